@@ -1,0 +1,25 @@
+// Threads, and what the library found on this machine.
+#pragma once
+
+#include <string>
+
+#pragma GCC visibility push(default)
+namespace tapeflow {
+
+/// The library's version, such as "0.1.0".
+std::string version();
+
+/// How many threads a large op may use: TAPEFLOW_NUM_THREADS, or else the cores that the process may run on.
+int num_threads();
+
+/// Sets that number, from 1 to 1024, for the whole process. OpenMP's and OpenBLAS's own settings stay as they are.
+void set_num_threads(int count);
+
+/// The instruction set that the vector loops use on this CPU, such as "AVX2".
+std::string simd_target();
+
+/// The name that OpenBLAS gives to the kernels it chose for this CPU, such as "Haswell".
+std::string blas_kernel();
+
+}  // namespace tapeflow
+#pragma GCC visibility pop

@@ -1,0 +1,4 @@
+library_sources += files(
+  'parallel.cpp',
+  'simd.cpp',
+)

@@ -1,0 +1,27 @@
+#include "tapeflow/runtime.hpp"
+
+#include <cblas.h>
+
+#include "kernels/parallel.hpp"
+#include "kernels/simd.hpp"
+#include "tapeflow/error.hpp"
+
+namespace tapeflow {
+
+std::string version() { return TAPEFLOW_VERSION; }
+
+int num_threads() { return kernels::thread_limit(); }
+
+void set_num_threads(int count) {
+  if (count < 1 || count > kernels::kMaxThreads) {
+    throw Error("set_num_threads: " + std::to_string(count) + " is not between 1 and " +
+                std::to_string(kernels::kMaxThreads));
+  }
+  kernels::set_thread_limit(count);
+}
+
+std::string simd_target() { return kernels::simd_target(); }
+
+std::string blas_kernel() { return openblas_get_corename(); }
+
+}  // namespace tapeflow

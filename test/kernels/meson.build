@@ -1,0 +1,3 @@
+suites += {'kernels': {'dependencies': internal_dep, 'sources': files(
+  'parallel_test.cpp',
+)}}
