@@ -1,4 +1,6 @@
 library_sources += files(
+  'fold.cpp',
   'parallel.cpp',
+  'reduce.cpp',
   'simd.cpp',
 )

@@ -1,0 +1,171 @@
+#include "kernels/reduce.hpp"
+
+#include <algorithm>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <type_traits>
+
+#include "kernels/fold.hpp"
+#include "kernels/parallel.hpp"
+
+namespace tapeflow::kernels {
+namespace {
+
+// With fewer independent outputs than this, the reduced axis is cut up too, so that threads have something to share.
+// The cut depends on the shape alone, which makes a result the same for any number of threads.
+constexpr int64_t kEnoughTasks = 32;
+
+// Reduces the middle axis of [outer, extent, inner], cut into `pieces`, to [outer, pieces, inner].
+template <class T>
+void fold_pieces(Fold<T> fold, const T* in, int64_t outer, int64_t extent, int64_t inner, int64_t pieces, T* out) {
+  const int64_t panels = (inner + kFoldPanel - 1) / kFoldPanel;
+  parallel_for(outer * pieces * panels, extent / pieces * std::min(inner, kFoldPanel), [&](int64_t begin, int64_t end) {
+    if (inner == 1 && pieces == 1) return fold.each_row(in + begin * extent, end - begin, extent, out + begin);
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t column = task % panels * kFoldPanel;
+      const int64_t result = task / panels;
+      const int64_t piece = result % pieces;
+      const int64_t first = extent * piece / pieces;
+      const int64_t rows = extent * (piece + 1) / pieces - first;
+      const T* source = in + (result / pieces * extent + first) * inner + column;
+      if (inner == 1) {
+        fold.each_row(source, 1, rows, out + result);
+      } else {
+        fold.each_column(source, rows, std::min(kFoldPanel, inner - column), inner, out + result * inner + column);
+      }
+    }
+  });
+}
+
+template <class T>
+void fold_axis(Fold<T> fold, const T* in, int64_t outer, int64_t extent, int64_t inner, T* out) {
+  if (outer * extent * inner < 2 * kWorkPerThread) {
+    if (inner == 1) return fold.each_row(in, outer, extent, out);
+    if (outer == 1 && inner <= kFoldPanel) return fold.each_column(in, extent, inner, inner, out);
+  }
+  const int64_t tasks = outer * ((inner + kFoldPanel - 1) / kFoldPanel);
+  const int64_t pieces = std::min(kEnoughTasks / tasks, extent * std::min(inner, kFoldPanel) / kWorkPerThread);
+  if (pieces < 2) return fold_pieces(fold, in, outer, extent, inner, 1, out);
+  const auto partial = std::make_unique_for_overwrite<T[]>(outer * pieces * inner);
+  fold_pieces(fold, in, outer, extent, inner, pieces, partial.get());
+  fold_pieces(fold, partial.get(), outer, pieces, inner, 1, out);
+}
+
+// One reduced axis at a time, the longest first, since that leaves the least for the others.
+template <class T>
+void fold_axes(Fold<T> fold, Reduction shape, const T* in, T* out) {
+  int longest = shape.first_is_reduced ? 0 : 1;
+  for (int axis = longest + 2; axis < shape.rank; axis += 2) {
+    if (shape.dims[axis] > shape.dims[longest]) longest = axis;
+  }
+  int64_t outer = 1, inner = 1;
+  for (int axis = 0; axis < longest; ++axis) outer *= shape.dims[axis];
+  for (int axis = longest + 1; axis < shape.rank; ++axis) inner *= shape.dims[axis];
+  const int64_t extent = shape.dims[longest];
+  if (outer * inner == shape.outputs) return fold_axis(fold, in, outer, extent, inner, out);
+
+  const auto partial = std::make_unique_for_overwrite<T[]>(outer * inner);
+  fold_axis(fold, in, outer, extent, inner, partial.get());
+  shape.dims[longest] = 1;
+  fold_axes(fold, shape, partial.get(), out);
+}
+
+template <class T>
+void reduce_floating(Reducer reducer, const Reduction& shape, const T* in, T* out) {
+  const Fold<T> fold = fold_for<T>(reducer);
+  if (shape.terms == 0) {
+    fold.each_row(in, shape.outputs, 0, out);
+  } else {
+    fold_axes(fold, shape, in, out);
+  }
+  if (reducer != Reducer::mean) return;
+  for (int64_t i = 0; i < shape.outputs; ++i) out[i] /= static_cast<T>(shape.terms);
+}
+
+// Integers give the same result in any order, so one walk through the input serves all axes. `inputs` and `outputs`
+// count the elements from `axis` inward.
+template <class T, class Total, class Combine>
+void walk(const Reduction& shape, int axis, const T* in, int64_t inputs, Total* out, int64_t outputs, Combine combine) {
+  const int64_t extent = shape.dims[axis];
+  const bool reduced = shape.is_reduced(axis);
+  if (axis + 1 < shape.rank) {
+    inputs /= extent;
+    if (!reduced) outputs /= extent;
+    const auto descend = [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        walk(shape, axis + 1, in + i * inputs, inputs, reduced ? out : out + i * outputs, outputs, combine);
+      }
+    };
+    return reduced ? descend(0, extent) : parallel_for(extent, 4 * inputs, descend);
+  }
+  if (reduced) {
+    Total total = *out;
+    for (int64_t i = 0; i < extent; ++i) total = static_cast<Total>(combine(total, in[i]));
+    *out = total;
+  } else {
+    for (int64_t i = 0; i < extent; ++i) out[i] = static_cast<Total>(combine(out[i], in[i]));
+  }
+}
+
+template <class T, class Total, class Combine>
+void accumulate(const Reduction& shape, const T* in, Total* out, Total identity, Combine combine) {
+  std::fill_n(out, shape.outputs, identity);
+  if (shape.terms > 0) walk(shape, 0, in, shape.outputs * shape.terms, out, shape.outputs, combine);
+}
+
+template <class T>
+void reduce_integral(Reducer reducer, const Reduction& shape, const T* in, T* out) {
+  using Limits = std::numeric_limits<T>;
+  // Unsigned arithmetic wraps, where signed overflow would be undefined.
+  if (reducer == Reducer::sum) return accumulate(shape, in, out, T{0}, std::plus<uint64_t>());
+  if (reducer == Reducer::product) return accumulate(shape, in, out, T{1}, std::multiplies<uint64_t>());
+  if (reducer == Reducer::max || reducer == Reducer::any) {
+    return accumulate(shape, in, out, Limits::lowest(), [](T a, T b) { return std::max(a, b); });
+  }
+  if (reducer == Reducer::min || reducer == Reducer::all) {
+    return accumulate(shape, in, out, Limits::max(), [](T a, T b) { return std::min(a, b); });
+  }
+  const auto sums = std::make_unique_for_overwrite<int64_t[]>(shape.outputs);
+  accumulate(shape, in, sums.get(), int64_t{0}, std::plus<uint64_t>());
+  for (int64_t i = 0; i < shape.outputs; ++i) out[i] = static_cast<T>(sums[i] / std::max<int64_t>(shape.terms, 1));
+}
+
+}  // namespace
+
+Reduction plan_reduction(std::span<const int64_t> dims, uint32_t axis_mask) {
+  Reduction shape;
+  for (size_t axis = 0; axis < dims.size(); ++axis) {
+    if (dims[axis] == 1) continue;
+    const bool reduced = (axis_mask >> axis & 1U) != 0;
+    (reduced ? shape.terms : shape.outputs) *= dims[axis];
+    if (shape.rank == 0) shape.first_is_reduced = reduced;
+    if (shape.rank > 0 && shape.is_reduced(shape.rank - 1) == reduced) {
+      shape.dims[shape.rank - 1] *= dims[axis];
+    } else {
+      shape.dims[shape.rank++] = dims[axis];
+    }
+  }
+  return shape;
+}
+
+template <class T>
+void reduce(Reducer reducer, const Reduction& reduction, const T* in, T* out) {
+  if (reduction.outputs == 0) return;
+  if (reduction.terms == 1) {
+    std::copy_n(in, reduction.outputs, out);
+  } else if constexpr (std::is_floating_point_v<T>) {
+    reduce_floating(reducer, reduction, in, out);
+  } else {
+    reduce_integral(reducer, reduction, in, out);
+  }
+}
+
+template void reduce(Reducer, const Reduction&, const float*, float*);
+template void reduce(Reducer, const Reduction&, const double*, double*);
+template void reduce(Reducer, const Reduction&, const int32_t*, int32_t*);
+template void reduce(Reducer, const Reduction&, const int64_t*, int64_t*);
+template void reduce(Reducer, const Reduction&, const uint8_t*, uint8_t*);
+template void reduce(Reducer, const Reduction&, const bool*, bool*);
+
+}  // namespace tapeflow::kernels
