@@ -23,6 +23,9 @@ subdir('lib')
 
 # Between the baseline and AVX2 there is too little to gain for the build time that more targets would take.
 highway_args = ['-DHWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL)']
+if host_machine.cpu_family() == 'aarch64'  # Register tiles are arrays of vectors, which SVE's sizeless types cannot form.
+  highway_args = ['-DHWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)']
+endif
 
 # Compiled once; the shared library exports what the public headers declare, and nothing else.
 static_lib = static_library('tapeflow', library_sources,

@@ -1,0 +1,277 @@
+#include "kernels/tile.hpp"
+
+#include <algorithm>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/tile.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/partial-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace tapeflow::kernels::HWY_NAMESPACE {
+namespace {
+
+template <class T>
+using Tag = hn::ScalableTag<T>;
+template <class T>
+using Vector = hn::Vec<Tag<T>>;
+template <class T>
+constexpr int64_t kLanes = kLanesOf<Tag<T>>;
+
+// A tile of R rows by V vectors takes R * V registers for its sums, V for a row of b and one for a value of a.
+constexpr int kRegisters = HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) ? 32 : 16;
+constexpr int kMaxVectors = kRegisters / 8;
+
+// Eight sums keep two FMA units busy, and more than eight rows would run out of registers for their addresses.
+constexpr int rows_for(int vectors) { return vectors == kMaxVectors ? 6 : 8; }
+
+template <class T>
+HWY_INLINE Vector<T> relu(Vector<T> value) {
+  return hn::IfThenZeroElse(hn::Lt(value, hn::Zero(Tag<T>())), value);
+}
+
+// The epilogue for any extents. `sums` may be `c`.
+template <class T>
+HWY_NOINLINE void finish_rows(const T* sums, int64_t sums_stride, T* c, int64_t c_stride, int64_t rows, int64_t columns,
+                              bool accumulate, const Epilogue<T>& epilogue) {
+  const Tag<T> d;
+  const auto [bias, addend, addend_stride, rectify] = epilogue;
+  for (int64_t i = 0; i < rows; ++i, sums += sums_stride, c += c_stride) {
+    for (int64_t j = 0; j < columns; j += kLanes<T>) {
+      const int64_t count = std::min(kLanes<T>, columns - j);
+      auto value = sums == c ? load_first(d, c + j, count) : hn::LoadU(d, sums + j);
+      if (accumulate) value = hn::Add(value, load_first(d, c + j, count));
+      if (bias != nullptr) value = hn::Add(value, load_first(d, bias + j, count));
+      if (addend != nullptr) value = hn::Add(value, load_first(d, addend + i * addend_stride + j, count));
+      store_first(rectify ? relu<T>(value) : value, d, c + j, count);
+    }
+  }
+}
+
+template <class T>
+void finish(T* c, int64_t stride, int64_t rows, int64_t columns, const Epilogue<T>& epilogue) {
+  finish_rows(c, stride, c, stride, rows, columns, false, epilogue);
+}
+
+// The sums of one tile. Every loop over them is unrolled, so that they never leave their registers.
+template <class T, int R, int V>
+struct Tile {
+  Vector<T> sums[R * V];
+
+  HWY_INLINE void clear() {
+#pragma GCC unroll 32
+    for (int i = 0; i < R * V; ++i) sums[i] = hn::Zero(Tag<T>());
+  }
+
+  HWY_INLINE void add_outer_product(const T* const (&a)[R], int64_t step, const T* b) {
+    Vector<T> row[V];
+#pragma GCC unroll 4
+    for (int v = 0; v < V; ++v) row[v] = hn::LoadU(Tag<T>(), b + v * kLanes<T>);
+#pragma GCC unroll 16
+    for (int r = 0; r < R; ++r) {
+      const auto factor = hn::Set(Tag<T>(), a[r][step]);
+#pragma GCC unroll 4
+      for (int v = 0; v < V; ++v) sums[r * V + v] = hn::MulAdd(factor, row[v], sums[r * V + v]);
+    }
+  }
+
+  HWY_INLINE void add(const T* from, int64_t stride) {
+#pragma GCC unroll 32
+    for (int i = 0; i < R * V; ++i) {
+      sums[i] = hn::Add(sums[i], hn::LoadU(Tag<T>(), from + i / V * stride + i % V * kLanes<T>));
+    }
+  }
+
+  HWY_INLINE void rectify() {
+#pragma GCC unroll 32
+    for (int i = 0; i < R * V; ++i) sums[i] = relu<T>(sums[i]);
+  }
+
+  HWY_INLINE void store(T* to, int64_t stride) const {
+#pragma GCC unroll 32
+    for (int i = 0; i < R * V; ++i) hn::StoreU(sums[i], Tag<T>(), to + i / V * stride + i % V * kLanes<T>);
+  }
+};
+
+// Rows [first, first + R) of a strip. Those past its end repeat the last row, and are dropped.
+template <class T, int R, int V>
+HWY_NOINLINE void multiply_tile(const Strip<T>& strip, int64_t first) {
+  const int64_t rows = std::min<int64_t>(R, strip.rows - first);
+  const T* a[R];
+#pragma GCC unroll 16
+  for (int r = 0; r < R; ++r) a[r] = strip.a + strip.a_rows[first + std::min<int64_t>(r, rows - 1)];
+
+  Tile<T, R, V> tile;
+  tile.clear();
+  const T* b = strip.b;
+  const int64_t b_stride = strip.b_stride;
+  const int64_t* step = strip.a_steps;
+  const int64_t* const end = step + strip.depth;
+  do {
+    tile.add_outer_product(a, *step, b);
+    b += b_stride;
+  } while (++step != end);
+
+  constexpr int64_t kWidth = V * kLanes<T>;
+  T* const c = strip.c + first * strip.c_stride;
+  const Epilogue<T>& epilogue = strip.epilogue;
+  if (rows < R || strip.columns < kWidth) {
+    HWY_ALIGN T sums[R * kWidth];
+    tile.store(sums, kWidth);
+    finish_rows(sums, kWidth, c, strip.c_stride, rows, strip.columns, strip.accumulate,
+                epilogue_from(epilogue, first, 0));
+    return;
+  }
+  if (strip.accumulate) tile.add(c, strip.c_stride);
+  if (epilogue.bias != nullptr) tile.add(epilogue.bias, 0);
+  if (epilogue.addend != nullptr) tile.add(epilogue.addend + first * epilogue.addend_stride, epilogue.addend_stride);
+  if (epilogue.relu) tile.rectify();
+  tile.store(c, strip.c_stride);
+}
+
+template <class T, int V = kMaxVectors>
+void multiply(const Strip<T>& strip) {
+  if constexpr (V > 1) {
+    if (strip.columns <= (V - 1) * kLanes<T>) return multiply<T, V - 1>(strip);
+  }
+  constexpr int kRows = rows_for(V);
+  for (int64_t first = 0; first < strip.rows;) {
+    const int64_t left = strip.rows - first;
+    if (left == 1) return multiply_tile<T, 1, V>(strip, first);
+    if (left <= 4 || (left == 8 && kRows == 6)) {  // Four and four waste nothing, unlike six and two.
+      multiply_tile<T, 4, V>(strip, first);
+      first += 4;
+    } else {
+      multiply_tile<T, kRows, V>(strip, first);
+      first += kRows;
+    }
+  }
+}
+
+template <class T>
+void pack(const T* b, int64_t stride, int64_t depth, int64_t columns, T* panel) {
+  const Tag<T> d;
+  for (int64_t p = 0; p < depth; ++p, b += stride) {
+    int64_t j = 0;
+    for (; j + kLanes<T> <= columns; j += kLanes<T>, panel += kLanes<T>) hn::StoreU(hn::LoadU(d, b + j), d, panel);
+    if (j == columns) continue;
+    hn::StoreU(load_first(d, b + j, columns - j), d, panel);
+    panel += kLanes<T>;
+  }
+}
+
+// Shuffles are cheap only within 128 bits, so a transpose works on squares of that size, side by side in a vector.
+template <class T>
+constexpr int kSquare = static_cast<int>(std::min<int64_t>(kLanes<T>, 16 / sizeof(T)));
+
+// Fills each 128 bits of a vector from a row of its own: rows[0], rows[kSquare], and so on.
+template <class D, class T>
+HWY_INLINE hn::Vec<D> load_across(D d, const T* const* rows, int64_t offset) {
+  if constexpr (kLanesOf<D> <= kSquare<T>) {
+    return hn::LoadU(d, rows[0] + offset);
+  } else {
+    const hn::Half<D> half;
+    return Combine(d, load_across(half, rows + kLanesOf<D> / 2, offset), load_across(half, rows, offset));
+  }
+}
+
+// Writes kSquare vectors, the i-th of which holds the value at `offset + i` of each row.
+template <class T>
+HWY_INLINE void transpose_squares(const T* const* rows, int64_t offset, T* to, int64_t stride) {
+  const Tag<T> d;
+  const auto first = load_across(d, rows, offset);
+  if constexpr (kSquare<T> == 1) {
+    hn::StoreU(first, d, to);
+  } else if constexpr (kSquare<T> == 2) {
+    const auto second = load_across(d, rows + 1, offset);
+    hn::StoreU(InterleaveLower(d, first, second), d, to);
+    hn::StoreU(InterleaveUpper(d, first, second), d, to + stride);
+  } else {
+    const auto second = load_across(d, rows + 1, offset);
+    const auto third = load_across(d, rows + 2, offset);
+    const auto fourth = load_across(d, rows + 3, offset);
+    const auto even_low = InterleaveLower(d, first, third), even_high = InterleaveUpper(d, first, third);
+    const auto odd_low = InterleaveLower(d, second, fourth), odd_high = InterleaveUpper(d, second, fourth);
+    hn::StoreU(InterleaveLower(d, even_low, odd_low), d, to);
+    hn::StoreU(InterleaveUpper(d, even_low, odd_low), d, to + stride);
+    hn::StoreU(InterleaveLower(d, even_high, odd_high), d, to + 2 * stride);
+    hn::StoreU(InterleaveUpper(d, even_high, odd_high), d, to + 3 * stride);
+  }
+}
+
+template <class T>
+void pack_transposed(const T* b, int64_t stride, int64_t depth, int64_t columns, T* panel) {
+  const int64_t width = (columns + kLanes<T> - 1) & -kLanes<T>;
+  for (int64_t j = 0; j < columns; j += kLanes<T>) {
+    const T* rows[kLanes<T>];  // The padding repeats the last column.
+    for (int64_t lane = 0; lane < kLanes<T>; ++lane) rows[lane] = b + std::min(j + lane, columns - 1) * stride;
+    int64_t p = 0;
+    for (; p + kSquare<T> <= depth; p += kSquare<T>) transpose_squares(rows, p, panel + p * width + j, width);
+    for (; p < depth; ++p) {
+      for (int64_t lane = 0; lane < kLanes<T>; ++lane) panel[p * width + j + lane] = rows[lane][p];
+    }
+  }
+}
+
+template <class T, int R>
+HWY_INLINE void dot_rows(const T* matrix, int64_t stride, int64_t depth, const T* vector, T* out, int64_t out_stride) {
+  const Tag<T> d;
+  Tile<T, R, 1> tile;
+  tile.clear();
+  int64_t p = 0;
+  for (; p + kLanes<T> <= depth; p += kLanes<T>) {
+    const auto factor = hn::LoadU(d, vector + p);
+#pragma GCC unroll 8
+    for (int r = 0; r < R; ++r) tile.sums[r] = hn::MulAdd(factor, hn::LoadU(d, matrix + r * stride + p), tile.sums[r]);
+  }
+  if (p < depth) {
+    const auto factor = load_first(d, vector + p, depth - p);
+#pragma GCC unroll 8
+    for (int r = 0; r < R; ++r) {
+      tile.sums[r] = hn::MulAdd(factor, load_first(d, matrix + r * stride + p, depth - p), tile.sums[r]);
+    }
+  }
+#pragma GCC unroll 8
+  for (int r = 0; r < R; ++r) out[r * out_stride] = hn::GetLane(hn::SumOfLanes(d, tile.sums[r]));
+}
+
+template <class T>
+void dots(const T* matrix, int64_t stride, int64_t rows, int64_t depth, const T* vector, T* out, int64_t out_stride) {
+  int64_t i = 0;
+  for (; i + 4 <= rows; i += 4) {
+    dot_rows<T, 4>(matrix + i * stride, stride, depth, vector, out + i * out_stride, out_stride);
+  }
+  for (; i < rows; ++i) dot_rows<T, 1>(matrix + i * stride, stride, depth, vector, out + i * out_stride, out_stride);
+}
+
+template <class T>
+constexpr TileKernels<T> kKernels = {
+    kLanes<T>, kMaxVectors* kLanes<T>, multiply<T>, pack<T>, pack_transposed<T>, dots<T>, finish<T>};
+
+const TileKernels<float>* float_tile_kernels() { return &kKernels<float>; }
+const TileKernels<double>* double_tile_kernels() { return &kKernels<double>; }
+
+}  // namespace
+}  // namespace tapeflow::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tapeflow::kernels {
+
+HWY_EXPORT(float_tile_kernels);
+HWY_EXPORT(double_tile_kernels);
+
+template <>
+const TileKernels<float>& tile_kernels() {
+  return *HWY_DYNAMIC_DISPATCH(float_tile_kernels)();
+}
+
+template <>
+const TileKernels<double>& tile_kernels() {
+  return *HWY_DYNAMIC_DISPATCH(double_tile_kernels)();
+}
+
+}  // namespace tapeflow::kernels
+#endif
