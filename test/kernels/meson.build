@@ -1,4 +1,5 @@
 suites += {'kernels': {'dependencies': internal_dep, 'sources': files(
+  'convolution_test.cpp',
   'gemm_test.cpp',
   'parallel_test.cpp',
   'reduce_test.cpp',

@@ -1,0 +1,221 @@
+#include "kernels/window_loops.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/window_loops.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/partial-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace tapeflow::kernels::HWY_NAMESPACE {
+namespace {
+
+template <class T>
+using Tag = hn::ScalableTag<T>;
+template <class T>
+using Vector = hn::Vec<Tag<T>>;
+
+// A vector's worth of one window's channels; or, if not `kWhole`, the `lanes` that are left over.
+template <class T, bool kWhole>
+struct Channels {
+  int64_t window;  // Within the run.
+  int64_t first, lanes;
+  int64_t input, output;  // Where the first lies in the images, at the window's first tap, and in the outputs.
+
+  HWY_INLINE Vector<T> load(const T* from) const {
+    return kWhole ? hn::LoadU(Tag<T>(), from) : load_first(Tag<T>(), from, lanes);
+  }
+  HWY_INLINE void store(Vector<T> value, T* to) const {
+    return kWhole ? hn::StoreU(value, Tag<T>(), to) : store_first(value, Tag<T>(), to, lanes);
+  }
+  HWY_INLINE void add(Vector<T> value, T* to) const { store(hn::Add(load(to), value), to); }
+};
+
+template <class T, class Body>
+HWY_INLINE void for_each_vector(const WindowRun& run, const Body& body) {
+  constexpr int64_t kLanes = kLanesOf<Tag<T>>;
+  const int64_t count = run.count, channels = run.channels, input_step = run.input_step;
+  int64_t input = run.input, output = run.first * channels;
+  for (int64_t window = 0; window < count; ++window, input += input_step, output += channels) {
+    int64_t c = 0;
+    for (; c + kLanes <= channels; c += kLanes) body(Channels<T, true>{window, c, kLanes, input + c, output + c});
+    if (c < channels) body(Channels<T, false>{window, c, channels - c, input + c, output + c});
+  }
+}
+
+// The offsets of a run's taps. The four of the usual 2 by 2 pool are copied, so that they stay in registers.
+struct AnyTaps {
+  int64_t count;
+  const int64_t* offsets;
+};
+struct FourTaps {
+  static constexpr int64_t count = 4;
+  int64_t offsets[4];
+};
+
+template <class Body>
+HWY_INLINE void with_taps(const WindowRun& run, const Body& body) {
+  if (run.taps == FourTaps::count) return body(FourTaps{{0, run.offsets[1], run.offsets[2], run.offsets[3]}});
+  body(AnyTaps{run.taps, run.offsets});
+}
+
+// The earlier value wins a tie, and a NaN beats every number.
+template <class T>
+HWY_INLINE auto beats(Vector<T> later, Vector<T> best) {
+  return hn::AndNot(hn::Le(later, best), hn::Eq(best, best));
+}
+
+template <class T>
+void max(const WindowRun& run, const T* images, T* outputs) {
+  with_taps(run, [=](const auto taps) HWY_ATTR {
+    for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
+      auto best = at.load(images + at.input);
+#pragma GCC unroll 4
+      for (int64_t t = 1; t < taps.count; ++t) {
+        const auto value = at.load(images + at.input + taps.offsets[t]);
+        best = hn::IfThenElse(beats<T>(value, best), value, best);
+      }
+      at.store(best, outputs + at.output);
+    });
+  });
+}
+
+template <class T>
+void scatter_to_max(const WindowRun& run, const T* keys, const T* outputs, T* images, bool overwrite) {
+  with_taps(run, [=](const auto taps) HWY_ATTR {
+    for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
+      using Index = hwy::MakeSigned<T>;
+      const Tag<Index> indices;
+      auto best = at.load(keys + at.input);
+      auto winner = hn::Zero(indices);
+#pragma GCC unroll 4
+      for (int64_t t = 1; t < taps.count; ++t) {
+        const auto key = at.load(keys + at.input + taps.offsets[t]);
+        const auto wins = beats<T>(key, best);
+        best = hn::IfThenElse(wins, key, best);
+        winner = hn::IfThenElse(hn::RebindMask(indices, wins), hn::Set(indices, static_cast<Index>(t)), winner);
+      }
+      const auto value = at.load(outputs + at.output);
+#pragma GCC unroll 4
+      for (int64_t t = 0; t < taps.count; ++t) {
+        const auto won = hn::RebindMask(Tag<T>(), hn::Eq(winner, hn::Set(indices, static_cast<Index>(t))));
+        T* const to = images + at.input + taps.offsets[t];
+        const auto share = hn::IfThenElseZero(won, value);
+        at.store(overwrite ? share : hn::Add(at.load(to), share), to);
+      }
+    });
+  });
+}
+
+template <class T>
+void gather_at_max(const WindowRun& run, const T* keys, const T* images, T* outputs) {
+  for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
+    auto best = at.load(keys + at.input);
+    auto value = at.load(images + at.input);
+    for (int64_t t = 1; t < run.taps; ++t) {
+      const auto key = at.load(keys + at.input + run.offsets[t]);
+      const auto wins = beats<T>(key, best);
+      best = hn::IfThenElse(wins, key, best);
+      value = hn::IfThenElse(wins, at.load(images + at.input + run.offsets[t]), value);
+    }
+    at.store(value, outputs + at.output);
+  });
+}
+
+template <class T>
+void average(const WindowRun& run, const T* images, T* outputs) {
+  for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
+    auto sum = hn::Zero(Tag<T>());
+    for (int64_t t = 0; t < run.taps; ++t) sum = hn::Add(sum, at.load(images + at.input + run.offsets[t]));
+    at.store(hn::Div(sum, hn::Set(Tag<T>(), static_cast<T>(run.taps))), outputs + at.output);
+  });
+}
+
+template <class T>
+void scatter_evenly(const WindowRun& run, const T* outputs, T* images) {
+  for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
+    const auto share = hn::Div(at.load(outputs + at.output), hn::Set(Tag<T>(), static_cast<T>(run.taps)));
+    for (int64_t t = 0; t < run.taps; ++t) at.add(share, images + at.input + run.offsets[t]);
+  });
+}
+
+template <class T>
+void weigh(const WindowRun& run, const T* images, const T* weights, T* outputs) {
+  for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
+    auto sum = hn::Zero(Tag<T>());
+    for (int64_t t = 0; t < run.taps; ++t) {
+      const auto weight = at.load(weights + run.indices[t] * run.channels + at.first);
+      sum = hn::MulAdd(weight, at.load(images + at.input + run.offsets[t]), sum);
+    }
+    at.store(sum, outputs + at.output);
+  });
+}
+
+template <class T>
+void scatter_weighted(const WindowRun& run, const T* outputs, const T* weights, T* images) {
+  for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
+    const auto value = at.load(outputs + at.output);
+    for (int64_t t = 0; t < run.taps; ++t) {
+      const auto weight = at.load(weights + run.indices[t] * run.channels + at.first);
+      at.add(hn::Mul(weight, value), images + at.input + run.offsets[t]);
+    }
+  });
+}
+
+template <class T>
+void add_to_weights(const WindowRun& run, const T* images, const T* outputs, T* weights) {
+  WindowRun first_window = run;
+  first_window.count = 1;
+  for_each_vector<T>(first_window, [=](const auto at) HWY_ATTR {
+    for (int64_t t = 0; t < run.taps; ++t) {
+      const T* input = images + at.input + run.offsets[t];
+      auto sum = hn::Zero(Tag<T>());
+      for (int64_t i = 0; i < run.count; ++i) {
+        sum = hn::MulAdd(at.load(input + i * run.input_step), at.load(outputs + at.output + i * run.channels), sum);
+      }
+      at.add(sum, weights + run.indices[t] * run.channels + at.first);
+    }
+  });
+}
+
+template <class T>
+void scatter_patches(const WindowRun& run, const T* patches, int64_t stride, T* images) {
+  for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
+    const T* patch = patches + at.window * stride + at.first;
+    for (int64_t t = 0; t < run.taps; ++t) {
+      at.add(at.load(patch + run.indices[t] * run.channels), images + at.input + run.offsets[t]);
+    }
+  });
+}
+
+template <class T>
+constexpr WindowLoops<T> kLoops = {
+    max<T>,   scatter_to_max<T>,   gather_at_max<T>,  average<T>,        scatter_evenly<T>,
+    weigh<T>, scatter_weighted<T>, add_to_weights<T>, scatter_patches<T>};
+
+const WindowLoops<float>* float_window_loops() { return &kLoops<float>; }
+const WindowLoops<double>* double_window_loops() { return &kLoops<double>; }
+
+}  // namespace
+}  // namespace tapeflow::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tapeflow::kernels {
+
+HWY_EXPORT(float_window_loops);
+HWY_EXPORT(double_window_loops);
+
+template <>
+const WindowLoops<float>& window_loops() {
+  return *HWY_DYNAMIC_DISPATCH(float_window_loops)();
+}
+
+template <>
+const WindowLoops<double>& window_loops() {
+  return *HWY_DYNAMIC_DISPATCH(double_window_loops)();
+}
+
+}  // namespace tapeflow::kernels
+#endif
