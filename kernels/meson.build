@@ -1,4 +1,12 @@
 library_sources += files(
+  'broadcast.cpp',
+  'elementwise_activation.cpp',
+  'elementwise_arithmetic.cpp',
+  'elementwise_cast.cpp',
+  'elementwise_comparison.cpp',
+  'elementwise_scalar.cpp',
+  'elementwise_transcendental.cpp',
+  'scalar_math.cpp',
   'fold.cpp',
   'parallel.cpp',
   'reduce.cpp',

@@ -1,5 +1,6 @@
 suites += {'kernels': {'dependencies': internal_dep, 'sources': files(
   'convolution_test.cpp',
+  'elementwise_test.cpp',
   'gemm_test.cpp',
   'parallel_test.cpp',
   'reduce_test.cpp',

@@ -1,0 +1,18 @@
+// Special functions of one float64 value.
+#pragma once
+
+namespace tapeflow::kernels::scalar {
+
+double erf(double x);
+
+double digamma(double x);
+
+/// The `order`-th derivative of digamma; NaN unless `order` is a whole number, 0 or more.
+double polygamma(double order, double x);
+
+double gelu(double x);
+
+/// `dy` times the slope of GELU at `x`.
+double gelu_grad(double dy, double x);
+
+}  // namespace tapeflow::kernels::scalar
