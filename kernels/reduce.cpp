@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <functional>
 #include <limits>
-#include <memory>
 #include <type_traits>
 
 #include "kernels/fold.hpp"
 #include "kernels/parallel.hpp"
+#include "kernels/scratch.hpp"
 
 namespace tapeflow::kernels {
 namespace {
@@ -47,9 +47,9 @@ void fold_axis(Fold<T> fold, const T* in, int64_t outer, int64_t extent, int64_t
   const int64_t tasks = outer * ((inner + kFoldPanel - 1) / kFoldPanel);
   const int64_t pieces = std::min(kEnoughTasks / tasks, extent * std::min(inner, kFoldPanel) / kWorkPerThread);
   if (pieces < 2) return fold_pieces(fold, in, outer, extent, inner, 1, out);
-  const auto partial = std::make_unique_for_overwrite<T[]>(outer * pieces * inner);
-  fold_pieces(fold, in, outer, extent, inner, pieces, partial.get());
-  fold_pieces(fold, partial.get(), outer, pieces, inner, 1, out);
+  const Scratch<T> partial(outer * pieces * inner);
+  fold_pieces(fold, in, outer, extent, inner, pieces, partial.data());
+  fold_pieces(fold, partial.data(), outer, pieces, inner, 1, out);
 }
 
 // One reduced axis at a time, the longest first, since that leaves the least for the others.
@@ -65,10 +65,10 @@ void fold_axes(Fold<T> fold, Reduction shape, const T* in, T* out) {
   const int64_t extent = shape.dims[longest];
   if (outer * inner == shape.outputs) return fold_axis(fold, in, outer, extent, inner, out);
 
-  const auto partial = std::make_unique_for_overwrite<T[]>(outer * inner);
-  fold_axis(fold, in, outer, extent, inner, partial.get());
+  const Scratch<T> partial(outer * inner);
+  fold_axis(fold, in, outer, extent, inner, partial.data());
   shape.dims[longest] = 1;
-  fold_axes(fold, shape, partial.get(), out);
+  fold_axes(fold, shape, partial.data(), out);
 }
 
 template <class T>
@@ -126,8 +126,8 @@ void reduce_integral(Reducer reducer, const Reduction& shape, const T* in, T* ou
   if (reducer == Reducer::min || reducer == Reducer::all) {
     return accumulate(shape, in, out, Limits::max(), [](T a, T b) { return std::min(a, b); });
   }
-  const auto sums = std::make_unique_for_overwrite<int64_t[]>(shape.outputs);
-  accumulate(shape, in, sums.get(), int64_t{0}, std::plus<uint64_t>());
+  const Scratch<int64_t> sums(shape.outputs);
+  accumulate(shape, in, sums.data(), int64_t{0}, std::plus<uint64_t>());
   for (int64_t i = 0; i < shape.outputs; ++i) out[i] = static_cast<T>(sums[i] / std::max<int64_t>(shape.terms, 1));
 }
 

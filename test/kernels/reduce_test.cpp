@@ -1,13 +1,11 @@
 #include "kernels/reduce.hpp"
 
-#include <hwy/targets.h>
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
 #include <vector>
 
-#include "kernels/parallel.hpp"
+#include "test/kernels/exact_values.hpp"
 #include "test/support/catch.hpp"
 
 namespace {
@@ -16,32 +14,12 @@ namespace kernels = tapeflow::kernels;
 using kernels::Reducer;
 using Dims = std::vector<int64_t>;
 
-template <class Body>
-void on_every_target(const Body& body) {
-  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    INFO(hwy::TargetName(target));
-    hwy::SetSupportedTargetsForTest(target);
-    body();
-  }
-  hwy::SetSupportedTargetsForTest(0);
-}
-
 template <class T>
 std::vector<T> reduced(Reducer reducer, const std::vector<T>& in, const Dims& dims, uint32_t mask) {
   const kernels::Reduction plan = kernels::plan_reduction(dims, mask);
   std::vector<T> out(plan.outputs);
   kernels::reduce(reducer, plan, in.data(), out.data());
   return out;
-}
-
-// Small whole numbers, whose sums are exact in any order.
-template <class T>
-std::vector<T> whole_numbers(const Dims& dims) {
-  int64_t count = 1;
-  for (const int64_t dim : dims) count *= dim;
-  std::vector<T> values(count);
-  for (int64_t i = 0; i < count; ++i) values[i] = static_cast<T>(i * i % 1009 % 61 - 30);
-  return values;
 }
 
 template <class T, class Combine>
@@ -65,7 +43,7 @@ TEMPLATE_TEST_CASE("reductions over every set of axes match a plain loop", "", f
   using T = TestType;
   const Dims dims = GENERATE(Dims{}, Dims{1, 7}, Dims{131, 10}, Dims{67, 37}, Dims{40, 531}, Dims{4201, 17},
                              Dims{3, 1, 5, 2, 9}, Dims{2, 3, 2, 3, 2, 3, 2, 3});
-  const auto in = whole_numbers<T>(dims);
+  const auto in = exact_values<T>(kernels::plan_reduction(dims, 0).outputs, 1);
   for (uint32_t mask = 0; mask < 1U << dims.size(); mask += dims.size() == 8 ? 17 : 1) {
     CAPTURE(dims, mask);
     const auto sums = one_by_one<T>(in, dims, mask, 0, [](T a, T b) { return a + b; });
@@ -82,12 +60,10 @@ TEMPLATE_TEST_CASE("reductions over every set of axes match a plain loop", "", f
 TEST_CASE("float32 sums do not drift, and do not depend on the number of threads") {
   const Dims dims = GENERATE(Dims{1, 1'000'000, 1}, Dims{1, 1'000'000, 2}, Dims{2, 20'000, 50});
   const std::vector<float> in(dims[0] * dims[1] * dims[2], 0.1F);
-  const int before = kernels::thread_limit();
-  kernels::set_thread_limit(1);
+  const ThreadLimit one(1);
   const auto alone = reduced(Reducer::mean, in, dims, 0b010);
-  kernels::set_thread_limit(3);
+  const ThreadLimit three(3);
   CHECK(reduced(Reducer::mean, in, dims, 0b010) == alone);
-  kernels::set_thread_limit(before);
   CHECK(std::abs(alone.front() - 0.1F) < 1e-7);
   CHECK(std::abs(alone.back() - 0.1F) < 1e-7);
 }
