@@ -1,7 +1,8 @@
 project('tapeflow', 'cpp',
   version: '0.1.0',
   meson_version: '>=1.0',
-  default_options: ['cpp_std=c++20', 'buildtype=release', 'optimization=2', 'warning_level=2'])
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'optimization=2', 'warning_level=2',
+                    'pkgconfig.relocatable=true'])
 
 cpp = meson.get_compiler('cpp')
 
@@ -18,6 +19,10 @@ xtensor_dep = dependency('xtensor', include_type: 'system')
 library_deps = [fmt_dep, highway_dep, openblas_dep, xtensor_dep, dependency('openmp'), dependency('threads')]
 
 library_sources = []
+
+# A folder whose feature option finds its dependencies adds NAME: {sources, dependencies}, for libtapeflow-NAME.so.
+optional_libraries = {}
+
 subdir('kernels')
 subdir('lib')
 
@@ -33,17 +38,51 @@ static_lib = static_library('tapeflow', library_sources,
   dependencies: library_deps,
   cpp_args: ['-fno-semantic-interposition', highway_args],
   gnu_symbol_visibility: 'inlineshidden',
-  pic: true)
-shared_lib = shared_library('tapeflow',
-  link_whole: static_lib,
-  dependencies: library_deps,
-  link_args: cpp.get_supported_link_arguments('-Wl,-Bsymbolic-functions'),
-  soversion: 0,
+  pic: true,
   install: true)
 
-tapeflow_dep = declare_dependency(link_with: shared_lib, include_directories: public_includes,
-  dependencies: [dependency('threads')])
+exports = meson.current_source_dir() / 'lib/package/exports.map'
+shared_options = {
+  'link_args': ['-Wl,-Bsymbolic-functions', '-Wl,--version-script=' + exports],
+  'link_depends': exports,
+  'soversion': 0,
+  'install': true,
+}
+shared_lib = shared_library('tapeflow', link_whole: static_lib, dependencies: library_deps, kwargs: shared_options)
+install_subdir('include/tapeflow', install_dir: get_option('includedir'))
+installed_targets = [static_lib, shared_lib]
+
+# format.hpp and xtensor.hpp show these to users.
+public_deps = [fmt_dep, xtensor_dep, dependency('threads')]
+tapeflow_dep = declare_dependency(link_with: shared_lib, include_directories: public_includes, dependencies: public_deps)
 internal_dep = declare_dependency(link_with: static_lib, include_directories: [public_includes, private_includes],
   compile_args: highway_args, dependencies: library_deps)
 
+optional_libs = {}
+optional_deps = {}
+foreach name, parts : optional_libraries
+  library = shared_library('tapeflow-' + name, parts['sources'],
+    include_directories: private_includes,
+    dependencies: [tapeflow_dep, parts['dependencies']],
+    gnu_symbol_visibility: 'inlineshidden',
+    install_rpath: '$ORIGIN',
+    kwargs: shared_options)
+  optional_libs += {name: library}
+  optional_deps += {name: declare_dependency(link_with: library, dependencies: tapeflow_dep)}
+  installed_targets += library
+  alias_target('for-' + name, library)
+endforeach
+
+subdir('lib/package')
+if meson.is_subproject()
+  subdir_done()
+endif
+
+# The compiler that `tapeflow run` and the tests start: this build's, without a ccache before it.
+compiler = find_program(cpp.cmd_array()[cpp.cmd_array()[0].endswith('ccache') ? 1 : 0]).full_path()
+
+subdir('lib/cli')
 subdir('test')
+if get_option('b_sanitize') != 'thread' and not get_option('tests').disabled()
+  subdir('docs/examples')
+endif

@@ -1,5 +1,6 @@
 # Catch2 3 is a library with its own main; version 2 is one header, whose main is compiled here.
 catch_dep = dependency('catch2-with-main', required: false, include_type: 'system')
+catch_args = catch_dep.found() ? ['--allow-running-no-tests'] : []
 if not catch_dep.found()
   catch_dep = dependency('catch2', required: get_option('tests'), include_type: 'system')
   if catch_dep.found()
@@ -15,11 +16,18 @@ endif
 suites = {}
 subdir('kernels')
 
+# ThreadSanitizer has nothing to find in the other tests, and makes them slow.
+catch_args = get_option('b_sanitize') == 'thread' ? catch_args + '[threads]' : []
+
 foreach name, suite : suites
   program = executable('test_' + name, suite['sources'],
     include_directories: private_includes,
     dependencies: [catch_dep, suite['dependencies']],
     override_options: ['optimization=0'],  # Halves the time to compile them; the work is in the library.
     build_by_default: false)
-  test(name, program, workdir: meson.project_source_root(), timeout: 600)
+  test(name, program, args: catch_args, workdir: meson.project_source_root(), timeout: 600)
 endforeach
+
+if get_option('b_sanitize') != 'thread'
+  subdir('project')
+endif

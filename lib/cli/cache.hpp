@@ -1,0 +1,36 @@
+// The bounded store of compiled scripts and precompiled headers, which any number of runs may share.
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "lib/cli/file_lock.hpp"
+#include "lib/cli/process.hpp"
+
+namespace tapeflow::cli {
+
+/// A file that was made, and the files that it was made from.
+struct Made {
+  std::string product;
+  Words inputs;
+};
+
+/// An up-to-date product, which no other run replaces or evicts until this is destroyed or the process is replaced.
+class CacheEntry {
+ public:
+  /// Finds the product of `recipe`. If there is none, or one of its inputs has changed, calls `make` with an empty
+  /// folder to work in. The recipe holds all else that decides the product, such as flags.
+  CacheEntry(const Words& recipe, const std::function<Made(const std::string& folder)>& make);
+
+  const std::string& product() const { return made_.product; }
+  const Words& inputs() const { return made_.inputs; }
+
+ private:
+  FileLock lock_;
+  Made made_;
+};
+
+/// Text that changes whenever the file does, or "" if there is no such file.
+std::string fingerprint(const std::string& path);
+
+}  // namespace tapeflow::cli

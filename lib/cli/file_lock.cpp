@@ -1,0 +1,33 @@
+#include "lib/cli/file_lock.hpp"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <system_error>
+
+namespace tapeflow::cli {
+
+bool FileLock::acquire(const std::string& path, Mode mode) {
+  release();
+  descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+  const int operation = mode == Mode::kShared ? LOCK_SH : mode == Mode::kExclusive ? LOCK_EX : LOCK_EX | LOCK_NB;
+  if (descriptor_ < 0 || flock(descriptor_, operation) != 0) {
+    if (errno == ENOENT || errno == EWOULDBLOCK) return false;
+    throw std::system_error(errno, std::generic_category(), "cannot lock " + path);
+  }
+  struct stat held {};
+  struct stat named {};
+  return fstat(descriptor_, &held) == 0 && stat(path.c_str(), &named) == 0 && held.st_ino == named.st_ino;
+}
+
+void FileLock::share() { flock(descriptor_, LOCK_SH); }
+
+void FileLock::release() {
+  if (descriptor_ >= 0) close(descriptor_);
+  descriptor_ = -1;
+}
+
+}  // namespace tapeflow::cli

@@ -1,0 +1,11 @@
+// tapeflow info
+#include <cstdio>
+
+#include "tapeflow/runtime.hpp"
+
+int main() {
+  std::printf("version          %s\n", tapeflow::version().c_str());
+  std::printf("SIMD target      %s\n", tapeflow::simd_target().c_str());
+  std::printf("OpenBLAS kernel  %s\n", tapeflow::blas_kernel().c_str());
+  std::printf("threads          %d\n", tapeflow::num_threads());
+}

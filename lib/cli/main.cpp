@@ -1,0 +1,82 @@
+// The command line. CLI11 is slow to compile, so every subcommand's options are declared here and its work elsewhere.
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cstdio>
+#include <exception>
+
+#include "lib/cli/installation.hpp"
+#include "lib/cli/process.hpp"
+#include "lib/cli/run.hpp"
+
+namespace tapeflow::cli {
+namespace {
+
+constexpr int kUsageError = 2;
+
+// A subcommand that needs the library is a program of its own. Were this one to load it, every script would wait for
+// OpenBLAS to start twice, and under OMP_PROC_BIND inherit an affinity of one core.
+[[noreturn]] void start_tool(const std::string& name, const Words& arguments) {
+  replace_process(installation().tools + "/tapeflow-" + name, Words{"tapeflow " + name} + arguments);
+}
+
+void add_run(CLI::App& app, const Words& script_and_arguments) {
+  auto* command = app.add_subcommand("run", "Compile a one-file C++ script against the library, and run it");
+  command->footer(
+      "  tapeflow run [OPTIONS] [COMPILER FLAGS] SCRIPT.cpp [ARGUMENTS]\n\n"
+      "Flags such as -O3, -DNAME=1, -Iinclude or -lz go to the compiler, and all that follows the script to the "
+      "script.");
+  command->allow_extras();
+  auto options = std::make_shared<RunOptions>();
+  command->add_flag("--debug", options->script.debug, "Compile unoptimised, with debug information and bounds checks");
+  command->callback([command, options, &script_and_arguments] {
+    if (script_and_arguments.empty()) throw CLI::RequiredError("A script whose name ends in .cpp, .cc or .cxx");
+    options->script.path = script_and_arguments.front();
+    options->script.flags = command->remaining();
+    options->arguments.assign(script_and_arguments.begin() + 1, script_and_arguments.end());
+    run(*options);
+  });
+}
+
+void add_info(CLI::App& app) {
+  app.add_subcommand("info", "Print the version, SIMD target, OpenBLAS kernel and threads")->callback([] {
+    start_tool("info", {});
+  });
+}
+
+bool names_script(const std::string& word) {
+  return !word.starts_with('-') && (word.ends_with(".cpp") || word.ends_with(".cc") || word.ends_with(".cxx"));
+}
+
+int dispatch(const Words& words) {
+  // The parser never sees a script's own arguments, so that a --help among them reaches the script.
+  const bool runs = !words.empty() && words.front() == "run";
+  const auto script = runs ? std::find_if(words.begin(), words.end(), names_script) : words.end();
+  const Words script_and_arguments(script, words.end());
+
+  CLI::App app("Automatic differentiation for C++", "tapeflow");
+  app.set_version_flag("--version", "tapeflow " TAPEFLOW_VERSION);
+  app.require_subcommand(0, 1);
+  add_run(app, script_and_arguments);
+  add_info(app);
+
+  try {
+    app.parse(Words(std::make_reverse_iterator(script), words.rend()));  // CLI11 takes them last first.
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : kUsageError;
+  }
+  if (!app.get_subcommands().empty()) return 0;
+  std::fputs(app.help().c_str(), stderr);
+  return kUsageError;
+}
+
+}  // namespace
+}  // namespace tapeflow::cli
+
+int main(int argc, char** argv) {
+  try {
+    return tapeflow::cli::dispatch({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "tapeflow: %s\n", error.what());
+    return 1;
+  }
+}

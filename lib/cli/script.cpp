@@ -1,0 +1,163 @@
+#include "lib/cli/script.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <initializer_list>
+#include <sstream>
+#include <string_view>
+
+#include "lib/cli/depfile.hpp"
+#include "lib/cli/installation.hpp"
+#include "tapeflow/error.hpp"
+
+namespace tapeflow::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct ImpliedLibrary {
+  std::string_view header;
+  std::string_view library;
+};
+
+// A script that includes one of these headers, directly or not, is linked to its library.
+constexpr ImpliedLibrary kImpliedLibraries[] = {
+    {"/tapeflow/error.hpp", "tapeflow"},
+    {"/tapeflow/graph_def.hpp", "tapeflow-graphdef"},
+    {"/tapeflow/distribute.hpp", "tapeflow-mpi"},
+    {"/fmt/core.h", "fmt"},
+    {"/fmt/base.h", "fmt"},
+    {"/xtensor-blas/xblas.hpp", "openblas"},
+};
+
+// The commands of the three steps, without their files.
+struct Commands {
+  Words precompile;
+  Words compile;
+  Words link;
+  Words libraries;  // These have to follow the object file.
+};
+
+bool starts_with_any(std::string_view word, std::initializer_list<std::string_view> prefixes) {
+  return std::any_of(prefixes.begin(), prefixes.end(), [&](auto prefix) { return word.starts_with(prefix); });
+}
+
+bool is_for_linker(const std::string& flag) {
+  return !flag.starts_with('-') || starts_with_any(flag, {"-l", "-L", "-Wl,", "-Xlinker", "-fuse-ld"});
+}
+
+// Such flags leave the precompiled header valid, so that -DRATE=0.1 and -DRATE=0.2 share one.
+bool is_for_script_only(const std::string& flag) {
+  if (starts_with_any(flag, {"-D_", "-DNDEBUG"})) return false;  // These configure the standard library.
+  return starts_with_any(flag, {"-D", "-I", "-iquote", "-isystem", "-idirafter", "-include"});
+}
+
+bool takes_next_word(std::string_view flag) {
+  const auto flags = {"-D",       "-U",         "-I",       "-L",       "-l",     "-iquote",
+                      "-isystem", "-idirafter", "-include", "-Xlinker", "--param"};
+  return std::find(flags.begin(), flags.end(), flag) != flags.end();
+}
+
+Words compiler() {
+  Words words;
+  std::istringstream chosen(environment("CXX"));
+  for (std::string word; chosen >> word;) words.push_back(word);
+  if (words.empty()) words = {installation().compiler};
+  if (find_program(words.front()).empty()) {
+    throw Error("cannot find the compiler " + words.front() + "; install it, or name another in CXX");
+  }
+  return words;
+}
+
+Commands commands_for(const Script& script) {
+  const Installation& home = installation();
+  Words shared = compiler() + Words{"-std=c++20", "-pthread"};
+  shared = shared + (script.debug ? Words{"-O0", "-g", "-D_GLIBCXX_ASSERTIONS"} : Words{"-O2"});
+  Words script_only;
+  Words libraries;
+  for (size_t i = 0; i < script.flags.size(); ++i) {
+    Words flag{script.flags[i]};
+    if (takes_next_word(flag[0])) {
+      if (++i == script.flags.size()) throw Error(flag[0] + " needs a value before the script's name");
+      flag.push_back(script.flags[i]);
+    }
+    const std::string joined = flag.size() == 1 ? flag[0] : flag[0] + flag[1];
+    Words& group = is_for_linker(joined) ? libraries : is_for_script_only(joined) ? script_only : shared;
+    group = group + flag;
+  }
+  const Words precompile = shared + Words{"-pipe", "-I", home.headers} + home.compile_flags;
+  return {.precompile = precompile,
+          .compile = precompile + script_only,
+          .link = shared + Words{"-L", home.libraries, "-Xlinker", "-rpath=" + home.libraries} + home.link_flags,
+          .libraries = libraries};
+}
+
+// What decides a compiler's output besides its command line and the files that it reads.
+Words compiler_identity() {
+  Words identity;
+  for (const auto& word : compiler()) identity.push_back(fingerprint(find_program(word)));
+  for (const char* name : {"CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"}) identity.push_back(environment(name));
+  return identity;
+}
+
+// Returns the files that the compiler read.
+Words run_compiler(const Words& command, const std::string& output, const std::string& failure) {
+  const std::string depfile = output + ".d";
+  if (!succeeds(command + Words{"-o", output, "-MD", "-MT", "target", "-MF", depfile})) throw Error(failure);
+  return read_compiler_depfile(depfile);
+}
+
+// Given `-include prelude.hpp`, GCC and Clang both load a prelude.hpp.gch that lies beside it.
+CacheEntry precompile_prelude(const Commands& commands) {
+  const std::string original = installation().tools + "/prelude.hpp";
+  return {compiler_identity() + commands.precompile + Words{original}, [&](const std::string& folder) {
+            const std::string copy = folder + "/prelude.hpp";
+            fs::copy_file(original, copy);
+            const Words read = run_compiler(commands.precompile + Words{"-x", "c++-header", copy}, copy + ".gch",
+                                            "the library's headers do not compile with these flags");
+            return Made{.product = copy, .inputs = read + Words{original}};
+          }};
+}
+
+Words implied_libraries(const Words& included) {
+  Words flags;
+  for (const auto& implied : kImpliedLibraries) {
+    const auto is_header = [&](const std::string& file) { return file.ends_with(implied.header); };
+    if (std::none_of(included.begin(), included.end(), is_header)) continue;
+    const std::string name(implied.library);
+    if (name.starts_with("tapeflow") && !fs::exists(installation().libraries + "/lib" + name + ".so")) {
+      throw Error("<" + std::string(implied.header.substr(1)) + "> needs the library " + name + ", which is not in " +
+                  installation().libraries + "; `./tapeflow build` in a checkout builds every library");
+    }
+    flags.push_back("-l" + name);
+  }
+  return flags;
+}
+
+Made make_program(const Script& script, const Commands& commands, const std::string& folder) {
+  const std::string source = script.path.starts_with('@') ? "./" + script.path : script.path;  // Else a file of flags.
+  const std::string object = folder + "/script.o";
+  const std::string depfile = folder + "/link.d";
+  const std::string program = folder + "/" + fs::path(script.path).stem().string();  // The name that top shows.
+
+  const CacheEntry prelude = precompile_prelude(commands);
+  const Words included =
+      prelude.inputs() + run_compiler(commands.compile + Words{"-include", prelude.product(), "-c", source}, object,
+                                      script.path + " did not compile");
+  const Words link = commands.link + Words{object, "-o", program, "-Xlinker", "--dependency-file=" + depfile};
+  if (!succeeds(link + commands.libraries + implied_libraries(included))) throw Error(script.path + " did not link");
+  fs::remove(object);
+  return {.product = program, .inputs = included + read_linker_depfile(depfile)};
+}
+
+}  // namespace
+
+CacheEntry compile(const Script& script) {
+  if (!fs::is_regular_file(script.path)) throw Error("cannot run " + script.path + ": there is no such file");
+  const Commands commands = commands_for(script);
+  const Words recipe = compiler_identity() + commands.compile + commands.link + commands.libraries +
+                       Words{fs::current_path(), script.path};
+  return {recipe, [&](const std::string& folder) { return make_program(script, commands, folder); }};
+}
+
+}  // namespace tapeflow::cli

@@ -1,0 +1,232 @@
+"""The tapeflow command, used as a user does. The tests share one cache, so that headers are precompiled once."""
+
+import os
+import signal
+import subprocess
+import time
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+
+from support.harness import BUILD, COMPILER, attempt, output, temporary_folder
+
+TAPEFLOW = BUILD / "lib/cli/tapeflow"
+
+# One script for many tests, to spare compilations. Its first argument says what to do.
+PROBE = r"""
+#include <tapeflow/tapeflow.hpp>
+#include <unistd.h>
+int main(int argc, char** argv) {
+  const std::string action = argv[1];
+  std::cout << "started" << (action == "wait" ? "\n" : " ");
+  if (action == "echo") for (int i = 0; i < argc; ++i) std::cout << '[' << argv[i] << ']';
+  if (action == "cat") std::cout << std::cin.rdbuf();
+  if (action == "exit") return std::stoi(argv[2]);
+  if (action == "wait" && std::cout.flush()) pause();
+  if (action == "misuse") tapeflow::set_num_threads(-3);
+  if (action == "throw") throw std::logic_error("a bug");
+}
+"""
+
+# Takes no time, and makes every program a copy of echo that is padded to 400 kB, so that two fit in a megabyte.
+PADDING_COMPILER = """#!/bin/sh
+while [ $# -gt 0 ]; do
+  case $1 in
+    -o) out=$2 && touch "$out" ;;
+    -c) echo "$2" >>compiled ;;
+    -MF) echo target: >"$2" ;;
+    --dependency-file=*) echo >"${1#*=}" && rm "$out" && cp /bin/echo "$out" && truncate -s 400000 "$out" ;;
+  esac
+  shift
+done
+"""
+
+
+def setUpModule():
+    global TOOLS
+    TOOLS = temporary_folder()
+    # The real compiler, behind a script that logs each call and then runs $AFTER_COMPILING.
+    logger = TOOLS / "logging-compiler"
+    logger.write_text(
+        f'#!/bin/sh\necho "$*" >>"{TOOLS}/calls"\n"{COMPILER}" "$@" || exit\n'
+        'case " $* " in *" -c "*) eval "$AFTER_COMPILING" ;; esac\n'
+    )
+    logger.chmod(0o755)
+    (TOOLS / "calls").touch()
+    (TOOLS / "probe.cpp").write_text(PROBE)
+    os.environ.update(
+        CXX=str(logger), TAPEFLOW_CACHE_DIR=str(TOOLS / "cache"), TAPEFLOW_CACHE_MB="", LD_LIBRARY_PATH=""
+    )
+
+
+def compilations(kind=" -c "):
+    return (TOOLS / "calls").read_text().count(kind)
+
+
+def probe(*arguments, **options):
+    return attempt(TAPEFLOW, "run", "probe.cpp", *arguments, cwd=TOOLS, **options)
+
+
+class ScriptTest(unittest.TestCase):
+    def setUp(self):
+        self.folder = temporary_folder()
+
+    def write(self, name, text):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_text(text)
+
+    def write_printer(self, name, expression, head=""):
+        self.write(name, f"{head}\nint main() {{ std::cout << {expression}; }}\n")
+
+    def prints(self, *words, env=None):
+        return output(TAPEFLOW, "run", *words, cwd=self.folder, env=env)
+
+    def refusal(self, *words, env=None):
+        result = attempt(TAPEFLOW, "run", *words, cwd=self.folder, env=env)
+        self.assertEqual((result.returncode, result.stdout), (1, ""), result.stderr)
+        return result.stderr
+
+
+class CommandLine(unittest.TestCase):
+    def test_version_and_info_agree(self):
+        version = output(TAPEFLOW, "--version").split()[1]
+        info = output(TAPEFLOW, "info", env={"TAPEFLOW_NUM_THREADS": "3"})
+        self.assertRegex(info, rf"version +{version}\nSIMD target +\w+\nOpenBLAS kernel +\w+\nthreads +3\n")
+
+    def test_help(self):
+        self.assertRegex(output(TAPEFLOW, "--help"), r"(?s)run .*info ")
+        self.assertIn("--debug", output(TAPEFLOW, "run", "--help"))
+
+    def test_misuse_ends_with_status_2(self):
+        for words in [[], ["frobnicate"], ["--frobnicate"], ["info", "extra"], ["run"], ["run", "-O3", "model.py"]]:
+            result = attempt(TAPEFLOW, *words)
+            self.assertEqual((result.returncode, result.stdout), (2, ""), words)
+            self.assertIn("--help", result.stderr)
+
+
+class PassingThrough(unittest.TestCase):
+    def test_arguments(self):
+        arguments = ["--help", "--debug", "", "a b", "'\"$HOME*", "--", "other.cpp", "info"]
+        expected = "".join(f"[{word}]" for word in ["probe.cpp", "echo", *arguments])
+        self.assertEqual(probe("echo", *arguments).stdout, "started " + expected)
+
+    def test_standard_input(self):
+        self.assertEqual(probe("cat", stdin="1 2\n3").stdout, "started 1 2\n3")
+
+    def test_exit_status(self):
+        self.assertEqual([probe("exit", code).returncode for code in ("0", "42")], [0, 42])
+
+    def test_signals(self):
+        with subprocess.Popen([TAPEFLOW, "run", "probe.cpp", "wait"], cwd=TOOLS, stdout=subprocess.PIPE) as script:
+            self.assertEqual(script.stdout.readline(), b"started\n")
+            script.terminate()
+            self.assertEqual(script.wait(), -signal.SIGTERM)
+
+    def test_an_uncaught_error_prints_only_its_message(self):
+        result = probe("misuse")
+        self.assertEqual((result.returncode, result.stdout), (1, "started "))
+        self.assertRegex(result.stderr, r"\Aerror: set_num_threads: -3 .*\n\Z")
+
+    def test_other_exceptions_still_abort(self):
+        result = probe("throw")
+        self.assertEqual(result.returncode, -signal.SIGABRT)
+        self.assertIn("a bug", result.stderr)
+
+
+class Compiling(ScriptTest):
+    def test_errors_point_at_the_users_line(self):
+        self.write("bad.cpp", "int main() {\n  return undeclared;\n}\n")
+        self.assertRegex(self.refusal("bad.cpp"), r"(?s)bad\.cpp:2:10: error.*tapeflow: bad\.cpp did not compile")
+        self.write("bad.cpp", "int undefined();\nint main() { return undefined(); }\n")
+        self.assertRegex(self.refusal("bad.cpp"), r"(?s)undefined\(\).*tapeflow: bad\.cpp did not link")
+
+    def test_what_is_wrong_is_named(self):
+        self.write("a.cpp", "int main() {}")
+        self.assertIn("absent.cpp", self.refusal("absent.cpp"))
+        self.assertIn("-I needs a value", self.refusal("-I", "a.cpp"))
+        self.assertIn("no-such-compiler", self.refusal("a.cpp", env={"CXX": "no-such-compiler"}))
+        self.assertIn("TAPEFLOW_CACHE_MB", self.refusal("a.cpp", env={"TAPEFLOW_CACHE_MB": "1G"}))
+        self.assertIn("TAPEFLOW_CACHE_DIR", self.refusal("a.cpp", env={"TAPEFLOW_CACHE_DIR": "a.cpp/cache"}))
+
+    def test_debug_checks_bounds(self):
+        self.write("a.cpp", "int main(int count, char**) { std::array<int, 1> one{}; return one[count]; }")
+        result = attempt(TAPEFLOW, "run", "--debug", "a.cpp", cwd=self.folder)
+        self.assertEqual(result.returncode, -signal.SIGABRT)
+        self.assertIn("Assertion", result.stderr)
+
+    def test_definitions_share_the_precompiled_header(self):
+        self.write("inc/offset.hpp", "const int offset = 10;")
+        self.write_printer("a.cpp", "offset + VALUE", '#include "offset.hpp"')
+        self.assertEqual(self.prints("-DVALUE=1", "-Iinc", "a.cpp"), "11")
+        precompiled = compilations("c++-header")
+        self.assertEqual(self.prints("-D", "VALUE=2", "-I", "inc", "a.cpp"), "12")
+        self.assertEqual(compilations("c++-header"), precompiled)
+
+    def test_a_header_brings_its_library(self):
+        self.write_printer("a.cpp", 'fmt::format("{:.2f}", 0.5)', "#include <fmt/format.h>")
+        self.assertEqual(self.prints("a.cpp"), "0.50")
+
+
+class Caching(ScriptTest):
+    def test_only_a_change_recompiles_whatever_the_path(self):
+        folder = 'it\'s "odd", $(really) #1; é'
+        script, header = f"{folder}/a b.cpp", f"{folder}/value.hpp"
+        self.write(header, "const int value = 1;")
+        self.write_printer(script, "value", '#include "value.hpp"')
+        before = compilations()
+        self.assertEqual([self.prints(script), self.prints(script)], ["1", "1"])
+        self.assertEqual(compilations(), before + 1)
+
+        times = (self.folder / header).stat()
+        self.write(header, "const int value = 2;")
+        os.utime(self.folder / header, ns=(times.st_atime_ns, times.st_mtime_ns))
+        self.assertEqual(self.prints(script), "2")
+
+        self.write_printer(script, "-value", '#include "value.hpp"')
+        self.assertEqual(self.prints(script), "-2")
+
+    def test_a_changed_library_relinks(self):
+        self.write_printer("a.cpp", "value()", "int value();")
+        for value in "12":
+            self.write("value.cpp", f"int value() {{ return {value}; }}")
+            output(COMPILER, "-c", "value.cpp", cwd=self.folder)
+            output("ar", "rcs", "libvalue.a", "value.o", cwd=self.folder)
+            self.assertEqual(self.prints("-L.", "-lvalue", "a.cpp"), value)
+
+    def test_a_script_saved_during_its_compilation_is_compiled_again(self):
+        self.write_printer("a.cpp", "1")
+        self.assertEqual(self.prints("a.cpp", env={"AFTER_COMPILING": "sed -i s/1/2/ a.cpp"}), "1")
+        self.assertEqual(self.prints("a.cpp"), "2")
+
+    def test_concurrent_runs_compile_once(self):
+        self.write_printer("a.cpp", "7")
+        before = compilations()
+        with ThreadPoolExecutor(8) as pool:
+            self.assertEqual(list(pool.map(self.prints, ["a.cpp"] * 8)), ["7"] * 8)
+        self.assertEqual(compilations(), before + 1)
+
+
+class CacheBound(ScriptTest):
+    def test_the_least_recently_used_go_and_nothing_else(self):
+        self.write("compiler", PADDING_COMPILER)
+        (self.folder / "compiler").chmod(0o755)
+        self.write("cache/notes/mine.txt", "keep")
+        env = {"CXX": "./compiler", "TAPEFLOW_CACHE_DIR": "cache", "TAPEFLOW_CACHE_MB": "1"}
+        for name in "abcdefgh":
+            self.write(f"{name}.cpp", "")
+        for name in "abacab":
+            self.prints(f"{name}.cpp", env=env)
+            time.sleep(0.02)  # File times tick every few milliseconds.
+        self.assertEqual((self.folder / "compiled").read_text().split(), ["a.cpp", "b.cpp", "c.cpp", "b.cpp"])
+        files = [path for path in (self.folder / "cache").rglob("*") if path.is_file()]
+        self.assertLessEqual(sum(path.stat().st_size for path in files), 2**20)
+
+        # With no room at all, every run evicts whatever the others are not using at that moment.
+        env["TAPEFLOW_CACHE_MB"] = "0"
+        with ThreadPoolExecutor(8) as pool:
+            results = pool.map(lambda name: self.prints(f"{name}.cpp", "ran", env=env), "abcdefgh" * 6)
+            self.assertEqual(set(results), {"ran\n"})
+        self.assertEqual((self.folder / "cache/notes/mine.txt").read_text(), "keep")
+
+
+if __name__ == "__main__":
+    unittest.main()

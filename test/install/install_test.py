@@ -1,0 +1,137 @@
+"""Each way of using tapeflow from another project builds and runs train.cpp outside the checkout.
+
+The routes that compile the whole library again, from the last commit, run only with TAPEFLOW_TEST_ALL_ROUTES=1.
+"""
+
+import os
+import re
+import shlex
+import shutil
+import unittest
+
+from support.harness import BUILD, COMPILER, ROOT, output, temporary_folder
+
+TRAINED = "slope 3.00, intercept -1.00\n"
+
+CMAKE_PROJECT = """
+cmake_minimum_required(VERSION 3.16)
+project(user CXX)
+find_package(tapeflow 0.1 REQUIRED)
+add_library(objects OBJECT train.cpp)
+target_link_libraries(objects PRIVATE tapeflow::tapeflow)
+add_executable(shared $<TARGET_OBJECTS:objects>)
+target_link_libraries(shared PRIVATE tapeflow::tapeflow)
+add_executable(static $<TARGET_OBJECTS:objects>)
+target_link_libraries(static PRIVATE tapeflow::static)
+"""
+
+MESON_PROJECT = """
+project('user', 'cpp', default_options: ['cpp_std=c++20'])
+executable('train', 'train.cpp', dependencies: dependency('tapeflow'))
+"""
+
+
+def find(folder, name):
+    return next(path for path in folder.rglob(name) if path.is_file())
+
+
+class Route(unittest.TestCase):
+    def setUp(self):
+        self.project = temporary_folder()
+        shutil.copy(ROOT / "test/install/train.cpp", self.project)
+        self.env = {"CXX": COMPILER, "TAPEFLOW_CACHE_DIR": self.project / "cache", "LD_LIBRARY_PATH": ""}
+
+    def call(self, *command):
+        return output(*command, cwd=self.project, env=self.env)
+
+
+class Installed(Route):
+    """This build, installed somewhere other than the prefix that it was configured for."""
+
+    @classmethod
+    def setUpClass(cls):
+        cls.staged = temporary_folder()
+        output("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", cls.staged)
+        cls.library = find(cls.staged, "libtapeflow.so.0")
+        cls.command = find(cls.staged, "tapeflow")
+
+    def flags(self, module):
+        self.env["PKG_CONFIG_PATH"] = f"{self.library.parent}/pkgconfig:{os.environ.get('PKG_CONFIG_PATH', '')}"
+        return shlex.split(self.call("pkg-config", "--cflags", "--libs", module))
+
+    def assert_trains(self, program, shared):
+        if shared and self.command.parent == self.staged / "usr/bin":
+            self.env["LD_LIBRARY_PATH"] = self.library.parent  # An installation for /usr asks for no run path.
+        self.assertEqual(self.call(program), TRAINED)
+        loaded = re.findall(r"libtapeflow\.so\.0 => (\S+)", self.call("ldd", program))
+        self.assertEqual([os.path.realpath(path) for path in loaded], [str(self.library)] if shared else [])
+
+    def test_pkg_config(self):
+        self.call(COMPILER, "-std=c++20", "train.cpp", *self.flags("tapeflow"))
+        self.assert_trains("./a.out", shared=True)
+
+    def test_static_linking(self):
+        self.call(COMPILER, "-std=c++20", "train.cpp", *self.flags("tapeflow-static"))
+        self.assert_trains("./a.out", shared=False)
+
+    @unittest.skipUnless(shutil.which("cmake"), "needs CMake")
+    def test_cmake(self):
+        (self.project / "CMakeLists.txt").write_text(CMAKE_PROJECT)
+        self.call("cmake", "-G", "Ninja", "-B", "out", f"-DCMAKE_PREFIX_PATH={self.command.parents[1]}")
+        self.call("cmake", "--build", "out")
+        self.assert_trains("out/shared", shared=True)
+        self.assert_trains("out/static", shared=False)
+
+    def test_the_command_reads_nothing_from_the_checkout(self):
+        self.assertIn("SIMD target", self.call(self.command, "info"))
+        self.assertEqual(self.call(self.command, "run", "train.cpp"), TRAINED)
+        inputs = "".join(path.read_text() for path in self.project.glob("cache/*/manifest"))
+        self.assertIn(str(self.library.parent / "libtapeflow.so"), inputs)
+        for folder in (ROOT / "include", ROOT / "lib", BUILD):
+            self.assertNotIn(f'"{folder}/', inputs)
+
+    def test_the_stripped_library_is_under_10_mb(self):
+        self.call("strip", "-o", "stripped.so", self.library)
+        self.assertLess((self.project / "stripped.so").stat().st_size, 10_000_000)
+
+    def test_only_the_public_api_is_exported(self):
+        code = re.sub("//.*", "", "".join(path.read_text() for path in self.staged.rglob("tapeflow/*.hpp")))
+        public = set(re.findall(r"\w+", code))
+        for library in self.library.parent.glob("libtapeflow*.so"):
+            symbols = self.call("nm", "--dynamic", "--defined-only", "--format=just-symbols", library).split()
+            self.assertTrue(symbols)
+            for symbol in symbols:
+                # In a mangled name each part follows its length.
+                match = re.match(r"_Z[A-Za-z_\d]*?N[KRO]*8tapeflow(\d*)(.*)", symbol)
+                self.assertTrue(match, symbol)
+                self.assertIn(match[2][: int(match[1])] if match[1] else "operator", public | {"operator"}, symbol)
+
+
+@unittest.skipUnless(os.environ.get("TAPEFLOW_TEST_ALL_ROUTES") == "1", "builds the library again")
+class FromSource(Route):
+    def test_meson_wrap(self):
+        (self.project / "meson.build").write_text(MESON_PROJECT)
+        (self.project / "subprojects").mkdir()
+        (self.project / "subprojects/tapeflow.wrap").write_text(
+            f"[wrap-git]\nurl = {ROOT.as_uri()}\nrevision = head\n\n[provide]\ndependency_names = tapeflow\n"
+        )
+        self.call("meson", "setup", "out", "--buildtype=release", "--force-fallback-for=tapeflow")
+        self.call("ninja", "-C", "out", "train")
+        self.assertEqual(self.call("out/train"), TRAINED)
+
+    def test_the_tarball_installs_a_command_that_outlives_its_sources(self):
+        self.call("git", "clone", ROOT, "clone")
+        self.call("meson", "setup", "clone/build", "clone")
+        self.call("meson", "dist", "-C", "clone/build", "--no-tests")
+        self.call("tar", "xf", find(self.project, "tapeflow-*.tar.xz"))
+        (source,) = self.project.glob("tapeflow-*")
+        self.call("meson", "setup", source / "build", source, f"--prefix={self.project}/prefix")
+        self.call("meson", "install", "-C", source / "build")
+        shutil.rmtree(source)
+        shutil.rmtree(self.project / "clone")
+        (self.project / "prefix").rename(self.project / "moved, it's")
+        self.assertEqual(self.call("moved, it's/bin/tapeflow", "run", "train.cpp"), TRAINED)
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,21 @@
+# Tests of the project as a whole, which drive compilers and programs and so are in Python.
+python = import('python').find_installation()
+settings = {
+  'PYTHONDONTWRITEBYTECODE': '1',
+  'PYTHONPATH': meson.project_source_root() / 'test',
+  'TEST_BUILD_DIR': meson.project_build_root(),
+  'TEST_COMPILER': compiler,
+}
+
+scripts = {'command': files('../cli/command_test.py')}
+if get_option('b_sanitize') == 'none'
+  scripts += {
+    'docs': files('docs_test.py'),
+    'install': files('../install/install_test.py'),
+    'launcher': files('../cli/launcher_test.py'),
+    'layers': files('layers_test.py'),
+  }
+endif
+foreach name, script : scripts
+  test(name, python, args: script, env: settings, depends: installed_targets, timeout: 3600, priority: 1)
+endforeach
