@@ -108,11 +108,25 @@ struct VectorLoop<function, Out (*)(In...)> {
   static constexpr int64_t kLanes = hn::MaxLanes(D());
 
   static void run(const LoopInput* inputs, void* out, int64_t out_stride, int64_t rows, int64_t columns) {
-    if (columns >= kLanes) return run_wide(Inputs(), inputs, static_cast<T*>(out), out_stride, rows, columns);
-    if (columns > 0) run_narrow(Inputs(), inputs, static_cast<T*>(out), out_stride, rows, columns);
+    choose_path(Inputs(), inputs, static_cast<T*>(out), out_stride, rows, columns);
   }
 
  private:
+  // Scalars and single plain rows skip the general set-up, which takes longer than a small tensor's arithmetic.
+  template <size_t... kInput>
+  static HWY_INLINE void choose_path(std::index_sequence<kInput...> each, const LoopInput* inputs, T* out,
+                                     int64_t out_stride, int64_t rows, int64_t columns) {
+    if (rows == 1 && columns == 1) {
+      *out = hn::GetLane(function(VectorReader<In>(inputs[kInput], nullptr).first_value()...));
+    } else if (columns < kLanes) {
+      if (columns > 0) run_narrow(each, inputs, out, out_stride, rows, columns);
+    } else if (sizeof...(In) > 1 && rows == 1 && !(inputs[kInput].repeated || ...)) {
+      wide_rows(out, 0, 1, columns, VectorReader<In>({inputs[kInput].data, 0, false}, nullptr)...);
+    } else {
+      run_wide(each, inputs, out, out_stride, rows, columns);
+    }
+  }
+
   template <size_t... kInput>
   static HWY_NOINLINE void run_wide(std::index_sequence<kInput...> /*inputs*/, const LoopInput* inputs, T* out,
                                     int64_t out_stride, int64_t rows, int64_t columns) {
@@ -140,7 +154,7 @@ struct VectorLoop<function, Out (*)(In...)> {
   static HWY_INLINE void narrow_rows(T* out, int64_t out_stride, int64_t rows, int64_t columns,
                                      VectorReader<In>... in) {
     for (; rows > 0; --rows, out += out_stride) {
-      store_few(function((columns == 1 ? in.first_value() : in.few(columns))...), D(), out, columns);
+      store_few(function(in.few(columns)...), D(), out, columns);
       (in.end_row(), ...);
     }
   }
