@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
 
 #include "kernels/scratch.hpp"
 
@@ -12,12 +11,15 @@ namespace {
 // A block of b this large leaves room for the rows of a and c in the smallest L2 cache that is common, 512 KiB.
 constexpr int64_t kBlockRowBytes = 1024;
 constexpr int64_t kL1Bytes = 32 << 10;
+constexpr int64_t kStreamedRows = 16;  // As many as the CPU's prefetcher follows at once.
 
-constexpr auto kConsecutive = [] {
+constexpr std::array<int64_t, kMaxBlockDepth> multiples_of(int64_t stride) {
   std::array<int64_t, kMaxBlockDepth> table{};
-  std::iota(table.begin(), table.end(), 0);
+  for (int64_t i = 0; i < kMaxBlockDepth; ++i) table[i] = i * stride;
   return table;
-}();
+}
+constexpr auto kConsecutive = multiples_of(1);
+constexpr auto kChunkSteps = multiples_of(kChunkRows);
 
 // Presents Offsets to the tile, which reads only tables, as a start and a table of at most N entries.
 template <int64_t N>
@@ -28,6 +30,7 @@ class OffsetTable {
     for (int64_t i = 0; i < std::min(count, N); ++i) multiples_[i] = i * offsets.stride;
   }
 
+  int64_t distance() const { return table(0)[1] - table(0)[0]; }
   int64_t start(int64_t first) const { return first * offsets_.stride; }
   const int64_t* table(int64_t first) const {
     if (offsets_.table != nullptr) return offsets_.table + first;
@@ -35,14 +38,14 @@ class OffsetTable {
   }
 
  private:
-  Offsets offsets_;
+  const Offsets& offsets_;
   int64_t multiples_[N];
 };
 
 // Blocks of equal depth, so that the last is not a short one.
-int64_t block_depth(int64_t k) {
-  if (k <= kMaxBlockDepth) return k;
-  const int64_t blocks = (k + kMaxBlockDepth - 1) / kMaxBlockDepth;
+int64_t block_depth(int64_t k, int64_t most) {
+  if (k <= most) return k;
+  const int64_t blocks = (k + most - 1) / most;
   return (k + blocks - 1) / blocks;
 }
 
@@ -52,29 +55,37 @@ class BlockedProduct {
   BlockedProduct(const TileKernels<T>& tile, const Product<T>& product)
       : tile_(tile),
         product_(product),
-        depth_(block_depth(product.k)),
+        depth_(block_depth(product.k, product.stream ? kStreamedRows : kMaxBlockDepth)),
+        width_(product.stream ? product.n : kBlockRowBytes / sizeof(T)),
         first_copied_(first_copied_column()),
         rows_(product.a_rows, product.m),
         steps_(product.a_steps, depth_),
-        block_(depth_ * tile.padded(std::min(kBlockColumns, product.n - first_copied_))) {}
+        block_(depth_ * tile.padded(std::min(width_, product.n - first_copied_))),
+        chunk_(packs_left() ? depth_ * kChunkRows : 0) {}
 
   void run() const {
-    for (int64_t column = 0; column < product_.n; column += kBlockColumns) {
+    for (int64_t column = 0; column < product_.n; column += width_) {
       for (int64_t step = 0; step < product_.k; step += depth_) {
-        multiply_block(column, std::min(product_.n, column + kBlockColumns), step, std::min(depth_, product_.k - step));
+        multiply_block(column, std::min(product_.n, column + width_), step, std::min(depth_, product_.k - step));
       }
     }
   }
 
  private:
-  static constexpr int64_t kBlockColumns = kBlockRowBytes / sizeof(T);
-
   // Columns before this one are read where they lie. A last panel that ends within a vector never is.
   int64_t first_copied_column() const {
     const Product<T>& p = product_;
     if (p.b_storage == Storage::packed) return p.n;
-    if (p.b_storage == Storage::transposed || packs_plain(tile_, p.m, p.n, p.k, p.b_stride)) return 0;
+    if (p.b_storage == Storage::transposed || packs_plain(tile_, p.m, p.k, p.b_stride)) return 0;
     return tile_.padded(p.n) == p.n ? p.n : p.n & -tile_.panel_width;
+  }
+
+  // A transposed `a` takes a cache line for each step. When those lie far apart they crowd into a few of the cache's
+  // sets, and each panel would fetch them anew.
+  bool packs_left() const {
+    const Product<T>& p = product_;
+    if (p.n < 8 * tile_.panel_width || p.m < kChunkRows || p.k < 16) return false;
+    return rows_.distance() == 1 && steps_.distance() > 2 * kChunkRows;
   }
 
   void multiply_block(int64_t begin, int64_t end, int64_t step, int64_t depth) const {
@@ -87,13 +98,19 @@ class BlockedProduct {
 
     Strip<T> strip;
     strip.depth = depth;
-    strip.a_steps = steps_.table(step);
     strip.c_stride = p.c_stride;
     strip.accumulate = p.accumulate || step > 0;
     for (int64_t row = 0; row < p.m; row += kChunkRows) {
       strip.rows = std::min(kChunkRows, p.m - row);
       strip.a = p.a + rows_.start(row) + steps_.start(step);
       strip.a_rows = rows_.table(row);
+      strip.a_steps = steps_.table(step);
+      if (chunk_.data() != nullptr) {
+        tile_.pack_left(strip.a, strip.a_rows, strip.a_steps, strip.rows, depth, chunk_.data());
+        strip.a = chunk_.data();
+        strip.a_rows = kConsecutive.data();
+        strip.a_steps = kChunkSteps.data();
+      }
       for (int64_t column = begin; column < end; column += tile_.panel_width) {
         strip.columns = std::min(tile_.panel_width, end - column);
         strip.b_stride = tile_.padded(strip.columns);
@@ -106,7 +123,7 @@ class BlockedProduct {
           strip.b_stride = p.b_stride;
         }
         strip.c = p.c + row * p.c_stride + column;
-        if (step + depth == p.k) strip.epilogue = epilogue_from(p.epilogue, row, column);
+        if (p.epilogue != nullptr && step + depth == p.k) take_epilogue(*p.epilogue, row, column, strip.epilogue);
         tile_.multiply(strip);
       }
     }
@@ -114,11 +131,11 @@ class BlockedProduct {
 
   const TileKernels<T>& tile_;
   const Product<T>& product_;
-  int64_t depth_;
+  int64_t depth_, width_;  // Of a block of b.
   int64_t first_copied_;
   OffsetTable<kChunkRows> rows_;
   OffsetTable<kMaxBlockDepth> steps_;
-  Scratch<T> block_;
+  Scratch<T> block_, chunk_;
 };
 
 }  // namespace
@@ -129,30 +146,35 @@ void multiply_blocked(const TileKernels<T>& tile, const Product<T>& product) {
 }
 
 template <class T>
-bool packs_plain(const TileKernels<T>& tile, int64_t m, int64_t n, int64_t k, int64_t b_stride) {
+bool packs_plain(const TileKernels<T>& tile, int64_t m, int64_t k, int64_t b_stride) {
   if (m <= 16) return false;                           // Too few rows share the cost.
   if (tile.padded(b_stride) != b_stride) return true;  // Loads would straddle cache lines.
-  if (b_stride <= std::max(tile.padded(n), tile.panel_width) && n <= tile.panel_width) return false;
+  if (b_stride <= tile.panel_width) return false;      // It is a panel already.
   return std::min(k, kMaxBlockDepth) * b_stride * static_cast<int64_t>(sizeof(T)) > kL1Bytes;
 }
 
 template <class T>
 void pack_panels(const TileKernels<T>& tile, const T* b, Storage storage, int64_t stride, int64_t k, int64_t n,
                  T* packed) {
-  for (int64_t column = 0; column < n; column += tile.panel_width) {
-    const int64_t columns = std::min(tile.panel_width, n - column);
-    if (storage == Storage::transposed) {
-      tile.pack_transposed(b + column * stride, stride, k, columns, packed + column * k);
-    } else {
-      tile.pack(b + column, stride, k, columns, packed + column * k);
+  // Either way `b` is read along its rows, a few at a time, which the CPU's prefetcher can follow.
+  const int64_t band = storage == Storage::transposed ? k : kStreamedRows;
+  for (int64_t step = 0; step < k; step += band) {
+    for (int64_t column = 0; column < n; column += tile.panel_width) {
+      const int64_t columns = std::min(tile.panel_width, n - column);
+      T* const to = packed + column * k + step * tile.padded(columns);
+      if (storage == Storage::transposed) {
+        tile.pack_transposed(b + column * stride, stride, k, columns, to);
+      } else {
+        tile.pack(b + step * stride + column, stride, std::min(band, k - step), columns, to);
+      }
     }
   }
 }
 
 template void multiply_blocked(const TileKernels<float>&, const Product<float>&);
 template void multiply_blocked(const TileKernels<double>&, const Product<double>&);
-template bool packs_plain(const TileKernels<float>&, int64_t, int64_t, int64_t, int64_t);
-template bool packs_plain(const TileKernels<double>&, int64_t, int64_t, int64_t, int64_t);
+template bool packs_plain(const TileKernels<float>&, int64_t, int64_t, int64_t);
+template bool packs_plain(const TileKernels<double>&, int64_t, int64_t, int64_t);
 template void pack_panels(const TileKernels<float>&, const float*, Storage, int64_t, int64_t, int64_t, float*);
 template void pack_panels(const TileKernels<double>&, const double*, Storage, int64_t, int64_t, int64_t, double*);
 

@@ -10,9 +10,6 @@ namespace tapeflow::kernels {
 /// Steps that are summed in registers before the sum goes to memory: a panel of so many rows stays near the L1 cache.
 inline constexpr int64_t kMaxBlockDepth = 320;
 
-/// Rows that share one pass over a block of b: a multiple of every tile's height.
-inline constexpr int64_t kChunkRows = 48;
-
 /// Where the i-th row or step of the left operand lies: at table[i], or without a table at i * stride.
 struct Offsets {
   const int64_t* table = nullptr;
@@ -31,8 +28,9 @@ struct Product {
   int64_t b_stride;
   T* c;
   int64_t c_stride;
-  bool accumulate = false;    // Adds to what `c` holds.
-  Epilogue<T> epilogue = {};  // Its addend may be `c` only if k is at most kMaxBlockDepth.
+  bool stream = false;                    // Goes through a plain `b` once, in the order of its memory. For few rows.
+  bool accumulate = false;                // Adds to what `c` holds.
+  const Epilogue<T>* epilogue = nullptr;  // Its addend may be `c` only if one block holds all k steps.
 };
 
 template <class T>
@@ -40,7 +38,7 @@ void multiply_blocked(const TileKernels<T>& tile, const Product<T>& product);
 
 /// Whether `multiply_blocked` would pack all of a plain `b`, rather than read it where it lies.
 template <class T>
-bool packs_plain(const TileKernels<T>& tile, int64_t m, int64_t n, int64_t k, int64_t b_stride);
+bool packs_plain(const TileKernels<T>& tile, int64_t m, int64_t k, int64_t b_stride);
 
 /// Writes the `k * tile.padded(n)` values of the packed form: panel after panel, each with all its k rows.
 template <class T>

@@ -46,7 +46,7 @@ void add_product(T& sum, T a, T b) {
 
 template <class T>
 int64_t output_row_cost(const TileKernels<T>& tile, const Convolution& shape) {
-  return shape.windows.columns.output * tile.padded(shape.filters) * (1 + shape.patch_size() / (2 * tile.lanes));
+  return shape.windows.columns.output * tile.padded(shape.filters) * tile.cost(shape.patch_size());
 }
 
 // Calls `body(begin, end)` for bands of nearly equal height that cover output rows [begin, end).
@@ -77,7 +77,7 @@ void multiply_patches(const Convolution& shape, const T* input, const T* filter,
                               .b_stride = filter_stride,
                               .c = output + begin * windows.columns.output * shape.filters,
                               .c_stride = shape.filters,
-                              .epilogue = epilogue});
+                              .epilogue = &epilogue});
     });
   });
 }

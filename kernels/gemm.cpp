@@ -1,6 +1,7 @@
 #include "kernels/gemm.hpp"
 
 #include <cblas.h>
+#include <strings.h>
 
 #include <algorithm>
 #include <atomic>
@@ -34,30 +35,29 @@ int64_t b_column_stride(const Gemm& g) { return g.transpose_b ? g.b_stride : 1; 
 
 Storage b_storage(const Gemm& g) { return b_column_stride(g) == 1 || g.n == 1 ? Storage::plain : Storage::transposed; }
 
+// Holds references because copying a struct that was just written stalls the CPU for longer than a tiny product takes.
 template <class T>
 struct Call {
-  Gemm shape;
+  const Gemm& shape;
   const T* a;
   const T* b;
   T* c;
-  Epilogue<T> epilogue;
+  const Epilogue<T>& epilogue;
   bool packed = false;
-
-  Call rows(int64_t begin, int64_t end) const {
-    Call part = {
-        shape, a + begin * a_row_stride(shape), b, c + begin * shape.c_stride, epilogue_from(epilogue, begin, 0),
-        packed};
-    part.shape.m = end - begin;
-    return part;
-  }
-
-  Call columns(int64_t begin, int64_t end) const {
-    const T* first = b + begin * (packed ? shape.k : b_column_stride(shape));
-    Call part = {shape, a, first, c + begin, epilogue_from(epilogue, 0, begin), packed};
-    part.shape.n = end - begin;
-    return part;
-  }
 };
+
+// Calls `body` with the part of `whole` that starts at (`row`, `column`) and is m by n.
+template <class T, class Body>
+void with_part(const Call<T>& whole, int64_t row, int64_t column, int64_t m, int64_t n, const Body& body) {
+  Gemm shape = whole.shape;
+  shape.m = m;
+  shape.n = n;
+  Epilogue<T> epilogue;
+  take_epilogue(whole.epilogue, row, column, epilogue);
+  const T* b = whole.b + column * (whole.packed ? shape.k : b_column_stride(shape));
+  T* c = whole.c + row * shape.c_stride + column;
+  body(Call<T>{shape, whole.a + row * a_row_stride(shape), b, c, epilogue, whole.packed});
+}
 
 // For integers, and for products with nothing to sum.
 template <class T>
@@ -88,8 +88,11 @@ void apply_epilogue(const TileKernels<T>& tile, const Call<T>& call) {
   tile.finish(call.c, call.shape.c_stride, call.shape.m, call.shape.n, epilogue);
 }
 
+// Few rows use each value of b too little to hide the wait for it, if it comes from beyond the L2 cache.
+bool should_stream(const Gemm& g) { return g.m <= 4 && !g.transpose_b && g.n >= 256 && g.n * g.k >= 1 << 18; }
+
 template <class T>
-void multiply_with_tile(const TileKernels<T>& tile, const Call<T>& call) {
+void multiply_with_tile(const TileKernels<T>& tile, const Call<T>& call, bool stream) {
   const Gemm& g = call.shape;
   const Storage storage = call.packed ? Storage::packed : b_storage(g);
   multiply_blocked(tile, {.m = g.m,
@@ -103,7 +106,8 @@ void multiply_with_tile(const TileKernels<T>& tile, const Call<T>& call) {
                           .b_stride = storage == Storage::plain ? b_step_stride(g) : g.b_stride,
                           .c = call.c,
                           .c_stride = g.c_stride,
-                          .epilogue = call.epilogue});
+                          .stream = stream,
+                          .epilogue = &call.epilogue});
 }
 
 // One column, which would fill one lane of the tile: the vectors run along whichever way `a` is stored.
@@ -112,7 +116,7 @@ void multiply_column(const TileKernels<T>& tile, const Call<T>& call) {
   const Gemm& g = call.shape;
   if (g.transpose_a) {
     const Gemm as_row = {1, g.m, g.k, true, false, b_step_stride(g), g.a_stride, g.m};
-    multiply_with_tile(tile, {as_row, call.b, call.a, call.c, {}});
+    multiply_with_tile(tile, {as_row, call.b, call.a, call.c, {}}, should_stream(as_row));
   } else {
     tile.dots(call.a, g.a_stride, g.m, g.k, call.b, call.c, g.c_stride);
   }
@@ -145,10 +149,23 @@ void multiply_with_blas(const TileKernels<T>& tile, const Call<T>& call) {
   apply_epilogue(tile, call);
 }
 
-enum class Method { tile, column, row, blas };
+enum class Method { tile, stream, column, row, blas };
 
 bool fits_blas(const Gemm& g) {
   return std::max({g.m, g.n, g.k, g.a_stride, g.b_stride, g.c_stride}) <= std::numeric_limits<blasint>::max();
+}
+
+// Once the operands are far larger than the L2 cache, OpenBLAS's packing of both is 5 to 10% faster than our blocks.
+bool is_large(const Gemm& g) { return std::min({g.m, g.n, g.k}) >= 256 && g.m * g.n >= (1 << 28) / g.k; }
+
+// On a CPU newer than itself, OpenBLAS may run kernels with narrower vectors than ours, at half the speed or less.
+bool blas_keeps_up(size_t vector_bytes) {
+  static const size_t blas_vector_bytes = []() -> size_t {
+    const auto runs = [](const char* core) { return strcasecmp(openblas_get_corename(), core) == 0; };
+    if (runs("SkylakeX") || runs("Cooperlake") || runs("SapphireRapids")) return 64;
+    return runs("Haswell") || runs("Zen") ? 32 : 16;
+  }();
+  return blas_vector_bytes >= vector_bytes;
 }
 
 template <class T>
@@ -157,14 +174,16 @@ Method choose_method(const TileKernels<T>& tile, const Gemm& g) {
   if ((!gemm_tile_enabled() || tile.lanes == 1) && fits_blas(g)) return Method::blas;
   if (g.n == 1 && (g.transpose_a ? g.c_stride == 1 : b_step_stride(g) == 1)) return Method::column;
   if (g.m == 1 && g.transpose_b && a_step_stride(g) == 1) return Method::row;
-  return Method::tile;
+  if (should_stream(g)) return Method::stream;
+  return is_large(g) && fits_blas(g) && blas_keeps_up(tile.lanes * sizeof(T)) ? Method::blas : Method::tile;
 }
 
 template <class T>
 void multiply_by(Method method, const TileKernels<T>& tile, const Call<T>& call) {
   switch (method) {
     case Method::tile:
-      return multiply_with_tile(tile, call);
+    case Method::stream:
+      return multiply_with_tile(tile, call, method == Method::stream);
     case Method::column:
       return multiply_column(tile, call);
     case Method::row:
@@ -178,7 +197,7 @@ void multiply_by(Method method, const TileKernels<T>& tile, const Call<T>& call)
 template <class T>
 void multiply_in_parallel(Method method, const TileKernels<T>& tile, const Call<T>& call) {
   const Gemm& g = call.shape;
-  const int threads = threads_for(g.m * g.n, 1 + g.k / 16 * 8 / tile.lanes);
+  const int threads = threads_for(g.m * g.n, tile.cost(g.k));
   if (threads == 1) return multiply_by(method, tile, call);
 
   const bool by_columns = g.n > g.m && g.n >= threads * tile.panel_width;
@@ -189,12 +208,14 @@ void multiply_in_parallel(Method method, const TileKernels<T>& tile, const Call<
   parallel_parts(parts, [&](int part) {
     const int64_t begin = units * part / parts * unit;
     const int64_t end = std::min(extent, units * (part + 1) / parts * unit);
-    multiply_by(method, tile, by_columns ? call.columns(begin, end) : call.rows(begin, end));
+    const auto multiply = [&](const Call<T>& piece) { multiply_by(method, tile, piece); };
+    if (by_columns) return with_part(call, 0, begin, g.m, end - begin, multiply);
+    with_part(call, begin, 0, end - begin, g.n, multiply);
   });
 }
 
 template <class T>
-void multiply_floats(Call<T> call) {
+void multiply_floats(const Call<T>& call) {
   const Gemm& g = call.shape;
   if (g.m == 0 || g.n == 0) return;
   if (g.k == 0) return multiply_with_loops(call);
@@ -202,12 +223,11 @@ void multiply_floats(Call<T> call) {
   const Method method = call.packed ? Method::tile : choose_method(tile, g);
 
   // Unless the whole sum is made in registers, c is written before the addend is read.
-  const bool save_addend = call.epilogue.addend == call.c && (method != Method::tile || g.k > kMaxBlockDepth);
-  const Scratch<T> saved(save_addend ? g.m * g.n : 0);
-  if (save_addend) {
+  if (call.epilogue.addend == call.c && (method != Method::tile || g.k > kMaxBlockDepth)) {
+    const Scratch<T> saved(g.m * g.n);
     for (int64_t i = 0; i < g.m; ++i) std::copy_n(call.c + i * call.epilogue.addend_stride, g.n, &saved[i * g.n]);
-    call.epilogue.addend = saved.data();
-    call.epilogue.addend_stride = g.n;
+    const Epilogue<T> epilogue = {call.epilogue.bias, saved.data(), g.n, call.epilogue.relu};
+    return multiply_floats<T>({g, call.a, call.b, call.c, epilogue, call.packed});
   }
 
   if (method != Method::blas) return multiply_in_parallel(method, tile, call);
@@ -227,8 +247,9 @@ void gemm(const Gemm& shape, const T* a, const T* b, T* c, const Epilogue<T>& ep
   if constexpr (std::is_floating_point_v<T>) {
     multiply_floats(call);
   } else if (shape.n > 0) {
-    parallel_for(shape.m, shape.n * shape.k * 4,
-                 [&](int64_t begin, int64_t end) { multiply_with_loops(call.rows(begin, end)); });
+    parallel_for(shape.m, shape.n * shape.k * 4, [&](int64_t begin, int64_t end) {
+      with_part(call, begin, 0, end - begin, shape.n, multiply_with_loops<T>);
+    });
   }
 }
 
@@ -237,7 +258,7 @@ bool packing_pays(const Gemm& shape) {
   const TileKernels<T>& tile = tile_kernels<T>();
   if (shape.m == 0 || shape.n == 0 || shape.k == 0 || choose_method(tile, shape) != Method::tile) return false;
   return b_storage(shape) == Storage::transposed || tile.padded(shape.n) != shape.n ||
-         packs_plain(tile, shape.m, shape.n, shape.k, b_step_stride(shape));
+         packs_plain(tile, shape.m, shape.k, b_step_stride(shape));
 }
 
 template <class T>

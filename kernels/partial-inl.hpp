@@ -26,6 +26,7 @@ HWY_INLINE hn::Vec<D> load_first(D d, const hn::TFromD<D>* from, int64_t count) 
   if constexpr (kLanesOf<D> == 1) {
     return hn::LoadU(d, from);
   } else if constexpr (!HWY_MEM_OPS_MIGHT_FAULT) {
+    if (__builtin_constant_p(count) && count == kLanesOf<D>) return hn::LoadU(d, from);
     return hn::MaskedLoad(hn::FirstN(d, static_cast<size_t>(count)), d, from);
   } else {
     constexpr int64_t kHalf = kLanesOf<D> / 2;
@@ -43,6 +44,7 @@ HWY_INLINE void store_first(hn::Vec<D> value, D d, hn::TFromD<D>* to, int64_t co
   if constexpr (kLanesOf<D> == 1) {
     hn::StoreU(value, d, to);
   } else if constexpr (!HWY_MEM_OPS_MIGHT_FAULT) {
+    if (__builtin_constant_p(count) && count == kLanesOf<D>) return hn::StoreU(value, d, to);
     hn::BlendedStore(value, hn::FirstN(d, static_cast<size_t>(count)), d, to);
   } else {
     constexpr int64_t kHalf = kLanesOf<D> / 2;

@@ -32,27 +32,19 @@ HWY_INLINE Vector<T> relu(Vector<T> value) {
   return hn::IfThenZeroElse(hn::Lt(value, hn::Zero(Tag<T>())), value);
 }
 
-// The epilogue for any extents. `sums` may be `c`.
 template <class T>
-HWY_NOINLINE void finish_rows(const T* sums, int64_t sums_stride, T* c, int64_t c_stride, int64_t rows, int64_t columns,
-                              bool accumulate, const Epilogue<T>& epilogue) {
+void finish(T* c, int64_t stride, int64_t rows, int64_t columns, const Epilogue<T>& epilogue) {
   const Tag<T> d;
   const auto [bias, addend, addend_stride, rectify] = epilogue;
-  for (int64_t i = 0; i < rows; ++i, sums += sums_stride, c += c_stride) {
+  for (int64_t i = 0; i < rows; ++i, c += stride) {
     for (int64_t j = 0; j < columns; j += kLanes<T>) {
       const int64_t count = std::min(kLanes<T>, columns - j);
-      auto value = sums == c ? load_first(d, c + j, count) : hn::LoadU(d, sums + j);
-      if (accumulate) value = hn::Add(value, load_first(d, c + j, count));
+      auto value = load_first(d, c + j, count);
       if (bias != nullptr) value = hn::Add(value, load_first(d, bias + j, count));
       if (addend != nullptr) value = hn::Add(value, load_first(d, addend + i * addend_stride + j, count));
       store_first(rectify ? relu<T>(value) : value, d, c + j, count);
     }
   }
-}
-
-template <class T>
-void finish(T* c, int64_t stride, int64_t rows, int64_t columns, const Epilogue<T>& epilogue) {
-  finish_rows(c, stride, c, stride, rows, columns, false, epilogue);
 }
 
 // The sums of one tile. Every loop over them is unrolled, so that they never leave their registers.
@@ -77,10 +69,24 @@ struct Tile {
     }
   }
 
-  HWY_INLINE void add(const T* from, int64_t stride) {
-#pragma GCC unroll 32
-    for (int i = 0; i < R * V; ++i) {
-      sums[i] = hn::Add(sums[i], hn::LoadU(Tag<T>(), from + i / V * stride + i % V * kLanes<T>));
+  HWY_INLINE void add_to_each_row(const T* row, int64_t last_lanes) {
+#pragma GCC unroll 4
+    for (int v = 0; v < V; ++v) {
+      const auto value = load_first(Tag<T>(), row + v * kLanes<T>, v + 1 < V ? kLanes<T> : last_lanes);
+#pragma GCC unroll 16
+      for (int r = 0; r < R; ++r) sums[r * V + v] = hn::Add(sums[r * V + v], value);
+    }
+  }
+
+  HWY_INLINE void add(const T* from, int64_t stride, int64_t rows, int64_t last_lanes) {
+#pragma GCC unroll 16
+    for (int r = 0; r < R; ++r, from += stride) {
+      if (r == rows) break;
+#pragma GCC unroll 4
+      for (int v = 0; v < V; ++v) {
+        const auto value = load_first(Tag<T>(), from + v * kLanes<T>, v + 1 < V ? kLanes<T> : last_lanes);
+        sums[r * V + v] = hn::Add(sums[r * V + v], value);
+      }
     }
   }
 
@@ -89,46 +95,61 @@ struct Tile {
     for (int i = 0; i < R * V; ++i) sums[i] = relu<T>(sums[i]);
   }
 
-  HWY_INLINE void store(T* to, int64_t stride) const {
-#pragma GCC unroll 32
-    for (int i = 0; i < R * V; ++i) hn::StoreU(sums[i], Tag<T>(), to + i / V * stride + i % V * kLanes<T>);
+  HWY_INLINE void store(T* to, int64_t stride, int64_t rows, int64_t last_lanes) const {
+#pragma GCC unroll 16
+    for (int r = 0; r < R; ++r, to += stride) {
+      if (r == rows) break;
+#pragma GCC unroll 4
+      for (int v = 0; v < V; ++v) {
+        store_first(sums[r * V + v], Tag<T>(), to + v * kLanes<T>, v + 1 < V ? kLanes<T> : last_lanes);
+      }
+    }
   }
 };
 
-// Rows [first, first + R) of a strip. Those past its end repeat the last row, and are dropped.
-template <class T, int R, int V>
-HWY_NOINLINE void multiply_tile(const Strip<T>& strip, int64_t first) {
-  const int64_t rows = std::min<int64_t>(R, strip.rows - first);
-  const T* a[R];
+// Rows [begin, end) of a strip. A last tile that is too tall repeats the last row, and drops the repeats.
+// `kRagged` says that the strip ends within its last vector.
+template <class T, int R, int V, bool kRagged>
+HWY_NOINLINE void multiply_rows(const Strip<T>& strip, int64_t begin, int64_t end) {
+  for (int64_t first = begin; first < end; first += R) {
+    const T* a[R];
 #pragma GCC unroll 16
-  for (int r = 0; r < R; ++r) a[r] = strip.a + strip.a_rows[first + std::min<int64_t>(r, rows - 1)];
+    for (int r = 0; r < R; ++r) a[r] = strip.a + strip.a_rows[std::min(first + r, end - 1)];
 
-  Tile<T, R, V> tile;
-  tile.clear();
-  const T* b = strip.b;
-  const int64_t b_stride = strip.b_stride;
-  const int64_t* step = strip.a_steps;
-  const int64_t* const end = step + strip.depth;
-  do {
-    tile.add_outer_product(a, *step, b);
-    b += b_stride;
-  } while (++step != end);
+    Tile<T, R, V> tile;
+    tile.clear();
+    const T* b = strip.b;
+    const int64_t* step = strip.a_steps;
+    do {
+      tile.add_outer_product(a, *step, b);
+      b += strip.b_stride;
+    } while (++step != strip.a_steps + strip.depth);
 
-  constexpr int64_t kWidth = V * kLanes<T>;
-  T* const c = strip.c + first * strip.c_stride;
-  const Epilogue<T>& epilogue = strip.epilogue;
-  if (rows < R || strip.columns < kWidth) {
-    HWY_ALIGN T sums[R * kWidth];
-    tile.store(sums, kWidth);
-    finish_rows(sums, kWidth, c, strip.c_stride, rows, strip.columns, strip.accumulate,
-                epilogue_from(epilogue, first, 0));
-    return;
+    const int64_t rows = end - first, last_lanes = kRagged ? strip.columns - (V - 1) * kLanes<T> : kLanes<T>;
+    T* const c = strip.c + first * strip.c_stride;
+    const auto& [bias, addend, addend_stride, rectify] = strip.epilogue;
+    if (strip.accumulate) tile.add(c, strip.c_stride, rows, last_lanes);
+    if (bias != nullptr) tile.add_to_each_row(bias, last_lanes);
+    if (addend != nullptr) tile.add(addend + first * addend_stride, addend_stride, rows, last_lanes);
+    if (rectify) tile.rectify();
+    tile.store(c, strip.c_stride, rows, last_lanes);
   }
-  if (strip.accumulate) tile.add(c, strip.c_stride);
-  if (epilogue.bias != nullptr) tile.add(epilogue.bias, 0);
-  if (epilogue.addend != nullptr) tile.add(epilogue.addend + first * epilogue.addend_stride, epilogue.addend_stride);
-  if (epilogue.relu) tile.rectify();
-  tile.store(c, strip.c_stride);
+}
+
+template <class T, int V, bool kRagged>
+void multiply_vectors(const Strip<T>& strip) {
+  constexpr int kRows = rows_for(V);
+  if constexpr (kRows == 8 && V <= 2) {  // The gradient of a 3 by 3 filter on one channel: 8 + 1 takes twice as long.
+    if (strip.rows == 9) return multiply_rows<T, 9, V, kRagged>(strip, 0, 9);
+  }
+  // The last rows go to tiles of four where that wastes less: 6 + 2 becomes 4 + 4, and 8 + 3 becomes 8 + 4.
+  int64_t left = strip.rows % kRows;
+  if (left > 4) left = 0;
+  if (kRows == 6 && (left == 1 || left == 2) && strip.rows > kRows) left += kRows;
+  const int64_t split = strip.rows - left;
+  if (split > 0) multiply_rows<T, kRows, V, kRagged>(strip, 0, split);
+  if (left == 1) return multiply_rows<T, 1, V, kRagged>(strip, split, strip.rows);
+  if (left > 0) multiply_rows<T, 4, V, kRagged>(strip, split, strip.rows);
 }
 
 template <class T, int V = kMaxVectors>
@@ -136,29 +157,32 @@ void multiply(const Strip<T>& strip) {
   if constexpr (V > 1) {
     if (strip.columns <= (V - 1) * kLanes<T>) return multiply<T, V - 1>(strip);
   }
-  constexpr int kRows = rows_for(V);
-  for (int64_t first = 0; first < strip.rows;) {
-    const int64_t left = strip.rows - first;
-    if (left == 1) return multiply_tile<T, 1, V>(strip, first);
-    if (left <= 4 || (left == 8 && kRows == 6)) {  // Four and four waste nothing, unlike six and two.
-      multiply_tile<T, 4, V>(strip, first);
-      first += 4;
-    } else {
-      multiply_tile<T, kRows, V>(strip, first);
-      first += kRows;
-    }
-  }
+  if (strip.columns == V * kLanes<T>) return multiply_vectors<T, V, false>(strip);
+  multiply_vectors<T, V, (kLanes<T> > 1)>(strip);
+}
+
+// With `kPad`, writes zeros after the values, up to a whole vector.
+template <bool kPad, class T>
+HWY_INLINE void copy(const T* from, int64_t count, T* to) {
+  const Tag<T> d;
+  int64_t i = 0;
+  for (; i + kLanes<T> <= count; i += kLanes<T>) hn::StoreU(hn::LoadU(d, from + i), d, to + i);
+  if (i < count) store_first(load_first(d, from + i, count - i), d, to + i, kPad ? kLanes<T> : count - i);
 }
 
 template <class T>
 void pack(const T* b, int64_t stride, int64_t depth, int64_t columns, T* panel) {
-  const Tag<T> d;
-  for (int64_t p = 0; p < depth; ++p, b += stride) {
-    int64_t j = 0;
-    for (; j + kLanes<T> <= columns; j += kLanes<T>, panel += kLanes<T>) hn::StoreU(hn::LoadU(d, b + j), d, panel);
-    if (j == columns) continue;
-    hn::StoreU(load_first(d, b + j, columns - j), d, panel);
-    panel += kLanes<T>;
+  const int64_t width = (columns + kLanes<T> - 1) & -kLanes<T>;
+  for (int64_t p = 0; p < depth; ++p) copy<true>(b + p * stride, columns, panel + p * width);
+}
+
+template <class T>
+void pack_left(const T* a, const int64_t* a_rows, const int64_t* a_steps, int64_t rows, int64_t depth, T* to) {
+  for (int64_t begin = 0, end = 0; begin < rows; begin = end) {
+    for (end = begin + 1; end < rows && a_rows[end] == a_rows[end - 1] + 1;) ++end;
+    for (int64_t p = 0; p < depth; ++p) {
+      copy<false>(a + a_rows[begin] + a_steps[p], end - begin, to + p * kChunkRows + begin);
+    }
   }
 }
 
@@ -247,8 +271,8 @@ void dots(const T* matrix, int64_t stride, int64_t rows, int64_t depth, const T*
 }
 
 template <class T>
-constexpr TileKernels<T> kKernels = {
-    kLanes<T>, kMaxVectors* kLanes<T>, multiply<T>, pack<T>, pack_transposed<T>, dots<T>, finish<T>};
+constexpr TileKernels<T> kKernels = {kLanes<T>,          kMaxVectors* kLanes<T>, multiply<T>, pack<T>,
+                                     pack_transposed<T>, pack_left<T>,           dots<T>,     finish<T>};
 
 const TileKernels<float>* float_tile_kernels() { return &kKernels<float>; }
 const TileKernels<double>* double_tile_kernels() { return &kKernels<double>; }

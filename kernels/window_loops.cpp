@@ -1,46 +1,53 @@
 #include "kernels/window_loops.hpp"
 
+#include <type_traits>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/window_loops.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "kernels/partial-inl.hpp"
-
 HWY_BEFORE_NAMESPACE();
 namespace tapeflow::kernels::HWY_NAMESPACE {
 namespace {
 
-template <class T>
-using Tag = hn::ScalableTag<T>;
-template <class T>
-using Vector = hn::Vec<Tag<T>>;
+namespace hn = hwy::HWY_NAMESPACE;
 
-// A vector's worth of one window's channels; or, if not `kWhole`, the `lanes` that are left over.
-template <class T, bool kWhole>
+// A vector's worth of one window's channels.
+template <class D>
 struct Channels {
+  using T = hn::TFromD<D>;
+  static constexpr D d = {};
+
   int64_t window;  // Within the run.
-  int64_t first, lanes;
+  int64_t first;
   int64_t input, output;  // Where the first lies in the images, at the window's first tap, and in the outputs.
 
-  HWY_INLINE Vector<T> load(const T* from) const {
-    return kWhole ? hn::LoadU(Tag<T>(), from) : load_first(Tag<T>(), from, lanes);
-  }
-  HWY_INLINE void store(Vector<T> value, T* to) const {
-    return kWhole ? hn::StoreU(value, Tag<T>(), to) : store_first(value, Tag<T>(), to, lanes);
-  }
-  HWY_INLINE void add(Vector<T> value, T* to) const { store(hn::Add(load(to), value), to); }
+  static HWY_INLINE hn::Vec<D> load(const T* from) { return hn::LoadU(d, from); }
+  static HWY_INLINE void store(hn::Vec<D> value, T* to) { hn::StoreU(value, d, to); }
+  static HWY_INLINE void add(hn::Vec<D> value, T* to) { store(hn::Add(load(to), value), to); }
 };
+
+// Channels that are left over go to narrower vectors. Masks would do, but a load waits long for a masked store that it
+// overlaps, which with few channels is every one.
+template <class T, size_t kLanes, class Body>
+HWY_INLINE void for_channels_from(int64_t first, int64_t channels, int64_t window, int64_t input, int64_t output,
+                                  const Body& body) {
+  for (; first + int64_t{kLanes} <= channels; first += kLanes) {
+    body(Channels<hn::CappedTag<T, kLanes>>{window, first, input + first, output + first});
+  }
+  if constexpr (kLanes > 1) {
+    constexpr size_t kNarrower = kLanes > 4 ? kLanes / 2 : 1;
+    if (first < channels) for_channels_from<T, kNarrower>(first, channels, window, input, output, body);
+  }
+}
 
 template <class T, class Body>
 HWY_INLINE void for_each_vector(const WindowRun& run, const Body& body) {
-  constexpr int64_t kLanes = kLanesOf<Tag<T>>;
   const int64_t count = run.count, channels = run.channels, input_step = run.input_step;
   int64_t input = run.input, output = run.first * channels;
   for (int64_t window = 0; window < count; ++window, input += input_step, output += channels) {
-    int64_t c = 0;
-    for (; c + kLanes <= channels; c += kLanes) body(Channels<T, true>{window, c, kLanes, input + c, output + c});
-    if (c < channels) body(Channels<T, false>{window, c, channels - c, input + c, output + c});
+    for_channels_from<T, hn::MaxLanes(hn::ScalableTag<T>())>(0, channels, window, input, output, body);
   }
 }
 
@@ -61,20 +68,20 @@ HWY_INLINE void with_taps(const WindowRun& run, const Body& body) {
 }
 
 // The earlier value wins a tie, and a NaN beats every number.
-template <class T>
-HWY_INLINE auto beats(Vector<T> later, Vector<T> best) {
+template <class V>
+HWY_INLINE auto beats(V later, V best) {
   return hn::AndNot(hn::Le(later, best), hn::Eq(best, best));
 }
 
 template <class T>
-void max(const WindowRun& run, const T* images, T* outputs) {
+HWY_FLATTEN void max(const WindowRun& run, const T* images, T* outputs) {
   with_taps(run, [=](const auto taps) HWY_ATTR {
     for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
       auto best = at.load(images + at.input);
 #pragma GCC unroll 4
       for (int64_t t = 1; t < taps.count; ++t) {
         const auto value = at.load(images + at.input + taps.offsets[t]);
-        best = hn::IfThenElse(beats<T>(value, best), value, best);
+        best = hn::IfThenElse(beats(value, best), value, best);
       }
       at.store(best, outputs + at.output);
     });
@@ -82,24 +89,24 @@ void max(const WindowRun& run, const T* images, T* outputs) {
 }
 
 template <class T>
-void scatter_to_max(const WindowRun& run, const T* keys, const T* outputs, T* images, bool overwrite) {
+HWY_FLATTEN void scatter_to_max(const WindowRun& run, const T* keys, const T* outputs, T* images, bool overwrite) {
   with_taps(run, [=](const auto taps) HWY_ATTR {
     for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
       using Index = hwy::MakeSigned<T>;
-      const Tag<Index> indices;
+      const hn::Rebind<Index, std::remove_const_t<decltype(at.d)>> indices;
       auto best = at.load(keys + at.input);
       auto winner = hn::Zero(indices);
 #pragma GCC unroll 4
       for (int64_t t = 1; t < taps.count; ++t) {
         const auto key = at.load(keys + at.input + taps.offsets[t]);
-        const auto wins = beats<T>(key, best);
+        const auto wins = beats(key, best);
         best = hn::IfThenElse(wins, key, best);
         winner = hn::IfThenElse(hn::RebindMask(indices, wins), hn::Set(indices, static_cast<Index>(t)), winner);
       }
       const auto value = at.load(outputs + at.output);
 #pragma GCC unroll 4
       for (int64_t t = 0; t < taps.count; ++t) {
-        const auto won = hn::RebindMask(Tag<T>(), hn::Eq(winner, hn::Set(indices, static_cast<Index>(t))));
+        const auto won = hn::RebindMask(at.d, hn::Eq(winner, hn::Set(indices, static_cast<Index>(t))));
         T* const to = images + at.input + taps.offsets[t];
         const auto share = hn::IfThenElseZero(won, value);
         at.store(overwrite ? share : hn::Add(at.load(to), share), to);
@@ -109,13 +116,13 @@ void scatter_to_max(const WindowRun& run, const T* keys, const T* outputs, T* im
 }
 
 template <class T>
-void gather_at_max(const WindowRun& run, const T* keys, const T* images, T* outputs) {
+HWY_FLATTEN void gather_at_max(const WindowRun& run, const T* keys, const T* images, T* outputs) {
   for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
     auto best = at.load(keys + at.input);
     auto value = at.load(images + at.input);
     for (int64_t t = 1; t < run.taps; ++t) {
       const auto key = at.load(keys + at.input + run.offsets[t]);
-      const auto wins = beats<T>(key, best);
+      const auto wins = beats(key, best);
       best = hn::IfThenElse(wins, key, best);
       value = hn::IfThenElse(wins, at.load(images + at.input + run.offsets[t]), value);
     }
@@ -124,26 +131,26 @@ void gather_at_max(const WindowRun& run, const T* keys, const T* images, T* outp
 }
 
 template <class T>
-void average(const WindowRun& run, const T* images, T* outputs) {
+HWY_FLATTEN void average(const WindowRun& run, const T* images, T* outputs) {
   for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
-    auto sum = hn::Zero(Tag<T>());
+    auto sum = hn::Zero(at.d);
     for (int64_t t = 0; t < run.taps; ++t) sum = hn::Add(sum, at.load(images + at.input + run.offsets[t]));
-    at.store(hn::Div(sum, hn::Set(Tag<T>(), static_cast<T>(run.taps))), outputs + at.output);
+    at.store(hn::Div(sum, hn::Set(at.d, static_cast<T>(run.taps))), outputs + at.output);
   });
 }
 
 template <class T>
-void scatter_evenly(const WindowRun& run, const T* outputs, T* images) {
+HWY_FLATTEN void scatter_evenly(const WindowRun& run, const T* outputs, T* images) {
   for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
-    const auto share = hn::Div(at.load(outputs + at.output), hn::Set(Tag<T>(), static_cast<T>(run.taps)));
+    const auto share = hn::Div(at.load(outputs + at.output), hn::Set(at.d, static_cast<T>(run.taps)));
     for (int64_t t = 0; t < run.taps; ++t) at.add(share, images + at.input + run.offsets[t]);
   });
 }
 
 template <class T>
-void weigh(const WindowRun& run, const T* images, const T* weights, T* outputs) {
+HWY_FLATTEN void weigh(const WindowRun& run, const T* images, const T* weights, T* outputs) {
   for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
-    auto sum = hn::Zero(Tag<T>());
+    auto sum = hn::Zero(at.d);
     for (int64_t t = 0; t < run.taps; ++t) {
       const auto weight = at.load(weights + run.indices[t] * run.channels + at.first);
       sum = hn::MulAdd(weight, at.load(images + at.input + run.offsets[t]), sum);
@@ -153,7 +160,7 @@ void weigh(const WindowRun& run, const T* images, const T* weights, T* outputs) 
 }
 
 template <class T>
-void scatter_weighted(const WindowRun& run, const T* outputs, const T* weights, T* images) {
+HWY_FLATTEN void scatter_weighted(const WindowRun& run, const T* outputs, const T* weights, T* images) {
   for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
     const auto value = at.load(outputs + at.output);
     for (int64_t t = 0; t < run.taps; ++t) {
@@ -164,13 +171,13 @@ void scatter_weighted(const WindowRun& run, const T* outputs, const T* weights, 
 }
 
 template <class T>
-void add_to_weights(const WindowRun& run, const T* images, const T* outputs, T* weights) {
+HWY_FLATTEN void add_to_weights(const WindowRun& run, const T* images, const T* outputs, T* weights) {
   WindowRun first_window = run;
   first_window.count = 1;
   for_each_vector<T>(first_window, [=](const auto at) HWY_ATTR {
     for (int64_t t = 0; t < run.taps; ++t) {
       const T* input = images + at.input + run.offsets[t];
-      auto sum = hn::Zero(Tag<T>());
+      auto sum = hn::Zero(at.d);
       for (int64_t i = 0; i < run.count; ++i) {
         sum = hn::MulAdd(at.load(input + i * run.input_step), at.load(outputs + at.output + i * run.channels), sum);
       }
@@ -180,7 +187,7 @@ void add_to_weights(const WindowRun& run, const T* images, const T* outputs, T* 
 }
 
 template <class T>
-void scatter_patches(const WindowRun& run, const T* patches, int64_t stride, T* images) {
+HWY_FLATTEN void scatter_patches(const WindowRun& run, const T* patches, int64_t stride, T* images) {
   for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
     const T* patch = patches + at.window * stride + at.first;
     for (int64_t t = 0; t < run.taps; ++t) {

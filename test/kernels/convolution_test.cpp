@@ -169,6 +169,7 @@ TEST_CASE("convolutions and pools of several bands are right on any number of th
   check_convolution<float>({{3, same, same, 5}, 9});
   check_convolution<float>({{9, halved, halved, 4}, 12});
   check_convolution<float>({{9, small, small, 40}, 70});
+  check_convolution<float>({{1, small, small, 101}, 130});
   check_convolution<float>({{2, axis(1, 1, 1, 1, 0, 0), axis(2100, 3, 1, 4, 0, 0), 4}, 8});
   check_depthwise<float>({{5, same, halved, 9}, 2});
   check_pooling<float>({9, axis(28, 2, 2, 1, 0, 0), axis(27, 2, 2, 1, 0, 1), 17});
