@@ -29,7 +29,7 @@ class RepeatedImage {
   const T* read(const T* images, int64_t image) const {
     const T* values = images + image * size_;
     if (repeats_ == 1) return values;
-    for (int64_t i = 0; i < size_; ++i) std::fill_n(&buffer_[i * repeats_], repeats_, values[i]);
+    for (int64_t i = 0; i < size_; ++i) std::fill_n(buffer_.data() + i * repeats_, repeats_, values[i]);
     return buffer_.data();
   }
 

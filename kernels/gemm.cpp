@@ -197,7 +197,8 @@ void multiply_by(Method method, const TileKernels<T>& tile, const Call<T>& call)
 template <class T>
 void multiply_in_parallel(Method method, const TileKernels<T>& tile, const Call<T>& call) {
   const Gemm& g = call.shape;
-  const int threads = threads_for(g.m * g.n, tile.cost(g.k));
+  // A single column waits for memory more than for arithmetic, and a few take as long as a vector of them.
+  const int threads = threads_for(g.m * (g.n == 1 ? 2 : tile.padded(g.n)), tile.cost(g.k));
   if (threads == 1) return multiply_by(method, tile, call);
 
   const bool by_columns = g.n > g.m && g.n >= threads * tile.panel_width;

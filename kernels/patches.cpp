@@ -38,6 +38,7 @@ Patches<T>::Patches(const Windows& windows, const T* images)
       copy_(padded_ ? most_input_rows(windows) * row_size_ : 0),
       window_offsets_(band_rows(windows) * windows.columns.output),
       tap_offsets_(windows.taps() * windows.channels) {
+  if (padded_) std::fill_n(copy_.data(), most_input_rows(windows) * row_size_, T{0});  // The side borders stay so.
   int64_t* offset = tap_offsets_.data();
   for (int64_t i = 0; i < windows.rows.taps; ++i) {
     for (int64_t j = 0; j < windows.columns.taps; ++j) {
@@ -59,10 +60,8 @@ void Patches<T>::copy_padded(int64_t image, int64_t first_row, int64_t rows, T* 
       std::fill_n(to, row_size_, T{0});
       continue;
     }
-    std::fill(to, to + begin, T{0});
     std::copy_n(images_ + (image * windows_.rows.input + row) * input_row_size + begin - shift, end - begin,
                 to + begin);
-    std::fill(to + end, to + row_size_, T{0});
   }
 }
 

@@ -51,6 +51,13 @@ HWY_INLINE void for_each_vector(const WindowRun& run, const Body& body) {
   }
 }
 
+// For loops that go through the run's windows themselves.
+template <class T, class Body>
+HWY_INLINE void for_each_vector_of_first(const WindowRun& run, const Body& body) {
+  for_channels_from<T, hn::MaxLanes(hn::ScalableTag<T>())>(0, run.channels, 0, run.input, run.first * run.channels,
+                                                           body);
+}
+
 // The offsets of a run's taps. The four of the usual 2 by 2 pool are copied, so that they stay in registers.
 struct AnyTaps {
   int64_t count;
@@ -147,15 +154,29 @@ HWY_FLATTEN void scatter_evenly(const WindowRun& run, const T* outputs, T* image
   });
 }
 
+// `kWindows` neighbours, from the run's i-th on, share each weight and hide each other's latency.
+template <int kWindows, class At, class T>
+HWY_INLINE void weigh_windows(const WindowRun& run, const At& at, int64_t i, const T* images, const T* weights,
+                              T* outputs) {
+  decltype(at.load(images)) sums[kWindows];
+#pragma GCC unroll 4
+  for (int j = 0; j < kWindows; ++j) sums[j] = hn::Zero(at.d);
+  for (int64_t t = 0; t < run.taps; ++t) {
+    const auto weight = at.load(weights + run.indices[t] * run.channels + at.first);
+    const T* input = images + at.input + i * run.input_step + run.offsets[t];
+#pragma GCC unroll 4
+    for (int j = 0; j < kWindows; ++j) sums[j] = hn::MulAdd(weight, at.load(input + j * run.input_step), sums[j]);
+  }
+#pragma GCC unroll 4
+  for (int j = 0; j < kWindows; ++j) at.store(sums[j], outputs + at.output + (i + j) * run.channels);
+}
+
 template <class T>
 HWY_FLATTEN void weigh(const WindowRun& run, const T* images, const T* weights, T* outputs) {
-  for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
-    auto sum = hn::Zero(at.d);
-    for (int64_t t = 0; t < run.taps; ++t) {
-      const auto weight = at.load(weights + run.indices[t] * run.channels + at.first);
-      sum = hn::MulAdd(weight, at.load(images + at.input + run.offsets[t]), sum);
-    }
-    at.store(sum, outputs + at.output);
+  for_each_vector_of_first<T>(run, [=](const auto at) HWY_ATTR {
+    int64_t i = 0;
+    for (; i + 4 <= run.count; i += 4) weigh_windows<4>(run, at, i, images, weights, outputs);
+    for (; i < run.count; ++i) weigh_windows<1>(run, at, i, images, weights, outputs);
   });
 }
 
@@ -172,9 +193,7 @@ HWY_FLATTEN void scatter_weighted(const WindowRun& run, const T* outputs, const 
 
 template <class T>
 HWY_FLATTEN void add_to_weights(const WindowRun& run, const T* images, const T* outputs, T* weights) {
-  WindowRun first_window = run;
-  first_window.count = 1;
-  for_each_vector<T>(first_window, [=](const auto at) HWY_ATTR {
+  for_each_vector_of_first<T>(run, [=](const auto at) HWY_ATTR {
     for (int64_t t = 0; t < run.taps; ++t) {
       const T* input = images + at.input + run.offsets[t];
       auto sum = hn::Zero(at.d);
