@@ -2,7 +2,7 @@ project('tapeflow', 'cpp',
   version: '0.1.0',
   meson_version: '>=1.0',
   default_options: ['cpp_std=c++20', 'buildtype=release', 'optimization=2', 'warning_level=2',
-                    'pkgconfig.relocatable=true'])
+                    'libdir=lib', 'pkgconfig.relocatable=true'])
 
 cpp = meson.get_compiler('cpp')
 
@@ -28,6 +28,9 @@ subdir('lib')
 
 # Between the baseline and AVX2 there is too little to gain for the build time that more targets would take.
 highway_args = ['-DHWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL)']
+if highway_dep.version().version_compare('>1.0.3')  # Its many refinements of AVX-512 have the bits below HWY_AVX3.
+  highway_args = ['-DHWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|(HWY_AVX3-1))']
+endif
 if host_machine.cpu_family() == 'aarch64'  # Register tiles are arrays of vectors, which SVE's sizeless types cannot form.
   highway_args = ['-DHWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)']
 endif

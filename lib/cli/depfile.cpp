@@ -11,9 +11,7 @@ namespace {
 
 std::string read_text(const std::string& path) {
   std::string text;
-  if (!std::getline(std::ifstream(path), text, '\0')) {
-    throw Error("the compiler made no program; remove flags such as -c, -E or -fsyntax-only");
-  }
+  if (!std::getline(std::ifstream(path), text, '\0')) throw Error("the compiler did not write " + path);
   return text;
 }
 

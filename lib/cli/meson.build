@@ -48,6 +48,8 @@ command = executable('tapeflow',
   override_options: ['optimization=0'],  # It only waits for files and compilers, and builds three times as fast.
   install: true)
 installed_targets += [command, prelude]
+# The launcher builds for-NAME before it hands over.
+alias_target('for-help', command)
 alias_target('for-run', command, prelude, shared_lib)
 
 tools_to_prefix = '$ORIGIN'

@@ -49,7 +49,11 @@ bool is_for_linker(const std::string& flag) {
 // Such flags leave the precompiled header valid, so that -DRATE=0.1 and -DRATE=0.2 share one.
 bool is_for_script_only(const std::string& flag) {
   if (starts_with_any(flag, {"-D_", "-DNDEBUG"})) return false;  // These configure the standard library.
-  return starts_with_any(flag, {"-D", "-I", "-iquote", "-isystem", "-idirafter", "-include"});
+  return starts_with_any(flag, {"-D", "-I", "-iquote", "-isystem", "-idirafter", "-include", "-W"});
+}
+
+bool changes_output(const std::string& flag) {
+  return starts_with_any(flag, {"-o", "-M"}) || flag == "-c" || flag == "-E" || flag == "-S" || flag == "-fsyntax-only";
 }
 
 bool takes_next_word(std::string_view flag) {
@@ -77,6 +81,7 @@ Commands commands_for(const Script& script) {
   Words libraries;
   for (size_t i = 0; i < script.flags.size(); ++i) {
     Words flag{script.flags[i]};
+    if (changes_output(flag[0])) throw Error("run decides what the compiler writes, so it cannot pass on " + flag[0]);
     if (takes_next_word(flag[0])) {
       if (++i == script.flags.size()) throw Error(flag[0] + " needs a value before the script's name");
       flag.push_back(script.flags[i]);

@@ -143,6 +143,7 @@ class Compiling(ScriptTest):
         self.write("a.cpp", "int main() {}")
         self.assertIn("absent.cpp", self.refusal("absent.cpp"))
         self.assertIn("-I needs a value", self.refusal("-I", "a.cpp"))
+        self.assertIn("cannot pass on -o", self.refusal("-o", "out", "a.cpp"))
         self.assertIn("no-such-compiler", self.refusal("a.cpp", env={"CXX": "no-such-compiler"}))
         self.assertIn("TAPEFLOW_CACHE_MB", self.refusal("a.cpp", env={"TAPEFLOW_CACHE_MB": "1G"}))
         self.assertIn("TAPEFLOW_CACHE_DIR", self.refusal("a.cpp", env={"TAPEFLOW_CACHE_DIR": "a.cpp/cache"}))
