@@ -25,6 +25,7 @@ optional_libraries = {}
 
 subdir('kernels')
 subdir('lib')
+subdir('tape')
 
 # Between the baseline and AVX2 there is too little to gain for the build time that more targets would take.
 highway_args = ['-DHWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL)']

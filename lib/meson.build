@@ -1,1 +1,4 @@
 subdir('core')
+subdir('dispatch')
+subdir('ops')
+subdir('registry')

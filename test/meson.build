@@ -15,6 +15,7 @@ endif
 # Each folder adds its suite as name: {sources, dependencies}.
 suites = {}
 subdir('kernels')
+subdir('ops')
 
 # ThreadSanitizer has nothing to find in the other tests, and makes them slow.
 catch_args = get_option('b_sanitize') == 'thread' ? catch_args + '[threads]' : []

@@ -1,0 +1,30 @@
+// fmt formatters for Tensor, Shape and DType. A program that includes this links fmt.
+#pragma once
+
+#include <fmt/core.h>
+#if FMT_VERSION >= 110000  // From then on fmt::format is declared here.
+#include <fmt/format.h>
+#endif
+
+#include "tapeflow/tensor.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow::detail {
+
+template <class T>
+struct ToStringFormatter {
+  constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
+  auto format(const T& value, fmt::format_context& context) const {
+    return fmt::format_to(context.out(), "{}", tapeflow::to_string(value));
+  }
+};
+
+}  // namespace tapeflow::detail
+#pragma GCC visibility pop
+
+template <>
+struct fmt::formatter<tapeflow::Tensor> : tapeflow::detail::ToStringFormatter<tapeflow::Tensor> {};
+template <>
+struct fmt::formatter<tapeflow::Shape> : tapeflow::detail::ToStringFormatter<tapeflow::Shape> {};
+template <>
+struct fmt::formatter<tapeflow::DType> : tapeflow::detail::ToStringFormatter<tapeflow::DType> {};

@@ -1,0 +1,51 @@
+// What may stand between the parentheses of `x(1, tf::Slice{0, 2}, tf::all)`.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <optional>
+
+#pragma GCC visibility push(default)
+namespace tapeflow {
+
+class Tensor;
+
+/// Python's `start:stop:step`. A bound that is left out reaches the end, and a negative one counts from it.
+struct Slice {
+  std::optional<int64_t> start = {};
+  std::optional<int64_t> stop = {};
+  int64_t step = 1;
+};
+
+/// A whole axis in an index (Python's `:`), and every axis in a reduction.
+inline constexpr struct All {
+} all;
+
+/// Inserts an axis of extent 1.
+inline constexpr struct NewAxis {
+} newaxis;
+
+/// As many whole axes as the other indices leave (Python's `...`).
+inline constexpr struct Ellipsis {
+} ellipsis;
+
+/// One index: a position, which removes its axis, an integer Tensor of positions, or one of the above.
+struct Index {
+  enum class Kind { position, tensor, slice, new_axis, ellipsis };
+
+  template <std::integral T>
+  Index(T at) : kind(Kind::position), position(static_cast<int64_t>(at)) {}
+  Index(const Tensor& at) : kind(Kind::tensor), tensor(&at) {}
+  Index(const Slice& range) : kind(Kind::slice), slice(range) {}
+  Index(All /*tag*/) : kind(Kind::slice) {}
+  Index(NewAxis /*tag*/) : kind(Kind::new_axis) {}
+  Index(Ellipsis /*tag*/) : kind(Kind::ellipsis) {}
+
+  Kind kind;
+  int64_t position = 0;
+  const Tensor* tensor = nullptr;
+  Slice slice = {};
+};
+
+}  // namespace tapeflow
+#pragma GCC visibility pop

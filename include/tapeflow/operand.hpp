@@ -1,0 +1,78 @@
+// Parameters that take a tensor or something written in its place.
+#pragma once
+
+#include <initializer_list>
+#include <utility>
+#include <vector>
+
+#include "tapeflow/tensor.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow {
+
+class Variable;
+
+/// A parameter that takes a Tensor, a Variable or a number. A number takes the dtype of the tensor beside it.
+/// It refers to a named tensor rather than copying it, so it is only for passing arguments.
+class Operand {
+ public:
+  Operand(const Tensor& tensor) : borrowed_(&tensor) {}
+  Operand(Tensor&& tensor) : owned_(std::move(tensor)) {}
+  Operand(const Variable& variable);
+  template <Number T>
+  Operand(T number)
+      : is_literal_(true),
+        literal_dtype_(dtype_of<T>()),
+        integer_(std::integral<T> ? static_cast<int64_t>(number) : 0),
+        floating_(static_cast<double>(number)) {}
+
+  /// Whether it is a number.
+  bool is_literal() const { return is_literal_; }
+  /// The tensor's dtype, or that of the number's C++ type.
+  DType dtype() const { return is_literal_ ? literal_dtype_ : held().dtype(); }
+  /// The tensor, or the number as a scalar of its own dtype.
+  Tensor tensor() const { return tensor(dtype()); }
+  /// The tensor, or the number as a scalar of `dtype`. Throws if the number would lose its fraction or not fit.
+  Tensor tensor(DType dtype) const;
+
+ private:
+  friend struct OperandAccess;
+  const Tensor& held() const { return borrowed_ != nullptr ? *borrowed_ : owned_; }
+
+  const Tensor* borrowed_ = nullptr;
+  Tensor owned_;
+  bool is_literal_ = false;
+  DType literal_dtype_ = float32;
+  int64_t integer_ = 0;
+  double floating_ = 0;
+};
+
+/// A parameter that takes a list of integers, such as a shape or a permutation: `3`, `{n, -1}`, a vector, a Shape, or
+/// an integer Tensor, whose values a graph need not know until it runs.
+class IntList {
+ public:
+  IntList() : IntList(std::initializer_list<Integer>()) {}
+  IntList(std::initializer_list<Integer> numbers);
+  template <std::integral T>
+  IntList(T number) : IntList({Integer(number)}) {}
+  template <std::integral T>
+  IntList(const std::vector<T>& numbers) : IntList(std::span<const int64_t>(widened(numbers))) {}
+  IntList(std::span<const int64_t> numbers);
+  IntList(const Shape& shape) : IntList(shape.dims()) {}
+  IntList(Tensor tensor) : tensor_(std::move(tensor)) {}
+
+  /// The list as a tensor: an int64 vector, unless it was given as a tensor.
+  const Tensor& tensor() const& { return tensor_; }
+  Tensor tensor() && { return std::move(tensor_); }
+
+ private:
+  template <class T>
+  static std::vector<int64_t> widened(const std::vector<T>& numbers) {
+    return std::vector<int64_t>(numbers.begin(), numbers.end());
+  }
+
+  Tensor tensor_;
+};
+
+}  // namespace tapeflow
+#pragma GCC visibility pop

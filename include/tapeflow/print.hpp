@@ -1,0 +1,52 @@
+// Printing tensors, also from a graph as it runs.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tapeflow/tensor.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow {
+namespace detail {
+
+class PrintedLine {
+ public:
+  void add(const Tensor& tensor);
+  void add(std::string_view text);
+  void add(const Shape& shape) { add(to_string(shape)); }
+  void add(DType dtype) { add(to_string(dtype)); }
+  template <Number T>
+  void add(T number) {
+    if constexpr (std::same_as<T, char>) {
+      add(std::string_view(&number, 1));
+    } else if constexpr (Element<T>) {
+      add(to_string(Tensor::borrow(&number, {})));
+    } else {
+      add(std::to_string(number));
+    }
+  }
+  void print() const;
+
+ private:
+  void separate();
+
+  std::vector<std::string> texts_ = {""};  // What stands before, between and after the tensors.
+  Tensors tensors_;
+  bool empty_ = true;
+};
+
+}  // namespace detail
+
+/// Writes tensors, variables, shapes, dtypes, numbers and strings to standard output, spaced, on one line.
+/// In a traced function it prints the values of each call.
+template <class... Items>
+void print(const Items&... items) {
+  detail::PrintedLine line;
+  (line.add(items), ...);
+  line.print();
+}
+
+}  // namespace tapeflow
+#pragma GCC visibility pop

@@ -1,0 +1,165 @@
+// The immutable array that every op takes and gives.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <iosfwd>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tapeflow/dtype.hpp"
+#include "tapeflow/error.hpp"
+#include "tapeflow/index.hpp"
+#include "tapeflow/shape.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow {
+
+class Operation;
+template <Element T>
+class Values;
+
+namespace detail {
+struct TensorImpl;
+struct Access;
+void retain(TensorImpl* impl) noexcept;
+void release(TensorImpl* impl) noexcept;
+}  // namespace detail
+
+/// A handle to contiguous, row-major values that never change, or in graph mode to the output of a node.
+/// Copies are cheap and share the values. A tensor holds no history: tapes do.
+class Tensor {
+ public:
+  /// An empty handle. Everything but `defined` and assignment throws for it.
+  Tensor() = default;
+  Tensor(const Tensor& other) noexcept : impl_(other.impl_) {
+    if (impl_ != nullptr) detail::retain(impl_);
+  }
+  Tensor(Tensor&& other) noexcept : impl_(std::exchange(other.impl_, nullptr)) {}
+  Tensor& operator=(Tensor other) & noexcept {
+    std::swap(impl_, other.impl_);
+    return *this;
+  }
+  ~Tensor() {
+    if (impl_ != nullptr) detail::release(impl_);
+  }
+
+  /// Views the caller's memory without a copy. The library never writes to it. It must stay unchanged and alive as long
+  /// as the tensor or a reshape of it does; `owner`, if given, is held for just that long.
+  template <Element T>
+  static Tensor borrow(const T* data, const Shape& shape, std::shared_ptr<const void> owner = nullptr) {
+    return borrow(dtype_of<T>(), data, shape, std::move(owner));
+  }
+
+  /// Whether the handle refers to a tensor.
+  bool defined() const { return impl_ != nullptr; }
+  /// Whether it stands for the output of a graph node, and so has no values.
+  bool is_symbolic() const;
+  /// The type of the elements.
+  DType dtype() const;
+  /// The extents.
+  Shape shape() const;
+  /// The number of axes.
+  int rank() const;
+  /// The number of elements.
+  int64_t size() const;
+
+  /// The only element, converted as by `cast`.
+  template <Number T>
+  T item() const {
+    require_one_element();
+    return static_cast<T>(to_vector<T>().front());
+  }
+  /// All elements in row-major order, converted as by `cast`.
+  template <Number T>
+  std::vector<T> to_vector() const;
+  /// The elements without a copy. `T` must be the tensor's own type.
+  template <Element T>
+  Values<T> values() const {
+    return Values<T>(*this, {static_cast<const T*>(data(dtype_of<T>())), static_cast<size_t>(size())});
+  }
+  /// Whether the only element is nonzero, as in `if (loss < best)`.
+  explicit operator bool() const { return item<bool>(); }
+
+  /// NumPy-style indexing, as in `x(1, tf::Slice{0, 2}, tf::all)`.
+  template <class... Indices>
+    requires(std::constructible_from<Index, const Indices&> && ...)
+  Tensor operator()(const Indices&... indices) const {
+    return subscript({Index(indices)...});
+  }
+
+  /// A symbolic tensor's name, `node:index`.
+  std::string name() const;
+  /// The node that gives a symbolic tensor.
+  Operation op() const;
+
+ private:
+  friend struct detail::Access;
+
+  static Tensor borrow(DType dtype, const void* data, const Shape& shape, std::shared_ptr<const void> owner);
+  void require_one_element() const;
+  const void* data(DType expected) const;
+  Tensor converted(DType dtype) const;
+  Tensor subscript(std::initializer_list<Index> indices) const;
+
+  detail::TensorImpl* impl_ = nullptr;
+};
+
+/// A list of tensors.
+using Tensors = std::vector<Tensor>;
+
+/// A read-only view of a tensor's elements that keeps them alive.
+template <Element T>
+class Values {
+ public:
+  /// Access as to a `std::span`.
+  const T* data() const { return elements_.data(); }
+  size_t size() const { return elements_.size(); }
+  bool empty() const { return elements_.empty(); }
+  const T* begin() const { return data(); }
+  const T* end() const { return data() + size(); }
+  T operator[](size_t index) const { return elements_[index]; }
+
+ private:
+  friend class Tensor;
+  Values(Tensor owner, std::span<const T> elements) : owner_(std::move(owner)), elements_(elements) {}
+
+  Tensor owner_;
+  std::span<const T> elements_;
+};
+
+template <Number T>
+std::vector<T> Tensor::to_vector() const {
+  if constexpr (Element<T>) {
+    const Values<T> elements = converted(dtype_of<T>()).template values<T>();
+    return std::vector<T>(elements.begin(), elements.end());
+  } else {
+    const auto wide = to_vector<std::conditional_t<std::floating_point<T>, double, int64_t>>();
+    return std::vector<T>(wide.begin(), wide.end());
+  }
+}
+
+/// A parameter that takes one tensor or several: `y`, `{y, z}` or a `Tensors`.
+class TensorList : public Tensors {
+ public:
+  TensorList() = default;
+  TensorList(std::initializer_list<Tensor> tensors) : Tensors(tensors) {}
+  TensorList(Tensors tensors) : Tensors(std::move(tensors)) {}
+  template <std::convertible_to<Tensor> T>
+  TensorList(const T& tensor) : Tensors(1, tensor) {}
+};
+
+/// The values as NumPy prints them, with the middle of a tensor of over 1,000 elements left out.
+/// A symbolic tensor gives its dtype and shape.
+std::string to_string(const Tensor& tensor);
+
+/// Writes `to_string` of the value.
+std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
+std::ostream& operator<<(std::ostream& out, const Shape& shape);
+std::ostream& operator<<(std::ostream& out, DType dtype);
+
+}  // namespace tapeflow
+#pragma GCC visibility pop

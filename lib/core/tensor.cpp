@@ -1,0 +1,127 @@
+#include <cstring>
+#include <new>
+
+#include "lib/core/fail.hpp"
+#include "lib/core/loops.hpp"
+#include "lib/core/pool.hpp"
+#include "lib/core/tensor_impl.hpp"
+
+namespace tapeflow {
+namespace {
+
+constexpr size_t kHeadBytes = 2 * pool::kAlignment;
+static_assert(sizeof(TensorImpl) <= kHeadBytes);
+
+struct BorrowedBuffer : Payload {
+  explicit BorrowedBuffer(std::shared_ptr<const void> held) : owner(std::move(held)) {}
+  std::shared_ptr<const void> owner;
+};
+
+TensorImpl* make_head(DType dtype, const Shape& shape, int64_t size, size_t data_bytes) {
+  void* block = pool::allocate(kHeadBytes + data_bytes);
+  return new (block) TensorImpl{.id = fresh_tensor_id(), .data = nullptr, .size = size, .dtype = dtype, .shape = shape};
+}
+
+const TensorImpl& concrete(const Tensor& tensor) {
+  if (tensor.is_symbolic()) {
+    fail(
+        "the symbolic tensor {} has no values while its graph is built or traced; branch with tf::cond, loop with "
+        "tf::while_loop, or return or fetch it",
+        describe(tensor));
+  }
+  return impl(tensor);
+}
+
+}  // namespace
+
+void detail::retain(TensorImpl* impl) noexcept { impl->references.fetch_add(1, std::memory_order_relaxed); }
+
+void detail::release(TensorImpl* impl) noexcept {
+  // The last owner needs no atomic write, and most tensors only ever have one.
+  const bool last = impl->references.load(std::memory_order_acquire) == 1 ||
+                    impl->references.fetch_sub(1, std::memory_order_acq_rel) == 1;
+  if (!last) return;
+  const size_t bytes = kHeadBytes + (impl->owns_data ? impl->bytes() : 0);
+  impl->~TensorImpl();
+  pool::release(impl, bytes);
+}
+
+void fail_empty_handle() { fail("the tensor is an empty handle: it was never assigned, or was moved from"); }
+
+uint64_t fresh_tensor_id() {
+  constexpr uint64_t kIdsPerClaim = 1 << 16;
+  static constinit std::atomic<uint64_t> unclaimed{kIdsPerClaim};
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local uint64_t next = 0;
+  if (next % kIdsPerClaim == 0) next = unclaimed.fetch_add(kIdsPerClaim, std::memory_order_relaxed);
+  return next++;
+}
+
+Tensor allocate_tensor(DType dtype, const Shape& shape) {
+  const int64_t size = shape.num_elements();
+  TensorImpl* head = make_head(dtype, shape, size, size * size_of(dtype));
+  head->data = reinterpret_cast<std::byte*>(head) + kHeadBytes;
+  head->owns_data = true;
+  return detail::Access::adopt(head);
+}
+
+Tensor copy_tensor(DType dtype, const Shape& shape, const void* data) {
+  Tensor tensor = allocate_tensor(dtype, shape);
+  if (impl(tensor).size > 0) std::memcpy(impl(tensor).data, data, impl(tensor).bytes());
+  return tensor;
+}
+
+Tensor view_tensor(const Tensor& tensor, const Shape& shape) {
+  const TensorImpl& source = impl(tensor);
+  TensorImpl* head = make_head(source.dtype, shape, source.size, 0);
+  head->data = source.data;
+  head->viewed = source.viewed.defined() ? source.viewed : tensor;
+  return detail::Access::adopt(head);
+}
+
+Tensor bare_tensor(DType dtype, const Shape& shape, std::unique_ptr<Payload> payload) {
+  TensorImpl* head = make_head(dtype, shape, shape.is_fully_defined() ? shape.num_elements() : -1, 0);
+  head->payload = std::move(payload);
+  return detail::Access::adopt(head);
+}
+
+Tensor Tensor::borrow(DType dtype, const void* data, const Shape& shape, std::shared_ptr<const void> owner) {
+  if (shape.num_elements() > 0 && data == nullptr) fail("borrow: the buffer for {} is null", describe(dtype, shape));
+  Tensor tensor = bare_tensor(dtype, shape, std::make_unique<BorrowedBuffer>(std::move(owner)));
+  impl(tensor).data = const_cast<void*>(data);  // Only storage with owns_data is ever written.
+  return tensor;
+}
+
+bool Tensor::is_symbolic() const { return impl(*this).symbolic; }
+DType Tensor::dtype() const { return impl(*this).dtype; }
+Shape Tensor::shape() const { return impl(*this).shape; }
+int Tensor::rank() const { return impl(*this).shape.rank(); }
+
+int64_t Tensor::size() const {
+  const TensorImpl& head = impl(*this);
+  return head.size >= 0 ? head.size : head.shape.num_elements();
+}
+
+void Tensor::require_one_element() const {
+  if (concrete(*this).size != 1) {
+    fail("the tensor {} is not a single value; reduce it, or read it with to_vector", describe(*this));
+  }
+}
+
+const void* Tensor::data(DType expected) const {
+  const TensorImpl& head = concrete(*this);
+  if (head.dtype != expected) {
+    fail("values: the tensor {} cannot be viewed as {}; to_vector converts", describe(*this), expected);
+  }
+  return head.data;
+}
+
+Tensor Tensor::converted(DType dtype) const {
+  const TensorImpl& head = concrete(*this);
+  if (head.dtype == dtype) return *this;
+  Tensor result = allocate_tensor(dtype, head.shape);
+  const kernels::LoopInput input{head.data, 0, false};
+  if (head.size > 0) loop_for(conversion_to(dtype), head.dtype)(&input, impl(result).data, 0, 1, head.size);
+  return result;
+}
+
+}  // namespace tapeflow

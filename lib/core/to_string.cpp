@@ -1,0 +1,85 @@
+// Tensors as NumPy prints them.
+#include <algorithm>
+#include <cmath>
+#include <ostream>
+
+#include "lib/core/fail.hpp"
+#include "lib/core/tensor_impl.hpp"
+
+namespace tapeflow {
+namespace {
+
+constexpr int64_t kMostPrintedWhole = 1000;
+constexpr int64_t kEdgeItems = 3;
+constexpr size_t kLineWidth = 80;
+
+std::string element_text(const TensorImpl& tensor, int64_t at) {
+  return visit_dtype(tensor.dtype, [&]<class T>() -> std::string {
+    const T value = static_cast<const T*>(tensor.data)[at];
+    if constexpr (std::floating_point<T>) {
+      if (std::isnan(value)) return "nan";  // Whatever its sign bit.
+    }
+    return fmt::format("{}", value);
+  });
+}
+
+class Printer {
+ public:
+  explicit Printer(const TensorImpl& tensor) : tensor_(tensor) {}
+
+  // The first pass finds the widest element, and the second pads all to it.
+  std::string print() {
+    write(0, 0);
+    text_.clear();
+    write(0, 0);
+    return text_;
+  }
+
+ private:
+  void write(int axis, int64_t position) {
+    if (axis == tensor_.shape.rank()) {
+      const std::string element = element_text(tensor_, position);
+      width_ = std::max(width_, element.size());
+      text_ += std::string(width_ - element.size(), ' ') + element;
+      return;
+    }
+    const int64_t extent = tensor_.shape[axis];
+    const bool shortened = tensor_.size > kMostPrintedWhole && extent > 2 * kEdgeItems;
+    text_ += '[';
+    for (int64_t i = 0; i < extent; ++i) {
+      if (i > 0) separate(axis);
+      if (shortened && i == kEdgeItems) {
+        text_ += "...";
+        separate(axis);
+        i = extent - kEdgeItems;
+      }
+      write(axis + 1, position * extent + i);
+    }
+    text_ += ']';
+  }
+
+  void separate(int axis) {
+    const size_t column = text_.size() - (text_.rfind('\n') + 1);
+    const int inner_axes = tensor_.shape.rank() - 1 - axis;
+    const int line_ends = inner_axes == 0 && column + width_ + 1 >= kLineWidth ? 1 : inner_axes;
+    text_ += std::string(line_ends, '\n') + std::string(line_ends > 0 ? axis + 1 : 1, ' ');
+  }
+
+  const TensorImpl& tensor_;
+  std::string text_;
+  size_t width_ = 0;
+};
+
+}  // namespace
+
+std::string to_string(const Tensor& tensor) {
+  if (!tensor.defined()) return "<empty handle>";
+  if (tensor.is_symbolic()) return "<symbolic " + describe(tensor) + ">";
+  return tensor.size() == 0 ? "[]" : Printer(impl(tensor)).print();
+}
+
+std::ostream& operator<<(std::ostream& out, const Tensor& tensor) { return out << to_string(tensor); }
+std::ostream& operator<<(std::ostream& out, const Shape& shape) { return out << to_string(shape); }
+std::ostream& operator<<(std::ostream& out, DType dtype) { return out << to_string(dtype); }
+
+}  // namespace tapeflow

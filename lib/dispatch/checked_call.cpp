@@ -1,0 +1,123 @@
+#include "lib/dispatch/checked_call.hpp"
+
+#include <algorithm>
+
+#include "lib/core/fail.hpp"
+#include "lib/dispatch/elementwise.hpp"
+#include "lib/dispatch/signature.hpp"
+#include "lib/dispatch/tracer.hpp"
+
+namespace tapeflow {
+
+const Attr& OpAttributes::find(std::string_view name) const {
+  for (const AttrDef& attr : op_->signature().attrs) {
+    if (attr.name == name && attr.bound_by < 0) return attrs_[attr.position];
+  }
+  fail("no attribute {} is given to {}", name, op_->name());
+}
+
+bool has_effects(const OpAttributes& call) {
+  const auto runs_effects = [](const Attr& attr) {
+    if (attr.kind() != AttrKind::function) return false;
+    const auto* subgraph = dynamic_cast<const Subgraph*>(attr.get<std::shared_ptr<const Callable>>().get());
+    return subgraph != nullptr && subgraph->has_effects();
+  };
+  const ListOf<Attr> attrs = call.attrs();
+  return call.op().has(Trait::stateful) || std::any_of(attrs.begin(), attrs.end(), runs_effects);
+}
+
+DType OpCall::dtype(int input) const { return impl(*inputs_[input]).dtype; }
+
+const Shape& OpCall::shape(int input) const { return impl(*inputs_[input]).shape; }
+
+const Tensor* OpCall::value(int input) const {
+  const Tensor* known = known_value(*inputs_[input]);
+  missed_value_ = missed_value_ || known == nullptr;
+  return known;
+}
+
+std::optional<std::vector<int64_t>> OpCall::ints(int input) const {
+  const Tensor* known = value(input);
+  if (known == nullptr) return std::nullopt;
+  return known->to_vector<int64_t>();
+}
+
+void rethrow_from(std::string_view where) {
+  try {
+    throw;
+  } catch (const Error& error) {
+    fail("{}: {}", where, error.what());
+  } catch (const std::logic_error& error) {  // Kernels know no Error, and throw std::domain_error and its kin.
+    fail("{}: {}", where, error.what());
+  } catch (const std::bad_alloc&) {
+    fail("{}: out of memory", where);
+  }
+}
+
+CheckedCall::CheckedCall(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs) : call(op, inputs, attrs) {
+  const Signature& signature = op.signature();
+  const detail::Behaviour& rules = behaviour(op);
+  check_inputs(signature, inputs);
+  check_attrs(signature, attrs);
+  const bool single = signature.outputs.size() == 1 && !signature.outputs[0].is_list && rules.shape != nullptr;
+  const std::vector<DType> dtypes = single ? std::vector<DType>() : output_dtypes(signature, inputs, attrs);
+  try {
+    if (single) {
+      outputs.push_back({output_dtype(signature, signature.outputs[0], inputs, attrs), rules.shape(call)});
+    } else {
+      const Shapes shapes = rules.shapes != nullptr ? rules.shapes(call) : Shapes();
+      if (shapes.size() != dtypes.size()) fail("has {} outputs, but shapes for {}", dtypes.size(), shapes.size());
+      outputs.reserve(shapes.size());
+      for (size_t i = 0; i < shapes.size(); ++i) outputs.push_back({dtypes[i], shapes[i]});
+    }
+  } catch (...) {
+    rethrow_from(op.name());
+  }
+  call.outputs_ = outputs;
+}
+
+bool CheckedCall::is_static() const {
+  const auto input_known = [](const Input& input) { return impl(*input).size >= 0; };
+  const auto output_known = [](const TensorSpec& output) { return output.shape.is_fully_defined(); };
+  return !call.missed_value_ && std::all_of(call.inputs_.begin(), call.inputs_.end(), input_known) &&
+         std::all_of(outputs.begin(), outputs.end(), output_known);
+}
+
+bool CheckedCall::aliases_input() const {
+  if (!call.op().has(Trait::aliases_input)) return false;
+  const TensorImpl& input = impl(*call.inputs_[0]);
+  return input.dtype == outputs[0].dtype && input.size == outputs[0].shape.num_elements();
+}
+
+bool CheckedCall::has_nothing_to_compute() const {
+  const auto empty = [](const TensorSpec& output) { return output.shape.num_elements() == 0; };
+  return !outputs.empty() && !call.op().has(Trait::stateful) && std::all_of(outputs.begin(), outputs.end(), empty);
+}
+
+Kernel CheckedCall::prepare() const {
+  if (behaviour(call.op()).prepare == nullptr) fail("the op has no kernel");
+  return behaviour(call.op()).prepare(call);
+}
+
+void CheckedCall::run(std::span<Tensor> results, bool last_output_used) const try {
+  const OpDef& op = call.op();
+  const ListOf<Input> inputs = call.inputs_;
+  if (behaviour(op).evaluate != nullptr) return behaviour(op).evaluate({call, inputs, results, last_output_used});
+  if (aliases_input()) {
+    results[0] = view_tensor(*inputs[0], outputs[0].shape);
+    return;
+  }
+  pool::Vector<void*> buffers;
+  buffers.reserve(inputs.size() + results.size());
+  for (const Input& input : inputs) buffers.push_back(impl(*input).data);
+  for (size_t i = 0; i < results.size(); ++i) {
+    const auto& [dtype, shape] = outputs[i];
+    results[i] = is_elementwise(op) ? reuse_or_allocate(op, inputs, dtype, shape) : allocate_tensor(dtype, shape);
+    buffers.push_back(impl(results[i]).data);
+  }
+  if (!has_nothing_to_compute()) prepare()({buffers.data(), buffers.data() + inputs.size()});
+} catch (...) {
+  rethrow_from(call.op().name());
+}
+
+}  // namespace tapeflow

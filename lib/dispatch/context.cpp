@@ -1,0 +1,79 @@
+#include "lib/dispatch/context.hpp"
+
+#include "lib/core/fail.hpp"
+#include "tapeflow/context.hpp"
+
+namespace tapeflow {
+
+constinit thread_local Context this_context;
+
+ModeScope::ModeScope(std::shared_ptr<Tracer> tracer)
+    : tracer_(std::move(tracer)), outer_(std::exchange(this_context.modes, this)) {
+  this_context.tracer = tracer_.get();
+}
+
+ModeScope::~ModeScope() {
+  ModeScope** link = &this_context.modes;
+  while (*link != nullptr && *link != this) link = &(*link)->outer_;
+  if (*link == this) *link = outer_;
+  this_context.tracer = this_context.modes == nullptr ? nullptr : this_context.modes->tracer_.get();
+}
+
+void Recorder::start() {
+  stop();
+  stopped_ = false;
+  graph_ = nullptr;
+  if (this_context.tracer != nullptr) graph_ = this_context.tracer->shared_from_this();
+  serial_ = this_context.recorders_started++;
+  linked_ = shared_from_this();
+  next_ = std::exchange(this_context.recorders, this);
+}
+
+void Recorder::stop() {
+  stopped_ = true;
+  unlink_stopped();
+}
+
+void Recorder::unlink_stopped() {
+  Recorder** link = &this_context.recorders;
+  while (Recorder* recorder = *link) {
+    if (recorder->stopped_) {
+      *link = recorder->next_;
+      const std::shared_ptr<Recorder> last_hold = std::move(recorder->linked_);
+    } else {
+      link = &recorder->next_;
+    }
+  }
+}
+
+bool Recorder::any_tracks(const Tensor& tensor) {
+  for (const Recorder* recorder = this_context.recorders; recorder != nullptr; recorder = recorder->next_) {
+    if (recorder->listens(this_context.tracer) && recorder->tracks(tensor)) return true;
+  }
+  return false;
+}
+
+EffectScope::EffectScope(EffectLog* to, const EffectLog* from)
+    : to_(to), from_(from), graph_(this_context.tracer), outer_(this_context.effects) {
+  this_context.effects = to != nullptr || from != nullptr ? this : nullptr;
+}
+
+Tensors EffectScope::intercept(const std::function<Tensors()>& run) {
+  if (from_ != nullptr) {
+    if (next_ == from_->size()) fail("a recomputed function ran more stateful ops than it did the first time");
+    return (*from_)[next_++];
+  }
+  const auto run_alone = [&] {
+    const EffectScope inner = suspended();
+    return run();
+  };
+  return to_->emplace_back(outer_ != nullptr && outer_->applies() ? outer_->intercept(run) : run_alone());
+}
+
+bool executing_eagerly() { return this_context.tracer == nullptr; }
+
+ScopeGuard init_scope() { return ScopeGuard(std::make_shared<IsolatedScope>()); }
+
+ScopeGuard stop_recording() { return ScopeGuard(std::make_shared<HiddenScope>()); }
+
+}  // namespace tapeflow

@@ -1,0 +1,86 @@
+// The one entry point of all ops, and its three branches.
+#include "lib/core/fail.hpp"
+#include "lib/dispatch/checked_call.hpp"
+#include "lib/dispatch/context.hpp"
+#include "lib/dispatch/elementwise.hpp"
+
+namespace tapeflow {
+namespace {
+
+/// The graph that gets the node: the current one, else that of a symbolic input. Null if the op runs now.
+Tracer* graph_for(ListOf<Input> inputs) {
+  if (this_context.tracer != nullptr) return this_context.tracer;
+  for (const Input& input : inputs) {
+    if (const Symbol* symbol = symbol_of(*input)) return symbol->graph.get();
+  }
+  return nullptr;
+}
+
+// Tapes tell tensors apart by id, so a result must not be a tensor that existed before.
+void refresh_ids(std::span<Tensor> results) {
+  for (Tensor& result : results) {
+    const TensorImpl& head = impl(result);
+    if (head.role == Role::value && !head.symbolic) result = view_tensor(result, head.shape);
+  }
+}
+
+void compute(const CheckedCall& checked, Tracer* graph, ListOf<Input> inputs, std::string_view name,
+             std::span<Tensor> results) {
+  if (graph == nullptr) {
+    checked.run(results);
+    if (behaviour(checked.call.op()).evaluate != nullptr) refresh_ids(results);
+    return;
+  }
+  const ModeScope mode(graph->shared_from_this());
+  Tensors outputs = graph->add_node(checked.call, inputs, name);
+  std::move(outputs.begin(), outputs.end(), results.begin());
+}
+
+void compute_or_repeat(const CheckedCall& checked, Tracer* graph, ListOf<Input> inputs, std::string_view name,
+                       std::span<Tensor> results) {
+  Tensors outputs = this_context.effects->intercept([&] {
+    Tensors computed(results.size());
+    compute(checked, graph, inputs, name, computed);
+    return computed;
+  });
+  if (outputs.size() != results.size()) fail("a recomputed function ran other stateful ops than it did the first time");
+  std::move(outputs.begin(), outputs.end(), results.begin());
+  refresh_ids(results);
+}
+
+void dispatch(const CheckedCall& checked, ListOf<Input> inputs, std::string_view name, std::span<Tensor> results) {
+  const OpDef& op = checked.call.op();
+  Tracer* graph = graph_for(inputs);
+  if (this_context.effects != nullptr && this_context.effects->applies() && has_effects(checked.call)) {
+    compute_or_repeat(checked, graph, inputs, name, results);
+  } else {
+    compute(checked, graph, inputs, name, results);
+  }
+  Recorder::offer(graph, op, inputs, checked.call.attrs(), results);
+  if (is_elementwise(op)) drop_reused_input(inputs, results[0]);
+}
+
+}  // namespace
+
+Tensor execute(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::string_view name) {
+  Tensor result;
+  if (is_elementwise(op) && this_context.tracer == nullptr && attrs.empty()) result = try_flat_elementwise(op, inputs);
+  if (result.defined()) {
+    Recorder::offer(nullptr, op, inputs, attrs, {&result, 1});
+    drop_reused_input(inputs, result);
+    return result;
+  }
+  const CheckedCall checked(op, inputs, attrs);
+  if (checked.outputs.size() != 1) fail("{}: has {} outputs; call execute_all", op.name(), checked.outputs.size());
+  dispatch(checked, inputs, name, {&result, 1});
+  return result;
+}
+
+Tensors execute_all(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::string_view name) {
+  const CheckedCall checked(op, inputs, attrs);
+  Tensors results(checked.outputs.size());
+  dispatch(checked, inputs, name, results);
+  return results;
+}
+
+}  // namespace tapeflow

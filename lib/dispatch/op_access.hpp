@@ -1,0 +1,60 @@
+// The parts of an OpDef that only the library sets or reads.
+#pragma once
+
+#include <span>
+
+#include "tapeflow/op_def.hpp"
+
+namespace tapeflow {
+namespace detail {
+
+/// The call of an op that works on whole tensors rather than buffers: it reads a variable or runs a function.
+struct Evaluation {
+  const OpCall& call;
+  ListOf<Input> inputs;
+  std::span<Tensor> outputs;
+  bool last_output_used;  // If not, it may be left an empty handle.
+};
+
+struct OpAccess {
+  static constexpr const Behaviour& behaviour(const OpDef& op) { return op.behaviour_; }
+  static constexpr Behaviour& behaviour(OpDef& op) { return op.behaviour_; }
+};
+
+}  // namespace detail
+
+using detail::Evaluation;
+using LoopsGetter = const kernels::Loops& (*)();
+using OpList = std::span<const OpDef* const>;
+
+constexpr const detail::Behaviour& behaviour(const OpDef& op) { return detail::OpAccess::behaviour(op); }
+
+/// Gives an op a function over tensors in place of a kernel.
+constexpr OpDef evaluated_by(void (*evaluate)(const Evaluation&), OpDef op) {
+  detail::OpAccess::behaviour(op).evaluate = evaluate;
+  return op;
+}
+
+/// Whether each result depends only on the inputs' values at its own place, so that calls can be fused or run in place.
+inline bool is_elementwise(const OpDef& op) { return behaviour(op).loops != nullptr; }
+
+/// A function of the library's own, which can say whether it has stateful ops.
+class Subgraph : public Callable {
+ public:
+  virtual bool has_effects() const = 0;
+};
+
+/// Whether this use of an op is stateful: always, or through a function that it runs.
+bool has_effects(const OpAttributes& call);
+
+constexpr bool includes(Reads reads, Reads part) {
+  return (static_cast<uint32_t>(reads) & static_cast<uint32_t>(part)) != 0;
+}
+
+/// What the gradient of one input reads.
+inline Reads reads_of(const OpDef& op, size_t input) {
+  const detail::Behaviour& rules = behaviour(op);
+  return input < std::size(rules.rules) ? rules.rules[input].reads | rules.joint_reads : rules.joint_reads;
+}
+
+}  // namespace tapeflow

@@ -1,0 +1,48 @@
+// Checking a call against its op's signature.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tapeflow/op_call.hpp"
+#include "tapeflow/signature.hpp"
+
+namespace tapeflow {
+
+/// How the flat inputs of a call divide among the arguments of a signature.
+class InputLayout {
+ public:
+  /// Throws if `count` inputs cannot fill them.
+  InputLayout(const Signature& signature, size_t count);
+
+  int list_length() const { return list_length_; }
+  int length_of(const ArgDef& arg) const { return arg.is_list ? list_length_ : 1; }
+  /// The flat position at which an argument starts.
+  int start_of(int arg) const;
+  /// The argument to which a flat position belongs.
+  const ArgDef& arg_at(int position) const;
+
+ private:
+  const Signature& signature_;
+  int list_length_ = 1;
+};
+
+void check_inputs(const Signature& signature, ListOf<Input> inputs);
+void check_attrs(const Signature& signature, ListOf<Attr> attrs);
+
+/// An attribute's value in a checked call, whether it was given or inferred.
+Attr attr_value(const Signature& signature, const AttrDef& attr, ListOf<Input> inputs, ListOf<Attr> attrs);
+
+/// The dtype of an output that is not a mixed list, in a checked call.
+DType output_dtype(const Signature& signature, const ArgDef& output, ListOf<Input> inputs, ListOf<Attr> attrs);
+
+/// The dtypes of all outputs, with lists flattened.
+std::vector<DType> output_dtypes(const Signature& signature, ListOf<Input> inputs, ListOf<Attr> attrs);
+
+/// As in "float32, float64".
+std::string to_string(DTypes dtypes);
+
+/// As in `[1, 2]` or `"SAME"`.
+std::string to_string(const Attr& attr);
+
+}  // namespace tapeflow

@@ -1,0 +1,11 @@
+// Adding up the terms of a gradient.
+#pragma once
+
+#include "tapeflow/gradient.hpp"
+
+namespace tapeflow {
+
+/// The sum of one or more connected gradients. Sparse terms concatenate, and become dense if any term is.
+Gradient sum_gradients(const Gradients& terms);
+
+}  // namespace tapeflow

@@ -1,0 +1,16 @@
+library_sources += files(
+  'arithmetic.cpp',
+  'broadcast.cpp',
+  'constant.cpp',
+  'gradient_sum.cpp',
+  'identity.cpp',
+  'math.cpp',
+  'matmul.cpp',
+  'op.cpp',
+  'operand.cpp',
+  'print.cpp',
+  'random_state.cpp',
+  'reduction.cpp',
+  'shape.cpp',
+  'variable.cpp',
+)

@@ -1,0 +1,64 @@
+// What a file of ops needs: the builders, and helpers for shape rules and typed functions.
+#pragma once
+
+#include <initializer_list>
+
+#include "lib/core/fail.hpp"
+#include "lib/dispatch/elementwise.hpp"
+#include "lib/dispatch/op_access.hpp"
+#include "tapeflow/arithmetic.hpp"
+#include "tapeflow/constant.hpp"
+#include "tapeflow/identity.hpp"
+
+namespace tapeflow {
+
+/// An elementwise op `y = f(x)`. Activations name their arguments otherwise.
+constexpr OpDef unary_op(std::string_view name, DTypes types, LoopsGetter loops, std::string_view input = "x",
+                         std::string_view output = "y") {
+  return elementwise(loops, OpDef(name).input(input, "T").output(output, "T").type("T", types));
+}
+
+/// An elementwise op `z = f(x, y)`.
+constexpr OpDef binary_op(std::string_view name, DTypes types, LoopsGetter loops, std::string_view first = "x",
+                          std::string_view second = "y") {
+  return elementwise(loops, OpDef(name).input(first, "T").input(second, "T").output("z", "T").type("T", types));
+}
+
+/// Like `execute`, with each number made a scalar of the dtype that the signature and the other inputs call for.
+Tensor execute_operands(const OpDef& op, std::initializer_list<Operand*> operands, ListOf<Attr> attrs = {},
+                        std::string_view name = {});
+
+/// The tensors for such a call.
+Tensors resolve_operands(const OpDef& op, ListOf<Operand> operands);
+
+/// A list of tensors as inputs, with others after it.
+std::vector<Input> inputs_of(const Tensors& list, std::initializer_list<Input> rest = {});
+
+/// A concrete scalar in any mode, for an input such as an axis. In a graph it becomes a Const in its user's scope.
+Tensor scalar(const Operand& number, DType dtype);
+
+/// The shape of `x` as an int64 vector: a constant if it is known, and else a Shape op.
+Tensor dims_of(const Tensor& x);
+
+/// Undoes broadcasting: sums `x` down to the shape `dims`.
+Tensor sum_to_shape(const Tensor& x, const Tensor& dims);
+
+/// The shape rule of an op whose output is shaped like its first input.
+Shape like_first_input(const OpCall& call);
+
+/// An axis as a position from the front. Throws if it is out of range.
+int normalize_axis(int64_t axis, int rank);
+
+/// What two shapes that must be equal say together. Throws if they differ, calling them `what`.
+Shape merge_shapes(const Shape& a, const Shape& b, std::string_view what = "the shapes");
+
+/// Throws unless an input, called `what`, has that rank.
+void require_rank(const OpCall& call, int input, int rank, std::string_view what);
+
+/// The value of an integer input that must hold one element, if it is known.
+std::optional<int64_t> int_input(const OpCall& call, int input, std::string_view what);
+
+/// The shape that an integer vector input spells out; all extents are unknown if its values are.
+Shape shape_input(const OpCall& call, int input);
+
+}  // namespace tapeflow

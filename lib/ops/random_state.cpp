@@ -1,0 +1,48 @@
+#include "lib/ops/random_state.hpp"
+
+#include <mutex>
+
+#include "lib/ops/op.hpp"
+#include "tapeflow/random_state.hpp"
+
+namespace tapeflow {
+namespace {
+
+constinit std::mutex state_mutex;
+constinit random::State current_state;
+
+void write_next_key(Buffers buffers) {
+  const std::lock_guard lock(state_mutex);
+  buffers.out<int64_t>()[0] = static_cast<int64_t>(current_state.seed);
+  buffers.out<int64_t>()[1] = static_cast<int64_t>(current_state.draws++);
+}
+
+constexpr OpDef kNextRandomKey = OpDef("NextRandomKey")
+                                     .output("key", int64)
+                                     .trait(Trait::stateful)
+                                     .trait(Trait::no_derivative)
+                                     .shape([](const OpCall&) { return Shape{2}; })
+                                     .kernel([](const OpCall&) { return Kernel(write_next_key); });
+
+}  // namespace
+
+OpList random_state_ops() {
+  static constexpr const OpDef* kOps[] = {&kNextRandomKey};
+  return kOps;
+}
+
+Tensor next_random_key() { return execute(kNextRandomKey, {}); }
+
+void random::set_seed(uint64_t seed) { set_state({.seed = seed}); }
+
+random::State random::get_state() {
+  const std::lock_guard lock(state_mutex);
+  return current_state;
+}
+
+void random::set_state(const State& state) {
+  const std::lock_guard lock(state_mutex);
+  current_state = state;
+}
+
+}  // namespace tapeflow

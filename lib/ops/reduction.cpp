@@ -1,0 +1,118 @@
+// Reductions over axes.
+#include "tapeflow/reduction.hpp"
+
+#include <numeric>
+
+#include "kernels/reduce.hpp"
+#include "lib/ops/op.hpp"
+
+namespace tapeflow {
+namespace {
+
+uint32_t axis_mask(const std::vector<int64_t>& axes, const Shape& shape) {
+  uint32_t mask = 0;
+  for (const int64_t axis : axes) {
+    const uint32_t bit = 1U << normalize_axis(axis, shape.rank());
+    if ((mask & bit) != 0) fail("the axes {} of {} name one axis twice", list_to_string(axes), shape);
+    mask |= bit;
+  }
+  return mask;
+}
+
+Shape reduced_shape(const OpCall& call) {
+  const Shape& input = call.shape(0);
+  const bool keep_dims = call.attr<bool>("keep_dims");
+  if (call.shape(1).rank() > 1) fail("the axes must be a scalar or a vector, but have shape {}", call.shape(1));
+  const auto axes = call.ints(1);
+  if (!axes) {
+    const int64_t rank = keep_dims ? input.rank() : input.rank() - call.shape(1).num_elements();
+    if (rank < 0) fail("cannot reduce {} axes of {}", call.shape(1).num_elements(), input);
+    return std::vector<int64_t>(rank, Shape::kUnknown);
+  }
+  const uint32_t mask = axis_mask(*axes, input);
+  Shape result;
+  for (int axis = 0; axis < input.rank(); ++axis) {
+    const bool reduced = (mask >> axis & 1U) != 0;
+    if (!reduced || keep_dims) result.push_back(reduced ? 1 : input.dim(axis));
+  }
+  return result;
+}
+
+template <kernels::Reducer kReducer>
+Kernel reduction_kernel(const OpCall& call) {
+  const auto plan = kernels::plan_reduction(call.shape(0).dims(), axis_mask(*call.ints(1), call.shape(0)));
+  return visit_dtype(call.dtype(0), [&]<class T>() -> Kernel {
+    return [=](Buffers buffers) { kernels::reduce(kReducer, plan, buffers.in<T>(0), buffers.out<T>()); };
+  });
+}
+
+constexpr OpDef reduction_op(std::string_view name, Kernel (*kernel)(const OpCall&)) {
+  return OpDef(name)
+      .input("input", "T")
+      .input("reduction_indices", "Tidx")
+      .output("output", "T")
+      .attr("keep_dims", false)
+      .type("T", kNumeric)
+      .type("Tidx", kIndex, int32)
+      .shape(reduced_shape)
+      .kernel(kernel);
+}
+
+/// Gives a tensor shaped like the output its reduced axes back, so that it broadcasts against the input.
+Tensor with_reduced_axes(const Backward& b, Tensor reduced) {
+  if (b.attr<bool>("keep_dims") || reduced.rank() == 0) return reduced;
+  const uint32_t mask = axis_mask(b.ints(1), b.input_shape(0));
+  for (int axis = 0; axis < b.input_shape(0).rank(); ++axis) {
+    if ((mask >> axis & 1U) != 0) reduced = expand_dims(reduced, axis);
+  }
+  return reduced;
+}
+
+Tensor spread(const Backward& b, const Tensor& reduced) {
+  return broadcast_to(with_reduced_axes(b, reduced), b.input_dims(0));
+}
+
+Tensor mean_gradient(const Backward& b) {
+  const Tensor& upstream = b.upstream();
+  if (b.input_shape(0).is_fully_defined() && upstream.shape().is_fully_defined()) {
+    return spread(b, upstream / (b.input_shape(0).num_elements() / std::max<int64_t>(upstream.size(), 1)));
+  }
+  const Tensor wide = spread(b, upstream);
+  return wide / cast(cast(size(wide, int64), float64) / cast(size(upstream, int64), float64), wide.dtype());
+}
+
+constexpr OpDef kSum =
+    reduction_op("Sum", reduction_kernel<kernels::Reducer::sum>).gradient(0, kNothing, [](const Backward& b) {
+      return spread(b, b.upstream());
+    });
+
+constexpr OpDef kMean =
+    reduction_op("Mean", reduction_kernel<kernels::Reducer::mean>).gradient(0, kNothing, mean_gradient);
+
+Tensor reduce(const OpDef& op, const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  return execute(op, {x, axes.tensor(x.rank())}, {options.keepdims});
+}
+
+}  // namespace
+
+OpList reduction_ops() {
+  static constexpr const OpDef* kOps[] = {&kSum, &kMean};
+  return kOps;
+}
+
+Tensor Axes::tensor(int rank) const {
+  if (list_) return list_->tensor();
+  int64_t every_axis[Shape::kMaxRank];
+  std::iota(std::begin(every_axis), std::end(every_axis), 0);
+  return IntList(std::span<const int64_t>(every_axis, rank)).tensor();
+}
+
+Tensor reduce_sum(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  return reduce(kSum, x, axes, options);
+}
+
+Tensor reduce_mean(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  return reduce(kMean, x, axes, options);
+}
+
+}  // namespace tapeflow

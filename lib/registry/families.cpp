@@ -1,0 +1,34 @@
+// Families are listed rather than registering themselves, because a static link drops files that nothing names.
+#include "lib/registry/families.hpp"
+
+namespace tapeflow {
+
+OpList arithmetic_ops();
+OpList broadcast_ops();
+OpList constant_ops();
+OpList identity_ops();
+OpList math_ops();
+OpList matmul_ops();
+OpList print_ops();
+OpList random_state_ops();
+OpList reduction_ops();
+OpList shape_ops();
+OpList variable_ops();
+
+std::vector<OpList> built_in_families() {
+  std::vector<OpList> families;
+  families.push_back(arithmetic_ops());
+  families.push_back(broadcast_ops());
+  families.push_back(constant_ops());
+  families.push_back(identity_ops());
+  families.push_back(math_ops());
+  families.push_back(matmul_ops());
+  families.push_back(print_ops());
+  families.push_back(random_state_ops());
+  families.push_back(reduction_ops());
+  families.push_back(shape_ops());
+  families.push_back(variable_ops());
+  return families;
+}
+
+}  // namespace tapeflow

@@ -1,0 +1,12 @@
+// The ops that ship with the library.
+#pragma once
+
+#include <vector>
+
+#include "lib/dispatch/op_access.hpp"
+
+namespace tapeflow {
+
+std::vector<OpList> built_in_families();
+
+}  // namespace tapeflow

@@ -1,0 +1,4 @@
+library_sources += files(
+  'families.cpp',
+  'registry.cpp',
+)

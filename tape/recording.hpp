@@ -1,0 +1,68 @@
+// The ops that depend on watched tensors, in order, each with only what its gradient will read.
+#pragma once
+
+#include <span>
+
+#include "lib/core/tensor_impl.hpp"
+#include "tape/arena.hpp"
+#include "tape/slot_table.hpp"
+#include "tapeflow/op_def.hpp"
+
+namespace tapeflow {
+
+struct RecordedTensor {
+  Tensor kept;  // An empty handle unless a rule reads it.
+  const Shape* shape;
+  int slot;
+  DType dtype;
+};
+
+struct Record {
+  const OpDef* op;
+  RecordedTensor* tensors;
+  Attr* first_attr;
+  uint32_t num_inputs;
+  uint32_t num_outputs;
+  uint32_t num_attrs;
+  int node;  // Where it came from, if it was taken from a graph.
+
+  std::span<RecordedTensor> inputs() const { return {tensors, num_inputs}; }
+  std::span<RecordedTensor> outputs() const { return {tensors + num_inputs, num_outputs}; }
+  std::span<const Attr> attrs() const { return {first_attr, num_attrs}; }
+
+  /// Lets go of the tensors that it kept.
+  void release() const {
+    for (RecordedTensor& tensor : std::span(tensors, num_inputs + num_outputs)) tensor.kept = Tensor();
+  }
+};
+
+class Recording {
+ public:
+  Recording() = default;
+  Recording(const Recording&) = delete;
+  ~Recording();
+
+  /// Tracks a tensor, if it is floating.
+  void watch(const Tensor& tensor);
+  int slot_of(const Tensor& tensor) const { return slots_.find(impl(tensor).id); }
+  bool tracks(const Tensor& tensor) const { return slot_of(tensor) != SlotTable::kUntracked; }
+  int num_slots() const { return slots_.size(); }
+
+  /// Keeps the op if a gradient can pass through it to a tracked input, and then tracks its outputs.
+  void record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::span<const Tensor> outputs,
+              int node = -1);
+
+  size_t size() const { return records_.size(); }
+  Record operator[](size_t index) const { return records_[index]; }
+
+ private:
+  const Shape* keep_shape(const Shape& shape);
+
+  Arena arena_;
+  SlotTable slots_;
+  pool::Vector<Record> records_;
+  pool::Vector<int> input_slots_;
+  const Shape* last_shape_ = nullptr;
+};
+
+}  // namespace tapeflow

@@ -1,0 +1,123 @@
+#include "tape/rule_call.hpp"
+
+#include "lib/dispatch/tracer.hpp"
+#include "lib/ops/op.hpp"
+
+namespace tapeflow {
+namespace {
+
+Tensor dims_of(const RecordedTensor& tensor) {
+  return tensor.shape->is_fully_defined() ? IntList(*tensor.shape).tensor() : dims_of(tensor.kept);
+}
+
+}  // namespace
+
+const RecordedTensor& RuleCall::input_at(int input) const {
+  if (input < 0 || input >= num_inputs()) fail("the gradient rule of {} asks for input {}", op().name(), input);
+  return record_.inputs()[input];
+}
+
+const RecordedTensor& RuleCall::output_at(int output) const {
+  if (output < 0 || output >= num_outputs()) fail("the gradient rule of {} asks for output {}", op().name(), output);
+  return record_.outputs()[output];
+}
+
+bool RuleCall::has_upstream(int output) const {
+  return output >= 0 && output < num_outputs() && upstream_[output].connected();
+}
+
+const Tensor& RuleCall::upstream(int output) const {
+  if (has_upstream(output)) {
+    if (upstream_[output].is_sparse()) upstream_[output] = upstream_[output].dense();
+    return GradientAccess::dense(upstream_[output]);
+  }
+  const RecordedTensor& recorded = output_at(output);
+  zeros_.resize(record_.num_outputs);
+  if (!zeros_[output].defined()) zeros_[output] = zeros(dims_of(recorded), recorded.dtype);
+  return zeros_[output];
+}
+
+Tensor RuleCall::take_upstream() const {
+  const Tensor& gradient = upstream(0);
+  if (!last_rule_ || !has_upstream(0)) return gradient;
+  return std::move(GradientAccess::dense(upstream_[0]));
+}
+
+const Tensor& RuleCall::input(int input) const {
+  const Tensor& kept = input_at(input).kept;
+  if (!kept.defined()) fail("the gradient rule of {} reads input {} but does not declare it", op().name(), input);
+  return kept;
+}
+
+const Tensor& RuleCall::output(int output) const {
+  const Tensor& kept = output_at(output).kept;
+  if (!kept.defined()) fail("the gradient rule of {} reads an output but does not declare kOutputs", op().name());
+  return kept;
+}
+
+Tensor RuleCall::input_dims(int input) const { return dims_of(input_at(input)); }
+
+std::vector<int64_t> RuleCall::ints(int index) const {
+  const Tensor& tensor = input(index);
+  const Tensor* known = known_value(tensor);
+  return (known != nullptr ? *known : symbol_of(tensor)->graph->specialize(tensor)).to_vector<int64_t>();
+}
+
+bool RuleCall::needs(int input) const {
+  const int slot = input_at(input).slot;
+  return slot != SlotTable::kUntracked && wanted_[slot] != 0;
+}
+
+Tensor RuleCall::fit_to_input(int input, Tensor gradient) const {
+  const RecordedTensor& recorded = record_.inputs()[input];
+  const Shape& shape = *recorded.shape;
+  if (impl(gradient).size >= 0 && impl(gradient).shape == shape && impl(gradient).dtype == recorded.dtype) {
+    return gradient;
+  }
+  if (op().has(Trait::broadcasts) && record_.num_inputs > 1) gradient = sum_to_shape(gradient, input_dims(input));
+  if (gradient.dtype() != recorded.dtype || !gradient.shape().is_compatible_with(shape)) {
+    fail("the gradient rule of {} gave {} for input {}, which is {}", op().name(), describe(gradient), input,
+         describe(recorded.dtype, shape));
+  }
+  return gradient.is_symbolic() ? symbol_of(gradient)->graph->narrow(gradient, shape) : gradient;
+}
+
+void RuleCall::set(int input, Gradient gradient) {
+  if (!needs(input) || !gradient.connected()) return;
+  if (!gradient.is_sparse()) {
+    results_[input] = fit_to_input(input, std::move(GradientAccess::dense(gradient)));
+    return;
+  }
+  const IndexedSlices slices = gradient.slices();
+  if (slices.dense_shape != input_shape(input) || slices.values.dtype() != input_dtype(input)) {
+    fail("the gradient rule of {} gave rows of {} for input {}, which is {}", op().name(),
+         describe(slices.values.dtype(), slices.dense_shape), input, describe(input_dtype(input), input_shape(input)));
+  }
+  results_[input] = std::move(gradient);
+}
+
+void RuleCall::run_input_rules() {
+  const auto& rules = behaviour(op()).rules;
+  const auto runs = [&](int input) { return rules[input].rule != nullptr && needs(input); };
+  int last = std::min<int>(num_inputs(), std::size(rules)) - 1;
+  while (last >= 0 && !runs(last)) --last;
+  if (last < 0 && !op().has_gradient()) {
+    fail("{} has no gradient rule; give it one, or declare Trait::no_derivative", op().name());
+  }
+  for (int input = 0; input <= last; ++input) {
+    last_rule_ = input == last;
+    if (runs(input)) results_[input] = fit_to_input(input, rules[input].rule(*this));
+  }
+}
+
+void RuleCall::run() {
+  if (op().has(Trait::passes_gradient)) {
+    if (needs(0)) results_[0] = std::move(upstream_[0]);
+  } else if (behaviour(op()).joint_rule != nullptr) {
+    behaviour(op()).joint_rule(*this);
+  } else {
+    run_input_rules();
+  }
+}
+
+}  // namespace tapeflow

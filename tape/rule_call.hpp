@@ -1,0 +1,56 @@
+// Running the gradient rules of one record.
+#pragma once
+
+#include <span>
+
+#include "tape/recording.hpp"
+
+namespace tapeflow {
+
+class RuleCall final : public Backward {
+ public:
+  /// `wanted` says for each slot whether its gradient leads to a source. `results` has an entry for each input.
+  RuleCall(const Record& record, std::span<Gradient> upstream, const char* wanted, std::span<Gradient> results)
+      : Backward(*record.op, record.attrs()),
+        record_(record),
+        upstream_(upstream),
+        wanted_(wanted),
+        results_(results) {}
+
+  /// Fills in the results, each with the dtype and shape of its input.
+  void run();
+
+  int num_inputs() const override { return static_cast<int>(record_.num_inputs); }
+  int num_outputs() const override { return static_cast<int>(record_.num_outputs); }
+  const Tensor& upstream(int output) const override;
+  Tensor take_upstream() const override;
+  bool has_upstream(int output) const override;
+  const Tensor& input(int input) const override;
+  const Tensor& output(int output) const override;
+  DType input_dtype(int input) const override { return input_at(input).dtype; }
+  const Shape& input_shape(int input) const override { return *input_at(input).shape; }
+  Tensor input_dims(int input) const override;
+  std::vector<int64_t> ints(int input) const override;
+  bool needs(int input) const override;
+  void set(int input, Gradient gradient) override;
+
+ private:
+  const RecordedTensor& input_at(int input) const;
+  const RecordedTensor& output_at(int output) const;
+  void run_input_rules();
+  Tensor fit_to_input(int input, Tensor gradient) const;
+
+  const Record& record_;
+  std::span<Gradient> upstream_;
+  const char* wanted_;
+  std::span<Gradient> results_;
+  mutable pool::Vector<Tensor> zeros_;  // For the outputs that no gradient reached.
+  bool last_rule_ = false;
+};
+
+/// The tensor of a dense Gradient, without the cost of a copy.
+struct GradientAccess {
+  static Tensor& dense(Gradient& gradient) { return gradient.dense_; }
+};
+
+}  // namespace tapeflow

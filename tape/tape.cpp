@@ -1,0 +1,130 @@
+#include "tape/tape.hpp"
+
+#include <algorithm>
+
+#include "lib/core/fail.hpp"
+#include "lib/ops/variable_state.hpp"
+#include "tape/sweep.hpp"
+
+namespace tapeflow {
+namespace {
+
+std::string describe_source(const Tensor& source) {
+  const Variable variable = variable_behind(source);
+  return variable.defined() ? variable.name() + " " + describe(source) : describe(source);
+}
+
+}  // namespace
+
+bool detail::Tape::watches_on_access(const Tensor& tensor) const {
+  if (impl(tensor).role == Role::value || !options.watch_accessed_variables) return false;
+  const Variable variable = variable_behind(tensor);
+  return variable.defined() && variable.trainable();
+}
+
+void detail::Tape::record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::span<const Tensor> outputs) {
+  for (const Input& input : inputs) {
+    if (impl(*input).role == Role::value || op.has(Trait::no_derivative) || recording_->tracks(*input)) continue;
+    if (watches_on_access(*input)) watch(*input);
+  }
+  recording_->record(op, inputs, attrs, outputs);
+}
+
+bool detail::Tape::tracks(const Tensor& tensor) const {
+  return recording_->tracks(tensor) || watches_on_access(tensor);
+}
+
+void detail::Tape::watch(const Tensor& tensor) {
+  require_unused("watch");
+  if (recording_->tracks(tensor) || !is_floating(tensor.dtype())) return;
+  recording_->watch(tensor);
+  if (impl(tensor).role != Role::value) variables.push_back(variable_behind(tensor));
+}
+
+void detail::Tape::restart() {
+  recording_ = std::make_shared<Recording>();
+  variables.clear();
+  start();
+}
+
+void detail::Tape::require_unused(std::string_view caller) const {
+  if (recording_ == nullptr) {
+    fail("{}: this tape has given its one gradient; for more, open it with {{.persistent = true}}", caller);
+  }
+}
+
+void detail::Tape::require_connection(std::string_view caller, const Tensors& targets, const Tensor& source) const {
+  require_unused(caller);
+  if (!is_floating(source.dtype())) {
+    fail("{}: the source {} is not floating, so it has no gradient", caller, describe_source(source));
+  }
+  if (!recording_->tracks(source)) {
+    if (watches_on_access(source)) {
+      fail("{}: the variable {} was never watched: it was not read while the tape was recording, so there is no path",
+           caller, describe_source(source));
+    }
+    fail("{}: the source {} was never watched; call tape.watch(x) before using it", caller, describe_source(source));
+  }
+  if (std::any_of(targets.begin(), targets.end(), [&](const Tensor& t) { return recording_->tracks(t); })) return;
+  if (targets.empty()) fail("{}: there is no target", caller);
+  if (!is_floating(targets[0].dtype())) fail("{}: the target {} is not floating", caller, describe(targets[0]));
+  fail(
+      "{}: the target {} was computed while the tape was not recording, or no path of differentiable ops leads to it "
+      "from anything watched",
+      caller, describe(targets[0]));
+}
+
+void detail::Tape::fail_no_path(std::string_view caller, const Tensor& source) {
+  fail(
+      "{}: no path of recorded, differentiable ops leads from the source {} to the target; Unconnected::zero gives "
+      "zeros",
+      caller, describe_source(source));
+}
+
+std::shared_ptr<const Recording> detail::Tape::use(std::string_view caller) {
+  require_unused(caller);
+  if (options.persistent) return recording_;
+  stop();
+  return std::move(recording_);
+}
+
+GradientTape::GradientTape(const TapeOptions& options) : tape_(std::make_shared<detail::Tape>(options)) {
+  tape_->start();
+}
+
+GradientTape::~GradientTape() { tape_->stop(); }
+
+void GradientTape::watch(const Source& source) { tape_->watch(VariableAccess::target(source)); }
+
+void GradientTape::watch(const Sources& sources) {
+  for (const Source& source : sources) watch(source);
+}
+
+Variables GradientTape::watched_variables() const { return tape_->variables; }
+
+void GradientTape::stop() { tape_->stop(); }
+
+ScopeGuard GradientTape::pause() {
+  tape_->pause();
+  return ScopeGuard(std::shared_ptr<const void>(nullptr, [tape = tape_](const void*) { tape->resume(); }));
+}
+
+void GradientTape::reset() { tape_->restart(); }
+
+Tensor GradientTape::gradient(const TensorList& targets, const Source& source, const GradientOptions& options) {
+  const Tensor& wanted = VariableAccess::target(source);
+  if (options.unconnected == Unconnected::none) tape_->require_connection("gradient", targets, wanted);
+  const Gradient found = gradient(targets, Sources{source}, options)[0];
+  if (!found.connected()) detail::Tape::fail_no_path("gradient", wanted);
+  return found.dense();
+}
+
+Gradients GradientTape::gradient(const TensorList& targets, const Sources& sources, const GradientOptions& options) {
+  check_seeds(targets, options.output_gradients);
+  const Tensors wanted = VariableAccess::targets(sources);
+  const SweepOptions sweep_options{
+      .seeds = options.output_gradients, .unconnected = options.unconnected, .release = !tape_->options.persistent};
+  return sweep(*tape_->use("gradient"), targets, wanted, sweep_options);
+}
+
+}  // namespace tapeflow

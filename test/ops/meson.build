@@ -1,0 +1,6 @@
+suites += {'ops': {'dependencies': [tapeflow_dep, dependency('nlohmann_json', include_type: 'system')], 'sources': files(
+  'reference_test.cpp',
+  'rows.cpp',
+  'rows_basic.cpp',
+  'table_test.cpp',
+)}}

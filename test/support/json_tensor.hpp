@@ -1,0 +1,28 @@
+// Reading the tensors of the reference data.
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+#include <vector>
+
+#include "tapeflow/constant.hpp"
+
+inline tapeflow::DType dtype_from_json(const nlohmann::json& name) {
+  namespace tf = tapeflow;
+  for (const tf::DType dtype : {tf::float32, tf::float64, tf::int32, tf::int64, tf::uint8}) {
+    if (to_string(dtype) == name.get<std::string>()) return dtype;
+  }
+  return tf::boolean;
+}
+
+/// An empty handle for null.
+inline tapeflow::Tensor tensor_from_json(const nlohmann::json& json) {
+  if (json.is_null()) return {};
+  return tapeflow::visit_dtype(dtype_from_json(json["dtype"]), [&]<class T>() {
+    std::vector<T> values;
+    for (const nlohmann::json& item : json["data"]) {
+      values.push_back(item.is_string() ? static_cast<T>(std::stod(item.get<std::string>())) : item.get<T>());
+    }
+    return tapeflow::constant(values, tapeflow::Shape(json["shape"].get<std::vector<int64_t>>()));
+  });
+}
