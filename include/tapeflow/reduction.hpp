@@ -34,5 +34,12 @@ Tensor reduce_sum(const Tensor& x, const Axes& axes = all, const ReduceOptions& 
 /// The mean; that of integers is rounded toward zero.
 Tensor reduce_mean(const Tensor& x, const Axes& axes = all, const ReduceOptions& options = {});
 
+/// The product. Its derivatives are right where `x` has zeros.
+Tensor reduce_prod(const Tensor& x, const Axes& axes = all, const ReduceOptions& options = {});
+
+/// Whether all, or any, of the booleans are true.
+Tensor reduce_all(const Tensor& x, const Axes& axes = all, const ReduceOptions& options = {});
+Tensor reduce_any(const Tensor& x, const Axes& axes = all, const ReduceOptions& options = {});
+
 }  // namespace tapeflow
 #pragma GCC visibility pop

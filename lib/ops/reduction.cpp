@@ -5,6 +5,7 @@
 
 #include "kernels/reduce.hpp"
 #include "lib/ops/op.hpp"
+#include "tapeflow/cumulative.hpp"
 
 namespace tapeflow {
 namespace {
@@ -46,16 +47,16 @@ Kernel reduction_kernel(const OpCall& call) {
   });
 }
 
-constexpr OpDef reduction_op(std::string_view name, Kernel (*kernel)(const OpCall&)) {
-  return OpDef(name)
-      .input("input", "T")
-      .input("reduction_indices", "Tidx")
-      .output("output", "T")
+constexpr OpDef with_axes(const OpDef& op, Kernel (*kernel)(const OpCall&)) {
+  return op.input("reduction_indices", "Tidx")
       .attr("keep_dims", false)
-      .type("T", kNumeric)
       .type("Tidx", kIndex, int32)
       .shape(reduced_shape)
       .kernel(kernel);
+}
+
+constexpr OpDef reduction_op(std::string_view name, Kernel (*kernel)(const OpCall&)) {
+  return with_axes(OpDef(name).input("input", "T").output("output", "T").type("T", kNumeric), kernel);
 }
 
 /// Gives a tensor shaped like the output its reduced axes back, so that it broadcasts against the input.
@@ -89,6 +90,29 @@ constexpr OpDef kSum =
 constexpr OpDef kMean =
     reduction_op("Mean", reduction_kernel<kernels::Reducer::mean>).gradient(0, kNothing, mean_gradient);
 
+// Each element's slope is the product of the others: those before it times those after it, one axis at a time.
+// Dividing the whole product by the element would go wrong at zero.
+Tensor product_gradient(const Backward& b) {
+  Tensor gradient = with_reduced_axes(b, b.upstream());
+  Tensor factors = b.input(0);
+  for (const int64_t axis : b.ints(1)) {
+    gradient *=
+        cumprod(factors, axis, {.exclusive = true}) * cumprod(factors, axis, {.exclusive = true, .reverse = true});
+    factors = reduce_prod(factors, axis, {.keepdims = true});
+  }
+  return gradient;
+}
+
+constexpr OpDef kProd =
+    reduction_op("Prod", reduction_kernel<kernels::Reducer::product>).gradient(0, kInput0, product_gradient);
+
+constexpr OpDef logical_reduction_op(std::string_view name, Kernel (*kernel)(const OpCall&)) {
+  return with_axes(OpDef(name).input("input", boolean).output("output", boolean), kernel).trait(Trait::no_derivative);
+}
+
+constexpr OpDef kAll = logical_reduction_op("All", reduction_kernel<kernels::Reducer::all>);
+constexpr OpDef kAny = logical_reduction_op("Any", reduction_kernel<kernels::Reducer::any>);
+
 Tensor reduce(const OpDef& op, const Tensor& x, const Axes& axes, const ReduceOptions& options) {
   return execute(op, {x, axes.tensor(x.rank())}, {options.keepdims});
 }
@@ -96,7 +120,7 @@ Tensor reduce(const OpDef& op, const Tensor& x, const Axes& axes, const ReduceOp
 }  // namespace
 
 OpList reduction_ops() {
-  static constexpr const OpDef* kOps[] = {&kSum, &kMean};
+  static constexpr const OpDef* kOps[] = {&kSum, &kMean, &kProd, &kAll, &kAny};
   return kOps;
 }
 
@@ -113,6 +137,18 @@ Tensor reduce_sum(const Tensor& x, const Axes& axes, const ReduceOptions& option
 
 Tensor reduce_mean(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
   return reduce(kMean, x, axes, options);
+}
+
+Tensor reduce_prod(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  return reduce(kProd, x, axes, options);
+}
+
+Tensor reduce_all(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  return reduce(kAll, x, axes, options);
+}
+
+Tensor reduce_any(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  return reduce(kAny, x, axes, options);
 }
 
 }  // namespace tapeflow

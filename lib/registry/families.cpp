@@ -4,29 +4,39 @@
 namespace tapeflow {
 
 OpList arithmetic_ops();
+OpList bias_add_ops();
 OpList broadcast_ops();
 OpList constant_ops();
+OpList cumulative_ops();
 OpList identity_ops();
 OpList math_ops();
 OpList matmul_ops();
+OpList order_ops();
 OpList print_ops();
+OpList random_ops();
 OpList random_state_ops();
 OpList reduction_ops();
 OpList shape_ops();
+OpList softmax_ops();
 OpList variable_ops();
 
 std::vector<OpList> built_in_families() {
   std::vector<OpList> families;
   families.push_back(arithmetic_ops());
+  families.push_back(bias_add_ops());
   families.push_back(broadcast_ops());
   families.push_back(constant_ops());
+  families.push_back(cumulative_ops());
   families.push_back(identity_ops());
   families.push_back(math_ops());
   families.push_back(matmul_ops());
+  families.push_back(order_ops());
   families.push_back(print_ops());
+  families.push_back(random_ops());
   families.push_back(random_state_ops());
   families.push_back(reduction_ops());
   families.push_back(shape_ops());
+  families.push_back(softmax_ops());
   families.push_back(variable_ops());
   return families;
 }

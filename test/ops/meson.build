@@ -2,5 +2,6 @@ suites += {'ops': {'dependencies': [tapeflow_dep, dependency('nlohmann_json', in
   'reference_test.cpp',
   'rows.cpp',
   'rows_basic.cpp',
+  'rows_reduce.cpp',
   'table_test.cpp',
 )}}

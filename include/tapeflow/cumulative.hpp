@@ -1,0 +1,22 @@
+// Running sums and products.
+#pragma once
+
+#include "tapeflow/tensor.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow {
+
+/// The options of `cumsum` and `cumprod`.
+struct CumulativeOptions {
+  bool exclusive = false;  ///< Whether each result leaves out its own element.
+  bool reverse = false;    ///< Whether to run from the end.
+};
+
+/// The running sum along an axis.
+Tensor cumsum(const Tensor& x, int64_t axis = 0, const CumulativeOptions& options = {});
+
+/// The running product along an axis. Its derivatives are right where `x` has zeros.
+Tensor cumprod(const Tensor& x, int64_t axis = 0, const CumulativeOptions& options = {});
+
+}  // namespace tapeflow
+#pragma GCC visibility pop

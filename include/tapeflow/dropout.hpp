@@ -1,0 +1,13 @@
+// Dropout as a function.
+#pragma once
+
+#include "tapeflow/tensor.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow::nn {
+
+/// Zeroes each element with probability `rate`, in [0, 1), and divides the others by 1 - `rate` to keep the mean.
+Tensor dropout(const Tensor& x, double rate);
+
+}  // namespace tapeflow::nn
+#pragma GCC visibility pop

@@ -1,0 +1,45 @@
+// Random draws. They follow from the seed alone, whatever the threads or the CPU, and a traced function draws afresh
+// on each call.
+#pragma once
+
+#include "tapeflow/operand.hpp"
+#include "tapeflow/random_state.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow::random {
+
+/// The options of `uniform`.
+struct UniformOptions {
+  double minval = 0;      ///< The least value.
+  double maxval = 1;      ///< All values are below this.
+  DType dtype = float32;  ///< float32 or float64.
+};
+
+/// Values spread evenly over [minval, maxval).
+Tensor uniform(const IntList& shape, const UniformOptions& options = {});
+
+/// The options of `normal` and `truncated_normal`.
+struct NormalOptions {
+  double mean = 0;        ///< The centre.
+  double stddev = 1;      ///< The standard deviation, before any truncation.
+  DType dtype = float32;  ///< float32 or float64.
+};
+
+/// Values from a normal distribution.
+Tensor normal(const IntList& shape, const NormalOptions& options = {});
+
+/// The same, with those that fall two deviations or more from the mean drawn again.
+Tensor truncated_normal(const IntList& shape, const NormalOptions& options = {});
+
+/// Integers in [minval, maxval), all equally likely, as int32 or int64.
+Tensor integers(const IntList& shape, int64_t minval, int64_t maxval, DType dtype = int32);
+
+/// For logits [..., classes], `num_samples` classes from each softmax: [..., num_samples], as int32 or int64.
+/// A logit of minus infinity is never drawn.
+Tensor categorical(const Tensor& logits, int64_t num_samples, DType dtype = int64);
+
+/// The numbers from 0 to `count` - 1 in random order, as int32 or int64.
+Tensor permutation(int64_t count, DType dtype = int32);
+
+}  // namespace tapeflow::random
+#pragma GCC visibility pop

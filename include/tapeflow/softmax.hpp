@@ -1,0 +1,22 @@
+// Softmax, and the cross-entropies built on it. A logit of minus infinity masks its class.
+#pragma once
+
+#include "tapeflow/tensor.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow::nn {
+
+/// exp(logits) / sum(exp(logits)) along the last axis, without overflow.
+Tensor softmax(const Tensor& logits);
+
+/// The logarithm of the softmax, which stays finite where the softmax underflows.
+Tensor log_softmax(const Tensor& logits);
+
+/// -sum(labels * log_softmax(logits)) along the last axis, for labels of the same shape: one loss for each example.
+Tensor softmax_cross_entropy_with_logits(const Tensor& labels, const Tensor& logits);
+
+/// The same for logits [..., classes] and integer labels [...], each of which must be in [0, classes).
+Tensor sparse_softmax_cross_entropy_with_logits(const Tensor& labels, const Tensor& logits);
+
+}  // namespace tapeflow::nn
+#pragma GCC visibility pop

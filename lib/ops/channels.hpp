@@ -1,0 +1,22 @@
+// Helpers for ops with a parameter for each channel.
+#pragma once
+
+#include <string_view>
+
+#include "tapeflow/op_call.hpp"
+
+namespace tapeflow {
+
+/// The axis that an op's `data_format` gives to the channels: the second or the last.
+int channel_axis(const OpAttributes& op, int rank);
+
+/// Throws unless an input, called `what`, is a vector as long as that axis of `x`.
+void require_per_channel(const OpCall& call, int input, std::string_view what, const Shape& x, int axis = -1);
+
+/// Throws unless the op's `epsilon` is finite and not negative.
+void require_epsilon(const OpCall& call);
+
+/// Sums over every axis but one.
+Tensor channel_sums(const Tensor& x, int axis = -1);
+
+}  // namespace tapeflow
