@@ -15,6 +15,7 @@ endif
 # Each folder adds its suite as name: {sources, dependencies}.
 suites = {}
 subdir('kernels')
+subdir('io')
 subdir('ops')
 
 # ThreadSanitizer has nothing to find in the other tests, and makes them slow.

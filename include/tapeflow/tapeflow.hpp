@@ -13,6 +13,7 @@
 #include "tapeflow/gradient.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/index.hpp"
+#include "tapeflow/io.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/matmul.hpp"
 #include "tapeflow/memory.hpp"

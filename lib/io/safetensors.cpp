@@ -1,0 +1,160 @@
+// safetensors: the header's length in 8 bytes, the header in JSON, then the tensors' elements with no gaps.
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <tuple>
+
+#include "lib/io/stored_array.hpp"
+
+namespace tapeflow::io {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr size_t kLengthBytes = 8;
+constexpr uint64_t kMaxHeaderBytes =
+    16 << 20;  // Enough for 100,000 tensors. Parsed JSON is many times its text's size.
+constexpr const char* kMetadataKey = "__metadata__";
+
+struct Entry {
+  std::string name;
+  StoredArray array;
+  int64_t begin;
+  int64_t end;
+};
+
+void check_header_size(uint64_t bytes) {
+  if (bytes > kMaxHeaderBytes) fail("its header takes {} bytes, and the limit is {}", bytes, kMaxHeaderBytes);
+}
+
+// The library would make an integer of 1.5 or 2^63 without complaint.
+std::vector<int64_t> read_counts(const Json& description, const char* key) {
+  const auto is_count = [](const Json& item) { return item.is_number_unsigned() && item.get<int64_t>() >= 0; };
+  const auto list = description.find(key);
+  if (list == description.end() || !list->is_array() || !std::all_of(list->begin(), list->end(), is_count)) {
+    fail("its {} is not a list of counts", key);
+  }
+  return list->get<std::vector<int64_t>>();
+}
+
+Entry read_entry(const std::string& name, const Json& description) {
+  const auto dtype = description.find("dtype");
+  if (dtype == description.end() || !dtype->is_string()) fail("it has no dtype");
+  const auto type_name = dtype->get<std::string>();
+  const StoredType* type = find_stored_type<std::string_view>(&StoredType::safetensors, type_name);
+  if (type == nullptr) fail("the dtype {} is not supported; save it as F32 or I64", quote(type_name));
+
+  const std::vector<int64_t> offsets = read_counts(description, "data_offsets");
+  if (offsets.size() != 2 || offsets[0] > offsets[1]) fail("its data_offsets are not a start and an end");
+  const StoredArray array{.type = type, .shape = read_counts(description, "shape")};
+  array.require_size(offsets[1] - offsets[0]);
+  return {name, array, offsets[0], offsets[1]};
+}
+
+Metadata read_metadata(const Json& texts) {
+  if (texts.is_null()) return {};
+  if (!texts.is_object() ||
+      !std::all_of(texts.begin(), texts.end(), [](const Json& text) { return text.is_string(); })) {
+    fail("its metadata is not a map from text to text");
+  }
+  return texts.get<Metadata>();
+}
+
+// Sorts the entries into the file's order, and checks that they take each of its bytes once.
+void arrange(std::vector<Entry>& entries, uint64_t data_bytes) {
+  std::sort(entries.begin(), entries.end(),
+            [](const Entry& a, const Entry& b) { return std::tie(a.begin, a.end) < std::tie(b.begin, b.end); });
+  uint64_t end = 0;
+  for (const Entry& entry : entries) {
+    if (static_cast<uint64_t>(entry.begin) != end) {
+      fail("the tensor {} starts at byte {}, but those before it end at {}", quote(entry.name), entry.begin, end);
+    }
+    end = entry.end;
+  }
+  if (end > data_bytes) fail("it is truncated: its tensors take {} bytes, and there are {}", end, data_bytes);
+  if (end < data_bytes) fail("it holds more data than its header declares: {} bytes, not {}", data_bytes, end);
+}
+
+NamedTensors read_safetensors(InputFile& file, Metadata& metadata) {
+  const uint64_t header_bytes = file.read_little_endian(kLengthBytes);
+  if (header_bytes > file.size() - kLengthBytes) {
+    fail("it is truncated, or not a safetensors file: it declares a header of {} bytes, and has {} in all",
+         header_bytes, file.size());
+  }
+  check_header_size(header_bytes);
+  const Json header = Json::parse(file.read_string(header_bytes), nullptr, /*allow_exceptions=*/false);
+  if (!header.is_object()) fail("it is not a safetensors file: its header is not a JSON object");
+
+  std::vector<Entry> entries;
+  for (auto item = header.begin(); item != header.end(); ++item) {
+    if (item.key() == kMetadataKey) {
+      metadata = read_metadata(item.value());
+    } else {
+      entries.push_back(with_context(quote(item.key()), [&] { return read_entry(item.key(), item.value()); }));
+    }
+  }
+  arrange(entries, file.size() - kLengthBytes - header_bytes);
+
+  NamedTensors tensors;
+  for (const Entry& entry : entries) {
+    tensors[entry.name] = with_context(quote(entry.name), [&] { return entry.array.read(file); });
+  }
+  return tensors;
+}
+
+// Gives the header's text, and in `contents` what follows it.
+std::string make_header(const NamedTensors& tensors, const Metadata& metadata,
+                        std::vector<std::string_view>& contents) {
+  if (tensors.contains(kMetadataKey)) fail("the format reserves the name {}; rename the tensor", kMetadataKey);
+  Json header = Json::object();
+  if (!metadata.empty()) header[kMetadataKey] = metadata;
+  uint64_t end = 0;
+  for (const size_t width : {8, 4, 1}) {  // Widest first, so that a reader that maps the file finds each one aligned.
+    for (const auto& named : tensors) {
+      with_context(quote(named.first), [&] {
+        const Tensor& tensor = named.second;
+        if (size_of(tensor.dtype()) != width) return;
+        contents.push_back(bytes_of(tensor));
+        header[named.first] = {{"dtype", stored_type_of(tensor.dtype()).safetensors},
+                               {"shape", tensor.shape().to_vector()},
+                               {"data_offsets", {end, end + contents.back().size()}}};
+        end += contents.back().size();
+      });
+    }
+  }
+  try {
+    std::string text = header.dump();
+    text.resize((text.size() + 7) / 8 * 8, ' ');
+    return text;
+  } catch (const Json::type_error&) {
+    fail("a tensor's name or the metadata is not UTF-8");
+  }
+}
+
+}  // namespace
+
+NamedTensors load_safetensors(const std::string& path, Metadata* metadata) {
+  return with_context(path, [&] {
+    InputFile file(path);
+    Metadata found;
+    NamedTensors tensors = read_safetensors(file, found);
+    if (metadata != nullptr) *metadata = std::move(found);
+    return tensors;
+  });
+}
+
+void save_safetensors(const std::string& path, const NamedTensors& tensors, const Metadata& metadata) {
+  with_context(path, [&] {
+    std::vector<std::string_view> contents;
+    const std::string header = make_header(tensors, metadata, contents);
+    const uint64_t header_bytes = header.size();
+    check_header_size(header_bytes);
+
+    AtomicFile file(path);
+    file.write({reinterpret_cast<const char*>(&header_bytes), kLengthBytes});
+    file.write(header);
+    for (const std::string_view content : contents) file.write(content);
+    file.commit();
+  });
+}
+
+}  // namespace tapeflow::io

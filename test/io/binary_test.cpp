@@ -1,0 +1,226 @@
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <zlib.h>
+
+#include <csignal>
+#include <limits>
+
+#include "tapeflow/constant.hpp"
+#include "tapeflow/io.hpp"
+#include "test/support/expect.hpp"
+#include "test/support/scratch_folder.hpp"
+
+namespace {
+
+using namespace std::string_literals;
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+template <class T>
+std::string raw(std::initializer_list<T> values) {
+  return {reinterpret_cast<const char*>(values.begin()), values.size() * sizeof(T)};
+}
+
+std::string idx_header(char type, std::initializer_list<uint32_t> extents) {
+  std::string header = {0, 0, type, static_cast<char>(extents.size())};
+  for (const uint32_t extent : extents) header += raw({__builtin_bswap32(extent)});
+  return header;
+}
+
+std::string gzipped(const ScratchFolder& folder, const std::string& content, const char* mode = "wb") {
+  gzFile file = gzopen(folder.path("packed").c_str(), mode);
+  gzwrite(file, content.data(), content.size());
+  gzclose(file);
+  return folder.read("packed");
+}
+
+std::string safetensors(const std::string& header, const std::string& data) {
+  return raw<uint64_t>({header.size()}) + header + data;
+}
+
+tf::io::NamedTensors every_dtype() {
+  return {{"float32", tf::constant({{1.5F, -2.0F, 1e-40F}, {0.1F, 4.0F, 5.0F}})},
+          {"float64", tf::constant(0.1)},
+          {"int32", tf::constant({-7, 8, 9})},
+          {"int64", tf::constant({int64_t{1} << 40})},
+          {"layer/uint8", tf::constant({1, 255, 3}, tf::uint8)},
+          {"bool \"é\"", tf::constant({true, false, true})},
+          {"empty", tf::zeros({2, 0, 3})}};
+}
+
+void expect_same(const tf::io::NamedTensors& got, const tf::io::NamedTensors& want) {
+  REQUIRE(got.size() == want.size());
+  for (const auto& [name, tensor] : want) expect_close(got.at(name), tensor, 0);
+}
+
+// Every proper prefix of the file must be refused by name.
+template <class Load>
+void expect_truncations_refused(const ScratchFolder& folder, const std::string& whole, Load load) {
+  for (size_t length = 0; length < whole.size(); ++length) {
+    INFO("cut to " << length << " of " << whole.size());
+    expect_error([&] { load(folder.write("cut", whole.substr(0, length))); }, {"/cut: "});
+  }
+}
+
+// The wait status of a child that saves 400 kB when files may only have 100 kB, which is how a full disk looks.
+int save_past_size_limit(const std::string& path, void (*on_limit)(int)) {
+  const tf::io::NamedTensors large = {{"x", tf::ones({100000})}};
+  const pid_t child = fork();
+  if (child == 0) {
+    const rlimit limit{100000, 100000};
+    setrlimit(RLIMIT_FSIZE, &limit);
+    std::signal(SIGXFSZ, on_limit);
+    try {
+      tf::io::save_safetensors(path, large);
+    } catch (const tf::Error& error) {
+      _exit(std::string(error.what()).starts_with(path + ": cannot write it") ? 3 : 4);
+    }
+    _exit(0);
+  }
+  int status = 0;
+  waitpid(child, &status, 0);
+  return status;
+}
+
+}  // namespace
+
+TEST_CASE("IDX files load, plain and gzipped") {
+  const ScratchFolder folder;
+  const auto check = [&](const std::string& content, const tf::Tensor& want) {
+    expect_close(tf::io::load_idx(folder.write("plain", content)), want, 0);
+    expect_close(tf::io::load_idx(folder.write("a.gz", gzipped(folder, content))), want, 0);
+  };
+  check(idx_header(0x08, {2, 2}) + "\x01\x02\x03\xff", tf::constant({{1, 2}, {3, 255}}, tf::uint8));
+  check(idx_header(0x09, {1}) + "\xfe", tf::constant({-2}));
+  check(idx_header(0x0B, {2}) + "\x01\x02\xff\xfe", tf::constant({258, -2}));
+  check(idx_header(0x0C, {}) + "\x00\x01\x00\x02"s, tf::constant(65538));
+  check(idx_header(0x0D, {1}) + "\x3f\xc0\x00\x00"s, tf::constant({1.5F}));
+  check(idx_header(0x0E, {1}) + "\xc0\x04\0\0\0\0\0\0"s, tf::constant({-2.5}));
+  check(idx_header(0x08, {0, 28}), tf::zeros({0, 28}, tf::uint8));
+  check(idx_header(0x09, {40000}) + std::string(40000, '\xfd'), tf::fill({40000}, -3));
+}
+
+TEST_CASE("bad IDX files are refused by name") {
+  const ScratchFolder folder;
+  const auto load = [](const std::string& path) { tf::io::load_idx(path); };
+  const auto refuse = [&](const std::string& content, const char* reason) {
+    expect_error([&] { load(folder.write("bad.idx", content)); }, {"bad.idx", reason});
+  };
+  expect_error([&] { load(folder.path("absent")); }, {"absent", "No such file"});
+  expect_error([&] { load(folder.path("")); }, {"folder"});
+  mkfifo(folder.path("pipe").c_str(), 0600);
+  expect_error([&] { load(folder.path("pipe")); }, {"regular file"});
+
+  const std::string good = idx_header(0x08, {2, 3}) + "abcdef";
+  expect_truncations_refused(folder, good, load);
+  expect_truncations_refused(folder, gzipped(folder, good), load);
+  refuse("<html>not found</html>", "not an IDX file");
+  refuse(good + "g", "more data");
+  refuse(idx_header(0x08, {60000, 60000, 28}), "truncated");
+  refuse(idx_header(0x08, {~0U, ~0U, ~0U}), "too large");
+  refuse(idx_header(0x08, {1, 1, 1, 1, 1, 1, 1, 1, 1}) + "a", "highest rank");
+
+  std::string wrong_checksum = gzipped(folder, good);
+  wrong_checksum[wrong_checksum.size() - 6] ^= 1;
+  refuse(wrong_checksum, "damaged");
+  refuse(gzipped(folder, good + std::string(1 << 20, '\0')), "more data");
+  refuse(gzipped(folder, idx_header(0x08, {1 << 30})), "cannot hold");
+
+  // As large as a real bomb of 300 MB, so only the option stands between it and the allocation.
+  refuse(gzipped(folder, idx_header(0x08, {300000000}) + std::string(400000, '\0'), "wb0"), "max_expansion");
+  expect_error([&] { tf::io::load_idx(folder.path("bad.idx"), {.max_expansion = 1000}); }, {"truncated"});
+}
+
+TEST_CASE("safetensors files keep every dtype and their metadata") {
+  const ScratchFolder folder;
+  const tf::io::Metadata written = {{"format", "1"}, {"note", "two\nlines"}};
+  tf::io::save_safetensors(folder.path("a"), every_dtype(), written);
+  tf::io::Metadata read;
+  expect_same(tf::io::load_safetensors(folder.path("a"), &read), every_dtype());
+  CHECK(read == written);
+
+  tf::io::save_safetensors(folder.path("a"), {});
+  CHECK(tf::io::load_safetensors(folder.path("a"), &read).empty());
+  CHECK(read.empty());
+
+  tf::io::save_safetensors(folder.path("a"), {{"x", tf::constant({7})}});
+  CHECK(folder.read("a") ==
+        safetensors(R"({"x":{"data_offsets":[0,4],"dtype":"I32","shape":[1]}}  )", raw<int32_t>({7})));
+}
+
+TEST_CASE("narrow safetensors types widen") {
+  const ScratchFolder folder;
+  const auto load = [&](const std::string& dtype, int count, const std::string& data) {
+    const std::string header = R"({"x":{"dtype":")" + dtype + R"(","shape":[)" + std::to_string(count) +
+                               R"(],"data_offsets":[0,)" + std::to_string(data.size()) + "]}}";
+    return tf::io::load_safetensors(folder.write("a", safetensors(header, data))).at("x");
+  };
+  expect_values(load("F16", 6, raw<uint16_t>({0x3c00, 0xc100, 0x0001, 0x7bff, 0xfc00, 0x7e00})),
+                {1, -2.5, 0x1p-24, 65504, -kInfinity, NAN}, 0);
+  expect_close(load("BF16", 2, raw<uint16_t>({0x3fc0, 0xc2f7})), tf::constant({1.5F, -123.5F}), 0);
+  expect_close(load("U16", 1, raw<uint16_t>({65535})), tf::constant({65535}), 0);
+  expect_close(load("U32", 1, raw<uint32_t>({4000000000})), tf::constant({int64_t{4000000000}}), 0);
+  expect_close(load("BOOL", 2, "\x00\x07"s), tf::constant({false, true}), 0);
+  expect_error([&] { load("U64", 1, raw<uint64_t>({~uint64_t{0}})); }, {"'x'", "18446744073709551615"});
+  expect_error([&] { load("F8_E4M3", 1, "a"); }, {"'x'", "F8_E4M3"});
+}
+
+TEST_CASE("bad safetensors files are refused by name") {
+  const ScratchFolder folder;
+  const auto load = [](const std::string& path) { tf::io::load_safetensors(path); };
+  const auto refuse = [&](const std::string& header, const char* reason) {
+    expect_error([&] { load(folder.write("bad", safetensors(header, "abcd"))); }, {"/bad: ", reason});
+  };
+  const auto entry = [](const std::string& shape, const std::string& offsets) {
+    return R"({"dtype":"U8","shape":)" + shape + R"(,"data_offsets":)" + offsets + "}";
+  };
+  refuse("[1]", "JSON object");
+  refuse(std::string(100000, '['), "JSON object");
+  refuse(std::string((16 << 20) + 1, ' '), "limit");
+  refuse(R"({"x":5})", "dtype");
+  refuse(R"({"__metadata__":{"a":1}})", "metadata");
+  for (const char* shape : {"[-1]", "[4.0]", "4", "[18446744073709551615]"}) {
+    refuse("{\"x\":" + entry(shape, "[0,4]") + "}", "list of counts");
+  }
+  refuse("{\"x\":" + entry("[4]", "[4,0]") + "}", "data_offsets");
+  refuse("{\"x\":" + entry("[5]", "[0,4]") + "}", "[5]");
+  refuse("{\"x\":" + entry("[3]", "[0,3]") + "}", "more data");
+  refuse("{\"x\":" + entry("[1000000000000]", "[0,1000000000000]") + "}", "truncated");
+  refuse("{\"x\":" + entry("[4]", "[0,4]") + ",\"y\":" + entry("[2]", "[2,4]") + "}", "'y' starts at byte 2");
+
+  tf::io::save_safetensors(folder.path("good"), {{"x", tf::ones({3})}});
+  expect_truncations_refused(folder, folder.read("good"), load);
+}
+
+TEST_CASE("a save that fails or is killed leaves the previous file whole") {
+  const ScratchFolder folder;
+  const std::string path = folder.write("model", "previous");
+  expect_error([&] { tf::io::save_safetensors(path, {{"x", tf::Tensor()}}); }, {"model", "'x'", "empty handle"});
+  expect_error([&] { tf::io::save_safetensors(path, {{"\xff", tf::ones({})}}); }, {"UTF-8"});
+  expect_error([&] { tf::io::save_safetensors(path, {{"__metadata__", tf::ones({})}}); }, {"reserves"});
+  expect_error([&] { tf::io::save_safetensors(folder.path("no/such"), {}); }, {"no/such", "No such file"});
+
+  const int refused = save_past_size_limit(path, SIG_IGN);
+  CHECK((WIFEXITED(refused) && WEXITSTATUS(refused) == 3));
+  CHECK(folder.file_count() == 1);
+
+  const int killed = save_past_size_limit(path, [](int) { std::raise(SIGKILL); });
+  CHECK((WIFSIGNALED(killed) && WTERMSIG(killed) == SIGKILL));
+  CHECK(folder.read("model") == "previous");
+}
+
+TEST_CASE("a save keeps links and permissions, and replaces only regular files") {
+  namespace fs = std::filesystem;
+  const ScratchFolder folder;
+  fs::permissions(folder.write("real", "previous"), fs::perms(0660));
+  fs::create_symlink("real", folder.path("link"));
+  tf::io::save_safetensors(folder.path("link"), every_dtype());
+  CHECK(fs::is_symlink(folder.path("link")));
+  CHECK(fs::status(folder.path("real")).permissions() == fs::perms(0660));
+  expect_same(tf::io::load_safetensors(folder.path("real")), every_dtype());
+
+  mkfifo(folder.path("pipe").c_str(), 0600);
+  expect_error([&] { tf::io::save_safetensors(folder.path("pipe"), {}); }, {"pipe", "regular file"});
+  CHECK(folder.file_count() == 3);
+}
