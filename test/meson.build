@@ -16,6 +16,7 @@ endif
 suites = {}
 subdir('kernels')
 subdir('io')
+subdir('nn')
 subdir('ops')
 
 # ThreadSanitizer has nothing to find in the other tests, and makes them slow.

@@ -17,6 +17,7 @@
 #include "tapeflow/math.hpp"
 #include "tapeflow/matmul.hpp"
 #include "tapeflow/memory.hpp"
+#include "tapeflow/module.hpp"
 #include "tapeflow/op_call.hpp"
 #include "tapeflow/op_def.hpp"
 #include "tapeflow/operand.hpp"

@@ -1,0 +1,164 @@
+// The base of every layer and model.
+#pragma once
+
+#include <concepts>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tapeflow/variable.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow::nn {
+
+class Module;
+
+/// A variable and its path within a module, as in "encoder/0/kernel".
+struct NamedVariable {
+  std::string name;
+  Variable variable;
+};
+
+/// What a module is made of. Names must differ from each other, and have no "/".
+class Parts {
+ public:
+  /// A weight. An empty handle is skipped, so an optional one needs no test.
+  void add(std::string name, const Variable& weight);
+  /// A variable that is saved and cloned but never trained, such as a moving average.
+  void add_state(std::string name, const Variable& state);
+  /// A sub-module.
+  void add(std::string name, const Module& module);
+  void add(std::string name, const Module&& module) = delete;
+  /// Weights or sub-modules, which are named `name/0`, `name/1` and so on.
+  template <class Item>
+  void add(const std::string& name, const std::vector<Item>& items) {
+    Parts list;
+    for (size_t i = 0; i < items.size(); ++i) list.add(std::to_string(i), items[i]);
+    add_list(name, std::move(list));
+  }
+
+ private:
+  friend class ModuleTree;
+  struct Part {
+    std::string name;
+    const Module* module = nullptr;
+    Variable variable = {};
+    bool is_state = false;
+  };
+
+  Parts() = default;
+  void add_list(const std::string& name, Parts list);
+
+  std::vector<Part> parts_;
+};
+
+/// Owns variables and sub-modules as plain members, and names them when asked. It can be moved but not copied, so two
+/// modules never share weights by accident.
+///
+///     struct Gated : tf::nn::Module {
+///       tf::nn::Dense value{8, 8}, gate{8, 8};
+///       void list_parts(tf::nn::Parts& parts) const override {
+///         parts.add("value", value);
+///         parts.add("gate", gate);
+///       }
+///       tf::Tensor forward(const tf::Tensor& x) const override { return value(x) * tf::sigmoid(gate(x)); }
+///     };
+class Module {
+ public:
+  virtual ~Module();
+
+  /// Applies it to an input.
+  Tensor operator()(const Tensor& x) const;
+
+  /// Its variables and those of its sub-modules, in the order listed. One that is shared comes once.
+  std::vector<NamedVariable> named_variables() const;
+  /// The same without names.
+  Variables variables() const;
+  /// Those that are trainable now.
+  Variables trainable_variables() const;
+  /// Freezes or thaws all its weights and those of its sub-modules.
+  void set_trainable(bool trainable) const;
+
+  /// Whether it is in training mode, in which Dropout drops and BatchNorm learns its statistics.
+  bool training() const;
+  /// Sets the mode here and in all sub-modules. Traced functions follow it; a Graph keeps the mode it was built in.
+  void set_training(bool training) const;
+
+  /// A table of its sub-modules and variables, with their shapes and sizes.
+  std::string summary() const;
+
+  /// A module with variables of its own, and the same values and modes. Throws unless it derives from Cloneable.
+  std::unique_ptr<Module> clone() const;
+
+ protected:
+  /// Starts in training mode.
+  Module();
+  Module(Module&&) noexcept = default;
+  /// Traced functions that called either module trace again.
+  Module& operator=(Module&& other) noexcept;
+
+  /// Names its variables and sub-modules.
+  virtual void list_parts(Parts& /*parts*/) const {}
+  /// What `operator()` computes. A module with other arguments or results defines functions of its own instead.
+  virtual Tensor forward(const Tensor& x) const;
+
+ private:
+  friend class ModuleTree;
+  friend class Sequential;
+  struct Status;
+
+  virtual std::unique_ptr<Module> rebuild_module() const;
+  const std::shared_ptr<Status>& status() const;
+
+  std::shared_ptr<Status> status_;  // Shared with the traces that depend on it.
+};
+
+/// The base of a module that can be cloned, as in `struct Block : Cloneable<Block>`.
+template <class Derived>
+class Cloneable : public Module {
+ public:
+  /// A module with variables of its own, and the same values and modes.
+  Derived clone() const { return std::move(static_cast<Derived&>(*Module::clone())); }
+
+ protected:
+  /// A new module with the same settings, as in `return Block(width);`. `clone` then fills in its variables.
+  virtual Derived rebuild() const = 0;
+
+ private:
+  std::unique_ptr<Module> rebuild_module() const final { return std::make_unique<Derived>(rebuild()); }
+};
+
+/// Applies modules one after another: `Sequential model{Dense(2, 16), Tanh(), Dense(16, 1)}`.
+/// They are named by their positions, from "0".
+class Sequential : public Cloneable<Sequential> {
+ public:
+  /// Takes over the layers; pass a named one with `std::move`.
+  template <std::derived_from<Module>... Layers>
+  explicit(sizeof...(Layers) == 1) Sequential(Layers&&... layers) {
+    (add(std::forward<Layers>(layers)), ...);
+  }
+
+  /// Appends a layer, which keeps its own mode, and gives it back in its new place.
+  template <std::derived_from<Module> Layer>
+  Layer& add(Layer&& layer) {
+    return static_cast<Layer&>(add(std::make_unique<Layer>(std::forward<Layer>(layer))));
+  }
+  Module& add(std::unique_ptr<Module> layer);
+
+  /// The number of layers.
+  size_t size() const { return layers_.size(); }
+  /// The layer at a position, counted from the end if negative.
+  const Module& operator[](int64_t position) const;
+
+ protected:
+  void list_parts(Parts& parts) const override;
+  Tensor forward(const Tensor& x) const override;
+  Sequential rebuild() const override;
+
+ private:
+  std::vector<std::unique_ptr<Module>> layers_;
+};
+
+}  // namespace tapeflow::nn
+#pragma GCC visibility pop

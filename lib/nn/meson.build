@@ -1,0 +1,5 @@
+library_sources += files(
+  'module.cpp',
+  'module_tree.cpp',
+  'summary.cpp',
+)

@@ -1,0 +1,75 @@
+#include "lib/nn/module_tree.hpp"
+
+#include <cxxabi.h>
+
+#include <cstdlib>
+#include <typeinfo>
+
+#include "lib/core/fail.hpp"
+
+namespace tapeflow::nn {
+namespace {
+
+std::string checked_name(std::string name) {
+  if (name.empty() || name.find('/') != std::string::npos) {
+    fail("list_parts: \"{}\" cannot name a part; give a name that is not empty and has no \"/\"", name);
+  }
+  return name;
+}
+
+}  // namespace
+
+void Parts::add(std::string name, const Variable& weight) {
+  if (weight.defined()) parts_.push_back({.name = checked_name(std::move(name)), .variable = weight});
+}
+
+void Parts::add_state(std::string name, const Variable& state) {
+  if (state.defined()) parts_.push_back({.name = checked_name(std::move(name)), .variable = state, .is_state = true});
+}
+
+void Parts::add(std::string name, const Module& module) {
+  parts_.push_back({.name = checked_name(std::move(name)), .module = &module});
+}
+
+void Parts::add_list(const std::string& name, Parts list) {
+  const std::string prefix = checked_name(name) + "/";
+  for (Part& part : list.parts_) {
+    part.name.insert(0, prefix);
+    parts_.push_back(std::move(part));
+  }
+}
+
+void ModuleTree::visit(const std::string& path, const Module& module) {
+  if (!modules_seen_.insert(&module).second) return;
+  module.status();  // Refuses one that was moved from, whose parts are gone.
+  entries_.push_back({.path = path, .module = &module});
+
+  Parts listed;
+  module.list_parts(listed);
+  std::unordered_set<std::string_view> names;
+  for (Parts::Part& part : listed.parts_) {
+    if (!names.insert(part.name).second) fail("{}: two of its parts are named \"{}\"", type_name(module), part.name);
+    std::string inner = path.empty() ? part.name : path + "/" + part.name;
+    if (part.module != nullptr) {
+      visit(inner, *part.module);
+    } else if (variables_seen_.insert(part.variable.id()).second) {
+      entries_.push_back({std::move(inner), nullptr, std::move(part.variable), part.is_state});
+    }
+  }
+}
+
+std::string type_name(const Module& module) {
+  const char* mangled = typeid(module).name();
+  const std::unique_ptr<char, void (*)(void*)> readable(abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr),
+                                                        std::free);
+  const std::string name = readable != nullptr ? readable.get() : mangled;
+  const size_t last_scope = name.rfind("::", name.ends_with('>') ? name.find('<') : std::string::npos);
+  return last_scope == std::string::npos ? name : name.substr(last_scope + 2);
+}
+
+std::string describe(const ModuleTree::Entry& entry) {
+  if (entry.module != nullptr) return type_name(*entry.module);
+  return tapeflow::describe(entry.variable.dtype(), entry.variable.shape());
+}
+
+}  // namespace tapeflow::nn

@@ -1,0 +1,44 @@
+// A module with everything in it, as one flat list.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include "tapeflow/module.hpp"
+
+namespace tapeflow::nn {
+
+class ModuleTree {
+ public:
+  struct Entry {
+    std::string path;      // Empty for the root.
+    const Module* module;  // Null for a variable.
+    Variable variable = {};
+    bool is_state = false;
+  };
+
+  explicit ModuleTree(const Module& root) { visit("", root); }
+
+  /// Depth first, with each module before its parts. What is shared comes once, under its first name.
+  std::vector<Entry>::const_iterator begin() const { return entries_.begin(); }
+  std::vector<Entry>::const_iterator end() const { return entries_.end(); }
+  size_t size() const { return entries_.size(); }
+  const Entry& operator[](size_t index) const { return entries_[index]; }
+
+ private:
+  void visit(const std::string& path, const Module& module);
+
+  std::vector<Entry> entries_;
+  std::unordered_set<const Module*> modules_seen_;
+  std::unordered_set<uint64_t> variables_seen_;
+};
+
+/// The name of its class, without namespaces.
+std::string type_name(const Module& module);
+
+/// A module's type, or a variable's dtype and shape.
+std::string describe(const ModuleTree::Entry& entry);
+
+}  // namespace tapeflow::nn

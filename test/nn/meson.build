@@ -1,0 +1,3 @@
+suites += {'nn': {'dependencies': [tapeflow_dep], 'sources': files(
+  'module_test.cpp',
+)}}
