@@ -6,6 +6,7 @@
 #include "tapeflow/bias_add.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/context.hpp"
+#include "tapeflow/convolution.hpp"
 #include "tapeflow/cumulative.hpp"
 #include "tapeflow/dropout.hpp"
 #include "tapeflow/dtype.hpp"

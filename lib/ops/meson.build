@@ -6,6 +6,7 @@ library_sources += files(
   'channels.cpp',
   'constant.cpp',
   'cumulative.cpp',
+  'convolution.cpp',
   'gradient_sum.cpp',
   'identity.cpp',
   'math.cpp',
@@ -13,6 +14,7 @@ library_sources += files(
   'op.cpp',
   'operand.cpp',
   'order.cpp',
+  'pooling.cpp',
   'print.cpp',
   'random.cpp',
   'random_state.cpp',
@@ -20,4 +22,5 @@ library_sources += files(
   'shape.cpp',
   'softmax.cpp',
   'variable.cpp',
+  'windows.cpp',
 )

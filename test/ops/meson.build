@@ -1,7 +1,9 @@
 suites += {'ops': {'dependencies': [tapeflow_dep, dependency('nlohmann_json', include_type: 'system')], 'sources': files(
+  'convolution_test.cpp',
   'reference_test.cpp',
   'rows.cpp',
   'rows_basic.cpp',
+  'rows_convolution.cpp',
   'rows_reduce.cpp',
   'table_test.cpp',
 )}}

@@ -1,0 +1,110 @@
+// Convolutions and pooling. Images are [batch, height, width, channels], and sequences [batch, length, channels].
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "tapeflow/operand.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow {
+
+/// A height and a width, written `{3, 5}`, or `3` for both.
+struct Size2D {
+  constexpr Size2D(int64_t both) : height(both), width(both) {}
+  constexpr Size2D(Integer rows, Integer columns) : height(rows.value), width(columns.value) {}
+  int64_t height, width;
+};
+
+/// How far windows reach past the edges of the input. A convolution finds zeros there, and a pool finds nothing.
+class Padding {
+ public:
+  /// Not at all.
+  static const Padding valid;
+  /// Far enough for ceil(input / stride) outputs. Where that is an odd amount, the end gets more than the start.
+  static const Padding same;
+
+  /// That far on every side.
+  static constexpr Padding exactly(int64_t amount) { return exactly(amount, amount); }
+  /// That far before and after each spatial axis. `exactly(width - 1, 0)` makes a `conv1d` causal.
+  static constexpr Padding exactly(int64_t before, int64_t after) { return exactly(before, after, before, after); }
+  /// That far on each side of an image.
+  static constexpr Padding exactly(int64_t top, int64_t bottom, int64_t left, int64_t right) {
+    return {false, {top, bottom, left, right}};
+  }
+
+  /// The amounts at the top, bottom, left and right. Those of `same` depend on the input, and read as zero.
+  constexpr std::array<int64_t, 4> amounts() const { return amounts_; }
+
+  /// Whether the two pad alike. `valid` equals `exactly(0)`.
+  friend constexpr bool operator==(const Padding&, const Padding&) = default;
+
+ private:
+  constexpr Padding(bool is_same, std::array<int64_t, 4> amounts) : is_same_(is_same), amounts_(amounts) {}
+
+  bool is_same_;
+  std::array<int64_t, 4> amounts_;
+};
+
+inline constexpr Padding Padding::valid = {false, {}};
+inline constexpr Padding Padding::same = {true, {}};
+
+namespace nn {
+
+/// The options of the convolutions of images.
+struct Conv2DOptions {
+  Size2D strides = 1;                ///< The distance between windows.
+  Padding padding = Padding::valid;  ///< How far they reach past the edges.
+  Size2D dilations = 1;              ///< The distance between the taps of a window.
+};
+
+/// The options of the convolutions of sequences.
+struct Conv1DOptions {
+  int64_t stride = 1;                ///< The distance between windows.
+  Padding padding = Padding::valid;  ///< How far they reach past the ends.
+  int64_t dilation = 1;              ///< The distance between the taps of a window.
+};
+
+/// The options of the pools of images.
+struct Pool2DOptions {
+  Size2D strides = 0;                ///< The distance between windows; 0 stands for the window's own extent.
+  Padding padding = Padding::valid;  ///< An exact amount must be less than the window, and is for `max_pool` only.
+};
+
+/// The options of the pools of sequences.
+struct Pool1DOptions {
+  int64_t stride = 0;                ///< The distance between windows; 0 stands for the window's own extent.
+  Padding padding = Padding::valid;  ///< An exact amount must be less than the window, and is for `max_pool1d` only.
+};
+
+/// Slides `filters`, [height, width, in_channels, out_channels], over images. The filters are not flipped.
+Tensor conv2d(const Tensor& input, const Tensor& filters, const Conv2DOptions& options = {});
+
+/// Slides `filters`, [width, in_channels, out_channels], over sequences.
+Tensor conv1d(const Tensor& input, const Tensor& filters, const Conv1DOptions& options = {});
+
+/// Convolves each channel on its own. `filter` is [height, width, channels, multiplier], and the result's channel
+/// `c * multiplier + m` comes from channel `c`.
+Tensor depthwise_conv2d(const Tensor& input, const Tensor& filter, const Conv2DOptions& options = {});
+
+/// The transpose of the `conv2d` with these options that takes `output_shape` to the shape of `input`, so `filters` is
+/// [height, width, out_channels, in_channels]. `output_shape` has all four extents, or just the height and width.
+Tensor conv2d_transpose(const Tensor& input, const Tensor& filters, const IntList& output_shape,
+                        const Conv2DOptions& options = {});
+
+/// Likewise for `conv1d`: `filters` is [width, out_channels, in_channels], and `output_shape` has all three extents,
+/// or just the length.
+Tensor conv1d_transpose(const Tensor& input, const Tensor& filters, const IntList& output_shape,
+                        const Conv1DOptions& options = {});
+
+/// The largest value of each window, channel by channel; NaN if it holds one. The first such value gets the gradient.
+Tensor max_pool(const Tensor& input, Size2D window, const Pool2DOptions& options = {});
+Tensor max_pool1d(const Tensor& input, int64_t window, const Pool1DOptions& options = {});
+
+/// The mean of the part of each window that lies inside the input, channel by channel.
+Tensor avg_pool(const Tensor& input, Size2D window, const Pool2DOptions& options = {});
+Tensor avg_pool1d(const Tensor& input, int64_t window, const Pool1DOptions& options = {});
+
+}  // namespace nn
+}  // namespace tapeflow
+#pragma GCC visibility pop
