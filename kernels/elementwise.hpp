@@ -98,6 +98,7 @@ const Loops& gelu_tanh();
 
 // An incoming gradient dy times the slope of y = f(x), with arguments in the order of TensorFlow's ops.
 const Loops& tanh_grad();       // (y, dy)
+const Loops& tanh_grad_grad();  // (y, dy, ddx): ddx times the slope of tanh_grad in y
 const Loops& sigmoid_grad();    // (y, dy)
 const Loops& relu_grad();       // (dy, x or y)
 const Loops& silu_grad();       // (dy, x)

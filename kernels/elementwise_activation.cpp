@@ -120,6 +120,11 @@ HWY_INLINE V through_tanh(V y, V dy) {
 }
 
 template <class V>
+HWY_INLINE V through_tanh_grad(V y, V dy, V ddx) {
+  return hn::Mul(hn::Mul(y, splat<V>(-2)), hn::Mul(dy, ddx));
+}
+
+template <class V>
 HWY_INLINE V through_sigmoid(V y, V dy) {
   return hn::Mul(hn::Mul(dy, y), hn::Sub(splat<V>(1), y));
 }
@@ -142,6 +147,7 @@ const Loops& gelu() { return kFloat32VectorLoops<math::gelu<Floats>, scalar::gel
 const Loops& gelu_tanh() { return kVectorLoops<cubic_gated<Floats>, cubic_gated<Doubles>, 5>; }
 
 const Loops& tanh_grad() { return kVectorLoops<through_tanh<Floats>, through_tanh<Doubles>>; }
+const Loops& tanh_grad_grad() { return kVectorLoops<through_tanh_grad<Floats>, through_tanh_grad<Doubles>>; }
 const Loops& sigmoid_grad() { return kVectorLoops<through_sigmoid<Floats>, through_sigmoid<Doubles>>; }
 const Loops& relu_grad() { return kVectorLoops<through_relu<Floats>, through_relu<Doubles>>; }
 const Loops& silu_grad() { return kVectorLoops<self_gated_grad<Floats>, self_gated_grad<Doubles>, 5>; }
@@ -167,6 +173,7 @@ TAPEFLOW_DISPATCH_LOOPS(softsign)
 TAPEFLOW_DISPATCH_LOOPS(gelu)
 TAPEFLOW_DISPATCH_LOOPS(gelu_tanh)
 TAPEFLOW_DISPATCH_LOOPS(tanh_grad)
+TAPEFLOW_DISPATCH_LOOPS(tanh_grad_grad)
 TAPEFLOW_DISPATCH_LOOPS(sigmoid_grad)
 TAPEFLOW_DISPATCH_LOOPS(relu_grad)
 TAPEFLOW_DISPATCH_LOOPS(silu_grad)

@@ -1,9 +1,11 @@
 // The whole public API, except the headers that need another library: format.hpp and xtensor.hpp.
 #pragma once
 
+#include "tapeflow/activation.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/attr.hpp"
 #include "tapeflow/bias_add.hpp"
+#include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/context.hpp"
 #include "tapeflow/convolution.hpp"

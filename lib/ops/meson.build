@@ -1,9 +1,12 @@
 library_sources += files(
+  'activation.cpp',
   'arithmetic.cpp',
   'axis.cpp',
   'bias_add.cpp',
+  'binary_math.cpp',
   'broadcast.cpp',
   'channels.cpp',
+  'comparison.cpp',
   'constant.cpp',
   'cumulative.cpp',
   'convolution.cpp',
@@ -21,6 +24,7 @@ library_sources += files(
   'reduction.cpp',
   'shape.cpp',
   'softmax.cpp',
+  'trigonometry.cpp',
   'variable.cpp',
   'windows.cpp',
 )

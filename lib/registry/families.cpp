@@ -3,9 +3,12 @@
 
 namespace tapeflow {
 
+OpList activation_ops();
 OpList arithmetic_ops();
 OpList bias_add_ops();
+OpList binary_math_ops();
 OpList broadcast_ops();
+OpList comparison_ops();
 OpList constant_ops();
 OpList convolution_ops();
 OpList cumulative_ops();
@@ -20,13 +23,17 @@ OpList random_state_ops();
 OpList reduction_ops();
 OpList shape_ops();
 OpList softmax_ops();
+OpList trigonometry_ops();
 OpList variable_ops();
 
 std::vector<OpList> built_in_families() {
   std::vector<OpList> families;
+  families.push_back(activation_ops());
   families.push_back(arithmetic_ops());
   families.push_back(bias_add_ops());
+  families.push_back(binary_math_ops());
   families.push_back(broadcast_ops());
+  families.push_back(comparison_ops());
   families.push_back(constant_ops());
   families.push_back(convolution_ops());
   families.push_back(cumulative_ops());
@@ -41,6 +48,7 @@ std::vector<OpList> built_in_families() {
   families.push_back(reduction_ops());
   families.push_back(shape_ops());
   families.push_back(softmax_ops());
+  families.push_back(trigonometry_ops());
   families.push_back(variable_ops());
   return families;
 }

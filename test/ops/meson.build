@@ -4,6 +4,7 @@ suites += {'ops': {'dependencies': [tapeflow_dep, dependency('nlohmann_json', in
   'rows.cpp',
   'rows_basic.cpp',
   'rows_convolution.cpp',
+  'rows_elementwise.cpp',
   'rows_reduce.cpp',
   'table_test.cpp',
 )}}

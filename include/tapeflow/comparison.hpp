@@ -1,0 +1,62 @@
+// Comparing elements, and choosing between them. Operands broadcast as in NumPy and must have one dtype.
+#pragma once
+
+#include "tapeflow/operand.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow {
+
+/// x == y, as a boolean tensor. NaN equals nothing, and is neither less nor greater than anything.
+Tensor equal(Operand x, Operand y);
+/// x != y.
+Tensor not_equal(Operand x, Operand y);
+/// x < y.
+Tensor less(Operand x, Operand y);
+/// x <= y.
+Tensor less_equal(Operand x, Operand y);
+/// x > y.
+Tensor greater(Operand x, Operand y);
+/// x >= y.
+Tensor greater_equal(Operand x, Operand y);
+
+/// The same as operators. A result of one element can be the condition of an `if`.
+Tensor operator==(Operand x, Operand y);
+Tensor operator!=(Operand x, Operand y);
+Tensor operator<(Operand x, Operand y);
+Tensor operator<=(Operand x, Operand y);
+Tensor operator>(Operand x, Operand y);
+Tensor operator>=(Operand x, Operand y);
+
+/// Which elements of a floating tensor are NaN.
+Tensor is_nan(const Tensor& x);
+/// Which are infinite.
+Tensor is_inf(const Tensor& x);
+/// Which are neither.
+Tensor is_finite(const Tensor& x);
+
+/// Where both of two boolean tensors are true.
+Tensor logical_and(Operand x, Operand y);
+/// Where either is true.
+Tensor logical_or(Operand x, Operand y);
+/// Where a boolean tensor is false.
+Tensor logical_not(const Tensor& x);
+
+/// The same as operators, as in `(x > 0) & ~is_nan(y)`. `&&`, `||` and `!` keep their C++ meaning, for one element.
+Tensor operator&(Operand x, Operand y);
+Tensor operator|(Operand x, Operand y);
+Tensor operator~(const Tensor& x);
+
+/// `x` where the boolean `condition` holds, and `y` elsewhere.
+/// The operand that is not chosen gets a gradient of 0, which does not hide an infinite or NaN slope before it.
+Tensor where(Operand condition, Operand x, Operand y);
+
+/// The larger of each pair, or NaN if either is. In a tie `x` gets the gradient.
+Tensor maximum(Operand x, Operand y);
+/// The smaller of each pair, likewise.
+Tensor minimum(Operand x, Operand y);
+
+/// `maximum(minimum(t, clip_value_max), clip_value_min)`. The bounds must broadcast to the shape of `t`.
+Tensor clip_by_value(Operand t, Operand clip_value_min, Operand clip_value_max);
+
+}  // namespace tapeflow
+#pragma GCC visibility pop
