@@ -10,6 +10,7 @@
 #include "tapeflow/context.hpp"
 #include "tapeflow/convolution.hpp"
 #include "tapeflow/cumulative.hpp"
+#include "tapeflow/data.hpp"
 #include "tapeflow/dropout.hpp"
 #include "tapeflow/dtype.hpp"
 #include "tapeflow/error.hpp"
