@@ -163,8 +163,8 @@ class Compiling(ScriptTest):
         self.assertEqual(compilations("c++-header"), precompiled)
 
     def test_a_header_brings_its_library(self):
-        self.write_printer("a.cpp", 'fmt::format("{:.2f}", 0.5)', "#include <fmt/format.h>")
-        self.assertEqual(self.prints("a.cpp"), "0.50")
+        self.write_printer("a.cpp", 'fmt::format("{:.2f} {}", 0.5, tapeflow::int32)', "#include <tapeflow/format.hpp>")
+        self.assertEqual(self.prints("a.cpp"), "0.50 int32")
 
 
 class Caching(ScriptTest):
