@@ -70,6 +70,12 @@ class Launcher(unittest.TestCase):
         self.assertRegex(self.calls("apt-get install")[-1], "libhwy-dev libprotobuf-dev$")
         self.assertRegex(self.calls("ninja")[-1], "for-run for-graphdef$")
 
+    def test_a_new_launcher_looks_for_packages_again(self):
+        self.launch("info")
+        time.sleep(0.02)
+        (self.checkout / "tapeflow").touch()
+        self.assertIn("zlib1g-dev", self.launch("info", ABSENT="zlib1g-dev").stderr)
+
     def test_the_suite_ends_with_its_totals(self):
         passing = [("OK", "All tests passed (90 assertions in 7 test cases)"), ("OK", "Ran 2 tests in 1s\n\nOK")]
         failing = [("FAIL", "test cases:  5 |  3 passed | 2 failed\nassertions: 9 | 6 passed | 3 failed"), ("FAIL", "")]
