@@ -30,5 +30,7 @@ library_sources += files(
   'tile.cpp',
   'window_loops.cpp',
   'windows.cpp',
+  'schedule.cpp',
+  'update.cpp',
   'simd.cpp',
 )

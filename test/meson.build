@@ -18,6 +18,7 @@ subdir('kernels')
 subdir('io')
 subdir('nn')
 subdir('ops')
+subdir('train')
 
 # ThreadSanitizer has nothing to find in the other tests, and makes them slow.
 catch_args = get_option('b_sanitize') == 'thread' ? catch_args + '[threads]' : []

@@ -25,6 +25,7 @@ library_sources += files(
   'shape.cpp',
   'softmax.cpp',
   'trigonometry.cpp',
+  'update.cpp',
   'variable.cpp',
   'windows.cpp',
 )

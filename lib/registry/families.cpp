@@ -24,6 +24,7 @@ OpList reduction_ops();
 OpList shape_ops();
 OpList softmax_ops();
 OpList trigonometry_ops();
+OpList update_ops();
 OpList variable_ops();
 
 std::vector<OpList> built_in_families() {
@@ -49,6 +50,7 @@ std::vector<OpList> built_in_families() {
   families.push_back(shape_ops());
   families.push_back(softmax_ops());
   families.push_back(trigonometry_ops());
+  families.push_back(update_ops());
   families.push_back(variable_ops());
   return families;
 }

@@ -1,0 +1,37 @@
+// Learning rates that change with the step.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#pragma GCC visibility push(default)
+namespace tapeflow::train {
+
+/// A learning rate for each step. A number converts to a constant one; the functions below make the others.
+class Schedule {
+ public:
+  /// A constant rate. Throws unless it is finite and not negative.
+  Schedule(double rate);
+
+  /// The rate of a step, counted from 0.
+  double operator()(int64_t step) const;
+
+ private:
+  friend struct ScheduleAccess;
+  std::array<double, 5> numbers_;
+};
+
+/// Starts at `initial`, and is multiplied by `factor` after each `steps` steps.
+Schedule step_decay(double initial, int64_t steps, double factor);
+
+/// The same, but smoothly: `initial * pow(factor, step / steps)`.
+Schedule exponential_decay(double initial, int64_t steps, double factor);
+
+/// Goes from `initial` to `final_rate` along half a cosine in `steps` steps, and stays there.
+Schedule cosine_decay(double initial, int64_t steps, double final_rate = 0);
+
+/// Rises in `steps` equal steps to the first rate of `then`, which follows from its own step 0.
+Schedule warm_up(int64_t steps, const Schedule& then);
+
+}  // namespace tapeflow::train
+#pragma GCC visibility pop

@@ -1,0 +1,66 @@
+#include "lib/train/optimizer_state.hpp"
+
+#include <set>
+
+#include "lib/core/fail.hpp"
+#include "lib/ops/op.hpp"
+#include "lib/train/schedule.hpp"
+#include "tapeflow/context.hpp"
+
+namespace tapeflow::train {
+namespace {
+
+// Checkpoints join these names with slashes.
+void require_plain_name(const std::string& optimizer, const std::string& name) {
+  if (name.empty() || name.find('/') != std::string::npos) {
+    fail("{}: the name of a slot or of state must not be empty or have a slash, as \"{}\" does", optimizer, name);
+  }
+}
+
+}  // namespace
+
+detail::OptimizerState::OptimizerState(const OptimizerOptions& options)
+    : name(options.name), use_locking(options.use_locking), slots(options.slots) {
+  if (name.empty()) fail("Optimizer: the name must not be empty");
+  std::set<std::string> slot_names;
+  for (const Slot& slot : slots) {
+    require_plain_name(name, slot.name);
+    if (!slot_names.insert(slot.name).second) fail("{}: two slots are named {}", name, slot.name);
+  }
+  iterations = add("iterations", scalar(0, int64));
+  schedule = add("learning_rate", to_tensor(options.learning_rate));
+}
+
+Variable detail::OptimizerState::add(const std::string& state_name, const Tensor& initial_value) {
+  require_plain_name(name, state_name);
+  if (own_variables_.contains(state_name)) fail("{}: it already has state named {}", name, state_name);
+  const Variable variable(initial_value, {.name = name + "/" + state_name, .trainable = false});
+  return own_variables_[state_name] = variable;
+}
+
+const Variables& detail::OptimizerState::slots_of(const Variable& variable) {
+  static const Variables kNone;
+  if (slots.empty()) return kNone;
+  const std::lock_guard lock(mutex_);
+  if (const auto found = slots_by_id_.find(variable.id()); found != slots_by_id_.end()) return found->second;
+  const ScopeGuard outside_any_trace = init_scope();
+  Variables made;
+  for (const Slot& slot : slots) {
+    made.emplace_back(initial_slot_value(slot, variable),
+                      VariableOptions{.name = variable.name() + "/" + name + "/" + slot.name, .trainable = false});
+  }
+  return slots_by_id_[variable.id()] = std::move(made);
+}
+
+const Variables* detail::OptimizerState::find_slots(const Variable& variable) const {
+  const std::lock_guard lock(mutex_);
+  const auto found = slots_by_id_.find(variable.id());
+  return found == slots_by_id_.end() ? nullptr : &found->second;
+}
+
+Tensor initial_slot_value(const Slot& slot, const Variable& variable) {
+  const ScopeGuard outside_any_trace = init_scope();
+  return fill(variable.shape(), scalar(slot.initial_value, variable.dtype()));
+}
+
+}  // namespace tapeflow::train

@@ -1,0 +1,44 @@
+// What an optimizer's handles share.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <unordered_map>
+
+#include "tapeflow/optimizer.hpp"
+
+namespace tapeflow::train {
+
+class detail::OptimizerState {
+ public:
+  explicit OptimizerState(const OptimizerOptions& options);
+
+  /// A variable's slots, made now if it has none. They stay where they are as long as the optimizer does.
+  const Variables& slots_of(const Variable& variable);
+  /// Null if the variable has none yet.
+  const Variables* find_slots(const Variable& variable) const;
+
+  Variable add(const std::string& state_name, const Tensor& initial_value);
+  /// Everything but the slots, by name.
+  const std::map<std::string, Variable>& own_variables() const { return own_variables_; }
+
+  const std::string name;
+  const bool use_locking;
+  const std::vector<Slot> slots;
+  Variable iterations;
+  Variable schedule;
+
+ private:
+  std::map<std::string, Variable> own_variables_;
+  mutable std::mutex mutex_;
+  std::unordered_map<uint64_t, Variables> slots_by_id_;
+};
+
+struct OptimizerAccess {
+  static const std::shared_ptr<detail::OptimizerState>& state(const Optimizer& optimizer) { return optimizer.state_; }
+};
+
+/// A concrete tensor with the value at which a variable's slot starts.
+Tensor initial_slot_value(const Slot& slot, const Variable& variable);
+
+}  // namespace tapeflow::train

@@ -1,0 +1,19 @@
+// A schedule as the tensor that an optimizer keeps.
+#pragma once
+
+#include "tapeflow/schedule.hpp"
+#include "tapeflow/tensor.hpp"
+
+namespace tapeflow::train {
+
+struct ScheduleAccess {
+  static auto& numbers(Schedule& schedule) { return schedule.numbers_; }
+};
+
+/// A concrete float64[5], in any mode.
+Tensor to_tensor(Schedule schedule);
+
+/// Throws unless a float64[5] holds a schedule.
+Schedule to_schedule(const Tensor& tensor);
+
+}  // namespace tapeflow::train

@@ -1,0 +1,3 @@
+suites += {'train': {'dependencies': [tapeflow_dep, dependency('nlohmann_json', include_type: 'system')], 'sources': files(
+  'optimizer_reference_test.cpp',
+)}}
