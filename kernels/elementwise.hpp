@@ -1,7 +1,7 @@
 // The elementwise functions. Each call returns the function's loops for the current SIMD target.
 //
 // A boolean is one byte, 0 or 1. Integer arithmetic wraps. Loops throw std::domain_error for an integer division by
-// zero and for an integer to a negative power. docs/numerics.md gives the accuracy of each function.
+// zero, an integer to a negative power and a bad order of polygamma. docs/numerics.md gives each function's accuracy.
 #pragma once
 
 #include "kernels/loop.hpp"

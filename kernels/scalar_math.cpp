@@ -5,6 +5,8 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <stdexcept>
+#include <string>
 
 namespace tapeflow::kernels::scalar {
 namespace {
@@ -68,7 +70,9 @@ double digamma(double x) {
 
 double polygamma(double order, double x) {
   if (order == 0) return digamma(x);
-  if (!(order > 0 && order <= kHighestOrder) || order != std::floor(order)) return kNan;
+  if (!(order > 0 && order <= kHighestOrder) || order != std::floor(order)) {
+    throw std::domain_error("the order must be a whole number from 0 to 170, but is " + std::to_string(order));
+  }
   const double s = order + 1;
   const double parity = std::fmod(s, 2) == 0 ? 1 : -1;
   if (x > 0) return parity * std::tgamma(s) * hurwitz_zeta(s, x);

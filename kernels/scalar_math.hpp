@@ -7,7 +7,7 @@ double erf(double x);
 
 double digamma(double x);
 
-/// The `order`-th derivative of digamma; NaN unless `order` is a whole number, 0 or more.
+/// The `order`-th derivative of digamma. Throws std::domain_error unless `order` is a whole number from 0 to 170.
 double polygamma(double order, double x);
 
 double gelu(double x);

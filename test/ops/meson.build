@@ -1,5 +1,6 @@
 suites += {'ops': {'dependencies': [tapeflow_dep, dependency('nlohmann_json', include_type: 'system')], 'sources': files(
   'convolution_test.cpp',
+  'elementwise_test.cpp',
   'reference_test.cpp',
   'rows.cpp',
   'rows_basic.cpp',
