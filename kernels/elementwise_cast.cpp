@@ -1,5 +1,6 @@
 // Conversions between the element types.
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <limits>
 #include <type_traits>
@@ -15,7 +16,7 @@ To convert(From x) {
     using Range = std::numeric_limits<To>;
     if (x >= static_cast<From>(Range::max())) return Range::max();
     if (x <= static_cast<From>(Range::min())) return Range::min();
-    if (x != x) return 0;
+    if (std::isnan(x)) return 0;
   }
   return static_cast<To>(x);
 }
