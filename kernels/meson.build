@@ -23,6 +23,8 @@ library_sources += files(
   'convolution.cpp',
   'depthwise.cpp',
   'gemm.cpp',
+  'indexed.cpp',
+  'strided_copy.cpp',
   'parallel.cpp',
   'patches.cpp',
   'pooling.cpp',

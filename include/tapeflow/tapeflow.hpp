@@ -3,6 +3,7 @@
 
 #include "tapeflow/activation.hpp"
 #include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
 #include "tapeflow/attr.hpp"
 #include "tapeflow/bias_add.hpp"
 #include "tapeflow/comparison.hpp"

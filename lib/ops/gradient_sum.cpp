@@ -1,19 +1,50 @@
 #include "lib/ops/gradient_sum.hpp"
 
-#include "lib/ops/op.hpp"
+#include "lib/ops/extents.hpp"
+#include "tapeflow/array.hpp"
 
 namespace tapeflow {
+namespace {
+
+IndexedSlices concatenated(const std::vector<IndexedSlices>& terms) {
+  if (terms.size() == 1) return terms[0];
+  bool mixed_dtypes = false;
+  for (const IndexedSlices& term : terms) mixed_dtypes |= term.indices.dtype() != terms[0].indices.dtype();
+  Tensors values;
+  Tensors indices;
+  for (const IndexedSlices& term : terms) {
+    if (term.dense_shape != terms[0].dense_shape) {
+      fail("cannot add sparse gradients of the shapes {} and {}", terms[0].dense_shape, term.dense_shape);
+    }
+    values.push_back(term.values);
+    indices.push_back(mixed_dtypes ? widen_indices(term.indices) : term.indices);
+  }
+  return {concat(values, 0), concat(indices, 0), terms[0].dense_shape};
+}
+
+}  // namespace
 
 Tensor Gradient::dense() const {
   if (!connected()) fail("dense: the gradient is unconnected; check connected(), or ask for Unconnected::zero");
-  return dense_;
+  if (!is_sparse()) return dense_;
+  return scatter_nd(expand_dims(slices_->indices, 1), slices_->values, slices_->dense_shape);
 }
 
 Gradient sum_gradients(const Gradients& terms) {
   if (terms.size() == 1) return terms[0];
   Tensors dense;
-  for (const Gradient& term : terms) dense.push_back(term.dense());
-  return add_n(dense);
+  std::vector<IndexedSlices> sparse;
+  for (const Gradient& term : terms) {
+    if (term.is_sparse()) {
+      sparse.push_back(term.slices());
+    } else {
+      dense.push_back(term.dense());
+    }
+  }
+  if (sparse.empty()) return add_n(dense);
+  const IndexedSlices rows = concatenated(sparse);
+  if (dense.empty()) return rows;
+  return tensor_scatter_nd_add(dense.size() == 1 ? dense[0] : add_n(dense), expand_dims(rows.indices, 1), rows.values);
 }
 
 }  // namespace tapeflow

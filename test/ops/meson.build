@@ -3,6 +3,7 @@ suites += {'ops': {'dependencies': [tapeflow_dep, dependency('nlohmann_json', in
   'elementwise_test.cpp',
   'reference_test.cpp',
   'rows.cpp',
+  'rows_array.cpp',
   'rows_basic.cpp',
   'rows_convolution.cpp',
   'rows_elementwise.cpp',

@@ -1,0 +1,88 @@
+#include "lib/ops/extents.hpp"
+
+#include <algorithm>
+
+#include "lib/core/tensor_impl.hpp"
+#include "tapeflow/array.hpp"
+
+namespace tapeflow {
+
+Shape sub_shape(const Shape& shape, int begin, int end) {
+  return Shape(shape.dims().subspan(begin, std::min(end, shape.rank()) - begin));
+}
+
+Shape joined(std::initializer_list<Shape> shapes) {
+  Shape result;
+  for (const Shape& shape : shapes) {
+    for (const int64_t extent : shape) result.push_back(extent);
+  }
+  return result;
+}
+
+Shape unknown_shape(int64_t rank) { return std::vector<int64_t>(rank, kUnknown); }
+
+int64_t add_extents(int64_t a, int64_t b) {
+  if (a == kUnknown || b == kUnknown) return kUnknown;
+  int64_t sum = 0;
+  if (__builtin_add_overflow(a, b, &sum)) fail("an extent of {} + {} is too large", a, b);
+  return sum;
+}
+
+int64_t multiply_extents(int64_t a, int64_t b) {
+  if (a == kUnknown || b == kUnknown) return kUnknown;
+  int64_t product = 0;
+  if (__builtin_mul_overflow(a, b, &product)) fail("an extent of {} * {} is too large", a, b);
+  return product;
+}
+
+int axis_of(std::string_view function, int64_t axis, const Tensor& x) {
+  if (axis < -x.rank() || axis >= x.rank()) fail("{}: the axis {} is out of range for {}", function, axis, x.shape());
+  return normalize_axis(axis, x.rank());
+}
+
+void require_entry_per_axis(const OpCall& call, int input, const Shape& shape, std::string_view what) {
+  if (!call.shape(input).is_compatible_with({shape.rank()})) {
+    fail("{} must have an entry for each axis of {}, but has shape {}", what, shape, call.shape(input));
+  }
+}
+
+Tensor widen_indices(const Tensor& indices) {
+  if (indices.dtype() != int32) return indices;
+  return indices.is_symbolic() ? cast(indices, int64) : convert_tensor(indices, int64);
+}
+
+Tensor dims_between(const Tensor& x, int begin, int end) {
+  const Shape known = sub_shape(x.shape(), begin, end);
+  return known.is_fully_defined() ? IntList(known).tensor() : slice(shape(x, int64), begin, known.rank());
+}
+
+Tensor extent_of(const Tensor& x, int axis) {
+  const int64_t known = x.shape().dim(axis);
+  return known != kUnknown ? scalar(known, int64) : shape(x, int64)(axis);
+}
+
+Tensor join_dims(const Tensors& parts) {
+  std::vector<int64_t> dims;
+  for (const Tensor& part : parts) {
+    if (part.is_symbolic()) return concat(parts, 0);
+    for (const int64_t extent : part.values<int64_t>()) dims.push_back(extent);
+  }
+  return IntList(dims).tensor();
+}
+
+Kernel read_part(const OpCall& call, const kernels::Layout& part) {
+  return [copy = kernels::StridedCopy(part, part.packed(), item_bytes(call))](Buffers buffers) {
+    copy(buffers.in<void>(0), buffers.out<void>());
+  };
+}
+
+Kernel write_part(const OpCall& call, const kernels::Layout& part, int input, std::optional<int> fill) {
+  const int64_t bytes = item_bytes(call);
+  const kernels::StridedCopy copy(part.packed(), part, bytes);
+  return [=, count = call.output_shape().num_elements()](Buffers buffers) {
+    kernels::fill_items(fill ? buffers.in<void>(*fill) : nullptr, bytes, count, buffers.out<void>());
+    copy(buffers.in<void>(input), buffers.out<void>());
+  };
+}
+
+}  // namespace tapeflow
