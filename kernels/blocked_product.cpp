@@ -27,7 +27,9 @@ class OffsetTable {
  public:
   OffsetTable(const Offsets& offsets, int64_t count) : offsets_(offsets) {
     if (offsets.table != nullptr || offsets.stride == 1) return;
-    for (int64_t i = 0; i < std::min(count, N); ++i) multiples_[i] = i * offsets.stride;
+    const int64_t stride = offsets.stride, size = std::min(count, N);
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < size; ++i) multiples_[i] = i * stride;
   }
 
   int64_t distance() const { return table(0)[1] - table(0)[0]; }

@@ -8,9 +8,13 @@
 #include "kernels/partial_sums.hpp"
 #include "kernels/patches.hpp"
 #include "kernels/window_loops.hpp"
+#include "kernels/winograd.hpp"
 
 namespace tapeflow::kernels {
 namespace {
+
+// Few enough that their patches stay in cache, and enough to repay the packing of the filter.
+constexpr int64_t kBandWindows = 960;
 
 int64_t window_count(const Convolution& shape) { return shape.windows.batch * shape.windows.image_windows(); }
 
@@ -49,23 +53,18 @@ int64_t output_row_cost(const TileKernels<T>& tile, const Convolution& shape) {
   return shape.windows.columns.output * tile.padded(shape.filters) * tile.cost(shape.patch_size());
 }
 
-// Calls `body(begin, end)` for bands of nearly equal height that cover output rows [begin, end).
-template <class Body>
-void for_each_band(const Windows& windows, int64_t begin, int64_t end, const Body& body) {
-  const int64_t rows = end - begin, bands = (rows + band_rows(windows) - 1) / band_rows(windows);
-  for (int64_t band = 0; band < bands; ++band) body(begin + rows * band / bands, begin + rows * (band + 1) / bands);
-}
-
 // output = patches * filter.
 template <class T>
 void multiply_patches(const Convolution& shape, const T* input, const T* filter, int64_t filter_stride, T* output,
                       const Epilogue<T>& epilogue) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (suits_winograd(shape) && winograd_convolve(shape, input, filter, filter_stride, output, epilogue)) return;
+  }
   const TileKernels<T>& tile = tile_kernels<T>();
   const Windows& windows = shape.windows;
   parallel_for(windows.output_rows(), output_row_cost(tile, shape), [&](int64_t first_row, int64_t end_row) {
-    Patches<T> patches(windows, input);
-    for_each_band(windows, first_row, end_row, [&](int64_t begin, int64_t end) {
-      patches.select(begin, end);
+    Patches<T> patches(windows, input, band_rows(windows, kBandWindows));
+    patches.for_each_band(first_row, end_row, [&](int64_t begin, int64_t end) {
       multiply_blocked(tile, {.m = (end - begin) * windows.columns.output,
                               .n = shape.filters,
                               .k = shape.patch_size(),
@@ -85,15 +84,15 @@ void multiply_patches(const Convolution& shape, const T* input, const T* filter,
 // gradient = transposed patches * upstream.
 template <class T>
 void multiply_transposed_patches(const Convolution& shape, const T* input, const T* upstream, T* gradient) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (suits_winograd(shape) && winograd_filter_gradient(shape, input, upstream, gradient)) return;
+  }
   const TileKernels<T>& tile = tile_kernels<T>();
   const Windows& windows = shape.windows;
-  // Each thread writes a whole gradient of its own, which takes some windows to repay.
-  const int64_t most_parts = std::max<int64_t>(1, window_count(shape) / 64);
-  const int64_t parts = std::min<int64_t>(most_parts, threads_for(windows.output_rows(), output_row_cost(tile, shape)));
+  const int parts = threads_for_filter_gradient(windows, output_row_cost(tile, shape));
   const auto sum_rows = [&](int64_t first_row, int64_t end_row, T* sum) {
-    Patches<T> patches(windows, input);
-    for_each_band(windows, first_row, end_row, [&](int64_t begin, int64_t end) {
-      patches.select(begin, end);
+    Patches<T> patches(windows, input, band_rows(windows, kBandWindows));
+    patches.for_each_band(first_row, end_row, [&](int64_t begin, int64_t end) {
       multiply_blocked(tile, {.m = shape.patch_size(),
                               .n = shape.filters,
                               .k = (end - begin) * windows.columns.output,
@@ -108,7 +107,7 @@ void multiply_transposed_patches(const Convolution& shape, const T* input, const
                               .accumulate = begin != first_row});
     });
   };
-  sum_in_parts(static_cast<int>(parts), windows.output_rows(), gradient, shape.filter_size(), sum_rows);
+  sum_in_parts(parts, windows.output_rows(), gradient, shape.filter_size(), sum_rows);
 }
 
 WindowAxis reversed(const WindowAxis& axis) {

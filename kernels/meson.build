@@ -34,5 +34,7 @@ library_sources += files(
   'windows.cpp',
   'schedule.cpp',
   'update.cpp',
+  'winograd.cpp',
+  'winograd_transforms.cpp',
   'simd.cpp',
 )

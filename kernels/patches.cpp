@@ -2,24 +2,28 @@
 
 #include <algorithm>
 
+#include "kernels/parallel.hpp"
+
 namespace tapeflow::kernels {
 namespace {
-
-constexpr int64_t kBandWindows = 960;
 
 bool needs_padding(const WindowAxis& axis) { return axis.padding != 0 || axis.span(axis.output) > axis.input; }
 
 // A band may hold the end of one image, whole images and the start of another, each with its own border.
-int64_t most_input_rows(const Windows& windows) {
-  const int64_t rows = band_rows(windows);
+int64_t most_input_rows(const Windows& windows, int64_t rows) {
   const int64_t images = std::min(windows.batch, (rows + 2 * windows.rows.output - 2) / windows.rows.output);
   return rows * windows.rows.stride + images * windows.rows.span(1);
 }
 
 }  // namespace
 
-int64_t band_rows(const Windows& windows) {
-  return std::min(windows.output_rows(), std::max<int64_t>(1, kBandWindows / windows.columns.output));
+int64_t band_rows(const Windows& windows, int64_t most_windows) {
+  return std::min(windows.output_rows(), std::max<int64_t>(1, most_windows / windows.columns.output));
+}
+
+int threads_for_filter_gradient(const Windows& windows, int64_t row_cost) {
+  const int64_t most = std::max<int64_t>(1, windows.batch * windows.image_windows() / 64);
+  return static_cast<int>(std::min<int64_t>(most, threads_for(windows.output_rows(), row_cost)));
 }
 
 bool padding_is_modest(const Windows& windows) {
@@ -30,15 +34,17 @@ bool padding_is_modest(const Windows& windows) {
 }
 
 template <class T>
-Patches<T>::Patches(const Windows& windows, const T* images)
+Patches<T>::Patches(const Windows& windows, const T* images, int64_t band_rows)
     : windows_(windows),
       images_(images),
+      band_rows_(band_rows),
       padded_(needs_padding(windows.rows) || needs_padding(windows.columns)),
       row_size_((padded_ ? windows.columns.span(windows.columns.output) : windows.columns.input) * windows.channels),
-      copy_(padded_ ? most_input_rows(windows) * row_size_ : 0),
-      window_offsets_(band_rows(windows) * windows.columns.output),
+      copy_(padded_ ? most_input_rows(windows, band_rows) * row_size_ : 0),
+      window_offsets_(band_rows * windows.columns.output),
       tap_offsets_(windows.taps() * windows.channels) {
-  if (padded_) std::fill_n(copy_.data(), most_input_rows(windows) * row_size_, T{0});  // The side borders stay so.
+  if (padded_)
+    std::fill_n(copy_.data(), most_input_rows(windows, band_rows) * row_size_, T{0});  // The side borders stay so.
   int64_t* offset = tap_offsets_.data();
   for (int64_t i = 0; i < windows.rows.taps; ++i) {
     for (int64_t j = 0; j < windows.columns.taps; ++j) {
@@ -80,7 +86,7 @@ void Patches<T>::select(int64_t begin, int64_t end) {
       copied += rows.span(count) * row_size_;
     }
     for (int64_t i = 0; i < count; ++i, start += rows.stride * row_size_, offsets += width) {
-#pragma omp simd
+#pragma GCC unroll 4
       for (int64_t j = 0; j < width; ++j) offsets[j] = start + j * column_step;
     }
     begin += count;

@@ -9,8 +9,11 @@
 
 namespace tapeflow::kernels {
 
-/// How many output rows to take at a time, so that their patches stay in cache yet repay the packing of a filter.
-int64_t band_rows(const Windows& windows);
+/// How many output rows make a band of at most `most_windows`; but at least one.
+int64_t band_rows(const Windows& windows, int64_t most_windows);
+
+/// Each thread writes a whole gradient of its own, which takes some windows to repay.
+int threads_for_filter_gradient(const Windows& windows, int64_t row_cost);
 
 /// Whether a padded image is of a reasonable size. Enormous dilations and paddings make one that is nearly all zeros.
 bool padding_is_modest(const Windows& windows);
@@ -19,20 +22,32 @@ bool padding_is_modest(const Windows& windows);
 template <class T>
 class Patches {
  public:
-  Patches(const Windows& windows, const T* images);
+  Patches(const Windows& windows, const T* images, int64_t band_rows);
 
-  /// Moves to output rows [begin, end), at most `band_rows` of them.
-  void select(int64_t begin, int64_t end);
+  /// Moves through output rows [first, last) in bands of nearly equal height, and calls `body(begin, end)` at each.
+  template <class Body>
+  void for_each_band(int64_t first, int64_t last, const Body& body) {
+    const int64_t rows = last - first, bands = (rows + band_rows_ - 1) / band_rows_;
+    for (int64_t band = 0; band < bands; ++band) {
+      const int64_t begin = first + rows * band / bands, end = first + rows * (band + 1) / bands;
+      select(begin, end);
+      body(begin, end);
+    }
+  }
 
+  /// The distance between rows of pixels in `values`.
+  int64_t row_size() const { return row_size_; }
   const T* values() const { return padded_ ? copy_.data() : images_; }
   const int64_t* window_offsets() const { return window_offsets_.data(); }
   const int64_t* tap_offsets() const { return tap_offsets_.data(); }
 
  private:
+  void select(int64_t begin, int64_t end);
   void copy_padded(int64_t image, int64_t first_row, int64_t rows, T* to) const;
 
   const Windows& windows_;
   const T* images_;
+  int64_t band_rows_;
   bool padded_;  // Windows reach outside the images, so the band is copied with a border of zeros.
   int64_t row_size_;
   Scratch<T> copy_;

@@ -112,9 +112,15 @@ struct Tile {
 template <class T, int R, int V, bool kRagged>
 HWY_NOINLINE void multiply_rows(const Strip<T>& strip, int64_t begin, int64_t end) {
   for (int64_t first = begin; first < end; first += R) {
+    const int64_t* offsets = strip.a_rows + first;
+    int64_t repeating[R];
+    if (first + R > end) [[unlikely]] {
+      for (int r = 0; r < R; ++r) repeating[r] = strip.a_rows[std::min(first + r, end - 1)];
+      offsets = repeating;
+    }
     const T* a[R];
 #pragma GCC unroll 16
-    for (int r = 0; r < R; ++r) a[r] = strip.a + strip.a_rows[std::min(first + r, end - 1)];
+    for (int r = 0; r < R; ++r) a[r] = strip.a + offsets[r];
 
     Tile<T, R, V> tile;
     tile.clear();

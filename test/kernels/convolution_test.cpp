@@ -1,11 +1,13 @@
 #include "kernels/convolution.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <random>
 #include <vector>
 
 #include "kernels/pooling.hpp"
+#include "kernels/winograd.hpp"
 #include "test/kernels/exact_values.hpp"
 #include "test/support/catch.hpp"
 
@@ -168,12 +170,50 @@ TEST_CASE("convolutions and pools of several bands are right on any number of th
   check_convolution<float>({{7, same, same, 1}, 16});
   check_convolution<float>({{3, same, same, 5}, 9});
   check_convolution<float>({{9, halved, halved, 4}, 12});
-  check_convolution<float>({{9, small, small, 40}, 70});
+  check_convolution<double>({{9, small, small, 40}, 70});
   check_convolution<float>({{1, small, small, 101}, 130});
   check_convolution<float>({{2, axis(1, 1, 1, 1, 0, 0), axis(2100, 3, 1, 4, 0, 0), 4}, 8});
   check_depthwise<float>({{5, same, halved, 9}, 2});
   check_pooling<float>({9, axis(28, 2, 2, 1, 0, 0), axis(27, 2, 2, 1, 0, 1), 17});
   check_pooling<float>({5, halved, halved, 16});
+}
+
+TEST_CASE("convolutions by Winograd's method match their definition") {
+  const ThreadLimit threads(GENERATE(1, 3));
+  for (const Convolution& shape :
+       std::vector<Convolution>{{{3, axis(14, 3, 1, 1, 1, 1), axis(14, 3, 1, 1, 1, 1), 16}, 32},
+                                {{4, axis(7, 3, 1, 1, 1, 1), axis(7, 3, 1, 1, 0, 0), 13}, 21},
+                                {{2, axis(10, 3, 1, 1, 0, 0), axis(12, 3, 1, 1, 0, 0), 19}, 14},
+                                {{2, axis(7, 3, 1, 1, 3, 0), axis(10, 3, 1, 1, 0, 4), 12}, 70}}) {
+    REQUIRE(kernels::suits_winograd(shape));
+    check_convolution<float>(shape);
+  }
+}
+
+TEST_CASE("Winograd's method is as accurate as a direct sum, and an infinity stays one") {
+  const WindowAxis same = axis(12, 3, 1, 1, 1, 1);
+  const Convolution shape = {{1, same, same, 16}, 16};
+  REQUIRE(kernels::suits_winograd(shape));
+  std::vector<float> x(12 * 12 * 16), w(9 * 16 * 16), y(x.size()), dw(w.size());
+  for (size_t i = 0; i < x.size(); ++i) x[i] = 1.1F + std::sin(static_cast<float>(i));
+  for (size_t i = 0; i < w.size(); ++i) w[i] = 1.1F + std::cos(static_cast<float>(i));
+  const std::vector<double> wide_x(x.begin(), x.end()), wide_w(w.begin(), w.end());
+  std::vector<double> wide_y(y.size());
+  kernels::convolve(shape, wide_x.data(), wide_w.data(), wide_y.data());
+  kernels::convolve(shape, x.data(), w.data(), y.data());
+  double worst = 0;
+  for (size_t i = 0; i < y.size(); ++i) worst = std::max(worst, std::abs(y[i] / wide_y[i] - 1));
+  CHECK(worst < 1e-6);
+
+  const std::vector<float> upstream = y;
+  const float infinity = std::numeric_limits<float>::infinity();
+  x[(5 * 12 + 6) * 16] = infinity;
+  on_every_target([&] {
+    kernels::convolve(shape, x.data(), w.data(), y.data());
+    kernels::convolve_filter_gradient(shape, x.data(), upstream.data(), dw.data());
+    CHECK(std::count(y.begin(), y.end(), infinity) == 9 * 16);
+    CHECK(std::count(dw.begin(), dw.end(), infinity) == 9 * 16);
+  });
 }
 
 TEST_CASE("convolutions with nothing to sum, or with enormous dilations, are right") {
