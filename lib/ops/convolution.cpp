@@ -6,6 +6,7 @@
 #include "lib/ops/convolution.hpp"
 #include "lib/ops/op.hpp"
 #include "lib/ops/windows.hpp"
+#include "tapeflow/array.hpp"
 
 namespace tapeflow {
 namespace {
@@ -216,6 +217,20 @@ nn::Conv2DOptions along_row(std::string_view function, const nn::Conv1DOptions& 
   return {{1, options.stride}, padding_along_row(function, options.padding), {1, options.dilation}};
 }
 
+Tensor with_height_of_one(const Tensor& sizes) {
+  if (sizes.shape() != Shape{1} && sizes.shape() != Shape{3}) {
+    fail("conv1d_transpose: output_shape must hold 3 extents, or just the length, but has shape {}", sizes.shape());
+  }
+  const int64_t position = sizes.shape()[0] == 1 ? 0 : 1;
+  if (sizes.is_symbolic()) {
+    const Tensors parts = split(sizes, {position, -1});
+    return concat({parts[0], constant({1}), parts[1]}, 0);
+  }
+  auto numbers = sizes.to_vector<int64_t>();  // Staying concrete keeps the result's shape known in a graph.
+  numbers.insert(numbers.begin() + position, 1);
+  return IntList(numbers).tensor();
+}
+
 }  // namespace
 
 constexpr OpDef kConv2D = forward_op<kPlain>("Conv2D");
@@ -258,12 +273,7 @@ Tensor conv2d_transpose(const Tensor& input, const Tensor& filters, const IntLis
 Tensor conv1d_transpose(const Tensor& input, const Tensor& filters, const IntList& output_shape,
                         const Conv1DOptions& options) {
   constexpr std::string_view kName = "conv1d_transpose";
-  const Tensor& given = output_shape.tensor();
-  if (given.shape() != Shape{1} && given.shape() != Shape{3}) {
-    fail("{}: output_shape must hold 3 extents, or just the length, but is {}", kName, describe(given));
-  }
-  auto sizes = int32_sizes(given).to_vector<int64_t>();
-  sizes.insert(sizes.begin() + (sizes.size() == 1 ? 0 : 1), 1);
+  const Tensor sizes = with_height_of_one(int32_sizes(output_shape.tensor()));
   const Tensor images = sequences_as_images(kName, input);
   return images_as_sequences(conv2d_transpose(images, filter_as_row(kName, filters), sizes, along_row(kName, options)));
 }

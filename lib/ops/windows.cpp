@@ -5,7 +5,7 @@
 
 #include "lib/core/tensor_impl.hpp"
 #include "lib/ops/op.hpp"
-#include "tapeflow/reduction.hpp"
+#include "tapeflow/array.hpp"
 
 namespace tapeflow {
 namespace {
@@ -122,7 +122,7 @@ Tensor filter_as_row(std::string_view function, const Tensor& filter) {
   return expand_dims(filter, 0);
 }
 
-Tensor images_as_sequences(const Tensor& images) { return reduce_sum(images, 1); }
+Tensor images_as_sequences(const Tensor& images) { return squeeze(images, 1); }
 
 Padding padding_along_row(std::string_view function, const Padding& padding) {
   const auto [top, bottom, left, right] = padding.amounts();
