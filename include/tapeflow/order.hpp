@@ -15,5 +15,23 @@ struct ArgOptions {
 Tensor argmax(const Tensor& x, int64_t axis = 0, const ArgOptions& options = {});
 Tensor argmin(const Tensor& x, int64_t axis = 0, const ArgOptions& options = {});
 
+/// The result of `top_k`.
+struct TopK {
+  Tensor values;   ///< Largest first.
+  Tensor indices;  ///< Where they were, as int32.
+};
+
+/// The `k` largest values along the last axis.
+TopK top_k(const Tensor& x, int64_t k = 1);
+
+/// Which way to sort.
+enum class Direction : uint8_t { ascending, descending };
+
+/// The values in order along an axis.
+Tensor sort(const Tensor& x, int64_t axis = -1, Direction direction = Direction::ascending);
+
+/// The int32 positions from which `sort` takes its values.
+Tensor argsort(const Tensor& x, int64_t axis = -1, Direction direction = Direction::ascending);
+
 }  // namespace tapeflow
 #pragma GCC visibility pop

@@ -41,5 +41,8 @@ Tensor categorical(const Tensor& logits, int64_t num_samples, DType dtype = int6
 /// The numbers from 0 to `count` - 1 in random order, as int32 or int64.
 Tensor permutation(int64_t count, DType dtype = int32);
 
+/// `x` with its first axis in random order.
+Tensor shuffle(const Tensor& x);
+
 }  // namespace tapeflow::random
 #pragma GCC visibility pop

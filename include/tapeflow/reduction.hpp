@@ -37,6 +37,10 @@ Tensor reduce_mean(const Tensor& x, const Axes& axes = all, const ReduceOptions&
 /// The product. Its derivatives are right where `x` has zeros.
 Tensor reduce_prod(const Tensor& x, const Axes& axes = all, const ReduceOptions& options = {});
 
+/// The largest, or smallest, value; NaN if there is one. Elements that tie share the gradient equally.
+Tensor reduce_max(const Tensor& x, const Axes& axes = all, const ReduceOptions& options = {});
+Tensor reduce_min(const Tensor& x, const Axes& axes = all, const ReduceOptions& options = {});
+
 /// Whether all, or any, of the booleans are true.
 Tensor reduce_all(const Tensor& x, const Axes& axes = all, const ReduceOptions& options = {});
 Tensor reduce_any(const Tensor& x, const Axes& axes = all, const ReduceOptions& options = {});

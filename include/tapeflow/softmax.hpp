@@ -6,11 +6,11 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::nn {
 
-/// exp(logits) / sum(exp(logits)) along the last axis, without overflow.
-Tensor softmax(const Tensor& logits);
+/// exp(logits) / sum(exp(logits)) along an axis, without overflow.
+Tensor softmax(const Tensor& logits, int64_t axis = -1);
 
 /// The logarithm of the softmax, which stays finite where the softmax underflows.
-Tensor log_softmax(const Tensor& logits);
+Tensor log_softmax(const Tensor& logits, int64_t axis = -1);
 
 /// -sum(labels * log_softmax(logits)) along the last axis, for labels of the same shape: one loss for each example.
 Tensor softmax_cross_entropy_with_logits(const Tensor& labels, const Tensor& logits);

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "lib/ops/op.hpp"
+#include "tapeflow/array.hpp"
 
 namespace tapeflow {
 
@@ -34,6 +35,16 @@ void require_room_for_positions(int64_t extent, DType index_type) {
   if (index_type == int32 && extent > std::numeric_limits<int32_t>::max()) {
     fail("positions among {} elements do not fit in int32; ask for int64", extent);
   }
+}
+
+Tensor swap_with_last(const OpDef& op, const Tensor& x, int64_t axis) {
+  if (axis < -x.rank() || axis >= x.rank()) fail("{}: the axis {} is out of range for {}", op.name(), axis, x.shape());
+  const int other = normalize_axis(axis, x.rank());
+  if (other == x.rank() - 1) return x;
+  std::vector<int64_t> order(x.rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[other], order.back());
+  return transpose(x, order);
 }
 
 }  // namespace tapeflow

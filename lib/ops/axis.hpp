@@ -26,4 +26,7 @@ Kernel visit_numeric(DType dtype, const Body& body) {
   });
 }
 
+/// Exchanges an axis with the last one, so a second call undoes the first. An error names `op`.
+Tensor swap_with_last(const OpDef& op, const Tensor& x, int64_t axis);
+
 }  // namespace tapeflow

@@ -8,15 +8,6 @@
 namespace tapeflow {
 namespace {
 
-void require_broadcast(const Shape& narrow, const Shape& wide) {
-  bool fits = narrow.rank() <= wide.rank();
-  for (int axis = -narrow.rank(); fits && axis < 0; ++axis) {
-    const int64_t from = narrow.dim(axis);
-    fits = from == 1 || from == wide.dim(axis) || from == Shape::kUnknown || wide.dim(axis) == Shape::kUnknown;
-  }
-  if (!fits) fail("the shape {} does not broadcast to {}", narrow, wide);
-}
-
 Kernel broadcast_to_kernel(const OpCall& call) {
   const std::span<const int64_t> input_dims[] = {call.shape(0).dims()};
   const kernels::Broadcast plan = kernels::plan_broadcast(call.output_shape().dims(), input_dims);

@@ -33,6 +33,15 @@ Shape merge_shapes(const Shape& a, const Shape& b, std::string_view what) {
   return merged;
 }
 
+void require_broadcast(const Shape& narrow, const Shape& wide, std::string_view what) {
+  bool fits = narrow.rank() <= wide.rank();
+  for (int axis = -narrow.rank(); fits && axis < 0; ++axis) {
+    const int64_t from = narrow.dim(axis);
+    fits = from == 1 || from == wide.dim(axis) || from == Shape::kUnknown || wide.dim(axis) == Shape::kUnknown;
+  }
+  if (!fits) fail("{} {} does not broadcast to {}", what, narrow, wide);
+}
+
 void require_rank(const OpCall& call, int input, int rank, std::string_view what) {
   const Shape& shape = call.shape(input);
   if (shape.rank() != rank) fail("{} must have rank {}, but has shape {}", what, rank, shape);

@@ -52,6 +52,9 @@ int normalize_axis(int64_t axis, int rank);
 /// What two shapes that must be equal say together. Throws if they differ, calling them `what`.
 Shape merge_shapes(const Shape& a, const Shape& b, std::string_view what = "the shapes");
 
+/// Throws unless `narrow`, called `what`, can broadcast to `wide`.
+void require_broadcast(const Shape& narrow, const Shape& wide, std::string_view what = "the shape");
+
 /// Throws unless an input, called `what`, has that rank.
 void require_rank(const OpCall& call, int input, int rank, std::string_view what);
 

@@ -9,6 +9,7 @@
 #include "lib/ops/axis.hpp"
 #include "lib/ops/op.hpp"
 #include "lib/ops/random_state.hpp"
+#include "tapeflow/array.hpp"
 #include "tapeflow/dropout.hpp"
 
 namespace tapeflow {
@@ -235,6 +236,11 @@ Tensor random::categorical(const Tensor& logits, int64_t num_samples, DType dtyp
 
 Tensor random::permutation(int64_t count, DType dtype) {
   return draw(kDrawPermutation, IntList(count).tensor(), {dtype});
+}
+
+Tensor random::shuffle(const Tensor& x) {
+  if (x.rank() == 0) fail("shuffle: the input must have an axis to shuffle, but is a scalar");
+  return gather(x, draw(kDrawPermutation, dims_of(x)(Slice{0, 1}), {int64}));
 }
 
 Tensor nn::dropout(const Tensor& x, double rate) {

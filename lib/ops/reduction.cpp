@@ -5,6 +5,7 @@
 
 #include "kernels/reduce.hpp"
 #include "lib/ops/op.hpp"
+#include "tapeflow/comparison.hpp"
 #include "tapeflow/cumulative.hpp"
 
 namespace tapeflow {
@@ -106,6 +107,17 @@ Tensor product_gradient(const Backward& b) {
 constexpr OpDef kProd =
     reduction_op("Prod", reduction_kernel<kernels::Reducer::product>).gradient(0, kInput0, product_gradient);
 
+// Elements that tie share the gradient equally.
+Tensor extreme_gradient(const Backward& b) {
+  const Tensor chosen = cast(equal(b.input(0), with_reduced_axes(b, b.output())), b.input_dtype(0));
+  return chosen / reduce_sum(chosen, b.input(1), {.keepdims = true}) * with_reduced_axes(b, b.upstream());
+}
+
+constexpr OpDef kMax =
+    reduction_op("Max", reduction_kernel<kernels::Reducer::max>).gradient(0, kInput0 | kOutputs, extreme_gradient);
+constexpr OpDef kMin =
+    reduction_op("Min", reduction_kernel<kernels::Reducer::min>).gradient(0, kInput0 | kOutputs, extreme_gradient);
+
 constexpr OpDef logical_reduction_op(std::string_view name, Kernel (*kernel)(const OpCall&)) {
   return with_axes(OpDef(name).input("input", boolean).output("output", boolean), kernel).trait(Trait::no_derivative);
 }
@@ -120,7 +132,7 @@ Tensor reduce(const OpDef& op, const Tensor& x, const Axes& axes, const ReduceOp
 }  // namespace
 
 OpList reduction_ops() {
-  static constexpr const OpDef* kOps[] = {&kSum, &kMean, &kProd, &kAll, &kAny};
+  static constexpr const OpDef* kOps[] = {&kSum, &kMean, &kProd, &kMax, &kMin, &kAll, &kAny};
   return kOps;
 }
 
@@ -141,6 +153,14 @@ Tensor reduce_mean(const Tensor& x, const Axes& axes, const ReduceOptions& optio
 
 Tensor reduce_prod(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
   return reduce(kProd, x, axes, options);
+}
+
+Tensor reduce_max(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  return reduce(kMax, x, axes, options);
+}
+
+Tensor reduce_min(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  return reduce(kMin, x, axes, options);
 }
 
 Tensor reduce_all(const Tensor& x, const Axes& axes, const ReduceOptions& options) {

@@ -1,11 +1,11 @@
 // Softmax, and the cross-entropies built on it. All work along the last axis.
-#include "lib/ops/softmax.hpp"
+#include "tapeflow/softmax.hpp"
 
 #include "kernels/softmax.hpp"
 #include "lib/ops/axis.hpp"
 #include "lib/ops/op.hpp"
+#include "lib/ops/softmax.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/softmax.hpp"
 
 namespace tapeflow {
 namespace {
@@ -141,6 +141,10 @@ constexpr OpDef kSparseCrossEntropy = cross_entropy_op("SparseSoftmaxCrossEntrop
                                           .kernel(sparse_kernel)
                                           .gradient(0, kInput0 | kOutputs, logits_gradient<true>);
 
+Tensor along_axis(const OpDef& op, const Tensor& logits, int64_t axis) {
+  return swap_with_last(op, execute(op, {swap_with_last(op, logits, axis)}), axis);
+}
+
 }  // namespace
 
 OpList softmax_ops() {
@@ -156,9 +160,9 @@ Tensor softmax_grad_to_softmax(const Tensor& softmax, const Tensor& upstream, co
   return of_result * (upstream - row_sums(softmax * upstream)) - upstream * row_sums(of_result * softmax);
 }
 
-Tensor nn::softmax(const Tensor& logits) { return execute(kSoftmax, {logits}); }
+Tensor nn::softmax(const Tensor& logits, int64_t axis) { return along_axis(kSoftmax, logits, axis); }
 
-Tensor nn::log_softmax(const Tensor& logits) { return execute(kLogSoftmax, {logits}); }
+Tensor nn::log_softmax(const Tensor& logits, int64_t axis) { return along_axis(kLogSoftmax, logits, axis); }
 
 Tensor nn::softmax_cross_entropy_with_logits(const Tensor& labels, const Tensor& logits) {
   return execute_all(kCrossEntropy, {logits, labels}).front();

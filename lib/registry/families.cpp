@@ -5,6 +5,8 @@ namespace tapeflow {
 
 OpList activation_ops();
 OpList arithmetic_ops();
+OpList attention_ops();
+OpList batch_norm_ops();
 OpList bias_add_ops();
 OpList binary_math_ops();
 OpList broadcast_ops();
@@ -14,6 +16,8 @@ OpList convolution_ops();
 OpList cumulative_ops();
 OpList gather_ops();
 OpList join_ops();
+OpList layer_norm_ops();
+OpList losses_ops();
 OpList rearrange_ops();
 OpList scatter_ops();
 OpList search_ops();
@@ -38,6 +42,8 @@ std::vector<OpList> built_in_families() {
   std::vector<OpList> families;
   families.push_back(activation_ops());
   families.push_back(arithmetic_ops());
+  families.push_back(attention_ops());
+  families.push_back(batch_norm_ops());
   families.push_back(bias_add_ops());
   families.push_back(binary_math_ops());
   families.push_back(broadcast_ops());
@@ -47,6 +53,8 @@ std::vector<OpList> built_in_families() {
   families.push_back(cumulative_ops());
   families.push_back(gather_ops());
   families.push_back(join_ops());
+  families.push_back(layer_norm_ops());
+  families.push_back(losses_ops());
   families.push_back(rearrange_ops());
   families.push_back(scatter_ops());
   families.push_back(search_ops());

@@ -1,6 +1,7 @@
 suites += {'ops': {'dependencies': [tapeflow_dep, dependency('nlohmann_json', include_type: 'system')], 'sources': files(
   'convolution_test.cpp',
   'elementwise_test.cpp',
+  'reduce_test.cpp',
   'reference_test.cpp',
   'rows.cpp',
   'rows_array.cpp',

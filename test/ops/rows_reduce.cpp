@@ -13,6 +13,9 @@ const RowFamily kReductions([] {
       {"Prod", {with_zeros(), integer(-1)}},
       {"Prod", {with_zeros(), ints({})}},
       {"Prod", {values({2, 2, 3}), ints({2, 0})}, {{"keep_dims", true}}},
+      {"Max", {values({2, 3, 2}), ints({0, 2})}},
+      {"Min", {values({2, 3}), integer(0)}, {{"keep_dims", true}}},
+      {"L2Loss", {values({2, 3})}},
       {"All", {tf::constant({true, false}), integer(0)}},
       {"Any", {tf::constant({true, false}), integer(0)}},
       {"Cumsum", {values({2, 3}), integer(1)}},
@@ -22,6 +25,8 @@ const RowFamily kReductions([] {
       {"Cumprod", {with_zeros(), integer(0)}, {{"reverse", true}}},
       {"LinearRecurrence", {with_zeros(), values({2, 4}), integer(1)}},
       {"ArgMax", {values({2, 3}), integer(1)}},
+      {"TopKV2", {values({2, 2, 3}), integer(2)}},
+      {"Sort", {values({2, 3})}},
       {"ArgMin", {values({2, 3}), integer(0)}},
   };
 });
@@ -47,6 +52,35 @@ const RowFamily kSoftmaxes([] {
       {"SparseSoftmaxCrossEntropyWithLogits", {values({3}), integer(1)}},
       {"BiasAdd", {values({2, 3}), values({3})}},
       {"BiasAdd", {values({1, 2, 3}), values({2})}, {{"data_format", "NCHW"}}},
+  };
+});
+
+// x, then a scale, an offset or a gradient, a mean and a variance.
+tf::Tensors batch_norm_inputs(const tf::Shape& x, const tf::Shape& third = {2}, tf::DType dtype = tf::float64) {
+  return {values(x, -2, 2, dtype), values({2}, -1, 1, dtype), values(third, -1, 1, dtype), values({2}, -1, 1, dtype),
+          values({2}, 1, 2, dtype)};
+}
+
+const RowFamily kNormalizations([] {
+  return std::vector<Row>{
+      {"LayerNorm", {values({2, 3}), values({3}), values({3})}, {{"epsilon", 0.1}}},
+      {"LayerNormGrad", {values({2, 1, 3}), values({3}), values({2, 1, 3})}, {{"epsilon", 0.1}}},
+      {"FusedBatchNormV3", batch_norm_inputs({2, 1, 2, 2}, {2}, tf::float32), {{"epsilon", 0.1}}},
+      {"BatchNorm", batch_norm_inputs({3, 2}), {{"epsilon", 0.1}, {"exponential_avg_factor", 0.25}}},
+      {"BatchNorm", batch_norm_inputs({1, 2, 3}), {{"epsilon", 0.1}, {"data_format", "NCHW"}}},
+      {"BatchNorm", batch_norm_inputs({3, 2}), {{"epsilon", 0.1}, {"is_training", false}}},
+      {"BatchNormGrad", batch_norm_inputs({3, 2}, {3, 2}), {{"epsilon", 0.1}}},
+      {"BatchNormGrad", batch_norm_inputs({3, 2}, {3, 2}), {{"epsilon", 0.1}, {"is_training", false}}},
+  };
+});
+
+const RowFamily kAttention([] {
+  const tf::Tensor no_mask = tf::constant(true);
+  const tf::Tensor mask = tf::constant({{false, false, false}, {true, false, true}});  // The first query sees nothing.
+  return std::vector<Row>{
+      {"Attention", {values({3, 2}), values({3, 2}), values({3, 1}), no_mask}, {{"causal", true}}},
+      {"Attention", {values({2, 2}), values({3, 2}), values({3, 2}), mask}, {{"scale", 0.4}}},
+      {"AttentionGrad", {values({2, 2}), values({3, 2}), values({3, 1}), mask, values({2, 1})}},
   };
 });
 

@@ -1,0 +1,42 @@
+// Layer and batch normalisation. Channels are the last axis, and each parameter is a vector of that length.
+#pragma once
+
+#include "tapeflow/tensor.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow::nn {
+
+/// The options of `layer_norm` and `batch_normalization`.
+struct NormalizationOptions {
+  double epsilon = 1e-3;  ///< Added to the variance before its square root is taken.
+};
+
+/// Gives each vector along the last axis mean 0 and variance 1, then multiplies by `scale` and adds `offset`.
+Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& offset, const NormalizationOptions& options = {});
+
+/// (x - mean) / sqrt(variance + epsilon) * scale + offset, as at inference. All five have gradients.
+Tensor batch_normalization(const Tensor& x, const Tensor& mean, const Tensor& variance, const Tensor& offset,
+                           const Tensor& scale, const NormalizationOptions& options = {});
+
+/// The options of `fused_batch_norm`.
+struct FusedBatchNormOptions {
+  Tensor mean = {};         ///< The running mean, which is needed unless training with a factor of 1.
+  Tensor variance = {};     ///< Likewise the running variance.
+  double epsilon = 1e-3;    ///< Added to the variance before its square root is taken.
+  bool is_training = true;  ///< Whether to normalise by the batch's own moments, rather than the running ones.
+  double exponential_avg_factor = 1;  ///< In training, the batch's share of the new running moments, in [0, 1].
+};
+
+/// The result of `fused_batch_norm`.
+struct BatchNormResult {
+  Tensor y;         ///< The normalised input.
+  Tensor mean;      ///< The new running mean.
+  Tensor variance;  ///< The new running variance, to which a batch contributes its unbiased variance.
+};
+
+/// Normalises each channel over all the other axes, and updates the running moments, for any rank from 2.
+BatchNormResult fused_batch_norm(const Tensor& x, const Tensor& scale, const Tensor& offset,
+                                 const FusedBatchNormOptions& options = {});
+
+}  // namespace tapeflow::nn
+#pragma GCC visibility pop
