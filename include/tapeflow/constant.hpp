@@ -31,19 +31,19 @@ class NestedValues {
     add(value, 0);
   }
   template <Number T>
-  NestedValues(List<T> values) {
+  NestedValues(std::initializer_list<T> values) {
     add(values, 0);
   }
   template <Number T>
-  NestedValues(List<List<T>> values) {
+  NestedValues(std::initializer_list<std::initializer_list<T>> values) {
     add(values, 0);
   }
   template <Number T>
-  NestedValues(List<List<List<T>>> values) {
+  NestedValues(std::initializer_list<std::initializer_list<std::initializer_list<T>>> values) {
     add(values, 0);
   }
   template <Number T>
-  NestedValues(List<List<List<List<T>>>> values) {
+  NestedValues(std::initializer_list<std::initializer_list<std::initializer_list<std::initializer_list<T>>>> values) {
     add(values, 0);
   }
   template <class T>

@@ -73,6 +73,14 @@ struct OpAccess;
 /// Everything about an op, built as a constant by chaining the calls below. docs/custom_ops.md has an example.
 /// Graphs and tapes keep its address, so it must outlive them: make it `constexpr` at namespace scope.
 class OpDef {
+  // Clang 16 cannot evaluate a member template at compile time unless it is defined above its first use.
+  template <class Edit>
+  constexpr OpDef edited(Edit edit) const {
+    OpDef op = *this;
+    edit(op);
+    return op;
+  }
+
  public:
   /// Starts a definition.
   constexpr explicit OpDef(std::string_view name) { signature_.name = name; }
@@ -189,12 +197,6 @@ class OpDef {
  private:
   friend struct detail::OpAccess;
 
-  template <class Edit>
-  constexpr OpDef edited(Edit edit) const {
-    OpDef op = *this;
-    edit(op);
-    return op;
-  }
   constexpr OpDef with_input(const ArgDef& arg) const {
     return edited([&](OpDef& op) { op.signature_.inputs.push_back(arg); }).linked();
   }
@@ -211,6 +213,17 @@ class OpDef {
     });
   }
 
+  template <class Args>
+  static constexpr int8_t link(Args& args, const AttrDef& attr, int8_t index) {
+    int8_t first_user = -1;
+    for (ArgDef& arg : args) {
+      if (arg.type_attr == attr.name) arg.type_index = index;
+      if (arg.number_attr == attr.name) arg.number_index = index;
+      const bool uses = arg.type_index == index || arg.number_index == index;
+      if (uses && first_user < 0) first_user = static_cast<int8_t>(&arg - args.begin());
+    }
+    return first_user;
+  }
   // Turns names into positions now, so that a call compares no strings.
   constexpr OpDef linked() const {
     OpDef op = *this;
@@ -222,17 +235,6 @@ class OpDef {
       attr.position = attr.bound_by < 0 ? position++ : int8_t{-1};
     }
     return op;
-  }
-  template <class Args>
-  static constexpr int8_t link(Args& args, const AttrDef& attr, int8_t index) {
-    int8_t first_user = -1;
-    for (ArgDef& arg : args) {
-      if (arg.type_attr == attr.name) arg.type_index = index;
-      if (arg.number_attr == attr.name) arg.number_index = index;
-      const bool uses = arg.type_index == index || arg.number_index == index;
-      if (uses && first_user < 0) first_user = static_cast<int8_t>(&arg - args.begin());
-    }
-    return first_user;
   }
 
   detail::Behaviour behaviour_;

@@ -86,7 +86,7 @@ Tensor bare_tensor(DType dtype, const Shape& shape, std::unique_ptr<Payload> pay
 
 Tensor Tensor::borrow(DType dtype, const void* data, const Shape& shape, std::shared_ptr<const void> owner) {
   if (shape.num_elements() > 0 && data == nullptr) fail("borrow: the buffer for {} is null", describe(dtype, shape));
-  Tensor tensor = bare_tensor(dtype, shape, std::make_unique<BorrowedBuffer>(std::move(owner)));
+  Tensor tensor = bare_tensor(dtype, shape, owner ? std::make_unique<BorrowedBuffer>(std::move(owner)) : nullptr);
   impl(tensor).data = const_cast<void*>(data);  // Only storage with owns_data is ever written.
   return tensor;
 }

@@ -20,7 +20,7 @@ struct Context {
   ModeScope* modes = nullptr;
   Recorder* recorders = nullptr;  // Youngest first.
   uint64_t recorders_started = 0;
-  uint64_t recorders_hidden = 0;  // Those started before this count see nothing.
+  uint64_t recorders_hidden = 0;  // Those started before this count see nothing. Each HiddenScope has its own.
   EffectScope* effects = nullptr;
 };
 
@@ -41,7 +41,7 @@ class ModeScope {
 /// Hides ops from the recorders that are open.
 class HiddenScope {
  public:
-  HiddenScope() : before_(std::exchange(this_context.recorders_hidden, this_context.recorders_started)) {}
+  HiddenScope() : before_(std::exchange(this_context.recorders_hidden, ++this_context.recorders_started)) {}
   HiddenScope(const HiddenScope&) = delete;
   ~HiddenScope() { this_context.recorders_hidden = before_; }
 

@@ -1,0 +1,103 @@
+// The nodes behind a Graph, a traced function, or a branch or loop body.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <unordered_map>
+
+#include "lib/dispatch/tracer.hpp"
+#include "lib/graph/names.hpp"
+#include "lib/graph/node.hpp"
+#include "tapeflow/graph.hpp"
+
+namespace tapeflow {
+namespace detail {
+
+class GraphImpl : public Tracer {
+ public:
+  /// What the open scopes say about new nodes.
+  struct Settings {
+    std::string scope = {};
+    std::vector<int> control_inputs = {};
+    std::string device = {};
+    int colocated_with = -1;
+  };
+
+  explicit GraphImpl(int version) : producer_version(version) {}
+
+  Tensors add_node(const OpCall& call, ListOf<Input> inputs, std::string_view name) override;
+  Tensor evaluate(const Tensor& symbolic) override;
+  Tensor specialize(const Tensor& symbolic) override;
+  Tensor narrow(const Tensor& symbolic, const Shape& shape) override;
+  void order_after_last_effect(const Tensor& symbolic) override;
+  void variable_created(const Tensor& handle) override;
+  void guard(std::function<bool()> /*holds*/) override {}  // A Graph is built once, as the host's state then is.
+
+  /// Whether it is a Graph of the user's, rather than a trace.
+  virtual bool is_graph() const { return true; }
+  /// Throws if it is a trace that has ended.
+  virtual void require_open() const {}
+
+  int size() const { return static_cast<int>(nodes_.size()); }
+  const Node& node(int index) const { return nodes_[index]; }
+  const NodeOutput& output(Endpoint at) const { return nodes_[at.node].outputs[at.output]; }
+  std::optional<int> find_node(std::string_view name) const;
+
+  /// A new handle to a node's output.
+  Tensor tensor(Endpoint at);
+  /// Where a tensor is in this graph, if it is its own or was captured.
+  std::optional<Endpoint> find(const Tensor& tensor) const;
+  /// The same, capturing it under that name if need be.
+  Endpoint capture(const Tensor& tensor, std::string_view scope, std::string_view name);
+
+  /// Adds a variable's node, and the variable to the collection.
+  Endpoint add_variable(const Tensor& handle, Role role);
+  Variables variables();
+
+  const int producer_version;
+  Settings settings;
+  Names names;
+
+ protected:
+  /// Adds a node for a tensor from outside. A Graph takes concrete ones only.
+  virtual Endpoint import(const Tensor& tensor, std::string_view scope, std::string_view name);
+  /// Whether an op that is added now would be hidden from the tapes outside.
+  virtual bool is_hidden() const { return false; }
+
+  /// Adds a node with no inputs and one output like `like`, which holds its values or handle if `known` is given.
+  Endpoint add_source(const OpDef& op, std::string name, const TensorSpec& like, Role role, Tensor known);
+
+ private:
+  int append(Node node);
+
+  std::deque<Node> nodes_;
+  std::unordered_map<std::string_view, int> nodes_by_name_;
+  std::unordered_map<uint64_t, Endpoint> captured_;
+  std::vector<Endpoint> variables_;
+};
+
+}  // namespace detail
+
+using detail::GraphImpl;
+
+struct GraphAccess {
+  static Graph graph(GraphImpl& impl) { return Graph(shared(impl)); }
+  static GraphImpl& impl(const Graph& graph);
+  static Operation operation(GraphImpl& graph, int node);
+  static GraphImpl& graph_of(const Operation& operation);
+  static int node_of(const Operation& operation) { return operation.node_; }
+  static std::shared_ptr<GraphImpl> shared(GraphImpl& graph) {
+    return std::static_pointer_cast<GraphImpl>(graph.shared_from_this());
+  }
+};
+
+/// The graph of this thread's mode, or null.
+GraphImpl* current_graph();
+
+/// The graph of a symbolic tensor, and its place there.
+GraphImpl& graph_of(const Tensor& symbolic);
+Endpoint endpoint_of(const Tensor& symbolic);
+
+}  // namespace tapeflow

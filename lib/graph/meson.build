@@ -1,0 +1,10 @@
+library_sources += files(
+  'dot.cpp',
+  'gradients.cpp',
+  'graph.cpp',
+  'graph_impl.cpp',
+  'names.cpp',
+  'node.cpp',
+  'replay.cpp',
+  'scopes.cpp',
+)

@@ -1,0 +1,6 @@
+library_sources += files(
+  'layout.cpp',
+  'lower.cpp',
+  'plan.cpp',
+  'program.cpp',
+)

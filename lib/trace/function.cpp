@@ -1,0 +1,179 @@
+// Finding or making the trace for a call, and choosing how to run it.
+#include "tapeflow/function.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+#include <cstring>
+#include <mutex>
+
+#include "lib/core/fail.hpp"
+#include "lib/dispatch/context.hpp"
+#include "lib/trace/graph_function.hpp"
+
+namespace tapeflow {
+namespace {
+
+constexpr int kTracesInARowToWarn = 8;
+
+std::atomic<bool> tracing_is_off{false};
+
+struct Arguments final : detail::CallSite::Arguments {
+  Arguments() {
+    key.reserve(32);
+    tensors.reserve(8);
+  }
+  void add(const Tensor& tensor) override {
+    add_to_key(key, tensor);
+    tensors.push_back(tensor);
+  }
+  void add(int64_t word) override { key.push_back(word); }
+
+  CacheKey key;
+  pool::Vector<Tensor> tensors;
+};
+
+struct Trace {
+  Traced traced;
+  std::shared_ptr<const void> returned;  // The C++ value, from which a result takes all but its tensors.
+
+  const TraceGraph& graph() const { return traced.function->graph(); }
+
+  bool holds_for(const Arguments& arguments) const {
+    for (const auto& [position, value] : graph().specialized) {
+      const Tensor* given = known_value(arguments.tensors[position]);
+      if (given == nullptr || std::memcmp(impl(*given).data, impl(value).data, impl(value).bytes()) != 0) return false;
+    }
+    return std::all_of(graph().guards.begin(), graph().guards.end(), [](const auto& holds) { return holds(); });
+  }
+};
+
+/// Whether somebody must see each op, which a plan would hide.
+bool is_observed(const Trace& trace, const Arguments& arguments) {
+  if (this_context.effects != nullptr) return true;
+  if (this_context.recorders == nullptr) return false;
+  const Tensors& frozen = trace.graph().frozen;
+  return std::any_of(arguments.tensors.begin(), arguments.tensors.end(), Recorder::any_tracks) ||
+         std::any_of(frozen.begin(), frozen.end(), Recorder::any_tracks);
+}
+
+Tensors replay_trace(const Trace& trace, const Arguments& arguments) {
+  const GraphFunction& function = *trace.traced.function;
+  const Tensors inputs = joined({arguments.tensors.begin(), arguments.tensors.end()}, trace.traced.captures);
+  GraphImpl* graph = current_graph();
+  if (graph == nullptr) return function.call(inputs);
+  for (const auto& holds : trace.graph().guards) graph->guard(holds);
+  if (!graph->is_graph() || !function.changes_state()) return function.call(inputs);
+
+  // A Graph runs only what is fetched, so the results must lead to the effects.
+  Tensors results;
+  const Operation effects = group_effects([&] { results = function.call(inputs); });
+  const auto after_effects = control_dependencies({effects});
+  for (Tensor& result : results) result = identity(result);
+  return results;
+}
+
+}  // namespace
+
+class detail::TraceCache {
+ public:
+  std::shared_ptr<const Trace> trace_for(const CallSite& site, const Arguments& arguments) {
+    const auto holds = [&](const Trace& trace) { return trace.holds_for(arguments); };
+    std::shared_ptr<const Trace> trace = traces_.find(arguments.key, holds);
+    if (trace == nullptr) {
+      const std::lock_guard lock(tracing_);
+      trace = traces_.find(arguments.key, holds);  // Another thread may just have made it.
+      if (trace == nullptr) return add_trace(site, arguments);
+    }
+    traces_in_a_row_.store(0, std::memory_order_relaxed);
+    return trace;
+  }
+
+  std::atomic<int> count{0};
+
+ private:
+  std::shared_ptr<const Trace> trace_once(const CallSite& site, const Arguments& arguments) {
+    if (std::find(in_progress_.begin(), in_progress_.end(), arguments.key) != in_progress_.end()) {
+      fail("function: it calls itself with the same signature, so its trace would never end; use tf::while_loop");
+    }
+    in_progress_.push_back(arguments.key);
+    const std::shared_ptr<void> leave(nullptr, [&](void*) { in_progress_.pop_back(); });
+    const auto made = std::make_shared<Trace>();
+    made->traced = trace(TraceGraph::Kind::function, specs_of(arguments.tensors), arguments.tensors,
+                         [&](const Tensors& parameters) {
+                           CallSite::Returned returned = site.invoke(parameters.data());
+                           made->returned = std::move(returned.value);
+                           return std::move(returned.tensors);
+                         });
+    ++count;
+    return made;
+  }
+
+  // A first call that makes variables runs its own trace, and later calls run a second one, in which they exist.
+  std::shared_ptr<const Trace> add_trace(const CallSite& site, const Arguments& arguments) {
+    std::shared_ptr<const Trace> first = trace_once(site, arguments);
+    const bool again = first->graph().variables_created > 0 && !was_called_;
+    const std::shared_ptr<const Trace> kept = again ? trace_once(site, arguments) : first;
+    if (kept->graph().variables_created > 0) {
+      fail("function: a traced function may make variables on its first call only; make them outside, or only once");
+    }
+    was_called_ = true;
+    if (!kept->traced.captures.empty())
+      return first;  // It holds tensors of the graph around it, and is good there alone.
+    traces_.add(arguments.key, kept);
+    if (++traces_in_a_row_ == kTracesInARowToWarn && !std::exchange(has_warned_, true)) {
+      std::fputs(
+          "tapeflow: a tf::function is traced again on every call, which is slow. Pass changing numbers as tensors, "
+          "and keep to a few shapes.\n",
+          stderr);
+    }
+    return first;
+  }
+
+  Recent<Trace> traces_;
+  std::recursive_mutex tracing_;
+  std::vector<CacheKey> in_progress_;
+  std::atomic<int> traces_in_a_row_{0};
+  bool was_called_ = false;
+  bool has_warned_ = false;
+};
+
+std::shared_ptr<detail::TraceCache> detail::make_trace_cache() { return std::make_shared<TraceCache>(); }
+
+int detail::trace_count(const std::shared_ptr<TraceCache>& cache) { return cache == nullptr ? 0 : cache->count.load(); }
+
+void detail::call_traced(const std::shared_ptr<TraceCache>& cache, CallSite& site) {
+  if (cache == nullptr) fail("function: it is an empty handle: it was moved from");
+  Arguments arguments;
+  site.describe(arguments);
+  if (tracing_is_off.load(std::memory_order_relaxed)) {
+    const CallSite::Returned returned = site.invoke(arguments.tensors.data());
+    return site.deliver(returned.value.get(), returned.tensors);
+  }
+  const ModeScope mode(graph_for_call(arguments.tensors));
+  const std::shared_ptr<const Trace> trace = cache->trace_for(site, arguments);
+  if (current_graph() != nullptr || is_observed(*trace, arguments)) {
+    return site.deliver(trace->returned.get(), replay_trace(*trace, arguments));
+  }
+  site.deliver(trace->returned.get(), trace->traced.function->plan_for(arguments.tensors)->run(arguments.tensors));
+}
+
+void detail::copy_results(std::span<const Tensor> results, ListOf<OutputBuffer> outputs) {
+  if (results.size() != outputs.size())
+    fail("call_into: {} results cannot go to {} buffers", results.size(), outputs.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    const TensorImpl& result = impl(results[i]);
+    if (result.symbolic) fail("call_into: it needs values, and cannot be used while a graph is built");
+    if (result.dtype != outputs[i].dtype || static_cast<size_t>(result.size) != outputs[i].size) {
+      fail("call_into: result {} is {}, but its buffer holds {} of {}", i, describe(results[i]), outputs[i].size,
+           outputs[i].dtype);
+    }
+  }
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (outputs[i].size > 0) std::memmove(outputs[i].data, impl(results[i]).data, impl(results[i]).bytes());
+  }
+}
+
+void run_functions_eagerly(bool eagerly) { tracing_is_off = eagerly; }
+
+}  // namespace tapeflow

@@ -1,0 +1,64 @@
+#include "lib/trace/graph_function.hpp"
+
+#include "lib/dispatch/context.hpp"
+
+namespace tapeflow {
+
+GraphFunction::GraphFunction(std::shared_ptr<const TraceGraph> graph, GraphCut cut)
+    : graph_(std::move(graph)), cut_(std::move(cut)) {
+  for (const int node : needed_nodes(*graph_, cut_)) has_effects_ = has_effects_ || graph_->node(node).has_effects;
+}
+
+std::shared_ptr<const Plan> GraphFunction::plan_for(std::span<const Tensor> inputs) const {
+  CacheKey key;
+  key.reserve(inputs.size() * 4);
+  for (const Tensor& input : inputs) add_to_key(key, input);
+  return plans_.find_or_add(key, [&] { return std::make_shared<Plan>(*graph_, cut_, inputs); });
+}
+
+Tensors GraphFunction::run(const Tensors& inputs) const {
+  const pool::Vector<Tensor> results = plan_for(inputs)->run(inputs);
+  return {results.begin(), results.end()};
+}
+
+std::vector<TensorSpec> GraphFunction::result_specs() const {
+  std::vector<TensorSpec> specs;
+  for (const Endpoint at : cut_.fetches) specs.push_back(graph_->output(at).spec);
+  return specs;
+}
+
+Traced trace(TraceGraph::Kind kind, const std::vector<TensorSpec>& specs, std::span<const Tensor> examples,
+             const TensorFunction& body) {
+  const auto graph = std::make_shared<TraceGraph>(kind);
+  const std::unique_ptr<TraceGraph, void (*)(TraceGraph*)> closer(graph.get(), [](TraceGraph* g) { g->close(); });
+  const ModeScope mode(graph);
+  Tensors parameters;
+  for (size_t i = 0; i < specs.size(); ++i) {
+    parameters.push_back(graph->add_parameter(specs[i], examples.empty() ? Tensor() : examples[i]));
+  }
+  GraphCut cut = graph->finish(body(parameters));
+  return {std::make_shared<GraphFunction>(graph, std::move(cut)), graph->captures};
+}
+
+std::vector<TensorSpec> specs_of(std::span<const Tensor> tensors) {
+  std::vector<TensorSpec> specs;
+  for (const Tensor& tensor : tensors) specs.push_back({tensor.dtype(), tensor.shape()});
+  return specs;
+}
+
+std::shared_ptr<Tracer> graph_for_call(std::span<const Tensor> inputs) {
+  if (this_context.tracer != nullptr) return this_context.tracer->shared_from_this();
+  for (const Tensor& input : inputs) {
+    if (!input.is_symbolic()) continue;
+    graph_of(input).require_open();
+    return symbol_of(input)->graph;
+  }
+  return nullptr;
+}
+
+Tensors joined(Tensors first, std::span<const Tensor> second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+}  // namespace tapeflow

@@ -1,0 +1,63 @@
+// A traced function that can be replayed through ops, or run as a plan.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "lib/dispatch/op_access.hpp"
+#include "lib/plan/plan.hpp"
+#include "lib/trace/recent.hpp"
+#include "lib/trace/trace_graph.hpp"
+
+namespace tapeflow {
+
+/// A Subgraph that also has a faster way to run, for when no tape needs to see it.
+class Routine : public Subgraph {
+ public:
+  virtual Tensors run(const Tensors& inputs) const { return call(inputs); }
+};
+
+class GraphFunction final : public Routine {
+ public:
+  GraphFunction(std::shared_ptr<const TraceGraph> graph, GraphCut cut);
+
+  Tensors call(const Tensors& inputs) const override { return replay(*graph_, cut_, inputs); }
+  Tensors run(const Tensors& inputs) const override;
+  bool has_effects() const override { return has_effects_; }
+
+  /// The plan for inputs of these shapes.
+  std::shared_ptr<const Plan> plan_for(std::span<const Tensor> inputs) const;
+
+  const TraceGraph& graph() const { return *graph_; }
+  size_t num_inputs() const { return cut_.feeds.size(); }
+  bool changes_state() const { return !cut_.targets.empty(); }
+  std::vector<TensorSpec> result_specs() const;
+
+ private:
+  std::shared_ptr<const TraceGraph> graph_;
+  GraphCut cut_;
+  bool has_effects_ = false;
+  mutable Recent<Plan> plans_;
+};
+
+struct Traced {
+  std::shared_ptr<const GraphFunction> function;
+  Tensors captures;  // A call passes these after its arguments.
+};
+
+using TensorFunction = std::function<Tensors(const Tensors&)>;
+
+/// Runs `body` on parameters like `specs`. `examples` is empty, or has the argument for each.
+Traced trace(TraceGraph::Kind kind, const std::vector<TensorSpec>& specs, std::span<const Tensor> examples,
+             const TensorFunction& body);
+
+std::vector<TensorSpec> specs_of(std::span<const Tensor> tensors);
+
+/// The graph to which an op on these tensors would be added, or null.
+std::shared_ptr<Tracer> graph_for_call(std::span<const Tensor> inputs);
+
+/// One list after the other.
+Tensors joined(Tensors first, std::span<const Tensor> second);
+
+}  // namespace tapeflow

@@ -1,0 +1,94 @@
+#include "tapeflow/session.hpp"
+
+#include <algorithm>
+
+#include "lib/core/fail.hpp"
+#include "lib/plan/plan.hpp"
+#include "lib/trace/recent.hpp"
+
+namespace tapeflow {
+namespace {
+
+Endpoint endpoint_in(const GraphImpl& graph, const Tensor& tensor, std::string_view what) {
+  if (const auto at = graph.find(tensor)) return *at;
+  fail("Session: the {} {} is not a tensor of this session's graph", what,
+       tensor.is_symbolic() ? tensor.name() : describe(tensor));
+}
+
+Tensor checked_feed(const GraphImpl& graph, Endpoint at, const Tensor& given) {
+  // Under graph.as_default(), even `tf::ones({2})` is symbolic.
+  const Tensor value = given.is_symbolic() ? graph_of(given).evaluate(given) : given;
+  const NodeOutput& output = graph.output(at);
+  const std::string_view name = graph.node(at.node).name;
+  if (output.role != Role::value) fail("Session: {} is a variable, which is assigned rather than fed", name);
+  if (value.dtype() != output.spec.dtype || !output.spec.shape.is_compatible_with(value.shape())) {
+    fail("Session: cannot feed {} to {}:{}, which is {}", describe(value), name, at.output,
+         describe(output.spec.dtype, output.spec.shape));
+  }
+  return value;
+}
+
+CacheKey key_of(const GraphCut& cut, const Tensors& fed) {
+  CacheKey key{std::ssize(cut.feeds), std::ssize(cut.fetches), std::ssize(cut.targets)};
+  for (const auto* endpoints : {&cut.feeds, &cut.fetches}) {
+    for (const Endpoint at : *endpoints) key.insert(key.end(), {at.node, at.output});
+  }
+  key.insert(key.end(), cut.targets.begin(), cut.targets.end());
+  for (const Tensor& value : fed) add_to_key(key, value);
+  return key;
+}
+
+}  // namespace
+
+struct Session::State {
+  explicit State(Graph to_run) : graph(std::move(to_run)) {}
+
+  Graph graph;
+  Recent<Plan> plans;
+};
+
+Session::Session(const Graph& graph) : state_(std::make_shared<State>(graph)) {}
+
+Tensors Session::run(const Tensors& fetches, const Feeds& feeds, const Dependencies& targets) const {
+  if (state_ == nullptr) fail("Session: it is an empty handle: it was moved from");
+  const GraphImpl& graph = GraphAccess::impl(state_->graph);
+  GraphCut cut;
+  Tensors fed;
+  for (const auto& [tensor, value] : feeds) {
+    const Endpoint at = endpoint_in(graph, tensor, "fed tensor");
+    if (std::count(cut.feeds.begin(), cut.feeds.end(), at) > 0)
+      fail("Session: {} is fed twice", graph.node(at.node).name);
+    cut.feeds.push_back(at);
+    fed.push_back(checked_feed(graph, at, value));
+  }
+  for (const Tensor& fetch : fetches) {
+    if (fetch.is_symbolic()) cut.fetches.push_back(endpoint_in(graph, fetch, "fetch"));
+  }
+  for (const Dependency& target : targets) {
+    const Operation operation = target.operation();
+    if (!operation.defined()) continue;
+    if (operation.graph() != state_->graph) fail("Session: the target {} belongs to another graph", operation.name());
+    cut.targets.push_back(GraphAccess::node_of(operation));
+  }
+
+  const auto plan =
+      state_->plans.find_or_add(key_of(cut, fed), [&] { return std::make_shared<Plan>(graph, cut, fed); });
+  const pool::Vector<Tensor> computed = plan->run(fed);
+  Tensors results = fetches;  // A concrete fetch, such as a variable read outside the graph, is its own result.
+  auto next = computed.begin();
+  for (Tensor& result : results) {
+    if (result.is_symbolic()) result = *next++;
+  }
+  return results;
+}
+
+Tensor Session::run(const Tensor& fetch, const Feeds& feeds, const Dependencies& targets) const {
+  return run(Tensors{fetch}, feeds, targets)[0];
+}
+
+void Session::run(const Operation& target, const Feeds& feeds) const {
+  if (!target.defined()) fail("Session: the target is an empty handle: it was never assigned, or its call ran eagerly");
+  run(Tensors(), feeds, {target});
+}
+
+}  // namespace tapeflow

@@ -1,0 +1,109 @@
+#include "lib/trace/trace_graph.hpp"
+
+#include <algorithm>
+
+#include "lib/core/fail.hpp"
+#include "lib/dispatch/context.hpp"
+
+namespace tapeflow {
+
+TraceGraph::TraceGraph(Kind kind)
+    : GraphImpl(current_graph() != nullptr ? current_graph()->producer_version : GraphOptions{}.producer_version),
+      kind_(kind),
+      outer_(current_graph() != nullptr ? GraphAccess::shared(*current_graph()) : nullptr),
+      hidden_at_start_(this_context.recorders_hidden) {}
+
+void TraceGraph::require_open() const {
+  if (closed_) {
+    fail(
+        "a tensor is used after the trace that made it has ended; return it from the traced function, branch or loop "
+        "body, or assign it to a Variable");
+  }
+}
+
+bool TraceGraph::is_hidden() const { return this_context.recorders_hidden != hidden_at_start_; }
+
+bool TraceGraph::is_within(const GraphImpl& graph) const {
+  if (outer_ == nullptr) return false;
+  return outer_.get() == &graph || (!outer_->is_graph() && static_cast<const TraceGraph&>(*outer_).is_within(graph));
+}
+
+Tensor TraceGraph::add_parameter(const TensorSpec& spec, const Tensor& example) {
+  examples_.push_back(example);
+  return tensor(feeds_.emplace_back(add_source(kPlaceholder, names.claim({}, "argument"), spec, Role::value, {})));
+}
+
+Endpoint TraceGraph::import(const Tensor& tensor, std::string_view scope, std::string_view name) {
+  const TensorImpl& head = impl(tensor);
+  if (head.symbolic && !is_within(graph_of(tensor))) return GraphImpl::import(tensor, scope, name);
+  const bool differentiable = is_floating(head.dtype) || head.role != Role::value;
+  // Axes and shapes must stay constants, for the sake of the shape rules.
+  if (const Tensor* known = known_value(tensor); known != nullptr && !differentiable) {
+    return GraphImpl::import(*known, scope, name);
+  }
+  if (!head.symbolic && kind_ == Kind::function) {
+    frozen.push_back(tensor);
+    return GraphImpl::import(tensor, scope, name);
+  }
+  captures.push_back(tensor);
+  examples_.push_back(tensor);
+  const Tensor handle = head.role == Role::reference ? symbol_of(tensor)->known : Tensor();
+  return feeds_.emplace_back(
+      add_source(kPlaceholder, names.claim({}, "captured"), {head.dtype, head.shape}, head.role, handle));
+}
+
+GraphCut TraceGraph::finish(const Tensors& results) {
+  GraphCut cut;
+  for (const Tensor& result : results) cut.fetches.push_back(capture(result, "results", "value"));
+  cut.feeds = feeds_;
+  for (int index = 0; index < size(); ++index) {
+    if (node(index).changes_state()) cut.targets.push_back(index);
+  }
+  return cut;
+}
+
+void TraceGraph::close() {
+  closed_ = true;
+  outer_ = nullptr;
+  captures.clear();
+  examples_.clear();
+}
+
+Tensor TraceGraph::compute(const Tensor& symbolic, bool specializing) {
+  require_open();
+  GraphCut cut{.fetches = {endpoint_of(symbolic)}};
+  Tensors fed;
+  for (const int index : needed_nodes(*this, cut)) {
+    if (specializing && node(index).has_effects) return GraphImpl::specialize(symbolic);
+    const auto feed = std::find(feeds_.begin(), feeds_.end(), Endpoint{index, 0});
+    if (feed == feeds_.end()) continue;
+    const auto position = static_cast<int>(feed - feeds_.begin());
+    Tensor value = examples_[position];
+    if (specializing && (!value.defined() || is_floating(value.dtype()))) return GraphImpl::specialize(symbolic);
+    if (!value.defined()) fail("Variable: its initial value depends on a loop variable");
+    if (impl(value).role == Role::reference) value = symbol_of(value)->known;
+    if (const Tensor* known = known_value(value)) value = *known;
+    if (value.is_symbolic()) value = specializing ? graph_of(value).specialize(value) : graph_of(value).evaluate(value);
+    if (specializing) specialized[position] = value;
+    cut.feeds.push_back(*feed);
+    fed.push_back(value);
+  }
+  const IsolatedScope isolated;
+  return replay(*this, cut, fed)[0];
+}
+
+Tensor TraceGraph::evaluate(const Tensor& symbolic) { return compute(symbolic, false); }
+
+Tensor TraceGraph::specialize(const Tensor& symbolic) { return compute(symbolic, true); }
+
+void TraceGraph::variable_created(const Tensor& handle) {
+  ++variables_created;
+  if (outer_ != nullptr && (kind_ == Kind::body || outer_->is_graph())) outer_->variable_created(handle);
+}
+
+void TraceGraph::guard(std::function<bool()> holds) {
+  if (kind_ == Kind::function) return guards.push_back(std::move(holds));
+  if (outer_ != nullptr) outer_->guard(std::move(holds));
+}
+
+}  // namespace tapeflow

@@ -1,0 +1,57 @@
+// The graph into which a C++ function is traced.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "lib/graph/replay.hpp"
+
+namespace tapeflow {
+
+class TraceGraph final : public GraphImpl {
+ public:
+  /// A function's trace keeps the concrete tensors that it captures. A branch or a loop body takes floating ones and
+  /// variables as parameters, so that the tapes that see its op see them too.
+  enum class Kind { function, body };
+
+  /// It may capture the tensors of the present graph, and of those around that.
+  explicit TraceGraph(Kind kind);
+
+  /// `example` is the argument for which it is traced, if there is only one.
+  Tensor add_parameter(const TensorSpec& spec, const Tensor& example = {});
+
+  /// Ends the trace. Its feeds are the parameters and then the captures, and its targets are all its effects.
+  GraphCut finish(const Tensors& results);
+  /// Lets go of everything outside, and refuses further nodes.
+  void close();
+
+  Tensor evaluate(const Tensor& symbolic) override;
+  Tensor specialize(const Tensor& symbolic) override;
+  void variable_created(const Tensor& handle) override;
+  void guard(std::function<bool()> holds) override;
+  bool is_graph() const override { return false; }
+  void require_open() const override;
+
+  Tensors captures;  // The outer tensors that a call must pass after its arguments.
+  Tensors frozen;    // The floating tensors and variables that it holds itself.
+  std::vector<std::function<bool()>> guards;
+  std::map<int, Tensor> specialized;  // Parameters by position, with the only values for which it is right.
+  int variables_created = 0;
+
+ private:
+  Endpoint import(const Tensor& tensor, std::string_view scope, std::string_view name) override;
+  bool is_hidden() const override;
+  bool is_within(const GraphImpl& graph) const;
+  Tensor compute(const Tensor& symbolic, bool specializing);
+
+  Kind kind_;
+  std::shared_ptr<GraphImpl> outer_;
+  uint64_t hidden_at_start_;
+  std::vector<Endpoint> feeds_;
+  Tensors examples_;  // For each feed.
+  bool closed_ = false;
+};
+
+}  // namespace tapeflow
