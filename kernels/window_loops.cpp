@@ -2,6 +2,8 @@
 
 #include <type_traits>
 
+#include "kernels/prefetch.hpp"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/window_loops.cpp"
 #include <hwy/foreach_target.h>
@@ -24,6 +26,10 @@ struct Channels {
   int64_t input, output;  // Where the first lies in the images, at the window's first tap, and in the outputs.
 
   static HWY_INLINE hn::Vec<D> load(const T* from) { return hn::LoadU(d, from); }
+  static HWY_INLINE hn::Vec<D> load_prefetching(const T* from) {
+    prefetch_ahead(from);
+    return load(from);
+  }
   static HWY_INLINE void store(hn::Vec<D> value, T* to) { hn::StoreU(value, d, to); }
   static HWY_INLINE void add(hn::Vec<D> value, T* to) { store(hn::Add(load(to), value), to); }
 };
@@ -84,10 +90,10 @@ template <class T>
 HWY_FLATTEN void max(const WindowRun& run, const T* images, T* outputs) {
   with_taps(run, [=](const auto taps) HWY_ATTR {
     for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
-      auto best = at.load(images + at.input);
+      auto best = at.load_prefetching(images + at.input);
 #pragma GCC unroll 4
       for (int64_t t = 1; t < taps.count; ++t) {
-        const auto value = at.load(images + at.input + taps.offsets[t]);
+        const auto value = at.load_prefetching(images + at.input + taps.offsets[t]);
         best = hn::IfThenElse(beats(value, best), value, best);
       }
       at.store(best, outputs + at.output);
@@ -101,11 +107,11 @@ HWY_FLATTEN void scatter_to_max(const WindowRun& run, const T* keys, const T* ou
     for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
       using Index = hwy::MakeSigned<T>;
       const hn::Rebind<Index, std::remove_const_t<decltype(at.d)>> indices;
-      auto best = at.load(keys + at.input);
+      auto best = at.load_prefetching(keys + at.input);
       auto winner = hn::Zero(indices);
 #pragma GCC unroll 4
       for (int64_t t = 1; t < taps.count; ++t) {
-        const auto key = at.load(keys + at.input + taps.offsets[t]);
+        const auto key = at.load_prefetching(keys + at.input + taps.offsets[t]);
         const auto wins = beats(key, best);
         best = hn::IfThenElse(wins, key, best);
         winner = hn::IfThenElse(hn::RebindMask(indices, wins), hn::Set(indices, static_cast<Index>(t)), winner);
@@ -115,6 +121,7 @@ HWY_FLATTEN void scatter_to_max(const WindowRun& run, const T* keys, const T* ou
       for (int64_t t = 0; t < taps.count; ++t) {
         const auto won = hn::RebindMask(at.d, hn::Eq(winner, hn::Set(indices, static_cast<Index>(t))));
         T* const to = images + at.input + taps.offsets[t];
+        prefetch_ahead(to);
         const auto share = hn::IfThenElseZero(won, value);
         at.store(overwrite ? share : hn::Add(at.load(to), share), to);
       }

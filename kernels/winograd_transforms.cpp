@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "kernels/prefetch.hpp"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/winograd_transforms.cpp"
 #include <hwy/foreach_target.h>
@@ -149,7 +151,9 @@ bool output(Planes from, const float* bias, bool relu, TileRow row, float* pixel
       if (i == height || j == width) return;
       value = Add(value, shift);
       sum = Add(sum, value);
-      store_first(hn::Max(value, floor), kFloats, pixels + (i * row.width + 2 * tile + j) * row.channels + c, lanes);
+      float* const to = pixels + (i * row.width + 2 * tile + j) * row.channels + c;
+      prefetch_ahead(to);
+      store_first(hn::Max(value, floor), kFloats, to, lanes);
     });
     total = Add(total, sum);
   });
@@ -161,7 +165,9 @@ void output_gradient(const float* pixels, TileRow row, Planes to) {
       row, [&](int64_t tile, int64_t c, int64_t lanes, int64_t height, int64_t width) TAPEFLOW_INLINE_LAMBDA {
         const auto load = [&](int i, int j) TAPEFLOW_INLINE_LAMBDA {
           if (i == height || j == width) return hn::Zero(kFloats);
-          return load_first(kFloats, pixels + (i * row.width + 2 * tile + j) * row.channels + c, lanes);
+          const float* from = pixels + (i * row.width + 2 * tile + j) * row.channels + c;
+          prefetch_ahead(from);
+          return load_first(kFloats, from, lanes);
         };
         transform_square<2, 4, to_output_transposed>(load, Points(to, tile, c));
       });
