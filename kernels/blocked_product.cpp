@@ -149,10 +149,13 @@ void multiply_blocked(const TileKernels<T>& tile, const Product<T>& product) {
 
 template <class T>
 bool packs_plain(const TileKernels<T>& tile, int64_t m, int64_t k, int64_t b_stride) {
-  if (m <= 16) return false;                           // Too few rows share the cost.
+  const int64_t row_bytes = b_stride * static_cast<int64_t>(sizeof(T));
+  const bool crowds_l2 = row_bytes > 2048;             // Rows this far apart can fall into too few of the cache's sets.
+  if (m <= (crowds_l2 ? 16 : 64)) return false;        // Too few rows share the cost.
   if (tile.padded(b_stride) != b_stride) return true;  // Loads would straddle cache lines.
   if (b_stride <= tile.panel_width) return false;      // It is a panel already.
-  return std::min(k, kMaxBlockDepth) * b_stride * static_cast<int64_t>(sizeof(T)) > kL1Bytes;
+  if (tile.panel_width * sizeof(T) >= 256 && !crowds_l2) return false;  // So wide a panel streams as fast in place.
+  return std::min(k, kMaxBlockDepth) * row_bytes > kL1Bytes;
 }
 
 template <class T>

@@ -259,7 +259,7 @@ bool packing_pays(const Gemm& shape) {
   const TileKernels<T>& tile = tile_kernels<T>();
   if (shape.m == 0 || shape.n == 0 || shape.k == 0 || choose_method(tile, shape) != Method::tile) return false;
   return b_storage(shape) == Storage::transposed || tile.padded(shape.n) != shape.n ||
-         packs_plain(tile, shape.m, shape.k, b_step_stride(shape));
+         packs_plain(tile, /*m=*/std::numeric_limits<int64_t>::max(), shape.k, b_step_stride(shape));
 }
 
 template <class T>

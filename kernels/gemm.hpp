@@ -30,7 +30,8 @@ void gemm(const Gemm& shape, const T* a, const T* b, T* c, const Epilogue<T>& ep
 // A float or double `b` that takes part in many products can be rearranged once instead of in each. The packed form
 // depends on n and k alone, and is fastest at an address that is a multiple of 64.
 
-/// Whether `gemm` would itself spend time on packing `b`. If so, `gemm_packed` gives the same bits sooner.
+/// Whether `gemm` would spend time on packing `b`, or lose some by not doing so. If so, `gemm_packed` gives the same
+/// bits sooner.
 template <class T>
 bool packing_pays(const Gemm& shape);
 

@@ -5,9 +5,10 @@
 
 namespace tapeflow::kernels {
 
-/// Asks for the cache line that lies a page after `address`. There need not be any memory there.
-[[gnu::always_inline]] inline void prefetch_ahead(const void* address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + 4096));
+/// Asks for the cache line that lies `bytes` after `address`. There need not be any memory there.
+[[gnu::always_inline]] inline void prefetch_ahead(const void* address, int64_t bytes = 4096) {
+  __builtin_prefetch(
+      reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + static_cast<uintptr_t>(bytes)));
 }
 
 }  // namespace tapeflow::kernels

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "kernels/prefetch.hpp"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/tile.cpp"
 #include <hwy/foreach_target.h>
@@ -167,19 +169,24 @@ void multiply(const Strip<T>& strip) {
   multiply_vectors<T, V, (kLanes<T> > 1)>(strip);
 }
 
-// With `kPad`, writes zeros after the values, up to a whole vector.
+constexpr int64_t kRowsAhead = 16;
+
+// With `kPad`, writes zeros after the values, up to a whole vector. A later copy will read `ahead` values further on.
 template <bool kPad, class T>
-HWY_INLINE void copy(const T* from, int64_t count, T* to) {
+HWY_INLINE void copy(const T* from, int64_t count, T* to, int64_t ahead) {
   const Tag<T> d;
   int64_t i = 0;
-  for (; i + kLanes<T> <= count; i += kLanes<T>) hn::StoreU(hn::LoadU(d, from + i), d, to + i);
+  for (; i + kLanes<T> <= count; i += kLanes<T>) {
+    prefetch_ahead(from + i, ahead * int64_t{sizeof(T)});
+    hn::StoreU(hn::LoadU(d, from + i), d, to + i);
+  }
   if (i < count) store_first(load_first(d, from + i, count - i), d, to + i, kPad ? kLanes<T> : count - i);
 }
 
 template <class T>
 void pack(const T* b, int64_t stride, int64_t depth, int64_t columns, T* panel) {
   const int64_t width = (columns + kLanes<T> - 1) & -kLanes<T>;
-  for (int64_t p = 0; p < depth; ++p) copy<true>(b + p * stride, columns, panel + p * width);
+  for (int64_t p = 0; p < depth; ++p) copy<true>(b + p * stride, columns, panel + p * width, kRowsAhead * stride);
 }
 
 template <class T>
@@ -187,7 +194,8 @@ void pack_left(const T* a, const int64_t* a_rows, const int64_t* a_steps, int64_
   for (int64_t begin = 0, end = 0; begin < rows; begin = end) {
     for (end = begin + 1; end < rows && a_rows[end] == a_rows[end - 1] + 1;) ++end;
     for (int64_t p = 0; p < depth; ++p) {
-      copy<false>(a + a_rows[begin] + a_steps[p], end - begin, to + p * kChunkRows + begin);
+      copy<false>(a + a_rows[begin] + a_steps[p], end - begin, to + p * kChunkRows + begin,
+                  a_steps[std::min(p + kRowsAhead, depth - 1)] - a_steps[p]);
     }
   }
 }

@@ -98,7 +98,7 @@ void check_product(int64_t m, int64_t n, int64_t k, unsigned variant) {
 
 TEMPLATE_TEST_CASE("products of odd shapes match plain loops", "", float, double) {
   unsigned variant = 0;
-  for (const int64_t m : {0, 1, 2, 5, 8, 9, 13, 50}) {
+  for (const int64_t m : {0, 1, 2, 5, 8, 9, 13, 67}) {
     for (const int64_t n : {0, 1, 3, 8, 10, 16, 23, 32, 48, 64, 83}) {
       for (const int64_t k : {0, 1, 2, 7, 37}) {
         for (int repeat = 0; repeat < 3; ++repeat) check_product<TestType>(m, n, k, variant += 37);
@@ -114,7 +114,7 @@ TEMPLATE_TEST_CASE("products of several blocks match plain loops, on any number 
                                                                   {101, 32, 650},
                                                                   {1, 1030, 1100},
                                                                   {1030, 1, 1100},
-                                                                  {20, 256, 64},
+                                                                  {70, 256, 64},
                                                                   {3, 300, 9},
                                                                   {5, 300, 450},
                                                                   {101, 515, 17}}) {
@@ -124,6 +124,34 @@ TEMPLATE_TEST_CASE("products of several blocks match plain loops, on any number 
 
 TEMPLATE_TEST_CASE("integer products match plain loops", "", int32_t, int64_t, uint8_t) {
   for (unsigned variant = 0; variant < 96; ++variant) check_product<TestType>(3, 5, 4, variant);
+}
+
+TEST_CASE("packing and the epilogue change no bit of a product") {
+  const int64_t m = 70, n = 83, k = GENERATE(50, 700);
+  const Gemm shape = {m, n, k, false, true, k, k, n};
+  std::vector<float> numbers(n * k);
+  for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = std::sin(static_cast<float>(i));
+  const float* values = numbers.data();
+  on_every_target([&] {
+    if (!kernels::packing_pays<float>(shape)) return;  // OpenBLAS takes the products of a target without vectors.
+    std::vector<float> separate(m * n), fused(m * n, 0.3F), packed(kernels::packed_size<float>(shape));
+    kernels::gemm(shape, values, values, separate.data());
+    for (int64_t i = 0; i < m * n; ++i) separate[i] = (separate[i] + values[i % n]) + 0.3F;
+    kernels::pack(shape, values, packed.data());
+    kernels::gemm_packed(shape, values, packed.data(), fused.data(), {values, fused.data(), n});
+    CHECK((fused == separate));
+  });
+}
+
+TEST_CASE("a product large enough for OpenBLAS is right") {
+  const int64_t m = 640, n = 650, k = 660;
+  const std::vector<float> a = exact_values<float>(m * k, 1), b = exact_values<float>(k * n, 2);
+  std::vector<float> whole(m * n), halves(m * n);
+  kernels::gemm({m, n, k, false, false, k, n, n}, a.data(), b.data(), whole.data(), {.bias = b.data()});
+  for (const int64_t row : {int64_t{0}, m / 2}) {  // Each half is small enough for the tile.
+    kernels::gemm({m / 2, n, k, false, false, k, n, n}, &a[row * k], b.data(), &halves[row * n], {.bias = b.data()});
+  }
+  CHECK((whole == halves));
 }
 
 TEST_CASE("integer products wrap around") {
