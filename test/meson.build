@@ -18,6 +18,7 @@ subdir('kernels')
 subdir('io')
 subdir('nn')
 subdir('ops')
+subdir('plan')
 subdir('train')
 
 # ThreadSanitizer has nothing to find in the other tests, and makes them slow.

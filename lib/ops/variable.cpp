@@ -90,8 +90,9 @@ Tensor assign_with(const OpDef& op, const OpDef& ref_op, const Tensor& handle, c
   execute_all(op, {handle, value});
   const HiddenScope not_an_access;
   Tensor after = execute(kReadVariable, {handle});
-  if (after.is_symbolic()) symbol_of(after)->graph->order_after_last_effect(after);
-  return after;
+  if (!after.is_symbolic()) return after;
+  symbol_of(after)->graph->order_after_last_effect(after);
+  return stop_gradient(after);  // `gradients` sees the nodes that tapes do not.
 }
 
 Tensor initial_tensor(const Operand& initial_value) {

@@ -1,0 +1,458 @@
+#include "test/plan/random_program.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <random>
+
+#include "tapeflow/activation.hpp"
+#include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/bias_add.hpp"
+#include "tapeflow/comparison.hpp"
+#include "tapeflow/constant.hpp"
+#include "tapeflow/convolution.hpp"
+#include "tapeflow/dropout.hpp"
+#include "tapeflow/identity.hpp"
+#include "tapeflow/math.hpp"
+#include "tapeflow/matmul.hpp"
+#include "tapeflow/random.hpp"
+#include "tapeflow/reduction.hpp"
+#include "tapeflow/softmax.hpp"
+
+namespace {
+
+using tf::Shape;
+using tf::Tensor;
+using tf::Tensors;
+using X = const Tensor&;
+using Dims = std::vector<int64_t>;
+using Ids = std::vector<int>;
+
+struct Unary {
+  const char* name;
+  Tensor (*apply)(X);
+};
+
+struct Binary {
+  const char* name;
+  Tensor (*apply)(X, X);
+};
+
+const Unary kRelu = {"relu(x)", [](X x) { return tf::nn::relu(x); }};
+const std::vector<Unary> kActivations = {
+    kRelu,
+    kRelu,
+    {"tanh(x)", [](X x) { return tf::tanh(x); }},
+    {"sigmoid(x)", [](X x) { return tf::sigmoid(x); }},
+    {"gelu(x)", [](X x) { return tf::nn::gelu(x); }},
+    {"leaky_relu(x)", [](X x) { return tf::nn::leaky_relu(x); }},
+};
+const std::vector<Unary> kUnaries = {
+    {"-x", [](X x) { return -x; }},
+    {"square(x)", [](X x) { return tf::square(x); }},
+    {"abs(x)", [](X x) { return tf::abs(x); }},
+    {"sin(x)", [](X x) { return tf::sin(x); }},
+    {"exp(x * 0.25)", [](X x) { return tf::exp(x * 0.25); }},
+    {"log(x * x + 1)", [](X x) { return tf::log(x * x + 1); }},
+    {"rsqrt(square(x) + 1)", [](X x) { return tf::rsqrt(tf::square(x) + 1); }},
+    {"1 - x", [](X x) { return 1 - x; }},
+    {"x * 1 + 0", [](X x) { return x * 1 + 0; }},
+    {"x / 3", [](X x) { return x / 3; }},
+    {"pow(x, 2)", [](X x) { return tf::pow(x, 2); }},
+    {"leaky_relu(x, 0.5)", [](X x) { return tf::nn::leaky_relu(x, {.alpha = 0.5}); }},
+    {"clip(x, -0.3, 0.7)", [](X x) { return tf::clip_by_value(x, -0.3, 0.7); }},
+    {"cast(sin(cast(x, float64)))", [](X x) { return tf::cast(tf::sin(tf::cast(x, tf::float64)), x.dtype()); }},
+    {"x * cast(x > 0.1)", [](X x) { return x * tf::cast(x > 0.1, x.dtype()); }},
+    {"identity(x)", [](X x) { return tf::identity(x); }},
+    {"stop_gradient(x)", [](X x) { return tf::stop_gradient(x); }},
+    {"x + ones_like(x)", [](X x) { return x + tf::ones_like(x); }},
+    {"zeros_like(x) - x", [](X x) { return tf::zeros_like(x) - x; }},
+};
+
+const Binary kAdd = {"x + y", [](X x, X y) { return x + y; }};
+const std::vector<Binary> kBinaries = {
+    kAdd,
+    kAdd,
+    {"x - y", [](X x, X y) { return x - y; }},
+    {"x * y", [](X x, X y) { return x * y; }},
+    {"x * y + x", [](X x, X y) { return x * y + x; }},
+    {"x / (y * y + 1)", [](X x, X y) { return x / (y * y + 1); }},
+    {"maximum(x, y)", [](X x, X y) { return tf::maximum(x, y); }},
+    {"squared_difference(x, y)", [](X x, X y) { return tf::squared_difference(x, y); }},
+    {"where(x > y, x, -y)", [](X x, X y) { return tf::where(x > y, x, -y); }},
+    {"where(y < 0.2, x, 0)", [](X x, X y) { return tf::where(y < 0.2, x, 0); }},
+    {"where(x > 0.1 & ~(y >= 0.3), y, x)", [](X x, X y) { return tf::where((x > 0.1) & ~(y >= 0.3), y, x); }},
+};
+
+std::string text(const Dims& dims) {
+  std::string joined;
+  for (const int64_t extent : dims) joined += fmt::format("{}{}", joined.empty() ? "" : ", ", extent);
+  return "[" + joined + "]";
+}
+
+/// Runs each instruction as it adds it, which tells it the shapes and magnitudes.
+class Generator {
+ public:
+  Generator(unsigned seed, bool large) : random_(seed), most_elements_(large ? 400'000 : 20'000) {
+    program_.dtype = chance(2) ? tf::float32 : tf::float64;
+    program_.order = below(3);
+    // With few extents, values often fit each other.
+    extents_ = {one_of<int64_t>({1, 2, 3, 4, 8}), one_of<int64_t>({1, 5, 7, 16, 17}),
+                one_of<int64_t>({6, 33, 64, 101})};
+    if (chance(12)) extents_[0] = 0;
+    if (chance(6)) extents_[2] = one_of<int64_t>({1024, 1031, 2500});
+    if (large) extents_ = {one_of<int64_t>({256, 301}), one_of<int64_t>({320, 515})};
+    argument({extents_.back(), extents_[1]});
+    for (int moves = large ? 6 : 2 + below(14); moves > 0; --moves) (this->*one_of(kMoves))(any_value());
+    program_.results = {last()};
+    for (int more = below(4); more > 0; --more) program_.results.push_back(below(last() + 1));
+    for (int value = 0; value < last(); ++value) {
+      if (std::count(used_.begin(), used_.end(), value) == 0 && !chance(4)) program_.results.push_back(value);
+    }
+  }
+
+  const RandomProgram& program() const { return program_; }
+
+ private:
+  static const std::vector<void (Generator::*)(int)> kMoves;
+
+  // The standard's distributions differ between libraries, and its engines do not.
+  int below(int64_t count) { return static_cast<int>(random_() % count); }
+  bool chance(int one_in) { return below(one_in) == 0; }
+  template <class T>
+  T one_of(const std::vector<T>& items) {
+    return items[below(std::ssize(items))];
+  }
+
+  int last() const { return static_cast<int>(machine_.values.size()) - 1; }
+  int any_value() { return chance(2) ? last() : below(last() + 1); }
+  Dims dims(int value) const { return machine_.values[value].shape().to_vector(); }
+  int rank(int value) const { return machine_.values[value].rank(); }
+  int64_t size(int value) const { return machine_.values[value].size(); }
+  int64_t extent_to_multiply(int64_t others) {
+    const int64_t extent = one_of(extents_);
+    return extent * others <= most_elements_ ? extent : 1;
+  }
+
+  int add(Instruction instruction) {
+    const int first = last() + 1;
+    for (const Tensor& value : instruction.run(machine_)) machine_.values.push_back(value);
+    instruction.text = fmt::format("v{} = {}  {}", first, instruction.text, text(dims(first)));
+    program_.instructions.push_back(std::move(instruction));
+    return first;
+  }
+
+  int apply(std::string name, const Ids& inputs, const std::function<tf::TensorList(const Tensors&)>& function) {
+    name += " of";
+    for (const int input : inputs) name += fmt::format(" v{}", input);
+    used_.insert(used_.end(), inputs.begin(), inputs.end());
+    return add({name, [=](const Machine& machine) -> Tensors {
+                  Tensors operands;
+                  for (const int input : inputs) operands.push_back(machine.values[input]);
+                  return function(operands);
+                }});
+  }
+  int apply(const std::string& name, int x, const std::function<tf::TensorList(X)>& function) {
+    return apply(name, Ids{x}, [=](const Tensors& in) { return function(in[0]); });
+  }
+  int apply(const Unary& op, int x) { return tamed(apply(op.name, x, op.apply)); }
+  int apply(const Binary& op, int x, int y) {
+    if (chance(2)) std::swap(x, y);
+    return tamed(apply(op.name, Ids{x, y}, [op](const Tensors& in) { return op.apply(in[0], in[1]); }));
+  }
+
+  // Large values would magnify rounding errors, and in the end overflow.
+  int tamed(int x) {
+    const double largest = size(x) == 0 ? 0 : tf::reduce_max(tf::abs(machine_.values[x])).item<double>();
+    return largest < 16 ? x : apply(fmt::format("x / {}", largest), x, [=](X v) { return v / largest; });
+  }
+
+  int argument(const Dims& shape) {
+    const size_t index = program_.arguments.size();
+    program_.arguments.emplace_back(shape);
+    machine_.arguments.push_back(random_values(shape, program_.dtype));
+    return add({"argument", [=](const Machine& machine) { return Tensors{machine.arguments[index]}; }});
+  }
+
+  size_t variable(const Dims& shape) {
+    const tf::Shapes& shapes = program_.variables;
+    const size_t index = std::find(shapes.begin(), shapes.end(), Shape(shape)) - shapes.begin();
+    if (index == shapes.size()) {
+      program_.variables.emplace_back(shape);
+      machine_.variables.emplace_back(random_values(shape, program_.dtype));
+    }
+    return index;
+  }
+
+  int read(size_t index) {
+    return add(
+        {fmt::format("w{}", index), [=](const Machine& m) { return Tensors{m.variables[index].value()}; }, true});
+  }
+
+  /// Mostly a value that exists already, else a new argument, variable or constant.
+  int operand(const Dims& shape) {
+    Ids fitting;
+    for (int value = 0; value <= last(); ++value) {
+      if (dims(value) == shape) fitting.push_back(value);
+    }
+    if (!fitting.empty() && !chance(4)) return one_of(fitting);
+    if (chance(2)) return argument(shape);
+    if (!chance(3)) return read(variable(shape));
+    const Tensor constant = random_values(shape, program_.dtype);
+    return add({"constant", [=](const Machine&) { return Tensors{constant}; }});
+  }
+
+  Dims broadcastable_with(int x) {
+    Dims shape = dims(x);
+    if (chance(3)) return shape;
+    for (int64_t& extent : shape) {
+      if (chance(2)) extent = 1;
+    }
+    if (const auto one = dims(x); std::count(one.begin(), one.end(), 1) > 0 && chance(2)) {
+      shape[std::find(one.begin(), one.end(), 1) - one.begin()] = extent_to_multiply(size(x));
+    }
+    shape.erase(shape.begin(), shape.begin() + (chance(2) ? 0 : below(rank(x) + 1)));
+    return shape;
+  }
+
+  int reshaped(int x, const Dims& shape) {
+    return dims(x) == shape ? x : apply("reshape", x, [=](X v) { return tf::reshape(v, shape); });
+  }
+
+  int with_rank(int x, int wanted) {
+    Dims shape = dims(x);
+    while (std::ssize(shape) > wanted) {
+      shape[1] *= shape[0];
+      shape.erase(shape.begin());
+    }
+    while (std::ssize(shape) < wanted) shape.insert(shape.begin() + below(std::ssize(shape) + 1), 1);
+    return reshaped(x, shape);
+  }
+
+  int with_an_axis(int x) { return rank(x) == 0 ? with_rank(x, 1) : x; }
+  int transposed(int x) {
+    return apply("transpose", x, [](X v) { return tf::transpose(v); });
+  }
+
+  int biased(int x) {
+    const int bias = operand({dims(x).back()});
+    if (chance(2)) return apply(kAdd, x, bias);
+    return apply("bias_add", Ids{x, bias}, [](const Tensors& in) { return tf::nn::bias_add(in[0], in[1]); });
+  }
+
+  /// `x` times a matrix, where either may be transposed by a flag, by an op, or by both.
+  int product(int x, int64_t columns) {
+    const tf::MatMulOptions flags{.transpose_a = chance(4), .transpose_b = chance(3)};
+    const Dims shape = flags.transpose_b ? Dims{columns, dims(x)[1]} : Dims{dims(x)[1], columns};
+    const int b = chance(4) ? transposed(operand({shape[1], shape[0]})) : operand(shape);
+    return apply(fmt::format("matmul({}, {})", flags.transpose_a, flags.transpose_b),
+                 Ids{flags.transpose_a ? transposed(x) : x, b},
+                 [=](const Tensors& in) { return tf::matmul(in[0], in[1], flags); });
+  }
+
+  void chain(int x) {
+    for (int links = 1 + below(6); links > 0; --links) {
+      x = chance(2) ? apply(one_of(kBinaries), x, operand(broadcastable_with(x)))
+                    : apply(one_of(chance(3) ? kActivations : kUnaries), x);
+    }
+  }
+
+  void dense_layer(int x) {
+    x = with_rank(x, 2);
+    if (chance(4)) x = transposed(x);
+    const int64_t rows = dims(x)[0];
+    const int64_t columns = extent_to_multiply(std::max(rows, dims(x)[1]));
+    int y = product(x, columns);
+    if (chance(3)) y = apply(kAdd, y, product(operand(dims(x)), columns));
+    if (chance(4)) y = apply(kAdd, y, operand(chance(3) ? Dims{rows, 1} : dims(y)));
+    if (!chance(3)) y = biased(y);
+    tamed(chance(4) ? y : apply(one_of(kActivations), y));
+  }
+
+  void recurrence(int x) {
+    x = with_rank(x, 2);
+    const int64_t width = dims(x)[1];
+    if (width * width > most_elements_) return;
+    const int weight = operand({width, width});
+    for (int steps = 2 + below(3); steps > 0; --steps) {
+      x = apply("matmul(x, y) / width", Ids{x, weight}, [=](const Tensors& in) {
+        return width > 8 ? tf::matmul(in[0], in[1]) / width : tf::matmul(in[0], in[1]);
+      });
+      x = apply(one_of(kActivations), apply(kAdd, x, operand(dims(x))));
+    }
+  }
+
+  void convolution(int x) {
+    const int64_t side = most_elements_ > 100'000 ? 40 : 4 + below(7);
+    const auto channels = [&] { return one_of<int64_t>({1, 3, 8, 16}); };
+    if (rank(x) != 4 || dims(x)[1] < 4 || dims(x)[2] < 4 || dims(x)[3] == 0) {
+      x = operand({std::min<int64_t>(extents_[0], 4), side, side + below(2), channels()});
+    }
+    const int64_t window = 1 + below(3);
+    const bool same = chance(2);
+    const tf::nn::Conv2DOptions options{.strides = chance(4) && same ? 2 : 1,
+                                        .padding = same ? tf::Padding::same : tf::Padding::valid};
+    x = apply(fmt::format("conv2d(stride {}, same {})", options.strides.height, same),
+              Ids{x, operand({window, window, dims(x)[3], channels()})},
+              [=](const Tensors& in) { return tf::nn::conv2d(in[0], in[1], options); });
+    if (!chance(4)) x = biased(x);
+    if (!chance(4)) x = apply(chance(4) ? one_of(kActivations) : kRelu, x);
+    if (chance(2)) {
+      x = apply("max_pool", x, [](X v) { return tf::nn::max_pool(v, 2); });
+    } else if (chance(2)) {
+      x = apply("avg_pool", x, [](X v) { return tf::nn::avg_pool(v, 2, {.padding = tf::Padding::same}); });
+    }
+    tamed(x);
+  }
+
+  void join(int x) {
+    if (size(x) * 3 > most_elements_) return;
+    const bool stacks = rank(x) == 0 || (rank(x) < 4 && chance(2));
+    const int axis = below(rank(x) + (stacks ? 1 : 0));
+    Ids parts{x};
+    for (int more = below(3); more > 0; --more) {
+      Dims shape = dims(x);
+      if (!stacks && chance(2)) shape[axis] = below(std::min<int64_t>(shape[axis], 3) + 1);
+      parts.push_back(chance(2) ? operand(shape) : apply(one_of(kUnaries), operand(shape)));
+    }
+    apply(fmt::format("{}(axis {})", stacks ? "stack" : "concat", axis), parts,
+          [=](const Tensors& in) { return stacks ? tf::stack(in, axis) : tf::concat(in, axis); });
+  }
+
+  // As in the gates of an LSTM: the parts are worked on, and may meet again.
+  void cut(int x) {
+    x = with_an_axis(x);
+    const int axis = below(rank(x));
+    const int64_t extent = dims(x)[axis];
+    const int64_t count = extent % 4 == 0 ? 4 : extent % 3 == 0 ? 3 : 2;
+    const bool unstacks = extent > 0 && extent < 9 && chance(2);
+    const int64_t head = below(extent + 1);
+    const int first = apply(fmt::format("{}(axis {})", unstacks ? "unstack" : "split", axis), x, [=](X v) {
+      if (unstacks) return tf::unstack(v, axis, extent);
+      return extent % count == 0 ? tf::split(v, count, axis) : tf::split(v, {head, -1}, axis);
+    });
+    Ids parts;
+    for (int part = first, end = last(); part <= end; ++part) {
+      parts.push_back(chance(2) ? part : apply(one_of(kActivations), part));
+    }
+    if (chance(2)) std::swap(parts.front(), parts.back());
+    if (chance(2)) {
+      apply("rejoin", parts, [=](const Tensors& in) { return unstacks ? tf::stack(in, axis) : tf::concat(in, axis); });
+    } else if (dims(parts.front()) == dims(parts.back())) {
+      apply(one_of(kBinaries), parts.front(), parts.back());
+    }
+  }
+
+  void slice(int x) {
+    x = with_an_axis(x);
+    const int axis = below(rank(x));
+    Dims begin(rank(x));
+    Dims sizes = dims(x);
+    if (sizes[axis] == 0) return;
+    begin[axis] = below(sizes[axis]);
+    sizes[axis] = 1 + below(sizes[axis] - begin[axis]);
+    if (chance(2)) {
+      apply("slice from " + text(begin), x, [=](X v) { return tf::slice(v, begin, sizes); });
+    } else if (axis == 0) {
+      apply(fmt::format("x({})", begin[0]), x, [=](X v) { return v(begin[0]); });
+    } else {
+      apply("x(..., ::2)", x, [](X v) { return v(tf::ellipsis, tf::Slice{.step = 2}); });
+    }
+  }
+
+  void rearrange(int x) {
+    Dims order;
+    for (int axis = 0; axis < rank(x); ++axis) order.insert(order.begin() + below(axis + 1), axis);
+    if (chance(2)) {
+      x = apply("transpose by " + text(order), x, [=](X v) { return tf::transpose(v, order); });
+    } else {
+      // Another view of the same memory, which broadcasts in another way.
+      Dims shape;
+      for (const int64_t axis : order) shape.push_back(dims(x)[axis]);
+      x = chance(2) ? reshaped(x, shape) : with_rank(x, 1 + below(3));
+    }
+    if (chance(2)) apply(one_of(kBinaries), x, operand(broadcastable_with(x)));
+  }
+
+  void reduce(int x) {
+    Dims axes;
+    for (int axis = 0; axis < rank(x); ++axis) {
+      if (chance(2)) axes.push_back(axis);
+    }
+    const int kind = size(x) == 0 ? 0 : below(3);
+    const auto reduction = std::array{tf::reduce_sum, tf::reduce_mean, tf::reduce_max}[kind];
+    const bool keepdims = chance(2);
+    const int y = tamed(apply(std::array{"sum", "mean", "max"}[kind] + text(axes), x,
+                              [=](X v) { return reduction(v, axes, {.keepdims = keepdims}); }));
+    if (keepdims) apply(one_of(kBinaries), x, y);
+  }
+
+  void softmax(int x) {
+    if (size(x) > 0) apply("softmax", with_an_axis(x), [](X v) { return tf::nn::softmax(v); });
+  }
+
+  void sum_several(int x) {
+    tamed(apply("add_n", Ids{operand(dims(x)), x, operand(dims(x))}, [](const Tensors& in) { return tf::add_n(in); }));
+  }
+
+  // Equal pure instructions may be merged; equal reads, assignments and draws may not.
+  void repeat(int /*x*/) {
+    Instruction again = one_of(program_.instructions);
+    again.text = "again (" + again.text + ")";
+    const int x = add(again);
+    apply(one_of(kBinaries), x, operand(dims(x)));
+  }
+
+  void assign(int x) {
+    if (!program_.variables.empty() && chance(2)) x = operand(one_of(program_.variables).to_vector());
+    const size_t index = variable(dims(x));
+    const int before = chance(2) ? read(index) : x;
+    const int kind = below(3);
+    const auto change = std::array{&tf::Variable::assign, &tf::Variable::assign_add, &tf::Variable::assign_sub}[kind];
+    add({fmt::format("w{} {} v{}", index, std::array{"<-", "+=", "-="}[kind], x),
+         [=](const Machine& m) { return Tensors{(m.variables[index].*change)(m.values[x])}; }, true});
+    apply(one_of(kBinaries), before, read(index));
+  }
+
+  void draw(int x) {
+    const bool drops = chance(2);
+    const auto run = [=](const Machine& machine) {
+      X v = machine.values[x];
+      return Tensors{drops ? tf::nn::dropout(v, 0.25) : v + tf::random::normal(tf::shape(v), {.dtype = v.dtype()})};
+    };
+    add({fmt::format("{} of v{}", drops ? "dropout" : "x + normal", x), run, true});
+  }
+
+  std::mt19937 random_;
+  int64_t most_elements_;
+  Dims extents_;
+  Ids used_;
+  RandomProgram program_;
+  Machine machine_;
+};
+
+const std::vector<void (Generator::*)(int)> Generator::kMoves = {
+    &Generator::chain,       &Generator::chain,      &Generator::chain,       &Generator::dense_layer,
+    &Generator::dense_layer, &Generator::recurrence, &Generator::convolution, &Generator::join,
+    &Generator::cut,         &Generator::slice,      &Generator::rearrange,   &Generator::reduce,
+    &Generator::softmax,     &Generator::repeat,     &Generator::sum_several, &Generator::assign,
+    &Generator::draw};
+
+}  // namespace
+
+std::string RandomProgram::listing() const {
+  std::string lines = fmt::format("{}, with derivatives to order {}\n", to_string(dtype), order);
+  for (const Instruction& instruction : instructions) lines += instruction.text + "\n";
+  return lines + "results: " + text({results.begin(), results.end()});
+}
+
+RandomProgram make_random_program(unsigned seed, bool large) {
+  tf::random::set_seed(seed);
+  return Generator(seed, large).program();
+}
+
+Tensor random_values(const Shape& shape, tf::DType dtype) {
+  return tf::random::uniform(shape, {.minval = -1, .maxval = 1, .dtype = dtype});
+}

@@ -1,0 +1,40 @@
+// Random programs, rich in what a plan's passes could get wrong.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tapeflow/variable.hpp"
+
+namespace tf = tapeflow;
+
+/// What a program works on. Its values are numbered in the order in which its instructions give them.
+struct Machine {
+  tf::Tensors arguments;
+  tf::Variables variables;
+  tf::Tensors values = {};
+};
+
+struct Instruction {
+  std::string text;
+  std::function<tf::Tensors(const Machine&)> run;
+  bool is_stateful = false;
+};
+
+struct RandomProgram {
+  tf::DType dtype = tf::float32;
+  int order = 0;  // Of the highest derivative among its results.
+  tf::Shapes arguments;
+  tf::Shapes variables;
+  std::vector<Instruction> instructions;
+  std::vector<int> results;
+
+  std::string listing() const;
+};
+
+/// A large one has tensors that are worth two threads.
+RandomProgram make_random_program(unsigned seed, bool large);
+
+/// Values in [-1, 1) from the library's random state.
+tf::Tensor random_values(const tf::Shape& shape, tf::DType dtype);

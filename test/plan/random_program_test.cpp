@@ -1,0 +1,163 @@
+// Eager code, a traced function and a Session agree on random programs.
+// TAPEFLOW_TEST_SEEDS sets how many programs to try, and TAPEFLOW_TEST_FIRST_SEED where to start.
+#include "test/plan/random_program.hpp"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <cstdlib>
+
+#include "tapeflow/arithmetic.hpp"
+#include "tapeflow/function.hpp"
+#include "tapeflow/gradients.hpp"
+#include "tapeflow/math.hpp"
+#include "tapeflow/random_state.hpp"
+#include "tapeflow/reduction.hpp"
+#include "tapeflow/runtime.hpp"
+#include "tapeflow/session.hpp"
+#include "tapeflow/tape.hpp"
+#include "test/support/catch.hpp"
+
+namespace {
+
+using tf::Tensor;
+using tf::Tensors;
+
+enum class Mode { eager, traced, session };
+
+Tensors run_instructions(const RandomProgram& program, Machine machine, Mode mode) {
+  tf::Operation last_effect;
+  for (const Instruction& instruction : program.instructions) {
+    Tensors values;
+    if (mode == Mode::session && instruction.is_stateful) {
+      const auto in_order = tf::control_dependencies({last_effect});
+      values = instruction.run(machine);
+      last_effect = tf::group(values);
+    } else {
+      values = instruction.run(machine);
+    }
+    machine.values.insert(machine.values.end(), values.begin(), values.end());
+  }
+  Tensors results;
+  for (const int value : program.results) results.push_back(machine.values[value]);
+  return results;
+}
+
+/// The program's results, and then for each order the gradients of a loss on what the order before gave.
+Tensors run_to_order(const RandomProgram& program, const Machine& machine, Mode mode, int order) {
+  if (order == 0) return run_instructions(program, machine, mode);
+  tf::Sources sources(machine.arguments);
+  sources.insert(sources.end(), machine.variables.begin(), machine.variables.end());
+  tf::GradientTape tape;
+  tape.watch(sources);
+  Tensors results = run_to_order(program, machine, mode, order - 1);
+  Tensors losses;
+  for (const Tensor& result : results) losses.push_back(tf::reduce_sum(tf::sqrt(tf::square(result) + 1)));
+  const tf::Gradients gradients = mode == Mode::session && order == program.order
+                                      ? tf::gradients(losses, sources, {.unconnected = tf::Unconnected::zero})
+                                      : tape.gradient(losses, sources, {.unconnected = tf::Unconnected::zero});
+  for (const tf::Gradient& gradient : gradients) results.push_back(gradient.dense());
+  return results;
+}
+
+std::function<Tensors(const Tensors&)> compile(const RandomProgram& program, const tf::Variables& variables,
+                                               Mode mode) {
+  const auto body = [&program, variables, mode](const Tensors& arguments) {
+    return run_to_order(program, {arguments, variables}, mode, program.order);
+  };
+  if (mode == Mode::eager) return body;
+  if (mode == Mode::traced) return tf::function(body);
+
+  const tf::Graph graph;
+  const auto building = graph.as_default();
+  Tensors placeholders;
+  for (tf::Shape shape : program.arguments) {
+    if (shape.rank() > 0) shape.set(0, tf::Shape::kUnknown);
+    placeholders.push_back(tf::placeholder(program.dtype, shape));
+  }
+  Tensors fetches;
+  const tf::Operation effects = tf::group_effects([&] { fetches = body(placeholders); });
+  return [=, session = tf::Session(graph)](const Tensors& arguments) {
+    tf::Feeds feeds;
+    for (size_t i = 0; i < arguments.size(); ++i) feeds.emplace_back(placeholders[i], arguments[i]);
+    return session.run(fetches, feeds, {effects});
+  };
+}
+
+/// All that two calls give and leave. It is read at the end, so that it shows what a later call overwrote.
+Tensors observe(const RandomProgram& program, Mode mode, uint64_t values_seed) {
+  tf::random::set_seed(values_seed);
+  tf::Variables variables;
+  for (const tf::Shape& shape : program.variables) variables.emplace_back(random_values(shape, program.dtype));
+  const auto call = compile(program, variables, mode);
+  Tensors seen;
+  for (int calls = 0; calls < 2; ++calls) {
+    Tensors arguments;
+    for (const tf::Shape& shape : program.arguments) arguments.push_back(random_values(shape, program.dtype));
+    for (const Tensor& result : call(arguments)) seen.push_back(result);
+    seen.insert(seen.end(), arguments.begin(), arguments.end());
+  }
+  seen.insert(seen.end(), variables.begin(), variables.end());
+  return seen;
+}
+
+/// Empty if they agree. A pass may change the order of a sum, so errors count against the largest element.
+std::string difference(const Tensor& got, const Tensor& want) {
+  if (got.dtype() != want.dtype() || got.shape() != want.shape()) return "the shape " + to_string(got.shape());
+  if (want.size() == 0) return "";
+  const double scale = std::fmax(1, tf::reduce_max(tf::abs(want)).item<double>());
+  const auto error = tf::reduce_max(tf::abs(got - want)).item<double>();
+  if (error <= scale * (want.dtype() == tf::float32 ? 2e-4 : 1e-10)) return "";
+  return fmt::format("an error of {} among values up to {}", error, scale);
+}
+
+std::string disagreement(const RandomProgram& program, uint64_t values_seed) {
+  const char* stage = "eager";
+  try {
+    const Tensors want = observe(program, Mode::eager, values_seed);
+    for (const Mode mode : {Mode::traced, Mode::session}) {
+      stage = mode == Mode::traced ? "traced" : "Session";
+      const Tensors got = observe(program, mode, values_seed);
+      for (size_t i = 0; i < want.size(); ++i) {
+        const std::string found = difference(got.at(i), want[i]);
+        if (!found.empty())
+          return fmt::format("{}: result {}, {}, has {}", stage, i, to_string(want[i].shape()), found);
+      }
+    }
+  } catch (const tf::Error& error) {
+    return fmt::format("{}: {}", stage, error.what());
+  }
+  return "";
+}
+
+unsigned setting(const char* name, unsigned otherwise) {
+  const char* text = std::getenv(name);
+  return text == nullptr ? otherwise : std::stoul(text);
+}
+
+void check_programs(bool large, unsigned count) {
+  const unsigned first = setting("TAPEFLOW_TEST_FIRST_SEED", 0);
+  for (unsigned seed = first; seed < first + count; ++seed) {
+    INFO("seed " << seed);
+    const RandomProgram program = make_random_program(seed, large);
+    std::string found = disagreement(program, seed);
+    // In float32 another rounding now and then puts an element on the other side of a relu's kink, or of a comparison.
+    // That does not happen again on other values, whereas a fault does.
+    if (!found.empty() && program.dtype == tf::float32 && disagreement(program, ~seed).empty()) found.clear();
+    if (!found.empty()) FAIL_CHECK(found << "\n" << program.listing());
+  }
+  SUCCEED("tried " << count << " programs");
+}
+
+}  // namespace
+
+TEST_CASE("random programs agree eagerly, traced and in a Session", "[random_program]") {
+  check_programs(false, setting("TAPEFLOW_TEST_SEEDS", 120));
+}
+
+TEST_CASE("random programs agree on two threads", "[random_program][threads]") {
+  const int before = tf::num_threads();
+  tf::set_num_threads(2);
+  check_programs(true, setting("TAPEFLOW_TEST_SEEDS", 120) / 40);
+  tf::set_num_threads(before);
+}
