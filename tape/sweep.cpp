@@ -43,7 +43,7 @@ class Sweep {
   Sweep(const Recording& recording, const Tensors& sources, const SweepOptions& options)
       : recording_(recording),
         options_(options),
-        end_(recording.size()),
+        end_(std::min(recording.size(), options.length)),
         is_source_(mark(sources)),
         is_stop_(mark(options.stops)),
         wanted_(is_source_),

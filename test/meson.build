@@ -19,6 +19,7 @@ subdir('io')
 subdir('nn')
 subdir('ops')
 subdir('plan')
+subdir('tape')
 subdir('train')
 
 # ThreadSanitizer has nothing to find in the other tests, and makes them slow.

@@ -6,6 +6,7 @@
 #include <optional>
 #include <type_traits>
 
+#include "tapeflow/graph.hpp"
 #include "tapeflow/nest.hpp"
 
 #pragma GCC visibility push(default)

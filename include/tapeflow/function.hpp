@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "tapeflow/graph.hpp"
 #include "tapeflow/nest.hpp"
 #include "tapeflow/op_call.hpp"
 

@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "tapeflow/gradient.hpp"
-#include "tapeflow/graph.hpp"
+#include "tapeflow/variable.hpp"
 
 #pragma GCC visibility push(default)
 namespace tapeflow::detail {
@@ -53,7 +53,7 @@ void walk(T& value, OnTensor&& on_tensor, OnWord&& on_word) {
   } else if constexpr (std::derived_from<Plain, Variable>) {
     on_word(value.defined() ? static_cast<int64_t>(value.id()) : 0);
   } else if constexpr (std::same_as<Plain, Operation>) {
-    if constexpr (!std::is_const_v<T>) value = Operation();  // Its effects belong to the call.
+    if constexpr (!std::is_const_v<T>) value = Plain();  // Its effects belong to the call.
   } else if constexpr (std::floating_point<Plain>) {
     on_word(std::bit_cast<int64_t>(static_cast<double>(value)));
   } else if constexpr (std::integral<Plain> || std::is_enum_v<Plain>) {

@@ -1,0 +1,95 @@
+#include "tapeflow/derivatives.hpp"
+
+#include <algorithm>
+
+#include "lib/ops/op.hpp"
+#include "tapeflow/tape.hpp"
+
+namespace tapeflow {
+namespace {
+
+constexpr TapeOptions kArgumentsOnly{.watch_accessed_variables = false};
+
+void require_floating(std::string_view caller, std::string_view what, const Tensors& tensors) {
+  if (tensors.empty()) fail("{}: the function has no {}", caller, what);
+  if (std::none_of(tensors.begin(), tensors.end(), [](const Tensor& t) { return is_floating(t.dtype()); })) {
+    fail("{}: the {} {} is not floating, so there is no derivative; write 3.0 for 3, or use tf::cast", caller, what,
+         describe(tensors[0]));
+  }
+}
+
+void require_alike(std::string_view caller, std::string_view what, const Tensors& tensors, std::string_view partner,
+                   const Tensors& partners) {
+  if (tensors.size() != partners.size()) {
+    fail("{}: {} {}s cannot take {} {}s", caller, tensors.size(), what, partners.size(), partner);
+  }
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    if (tensors[i].dtype() != partners[i].dtype() || !tensors[i].shape().is_compatible_with(partners[i].shape())) {
+      fail("{}: {} {} is {}, but its {} is {}", caller, what, i, describe(tensors[i]), partner, describe(partners[i]));
+    }
+  }
+}
+
+/// Copies that the tape can tell from each other, and from the same tensors in a function's captures.
+Tensors watched_copies(GradientTape& tape, const Tensors& tensors) {
+  Tensors copies;
+  for (const Tensor& tensor : tensors) copies.push_back(identity(tensor));
+  tape.watch(copies);
+  return copies;
+}
+
+Tensors dense_gradients(GradientTape& tape, const Tensors& targets, const Tensors& sources, Tensors seeds) {
+  Tensors dense;
+  for (const Gradient& gradient : tape.gradient(targets, sources, {std::move(seeds), Unconnected::zero})) {
+    dense.push_back(gradient.dense());
+  }
+  return dense;
+}
+
+}  // namespace
+
+detail::Differentiated detail::pull_back(std::string_view caller, const FlatFunction& f, const Tensors& point,
+                                         const Tensors* cotangents) {
+  require_floating(caller, "argument", point);
+  GradientTape tape(kArgumentsOnly);
+  const Tensors arguments = watched_copies(tape, point);
+  const Tensors results = f(arguments);
+  require_floating(caller, "result", results);
+  if (cotangents != nullptr) require_alike(caller, "result", results, "cotangent", *cotangents);
+  return {results, dense_gradients(tape, results, arguments, cotangents != nullptr ? *cotangents : Tensors())};
+}
+
+// A backward pass is linear in its seeds, so its own backward pass multiplies by the Jacobian from the other side.
+detail::Differentiated detail::push_forward(std::string_view caller, const FlatFunction& f, const Tensors& point,
+                                            const Tensors& tangents) {
+  require_floating(caller, "argument", point);
+  require_alike(caller, "argument", point, "tangent", tangents);
+  GradientTape forward(kArgumentsOnly);
+  const Tensors arguments = watched_copies(forward, point);
+  const Tensors results = f(arguments);
+  require_floating(caller, "result", results);
+
+  GradientTape backward(kArgumentsOnly);
+  Tensors seeds;
+  for (const Tensor& result : results) seeds.push_back(ones(dims_of(result), result.dtype()));
+  backward.watch(seeds);
+  const Tensors gradients = dense_gradients(forward, results, arguments, seeds);
+  return {results, dense_gradients(backward, gradients, seeds, tangents)};
+}
+
+Tensors detail::hessian_times(const FlatFunction& f, const Tensors& point, const Tensors& vectors) {
+  require_alike("hvp", "argument", point, "vector", vectors);
+  const auto gradient = [&](const Tensors& arguments) { return pull_back("hvp", f, arguments).derivatives; };
+  return pull_back("hvp", gradient, point, &vectors).derivatives;
+}
+
+Tensor detail::jacobian_at(const std::function<Tensor(const Tensor&)>& f, const Tensor& x) {
+  require_floating("jacobian", "argument", {x});
+  GradientTape tape(kArgumentsOnly);
+  const Tensor argument = watched_copies(tape, {x})[0];
+  const Tensor result = f(argument);
+  require_floating("jacobian", "result", {result});
+  return tape.jacobian(result, argument, Unconnected::zero);
+}
+
+}  // namespace tapeflow

@@ -1,0 +1,3 @@
+suites += {'tape': {'dependencies': [tapeflow_dep], 'sources': files(
+  'derivatives_test.cpp',
+)}}
