@@ -7,7 +7,7 @@
 
 #include "kernels/attention.hpp"
 #include "lib/ops/axis.hpp"
-#include "lib/ops/op.hpp"
+#include "lib/ops/extents.hpp"
 #include "lib/ops/softmax.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/cumulative.hpp"
@@ -114,7 +114,7 @@ Tensor scale_tensor(const Backward& b) {
   const int64_t depth = b.input_shape(kQuery).dim(-1);
   const DType dtype = b.input_dtype(kQuery);
   if (depth != Shape::kUnknown || b.attr<double>("scale") != kDefaultScale) return scalar(scale_for(b, depth), dtype);
-  return rsqrt(cast(b.input_dims(kQuery)(-1), dtype));
+  return rsqrt(cast(extent_of(b.input(kQuery), -1), dtype));
 }
 
 // The weights, from simpler ops. A hidden score is finite, so that a query that sees nothing gets no NaN on the way.

@@ -3,7 +3,7 @@
 #include <limits>
 #include <numeric>
 
-#include "lib/ops/op.hpp"
+#include "lib/ops/extents.hpp"
 #include "tapeflow/array.hpp"
 
 namespace tapeflow {
@@ -38,8 +38,7 @@ void require_room_for_positions(int64_t extent, DType index_type) {
 }
 
 Tensor swap_with_last(const OpDef& op, const Tensor& x, int64_t axis) {
-  if (axis < -x.rank() || axis >= x.rank()) fail("{}: the axis {} is out of range for {}", op.name(), axis, x.shape());
-  const int other = normalize_axis(axis, x.rank());
+  const int other = axis_of(op.name(), axis, x);
   if (other == x.rank() - 1) return x;
   std::vector<int64_t> order(x.rank());
   std::iota(order.begin(), order.end(), 0);

@@ -2,7 +2,7 @@
 #include "tapeflow/order.hpp"
 
 #include "lib/ops/axis.hpp"
-#include "lib/ops/op.hpp"
+#include "lib/ops/extents.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/cumulative.hpp"
 #include "tapeflow/math.hpp"
@@ -14,7 +14,7 @@ namespace {
 Shape arg_shape(const OpCall& call) {
   const Shape& input = call.shape(0);
   const auto axis = axis_input(call, 1);
-  if (!axis) return std::vector<int64_t>(without_axis(input, 0).rank(), Shape::kUnknown);
+  if (!axis) return unknown_shape(without_axis(input, 0).rank());
   if (input.dim(*axis) == 0) fail("axis {} of {} is empty, so it has no largest or smallest value", *axis, input);
   require_room_for_positions(input.dim(*axis), call.attr<DType>("output_type"));
   return without_axis(input, *axis);
@@ -76,7 +76,7 @@ Kernel selection_kernel(const OpCall& call, bool largest) {
 Tensor selection_gradient(const Backward& b) {
   const Tensor dims = b.input_dims(0);
   const Tensor columns = reshape(cast(b.output(1), int64), {-1});
-  const Tensor rows = floordiv(cumsum(ones_like(columns), 0, {.exclusive = true}), dims_of(b.output(1))(-1));
+  const Tensor rows = floordiv(cumsum(ones_like(columns), 0, {.exclusive = true}), extent_of(b.output(1), -1));
   return reshape(unsorted_segment_sum(reshape(b.upstream(), {-1}), rows * dims(-1) + columns, reduce_prod(dims)), dims);
 }
 

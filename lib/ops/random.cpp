@@ -7,7 +7,7 @@
 
 #include "kernels/random.hpp"
 #include "lib/ops/axis.hpp"
-#include "lib/ops/op.hpp"
+#include "lib/ops/extents.hpp"
 #include "lib/ops/random_state.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/dropout.hpp"
@@ -240,7 +240,7 @@ Tensor random::permutation(int64_t count, DType dtype) {
 
 Tensor random::shuffle(const Tensor& x) {
   if (x.rank() == 0) fail("shuffle: the input must have an axis to shuffle, but is a scalar");
-  return gather(x, draw(kDrawPermutation, dims_of(x)(Slice{0, 1}), {int64}));
+  return gather(x, draw(kDrawPermutation, dims_between(x, 0, 1), {int64}));
 }
 
 Tensor nn::dropout(const Tensor& x, double rate) {
