@@ -1,8 +1,6 @@
 // The typed functions for reductions, sorting, random draws, losses and fused layers.
-#include <algorithm>
 #include <functional>
 #include <limits>
-#include <numeric>
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/attention.hpp"
@@ -15,6 +13,7 @@
 #include "tapeflow/normalization.hpp"
 #include "tapeflow/order.hpp"
 #include "tapeflow/random.hpp"
+#include "tapeflow/session.hpp"
 #include "tapeflow/softmax.hpp"
 #include "tapeflow/statistics.hpp"
 #include "tapeflow/tape.hpp"
@@ -238,4 +237,35 @@ TEST_CASE("attention refuses shapes that do not fit and a scale that is not posi
   expect_error([&] { return attend(x, x, x, {.mask = tf::ones({3, 3})}); }, {"mask", "bool"});
   for (const double scale : {0.0, -1.0, kNan})
     expect_error([&] { return attend(x, x, x, {.scale = scale}); }, {"scale"});
+}
+
+TEST_CASE("second derivatives in a graph need no known extents", "[reduce][nn]") {
+  const Tensor channels = values({3}, 1, 2), classes = ints({2, 0});
+  const std::vector<Function> functions = {
+      [](const Tensor& t) { return tf::reduce_prod(t, 1) + tf::reduce_max(t, 1) + tf::norm(t, {.axis = 1}); },
+      [](const Tensor& t) { return tf::reduce_logsumexp(t, 0) * tf::reduce_std(t, 0) + tf::nn::moments(t, 0).mean; },
+      [](const Tensor& t) { return tf::cumprod(tf::top_k(t, 2).values, 1) + tf::nn::l2_loss(tf::sort(t, 0)); },
+      [](const Tensor& t) { return tf::nn::softmax_cross_entropy_with_logits(tf::nn::softmax(t, 0), t); },
+      [&](const Tensor& t) { return tf::nn::sparse_softmax_cross_entropy_with_logits(classes, t); },
+      [](const Tensor& t) { return tf::nn::huber(tf::sin(t), tf::nn::dropout(tf::random::shuffle(t), 0.5)); },
+      [&](const Tensor& t) { return tf::nn::layer_norm(tf::nn::bias_add(t, channels), channels, channels); },
+      [&](const Tensor& t) {
+        const auto step = tf::nn::fused_batch_norm(t, channels, channels);
+        return step.y * step.variance;
+      },
+      [](const Tensor& t) { return tf::nn::scaled_dot_product_attention(t, t, t, {.causal = true}); }};
+  const Tensor x = values({2, 3});
+  for (size_t i = 0; i < functions.size(); ++i) {
+    CAPTURE(i);
+    const Function slope = slope_of([&](const Tensor& t) { return tf::sin(functions[i](t)); });
+    const Function curvature = slope_of([&](const Tensor& t) { return tf::square(slope(t)); });
+    tf::random::set_seed(1);
+    const Tensor expected = curvature(x);
+
+    const tf::Graph graph;
+    const auto scope = graph.as_default();
+    const Tensor input = tf::placeholder(tf::float64, {-1, -1});
+    tf::random::set_seed(1);
+    expect_close(tf::Session(graph).run(curvature(input), {{input, x}}), expected, 1e-9);
+  }
 }
