@@ -24,8 +24,25 @@ struct UnpackOptions {
   double max_expansion = 100;
 };
 
+/// The options of `save_npz`.
+struct NpzOptions {
+  bool compressed = false;  ///< Whether to deflate, as `numpy.savez_compressed` does.
+};
+
 /// Reads an IDX file, the format of MNIST, whether plain or gzipped.
 Tensor load_idx(const std::string& path, const UnpackOptions& options = {});
+
+/// Reads a NumPy array, in either order and either endianness. Pickled objects and records are refused.
+Tensor load_npy(const std::string& path);
+
+/// Writes a NumPy array, under just that path: no suffix is added.
+void save_npy(const std::string& path, const Tensor& tensor);
+
+/// Reads a NumPy archive, whether stored or deflated.
+NamedTensors load_npz(const std::string& path, const UnpackOptions& options = {});
+
+/// Writes a NumPy archive. Names must be UTF-8.
+void save_npz(const std::string& path, const NamedTensors& tensors, const NpzOptions& options = {});
 
 /// Reads a safetensors file. `metadata`, if given, receives the file's.
 NamedTensors load_safetensors(const std::string& path, Metadata* metadata = nullptr);

@@ -13,6 +13,7 @@
 #include "tapeflow/context.hpp"
 #include "tapeflow/control_flow.hpp"
 #include "tapeflow/convolution.hpp"
+#include "tapeflow/csv.hpp"
 #include "tapeflow/cumulative.hpp"
 #include "tapeflow/data.hpp"
 #include "tapeflow/derivatives.hpp"

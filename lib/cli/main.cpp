@@ -1,6 +1,7 @@
 // The command line. CLI11 is slow to compile, so every subcommand's options are declared here and its work elsewhere.
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <climits>
 #include <cstdio>
 #include <exception>
 
@@ -43,6 +44,34 @@ void add_info(CLI::App& app) {
   });
 }
 
+void add_inspect(CLI::App& app) {
+  auto* command = app.add_subcommand("inspect", "List the names, dtypes, shapes and first values in a file");
+  command->footer("Each option does what the option of that name does for the file's loader.");
+  const auto add = [command](const char* name, const char* help) {
+    return command->add_option(name)->description(help);
+  };
+  const auto add_list = [&](const char* name, const char* help) { return add(name, help)->take_all(); };
+  add("FILE", "An npy, npz, safetensors, IDX, CSV, TSV or GraphDef (.pb) file")->required();
+  add_list("--columns", "CSV: read only these columns")->delimiter(',');
+  add_list("--exclude", "CSV: read all but these columns")->delimiter(',');
+  add_list("--categorical", "CSV: read these columns as text")->delimiter(',');
+  add("--separator", "CSV: what separates cells")->check(CLI::IsMember({",", ";", "|", " ", "tab"}));
+  add("--decimal", "CSV: the decimal mark")->check(CLI::IsMember({".", ","}));
+  add("--header", "CSV: whether the first line has names")->check(CLI::IsMember({"true", "false"}));
+  add("--first-line", "CSV: where the table starts")->check(CLI::Range(1, INT_MAX));
+  add_list("--skip-lines", "CSV: lines to pass over")->delimiter(',')->check(CLI::Range(1, INT_MAX));
+  add_list("--missing", "CSV: one more text that stands for no value");
+  add("--max-expansion", "npz and IDX: how many times its size it may unpack to")->check(CLI::Range(1.0, 1e6));
+  command->callback([command] {
+    Words arguments = command->get_option("FILE")->results();
+    for (const CLI::Option* option :
+         command->get_options([](CLI::Option* option) { return option->nonpositional(); })) {
+      for (const std::string& value : option->results()) arguments = arguments + Words{option->get_name(), value};
+    }
+    start_tool("inspect", arguments);
+  });
+}
+
 bool names_script(const std::string& word) {
   return !word.starts_with('-') && (word.ends_with(".cpp") || word.ends_with(".cc") || word.ends_with(".cxx"));
 }
@@ -57,6 +86,7 @@ int dispatch(const Words& words) {
   app.set_version_flag("--version", "tapeflow " TAPEFLOW_VERSION);
   app.require_subcommand(0, 1);
   add_run(app, script_and_arguments);
+  add_inspect(app);
   add_info(app);
 
   try {

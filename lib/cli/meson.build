@@ -1,6 +1,7 @@
 # Subcommands that need the library are programs of their own, tapeflow-NAME, which main.cpp starts.
 tools = {
   'info': {'sources': files('info.cpp'), 'dependencies': tapeflow_dep},
+  'inspect': {'sources': files('inspect.cpp'), 'dependencies': tapeflow_dep},
 }
 
 tools_dir = get_option('libexecdir') / 'tapeflow'

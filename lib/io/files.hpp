@@ -25,6 +25,9 @@ auto with_context(std::string_view context, const Action& action) {
 /// Text from a file, fit for a message: in quotes, cut short, and with control characters escaped.
 std::string quote(std::string_view text);
 
+/// How many of its first bytes are UTF-8.
+size_t utf8_length(std::string_view text);
+
 /// Bytes that are read in order, from a file or out of a decompressor.
 class ByteStream {
  public:

@@ -39,6 +39,11 @@ std::string safetensors(const std::string& header, const std::string& data) {
   return raw<uint64_t>({header.size()}) + header + data;
 }
 
+std::string npy(const std::string& dtype, const std::string& order, const std::string& shape, const std::string& data) {
+  const std::string dict = "{'descr': " + dtype + ", 'fortran_order': " + order + ", 'shape': " + shape + ", }\n";
+  return "\x93NUMPY\x01\x00"s + raw({static_cast<uint16_t>(dict.size())}) + dict + data;
+}
+
 tf::io::NamedTensors every_dtype() {
   return {{"float32", tf::constant({{1.5F, -2.0F, 1e-40F}, {0.1F, 4.0F, 5.0F}})},
           {"float64", tf::constant(0.1)},
@@ -191,6 +196,83 @@ TEST_CASE("bad safetensors files are refused by name") {
 
   tf::io::save_safetensors(folder.path("good"), {{"x", tf::ones({3})}});
   expect_truncations_refused(folder, folder.read("good"), load);
+}
+
+TEST_CASE("npy files load in either order, either endianness and any version") {
+  const ScratchFolder folder;
+  const auto load = [&](const std::string& content) { return tf::io::load_npy(folder.write("a.npy", content)); };
+  for (const auto& [name, tensor] : every_dtype()) {
+    tf::io::save_npy(folder.path("a.npy"), tensor);
+    expect_close(tf::io::load_npy(folder.path("a.npy")), tensor, 0);
+    CHECK(folder.read("a.npy").find('\n', 10) % 64 == 63);
+  }
+  expect_close(load(npy("'>i2'", "False", "(2L,)", "\x01\x02\xff\xfe")), tf::constant({258, -2}), 0);
+  expect_close(load(npy("'>f2'", "True", "()", "\xc1\x00"s)), tf::constant(-2.5F), 0);
+  expect_close(load(npy("'<f8'", "True", "(0, 3)", "")), tf::zeros({0, 3}, tf::float64), 0);
+  expect_close(load(npy("'|i1'", "True", "(2, 3, 2)", raw<int8_t>({0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}))),
+               tf::constant({0, 6, 2, 8, 4, 10, 1, 7, 3, 9, 5, 11}, {2, 3, 2}), 0);
+  const std::string dict = R"({"shape":(1,),"fortran_order":False,"descr":"|u1"})";
+  expect_values(load("\x93NUMPY\x02\x00"s + raw({static_cast<uint32_t>(dict.size())}) + dict + "A"), {65});
+}
+
+TEST_CASE("bad npy files are refused by name") {
+  const ScratchFolder folder;
+  const auto load = [](const std::string& path) { tf::io::load_npy(path); };
+  const auto refuse = [&](const std::string& content, const char* reason) {
+    expect_error([&] { load(folder.write("bad.npy", content)); }, {"bad.npy: ", reason});
+  };
+  expect_truncations_refused(folder, npy("'<f4'", "False", "(2,)", "abcdefgh"), load);
+  refuse(npy("'|O'", "False", "(1,)", "pickle"), "pickled");
+  refuse(npy("[('a', '<f4')]", "False", "(1,)", "abcd"), "records");
+  refuse(npy("'<c8'", "False", "(1,)", "abcdefgh"), "'<c8'");
+  refuse(npy("'<'", "False", "(1,)", "ab"), "not supported");
+  refuse(npy("'<f4'", "False", "(1,)", "abcde"), "more data");
+  refuse(npy("'<f4'", "False", "(1000000, 1000000)", "abcd"), "truncated");
+  refuse(npy("'<f4'", "False", "(4294967296, 4294967296)", ""), "too large");
+  for (const char* shape : {"(-1,)", "(1.5,)", "(1 1)", "(99999999999999999999,)", "1"}) {
+    refuse(npy("'<f4'", "False", shape, "abcd"), "malformed");
+  }
+  refuse("\x93NUMPY\x01\x00\x02\x00{}"s, "lacks");
+  refuse("\x93NUMPY\x02\x00\xff\xff\xff\xff"s, "limit");
+  refuse("\x93NUMPY\x09\x00\x02\x00{}"s, "version 9.0");
+  refuse("PK\3\4 and so on", "load_npz");
+}
+
+TEST_CASE("npz archives keep every dtype, stored and deflated") {
+  const ScratchFolder folder;
+  tf::io::NamedTensors tensors = every_dtype();
+  tensors["large.npy"] = tf::ones({300000});
+  for (const bool compressed : {false, true}) {
+    tf::io::save_npz(folder.path("a.npz"), tensors, {.compressed = compressed});
+    CHECK((folder.read("a.npz").size() < 10000) == compressed);
+    const tf::io::NamedTensors loaded = tf::io::load_npz(folder.path("a.npz"));
+    expect_same(loaded, tensors);
+  }
+  tf::io::save_npz(folder.path("a.npz"), {});
+  CHECK(tf::io::load_npz(folder.path("a.npz")).empty());
+  expect_error([&] { tf::io::save_npz(folder.path("a.npz"), {{"\xff", tf::ones({})}}); }, {"a.npz", "UTF-8"});
+  CHECK(folder.file_count() == 1);
+}
+
+TEST_CASE("bad npz archives are refused by name") {
+  const ScratchFolder folder;
+  const auto load = [](const std::string& path) { tf::io::load_npz(path); };
+  const auto refuse = [&](const std::string& content, const char* reason) {
+    expect_error([&] { load(folder.write("bad.npz", content)); }, {"bad.npz: ", reason});
+  };
+  // With another size for the last member in the archive's directory.
+  const auto claiming = [](std::string archive, uint32_t size) {
+    return archive.replace(archive.rfind("PK\1\2") + 24, 4, raw({size}));
+  };
+  tf::io::save_npz(folder.path("good"), {{"x", tf::constant({'a', 'b', 'c'}, tf::uint8)}});
+  std::string good = folder.read("good");
+  expect_truncations_refused(folder, good, load);
+  refuse(claiming(good, 1 << 30), "cannot hold");
+  refuse(claiming(good, 200), "more data");
+  refuse(good.replace(good.find("abc"), 3, "abd"), "CRC");
+
+  tf::io::save_npz(folder.path("good"), {{"x", tf::ones({100000})}});
+  refuse(claiming(folder.read("good"), 300000000), "max_expansion");
 }
 
 TEST_CASE("a save that fails or is killed leaves the previous file whole") {

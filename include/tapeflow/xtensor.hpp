@@ -1,0 +1,69 @@
+// Between tensors and xtensor's arrays.
+#pragma once
+
+#if __has_include(<xtensor/containers/xarray.hpp>)  // Version 0.26 moved the headers into folders.
+#include <xtensor/containers/xadapt.hpp>
+#include <xtensor/containers/xarray.hpp>
+#include <xtensor/containers/xtensor.hpp>
+#else
+#include <xtensor/xadapt.hpp>
+#include <xtensor/xarray.hpp>
+#include <xtensor/xtensor.hpp>
+#endif
+
+#include <memory>
+#include <vector>
+
+#include "tapeflow/tensor.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow {
+
+namespace detail {
+
+template <class Array>
+Tensor take_over(Array array) {
+  const Shape shape(std::vector<int64_t>(array.shape().begin(), array.shape().end()));
+  const auto owner = std::make_shared<const Array>(std::move(array));
+  return Tensor::borrow(owner->data(), shape, owner);
+}
+
+// In the order of DType.
+template <Number T>
+using ElementFor = std::tuple_element_t<static_cast<size_t>(dtype_of<T>()),
+                                        std::tuple<float, double, int32_t, int64_t, uint8_t, bool>>;
+
+}  // namespace detail
+
+/// Takes over a temporary or moved array without a copy.
+template <Element T>
+Tensor from_xtensor(xt::xarray<T, xt::layout_type::row_major>&& array) {
+  return detail::take_over(std::move(array));
+}
+template <Element T, size_t kRank>
+Tensor from_xtensor(xt::xtensor<T, kRank, xt::layout_type::row_major>&& array) {
+  return detail::take_over(std::move(array));
+}
+
+/// A copy of the values of any expression, in any layout, with the dtype that `dtype_of` gives its elements.
+template <class Expression>
+  requires Number<typename Expression::value_type>
+Tensor from_xtensor(const xt::xexpression<Expression>& expression) {
+  using T = detail::ElementFor<typename Expression::value_type>;
+  const Expression& source = expression.derived_cast();
+  auto array = xt::xarray<T, xt::layout_type::row_major>::from_shape(source.shape());
+  std::copy_n(source.template cbegin<xt::layout_type::row_major>(), array.size(), array.data());
+  return detail::take_over(std::move(array));
+}
+
+/// A read-only xtensor expression over a tensor's values, without a copy. It keeps them alive. `T` must be the tensor's
+/// own type.
+template <Element T>
+auto as_xtensor(const Tensor& tensor) {
+  const Shape shape = tensor.shape();
+  return xt::adapt_smart_ptr<xt::layout_type::row_major>(
+      tensor.values<T>().data(), std::vector<size_t>(shape.begin(), shape.end()), std::make_shared<Tensor>(tensor));
+}
+
+}  // namespace tapeflow
+#pragma GCC visibility pop
