@@ -1,5 +1,6 @@
 library_sources += files(
   'broadcast.cpp',
+  'chain.cpp',
   'elementwise_activation.cpp',
   'elementwise_arithmetic.cpp',
   'elementwise_cast.cpp',

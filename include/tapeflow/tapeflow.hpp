@@ -39,6 +39,7 @@
 #include "tapeflow/optimizer.hpp"
 #include "tapeflow/optimizers.hpp"
 #include "tapeflow/order.hpp"
+#include "tapeflow/plan_passes.hpp"
 #include "tapeflow/print.hpp"
 #include "tapeflow/random.hpp"
 #include "tapeflow/random_state.hpp"

@@ -7,6 +7,7 @@
 #include "kernels/elementwise.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/ops/op.hpp"
+#include "lib/ops/patterns.hpp"
 #include "tapeflow/comparison.hpp"
 
 namespace tapeflow {
@@ -178,6 +179,8 @@ constexpr OpDef kSilu = activation_op("Silu", kFloating, kernels::silu).gradient
 });
 
 }  // namespace
+
+constinit const OpDef& patterns::relu = kRelu;
 
 OpList activation_ops() {
   static constexpr const OpDef* kOps[] = {&kTanhGradGrad, &kTanhGrad, &kTanh,     &kSigmoidGrad, &kSigmoid,

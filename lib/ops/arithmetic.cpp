@@ -6,6 +6,7 @@
 #include "kernels/elementwise.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/ops/op.hpp"
+#include "lib/ops/patterns.hpp"
 
 namespace tapeflow {
 namespace {
@@ -72,6 +73,10 @@ Tensor true_divide(Operand& x, Operand& y) {
 }
 
 }  // namespace
+
+constinit const OpDef& patterns::add = kAdd;
+constinit const OpDef& patterns::add_n = kAddN;
+constinit const OpDef& patterns::multiply = kMul;
 
 OpList arithmetic_ops() {
   static constexpr const OpDef* kOps[] = {&kAdd, &kSub, &kMul, &kRealDiv, &kNeg, &kAddN};

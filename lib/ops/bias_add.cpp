@@ -6,6 +6,7 @@
 #include "lib/core/loops.hpp"
 #include "lib/ops/channels.hpp"
 #include "lib/ops/op.hpp"
+#include "lib/ops/patterns.hpp"
 
 namespace tapeflow {
 namespace {
@@ -46,6 +47,8 @@ constexpr OpDef kBiasAdd = OpDef("BiasAdd")
                                });
 
 }  // namespace
+
+constinit const OpDef& patterns::bias_add = kBiasAdd;
 
 OpList bias_add_ops() {
   static constexpr const OpDef* kOps[] = {&kBiasAdd};

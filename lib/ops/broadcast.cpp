@@ -4,6 +4,7 @@
 #include "kernels/reduce.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/ops/op.hpp"
+#include "lib/ops/patterns.hpp"
 
 namespace tapeflow {
 namespace {
@@ -64,6 +65,8 @@ constexpr OpDef kSumToShape =
         .gradient(0, kNothing, [](const Backward& b) { return broadcast_to(b.upstream(), b.input_dims(0)); });
 
 }  // namespace
+
+constinit const OpDef& patterns::broadcast_to = kBroadcastTo;
 
 OpList broadcast_ops() {
   static constexpr const OpDef* kOps[] = {&kBroadcastTo, &kSumToShape};

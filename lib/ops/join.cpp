@@ -4,6 +4,7 @@
 #include "kernels/scratch.hpp"
 #include "lib/ops/axis.hpp"
 #include "lib/ops/extents.hpp"
+#include "lib/ops/patterns.hpp"
 #include "tapeflow/array.hpp"
 
 namespace tapeflow {
@@ -210,6 +211,10 @@ constexpr OpDef kSplitV =
         .gradient(0, kNothing, [](const Backward& b) { return concat(upstreams(b), b.ints(2)[0]); });
 
 }  // namespace
+
+constinit const OpDef& patterns::split = kSplit;
+constinit const OpDef& patterns::split_sizes = kSplitV;
+constinit const OpDef& patterns::unstack = kUnpack;
 
 OpList join_ops() {
   static constexpr const OpDef* kOps[] = {&kConcat, &kPack, &kUnpack, &kSplit, &kSplitV};

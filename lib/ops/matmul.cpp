@@ -3,6 +3,7 @@
 
 #include "kernels/gemm.hpp"
 #include "lib/ops/op.hpp"
+#include "lib/ops/patterns.hpp"
 
 namespace tapeflow {
 namespace {
@@ -70,6 +71,9 @@ constexpr OpDef kMatMul = OpDef("MatMul")
                               .gradient(1, kInput0, gradient_of_b);
 
 }  // namespace
+
+constinit const OpDef& patterns::matmul = kMatMul;
+constinit const OpDef& patterns::batch_matmul = kBatchMatMul;
 
 OpList matmul_ops() {
   static constexpr const OpDef* kOps[] = {&kMatMul};

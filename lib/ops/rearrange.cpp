@@ -1,6 +1,7 @@
 // Ops that drop, reorder, reverse, repeat or pad whole axes.
 #include "lib/core/tensor_impl.hpp"
 #include "lib/ops/extents.hpp"
+#include "lib/ops/patterns.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/reduction.hpp"
@@ -206,6 +207,8 @@ constexpr OpDef kPadV2 = padding_op("PadV2").input("constant_values", "T").gradi
 });
 
 }  // namespace
+
+constinit const OpDef& patterns::transpose = kTranspose;
 
 OpList rearrange_ops() {
   static constexpr const OpDef* kOps[] = {&kSqueeze, &kTranspose, &kReverse, &kTile, &kPad, &kPadV2};

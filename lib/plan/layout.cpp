@@ -59,22 +59,6 @@ class OffsetAllocator {
   size_t end_ = 0;
 };
 
-std::vector<char> find_tensors(const Program& program) {
-  std::vector<char> is_tensor(program.values.size());
-  const auto mark = [&](const std::vector<ValueId>& values) {
-    for (const ValueId value : values) is_tensor[value] = 1;
-  };
-  mark(program.arguments);
-  mark(program.results);
-  for (auto step = program.steps.rbegin(); step != program.steps.rend(); ++step) {
-    if (step->kind == Step::Kind::alias && is_tensor[step->outputs[0]] != 0) is_tensor[step->inputs[0]] = 1;
-    if (step->kind != Step::Kind::tensors) continue;
-    mark(step->inputs);
-    mark(step->outputs);
-  }
-  return is_tensor;
-}
-
 class Planner {
  public:
   explicit Planner(const Program& program)
@@ -123,6 +107,7 @@ class Planner {
     const ValueId value = step.outputs[output];
     if (is_free_alias(step)) {
       layout_.places[value] = layout_.places[step.inputs[0]];
+      layout_.places[value].offset += step.offset;
     } else if (layout_.is_tensor[value] != 0) {
       box(value);
     } else if (const ValueId dying = input_to_overwrite(step, output); dying >= 0) {
@@ -145,7 +130,7 @@ class Planner {
       if (!allowed(input) || layout_.places[owner].kind != Place::Kind::arena || last_use_[owner] != position_)
         continue;
       // The same memory may also arrive at another input, which the kernel reads in its own way.
-      bool all_allowed = program_.dtype(owner) == program_.dtype(value);
+      bool all_allowed = program_.dtype(owner) == program_.dtype(value) && program_.size(owner) == program_.size(value);
       for (int other = 0; other < std::ssize(step.inputs); ++other) {
         all_allowed = all_allowed && (owner_[step.inputs[other]] != owner || allowed(other));
       }
@@ -171,6 +156,22 @@ class Planner {
 };
 
 }  // namespace
+
+std::vector<char> find_tensors(const Program& program) {
+  std::vector<char> is_tensor(program.values.size());
+  const auto mark = [&](const std::vector<ValueId>& values) {
+    for (const ValueId value : values) is_tensor[value] = 1;
+  };
+  mark(program.arguments);
+  mark(program.results);
+  for (auto step = program.steps.rbegin(); step != program.steps.rend(); ++step) {
+    if (step->kind == Step::Kind::alias && is_tensor[step->outputs[0]] != 0) is_tensor[step->inputs[0]] = 1;
+    if (step->kind != Step::Kind::tensors) continue;
+    mark(step->inputs);
+    mark(step->outputs);
+  }
+  return is_tensor;
+}
 
 Layout lay_out(const Program& program) { return Planner(program).run(); }
 

@@ -25,6 +25,9 @@ struct Layout {
   size_t arena_bytes = 0;
 };
 
+/// For each value, whether it must be a real tensor.
+std::vector<char> find_tensors(const Program& program);
+
 /// Gives values whose lives do not overlap the same memory.
 Layout lay_out(const Program& program);
 

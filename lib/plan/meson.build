@@ -1,6 +1,16 @@
 library_sources += files(
+  'chain_step.cpp',
+  'fold_transposes.cpp',
+  'fuse_elementwise.cpp',
+  'fuse_epilogues.cpp',
   'layout.cpp',
   'lower.cpp',
+  'merge_equal_steps.cpp',
+  'pack_weights.cpp',
+  'passes.cpp',
   'plan.cpp',
+  'product.cpp',
   'program.cpp',
+  'simplify.cpp',
+  'view_slices.cpp',
 )

@@ -5,6 +5,7 @@
 #include "lib/core/fail.hpp"
 #include "lib/dispatch/checked_call.hpp"
 #include "lib/plan/lower.hpp"
+#include "lib/plan/passes.hpp"
 
 namespace tapeflow {
 namespace {
@@ -55,6 +56,7 @@ class Plan::Frame {
 
 Plan::Plan(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed)
     : graph_(graph), program_(lower(graph, cut, fed)) {
+  optimize(program_);
   layout_ = lay_out(program_);
   const DataFlow flow(program_);
   int frees = 0;

@@ -28,8 +28,7 @@ void Program::remove_dead_steps() {
   for (const ValueId result : results) used[result] = 1;
   for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
     if (step->op == nullptr) continue;
-    const bool changes_state = step->has_effects && !step->op->has(Trait::read_only);
-    if (changes_state ||
+    if (step->changes_state() ||
         std::any_of(step->outputs.begin(), step->outputs.end(), [&](ValueId v) { return used[v] != 0; })) {
       for (const ValueId input : step->inputs) used[input] = 1;
     } else {

@@ -11,12 +11,13 @@
 
 namespace tapeflow {
 
+struct Product;
 using ValueId = int;
 
 struct Step {
   enum class Kind {
     kernel,   // Prepared once, and run on buffers.
-    alias,    // Its output is its first input's storage.
+    alias,    // Its output is its first input's storage, or a part of that.
     tensors,  // Checked and run on whole tensors each time: its shapes depend on data, or its op has no kernel.
   };
 
@@ -32,6 +33,11 @@ struct Step {
   /// For such a step: pairs of an output and an input, by position, that may be the same memory.
   std::vector<std::pair<int, int>> in_place = {};
 
+  std::shared_ptr<const Product> product = {};  // What such a step computes, if it is a matrix product.
+  size_t offset = 0;                            // For an alias, the bytes from the start of its input.
+
+  bool changes_state() const { return has_effects && !op->has(Trait::read_only); }
+  bool is(const OpDef& pattern) const { return op == &pattern && is_plain_kernel(); }
   bool is_plain_kernel() const { return op != nullptr && kind == Kind::kernel && fused == nullptr; }
 };
 

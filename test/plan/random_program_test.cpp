@@ -11,6 +11,7 @@
 #include "tapeflow/function.hpp"
 #include "tapeflow/gradients.hpp"
 #include "tapeflow/math.hpp"
+#include "tapeflow/plan_passes.hpp"
 #include "tapeflow/random_state.hpp"
 #include "tapeflow/reduction.hpp"
 #include "tapeflow/runtime.hpp"
@@ -153,6 +154,17 @@ void check_programs(bool large, unsigned count) {
 
 TEST_CASE("random programs agree eagerly, traced and in a Session", "[random_program]") {
   check_programs(false, setting("TAPEFLOW_TEST_SEEDS", 120));
+}
+
+TEST_CASE("random programs agree with any one pass off, or all", "[random_program]") {
+  const std::vector<std::string> passes = tf::plan_passes();
+  for (size_t off = 0; off <= passes.size(); ++off) {
+    INFO("without " << (off < passes.size() ? passes[off] : "any pass"));
+    for (size_t i = 0; i < passes.size(); ++i) tf::set_plan_pass_enabled(passes[i], off < passes.size() && i != off);
+    check_programs(false, setting("TAPEFLOW_TEST_SEEDS", 120) / 4);
+  }
+  for (const std::string& pass : passes) tf::set_plan_pass_enabled(pass, true);
+  CHECK_THROWS_AS(tf::set_plan_pass_enabled("no such pass", false), tf::Error);
 }
 
 TEST_CASE("random programs agree on two threads", "[random_program][threads]") {

@@ -1,0 +1,21 @@
+// The ops that the passes of a plan know by more than their traits. Each is defined beside its op.
+#pragma once
+
+#include "tapeflow/op_def.hpp"
+
+namespace tapeflow::patterns {
+
+extern const OpDef& add;
+extern const OpDef& add_n;
+extern const OpDef& multiply;
+extern const OpDef& bias_add;
+extern const OpDef& relu;
+extern const OpDef& broadcast_to;
+extern const OpDef& transpose;
+extern const OpDef& matmul;
+extern const OpDef& batch_matmul;
+extern const OpDef& split;
+extern const OpDef& split_sizes;
+extern const OpDef& unstack;
+
+}  // namespace tapeflow::patterns

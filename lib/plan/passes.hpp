@@ -1,0 +1,19 @@
+// The rewrites of a program. Each keeps its results, takes linear time, and may leave dead steps behind.
+#pragma once
+
+#include "lib/plan/program.hpp"
+
+namespace tapeflow {
+
+void simplify(Program& program);
+void merge_equal_steps(Program& program);
+void fold_transposes(Program& program);
+void fuse_epilogues(Program& program);
+void pack_weights(Program& program);
+void view_slices(Program& program);
+void fuse_elementwise(Program& program);
+
+/// Runs those that are switched on.
+void optimize(Program& program);
+
+}  // namespace tapeflow
