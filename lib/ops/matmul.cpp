@@ -73,7 +73,7 @@ constexpr OpDef kMatMul = OpDef("MatMul")
 }  // namespace
 
 constinit const OpDef& patterns::matmul = kMatMul;
-constinit const OpDef& patterns::batch_matmul = kBatchMatMul;
+constinit const OpDef& patterns::batch_matmul = kMatMul;
 
 OpList matmul_ops() {
   static constexpr const OpDef* kOps[] = {&kMatMul};
