@@ -1,0 +1,46 @@
+// Attention as a layer.
+#pragma once
+
+#include "tapeflow/layers.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow::nn {
+
+/// The options of MultiHeadAttention: one of its own, then those of Dense.
+struct MultiHeadAttentionOptions {
+  bool causal = false;  ///< Whether query `i` sees only the keys up to `i`.
+  bool use_bias = true;
+  initializers::Initializer kernel_initializer = initializers::glorot_uniform();
+  DType dtype = float32;
+};
+
+/// Attention in several heads, between sequences [batch, length, width]. Its parts are the Dense layers "query", "key",
+/// "value" and "output". Applied to one tensor, it is self-attention.
+class MultiHeadAttention : public Cloneable<MultiHeadAttention> {
+ public:
+  /// Each head takes an equal share of the width.
+  MultiHeadAttention(int64_t width, int64_t heads, const MultiHeadAttentionOptions& options = {});
+
+  /// Gives the shape of `query`; `key` and `value` may have another length. The booleans of `mask` are true where a
+  /// query may see a key, and broadcast to [batch, queries, keys] or, with four axes, [batch, heads, queries, keys].
+  Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask = {}) const;
+
+ protected:
+  void list_parts(Parts& parts) const override;
+  Tensor forward(const Tensor& x) const override { return attend(x, x, x); }
+  MultiHeadAttention rebuild() const override;
+
+ private:
+  int64_t width() const { return output_.kernel().shape()[0]; }
+  Tensor into_heads(const Dense& projection, const Tensor& x) const;
+
+  int64_t heads_;
+  bool causal_;
+  Dense query_;
+  Dense key_;
+  Dense value_;
+  Dense output_;
+};
+
+}  // namespace tapeflow::nn
+#pragma GCC visibility pop

@@ -1,0 +1,104 @@
+#include "tapeflow/initializers.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "lib/core/fail.hpp"
+#include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/constant.hpp"
+#include "tapeflow/identity.hpp"
+#include "tapeflow/matmul.hpp"
+#include "tapeflow/random.hpp"
+#include "tapeflow/statistics.hpp"
+
+namespace tapeflow::initializers {
+namespace {
+
+// The deviation of a standard normal variable that is kept within -2 and 2.
+constexpr double kTruncatedDeviation = 0.8796256610342398;
+
+struct Fans {
+  double in;
+  double out;
+};
+
+Fans fans_of(const Shape& shape) {
+  const auto size = static_cast<double>(shape.num_elements());
+  if (size == 0) return {1, 1};
+  if (shape.rank() < 2) return {size, size};
+  return {size / static_cast<double>(shape[-1]), size / static_cast<double>(shape[-2])};
+}
+
+using Variance = double (*)(Fans);
+
+double glorot(Fans fans) { return 2 / (fans.in + fans.out); }
+double he(Fans fans) { return 2 / fans.in; }
+double lecun(Fans fans) { return 1 / fans.in; }
+
+Initializer uniform_with(Variance variance) {
+  return [=](const Shape& shape, DType dtype) {
+    const double limit = std::sqrt(3 * variance(fans_of(shape)));
+    return uniform(-limit, limit)(shape, dtype);
+  };
+}
+
+Initializer normal_with(Variance variance) {
+  return [=](const Shape& shape, DType dtype) {
+    return truncated_normal(std::sqrt(variance(fans_of(shape))) / kTruncatedDeviation)(shape, dtype);
+  };
+}
+
+}  // namespace
+
+Initializer zeros() { return constant(0); }
+Initializer ones() { return constant(1); }
+
+Initializer constant(double value) {
+  return [=](const Shape& shape, DType dtype) { return fill(shape, Operand(value).tensor(dtype)); };
+}
+
+Initializer constant(const Tensor& values) {
+  return [=](const Shape& shape, DType dtype) {
+    if (values.shape() != shape) fail("constant: the values are {}, but the weight is {}", values.shape(), shape);
+    return cast(values, dtype);
+  };
+}
+
+Initializer uniform(double minval, double maxval) {
+  return [=](const Shape& shape, DType dtype) { return random::uniform(shape, {minval, maxval, dtype}); };
+}
+
+Initializer normal(double stddev) {
+  return [=](const Shape& shape, DType dtype) { return random::normal(shape, {0, stddev, dtype}); };
+}
+
+Initializer truncated_normal(double stddev) {
+  return [=](const Shape& shape, DType dtype) { return random::truncated_normal(shape, {0, stddev, dtype}); };
+}
+
+Initializer glorot_uniform() { return uniform_with(glorot); }
+Initializer glorot_normal() { return normal_with(glorot); }
+Initializer he_uniform() { return uniform_with(he); }
+Initializer he_normal() { return normal_with(he); }
+Initializer lecun_uniform() { return uniform_with(lecun); }
+Initializer lecun_normal() { return normal_with(lecun); }
+
+Initializer orthogonal(double gain) {
+  return [=](const Shape& shape, DType dtype) {
+    if (shape.rank() < 2 || shape.num_elements() == 0) fail("orthogonal: {} is no matrix with elements", shape);
+    const int64_t columns = shape[-1];
+    const int64_t rows = shape.num_elements() / columns;
+    Tensor rest = random::normal({std::min(rows, columns), std::max(rows, columns)}, {.dtype = float64});
+    Tensors units;
+    while (rest.shape()[0] > 0) {  // Gram-Schmidt.
+      const Tensor unit = units.emplace_back(rest(Slice{0, 1}) / norm(rest(0)));
+      rest = rest(Slice{1});
+      rest -= matmul(rest, unit, {.transpose_b = true}) * unit;
+    }
+    const Tensor wide = cast(concat(units, 0) * gain, dtype);
+    return reshape(rows < columns ? wide : transpose(wide), shape);
+  };
+}
+
+}  // namespace tapeflow::initializers

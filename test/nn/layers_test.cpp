@@ -1,0 +1,217 @@
+// What each layer computes, worked by hand or with plain ops, and what it refuses.
+#include "tapeflow/activation_layers.hpp"
+#include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/attention_layer.hpp"
+#include "tapeflow/comparison.hpp"
+#include "tapeflow/constant.hpp"
+#include "tapeflow/convolution_layers.hpp"
+#include "tapeflow/function.hpp"
+#include "tapeflow/matmul.hpp"
+#include "tapeflow/normalization_layers.hpp"
+#include "tapeflow/random.hpp"
+#include "tapeflow/recurrent_layers.hpp"
+#include "tapeflow/reduction.hpp"
+#include "tapeflow/session.hpp"
+#include "tapeflow/tape.hpp"
+#include "test/support/expect.hpp"
+
+namespace {
+
+namespace nn = tf::nn;
+namespace init = tf::initializers;
+
+void assign(const nn::Module& layer, const tf::Tensors& values) {
+  const tf::Variables variables = layer.variables();
+  REQUIRE(variables.size() == values.size());
+  for (size_t i = 0; i < values.size(); ++i) variables[i].assign(tf::reshape(values[i], variables[i].shape()));
+}
+
+double logistic(double x) { return 1 / (1 + std::exp(-x)); }
+
+}  // namespace
+
+TEST_CASE("Dense works along the last axis of any rank") {
+  const nn::Dense dense(2, 1);
+  expect_values(dense.bias(), {0});
+  assign(dense, {tf::constant({1.0F, 10.0F}), tf::constant(100.0F)});
+  expect_close(dense(tf::constant({1.0F, 2.0F})), tf::constant({121.0F}));
+  expect_close(dense(tf::constant({{{1.0F, 2.0F}}, {{3.0F, 4.0F}}})), tf::constant({121.0F, 143.0F}, {2, 1, 1}));
+  CHECK(dense(tf::zeros({0, 3, 2})).shape() == tf::Shape{0, 3, 1});
+  CHECK(nn::Dense(2, 1, {.use_bias = false}).variables().size() == 1);
+}
+
+TEST_CASE("convolution and pooling layers hand on their options") {
+  const tf::Tensor x = tf::random::normal({2, 7, 8, 3});
+  const nn::Conv2D image(3, 4, {2, 3}, {.strides = {2, 1}, .padding = tf::Padding::same});
+  image.bias().assign(tf::ones({4}));
+  expect_close(image(x), nn::conv2d(x, image.kernel(), {.strides = {2, 1}, .padding = tf::Padding::same}) + 1);
+  const nn::Conv1D causal(1, 1, 2, {.padding = tf::Padding::exactly(2, 0), .dilation = 2});
+  assign(causal, {tf::constant({10.0F, 1.0F}), tf::constant(0.5F)});
+  const tf::Tensor sequence = tf::constant({1.0F, 2.0F, 3.0F, 4.0F}, {1, 4, 1});
+  expect_values(causal(sequence), {1.5, 2.5, 13.5, 24.5});
+
+  expect_values(nn::MaxPool1D(2)(sequence), {2, 4});
+  expect_values(nn::AvgPool1D(2, {.stride = 1})(sequence), {1.5, 2.5, 3.5});
+  const tf::Tensor square = tf::reshape(sequence, {1, 2, 2, 1});
+  expect_values(nn::MaxPool2D({2, 1})(square), {3, 4});
+  expect_values(nn::AvgPool2D({1, 2})(square), {1.5, 3.5});
+  expect_close(nn::GlobalAvgPool()(square), tf::constant({2.5F}, {1, 1}));
+  CHECK(nn::Flatten()(x).shape() == tf::Shape{2, 168});
+  CHECK(nn::Flatten()(tf::zeros({0, 2, 3})).shape() == tf::Shape{0, 6});
+}
+
+TEST_CASE("an Embedding's gradient is sparse") {
+  const nn::Embedding embedding(3, 2, {.initializer = init::constant(tf::constant({{1, 2}, {3, 4}, {5, 6}}))});
+  tf::GradientTape tape;
+  const tf::Tensor rows = embedding(tf::constant({{2, 0, 2}}, tf::uint8));
+  expect_values(rows, {5, 6, 1, 2, 5, 6});
+  const tf::Gradient gradient = tape.gradient(rows, embedding.variables())[0];
+  CHECK(gradient.is_sparse());
+  expect_values(gradient.dense(), {1, 1, 0, 0, 2, 2});
+  expect_error([&] { embedding(tf::constant({3})); }, {"3"});
+}
+
+TEST_CASE("LayerNorm scales and shifts each row") {
+  const nn::LayerNorm norm(2, {.epsilon = 3});
+  expect_values(norm(tf::constant({{1.0F, 3.0F}})), {-0.5, 0.5});
+  assign(norm, {tf::constant({2.0F, 4.0F}), tf::constant({10.0F, 20.0F})});
+  expect_values(norm(tf::constant({{1.0F, 3.0F}})), {9, 22});
+}
+
+TEST_CASE("BatchNorm learns its statistics in every mode, unless it evaluates or is frozen") {
+  const nn::BatchNorm norm(1, {.momentum = 0.75, .epsilon = 0});
+  const tf::Tensor x = tf::constant({2.0F, 6.0F}, {2, 1});
+  const auto traced = tf::function([&](const tf::Tensor& input) { return norm(input); });
+  expect_values(norm(x), {-1, 1});
+  expect_values(norm.moving_mean(), {1});
+  expect_values(norm.moving_variance(), {2.75});
+  expect_values(traced(x), {-1, 1});
+  expect_values(norm.moving_mean(), {1.75});
+
+  const tf::Graph graph;
+  const auto [input, output] = [&] {
+    const auto building = graph.as_default();
+    const tf::Tensor fed = tf::placeholder(tf::float32, {-1, 1});
+    return std::pair(fed, norm(fed));
+  }();
+  expect_values(tf::Session(graph).run(output, {{input, x}}), {-1, 1});
+  expect_values(norm.moving_mean(), {2.3125});
+  expect_values(norm.moving_variance(), {5.046875});
+
+  assign(norm, {tf::ones({}), tf::zeros({}), tf::constant(2.0F), tf::constant(4.0F)});
+  norm.set_trainable(false);
+  expect_values(traced(x), {0, 2});
+  norm.set_trainable(true);
+  norm.set_training(false);
+  expect_values(traced(x), {0, 2});
+  expect_values(norm.moving_mean(), {2});
+}
+
+TEST_CASE("a traced function follows the mode, and a model that is replaced or grows") {
+  nn::Sequential model{nn::Dropout(0.5)};
+  const auto traced = tf::function([&](const tf::Tensor& x) { return model(x); });
+  const tf::Tensor x = tf::ones({1000});
+  for (const bool training : {true, false, true, false}) {
+    model.set_training(training);
+    expect_values(tf::reduce_max(traced(x)), {training ? 2.0 : 1.0});
+  }
+  CHECK(traced.trace_count() == 2);
+  model = nn::Sequential{nn::Lambda([](const tf::Tensor& y) { return y * -3; })};
+  expect_values(traced(x)(0), {-3});
+  model.add(nn::ReLU());
+  expect_values(traced(x)(0), {0});
+}
+
+TEST_CASE("LSTM and GRU follow their equations") {
+  const std::vector<double> inputs = {0.5, -1, 2};
+  const tf::Tensor x = tf::constant(inputs, {1, 3, 1});
+  const nn::LSTM lstm(1, 1, {.dtype = tf::float64});
+  expect_values(lstm.variables()[2], {0, 1, 0, 0});
+  assign(lstm, {tf::constant({0.1, 0.2, 0.3, 0.4}), tf::constant({0.5, 0.6, 0.7, 0.8}),
+                tf::constant({1.0, 2.0, -1.0, -2.0})});
+  const nn::GRU gru(1, 1, {.dtype = tf::float64});
+  assign(gru,
+         {tf::constant({0.1, 0.2, 0.3}), tf::constant({0.5, 0.6, 0.7}), tf::constant({1.0, 0.0, -1.0, 0.0, 0.5, 2.0})});
+  double h = 0;
+  double c = 0;
+  double g = 0;
+  for (const double v : inputs) {
+    c = logistic(0.2 * v + 0.6 * h + 2) * c + logistic(0.1 * v + 0.5 * h + 1) * std::tanh(0.3 * v + 0.7 * h - 1);
+    h = logistic(0.4 * v + 0.8 * h - 2) * std::tanh(c);
+    const double keep = logistic(0.1 * v + 0.5 * g + 1);
+    g = keep * g + (1 - keep) * std::tanh(0.3 * v - 1 + logistic(0.2 * v + 0.6 * g + 0.5) * (0.7 * g + 2));
+  }
+  expect_values(tf::stack(lstm.run(x).state), {h, c}, 1e-12);
+  expect_values(lstm(x), {h}, 1e-12);
+  expect_values(gru(x), {g}, 1e-12);
+}
+
+TEMPLATE_TEST_CASE("a recurrent layer goes on from its state", "", nn::LSTM, nn::GRU) {
+  const TestType layer(3, 4, {.return_sequences = true});
+  const tf::Tensor x = tf::random::normal({2, 5, 3});
+  const tf::Tensors parts = tf::split(x, {2, 3}, 1);
+  const nn::RecurrentResult first = layer.run(parts[0]);
+  expect_close(tf::concat({first.output, layer.run(parts[1], first.state).output}, 1), layer(x));
+  expect_error([&] { layer.run(tf::ones({1, 5, 3}), first.state); }, {"[1, 4]", "[2, 4]"});
+  expect_error([&] { layer.run(x, {x, x, x}); }, {"not 3"});
+  expect_error([&] { layer(tf::ones({2, 0, 3})); }, {"time"});
+}
+
+TEST_CASE("MultiHeadAttention gives each head its share of the width, and obeys masks") {
+  const nn::MultiHeadAttention attention(4, 2, {.use_bias = false});
+  assign(attention, {tf::eye(4), 2 * tf::eye(4), 3 * tf::eye(4), -tf::eye(4)});
+  const tf::Tensor query = tf::random::normal({2, 3, 4});
+  const tf::Tensor key = tf::random::normal({2, 5, 4});
+  const tf::Tensor value = tf::random::normal({2, 5, 4});
+  tf::Tensors heads;
+  for (const tf::Slice share : {tf::Slice{0, 2}, tf::Slice{2, 4}}) {
+    const auto of = [&](const tf::Tensor& x) { return x(1, tf::all, share); };
+    const tf::Tensor scores = tf::matmul(of(query), 2 * of(key), {.transpose_b = true}) / std::sqrt(2);
+    heads.push_back(tf::matmul(nn::softmax(scores), -3 * of(value)));
+  }
+  expect_close(attention.attend(query, key, value)(1), tf::concat(heads, 1));
+
+  const tf::Tensor one_key_each = tf::one_hot(tf::constant({4, 1}, {2, 1}), 5) > 0;
+  const tf::Tensor masked = attention.attend(query, key, value, one_key_each);
+  expect_close(masked(tf::all, 2), -3 * tf::stack({value(0, 4), value(1, 1)}));
+  const nn::MultiHeadAttention causal(4, 2, {.causal = true});
+  expect_close(causal(key)(tf::all, tf::Slice{0, 2}), causal(key(tf::all, tf::Slice{0, 2})));
+}
+
+TEST_CASE("initialisers have the stated variance") {
+  tf::random::set_seed(1);
+  const std::pair<init::Initializer, double> cases[] = {{init::glorot_uniform(), 2.0 / 900},
+                                                        {init::glorot_normal(), 2.0 / 900},
+                                                        {init::he_uniform(), 2.0 / 300},
+                                                        {init::he_normal(), 2.0 / 300},
+                                                        {init::lecun_uniform(), 1.0 / 300},
+                                                        {init::lecun_normal(), 1.0 / 300},
+                                                        {init::normal(3), 9},
+                                                        {init::uniform(-3, 3), 3}};
+  for (const auto& [initializer, variance] : cases) {
+    expect_values(tf::reduce_mean(tf::square(initializer({2, 3, 50, 100}, tf::float64))) / variance, {1}, 0.03);
+  }
+  const tf::Tensor tall = tf::reshape(init::orthogonal(2)({3, 3, 4}, tf::float32), {9, 4});
+  expect_close(tf::matmul(tall, tall, {.transpose_a = true}), 4 * tf::eye(4));
+  const tf::Tensor wide = init::orthogonal()({3, 12}, tf::float64);
+  expect_close(tf::matmul(wide, wide, {.transpose_b = true}), tf::eye(3, tf::float64), 1e-12);
+}
+
+TEST_CASE("layers refuse bad settings and inputs by name") {
+  expect_error([] { nn::Dense(0, 1); }, {"Dense", "inputs", "0"});
+  expect_error([] { nn::Dense(1, 1, {.dtype = tf::int32}); }, {"Dense", "int32"});
+  expect_error([] { nn::Dense(1, 2, {.kernel_initializer = init::constant(tf::ones({2, 1}))}); }, {"[2, 1]", "[1, 2]"});
+  expect_error([] { nn::Dense(1, 1, {.kernel_initializer = [](auto, auto) { return tf::ones({}); }}); }, {"float32[]"});
+  expect_error([] { nn::Dense(3, 1)(tf::ones({2, 4})); }, {"Dense", "float32[..., 3]", "float32[2, 4]"});
+  expect_error([] { nn::Dense(3, 1)(tf::ones({3}, tf::float64)); }, {"float64[3]", "cast"});
+  expect_error([] { nn::Conv2D(1, 1, 3)(tf::ones({2, 8, 1})); }, {"Conv2D", "[batch, height, width, 1]"});
+  expect_error([] { nn::Conv2D(1, 1, 3, {.strides = {1, 0}}); }, {"strides"});
+  expect_error([] { nn::Embedding(2, 2)(tf::ones({1})); }, {"integer"});
+  expect_error([] { nn::Dropout(1); }, {"Dropout", "1"});
+  expect_error([] { nn::BatchNorm(1, {.momentum = 2}); }, {"momentum"});
+  expect_error([] { nn::LayerNorm(1, {.epsilon = -1}); }, {"epsilon"});
+  expect_error([] { nn::MultiHeadAttention(10, 4); }, {"10", "4 heads"});
+  expect_error([] { nn::Flatten()(tf::ones({})); }, {"Flatten"});
+  expect_error([] { nn::GlobalAvgPool()(tf::ones({2, 2})); }, {"[2, 2]"});
+}
