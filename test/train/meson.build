@@ -1,3 +1,4 @@
 suites += {'train': {'dependencies': [tapeflow_dep, dependency('nlohmann_json', include_type: 'system')], 'sources': files(
+  'feedback_test.cpp',
   'optimizer_reference_test.cpp',
 )}}

@@ -1,0 +1,33 @@
+// Line plots as SVG files.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tapeflow/tensor.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow::train {
+
+/// One line of a plot. `x` and `y` may have any dtypes and shapes, but as many elements as each other.
+struct Series {
+  std::string name;  ///< For the legend.
+  Tensor x;
+  Tensor y;
+  bool dashed = false;  ///< Lets a line under this one show through.
+};
+
+/// The options of `save_plot`. Texts are UTF-8.
+struct PlotOptions {
+  std::string title = {};
+  std::string x_label = {};
+  std::string y_label = {};
+  bool log_y = false;  ///< Whether the y axis is logarithmic.
+};
+
+/// Writes an SVG file with axes, a grid and a legend, atomically. A point that cannot be drawn leaves a gap in its
+/// line: NaN, infinity, and on a logarithmic axis whatever is not positive.
+void save_plot(const std::string& path, const std::vector<Series>& lines, const PlotOptions& options = {});
+
+}  // namespace tapeflow::train
+#pragma GCC visibility pop
