@@ -2,6 +2,9 @@
 # and the optional library that it needs, if any:
 #   examples += {'train': {'arguments': ['--epochs', '1'], 'library': 'mpi'}}
 examples = {}
+examples += {'char_transformer': {'arguments': ['--steps', '60', '--text', files('../contributing.md')]}}
+examples += {'embeddings': {'arguments': ['--epochs', '3']}}
+examples += {'fashion_mnist': {'arguments': ['--epochs', '1', '--traced']}}
 
 foreach name, example : examples
   if example.has_key('library') and example['library'] not in optional_deps
