@@ -31,10 +31,10 @@ class Mean {
   /// Adds each element of `values`. `weight` is a number, or has their shape: give a batch's mean loss its batch size.
   /// Gives the new `state`; in a Graph, running that does the adding.
   Tensor add(const Operand& values, const Operand& weight = 1) const;
-  /// The mean so far, or NaN if nothing was added.
+  /// The mean so far, or NaN if nothing was added. Call it in eager mode.
   double result() const;
-  /// Forgets what was added.
-  void reset() const;
+  /// Forgets what was added, and gives the new `state` as `add` does.
+  Tensor reset() const;
   /// The weighted sum and the sum of the weights, as a float64[2] that a checkpoint can hold.
   Variable state() const { return state_; }
 

@@ -62,7 +62,7 @@ double Mean::result() const {
   return sums[1] == 0 ? NAN : sums[0] / sums[1];
 }
 
-void Mean::reset() const { state_.assign(zeros({2}, float64)); }
+Tensor Mean::reset() const { return state_.assign(zeros({2}, float64)); }
 
 Tensor Accuracy::add(const Tensor& labels, const Tensor& predictions) const {
   const HiddenScope unrecorded;

@@ -106,7 +106,7 @@ TEST_CASE("a traced function and a Session add to a metric on every run") {
   const tf::Tensor x = tf::placeholder(tf::float32, {-1});
   const float nine = 9;
   expect_values(tf::Session(graph).run(mean.add(x), {{x, tf::Tensor::borrow(&nine, {1})}}), {15, 5});
-  CHECK(mean.result() == 3);
+  expect_values(tf::Session(graph).run(mean.reset()), {0, 0});
 }
 
 TEST_CASE("off a terminal, progress is plain lines") {
