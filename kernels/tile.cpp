@@ -259,10 +259,18 @@ HWY_INLINE void dot_rows(const T* matrix, int64_t stride, int64_t depth, const T
   Tile<T, R, 1> tile;
   tile.clear();
   int64_t p = 0;
-  for (; p + kLanes<T> <= depth; p += kLanes<T>) {
-    const auto factor = hn::LoadU(d, vector + p);
+  while (p + kLanes<T> <= depth) {  // In blocks, because one long running sum would drift.
+    Tile<T, R, 1> block;
+    block.clear();
+    for (const int64_t end = std::min(depth, p + 1024 * kLanes<T>); p + kLanes<T> <= end; p += kLanes<T>) {
+      const auto factor = hn::LoadU(d, vector + p);
 #pragma GCC unroll 8
-    for (int r = 0; r < R; ++r) tile.sums[r] = hn::MulAdd(factor, hn::LoadU(d, matrix + r * stride + p), tile.sums[r]);
+      for (int r = 0; r < R; ++r) {
+        block.sums[r] = hn::MulAdd(factor, hn::LoadU(d, matrix + r * stride + p), block.sums[r]);
+      }
+    }
+#pragma GCC unroll 8
+    for (int r = 0; r < R; ++r) tile.sums[r] = hn::Add(tile.sums[r], block.sums[r]);
   }
   if (p < depth) {
     const auto factor = load_first(d, vector + p, depth - p);

@@ -154,6 +154,16 @@ TEST_CASE("a product large enough for OpenBLAS is right") {
   CHECK((whole == halves));
 }
 
+TEST_CASE("a long dot product does not drift") {
+  const int64_t k = 2'000'003;
+  const std::vector<float> values(k, 0.3F);
+  float sum = 0;
+  const Gemm shape = {1, 1, k, false, false, k, 1, 1};
+  if (!kernels::packing_pays<float>({8, 8, 8, false, true, 8, 8, 8})) return;  // OpenBLAS takes every product here.
+  kernels::gemm(shape, values.data(), values.data(), &sum);
+  CHECK(sum == Approx(0.09 * k).epsilon(2e-5));
+}
+
 TEST_CASE("integer products wrap around") {
   const int32_t large = std::numeric_limits<int32_t>::max(), two = 2;
   int32_t product = 0;
