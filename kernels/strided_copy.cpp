@@ -115,6 +115,16 @@ Layout Layout::packed() const {
   return Layout(std::span<const int64_t>(dims, rank));
 }
 
+bool Layout::is_packed() const {
+  const Layout contiguous = packed();
+  const auto alike = [](const Axis& a, const Axis& b) { return a.size == 1 || a.stride == b.stride; };
+  return offset == 0 && std::equal(axes, axes + rank, contiguous.axes, alike);
+}
+
+int64_t Layout::size() const {
+  return std::accumulate(axes, axes + rank, int64_t{1}, [](int64_t items, Axis axis) { return items * axis.size; });
+}
+
 StridedCopy::StridedCopy(const Layout& from, const Layout& to, int64_t item_bytes)
     : run_bytes_(item_bytes), from_offset_(from.offset * item_bytes), to_offset_(to.offset * item_bytes) {
   for (int axis = from.rank - 1; axis >= 0; --axis) {
@@ -186,6 +196,19 @@ void join_columns(int64_t rows, std::span<const int64_t> widths, const std::byte
 void split_columns(int64_t rows, std::span<const int64_t> widths, const std::byte* whole, std::byte* const* pieces) {
   for_each_band(rows, widths, [&](size_t piece, int64_t in_piece, int64_t in_whole, int64_t count, int64_t row_bytes) {
     copy_runs(whole + in_whole, pieces[piece] + in_piece, {count, row_bytes, widths[piece]}, widths[piece]);
+  });
+}
+
+void copy_band(const Band& band, const std::byte* from, std::byte* to) {
+  const int64_t row_bytes = band.columns * band.item_bytes;
+  parallel_for(band.matrices * band.rows, copy_cost(row_bytes), [&](int64_t begin, int64_t end) {
+    std::memset(to + begin * row_bytes, 0, (end - begin) * row_bytes);
+    for (int64_t row = begin; row < end; ++row) {
+      const int64_t first = std::clamp<int64_t>(row % band.rows - band.below, 0, band.columns);
+      const int64_t last = std::min(row % band.rows + band.above + 1, band.columns);
+      const int64_t offset = row * row_bytes + first * band.item_bytes;
+      std::memcpy(to + offset, from + offset, (last - first) * band.item_bytes);
+    }
   });
 }
 

@@ -24,6 +24,10 @@ struct Layout {
   void select(int axis, int64_t start, int64_t size, int64_t step = 1);
   /// A contiguous, row-major array of the same sizes.
   Layout packed() const;
+  /// Whether it is such an array.
+  bool is_packed() const;
+  /// The number of items.
+  int64_t size() const;
 
   Axis axes[kMaxRank] = {};
   int rank = 0;
@@ -59,6 +63,14 @@ void join_columns(int64_t rows, std::span<const int64_t> widths, const std::byte
 
 /// The reverse.
 void split_columns(int64_t rows, std::span<const int64_t> widths, const std::byte* whole, std::byte* const* pieces);
+
+/// The diagonals of each matrix, from `below` under the main one to `above` over it.
+struct Band {
+  int64_t matrices, rows, columns, below, above, item_bytes;
+};
+
+/// Copies the band, and writes zeros around it.
+void copy_band(const Band& band, const std::byte* from, std::byte* to);
 
 /// Copies contiguous bytes, on several threads if there are many.
 void copy_bytes(const void* from, void* to, int64_t bytes);

@@ -12,7 +12,7 @@ struct MatMulOptions {
   bool transpose_b = false;  ///< Likewise for `b`.
 };
 
-/// The product of two matrices.
+/// The product of two matrices, or of batches of them in the last two axes. The batch axes broadcast.
 Tensor matmul(const Tensor& a, const Tensor& b, const MatMulOptions& options = {});
 
 }  // namespace tapeflow

@@ -61,15 +61,6 @@ Tensor extent_of(const Tensor& x, int axis) {
   return known != kUnknown ? scalar(known, int64) : shape(x, int64)(axis);
 }
 
-Tensor join_dims(const Tensors& parts) {
-  std::vector<int64_t> dims;
-  for (const Tensor& part : parts) {
-    if (part.is_symbolic()) return concat(parts, 0);
-    for (const int64_t extent : part.values<int64_t>()) dims.push_back(extent);
-  }
-  return IntList(dims).tensor();
-}
-
 Kernel read_part(const OpCall& call, const kernels::Layout& part) {
   return [copy = kernels::StridedCopy(part, part.packed(), item_bytes(call))](Buffers buffers) {
     copy(buffers.in<void>(0), buffers.out<void>());

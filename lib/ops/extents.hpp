@@ -39,9 +39,6 @@ Tensor dims_between(const Tensor& x, int begin, int end = Shape::kMaxRank);
 /// The extent of one axis as an int64 scalar, likewise.
 Tensor extent_of(const Tensor& x, int axis);
 
-/// Joins int64 vectors, likewise.
-Tensor join_dims(const Tensors& parts);
-
 /// The bytes of one element of the first output.
 inline int64_t item_bytes(const OpCall& call) { return static_cast<int64_t>(size_of(call.output_dtype())); }
 

@@ -1,0 +1,31 @@
+// Sums of products over named axes.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "tapeflow/tensor.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow {
+
+/// Multiplies the operands and sums over the labels that the output lacks, as in `einsum("bij,bjk->bik", {a, b})`.
+/// A label is a letter; one that repeats in a term takes the diagonal; `...` stands for further axes, which broadcast.
+/// Without `->` the output has `...` and then the labels that appear once, in the order of their character codes.
+/// Of three or more operands, the two with the smallest product are multiplied first.
+Tensor einsum(std::string_view equation, const Tensors& operands);
+
+/// The same with the operands written out, as in `einsum("ij,j", a, b)`.
+template <std::convertible_to<Tensor>... Operands>
+Tensor einsum(std::string_view equation, const Operands&... operands) {
+  return einsum(equation, Tensors{Tensor(operands)...});
+}
+
+/// Sums the products over the last `axes` axes of `a` and the first of `b`, or over the given pairs of axes.
+/// The result has the other axes of `a`, then those of `b`.
+Tensor tensordot(const Tensor& a, const Tensor& b, int64_t axes);
+Tensor tensordot(const Tensor& a, const Tensor& b, const std::vector<int64_t>& axes_a,
+                 const std::vector<int64_t>& axes_b);
+
+}  // namespace tapeflow
+#pragma GCC visibility pop

@@ -1,0 +1,229 @@
+// The Cholesky, QR, eigenvalue and singular value decompositions.
+#include "lib/ops/lapack_op.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/linalg.hpp"
+#include "tapeflow/math.hpp"
+
+namespace tapeflow {
+namespace {
+
+using kernels::Lapack;
+using kernels::Matrices;
+using linalg::matrix_transpose;
+
+constexpr MatMulOptions kFirstTransposed = {.transpose_a = true};
+constexpr MatMulOptions kSecondTransposed = {.transpose_b = true};
+
+Tensor plus_transpose(const Tensor& a) { return a + matrix_transpose(a); }
+
+Kernel cholesky_kernel(const OpCall& call) {
+  return lapack_kernel(call, call.shape(0), []<class T>(Matrices m, Buffers buffers) {
+    Lapack<T>::cholesky(m, buffers.in<T>(0), buffers.out<T>());
+  });
+}
+
+Tensor cholesky_gradient(const Backward& b) {
+  const Tensor& l = b.output();
+  const Tensor middle = lower_with_half_diagonal(matmul(l, b.upstream(), kFirstTransposed));
+  const Tensor half_solved = linalg::triangular_solve(l, middle, {.adjoint = true});
+  return 0.5 * plus_transpose(linalg::triangular_solve(l, matrix_transpose(half_solved), {.adjoint = true}));
+}
+
+constexpr OpDef kCholesky = matrix_op("Cholesky")
+                                .output("output", "T")
+                                .shape(like_square_input)
+                                .kernel(cholesky_kernel)
+                                .gradient(0, kOutputs, cholesky_gradient);
+
+bool is_full(const OpAttributes& call) { return call.attr<bool>("full_matrices"); }
+
+/// How many columns an orthogonal factor with that many rows has.
+int64_t vector_count(const OpCall& call, int64_t rows) { return is_full(call) ? rows : diagonal_extent(call.shape(0)); }
+
+/// How many columns `full_matrices` added to an output, if that is known.
+int64_t added_columns(const Backward& b, int output) {
+  if (!is_full(b)) return 0;
+  const int64_t needed = diagonal_extent(b.input_shape(0));
+  return needed == kUnknown ? kUnknown : b.output(output).shape().dim(-1) - needed;
+}
+
+[[noreturn]] void refuse_added_columns(const Backward& b) {
+  fail("{}: the columns that full_matrices adds for {} are arbitrary, and so have no gradient; turn it off",
+       b.op().name(), b.input_shape(0));
+}
+
+Shapes qr_shapes(const OpCall& call) {
+  const Shape& a = call.shape(0);
+  const Shape batch = batch_shape(a);
+  const int64_t inner = vector_count(call, a.dim(-2));
+  return {joined({batch, {a.dim(-2), inner}}), joined({batch, {inner, a.dim(-1)}})};
+}
+
+Kernel qr_kernel(const OpCall& call) {
+  return lapack_kernel(call, call.shape(0), [full = is_full(call)]<class T>(Matrices m, Buffers buffers) {
+    Lapack<T>::qr(m, full, buffers.in<T>(0), buffers.out<T>(0), buffers.out<T>(1));
+  });
+}
+
+Tensor qr_gradient_for_square_r(const Tensor& q, const Tensor& r, const Tensor& dq, const Tensor& dr) {
+  const Tensor m = matmul(r, dr, kSecondTransposed) - matmul(dq, q, kFirstTransposed);
+  const Tensor times_r = dq + matmul(q, plus_transpose(lower_with_half_diagonal(m)));
+  return matrix_transpose(linalg::triangular_solve(r, matrix_transpose(times_r), {.lower = false}));
+}
+
+Tensor qr_gradient(const Backward& b) {
+  if (added_columns(b, 0) != 0) refuse_added_columns(b);
+  const Tensor& q = b.output(0);
+  const Shape r_shape = b.output(1).shape();
+  if (r_shape.dim(-1) != kUnknown && r_shape.dim(-1) == r_shape.dim(-2)) {
+    return qr_gradient_for_square_r(q, b.output(1), b.upstream(0), b.upstream(1));
+  }
+  // The leading square of a wide matrix fixes q, and the rest of r is q's transpose times the remaining columns.
+  const Tensor sizes = stack({extent_of(q, -1), scalar(-1, int64)});
+  const Tensors r = split(b.output(1), sizes, -1);
+  const Tensors dr = split(b.upstream(1), sizes, -1);
+  const Tensor dq = b.upstream(0) + matmul(matmul(q, r[1]), dr[1], kSecondTransposed);
+  return concat({qr_gradient_for_square_r(q, r[0], dq, dr[0]), matmul(q, dr[1])}, -1);
+}
+
+constexpr OpDef kQr = matrix_op("Qr")
+                          .output("q", "T")
+                          .output("r", "T")
+                          .attr("full_matrices", false)
+                          .shapes(qr_shapes)
+                          .kernel(qr_kernel)
+                          .gradient(0, kOutputs, qr_gradient);
+
+/// The shape of the eigenvalues or singular values.
+Shape spectrum_shape(const Shape& matrices) {
+  const Shape batch = batch_shape(matrices);
+  if (diagonal_extent(matrices) > kernels::kMaxSpectrumExtent) {
+    fail("the matrices of {} are too large: one extent must be at most {}", matrices, kernels::kMaxSpectrumExtent);
+  }
+  return joined({batch, {diagonal_extent(matrices)}});
+}
+
+/// Divides element (i, j) by `values[j] - values[i]`, and gives zero where those are equal.
+Tensor divide_by_gaps(const Tensor& matrices, const Tensor& values) {
+  return divide_no_nan(matrices, expand_dims(values, -2) - expand_dims(values, -1));
+}
+
+Shapes eigh_shapes(const OpCall& call) {
+  const Shape square = square_shape(call.shape(0));
+  return {spectrum_shape(square), call.attr<bool>("compute_v") ? square : Shape{0}};
+}
+
+Kernel eigh_kernel(const OpCall& call) {
+  return lapack_kernel(call, call.shape(0),
+                       [vectors = call.attr<bool>("compute_v")]<class T>(Matrices m, Buffers buffers) {
+                         Lapack<T>::eigh(m, buffers.in<T>(0), buffers.out<T>(0), vectors ? buffers.out<T>(1) : nullptr);
+                       });
+}
+
+Tensor eigh_gradient(const Backward& b) {
+  const bool has_vectors = b.attr<bool>("compute_v");
+  const Tensor v = has_vectors ? b.output(1) : linalg::eigh(b.input(0)).v;
+  Tensor middle = linalg::diag(b.upstream(0));
+  if (has_vectors && b.has_upstream(1))
+    middle += divide_by_gaps(matmul(v, b.upstream(1), kFirstTransposed), b.output(0));
+  return lower_with_half_diagonal(plus_transpose(matmul(matmul(v, middle), v, kSecondTransposed)));
+}
+
+constexpr OpDef kEigh = matrix_op("SelfAdjointEigV2")
+                            .output("e", "T")
+                            .output("v", "T")
+                            .attr("compute_v", true)
+                            .shapes(eigh_shapes)
+                            .kernel(eigh_kernel)
+                            .gradient(0, kInput0 | kOutputs, eigh_gradient);
+
+Shapes svd_shapes(const OpCall& call) {
+  const Shape& a = call.shape(0);
+  const Shape values = spectrum_shape(a);
+  if (!call.attr<bool>("compute_uv")) return {values, {0}, {0}};
+  const auto vectors = [&](int64_t rows) { return joined({batch_shape(a), {rows, vector_count(call, rows)}}); };
+  return {values, vectors(a.dim(-2)), vectors(a.dim(-1))};
+}
+
+Kernel svd_kernel(const OpCall& call) {
+  const bool vectors = call.attr<bool>("compute_uv");
+  return lapack_kernel(call, call.shape(0), [vectors, full = is_full(call)]<class T>(Matrices m, Buffers buffers) {
+    Lapack<T>::svd(m, full, buffers.in<T>(0), buffers.out<T>(0), vectors ? buffers.out<T>(1) : nullptr,
+                   buffers.out<T>(2));
+  });
+}
+
+/// The columns that have a singular value, and those that `full_matrices` added.
+Tensors split_vectors(const Backward& b, const Tensor& vectors) {
+  return split(vectors, stack({extent_of(b.output(0), -1), scalar(-1, int64)}), -1);
+}
+
+/// The gradient that comes through one side's vectors, with a row for each of theirs.
+Tensor gradient_through_vectors(const Backward& b, int output, const Tensor& own, const Tensor& other) {
+  const int64_t added = added_columns(b, output);
+  if (added != 0 && added != 1) refuse_added_columns(b);
+  const Tensor s = expand_dims(b.output(0), -2);
+  const Tensors upstream = added == 0 ? Tensors{b.upstream(output)} : split_vectors(b, b.upstream(output));
+  const Tensor overlap = matmul(own, upstream[0], kFirstTransposed);
+  Tensor result = matmul(own, divide_by_gaps(overlap - matrix_transpose(overlap), square(b.output(0))) * s);
+  const Shape shape = own.shape();
+  if (shape.dim(-1) == kUnknown || shape.dim(-1) != shape.dim(-2)) {
+    Tensor outside = upstream[0] - matmul(own, overlap);  // What turns the vectors out of the space that they span.
+    if (added == 1)
+      outside -= matmul(split_vectors(b, b.output(output))[1], matmul(upstream[1], own, kFirstTransposed));
+    result += divide_no_nan(outside, s);
+  }
+  return matmul(result, other, kSecondTransposed);
+}
+
+Tensor svd_gradient(const Backward& b) {
+  const bool has_vectors = b.attr<bool>("compute_uv");
+  const auto needed = [&](int output) {
+    return added_columns(b, output) == 0 ? b.output(output) : split_vectors(b, b.output(output))[0];
+  };
+  const linalg::Svd thin = has_vectors ? linalg::Svd{b.output(0), needed(1), needed(2)} : linalg::svd(b.input(0));
+  Tensor gradient = matmul(thin.u * expand_dims(b.upstream(0), -2), thin.v, kSecondTransposed);
+  if (has_vectors && b.has_upstream(1)) gradient += gradient_through_vectors(b, 1, thin.u, thin.v);
+  if (has_vectors && b.has_upstream(2)) gradient += matrix_transpose(gradient_through_vectors(b, 2, thin.v, thin.u));
+  return gradient;
+}
+
+constexpr OpDef kSvd = matrix_op("Svd")
+                           .output("s", "T")
+                           .output("u", "T")
+                           .output("v", "T")
+                           .attr("compute_uv", true)
+                           .attr("full_matrices", false)
+                           .shapes(svd_shapes)
+                           .kernel(svd_kernel)
+                           .gradient(0, kInput0 | kOutputs, svd_gradient);
+
+}  // namespace
+
+OpList factor_ops() {
+  static constexpr const OpDef* kOps[] = {&kCholesky, &kQr, &kEigh, &kSvd};
+  return kOps;
+}
+
+Tensor linalg::cholesky(const Tensor& a) { return execute(kCholesky, {a}); }
+
+linalg::Qr linalg::qr(const Tensor& a, const FactorOptions& options) {
+  const Tensors results = execute_all(kQr, {a}, {options.full_matrices});
+  return {results[0], results[1]};
+}
+
+linalg::Eigh linalg::eigh(const Tensor& a) {
+  const Tensors results = execute_all(kEigh, {a}, {true});
+  return {results[0], results[1]};
+}
+
+Tensor linalg::eigvalsh(const Tensor& a) { return execute_all(kEigh, {a}, {false})[0]; }
+
+linalg::Svd linalg::svd(const Tensor& a, const FactorOptions& options) {
+  const Tensors results = execute_all(kSvd, {a}, {true, options.full_matrices});
+  return {results[0], results[1], results[2]};
+}
+
+Tensor linalg::svdvals(const Tensor& a) { return execute_all(kSvd, {a}, {false, false})[0]; }
+
+}  // namespace tapeflow

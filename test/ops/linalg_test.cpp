@@ -1,0 +1,118 @@
+// Einsum and linear algebra, beyond what the reference cases check.
+#include "tapeflow/linalg.hpp"
+
+#include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/comparison.hpp"
+#include "tapeflow/identity.hpp"
+#include "tapeflow/reduction.hpp"
+#include "tapeflow/tape.hpp"
+#include "test/ops/rows.hpp"
+#include "test/support/expect.hpp"
+
+namespace {
+
+namespace la = tf::linalg;
+
+void expect_orthonormal_columns(const tf::Tensor& q) {
+  const tf::Tensor gram = tf::matmul(q, q, {.transpose_a = true});
+  expect_close(gram, tf::broadcast_to(tf::eye(q.shape()[-1], q.dtype()), gram.shape()));
+}
+
+tf::Tensor gradient_of(tf::Tensor (*function)(const tf::Tensor&), const tf::Tensor& x) {
+  tf::GradientTape tape;
+  tape.watch(x);
+  return tape.gradient(function(x), x);
+}
+
+bool has_nan(const tf::Tensor& x) { return tf::reduce_any(tf::is_nan(x)).item<bool>(); }
+
+}  // namespace
+
+TEST_CASE("einsum and tensordot agree with the ops that they generalise", "[linalg]") {
+  const tf::Tensor a = values({2, 3});
+  const tf::Tensor b = values({3, 4});
+  const tf::Tensor c = values({5, 4, 2});
+  const tf::Tensor chain = tf::matmul(tf::matmul(a, b), c);
+  expect_close(tf::einsum("ij, ...kl, jk -> ...il", a, c, b), chain);
+  expect_close(tf::einsum("ij,jk,...kl", {a, b, c}), chain);
+  expect_close(tf::einsum("ij,jk,...ki", {a, b, c}), la::trace(chain));
+  expect_close(tf::einsum("ba", a), tf::transpose(a));
+  expect_close(tf::einsum("ij,jk->ki", a, b), tf::transpose(tf::matmul(a, b)));
+  expect_close(tf::einsum("ij->ijj", a), la::diag(a));
+  expect_close(tf::einsum(",ij->j", tf::constant(2.0), a), 2 * tf::reduce_sum(a, 0));
+  expect_close(tf::einsum("ij,j->i", a, b(tf::all, 0)), la::matvec(a, b(tf::all, 0)));
+  expect_close(tf::einsum("ij,jk", values({2, 0}), values({0, 3})), tf::zeros({2, 3}, tf::float64));
+  expect_close(tf::einsum("ij,k->ik", values({2, 0}), values({3})), tf::zeros({2, 3}, tf::float64));
+  expect_close(tf::einsum("ij,ij->i", a > 0, a < 1), tf::reduce_any((a > 0) & (a < 1), 1));
+  expect_close(tf::tensordot(a, b, 1), tf::matmul(a, b));
+  expect_close(tf::tensordot(c, tf::matmul(a, b), {1, -1}, {1, 0}), la::trace(chain));
+}
+
+TEST_CASE("einsum says what is wrong with an equation", "[linalg]") {
+  const tf::Tensor a = values({2, 3});
+  for (const char* equation : {"i1", "i..j", "ij-ji", "ij->i->j", "ij->i,j", "ij>i"}) {
+    expect_error([&] { return tf::einsum(equation, a); }, {"Einsum", equation, "goes wrong at"});
+  }
+  expect_error([&] { return tf::einsum("...i...", a); }, {"two ellipses"});
+  expect_error([&] { return tf::einsum("ij->k", a); }, {"k only in its output"});
+  expect_error([&] { return tf::einsum("...j->j", a); }, {"needs an ellipsis"});
+  expect_error([&] { return tf::einsum("ii", a); }, {"extents 2 and 3"});
+  expect_error([&] { return tf::einsum("ij,ij", a, a, a); }, {"Einsum", "2 operands", "3"});
+  expect_error([&] { return tf::tensordot(a, a, {0, 0}, {0, 1}); }, {"tensordot", "twice"});
+}
+
+TEST_CASE("factors are orthonormal and multiply back to their matrix", "[linalg]") {
+  for (const tf::DType dtype : {tf::float32, tf::float64}) {
+    for (const tf::Shape& shape : {tf::Shape{2, 7, 3}, {2, 3, 7}, {1, 4}, {4, 1}, {1, 1}, {3, 0}, {0, 3}, {40, 40}}) {
+      INFO(to_string(dtype) << to_string(shape));
+      const tf::Tensor a = values(shape, -1, 1, dtype);
+      for (const bool full : {false, true}) {
+        const auto [q, r] = la::qr(a, {full});
+        CHECK(q.shape()[-1] == (full ? shape[-2] : std::min(shape[-2], shape[-1])));
+        expect_orthonormal_columns(q);
+        expect_close(tf::matmul(q, la::band_part(r, 0, -1)), a);
+
+        const auto [s, u, v] = la::svd(a, {full});
+        const tf::Slice needed{0, s.shape()[-1]};
+        CHECK(u.shape() == q.shape());
+        expect_orthonormal_columns(u);
+        expect_orthonormal_columns(v);
+        expect_close(tf::einsum("...ik,...k,...jk", u(tf::ellipsis, needed), s, v(tf::ellipsis, needed)), a);
+        expect_close(la::svdvals(a), s);
+      }
+      const tf::Tensor positive = tf::matmul(a, a, {.transpose_b = true}) / 10 + tf::eye(shape[-2], dtype);
+      const auto [e, v] = la::eigh(positive);
+      expect_close(tf::einsum("...ik,...k,...jk", v, e, v), positive);
+      expect_close(la::eigvalsh(positive), e);
+      expect_close(la::cholesky_solve(la::cholesky(positive), a), la::solve(positive, a));
+    }
+  }
+}
+
+TEST_CASE("NaN and infinity spoil their own matrix only", "[linalg]") {
+  for (const double bad : {std::nan(""), HUGE_VAL}) {
+    const tf::Tensor good = tf::eye(5, tf::float64);
+    const tf::Tensor a = tf::stack({tf::tensor_scatter_nd_update(good, ints({3, 1}), tf::constant(bad)), good});
+    for (const tf::Tensor& result :
+         {la::cholesky(a), la::inv(a), la::solve(a, a), la::det(a), la::slogdet(a).sign, la::qr(a).q, la::svd(a).u,
+          la::svdvals(a), la::eigh(a).v, gradient_of(la::det, a)}) {
+      CHECK(has_nan(result(0)));
+      CHECK(!has_nan(result(1)));
+    }
+  }
+}
+
+TEST_CASE("singular and extreme matrices", "[linalg]") {
+  const tf::Tensor singular =
+      tf::constant({{{1.0, 0.0}, {0.0, 1.0}}, {{1.0, 2.0}, {3.0, 6.0}}, {{0.0, 0.0}, {0.0, 0.0}}});
+  expect_values(gradient_of(la::det, singular), {1, 0, 0, 1, 6, -3, -2, 1, 0, 0, 0, 0}, 1e-12);
+  expect_values(gradient_of(la::det, tf::zeros({1, 1})), {1});
+  expect_error([&] { return la::inv(singular); }, {"MatrixInverse", "matrix 1 of the batch", "singular"});
+  expect_error([&] { return la::triangular_solve(singular, singular); }, {"matrix 2 of the batch", "zero"});
+  expect_values(la::det(la::diag(tf::constant({1e300, 1e300, -1e-300, 1e-300}))), {-1});
+  expect_values(la::slogdet(1e30F * tf::eye(3)).log_abs_determinant, {90 * std::log(10.0)});
+
+  const auto full_q = [](const tf::Tensor& a) { return la::qr(a, {.full_matrices = true}).q; };
+  expect_error([&] { return gradient_of(full_q, values({4, 2})); }, {"Qr", "full_matrices"});
+}

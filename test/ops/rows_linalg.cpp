@@ -1,0 +1,58 @@
+// Rows for products and linear algebra.
+#include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/linalg.hpp"
+#include "test/ops/rows.hpp"
+
+namespace {
+
+// A heavy diagonal keeps the matrices far from singular, and their symmetric parts positive definite.
+tf::Tensor regular(const tf::Shape& shape) { return values(shape, -1, 1) + 3 * tf::eye(shape[-1], tf::float64); }
+
+// Cholesky's gradient is that of a function of symmetric matrices.
+tf::Tensors cholesky_of_symmetric_part(const tf::Tensors& inputs) {
+  return {tf::linalg::cholesky(inputs[0] + tf::linalg::matrix_transpose(inputs[0]))};
+}
+
+Row einsum(const char* equation, tf::Tensors inputs) { return {"Einsum", std::move(inputs), {{"equation", equation}}}; }
+
+const RowFamily kFamily([] {
+  const tf::Attrs full = {{"full_matrices", true}};
+  return std::vector<Row>{
+      {"BatchMatMulV2", {values({2, 2, 3}), values({3, 2})}},
+      {"BatchMatMulV2", {values({2, 2, 3}), values({2, 3})}, {{"adj_y", true}}},
+      {"BatchMatMulV2", {values({2, 3, 2}), values({3, 1})}, {{"adj_x", true}}},
+      {"BatchMatMulV2", {values({2, 1, 2, 1}), values({3, 1, 2})}, {{"adj_x", true}, {"adj_y", true}}},
+      einsum("bij,bjk->bki", {values({2, 2, 3}), values({2, 3, 2})}),
+      einsum("i...j,...j->...i", {values({2, 1, 2}), values({2, 3, 2})}),
+      einsum("iij,k->k", {values({2, 2, 3}), values({2})}),
+      einsum("i...j->j...j", {values({2, 2})}),
+      {"MatrixBandPart", {values({2, 3, 2}), integer(1), integer(0)}},
+      {"MatrixDiag", {values({2, 2})}},
+      {"MatrixDiagPart", {values({2, 3, 2})}},
+      {"MatrixDiagPart", {values({2, 2})}},
+      {"MatrixSolve", {regular({2, 2, 2}), values({2, 2, 3})}},
+      {"MatrixSolve", {regular({3, 3}), values({3, 1})}, {{"adjoint", true}}},
+      {"MatrixTriangularSolve", {regular({3, 3}), values({2, 3, 1})}},
+      {"MatrixTriangularSolve", {regular({2, 2, 2}), values({2, 3})}, {{"lower", false}, {"adjoint", true}}},
+      {"MatrixInverse", {regular({2, 2, 2})}},
+      {"MatrixInverse", {regular({3, 3})}, {{"adjoint", true}}},
+      {"MatrixDeterminant", {values({2, 3, 3}, -1, 1)}},
+      {"MatrixCofactors", {values({3, 3}, -1, 1)}},
+      {"LogMatrixDeterminant", {-regular({2, 3, 3})}},
+      {"Cholesky", {regular({2, 3, 3})}, {}, cholesky_of_symmetric_part},
+      {"Qr", {values({2, 3, 2})}},
+      {"Qr", {regular({3, 3})}, full},
+      {"Qr", {values({2, 4})}},
+      {"SelfAdjointEigV2", {values({2, 3, 3})}},
+      {"SelfAdjointEigV2", {values({3, 3})}, {{"compute_v", false}}},
+      {"Svd", {values({2, 2, 2})}},
+      {"Svd", {values({4, 2})}},
+      {"Svd", {values({2, 4})}},
+      {"Svd", {values({3, 2})}, full},
+      {"Svd", {values({2, 3})}, full},
+      {"Svd", {values({2, 4})}, {{"compute_uv", false}}},
+  };
+});
+
+}  // namespace
