@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "lib/dispatch/context.hpp"
 #include "lib/ops/gradient_sum.hpp"
 #include "lib/ops/op.hpp"
 #include "tape/rule_call.hpp"
@@ -159,6 +160,7 @@ Gradients sweep(const Recording& recording, const Tensors& targets, const Tensor
   const auto target_slots = slots_of(targets);
   const auto source_slots = slots_of(sources);
 
+  const BackwardScope backward;
   Sweep pass(recording, sources, options);
   for (size_t i = 0; i < targets.size(); ++i) {
     if (!pass.wants(target_slots[i])) continue;

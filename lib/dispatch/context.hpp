@@ -12,6 +12,7 @@ namespace tapeflow {
 
 class EffectScope;
 class ModeScope;
+class Observer;
 class Recorder;
 
 // Plain pointers only, so that it needs no construction and is still there while the thread's statics are destroyed.
@@ -22,6 +23,8 @@ struct Context {
   uint64_t recorders_started = 0;
   uint64_t recorders_hidden = 0;  // Those started before this count see nothing. Each HiddenScope has its own.
   EffectScope* effects = nullptr;
+  Observer* observer = nullptr;
+  bool in_backward_pass = false;
 };
 
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local Context this_context;
@@ -47,6 +50,17 @@ class HiddenScope {
 
  private:
   uint64_t before_;
+};
+
+/// Marks ops as part of a gradient, for the profiler.
+class BackwardScope {
+ public:
+  BackwardScope() : before_(std::exchange(this_context.in_backward_pass, true)) {}
+  BackwardScope(const BackwardScope&) = delete;
+  ~BackwardScope() { this_context.in_backward_pass = before_; }
+
+ private:
+  bool before_;
 };
 
 /// Is told of the ops that its thread runs in the mode in which it was started.

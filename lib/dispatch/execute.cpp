@@ -3,6 +3,7 @@
 #include "lib/dispatch/checked_call.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/elementwise.hpp"
+#include "lib/dispatch/observer.hpp"
 
 namespace tapeflow {
 namespace {
@@ -24,10 +25,17 @@ void refresh_ids(std::span<Tensor> results) {
   }
 }
 
+void run_observed(const CheckedCall& checked, ListOf<Input> inputs, std::span<Tensor> results) {
+  const auto start = std::chrono::steady_clock::now();
+  checked.run(results);
+  this_context.observer->ran({checked.call.op().name(), inputs, results, checked.call.attrs(),
+                              this_context.in_backward_pass, false, start, std::chrono::steady_clock::now()});
+}
+
 void compute(const CheckedCall& checked, Tracer* graph, ListOf<Input> inputs, std::string_view name,
              std::span<Tensor> results) {
   if (graph == nullptr) {
-    checked.run(results);
+    this_context.observer == nullptr ? checked.run(results) : run_observed(checked, inputs, results);
     if (behaviour(checked.call.op()).evaluate != nullptr) refresh_ids(results);
     return;
   }
@@ -64,7 +72,9 @@ void dispatch(const CheckedCall& checked, ListOf<Input> inputs, std::string_view
 
 Tensor execute(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::string_view name) {
   Tensor result;
-  if (is_elementwise(op) && this_context.tracer == nullptr && attrs.empty()) result = try_flat_elementwise(op, inputs);
+  if (is_elementwise(op) && attrs.empty() && this_context.tracer == nullptr && this_context.observer == nullptr) {
+    result = try_flat_elementwise(op, inputs);
+  }
   if (result.defined()) {
     Recorder::offer(nullptr, op, inputs, attrs, {&result, 1});
     drop_reused_input(inputs, result);

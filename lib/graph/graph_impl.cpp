@@ -75,6 +75,7 @@ Tensors GraphImpl::add_node(const OpCall& call, ListOf<Input> inputs, std::strin
             .device = settings.device,
             .colocated_with = settings.colocated_with,
             .has_effects = has_effects(call),
+            .backward = this_context.in_backward_pass,
             .hidden = is_hidden()};
   const InputLayout layout(signature, inputs.size());
   node.inputs.reserve(inputs.size());

@@ -32,6 +32,7 @@ struct Node {
   std::string device = {};
   int colocated_with = -1;
   bool has_effects = false;
+  bool backward = false;
   bool hidden = false;  // It was made under stop_recording, so tapes must not see its replay either.
 
   /// Whether it stands for a concrete tensor or a variable: the `known` of its one output.

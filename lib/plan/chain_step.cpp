@@ -105,6 +105,7 @@ class ChainBuilder {
     chain_.links.push_back(
         {loop_for(loops, program_.dtype(member.inputs.back())), std::move(inputs), operands_[value]});
     chain_.cost += loops.cost;
+    step_.label += (link > 0 ? "+" : "") + std::string(member.name());
   }
 
   const Program& program_;

@@ -45,6 +45,7 @@ class EpilogueFusion {
 
   Step extended(Step step, const Step& follower, const Product& product) const {
     step.outputs = follower.outputs;
+    step.label = std::string(step.name()) + "+" + std::string(follower.name());
     set_product(program_, step, product);
     return step;
   }

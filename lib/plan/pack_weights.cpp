@@ -33,7 +33,8 @@ ValueId add_packed(Program& program, Rewriter& rewriter, const Step& user, const
                  .inputs = {weight},
                  .outputs = {packed},
                  .node = user.node,
-                 .fused = std::make_shared<Kernel>(pack)});
+                 .fused = std::make_shared<Kernel>(pack),
+                 .label = "PackWeight"});
   return packed;
 }
 

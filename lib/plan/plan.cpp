@@ -4,6 +4,8 @@
 
 #include "lib/core/fail.hpp"
 #include "lib/dispatch/checked_call.hpp"
+#include "lib/dispatch/context.hpp"
+#include "lib/dispatch/observer.hpp"
 #include "lib/plan/lower.hpp"
 #include "lib/plan/passes.hpp"
 
@@ -136,15 +138,31 @@ void Plan::run_on_tensors(const Call& call, Frame& frame) const {
   }
 }
 
+void Plan::run_call(const Call& call, Frame& frame) const {
+  try {
+    call.kernel >= 0 ? run_kernel(call, frame) : run_on_tensors(call, frame);
+  } catch (const Error& error) {
+    fail("{} (in the node {})", error.what(), graph_.node(program_.steps[call.step].node).name);
+  }
+}
+
+void Plan::run_observed(const Call& call, Frame& frame) const {
+  const auto start = std::chrono::steady_clock::now();
+  run_call(call, frame);
+  const auto end = std::chrono::steady_clock::now();
+  const Step& step = program_.steps[call.step];
+  if (step.kind == Step::Kind::alias) return;
+  Tensors outputs;
+  for (const ValueId output : step.outputs) outputs.push_back(program_.values[output]);
+  const bool backward = this_context.in_backward_pass || graph_.node(step.node).backward;
+  this_context.observer->ran({step.name(), program_.inputs_of(step), outputs, step.attrs, backward, true, start, end});
+}
+
 pool::Vector<Tensor> Plan::run(std::span<const Tensor> arguments) const {
   Frame frame(*this);
   for (size_t i = 0; i < arguments.size(); ++i) frame.store(program_.arguments[i], arguments[i]);
   for (const Call& call : calls_) {
-    try {
-      call.kernel >= 0 ? run_kernel(call, frame) : run_on_tensors(call, frame);
-    } catch (const Error& error) {
-      fail("{} (in the node {})", error.what(), graph_.node(program_.steps[call.step].node).name);
-    }
+    this_context.observer == nullptr ? run_call(call, frame) : run_observed(call, frame);
     for (int i = call.first_free; i < call.end_free; ++i) frame.free(layout_.frees[i].second);
   }
   pool::Vector<Tensor> results;

@@ -41,6 +41,8 @@ class Plan {
 
   Address address_of(ValueId value) const;
   int add_kernel(const Step& step);
+  void run_call(const Call& call, Frame& frame) const;
+  void run_observed(const Call& call, Frame& frame) const;
   void run_kernel(const Call& call, Frame& frame) const;
   void run_on_tensors(const Call& call, Frame& frame) const;
 

@@ -1,8 +1,8 @@
 // A graph specialised for one run: the form on which the passes work.
 #pragma once
 
-#include <functional>
 #include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -34,8 +34,10 @@ struct Step {
   std::vector<std::pair<int, int>> in_place = {};
 
   std::shared_ptr<const Product> product = {};  // What such a step computes, if it is a matrix product.
+  std::string label = {};                       // What the profiler calls such a step.
   size_t offset = 0;                            // For an alias, the bytes from the start of its input.
 
+  std::string_view name() const { return label.empty() ? op->name() : label; }
   bool changes_state() const { return has_effects && !op->has(Trait::read_only); }
   bool is(const OpDef& pattern) const { return op == &pattern && is_plain_kernel(); }
   bool is_plain_kernel() const { return op != nullptr && kind == Kind::kernel && fused == nullptr; }

@@ -1,4 +1,5 @@
-suites += {'plan': {'dependencies': [tapeflow_dep], 'sources': files(
+suites += {'plan': {'dependencies': [tapeflow_dep, dependency('nlohmann_json', include_type: 'system')], 'sources': files(
+  'measure_test.cpp',
   'random_program.cpp',
   'random_program_test.cpp',
 )}}

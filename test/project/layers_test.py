@@ -20,7 +20,7 @@ LAYERS = [
     ["lib/trace"],
     ["lib/registry"],
     ["lib/io", "lib/data", "lib/graphdef"],
-    ["lib/nn", "lib/train"],
+    ["lib/nn", "lib/train", "lib/measure"],
     ["lib/distribute"],
     ["lib/cli"],
 ]

@@ -1,0 +1,4 @@
+library_sources += files(
+  'benchmark.cpp',
+  'profiler.cpp',
+)

@@ -1,0 +1,134 @@
+// The profiler and tf::benchmark, and through the profiler what each pass leaves of a function.
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <fstream>
+#include <nlohmann/json.hpp>
+
+#include "tapeflow/activation.hpp"
+#include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/benchmark.hpp"
+#include "tapeflow/constant.hpp"
+#include "tapeflow/convolution.hpp"
+#include "tapeflow/function.hpp"
+#include "tapeflow/math.hpp"
+#include "tapeflow/matmul.hpp"
+#include "tapeflow/plan_passes.hpp"
+#include "tapeflow/profiler.hpp"
+#include "tapeflow/tape.hpp"
+#include "test/support/expect.hpp"
+
+namespace {
+
+using Names = std::vector<std::string>;
+
+/// The kernels that one call of the traced function runs, sorted.
+template <class F, class... Args>
+Names kernels_of(F f, const Args&... args) {
+  const auto traced = tf::function(f);
+  traced(args...);
+  const tf::Profiler profiler;
+  traced(args...);
+  Names names;
+  for (const tf::ProfileEntry& entry : profiler.entries()) names.insert(names.end(), entry.calls, entry.op);
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+template <class F, class... Args>
+void check_pass(const char* pass, const Names& with, F f, const Args&... args) {
+  INFO(pass);
+  CHECK(kernels_of(f, args...) == with);
+  tf::set_plan_pass_enabled(pass, false);
+  const Names without = kernels_of(f, args...);
+  tf::set_plan_pass_enabled(pass, true);
+  CHECK(without != with);
+}
+
+tf::Tensor slope(const tf::Tensor& x) {
+  tf::GradientTape tape;
+  tape.watch(x);
+  return tape.gradient(tf::matmul(x, x), x);
+}
+
+}  // namespace
+
+TEST_CASE("each pass changes what runs, and can be switched off") {
+  using tf::Tensor;
+  const Tensor m = tf::ones({64, 64});
+  check_pass(
+      "simplify", {"Tanh"}, [](Tensor x) { return tf::tanh(x * 1); }, m);
+  check_pass(
+      "merge_equal_steps", {"MatMul"},
+      [](Tensor x) {
+        return std::pair{tf::matmul(x, x), tf::matmul(x, x)};
+      },
+      m);
+  check_pass(
+      "fold_transposes", {"MatMul"}, [](Tensor x) { return tf::matmul(tf::transpose(x), x); }, m);
+  check_pass(
+      "fuse_epilogues", {"MatMul+AddV2+AddV2+Relu"},
+      [](Tensor x, Tensor b) { return tf::nn::relu(tf::matmul(x, x) + b + x); }, m, tf::ones({64}));
+  check_pass(
+      "fuse_epilogues", {"FusedConv2D"},
+      [](Tensor x, Tensor w, Tensor b) { return tf::nn::relu(tf::nn::conv2d(x, w) + b); }, tf::ones({1, 5, 5, 2}),
+      tf::ones({3, 3, 2, 4}), tf::ones({4}));
+  check_pass(
+      "pack_weights", {"MatMul", "MatMul", "PackWeight"},
+      [](Tensor x) { return tf::matmul(tf::matmul(x, x, {.transpose_b = true}), x, {.transpose_b = true}); }, m);
+  check_pass(
+      "fuse_elementwise", {"Mul+Tanh+AddV2"}, [](Tensor x) { return tf::tanh(x * x) + 1; }, m);
+  check_pass(
+      "view_slices", {"Sub"}, [](Tensor x) { return tf::unstack(x)[1] - tf::unstack(x)[2]; }, m);
+}
+
+TEST_CASE("the profiler counts calls and bytes by op, shape, direction and mode") {
+  const tf::Tensor x = tf::ones({4, 4});
+  const auto traced = tf::function(slope);
+  traced(x);
+  tf::Profiler profiler;
+  expect_error([] { tf::Profiler second; }, {"Profiler"});
+  slope(x);
+  slope(x);
+  traced(x);
+  profiler.stop();
+  slope(x);
+
+  const auto calls = [&](bool backward, bool is_traced) {
+    int64_t count = 0;
+    for (const tf::ProfileEntry& entry : profiler.entries()) {
+      if (!entry.op.starts_with("MatMul") || entry.backward != backward || entry.traced != is_traced) continue;
+      count += entry.calls;
+      if (entry.op == "MatMul") CHECK(entry.bytes == entry.calls * 3 * 64);
+    }
+    return count;
+  };
+  CHECK(calls(false, false) == 2);
+  CHECK(calls(true, false) == 4);
+  CHECK(calls(false, true) == 0);  // Nobody asked for the product itself.
+  CHECK(calls(true, true) == 2);
+  CHECK(profiler.table().find("float32[4, 4] float32[4, 4]") != std::string::npos);
+
+  const std::string path = std::string(P_tmpdir) + "/tapeflow-trace-" + std::to_string(getpid()) + ".json";
+  profiler.save_chrome_trace(path);
+  const auto events = nlohmann::json::parse(std::ifstream(path))["traceEvents"];
+  std::remove(path.c_str());
+  const auto is_product = [](const nlohmann::json& event) { return event["name"] == "MatMul" && event["ph"] == "X"; };
+  CHECK(std::count_if(events.begin(), events.end(), is_product) == 7);
+}
+
+TEST_CASE("benchmark warms up, takes its samples and orders its figures") {
+  int64_t calls = 0;
+  const tf::BenchmarkResult result =
+      tf::benchmark([&] { ++calls; }, {.warm_up_calls = 5, .seconds = 0, .min_samples = 9});
+  CHECK(result.samples == 9);
+  CHECK(calls == 5 + (2 * result.calls_per_sample - 1) + 9 * result.calls_per_sample);
+  CHECK(result.min <= result.lower_quartile);
+  CHECK(result.lower_quartile <= result.median);
+  CHECK(result.median <= result.upper_quartile);
+  CHECK(to_string(tf::BenchmarkResult{2e-3, 5e-7, 1.5e-5, 2, 7, 1}) ==
+        "2 ms (quartiles 15 us to 2 s, least 500 ns; 7 samples)");
+  expect_error([] { tf::benchmark([] {}, {.min_samples = 0}); }, {"benchmark"});
+}
