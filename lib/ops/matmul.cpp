@@ -122,7 +122,7 @@ constexpr OpDef kBatchMatMul =
 }  // namespace
 
 constinit const OpDef& patterns::matmul = kMatMul;
-constinit const OpDef& patterns::batch_matmul = kMatMul;
+constinit const OpDef& patterns::batch_matmul = kBatchMatMul;
 
 OpList matmul_ops() {
   static constexpr const OpDef* kOps[] = {&kMatMul, &kBatchMatMul};
