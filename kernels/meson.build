@@ -37,6 +37,7 @@ library_sources += files(
   'window_loops.cpp',
   'windows.cpp',
   'schedule.cpp',
+  'sum_of_squares.cpp',
   'update.cpp',
   'winograd.cpp',
   'winograd_transforms.cpp',

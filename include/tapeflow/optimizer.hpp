@@ -68,6 +68,10 @@ struct Update {
   Tensor learning_rate() const;
 };
 
+/// Replaces row `indices[i]` of a variable or slot by `rows[i]`, in time that does not depend on its other rows.
+/// Of several for one row, the last stays. If an index is out of range, nothing changes.
+void assign_rows(const Variable& variable, const Tensor& indices, const Tensor& rows);
+
 /// Changes variables by their gradients, alike eagerly, in a traced function and in a Graph. It is a shared handle:
 /// copies have the same slots, step count and learning rate. docs/optimizers.md shows how to derive one.
 class Optimizer {

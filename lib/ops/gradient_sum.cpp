@@ -30,6 +30,11 @@ Tensor Gradient::dense() const {
   return scatter_nd(expand_dims(slices_->indices, 1), slices_->values, slices_->dense_shape);
 }
 
+IndexedSlices sum_repeated_rows(const IndexedSlices& slices) {
+  const auto [rows, places] = unique(slices.indices, int64);
+  return {unsorted_segment_sum(slices.values, places, extent_of(rows, 0)), rows, slices.dense_shape};
+}
+
 Gradient sum_gradients(const Gradients& terms) {
   if (terms.size() == 1) return terms[0];
   Tensors dense;

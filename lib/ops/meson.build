@@ -46,6 +46,7 @@ library_sources += files(
   'shape.cpp',
   'softmax.cpp',
   'trigonometry.cpp',
+  'clip.cpp',
   'update.cpp',
   'variable.cpp',
   'windows.cpp',

@@ -1,5 +1,6 @@
 #include "lib/ops/update.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <optional>
@@ -179,6 +180,31 @@ constexpr OpDef kAdam = dense(with_moments<UpdateRule::adam>(updating("UpdateAda
                                   .attr("weight_decay", 0.0)
                                   .input("correction", float64));
 
+Kernel assign_rows_kernel(const OpCall& call) {
+  const int64_t count = call.shape(2)[0];
+  const size_t row_bytes = count == 0 ? 0 : call.shape(1).num_elements() / count * size_of(call.dtype(0));
+  return [=, rows = call.shape(0)[0], index_type = call.dtype(2)](Buffers buffers) {
+    visit_indices(index_type, buffers, 2, [&](const auto* indices) {
+      require_rows(indices, count, rows, "the variable");
+      const VariableWrite target(buffers, 0);
+      for (int64_t i = 0; i < count; ++i) {
+        std::copy_n(buffers.in<char>(1) + i * row_bytes, row_bytes, target.data<char>() + indices[i] * row_bytes);
+      }
+    });
+  };
+}
+
+constexpr OpDef kAssignRows = OpDef("AssignRows")
+                                  .input("var", "T", ArgRole::variable)
+                                  .input("rows", "T")
+                                  .input("indices", "Tindices")
+                                  .type("T", kAnyType)
+                                  .type("Tindices", kIndex)
+                                  .trait(Trait::stateful)
+                                  .trait(Trait::no_derivative)
+                                  .shapes(check_update)
+                                  .kernel(assign_rows_kernel);
+
 constexpr OpDef giving_a_factor(std::string_view name) {
   return OpDef(name).output("factor", float64).trait(Trait::stateful).trait(Trait::no_derivative);
 }
@@ -250,8 +276,10 @@ const UpdateOps kCenteredRMSPropOps{&kCenteredRMSProp, &kSparseCenteredRMSProp};
 const UpdateOps kAdamOps{&kAdam, nullptr};
 
 OpList update_ops() {
-  static constexpr const OpDef* kOps[] = {&kGradientDescent, &kMomentum, &kAdagrad,   &kRMSProp,
-                                          &kCenteredRMSProp, &kAdam,     &kBeginStep, &kAdvanceAdamPowers};
+  static constexpr const OpDef* kOps[] = {&kGradientDescent,   &kSparseGradientDescent, &kMomentum,  &kSparseMomentum,
+                                          &kAdagrad,           &kSparseAdagrad,         &kRMSProp,   &kSparseRMSProp,
+                                          &kCenteredRMSProp,   &kSparseCenteredRMSProp, &kAdam,      &kBeginStep,
+                                          &kAdvanceAdamPowers, &kCheckRowIndices,       &kAssignRows};
   return kOps;
 }
 
@@ -261,6 +289,10 @@ Tensor begin_step(const Variable& steps, const Variable& schedule) {
 
 Tensor advance_adam_powers(const Variable& powers, double beta1, double beta2) {
   return execute(kAdvanceAdamPowers, {VariableAccess::handle(powers)}, {beta1, beta2});
+}
+
+void assign_variable_rows(const Variable& variable, const Tensor& indices, const Tensor& rows) {
+  execute_all(kAssignRows, {VariableAccess::handle(variable), rows, indices});
 }
 
 void check_row_indices(const Tensor& indices, int64_t rows, const std::string& variable_name) {

@@ -26,6 +26,8 @@ Tensor begin_step(const Variable& steps, const Variable& schedule);
 /// Multiplies the two `powers` by the betas, and gives the factor that undoes the bias of Adam's moments.
 Tensor advance_adam_powers(const Variable& powers, double beta1, double beta2);
 
+void assign_variable_rows(const Variable& variable, const Tensor& indices, const Tensor& rows);
+
 /// Throws unless every index is one of `rows` rows. It is stateful, so that in a trace it stays ahead of the updates.
 void check_row_indices(const Tensor& indices, int64_t rows, const std::string& variable_name);
 

@@ -12,6 +12,7 @@ OpList binary_math_ops();
 OpList broadcast_ops();
 OpList comparison_ops();
 OpList call_ops();
+OpList clip_ops();
 OpList constant_ops();
 OpList graph_ops();
 OpList diagonal_ops();
@@ -55,6 +56,7 @@ std::vector<OpList> built_in_families() {
   families.push_back(broadcast_ops());
   families.push_back(comparison_ops());
   families.push_back(call_ops());
+  families.push_back(clip_ops());
   families.push_back(constant_ops());
   families.push_back(graph_ops());
   families.push_back(diagonal_ops());

@@ -1,6 +1,11 @@
 library_sources += files(
   'history.cpp',
   'metrics.cpp',
+  'checkpoint.cpp',
+  'checkpoint_entries.cpp',
+  'differentiate.cpp',
+  'lbfgs.cpp',
+  'line_search.cpp',
   'optimizer.cpp',
   'optimizer_state.cpp',
   'optimizers.cpp',

@@ -1,36 +1,30 @@
 #include "tapeflow/optimizer.hpp"
 
 #include "lib/core/fail.hpp"
+#include "lib/core/pool.hpp"
 #include "lib/dispatch/context.hpp"
+#include "lib/ops/gradient_sum.hpp"
 #include "lib/ops/update.hpp"
 #include "lib/ops/variable_state.hpp"
+#include "lib/train/differentiate.hpp"
 #include "lib/train/optimizer_state.hpp"
 #include "lib/train/schedule.hpp"
 #include "lib/train/step_checks.hpp"
 #include "tapeflow/context.hpp"
 #include "tapeflow/identity.hpp"
-#include "tapeflow/tape.hpp"
 
 namespace tapeflow::train {
 namespace {
-
-// The tape ends here, and with it its snapshots of the variables, which would make each update copy.
-std::pair<Tensor, Gradients> differentiate(const std::function<Tensor()>& loss, const Variables& variables,
-                                           const Tensor& grad_loss) {
-  const Sources sources(variables);
-  GradientTape tape({.watch_accessed_variables = false});
-  tape.watch(sources);
-  const Tensor value = loss();
-  GradientOptions options;
-  if (grad_loss.defined()) options.output_gradients = grad_loss;
-  return {value, tape.gradient(value, sources, options)};
-}
 
 Tensor present_value(const Variable& variable) { return state_of(VariableAccess::handle(variable)).snapshot(); }
 
 }  // namespace
 
 Tensor Update::learning_rate() const { return cast(rate, variable.dtype()); }
+
+void assign_rows(const Variable& variable, const Tensor& indices, const Tensor& rows) {
+  assign_variable_rows(variable, indices, rows);
+}
 
 Optimizer::Optimizer(const OptimizerOptions& options) : state_(std::make_shared<detail::OptimizerState>(options)) {}
 
@@ -59,11 +53,22 @@ void Optimizer::apply_gradients(const Gradients& gradients, const Variables& var
   if (options.transform)
     return apply_gradients(options.transform(gradients), variables, {.global_step = options.global_step});
   check_connected(state_->name, gradients, variables);
+  pool::Vector<Gradient> checked(gradients.begin(), gradients.end());
+  for (size_t i = 0; i < variables.size(); ++i) {
+    if (!checked[i].is_sparse()) continue;
+    checked[i] = sum_repeated_rows(checked[i].slices());
+    check_row_indices(checked[i].slices().indices, variables[i].shape()[0], variables[i].name());
+  }
   const Tensor rate = begin_step(state_->iterations, state_->schedule);
   const Tensor prepared = prepare();
   for (size_t i = 0; i < variables.size(); ++i) {
-    if (!gradients[i].connected()) continue;
-    apply_dense({variables[i], state_->slots_of(variables[i]), rate, prepared}, gradients[i].dense());
+    if (!checked[i].connected()) continue;
+    const Update update{variables[i], state_->slots_of(variables[i]), rate, prepared};
+    if (checked[i].is_sparse()) {
+      apply_sparse(update, checked[i].slices());
+    } else {
+      apply_dense(update, checked[i].dense());
+    }
   }
   if (options.global_step.defined()) options.global_step += 1;
 }

@@ -4,6 +4,7 @@
 
 #include "lib/core/fail.hpp"
 #include "lib/ops/op.hpp"
+#include "lib/ops/variable_state.hpp"
 #include "lib/train/schedule.hpp"
 #include "tapeflow/context.hpp"
 
@@ -42,20 +43,35 @@ const Variables& detail::OptimizerState::slots_of(const Variable& variable) {
   static const Variables kNone;
   if (slots.empty()) return kNone;
   const std::lock_guard lock(mutex_);
-  if (const auto found = slots_by_id_.find(variable.id()); found != slots_by_id_.end()) return found->second;
+  if (const auto found = by_id_.find(variable.id()); found != by_id_.end()) return found->second.slots;
+  if (by_id_.size() >= next_sweep_) forget_dead_variables();
   const ScopeGuard outside_any_trace = init_scope();
   Variables made;
   for (const Slot& slot : slots) {
     made.emplace_back(initial_slot_value(slot, variable),
                       VariableOptions{.name = variable.name() + "/" + name + "/" + slot.name, .trainable = false});
   }
-  return slots_by_id_[variable.id()] = std::move(made);
+  return (by_id_[variable.id()] = {VariableAccess::make(VariableAccess::handle(variable)), std::move(made)}).slots;
 }
 
 const Variables* detail::OptimizerState::find_slots(const Variable& variable) const {
   const std::lock_guard lock(mutex_);
-  const auto found = slots_by_id_.find(variable.id());
-  return found == slots_by_id_.end() ? nullptr : &found->second;
+  const auto found = by_id_.find(variable.id());
+  return found == by_id_.end() ? nullptr : &found->second.slots;
+}
+
+Variables detail::OptimizerState::variables_with_slots() {
+  const std::lock_guard lock(mutex_);
+  forget_dead_variables();
+  Variables variables;
+  for (const auto& [id, slotted] : by_id_) variables.push_back(slotted.variable);
+  return variables;
+}
+
+void detail::OptimizerState::forget_dead_variables() {
+  std::erase_if(by_id_,
+                [](const auto& item) { return impl(VariableAccess::handle(item.second.variable)).references == 1; });
+  next_sweep_ = 2 * by_id_.size();
 }
 
 Tensor initial_slot_value(const Slot& slot, const Variable& variable) {

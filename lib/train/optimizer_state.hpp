@@ -13,10 +13,12 @@ class detail::OptimizerState {
  public:
   explicit OptimizerState(const OptimizerOptions& options);
 
-  /// A variable's slots, made now if it has none. They stay where they are as long as the optimizer does.
+  /// A variable's slots, made now if it has none. They stay where they are as long as the variable lives.
   const Variables& slots_of(const Variable& variable);
   /// Null if the variable has none yet.
   const Variables* find_slots(const Variable& variable) const;
+  /// Those that anything but this optimizer still holds.
+  Variables variables_with_slots();
 
   Variable add(const std::string& state_name, const Tensor& initial_value);
   /// Everything but the slots, by name.
@@ -29,9 +31,17 @@ class detail::OptimizerState {
   Variable schedule;
 
  private:
+  struct Slotted {
+    Variable variable;
+    Variables slots;
+  };
+
+  void forget_dead_variables();
+
   std::map<std::string, Variable> own_variables_;
   mutable std::mutex mutex_;
-  std::unordered_map<uint64_t, Variables> slots_by_id_;
+  std::unordered_map<uint64_t, Slotted> by_id_;
+  size_t next_sweep_ = 0;  // The number of variables at which to look for dead ones again.
 };
 
 struct OptimizerAccess {

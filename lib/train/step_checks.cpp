@@ -15,7 +15,7 @@ std::string describe_variable(const Variable& variable) {
 
 void require_fit(std::string_view optimizer, DType dtype, const Shape& shape, const Variable& variable) {
   const TensorImpl& target = impl(VariableAccess::handle(variable));
-  if (!is_floating(target.dtype)) fail("{}: the variable {} is not floating", optimizer, describe_variable(variable));
+  check_floating(optimizer, variable);
   if (dtype != target.dtype || !shape.is_compatible_with(target.shape)) {
     fail("{}: the gradient {} does not fit the variable {}", optimizer, describe(dtype, shape),
          describe_variable(variable));
@@ -37,6 +37,11 @@ void check_variables(std::string_view optimizer, const Variables& variables) {
     fail("{}: the variable {} is listed twice, so it would take two steps; list it once", optimizer,
          describe_variable(*twice->second));
   }
+}
+
+void check_floating(std::string_view optimizer, const Variable& variable) {
+  if (!is_floating(variable.dtype()))
+    fail("{}: the variable {} is not floating", optimizer, describe_variable(variable));
 }
 
 void check_gradients(std::string_view optimizer, const Gradients& gradients, const Variables& variables) {

@@ -11,6 +11,8 @@ namespace tapeflow::train {
 /// There are variables, and none is listed twice.
 void check_variables(std::string_view optimizer, const Variables& variables);
 
+void check_floating(std::string_view optimizer, const Variable& variable);
+
 /// There is a gradient for each variable, and each one that is connected has its variable's dtype and shape.
 void check_gradients(std::string_view optimizer, const Gradients& gradients, const Variables& variables);
 

@@ -1,4 +1,7 @@
 suites += {'train': {'dependencies': [tapeflow_dep, dependency('nlohmann_json', include_type: 'system')], 'sources': files(
   'feedback_test.cpp',
+  'checkpoint_test.cpp',
+  'lbfgs_test.cpp',
   'optimizer_reference_test.cpp',
+  'optimizer_test.cpp',
 )}}

@@ -47,7 +47,6 @@ void check_all_runs(const std::function<Step(const Step&)>& in_mode) {
   int runs = 0;
   for (std::string line; std::getline(file, line); ++runs) {
     const json run = json::parse(line);
-    if (line.find("indices") != std::string::npos) continue;
     INFO(run["id"].get<std::string>());
     const auto optimizer = make_optimizer(run["optimizer"], run["options"]);
     const tf::Variable variable(tensor_from_json(run["initial"]));

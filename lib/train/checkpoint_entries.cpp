@@ -1,0 +1,99 @@
+#include "lib/train/checkpoint_entries.hpp"
+
+#include <set>
+
+#include "lib/io/files.hpp"
+#include "lib/ops/variable_state.hpp"
+#include "lib/train/optimizer_state.hpp"
+#include "lib/train/schedule.hpp"
+#include "tapeflow/constant.hpp"
+
+namespace tapeflow {
+namespace {
+
+using train::detail::OptimizerState;
+
+const Shape& unmade_slot_shape() {
+  static const Shape shape{0};
+  return shape;
+}
+
+CheckpointEntry variable_entry(const Variable& any_kind) {
+  const Variable variable = VariableAccess::make(VariableAccess::handle(any_kind));  // A RefVariable has no eager ops.
+  return {variable.dtype(), variable.shape(), [=] { return variable.value(); },
+          [=](const Tensor& stored) { variable.assign(stored); }};
+}
+
+CheckpointEntry state_entry(const OptimizerState& optimizer, const Variable& state) {
+  CheckpointEntry entry = variable_entry(state);
+  if (state.id() == optimizer.schedule.id()) entry.check = train::to_schedule;
+  if (state.id() == optimizer.iterations.id()) {
+    entry.check = [](const Tensor& stored) {
+      const auto count = stored.item<int64_t>();
+      if (count < 0 || count > INT64_MAX / 2) fail("{} is not a count of steps", count);
+    };
+  }
+  return entry;
+}
+
+// Slots that exist are assigned, never replaced, because traced steps hold them.
+CheckpointEntry slot_entry(OptimizerState& optimizer, size_t slot, const Variable& variable) {
+  const auto read = [&optimizer, slot, variable] {
+    const Variables* slots = optimizer.find_slots(variable);
+    return slots == nullptr ? zeros(unmade_slot_shape(), variable.dtype()) : (*slots)[slot].value();
+  };
+  const auto write = [&optimizer, slot, variable](const Tensor& stored) {
+    if (stored.shape() == variable.shape()) {
+      optimizer.slots_of(variable)[slot].assign(stored);
+    } else if (const Variables* slots = optimizer.find_slots(variable)) {
+      (*slots)[slot].assign(train::initial_slot_value(optimizer.slots[slot], variable));
+    }
+  };
+  return {.dtype = variable.dtype(), .shape = variable.shape(), .read = read, .write = write, .is_slot = true};
+}
+
+CheckpointEntry position_entry(const data::Batches& batches) {
+  const auto read = [batches] {
+    const data::Position position = batches.position();
+    return constant({static_cast<int64_t>(position.seed), position.epoch, position.offset});
+  };
+  const auto write = [batches](const Tensor& stored) {
+    const Values<int64_t> numbers = stored.values<int64_t>();
+    data::Batches(batches).set_position({static_cast<uint64_t>(numbers[0]), numbers[1], numbers[2]});
+  };
+  const auto try_out = [read, write](const Tensor& stored) {
+    const Tensor present = read();
+    write(stored);
+    write(present);
+  };
+  return {int64, {3}, read, write, try_out};
+}
+
+}  // namespace
+
+bool CheckpointEntry::fits(const Tensor& stored) const {
+  return stored.dtype() == dtype && (stored.shape() == shape || (is_slot && stored.shape() == unmade_slot_shape()));
+}
+
+CheckpointEntries::CheckpointEntries(const Checkpoint& checkpoint) {
+  for (const auto& [name, variable] : checkpoint.variables_) add(name, variable_entry(variable));
+  for (const auto& [name, batches] : checkpoint.batches_) add(name + "/position", position_entry(batches));
+  for (const auto& [name, optimizer] : checkpoint.optimizers_) {
+    for (const auto& [state_name, state] : optimizer->own_variables()) {
+      add(name + "/" + state_name, state_entry(*optimizer, state));
+    }
+    std::set<uint64_t> seen;  // A variable with several names has its slots under the first.
+    for (const auto& [variable_name, variable] : checkpoint.variables_) {
+      if (!is_floating(variable.dtype()) || !seen.insert(variable.id()).second) continue;
+      for (size_t slot = 0; slot < optimizer->slots.size(); ++slot) {
+        add(name + "/" + optimizer->slots[slot].name + "/" + variable_name, slot_entry(*optimizer, slot, variable));
+      }
+    }
+  }
+}
+
+void CheckpointEntries::add(const std::string& name, CheckpointEntry entry) {
+  if (!emplace(name, std::move(entry)).second) fail("two parts would be named {}; rename one", io::quote(name));
+}
+
+}  // namespace tapeflow

@@ -1,0 +1,101 @@
+#include "tapeflow/lbfgs.hpp"
+
+#include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/constant.hpp"
+#include "tapeflow/identity.hpp"
+#include "tapeflow/math.hpp"
+#include "tapeflow/reduction.hpp"
+#include "tapeflow/tape.hpp"
+#include "test/support/expect.hpp"
+
+using tf::train::lbfgs_minimize;
+using tf::train::LbfgsStop;
+
+namespace {
+
+tf::Tensor rosenbrock(const tf::Tensor& x) {
+  const tf::Tensor front = x(tf::Slice{0, -1});
+  return tf::reduce_sum(100 * tf::square(x(tf::Slice{1, x.size()}) - tf::square(front)) + tf::square(1 - front));
+}
+
+}  // namespace
+
+TEST_CASE("L-BFGS solves Rosenbrock's function with steps that meet the strong Wolfe conditions", "[lbfgs]") {
+  const tf::Variable x(tf::constant({-1.2, 1.0}));
+  struct Visit {
+    tf::Tensor position;
+    double loss;
+    tf::Tensor gradient;
+  };
+  std::vector<Visit> visits;
+  const auto visit = [&](int64_t /*iteration*/, double /*loss*/) {
+    tf::GradientTape tape;
+    const tf::Tensor loss = rosenbrock(x);
+    visits.push_back({x, loss.item<double>(), tape.gradient(loss, x)});
+  };
+  visit(0, 0);
+  const auto result = lbfgs_minimize([&] { return rosenbrock(x); }, {x}, {.on_iteration = visit});
+  CHECK(result.stop == LbfgsStop::converged);
+  CHECK(result.evaluations < 60);
+  CHECK(result.iterations + 1 == std::ssize(visits));
+  CHECK(result.loss == visits.back().loss);
+  expect_values(x, {1, 1}, 1e-8);
+  for (size_t i = 1; i < visits.size(); ++i) {
+    const tf::Tensor step = visits[i].position - visits[i - 1].position;
+    const auto slope = [&](const Visit& at) { return tf::reduce_sum(at.gradient * step).item<double>(); };
+    CHECK(visits[i].loss <= visits[i - 1].loss + 1e-4 * slope(visits[i - 1]));
+    CHECK(std::abs(slope(visits[i])) <= 0.9 * std::abs(slope(visits[i - 1])));
+  }
+}
+
+TEST_CASE("L-BFGS takes mixed dtypes, and sparse and unconnected gradients", "[lbfgs]") {
+  const tf::Variable wide(tf::zeros({20}, tf::float64));
+  const tf::Variable table(tf::zeros({3}));
+  const tf::Variable unused(tf::ones({2}));
+  const auto loss = [&] {
+    const tf::Tensor picked = tf::gather(table, tf::constant({2, 0, 2}));
+    return rosenbrock(wide) + tf::cast(tf::reduce_sum(tf::square(picked - tf::constant({1.F, 5.F, 2.F}))), tf::float64);
+  };
+  CHECK(lbfgs_minimize(loss, {wide, table, unused}).stop != LbfgsStop::max_iterations);
+  expect_values(wide, std::vector<double>(20, 1), 1e-2);
+  expect_values(table, {5, 0, 1.5}, 1e-3);
+  expect_values(unused, {1, 1}, 0);
+}
+
+TEST_CASE("L-BFGS backs away from NaN, and copes with any scale", "[lbfgs]") {
+  const double scale = GENERATE(1e-6, 1.0, 1e6);
+  const tf::Variable x(3 * scale);
+  lbfgs_minimize([&] { return x / scale - tf::log(x / scale); }, {x}, {.gradient_tolerance = 0});
+  expect_values(x / scale, {1}, 1e-6);
+}
+
+TEST_CASE("L-BFGS leaves the variables at the last accepted point", "[lbfgs]") {
+  const tf::Variable x(tf::constant({-1.2, 1.0}));
+  const auto limited = lbfgs_minimize([&] { return rosenbrock(x); }, {x}, {.max_iterations = 3});
+  CHECK(limited.stop == LbfgsStop::max_iterations);
+  CHECK(limited.iterations == 3);
+  expect_values(rosenbrock(x), {limited.loss}, 0);
+
+  int calls = 0;
+  const auto failing = [&] { return ++calls == 2 ? throw tf::Error("out of data") : rosenbrock(x); };
+  expect_error([&] { lbfgs_minimize(failing, {x}); }, {"out of data"});
+  expect_values(rosenbrock(x), {limited.loss}, 0);
+
+  const tf::Tensor before = x;
+  const auto uphill = [&] { return tf::stop_gradient(2 * rosenbrock(x)) - rosenbrock(x); };
+  CHECK(lbfgs_minimize(uphill, {x}).stop == LbfgsStop::no_progress);
+  expect_close(x, before, 1e-12);
+}
+
+TEST_CASE("L-BFGS refuses bad input", "[lbfgs]") {
+  const tf::Variable x(tf::ones({2}), {.name = "weights"});
+  const auto loss = [&] { return tf::reduce_sum(x * x); };
+  expect_error([&] { lbfgs_minimize([&] { return x * x; }, {x}); }, {"one number", "[2]"});
+  expect_error([&] { lbfgs_minimize([&] { return loss() / 0; }, {x}); }, {"not finite"});
+  expect_error([&] { lbfgs_minimize([] { return tf::constant(1.0); }, {x}); }, {"weights"});
+  expect_error([&] { lbfgs_minimize(loss, {x, x}); }, {"twice"});
+  expect_error([&] { lbfgs_minimize(loss, {x, tf::Variable(1)}); }, {"not floating"});
+  expect_error([&] { lbfgs_minimize(loss, {x}, {.history = 0}); }, {"history"});
+  expect_values(x, {1, 1}, 0);
+}
