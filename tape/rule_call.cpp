@@ -59,8 +59,7 @@ Tensor RuleCall::input_dims(int input) const { return dims_of(input_at(input)); 
 
 std::vector<int64_t> RuleCall::ints(int index) const {
   const Tensor& tensor = input(index);
-  const Tensor* known = known_value(tensor);
-  return (known != nullptr ? *known : symbol_of(tensor)->graph->specialize(tensor)).to_vector<int64_t>();
+  return (tensor.is_symbolic() ? symbol_of(tensor)->graph->specialize(tensor) : tensor).to_vector<int64_t>();
 }
 
 bool RuleCall::needs(int input) const {

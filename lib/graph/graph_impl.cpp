@@ -104,6 +104,14 @@ Endpoint GraphImpl::add_source(const OpDef& op, std::string name, const TensorSp
   return {append(std::move(node)), 0};
 }
 
+void GraphImpl::replace_by_constant(int node, const Tensor& value) {
+  Node& replaced = nodes_[node];
+  replaced.op = &kConst;
+  replaced.attrs = {value, value.dtype()};
+  replaced.outputs[0].known = value;
+  replaced.has_effects = false;
+}
+
 std::optional<int> GraphImpl::find_node(std::string_view name) const {
   const auto found = nodes_by_name_.find(name);
   return found == nodes_by_name_.end() ? std::nullopt : std::optional(found->second);
@@ -168,8 +176,19 @@ Tensor GraphImpl::evaluate(const Tensor& symbolic) {
 }
 
 Tensor GraphImpl::specialize(const Tensor& symbolic) {
-  fail("the values of {} decide what the gradient's nodes are, so they must be constant while the graph is built",
-       symbolic.name());
+  const Tensor* known = known_value(symbolic);
+  if (known == nullptr) {
+    fail("the values of {} decide what the gradient's nodes are, so they must be constant while the graph is built",
+         symbolic.name());
+  }
+  std::vector<int> pending{endpoint_of(symbolic).node};
+  while (!pending.empty()) {
+    const int index = pending.back();
+    pending.pop_back();
+    if (!built_in_.insert(index).second || nodes_[index].op->has(Trait::shape_only)) continue;
+    for (const Endpoint at : nodes_[index].inputs) pending.push_back(at.node);
+  }
+  return *known;
 }
 
 Tensor GraphImpl::narrow(const Tensor& symbolic, const Shape& shape) {

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <deque>
-#include <map>
+#include <functional>
+#include <list>
 #include <memory>
 #include <optional>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "lib/dispatch/tracer.hpp"
 #include "lib/graph/names.hpp"
@@ -23,6 +25,12 @@ class GraphImpl : public Tracer {
     std::vector<int> control_inputs = {};
     std::string device = {};
     int colocated_with = -1;
+  };
+
+  /// A guard that has changed one of the settings.
+  struct OpenScope {
+    const void* setting;
+    std::function<void()> restore;
   };
 
   explicit GraphImpl(int version) : producer_version(version) {}
@@ -45,6 +53,9 @@ class GraphImpl : public Tracer {
   const NodeOutput& output(Endpoint at) const { return nodes_[at.node].outputs[at.output]; }
   std::optional<int> find_node(std::string_view name) const;
 
+  /// Whether later nodes were chosen by this one's values, so that feeding it others would go unnoticed.
+  bool is_built_in(int node) const { return built_in_.contains(node); }
+
   /// A new handle to a node's output.
   Tensor tensor(Endpoint at);
   /// Where a tensor is in this graph, if it is its own or was captured.
@@ -58,6 +69,7 @@ class GraphImpl : public Tracer {
 
   const int producer_version;
   Settings settings;
+  std::list<OpenScope> open_scopes;  // Oldest first.
   Names names;
 
  protected:
@@ -68,6 +80,8 @@ class GraphImpl : public Tracer {
 
   /// Adds a node with no inputs and one output like `like`, which holds its values or handle if `known` is given.
   Endpoint add_source(const OpDef& op, std::string name, const TensorSpec& like, Role role, Tensor known);
+  /// Makes a node that has no inputs a Const.
+  void replace_by_constant(int node, const Tensor& value);
 
  private:
   int append(Node node);
@@ -76,6 +90,7 @@ class GraphImpl : public Tracer {
   std::unordered_map<std::string_view, int> nodes_by_name_;
   std::unordered_map<uint64_t, Endpoint> captured_;
   std::vector<Endpoint> variables_;
+  std::unordered_set<int> built_in_;
 };
 
 }  // namespace detail

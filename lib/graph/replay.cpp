@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <optional>
+#include <queue>
 #include <set>
 
 #include "lib/dispatch/context.hpp"
+#include "lib/graph/scopes.hpp"
 #include "lib/ops/op.hpp"
 #include "lib/ops/variable_state.hpp"
 
@@ -15,25 +17,60 @@ Tensor as_value(const Tensor& tensor) {
   return impl(tensor).role == Role::variable ? execute(kReadVariable, {tensor}) : tensor;
 }
 
-std::string_view last_part(std::string_view name) { return name.substr(name.rfind('/') + 1); }
+Tensors run_node(const Node& node, const Tensors& inputs) {
+  // A captured tensor comes back as itself, so a tape that watches it sees its uses.
+  if (node.is_source()) return {node.outputs[0].known};
+  const std::string_view name = node.name;
+  return execute_all(*node.op, inputs_of(inputs), node.attrs, name.substr(name.rfind('/') + 1));
+}
+
+/// Gives the copies of nodes in another graph the order that the originals had besides their inputs.
+class ControlEdges {
+ public:
+  explicit ControlEdges(GraphImpl& target) : target_(target) {}
+
+  Tensors copy(int index, const Node& node, const Tensors& inputs) {
+    const SettingsScope scope(target_);
+    std::vector<int>& waits = target_.settings.control_inputs;
+    for (const int original : node.control_inputs) {
+      if (const auto found = copies_.find(original); found != copies_.end()) waits.push_back(found->second);
+    }
+    // A trace keeps its effects in order by itself, and a Graph does not.
+    const bool follows_effect = node.has_effects && target_.is_graph() && last_effect_ >= 0;
+    if (follows_effect && std::count(waits.begin(), waits.end(), last_effect_) == 0) waits.push_back(last_effect_);
+    const int size_before = target_.size();
+    Tensors outputs = run_node(node, inputs);
+    if (target_.size() == size_before) return outputs;  // A recomputed function has its effects from a log.
+    copies_[index] = target_.size() - 1;
+    if (node.has_effects) last_effect_ = target_.size() - 1;
+    return outputs;
+  }
+
+ private:
+  GraphImpl& target_;
+  std::unordered_map<int, int> copies_;
+  int last_effect_ = -1;
+};
 
 }  // namespace
 
 std::vector<int> needed_nodes(const GraphImpl& graph, const GraphCut& cut) {
   const std::set<Endpoint> fed(cut.feeds.begin(), cut.feeds.end());
-  std::vector<char> needed(graph.size());
+  std::priority_queue<int> pending;  // A node comes after all that it needs, so the last is never asked for again.
   const auto need_value = [&](Endpoint at) {
-    if (!fed.contains(at)) needed[at.node] = 1;
+    if (!fed.contains(at)) pending.push(at.node);
   };
   const auto need_node = [&](int node) {
-    if (graph.node(node).op != &kPlaceholder || !fed.contains({node, 0})) needed[node] = 1;
+    if (graph.node(node).op != &kPlaceholder || !fed.contains({node, 0})) pending.push(node);
   };
   std::for_each(cut.fetches.begin(), cut.fetches.end(), need_value);
   std::for_each(cut.targets.begin(), cut.targets.end(), need_node);
 
   std::vector<int> nodes;
-  for (int index = graph.size() - 1; index >= 0; --index) {
-    if (needed[index] == 0) continue;
+  while (!pending.empty()) {
+    const int index = pending.top();
+    pending.pop();
+    if (!nodes.empty() && nodes.back() == index) continue;
     const Node& node = graph.node(index);
     std::for_each(node.inputs.begin(), node.inputs.end(), need_value);
     std::for_each(node.control_inputs.begin(), node.control_inputs.end(), need_node);
@@ -45,11 +82,12 @@ std::vector<int> needed_nodes(const GraphImpl& graph, const GraphCut& cut) {
 
 OutputUses::OutputUses(const GraphImpl& graph, const GraphCut& cut, const std::vector<int>& nodes) {
   int count = 0;
-  first_output_.reserve(graph.size());
-  for (int node = 0; node < graph.size(); ++node) {
-    first_output_.push_back(count);
-    count += static_cast<int>(graph.node(node).outputs.size());
-  }
+  const auto number_outputs = [&](int node) {
+    if (first_output_.emplace(node, count).second) count += static_cast<int>(graph.node(node).outputs.size());
+  };
+  first_output_.reserve(nodes.size() + cut.feeds.size());
+  for (const Endpoint at : cut.feeds) number_outputs(at.node);
+  for (const int node : nodes) number_outputs(node);
   uses_.resize(count);
   for (const Endpoint at : cut.fetches) ++uses_[index(at)];
   for (const int node : nodes) {
@@ -67,6 +105,8 @@ Tensors replay(const GraphImpl& graph, const GraphCut& cut, std::span<const Tens
     return uses.use(at) ? std::move(value) : value;
   };
 
+  std::optional<ControlEdges> edges;
+  if (current_graph() != nullptr) edges.emplace(*current_graph());
   Tensors inputs;
   for (const int index : nodes) {
     const Node& node = graph.node(index);
@@ -77,9 +117,7 @@ Tensors replay(const GraphImpl& graph, const GraphCut& cut, std::span<const Tens
       const bool read = graph.output(at).role != Role::value && node.reads_value_at(static_cast<int>(inputs.size()));
       inputs.push_back(read ? as_value(take(at)) : take(at));
     }
-    // A captured tensor comes back as itself, so a tape that watches it sees its uses.
-    Tensors outputs = node.is_source() ? Tensors{node.outputs[0].known}
-                                       : execute_all(*node.op, inputs_of(inputs), node.attrs, last_part(node.name));
+    Tensors outputs = edges ? edges->copy(index, node, inputs) : run_node(node, inputs);
     for (int i = 0; i < std::ssize(outputs); ++i) {
       Tensor& value = values[uses.index({index, i})];
       if (uses.is_used({index, i}) && !value.defined()) value = std::move(outputs[i]);

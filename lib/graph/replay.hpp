@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "lib/graph/graph_impl.hpp"
@@ -16,22 +17,22 @@ struct GraphCut {
 };
 
 /// The nodes that must run, in the order in which they were made. That keeps every data and control dependency, and
-/// the program order of effects.
+/// the program order of effects. The time it takes does not depend on the rest of the graph.
 std::vector<int> needed_nodes(const GraphImpl& graph, const GraphCut& cut);
 
-/// Numbers the outputs of a graph's nodes from zero, and counts how often a run uses each.
+/// Numbers the outputs of the needed and the fed nodes from zero, and counts how often a run uses each.
 class OutputUses {
  public:
   OutputUses(const GraphImpl& graph, const GraphCut& cut, const std::vector<int>& nodes);
 
   int size() const { return static_cast<int>(uses_.size()); }
-  int index(Endpoint at) const { return first_output_[at.node] + at.output; }
+  int index(Endpoint at) const { return first_output_.at(at.node) + at.output; }
   bool is_used(Endpoint at) const { return uses_[index(at)] > 0; }
   /// Notes one use, and says whether it was the last.
   bool use(Endpoint at) { return --uses_[index(at)] == 0; }
 
  private:
-  std::vector<int> first_output_;
+  std::unordered_map<int, int> first_output_;
   std::vector<int> uses_;
 };
 

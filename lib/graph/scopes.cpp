@@ -1,23 +1,41 @@
 // Name scopes, control dependencies, devices and groups.
 #include "lib/graph/scopes.hpp"
 
+#include <algorithm>
+
 #include "lib/core/fail.hpp"
 #include "lib/dispatch/context.hpp"
 
 namespace tapeflow {
 namespace {
 
-/// Changes one setting of the default graph, and puts back that one alone, so that guards may end in any order.
-template <class T, class Change>
-ScopeGuard change_setting(T GraphImpl::Settings::*setting, const Change& change) {
-  GraphImpl* graph = current_graph();
-  if (graph == nullptr) return ScopeGuard(nullptr);
-  T changed = change(*graph);
-  const auto restore = [held = GraphAccess::shared(*graph), setting, before = graph->settings.*setting](const void*) {
-    held->settings.*setting = before;
-  };
-  graph->settings.*setting = std::move(changed);
-  return ScopeGuard(std::shared_ptr<const void>(nullptr, restore));
+// Guards may end in any order: one that ends early leaves its work to the next that changed the same setting.
+void close_scope(GraphImpl& graph, std::list<GraphImpl::OpenScope>::iterator scope) {
+  const auto same_setting = [&](const GraphImpl::OpenScope& other) { return other.setting == scope->setting; };
+  const auto heir = std::find_if(std::next(scope), graph.open_scopes.end(), same_setting);
+  if (heir == graph.open_scopes.end()) {
+    scope->restore();
+  } else {
+    heir->restore = std::move(scope->restore);
+  }
+  graph.open_scopes.erase(scope);
+}
+
+template <class T>
+ScopeGuard change_setting(GraphImpl& graph, T& setting, T value) {
+  const auto restore = [&setting, before = std::exchange(setting, std::move(value))] { setting = before; };
+  const auto scope = graph.open_scopes.insert(graph.open_scopes.end(), {&setting, restore});
+  const auto close = [held = GraphAccess::shared(graph), scope](const void*) { close_scope(*held, scope); };
+  return ScopeGuard(std::shared_ptr<const void>(nullptr, close));
+}
+
+/// The default graph, or in eager mode that of the first node, as for an op with a symbolic input. Null if neither.
+GraphImpl* graph_for(const Dependencies& dependencies) {
+  if (current_graph() != nullptr) return current_graph();
+  for (const Dependency& dependency : dependencies) {
+    if (dependency.operation().defined()) return &GraphAccess::graph_of(dependency.operation());
+  }
+  return nullptr;
 }
 
 int node_in(const GraphImpl& graph, const Operation& operation) {
@@ -30,38 +48,38 @@ int node_in(const GraphImpl& graph, const Operation& operation) {
 }  // namespace
 
 ScopeGuard name_scope(std::string_view name) {
-  return change_setting(&GraphImpl::Settings::scope,
-                        [&](GraphImpl& graph) { return graph.names.claim(graph.settings.scope, name); });
+  GraphImpl* graph = current_graph();
+  if (graph == nullptr) return ScopeGuard(nullptr);
+  return change_setting(*graph, graph->settings.scope, graph->names.claim(graph->settings.scope, name));
 }
 
 ScopeGuard control_dependencies(const Dependencies& dependencies) {
-  return change_setting(&GraphImpl::Settings::control_inputs, [&](const GraphImpl& graph) {
-    std::vector<int> nodes = graph.settings.control_inputs;
-    for (const Dependency& dependency : dependencies) {
-      if (dependency.operation().defined()) nodes.push_back(node_in(graph, dependency.operation()));
-    }
-    return nodes;
-  });
+  GraphImpl* graph = graph_for(dependencies);
+  if (graph == nullptr) return ScopeGuard(nullptr);
+  std::vector<int> nodes = graph->settings.control_inputs;
+  for (const Dependency& dependency : dependencies) {
+    if (dependency.operation().defined()) nodes.push_back(node_in(*graph, dependency.operation()));
+  }
+  return change_setting(*graph, graph->settings.control_inputs, std::move(nodes));
 }
 
 ScopeGuard device(std::string_view name) {
-  return change_setting(&GraphImpl::Settings::device, [&](const GraphImpl&) { return std::string(name); });
+  GraphImpl* graph = current_graph();
+  if (graph == nullptr) return ScopeGuard(nullptr);
+  return change_setting(*graph, graph->settings.device, std::string(name));
 }
 
 ScopeGuard colocate_with(const Dependency& node) {
   const Operation operation = node.operation();
   if (!operation.defined()) return ScopeGuard(nullptr);
-  auto colocation = change_setting(&GraphImpl::Settings::colocated_with,
-                                   [&](const GraphImpl& graph) { return node_in(graph, operation); });
-  using Both = std::pair<ScopeGuard, ScopeGuard>;
-  return ScopeGuard(std::make_shared<Both>(std::move(colocation), device(operation.device())));
+  GraphImpl& graph = current_graph() != nullptr ? *current_graph() : GraphAccess::graph_of(operation);
+  auto colocation = change_setting(graph, graph.settings.colocated_with, node_in(graph, operation));
+  auto same_device = change_setting(graph, graph.settings.device, operation.device());
+  return ScopeGuard(std::make_shared<std::pair<ScopeGuard, ScopeGuard>>(std::move(colocation), std::move(same_device)));
 }
 
 Operation group(const Dependencies& dependencies, const NameOptions& options) {
-  GraphImpl* graph = current_graph();
-  for (const Dependency& dependency : dependencies) {
-    if (graph == nullptr && dependency.operation().defined()) graph = &GraphAccess::graph_of(dependency.operation());
-  }
+  GraphImpl* graph = graph_for(dependencies);
   if (graph == nullptr) return {};
   const ModeScope mode(graph->shared_from_this());
   const auto after = control_dependencies(dependencies);

@@ -63,6 +63,9 @@ Tensors replay_trace(const Trace& trace, const Arguments& arguments) {
   GraphImpl* graph = current_graph();
   if (graph == nullptr) return function.call(inputs);
   for (const auto& holds : trace.graph().guards) graph->guard(holds);
+  for (const auto& [position, value] : trace.graph().specialized) {
+    if (inputs[position].is_symbolic()) graph_of(inputs[position]).specialize(inputs[position]);
+  }
   if (!graph->is_graph() || !function.changes_state()) return function.call(inputs);
 
   // A Graph runs only what is fetched, so the results must lead to the effects.

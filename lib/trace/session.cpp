@@ -1,6 +1,6 @@
 #include "tapeflow/session.hpp"
 
-#include <algorithm>
+#include <set>
 
 #include "lib/core/fail.hpp"
 #include "lib/plan/plan.hpp"
@@ -16,11 +16,15 @@ Endpoint endpoint_in(const GraphImpl& graph, const Tensor& tensor, std::string_v
 }
 
 Tensor checked_feed(const GraphImpl& graph, Endpoint at, const Tensor& given) {
+  if (given.is_symbolic() && !graph_of(given).is_graph()) fail("Session: it cannot be fed a tensor of a trace");
   // Under graph.as_default(), even `tf::ones({2})` is symbolic.
   const Tensor value = given.is_symbolic() ? graph_of(given).evaluate(given) : given;
   const NodeOutput& output = graph.output(at);
   const std::string_view name = graph.node(at.node).name;
   if (output.role != Role::value) fail("Session: {} is a variable, which is assigned rather than fed", name);
+  if (graph.is_built_in(at.node)) {
+    fail("Session: cannot feed {}: a gradient, branch or loop was built for its value; make it a placeholder", name);
+  }
   if (value.dtype() != output.spec.dtype || !output.spec.shape.is_compatible_with(value.shape())) {
     fail("Session: cannot feed {} to {}:{}, which is {}", describe(value), name, at.output,
          describe(output.spec.dtype, output.spec.shape));
@@ -54,10 +58,10 @@ Tensors Session::run(const Tensors& fetches, const Feeds& feeds, const Dependenc
   const GraphImpl& graph = GraphAccess::impl(state_->graph);
   GraphCut cut;
   Tensors fed;
+  std::set<Endpoint> seen;
   for (const auto& [tensor, value] : feeds) {
     const Endpoint at = endpoint_in(graph, tensor, "fed tensor");
-    if (std::count(cut.feeds.begin(), cut.feeds.end(), at) > 0)
-      fail("Session: {} is fed twice", graph.node(at.node).name);
+    if (!seen.insert(at).second) fail("Session: {} is fed twice", graph.node(at.node).name);
     cut.feeds.push_back(at);
     fed.push_back(checked_feed(graph, at, value));
   }

@@ -38,8 +38,8 @@ Endpoint TraceGraph::import(const Tensor& tensor, std::string_view scope, std::s
   if (head.symbolic && !is_within(graph_of(tensor))) return GraphImpl::import(tensor, scope, name);
   const bool differentiable = is_floating(head.dtype) || head.role != Role::value;
   // Axes and shapes must stay constants, for the sake of the shape rules.
-  if (const Tensor* known = known_value(tensor); known != nullptr && !differentiable) {
-    return GraphImpl::import(*known, scope, name);
+  if (known_value(tensor) != nullptr && !differentiable) {
+    return GraphImpl::import(head.symbolic ? graph_of(tensor).specialize(tensor) : tensor, scope, name);
   }
   if (!head.symbolic && kind_ == Kind::function) {
     frozen.push_back(tensor);
@@ -70,21 +70,21 @@ void TraceGraph::close() {
 }
 
 Tensor TraceGraph::compute(const Tensor& symbolic, bool specializing) {
-  require_open();
   GraphCut cut{.fetches = {endpoint_of(symbolic)}};
   Tensors fed;
   for (const int index : needed_nodes(*this, cut)) {
     if (specializing && node(index).has_effects) return GraphImpl::specialize(symbolic);
-    const auto feed = std::find(feeds_.begin(), feeds_.end(), Endpoint{index, 0});
-    if (feed == feeds_.end()) continue;
+    if (node(index).op != &kPlaceholder) continue;
+    const auto feed = std::lower_bound(feeds_.begin(), feeds_.end(), Endpoint{index, 0});
+    if (feed == feeds_.end() || feed->node != index) continue;
     const auto position = static_cast<int>(feed - feeds_.begin());
     Tensor value = examples_[position];
     if (specializing && (!value.defined() || is_floating(value.dtype()))) return GraphImpl::specialize(symbolic);
     if (!value.defined()) fail("Variable: its initial value depends on a loop variable");
     if (impl(value).role == Role::reference) value = symbol_of(value)->known;
-    if (const Tensor* known = known_value(value)) value = *known;
     if (value.is_symbolic()) value = specializing ? graph_of(value).specialize(value) : graph_of(value).evaluate(value);
-    if (specializing) specialized[position] = value;
+    // A copy, because the caller may have lent the memory for this call alone.
+    if (specializing) specialized[position] = copy_tensor(value.dtype(), value.shape(), impl(value).data);
     cut.feeds.push_back(*feed);
     fed.push_back(value);
   }
@@ -92,13 +92,32 @@ Tensor TraceGraph::compute(const Tensor& symbolic, bool specializing) {
   return replay(*this, cut, fed)[0];
 }
 
-Tensor TraceGraph::evaluate(const Tensor& symbolic) { return compute(symbolic, false); }
+// A trace that makes a variable runs only once, so its draws can happen now. Else an initial value would be drawn once
+// for the variable and again in that run, and the sequence would differ from that of eager code.
+void TraceGraph::run_draws_so_far() {
+  const IsolatedScope isolated;
+  for (; drawn_until_ < size(); ++drawn_until_) {
+    const Node& draw = node(drawn_until_);
+    if (!draw.changes_state() || !draw.inputs.empty() || draw.outputs.size() != 1) continue;
+    replace_by_constant(drawn_until_, execute(*draw.op, {}, draw.attrs));
+  }
+}
 
-Tensor TraceGraph::specialize(const Tensor& symbolic) { return compute(symbolic, true); }
+Tensor TraceGraph::evaluate(const Tensor& symbolic) {
+  require_open();
+  if (outer_ == nullptr) run_draws_so_far();
+  return compute(symbolic, false);
+}
+
+Tensor TraceGraph::specialize(const Tensor& symbolic) {
+  require_open();
+  const Tensor* known = known_value(symbolic);
+  return known != nullptr ? *known : compute(symbolic, true);
+}
 
 void TraceGraph::variable_created(const Tensor& handle) {
   ++variables_created;
-  if (outer_ != nullptr && (kind_ == Kind::body || outer_->is_graph())) outer_->variable_created(handle);
+  if (outer_ != nullptr) outer_->variable_created(handle);
 }
 
 void TraceGraph::guard(std::function<bool()> holds) {

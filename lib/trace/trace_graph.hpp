@@ -44,6 +44,7 @@ class TraceGraph final : public GraphImpl {
   Endpoint import(const Tensor& tensor, std::string_view scope, std::string_view name) override;
   bool is_hidden() const override;
   bool is_within(const GraphImpl& graph) const;
+  void run_draws_so_far();
   Tensor compute(const Tensor& symbolic, bool specializing);
 
   Kind kind_;
@@ -51,6 +52,7 @@ class TraceGraph final : public GraphImpl {
   uint64_t hidden_at_start_;
   std::vector<Endpoint> feeds_;
   Tensors examples_;  // For each feed.
+  int drawn_until_ = 0;
   bool closed_ = false;
 };
 
