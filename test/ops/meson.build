@@ -12,6 +12,7 @@ suites += {'ops': {'dependencies': [tapeflow_dep, dependency('nlohmann_json', in
   'rows_convolution.cpp',
   'rows_elementwise.cpp',
   'rows_reduce.cpp',
+  'rows_state.cpp',
   'rows_update.cpp',
   'table_test.cpp',
 )}}

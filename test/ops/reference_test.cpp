@@ -3,6 +3,7 @@
 #include <map>
 
 #include "tapeflow/arithmetic.hpp"
+#include "tapeflow/function.hpp"
 #include "tapeflow/reduction.hpp"
 #include "tapeflow/registry.hpp"
 #include "tapeflow/tape.hpp"
@@ -161,7 +162,7 @@ void check_signature(const tf::Signature& signature, const Json& wanted) {
 
 }  // namespace
 
-TEST_CASE("signatures, values, derivatives and refusals match TensorFlow's", "[reference]") {
+TEST_CASE("signatures, values, derivatives and refusals match TensorFlow's, eagerly and traced", "[reference]") {
   REQUIRE(cases_by_op().size() == signatures().size());
   for (const auto& entry : cases_by_op()) {
     DYNAMIC_SECTION(entry.first) {
@@ -169,11 +170,15 @@ TEST_CASE("signatures, values, derivatives and refusals match TensorFlow's", "[r
       for (const Json& json : entry.second) {
         INFO(json["id"].get<std::string>() << " " << json.value("why", ""));
         const Case c(json);
-        if (json.contains("error")) {
-          expect_error([&] { return c.run(c.inputs); }, {c.op.c_str()});
-        } else {
-          c.check(c.run(c.inputs));
-        }
+        const auto check = [&](const char* mode, const auto& run) {
+          INFO(mode);
+          if (json.contains("error")) return expect_error([&] { return run(c.inputs); }, {c.op.c_str()});
+          CHECK_NOTHROW(c.check(run(c.inputs)));
+        };
+        const auto eager = [&](const tf::Tensors& inputs) { return c.run(inputs); };
+        check("eager", eager);
+        // Axes and shapes are arguments too, so the shape rules must do without their values.
+        check("traced", tf::function(eager));
       }
     }
   }

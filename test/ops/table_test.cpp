@@ -1,10 +1,15 @@
-// Every row of the table of ops, against finite differences. Run one op's with: test_ops "[table]" -c MatMul
+// Every row of the table of ops, against finite differences and in every mode.
+// Run one op's with: test_ops "[table]" -c MatMul
 #include <algorithm>
 #include <set>
 
 #include "tapeflow/arithmetic.hpp"
+#include "tapeflow/function.hpp"
+#include "tapeflow/gradients.hpp"
+#include "tapeflow/random_state.hpp"
 #include "tapeflow/reduction.hpp"
 #include "tapeflow/registry.hpp"
+#include "tapeflow/session.hpp"
 #include "tapeflow/tape.hpp"
 #include "test/ops/rows.hpp"
 #include "test/support/expect.hpp"
@@ -71,6 +76,83 @@ void check_derivatives(const Row& row) {
   }
 }
 
+using Code = std::function<tf::Tensors(const tf::Tensors&)>;
+
+// Not linear either, and it needs no extents, which a graph may not know.
+tf::Tensors losses_of(const tf::Tensors& tensors) {
+  tf::Tensors losses;
+  for (const tf::Tensor& tensor : tensors) {
+    if (is_floating(tensor.dtype())) losses.push_back(tf::reduce_sum(tensor * (1 + 0.25 * tensor)));
+  }
+  return losses;
+}
+
+/// The results of `code`, and then the gradients of a loss on them all: by a tape, or else by `tf::gradients`.
+Code with_gradients(const Code& code, bool by_tape = true) {
+  return [=](const tf::Tensors& inputs) {
+    tf::GradientTape tape;
+    tape.watch(inputs);
+    tf::Tensors results = code(inputs);
+    const tf::Tensors losses = losses_of(results);
+    if (losses.empty()) return results;
+    for (const tf::Gradient& gradient : by_tape
+                                            ? tape.gradient(losses, inputs, {.unconnected = tf::Unconnected::zero})
+                                            : tf::gradients(losses, inputs, {.unconnected = tf::Unconnected::zero})) {
+      results.push_back(gradient.dense());
+    }
+    return results;
+  };
+}
+
+enum class Unknown { nothing, first_extents, all_extents };
+
+/// Floating inputs are fed. The others stay constants, since a gradient's nodes may depend on an axis.
+tf::Tensors run_in_session(const Code& code, const tf::Tensors& inputs, Unknown unknown) {
+  const tf::Graph graph;
+  const auto building = graph.as_default();
+  tf::Tensors nodes = inputs;
+  tf::Feeds feeds;
+  for (tf::Tensor& input : nodes) {
+    if (!is_floating(input.dtype())) continue;
+    tf::Shape shape = input.shape();
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if (unknown == Unknown::all_extents || (unknown == Unknown::first_extents && axis == 0)) shape.set(axis, -1);
+    }
+    input = feeds.emplace_back(tf::placeholder(input.dtype(), shape), input).first;
+  }
+  tf::Tensors fetches;
+  const tf::Operation effects = tf::group_effects([&] { fetches = code(nodes); });
+  return tf::Session(graph).run(fetches, feeds, {effects});
+}
+
+void check_modes(const Row& row) {
+  const Code op = [&](const tf::Tensors& inputs) { return row.run(inputs); };
+  const Code twice_by_tape = with_gradients(with_gradients(op));
+  tf::random::set_seed(1);
+  const tf::Tensors eager = twice_by_tape(row.inputs);
+  const auto check = [&](const char* mode, const Code& code) {
+    INFO(mode);
+    tf::random::set_seed(1);
+    tf::Tensors results;
+    CHECK_NOTHROW(results = code(row.inputs));
+    CHECK(results.size() == eager.size());
+    for (size_t i = 0; i < std::min(results.size(), eager.size()); ++i) {
+      INFO("result " << i);
+      expect_close(results[i], eager[i], has_float32(eager) ? 1e-4 : 1e-10);
+    }
+  };
+  check("traced", tf::function(twice_by_tape));
+  check("traced, under tapes", with_gradients(with_gradients(tf::function(op))));
+  const auto in_session = [&](Unknown unknown) {
+    return [&, unknown](const tf::Tensors& inputs) {
+      return run_in_session(with_gradients(with_gradients(op, false), false), inputs, unknown);
+    };
+  };
+  check("in a Session", in_session(Unknown::nothing));
+  check("in a Session, with unknown first extents", in_session(Unknown::first_extents));
+  check("in a Session, with no extent known", in_session(Unknown::all_extents));
+}
+
 void for_each_row(const std::function<void(const Row&)>& check) {
   std::set<std::string> ops;
   for (const Row& row : all_rows()) ops.insert(row.op);
@@ -95,6 +177,10 @@ TEST_CASE("gradients match finite differences to second order, with each input w
     tape.watch(row.inputs);
     for (const tf::Gradient& gradient : tape.gradient(row.run(row.inputs), row.inputs)) CHECK(!gradient.connected());
   });
+}
+
+TEST_CASE("values and derivatives are the same eagerly, traced and through a Session", "[table]") {
+  for_each_row(check_modes);
 }
 
 TEST_CASE("every op has a row, and a rule or a declaration that it has no derivative", "[registry]") {
