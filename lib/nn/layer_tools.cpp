@@ -4,6 +4,7 @@
 #include "lib/dispatch/tracer.hpp"
 #include "lib/ops/extents.hpp"
 #include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
 #include "tapeflow/context.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/matmul.hpp"
@@ -57,7 +58,7 @@ Tensor reshape_like(const Tensor& x, const Tensor& model, int count, std::initia
   const Shape known = joined({sub_shape(model.shape(), 0, count), rest});
   if (known.is_fully_defined()) return reshape(x, known);
   // A reshape to computed extents knows none of them, but the next layer needs those that are fixed.
-  const Tensor result = reshape(x, join_dims({dims_between(model, 0, count), IntList(rest).tensor()}));
+  const Tensor result = reshape(x, concat({dims_between(model, 0, count), IntList(rest).tensor()}, 0));
   return result.is_symbolic() ? symbol_of(result)->graph->narrow(result, known) : result;
 }
 

@@ -82,7 +82,7 @@ RecurrentOptions Recurrence::blank_options() const {
 
 Tensors Recurrence::starting_state(const Tensor& x, Tensors given) const {
   if (given.empty()) {
-    const Tensor blank = zeros(join_dims({dims_between(x, 0, 1), IntList(units()).tensor()}), x.dtype());
+    const Tensor blank = zeros(concat({dims_between(x, 0, 1), IntList(units()).tensor()}, 0), x.dtype());
     return Tensors(cell_->state_size, reshape_like(blank, x, 1, {units()}));
   }
   if (given.size() != cell_->state_size) {
