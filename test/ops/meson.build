@@ -15,4 +15,5 @@ suites += {'ops': {'dependencies': [tapeflow_dep, dependency('nlohmann_json', in
   'rows_state.cpp',
   'rows_update.cpp',
   'table_test.cpp',
+  'unknown_extents_test.cpp',
 )}}

@@ -1,0 +1,84 @@
+// Moving elements and linear algebra, in a graph that knows neither the extents nor the integer arguments.
+#include <functional>
+
+#include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/comparison.hpp"
+#include "tapeflow/identity.hpp"
+#include "tapeflow/linalg.hpp"
+#include "tapeflow/math.hpp"
+#include "tapeflow/session.hpp"
+#include "tapeflow/tape.hpp"
+#include "test/ops/rows.hpp"
+#include "test/support/expect.hpp"
+
+namespace {
+
+namespace la = tf::linalg;
+using tf::Tensor;
+
+/// A function of a [3, 4] matrix and of the integers {1, 2}.
+using Function = std::function<Tensor(const Tensor&, const Tensor&)>;
+
+Function slope_of(const Function& function) {
+  return [=](const Tensor& x, const Tensor& n) {
+    tf::GradientTape tape;
+    tape.watch(x);
+    return tape.gradient(tf::sin(function(x, n)), x);
+  };
+}
+
+Tensor gram(const Tensor& x) { return tf::matmul(x, x, {.transpose_b = true}); }
+
+}  // namespace
+
+TEST_CASE("array ops and linear algebra have second derivatives without known extents", "[array][linalg]") {
+  using In = const Tensor&;
+  const std::vector<Function> functions = {
+      [](In x, In n) { return tf::tile(tf::reverse(tf::transpose(x), n - 1), n); },
+      [](In x, In n) {
+        return tf::pad(x, tf::stack({n, n}), x(0, 0));
+      },
+      [](In x, In n) {
+        return tf::slice(x, n, {-1, 2}) * tf::strided_slice(x, n, n + 2);
+      },
+      [](In x, In n) {
+        return tf::concat({tf::split(x, n + n(0) - tf::constant({0, 1}), 1)[1], tf::split(x, 2, 1)[0]}, 1);
+      },
+      [](In x, In n) { return tf::stack(tf::unstack(tf::repeat(x, n(1), 1), 0, 3), -1); },
+      [](In x, In n) { return tf::gather(x, n)(tf::all, -n) + x(n, n); },
+      [](In x, In /*n*/) { return tf::boolean_mask(x, x(0) > x(0, 2) - 0.01, 1); },
+      [](In x, In n) {
+        return tf::tensor_scatter_nd_update(x, n(tf::newaxis), x(0, tf::Slice{0, 1}));
+      },
+      [](In x, In n) {
+        return tf::scatter_nd(n(tf::newaxis), x(0, tf::Slice{0, 1}), n + 1);
+      },
+      [](In x, In n) {
+        return tf::unsorted_segment_sum(x(n), tf::unique(n).idx, n(1)) * tf::one_hot(n, 2 * n(1), tf::float64);
+      },
+      [](In x, In n) { return la::diag(la::diag_part(x)) + la::band_part(gram(x), n(0), 0); },
+      [](In x, In /*n*/) {
+        return tf::matmul(tf::stack({x, x * x}), x, {.transpose_b = true});
+      },
+      [](In x, In /*n*/) {
+        return tf::einsum("...j,...j,ab->...", x, x(tf::Slice{0, 1}), x);
+      },
+      [](In x, In /*n*/) { return la::cholesky_solve(la::cholesky(gram(x)), x) + la::solve(gram(x), x * x); },
+      [](In x, In /*n*/) { return la::det(la::inv(gram(x))) + la::slogdet(gram(x)).log_abs_determinant; },
+      [](In x, In /*n*/) { return la::qr(x).r + tf::transpose(la::qr(tf::transpose(x)).q); },
+      [](In x, In /*n*/) { return la::svd(x).v * la::svdvals(x) * la::eigh(gram(x)).v(0); }};
+  const Tensor x = values({3, 4});
+  const Tensor n = ints({1, 2});
+  for (size_t i = 0; i < functions.size(); ++i) {
+    CAPTURE(i);
+    const Function curvature = slope_of(slope_of(functions[i]));
+    const Tensor expected = curvature(x, n);
+
+    const tf::Graph graph;
+    const auto scope = graph.as_default();
+    const Tensor fed_x = tf::placeholder(tf::float64, {-1, -1});
+    const Tensor fed_n = tf::placeholder(tf::int32, {2});
+    expect_close(tf::Session(graph).run(curvature(fed_x, fed_n), {{fed_x, x}, {fed_n, n}}), expected, 1e-7);
+  }
+}
