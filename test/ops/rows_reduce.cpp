@@ -78,7 +78,7 @@ const RowFamily kAttention([] {
   const tf::Tensor no_mask = tf::constant(true);
   const tf::Tensor mask = tf::constant({{false, false, false}, {true, false, true}});  // The first query sees nothing.
   return std::vector<Row>{
-      {"Attention", {values({3, 2}), values({3, 2}), values({3, 1}), no_mask}, {{"causal", true}}},
+      {"Attention", {values({2, 3, 2}), values({2, 3, 2}), values({2, 3, 1}), no_mask}, {{"causal", true}}},
       {"Attention", {values({2, 2}), values({3, 2}), values({3, 2}), mask}, {{"scale", 0.4}}},
       {"AttentionGrad", {values({2, 2}), values({3, 2}), values({3, 1}), mask, values({2, 1})}},
   };
