@@ -181,6 +181,7 @@ constexpr OpDef kSilu = activation_op("Silu", kFloating, kernels::silu).gradient
 }  // namespace
 
 constinit const OpDef& patterns::relu = kRelu;
+constinit const OpDef& patterns::relu_grad = kReluGrad;
 
 OpList activation_ops() {
   static constexpr const OpDef* kOps[] = {&kTanhGradGrad, &kTanhGrad, &kTanh,     &kSigmoidGrad, &kSigmoid,

@@ -67,6 +67,7 @@ constexpr OpDef kSumToShape =
 }  // namespace
 
 constinit const OpDef& patterns::broadcast_to = kBroadcastTo;
+constinit const OpDef& patterns::sum_to_shape = kSumToShape;
 
 OpList broadcast_ops() {
   static constexpr const OpDef* kOps[] = {&kBroadcastTo, &kSumToShape};

@@ -3,6 +3,7 @@
 
 #include "kernels/pooling.hpp"
 #include "lib/ops/op.hpp"
+#include "lib/ops/patterns.hpp"
 #include "lib/ops/windows.hpp"
 
 namespace tapeflow {
@@ -168,6 +169,9 @@ nn::Pool2DOptions along_row(std::string_view function, const nn::Pool1DOptions& 
 }
 
 }  // namespace
+
+constinit const OpDef& patterns::max_pool = kMaxPool;
+constinit const OpDef& patterns::max_pool_grad = kMaxPoolGrad;
 
 OpList pooling_ops() {
   static constexpr const OpDef* kOps[] = {&kMaxPool, &kMaxPoolGrad, &kMaxPoolGradGrad, &kAvgPool, &kAvgPoolGrad};

@@ -11,6 +11,7 @@ library_sources += files(
   'plan.cpp',
   'product.cpp',
   'program.cpp',
+  'shrink_pooled_gradients.cpp',
   'simplify.cpp',
   'view_slices.cpp',
 )

@@ -18,6 +18,7 @@ constinit Pass passes[] = {
     {"simplify", simplify},
     {"merge_equal_steps", merge_equal_steps},
     {"fold_transposes", fold_transposes},
+    {"shrink_pooled_gradients", shrink_pooled_gradients},
     {"fuse_epilogues", fuse_epilogues},
     {"pack_weights", pack_weights},
     {"fuse_elementwise", fuse_elementwise},

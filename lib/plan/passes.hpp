@@ -8,6 +8,7 @@ namespace tapeflow {
 void simplify(Program& program);
 void merge_equal_steps(Program& program);
 void fold_transposes(Program& program);
+void shrink_pooled_gradients(Program& program);
 void fuse_epilogues(Program& program);
 void pack_weights(Program& program);
 void view_slices(Program& program);

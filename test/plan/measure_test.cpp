@@ -84,6 +84,27 @@ TEST_CASE("each pass changes what runs, and can be switched off") {
       "view_slices", {"Sub"}, [](Tensor x) { return tf::unstack(x)[1] - tf::unstack(x)[2]; }, m);
 }
 
+TEST_CASE("masks and sums of a pooled gradient work on the small side") {
+  const auto gradients = [](tf::Tensor images, tf::Tensor bias) {
+    tf::GradientTape tape;
+    tape.watch({images, bias});
+    const auto both =
+        tape.gradient(tf::square(tf::nn::max_pool(tf::nn::relu(images + bias), {2, 2}) - 1), {images, bias});
+    return std::pair{both[0].dense(), both[1].dense()};
+  };
+  const tf::Tensor images = tf::reshape(tf::sin(tf::range(0.0, 96.0)), {2, 4, 4, 3});
+  const tf::Tensor bias = tf::constant({-0.9, 0.0, 0.4});
+  const auto traced = tf::function(gradients);
+  const tf::Profiler profiler;
+  const auto got = traced(images, bias);
+  for (const tf::ProfileEntry& entry : profiler.entries()) {
+    const bool shrunk = entry.op.ends_with("ReluGrad") || entry.op == "SumToShape";
+    if (shrunk) CHECK(entry.inputs.find("[2, 4, 4, 3]") == std::string::npos);
+  }
+  expect_close(got.first, gradients(images, bias).first, 1e-12);
+  expect_close(got.second, gradients(images, bias).second, 1e-12);
+}
+
 TEST_CASE("the profiler counts calls and bytes by op, shape, direction and mode") {
   const tf::Tensor x = tf::ones({4, 4});
   const auto traced = tf::function(slope);
