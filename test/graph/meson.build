@@ -1,0 +1,5 @@
+suites += {'graph': {'dependencies': [tapeflow_dep], 'sources': files(
+  'gradients_test.cpp',
+  'graph_test.cpp',
+  'op_definition_test.cpp',
+)}}

@@ -1,0 +1,203 @@
+// cond and while_loop, in every mode.
+#include "tapeflow/control_flow.hpp"
+
+#include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/comparison.hpp"
+#include "tapeflow/constant.hpp"
+#include "tapeflow/function.hpp"
+#include "tapeflow/gradients.hpp"
+#include "tapeflow/math.hpp"
+#include "tapeflow/random.hpp"
+#include "tapeflow/reduction.hpp"
+#include "tapeflow/tape.hpp"
+#include "test/support/in_graph.hpp"
+
+using tf::Tensor;
+using tf::Tensors;
+using X = const Tensor&;
+using Now = const Tensors&;
+
+namespace {
+
+enum class Mode { eager, traced, traced_under_tapes, session };
+using Code = std::function<Tensor(X)>;
+
+/// The value and its first three derivatives.
+Tensor by_tapes(const Code& code, X x, const tf::Source& source) {
+  tf::GradientTape tape({.persistent = true});
+  tape.watch(source);
+  Tensors orders{code(x)};
+  while (orders.size() < 4)
+    orders.push_back(tape.gradient(orders.back(), source, {.unconnected = tf::Unconnected::zero}));
+  return tf::stack(orders);
+}
+
+/// The same in any mode, by `x` or else by a variable.
+Tensor derivatives(Mode mode, const Code& code, double at, const tf::Variable& variable = {}) {
+  const auto source = [&](X x) { return variable.defined() ? tf::Source(variable) : tf::Source(x); };
+  const Code whole = [&](X x) { return by_tapes(code, x, source(x)); };
+  const Tensor value = tf::constant(at);
+  if (mode == Mode::eager) return whole(value);
+  if (mode == Mode::traced) return tf::function(whole)(value);
+  if (mode == Mode::traced_under_tapes) return by_tapes(tf::function(code), value, source(value));
+  const InGraph in;
+  const Tensor x = tf::placeholder(tf::float64, {});
+  Tensors orders{code(x)};
+  while (orders.size() < 4) {
+    orders.push_back(tf::gradients(orders.back(), {source(x)}, {.unconnected = tf::Unconnected::zero})[0].dense());
+  }
+  return in.session.run(tf::stack(orders), {{x, value}});
+}
+
+Tensor repeat(X times, const Code& turn, X start) {
+  return tf::while_loop([&](Now now) { return now[0] < times; },
+                        [&](Now now) {
+                          return Tensors{now[0] + 1, turn(now[1])};
+                        },
+                        {tf::constant(0), start})[1];
+}
+
+auto every_mode() {
+  return Catch::Generators::values({Mode::eager, Mode::traced, Mode::traced_under_tapes, Mode::session});
+}
+
+}  // namespace
+
+TEST_CASE("cond is differentiated along the branch that ran") {
+  const Mode mode = GENERATE(every_mode());
+  CAPTURE(mode);
+  const Code f = [](X x) {
+    return tf::cond(
+        x > 0, [&] { return x * x * x; }, [&] { return tf::sqrt(-x); });
+  };
+  expect_values(derivatives(mode, f, 2), {8, 12, 12, 6});
+  expect_values(derivatives(mode, f, -1), {1, -0.5, -0.25, -0.375});
+}
+
+TEST_CASE("a loop is differentiated for as many turns as it ran") {
+  const Mode mode = GENERATE(every_mode());
+  CAPTURE(mode);
+  const Code power = [](X x) {
+    return tf::while_loop([](Now now) { return now[0] < 100; }, [&](Now now) { return Tensors{now[0] * x}; }, {x})[0];
+  };
+  expect_values(derivatives(mode, power, 3), {243, 405, 540, 540});
+  expect_values(derivatives(mode, power, 5), {125, 75, 30, 6});
+  expect_values(derivatives(mode, power, 200), {200, 1, 0, 0});
+}
+
+TEST_CASE("loops and branches nest, and reach variables") {
+  const Mode mode = GENERATE(every_mode());
+  CAPTURE(mode);
+  const tf::Variable w(2.0);
+  const Code f = [&](X x) {
+    const Code inner = [&](X y) {
+      return tf::cond(
+          y < 5, [&] { return y * w; }, [&] { return y + w * x; });
+    };
+    return repeat(
+        tf::constant(2), [&](X y) { return repeat(tf::constant(2), inner, y); }, x);
+  };
+  expect_values(derivatives(mode, f, 1, w), {10, 13, 12, 6});  // x w^3 + w x
+  expect_values(derivatives(mode, f, 1), {10, 10, 0, 0});
+}
+
+TEST_CASE("gradients repeat no assignment, and use the values that were read") {
+  const Mode mode = GENERATE(every_mode());
+  CAPTURE(mode);
+  const tf::Variable factor(1.0);
+  const tf::Variable untaken(0);
+  const Code turn = [&](X y) {
+    tf::cond(
+        y > 0, [&] { factor += 1; }, [&] { untaken += 1; });
+    return y * y * factor;
+  };
+  expect_values(derivatives(
+                    mode, [&](X x) { return repeat(tf::constant(2), turn, x); }, 1),
+                {12, 48, 144, 288});
+  expect_values(factor, {3});
+  expect_values(untaken, {0});
+}
+
+TEST_CASE("gradients use the draws of the forward pass, and make none") {
+  const Mode mode = GENERATE(every_mode());
+  CAPTURE(mode);
+  const auto draw = [] { return tf::random::uniform({}, {.minval = 1, .maxval = 2, .dtype = tf::float64}); };
+  tf::random::set_seed(3);
+  const auto product = (draw() * draw() * draw()).item<double>();
+  tf::random::set_seed(3);
+  const Code f = [&](X x) {
+    const Code turn = [&](X y) {
+      return tf::cond(
+          y > 0, [&] { return y * x * draw(); }, draw);
+    };
+    return repeat(tf::constant(3), turn, tf::constant(1.0));
+  };
+  expect_values(derivatives(mode, f, 1), {product, 3 * product, 6 * product, 6 * product}, 1e-12);
+  CHECK(tf::random::get_state().draws == 3);
+}
+
+TEST_CASE("a loop variable may grow where its invariant allows, for at most maximum_iterations") {
+  const Mode mode = GENERATE(every_mode());
+  CAPTURE(mode);
+  const auto doubling = [](const tf::WhileOptions& options) {
+    return [=](X x) {
+      const auto grow = [&](Now now) { return Tensors{tf::concat({now[0], now[0] * x}, 0)}; };
+      const Tensor start = tf::ones({1}, tf::float64);
+      return tf::reduce_sum(tf::while_loop([](Now) { return tf::constant(true); }, grow, {start}, options)[0]);
+    };
+  };
+  expect_values(derivatives(mode, doubling({{{-1}}, 3}), 1), {8, 12, 12, 6});
+  expect_values(derivatives(mode, doubling({{{-1}}, 0}), 1), {1, 0, 0, 0});
+  expect_error([&] { return derivatives(mode, doubling({{}, 3}), 1); }, {"[1]", "[2]", "shape_invariants"});
+  expect_error([&] { return derivatives(mode, doubling({{}, -1}), 1); }, {"maximum_iterations"});
+}
+
+TEST_CASE("one trace serves both branches, whose results may nest and differ in extents") {
+  const auto f = tf::function([](X x) {
+    return tf::cond(
+        x > 0,
+        [&] {
+          return std::pair(x, Tensors{tf::stack({x, x})});
+        },
+        [&] { return std::pair(-x, Tensors{tf::stack({x})}); });
+  });
+  expect_values(f(tf::constant(2)).second.at(0), {2, 2});
+  expect_values(f(tf::constant(-3)).second.at(0), {-3});
+  expect_values(f(tf::constant(-3)).first, {3});
+  CHECK(f.trace_count() == 1);
+}
+
+TEST_CASE_METHOD(InGraph, "a body reads, assigns and differentiates a RefVariable") {
+  const tf::RefVariable r(2.0);
+  const Tensor times = tf::placeholder(tf::int32, {});
+  const Code turn = [&](X y) {
+    const Tensor product = y * r;
+    r += 1;
+    return product;
+  };
+  const Tensor y = repeat(times, turn, r);
+  const Tensors results = session.run({y, tf::gradients(y, {r})[0].dense()}, {{times, tf::constant(2)}});
+  expect_values(results[0], {12});
+  expect_values(results[1], {16});
+  expect_values(session.run(r), {4});
+}
+
+TEST_CASE_METHOD(InGraph, "bad branches and bodies are refused, and leave the mode and the scope as they were") {
+  const auto scope = tf::name_scope("outer");
+  const Tensor yes = tf::constant(true);
+  const Tensor x = tf::constant(1.0F);
+  const auto give = [](const Tensors& results) { return [=] { return results; }; };
+  expect_error([&] { return tf::cond(x, give({x}), give({x})); }, {"bool", "float32"});
+  expect_error([&] { return tf::cond(tf::stack({yes, yes}), give({x}), give({x})); }, {"[2]"});
+  expect_error([&] { return tf::cond(yes, give({x}), give({yes})); }, {"float32", "bool"});
+  expect_error([&] { return tf::cond(yes, give({x}), give({x, x})); }, {"number"});
+  const auto always = [&](Now) { return yes; };
+  expect_error([&] { return tf::while_loop(always, [](Now) { return Tensors(); }, {x}); }, {"0", "1"});
+  expect_error([&] { return tf::while_loop(always, [&](Now) { return Tensors{yes}; }, {x}); }, {"bool"});
+  Tensor escaped;
+  tf::cond(
+      yes, [&] { escaped = x * 2; }, [] {});
+  expect_error([&] { return escaped + 1; }, {"trace"});
+  CHECK(tf::tanh(x).name() == "outer/Tanh:0");
+}

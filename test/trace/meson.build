@@ -1,0 +1,10 @@
+trace_tests = files(
+  'control_flow_test.cpp',
+  'function_test.cpp',
+  'session_test.cpp',
+)
+# Sanitizers bring their own malloc, and turn the pool off.
+if get_option('b_sanitize') == 'none'
+  trace_tests += files('allocation_test.cpp')
+endif
+suites += {'trace': {'dependencies': [tapeflow_dep], 'sources': trace_tests}}
