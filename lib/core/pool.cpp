@@ -152,11 +152,14 @@ void start_thread_cache() {
   thread_local ThreadCacheOwner owner;
 }
 
-void count_on_thread(ThreadCache& cache, int64_t change) {
-  cache.unreported_bytes.add(change);
-  if (std::abs(cache.unreported_bytes.get()) < kReportBytes) return;
+[[gnu::noinline]] void report_thread(ThreadCache& cache) {
   const std::lock_guard lock(shared().mutex);
   shared().collect(cache);
+}
+
+inline void count_on_thread(ThreadCache& cache, int64_t change) {
+  cache.unreported_bytes.add(change);
+  if (std::abs(cache.unreported_bytes.get()) >= kReportBytes) report_thread(cache);
 }
 
 [[gnu::noinline]] void* allocate_shared(SizeClass size) {

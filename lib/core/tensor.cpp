@@ -18,8 +18,14 @@ struct BorrowedBuffer : Payload {
 };
 
 TensorImpl* make_head(DType dtype, const Shape& shape, int64_t size, size_t data_bytes) {
-  void* block = pool::allocate(kHeadBytes + data_bytes);
-  return new (block) TensorImpl{.id = fresh_tensor_id(), .data = nullptr, .size = size, .dtype = dtype, .shape = shape};
+  // Given braces, GCC first clears the head with a string instruction, which is a tenth of a small op's time.
+  auto* head = new (pool::allocate(kHeadBytes + data_bytes)) TensorImpl;
+  head->id = fresh_tensor_id();
+  head->data = nullptr;
+  head->size = size;
+  head->dtype = dtype;
+  head->shape = shape;
+  return head;
 }
 
 const TensorImpl& concrete(const Tensor& tensor) {
@@ -56,7 +62,7 @@ uint64_t fresh_tensor_id() {
   return next++;
 }
 
-Tensor allocate_tensor(DType dtype, const Shape& shape) {
+[[gnu::flatten]] Tensor allocate_tensor(DType dtype, const Shape& shape) {
   const int64_t size = shape.num_elements();
   TensorImpl* head = make_head(dtype, shape, size, size * size_of(dtype));
   head->data = reinterpret_cast<std::byte*>(head) + kHeadBytes;

@@ -110,7 +110,9 @@ Tensor try_flat_elementwise(const OpDef& op, ListOf<Input> inputs) {
   if (!short_loop || !signature.attrs[0].allowed_types.contains(widest->dtype)) return {};
 
   const ArgDef& output = signature.outputs[0];
-  Tensor result = reuse_or_allocate(op, inputs, output.type_index == 0 ? widest->dtype : output.dtype, widest->shape);
+  const DType dtype = output.type_index == 0 ? widest->dtype : output.dtype;
+  Tensor result = widest->size < kLeastReusedElements ? allocate_tensor(dtype, widest->shape)
+                                                      : reuse_or_allocate(op, inputs, dtype, widest->shape);
   try {
     loop_for(loops, widest->dtype)(operands, impl(result).data, 0, 1, widest->size);
   } catch (const std::domain_error&) {

@@ -47,6 +47,22 @@ Tensor literal_for(const OpDef& op, const Operand& literal, DType dtype) {
   }
 }
 
+// Kept out of line, so that two tensors, the commonest operands, pay for none of it.
+[[gnu::noinline]] Tensor execute_general(const OpDef& op, std::initializer_list<Operand*> operands, ListOf<Attr> attrs,
+                                         std::string_view name) {
+  const auto operand_at = [&](int position) -> Operand& { return *operands.begin()[position]; };
+  const auto count = static_cast<int>(operands.size());
+  for (int i = 0; i < count; ++i) {
+    if (!operand_at(i).is_literal()) continue;
+    operand_at(i) = literal_for(op, operand_at(i), literal_dtype(op.signature(), i, count, operand_at));
+  }
+  const auto input = [&](int position) { return OperandAccess::input(operand_at(position)); };
+  if (count == 2) return execute(op, {input(0), input(1)}, attrs, name);
+  std::vector<Input> inputs;
+  for (int i = 0; i < count; ++i) inputs.push_back(input(i));
+  return execute(op, inputs, attrs, name);
+}
+
 }  // namespace
 
 Tensor Operand::tensor(DType dtype) const {
@@ -77,17 +93,11 @@ IntList::IntList(std::span<const int64_t> numbers) : tensor_(copy_tensor(int64, 
 
 Tensor execute_operands(const OpDef& op, std::initializer_list<Operand*> operands, ListOf<Attr> attrs,
                         std::string_view name) {
-  const auto operand_at = [&](int position) -> Operand& { return *operands.begin()[position]; };
-  const auto count = static_cast<int>(operands.size());
-  for (int i = 0; i < count; ++i) {
-    if (!operand_at(i).is_literal()) continue;
-    operand_at(i) = literal_for(op, operand_at(i), literal_dtype(op.signature(), i, count, operand_at));
-  }
-  const auto input = [&](int position) { return OperandAccess::input(operand_at(position)); };
-  if (count == 2) return execute(op, {input(0), input(1)}, attrs, name);
-  std::vector<Input> inputs;
-  for (int i = 0; i < count; ++i) inputs.push_back(input(i));
-  return execute(op, inputs, attrs, name);
+  Operand& first = **operands.begin();
+  Operand& last = **std::rbegin(operands);
+  if (operands.size() != 2 || first.is_literal() || last.is_literal())
+    return execute_general(op, operands, attrs, name);
+  return execute(op, {OperandAccess::input(first), OperandAccess::input(last)}, attrs, name);
 }
 
 Tensors resolve_operands(const OpDef& op, ListOf<Operand> operands) {
