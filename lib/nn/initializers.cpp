@@ -6,11 +6,11 @@
 #include "lib/core/fail.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
+#include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/identity.hpp"
-#include "tapeflow/matmul.hpp"
+#include "tapeflow/linalg.hpp"
 #include "tapeflow/random.hpp"
-#include "tapeflow/statistics.hpp"
 
 namespace tapeflow::initializers {
 namespace {
@@ -89,15 +89,11 @@ Initializer orthogonal(double gain) {
     if (shape.rank() < 2 || shape.num_elements() == 0) fail("orthogonal: {} is no matrix with elements", shape);
     const int64_t columns = shape[-1];
     const int64_t rows = shape.num_elements() / columns;
-    Tensor rest = random::normal({std::min(rows, columns), std::max(rows, columns)}, {.dtype = float64});
-    Tensors units;
-    while (rest.shape()[0] > 0) {  // Gram-Schmidt.
-      const Tensor unit = units.emplace_back(rest(Slice{0, 1}) / norm(rest(0)));
-      rest = rest(Slice{1});
-      rest -= matmul(rest, unit, {.transpose_b = true}) * unit;
-    }
-    const Tensor wide = cast(concat(units, 0) * gain, dtype);
-    return reshape(rows < columns ? wide : transpose(wide), shape);
+    const auto [q, r] =
+        linalg::qr(random::normal({std::max(rows, columns), std::min(rows, columns)}, {.dtype = dtype}));
+    // QR picks the sign of each column by a rule. Undoing that makes all orthogonal matrices equally likely.
+    const Tensor tall = where(linalg::diag_part(r) < 0, -q, q) * gain;
+    return reshape(rows < columns ? transpose(tall) : tall, shape);
   };
 }
 
