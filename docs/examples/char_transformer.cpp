@@ -89,7 +89,7 @@ double bigram_loss(const tf::Tensor& train, const tf::Tensor& rows, int alphabet
 }
 
 std::string sample(const nn::Module& model, const Text& text, int length) {
-  constexpr double kTemperature = 0.7;
+  constexpr double kTemperature = 0.9;
   std::vector<int> recent(text.ids.end() - kContext, text.ids.end());
   std::string written;
   for (int i = 0; i < length; ++i) {
@@ -105,7 +105,7 @@ std::string sample(const nn::Module& model, const Text& text, int length) {
 
 int main(int argc, char** argv) try {
   std::string path = "/usr/share/common-licenses/GPL-3";
-  int steps = 2000;
+  int steps = 1000;
   std::string plot;
   parse_flags(argc, argv, {{"text", &path}, {"steps", &steps}, {"plot", &plot}});
 

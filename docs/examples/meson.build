@@ -2,10 +2,13 @@
 # and the optional library that it needs, if any:
 #   examples += {'train': {'arguments': ['--epochs', '1'], 'library': 'mpi'}}
 examples = {}
-examples += {'char_transformer': {'arguments': ['--steps', '60', '--text', files('../contributing.md')]}}
+examples += {'char_transformer': {'arguments': ['--steps', '20', '--text', files('../contributing.md')]}}
 examples += {'embeddings': {'arguments': ['--epochs', '3']}}
-examples += {'fashion_mnist': {'arguments': ['--epochs', '1', '--traced']}}
+examples += {'fashion_cnn': {'arguments': ['--epochs', '1', '--examples', '200']}}
+examples += {'fashion_mnist': {'arguments': ['--epochs', '1']}}
+examples += {'pinn': {'arguments': ['--adam-steps', '50', '--lbfgs-steps', '10']}}
 
+example_programs = []
 foreach name, example : examples
   if example.has_key('library') and example['library'] not in optional_deps
     continue
@@ -15,4 +18,10 @@ foreach name, example : examples
     override_options: ['werror=true'],
     build_by_default: false)
   test(name, program, args: example.get('arguments', []), suite: 'examples', timeout: 600)
+  example_programs += program
 endforeach
+
+if is_variable('python') and get_option('b_sanitize') == 'none'
+  test('results', python, args: files('../../test/project/examples_test.py'), env: settings, depends: example_programs,
+    suite: 'examples', timeout: 600)
+endif

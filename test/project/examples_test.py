@@ -1,0 +1,64 @@
+"""The training examples learn, resume, and explain what they cannot use."""
+
+import subprocess
+import unittest
+from xml.etree import ElementTree
+
+from support.harness import BUILD, attempt, output, temporary_folder
+
+EXAMPLES = BUILD / "docs/examples"
+
+
+def last_number(text):
+    return float(text.split()[-1])
+
+
+class Examples(unittest.TestCase):
+    def setUp(self):
+        self.folder = temporary_folder()
+
+    def test_one_traced_epoch_tells_most_clothes_apart(self):
+        printed = output(EXAMPLES / "fashion_mnist", "--epochs", "1", "--traced")
+        self.assertRegex(printed, r"\ntest accuracy 0\.\d{4}\n$")
+        self.assertGreater(last_number(printed), 0.84)
+
+    def test_a_killed_run_resumes_to_the_same_weights(self):
+        command = [EXAMPLES / "fashion_cnn", "--epochs", "4", "--examples", "150", "--checkpoint"]
+        output(*command, self.folder / "whole")
+        with subprocess.Popen([*command, self.folder / "resumed"], stdout=subprocess.PIPE, text=True) as run:
+            next(line for line in run.stdout if line.startswith("epoch 2 3/3"))
+            run.kill()
+        self.assertNotIn("epoch 1", output(*command, self.folder / "resumed"))
+        self.assertEqual((self.folder / "resumed").read_bytes(), (self.folder / "whole").read_bytes())
+
+    def test_the_boundary_value_problem_is_solved_and_plotted(self):
+        self.assertLess(last_number(output(EXAMPLES / "pinn", cwd=self.folder)), 1e-4)
+        texts = set(ElementTree.parse(self.folder / "pinn.svg").getroot().itertext())
+        self.assertLessEqual({"exact", "network"}, texts)
+
+    def test_the_planted_matrix_is_recovered(self):
+        self.assertLess(last_number(output(EXAMPLES / "embeddings", "--epochs", "7")), 0.04)
+
+    def test_the_transformer_learns_what_a_bigram_cannot(self):
+        (self.folder / "text").write_text("aαaβaγaδ" * 200, encoding="utf-8")
+        printed = output(EXAMPLES / "char_transformer", "--text", self.folder / "text", "--steps", "60")
+        held_out, bigram = printed.splitlines()[-1].split(",")
+        self.assertAlmostEqual(last_number(bigram), 0.693, delta=0.01)
+        self.assertLess(last_number(held_out), 0.5)
+
+    def test_mistakes_get_a_message(self):
+        for name, arguments, message in [
+            ("fashion_mnist", ["--epochs", "2x"], "'2x'"),
+            ("fashion_mnist", ["--epochs", "0"], "positive"),
+            ("fashion_mnist", ["--data", "nowhere"], "nowhere/train-images"),
+            ("fashion_cnn", ["--colour"], "--checkpoint"),
+            ("pinn", ["stray"], "'stray'"),
+            ("char_transformer", ["--text", "nothing.txt"], "nothing.txt"),
+        ]:
+            result = attempt(EXAMPLES / name, *arguments, cwd=self.folder)
+            self.assertIn(result.returncode, (1, 2), arguments)
+            self.assertIn(message, result.stderr)
+
+
+if __name__ == "__main__":
+    unittest.main()
