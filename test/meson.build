@@ -15,6 +15,7 @@ endif
 # Each folder adds its suite as name: {sources, dependencies}.
 suites = {}
 subdir('kernels')
+subdir('graphdef')
 subdir('io')
 subdir('nn')
 subdir('ops')

@@ -9,6 +9,7 @@
 
 #include "tapeflow/csv.hpp"
 #include "tapeflow/format.hpp"
+#include "tapeflow/graph_def.hpp"
 #include "tapeflow/io.hpp"
 
 namespace tapeflow::cli {
@@ -100,6 +101,29 @@ std::vector<Row> read_table(const std::string& path, Settings& settings) {
   return rows;
 }
 
+// A constant shows its values, and any other node its op and inputs.
+std::vector<Row> read_graph(const std::string& path) {
+  std::vector<Row> rows;
+#ifdef TAPEFLOW_HAS_GRAPHDEF
+  for (const Operation& node : io::import_graph_def(path).operations()) {
+    if (node.type() == "Const") {
+      rows.push_back(row_of(node.name(), node.attr("value").get<Tensor>()));
+      continue;
+    }
+    std::string outputs;
+    std::string inputs;
+    for (const Tensor& output : node.outputs()) {
+      outputs += fmt::format("{}{}{}", outputs.empty() ? "" : " ", output.dtype(), output.shape());
+    }
+    for (const Tensor& input : node.inputs()) inputs += (inputs.empty() ? "" : ", ") + input.name();
+    rows.push_back({node.name(), outputs, fmt::format("{}({})", node.type(), inputs)});
+  }
+#else
+  throw Error(path + ": this build cannot read TensorFlow graphs; install protobuf, or run ./tapeflow build");
+#endif
+  return rows;
+}
+
 std::vector<Row> read(const std::string& path, Settings& settings) {
   switch (format_of(path)) {
     case Format::idx:
@@ -114,7 +138,7 @@ std::vector<Row> read(const std::string& path, Settings& settings) {
       return rows_of(tensors, metadata);
     }
     case Format::graph_def:
-      throw Error(path + ": this build cannot read TensorFlow graphs; install protobuf and build it again");
+      return read_graph(path);
     default:
       return read_table(path, settings);
   }

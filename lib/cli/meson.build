@@ -1,7 +1,12 @@
+inspect_dep = tapeflow_dep
+if 'graphdef' in optional_deps
+  inspect_dep = declare_dependency(dependencies: optional_deps['graphdef'], compile_args: '-DTAPEFLOW_HAS_GRAPHDEF')
+endif
+
 # Subcommands that need the library are programs of their own, tapeflow-NAME, which main.cpp starts.
 tools = {
   'info': {'sources': files('info.cpp'), 'dependencies': tapeflow_dep},
-  'inspect': {'sources': files('inspect.cpp'), 'dependencies': tapeflow_dep},
+  'inspect': {'sources': files('inspect.cpp'), 'dependencies': inspect_dep},
 }
 
 tools_dir = get_option('libexecdir') / 'tapeflow'

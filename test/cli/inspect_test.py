@@ -6,7 +6,7 @@ import struct
 import unittest
 import zipfile
 
-from support.harness import BUILD, attempt, output, temporary_folder
+from support.harness import BUILD, ROOT, attempt, output, temporary_folder
 
 COMMAND = BUILD / "lib/cli/tapeflow"
 FOLDER = temporary_folder()
@@ -41,6 +41,12 @@ class Inspect(unittest.TestCase):
         header = json.dumps(entries).encode()
         checkpoint = written("model.ckpt", struct.pack("<Q", len(header)) + header + struct.pack("<i", 5))
         self.assertEqual(listing(checkpoint), ["by metadata ?[2J", "n int32[] 5"])
+
+    @unittest.skipUnless((BUILD / "libtapeflow-graphdef.so").exists(), "it is built without protobuf")
+    def test_graphs(self):
+        lines = listing(ROOT / "test/data/reference/graphs/mlp.pb")
+        self.assertEqual(lines[0], "x float32[-1, 13] Placeholder()")
+        self.assertEqual(lines[-1], "Identity float32[-1, 13] Identity(functional_1/dense_2_2/Softmax:0)")
 
     def test_options_settle_a_table(self):
         table = written("my data.CSV", b"kind;mass\n;kg\nb;1.234\na;\n")

@@ -1,0 +1,45 @@
+// TensorFlow's frozen graphs. A program that includes this links tapeflow-graphdef.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "tapeflow/graph.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow::io {
+
+/// The options of `import_graph_def`.
+struct ImportOptions {
+  /// Shapes by placeholder's name, in place of the file's. One that has no rank in the file needs one.
+  std::map<std::string, Shape> input_shapes = {};
+};
+
+/// Reads a frozen GraphDef in binary form. The nodes keep their names and devices, and can be run and differentiated
+/// like any others. If it has ops that tapeflow lacks, one error lists them all.
+Graph import_graph_def(const std::string& path, const ImportOptions& options = {});
+
+/// Writes the nodes that `outputs` need, under their names and with their devices and colocation. Variables become
+/// constants with their present values, and tapeflow's fused ops become TensorFlow's. If there are ops that cannot be
+/// frozen, such as random draws, assignments and control flow, one error lists them all.
+void export_graph_def(const std::string& path, const TensorList& outputs);
+
+}  // namespace tapeflow::io
+
+namespace tapeflow::detail {
+void export_function(const std::string& path, const std::function<TensorList(const Tensor&)>& forward, DType dtype,
+                     const Shape& shape);
+}
+
+namespace tapeflow::io {
+
+/// Writes a function or a module of one tensor, whose shape may have extents of -1. The input is called "x", and the
+/// results "Identity", "Identity_1" and so on, as when TensorFlow freezes a function.
+template <std::invocable<const Tensor&> Forward>
+void export_graph_def(const std::string& path, Forward&& forward, DType dtype, const Shape& shape) {
+  detail::export_function(path, std::ref(forward), dtype, shape);
+}
+
+}  // namespace tapeflow::io
+#pragma GCC visibility pop

@@ -1,0 +1,200 @@
+#include "tapeflow/graph_def.hpp"
+
+#include <algorithm>
+#include <charconv>
+#include <optional>
+#include <set>
+
+#include "lib/graphdef/values.hpp"
+#include "lib/io/files.hpp"
+#include "tapeflow/registry.hpp"
+
+namespace tapeflow::graphdef {
+namespace {
+
+using io::quote;
+using io::with_context;
+
+// The op that does the work of an older one.
+std::string_view current_name(std::string_view op) {
+  constexpr std::pair<std::string_view, std::string_view> kSuccessors[] = {
+      {"Add", "AddV2"},
+      {"BatchMatMul", "BatchMatMulV2"},
+      {"FusedBatchNorm", "FusedBatchNormV3"},
+      {"FusedBatchNormV2", "FusedBatchNormV3"},
+      {"PlaceholderWithDefault", "Identity"},  // Any tensor can be fed.
+  };
+  for (const auto& [older, newer] : kSuccessors) {
+    if (op == older) return newer;
+  }
+  return op;
+}
+
+void require_known_ops(const schema::Graph& stored) {
+  const std::vector<std::string> known = list_ops();
+  std::map<std::string, std::string> first_users;
+  for (const schema::Node& node : stored.nodes()) {
+    if (!std::binary_search(known.begin(), known.end(), current_name(node.op())))
+      first_users.emplace(node.op(), node.name());
+  }
+  if (first_users.empty()) return;
+  const bool has_variables = first_users.contains("VarHandleOp") || first_users.contains("VariableV2");
+  fail("it has ops that tapeflow lacks: {}; {}", list_ops_and_users(first_users),
+       has_variables ? "freeze it first, with convert_variables_to_constants_v2" : "tf::register_op adds one");
+}
+
+// One entry of a node's inputs.
+struct Edge {
+  explicit Edge(std::string_view text) : node(text), is_control(text.starts_with('^')) {
+    if (is_control) node.remove_prefix(1);
+    const size_t colon = node.rfind(':');
+    if (colon == std::string_view::npos) return;
+    const char* end = node.data() + node.size();
+    const auto parsed = std::from_chars(node.data() + colon + 1, end, output);
+    if (parsed.ec == std::errc() && parsed.ptr == end) node = node.substr(0, colon);
+  }
+
+  std::string_view node;
+  bool is_control;
+  int output = 0;
+};
+
+// A file's nodes may stand in any order. This gives the one nearest to it in which each comes after its inputs.
+std::vector<const schema::Node*> in_dependency_order(const schema::Graph& stored) {
+  std::map<std::string_view, int> index_of;
+  for (const schema::Node& node : stored.nodes()) {
+    if (!index_of.emplace(node.name(), index_of.size()).second) fail("two nodes are called {}", quote(node.name()));
+  }
+  std::vector<std::vector<int>> users(stored.nodes_size());
+  std::vector<int> waiting_for(stored.nodes_size());
+  std::set<int> ready;
+  for (int index = 0; index < stored.nodes_size(); ++index) {
+    const schema::Node& node = stored.nodes(index);
+    for (const std::string& input : node.inputs()) {
+      const auto source = index_of.find(Edge(input).node);
+      if (source == index_of.end())
+        fail("the input {} of the node {} does not exist", quote(input), quote(node.name()));
+      users[source->second].push_back(index);
+    }
+    waiting_for[index] = node.inputs_size();
+    if (node.inputs().empty()) ready.insert(index);
+  }
+
+  std::vector<const schema::Node*> order;
+  while (!ready.empty()) {
+    const int index = ready.extract(ready.begin()).value();
+    order.push_back(&stored.nodes(index));
+    for (const int user : users[index]) {
+      if (--waiting_for[user] == 0) ready.insert(user);
+    }
+  }
+  for (int index = 0; index < stored.nodes_size(); ++index) {
+    if (waiting_for[index] > 0) fail("the node {} depends on a cycle", quote(stored.nodes(index).name()));
+  }
+  return order;
+}
+
+class Importer {
+ public:
+  Importer(Graph graph, const io::ImportOptions& options) : graph_(std::move(graph)), shapes_(options.input_shapes) {}
+
+  void add(const schema::Node& node) {
+    Tensors inputs;
+    Dependencies controls;
+    for (const std::string& input : node.inputs()) {
+      const Edge edge(input);
+      const Operation source = graph_.get_operation(edge.node);
+      if (edge.is_control) {
+        controls.emplace_back(source);
+      } else {
+        inputs.push_back(source.output(edge.output));
+      }
+    }
+    const auto after = control_dependencies(controls);
+    const auto beside = colocate_with(colocation_of(node));
+    const auto on = device(node.device());
+    execute_op(current_name(node.op()), inputs, attrs_of(node), {.name = node.name()});
+    added_.insert(node.name());
+
+    // A graph gives a node another name if one like it exists, and then a fetch by name could get the wrong tensor.
+    try {
+      graph_.get_operation(node.name());
+    } catch (const Error&) {
+      fail("its name is empty, or differs from another node's only in case; rename it");
+    }
+  }
+
+  void require_shapes_used() const {
+    if (!shapes_.empty()) fail("it has no placeholder {}, which .input_shapes names", quote(shapes_.begin()->first));
+  }
+
+ private:
+  Operation colocation_of(const schema::Node& node) const {
+    for (const schema::Node::Attr& attr : node.attrs()) {
+      if (attr.name() != kColocationAttr) continue;
+      for (const std::string_view entry : attr.value().list().texts()) {
+        const std::string_view name = entry.substr(std::min(kColocationPrefix.size(), entry.size()));
+        if (added_.contains(name)) return graph_.get_operation(name);
+      }
+    }
+    return {};
+  }
+
+  Attrs attrs_of(const schema::Node& node) {
+    Attrs attrs;
+    if (node.op() == "PlaceholderWithDefault") return attrs;
+    const Signature& signature = find_op(current_name(node.op())).signature();
+    for (const schema::Node::Attr& attr : node.attrs()) {
+      if (attr.name().starts_with('_')) continue;  // TensorFlow's notes to itself.
+      const auto* def = std::find_if(signature.attrs.begin(), signature.attrs.end(),
+                                     [&](const AttrDef& known) { return known.name == attr.name(); });
+      if (def == signature.attrs.end()) fail("{} has no attribute {}", signature.name, quote(attr.name()));
+      if (def->bound_by >= 0 || (node.op() == "Placeholder" && attr.value().shape().unknown_rank())) continue;
+      attrs[attr.name()] = with_context(attr.name(), [&] { return values_.read(attr.value(), def->kind); });
+    }
+    if (node.op() == "Placeholder") {
+      if (auto given = shapes_.extract(node.name())) attrs["shape"] = given.mapped();
+      if (!attrs.contains("shape")) fail("the placeholder has no rank; give its shape in .input_shapes");
+    }
+    return attrs;
+  }
+
+  Graph graph_;
+  std::map<std::string, Shape> shapes_;  // Those not used yet.
+  std::set<std::string_view> added_;
+  ValueReader values_;
+};
+
+schema::Graph parse(const std::string& path) {
+  schema::Graph stored;
+  if (!stored.ParseFromString(io::read_file(path, kMaxFileBytes)) || stored.nodes().empty()) {
+    fail("it is truncated, or not a GraphDef in binary form; a SavedModel has to be frozen first");
+  }
+  if (stored.versions().min_consumer() > GraphOptions().producer_version) {
+    fail("it needs a reader of graph version {}, and this one is of {}", stored.versions().min_consumer(),
+         GraphOptions().producer_version);
+  }
+  return stored;
+}
+
+}  // namespace
+}  // namespace tapeflow::graphdef
+
+namespace tapeflow::io {
+
+Graph import_graph_def(const std::string& path, const ImportOptions& options) {
+  return with_context(path, [&] {
+    const schema::Graph stored = graphdef::parse(path);
+    graphdef::require_known_ops(stored);
+    const Graph graph(GraphOptions{.producer_version = stored.versions().producer()});
+    const auto scope = graph.as_default();
+    graphdef::Importer importer(graph, options);
+    for (const schema::Node* node : graphdef::in_dependency_order(stored)) {
+      with_context("the node " + quote(node->name()), [&] { importer.add(*node); });
+    }
+    importer.require_shapes_used();
+    return graph;
+  });
+}
+
+}  // namespace tapeflow::io

@@ -1,0 +1,19 @@
+protobuf_dep = dependency('protobuf-lite', required: get_option('graphdef'), include_type: 'system')
+protoc = find_program('protoc', required: get_option('graphdef'))
+if not protobuf_dep.found() or not protoc.found()
+  subdir_done()
+endif
+
+schema = custom_target('schema', input: 'schema.proto', output: ['schema.pb.cc', 'schema.pb.h'],
+  command: [protoc, '--proto_path=' + meson.project_source_root(), '--cpp_out=' + meson.project_build_root(),
+            meson.current_source_dir() / 'schema.proto'])
+
+# The main library hides its helpers for files and errors, so this one has its own copy.
+optional_libraries += {'graphdef': {'dependencies': protobuf_dep, 'sources': [schema, files(
+  '../core/fail.cpp',
+  '../io/files.cpp',
+  'export.cpp',
+  'import.cpp',
+  'lowering.cpp',
+  'values.cpp',
+)]}}

@@ -1,0 +1,33 @@
+// What reading and writing a GraphDef share: mostly, the form of attribute values.
+#pragma once
+
+#include "lib/graphdef/schema.pb.h"
+#include "tapeflow/attr.hpp"
+
+namespace tapeflow::graphdef {
+
+/// Protobuf's own limit on a message.
+inline constexpr uint64_t kMaxFileBytes = (uint64_t{2} << 30) - 1;
+
+/// The attribute that lists the nodes whose device a node shares, each name after the prefix.
+inline constexpr std::string_view kColocationAttr = "_class";
+inline constexpr std::string_view kColocationPrefix = "loc:@";
+
+/// For an error, from ops and the first node that uses each.
+std::string list_ops_and_users(const std::map<std::string, std::string>& first_users);
+
+schema::Value write_value(const Attr& attr);
+
+/// Reads the values of one file.
+class ValueReader {
+ public:
+  /// Throws unless the value is of that kind.
+  Attr read(const schema::Value& value, AttrKind kind);
+
+ private:
+  Tensor read_tensor(const schema::Tensor& stored);
+
+  uint64_t repeated_bytes_ = 0;
+};
+
+}  // namespace tapeflow::graphdef

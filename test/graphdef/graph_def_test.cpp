@@ -1,0 +1,224 @@
+#include "tapeflow/graph_def.hpp"
+
+#include "tapeflow/activation.hpp"
+#include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/attention.hpp"
+#include "tapeflow/comparison.hpp"
+#include "tapeflow/convolution.hpp"
+#include "tapeflow/function.hpp"
+#include "tapeflow/gradients.hpp"
+#include "tapeflow/math.hpp"
+#include "tapeflow/matmul.hpp"
+#include "tapeflow/normalization.hpp"
+#include "tapeflow/order.hpp"
+#include "tapeflow/random.hpp"
+#include "tapeflow/reduction.hpp"
+#include "tapeflow/session.hpp"
+#include "test/support/expect.hpp"
+#include "test/support/json_tensor.hpp"
+#include "test/support/scratch_folder.hpp"
+
+namespace {
+
+using Forward = std::function<tf::Tensor(const tf::Tensor&)>;
+
+const std::string kModels = "test/data/reference/graphs/";
+
+tf::Tensor run(const tf::Graph& graph, const tf::Tensor& x, const char* fetch = "Identity:0") {
+  return tf::Session(graph).run(graph.get_tensor(fetch), {{graph.get_tensor("x:0"), x}});
+}
+
+// Protobuf's wire format, written here so that these files owe nothing to the library's schema.
+std::string varint(uint64_t number) {
+  return number < 128 ? std::string(1, static_cast<char>(number))
+                      : static_cast<char>(number | 128) + varint(number >> 7);
+}
+std::string field(int number, uint64_t value) { return varint(number << 3) + varint(value); }
+std::string field(int number, const std::string& bytes) {
+  return varint(number << 3 | 2) + varint(bytes.size()) + bytes;
+}
+std::string attr(const std::string& name, const std::string& value) {
+  return field(5, field(1, name) + field(2, value));
+}
+
+std::string node(const std::string& name, const std::string& op, const std::vector<std::string>& inputs = {},
+                 const std::string& attrs = "") {
+  std::string bytes = field(1, name) + field(2, op);
+  for (const std::string& input : inputs) bytes += field(3, input);
+  return field(1, bytes + attrs);
+}
+
+// An int32 vector.
+std::string constant_node(const std::string& name, uint64_t length, const std::string& elements) {
+  const std::string tensor = field(1, 3) + field(2, field(2, field(1, length))) + elements;
+  return node(name, "Const", {}, attr("dtype", field(6, 3)) + attr("value", field(8, tensor)));
+}
+
+tf::Graph import_bytes(const std::string& bytes, const tf::io::ImportOptions& options = {}) {
+  const ScratchFolder folder;
+  return tf::io::import_graph_def(folder.write("model.pb", bytes), options);
+}
+
+// Exports with an open batch size, and checks what comes back against the function itself.
+void expect_round_trip(const Forward& forward, const tf::Tensor& x) {
+  const ScratchFolder folder;
+  tf::Shape shape = x.shape();
+  shape.set(0, -1);
+  tf::io::export_graph_def(folder.path("model.pb"), forward, x.dtype(), shape);
+  const tf::Graph graph = tf::io::import_graph_def(folder.path("model.pb"));
+  expect_close(run(graph, x), forward(x), x.dtype() == tf::float32 ? 1e-5 : 1e-12);
+
+  static const auto standard = nlohmann::json::parse(std::ifstream("test/data/reference/signatures.json"));
+  for (const tf::Operation& operation : graph.operations()) {
+    const std::string type = operation.type();
+    INFO(type);
+    CHECK((standard.contains(type) || type == "Const" || type == "Placeholder" || type == "IdentityN"));
+  }
+}
+
+}  // namespace
+
+TEST_CASE("frozen Keras models give TensorFlow's results and can be differentiated") {
+  const std::string name = GENERATE("mlp", "cnn", "attention");
+  INFO(name);
+  const auto reference = nlohmann::json::parse(std::ifstream(kModels + name + ".json"));
+  const tf::Tensor x = tensor_from_json(reference["feeds"]["x:0"]);
+  const tf::Tensor y = tensor_from_json(reference["fetches"]["Identity:0"]);
+  const tf::Graph graph = tf::io::import_graph_def(kModels + name + ".pb");
+  expect_close(run(graph, x), y);
+  for (const tf::Tensor& rows : {tf::constant({1}), tf::constant({1, 0, 0, 1, 1, 0, 1})}) {
+    expect_close(run(graph, tf::gather(x, rows)), tf::gather(y, rows));
+  }
+
+  // The first weight has the whole model after it. The slope along its gradient is that gradient's length.
+  const tf::Operations nodes = graph.operations();
+  const auto is_weight = [](const tf::Operation& node) { return node.type() == "Const" && node.output().rank() > 1; };
+  const tf::Tensor weight = std::find_if(nodes.begin(), nodes.end(), is_weight)->output();
+  const tf::Tensor loss = tf::reduce_sum(tf::square(graph.get_tensor("Identity:0")));
+  const tf::Tensor input = graph.get_tensor("x:0");
+  const tf::Session session(graph);
+  const tf::Tensors found = session.run({weight, tf::gradients(loss, {weight})[0].dense()}, {{input, x}});
+  const tf::Tensor length = tf::sqrt(tf::reduce_sum(tf::square(found[1])));
+  const auto loss_at = [&](double step) {
+    return session.run(loss, {{input, x}, {weight, found[0] + found[1] * step / length}}).item<double>();
+  };
+  REQUIRE(length.item<double>() > 0.01);
+  CHECK(std::abs((loss_at(2e-3) - loss_at(-2e-3)) / 4e-3 / length.item<double>() - 1) < 0.02);
+}
+
+TEST_CASE("nodes may come in any order, with older ops and abbreviated constants") {
+  const std::string graph =
+      node("Identity", "Add", {"x:0", "c", "^x"}) + constant_node("c", 3, field(7, 1) + field(7, 5)) +
+      node("x", "Placeholder", {}, attr("dtype", field(6, 3)) + attr("shape", field(7, field(3, 1))));
+  expect_values(run(import_bytes(graph, {.input_shapes = {{"x", {-1}}}}), tf::constant({10, 20, 30})), {11, 25, 35});
+  expect_error([&] { import_bytes(graph); }, {"model.pb", "'x'", "input_shapes"});
+  expect_error([&] { import_bytes(graph, {.input_shapes = {{"x", {3}}, {"y", {3}}}}); }, {"'y'", "input_shapes"});
+}
+
+TEST_CASE("bad graphs are refused by name") {
+  const auto refuse = [](const std::string& bytes, std::initializer_list<const char*> mentions) {
+    expect_error([&] { import_bytes(bytes); }, mentions);
+  };
+  const std::string c = constant_node("c", 2, "");
+  refuse(node("a", "FFT") + node("b", "VarHandleOp") + node("d", "FFT") + node("e", "Switch"),
+         {"model.pb", "'FFT' (in 'a')", "'Switch'", "'VarHandleOp'", "freeze"});
+  refuse("", {"model.pb", "not a GraphDef"});
+  refuse("node { name: \"x\" }", {"binary"});
+  refuse(c.substr(0, c.size() - 1), {"truncated"});
+  refuse(c + field(4, field(2, 99999)), {"99999"});
+  refuse(c + c, {"two nodes", "'c'"});
+  refuse(c + node("C", "Neg", {"c"}), {"'C'", "case"});
+  refuse(node("a", "Neg", {"b"}), {"'b'", "does not exist"});
+  refuse(node("a", "Neg", {"b"}) + node("b", "Neg", {"a"}), {"cycle"});
+  refuse(c + node("a", "Neg", {"c:1"}), {"'a'", "no output 1"});
+  refuse(c + node("a", "Neg", {"c", "c"}), {"'a'", "Neg"});
+  refuse(c + node("a", "Neg", {"c"}, attr("fast", field(5, 1))), {"'a'", "'fast'"});
+  refuse(c + node("a", "Cast", {"c"}, attr("DstT", field(6, 19))), {"'a'", "DstT", "19"});
+  refuse(c + node("a", "Cast", {"c"}, attr("DstT", field(3, 1))), {"'a'", "DstT", "kind"});
+  refuse(constant_node("c", 2, field(4, "abc")), {"8 bytes", "there are 3"});
+  refuse(constant_node("c", 1, field(7, 1) + field(7, 2)), {"2 elements"});
+  refuse(constant_node("c", uint64_t{1} << 40, field(7, 1)), {"limit"});
+  refuse(constant_node("c", -1, ""), {"unknown"});
+}
+
+TEST_CASE("fused ops are exported as standard ones") {
+  tf::random::set_seed(1);
+  for (const tf::DType dtype : {tf::float32, tf::float64}) {
+    const auto draw = [&](const tf::IntList& shape) { return tf::random::normal(shape, {.dtype = dtype}); };
+    const tf::Variable scale(draw({4})), offset(draw({4})), filter(draw({3, 2, 4, 2}));
+    const tf::Tensor mask = tf::constant({true, false, true, true, true, true, true}, {7, 1});
+    for (const Forward& forward : std::vector<Forward>{
+             [](auto x) { return tf::nn::gelu(x) + tf::nn::gelu(x, {.approximate = true}) * tf::nn::silu(x); },
+             [&](auto x) { return tf::nn::layer_norm(x, scale, offset, {.epsilon = 0.1}); },
+             [&](auto x) { return tf::nn::batch_normalization(x, offset, tf::exp(scale), offset, scale); },
+             [](auto x) { return tf::nn::scaled_dot_product_attention(x, x * 0.5, -x); },
+             [&](auto x) {
+               return tf::nn::scaled_dot_product_attention(x, -x, x, {mask, true, 0.3});
+             },
+             [](auto x) { return tf::sort(x, 1) + tf::sort(x, -1, tf::Direction::descending); },
+             [](auto x) { return tf::argsort(tf::cast(x, tf::int32)); },
+             [](auto x) {
+               return tf::repeat(tf::repeat(x, {2, 0, 1, 3}, 3), 2, 0);
+             },
+             [&](auto x) {
+               return tf::nn::depthwise_conv2d(x, filter, {.padding = tf::Padding::same, .dilations = {2, 3}});
+             },
+             [&](auto x) {
+               return tf::nn::depthwise_conv2d(x, filter, {.strides = {1, 2}});
+             },
+             [&](auto x) {
+               return tf::nn::conv2d_transpose(x, tf::transpose(filter, {0, 1, 3, 2}), {2, 10, 9, 2}, {.dilations = 2});
+             },
+             tf::function([&](const tf::Tensor& x) { return tf::nn::conv2d(x, filter) * scale(0); }),
+         }) {
+      expect_round_trip(forward, draw({2, 6, 7, 4}));
+    }
+  }
+}
+
+TEST_CASE("an exported graph keeps names, devices, colocation and the variables' values") {
+  const ScratchFolder folder;
+  const tf::Graph graph;
+  {
+    const auto scope = graph.as_default();
+    const tf::RefVariable weight(tf::zeros({2}), {.name = "weight"});
+    tf::Session(graph).run(weight.assign(tf::constant({2.0F, 3.0F})));
+    const tf::Tensor x = tf::placeholder(tf::float32, {-1, 2}, {.name = "x"});
+    tf::identity(tf::random::normal({2}), {.name = "unused"});
+    const tf::Tensor product = [&] {
+      const auto on = tf::device("/device:GPU:1");
+      return tf::identity(x * weight, {.name = "product"});
+    }();
+    const auto beside = tf::colocate_with(product);
+    const auto after = tf::control_dependencies({x});
+    tf::io::export_graph_def(folder.path("a.pb"), {tf::nn::silu(product), tf::identity(product, {.name = "y"})});
+  }
+  const tf::Graph copy = tf::io::import_graph_def(folder.path("a.pb"));
+  expect_values(run(copy, tf::constant({{1.0F, 10.0F}, {2.0F, 0.0F}}), "y:0"), {2, 30, 4, 0});
+  CHECK(copy.get_operation("weight").type() == "Const");
+  expect_error([&] { copy.get_operation("unused"); });
+  for (const char* name : {"y", "Silu", "Silu/Sigmoid"}) {
+    CHECK(copy.get_operation(name).device() == "/device:GPU:1");
+    CHECK(copy.get_operation(name).colocated_with() == copy.get_operation("product"));
+  }
+  CHECK(copy.get_operation("y").control_inputs() == tf::Operations{copy.get_operation("x")});
+}
+
+TEST_CASE("what cannot be frozen is listed, and nothing is written or changed") {
+  const ScratchFolder folder;
+  const std::string path = folder.path("a.pb");
+  const tf::Variable calls(0.0F);
+  const auto impure = [&](const tf::Tensor& x) {
+    calls += 1;
+    return x + tf::random::normal({2});
+  };
+  expect_error([&] { tf::io::export_graph_def(path, impure, tf::float32, {2}); },
+               {"a.pb", "'AssignAddVariableOp'", "'DrawNormal'", "training mode"});
+  const auto misnamed = [](const tf::Tensor& x) { return tf::identity(x, {.name = "a b"}); };
+  expect_error([&] { tf::io::export_graph_def(path, misnamed, tf::float32, {2}); }, {"'forward/a b'"});
+  expect_error([&] { tf::io::export_graph_def(path, tf::ones({2})); }, {"a.pb", "in no graph"});
+  expect_error([&] { tf::io::export_graph_def(path, {}); }, {"no outputs"});
+  CHECK(calls.item<float>() == 0);
+  CHECK(folder.file_count() == 0);
+}
