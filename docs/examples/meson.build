@@ -7,6 +7,11 @@ examples += {'embeddings': {'arguments': ['--epochs', '3']}}
 examples += {'fashion_cnn': {'arguments': ['--epochs', '1', '--examples', '200']}}
 examples += {'fashion_mnist': {'arguments': ['--epochs', '1']}}
 examples += {'pinn': {'arguments': ['--adam-steps', '50', '--lbfgs-steps', '10']}}
+examples += {'fashion_mnist': {'arguments': ['--epochs', '1', '--traced']}}
+if csv_dep.found()
+  examples += {'fit_curve': {'arguments': ['--data', files('oscillation.csv')]}}
+endif
+examples += {'resnet18': {'arguments': ['--examples', '16']}}
 
 example_programs = []
 foreach name, example : examples

@@ -1,4 +1,4 @@
-// The whole public API, except the headers that need another library: format.hpp and xtensor.hpp.
+// The whole public API, except the headers that need another library: format.hpp, graph_def.hpp and xtensor.hpp.
 #pragma once
 
 #include "tapeflow/activation.hpp"
@@ -37,8 +37,8 @@
 #include "tapeflow/initializers.hpp"
 #include "tapeflow/io.hpp"
 #include "tapeflow/layers.hpp"
-#include "tapeflow/linalg.hpp"
 #include "tapeflow/lbfgs.hpp"
+#include "tapeflow/linalg.hpp"
 #include "tapeflow/losses.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/matmul.hpp"
@@ -58,6 +58,7 @@
 #include "tapeflow/print.hpp"
 #include "tapeflow/profiler.hpp"
 #include "tapeflow/progress.hpp"
+#include "tapeflow/pytorch_layout.hpp"
 #include "tapeflow/random.hpp"
 #include "tapeflow/random_state.hpp"
 #include "tapeflow/recurrent_layers.hpp"

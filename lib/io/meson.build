@@ -8,6 +8,7 @@ library_sources += files(
   'idx.cpp',
   'npy.cpp',
   'npz.cpp',
+  'pytorch_layout.cpp',
   'safetensors.cpp',
   'stored_array.cpp',
 )

@@ -8,6 +8,7 @@
 
 #include "tapeflow/constant.hpp"
 #include "tapeflow/io.hpp"
+#include "tapeflow/pytorch_layout.hpp"
 #include "test/support/expect.hpp"
 #include "test/support/scratch_folder.hpp"
 
@@ -305,4 +306,19 @@ TEST_CASE("a save keeps links and permissions, and replaces only regular files")
   mkfifo(folder.path("pipe").c_str(), 0600);
   expect_error([&] { tf::io::save_safetensors(folder.path("pipe"), {}); }, {"pipe", "regular file"});
   CHECK(folder.file_count() == 3);
+}
+
+TEST_CASE("PyTorch's layouts convert") {
+  const tf::Tensor x = tf::constant({0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}, {2, 3, 2});
+  expect_close(tf::io::from_pytorch_kernel(x), tf::constant({0, 6, 2, 8, 4, 10, 1, 7, 3, 9, 5, 11}, {2, 3, 2}), 0);
+  expect_close(tf::io::to_channels_last(x), tf::constant({0, 2, 4, 1, 3, 5, 6, 8, 10, 7, 9, 11}, {2, 2, 3}), 0);
+  CHECK(tf::io::from_pytorch_kernel(tf::zeros({2, 3})).shape() == tf::Shape{3, 2});
+  CHECK(tf::io::from_pytorch_kernel(tf::zeros({2, 3, 4, 5})).shape() == tf::Shape{4, 5, 3, 2});
+  CHECK(tf::io::to_channels_first(tf::zeros({2, 3, 4, 5})).shape() == tf::Shape{2, 5, 3, 4});
+
+  const tf::Tensor depthwise = tf::constant({0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}, {6, 1, 1, 2});
+  expect_close(tf::io::from_pytorch_depthwise_kernel(depthwise, 3),
+               tf::constant({0, 2, 4, 6, 8, 10, 1, 3, 5, 7, 9, 11}, {1, 2, 3, 2}), 0);
+  expect_error([&] { tf::io::from_pytorch_depthwise_kernel(depthwise, 4); }, {"[6, 1, 1, 2]", "4 * multiplier"});
+  expect_error([] { tf::io::from_pytorch_kernel(tf::zeros({3})); }, {"from_pytorch_kernel", "[3]"});
 }
