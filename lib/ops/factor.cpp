@@ -40,16 +40,32 @@ bool is_full(const OpAttributes& call) { return call.attr<bool>("full_matrices")
 /// How many columns an orthogonal factor with that many rows has.
 int64_t vector_count(const OpCall& call, int64_t rows) { return is_full(call) ? rows : diagonal_extent(call.shape(0)); }
 
-/// How many columns `full_matrices` added to an output, if that is known.
-int64_t added_columns(const Backward& b, int output) {
-  if (!is_full(b)) return 0;
-  const int64_t needed = diagonal_extent(b.input_shape(0));
-  return needed == kUnknown ? kUnknown : b.output(output).shape().dim(-1) - needed;
+Shape check_added_columns(const OpCall& call) {
+  const Shape& vectors = call.shape(0);
+  batch_shape(vectors);
+  const Shape factored = shape_input(call, 1);
+  const int64_t needed = diagonal_extent(factored);
+  if (needed != kUnknown && vectors.dim(-1) - needed > call.attr<int64_t>("allowed")) {
+    fail("the columns that full_matrices adds to the {} of {} are arbitrary, and so have no gradient; turn it off",
+         call.attr<std::string>("factorization"), factored);
+  }
+  return vectors;
 }
 
-[[noreturn]] void refuse_added_columns(const Backward& b) {
-  fail("{}: the columns that full_matrices adds for {} are arbitrary, and so have no gradient; turn it off",
-       b.op().name(), b.input_shape(0));
+/// Hands on the gradient of an orthogonal factor. It is an op because a graph may learn the extents only when it runs.
+constexpr OpDef kCheckAddedColumns = matrix_op("CheckAddedColumns")
+                                         .input("factored_shape", int64)
+                                         .output("output", "T")
+                                         .attr("factorization", AttrKind::string)
+                                         .attr("allowed", 0)
+                                         .trait(Trait::aliases_input)
+                                         .shape(check_added_columns)
+                                         .gradient(0, kNothing, [](const Backward& b) { return b.upstream(); });
+
+/// The gradient of an orthogonal factor, to which `full_matrices` may have added up to `allowed` columns.
+Tensor vectors_upstream(const Backward& b, int output, int allowed) {
+  if (!is_full(b)) return b.upstream(output);
+  return execute(kCheckAddedColumns, {b.upstream(output), b.input_dims(0)}, {std::string(b.op().name()), allowed});
 }
 
 Shapes qr_shapes(const OpCall& call) {
@@ -72,17 +88,17 @@ Tensor qr_gradient_for_square_r(const Tensor& q, const Tensor& r, const Tensor& 
 }
 
 Tensor qr_gradient(const Backward& b) {
-  if (added_columns(b, 0) != 0) refuse_added_columns(b);
+  const Tensor q_upstream = vectors_upstream(b, 0, 0);
   const Tensor& q = b.output(0);
   const Shape r_shape = b.output(1).shape();
   if (r_shape.dim(-1) != kUnknown && r_shape.dim(-1) == r_shape.dim(-2)) {
-    return qr_gradient_for_square_r(q, b.output(1), b.upstream(0), b.upstream(1));
+    return qr_gradient_for_square_r(q, b.output(1), q_upstream, b.upstream(1));
   }
   // The leading square of a wide matrix fixes q, and the rest of r is q's transpose times the remaining columns.
   const Tensor sizes = stack({extent_of(q, -1), scalar(-1, int64)});
   const Tensors r = split(b.output(1), sizes, -1);
   const Tensors dr = split(b.upstream(1), sizes, -1);
-  const Tensor dq = b.upstream(0) + matmul(matmul(q, r[1]), dr[1], kSecondTransposed);
+  const Tensor dq = q_upstream + matmul(matmul(q, r[1]), dr[1], kSecondTransposed);
   return concat({qr_gradient_for_square_r(q, r[0], dq, dr[0]), matmul(q, dr[1])}, -1);
 }
 
@@ -153,23 +169,22 @@ Kernel svd_kernel(const OpCall& call) {
   });
 }
 
-/// The columns that have a singular value, and those that `full_matrices` added.
+/// The columns that have a singular value, and with `full_matrices` also those that it added.
 Tensors split_vectors(const Backward& b, const Tensor& vectors) {
+  if (!is_full(b)) return {vectors};
   return split(vectors, stack({extent_of(b.output(0), -1), scalar(-1, int64)}), -1);
 }
 
 /// The gradient that comes through one side's vectors, with a row for each of theirs.
 Tensor gradient_through_vectors(const Backward& b, int output, const Tensor& own, const Tensor& other) {
-  const int64_t added = added_columns(b, output);
-  if (added != 0 && added != 1) refuse_added_columns(b);
   const Tensor s = expand_dims(b.output(0), -2);
-  const Tensors upstream = added == 0 ? Tensors{b.upstream(output)} : split_vectors(b, b.upstream(output));
+  const Tensors upstream = split_vectors(b, vectors_upstream(b, output, 1));
   const Tensor overlap = matmul(own, upstream[0], kFirstTransposed);
   Tensor result = matmul(own, divide_by_gaps(overlap - matrix_transpose(overlap), square(b.output(0))) * s);
   const Shape shape = own.shape();
   if (shape.dim(-1) == kUnknown || shape.dim(-1) != shape.dim(-2)) {
     Tensor outside = upstream[0] - matmul(own, overlap);  // What turns the vectors out of the space that they span.
-    if (added == 1)
+    if (is_full(b))
       outside -= matmul(split_vectors(b, b.output(output))[1], matmul(upstream[1], own, kFirstTransposed));
     result += divide_no_nan(outside, s);
   }
@@ -178,9 +193,7 @@ Tensor gradient_through_vectors(const Backward& b, int output, const Tensor& own
 
 Tensor svd_gradient(const Backward& b) {
   const bool has_vectors = b.attr<bool>("compute_uv");
-  const auto needed = [&](int output) {
-    return added_columns(b, output) == 0 ? b.output(output) : split_vectors(b, b.output(output))[0];
-  };
+  const auto needed = [&](int output) { return split_vectors(b, b.output(output))[0]; };
   const linalg::Svd thin = has_vectors ? linalg::Svd{b.output(0), needed(1), needed(2)} : linalg::svd(b.input(0));
   Tensor gradient = matmul(thin.u * expand_dims(b.upstream(0), -2), thin.v, kSecondTransposed);
   if (has_vectors && b.has_upstream(1)) gradient += gradient_through_vectors(b, 1, thin.u, thin.v);
@@ -201,7 +214,7 @@ constexpr OpDef kSvd = matrix_op("Svd")
 }  // namespace
 
 OpList factor_ops() {
-  static constexpr const OpDef* kOps[] = {&kCholesky, &kQr, &kEigh, &kSvd};
+  static constexpr const OpDef* kOps[] = {&kCholesky, &kQr, &kEigh, &kSvd, &kCheckAddedColumns};
   return kOps;
 }
 

@@ -82,3 +82,12 @@ TEST_CASE("array ops and linear algebra have second derivatives without known ex
     expect_close(tf::Session(graph).run(curvature(fed_x, fed_n), {{fed_x, x}, {fed_n, n}}), expected, 1e-7);
   }
 }
+
+TEST_CASE("a graph refuses the gradient of arbitrary columns once it knows the extents", "[linalg]") {
+  const Tensor tall = values({4, 2});
+  const tf::Graph graph;
+  const auto scope = graph.as_default();
+  const Tensor x = tf::placeholder(tf::float64, {-1, -1});
+  const Tensor slope = slope_of([](const Tensor& a, const Tensor& /*n*/) { return la::svd(a, {true}).u; })(x, x);
+  expect_error([&] { return tf::Session(graph).run(slope, {{x, tall}}); }, {"Svd", "[4, 2]", "full_matrices"});
+}
