@@ -85,6 +85,7 @@ endif
 # The compiler that `tapeflow run` and the tests start: this build's, without a ccache before it.
 compiler = find_program(cpp.cmd_array()[cpp.cmd_array()[0].endswith('ccache') ? 1 : 0]).full_path()
 
+subdir('bench')
 subdir('lib/cli')
 subdir('test')
 if get_option('b_sanitize') != 'thread' and not get_option('tests').disabled()

@@ -20,6 +20,15 @@ constexpr int kUsageError = 2;
   replace_process(installation().tools + "/tapeflow-" + name, Words{"tapeflow " + name} + arguments);
 }
 
+// The options that were given, as pairs of name and value.
+Words named_options(const CLI::App& command) {
+  Words pairs;
+  for (const CLI::Option* option : command.get_options([](const CLI::Option* one) { return one->nonpositional(); })) {
+    for (const std::string& value : option->results()) pairs = pairs + Words{option->get_name(), value};
+  }
+  return pairs;
+}
+
 void add_run(CLI::App& app, const Words& script_and_arguments) {
   auto* command = app.add_subcommand("run", "Compile a one-file C++ script against the library, and run it");
   command->footer(
@@ -62,13 +71,33 @@ void add_inspect(CLI::App& app) {
   add_list("--skip-lines", "CSV: lines to pass over")->delimiter(',')->check(CLI::Range(1, INT_MAX));
   add_list("--missing", "CSV: one more text that stands for no value");
   add("--max-expansion", "npz and IDX: how many times its size it may unpack to")->check(CLI::Range(1.0, 1e6));
+  command->callback(
+      [command] { start_tool("inspect", command->get_option("FILE")->results() + named_options(*command)); });
+}
+
+void add_bench(CLI::App& app) {
+  auto* command = app.add_subcommand("bench", "Time the kernels beside OpenBLAS, xtensor and this machine's peak");
+  command->footer("Shape options may be repeated. With any of them, only the shapes given are run.");
+  const auto add = [command](const char* name, const char* type, const char* help) {
+    return command->add_option(name)->type_name(type)->description(help);
+  };
+  add("FILTER", "REGEX", "Run only the cases whose names match");
+  add("--product", "MxKxN", "Multiply [M, K] by [K, N]")->take_all();
+  add("--convolution", "NxHxWxCxFxK", "Convolve [N, H, W, C] with F filters of K by K")->take_all();
+  add("--shape", "ROWSxCOLUMNS", "The operand of elementwise ops and reductions")->take_all();
+  add("--dtype", "NAME", "float32 by default")->check(CLI::IsMember({"float32", "float64"}));
+  add("--threads", "N", "For tapeflow, OpenBLAS and the peaks; 1 by default")->check(CLI::Range(1, 1024));
+  add("--seconds", "S", "The least time to spend on a case; 0.25 by default")->check(CLI::Range(0.001, 600.0));
+  CLI::Option* json = add("--json", "FILE", "Also write the results in Google Benchmark's JSON format");
+  command->add_flag("--list")
+      ->description("Print the names of the cases, and run nothing")
+      ->disable_flag_override()
+      ->excludes(json);
   command->callback([command] {
-    Words arguments = command->get_option("FILE")->results();
-    for (const CLI::Option* option :
-         command->get_options([](CLI::Option* option) { return option->nonpositional(); })) {
-      for (const std::string& value : option->results()) arguments = arguments + Words{option->get_name(), value};
-    }
-    start_tool("inspect", arguments);
+    Words arguments = named_options(*command);
+    for (const std::string& filter : command->get_option("FILTER")->results())
+      arguments = arguments + Words{"FILTER", filter};
+    start_tool("bench", arguments);
   });
 }
 
@@ -87,6 +116,7 @@ int dispatch(const Words& words) {
   app.require_subcommand(0, 1);
   add_run(app, script_and_arguments);
   add_inspect(app);
+  add_bench(app);
   add_info(app);
 
   try {

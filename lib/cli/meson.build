@@ -7,7 +7,7 @@ endif
 tools = {
   'info': {'sources': files('info.cpp'), 'dependencies': tapeflow_dep},
   'inspect': {'sources': files('inspect.cpp'), 'dependencies': inspect_dep},
-}
+} + bench_tools
 
 tools_dir = get_option('libexecdir') / 'tapeflow'
 prefix = get_option('prefix')

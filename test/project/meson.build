@@ -11,6 +11,9 @@ scripts = {'command': files('../cli/command_test.py')}
 if csv_dep.found()
   scripts += {'inspect': files('../cli/inspect_test.py')}
 endif
+if google_benchmark_dep.found()
+  scripts += {'bench': files('../cli/bench_test.py')}
+endif
 if get_option('b_sanitize') == 'none'
   scripts += {
     'docs': files('docs_test.py'),

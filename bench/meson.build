@@ -1,0 +1,14 @@
+# `tapeflow bench`. With the library's own list of SIMD targets, the peaks are measured on the one that it uses.
+google_benchmark_dep = dependency('benchmark', required: get_option('bench'), include_type: 'system')
+bench_tools = {}
+if google_benchmark_dep.found()
+  bench_tools += {'bench': {
+    'sources': files('kernels/cases.cpp', 'kernels/main.cpp', 'kernels/openblas.cpp', 'kernels/options.cpp',
+                     'kernels/peak.cpp', 'kernels/xtensor.cpp'),
+    'dependencies': [tapeflow_dep, library_deps, google_benchmark_dep, declare_dependency(compile_args: highway_args)],
+  }}
+endif
+
+# Built on request. compare.py asks for these two.
+executable('workloads', 'peers/tapeflow.cpp', dependencies: tapeflow_dep, build_by_default: false)
+executable('tape_length', 'tape_length.cpp', dependencies: tapeflow_dep, build_by_default: false)
