@@ -1,4 +1,5 @@
 library_sources += files(
+  'block_rows.cpp',
   'chain_step.cpp',
   'fold_transposes.cpp',
   'fuse_elementwise.cpp',
@@ -11,6 +12,8 @@ library_sources += files(
   'plan.cpp',
   'product.cpp',
   'program.cpp',
+  'row_block_step.cpp',
+  'row_form.cpp',
   'shrink_pooled_gradients.cpp',
   'simplify.cpp',
   'view_slices.cpp',

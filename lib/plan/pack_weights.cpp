@@ -1,9 +1,11 @@
-// Packs a right operand that several products share once for each run, and a constant one once and for all.
+// Packs a right operand that several products, or blocks of rows, share once for each run, and a constant one once and
+// for all.
 #include <map>
 
 #include "lib/plan/passes.hpp"
 #include "lib/plan/product.hpp"
 #include "lib/plan/rewriter.hpp"
+#include "lib/plan/row_form.hpp"
 
 namespace tapeflow {
 namespace {
@@ -49,7 +51,10 @@ void pack_weights(Program& program) {
   Rewriter rewriter(program);
   rewriter.run([&](Step& step) {
     const auto weight = weight_to_pack(program, step);
-    if (weight && (users[*weight] > 1 || program.is_constant(weight->first))) {
+    const std::optional<RowForm> form = weight ? row_form(program, step) : std::nullopt;
+    const bool used_by_blocks = form && !form->sums_rows;
+    if (weight && !(form && form->sums_rows) &&
+        (users[*weight] > 1 || used_by_blocks || program.is_constant(weight->first))) {
       Product product = *product_of(program, step);
       if (!packed.contains(*weight)) {
         const auto pack = [&]<class T>() { return add_packed<T>(program, rewriter, step, product.gemm); };

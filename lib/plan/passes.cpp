@@ -21,18 +21,23 @@ constinit Pass passes[] = {
     {"shrink_pooled_gradients", shrink_pooled_gradients},
     {"fuse_epilogues", fuse_epilogues},
     {"pack_weights", pack_weights},
+    {"block_rows", block_rows},
     {"fuse_elementwise", fuse_elementwise},
     {"view_slices", view_slices},
 };
 
 }  // namespace
 
-void optimize(Program& program) {
+void run_pass(void (*run)(Program&), Program& program) {
   for (const Pass& pass : passes) {
-    if (!pass.enabled) continue;
+    if (pass.run != run || !pass.enabled) continue;
     pass.run(program);
     program.remove_dead_steps();
   }
+}
+
+void optimize(Program& program) {
+  for (const Pass& pass : passes) run_pass(pass.run, program);
 }
 
 std::vector<std::string> plan_passes() {

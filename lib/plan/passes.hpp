@@ -11,8 +11,12 @@ void fold_transposes(Program& program);
 void shrink_pooled_gradients(Program& program);
 void fuse_epilogues(Program& program);
 void pack_weights(Program& program);
+void block_rows(Program& program);
 void view_slices(Program& program);
 void fuse_elementwise(Program& program);
+
+/// Runs one pass, if it is switched on.
+void run_pass(void (*run)(Program&), Program& program);
 
 /// Runs those that are switched on.
 void optimize(Program& program);

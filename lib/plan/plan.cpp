@@ -86,17 +86,7 @@ int Plan::add_kernel(const Step& step) {
   for (const ValueId input : step.inputs) addresses_.push_back(address_of(input));
   for (const ValueId output : step.outputs) addresses_.push_back(address_of(output));
   most_buffers_ = std::max(most_buffers_, step.inputs.size() + step.outputs.size());
-  if (step.fused != nullptr) {
-    kernels_.push_back(*step.fused);
-  } else {
-    const std::vector<Input> inputs = program_.inputs_of(step);
-    const CheckedCall checked(*step.op, inputs, step.attrs);
-    try {
-      kernels_.push_back(checked.has_nothing_to_compute() ? Kernel([](Buffers) {}) : checked.prepare());
-    } catch (...) {
-      rethrow_from(step.op->name());
-    }
-  }
+  kernels_.push_back(program_.kernel_of(step));
   return static_cast<int>(kernels_.size() - 1);
 }
 

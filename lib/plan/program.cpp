@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "lib/dispatch/checked_call.hpp"
+
 namespace tapeflow {
 
 ValueId Program::add_constant(Tensor tensor) {
@@ -21,6 +23,17 @@ std::vector<Input> Program::inputs_of(const Step& step) const {
   inputs.reserve(step.inputs.size());
   for (const ValueId input : step.inputs) inputs.emplace_back(values[input]);
   return inputs;
+}
+
+Kernel Program::kernel_of(const Step& step) const {
+  if (step.fused != nullptr) return *step.fused;
+  const std::vector<Input> inputs = inputs_of(step);
+  const CheckedCall checked(*step.op, inputs, step.attrs);
+  try {
+    return checked.has_nothing_to_compute() ? Kernel([](Buffers) {}) : checked.prepare();
+  } catch (...) {
+    rethrow_from(step.op->name());
+  }
 }
 
 void Program::remove_dead_steps() {

@@ -58,6 +58,9 @@ struct Program {
   int64_t size(ValueId value) const { return impl(values[value]).size; }
   std::vector<Input> inputs_of(const Step& step) const;
 
+  /// Prepares the kernel of a step of that kind.
+  Kernel kernel_of(const Step& step) const;
+
   /// Drops the steps that were removed, and those that change nothing and whose outputs nobody uses.
   void remove_dead_steps();
 };

@@ -17,6 +17,7 @@
 #include "tapeflow/matmul.hpp"
 #include "tapeflow/plan_passes.hpp"
 #include "tapeflow/profiler.hpp"
+#include "tapeflow/runtime.hpp"
 #include "tapeflow/tape.hpp"
 #include "test/support/expect.hpp"
 
@@ -103,6 +104,38 @@ TEST_CASE("masks and sums of a pooled gradient work on the small side") {
   }
   expect_close(got.first, gradients(images, bias).first, 1e-12);
   expect_close(got.second, gradients(images, bias).second, 1e-12);
+}
+
+TEST_CASE("a network taken in blocks of rows gives what eager code gives", "[threads]") {
+  const int rows = GENERATE(128, 197, 1001);
+  const int width = GENERATE(1, 13);
+  const int threads_before = tf::num_threads();
+  tf::set_num_threads(GENERATE(1, 3));
+  const auto pattern = [](const tf::Shape& shape) {
+    return tf::reshape(tf::sin(tf::range(1.0, static_cast<double>(shape.num_elements()) + 1) * 1.7), shape);
+  };
+  const auto gradients = [](const tf::Tensors& in) {
+    const auto& [x, first, second, bias, scale] = std::tie(in[0], in[1], in[2], in[3], in[4]);
+    tf::GradientTape outer;
+    tf::GradientTape inner;
+    outer.watch(in);
+    inner.watch(x);
+    const tf::Tensor hidden = tf::tanh(tf::matmul(x, first) + bias) * scale;
+    const tf::Tensor y =
+        tf::sin(tf::matmul(tf::nn::relu(tf::matmul(hidden, second) + hidden), second, {.transpose_b = true}));
+    tf::Tensors results{hidden};
+    for (const tf::Gradient& g : outer.gradient({tf::square(inner.gradient(y, x)), y}, in))
+      results.push_back(g.dense());
+    return results;
+  };
+  const tf::Tensors inputs{pattern({rows, 3}), pattern({3, width}), pattern({width, width}), pattern({width}),
+                           pattern({rows, 1})};
+  const tf::Tensors want = gradients(inputs);
+  const tf::Profiler profiler;
+  const tf::Tensors got = tf::function(gradients)(inputs);
+  tf::set_num_threads(threads_before);
+  CHECK(profiler.table().find("RowBlocks") != std::string::npos);
+  for (size_t i = 0; i < want.size(); ++i) expect_close(got[i], want[i], 1e-10);
 }
 
 TEST_CASE("the profiler counts calls and bytes by op, shape, direction and mode") {
