@@ -149,6 +149,8 @@ void check_modes(const Row& row) {
     };
   };
   check("in a Session", in_session(Unknown::nothing));
+  // Whether full_matrices adds columns, which have no gradient, depends on the extents.
+  if (row.attrs.contains("full_matrices") && row.attrs.at("full_matrices").get<bool>()) return;
   check("in a Session, with unknown first extents", in_session(Unknown::first_extents));
   check("in a Session, with no extent known", in_session(Unknown::all_extents));
 }
