@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "lib/dispatch/context.hpp"
+#include "lib/dispatch/value_check.hpp"
 #include "lib/ops/gradient_sum.hpp"
 #include "lib/ops/op.hpp"
 #include "tape/rule_call.hpp"
@@ -114,6 +115,7 @@ class Sweep {
   void run_rules(const Record& record) {
     if (results_.size() < record.num_inputs) results_.resize(record.num_inputs);
     const std::span results(results_.data(), record.num_inputs);
+    const RuleScope scope(*record.op);
     RuleCall call(record, upstream_, wanted_.data(), results);
     if (options_.around) {
       const auto run_call = [&] { call.run(); };

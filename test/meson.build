@@ -16,6 +16,7 @@ endif
 suites = {}
 subdir('kernels')
 subdir('graphdef')
+subdir('core')
 subdir('io')
 subdir('nn')
 subdir('ops')

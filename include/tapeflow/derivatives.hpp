@@ -52,17 +52,19 @@ auto point_of_arguments(const First& first, const Rest&... rest) {
   }
 }
 
+template <class F, class Point>
+auto call_at(F& f, Point point) {
+  if constexpr (TupleLike<Point>) {
+    return std::apply(f, point);
+  } else {
+    return f(point);
+  }
+}
+
 // A function at a point, seen as one from a list of tensors to another.
 template <class F, class Point>
 class Flattened {
-  static auto call(F& f, Point point) {
-    if constexpr (!TupleLike<Point>) {
-      return f(point);
-    } else {
-      return std::apply(f, point);
-    }
-  }
-  using Returned = decltype(call(std::declval<F&>(), std::declval<Point>()));
+  using Returned = decltype(call_at(std::declval<F&>(), std::declval<Point>()));
   using Result = std::conditional_t<std::convertible_to<Returned, Tensor>, Tensor, Returned>;
 
  public:
@@ -70,7 +72,7 @@ class Flattened {
 
   Tensors point() const { return flatten(point_); }
   FlatFunction function() {
-    return [this](const Tensors& tensors) { return flatten(result_.emplace(call(f_, like_point(tensors)))); };
+    return [this](const Tensors& tensors) { return flatten(result_.emplace(call_at(f_, like_point(tensors)))); };
   }
   Point like_point(const Tensors& tensors) const { return pack_like(point_, tensors.data()); }
   // Only after the function has run.

@@ -11,7 +11,7 @@ namespace {
 
 constexpr int64_t kMostPrintedWhole = 1000;
 constexpr int64_t kEdgeItems = 3;
-constexpr size_t kLineWidth = 80;
+constexpr size_t kLineWidth = 75;
 
 std::string element_text(const TensorImpl& tensor, int64_t at) {
   return visit_dtype(tensor.dtype, [&]<class T>() -> std::string {
@@ -61,7 +61,8 @@ class Printer {
   void separate(int axis) {
     const size_t column = text_.size() - (text_.rfind('\n') + 1);
     const int inner_axes = tensor_.shape.rank() - 1 - axis;
-    const int line_ends = inner_axes == 0 && column + width_ + 1 >= kLineWidth ? 1 : inner_axes;
+    const bool full = column + 1 + width_ + tensor_.shape.rank() > kLineWidth;  // With room for closing brackets.
+    const int line_ends = inner_axes == 0 && full ? 1 : inner_axes;
     text_ += std::string(line_ends, '\n') + std::string(line_ends > 0 ? axis + 1 : 1, ' ');
   }
 

@@ -8,6 +8,7 @@
 #include "lib/core/fail.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/dispatch/context.hpp"
+#include "lib/dispatch/value_check.hpp"
 
 namespace tapeflow {
 namespace {
@@ -17,6 +18,7 @@ constexpr int64_t kLeastReusedElements = 512;
 
 bool tape_may_keep(const OpDef& op, size_t input, size_t count) {
   if (this_context.recorders == nullptr) return false;
+  if (values_are_checked()) return true;
   for (size_t other = 0; other < count; ++other) {
     if (includes(reads_of(op, other), reads_input(static_cast<int>(input)))) return true;
   }

@@ -6,6 +6,7 @@
 #include <set>
 
 #include "lib/dispatch/context.hpp"
+#include "lib/dispatch/value_check.hpp"
 #include "lib/graph/scopes.hpp"
 #include "lib/ops/op.hpp"
 #include "lib/ops/variable_state.hpp"
@@ -52,6 +53,13 @@ class ControlEdges {
   int last_effect_ = -1;
 };
 
+/// Whether `check_numerics()` put a node after this one. Nothing depends on that node, but it must run too.
+bool is_checked(const GraphImpl& graph, int index) {
+  if (index + 1 == graph.size()) return false;
+  const Node& next = graph.node(index + 1);
+  return next.op == &kCheckResults && !next.inputs.empty() && next.inputs.back().node == index;
+}
+
 }  // namespace
 
 std::vector<int> needed_nodes(const GraphImpl& graph, const GraphCut& cut) {
@@ -67,14 +75,18 @@ std::vector<int> needed_nodes(const GraphImpl& graph, const GraphCut& cut) {
   std::for_each(cut.targets.begin(), cut.targets.end(), need_node);
 
   std::vector<int> nodes;
-  while (!pending.empty()) {
-    const int index = pending.top();
-    pending.pop();
-    if (!nodes.empty() && nodes.back() == index) continue;
+  const auto add = [&](int index) {
+    if (!nodes.empty() && nodes.back() == index) return;
     const Node& node = graph.node(index);
     std::for_each(node.inputs.begin(), node.inputs.end(), need_value);
     std::for_each(node.control_inputs.begin(), node.control_inputs.end(), need_node);
     nodes.push_back(index);
+  };
+  while (!pending.empty()) {
+    const int index = pending.top();
+    pending.pop();
+    if ((nodes.empty() || nodes.back() != index) && is_checked(graph, index)) add(index + 1);
+    add(index);
   }
   std::reverse(nodes.begin(), nodes.end());
   return nodes;

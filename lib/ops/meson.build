@@ -8,6 +8,7 @@ library_sources += files(
   'binary_math.cpp',
   'broadcast.cpp',
   'channels.cpp',
+  'check_numerics.cpp',
   'comparison.cpp',
   'constant.cpp',
   'diagonal.cpp',

@@ -20,6 +20,8 @@ OpList einsum_ops();
 OpList factor_ops();
 OpList solve_ops();
 OpList convolution_ops();
+OpList check_numerics_ops();
+OpList custom_gradient_ops();
 OpList cumulative_ops();
 OpList gather_ops();
 OpList join_ops();
@@ -64,6 +66,8 @@ std::vector<OpList> built_in_families() {
   families.push_back(factor_ops());
   families.push_back(solve_ops());
   families.push_back(convolution_ops());
+  families.push_back(check_numerics_ops());
+  families.push_back(custom_gradient_ops());
   families.push_back(cumulative_ops());
   families.push_back(gather_ops());
   families.push_back(join_ops());

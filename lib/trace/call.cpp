@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "lib/dispatch/value_check.hpp"
 #include "lib/ops/op.hpp"
 #include "tapeflow/tape.hpp"
 
@@ -97,7 +98,7 @@ void evaluate_call(const Evaluation& e) {
     return function->call(inputs);
   };
   const bool needs_log = routine == nullptr || (routine->has_effects() && e.last_output_used);
-  const Tensors results = needs_log ? run_logged() : routine->run(inputs);
+  const Tensors results = needs_log || values_are_checked() ? run_logged() : routine->run(inputs);
 
   if (results.size() + 1 != e.outputs.size())
     fail("the function gave {} results, not {}", results.size(), e.outputs.size() - 1);

@@ -1,6 +1,8 @@
 #include "lib/trace/graph_function.hpp"
 
 #include "lib/dispatch/context.hpp"
+#include "lib/dispatch/value_check.hpp"
+#include "tapeflow/check_numerics.hpp"
 
 namespace tapeflow {
 
@@ -31,7 +33,9 @@ Traced trace(TraceGraph::Kind kind, const std::vector<TensorSpec>& specs, std::s
              const TensorFunction& body) {
   const auto graph = std::make_shared<TraceGraph>(kind);
   const std::unique_ptr<TraceGraph, void (*)(TraceGraph*)> closer(graph.get(), [](TraceGraph* g) { g->close(); });
+  const bool checked = kind == TraceGraph::Kind::body && values_are_checked();
   const ModeScope mode(graph);
+  const ScopeGuard checking = checked ? check_numerics() : ScopeGuard(nullptr);
   Tensors parameters;
   for (size_t i = 0; i < specs.size(); ++i) {
     parameters.push_back(graph->add_parameter(specs[i], examples.empty() ? Tensor() : examples[i]));

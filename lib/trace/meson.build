@@ -1,8 +1,11 @@
 library_sources += files(
   'call.cpp',
   'control_flow.cpp',
+  'custom_gradient.cpp',
   'function.cpp',
   'graph_function.cpp',
+  'outside_uses.cpp',
+  'recompute.cpp',
   'session.cpp',
   'trace_graph.cpp',
 )

@@ -13,6 +13,7 @@ suites += {'ops': {'dependencies': [tapeflow_dep, dependency('nlohmann_json', in
   'rows_elementwise.cpp',
   'rows_reduce.cpp',
   'rows_state.cpp',
+  'rows_tools.cpp',
   'rows_update.cpp',
   'table_test.cpp',
   'unknown_extents_test.cpp',

@@ -25,3 +25,9 @@ endif
 foreach name, script : scripts
   test(name, python, args: script, env: settings, depends: installed_targets, timeout: 3600, priority: 1)
 endforeach
+
+op_reference = executable('op_reference', 'op_reference.cpp', dependencies: tapeflow_dep, build_by_default: false,
+  override_options: ['optimization=0'])
+op_page = meson.project_source_root() / 'docs/ops.md'
+test('op_reference', op_reference, args: ['check', op_page])
+run_target('op-reference', command: [op_reference, 'write', op_page])

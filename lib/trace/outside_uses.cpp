@@ -1,0 +1,70 @@
+#include "lib/trace/outside_uses.hpp"
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "lib/dispatch/context.hpp"
+#include "tapeflow/identity.hpp"
+
+namespace tapeflow {
+namespace {
+
+/// Notes which tensors each op's outputs depend on. It holds only those from outside, and knows the others by id.
+class Dependence final : public Recorder {
+ public:
+  explicit Dependence(const Tensors& arguments) {
+    for (const Tensor& argument : arguments) parents_.try_emplace(impl(argument).id);
+  }
+
+  bool tracks(const Tensor& /*tensor*/) const override { return true; }
+
+  void record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> /*attrs*/, std::span<const Tensor> outputs) override {
+    std::vector<uint64_t> parents;
+    if (!op.has(Trait::no_derivative)) {
+      for (const Input& input : inputs) note(*input, parents);
+    }
+    for (const Tensor& output : outputs) parents_.try_emplace(impl(output).id, parents);
+  }
+
+  Tensors outside_behind(const Tensors& results) {
+    std::vector<uint64_t> pending;
+    for (const Tensor& result : results) note(result, pending);
+    std::unordered_set<uint64_t> seen;
+    Tensors found;
+    while (!pending.empty()) {
+      const uint64_t id = pending.back();
+      pending.pop_back();
+      if (!seen.insert(id).second) continue;
+      if (outside_.contains(id)) found.push_back(outside_[id]);
+      pending.insert(pending.end(), parents_[id].begin(), parents_[id].end());
+    }
+    return found;
+  }
+
+ private:
+  void note(const Tensor& tensor, std::vector<uint64_t>& ids) {
+    if (!is_floating(tensor.dtype())) return;
+    ids.push_back(impl(tensor).id);
+    if (!parents_.contains(ids.back())) outside_.try_emplace(ids.back(), tensor);
+  }
+
+  std::unordered_map<uint64_t, std::vector<uint64_t>> parents_;
+  std::unordered_map<uint64_t, Tensor> outside_;
+};
+
+}  // namespace
+
+ObservedCall observe_call(const TensorFunction& body, const Tensors& arguments) {
+  Tensors copies;
+  for (const Tensor& argument : arguments) copies.push_back(identity(argument));
+  const auto dependence = std::make_shared<Dependence>(copies);
+  dependence->start();
+  const std::unique_ptr<Recorder, void (*)(Recorder*)> stopper(dependence.get(), [](Recorder* r) { r->stop(); });
+  Tensors results = body(copies);
+  for (Tensor& result : results) {
+    if (impl(result).role != Role::value) result = identity(result);
+  }
+  return {results, dependence->outside_behind(results)};
+}
+
+}  // namespace tapeflow

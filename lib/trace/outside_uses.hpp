@@ -1,0 +1,17 @@
+// Finding what a function's results depend on besides its arguments.
+#pragma once
+
+#include "lib/trace/graph_function.hpp"
+
+namespace tapeflow {
+
+struct ObservedCall {
+  Tensors results;
+  /// The tensors and variables, neither arguments nor made by its ops, to which a gradient could pass from a result.
+  Tensors outside;
+};
+
+/// Calls `body` on copies of the arguments, so that a capture of one of them counts as outside.
+ObservedCall observe_call(const TensorFunction& body, const Tensors& arguments);
+
+}  // namespace tapeflow

@@ -1,0 +1,4 @@
+suites += {'core': {'dependencies': [tapeflow_dep], 'sources': files(
+  'memory_test.cpp',
+  'tensor_test.cpp',
+)}}

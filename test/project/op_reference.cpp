@@ -1,0 +1,65 @@
+// Makes docs/ops.md from the registry. `op_reference write PAGE` writes it; `op_reference check PAGE` fails if it is
+// stale.
+#include <fmt/core.h>
+
+#include <fstream>
+#include <sstream>
+#include <string>
+
+#include "tapeflow/registry.hpp"
+
+namespace {
+
+namespace tf = tapeflow;
+
+constexpr const char* kCommand = "ninja -C build op-reference";
+
+constexpr const char* kIntroduction = R"(# Op reference
+
+These are the {} ops that `tf::execute_op` runs by name and that a graph's nodes are made of. Programs mostly call the
+typed functions in `include/tapeflow/`. `{}` makes this page from the registry.
+
+A signature lists inputs, then the attributes that a caller gives. `N * T` is a list of `N` tensors of one dtype, and
+`T...` a list of any dtypes. An op with a gradient has one of every order. A stateful op keeps its place in a traced
+function and is never merged or folded.
+
+| Op | Signature | Gradient | Notes |
+|---|---|---|---|
+)";
+
+std::string row_of(const tf::OpDef& op) {
+  std::string signature;
+  for (const char letter : to_string(op.signature()).substr(op.name().size())) {
+    signature += letter == '|' ? std::string("\\|") : std::string(1, letter);
+  }
+  std::string notes = op.has(tf::Trait::stateful) ? "Stateful. " : "";
+  if (const int version = op.signature().removed_in_version; version > 0) {
+    notes += fmt::format("Refused from graph version {}. ", version);
+  }
+  return fmt::format("| {} | `{}` | {} | {}|\n", op.name(), signature, op.has_gradient() ? "yes" : "no", notes);
+}
+
+std::string page() {
+  const std::vector<std::string> names = tf::list_ops();
+  std::string text = fmt::format(fmt::runtime(kIntroduction), names.size(), kCommand);
+  for (const std::string& name : names) text += row_of(tf::find_op(name));
+  return text;
+}
+
+int complain(const std::string& message) {
+  fmt::print(stderr, "{}\n", message);
+  return 1;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const std::string action = argc == 3 ? argv[1] : "";
+  if (action == "write") {
+    return (std::ofstream(argv[2]) << page()).flush() ? 0 : complain(fmt::format("cannot write {}", argv[2]));
+  }
+  if (action != "check") return complain("usage: op_reference write|check PAGE");
+  std::ostringstream found;
+  found << std::ifstream(argv[2]).rdbuf();
+  return found.str() == page() ? 0 : complain(fmt::format("{} is stale; regenerate it with: {}", argv[2], kCommand));
+}
