@@ -52,6 +52,7 @@ class TableReader {
       : layout_(std::move(layout)), options_(options), decimal_(options.decimal) {
     for (const std::string& name : layout_.names) {
       names_.push_back(name.empty() ? fmt::format("column{}", names_.size() + 1) : name);
+      if (!name.empty()) named_width_ = names_.size();
     }
     choose_columns();
   }
@@ -88,7 +89,11 @@ class TableReader {
   }
 
   void add_row(const Record& record) {
-    if (rows_ == 0) first_row_ = record;
+    if (rows_ == 0) {
+      first_row_ = record;
+      // No row will reach these, and a header can end in any number of them.
+      std::erase_if(columns_, [&](const Column& c) { return !c.required && c.place >= record.cells.size(); });
+    }
     check_width(record);
     for (Column& column : columns_) {
       const bool present = column.place < record.cells.size() && !record.cells[column.place].empty();
@@ -100,10 +105,7 @@ class TableReader {
   // The header and the rows may differ in their empty cells at the end. Rows may not: there the cells have slipped.
   void check_width(const Record& record) const {
     const size_t width = record.cells.size();
-    const auto is_name = [](const std::string& name) { return !name.empty(); };
-    const bool fits =
-        record.filled() <= names_.size() &&
-        std::none_of(layout_.names.begin() + std::min(width, names_.size()), layout_.names.end(), is_name);
+    const bool fits = record.filled() <= names_.size() && width >= named_width_;
     if (fits && width == first_row_.cells.size()) return;
     const size_t expected = fits ? first_row_.cells.size() : names_.size();
     fail(
@@ -235,6 +237,7 @@ class TableReader {
   const CsvLayout layout_;
   const CsvOptions& options_;
   std::vector<std::string> names_;
+  size_t named_width_ = 0;  // Up to the last column that has a name in the file.
   std::vector<Column> columns_;
   size_t rows_ = 0;
   Record first_row_;

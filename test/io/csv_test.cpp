@@ -62,6 +62,11 @@ TEST_CASE("a table as people save it reads like a clean one") {
     expect_table(text, {"t", "y"}, {0.5, 1234.5, 2, -3});
   }
   expect_table("Rate,100\nt,y,z\n1,2,3\n4,5,6\n", {"t", "y", "z"}, {1, 2, 3, 4, 5, 6});
+
+  std::string padded_header = "t" + std::string(200000, ',') + "\n";  // A value for each cell would take 320 GB.
+  for (int row = 0; row < 200000; ++row) padded_header += "1\n";
+  CHECK(load(padded_header, {.separator = ','}).values.shape() == tf::Shape{200000, 1});
+
   expect_table("t,y\n", {"t", "y"}, {});
   expect_table("x y\n1 2\n", {"x", "y"}, {1, 2}, {.separator = ' '});
 }

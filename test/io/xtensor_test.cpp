@@ -26,7 +26,8 @@ TEST_CASE("any xtensor expression is copied into a tensor") {
 TEST_CASE("a moved array is taken over without a copy") {
   xt::xarray<float> array = {1, 2, 3};
   const float* address = array.data();
-  CHECK(tf::from_xtensor(std::move(array)).values<float>().data() == address);
+  const tf::Tensor vector = tf::from_xtensor(std::move(array));
+  CHECK(vector.values<float>().data() == address);
 
   xt::xtensor<int32_t, 2> matrix = {{1, 2}};
   const int32_t* matrix_address = matrix.data();
