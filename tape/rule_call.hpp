@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "lib/ops/gradient_sum.hpp"
 #include "tape/recording.hpp"
 
 namespace tapeflow {
@@ -49,8 +50,4 @@ class RuleCall final : public Backward {
 };
 
 /// The tensor of a dense Gradient, without the cost of a copy.
-struct GradientAccess {
-  static Tensor& dense(Gradient& gradient) { return gradient.dense_; }
-};
-
 }  // namespace tapeflow

@@ -41,3 +41,7 @@ endforeach
 if get_option('b_sanitize') != 'thread'
   subdir('project')
 endif
+# Open MPI leaks, and has threads that ThreadSanitizer cannot follow.
+if get_option('b_sanitize') == 'none' and 'mpi' in optional_deps
+  subdir('distribute')
+endif

@@ -14,6 +14,9 @@ if csv_dep.found()
   examples += {'fit_curve': {'arguments': ['--data', files('oscillation.csv')]}}
 endif
 examples += {'resnet18': {'arguments': ['--examples', '16']}}
+if get_option('b_sanitize') == 'none'  # Open MPI leaks.
+  examples += {'fashion_replicas': {'arguments': ['--epochs', '1'], 'library': 'mpi'}}
+endif
 
 example_programs = []
 foreach name, example : examples
@@ -24,7 +27,8 @@ foreach name, example : examples
     dependencies: optional_deps.get(example.get('library', ''), tapeflow_dep),
     override_options: ['werror=true'],
     build_by_default: false)
-  test(name, program, args: example.get('arguments', []), suite: 'examples', timeout: 600)
+  test(name, program, args: example.get('arguments', []), suite: 'examples', timeout: 600,
+    env: {'OMPI_MCA_pml': 'ob1', 'OMPI_MCA_btl': 'self'})  # Keeps MPI off the network.
   example_programs += program
 endforeach
 

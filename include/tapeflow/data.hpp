@@ -18,6 +18,7 @@ struct BatchOptions {
   bool shuffle = true;                ///< Whether each epoch has a random order of its own.
   std::optional<uint64_t> seed = {};  ///< Of the shuffle; by default that of `random::set_seed`.
   bool drop_remainder = false;        ///< Whether to leave out a short last batch.
+  bool shard = true;                  ///< Whether replicas split each batch. If not, each has examples of its own.
 };
 
 /// Everything that the next batch depends on.

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "tapeflow/gradient.hpp"
+#include "tapeflow/gradients.hpp"
 #include "tapeflow/schedule.hpp"
 #include "tapeflow/variable.hpp"
 
@@ -18,7 +18,8 @@ namespace tapeflow::train {
 
 namespace detail {
 class OptimizerState;
-}
+class Step;
+}  // namespace detail
 
 /// Code that computes a loss. (A Tensor can be called too, to index it.)
 template <class F>
@@ -34,12 +35,55 @@ using GradientsAndVariables = std::vector<std::pair<Gradient, Variable>>;
 struct ApplyOptions {
   Variable global_step = {};  ///< An integer scalar that goes up by one after all updates.
   GradientTransform transform = {};
+  std::string name = {};  ///< The name scope of the new nodes; by default the optimizer's name.
 };
 
 /// The options of `minimize` for a function.
 struct StepOptions {
   Variable global_step = {};  ///< An integer scalar that goes up by one after all updates.
   Tensor grad_loss = {};      ///< The gradient of the loss, in place of ones.
+  GradientTransform transform = {};
+};
+
+/// What the gradients of a symbolic loss wait for before they are used.
+enum class GateGradients {
+  none,   ///< Nothing.
+  op,     ///< The other gradients of the same node.
+  graph,  ///< All other gradients.
+};
+
+/// Some variables, or by default a graph's trainable ones. A `Variables` that is empty stays empty.
+class VariableChoice {
+ public:
+  VariableChoice() = default;
+  VariableChoice(Variables variables) : chosen_(std::move(variables)) {}
+  VariableChoice(std::initializer_list<Variable> variables) : chosen_(variables) {}
+
+  /// The choice for a graph.
+  Variables in(const Graph& graph) const { return chosen_ ? *chosen_ : graph.trainable_variables(); }
+
+ private:
+  std::optional<Variables> chosen_;
+};
+
+/// The options of `compute_gradients` for a symbolic loss. The last three are as for `tf::gradients`.
+struct ComputeOptions {
+  VariableChoice var_list = {};
+  GateGradients gate_gradients = GateGradients::op;
+  AggregationMethod aggregation_method = AggregationMethod::add_n;
+  bool colocate_gradients_with_ops = false;
+  Tensor grad_loss = {};
+};
+
+/// The options of `minimize` for a symbolic loss: those of `compute_gradients` and of `apply_gradients`.
+struct MinimizeOptions {
+  Variable global_step = {};
+  VariableChoice var_list = {};
+  GateGradients gate_gradients = GateGradients::op;
+  AggregationMethod aggregation_method = AggregationMethod::add_n;
+  bool colocate_gradients_with_ops = false;
+  std::string name = {};
+  Tensor grad_loss = {};
   GradientTransform transform = {};
 };
 
@@ -90,10 +134,15 @@ class Optimizer {
     return pair_gradients([&]() -> Tensor { return loss(); }, variables, grad_loss);
   }
 
-  /// Takes one step. Variables with an unconnected gradient are skipped; it is an error if all are.
-  /// Every gradient is checked before anything changes, and no tape records the updates.
-  void apply_gradients(const Gradients& gradients, const Variables& variables, const ApplyOptions& options = {}) const;
-  void apply_gradients(const GradientsAndVariables& pairs, const ApplyOptions& options = {}) const;
+  /// The same two for a symbolic loss, where running the Operation takes a step.
+  Operation minimize(const Tensor& loss, const MinimizeOptions& options = {}) const;
+  GradientsAndVariables compute_gradients(const Tensor& loss, const ComputeOptions& options = {}) const;
+
+  /// Takes one step, or in a Graph gives the node that does. Variables with an unconnected gradient are skipped; it is
+  /// an error if all are. Every gradient is checked before anything changes, and no tape records the updates.
+  Operation apply_gradients(const Gradients& gradients, const Variables& variables,
+                            const ApplyOptions& options = {}) const;
+  Operation apply_gradients(const GradientsAndVariables& pairs, const ApplyOptions& options = {}) const;
 
   /// The name that it was given.
   std::string name() const;
@@ -102,6 +151,7 @@ class Optimizer {
   /// The rate of the next step.
   double learning_rate() const;
   /// Replaces the rate, also for steps that were traced already. A schedule is read at `iterations()`.
+  /// Inside a traced function each call does so; anywhere else, a Graph included, it happens at once.
   void set_learning_rate(const Schedule& learning_rate) const;
 
   /// The names of its slots.
@@ -127,6 +177,7 @@ class Optimizer {
 
  private:
   friend struct OptimizerAccess;
+  friend class detail::Step;
 
   Tensor take_step(const std::function<Tensor()>& loss, const Variables& variables, const StepOptions& options) const;
   GradientsAndVariables pair_gradients(const std::function<Tensor()>& loss, const Variables& variables,

@@ -13,6 +13,7 @@ namespace tapeflow::cli {
 namespace {
 
 constexpr int kUsageError = 2;
+constexpr int kMaxReplicas = 1024;
 
 // A subcommand that needs the library is a program of its own. Were this one to load it, every script would wait for
 // OpenBLAS to start twice, and under OMP_PROC_BIND inherit an affinity of one core.
@@ -38,6 +39,9 @@ void add_run(CLI::App& app, const Words& script_and_arguments) {
   command->allow_extras();
   auto options = std::make_shared<RunOptions>();
   command->add_flag("--debug", options->script.debug, "Compile unoptimised, with debug information and bounds checks");
+  command->add_option("--replicas", options->replicas, "Train in N processes through mpirun, dividing the cores")
+      ->check(CLI::Range(1, kMaxReplicas).description(""))
+      ->type_name("N");
   command->callback([command, options, &script_and_arguments] {
     if (script_and_arguments.empty()) throw CLI::RequiredError("A script whose name ends in .cpp, .cc or .cxx");
     options->script.path = script_and_arguments.front();
@@ -45,6 +49,11 @@ void add_run(CLI::App& app, const Words& script_and_arguments) {
     options->arguments.assign(script_and_arguments.begin() + 1, script_and_arguments.end());
     run(*options);
   });
+}
+
+void add_replica(CLI::App& app) {
+  auto* command = app.add_subcommand("replica")->group("");  // Hidden: only mpirun starts it.
+  command->add_option_function<size_t>("words", become_replica)->required();
 }
 
 void add_info(CLI::App& app) {
@@ -117,6 +126,7 @@ int dispatch(const Words& words) {
   add_run(app, script_and_arguments);
   add_inspect(app);
   add_bench(app);
+  add_replica(app);
   add_info(app);
 
   try {

@@ -5,6 +5,7 @@ library_sources += files(
   'gradient.cpp',
   'loops.cpp',
   'pool.cpp',
+  'replicas.cpp',
   'runtime.cpp',
   'shape.cpp',
   'tensor.cpp',

@@ -8,6 +8,7 @@
 
 #include "kernels/random.hpp"
 #include "lib/core/fail.hpp"
+#include "lib/core/replicas.hpp"
 #include "lib/core/tensor_impl.hpp"
 #include "tapeflow/random_state.hpp"
 
@@ -73,6 +74,12 @@ struct Batches::State {
   Position position;
   std::vector<int64_t> order = {};  // That of the position's epoch, or empty until a batch needs it.
 
+  std::string describe_epoch() const {
+    return fmt::format("sharding {} examples in {} batches of {} from offset {} of epoch {}, {}", examples,
+                       batches_in(examples), options.batch_size, position.offset, position.epoch,
+                       options.shuffle ? fmt::format("with seed {}", position.seed) : "in order");
+  }
+
   int64_t batches_in(int64_t count) const {
     const bool has_short_one = !options.drop_remainder && count % options.batch_size != 0;
     return count / options.batch_size + (has_short_one ? 1 : 0);
@@ -108,11 +115,23 @@ std::optional<Tensors> Batches::next() {
   auto& [tensors, examples, options, position, order] = *state_;
   if (remaining() == 0) {
     set_position({.seed = position.seed, .epoch = position.epoch + 1});
+    if (ReplicaGroup* replicas = replica_group()) replicas->examples = 1;  // Later steps may not come from here.
     return std::nullopt;
   }
-  if (order.empty()) order = ordered_rows(examples, options.shuffle, {position.seed, kFirstEpochDraw + position.epoch});
+  ReplicaGroup* replicas = replica_group();
+  if (order.empty()) {
+    if (replicas != nullptr && options.shard) replicas->meet(state_->describe_epoch(), {});
+    order = ordered_rows(examples, options.shuffle, {position.seed, kFirstEpochDraw + position.epoch});
+  }
   const int64_t count = std::min(options.batch_size, examples - position.offset);
-  Tensors batch = copy_examples(tensors, std::span(order).subspan(position.offset, count));
+  std::span<const int64_t> rows = std::span(order).subspan(position.offset, count);
+  if (replicas != nullptr && options.shard) {
+    const auto [begin, end] = replicas->take_shard(count);
+    rows = rows.subspan(begin, end - begin);
+  } else if (replicas != nullptr) {
+    replicas->examples = count;
+  }
+  Tensors batch = copy_examples(tensors, rows);
   position.offset += count;
   return batch;
 }

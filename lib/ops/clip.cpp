@@ -5,6 +5,7 @@
 #include "kernels/sum_of_squares.hpp"
 #include "lib/ops/gradient_sum.hpp"
 #include "lib/ops/op.hpp"
+#include "lib/ops/replicas.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/math.hpp"
 
@@ -28,25 +29,10 @@ constexpr OpDef kSumOfSquares =
         .kernel(sum_of_squares_kernel)
         .gradient(0, kInput0, [](const Backward& b) { return b.input(0) * cast(2 * b.upstream(), b.input_dtype(0)); });
 
-Tensor values_of(const Gradient& gradient) {
-  return gradient.is_sparse() ? gradient.slices().values : gradient.dense();
-}
-
-Gradients with_distinct_rows(Gradients gradients) {
+Gradients with_distinct_rows(std::string_view caller, Gradients gradients) {
+  require_reduced_gradients(caller);
   for (Gradient& gradient : gradients) {
     if (gradient.is_sparse()) gradient = sum_repeated_rows(gradient.slices());
-  }
-  return gradients;
-}
-
-Gradients map_values(Gradients gradients, const auto& change) {
-  for (Gradient& gradient : gradients) {
-    if (gradient.is_sparse()) {
-      const IndexedSlices slices = gradient.slices();
-      gradient = IndexedSlices{change(slices.values), slices.indices, slices.dense_shape};
-    } else if (gradient.connected()) {
-      gradient = change(gradient.dense());
-    }
   }
   return gradients;
 }
@@ -82,12 +68,12 @@ Tensor global_norm(const Gradients& gradients) {
   for (const Gradient& gradient : gradients) {
     if (gradient.connected() && values_of(gradient).dtype() == float64) dtype = float64;
   }
-  return cast(sqrt(squared_norm(with_distinct_rows(gradients))), dtype);
+  return cast(sqrt(squared_norm(with_distinct_rows("global_norm", gradients))), dtype);
 }
 
 Gradients clip_by_global_norm(const Gradients& gradients, double clip_norm) {
   check_limit("clip_by_global_norm", clip_norm);
-  const Gradients distinct = with_distinct_rows(gradients);
+  const Gradients distinct = with_distinct_rows("clip_by_global_norm", gradients);
   const Tensor factor = shrinking_factor(squared_norm(distinct), clip_norm);
   return map_values(distinct, [&](const Tensor& values) { return values * cast(factor, values.dtype()); });
 }
@@ -99,7 +85,7 @@ Tensor clip_by_norm(const Tensor& x, double clip_norm) {
 
 Gradients clip_by_norm(const Gradients& gradients, double clip_norm) {
   check_limit("clip_by_norm", clip_norm);
-  return map_values(with_distinct_rows(gradients),
+  return map_values(with_distinct_rows("clip_by_norm", gradients),
                     [&](const Tensor& values) { return clip_by_norm(values, clip_norm); });
 }
 
@@ -107,7 +93,7 @@ Gradients clip_by_value(const Gradients& gradients, double clip_value_min, doubl
   if (!(clip_value_min <= clip_value_max)) {
     fail("clip_by_value: no number lies from {} to {}", clip_value_min, clip_value_max);
   }
-  Gradients distinct = with_distinct_rows(gradients);
+  Gradients distinct = with_distinct_rows("clip_by_value", gradients);
   for (Gradient& gradient : distinct) {
     if (gradient.is_sparse() && (clip_value_min > 0 || clip_value_max < 0)) gradient = gradient.dense();
   }

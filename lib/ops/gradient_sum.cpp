@@ -30,6 +30,18 @@ Tensor Gradient::dense() const {
   return scatter_nd(expand_dims(slices_->indices, 1), slices_->values, slices_->dense_shape);
 }
 
+Gradients map_values(Gradients gradients, const std::function<Tensor(const Tensor&)>& change) {
+  for (Gradient& gradient : gradients) {
+    if (gradient.is_sparse()) {
+      const IndexedSlices slices = gradient.slices();
+      gradient = IndexedSlices{change(slices.values), slices.indices, slices.dense_shape};
+    } else if (gradient.connected()) {
+      gradient = change(gradient.dense());
+    }
+  }
+  return gradients;
+}
+
 IndexedSlices sum_repeated_rows(const IndexedSlices& slices) {
   const auto [rows, places] = unique(slices.indices, int64);
   return {unsorted_segment_sum(slices.values, places, extent_of(rows, 0)), rows, slices.dense_shape};

@@ -1,12 +1,27 @@
 // Adding up the terms of a gradient.
 #pragma once
 
+#include <functional>
+
 #include "tapeflow/gradient.hpp"
 
 namespace tapeflow {
 
 /// The sum of one or more connected gradients. Sparse terms concatenate, and become dense if any term is.
 Gradient sum_gradients(const Gradients& terms);
+
+struct GradientAccess {
+  static Tensor& dense(Gradient& gradient) { return gradient.dense_; }
+  static const Tensor& values(const Gradient& gradient) {
+    return gradient.is_sparse() ? gradient.slices_->values : gradient.dense_;
+  }
+};
+
+/// The tensor of a dense gradient, the rows of a sparse one, or an empty handle.
+inline const Tensor& values_of(const Gradient& gradient) { return GradientAccess::values(gradient); }
+
+/// Replaces those values in each connected gradient.
+Gradients map_values(Gradients gradients, const std::function<Tensor(const Tensor&)>& change);
 
 /// The same gradient with each index once.
 IndexedSlices sum_repeated_rows(const IndexedSlices& slices);

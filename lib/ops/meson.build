@@ -48,6 +48,7 @@ library_sources += files(
   'softmax.cpp',
   'trigonometry.cpp',
   'clip.cpp',
+  'replicas.cpp',
   'update.cpp',
   'variable.cpp',
   'windows.cpp',

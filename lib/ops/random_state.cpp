@@ -2,18 +2,22 @@
 
 #include <mutex>
 
+#include "lib/core/replicas.hpp"
 #include "lib/ops/op.hpp"
 #include "tapeflow/random_state.hpp"
 
 namespace tapeflow {
 namespace {
 
+// Replicas share the state, so that a checkpoint suits any number of them, but draw from seeds far apart.
+constexpr uint64_t kSeedsBetweenReplicas = 0x9E3779B97F4A7C15;
+
 constinit std::mutex state_mutex;
 constinit random::State current_state;
 
 void write_next_key(Buffers buffers) {
   const std::lock_guard lock(state_mutex);
-  buffers.out<int64_t>()[0] = static_cast<int64_t>(current_state.seed);
+  buffers.out<int64_t>()[0] = static_cast<int64_t>(current_state.seed + kSeedsBetweenReplicas * replica_rank());
   buffers.out<int64_t>()[1] = static_cast<int64_t>(current_state.draws++);
 }
 

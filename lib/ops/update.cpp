@@ -7,6 +7,7 @@
 
 #include "kernels/schedule.hpp"
 #include "kernels/update.hpp"
+#include "lib/dispatch/context.hpp"
 #include "lib/ops/op.hpp"
 #include "lib/ops/variable_state.hpp"
 
@@ -15,6 +16,8 @@ namespace {
 
 using kernels::UpdateRule;
 using kernels::UpdateSettings;
+
+constexpr int kMostUpdateInputs = kernels::kMaxSlots + 4;
 
 void require_shape(const OpCall& call, int input, const Shape& shape) {
   if (call.shape(input).is_compatible_with(shape)) return;
@@ -37,8 +40,8 @@ void require_rows(const auto* indices, int64_t count, int64_t rows, std::string_
 
 /// Where an update op has its inputs: first the variable and its slots, then the factors of the rate.
 struct UpdateInputs {
-  explicit UpdateInputs(const OpCall& call) {
-    const auto& inputs = call.op().signature().inputs;
+  explicit UpdateInputs(const OpDef& op) {
+    const auto& inputs = op.signature().inputs;
     while (inputs[variables].role == ArgRole::variable) ++variables;
     gradient = variables;
     while (inputs[gradient].type_index < 0) ++gradient;
@@ -51,7 +54,7 @@ struct UpdateInputs {
 };
 
 Shapes check_update(const OpCall& call) {
-  const UpdateInputs inputs(call);
+  const UpdateInputs inputs(call.op());
   for (int slot = 1; slot < inputs.variables; ++slot) require_shape(call, slot, call.shape(0));
   for (int factor = inputs.variables; factor < inputs.gradient; ++factor) require_shape(call, factor, Shape());
   Shape gradient = call.shape(0);
@@ -82,7 +85,15 @@ class LockedTargets : public kernels::UpdateTargets<T> {
   std::optional<VariableWrite> writes_[1 + kernels::kMaxSlots];
 };
 
-// `settings.shrink` comes in as a multiple of the learning rate.
+// Attributes are read by position, which is faster than by name. `shrink` is still a multiple of the learning rate.
+UpdateSettings settings_of(UpdateRule rule, ListOf<Attr> attrs) {
+  if (attrs.empty()) return {.rule = rule};
+  const auto number = [&](size_t position) { return position < attrs.size() ? attrs[position].get<double>() : 0; };
+  if (rule == UpdateRule::momentum)
+    return {.rule = attrs[1].get<bool>() ? UpdateRule::nesterov : rule, .momentum = number(0)};
+  return {.rule = rule, .momentum = number(0), .decay = number(1), .epsilon = number(2), .shrink = number(3)};
+}
+
 UpdateSettings with_rate(UpdateSettings settings, Buffers buffers, UpdateInputs inputs) {
   settings.rate = *buffers.in<double>(inputs.variables);
   settings.shrink *= settings.rate;
@@ -90,16 +101,18 @@ UpdateSettings with_rate(UpdateSettings settings, Buffers buffers, UpdateInputs 
   return settings;
 }
 
-Kernel update_kernel(const OpCall& call, const UpdateSettings& settings) {
-  const UpdateInputs inputs(call);
+template <class T>
+void run_dense(const UpdateSettings& settings, UpdateInputs inputs, int64_t size, Buffers buffers) {
+  kernels::update_dense<T>(with_rate(settings, buffers, inputs), LockedTargets<T>(buffers, inputs.variables),
+                           buffers.in<T>(inputs.gradient), size);
+}
+
+Kernel update_kernel(const OpCall& call, UpdateRule rule) {
+  const UpdateSettings settings = settings_of(rule, call.attrs());
+  const UpdateInputs inputs(call.op());
   const int64_t size = call.shape(inputs.gradient).num_elements();
   return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
-    if (!inputs.sparse) {
-      return [=](Buffers buffers) {
-        kernels::update_dense<T>(with_rate(settings, buffers, inputs), LockedTargets<T>(buffers, inputs.variables),
-                                 buffers.in<T>(inputs.gradient), size);
-      };
-    }
+    if (!inputs.sparse) return [=](Buffers buffers) { run_dense<T>(settings, inputs, size, buffers); };
     const int64_t count = call.shape(inputs.gradient)[0];
     return [=, rows = call.shape(0)[0], index_type = call.dtype(inputs.gradient + 1)](Buffers buffers) {
       if (count == 0) return;
@@ -112,58 +125,40 @@ Kernel update_kernel(const OpCall& call, const UpdateSettings& settings) {
   });
 }
 
-// By position: looking four attributes up by name takes as long as updating a small variable.
-double number(const OpCall& call, int position) { return call.attrs()[position].get<double>(); }
-
+template <UpdateRule kRule>
 constexpr OpDef updating(std::string_view name, std::initializer_list<std::string_view> slots) {
   OpDef op = OpDef(name).type("T", kFloating).input("var", "T", ArgRole::variable);
   for (const std::string_view slot : slots) op = op.input(slot, "T", ArgRole::variable);
-  return op.input("lr", float64).trait(Trait::stateful).trait(Trait::no_derivative).shapes(check_update);
+  return op.input("lr", float64)
+      .trait(Trait::stateful)
+      .trait(Trait::no_derivative)
+      .shapes(check_update)
+      .kernel([](const OpCall& call) { return update_kernel(call, kRule); });
 }
 
 constexpr OpDef dense(const OpDef& rule) { return rule.input("grad", "T"); }
 constexpr OpDef sparse(const OpDef& rule) { return dense(rule).input("indices", "Tindices").type("Tindices", kIndex); }
 
-constexpr OpDef gradient_descent(std::string_view name) {
-  return updating(name, {}).kernel([](const OpCall& call) { return update_kernel(call, {}); });
+constexpr OpDef with_moments(const OpDef& op) {
+  return op.attr("momentum", AttrKind::floating).attr("decay", AttrKind::floating).attr("epsilon", AttrKind::floating);
 }
+
+constexpr OpDef gradient_descent(std::string_view name) { return updating<UpdateRule::gradient_descent>(name, {}); }
 
 constexpr OpDef momentum(std::string_view name) {
-  return updating(name, {"accum"})
+  return updating<UpdateRule::momentum>(name, {"accum"})
       .attr("momentum", AttrKind::floating)
-      .attr("use_nesterov", false)
-      .kernel([](const OpCall& call) {
-        const UpdateRule rule = call.attr<bool>("use_nesterov") ? UpdateRule::nesterov : UpdateRule::momentum;
-        return update_kernel(call, {.rule = rule, .momentum = number(call, 0)});
-      });
+      .attr("use_nesterov", false);
 }
 
-constexpr OpDef adagrad(std::string_view name) {
-  return updating(name, {"accum"}).kernel([](const OpCall& call) {
-    return update_kernel(call, {.rule = UpdateRule::adagrad});
-  });
-}
-
-template <UpdateRule kRule>
-constexpr OpDef with_moments(const OpDef& op) {
-  return op.attr("momentum", AttrKind::floating)
-      .attr("decay", AttrKind::floating)
-      .attr("epsilon", AttrKind::floating)
-      .kernel([](const OpCall& call) {
-        return update_kernel(call, {.rule = kRule,
-                                    .momentum = number(call, 0),
-                                    .decay = number(call, 1),
-                                    .epsilon = number(call, 2),
-                                    .shrink = kRule == UpdateRule::adam ? number(call, 3) : 0});
-      });
-}
+constexpr OpDef adagrad(std::string_view name) { return updating<UpdateRule::adagrad>(name, {"accum"}); }
 
 constexpr OpDef rmsprop(std::string_view name) {
-  return with_moments<UpdateRule::rmsprop>(updating(name, {"ms", "mom"}));
+  return with_moments(updating<UpdateRule::rmsprop>(name, {"ms", "mom"}));
 }
 
 constexpr OpDef centered_rmsprop(std::string_view name) {
-  return with_moments<UpdateRule::centered_rmsprop>(updating(name, {"ms", "mom", "mg"}));
+  return with_moments(updating<UpdateRule::centered_rmsprop>(name, {"ms", "mom", "mg"}));
 }
 
 constexpr OpDef kGradientDescent = dense(gradient_descent("UpdateGradientDescent"));
@@ -176,7 +171,7 @@ constexpr OpDef kRMSProp = dense(rmsprop("UpdateRMSProp"));
 constexpr OpDef kSparseRMSProp = sparse(rmsprop("SparseUpdateRMSProp"));
 constexpr OpDef kCenteredRMSProp = dense(centered_rmsprop("UpdateCenteredRMSProp"));
 constexpr OpDef kSparseCenteredRMSProp = sparse(centered_rmsprop("SparseUpdateCenteredRMSProp"));
-constexpr OpDef kAdam = dense(with_moments<UpdateRule::adam>(updating("UpdateAdam", {"m", "v"}))
+constexpr OpDef kAdam = dense(with_moments(updating<UpdateRule::adam>("UpdateAdam", {"m", "v"}))
                                   .attr("weight_decay", 0.0)
                                   .input("correction", float64));
 
@@ -228,7 +223,7 @@ constexpr OpDef kBeginStep = giving_a_factor("BeginStep")
                                  .kernel([](const OpCall&) { return Kernel(count_step); });
 
 Kernel adam_powers_kernel(const OpCall& call) {
-  return [beta1 = number(call, 0), beta2 = number(call, 1)](Buffers buffers) {
+  return [beta1 = call.attr<double>("beta1"), beta2 = call.attr<double>("beta2")](Buffers buffers) {
     const auto advance = [](double& power, double beta) {
       power = power * beta < std::numeric_limits<double>::min() ? 0 : power * beta;  // Never denormal.
       return 1 - power;
@@ -268,12 +263,12 @@ constexpr OpDef kCheckRowIndices = OpDef("CheckRowIndices")
 
 }  // namespace
 
-const UpdateOps kGradientDescentOps{&kGradientDescent, &kSparseGradientDescent};
-const UpdateOps kMomentumOps{&kMomentum, &kSparseMomentum};
-const UpdateOps kAdagradOps{&kAdagrad, &kSparseAdagrad};
-const UpdateOps kRMSPropOps{&kRMSProp, &kSparseRMSProp};
-const UpdateOps kCenteredRMSPropOps{&kCenteredRMSProp, &kSparseCenteredRMSProp};
-const UpdateOps kAdamOps{&kAdam, nullptr};
+const UpdateOps kGradientDescentOps{UpdateRule::gradient_descent, &kGradientDescent, &kSparseGradientDescent};
+const UpdateOps kMomentumOps{UpdateRule::momentum, &kMomentum, &kSparseMomentum};
+const UpdateOps kAdagradOps{UpdateRule::adagrad, &kAdagrad, &kSparseAdagrad};
+const UpdateOps kRMSPropOps{UpdateRule::rmsprop, &kRMSProp, &kSparseRMSProp};
+const UpdateOps kCenteredRMSPropOps{UpdateRule::centered_rmsprop, &kCenteredRMSProp, &kSparseCenteredRMSProp};
+const UpdateOps kAdamOps{UpdateRule::adam, &kAdam, nullptr};
 
 OpList update_ops() {
   static constexpr const OpDef* kOps[] = {&kGradientDescent,   &kSparseGradientDescent, &kMomentum,  &kSparseMomentum,
@@ -281,6 +276,19 @@ OpList update_ops() {
                                           &kCenteredRMSProp,   &kSparseCenteredRMSProp, &kAdam,      &kBeginStep,
                                           &kAdvanceAdamPowers, &kCheckRowIndices,       &kAssignRows};
   return kOps;
+}
+
+void update_checked(const UpdateOps& ops, ListOf<Input> inputs, ListOf<Attr> attrs) {
+  if (this_context.tracer != nullptr || this_context.effects != nullptr) {
+    execute_all(*ops.dense, inputs, attrs);
+    return;
+  }
+  const void* data[kMostUpdateInputs];
+  std::transform(inputs.begin(), inputs.end(), data, [](const Input& input) { return impl(*input).data; });
+  const TensorImpl& variable = impl(*inputs[0]);
+  visit_floating(variable.dtype, [&]<class T>() {
+    run_dense<T>(settings_of(ops.rule, attrs), UpdateInputs(*ops.dense), variable.size, {data, nullptr});
+  });
 }
 
 Tensor begin_step(const Variable& steps, const Variable& schedule) {

@@ -1,6 +1,7 @@
 // The ops of an optimizer's step.
 #pragma once
 
+#include "kernels/update.hpp"
 #include "tapeflow/op_def.hpp"
 #include "tapeflow/variable.hpp"
 
@@ -9,6 +10,7 @@ namespace tapeflow {
 /// A rule's ops. Their inputs are the variable, its slots, the float64 learning rate, Adam's correction, the gradient,
 /// and for the sparse one its indices. Each is atomic among threads, slots included.
 struct UpdateOps {
+  kernels::UpdateRule rule;
   const OpDef* dense;
   const OpDef* sparse;  // Null if the rule moves every row in every step.
 };
@@ -19,6 +21,10 @@ extern const UpdateOps kAdagradOps;
 extern const UpdateOps kRMSPropOps;
 extern const UpdateOps kCenteredRMSPropOps;
 extern const UpdateOps kAdamOps;
+
+/// Runs the dense op on inputs that the caller has checked. Eagerly it goes straight to the kernel, since dispatch
+/// would take twice as long as the update of a small variable.
+void update_checked(const UpdateOps& ops, ListOf<Input> inputs, ListOf<Attr> attrs);
 
 /// Gives the learning rate of the step that `steps` has reached, and counts that step.
 Tensor begin_step(const Variable& steps, const Variable& schedule);

@@ -3,6 +3,7 @@
 
 #include "kernels/elementwise.hpp"
 #include "lib/core/loops.hpp"
+#include "lib/core/replicas.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/ops/op.hpp"
 #include "lib/ops/variable_state.hpp"
@@ -95,11 +96,22 @@ Tensor assign_with(const OpDef& op, const OpDef& ref_op, const Tensor& handle, c
   return stop_gradient(after);  // `gradients` sees the nodes that tapes do not.
 }
 
-Tensor initial_tensor(const Operand& initial_value) {
+Tensor initial_tensor(const Operand& initial_value, const std::string& name) {
   Tensor value = initial_value.tensor();
   if (const Symbol* symbol = symbol_of(value)) value = symbol->graph->evaluate(value);
+  ReplicaGroup* replicas = replica_group();
   // The owner of a borrowed buffer is free to change it once the tensor is gone.
-  return storage_of(value).owns_data ? value : copy_tensor(value.dtype(), value.shape(), impl(value).data);
+  if (replicas != nullptr || !storage_of(value).owns_data)
+    value = copy_tensor(value.dtype(), value.shape(), impl(value).data);
+  if (replicas != nullptr) replicas->broadcast("making the variable " + name, value);
+  return value;
+}
+
+Tensor make_handle(const Tensor& value, const VariableOptions& options) {
+  Tensor handle = bare_tensor(value.dtype(), value.shape(), std::make_unique<VariableState>(value, options));
+  impl(handle).role = Role::variable;
+  impl(handle).data = static_cast<VariableState*>(impl(handle).payload.get());
+  return handle;
 }
 
 }  // namespace
@@ -141,11 +153,12 @@ Variable variable_behind(const Tensor& tensor) {
   return head.role == Role::variable && !head.symbolic ? VariableAccess::make(tensor) : Variable();
 }
 
-Variable::Variable(const Operand& initial_value, const VariableOptions& options) {
-  const Tensor value = initial_tensor(initial_value);
-  handle_ = bare_tensor(value.dtype(), value.shape(), std::make_unique<VariableState>(value, options));
-  impl(handle_).role = Role::variable;
-  impl(handle_).data = static_cast<VariableState*>(impl(handle_).payload.get());
+Variable private_variable(const Tensor& value, const std::string& name) {
+  return VariableAccess::make(make_handle(value, {.name = name, .trainable = false}));
+}
+
+Variable::Variable(const Operand& initial_value, const VariableOptions& options)
+    : handle_(make_handle(initial_tensor(initial_value, options.name), options)) {
   if (this_context.tracer != nullptr) this_context.tracer->variable_created(handle_);
 }
 

@@ -64,6 +64,12 @@ struct VariableAccess {
   static Variable make(Tensor handle, Tensor reference = {});
 };
 
+/// The same storage as a plain Variable, which unlike a RefVariable works in any mode.
+inline Variable by_handle(const Variable& variable) { return VariableAccess::make(VariableAccess::handle(variable)); }
+
+/// A variable of the library's own, made from a concrete value unknown to any graph or other replica.
+Variable private_variable(const Tensor& value, const std::string& name);
+
 /// The variable of a concrete handle or of a RefVariable's tensor; an empty handle for any other tensor.
 Variable variable_behind(const Tensor& tensor);
 

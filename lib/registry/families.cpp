@@ -41,6 +41,7 @@ OpList print_ops();
 OpList random_ops();
 OpList random_state_ops();
 OpList reduction_ops();
+OpList replica_ops();
 OpList shape_ops();
 OpList softmax_ops();
 OpList trigonometry_ops();
@@ -87,6 +88,7 @@ std::vector<OpList> built_in_families() {
   families.push_back(random_ops());
   families.push_back(random_state_ops());
   families.push_back(reduction_ops());
+  families.push_back(replica_ops());
   families.push_back(shape_ops());
   families.push_back(softmax_ops());
   families.push_back(trigonometry_ops());

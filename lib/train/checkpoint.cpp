@@ -4,9 +4,11 @@
 #include <optional>
 #include <set>
 
+#include "lib/core/replicas.hpp"
 #include "lib/io/files.hpp"
 #include "lib/train/checkpoint_entries.hpp"
 #include "lib/train/optimizer_state.hpp"
+#include "lib/train/step.hpp"
 #include "tapeflow/context.hpp"
 #include "tapeflow/io.hpp"
 #include "tapeflow/random_state.hpp"
@@ -83,6 +85,22 @@ Unrestored compare(const CheckpointEntries& entries, const io::NamedTensors& sto
   return left;
 }
 
+void refuse_in_a_trace(const std::string& path) {
+  if (train::is_tracing()) fail("{}: a traced function would save or restore only once; do it outside", path);
+}
+
+// Replicas wait for any save that rank 0 has begun, and make sure that they all read the same.
+io::NamedTensors load_in_step(const std::string& path, io::Metadata& metadata) {
+  ReplicaGroup* replicas = replica_group();
+  if (replicas == nullptr) return io::load_safetensors(path, &metadata);
+  replicas->meet("opening a checkpoint", {});
+  io::NamedTensors stored = io::load_safetensors(path, &metadata);
+  Tensors contents;
+  for (const auto& [name, tensor] : stored) contents.push_back(tensor);
+  replicas->meet("restoring a checkpoint", contents);
+  return stored;
+}
+
 }  // namespace
 
 void Checkpoint::claim(const std::string& name) const {
@@ -125,6 +143,8 @@ void Checkpoint::add(const std::string& name, const data::Batches& batches) {
 }
 
 void Checkpoint::save(const std::string& path) const {
+  refuse_in_a_trace(path);
+  if (replica_rank() != 0) return;
   const ScopeGuard at_once = init_scope();
   io::NamedTensors tensors;
   io::with_context(path, [&] {
@@ -143,9 +163,10 @@ void Checkpoint::save(const std::string& path) const {
 }
 
 Unrestored Checkpoint::restore(const std::string& path, const RestoreOptions& options) const {
+  refuse_in_a_trace(path);
   const ScopeGuard at_once = init_scope();
   io::Metadata metadata;
-  const io::NamedTensors stored = io::load_safetensors(path, &metadata);
+  const io::NamedTensors stored = load_in_step(path, metadata);
   return io::with_context(path, [&] {
     const std::optional<random::State> random_state = read_metadata(metadata);
     const CheckpointEntries entries(*this);

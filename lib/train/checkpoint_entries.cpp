@@ -19,7 +19,7 @@ const Shape& unmade_slot_shape() {
 }
 
 CheckpointEntry variable_entry(const Variable& any_kind) {
-  const Variable variable = VariableAccess::make(VariableAccess::handle(any_kind));  // A RefVariable has no eager ops.
+  const Variable variable = by_handle(any_kind);
   return {variable.dtype(), variable.shape(), [=] { return variable.value(); },
           [=](const Tensor& stored) { variable.assign(stored); }};
 }

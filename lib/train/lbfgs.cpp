@@ -6,8 +6,10 @@
 
 #include "lib/core/fail.hpp"
 #include "lib/core/tensor_impl.hpp"
+#include "lib/ops/variable_state.hpp"
 #include "lib/train/differentiate.hpp"
 #include "lib/train/line_search.hpp"
+#include "lib/train/reduced_gradients.hpp"
 #include "lib/train/step_checks.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/constant.hpp"
@@ -57,8 +59,9 @@ class Objective {
   /// The position is read back, since float32 variables round it.
   Point evaluate() {
     ++evaluations;
-    const auto [loss, gradients] = differentiate(loss_, variables_);
+    auto [loss, gradients] = differentiate(loss_, variables_);
     if (loss.size() != 1) fail("{}: the loss must be one number, not {}", kName, describe(loss));
+    if (has_replicas()) reduce(loss, gradients);
     check_connected(kName, gradients, variables_);
     Tensors dense;
     for (size_t i = 0; i < gradients.size(); ++i) {
@@ -70,6 +73,16 @@ class Objective {
   int64_t evaluations = 0;
 
  private:
+  // The loss travels as one more gradient, and so gets the same weight.
+  void reduce(Tensor& loss, Gradients& gradients) const {
+    Variables variables = variables_;
+    variables.push_back(private_variable(zeros_like(loss), "loss"));
+    gradients.emplace_back(loss);
+    gradients = reduce_over_replicas(std::string(kName), gradients, variables).gradients;
+    loss = gradients.back().dense();
+    gradients.pop_back();
+  }
+
   const std::function<Tensor()>& loss_;
   const Variables& variables_;
 };
@@ -166,7 +179,11 @@ void check_arguments(const Variables& variables, const LbfgsOptions& options) {
     fail("{}: gradient_tolerance must not be negative, not {}", kName, options.gradient_tolerance);
   }
   check_variables(kName, variables);
-  for (const Variable& variable : variables) check_floating(kName, variable);
+  for (const Variable& variable : variables) {
+    check_floating(kName, variable);
+    if (variable.value().is_symbolic())
+      fail("{}: {} is a RefVariable, which only a Graph can read", kName, variable.name());
+  }
 }
 
 }  // namespace

@@ -13,5 +13,7 @@ library_sources += files(
   'plot_axis.cpp',
   'progress.cpp',
   'schedule.cpp',
+  'reduced_gradients.cpp',
+  'step.cpp',
   'step_checks.cpp',
 )

@@ -4,6 +4,7 @@
 
 #include "lib/core/fail.hpp"
 #include "lib/dispatch/context.hpp"
+#include "lib/ops/replicas.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
@@ -54,7 +55,10 @@ Tensor Mean::add(const Operand& values, const Operand& weight) const {
          terms.shape());
   }
   const Tensor total_weight = weights.rank() > 0 ? reduce_sum(weights) : weights * cast(size(terms, int64), float64);
-  return state_.assign_add(stack({reduce_sum(terms * weights), total_weight}));
+  const Tensor added = stack({reduce_sum(terms * weights), total_weight});
+  // An empty shard has the weight 0, and a mean that is NaN.
+  return state_.assign_add(has_replicas() ? sum_over_replicas(where((total_weight == 0) & is_nan(added), 0, added))
+                                          : added);
 }
 
 double Mean::result() const {

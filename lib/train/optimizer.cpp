@@ -1,20 +1,37 @@
 #include "tapeflow/optimizer.hpp"
 
 #include "lib/core/fail.hpp"
-#include "lib/core/pool.hpp"
 #include "lib/dispatch/context.hpp"
+#include "lib/graph/graph_impl.hpp"
 #include "lib/ops/gradient_sum.hpp"
 #include "lib/ops/update.hpp"
 #include "lib/ops/variable_state.hpp"
 #include "lib/train/differentiate.hpp"
 #include "lib/train/optimizer_state.hpp"
 #include "lib/train/schedule.hpp"
+#include "lib/train/step.hpp"
 #include "lib/train/step_checks.hpp"
 #include "tapeflow/context.hpp"
 #include "tapeflow/identity.hpp"
 
 namespace tapeflow::train {
 namespace {
+
+GradientsAndVariables paired(const Gradients& gradients, const Variables& variables) {
+  GradientsAndVariables pairs;
+  for (size_t i = 0; i < variables.size(); ++i) pairs.emplace_back(gradients[i], variables[i]);
+  return pairs;
+}
+
+Gradients gated_on_all(const Gradients& gradients) {
+  Tensors values;
+  for (const Gradient& gradient : gradients) {
+    if (gradient.connected()) values.push_back(values_of(gradient));
+  }
+  const ScopeGuard scope = name_scope("tuple");
+  const ScopeGuard after_all = control_dependencies({group(values)});
+  return map_values(gradients, [](const Tensor& value) { return identity(value, {.name = "control_dependency"}); });
+}
 
 Tensor present_value(const Variable& variable) { return state_of(VariableAccess::handle(variable)).snapshot(); }
 
@@ -38,42 +55,42 @@ Tensor Optimizer::take_step(const std::function<Tensor()>& loss, const Variables
 GradientsAndVariables Optimizer::pair_gradients(const std::function<Tensor()>& loss, const Variables& variables,
                                                 const Tensor& grad_loss) const {
   check_variables(state_->name, variables);
-  const Gradients gradients = differentiate(loss, variables, grad_loss).second;
-  GradientsAndVariables pairs;
-  for (size_t i = 0; i < variables.size(); ++i) pairs.emplace_back(gradients[i], variables[i]);
-  return pairs;
+  return paired(differentiate(loss, variables, grad_loss).second, variables);
 }
 
-void Optimizer::apply_gradients(const Gradients& gradients, const Variables& variables,
-                                const ApplyOptions& options) const {
-  const HiddenScope unrecorded;
-  check_variables(state_->name, variables);
+Operation Optimizer::minimize(const Tensor& loss, const MinimizeOptions& options) const {
   check_global_step(state_->name, options.global_step);
-  check_gradients(state_->name, gradients, variables);
-  if (options.transform)
-    return apply_gradients(options.transform(gradients), variables, {.global_step = options.global_step});
-  check_connected(state_->name, gradients, variables);
-  pool::Vector<Gradient> checked(gradients.begin(), gradients.end());
-  for (size_t i = 0; i < variables.size(); ++i) {
-    if (!checked[i].is_sparse()) continue;
-    checked[i] = sum_repeated_rows(checked[i].slices());
-    check_row_indices(checked[i].slices().indices, variables[i].shape()[0], variables[i].name());
-  }
-  const Tensor rate = begin_step(state_->iterations, state_->schedule);
-  const Tensor prepared = prepare();
-  for (size_t i = 0; i < variables.size(); ++i) {
-    if (!checked[i].connected()) continue;
-    const Update update{variables[i], state_->slots_of(variables[i]), rate, prepared};
-    if (checked[i].is_sparse()) {
-      apply_sparse(update, checked[i].slices());
-    } else {
-      apply_dense(update, checked[i].dense());
-    }
-  }
-  if (options.global_step.defined()) options.global_step += 1;
+  const ComputeOptions computing{options.var_list, options.gate_gradients, options.aggregation_method,
+                                 options.colocate_gradients_with_ops, options.grad_loss};
+  return apply_gradients(compute_gradients(loss, computing), {options.global_step, options.transform, options.name});
 }
 
-void Optimizer::apply_gradients(const GradientsAndVariables& pairs, const ApplyOptions& options) const {
+GradientsAndVariables Optimizer::compute_gradients(const Tensor& loss, const ComputeOptions& options) const {
+  if (!loss.is_symbolic()) {
+    fail(
+        "{}: the loss {} was computed already, with no tape; pass the code that computes it, as in "
+        "minimize([&] {{ return loss; }}, variables)",
+        state_->name, describe(loss));
+  }
+  const Graph graph = loss.op().graph();
+  const Variables variables = options.var_list.in(graph);
+  check_variables(state_->name, variables);
+  const ModeScope mode(symbol_of(loss)->graph);
+  const Gradients found =
+      gradients(loss, variables,
+                {.grad_ys = options.grad_loss.defined() ? TensorList(options.grad_loss) : TensorList(),
+                 .aggregation_method = options.aggregation_method,
+                 .gate_gradients = options.gate_gradients == GateGradients::op,
+                 .colocate_gradients_with_ops = options.colocate_gradients_with_ops});
+  return paired(options.gate_gradients == GateGradients::graph ? gated_on_all(found) : found, variables);
+}
+
+Operation Optimizer::apply_gradients(const Gradients& gradients, const Variables& variables,
+                                     const ApplyOptions& options) const {
+  return detail::Step(*this, gradients, variables, options).take();
+}
+
+Operation Optimizer::apply_gradients(const GradientsAndVariables& pairs, const ApplyOptions& options) const {
   Gradients gradients;
   Variables variables;
   for (const auto& [gradient, variable] : pairs) {
@@ -98,7 +115,7 @@ int64_t Optimizer::iterations() const { return present_value(state_->iterations)
 double Optimizer::learning_rate() const { return to_schedule(present_value(state_->schedule))(iterations()); }
 
 void Optimizer::set_learning_rate(const Schedule& learning_rate) const {
-  const ScopeGuard at_once = init_scope();
+  const ScopeGuard at_once = is_tracing() ? ScopeGuard(nullptr) : init_scope();
   state_->schedule.assign(to_tensor(learning_rate));
 }
 

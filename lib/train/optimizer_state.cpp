@@ -45,13 +45,12 @@ const Variables& detail::OptimizerState::slots_of(const Variable& variable) {
   const std::lock_guard lock(mutex_);
   if (const auto found = by_id_.find(variable.id()); found != by_id_.end()) return found->second.slots;
   if (by_id_.size() >= next_sweep_) forget_dead_variables();
-  const ScopeGuard outside_any_trace = init_scope();
   Variables made;
   for (const Slot& slot : slots) {
-    made.emplace_back(initial_slot_value(slot, variable),
-                      VariableOptions{.name = variable.name() + "/" + name + "/" + slot.name, .trainable = false});
+    made.push_back(
+        private_variable(initial_slot_value(slot, variable), variable.name() + "/" + name + "/" + slot.name));
   }
-  return (by_id_[variable.id()] = {VariableAccess::make(VariableAccess::handle(variable)), std::move(made)}).slots;
+  return (by_id_[variable.id()] = {by_handle(variable), std::move(made)}).slots;
 }
 
 const Variables* detail::OptimizerState::find_slots(const Variable& variable) const {

@@ -27,6 +27,7 @@ class detail::OptimizerState {
   const std::string name;
   const bool use_locking;
   const std::vector<Slot> slots;
+  bool fused = false;  // Whether each update is one op, and so is atomic already.
   Variable iterations;
   Variable schedule;
 

@@ -7,20 +7,21 @@
 #include "lib/core/pool.hpp"
 #include "lib/ops/update.hpp"
 #include "lib/ops/variable_state.hpp"
+#include "lib/train/optimizer_state.hpp"
 #include "tapeflow/constant.hpp"
 
 namespace tapeflow::train {
 namespace {
 
-void run_update(const OpDef& op, ListOf<Attr> attrs, const Update& update, std::initializer_list<Input> gradient) {
+pool::Vector<Input> inputs_of_update(const Update& update, std::initializer_list<Input> gradient) {
   pool::Vector<Input> inputs;
-  inputs.reserve(op.signature().inputs.size());
+  inputs.reserve(update.slots.size() + gradient.size() + 3);
   inputs.emplace_back(VariableAccess::handle(update.variable));
   for (const Variable& slot : update.slots) inputs.emplace_back(VariableAccess::handle(slot));
   inputs.emplace_back(update.rate);
   if (update.prepared.defined()) inputs.emplace_back(update.prepared);
   for (const Input& part : gradient) inputs.push_back(part);
-  execute_all(op, inputs, attrs);
+  return inputs;
 }
 
 OptimizerOptions base_options(const auto& options, std::vector<Slot> slots = {}) {
@@ -63,15 +64,17 @@ std::vector<Slot> rmsprop_slots(bool centered) {
 }  // namespace
 
 detail::FusedOptimizer::FusedOptimizer(const OptimizerOptions& options, const UpdateOps& ops)
-    : Optimizer(options), ops_(&ops) {}
+    : Optimizer(options), ops_(&ops) {
+  OptimizerAccess::state(*this)->fused = true;
+}
 
 void detail::FusedOptimizer::apply_dense(const Update& update, const Tensor& gradient) const {
-  run_update(*ops_->dense, attrs_, update, {gradient});
+  update_checked(*ops_, inputs_of_update(update, {gradient}), attrs_);
 }
 
 void detail::FusedOptimizer::apply_sparse(const Update& update, const IndexedSlices& gradient) const {
   if (ops_->sparse == nullptr) return Optimizer::apply_sparse(update, gradient);
-  run_update(*ops_->sparse, attrs_, update, {gradient.values, gradient.indices});
+  execute_all(*ops_->sparse, inputs_of_update(update, {gradient.values, gradient.indices}), attrs_);
 }
 
 GradientDescent::GradientDescent(const GradientDescentOptions& options)

@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "lib/core/fail.hpp"
+#include "lib/core/replicas.hpp"
 
 namespace tapeflow::train {
 namespace {
@@ -68,7 +69,9 @@ Progress::Progress(int64_t total, ProgressOptions options)
   if (done_ < 0 || done_ > total_) fail("Progress: cannot start with {} of {} steps done", done_, total_);
   if (!(options_.log_seconds >= 0)) fail("Progress: log_seconds must be 0 or more, not {}", options_.log_seconds);
   if (options_.stream == nullptr) fail("Progress: the stream is null");
-  on_terminal_ = isatty(fileno(options_.stream)) != 0;
+  // mpirun gives its processes a terminal even when its own output goes to a file.
+  const bool under_mpirun = replica_group() != nullptr && replica_group()->size > 1;
+  on_terminal_ = !under_mpirun && isatty(fileno(options_.stream)) != 0;
   if (on_terminal_) show();
 }
 
@@ -90,6 +93,7 @@ void Progress::finish() {
 
 void Progress::show() {
   shown_at_ = now();
+  if (replica_rank() != 0) return;
   std::string status = fmt::format("{:>{}}/{}", done_, std::to_string(total_).size(), total_);
   if (const int64_t timed_steps = done_ - options_.done; timed_steps > 0) {
     const double elapsed = shown_at_ - started_at_;

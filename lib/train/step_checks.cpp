@@ -4,6 +4,7 @@
 
 #include "lib/core/fail.hpp"
 #include "lib/core/pool.hpp"
+#include "lib/ops/gradient_sum.hpp"
 #include "lib/ops/variable_state.hpp"
 
 namespace tapeflow::train {
@@ -53,8 +54,8 @@ void check_gradients(std::string_view optimizer, const Gradients& gradients, con
       const IndexedSlices slices = gradients[i].slices();
       require_fit(optimizer, slices.values.dtype(), slices.dense_shape, variables[i]);
     } else if (gradients[i].connected()) {
-      const Tensor dense = gradients[i].dense();
-      require_fit(optimizer, dense.dtype(), impl(dense).shape, variables[i]);
+      const TensorImpl& dense = impl(values_of(gradients[i]));
+      require_fit(optimizer, dense.dtype, dense.shape, variables[i]);
     }
   }
 }

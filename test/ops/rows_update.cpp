@@ -35,6 +35,7 @@ const RowFamily kFamily([] {
   const tf::Tensors dense{values({3, 2})};
   const tf::Tensors sparse{values({3, 2}), ints({2, 0, 2})};
   std::vector<Row> rows{
+      {"ReplicaSum", dense},
       {"SumOfSquares", {values({5, 4})}},
       {"AssignRows", sparse, {}, assign_rows},
       step_row<GradientDescent>("BeginStep", GradientDescentOptions{warm_up(4, 0.5)}, dense),

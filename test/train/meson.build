@@ -3,5 +3,6 @@ suites += {'train': {'dependencies': [tapeflow_dep, dependency('nlohmann_json', 
   'checkpoint_test.cpp',
   'lbfgs_test.cpp',
   'optimizer_reference_test.cpp',
+  'optimizer_modes_test.cpp',
   'optimizer_test.cpp',
 )}}

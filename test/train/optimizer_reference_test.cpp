@@ -1,6 +1,7 @@
 // The built-in optimizers against runs of TensorFlow's.
 #include <fstream>
 
+#include "tapeflow/function.hpp"
 #include "tapeflow/optimizers.hpp"
 #include "test/support/expect.hpp"
 #include "test/support/json_tensor.hpp"
@@ -71,4 +72,8 @@ void check_all_runs(const std::function<Step(const Step&)>& in_mode) {
 
 TEST_CASE("optimizers match the reference runs eagerly", "[optimizers]") {
   check_all_runs([](const Step& step) { return step; });
+}
+
+TEST_CASE("optimizers match the reference runs traced", "[optimizers]") {
+  check_all_runs([](const Step& step) -> Step { return tf::function(step); });
 }

@@ -122,6 +122,22 @@ TEST_CASE("moments decay to zero rather than stay denormal", "[optimizers]") {
   expect_values(*adam.get_slot(w, "v"), {0}, 0);
 }
 
+TEST_CASE("float32 updates keep their precision at every scale of gradient", "[optimizers]") {
+  std::vector<float> gradient{0};
+  for (float size = 1e-15F; size < 1e19F; size *= 1.01F) gradient.push_back(size);
+  const auto step_in = [&](tf::DType dtype) {
+    const tf::Variable w(tf::zeros({gradient.size()}, dtype));
+    Adam({.learning_rate = 1, .beta1 = 0.5, .beta2 = 0.75})
+        .apply_gradients({tf::cast(tf::constant(gradient), dtype)}, {w});
+    return tf::cast(w, tf::float64);
+  };
+  expect_values(step_in(tf::float32), step_in(tf::float64).to_vector<double>(), 2.5e-7);
+
+  const tf::Variable w(tf::ones({2}));
+  Adagrad().apply_gradients({tf::constant({1e30F, NAN})}, {w});
+  expect_values(w, {1, NAN});
+}
+
 TEST_CASE("centered RMSProp stays finite under a steady gradient", "[optimizers]") {
   const tf::Variable w(tf::zeros({64}));
   const RMSProp rmsprop({.decay = 0.5, .centered = true});

@@ -1,0 +1,53 @@
+// Data-parallel training over MPI. It needs the library tapeflow-mpi; docs/replicas.md has the whole story.
+#pragma once
+
+#include <memory>
+
+#include "tapeflow/tensor.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow::distribute {
+
+/// How the loss of a batch follows from those of its examples.
+enum class LossReduction {
+  mean,  ///< Each replica's gradient is weighted by its share of the batch: by 1/N for equal shards.
+  sum,   ///< The replicas' gradients are added as they are.
+};
+
+/// The options of Replicas.
+struct ReplicaOptions {
+  LossReduction loss_reduction = LossReduction::mean;
+  bool all_ranks_print = false;  ///< Whether ranks other than 0 keep their standard output. All keep standard error.
+};
+
+/// While it lives, the processes that `mpirun` started train one model; a process run alone is one replica.
+/// New variables get rank 0's value, Batches hand out shards, optimizers and metrics sum over the replicas, each rank
+/// draws its own random numbers, and only rank 0 prints and saves checkpoints. Every rank must do these things in the
+/// same order, or all get an error. If an exception leaves the scope, the job is aborted when the process exits.
+class [[nodiscard]] Replicas {
+ public:
+  /// Starts MPI, unless the program has. Make it before the model. Throws if another is alive.
+  Replicas() : Replicas(ReplicaOptions{}) {}
+  explicit Replicas(const ReplicaOptions& options);
+  Replicas(const Replicas&) = delete;
+  Replicas& operator=(const Replicas&) = delete;
+  /// Waits for the other ranks.
+  ~Replicas();
+
+  /// This process's number, from 0, and how many there are.
+  int rank() const;
+  int size() const;
+
+  /// This rank's rows of a concrete batch, for code that uses no Batches. Steps are weighted by the latest shard.
+  Tensor shard(const Tensor& batch) const;
+
+  /// The sum of every rank's `x`. It is an op, so it can be traced; no gradient passes through it.
+  Tensor sum(const Tensor& x) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tapeflow::distribute
+#pragma GCC visibility pop

@@ -1,0 +1,87 @@
+#include "tapeflow/distribute.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <exception>
+#include <optional>
+
+#include "lib/distribute/mpi_group.hpp"
+#include "lib/ops/replicas.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/context.hpp"
+#include "tapeflow/format.hpp"
+#include "tapeflow/random_state.hpp"
+
+namespace tapeflow::distribute {
+namespace {
+
+/// Sends standard output nowhere, whichever library writes to it.
+class Silence {
+ public:
+  Silence() : original_(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)) { redirect(open("/dev/null", O_WRONLY | O_CLOEXEC)); }
+  Silence(const Silence&) = delete;
+  ~Silence() { redirect(original_); }
+
+ private:
+  static void redirect(int file) {
+    std::fflush(stdout);
+    dup2(file, STDOUT_FILENO);
+    close(file);
+  }
+
+  int original_;
+};
+
+}  // namespace
+
+struct Replicas::State {
+  explicit State(LossReduction reduction) : group(ranks, reduction) {}
+
+  Communicator& ranks = Communicator::get();
+  MpiGroup group;
+  std::optional<Silence> silence;
+  int exceptions_before = std::uncaught_exceptions();
+};
+
+Replicas::Replicas(const ReplicaOptions& options) {
+  if (replica_group() != nullptr) throw Error("Replicas: another is alive; a process has one at a time");
+  state_ = std::make_unique<State>(options.loss_reduction);
+  state_->group.meet(
+      options.loss_reduction == LossReduction::mean ? "starting with mean losses" : "starting with summed losses", {});
+  random::State random_state = random::get_state();
+  state_->ranks.broadcast(&random_state, sizeof(random_state));
+  random::set_state(random_state);
+  if (rank() != 0 && !options.all_ranks_print) state_->silence.emplace();
+  set_replica_group(&state_->group);
+}
+
+Replicas::~Replicas() {
+  set_replica_group(nullptr);
+  // Aborting has to wait until the process exits, or nothing could report the exception.
+  if (std::uncaught_exceptions() > state_->exceptions_before) state_->ranks.fail_job();
+  if (state_->ranks.failed()) return;
+  try {
+    state_->group.meet("leaving the scope", {});
+  } catch (const Error& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+  }
+}
+
+int Replicas::rank() const { return state_->group.rank; }
+
+int Replicas::size() const { return state_->group.size; }
+
+Tensor Replicas::shard(const Tensor& batch) const {
+  if (batch.is_symbolic() || !executing_eagerly()) {
+    throw Error("shard: it runs eagerly; give a traced function or a Session the shard, not the batch");
+  }
+  if (batch.rank() == 0) throw Error(fmt::format("shard: the {} scalar has no rows", batch.dtype()));
+  const auto [begin, end] = state_->group.take_shard(batch.shape()[0]);
+  return batch(Slice{begin, end});
+}
+
+Tensor Replicas::sum(const Tensor& x) const { return sum_over_replicas(x); }
+
+}  // namespace tapeflow::distribute

@@ -1,0 +1,23 @@
+// Summing a step's gradients over the replicas, in any mode.
+#pragma once
+
+#include <string>
+
+#include "lib/ops/replicas.hpp"
+#include "tapeflow/gradient.hpp"
+#include "tapeflow/variable.hpp"
+
+namespace tapeflow::train {
+
+struct ReducedGradients {
+  Gradients gradients;
+  /// In a graph, only a run can tell whether other replicas have a gradient that this one lacks. There this has a bool
+  /// scalar for each such variable, whose gradient is zero if it is false, and an empty handle for the others.
+  Tensors connected = {};
+};
+
+/// Throws, in the name of `caller`, if no replica has any gradient.
+ReducedGradients reduce_over_replicas(const std::string& caller, const Gradients& gradients,
+                                      const Variables& variables);
+
+}  // namespace tapeflow::train

@@ -1,0 +1,163 @@
+#include "lib/train/step.hpp"
+
+#include <mutex>
+
+#include "lib/ops/gradient_sum.hpp"
+#include "lib/ops/update.hpp"
+#include "lib/ops/variable_state.hpp"
+#include "lib/trace/call.hpp"
+#include "lib/train/reduced_gradients.hpp"
+#include "lib/train/step_checks.hpp"
+#include "tapeflow/control_flow.hpp"
+
+namespace tapeflow::train {
+namespace {
+
+// Apart from the variable's own lock, which each op of the update takes.
+std::mutex& update_lock(const Variable& variable) {
+  static std::mutex locks[64];
+  return locks[variable.id() % std::size(locks)];
+}
+
+/// A traced update, which runs under a lock if it has one.
+class TracedUpdate final : public Routine {
+ public:
+  TracedUpdate(std::shared_ptr<const GraphFunction> body, std::mutex* lock) : body_(std::move(body)), lock_(lock) {}
+
+  Tensors call(const Tensors& inputs) const override {
+    const auto held = hold();
+    return body_->call(inputs);
+  }
+  Tensors run(const Tensors& inputs) const override {
+    const auto held = hold();
+    return body_->run(inputs);
+  }
+  bool has_effects() const override { return true; }
+
+ private:
+  std::unique_lock<std::mutex> hold() const {
+    return lock_ == nullptr ? std::unique_lock<std::mutex>() : std::unique_lock(*lock_);
+  }
+
+  std::shared_ptr<const GraphFunction> body_;
+  std::mutex* lock_;
+};
+
+// As one node, the ops of an update keep their order in a Graph too, and can share a lock.
+void add_as_one_node(const std::function<void()>& update, std::mutex* lock) {
+  const Traced traced = trace(TraceGraph::Kind::body, {}, {}, [&](const Tensors&) {
+    update();
+    return Tensors();
+  });
+  call_op(std::make_shared<TracedUpdate>(traced.function, lock), traced.captures, {}, "update");
+}
+
+/// The graph of a symbolic gradient, or null.
+std::shared_ptr<Tracer> graph_of_any(const Gradients& gradients) {
+  for (const Gradient& gradient : gradients) {
+    if (!gradient.connected()) continue;
+    if (const Symbol* symbol = symbol_of(values_of(gradient))) return symbol->graph;
+  }
+  return nullptr;
+}
+
+}  // namespace
+
+bool is_tracing() { return current_graph() != nullptr && !current_graph()->is_graph(); }
+
+detail::Step::Step(const Optimizer& optimizer, const Gradients& gradients, const Variables& variables,
+                   const ApplyOptions& options)
+    : optimizer_(optimizer),
+      state_(*optimizer.state_),
+      gradients_(&gradients),
+      variables_(variables),
+      options_(options) {
+  check_variables(state_.name, variables);
+  check_global_step(state_.name, options.global_step);
+  check_gradients(state_.name, gradients, variables);
+}
+
+Operation detail::Step::take() {
+  const HiddenScope unrecorded;
+  std::optional<ModeScope> mode;
+  if (current_graph() == nullptr) {
+    if (std::shared_ptr<Tracer> graph = graph_of_any(*gradients_)) mode.emplace(std::move(graph));
+  }
+  const ScopeGuard scope = name_scope(options_.name.empty() ? state_.name : options_.name);
+  if (current_graph() == nullptr || is_tracing()) {
+    settle_gradients();
+    update_variables();
+    count();
+    return {};
+  }
+  const ScopeGuard after_checks =
+      control_dependencies({group_effects([&] { settle_gradients(); }, {.name = "checks"})});
+  const ScopeGuard after_updates =
+      control_dependencies({group_effects([&] { update_variables(); }, {.name = "updates"})});
+  return group_effects([&] { count(); }, {.name = "step"});
+}
+
+void detail::Step::replace_gradients(Gradients gradients) {
+  replaced_ = std::move(gradients);
+  gradients_ = &replaced_;
+}
+
+void detail::Step::settle_gradients() {
+  if (has_replicas()) {
+    ReducedGradients reduced = reduce_over_replicas(state_.name, *gradients_, variables_);
+    replace_gradients(std::move(reduced.gradients));
+    connected_ = std::move(reduced.connected);
+  }
+  if (options_.transform) {
+    const ReducedGradientsScope reduced;
+    replace_gradients(options_.transform(*gradients_));
+    check_gradients(state_.name, *gradients_, variables_);
+  }
+  check_connected(state_.name, *gradients_, variables_);
+  for (size_t i = 0; i < variables_.size(); ++i) {
+    if (!(*gradients_)[i].is_sparse()) continue;
+    if (gradients_ != &replaced_) replace_gradients(*gradients_);
+    replaced_[i] = sum_repeated_rows(replaced_[i].slices());
+    check_row_indices(replaced_[i].slices().indices, variables_[i].shape()[0], variables_[i].name());
+  }
+}
+
+void detail::Step::update_variables() const {
+  const Tensor rate = begin_step(state_.iterations, state_.schedule);
+  const Tensor prepared = optimizer_.prepare();
+  for (size_t i = 0; i < variables_.size(); ++i) {
+    const Gradient& gradient = (*gradients_)[i];
+    if (!gradient.connected()) continue;
+    const Update part{variables_[i], state_.slots_of(variables_[i]), rate, prepared};
+    if (i < connected_.size() && connected_[i].defined()) {
+      cond(
+          connected_[i], [&] { update(part, gradient); }, [] {});
+    } else {
+      update(part, gradient);
+    }
+  }
+}
+
+void detail::Step::update(const Update& update, const Gradient& gradient) const {
+  if (state_.fused) return call_rule(update, gradient);
+  const Variable variable = by_handle(update.variable);
+  const auto apply = [&] { call_rule({variable, update.slots, update.rate, update.prepared}, gradient); };
+  const GraphImpl* graph = current_graph();
+  if (graph != nullptr && (state_.use_locking || graph->is_graph())) {
+    return add_as_one_node(apply, state_.use_locking ? &update_lock(variable) : nullptr);
+  }
+  std::unique_lock lock(update_lock(variable), std::defer_lock);
+  if (state_.use_locking) lock.lock();
+  apply();
+}
+
+void detail::Step::call_rule(const Update& update, const Gradient& gradient) const {
+  if (gradient.is_sparse()) return optimizer_.apply_sparse(update, gradient.slices());
+  optimizer_.apply_dense(update, values_of(gradient));
+}
+
+void detail::Step::count() const {
+  if (options_.global_step.defined()) by_handle(options_.global_step) += 1;
+}
+
+}  // namespace tapeflow::train

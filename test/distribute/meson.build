@@ -1,0 +1,5 @@
+scenarios = executable('scenarios', 'scenarios.cpp',
+  dependencies: optional_deps['mpi'],
+  override_options: ['optimization=0'],
+  build_by_default: false)
+test('replicas', python, args: files('replicas_test.py'), env: settings, depends: [scenarios, installed_targets], timeout: 1200)
