@@ -1,6 +1,6 @@
 #include "bench/kernels/cases.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "bench/kernels/baselines.hpp"
 #include "tapeflow/activation.hpp"

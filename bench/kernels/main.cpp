@@ -1,7 +1,7 @@
 // tapeflow bench
 #include <benchmark/benchmark.h>
 #include <cblas.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <regex.h>
 
 #include <cstdio>

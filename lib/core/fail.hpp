@@ -13,7 +13,11 @@ namespace tapeflow {
 template <class... Arguments>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(fmt::format_string<const Arguments&...> format,
                                                  const Arguments&... arguments) {
+#if FMT_VERSION >= 100000  // The implicit conversion is deprecated, and `get` is new.
+  fail_with(format.get(), fmt::make_format_args(arguments...));
+#else
   fail_with(format, fmt::make_format_args(arguments...));
+#endif
 }
 
 /// As in "float32[2, 3]".

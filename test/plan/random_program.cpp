@@ -1,6 +1,6 @@
 #include "test/plan/random_program.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -2,7 +2,7 @@
 // TAPEFLOW_TEST_SEEDS sets how many programs to try, and TAPEFLOW_TEST_FIRST_SEED where to start.
 #include "test/plan/random_program.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <cstdlib>

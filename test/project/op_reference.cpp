@@ -1,6 +1,6 @@
 // Makes docs/ops.md from the registry. `op_reference write PAGE` writes it; `op_reference check PAGE` fails if it is
 // stale.
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <fstream>
 #include <sstream>
