@@ -16,6 +16,7 @@ fmt_dep = dependency('fmt', include_type: 'system')
 highway_dep = dependency('libhwy', include_type: 'system')
 openblas_dep = dependency('openblas', include_type: 'system')
 xtensor_dep = dependency('xtensor', include_type: 'system')
+cpp.has_header('xtensor-blas/xlinalg.hpp', dependencies: xtensor_dep, required: true)  # It has no pkg-config file.
 library_deps = [fmt_dep, highway_dep, openblas_dep, xtensor_dep, dependency('openmp'), dependency('threads')]
 
 library_sources = []
