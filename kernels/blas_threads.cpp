@@ -3,13 +3,12 @@
 #include <cblas.h>
 #include <omp.h>
 
-#include <mutex>
+#include "kernels/fork_safe_mutex.hpp"
 
 namespace tapeflow::kernels {
 namespace {
 
 // With its own pool, OpenBLAS has one setting for the whole process.
-std::mutex mutex;
 int guards = 0;
 int host_threads = 1;
 
@@ -21,7 +20,7 @@ SerialBlas::SerialBlas() {
     omp_set_num_threads(1);
     return;
   }
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(fork_safe_mutex<SerialBlas>());
   if (guards++ > 0) return;
   host_threads = openblas_get_num_threads();
   if (host_threads != 1) openblas_set_num_threads(1);
@@ -32,7 +31,7 @@ SerialBlas::~SerialBlas() {
     omp_set_num_threads(openmp_threads_);
     return;
   }
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(fork_safe_mutex<SerialBlas>());
   if (--guards == 0 && host_threads != 1) openblas_set_num_threads(host_threads);
 }
 

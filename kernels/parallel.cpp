@@ -13,9 +13,10 @@ namespace {
 
 // OpenMP's workers do not survive a fork, and a child that waited for them would hang.
 std::atomic<bool> in_forked_child{false};
+// From the moment the library is loaded, since the workers may be the host's.
+[[maybe_unused]] const int kWatchesForks = pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });
 
 int initial_limit() {
-  pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });
   const char* text = std::getenv("TAPEFLOW_NUM_THREADS");
   const long asked = text == nullptr ? 0 : std::strtol(text, nullptr, 10);
   return static_cast<int>(std::min<long>(asked > 0 ? asked : omp_get_num_procs(), kMaxThreads));

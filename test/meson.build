@@ -23,6 +23,7 @@ subdir('ops')
 subdir('graph')
 subdir('plan')
 subdir('trace')
+subdir('process')
 subdir('tape')
 subdir('train')
 

@@ -1,7 +1,6 @@
 #include "lib/ops/random_state.hpp"
 
-#include <mutex>
-
+#include "kernels/fork_safe_mutex.hpp"
 #include "lib/core/replicas.hpp"
 #include "lib/ops/op.hpp"
 #include "tapeflow/random_state.hpp"
@@ -12,11 +11,10 @@ namespace {
 // Replicas share the state, so that a checkpoint suits any number of them, but draw from seeds far apart.
 constexpr uint64_t kSeedsBetweenReplicas = 0x9E3779B97F4A7C15;
 
-constinit std::mutex state_mutex;
 constinit random::State current_state;
 
 void write_next_key(Buffers buffers) {
-  const std::lock_guard lock(state_mutex);
+  const std::lock_guard lock(kernels::fork_safe_mutex<random::State>());
   buffers.out<int64_t>()[0] = static_cast<int64_t>(current_state.seed + kSeedsBetweenReplicas * replica_rank());
   buffers.out<int64_t>()[1] = static_cast<int64_t>(current_state.draws++);
 }
@@ -40,12 +38,12 @@ Tensor next_random_key() { return execute(kNextRandomKey, {}); }
 void random::set_seed(uint64_t seed) { set_state({.seed = seed}); }
 
 random::State random::get_state() {
-  const std::lock_guard lock(state_mutex);
+  const std::lock_guard lock(kernels::fork_safe_mutex<random::State>());
   return current_state;
 }
 
 void random::set_state(const State& state) {
-  const std::lock_guard lock(state_mutex);
+  const std::lock_guard lock(kernels::fork_safe_mutex<random::State>());
   current_state = state;
 }
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <map>
-#include <mutex>
 
+#include "kernels/fork_safe_mutex.hpp"
 #include "lib/ops/op.hpp"
 #include "lib/registry/families.hpp"
 
@@ -17,7 +17,7 @@ struct Registry {
     }
   }
 
-  std::mutex mutex;
+  std::mutex& mutex = kernels::fork_safe_mutex<Registry>();
   std::map<std::string_view, const OpDef*> ops;
 };
 

@@ -1,0 +1,3 @@
+suites += {'process': {'dependencies': [tapeflow_dep, openblas_dep, dependency('openmp')], 'sources': files(
+  'process_test.cpp',
+)}}
