@@ -50,7 +50,8 @@ Tensor matched_labels(std::string_view loss, const Tensor& labels, const Tensor&
          predictions.dtype());
   }
   if (labels.shape().is_fully_defined() && predictions.shape().is_fully_defined()) return labels;
-  return reshape(labels, dims_of(predictions));  // It refuses, when the graph runs, what would have broadcast.
+  // When the graph runs, only equal shapes pass both: the first lets extents of 1 grow, and the second nothing.
+  return reshape(broadcast_to(labels, dims_of(predictions)), dims_of(labels));
 }
 
 }  // namespace

@@ -159,6 +159,15 @@ DType common_dtype(std::initializer_list<const Operand*> operands) {
   return int32;
 }
 
+Tensor depth_as_int32(const Operand& depth) {
+  const Tensor given = depth.tensor(int32);
+  if (given.dtype() != int64) return given;
+  if (!given.is_symbolic() && given.rank() == 0) return scalar(given.item<int64_t>(), int32);
+  // A cast alone would wrap a huge depth around to a valid one. The op refuses -1.
+  const Tensor narrow = cast(given, int32);
+  return where(equal(cast(narrow, int64), given), narrow, -1);
+}
+
 /// An option's value as a scalar of any dtype that can hold it.
 Tensor scalar_option(double value, DType dtype) {
   if (dtype == boolean) return scalar(value != 0, dtype);
@@ -194,16 +203,16 @@ Tensor linspace(const Operand& start, const Operand& stop, int64_t num) {
   const Tensor length = last - first;
   std::vector<int64_t> column(length.rank() + 1, 1);
   column[0] = num;
-  const Tensor steps = reshape(range(num, dtype), column);
+  // Counted in integers, since float32 cannot hold every `num`.
+  const Tensor steps = reshape(cast(range(num, int64), dtype), column);
   const Tensor values = first + steps * (length / std::max<int64_t>(num - 1, 1));
   return num > 1 ? where(equal(steps, num - 1), last, values) : values;
 }
 
 Tensor one_hot(const Tensor& indices, const Operand& depth, const OneHotOptions& options) {
-  const Tensor count = depth.tensor(int32);
   return execute(kOneHot,
-                 {indices, count.dtype() == int64 ? cast(count, int32) : count,
-                  scalar_option(options.on_value, options.dtype), scalar_option(options.off_value, options.dtype)},
+                 {indices, depth_as_int32(depth), scalar_option(options.on_value, options.dtype),
+                  scalar_option(options.off_value, options.dtype)},
                  {options.axis});
 }
 

@@ -125,6 +125,7 @@ TEST_CASE("sequences, marks and repeats", "[array]") {
   expect_close(tf::linspace(0, 1, 3), tf::constant({0.0F, 0.5F, 1.0F}), 0);
   CHECK(tf::linspace(0.1, 0.7, 50)(-1).item<double>() == 0.7);
   expect(tf::linspace(tf::constant({0.0, 2.0}), 4, 3), {3, 2}, {0, 2, 2, 3, 4, 4});
+  CHECK(tf::linspace(0, 1, (1 << 24) + 1).size() == (1 << 24) + 1);
   expect(tf::linspace(5, 6, 1), {1}, {5});
   expect(tf::eye(1, {.num_columns = 2, .batch_shape = {2}}), {2, 1, 2}, {1, 0, 1, 0});
   expect_close(tf::one_hot(ints({1, -1}), 2, {.on_value = 5, .dtype = tf::int32}), tf::constant({{0, 5}, {0, 0}}), 0);
@@ -153,6 +154,7 @@ TEST_CASE("absurd sizes and counts are refused", "[array]") {
   expect_error([&] { return tf::repeat(x, {1, 2}); }, {"4 slices"});
   expect_error([&] { return tf::repeat(x, -1); }, {"-1 times"});
   expect_error([&] { return tf::concat({}, 0); }, {"concat"});
+  expect_error([&] { return tf::one_hot(ints({0}), tf::constant((int64_t{1} << 32) + 3)); }, {"4294967299", "int32"});
   expect_error([&] { return tf::one_hot(ints({0}), 2, {.on_value = 0.5, .dtype = tf::int32}); }, {"0.5"});
 }
 

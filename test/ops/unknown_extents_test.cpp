@@ -4,8 +4,10 @@
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
+#include "tapeflow/context.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/linalg.hpp"
+#include "tapeflow/losses.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/session.hpp"
 #include "tapeflow/tape.hpp"
@@ -90,4 +92,23 @@ TEST_CASE("a graph refuses the gradient of arbitrary columns once it knows the e
   const Tensor x = tf::placeholder(tf::float64, {-1, -1});
   const Tensor slope = slope_of([](const Tensor& a, const Tensor& /*n*/) { return la::svd(a, {true}).u; })(x, x);
   expect_error([&] { return tf::Session(graph).run(slope, {{x, tall}}); }, {"Svd", "[4, 2]", "full_matrices"});
+}
+
+TEST_CASE("what is refused eagerly is refused when a graph learns it") {
+  const tf::Graph graph;
+  const auto building = graph.as_default();
+  const tf::Tensor labels = tf::placeholder(tf::float32, {-1, -1}),
+                   predictions = tf::placeholder(tf::float32, {-1, -1});
+  const tf::Tensor depth = tf::placeholder(tf::int64, {});
+  const tf::Tensor loss = tf::nn::mean_squared_error(labels, predictions), marks = tf::one_hot(integer(1), depth);
+  const auto eager = tf::init_scope();
+  const tf::Session session(graph);
+  const auto loss_against = [&](const tf::Shape& shape) {
+    return session.run(loss, {{labels, tf::ones(shape)}, {predictions, tf::zeros({2, 3})}});
+  };
+  expect_values(loss_against({2, 3}), {1});
+  expect_error([&] { return loss_against({3, 2}); }, {"[3, 2]", "[2, 3]"});
+  expect_error([&] { return loss_against({2, 1}); }, {"[2, 1]", "[2, 3]"});
+  expect_values(session.run(marks, {{depth, tf::constant(int64_t{3})}}), {0, 1, 0});
+  expect_error([&] { return session.run(marks, {{depth, tf::constant((int64_t{1} << 32) + 3)}}); }, {"OneHot"});
 }
