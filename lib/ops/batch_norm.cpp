@@ -120,7 +120,7 @@ struct BatchNormKernel {
   bool training;
 
   void operator()(Buffers buffers) const {
-    if (channels.inner == 1) return channels_last(buffers, buffers.in<T>(kX), buffers.out<T>());
+    if (channels.inner <= 1) return channels_last(buffers, buffers.in<T>(kX), buffers.out<T>());
     const kernels::Scratch<T> x(rows() * channels.extent), y(rows() * channels.extent);
     transpose_each(buffers.in<T>(kX), channels.extent, channels.inner, x.data());
     channels_last(buffers, x.data(), y.data());

@@ -2,6 +2,8 @@
 // gradients are each other's derivatives.
 #include "tapeflow/convolution.hpp"
 
+#include <cstring>
+
 #include "kernels/convolution.hpp"
 #include "lib/ops/convolution.hpp"
 #include "lib/ops/op.hpp"
@@ -101,8 +103,18 @@ Kernel forward_kernel(const OpCall& call) {
   });
 }
 
+// An empty tensor may have huge extents, which a kernel would walk through only to add nothing.
+bool either_is_empty(const Shape& a, const Shape& b) { return a.num_elements() == 0 || b.num_elements() == 0; }
+
+Kernel zeros_kernel(const OpCall& call) {
+  return [bytes = call.output_shape().num_elements() * size_of(call.output_dtype())](Buffers b) {
+    std::memset(b.out<void>(), 0, bytes);
+  };
+}
+
 template <Kind kKind>
 Kernel input_gradient_kernel(const OpCall& call) {
+  if (either_is_empty(call.shape(1), call.shape(2))) return zeros_kernel(call);
   const kernels::Convolution shape = convolution_of(call, call.output_shape(), call.shape(1));
   return visit_convolved<kKind>(call.output_dtype(), [&]<class T>() -> Kernel {
     return [=](Buffers b) {
@@ -117,6 +129,7 @@ Kernel input_gradient_kernel(const OpCall& call) {
 
 template <Kind kKind>
 Kernel filter_gradient_kernel(const OpCall& call) {
+  if (either_is_empty(call.shape(0), call.shape(2))) return zeros_kernel(call);
   const kernels::Convolution shape = convolution_of(call, call.shape(0), call.output_shape());
   return visit_convolved<kKind>(call.output_dtype(), [&]<class T>() -> Kernel {
     return [=](Buffers b) {

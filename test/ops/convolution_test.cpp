@@ -94,3 +94,10 @@ TEST_CASE("convolutions and pools refuse what they cannot do, and say why") {
   attrs["explicit_paddings"] = std::vector<int64_t>(8);
   expect_error([&] { tf::execute_op("Conv2D", {x, w}, attrs); }, {"explicit_paddings", "SAME"});
 }
+
+TEST_CASE("the filter's gradient over a huge batch of empty images is zero at once") {
+  const tf::Tensor images = tf::zeros({int64_t{1} << 40, 0, 3, 2}), filter = tf::ones({1, 1, 2, 1});
+  const tf::Attrs attrs = {{"strides", {1, 1, 1, 1}}, {"padding", "SAME"}};
+  const tf::Tensors inputs = {images, tf::constant({1, 1, 2, 1}), images};
+  expect_close(tf::execute_op("DepthwiseConv2dNativeBackpropFilter", inputs, attrs)[0], tf::zeros_like(filter), 0);
+}

@@ -4,6 +4,7 @@ suites += {'ops': {'dependencies': [tapeflow_dep, dependency('nlohmann_json', in
   'reduce_test.cpp',
   'array_test.cpp',
   'linalg_test.cpp',
+  'mutation_test.cpp',
   'reference_test.cpp',
   'rows.cpp',
   'rows_array.cpp',

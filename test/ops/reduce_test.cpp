@@ -13,6 +13,7 @@
 #include "tapeflow/normalization.hpp"
 #include "tapeflow/order.hpp"
 #include "tapeflow/random.hpp"
+#include "tapeflow/registry.hpp"
 #include "tapeflow/session.hpp"
 #include "tapeflow/softmax.hpp"
 #include "tapeflow/statistics.hpp"
@@ -268,4 +269,10 @@ TEST_CASE("second derivatives in a graph need no known extents", "[reduce][nn]")
     tf::random::set_seed(1);
     expect_close(tf::Session(graph).run(curvature(input), {{input, x}}), expected, 1e-9);
   }
+}
+
+TEST_CASE("batch normalisation of a huge batch of empty sequences ends at once", "[nn]") {
+  const Tensor x = tf::zeros({int64_t{1} << 44, 2, 0}), ones = tf::ones({2});
+  const tf::Attrs attrs = {{"data_format", "NCHW"}, {"is_training", false}};
+  CHECK(tf::execute_op("BatchNorm", {x, ones, ones, ones, ones}, attrs)[0].shape() == x.shape());
 }
