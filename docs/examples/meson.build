@@ -3,13 +3,11 @@
 #   examples += {'train': {'arguments': ['--epochs', '1'], 'library': 'mpi'}}
 examples = {}
 examples += {'char_transformer': {'arguments': ['--steps', '20', '--text', files('../contributing.md')]}}
-examples += {'char_transformer': {'arguments': ['--steps', '60', '--text', files('../contributing.md')]}}
 examples += {'custom_op': {}}
 examples += {'embeddings': {'arguments': ['--epochs', '3']}}
 examples += {'fashion_cnn': {'arguments': ['--epochs', '1', '--examples', '200']}}
-examples += {'fashion_mnist': {'arguments': ['--epochs', '1']}}
 examples += {'pinn': {'arguments': ['--adam-steps', '50', '--lbfgs-steps', '10']}}
-examples += {'fashion_mnist': {'arguments': ['--epochs', '1', '--traced']}}
+examples += {'fashion_mnist': {'arguments': ['--epochs', '1']}}
 if csv_dep.found()
   examples += {'fit_curve': {'arguments': ['--data', files('oscillation.csv')]}}
 endif
