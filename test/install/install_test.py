@@ -109,8 +109,6 @@ class Installed(Route):
 
 @unittest.skipUnless(os.environ.get("TAPEFLOW_TEST_ALL_ROUTES") == "1", "builds the library again")
 class FromSource(Route):
-    """Unoptimised, which takes half the time and proves the route as well."""
-
     def test_meson_wrap(self):
         (self.project / "meson.build").write_text(MESON_PROJECT)
         (self.project / "subprojects").mkdir()
@@ -127,7 +125,7 @@ class FromSource(Route):
         self.call("meson", "dist", "-C", "clone/build", "--no-tests")
         self.call("tar", "xf", find(self.project, "tapeflow-*.tar.xz"))
         (source,) = self.project.glob("tapeflow-*")
-        self.call("meson", "setup", source / "build", source, "-Doptimization=0", f"--prefix={self.project}/prefix")
+        self.call("meson", "setup", source / "build", source, f"--prefix={self.project}/prefix")
         self.call("meson", "install", "-C", source / "build")
         shutil.rmtree(source)
         shutil.rmtree(self.project / "clone")
