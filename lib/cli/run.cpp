@@ -36,6 +36,8 @@ int usable_cores() {
 
   // One machine needs shared memory alone. Bound to a core, a replica's threads would all share it.
   // Yielding costs little on a free core, and on a busy one it lets the replica that is waited for run.
+  // Keeps Open MPI 4 on the loopback interface. Version 5 fails to start if it is given this as an argument.
+  setenv("OMPI_MCA_oob_tcp_if_include", "lo", 1);
   Words command{"mpirun",
                 "-n",
                 std::to_string(options.replicas),
@@ -50,9 +52,6 @@ int usable_cores() {
                 "--mca",
                 "btl",
                 "self,vader",
-                "--mca",
-                "oob_tcp_if_include",
-                "lo",
                 "--mca",
                 "mpi_yield_when_idle",
                 "1"};

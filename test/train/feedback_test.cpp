@@ -6,7 +6,6 @@
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
-#include "tapeflow/csv.hpp"
 #include "tapeflow/function.hpp"
 #include "tapeflow/history.hpp"
 #include "tapeflow/progress.hpp"
@@ -158,8 +157,7 @@ TEST_CASE("a history keeps metrics that come at different steps") {
 
   const ScratchFolder folder;
   history.save_csv(folder.path("history.csv"));
-  CHECK(folder.read("history.csv").starts_with("step,loss,\"'=a,\"\"b\"\"\"\n"));
-  expect_values(tf::io::load_csv(folder.path("history.csv")).values, {1, 0.1, NAN, 5, 0.25, 7}, 0);
+  CHECK(folder.read("history.csv") == "step,loss,\"'=a,\"\"b\"\"\"\n1,0.1,\n5,0.25,7\n");
   history.save_svg(folder.path("history.svg"));
   const std::string svg = folder.read("history.svg");
   CHECK((has(svg, ">step<") && has(svg, ">loss<")));
