@@ -21,7 +21,8 @@ namespace {
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 constexpr bool kReuse = false;
 #elif defined(__has_feature)
-constexpr bool kReuse = !__has_feature(address_sanitizer) && !__has_feature(thread_sanitizer);
+constexpr bool kSanitizers[] = {__has_feature(address_sanitizer), __has_feature(thread_sanitizer)};
+constexpr bool kReuse = !kSanitizers[0] && !kSanitizers[1];
 #else
 constexpr bool kReuse = true;
 #endif

@@ -157,7 +157,7 @@ TEST_CASE("a history keeps metrics that come at different steps") {
 
   const ScratchFolder folder;
   history.save_csv(folder.path("history.csv"));
-  CHECK(folder.read("history.csv") == "step,loss,\"'=a,\"\"b\"\"\"\n1,0.1,\n5,0.25,7\n");
+  CHECK(folder.read("history.csv") == "step,loss,\"'=a,\"\"b\"\"\"\n1,0.1,nan\n5,0.25,7\n");
   history.save_svg(folder.path("history.svg"));
   const std::string svg = folder.read("history.svg");
   CHECK((has(svg, ">step<") && has(svg, ">loss<")));
