@@ -57,8 +57,8 @@ const Tensor& RuleCall::output(int output) const {
 
 Tensor RuleCall::input_dims(int input) const { return dims_of(input_at(input)); }
 
-std::vector<int64_t> RuleCall::ints(int index) const {
-  const Tensor& tensor = input(index);
+std::vector<int64_t> RuleCall::ints(int input) const {
+  const Tensor& tensor = this->input(input);
   return (tensor.is_symbolic() ? symbol_of(tensor)->graph->specialize(tensor) : tensor).to_vector<int64_t>();
 }
 
