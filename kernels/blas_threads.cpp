@@ -2,11 +2,26 @@
 
 #include <cblas.h>
 #include <omp.h>
+#include <sys/stat.h>
 
 #include "kernels/fork_safe_mutex.hpp"
 
+// How OpenBLAS ends its own pool before a fork. It starts the pool again when it next needs it.
+extern "C" [[gnu::weak]] int blas_thread_shutdown_();
+
 namespace tapeflow::kernels {
 namespace {
+
+// When OpenBLAS is loaded its workers spin for about 0.1 s, though we give them nothing to do, and on a shared core
+// that halves the speed of a short script. They can be ended safely if the process has no other thread that might use
+// them.
+[[gnu::constructor]] void end_idle_blas_workers() {
+  if (blas_thread_shutdown_ == nullptr || openblas_get_parallel() != OPENBLAS_THREAD) return;
+  struct stat tasks {};
+  if (stat("/proc/self/task", &tasks) != 0) return;
+  const auto threads = static_cast<int>(tasks.st_nlink) - 2;  // The folder has a link for each, beside its own two.
+  if (threads > 1 && threads == openblas_get_num_threads()) blas_thread_shutdown_();
+}
 
 // With its own pool, OpenBLAS has one setting for the whole process.
 int guards = 0;
