@@ -54,6 +54,8 @@ template <class T, int R, int V>
 struct Tile {
   Vector<T> sums[R * V];
 
+  HWY_INLINE Tile() {}  // An implicit one is not compiled for the target, and could not construct NEON's vectors.
+
   HWY_INLINE void clear() {
 #pragma GCC unroll 32
     for (int i = 0; i < R * V; ++i) sums[i] = hn::Zero(Tag<T>());

@@ -28,6 +28,10 @@ using Vector = hn::Vec<hn::ScalableTag<float>>;
 template <int N>
 struct Line {
   Vector at[N];
+
+  HWY_INLINE Line() {}  // An implicit one is not compiled for the target, and could not construct NEON's vectors.
+  template <class... Rest>
+  HWY_INLINE Line(Vector first, Rest... rest) : at{first, rest...} {}
 };
 
 HWY_INLINE Vector halve(Vector value) { return hn::Mul(value, hn::Set(kFloats, 0.5F)); }
