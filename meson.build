@@ -9,6 +9,12 @@ cpp = meson.get_compiler('cpp')
 # No contraction, so that a * b + c rounds alike as two ops and as one fused loop. Kernels ask for FMA by name.
 add_project_arguments('-ffp-contract=off', '-fno-math-errno', language: 'cpp')
 
+# `omp simd` allows vectors where the CPU has them, and Clang warns wherever it then uses none.
+add_project_arguments(cpp.get_supported_arguments('-Wno-pass-failed'), language: 'cpp')
+if get_option('b_sanitize') != 'none'  # A finding names its line, and fails its test.
+  add_project_arguments('-g1', '-fno-sanitize-recover=all', language: 'cpp')
+endif
+
 public_includes = include_directories('include')
 private_includes = include_directories('.')
 
