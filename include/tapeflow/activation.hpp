@@ -6,6 +6,7 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::nn {
 
+/// Here too, as in TensorFlow.
 using tapeflow::sigmoid;
 using tapeflow::tanh;
 

@@ -60,6 +60,7 @@ class Softmax : public Cloneable<Softmax> {
 /// Applies `leaky_relu`.
 class LeakyReLU : public Cloneable<LeakyReLU> {
  public:
+  /// With these options.
   explicit LeakyReLU(const LeakyReluOptions& options = {}) : options_(options) {}
 
  protected:
@@ -73,6 +74,7 @@ class LeakyReLU : public Cloneable<LeakyReLU> {
 /// Applies `gelu`.
 class GELU : public Cloneable<GELU> {
  public:
+  /// With these options.
   explicit GELU(const GeluOptions& options = {}) : options_(options) {}
 
  protected:

@@ -89,6 +89,7 @@ class Paddings {
     int64_t after;
   };
 
+  /// From either.
   Paddings(std::initializer_list<Amounts> amounts);
   Paddings(Tensor amounts) : tensor_(std::move(amounts)) {}
 

@@ -8,10 +8,10 @@ namespace tapeflow::nn {
 
 /// The options of MultiHeadAttention: one of its own, then those of Dense.
 struct MultiHeadAttentionOptions {
-  bool causal = false;  ///< Whether query `i` sees only the keys up to `i`.
-  bool use_bias = true;
-  initializers::Initializer kernel_initializer = initializers::glorot_uniform();
-  DType dtype = float32;
+  bool causal = false;   ///< Whether query `i` sees only the keys up to `i`.
+  bool use_bias = true;  ///< Whether each part has a bias.
+  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For each part's kernel.
+  DType dtype = float32;                                                          ///< Of the weights and the input.
 };
 
 /// Attention in several heads, between sequences [batch, length, width]. Its parts are the Dense layers "query", "key",

@@ -22,21 +22,21 @@ class Callable {
 
 /// What an attribute holds.
 enum class AttrKind : uint8_t {
-  boolean,       ///< bool
-  integer,       ///< int64_t
-  floating,      ///< double
-  type,          ///< DType
-  string,        ///< std::string
-  shape,         ///< Shape
-  tensor,        ///< Tensor
-  function,      ///< std::shared_ptr<const Callable>
-  boolean_list,  ///< std::vector<bool>, and so on
-  integer_list,
-  floating_list,
-  type_list,
-  string_list,
-  shape_list,
-  tensor_list,
+  boolean,        ///< bool
+  integer,        ///< int64_t
+  floating,       ///< double
+  type,           ///< DType
+  string,         ///< std::string
+  shape,          ///< Shape
+  tensor,         ///< Tensor
+  function,       ///< std::shared_ptr<const Callable>
+  boolean_list,   ///< std::vector<bool>
+  integer_list,   ///< std::vector<int64_t>
+  floating_list,  ///< std::vector<double>
+  type_list,      ///< std::vector<DType>
+  string_list,    ///< std::vector<std::string>
+  shape_list,     ///< Shapes
+  tensor_list,    ///< Tensors
 };
 
 /// TensorFlow's name for it, such as "list(int)".
@@ -72,8 +72,8 @@ class Attr {
   Attr(T value) : kind_(AttrKind::integer), integer_(static_cast<int64_t>(value)) {}
   Attr(double value) : kind_(AttrKind::floating), floating_(value) {}
   Attr(DType value) : kind_(AttrKind::type), integer_(static_cast<int64_t>(value)) {}
-  Attr(const char* value) : Attr(std::string(value)) {}
-  Attr(std::initializer_list<int64_t> values) : Attr(std::vector<int64_t>(values)) {}
+  Attr(const char* value);
+  Attr(std::initializer_list<int64_t> values);
   template <class T>
     requires(detail::kAttrKindOf<T> >= static_cast<int>(AttrKind::string))
   Attr(T value)

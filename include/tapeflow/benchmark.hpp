@@ -12,16 +12,16 @@ namespace tapeflow {
 struct BenchmarkOptions {
   int warm_up_calls = 3;  ///< Not timed: they trace functions, and fill the caches and the pool.
   double seconds = 0.5;   ///< How long to go on taking samples.
-  int min_samples = 11;
+  int min_samples = 11;   ///< How many to take even if that lasts longer.
 };
 
 /// Seconds for one call.
 struct BenchmarkResult {
-  double median = 0;
-  double min = 0;
-  double lower_quartile = 0;  ///< Half of the samples lie between the two quartiles.
-  double upper_quartile = 0;
-  int64_t samples = 0;
+  double median = 0;             ///< Among the samples.
+  double min = 0;                ///< The fastest sample's.
+  double lower_quartile = 0;     ///< Half of the samples lie between the two quartiles.
+  double upper_quartile = 0;     ///< A quarter of them are slower.
+  int64_t samples = 0;           ///< How many were taken.
   int64_t calls_per_sample = 0;  ///< Above 1 where one call is too short for the clock.
 };
 

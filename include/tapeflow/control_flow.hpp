@@ -48,7 +48,7 @@ auto cond(const Tensor& predicate, IfTrue&& if_true, IfFalse&& if_false) {
 /// The options of `while_loop`.
 struct WhileOptions {
   Shapes shape_invariants = {};  ///< The shape of each loop variable, with -1 where it changes. By default none does.
-  std::optional<int64_t> maximum_iterations = {};
+  std::optional<int64_t> maximum_iterations = {};  ///< Ends the loop even if the condition holds.
 };
 
 /// Replaces the loop variables by `body(variables)` for as long as `condition(variables)` holds, and gives the last.

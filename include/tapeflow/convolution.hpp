@@ -11,9 +11,10 @@ namespace tapeflow {
 
 /// A height and a width, written `{3, 5}`, or `3` for both.
 struct Size2D {
+  /// From either.
   constexpr Size2D(int64_t both) : height(both), width(both) {}
   constexpr Size2D(Integer rows, Integer columns) : height(rows.value), width(columns.value) {}
-  int64_t height, width;
+  int64_t height, width;  ///< In pixels.
 };
 
 /// How far windows reach past the edges of the input. A convolution finds zeros there, and a pool finds nothing.

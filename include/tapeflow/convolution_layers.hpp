@@ -10,17 +10,18 @@ namespace tapeflow::nn {
 
 /// The options of Conv2D: those of `conv2d`, then those of Dense.
 struct Conv2DLayerOptions {
-  Size2D strides = 1;
-  Padding padding = Padding::valid;
-  Size2D dilations = 1;
-  bool use_bias = true;
-  initializers::Initializer kernel_initializer = initializers::glorot_uniform();
-  DType dtype = float32;
+  Size2D strides = 1;                ///< The distance between windows.
+  Padding padding = Padding::valid;  ///< How far they reach past the edges.
+  Size2D dilations = 1;              ///< Between the taps of a window.
+  bool use_bias = true;              ///< The bias starts at zero.
+  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the kernel.
+  DType dtype = float32;                                                          ///< Of the weights and the input.
 };
 
 /// `conv2d(x, kernel) + bias`, from [batch, height, width, channels] to [batch, height', width', filters].
 class Conv2D : public Cloneable<Conv2D> {
  public:
+  /// Makes the weights.
   Conv2D(int64_t channels, int64_t filters, Size2D window, const Conv2DLayerOptions& options = {});
 
   /// [window height, window width, channels, filters].
@@ -41,17 +42,18 @@ class Conv2D : public Cloneable<Conv2D> {
 
 /// The options of Conv1D: those of `conv1d`, then those of Dense.
 struct Conv1DLayerOptions {
-  int64_t stride = 1;
-  Padding padding = Padding::valid;
-  int64_t dilation = 1;
-  bool use_bias = true;
-  initializers::Initializer kernel_initializer = initializers::glorot_uniform();
-  DType dtype = float32;
+  int64_t stride = 1;                                                             ///< The distance between windows.
+  Padding padding = Padding::valid;                                               ///< How far they reach past the ends.
+  int64_t dilation = 1;                                                           ///< Between the taps of a window.
+  bool use_bias = true;                                                           ///< The bias starts at zero.
+  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the kernel.
+  DType dtype = float32;                                                          ///< Of the weights and the input.
 };
 
 /// `conv1d(x, kernel) + bias`, from [batch, length, channels] to [batch, length', filters].
 class Conv1D : public Cloneable<Conv1D> {
  public:
+  /// Makes the weights.
   Conv1D(int64_t channels, int64_t filters, int64_t window, const Conv1DLayerOptions& options = {});
 
   /// [window, channels, filters].
@@ -73,6 +75,7 @@ class Conv1D : public Cloneable<Conv1D> {
 /// Applies `max_pool`.
 class MaxPool2D : public Cloneable<MaxPool2D> {
  public:
+  /// With this window and these options.
   explicit MaxPool2D(Size2D window, const Pool2DOptions& options = {}) : window_(window), options_(options) {}
 
  protected:
@@ -87,6 +90,7 @@ class MaxPool2D : public Cloneable<MaxPool2D> {
 /// Applies `avg_pool`.
 class AvgPool2D : public Cloneable<AvgPool2D> {
  public:
+  /// With this window and these options.
   explicit AvgPool2D(Size2D window, const Pool2DOptions& options = {}) : window_(window), options_(options) {}
 
  protected:
@@ -101,6 +105,7 @@ class AvgPool2D : public Cloneable<AvgPool2D> {
 /// Applies `max_pool1d`.
 class MaxPool1D : public Cloneable<MaxPool1D> {
  public:
+  /// With this window and these options.
   explicit MaxPool1D(int64_t window, const Pool1DOptions& options = {}) : window_(window), options_(options) {}
 
  protected:
@@ -115,6 +120,7 @@ class MaxPool1D : public Cloneable<MaxPool1D> {
 /// Applies `avg_pool1d`.
 class AvgPool1D : public Cloneable<AvgPool1D> {
  public:
+  /// With this window and these options.
   explicit AvgPool1D(int64_t window, const Pool1DOptions& options = {}) : window_(window), options_(options) {}
 
  protected:

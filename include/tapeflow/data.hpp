@@ -23,10 +23,11 @@ struct BatchOptions {
 
 /// Everything that the next batch depends on.
 struct Position {
-  uint64_t seed = 0;
+  uint64_t seed = 0;   ///< Of the shuffle.
   int64_t epoch = 0;   ///< How many epochs are finished.
   int64_t offset = 0;  ///< How many examples of this one were handed out.
 
+  /// Whether all three are equal.
   friend bool operator==(const Position&, const Position&) = default;
 };
 
@@ -71,6 +72,7 @@ class Batches {
 class Batches::Iterator {
  public:
   const Tensors& operator*() const { return *batch_; }
+  /// Takes the next batch, until the epoch has none.
   Iterator& operator++() {
     batch_ = source_.next();
     return *this;
@@ -93,8 +95,8 @@ struct SplitOptions {
 
 /// The two parts of a data set, each with one tensor for each that was given.
 struct Split {
-  Tensors train;
-  Tensors validation;
+  Tensors train;       ///< What is left.
+  Tensors validation;  ///< What was held out.
 };
 
 /// Holds out a fraction of the examples, rounded to the nearest. Neither part may be left empty.

@@ -9,6 +9,7 @@ namespace tapeflow {
 /// What the library throws. The message names the op or file, the offending values and, where there is one, the fix.
 class Error : public std::runtime_error {
  public:
+  /// From a message.
   using std::runtime_error::runtime_error;
 };
 

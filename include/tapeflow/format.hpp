@@ -22,6 +22,7 @@ struct ToStringFormatter {
 }  // namespace tapeflow::detail
 #pragma GCC visibility pop
 
+/// Each writes `to_string` of the value, and takes no format specification.
 template <>
 struct fmt::formatter<tapeflow::Tensor> : tapeflow::detail::ToStringFormatter<tapeflow::Tensor> {};
 template <>

@@ -17,6 +17,7 @@ namespace tapeflow {
 
 /// Memory of the caller's for one result of `Function::call_into`. Its type and size must be the result's.
 struct OutputBuffer {
+  /// From a span, a vector of the right size, or one number.
   template <Element T>
   OutputBuffer(std::span<T> elements) : dtype(dtype_of<T>()), data(elements.data()), size(elements.size()) {}
   template <Element T>
@@ -24,9 +25,9 @@ struct OutputBuffer {
   template <Element T>
   OutputBuffer(T& element) : OutputBuffer(std::span<T>(&element, 1)) {}
 
-  DType dtype;
-  void* data;
-  size_t size;
+  DType dtype;  ///< Of the elements.
+  void* data;   ///< The first of them.
+  size_t size;  ///< How many there are.
 };
 
 namespace detail {

@@ -12,9 +12,9 @@ namespace tapeflow {
 
 /// A tensor of `dense_shape` that is zero but for some rows: row `indices[i]` has `values[i]` added to it.
 struct IndexedSlices {
-  Tensor values;
-  Tensor indices;
-  Shape dense_shape;
+  Tensor values;      ///< The rows, which may repeat.
+  Tensor indices;     ///< An integer vector with the place of each.
+  Shape dense_shape;  ///< Of the whole tensor.
 };
 
 /// What to give for a source that the target does not depend on.

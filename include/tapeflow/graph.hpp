@@ -67,6 +67,7 @@ using Operations = std::vector<Operation>;
 /// A node to wait for or to run: an Operation, or the one that gives a Tensor. What has run eagerly counts as done.
 class Dependency {
  public:
+  /// From either.
   Dependency(Operation operation) : operation_(std::move(operation)) {}
   Dependency(const Tensor& tensor) : operation_(tensor.is_symbolic() ? tensor.op() : Operation()) {}
 
@@ -80,10 +81,11 @@ class Dependency {
 /// A list of them: `{train, loss}`, an `Operations` or a `Tensors`.
 class Dependencies : public std::vector<Dependency> {
  public:
+  /// From nothing, or from any of those.
   Dependencies() = default;
-  Dependencies(std::initializer_list<Dependency> items) : vector(items) {}
-  Dependencies(const Operations& operations) : vector(operations.begin(), operations.end()) {}
-  Dependencies(const Tensors& tensors) : vector(tensors.begin(), tensors.end()) {}
+  Dependencies(std::initializer_list<Dependency> items);
+  Dependencies(const Operations& operations);
+  Dependencies(const Tensors& tensors);
 };
 
 /// The options of a Graph.

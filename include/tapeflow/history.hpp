@@ -24,7 +24,7 @@ class History {
   void add(int64_t step, const Metrics& metrics);
 
   /// The names of the metrics, in the order in which they first came.
-  std::vector<std::string> names() const { return names_; }
+  std::vector<std::string> names() const;
   /// One metric's steps, as int64, and its values at those, as float64.
   Series series(const std::string& name) const;
 

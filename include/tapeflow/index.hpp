@@ -12,9 +12,9 @@ class Tensor;
 
 /// Python's `start:stop:step`. A bound that is left out reaches the end, and a negative one counts from it.
 struct Slice {
-  std::optional<int64_t> start = {};
-  std::optional<int64_t> stop = {};
-  int64_t step = 1;
+  std::optional<int64_t> start = {};  ///< The first position.
+  std::optional<int64_t> stop = {};   ///< The first one that is left out.
+  int64_t step = 1;                   ///< Not 0. A negative one goes backwards.
 };
 
 /// A whole axis in an index (Python's `:`), and every axis in a reduction.
@@ -29,7 +29,9 @@ inline constexpr struct NewAxis {
 inline constexpr struct Ellipsis {
 } ellipsis;
 
-/// One index: a position, which removes its axis, an integer Tensor of positions, or one of the above.
+namespace detail {
+
+// One argument of a tensor's `operator()`.
 struct Index {
   enum class Kind { position, tensor, slice, new_axis, ellipsis };
 
@@ -47,5 +49,6 @@ struct Index {
   Slice slice = {};
 };
 
+}  // namespace detail
 }  // namespace tapeflow
 #pragma GCC visibility pop

@@ -19,6 +19,7 @@ struct DenseOptions {
 /// `matmul(x, kernel) + bias`, from [..., inputs] to [..., units].
 class Dense : public Cloneable<Dense> {
  public:
+  /// Makes the weights.
   Dense(int64_t inputs, int64_t units, const DenseOptions& options = {});
 
   /// [inputs, units].
@@ -45,6 +46,7 @@ struct EmbeddingOptions {
 /// Looks up integer ids [...] in a table, and gives [..., width]. The table's gradient is sparse.
 class Embedding : public Cloneable<Embedding> {
  public:
+  /// Makes a table for the ids from 0 to `count` - 1.
   Embedding(int64_t count, int64_t width, const EmbeddingOptions& options = {});
 
   /// The table, [count, width].
@@ -83,6 +85,7 @@ class Flatten : public Cloneable<Flatten> {
 /// A function without weights as a layer: `Lambda([](const Tensor& x) { return x / 255; })`.
 class Lambda : public Cloneable<Lambda> {
  public:
+  /// Keeps the function.
   explicit Lambda(std::function<Tensor(const Tensor&)> function);
 
  protected:

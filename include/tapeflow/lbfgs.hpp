@@ -11,7 +11,7 @@ namespace tapeflow::train {
 
 /// The options of `lbfgs_minimize`.
 struct LbfgsOptions {
-  int64_t max_iterations = 500;
+  int64_t max_iterations = 500;      ///< It stops after this many.
   int64_t history = 20;              ///< How many recent steps estimate the curvature.
   double gradient_tolerance = 1e-9;  ///< It has converged when no element of the gradient is larger.
   /// Called after each iteration, counted from 1, while the variables hold its result.
@@ -27,10 +27,10 @@ enum class LbfgsStop {
 
 /// What `lbfgs_minimize` reached.
 struct LbfgsResult {
-  double loss = 0;
-  int64_t iterations = 0;
-  int64_t evaluations = 0;  ///< Of the loss and its gradient.
-  LbfgsStop stop = LbfgsStop::max_iterations;
+  double loss = 0;                             ///< At the variables' final values.
+  int64_t iterations = 0;                      ///< The steps that were accepted.
+  int64_t evaluations = 0;                     ///< Of the loss and its gradient.
+  LbfgsStop stop = LbfgsStop::max_iterations;  ///< Why it ended.
 };
 
 namespace detail {

@@ -9,6 +9,7 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::linalg {
 
+/// Here too, as in TensorFlow.
 using tapeflow::einsum;
 using tapeflow::matmul;
 using tapeflow::tensordot;

@@ -12,11 +12,12 @@ namespace tapeflow::train {
 
 /// A figure to show or keep, as in `{"loss", 0.25}`. A tensor must have one element.
 struct Metric {
+  /// From either.
   Metric(std::string label, double number) : name(std::move(label)), value(number) {}
   Metric(std::string label, const Tensor& number) : Metric(std::move(label), number.item<double>()) {}
 
-  std::string name;
-  double value;
+  std::string name;  ///< What it is shown as.
+  double value;      ///< The figure.
 };
 
 /// A list of figures.

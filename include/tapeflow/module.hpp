@@ -16,8 +16,8 @@ class Module;
 
 /// A variable and its path within a module, as in "encoder/0/kernel".
 struct NamedVariable {
-  std::string name;
-  Variable variable;
+  std::string name;   ///< The path.
+  Variable variable;  ///< A handle to the module's own.
 };
 
 /// What a module is made of. Names must differ from each other, and have no "/".
@@ -126,7 +126,8 @@ class Cloneable : public Module {
   virtual Derived rebuild() const = 0;
 
  private:
-  std::unique_ptr<Module> rebuild_module() const final { return std::make_unique<Derived>(rebuild()); }
+  // Not make_unique: a unique_ptr of each layer's own type would double the time that every script takes to compile.
+  std::unique_ptr<Module> rebuild_module() const final { return std::unique_ptr<Module>(new Derived(rebuild())); }
 };
 
 /// Applies modules one after another: `Sequential model{Dense(2, 16), Tanh(), Dense(16, 1)}`.
@@ -142,7 +143,7 @@ class Sequential : public Cloneable<Sequential> {
   /// Appends a layer, which keeps its own mode, and gives it back in its new place.
   template <std::derived_from<Module> Layer>
   Layer& add(Layer&& layer) {
-    return static_cast<Layer&>(add(std::make_unique<Layer>(std::forward<Layer>(layer))));
+    return static_cast<Layer&>(add(std::unique_ptr<Module>(new Layer(std::forward<Layer>(layer)))));
   }
   Module& add(std::unique_ptr<Module> layer);
 

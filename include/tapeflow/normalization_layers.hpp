@@ -15,6 +15,7 @@ struct LayerNormOptions {
 /// Applies `layer_norm` to [..., channels].
 class LayerNorm : public Cloneable<LayerNorm> {
  public:
+  /// Makes the weights.
   explicit LayerNorm(int64_t channels, const LayerNormOptions& options = {});
 
   /// The scale, which starts at one, and the offset, which starts at zero.
@@ -43,6 +44,7 @@ struct BatchNormOptions {
 /// its statistics toward them; in evaluation mode, or when it is frozen, it uses the statistics and leaves them alone.
 class BatchNorm : public Cloneable<BatchNorm> {
  public:
+  /// Makes the weights and the statistics.
   explicit BatchNorm(int64_t channels, const BatchNormOptions& options = {});
 
   /// The scale, which starts at one, and the offset, which starts at zero.

@@ -22,6 +22,7 @@ class OpDef;
 template <class T>
 class ListOf : public std::span<const T> {
  public:
+  /// From nothing, or from any of those.
   ListOf() = default;
   ListOf(std::initializer_list<T> items) : std::span<const T>(items.begin(), items.size()) {}
   template <class Range>
@@ -32,6 +33,7 @@ class ListOf : public std::span<const T> {
 /// One input of `execute`. An elementwise op may take over the storage of a temporary, and leave it an empty handle.
 class Input {
  public:
+  /// Refers to the tensor, for the length of a call.
   Input(const Tensor& tensor) : tensor_(&tensor) {}
   Input(Tensor&& tensor) : tensor_(&tensor), temporary_(true) {}
 
@@ -48,6 +50,7 @@ class Input {
 /// The attributes of one use of an op.
 class OpAttributes {
  public:
+  /// Views the attributes, which must outlive it.
   OpAttributes(const OpDef& op, ListOf<Attr> attrs) : op_(&op), attrs_(attrs) {}
 
   /// The op.
@@ -69,8 +72,9 @@ class OpAttributes {
 
 /// The dtype and shape of a tensor.
 struct TensorSpec {
-  DType dtype = float32;
-  Shape shape = {};
+  DType dtype = float32;  ///< Of the elements.
+  Shape shape = {};       ///< In a graph, perhaps with unknown extents.
+  /// Whether both are equal.
   friend bool operator==(const TensorSpec&, const TensorSpec&) = default;
 };
 
@@ -78,6 +82,7 @@ struct TensorSpec {
 /// An Error thrown from either gets the op's name put before its message.
 class OpCall : public OpAttributes {
  public:
+  /// Views the inputs and attributes. `execute` makes one for each call.
   OpCall(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs) : OpAttributes(op, attrs), inputs_(inputs) {}
 
   /// How many inputs there are.
@@ -109,6 +114,7 @@ class OpCall : public OpAttributes {
 /// The memory that a kernel works on: contiguous and row-major. Outputs start uninitialised and overlap no input.
 class Buffers {
  public:
+  /// Views two lists of pointers, as for testing a kernel alone.
   Buffers(const void* const* inputs, void* const* outputs) : inputs_(inputs), outputs_(outputs) {}
 
   /// An input's elements.
@@ -156,6 +162,7 @@ class Kernel {
 /// One recorded use of an op, as its gradient rule sees it. Rules are written with ops, so they have gradients too.
 class Backward : public OpAttributes {
  public:
+  /// Only the library derives from it, and makes one for each call of a rule.
   using OpAttributes::OpAttributes;
 
   /// How many inputs and outputs there were, with lists flattened.

@@ -127,11 +127,12 @@ class OpDef {
     return attr(name, AttrKind::floating).with_default(fallback);
   }
   constexpr OpDef attr(std::string_view name, const char* fallback) const {
-    return with_attr({.name = name, .kind = AttrKind::string, .has_default = true, .default_string = fallback});
+    return with_attr(
+        {.name = name, .kind = AttrKind::string, .has_default = true, .stored_default = {.string = fallback}});
   }
   constexpr OpDef attr(std::string_view name, std::initializer_list<int16_t> fallback) const {
     AttrDef list{.name = name, .kind = AttrKind::integer_list, .has_default = true};
-    for (const int16_t item : fallback) list.default_list.push_back(item);
+    for (const int16_t item : fallback) list.stored_default.list.push_back(item);
     return with_attr(list);
   }
   /// Gives the last attribute a least value, or a least length.
@@ -209,7 +210,7 @@ class OpDef {
   constexpr OpDef with_default(double number) const {
     return edited([&](OpDef& op) {
       op.signature_.attrs.back().has_default = true;
-      op.signature_.attrs.back().default_number = number;
+      op.signature_.attrs.back().stored_default.number = number;
     });
   }
 

@@ -16,6 +16,7 @@ class Variable;
 /// It refers to a named tensor rather than copying it, so it is only for passing arguments.
 class Operand {
  public:
+  /// From any of the three.
   Operand(const Tensor& tensor) : borrowed_(&tensor) {}
   Operand(Tensor&& tensor) : owned_(std::move(tensor)) {}
   Operand(const Variable& variable);
@@ -51,6 +52,7 @@ class Operand {
 /// an integer Tensor, whose values a graph need not know until it runs.
 class IntList {
  public:
+  /// From nothing, or from any of those.
   IntList() : IntList(std::initializer_list<Integer>()) {}
   IntList(std::initializer_list<Integer> numbers);
   template <std::integral T>

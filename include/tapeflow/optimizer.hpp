@@ -33,16 +33,16 @@ using GradientsAndVariables = std::vector<std::pair<Gradient, Variable>>;
 
 /// The options of `apply_gradients`.
 struct ApplyOptions {
-  Variable global_step = {};  ///< An integer scalar that goes up by one after all updates.
-  GradientTransform transform = {};
-  std::string name = {};  ///< The name scope of the new nodes; by default the optimizer's name.
+  Variable global_step = {};         ///< An integer scalar that goes up by one after all updates.
+  GradientTransform transform = {};  ///< Applied before the updates.
+  std::string name = {};             ///< The name scope of the new nodes; by default the optimizer's name.
 };
 
 /// The options of `minimize` for a function.
 struct StepOptions {
-  Variable global_step = {};  ///< An integer scalar that goes up by one after all updates.
-  Tensor grad_loss = {};      ///< The gradient of the loss, in place of ones.
-  GradientTransform transform = {};
+  Variable global_step = {};         ///< An integer scalar that goes up by one after all updates.
+  Tensor grad_loss = {};             ///< The gradient of the loss, in place of ones.
+  GradientTransform transform = {};  ///< Applied before the updates.
 };
 
 /// What the gradients of a symbolic loss wait for before they are used.
@@ -55,6 +55,7 @@ enum class GateGradients {
 /// Some variables, or by default a graph's trainable ones. A `Variables` that is empty stays empty.
 class VariableChoice {
  public:
+  /// The default, or just these.
   VariableChoice() = default;
   VariableChoice(Variables variables) : chosen_(std::move(variables)) {}
   VariableChoice(std::initializer_list<Variable> variables) : chosen_(variables) {}
@@ -66,39 +67,39 @@ class VariableChoice {
   std::optional<Variables> chosen_;
 };
 
-/// The options of `compute_gradients` for a symbolic loss. The last three are as for `tf::gradients`.
+/// The options of `compute_gradients` for a symbolic loss.
 struct ComputeOptions {
-  VariableChoice var_list = {};
-  GateGradients gate_gradients = GateGradients::op;
-  AggregationMethod aggregation_method = AggregationMethod::add_n;
-  bool colocate_gradients_with_ops = false;
-  Tensor grad_loss = {};
+  VariableChoice var_list = {};                                     ///< What to differentiate by.
+  GateGradients gate_gradients = GateGradients::op;                 ///< What gradients wait for.
+  AggregationMethod aggregation_method = AggregationMethod::add_n;  ///< How several terms are summed.
+  bool colocate_gradients_with_ops = false;  ///< Whether gradient nodes take their forward node's device.
+  Tensor grad_loss = {};                     ///< The gradient of the loss, in place of ones.
 };
 
 /// The options of `minimize` for a symbolic loss: those of `compute_gradients` and of `apply_gradients`.
 struct MinimizeOptions {
-  Variable global_step = {};
-  VariableChoice var_list = {};
-  GateGradients gate_gradients = GateGradients::op;
-  AggregationMethod aggregation_method = AggregationMethod::add_n;
-  bool colocate_gradients_with_ops = false;
-  std::string name = {};
-  Tensor grad_loss = {};
-  GradientTransform transform = {};
+  Variable global_step = {};                         ///< An integer scalar that goes up by one after all updates.
+  VariableChoice var_list = {};                      ///< What to update.
+  GateGradients gate_gradients = GateGradients::op;  ///< What gradients wait for.
+  AggregationMethod aggregation_method = AggregationMethod::add_n;  ///< How several terms are summed.
+  bool colocate_gradients_with_ops = false;  ///< Whether gradient nodes take their forward node's device.
+  std::string name = {};                     ///< The name scope of the updates.
+  Tensor grad_loss = {};                     ///< The gradient of the loss, in place of ones.
+  GradientTransform transform = {};          ///< Applied before the updates.
 };
 
 /// A tensor that an optimizer keeps for each variable, of the variable's dtype and shape.
 struct Slot {
-  std::string name;
-  double initial_value = 0;
+  std::string name;          ///< For `get_slot`, and in checkpoints.
+  double initial_value = 0;  ///< Of every element.
 };
 
 /// What a derived class tells Optimizer.
 struct OptimizerOptions {
-  Schedule learning_rate;
-  std::string name;          ///< For errors and for nodes. It must not be empty.
-  bool use_locking = false;  ///< Whether each variable's update, slots included, is atomic among threads.
-  std::vector<Slot> slots = {};
+  Schedule learning_rate;        ///< A number or a schedule.
+  std::string name;              ///< For errors and for nodes. It must not be empty.
+  bool use_locking = false;      ///< Whether each variable's update, slots included, is atomic among threads.
+  std::vector<Slot> slots = {};  ///< What to keep for each variable.
 };
 
 /// One variable's part in a step.

@@ -11,18 +11,18 @@ namespace tapeflow::train {
 
 /// One line of a plot. `x` and `y` may have any dtypes and shapes, but as many elements as each other.
 struct Series {
-  std::string name;  ///< For the legend.
-  Tensor x;
-  Tensor y;
+  std::string name;     ///< For the legend.
+  Tensor x;             ///< Across.
+  Tensor y;             ///< Up.
   bool dashed = false;  ///< Lets a line under this one show through.
 };
 
 /// The options of `save_plot`. Texts are UTF-8.
 struct PlotOptions {
-  std::string title = {};
-  std::string x_label = {};
-  std::string y_label = {};
-  bool log_y = false;  ///< Whether the y axis is logarithmic.
+  std::string title = {};    ///< Above the plot.
+  std::string x_label = {};  ///< Under the x axis.
+  std::string y_label = {};  ///< Beside the y axis.
+  bool log_y = false;        ///< Whether the y axis is logarithmic.
 };
 
 /// Writes an SVG file with axes, a grid and a legend, atomically. A point that cannot be drawn leaves a gap in its

@@ -15,9 +15,9 @@ struct ProfileEntry {
   std::string inputs = {};  ///< As in "float32[32, 784] float32[784, 10]".
   bool backward = false;    ///< Whether they were part of a gradient.
   bool traced = false;      ///< Whether they ran in the plan of a traced function or a Session.
-  int64_t calls = 0;
-  double seconds = 0;
-  int64_t bytes = 0;  ///< Of their inputs and outputs, over all calls.
+  int64_t calls = 0;        ///< How many there were.
+  double seconds = 0;       ///< Over all calls.
+  int64_t bytes = 0;        ///< Of their inputs and outputs, over all calls.
 };
 
 /// Times the ops of its own thread, on which it must also end, from construction until `stop` or destruction.

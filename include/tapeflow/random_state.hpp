@@ -8,7 +8,7 @@ namespace tapeflow::random {
 
 /// Everything that the next draw depends on. The process has one, which starts at seed 0.
 struct State {
-  uint64_t seed = 0;
+  uint64_t seed = 0;   ///< As given to `set_seed`.
   uint64_t draws = 0;  ///< How many random ops have run since the seed was set.
 };
 

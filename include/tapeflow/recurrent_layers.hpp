@@ -53,6 +53,7 @@ class Recurrence {
 /// "bias" are in the order input, forget, candidate, output; the forget gate's bias starts at one.
 class LSTM : public Cloneable<LSTM> {
  public:
+  /// Makes the weights.
   LSTM(int64_t inputs, int64_t units, const RecurrentOptions& options = {});
 
   /// Starts from a state, by default zeros, and also gives the final one.
@@ -71,6 +72,7 @@ class LSTM : public Cloneable<LSTM> {
 /// reset gate acts after the recurrent product, so "bias" has a row for the input and one for the state.
 class GRU : public Cloneable<GRU> {
  public:
+  /// Makes the weights.
   GRU(int64_t inputs, int64_t units, const RecurrentOptions& options = {});
 
   /// Starts from a state, by default zeros, and also gives the final one.

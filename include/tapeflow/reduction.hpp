@@ -11,6 +11,7 @@ namespace tapeflow {
 /// The axes to reduce: `1`, `{0, -1}`, a vector, a Tensor, or `tf::all`. An empty list reduces nothing.
 class Axes {
  public:
+  /// From any of those.
   Axes(All /*tag*/) {}
   Axes(std::initializer_list<Integer> axes) : list_(IntList(axes)) {}
   template <std::convertible_to<IntList> T>

@@ -13,16 +13,17 @@ namespace tapeflow {
 
 /// An entry of a braced list of integers. It takes any integer type, so `{v.size(), 3}` needs no casts.
 struct Integer {
+  /// From any integer.
   template <std::integral T>
   constexpr Integer(T number) : value(static_cast<int64_t>(number)) {}
-  int64_t value;
+  int64_t value;  ///< The number.
 };
 
 /// Up to eight extents, outermost first. In a graph an extent may be unknown, written -1; the rank is always known.
 class Shape {
  public:
-  static constexpr int kMaxRank = 8;
-  static constexpr int64_t kUnknown = -1;
+  static constexpr int kMaxRank = 8;       ///< The most axes that a tensor can have.
+  static constexpr int64_t kUnknown = -1;  ///< An extent that is not known until a graph runs.
 
   /// The shape of a scalar.
   constexpr Shape() = default;
@@ -49,7 +50,7 @@ class Shape {
   std::span<const int64_t> dims() const& { return {dims_, static_cast<size_t>(rank_)}; }
   std::span<const int64_t> dims() const&& = delete;
   /// A copy of the extents.
-  std::vector<int64_t> to_vector() const { return {begin(), end()}; }
+  std::vector<int64_t> to_vector() const;
   /// Iterates over the extents.
   const int64_t* begin() const { return dims_; }
   const int64_t* end() const { return dims_ + rank_; }

@@ -64,29 +64,38 @@ enum class ArgRole : uint8_t {
 
 /// One input or output.
 struct ArgDef {
-  std::string_view name = {};
+  std::string_view name = {};         ///< For errors and for the op reference.
   std::string_view type_attr = {};    ///< The attribute with its dtype, or dtypes for a mixed list. Empty if fixed.
   std::string_view number_attr = {};  ///< For a counted list, the attribute with its length.
   DType dtype = float32;              ///< The fixed dtype.
-  ArgRole role = ArgRole::value;
-  bool is_list = false;
-  int8_t type_index = -1;    ///< Where `type_attr` stands in the signature's attributes, or -1.
-  int8_t number_index = -1;  ///< Likewise for `number_attr`.
+  ArgRole role = ArgRole::value;      ///< What it takes.
+  bool is_list = false;               ///< Whether it is any number of tensors.
+  int8_t type_index = -1;             ///< Where `type_attr` stands in the signature's attributes, or -1.
+  int8_t number_index = -1;           ///< Likewise for `number_attr`.
 };
+
+namespace detail {
+
+// An attribute's default, in a form that a constant can hold.
+struct StoredDefault {
+  double number = 0;
+  std::string_view string = {};
+  FixedList<int16_t, 6> list = {};
+};
+
+}  // namespace detail
 
 /// One attribute.
 struct AttrDef {
-  std::string_view name = {};
-  AttrKind kind = AttrKind::boolean;
-  DTypes allowed_types = kAnyType;  ///< For a type or a list of types.
-  int8_t bound_by = -1;             ///< The first input from which it is inferred, or -1 if callers give it.
-  int8_t position = -1;             ///< Its place among the attributes that callers give.
-  bool has_default = false;
-  std::optional<int32_t> minimum = {};    ///< The least value of an integer, or the least length of a list.
-  std::string_view allowed_strings = {};  ///< As in "SAME|VALID". Empty allows all.
-  double default_number = 0;              ///< Read the default through `default_value`.
-  std::string_view default_string = {};
-  FixedList<int16_t, 6> default_list = {};
+  std::string_view name = {};                 ///< By which callers and rules find it.
+  AttrKind kind = AttrKind::boolean;          ///< What it holds.
+  DTypes allowed_types = kAnyType;            ///< For a type or a list of types.
+  int8_t bound_by = -1;                       ///< The first input from which it is inferred, or -1 if callers give it.
+  int8_t position = -1;                       ///< Its place among the attributes that callers give.
+  bool has_default = false;                   ///< Whether callers may leave it out.
+  std::optional<int32_t> minimum = {};        ///< The least value of an integer, or the least length of a list.
+  std::string_view allowed_strings = {};      ///< As in "SAME|VALID". Empty allows all.
+  detail::StoredDefault stored_default = {};  ///< Read it through `default_value`.
 
   /// The default. Throws if it has none.
   Attr default_value() const;
@@ -94,12 +103,12 @@ struct AttrDef {
 
 /// Everything that a call is checked against.
 struct Signature {
-  std::string_view name = {};
-  FixedList<ArgDef, 12> inputs = {};
-  FixedList<ArgDef, 8> outputs = {};
-  FixedList<AttrDef, 12> attrs = {};
-  int removed_in_version = 0;  ///< The producer version from which a graph refuses the op, or 0.
-  std::string_view removal_reason = {};
+  std::string_view name = {};            ///< The op's.
+  FixedList<ArgDef, 12> inputs = {};     ///< In the order of a call.
+  FixedList<ArgDef, 8> outputs = {};     ///< In the order of the results.
+  FixedList<AttrDef, 12> attrs = {};     ///< Both given and inferred ones.
+  int removed_in_version = 0;            ///< The producer version from which a graph refuses the op, or 0.
+  std::string_view removal_reason = {};  ///< What the refusal says.
 };
 
 /// As in "MatMul(a: T, b: T, transpose_a: bool = false) -> (product: T) where T in {float32, float64}".

@@ -23,8 +23,8 @@ struct TapeOptions {
 
 /// The options of `GradientTape::gradient`.
 struct GradientOptions {
-  TensorList output_gradients = {};  ///< The seed of each target, in place of ones.
-  Unconnected unconnected = Unconnected::none;
+  TensorList output_gradients = {};             ///< The seed of each target, in place of ones.
+  Unconnected unconnected = Unconnected::none;  ///< What to give for a source that no target depends on.
 };
 
 /// Records the ops of its own thread that depend on what it watches. It starts when it is made, and ends at `stop`, at

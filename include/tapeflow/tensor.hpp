@@ -27,6 +27,10 @@ struct TensorImpl;
 struct Access;
 void retain(TensorImpl* impl) noexcept;
 void release(TensorImpl* impl) noexcept;
+
+// The type through which elements are read as a T.
+template <Number T>
+using ReadAs = std::conditional_t<Element<T>, T, std::conditional_t<std::floating_point<T>, double, int64_t>>;
 }  // namespace detail
 
 /// A handle to contiguous, row-major values that never change, or in graph mode to the output of a node.
@@ -70,8 +74,9 @@ class Tensor {
   /// The only element, converted as by `cast`.
   template <Number T>
   T item() const {
+    using Stored = detail::ReadAs<T>;
     require_one_element();
-    return static_cast<T>(to_vector<T>().front());
+    return static_cast<T>(*static_cast<const Stored*>(converted(dtype_of<Stored>()).data(dtype_of<Stored>())));
   }
   /// All elements in row-major order, converted as by `cast`.
   template <Number T>
@@ -84,11 +89,12 @@ class Tensor {
   /// Whether the only element is nonzero, as in `if (loss < best)`.
   explicit operator bool() const { return item<bool>(); }
 
-  /// NumPy-style indexing, as in `x(1, tf::Slice{0, 2}, tf::all)`.
+  /// NumPy-style indexing, as in `x(1, tf::Slice{0, 2}, tf::all)`. An index is a position, which removes its axis, a
+  /// Tensor of positions or a mask, a Slice, `all`, `newaxis` or `ellipsis`.
   template <class... Indices>
-    requires(std::constructible_from<Index, const Indices&> && ...)
+    requires(std::constructible_from<detail::Index, const Indices&> && ...)
   Tensor operator()(const Indices&... indices) const {
-    return subscript({Index(indices)...});
+    return subscript({detail::Index(indices)...});
   }
 
   /// A symbolic tensor's name, `node:index`.
@@ -103,7 +109,7 @@ class Tensor {
   void require_one_element() const;
   const void* data(DType expected) const;
   Tensor converted(DType dtype) const;
-  Tensor subscript(std::initializer_list<Index> indices) const;
+  Tensor subscript(std::initializer_list<detail::Index> indices) const;
 
   detail::TensorImpl* impl_ = nullptr;
 };
@@ -133,23 +139,20 @@ class Values {
 
 template <Number T>
 std::vector<T> Tensor::to_vector() const {
-  if constexpr (Element<T>) {
-    const Values<T> elements = converted(dtype_of<T>()).template values<T>();
-    return std::vector<T>(elements.begin(), elements.end());
-  } else {
-    const auto wide = to_vector<std::conditional_t<std::floating_point<T>, double, int64_t>>();
-    return std::vector<T>(wide.begin(), wide.end());
-  }
+  using Stored = detail::ReadAs<T>;
+  const Values<Stored> elements = converted(dtype_of<Stored>()).template values<Stored>();
+  return std::vector<T>(elements.begin(), elements.end());
 }
 
 /// A parameter that takes one tensor or several: `y`, `{y, z}` or a `Tensors`.
 class TensorList : public Tensors {
  public:
+  /// From nothing, a list, or one Tensor or Variable.
   TensorList() = default;
-  TensorList(std::initializer_list<Tensor> tensors) : Tensors(tensors) {}
+  TensorList(std::initializer_list<Tensor> tensors);
   TensorList(Tensors tensors) : Tensors(std::move(tensors)) {}
   template <std::convertible_to<Tensor> T>
-  TensorList(const T& tensor) : Tensors(1, tensor) {}
+  TensorList(const T& tensor) : TensorList(std::initializer_list<Tensor>{tensor}) {}
 };
 
 /// The values as NumPy prints them, with the middle of a tensor of over 1,000 elements left out.

@@ -83,6 +83,7 @@ using Variables = std::vector<Variable>;
 /// What a gradient is taken with respect to: a Tensor or a Variable.
 class Source {
  public:
+  /// From either.
   Source(Tensor tensor) : target_(std::move(tensor)) {}
   Source(const Variable& variable);
 
@@ -94,10 +95,11 @@ class Source {
 /// A list of sources: `{x, w}`, a `Tensors` or a `Variables`.
 class Sources : public std::vector<Source> {
  public:
+  /// From nothing, or from any of those.
   Sources() = default;
-  Sources(std::initializer_list<Source> sources) : vector(sources) {}
-  Sources(const Tensors& tensors) : vector(tensors.begin(), tensors.end()) {}
-  Sources(const Variables& variables) : vector(variables.begin(), variables.end()) {}
+  Sources(std::initializer_list<Source> sources);
+  Sources(const Tensors& tensors);
+  Sources(const Variables& variables);
 };
 
 }  // namespace tapeflow

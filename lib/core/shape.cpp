@@ -58,6 +58,8 @@ int64_t Shape::num_elements() const {
   return empty ? 0 : product;
 }
 
+std::vector<int64_t> Shape::to_vector() const { return {begin(), end()}; }
+
 bool Shape::is_fully_defined() const { return std::find(begin(), end(), kUnknown) == end(); }
 
 bool Shape::is_compatible_with(const Shape& other) const {

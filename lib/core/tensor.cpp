@@ -130,4 +130,6 @@ Tensor Tensor::converted(DType dtype) const {
   return result;
 }
 
+TensorList::TensorList(std::initializer_list<Tensor> tensors) : Tensors(tensors) {}
+
 }  // namespace tapeflow

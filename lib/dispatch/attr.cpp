@@ -25,6 +25,9 @@ std::string to_string(AttrKind kind) {
   return kNames[static_cast<int>(kind)];
 }
 
+Attr::Attr(const char* value) : Attr(std::string(value)) {}
+Attr::Attr(std::initializer_list<int64_t> values) : Attr(std::vector<int64_t>(values)) {}
+
 void Attr::fail_kind(AttrKind wanted) const {
   fail("the attribute holds a {}, not a {}", to_string(kind_), to_string(wanted));
 }

@@ -183,17 +183,17 @@ Attr AttrDef::default_value() const {
   if (!has_default) fail("the attribute {} has no default", name);
   switch (kind) {
     case AttrKind::boolean:
-      return default_number != 0;
+      return stored_default.number != 0;
     case AttrKind::integer:
-      return static_cast<int64_t>(default_number);
+      return static_cast<int64_t>(stored_default.number);
     case AttrKind::type:
-      return static_cast<DType>(default_number);
+      return static_cast<DType>(stored_default.number);
     case AttrKind::string:
-      return std::string(default_string);
+      return std::string(stored_default.string);
     case AttrKind::integer_list:
-      return std::vector<int64_t>(default_list.begin(), default_list.end());
+      return std::vector<int64_t>(stored_default.list.begin(), stored_default.list.end());
     default:
-      return default_number;
+      return stored_default.number;
   }
 }
 

@@ -99,4 +99,8 @@ Operation group_effects(const std::function<void()>& body, const NameOptions& op
   return group(effects, options);
 }
 
+Dependencies::Dependencies(std::initializer_list<Dependency> items) : vector(items) {}
+Dependencies::Dependencies(const Operations& operations) : vector(operations.begin(), operations.end()) {}
+Dependencies::Dependencies(const Tensors& tensors) : vector(tensors.begin(), tensors.end()) {}
+
 }  // namespace tapeflow

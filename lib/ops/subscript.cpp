@@ -9,6 +9,7 @@
 namespace tapeflow {
 namespace {
 
+using detail::Index;
 using Kind = Index::Kind;
 
 bool is_mask(const Index& index) { return index.kind == Kind::tensor && index.tensor->dtype() == boolean; }

@@ -7,6 +7,8 @@
 
 namespace tapeflow {
 
+namespace detail {
+
 /// A rule's ops. Their inputs are the variable, its slots, the float64 learning rate, Adam's correction, the gradient,
 /// and for the sparse one its indices. Each is atomic among threads, slots included.
 struct UpdateOps {
@@ -14,6 +16,10 @@ struct UpdateOps {
   const OpDef* dense;
   const OpDef* sparse;  // Null if the rule moves every row in every step.
 };
+
+}  // namespace detail
+
+using detail::UpdateOps;
 
 extern const UpdateOps kGradientDescentOps;
 extern const UpdateOps kMomentumOps;

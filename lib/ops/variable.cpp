@@ -210,4 +210,8 @@ Operand::Operand(const Variable& variable) : owned_(variable.value()) {}
 
 Source::Source(const Variable& variable) : target_(VariableAccess::target(variable)) {}
 
+Sources::Sources(std::initializer_list<Source> sources) : vector(sources) {}
+Sources::Sources(const Tensors& tensors) : vector(tensors.begin(), tensors.end()) {}
+Sources::Sources(const Variables& variables) : vector(variables.begin(), variables.end()) {}
+
 }  // namespace tapeflow

@@ -36,6 +36,8 @@ void History::add(int64_t step, const Metrics& metrics) {
   rows_.push_back(std::move(row));
 }
 
+std::vector<std::string> History::names() const { return names_; }
+
 Series History::series(const std::string& name) const {
   const size_t column = column_of(names_, name);
   if (column == names_.size()) fail("History: no metric is named {}; `names` lists them", io::quote(name));

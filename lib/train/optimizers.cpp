@@ -96,7 +96,7 @@ RMSProp::RMSProp(const RMSPropOptions& options)
             checked.amount("epsilon", options.epsilon)};
 }
 
-AdamW::AdamW(const AdamWOptions& options)
+detail::AdaptiveMoments::AdaptiveMoments(const AdamWOptions& options)
     : FusedOptimizer(base_options(options, {{"m"}, {"v"}}), kAdamOps),
       powers_(add_state("beta_powers", ones({2}, float64))) {
   const Checked checked{options.name};
@@ -104,10 +104,14 @@ AdamW::AdamW(const AdamWOptions& options)
             checked.amount("epsilon", options.epsilon), checked.amount("weight_decay", options.weight_decay)};
 }
 
-Tensor AdamW::prepare() const { return advance_adam_powers(powers_, attrs_[0].get<double>(), attrs_[1].get<double>()); }
+Tensor detail::AdaptiveMoments::prepare() const {
+  return advance_adam_powers(powers_, attrs_[0].get<double>(), attrs_[1].get<double>());
+}
 
 Adam::Adam(const AdamOptions& options)
-    : AdamW({options.learning_rate, 0, options.beta1, options.beta2, options.epsilon, options.name,
-             options.use_locking}) {}
+    : AdaptiveMoments({options.learning_rate, 0, options.beta1, options.beta2, options.epsilon, options.name,
+                       options.use_locking}) {}
+
+AdamW::AdamW(const AdamWOptions& options) : AdaptiveMoments(options) {}
 
 }  // namespace tapeflow::train
