@@ -16,8 +16,7 @@ enum class LossReduction {
 
 /// The options of Replicas.
 struct ReplicaOptions {
-  LossReduction loss_reduction =
-      LossReduction::mean;       ///< Must match the loss, for steps to equal those of one process.
+  LossReduction loss_reduction = LossReduction::mean;  ///< It must match the loss.
   bool all_ranks_print = false;  ///< Whether ranks other than 0 keep their standard output. All keep standard error.
 };
 
