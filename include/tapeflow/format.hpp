@@ -15,7 +15,10 @@ template <class T>
 struct ToStringFormatter {
   constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
   auto format(const T& value, fmt::format_context& context) const {
-    return fmt::format_to(context.out(), "{}", tapeflow::to_string(value));
+    // Not fmt::format_to: in fmt 9, Clang and GCC give it different symbols, so one cannot link the other's build.
+    auto out = context.out();
+    for (const char letter : tapeflow::to_string(value)) *out++ = letter;
+    return out;
   }
 };
 
