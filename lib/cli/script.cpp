@@ -56,6 +56,14 @@ bool changes_output(const std::string& flag) {
   return starts_with_any(flag, {"-o", "-M"}) || flag == "-c" || flag == "-E" || flag == "-S" || flag == "-fsyntax-only";
 }
 
+// Given a source or a file of flags, the link step would act on it unseen by the compiler and by the cache.
+void require_object_or_library(const std::string& word) {
+  if (word.ends_with(".o") || word.ends_with(".a") || word.ends_with(".so") || word.find(".so.") != std::string::npos) {
+    return;
+  }
+  throw Error(word + " is no flag, object file or library; #include other sources, and put arguments after the script");
+}
+
 bool takes_next_word(std::string_view flag) {
   const auto flags = {"-D",       "-U",         "-I",       "-L",       "-l",     "-iquote",
                       "-isystem", "-idirafter", "-include", "-Xlinker", "--param"};
@@ -82,6 +90,7 @@ Commands commands_for(const Script& script) {
   for (size_t i = 0; i < script.flags.size(); ++i) {
     Words flag{script.flags[i]};
     if (changes_output(flag[0])) throw Error("run decides what the compiler writes, so it cannot pass on " + flag[0]);
+    if (!flag[0].starts_with('-')) require_object_or_library(flag[0]);
     if (takes_next_word(flag[0])) {
       if (++i == script.flags.size()) throw Error(flag[0] + " needs a value before the script's name");
       flag.push_back(script.flags[i]);
@@ -141,9 +150,9 @@ Words implied_libraries(const Words& included) {
 
 Made make_program(const Script& script, const Commands& commands, const std::string& folder) {
   const std::string source = script.path.starts_with('@') ? "./" + script.path : script.path;  // Else a file of flags.
-  const std::string object = folder + "/script.o";
-  const std::string depfile = folder + "/link.d";
   const std::string program = folder + "/" + fs::path(script.path).stem().string();  // The name that top shows.
+  const std::string object = program + ".o";
+  const std::string depfile = program + ".d";
 
   const CacheEntry prelude = precompile_prelude(commands);
   const Words included =

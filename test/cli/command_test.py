@@ -144,6 +144,8 @@ class Compiling(ScriptTest):
         self.assertIn("absent.cpp", self.refusal("absent.cpp"))
         self.assertIn("-I needs a value", self.refusal("-I", "a.cpp"))
         self.assertIn("cannot pass on -o", self.refusal("-o", "out", "a.cpp"))
+        self.assertIn("helper.c is no flag", self.refusal("helper.c", "a.cpp"))
+        self.assertIn("@flags is no flag", self.refusal("@flags", "a.cpp"))
         self.assertIn("no-such-compiler", self.refusal("a.cpp", env={"CXX": "no-such-compiler"}))
         self.assertIn("TAPEFLOW_CACHE_MB", self.refusal("a.cpp", env={"TAPEFLOW_CACHE_MB": "1G"}))
         self.assertIn("TAPEFLOW_CACHE_DIR", self.refusal("a.cpp", env={"TAPEFLOW_CACHE_DIR": "a.cpp/cache"}))
@@ -170,9 +172,9 @@ class Compiling(ScriptTest):
 class Caching(ScriptTest):
     def test_only_a_change_recompiles_whatever_the_path(self):
         folder = 'it\'s "odd", $(really) #1; é'
-        script, header = f"{folder}/a b.cpp", f"{folder}/value.hpp"
+        script, header = f"{folder}/script.o.cpp", f"{folder}/a value.hpp"
         self.write(header, "const int value = 1;")
-        self.write_printer(script, "value", '#include "value.hpp"')
+        self.write_printer(script, "value", '#include "a value.hpp"')
         before = compilations()
         self.assertEqual([self.prints(script), self.prints(script)], ["1", "1"])
         self.assertEqual(compilations(), before + 1)
@@ -182,7 +184,7 @@ class Caching(ScriptTest):
         os.utime(self.folder / header, ns=(times.st_atime_ns, times.st_mtime_ns))
         self.assertEqual(self.prints(script), "2")
 
-        self.write_printer(script, "-value", '#include "value.hpp"')
+        self.write_printer(script, "-value", '#include "a value.hpp"')
         self.assertEqual(self.prints(script), "-2")
 
     def test_a_changed_library_relinks(self):
