@@ -8,6 +8,7 @@
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/value_check.hpp"
 #include "lib/graph/scopes.hpp"
+#include "lib/ops/constant.hpp"
 #include "lib/ops/op.hpp"
 #include "lib/ops/variable_state.hpp"
 
@@ -21,17 +22,18 @@ Tensor as_value(const Tensor& tensor) {
 Tensors run_node(const Node& node, const Tensors& inputs) {
   // A captured tensor comes back as itself, so a tape that watches it sees its uses.
   if (node.is_source()) return {node.outputs[0].known};
-  const std::string_view name = node.name;
-  return execute_all(*node.op, inputs_of(inputs), node.attrs, name.substr(name.rfind('/') + 1));
+  return execute_all(*node.op, inputs_of(inputs), node.attrs, node.name);
 }
 
-/// Gives the copies of nodes in another graph the order that the originals had besides their inputs.
-class ControlEdges {
+/// Gives the copies of nodes in another graph what the originals had besides their inputs: an order and a device.
+class NodeCopier {
  public:
-  explicit ControlEdges(GraphImpl& target) : target_(target) {}
+  explicit NodeCopier(GraphImpl& target) : target_(target) {}
 
   Tensors copy(int index, const Node& node, const Tensors& inputs) {
     const SettingsScope scope(target_);
+    if (!node.device.empty()) target_.settings.device = node.device;
+    if (copies_.contains(node.colocated_with)) target_.settings.colocated_with = copies_[node.colocated_with];
     std::vector<int>& waits = target_.settings.control_inputs;
     for (const int original : node.control_inputs) {
       if (const auto found = copies_.find(original); found != copies_.end()) waits.push_back(found->second);
@@ -41,7 +43,7 @@ class ControlEdges {
     if (follows_effect && std::count(waits.begin(), waits.end(), last_effect_) == 0) waits.push_back(last_effect_);
     const int size_before = target_.size();
     Tensors outputs = run_node(node, inputs);
-    if (target_.size() == size_before) return outputs;  // A recomputed function has its effects from a log.
+    if (target_.size() == size_before) return outputs;  // A source is captured only where it is used.
     copies_[index] = target_.size() - 1;
     if (node.has_effects) last_effect_ = target_.size() - 1;
     return outputs;
@@ -117,19 +119,21 @@ Tensors replay(const GraphImpl& graph, const GraphCut& cut, std::span<const Tens
     return uses.use(at) ? std::move(value) : value;
   };
 
-  std::optional<ControlEdges> edges;
-  if (current_graph() != nullptr) edges.emplace(*current_graph());
+  std::optional<NodeCopier> copier;
+  if (current_graph() != nullptr) copier.emplace(*current_graph());
   Tensors inputs;
   for (const int index : nodes) {
     const Node& node = graph.node(index);
     std::optional<HiddenScope> hidden;
     if (node.hidden) hidden.emplace();
+    std::optional<BackwardScope> backward;
+    if (node.backward) backward.emplace();
     inputs.clear();
     for (const Endpoint at : node.inputs) {
       const bool read = graph.output(at).role != Role::value && node.reads_value_at(static_cast<int>(inputs.size()));
       inputs.push_back(read ? as_value(take(at)) : take(at));
     }
-    Tensors outputs = edges ? edges->copy(index, node, inputs) : run_node(node, inputs);
+    Tensors outputs = copier ? copier->copy(index, node, inputs) : run_node(node, inputs);
     for (int i = 0; i < std::ssize(outputs); ++i) {
       Tensor& value = values[uses.index({index, i})];
       if (uses.is_used({index, i}) && !value.defined()) value = std::move(outputs[i]);
@@ -137,7 +141,12 @@ Tensors replay(const GraphImpl& graph, const GraphCut& cut, std::span<const Tens
   }
 
   Tensors results;
-  for (const Endpoint at : cut.fetches) results.push_back(as_value(take(at)));
+  for (const Endpoint at : cut.fetches) {
+    const Tensor result = as_value(take(at));
+    // Tapes go by id, so each run must give its own handle to a constant that the graph made.
+    const bool is_own_constant = graph.node(at.node).op == &kConst && !graph.find(result);
+    results.push_back(is_own_constant ? view_tensor(result, result.shape()) : result);
+  }
   return results;
 }
 

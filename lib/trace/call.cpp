@@ -11,8 +11,6 @@
 namespace tapeflow {
 namespace {
 
-using CallablePointer = std::shared_ptr<const Callable>;
-
 // It travels from a Call to its gradient inside an empty tensor, the op's last output.
 struct History : Payload {
   explicit History(EffectLog effects) : log(std::move(effects)) {}
@@ -32,25 +30,28 @@ const EffectLog& log_of(const Tensor& history) {
 class Pullback final : public Routine {
  public:
   Pullback(CallablePointer forward, std::vector<int> wanted, std::vector<int> seeded)
-      : forward_(std::move(forward)), wanted_(std::move(wanted)), seeded_(std::move(seeded)) {}
+      : forward_(std::move(forward)),
+        routine_(dynamic_cast<const Routine*>(forward_.get())),
+        wanted_(std::move(wanted)),
+        seeded_(std::move(seeded)) {}
 
-  bool has_effects() const override { return false; }
+  // The function's effects are repeated from the log, but its gradient rules may have their own.
+  bool has_effects() const override { return true; }
+  bool holds(size_t input) const override { return routine_ != nullptr && routine_->holds(input); }
+  Tensors call(const Tensors& inputs) const override { return call_watched(inputs, {}); }
 
-  Tensors call(const Tensors& inputs) const override {
+  Tensors call_watched(const Tensors& inputs, const std::vector<int>& watched) const override {
     const auto first_seed = inputs.end() - 1 - std::ssize(seeded_);
     Tensors arguments(inputs.begin(), first_seed);
     Tensors sources;
     for (const int input : wanted_) {
       // The same tensor may come in twice, and each use has its own gradient.
-      if (!is_reached_directly(arguments, input)) arguments[input] = identity(arguments[input]);
+      if (impl(arguments[input]).role == Role::value && !holds(input)) arguments[input] = identity(arguments[input]);
       sources.push_back(arguments[input]);
     }
     GradientTape tape({.watch_accessed_variables = false});
     tape.watch(sources);
-    const Tensors outputs = [&] {
-      const EffectScope effects = EffectScope::repeating(log_of(inputs.back()));
-      return forward_->call(arguments);
-    }();
+    const Tensors outputs = run_again(arguments, log_of(inputs.back()), watched);
     Tensors targets;
     for (const int output : seeded_) targets.push_back(outputs[output]);
     const Gradients gradients =
@@ -66,21 +67,14 @@ class Pullback final : public Routine {
   }
 
  private:
-  bool is_reached_directly(const Tensors& arguments, int input) const {
-    return impl(arguments[input]).role != Role::value || is_captured(*forward_, input, arguments.size());
-  }
-
-  // Whether a closure at the bottom of a stack of pullbacks holds this input itself, and ignores what is passed.
-  static bool is_captured(const Callable& function, size_t input, size_t count) {
-    if (const auto* pullback = dynamic_cast<const Pullback*>(&function)) {
-      const size_t forward_inputs = count - 1 - pullback->seeded_.size();
-      return input < forward_inputs && is_captured(*pullback->forward_, input, forward_inputs);
-    }
-    const auto* closure = dynamic_cast<const Closure*>(&function);
-    return closure != nullptr && input >= closure->arguments();
+  Tensors run_again(const Tensors& arguments, const EffectLog& log, std::vector<int> watched) const {
+    const EffectScope effects = EffectScope::repeating(log);
+    watched.insert(watched.end(), wanted_.begin(), wanted_.end());
+    return routine_ != nullptr ? routine_->call_watched(arguments, watched) : forward_->call(arguments);
   }
 
   CallablePointer forward_;
+  const Routine* routine_;  // The same, unless it is a user's.
   std::vector<int> wanted_;
   std::vector<int> seeded_;
 };

@@ -9,28 +9,13 @@
 
 namespace tapeflow {
 
+using CallablePointer = std::shared_ptr<const Callable>;
+
 /// Executes a Call op, whose results are like `outputs`.
-Tensors call_op(std::shared_ptr<const Callable> function, const Tensors& inputs, const std::vector<TensorSpec>& outputs,
+Tensors call_op(CallablePointer function, const Tensors& inputs, const std::vector<TensorSpec>& outputs,
                 std::string_view name);
 
 /// Tells the tapes of a Call that ran eagerly by other means, with those effects, and gives its results.
-Tensors record_call(std::shared_ptr<const Callable> function, const Tensors& inputs, const Tensors& outputs,
-                    EffectLog log);
-
-/// A C++ function as a Routine. It takes `arguments` inputs, and reaches the others by itself, having captured them.
-class Closure final : public Routine {
- public:
-  Closure(TensorFunction body, size_t arguments, bool effects)
-      : body_(std::move(body)), arguments_(arguments), has_effects_(effects) {}
-
-  Tensors call(const Tensors& inputs) const override { return body_({inputs.data(), inputs.data() + arguments_}); }
-  bool has_effects() const override { return has_effects_; }
-  size_t arguments() const { return arguments_; }
-
- private:
-  TensorFunction body_;
-  size_t arguments_;
-  bool has_effects_;
-};
+Tensors record_call(CallablePointer function, const Tensors& inputs, const Tensors& outputs, EffectLog log);
 
 }  // namespace tapeflow

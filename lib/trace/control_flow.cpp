@@ -2,6 +2,7 @@
 
 #include "lib/ops/op.hpp"
 #include "lib/trace/call.hpp"
+#include "lib/trace/call_mode.hpp"
 
 namespace tapeflow {
 namespace {
@@ -114,14 +115,12 @@ LoopRules rules_for(const Tensors& variables, const WhileOptions& options) {
   return rules;
 }
 
-Tensor as_value(const Tensor& tensor) { return impl(tensor).role == Role::value ? tensor : identity(tensor); }
-
 }  // namespace
 
 Tensors detail::cond(const Tensor& predicate, const std::function<Tensors()>& if_true,
                      const std::function<Tensors()>& if_false) {
   check_predicate("cond", predicate);
-  const ModeScope mode(graph_for_call({&predicate, 1}));
+  const CallMode mode({&predicate, 1});
   if (current_graph() == nullptr) return predicate.item<bool>() ? if_true() : if_false();
 
   const Traced yes = trace(TraceGraph::Kind::body, {}, {}, [&](const Tensors&) { return if_true(); });
@@ -130,7 +129,7 @@ Tensors detail::cond(const Tensor& predicate, const std::function<Tensors()>& if
   const std::vector<TensorSpec> others = no.function->result_specs();
   for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = common_spec(i, outputs[i], others[i]);
   return call_op(std::make_shared<Conditional>(yes.function, no.function),
-                 joined(joined({as_value(predicate)}, yes.captures), no.captures), outputs, "cond");
+                 joined(joined(as_values({predicate}), yes.captures), no.captures), outputs, "cond");
 }
 
 Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
@@ -143,13 +142,12 @@ Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
     check_predicate("while_loop", holds);
     return Tensors{holds};
   };
-  const ModeScope mode(graph_for_call(variables));
+  const CallMode mode(variables);
   if (current_graph() == nullptr) {
     return rules.iterate([&](const Tensors& now) { return checked_condition(now)[0].item<bool>(); }, body, variables);
   }
 
-  Tensors inputs;
-  for (const Tensor& variable : variables) inputs.push_back(as_value(variable));
+  const Tensors inputs = as_values(variables);
   const Traced test = trace(TraceGraph::Kind::body, rules.invariants, {}, checked_condition);
   const Traced turn = trace(TraceGraph::Kind::body, rules.invariants, {}, body);
   rules.check(turn.function->result_specs());

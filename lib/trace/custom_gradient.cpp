@@ -2,15 +2,14 @@
 // captured. Its results then go through one op, whose rule sends their gradients to that function instead.
 #include "tapeflow/custom_gradient.hpp"
 
-#include "lib/dispatch/context.hpp"
 #include "lib/ops/op.hpp"
 #include "lib/ops/variable_state.hpp"
+#include "lib/trace/call.hpp"
+#include "lib/trace/call_mode.hpp"
 #include "lib/trace/outside_uses.hpp"
 
 namespace tapeflow {
 namespace {
-
-using CallablePointer = std::shared_ptr<const Callable>;
 
 /// Takes the results' gradients and then its captures. It is no Subgraph, because the op itself never runs it.
 class BackwardFunction final : public Callable {
@@ -102,7 +101,7 @@ OpList custom_gradient_ops() {
 
 Tensors detail::call_with_custom_gradient(const std::function<CustomForward(const Tensors&)>& forward,
                                           const Tensors& arguments) {
-  const ModeScope mode_of_arguments(graph_for_call(arguments));
+  const CallMode mode_of_arguments(arguments);
   TensorFunction backward;
   const ObservedCall observed = observe_call(
       [&](const Tensors& copies) {
@@ -113,7 +112,7 @@ Tensors detail::call_with_custom_gradient(const std::function<CustomForward(cons
       arguments);
 
   Tensors inputs = joined(arguments, observed.outside);
-  const ModeScope mode_of_results(graph_for_call(observed.results));
+  const CallMode mode_of_results(observed.results);
   if (current_graph() != nullptr) {
     // A node that held symbolic tensors would keep its own graph alive, and could not be replayed.
     const Traced traced = trace(TraceGraph::Kind::body, specs_of(observed.results), {}, backward);

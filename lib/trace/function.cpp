@@ -8,7 +8,8 @@
 #include <mutex>
 
 #include "lib/core/fail.hpp"
-#include "lib/dispatch/context.hpp"
+#include "lib/dispatch/value_check.hpp"
+#include "lib/trace/call_mode.hpp"
 #include "lib/trace/graph_function.hpp"
 
 namespace tapeflow {
@@ -42,7 +43,8 @@ struct Trace {
   bool holds_for(const Arguments& arguments) const {
     for (const auto& [position, value] : graph().specialized) {
       const Tensor* given = known_value(arguments.tensors[position]);
-      if (given == nullptr || std::memcmp(impl(*given).data, impl(value).data, impl(value).bytes()) != 0) return false;
+      if (given == nullptr) return false;
+      if (value.size() > 0 && std::memcmp(impl(*given).data, impl(value).data, impl(value).bytes()) != 0) return false;
     }
     return std::all_of(graph().guards.begin(), graph().guards.end(), [](const auto& holds) { return holds(); });
   }
@@ -53,7 +55,8 @@ bool is_observed(const Trace& trace, const Arguments& arguments) {
   if (this_context.effects != nullptr) return true;
   if (this_context.recorders == nullptr) return false;
   const Tensors& frozen = trace.graph().frozen;
-  return std::any_of(arguments.tensors.begin(), arguments.tensors.end(), Recorder::any_tracks) ||
+  return values_are_checked() ||
+         std::any_of(arguments.tensors.begin(), arguments.tensors.end(), Recorder::any_tracks) ||
          std::any_of(frozen.begin(), frozen.end(), Recorder::any_tracks);
 }
 
@@ -75,6 +78,8 @@ Tensors replay_trace(const Trace& trace, const Arguments& arguments) {
   for (Tensor& result : results) result = identity(result);
   return results;
 }
+
+bool is_borrowed(const Tensor& tensor) { return !storage_of(tensor).owns_data; }
 
 }  // namespace
 
@@ -115,14 +120,13 @@ class detail::TraceCache {
   // A first call that makes variables runs its own trace, and later calls run a second one, in which they exist.
   std::shared_ptr<const Trace> add_trace(const CallSite& site, const Arguments& arguments) {
     std::shared_ptr<const Trace> first = trace_once(site, arguments);
-    const bool again = first->graph().variables_created > 0 && !was_called_;
+    const bool again = first->graph().makes_variables && !was_called_;
     const std::shared_ptr<const Trace> kept = again ? trace_once(site, arguments) : first;
-    if (kept->graph().variables_created > 0) {
+    if (kept->graph().makes_variables) {
       fail("function: a traced function may make variables on its first call only; make them outside, or only once");
     }
     was_called_ = true;
-    if (!kept->traced.captures.empty())
-      return first;  // It holds tensors of the graph around it, and is good there alone.
+    if (kept->graph().uses_outer_graph) return first;
     traces_.add(arguments.key, kept);
     if (++traces_in_a_row_ == kTracesInARowToWarn && !std::exchange(has_warned_, true)) {
       std::fputs(
@@ -153,7 +157,7 @@ void detail::call_traced(const std::shared_ptr<TraceCache>& cache, CallSite& sit
     const CallSite::Returned returned = site.invoke(arguments.tensors.data());
     return site.deliver(returned.value.get(), returned.tensors);
   }
-  const ModeScope mode(graph_for_call(arguments.tensors));
+  const CallMode mode(arguments.tensors);
   const std::shared_ptr<const Trace> trace = cache->trace_for(site, arguments);
   if (current_graph() != nullptr || is_observed(*trace, arguments)) {
     return site.deliver(trace->returned.get(), replay_trace(*trace, arguments));
@@ -172,8 +176,15 @@ void detail::copy_results(std::span<const Tensor> results, ListOf<OutputBuffer> 
            outputs[i].dtype);
     }
   }
+  if (std::any_of(results.begin(), results.end(), is_borrowed)) {
+    // It may lie in the buffer of another result, as when a function hands its argument on to the next step.
+    pool::Vector<Tensor> copies;
+    for (const Tensor& result : results)
+      copies.push_back(copy_tensor(result.dtype(), result.shape(), impl(result).data));
+    return copy_results(copies, outputs);
+  }
   for (size_t i = 0; i < results.size(); ++i) {
-    if (outputs[i].size > 0) std::memmove(outputs[i].data, impl(results[i]).data, impl(results[i]).bytes());
+    if (outputs[i].size > 0) std::memcpy(outputs[i].data, impl(results[i]).data, impl(results[i]).bytes());
   }
 }
 

@@ -3,6 +3,7 @@
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/value_check.hpp"
 #include "tapeflow/check_numerics.hpp"
+#include "tapeflow/identity.hpp"
 
 namespace tapeflow {
 
@@ -50,14 +51,11 @@ std::vector<TensorSpec> specs_of(std::span<const Tensor> tensors) {
   return specs;
 }
 
-std::shared_ptr<Tracer> graph_for_call(std::span<const Tensor> inputs) {
-  if (this_context.tracer != nullptr) return this_context.tracer->shared_from_this();
-  for (const Tensor& input : inputs) {
-    if (!input.is_symbolic()) continue;
-    graph_of(input).require_open();
-    return symbol_of(input)->graph;
+Tensors as_values(Tensors tensors) {
+  for (Tensor& tensor : tensors) {
+    if (impl(tensor).role != Role::value) tensor = identity(tensor);
   }
-  return nullptr;
+  return tensors;
 }
 
 Tensors joined(Tensors first, std::span<const Tensor> second) {

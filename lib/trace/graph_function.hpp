@@ -12,10 +12,17 @@
 
 namespace tapeflow {
 
-/// A Subgraph that also has a faster way to run, for when no tape needs to see it.
+/// A function that a Call op runs.
 class Routine : public Subgraph {
  public:
+  /// A faster way to call it, for when no tape needs to see its ops.
   virtual Tensors run(const Tensors& inputs) const { return call(inputs); }
+  /// Calls it under tapes that watch the inputs at those positions.
+  virtual Tensors call_watched(const Tensors& inputs, const std::vector<int>& /*watched*/) const {
+    return call(inputs);
+  }
+  /// Whether it reaches an input by itself, having captured it, and ignores what is passed there.
+  virtual bool holds(size_t /*input*/) const { return false; }
 };
 
 class GraphFunction final : public Routine {
@@ -54,8 +61,8 @@ Traced trace(TraceGraph::Kind kind, const std::vector<TensorSpec>& specs, std::s
 
 std::vector<TensorSpec> specs_of(std::span<const Tensor> tensors);
 
-/// The graph to which an op on these tensors would be added, or null.
-std::shared_ptr<Tracer> graph_for_call(std::span<const Tensor> inputs);
+/// Puts a snapshot in place of each RefVariable's tensor.
+Tensors as_values(Tensors tensors);
 
 /// One list after the other.
 Tensors joined(Tensors first, std::span<const Tensor> second);

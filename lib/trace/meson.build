@@ -1,5 +1,6 @@
 library_sources += files(
   'call.cpp',
+  'call_mode.cpp',
   'control_flow.cpp',
   'custom_gradient.cpp',
   'function.cpp',

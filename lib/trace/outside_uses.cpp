@@ -60,10 +60,7 @@ ObservedCall observe_call(const TensorFunction& body, const Tensors& arguments) 
   const auto dependence = std::make_shared<Dependence>(copies);
   dependence->start();
   const std::unique_ptr<Recorder, void (*)(Recorder*)> stopper(dependence.get(), [](Recorder* r) { r->stop(); });
-  Tensors results = body(copies);
-  for (Tensor& result : results) {
-    if (impl(result).role != Role::value) result = identity(result);
-  }
+  const Tensors results = as_values(body(copies));
   return {results, dependence->outside_behind(results)};
 }
 

@@ -3,42 +3,68 @@
 
 #include "lib/core/fail.hpp"
 #include "lib/trace/call.hpp"
+#include "lib/trace/call_mode.hpp"
 #include "lib/trace/outside_uses.hpp"
 #include "tapeflow/custom_gradient.hpp"
-#include "tapeflow/identity.hpp"
 
 namespace tapeflow {
 namespace {
 
-Tensors add_call_node(const TensorFunction& body, Tensors arguments) {
-  for (Tensor& argument : arguments) {
-    if (impl(argument).role != Role::value) argument = identity(argument);
-  }
-  const Traced traced = trace(TraceGraph::Kind::body, specs_of(arguments), arguments, body);
-  return call_op(traced.function, joined(arguments, traced.captures), traced.function->result_specs(), "recompute");
-}
+/// A C++ function that has run once. Its inputs are its arguments, and then what it captured.
+class Closure final : public Routine {
+ public:
+  Closure(TensorFunction body, size_t arguments, size_t inputs, size_t effects)
+      : body_(std::move(body)), arguments_(arguments), inputs_(inputs), effects_(effects) {}
 
-/// A reference that has been rebound since the first run would otherwise lose its gradient in silence.
-TensorFunction using_again(Tensors captures, TensorFunction body) {
-  return [captures = std::move(captures), body = std::move(body)](const Tensors& arguments) {
-    const ObservedCall again = observe_call(body, arguments);
-    for (const Tensor& capture : captures) {
-      const auto is_capture = [&](const Tensor& used) { return impl(used).id == impl(capture).id; };
-      if (std::any_of(again.outside.begin(), again.outside.end(), is_capture)) continue;
+  Tensors call(const Tensors& inputs) const override { return call_watched(inputs, {}); }
+  bool has_effects() const override { return effects_ > 0; }
+  bool holds(size_t input) const override { return input >= arguments_ && input < inputs_; }
+
+  Tensors call_watched(const Tensors& inputs, const std::vector<int>& watched) const override {
+    const ObservedCall again = run_as_before({inputs.data(), inputs.data() + arguments_});
+    // A reference that has been rebound since the first run would otherwise lose its gradient in silence.
+    for (const int input : watched) {
+      const auto is_input = [&](const Tensor& used) { return impl(used).id == impl(inputs[input]).id; };
+      if (!holds(input) || std::any_of(again.outside.begin(), again.outside.end(), is_input)) continue;
       fail(
           "recompute_grad: the function used a captured {} the first time, but not when it ran again; capture by "
           "value whatever changes before the backward pass",
-          describe(capture));
+          describe(inputs[input]));
     }
     return again.results;
-  };
+  }
+
+ private:
+  // Stateful ops take their results from the log by position, so after one is left out the rest get wrong ones.
+  ObservedCall run_as_before(const Tensors& arguments) const try {
+    EffectLog repeated;
+    const EffectScope counting = EffectScope::logging(repeated);
+    ObservedCall again = observe_call(body_, arguments);
+    if (repeated.size() != effects_) fail("it ran {} stateful ops, not {}", repeated.size(), effects_);
+    return again;
+  } catch (const Error& error) {
+    fail(
+        "recompute_grad: the function did not do the same when it ran again ({}); make its variables outside, and "
+        "keep its training flags until the backward pass",
+        error.what());
+  }
+
+  TensorFunction body_;
+  size_t arguments_;
+  size_t inputs_;
+  size_t effects_;
+};
+
+Tensors add_call_node(const TensorFunction& body, const Tensors& arguments) {
+  const Traced traced = trace(TraceGraph::Kind::body, specs_of(arguments), arguments, body);
+  return call_op(traced.function, joined(arguments, traced.captures), traced.function->result_specs(), "recompute");
 }
 
 }  // namespace
 
 Tensors detail::call_recomputed(const FlatFunction& now, FlatFunction again, const Tensors& arguments) {
-  const ModeScope mode(graph_for_call(arguments));
-  if (current_graph() != nullptr) return add_call_node(now, arguments);
+  const CallMode mode(arguments);
+  if (current_graph() != nullptr) return add_call_node(now, as_values(arguments));
   if (this_context.recorders == nullptr) return now(arguments);
 
   EffectLog log;
@@ -51,9 +77,9 @@ Tensors detail::call_recomputed(const FlatFunction& now, FlatFunction again, con
     fail("recompute_grad: the function captured a symbolic tensor in eager mode; call it under graph.as_default()");
   }
   std::erase_if(first.outside, [](const Tensor& tensor) { return !Recorder::any_tracks(tensor); });
-  const auto closure =
-      std::make_shared<Closure>(using_again(first.outside, std::move(again)), arguments.size(), !log.empty());
-  return record_call(closure, joined(arguments, first.outside), first.results, std::move(log));
+  const Tensors inputs = joined(arguments, first.outside);
+  const auto closure = std::make_shared<Closure>(std::move(again), arguments.size(), inputs.size(), log.size());
+  return record_call(closure, inputs, first.results, std::move(log));
 }
 
 }  // namespace tapeflow

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "lib/core/fail.hpp"
-#include "lib/dispatch/context.hpp"
+#include "lib/dispatch/value_check.hpp"
 
 namespace tapeflow {
 
@@ -23,9 +23,14 @@ void TraceGraph::require_open() const {
 
 bool TraceGraph::is_hidden() const { return this_context.recorders_hidden != hidden_at_start_; }
 
-bool TraceGraph::is_within(const GraphImpl& graph) const {
+// Says whether `graph` is around this trace, and notes its use on every trace in between.
+bool TraceGraph::reach_out_to(const GraphImpl& graph) {
   if (outer_ == nullptr) return false;
-  return outer_.get() == &graph || (!outer_->is_graph() && static_cast<const TraceGraph&>(*outer_).is_within(graph));
+  if (outer_.get() != &graph && (outer_->is_graph() || !static_cast<TraceGraph&>(*outer_).reach_out_to(graph))) {
+    return false;
+  }
+  uses_outer_graph = true;
+  return true;
 }
 
 Tensor TraceGraph::add_parameter(const TensorSpec& spec, const Tensor& example) {
@@ -35,7 +40,7 @@ Tensor TraceGraph::add_parameter(const TensorSpec& spec, const Tensor& example) 
 
 Endpoint TraceGraph::import(const Tensor& tensor, std::string_view scope, std::string_view name) {
   const TensorImpl& head = impl(tensor);
-  if (head.symbolic && !is_within(graph_of(tensor))) return GraphImpl::import(tensor, scope, name);
+  if (head.symbolic && !reach_out_to(graph_of(tensor))) return GraphImpl::import(tensor, scope, name);
   const bool differentiable = is_floating(head.dtype) || head.role != Role::value;
   // Axes and shapes must stay constants, for the sake of the shape rules.
   if (known_value(tensor) != nullptr && !differentiable) {
@@ -74,6 +79,11 @@ Tensor TraceGraph::compute(const Tensor& symbolic, bool specializing) {
   Tensors fed;
   for (const int index : needed_nodes(*this, cut)) {
     if (specializing && node(index).has_effects) return GraphImpl::specialize(symbolic);
+    if (node(index).changes_state() && node(index).outputs.empty() && node(index).op != &kCheckResults) {
+      fail(
+          "Variable: its initial value waits for {}, which would run twice; make the variable first, then assign to it",
+          node(index).name);
+    }
     if (node(index).op != &kPlaceholder) continue;
     const auto feed = std::lower_bound(feeds_.begin(), feeds_.end(), Endpoint{index, 0});
     if (feed == feeds_.end() || feed->node != index) continue;
@@ -105,6 +115,7 @@ void TraceGraph::run_draws_so_far() {
 
 Tensor TraceGraph::evaluate(const Tensor& symbolic) {
   require_open();
+  makes_variables = true;  // Under init_scope, `variable_created` will not be called.
   if (outer_ == nullptr) run_draws_so_far();
   return compute(symbolic, false);
 }
@@ -116,7 +127,7 @@ Tensor TraceGraph::specialize(const Tensor& symbolic) {
 }
 
 void TraceGraph::variable_created(const Tensor& handle) {
-  ++variables_created;
+  makes_variables = true;
   if (outer_ != nullptr) outer_->variable_created(handle);
 }
 

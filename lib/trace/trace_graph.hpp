@@ -38,12 +38,13 @@ class TraceGraph final : public GraphImpl {
   Tensors frozen;    // The floating tensors and variables that it holds itself.
   std::vector<std::function<bool()>> guards;
   std::map<int, Tensor> specialized;  // Parameters by position, with the only values for which it is right.
-  int variables_created = 0;
+  bool makes_variables = false;
+  bool uses_outer_graph = false;  // If so it is good in that graph alone.
 
  private:
   Endpoint import(const Tensor& tensor, std::string_view scope, std::string_view name) override;
   bool is_hidden() const override;
-  bool is_within(const GraphImpl& graph) const;
+  bool reach_out_to(const GraphImpl& graph);
   void run_draws_so_far();
   Tensor compute(const Tensor& symbolic, bool specializing);
 

@@ -1,10 +1,14 @@
-// cond and while_loop, in every mode.
+// cond and while_loop, alone and nested with the other wrappers of code, in every mode.
 #include "tapeflow/control_flow.hpp"
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
+#include "tapeflow/check_numerics.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
+#include "tapeflow/context.hpp"
+#include "tapeflow/custom_gradient.hpp"
+#include "tapeflow/derivatives.hpp"
 #include "tapeflow/function.hpp"
 #include "tapeflow/gradients.hpp"
 #include "tapeflow/math.hpp"
@@ -56,6 +60,27 @@ Tensor repeat(X times, const Code& turn, X start) {
                           return Tensors{now[0] + 1, turn(now[1])};
                         },
                         {tf::constant(0), start})[1];
+}
+
+enum class Wrapper { function, cond, while_loop, recompute_grad, custom_gradient };
+
+/// Code with the same value and derivatives.
+Code wrapped(Wrapper wrapper, const Code& code) {
+  if (wrapper == Wrapper::function) return tf::function(code);
+  if (wrapper == Wrapper::while_loop) return [=](X x) { return repeat(tf::constant(1), code, x); };
+  if (wrapper == Wrapper::recompute_grad) return tf::recompute_grad(code);
+  if (wrapper == Wrapper::custom_gradient) {
+    return tf::custom_gradient([=](X x) { return std::pair(code(x), [=](X dy) { return dy * tf::grad(code)(x); }); });
+  }
+  return [=](X x) {
+    return tf::cond(
+        x > 0, [&] { return code(x); }, [&] { return x; });
+  };
+}
+
+auto every_wrapper() {
+  return Catch::Generators::values(
+      {Wrapper::function, Wrapper::cond, Wrapper::while_loop, Wrapper::recompute_grad, Wrapper::custom_gradient});
 }
 
 auto every_mode() {
@@ -135,6 +160,63 @@ TEST_CASE("gradients use the draws of the forward pass, and make none") {
   };
   expect_values(derivatives(mode, f, 1), {product, 3 * product, 6 * product, 6 * product}, 1e-12);
   CHECK(tf::random::get_state().draws == 3);
+}
+
+TEST_CASE("wrappers nest in any order, also around gradient rules that are stateful") {
+  const Mode mode = GENERATE(every_mode());
+  const Wrapper outer = GENERATE(every_wrapper());
+  const Wrapper inner = GENERATE(every_wrapper());
+  const bool checked = GENERATE(false, true);
+  CAPTURE(mode, outer, inner, checked);
+  const tf::Variable two(2);
+  const Code plain = [](X x) { return 2 * x * x * x * x; };
+  const Code stateful = [&](X x) { return tf::check_numerics(x * x, "square") * x * x * tf::cast(two, tf::float64); };
+  const auto checking = checked ? tf::check_numerics() : tf::ScopeGuard(nullptr);
+  for (const Code& code : {plain, stateful}) {
+    expect_values(derivatives(mode, wrapped(outer, wrapped(inner, code)), 3), {162, 216, 216, 144});
+  }
+}
+
+TEST_CASE("the effects of a custom gradient happen once, whatever is around it") {
+  const Mode mode = GENERATE(Mode::eager, Mode::traced);
+  const Wrapper wrapper = GENERATE(Wrapper::function, Wrapper::cond, Wrapper::while_loop, Wrapper::recompute_grad);
+  CAPTURE(mode, wrapper);
+  const tf::Variable passes(0);
+  const Code counting = tf::custom_gradient([&](X x) {
+    return std::pair(x, [&](X dy) {
+      passes += 1;
+      return dy;
+    });
+  });
+  const Code drops_gradient = [&](X x) {
+    tf::grad(wrapped(wrapper, counting))(x);
+    return x;
+  };
+  (mode == Mode::eager ? drops_gradient : tf::function(drops_gradient))(tf::constant(1.0));
+  expect_values(passes, {1});
+}
+
+TEST_CASE("a tape opened eagerly sees wrapped code on a symbolic tensor, as it sees any op") {
+  const Wrapper wrapper = GENERATE(every_wrapper());
+  CAPTURE(wrapper);
+  const tf::Graph graph;
+  const Tensor x = [&] {
+    const auto building = graph.as_default();
+    return tf::placeholder(tf::float64, {});
+  }();
+  const Code cube = wrapped(wrapper, [](X t) { return t * t * t; });
+  const Tensor orders = by_tapes([&](X t) { return t * t + cube(t); }, x, x);
+  expect_values(tf::Session(graph).run(orders, {{x, tf::constant(2.0)}}), {12, 16, 14, 6});
+}
+
+TEST_CASE("recompute_grad refuses a function whose second run has fewer effects") {
+  tf::Variable lazy;
+  const Code scaled = [&](X x) {
+    if (!lazy.defined()) lazy = tf::Variable(tf::random::normal({}) + 10);
+    return x * lazy;
+  };
+  expect_error([&] { return tf::grad(wrapped(Wrapper::recompute_grad, scaled))(tf::constant(1.0F)); },
+               {"recompute_grad", "variables"});
 }
 
 TEST_CASE("a loop variable may grow where its invariant allows, for at most maximum_iterations") {

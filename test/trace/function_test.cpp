@@ -10,6 +10,7 @@
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
+#include "tapeflow/check_numerics.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/context.hpp"
@@ -125,6 +126,28 @@ TEST_CASE("draws are fresh and follow the seed, also where they make a variable"
   expect_close(three_calls(true), three_calls(false));
 }
 
+TEST_CASE("making a variable freezes no draw and repeats no assignment") {
+  tf::Variable lazy;
+  const auto noisy = traced([&](X x) {
+    const Tensor noise = tf::random::normal({4});
+    const auto outside = tf::init_scope();
+    if (!lazy.defined()) lazy = tf::Variable(x);
+    return x + noise;
+  });
+  const Tensor x = tf::ones({4});
+  CHECK(noisy(x).to_vector<float>() != noisy(x).to_vector<float>());
+
+  const tf::Variable count(0);
+  tf::Variable first;
+  const auto counting = traced([&](X t) {
+    const Tensor now = count.assign_add(1);
+    if (!first.defined()) first = tf::Variable(now);
+    return t;
+  });
+  expect_error([&] { return counting(x); }, {"initial value", "AssignAddVariableOp"});
+  expect_values(count, {0});
+}
+
 TEST_CASE("a training step traces once, reads its learning rate afresh, and notices a frozen variable") {
   const tf::Variable w(1.0F);
   const tf::Variable b(1.0F);
@@ -167,6 +190,56 @@ TEST_CASE("functions nest, and may capture the tensors of the trace around them"
   std::function<Tensor(X)> endless;
   endless = traced([&](X x) { return endless(x); });
   expect_error([&] { return endless(tf::constant(1)); }, {"while_loop"});
+}
+
+TEST_CASE("a function that captures an extent of the trace around it is good in that trace alone") {
+  Tensor length;
+  const auto times_length = traced([&](X x) {
+    return tf::cond(
+        x > 0, [&] { return x * length; }, [&] { return x; });
+  });
+  const auto f = traced([&](X x) {
+    length = tf::shape(x, {tf::int32})(0);
+    return times_length(tf::constant(10));
+  });
+  expect_values(f(tf::ones({2})), {20});
+  expect_values(f(tf::ones({3})), {30});
+}
+
+TEST_CASE("each call gives tensors of its own, even for a constant") {
+  const auto start = tf::function([](X x) { return std::pair(x * 2, tf::constant(1.0F)); });
+  const tf::Variable w(1.0F);
+  tf::GradientTape tape;
+  const Tensor a = start(w.value()).second;
+  const Tensor b = start(w.value()).second;
+  tape.watch({a, b});
+  expect_values(tape.gradient(a * 3 + b * 4, a), {3});
+}
+
+TEST_CASE("check_numerics reaches into a function that has no arguments") {
+  const auto f = tf::function([] {
+    const Tensor zero = tf::zeros_like(tf::random::normal({}));
+    return zero / zero;
+  });
+  const auto checking = tf::check_numerics();
+  expect_error(f, {"NaN"});
+}
+
+TEST_CASE_METHOD(InGraph, "in a Graph a call's nodes keep their scopes, devices and colocation") {
+  const auto f = traced([](X x) {
+    const auto scope = tf::name_scope("layer");
+    const Tensor doubled = [&] {
+      const auto there = tf::device("/GPU:1");
+      return x * 2;
+    }();
+    const auto beside = tf::colocate_with(doubled);
+    return doubled + 1;
+  });
+  const auto scope = tf::name_scope("model");
+  const tf::Operation sum = f(tf::placeholder(tf::float32, {})).op();
+  CHECK(sum.name() == "model/layer/add");
+  CHECK(sum.device() == "/GPU:1");
+  CHECK(sum.colocated_with() == sum.input(0).op());
 }
 
 TEST_CASE_METHOD(InGraph, "in a Graph a call adds its nodes, and its effects keep their order") {
@@ -275,6 +348,14 @@ TEST_CASE("call_into checks its buffers") {
   expect_error([&] { f.call_into({two}, tf::ones({3})); }, {"float32[3]", "2"});
   expect_error([&] { f.call_into({two}, tf::ones({2}, tf::float64)); }, {"float64[2]"});
   expect_error([&] { f.call_into({two, two}, tf::ones({2})); }, {"2 buffers"});
+}
+
+TEST_CASE("call_into may write to the memory that its arguments borrow") {
+  const auto advance = tf::function([](X now, X before) { return std::pair(now + before, now); });
+  int now = 5;
+  int before = 3;
+  advance.call_into({now, before}, Tensor::borrow(&now, {}), Tensor::borrow(&before, {}));
+  CHECK(std::pair(now, before) == std::pair(8, 5));
 }
 
 TEST_CASE("graphs, traces and sessions free all that they held") {
