@@ -36,7 +36,7 @@ struct CsvOptions {
   TextColumns text_columns = TextColumns::refuse;  ///< Leave out the other text columns, or read them as categories.
   std::optional<char> separator = {};              ///< Unset, it is a comma, a semicolon, a tab or a bar.
   std::optional<char> decimal = {};                ///< '.' or ','. The other one may group thousands, as may spaces.
-  std::optional<bool> header = {};                 ///< Whether the table's first line has the names.
+  std::optional<bool> header = {};                 ///< Whether the first line has the names. Unset, `0,1,2` is data.
   std::optional<int64_t> first_line = {};          ///< Where the table starts, counted from 1.
   std::vector<int64_t> skip_lines = {};            ///< Lines to pass over, such as one of units or totals.
   /// What stands for a missing value, besides an empty cell.

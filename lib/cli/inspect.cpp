@@ -170,7 +170,7 @@ int main(int argc, char** argv) {
     if (!settings.empty()) throw tapeflow::Error(path + ": " + settings.begin()->first + " is not for this format");
     tapeflow::cli::print(rows);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "tapeflow: %s\n", error.what());
+    std::fprintf(stderr, "tapeflow: %s\n", tapeflow::cli::printable(error.what()).c_str());
     return 1;
   }
 }

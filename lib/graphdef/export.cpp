@@ -57,11 +57,6 @@ void require_valid_name(const std::string& name) {
   }
 }
 
-std::string lower_case(std::string name) {
-  for (char& c : name) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  return name;
-}
-
 void add_attr(schema::Node& stored, std::string_view name, const Attr& value) {
   schema::Node::Attr& attr = *stored.add_attrs();
   attr.set_name(std::string(name));
@@ -80,7 +75,7 @@ class Exporter {
     for (const Operation& node : nodes) {
       require_valid_name(node.name());
       names_[node.name()] = node.name();
-      taken_.insert(lower_case(node.name()));
+      taken_.insert(io::lower_case(node.name()));
     }
     stored_.mutable_versions()->set_producer(nodes.front().graph().producer_version());
     for (const Operation& node : nodes) add(node);
@@ -143,7 +138,7 @@ class Exporter {
     for (const Operation& part : parts.operations()) {
       if (names.contains(part.name())) continue;
       std::string name = node.name() + "/" + part.name();
-      while (!taken_.insert(lower_case(name)).second) name += "_";
+      while (!taken_.insert(io::lower_case(name)).second) name += "_";
       names[part.name()] = name;
       append(name, node, part.type(), part.attrs(), part.inputs(), names);
     }

@@ -15,6 +15,9 @@ namespace {
 using io::quote;
 using io::with_context;
 
+// A few bytes of a file can ask for a million outputs, each of which takes memory.
+constexpr int64_t kMaxExtraOutputs = 1 << 20;
+
 // The op that does the work of an older one.
 std::string_view current_name(std::string_view op) {
   constexpr std::pair<std::string_view, std::string_view> kSuccessors[] = {
@@ -113,7 +116,11 @@ class Importer {
     const auto after = control_dependencies(controls);
     const auto beside = colocate_with(colocation_of(node));
     const auto on = device(node.device());
-    execute_op(current_name(node.op()), inputs, attrs_of(node), {.name = node.name()});
+    const Tensors outputs = execute_op(current_name(node.op()), inputs, attrs_of(node), {.name = node.name()});
+    if (!outputs.empty()) extra_outputs_ += std::ssize(outputs) - 1;
+    if (extra_outputs_ > kMaxExtraOutputs) {
+      fail("with it, the nodes pass the limit of {} outputs besides the first of each", kMaxExtraOutputs);
+    }
     added_.insert(node.name());
 
     // A graph gives a node another name if one like it exists, and then a fetch by name could get the wrong tensor.
@@ -162,6 +169,7 @@ class Importer {
   Graph graph_;
   std::map<std::string, Shape> shapes_;  // Those not used yet.
   std::set<std::string_view> added_;
+  int64_t extra_outputs_ = 0;
   ValueReader values_;
 };
 

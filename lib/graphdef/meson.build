@@ -8,12 +8,8 @@ schema = custom_target('schema', input: 'schema.proto', output: ['schema.pb.cc',
   command: [protoc, '--proto_path=' + meson.project_source_root(), '--cpp_out=' + meson.project_build_root(),
             meson.current_source_dir() / 'schema.proto'])
 
+graphdef_sources = [schema, files('export.cpp', 'import.cpp', 'lowering.cpp', 'values.cpp')]
+
 # The main library hides its helpers for files and errors, so this one has its own copy.
-optional_libraries += {'graphdef': {'dependencies': protobuf_dep, 'sources': [schema, files(
-  '../core/fail.cpp',
-  '../io/files.cpp',
-  'export.cpp',
-  'import.cpp',
-  'lowering.cpp',
-  'values.cpp',
-)]}}
+optional_libraries += {'graphdef': {'dependencies': protobuf_dep,
+  'sources': graphdef_sources + files('../core/fail.cpp', '../io/files.cpp', '../io/text.cpp')}}

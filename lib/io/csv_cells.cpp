@@ -4,7 +4,9 @@
 #include <charconv>
 #include <cmath>
 
-#include "lib/io/files.hpp"
+#include "lib/core/fail.hpp"
+#include "lib/io/text.hpp"
+#include "tapeflow/csv.hpp"
 
 namespace tapeflow::io {
 namespace {
@@ -65,13 +67,18 @@ std::optional<double> read_with(std::string_view text, char decimal, bool spaces
   return read_plain(plain.append(text));
 }
 
-bool needs_mark(std::string_view text, Place place) {
-  text = trim(text.substr(std::min(text.find_first_not_of('\''), text.size())));
-  if (read_number(text).any()) return place == Place::header;
-  return text.find_first_of(place == Place::header ? "=+-@\r\n#" : "=+-@\r\n") == 0;
+// Whether a reader would take it for a value, or at the start of the file for something other than a cell.
+bool is_mistakable_name(std::string_view name) {
+  const std::vector<std::string> missing = CsvOptions().missing;
+  return read_number(name, /*spaces_group=*/true).any() || std::count(missing.begin(), missing.end(), name) > 0 ||
+         name.starts_with('#') || name.starts_with(kByteOrderMark) || declares_separator(name);
 }
 
-char lower_case(char letter) { return letter >= 'A' && letter <= 'Z' ? static_cast<char>(letter - 'A' + 'a') : letter; }
+bool needs_mark(std::string_view text, Place place) {
+  text = trim(text.substr(std::min(text.find_first_not_of('\''), text.size())));
+  if (place == Place::header && is_mistakable_name(text)) return true;
+  return text.find_first_of("=+-@\r\n") == 0 && !read_number(text).any();
+}
 
 }  // namespace
 
@@ -120,12 +127,12 @@ std::string_view unmark_text(std::string_view cell, Place place) {
 }
 
 std::vector<size_t> matching_columns(std::span<const std::string> names, std::string_view name) {
-  const auto same_letter = [](char a, char b) { return lower_case(a) == lower_case(b); };
+  const std::string lowered = lower_case(std::string(name));
   std::vector<size_t> equal;
   std::vector<size_t> alike;
   for (size_t i = 0; i < names.size(); ++i) {
     if (names[i] == name) equal.push_back(i);
-    if (std::equal(name.begin(), name.end(), names[i].begin(), names[i].end(), same_letter)) alike.push_back(i);
+    if (lower_case(names[i]) == lowered) alike.push_back(i);
   }
   return equal.empty() ? alike : equal;
 }

@@ -12,6 +12,11 @@ namespace tapeflow::io {
 /// Those that are recognised unasked. The comma is last, as it may be a decimal mark in a file with any of the others.
 inline constexpr std::string_view kSeparators = "\t;|,";
 
+inline constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+
+/// Whether it starts like Excel's first line "sep=;".
+inline bool declares_separator(std::string_view text) { return text.starts_with("sep=") || text.starts_with("SEP="); }
+
 /// Takes the first line off `text`, and gives it without its end, which is LF, CRLF or CR.
 std::string_view take_line(std::string_view& text);
 

@@ -16,7 +16,7 @@ using Records = std::vector<Record>;
 
 std::string_view utf8_text(std::string_view file) {
   if (file.starts_with("\xff\xfe") || file.starts_with("\xfe\xff")) fail("it is UTF-16; save it as UTF-8");
-  if (file.starts_with("\xef\xbb\xbf")) file.remove_prefix(3);
+  if (file.starts_with(kByteOrderMark)) file.remove_prefix(kByteOrderMark.size());
   const size_t readable = std::min(utf8_length(file), file.find('\0'));
   if (readable == file.size()) return file;
   int64_t line = 0;
@@ -24,11 +24,10 @@ std::string_view utf8_text(std::string_view file) {
   fail("line {} is not UTF-8 text, at {}; save the file as CSV in UTF-8", line, quote(file.substr(readable, 1)));
 }
 
-// From Excel's first line, as in "sep=;".
 std::optional<char> declared_separator(std::string_view text) {
   std::string_view line = take_line(text);
   if (line.starts_with('"')) line.remove_prefix(1);
-  if (line.size() < 5 || !(line.starts_with("sep=") || line.starts_with("SEP="))) return {};
+  if (line.size() < 5 || !declares_separator(line)) return {};
   return line[4];
 }
 

@@ -37,10 +37,6 @@ void check_options(const CsvOptions& options) {
   if (options.decimal && options.decimal != '.' && options.decimal != ',') {
     fail(".decimal must be '.' or ',', not {}", quote({&*options.decimal, 1}));
   }
-  if (options.separator &&
-      (std::string_view("\"\r\n").find(*options.separator) != std::string_view::npos || options.separator == '\0')) {
-    fail("{} cannot be the separator", quote({&*options.separator, 1}));
-  }
   if (options.first_line.value_or(1) < 1 || (!options.skip_lines.empty() && options.skip_lines.front() < 1)) {
     fail(".first_line and .skip_lines count lines from 1");
   }
@@ -215,12 +211,15 @@ class TableReader {
   }
 
   Table assemble() {
+    std::map<std::string_view, int> uses;
+    for (const Column& column : columns_) ++uses[column.name];
     Table table{.values = allocate_tensor(float64, {rows_, columns_.size()})};
     for (Column& column : columns_) {
       if (column.kind == Column::Kind::text || column.kind == Column::Kind::categories) {
-        if (!table.categories.emplace(column.name, sort_categories(column)).second) {
-          fail("two columns of text are called {}; rename one", quote(column.name));
-        }
+        // Its categories are found by its name.
+        if (uses[column.name] > 1)
+          fail("a column of text and another are both called {}; rename one", quote(column.name));
+        table.categories[column.name] = sort_categories(column);
       }
       if (decimal_ == ',') {
         for (const auto& [row, value] : column.comma_readings) column.values[row] = value;

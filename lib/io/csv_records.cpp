@@ -7,6 +7,7 @@
 
 #include "lib/core/fail.hpp"
 #include "lib/io/csv_cells.hpp"
+#include "lib/io/text.hpp"
 
 namespace tapeflow::io {
 namespace {
@@ -18,6 +19,10 @@ constexpr size_t kMaxRecordBytes = 32 << 20;
 class Splitter {
  public:
   explicit Splitter(char separator) {
+    const auto code = static_cast<unsigned char>(separator);  // One above 127 would cut UTF-8 letters apart.
+    if (code == 0 || code > 127 || separator == '"' || separator == '\r' || separator == '\n') {
+      fail("{} cannot be the separator", quote({&separator, 1}));
+    }
     csv_init(&parser_, 0);
     csv_set_delim(&parser_, separator);
     csv_set_blk_size(&parser_, 1 << 16);  // Its buffer grows by this much at a time.
@@ -29,8 +34,7 @@ class Splitter {
   bool is_between_records() const { return complete_; }
 
   void add_line(std::string_view line, int64_t number) {
-    // A stray quote, as in 5" pipe, is harmless within a line. Beyond it, only strictness keeps it from swallowing
-    // rows.
+    // A stray quote, as in 5" pipe, is harmless within a line. Beyond it, it would swallow rows.
     csv_set_opts(&parser_, CSV_REPALL_NL | (complete_ ? 0 : CSV_STRICT));
     if (complete_) {
       record_.line = number;

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "lib/core/fail.hpp"
+#include "lib/io/text.hpp"
 
 namespace tapeflow::io {
 
@@ -21,12 +22,6 @@ auto with_context(std::string_view context, const Action& action) {
     fail("{}: out of memory", context);
   }
 }
-
-/// Text from a file, fit for a message: in quotes, cut short, and with control characters escaped.
-std::string quote(std::string_view text);
-
-/// How many of its first bytes are UTF-8.
-size_t utf8_length(std::string_view text);
 
 /// Bytes that are read in order, from a file or out of a decompressor.
 class ByteStream {

@@ -25,6 +25,7 @@ class GzipStream final : public ByteStream {
 
  private:
   size_t read_some(void* into, size_t count) override {
+    gzclearerr(file_);  // Once zlib has seen the end of the file, it would not notice that the checksum is cut off.
     const int got = gzread(file_, into, static_cast<unsigned>(count));
     int status = Z_OK;
     gzerror(file_, &status);

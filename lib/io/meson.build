@@ -1,7 +1,7 @@
 zlib_dep = dependency('zlib', include_type: 'system')
 library_deps += [zlib_dep, dependency('libzip', include_type: 'system'), dependency('nlohmann_json', include_type: 'system')]
 
-library_sources += files(
+io_sources = files(
   'csv.cpp',
   'csv_cells.cpp',
   'files.cpp',
@@ -11,12 +11,14 @@ library_sources += files(
   'pytorch_layout.cpp',
   'safetensors.cpp',
   'stored_array.cpp',
+  'text.cpp',
 )
 
 csv_dep = cpp.find_library('csv', has_headers: 'csv.h', required: get_option('csv'))
 if csv_dep.found()
   library_deps += csv_dep
-  library_sources += files('csv_layout.cpp', 'csv_load.cpp', 'csv_records.cpp')
+  io_sources += files('csv_layout.cpp', 'csv_load.cpp', 'csv_records.cpp')
 else
-  library_sources += files('csv_unavailable.cpp')
+  io_sources += files('csv_unavailable.cpp')
 endif
+library_sources += io_sources

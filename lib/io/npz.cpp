@@ -13,8 +13,8 @@ namespace {
 
 constexpr std::string_view kSuffix = ".npy";
 constexpr size_t kMaxNameBytes = 65535 - kSuffix.size();
-constexpr time_t kMemberDate = 315619200;  // 2 January 1980, for all members, so that equal tensors give equal files.
-constexpr zip_uint32_t kDeflateLevel = 6;  // NumPy's; libzip's own is the much slower 9.
+constexpr zip_uint16_t kMemberDate = 1 << 5 | 1;  // 1 January 1980, so that equal tensors give equal files.
+constexpr zip_uint32_t kDeflateLevel = 6;         // NumPy's; libzip's own is the much slower 9.
 
 using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 using ZipSource = std::unique_ptr<zip_source_t, decltype(&zip_source_free)>;
@@ -56,12 +56,16 @@ Archive open_archive(const InputFile& file) {
 std::vector<zip_stat_t> list_members(const Archive& archive, uint64_t file_size, const UnpackOptions& options) {
   std::vector<zip_stat_t> members(zip_get_num_entries(archive.get(), 0));
   uint64_t total = 0;
+  uint64_t unclaimed = file_size;
   for (size_t index = 0; index < members.size(); ++index) {
     zip_stat_t& member = members[index];
     if (zip_stat_index(archive.get(), index, 0, &member) != 0) fail_in(archive);
     if (member.comp_method != ZIP_CM_STORE && member.comp_method != ZIP_CM_DEFLATE) {
       fail("{} is neither stored nor deflated, but packed by method {}", quote(member.name), member.comp_method);
     }
+    // Members that share their bytes would have them unpacked again and again.
+    if (member.comp_size > unclaimed) fail("it is damaged: its members take more than its {} bytes", file_size);
+    unclaimed -= member.comp_size;
     if (__builtin_add_overflow(total, member.size, &total)) total = UINT64_MAX;
   }
   check_unpacked_size(total, file_size, options);
@@ -87,7 +91,7 @@ void add_member(const Archive& archive, const std::string& name, std::string_vie
   }
   const zip_int32_t method = options.compressed ? ZIP_CM_DEFLATE : ZIP_CM_STORE;
   if (zip_set_file_compression(archive.get(), index, method, options.compressed ? kDeflateLevel : 0) != 0 ||
-      zip_file_set_mtime(archive.get(), index, kMemberDate, 0) != 0) {
+      zip_file_set_dostime(archive.get(), index, 0, kMemberDate, 0) != 0) {
     fail_in(archive);
   }
 }

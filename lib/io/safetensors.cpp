@@ -11,8 +11,9 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr size_t kLengthBytes = 8;
-constexpr uint64_t kMaxHeaderBytes =
-    16 << 20;  // Enough for 100,000 tensors. Parsed JSON is many times its text's size.
+// Enough for 100,000 tensors. Parsed JSON is many times its text's size.
+constexpr uint64_t kMaxHeaderBytes = 16 << 20;
+constexpr int kMaxHeaderDepth = 16;  // The format needs 3.
 constexpr const char* kMetadataKey = "__metadata__";
 
 struct Entry {
@@ -24,6 +25,19 @@ struct Entry {
 
 void check_header_size(uint64_t bytes) {
   if (bytes > kMaxHeaderBytes) fail("its header takes {} bytes, and the limit is {}", bytes, kMaxHeaderBytes);
+}
+
+// The depth is checked in a pass that keeps nothing, as with a callback the library takes quadratic time to keep
+// objects.
+Json parse_header(const std::string& text) {
+  const auto check_depth = [](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
+    if (depth > kMaxHeaderDepth) fail("its header is nested deeper than the limit of {}", kMaxHeaderDepth);
+    return false;
+  };
+  std::ignore = Json::parse(text, check_depth, /*allow_exceptions=*/false);
+  Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  if (!header.is_object()) fail("it is not a safetensors file: its header is not a JSON object");
+  return header;
 }
 
 // The library would make an integer of 1.5 or 2^63 without complaint.
@@ -81,8 +95,7 @@ NamedTensors read_safetensors(InputFile& file, Metadata& metadata) {
          header_bytes, file.size());
   }
   check_header_size(header_bytes);
-  const Json header = Json::parse(file.read_string(header_bytes), nullptr, /*allow_exceptions=*/false);
-  if (!header.is_object()) fail("it is not a safetensors file: its header is not a JSON object");
+  const Json header = parse_header(file.read_string(header_bytes));
 
   std::vector<Entry> entries;
   for (auto item = header.begin(); item != header.end(); ++item) {

@@ -16,6 +16,9 @@
 namespace tapeflow {
 namespace {
 
+// Choosing their order takes a time that grows with the fourth power of their number.
+constexpr size_t kMaxOperands = 64;
+
 Equation equation_of(const OpAttributes& call) { return Equation::parse(call.attr<std::string>("equation")); }
 
 BoundEquation bound_equation(const OpCall& call) {
@@ -181,6 +184,9 @@ Tensor einsum(std::string_view equation, const Tensors& operands) {
   Equation parsed;
   std::map<char, int64_t> extents;
   try {
+    if (operands.size() > kMaxOperands) {
+      fail("{} operands are more than the limit of {}; multiply them in groups", operands.size(), kMaxOperands);
+    }
     parsed = Equation::parse(equation);
     Shapes shapes;
     for (const Tensor& operand : operands) shapes.push_back(operand.shape());

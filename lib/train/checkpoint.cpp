@@ -41,7 +41,7 @@ uint64_t number_in(const io::Metadata& metadata, const std::string& key) {
 std::optional<random::State> read_metadata(const io::Metadata& metadata) {
   if (!metadata.contains("format") || metadata.at("format") != kFormat) return std::nullopt;
   if (const uint64_t version = number_in(metadata, "format_version"); version != kFormatVersion) {
-    fail("it has format version {}, and this tapeflow reads version {}; use a newer one", version, kFormatVersion);
+    fail("it has format version {}, and this tapeflow reads version {}; use a newer tapeflow", version, kFormatVersion);
   }
   return random::State{.seed = number_in(metadata, "random_seed"), .draws = number_in(metadata, "random_draws")};
 }

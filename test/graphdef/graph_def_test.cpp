@@ -140,6 +140,11 @@ TEST_CASE("bad graphs are refused by name") {
   refuse(constant_node("c", 1, field(7, 1) + field(7, 2)), {"2 elements"});
   refuse(constant_node("c", uint64_t{1} << 40, field(7, 1)), {"limit"});
   refuse(constant_node("c", -1, ""), {"unknown"});
+  refuse(std::string(100000, '\x7b'), {"not a GraphDef"});  // Each byte opens a group.
+
+  const std::string many = attr("num", field(3, 530000));
+  refuse(constant_node("c", 530000, "") + node("a", "Unpack", {"c"}, many) + node("b", "Unpack", {"c"}, many),
+         {"'b'", "limit", "outputs"});
 }
 
 TEST_CASE("fused ops are exported as standard ones") {

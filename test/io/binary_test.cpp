@@ -130,6 +130,8 @@ TEST_CASE("bad IDX files are refused by name") {
   std::string wrong_checksum = gzipped(folder, good);
   wrong_checksum[wrong_checksum.size() - 6] ^= 1;
   refuse(wrong_checksum, "damaged");
+  const std::string large = gzipped(folder, idx_header(0x08, {1 << 20}) + std::string(1 << 20, 'a'));
+  refuse(large.substr(0, large.size() - 6), "truncated");
   refuse(gzipped(folder, good + std::string(1 << 20, '\0')), "more data");
   refuse(gzipped(folder, idx_header(0x08, {1 << 30})), "cannot hold");
 
@@ -182,7 +184,8 @@ TEST_CASE("bad safetensors files are refused by name") {
     return R"({"dtype":"U8","shape":)" + shape + R"(,"data_offsets":)" + offsets + "}";
   };
   refuse("[1]", "JSON object");
-  refuse(std::string(100000, '['), "JSON object");
+  refuse(std::string(100000, '['), "nested");
+  refuse(R"({"x":{"shape":)" + std::string(100000, '['), "nested");
   refuse(std::string((16 << 20) + 1, ' '), "limit");
   refuse(R"({"x":5})", "dtype");
   refuse(R"({"__metadata__":{"a":1}})", "metadata");
@@ -270,6 +273,15 @@ TEST_CASE("bad npz archives are refused by name") {
   expect_truncations_refused(folder, good, load);
   refuse(claiming(good, 1 << 30), "cannot hold");
   refuse(claiming(good, 200), "more data");
+
+  // With the one member twice in the directory, whose last record has their number and size.
+  tf::io::save_npz(folder.path("one"), {{"x", tf::ones({100})}});
+  std::string overlapping = folder.read("one");
+  const size_t start = overlapping.rfind("PK\1\2");
+  const size_t length = overlapping.rfind("PK\5\6") - start;
+  overlapping.replace(start + length + 8, 8, raw<uint16_t>({2, 2}) + raw({static_cast<uint32_t>(2 * length)}));
+  refuse(overlapping.insert(start, overlapping.substr(start, length)), "members take more");
+
   refuse(good.replace(good.find("abc"), 3, "abd"), "CRC");
 
   tf::io::save_npz(folder.path("good"), {{"x", tf::ones({100000})}});

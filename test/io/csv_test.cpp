@@ -100,6 +100,8 @@ TEST_CASE("columns are chosen by name, in any case") {
 
   expect_values(load("t,T\n1,2\n").column("T"), {2});
   expect_error([] { load("t,t\n1,2\n").column("t"); }, {"columns 1 and 2"});
+  refuse("t,t\nx,5000\n", {"both called 't'"}, {.text_columns = TextColumns::categorical});
+  refuse("t\n5000\n", {"both called 't'"}, {.columns = {"t", "t"}, .categorical = {"t"}});
   expect_table("Made,today\nRate,100\n\nt,y\n1,2\n", {"y"}, {2}, {.columns = {"y"}});
   refuse(text, {"data.csv: line 2, column 2 ('Kind')", ".exclude", ".categorical"});
   refuse(text, {"no column 'size'"}, {.exclude = {"size"}});
@@ -153,6 +155,7 @@ TEST_CASE("bad cells and rows are refused with their place") {
   refuse(std::string(1 << 20, ',') + "1", {"limit"}, {.separator = ','});
   refuse("a\n1\n", {".decimal"}, {.decimal = ';'});
   refuse("a\n1\n", {"separator"}, {.separator = '"'});
+  refuse("sep=\u00a7\na\u00a7b\n1\u00a72\n", {"cannot be the separator"});
   refuse("a\n1\n", {"from 1"}, {.skip_lines = {0}});
 }
 
@@ -183,6 +186,11 @@ TEST_CASE("saved text stays text") {
   CHECK(loaded.columns == table.columns);
   CHECK(loaded.categories == table.categories);
   expect_close(loaded.values, table.values, 0);
+
+  for (const char* name : {"NA", "1 200", "sep=;", "# x", "\xef\xbb\xbfx"}) {
+    tf::io::save_csv(folder.path("b"), {{name}, tf::ones({1, 1})});
+    expect_table(folder.read("b"), {name}, {1});
+  }
 
   const auto refuse_save = [&](const Table& bad, const char* reason) {
     expect_error([&] { tf::io::save_csv(folder.path("a"), bad); }, {"/a: ", reason});

@@ -182,7 +182,7 @@ TEST_CASE("a refused restore lists every fault and changes nothing", "[checkpoin
   }
   SECTION("a later version") {
     metadata["format_version"] = "2";
-    expect_refusal({"version 2"});
+    expect_refusal({"version 2", "newer tapeflow"});
   }
   SECTION("a damaged random state") {
     metadata["random_draws"] = "12x";
