@@ -39,6 +39,7 @@ foreach name, suite : suites
   test(name, program, args: catch_args, workdir: meson.project_source_root(), timeout: 600)
 endforeach
 
+subdir('fuzz')
 if get_option('b_sanitize') != 'thread'
   subdir('project')
 endif

@@ -1,0 +1,23 @@
+if not csv_dep.found() or 'graphdef' not in optional_libraries
+  subdir_done()
+endif
+
+fuzz_deps = [internal_dep, protobuf_dep]
+if cpp.get_id() != 'clang' or not get_option('b_sanitize').contains('address')
+  # Never built. It gives clang-tidy the flags.
+  static_library('fuzz', 'fuzz.cpp', dependencies: fuzz_deps, build_by_default: false)
+  subdir_done()
+endif
+
+# libFuzzer sees only what is compiled for it, so the program has its own readers, and the rest from the library.
+readers = graphdef_sources + io_sources + files(
+  '../../lib/ops/einsum.cpp',
+  '../../lib/ops/equation.cpp',
+  '../../lib/train/checkpoint.cpp',
+  '../../lib/train/checkpoint_entries.cpp',
+)
+fuzzed = static_library('fuzzed', readers, dependencies: fuzz_deps, cpp_args: '-fsanitize=fuzzer',
+  build_by_default: false)
+fuzzer = executable('fuzz', 'fuzz.cpp', objects: fuzzed.extract_all_objects(recursive: false), dependencies: fuzz_deps,
+  link_args: '-fsanitize=fuzzer', override_options: ['optimization=0'], build_by_default: false)
+test('fuzz', find_program('run.sh'), args: fuzzer, workdir: meson.project_source_root(), timeout: 0)

@@ -1,0 +1,25 @@
+#!/bin/sh
+# run.sh PROGRAM [SECONDS [TARGET...]] fuzzes each target for so long, or else for a few inputs from a fixed seed.
+set -eu
+
+program=$1
+shift
+length="-runs=1000 -seed=1"
+[ $# = 0 ] || { length=-max_total_time=$1 && shift; }
+
+# In memory, as every input is written to a file, and a save waits for the disk.
+TMPDIR=$(mktemp -d -p /dev/shm)
+trap 'rm -rf "$TMPDIR"' EXIT
+trap 'exit 1' INT TERM
+export TMPDIR TAPEFLOW_NUM_THREADS=1
+
+targets=${*:-$("$program" --list)}
+for target in $targets; do
+  echo "== $target"
+  mkdir "$TMPDIR/$target"
+  "$program" --target="$target" --write-seeds="$TMPDIR/$target"
+  # The caps leave room for the 1 GiB of constants that a small GraphDef may have.
+  # shellcheck disable=SC2086
+  "$program" --target="$target" $length -rss_limit_mb=2560 -malloc_limit_mb=1100 -timeout=20 -print_final_stats=1 \
+    -artifact_prefix="$program-$target-" "$TMPDIR/$target"
+done
