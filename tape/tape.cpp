@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "lib/core/fail.hpp"
+#include "lib/ops/broadcast.hpp"
+#include "lib/ops/op.hpp"
 #include "lib/ops/variable_state.hpp"
 #include "tape/sweep.hpp"
 
@@ -42,6 +44,7 @@ void detail::Tape::watch(const Tensor& tensor) {
 }
 
 void detail::Tape::restart() {
+  if (thread_ != std::this_thread::get_id()) fail("reset: the tape was opened on another thread; open a new one here");
   recording_ = std::make_shared<Recording>();
   variables.clear();
   start();
@@ -122,8 +125,14 @@ Tensor GradientTape::gradient(const TensorList& targets, const Source& source, c
 Gradients GradientTape::gradient(const TensorList& targets, const Sources& sources, const GradientOptions& options) {
   check_seeds(targets, options.output_gradients);
   const Tensors wanted = VariableAccess::targets(sources);
-  const SweepOptions sweep_options{
-      .seeds = options.output_gradients, .unconnected = options.unconnected, .release = !tape_->options.persistent};
+  const auto defined = [](const Tensors& tensors) {
+    return std::all_of(tensors.begin(), tensors.end(), std::mem_fn(&Tensor::defined));
+  };
+  if (!defined(targets) || !defined(wanted)) fail("gradient: a target or a source is an empty handle");
+  SweepOptions sweep_options{.unconnected = options.unconnected, .release = !tape_->options.persistent};
+  for (size_t i = 0; i < options.output_gradients.size(); ++i) {
+    sweep_options.seeds.push_back(checked_when_run(options.output_gradients[i], dims_of(targets[i])));
+  }
   return sweep(*tape_->use("gradient"), targets, wanted, sweep_options);
 }
 

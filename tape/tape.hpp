@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string_view>
+#include <thread>
 
 #include "lib/dispatch/context.hpp"
 #include "tape/recording.hpp"
@@ -33,6 +34,7 @@ class Tape final : public Recorder {
   bool watches_on_access(const Tensor& tensor) const;
   void require_unused(std::string_view caller) const;
 
+  std::thread::id thread_ = std::this_thread::get_id();
   std::shared_ptr<Recording> recording_ = std::make_shared<Recording>();
 };
 

@@ -5,6 +5,32 @@
 
 namespace tapeflow {
 
+namespace {
+
+/// A HiddenScope in a user's hands, where it may end before a younger one, as in a vector of guards.
+class HidingGuard {
+ public:
+  HidingGuard()
+      : before_(std::exchange(this_context.recorders_hidden, ++this_context.recorders_started)),
+        older_(std::exchange(youngest_, this)) {}
+  HidingGuard(const HidingGuard&) = delete;
+  ~HidingGuard() {
+    uint64_t* restored = &this_context.recorders_hidden;
+    HidingGuard** link = &youngest_;
+    for (; *link != nullptr && *link != this; link = &(*link)->older_) restored = &(*link)->before_;
+    if (*link == nullptr) return;
+    *link = older_;
+    *restored = before_;
+  }
+
+ private:
+  static inline constinit thread_local HidingGuard* youngest_ = nullptr;
+  uint64_t before_;
+  HidingGuard* older_;
+};
+
+}  // namespace
+
 constinit thread_local Context this_context;
 
 ModeScope::ModeScope(std::shared_ptr<Tracer> tracer)
@@ -27,6 +53,15 @@ void Recorder::start() {
   serial_ = this_context.recorders_started++;
   linked_ = shared_from_this();
   next_ = std::exchange(this_context.recorders, this);
+
+  // Only this thread can take a recorder off its list, so one that outlived the thread would never be freed.
+  struct ThreadEnd {
+    ~ThreadEnd() {
+      while (this_context.recorders != nullptr) this_context.recorders->stop();
+    }
+  };
+  [[gnu::tls_model("initial-exec")]] constinit thread_local bool awaited = false;
+  if (!std::exchange(awaited, true)) thread_local const ThreadEnd end;
 }
 
 void Recorder::stop() {
@@ -72,8 +107,15 @@ Tensors EffectScope::intercept(const std::function<Tensors()>& run) {
 
 bool executing_eagerly() { return this_context.tracer == nullptr; }
 
-ScopeGuard init_scope() { return ScopeGuard(std::make_shared<IsolatedScope>()); }
+ScopeGuard init_scope() {
+  struct Scope {
+    ModeScope eager{nullptr};
+    HidingGuard hidden;
+    EffectScope effects = EffectScope::suspended();
+  };
+  return ScopeGuard(std::make_shared<Scope>());
+}
 
-ScopeGuard stop_recording() { return ScopeGuard(std::make_shared<HiddenScope>()); }
+ScopeGuard stop_recording() { return ScopeGuard(std::make_shared<HidingGuard>()); }
 
 }  // namespace tapeflow

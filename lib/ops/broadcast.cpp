@@ -1,8 +1,11 @@
 // Broadcasting as an op, and the sum that undoes it. Each is the other's gradient.
+#include "lib/ops/broadcast.hpp"
+
 #include "kernels/broadcast.hpp"
 
 #include "kernels/reduce.hpp"
 #include "lib/core/loops.hpp"
+#include "lib/dispatch/tracer.hpp"
 #include "lib/ops/op.hpp"
 #include "lib/ops/patterns.hpp"
 
@@ -75,6 +78,13 @@ OpList broadcast_ops() {
 }
 
 Tensor broadcast_to(const Tensor& x, const IntList& shape) { return execute(kBroadcastTo, {x, shape.tensor()}); }
+
+// Only equal shapes broadcast to each other, and then neither op copies.
+Tensor checked_when_run(const Tensor& x, const Tensor& dims) {
+  if (x.shape().is_fully_defined() && !dims.is_symbolic()) return x;
+  const Tensor checked = broadcast_to(broadcast_to(x, dims), dims_of(x));
+  return symbol_of(checked)->graph->narrow(checked, x.shape());
+}
 
 Tensor sum_to_shape(const Tensor& x, const Tensor& dims) { return execute(kSumToShape, {x, dims}); }
 

@@ -8,6 +8,7 @@
 #include "kernels/reduce.hpp"
 #include "kernels/scratch.hpp"
 #include "lib/core/loops.hpp"
+#include "lib/ops/broadcast.hpp"
 #include "lib/ops/op.hpp"
 #include "tapeflow/activation.hpp"
 #include "tapeflow/comparison.hpp"
@@ -49,9 +50,7 @@ Tensor matched_labels(std::string_view loss, const Tensor& labels, const Tensor&
     fail("{}: the labels are {} and the predictions {}; cast both to one floating dtype", loss, labels.dtype(),
          predictions.dtype());
   }
-  if (labels.shape().is_fully_defined() && predictions.shape().is_fully_defined()) return labels;
-  // When the graph runs, only equal shapes pass both: the first lets extents of 1 grow, and the second nothing.
-  return reshape(broadcast_to(labels, dims_of(predictions)), dims_of(labels));
+  return checked_when_run(labels, dims_of(predictions));
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "lib/ops/broadcast.hpp"
 #include "lib/ops/extents.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
@@ -61,11 +62,7 @@ void add_mask(Pickers& pickers, const Tensor& x, int axis, const Tensor& mask, s
   if (mask.rank() == 0 || !sub_shape(x.shape(), axis, axis + mask.rank()).is_compatible_with(mask.shape())) {
     fail("{}: a mask of shape {} does not fit {} from axis {} on", function, mask.shape(), x.shape(), axis);
   }
-  Tensor checked = mask;
-  if (!mask.shape().is_fully_defined() || !x.shape().is_fully_defined()) {
-    // Stacking refuses unequal shapes when the graph runs.
-    checked = stack({mask, zeros(dims_between(x, axis, axis + mask.rank()), boolean)})(0);
-  }
+  const Tensor checked = checked_when_run(mask, dims_between(x, axis, axis + mask.rank()));
   for (Tensor& positions : unstack(where(checked), 1)) {
     pickers.positions.push_back(std::move(positions));
     pickers.axes.push_back(axis++);

@@ -110,6 +110,18 @@ TEST_CASE("pause stops one tape, and stop_recording all that are open") {
   expect_values(second.gradient(y, w), {72});
 }
 
+TEST_CASE("the guards that pause all tapes end in any order") {
+  const tf::Variable w(3.0);
+  tf::GradientTape tape;
+  std::optional<tf::ScopeGuard> older(tf::stop_recording());
+  std::optional<tf::ScopeGuard> younger(tf::init_scope());
+  older.reset();
+  const Tensor unrecorded = w * w;
+  younger.reset();
+  expect_error([&] { tape.gradient(Tensor(), {w}); }, {"empty handle"});  // This does not use the tape up.
+  expect_values(tape.gradient(unrecorded * w, w), {9});
+}
+
 TEST_CASE("tapes end in any order, and each records the backward passes of the others") {
   const tf::Variable x(2.0);
   std::optional<tf::GradientTape> older(std::in_place);
@@ -228,4 +240,20 @@ TEST_CASE("threads have their own tapes", "[threads]") {
   std::thread([&] { elsewhere = w * 2; }).join();
   expect_error([&] { tape.gradient(elsewhere, w); }, {"never watched"});
   expect_values(tape.gradient(elsewhere * w, w), {6});  // Partial, as docs/tape.md warns.
+}
+
+TEST_CASE("a tape that outlives its thread gives gradients, and is freed", "[threads]") {
+  const tf::Variable w(3.0);
+  const size_t before = tf::memory_stats().live_bytes;
+  {
+    std::optional<tf::GradientTape> tape;
+    Tensor y;
+    std::thread([&] {
+      tape.emplace(tf::TapeOptions{.persistent = true});
+      y = w * w;
+    }).join();
+    expect_values(tape->gradient(y, w), {6});
+    expect_error([&] { tape->reset(); }, {"reset", "another thread"});
+  }
+  CHECK(tf::memory_stats().live_bytes == before);
 }
