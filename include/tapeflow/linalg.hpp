@@ -58,7 +58,7 @@ Tensor triangular_solve(const Tensor& matrix, const Tensor& rhs, const Triangula
 /// The inverse. Throws if a matrix is exactly singular. `solve` is faster and more accurate than multiplying by it.
 Tensor inv(const Tensor& a, const SolveOptions& options = {});
 
-/// The determinant. Its first derivative is right at singular matrices too; higher ones throw there.
+/// The determinant. Its derivatives are right at singular matrices too. Each order after the first costs n times more.
 Tensor det(const Tensor& a);
 
 /// What `slogdet` gives.

@@ -1,6 +1,9 @@
 // Linear systems, inverses and determinants.
 #include "lib/ops/lapack_op.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/comparison.hpp"
 #include "tapeflow/linalg.hpp"
+#include "tapeflow/math.hpp"
 #include "tapeflow/reduction.hpp"
 
 namespace tapeflow {
@@ -106,10 +109,25 @@ Kernel cofactors_kernel(const OpCall& call) {
   });
 }
 
+/// The largest magnitude in each row, or 1 for a row of zeros, as a constant.
+Tensor row_scales(const Tensor& matrices) {
+  const Tensor largest = reduce_max(abs(stop_gradient(matrices)), -1, {.keepdims = true});
+  return where(largest > 0, largest, 1);
+}
+
+// Cofactors are affine in each row, so a whole step in one row at a time gives their exact derivative; as the Hessian
+// of the determinant it is symmetric. The formula with the inverse takes 1 / n of the time, but cancels to noise near
+// a singular matrix.
 Tensor cofactors_gradient(const Backward& b) {
-  const Tensor inverse = linalg::inv(b.input(0), {.adjoint = true});
-  return per_matrix(reduce_sum(b.upstream() * b.output(), {-2, -1})) * inverse -
-         matmul(matmul(b.output(), b.upstream(), {.transpose_b = true}), inverse);
+  const Tensor& a = b.input(0);
+  const Tensor order = extent_of(a, -1);
+  const Tensor is_moved_row = expand_dims(one_hot(range(order), order, boolean), -1);
+  // A step of the size of its row is not lost to rounding.
+  const Tensor row_scale = row_scales(a), upstream_scale = row_scales(b.upstream());
+  const Tensor moved = a + b.upstream() / upstream_scale * row_scale;
+  const Tensor each_moved = where(is_moved_row, expand_dims(moved, -3), expand_dims(a, -3));
+  const Tensor changes = where(is_moved_row, 0, execute(b.op(), {each_moved}) - expand_dims(b.output(), -3));
+  return reduce_sum(changes / expand_dims(row_scale, -1) * expand_dims(upstream_scale, -1), -3);
 }
 
 /// The determinant times the transposed inverse, where that exists.

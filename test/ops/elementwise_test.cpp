@@ -134,6 +134,23 @@ TEST_CASE("powers of 0 have the derivatives of a polynomial", "[elementwise]") {
   expect_values(derivative([](const tf::Tensor& y) { return tf::pow(0, y); }, tf::constant(2.0)), {0});
 }
 
+TEST_CASE("powers near 0 have the derivatives of a polynomial", "[elementwise]") {
+  const tf::Tensor tiny = tf::constant({1e-15F, -1e-20F, 1e-30F, 1e-42F});
+  for (int order = 1; order <= 5; ++order) {
+    CAPTURE(order);
+    expect_values(derivative([](const tf::Tensor& x) { return tf::pow(x, 0); }, tiny, order), {0, 0, 0, 0}, 0);
+    expect_values(derivative([](const tf::Tensor& x) { return tf::pow(x, 2); }, tiny, order + 2), {0, 0, 0, 0}, 0);
+  }
+  const auto slope_at = [](double base) {
+    return [=](const tf::Tensor& y) {
+      return derivative([&](const tf::Tensor& x) { return tf::pow(x, y); }, tf::constant(base));
+    };
+  };
+  expect_values(derivative(slope_at(1e-200), tf::constant(0.0)), {1e200});
+  const auto powers = [](const tf::Tensor& y) { return tf::pow(tf::constant({0.0, -2.0, kNan}), y); };
+  expect_values(derivative(powers, tf::constant({-1.0, 0.5, 2.0})), {0, 0, kNan});
+}
+
 TEST_CASE("xlogy has its true slopes at x = 0", "[elementwise]") {
   const tf::Tensor y = tf::constant({2.0, 0.0, kNan});
   const tf::Tensor zeros = tf::zeros({3}, tf::float64);

@@ -4,6 +4,7 @@
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
+#include "tapeflow/derivatives.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/reduction.hpp"
 #include "tapeflow/tape.hpp"
@@ -100,6 +101,21 @@ TEST_CASE("NaN and infinity spoil their own matrix only", "[linalg]") {
       CHECK(has_nan(result(0)));
       CHECK(!has_nan(result(1)));
     }
+  }
+}
+
+TEST_CASE("the determinant has the derivatives of its polynomial at and near singular matrices", "[linalg]") {
+  const auto expanded = [](const tf::Tensor& a) {
+    const auto term = [&](int j) {
+      return a(0, j) * (a(1, (j + 1) % 3) * a(2, (j + 2) % 3) - a(1, (j + 2) % 3) * a(2, (j + 1) % 3));
+    };
+    return term(0) + term(1) + term(2);
+  };
+  const tf::Tensor counting = tf::reshape(tf::range(1.0, 10.0), {3, 3}), direction = values({3, 3}) * 1e-30;
+  for (const tf::Tensor& a : {counting, counting / 10, tf::ones_like(counting), tf::zeros_like(counting)}) {
+    expect_close(tf::hessian(la::det)(a), tf::hessian(expanded)(a), 1e-12);
+    expect_close(tf::hvp(&la::det, a, direction) * 1e30, tf::hvp(expanded, a, direction) * 1e30, 1e-12);
+    expect_close(tf::jacobian(tf::hessian(la::det))(a), tf::jacobian(tf::hessian(expanded))(a), 1e-12);
   }
 }
 
