@@ -1,6 +1,7 @@
 #include "tape/rule_call.hpp"
 
 #include "lib/dispatch/tracer.hpp"
+#include "lib/ops/extents.hpp"
 #include "lib/ops/op.hpp"
 
 namespace tapeflow {
@@ -57,10 +58,7 @@ const Tensor& RuleCall::output(int output) const {
 
 Tensor RuleCall::input_dims(int input) const { return dims_of(input_at(input)); }
 
-std::vector<int64_t> RuleCall::ints(int input) const {
-  const Tensor& tensor = this->input(input);
-  return (tensor.is_symbolic() ? symbol_of(tensor)->graph->specialize(tensor) : tensor).to_vector<int64_t>();
-}
+std::vector<int64_t> RuleCall::ints(int input) const { return fixed_ints(this->input(input)); }
 
 bool RuleCall::needs(int input) const {
   const int slot = input_at(input).slot;

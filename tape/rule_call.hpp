@@ -49,5 +49,4 @@ class RuleCall final : public Backward {
   bool last_rule_ = false;
 };
 
-/// The tensor of a dense Gradient, without the cost of a copy.
 }  // namespace tapeflow

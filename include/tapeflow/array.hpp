@@ -41,7 +41,12 @@ struct OneHotOptions {
 Tensor one_hot(const Tensor& indices, const Operand& depth, const OneHotOptions& options = {});
 Tensor one_hot(const Tensor& indices, const Operand& depth, DType dtype);
 
+/// `x`, which must have that shape; -1 stands for any extent. A graph takes the extents as known from there on, and
+/// checks them whenever it computes the result.
+Tensor ensure_shape(const Tensor& x, const Shape& shape);
+
 /// Drops the given axes, whose extent must be 1, or all such axes if none is given. It costs no copy.
+/// A Graph must know the axes while it is built.
 Tensor squeeze(const Tensor& x, const IntList& axes = {});
 
 /// Axis `i` of the result is axis `perm[i]` of `x`. Without `perm` the order of the axes is reversed.

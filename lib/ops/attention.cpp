@@ -129,8 +129,8 @@ Tensor weights_of(const Backward& b, const Tensor& scores) {
   return where(visible, nn::softmax(where(visible, scores, lowest)), 0);
 }
 
-// The op gives dquery = scale * slopes * key, dkey = scale * transpose(slopes) * query, dvalue = transpose(weights) *
-// dy.
+// The op gives dquery = scale * slopes * key, dkey = scale * transpose(slopes) * query
+// and dvalue = transpose(weights) * dy.
 void grad_gradients(Backward& b) {
   const auto pairs = [](const Tensor& per_query, const Tensor& per_key) {
     return matmul(per_query, per_key, {.transpose_b = true});

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "lib/core/tensor_impl.hpp"
+#include "lib/dispatch/tracer.hpp"
 #include "tapeflow/array.hpp"
+#include "tapeflow/comparison.hpp"
 
 namespace tapeflow {
 
@@ -49,6 +51,36 @@ void require_entry_per_axis(const OpCall& call, int input, const Shape& shape, s
 Tensor widen_indices(const Tensor& indices) {
   if (indices.dtype() != int32) return indices;
   return indices.is_symbolic() ? cast(indices, int64) : convert_tensor(indices, int64);
+}
+
+Tensor narrow_extents(std::string_view what, const Tensor& extents) {
+  if (!is_integer(extents.dtype())) fail("{} must hold integers, but is {}", what, describe(extents));
+  if (extents.dtype() == int32) return extents;
+  const Tensor* known = known_value(extents);
+  if (known == nullptr) {
+    // A cast alone would wrap a huge extent around to a valid one.
+    const Tensor narrow = cast(extents, int32);
+    return where(cast(narrow, extents.dtype()) == extents, narrow, -1);
+  }
+  const auto wide = known->to_vector<int64_t>();
+  if (!std::all_of(wide.begin(), wide.end(), std::in_range<int32_t, int64_t>)) {
+    fail("{} {} is too large: it must fit in int32", what, list_to_string(wide));
+  }
+  return extents.is_symbolic() ? cast(extents, int32) : convert_tensor(extents, int32);
+}
+
+std::vector<int64_t> fixed_ints(const Tensor& tensor) {
+  return (tensor.is_symbolic() ? symbol_of(tensor)->graph->specialize(tensor) : tensor).to_vector<int64_t>();
+}
+
+uint32_t axis_mask(const std::vector<int64_t>& axes, const Shape& shape) {
+  uint32_t mask = 0;
+  for (const int64_t axis : axes) {
+    const uint32_t bit = 1U << normalize_axis(axis, shape.rank());
+    if ((mask & bit) != 0) fail("the axes {} of {} name one axis twice", list_to_string(axes), shape);
+    mask |= bit;
+  }
+  return mask;
 }
 
 Tensor dims_between(const Tensor& x, int begin, int end) {

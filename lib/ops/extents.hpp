@@ -33,6 +33,16 @@ void require_entry_per_axis(const OpCall& call, int input, const Shape& shape, s
 /// An int32 tensor as int64; any other as it is. Concrete ones stay concrete, so that shape rules can read them.
 Tensor widen_indices(const Tensor& indices);
 
+/// Extents, called `what`, as int32; concrete ones stay concrete. One that does not fit throws, or in a graph becomes
+/// -1 for its op to refuse.
+Tensor narrow_extents(std::string_view what, const Tensor& extents);
+
+/// The values of an integer tensor that decides which nodes are made. Throws if a graph cannot know them.
+std::vector<int64_t> fixed_ints(const Tensor& tensor);
+
+/// A bit for each of the axes of `shape`. Throws if one is out of range or named twice.
+uint32_t axis_mask(const std::vector<int64_t>& axes, const Shape& shape);
+
 /// The extents of some axes of `x` as an int64 vector, which is concrete if they are known.
 Tensor dims_between(const Tensor& x, int begin, int end = Shape::kMaxRank);
 

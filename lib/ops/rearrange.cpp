@@ -11,17 +11,6 @@ namespace {
 
 using kernels::Layout;
 
-/// The axes as positions from the front. Throws if one is named twice.
-std::vector<int64_t> distinct_axes(const std::vector<int64_t>& axes, const Shape& shape) {
-  std::vector<int64_t> positions = axes;
-  bool named[Shape::kMaxRank] = {};
-  for (int64_t& axis : positions) {
-    axis = normalize_axis(axis, shape.rank());
-    if (std::exchange(named[axis], true)) fail("the axes {} of {} name one axis twice", list_to_string(axes), shape);
-  }
-  return positions;
-}
-
 Shape squeeze_shape(const OpCall& call) {
   const Shape& input = call.shape(0);
   const auto axes = call.attr<std::vector<int64_t>>("squeeze_dims");
@@ -55,7 +44,8 @@ Shape transpose_shape(const OpCall& call) {
   const auto perm = call.ints(1);
   if (!perm) return unknown_shape(input.rank());
   Shape result;
-  for (const int64_t axis : distinct_axes(*perm, input)) result.push_back(input.dim(axis));
+  axis_mask(*perm, input);
+  for (const int64_t axis : *perm) result.push_back(input.dim(axis));
   return result;
 }
 
@@ -87,16 +77,15 @@ constexpr OpDef kTranspose = OpDef("Transpose")
 
 Shape reverse_shape(const OpCall& call) {
   require_rank(call, 1, 1, "the list of axes");
-  if (const auto axes = call.ints(1)) distinct_axes(*axes, call.shape(0));
+  if (const auto axes = call.ints(1)) axis_mask(*axes, call.shape(0));
   return call.shape(0);
 }
 
 Kernel reverse_kernel(const OpCall& call) {
   const Shape& input = call.shape(0);
   Layout reversed(input.dims());
-  for (const int64_t axis : distinct_axes(*call.ints(1), input)) {
-    reversed.select(static_cast<int>(axis), input[axis] - 1, input[axis], -1);
-  }
+  const std::vector<int64_t> axes = *call.ints(1);
+  for (const int64_t axis : axes) reversed.select(normalize_axis(axis, input.rank()), input[axis] - 1, input[axis], -1);
   return read_part(call, reversed);
 }
 
@@ -216,8 +205,10 @@ OpList rearrange_ops() {
 }
 
 Tensor squeeze(const Tensor& x, const IntList& axes) {
-  if (!is_integer(axes.tensor().dtype())) fail("Squeeze: the axes must be integers, not {}", describe(axes.tensor()));
-  return execute(kSqueeze, {x}, {axes.tensor().to_vector<int64_t>()});
+  const Tensor& list = axes.tensor();
+  if (!is_integer(list.dtype()) || list.rank() > 1)
+    fail("Squeeze: the axes must be a list of integers, not {}", describe(list));
+  return execute(kSqueeze, {x}, {fixed_ints(list)});
 }
 
 Tensor transpose(const Tensor& x) {

@@ -4,22 +4,13 @@
 #include <numeric>
 
 #include "kernels/reduce.hpp"
+#include "lib/ops/extents.hpp"
 #include "lib/ops/op.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/cumulative.hpp"
 
 namespace tapeflow {
 namespace {
-
-uint32_t axis_mask(const std::vector<int64_t>& axes, const Shape& shape) {
-  uint32_t mask = 0;
-  for (const int64_t axis : axes) {
-    const uint32_t bit = 1U << normalize_axis(axis, shape.rank());
-    if ((mask & bit) != 0) fail("the axes {} of {} name one axis twice", list_to_string(axes), shape);
-    mask |= bit;
-  }
-  return mask;
-}
 
 Shape reduced_shape(const OpCall& call) {
   const Shape& input = call.shape(0);
@@ -138,6 +129,7 @@ OpList reduction_ops() {
 
 Tensor Axes::tensor(int rank) const {
   if (list_) return list_->tensor();
+  if (rank < 0 || rank > Shape::kMaxRank) fail("Axes: no tensor has rank {}", rank);
   int64_t every_axis[Shape::kMaxRank];
   std::iota(std::begin(every_axis), std::end(every_axis), 0);
   return IntList(std::span<const int64_t>(every_axis, rank)).tensor();

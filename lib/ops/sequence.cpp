@@ -6,6 +6,7 @@
 #include "lib/ops/picking.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
+#include "tapeflow/linalg.hpp"
 #include "tapeflow/reduction.hpp"
 
 namespace tapeflow {
@@ -159,15 +160,6 @@ DType common_dtype(std::initializer_list<const Operand*> operands) {
   return int32;
 }
 
-Tensor depth_as_int32(const Operand& depth) {
-  const Tensor given = depth.tensor(int32);
-  if (given.dtype() != int64) return given;
-  if (!given.is_symbolic() && given.rank() == 0) return scalar(given.item<int64_t>(), int32);
-  // A cast alone would wrap a huge depth around to a valid one. The op refuses -1.
-  const Tensor narrow = cast(given, int32);
-  return where(equal(cast(narrow, int64), given), narrow, -1);
-}
-
 /// An option's value as a scalar of any dtype that can hold it.
 Tensor scalar_option(double value, DType dtype) {
   if (dtype == boolean) return scalar(value != 0, dtype);
@@ -211,8 +203,8 @@ Tensor linspace(const Operand& start, const Operand& stop, int64_t num) {
 
 Tensor one_hot(const Tensor& indices, const Operand& depth, const OneHotOptions& options) {
   return execute(kOneHot,
-                 {indices, depth_as_int32(depth), scalar_option(options.on_value, options.dtype),
-                  scalar_option(options.off_value, options.dtype)},
+                 {indices, narrow_extents("OneHot: the depth", depth.tensor(int64)),
+                  scalar_option(options.on_value, options.dtype), scalar_option(options.off_value, options.dtype)},
                  {options.axis});
 }
 
@@ -230,7 +222,7 @@ Tensor repeat(const Tensor& x, const IntList& repeats, std::optional<int64_t> ax
 Tensor eye(int64_t num_rows, const EyeOptions& options) {
   const int64_t num_columns = options.num_columns.value_or(num_rows);
   if (num_rows < 0 || num_columns < 0) fail("eye: a matrix cannot have {} rows and {} columns", num_rows, num_columns);
-  const Tensor matrix = one_hot(range(num_rows), num_columns, options.dtype);
+  const Tensor matrix = linalg::band_part(ones({num_rows, num_columns}, options.dtype), 0, 0);
   return broadcast_to(matrix, joined({options.batch_shape, {num_rows, num_columns}}));
 }
 

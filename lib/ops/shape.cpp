@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "lib/ops/op.hpp"
+#include "tapeflow/array.hpp"
 
 namespace tapeflow {
 namespace {
@@ -91,10 +92,22 @@ constexpr OpDef kExpandDims = OpDef("ExpandDims")
                                   .shape(expand_dims_shape)
                                   .gradient(0, kNothing, reshape_back);
 
+constexpr OpDef kEnsureShape =
+    OpDef("EnsureShape")
+        .input("input", "T")
+        .output("output", "T")
+        .attr("shape", AttrKind::shape)
+        .type("T", kAnyType)
+        .trait(Trait::aliases_input)
+        .trait(Trait::passes_gradient)
+        .shape([](const OpCall& call) {
+          return merge_shapes(call.shape(0), call.attr<Shape>("shape"), "the tensor's shape and the expected one");
+        });
+
 }  // namespace
 
 OpList shape_ops() {
-  static constexpr const OpDef* kOps[] = {&kShape, &kSize, &kRank, &kReshape, &kExpandDims};
+  static constexpr const OpDef* kOps[] = {&kShape, &kSize, &kRank, &kReshape, &kExpandDims, &kEnsureShape};
   return kOps;
 }
 
@@ -102,6 +115,8 @@ Tensor shape(const Tensor& x, DType out_type) { return execute(kShape, {x}, {out
 Tensor size(const Tensor& x, DType out_type) { return execute(kSize, {x}, {out_type}); }
 Tensor rank(const Tensor& x) { return execute(kRank, {x}); }
 Tensor reshape(const Tensor& x, const IntList& shape) { return execute(kReshape, {x, shape.tensor()}); }
+Tensor ensure_shape(const Tensor& x, const Shape& shape) { return execute(kEnsureShape, {x}, {shape}); }
+
 Tensor expand_dims(const Tensor& x, int64_t axis) { return execute(kExpandDims, {x, scalar(axis, int64)}); }
 
 }  // namespace tapeflow

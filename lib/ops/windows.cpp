@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "lib/core/tensor_impl.hpp"
+#include "lib/ops/extents.hpp"
 #include "lib/ops/op.hpp"
 #include "tapeflow/array.hpp"
 
@@ -96,17 +97,7 @@ Attr padding_list(const Padding& padding) {
   return std::vector<int64_t>{0, 0, top, bottom, left, right, 0, 0};
 }
 
-Tensor int32_sizes(const Tensor& extents) {
-  if (is_floating(extents.dtype())) fail("a shape must hold integers, but is {}", describe(extents));
-  if (extents.is_symbolic()) return cast(extents, int32);
-  const auto wide = extents.to_vector<int64_t>();
-  if (!std::all_of(wide.begin(), wide.end(), std::in_range<int32_t, int64_t>)) {
-    fail("the shape {} is too large for a convolution or a pool, whose extents must fit in int32",
-         list_to_string(wide));
-  }
-  const std::vector<int32_t> narrow(wide.begin(), wide.end());
-  return copy_tensor(int32, extents.shape(), narrow.data());
-}
+Tensor int32_sizes(const Tensor& extents) { return narrow_extents("a convolution's or a pool's shape", extents); }
 
 Tensor sequences_as_images(std::string_view function, const Tensor& sequences) {
   if (sequences.shape().rank() != 3) {

@@ -3,6 +3,7 @@ suites += {'ops': {'dependencies': [tapeflow_dep, dependency('nlohmann_json', in
   'elementwise_test.cpp',
   'reduce_test.cpp',
   'array_test.cpp',
+  'both_modes.cpp',
   'linalg_test.cpp',
   'mutation_test.cpp',
   'reference_test.cpp',
@@ -17,5 +18,6 @@ suites += {'ops': {'dependencies': [tapeflow_dep, dependency('nlohmann_json', in
   'rows_tools.cpp',
   'rows_update.cpp',
   'table_test.cpp',
+  'typed_functions_test.cpp',
   'unknown_extents_test.cpp',
 )}}

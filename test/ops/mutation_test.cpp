@@ -6,11 +6,9 @@
 #include <random>
 #include <sstream>
 
-#include "tapeflow/function.hpp"
 #include "tapeflow/identity.hpp"
-#include "tapeflow/random_state.hpp"
 #include "tapeflow/registry.hpp"
-#include "tapeflow/tape.hpp"
+#include "test/ops/both_modes.hpp"
 #include "test/ops/rows.hpp"
 #include "test/support/child_process.hpp"
 #include "test/support/expect.hpp"
@@ -208,59 +206,6 @@ std::string describe(const Row& row) {
     for (const int64_t number : attr.get<List>()) text << number << ",";
   }
   return text.str();
-}
-
-using Code = std::function<tf::Tensors(const tf::Tensors&)>;
-
-/// Each result seeds its own gradient, so that no further op is involved.
-Code with_gradients(const Code& code) {
-  return [=](const tf::Tensors& inputs) {
-    tf::GradientTape tape;
-    tape.watch(inputs);
-    tf::Tensors results = code(inputs);
-    tf::Tensors targets = results;
-    std::erase_if(targets, [](const tf::Tensor& target) { return !is_floating(target.dtype()); });
-    if (targets.empty()) return results;
-    for (const tf::Gradient& gradient : tape.gradient(targets, inputs, {targets, tf::Unconnected::zero})) {
-      results.push_back(gradient.dense());
-    }
-    return results;
-  };
-}
-
-struct Outcome {
-  Outcome(const Code& code, const tf::Tensors& inputs) {
-    tf::random::set_seed(1);
-    try {
-      results = code(inputs);
-    } catch (const tf::Error& error) {
-      refusal = error.what();
-    }
-  }
-
-  tf::Tensors results;
-  std::string refusal;
-};
-
-bool agree(const tf::Tensor& a, const tf::Tensor& b) {
-  if (a.dtype() != b.dtype() || a.shape() != b.shape()) return false;
-  if (!is_floating(a.dtype())) return a.to_vector<int64_t>() == b.to_vector<int64_t>();
-  const auto close = [](double x, double y) {
-    return x == y || (std::isnan(x) && std::isnan(y)) || std::abs(x - y) <= 1e-4 * std::fmax(1, std::abs(y));
-  };
-  const std::vector<double> numbers = a.to_vector<double>();
-  return std::equal(numbers.begin(), numbers.end(), b.to_vector<double>().begin(), close);
-}
-
-/// Whether both modes gave results, rather than both refusing.
-bool check_both_modes(const Code& code, const tf::Tensors& inputs) {
-  const Outcome eager(code, inputs);
-  const Outcome traced(tf::function(code), inputs);
-  demand(eager.refusal.empty() || !traced.refusal.empty(), "refused only eagerly: " + eager.refusal);
-  demand(traced.refusal.empty() || !eager.refusal.empty(), "refused only traced: " + traced.refusal);
-  demand(std::equal(eager.results.begin(), eager.results.end(), traced.results.begin(), traced.results.end(), agree),
-         "the modes disagree");
-  return eager.refusal.empty();
 }
 
 void check_mutations(const Row& original, int first_seed, int last_seed, const Announce& announce) {

@@ -19,6 +19,7 @@ const RowFamily kFamily([] {
       {"Rank", {values({2, 3})}},
       {"Reshape", {values({2, 3}), ints({3, -1})}},
       {"ExpandDims", {values({2, 3}), integer(-2)}},
+      {"EnsureShape", {values({2, 3})}, {{"shape", tf::Shape{-1, 3}}}},
       {"BroadcastTo", {values({2, 1}), ints({2, 2, 3})}},
       {"SumToShape", {values({2, 2, 3}), ints({2, 1})}},
       {"AddV2", {values({2, 3}), values({3})}},

@@ -5,6 +5,8 @@
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/context.hpp"
+#include "tapeflow/convolution.hpp"
+#include "tapeflow/function.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/linalg.hpp"
 #include "tapeflow/losses.hpp"
@@ -111,4 +113,24 @@ TEST_CASE("what is refused eagerly is refused when a graph learns it") {
   expect_error([&] { return loss_against({2, 1}); }, {"[2, 1]", "[2, 3]"});
   expect_values(session.run(marks, {{depth, tf::constant(int64_t{3})}}), {0, 1, 0});
   expect_error([&] { return session.run(marks, {{depth, tf::constant((int64_t{1} << 32) + 3)}}); }, {"OneHot"});
+}
+
+TEST_CASE("a transposed convolution refuses a fed shape that does not fit in int32") {
+  const tf::Graph graph;
+  const Tensor fitting = tf::constant({3, 3}, tf::int64), wrapping = fitting + (int64_t{1} << 32);
+  const auto building = graph.as_default();
+  const auto images_of = [](const Tensor& sizes) {
+    return tf::nn::conv2d_transpose(tf::ones({1, 2, 2, 1}), tf::ones({2, 2, 1, 1}), sizes);
+  };
+  CHECK(images_of(tf::identity(fitting)).shape() == tf::Shape{1, 3, 3, 1});
+  const Tensor sizes = tf::placeholder(tf::int64, {2}), images = images_of(sizes);
+  expect_values(tf::Session(graph).run(images, {{sizes, fitting}}), {1, 2, 1, 2, 4, 2, 1, 2, 1});
+  expect_error([&] { return tf::Session(graph).run(images, {{sizes, wrapping}}); }, {"Conv2DBackpropInput"});
+}
+
+TEST_CASE("ensure_shape tells a trace an extent, and checks it in each run") {
+  const auto two_positive = tf::function([](const Tensor& x) { return tf::unstack(tf::ensure_shape(x(x > 0), {2})); });
+  expect_values(two_positive(tf::constant({1, -2, 3}))[1], {3});
+  expect_error([&] { return two_positive(tf::constant({1, 2, 3})); }, {"EnsureShape", "[3]", "[2]"});
+  expect_error([] { return tf::ensure_shape(values({2, 3}), {-1, 4}); }, {"[2, 3]", "[-1, 4]"});
 }
