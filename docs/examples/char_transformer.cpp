@@ -119,7 +119,7 @@ int main(int argc, char** argv) try {
   const tf::Tensor test = windows(parts[2], end_to_end);
 
   tf::random::set_seed(1);
-  nn::Sequential model{nn::Embedding(alphabet, kWidth, {.initializer = tf::initializers::normal(1)}),
+  nn::Sequential model{nn::Embedding(alphabet, kWidth, {.embeddings_initializer = tf::initializers::normal(1)}),
                        AddPositions(),
                        Block(),
                        Block(),
@@ -152,7 +152,7 @@ int main(int argc, char** argv) try {
     loss.reset();
   }
 
-  if (!plot.empty()) history.save_svg(plot, {.title = "Loss", .y_label = "nats per character"});
+  if (!plot.empty()) history.save_plot(plot, {.title = "Loss", .y_label = "nats per character"});
   tf::print(sample(best, text, 300));
   std::printf("held-out loss %.4f, bigram %.4f\n", loss_of(best, test).item<double>(),
               bigram_loss(parts[0], test, alphabet));

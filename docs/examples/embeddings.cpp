@@ -17,8 +17,8 @@ constexpr int kRatings = 200000;
 
 struct Factors : nn::Module {
   explicit Factors(double stddev)
-      : users(kUsers, kRank, {.initializer = tf::initializers::normal(stddev)}),
-        items(kItems, kRank, {.initializer = tf::initializers::normal(stddev)}) {}
+      : users(kUsers, kRank, {.embeddings_initializer = tf::initializers::normal(stddev)}),
+        items(kItems, kRank, {.embeddings_initializer = tf::initializers::normal(stddev)}) {}
 
   nn::Embedding users;
   nn::Embedding items;

@@ -4,8 +4,11 @@
 examples = {}
 examples += {'char_transformer': {'arguments': ['--steps', '20', '--text', files('../contributing.md')]}}
 examples += {'custom_op': {}}
+examples += {'early_stopping': {}}
 examples += {'embeddings': {'arguments': ['--epochs', '3']}}
 examples += {'fashion_cnn': {'arguments': ['--epochs', '1', '--examples', '200']}}
+examples += {'gan': {'arguments': ['--steps', '10', '--eager']}}
+examples += {'lotka_volterra': {'arguments': ['--adam-steps', '1']}}
 examples += {'pinn': {'arguments': ['--adam-steps', '50', '--lbfgs-steps', '10']}}
 examples += {'fashion_mnist': {'arguments': ['--epochs', '1']}}
 if csv_dep.found()

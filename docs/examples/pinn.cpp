@@ -56,7 +56,7 @@ int main(int argc, char** argv) try {
   const tf::Tensor x = points(1001);
   const tf::Tensor u = solution(network, x);
   const tf::Tensor exact = tf::exp(-x) * tf::cos(8 * x);
-  tf::train::save_plot(plot, {{"exact", x, exact}, {.name = "network", .x = x, .y = u, .dashed = true}},
+  tf::train::save_plot(plot, {{"exact", x, exact}, {"network", x, u, tf::train::LineStyle::dashed}},
                        {.title = "u'' + 2u' + 65u = 0", .x_label = "x", .y_label = "u"});
   tf::print("plotted both in", plot);
   std::printf("largest error %.2e\n", tf::reduce_max(tf::abs(u - exact)).item<double>());

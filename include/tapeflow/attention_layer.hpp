@@ -25,6 +25,12 @@ class MultiHeadAttention : public Cloneable<MultiHeadAttention> {
   /// query may see a key, and broadcast to [batch, queries, keys] or, with four axes, [batch, heads, queries, keys].
   Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask = {}) const;
 
+  /// Its parts, each from `width` to `width`.
+  const Dense& query() const { return query_; }
+  const Dense& key() const { return key_; }
+  const Dense& value() const { return value_; }
+  const Dense& output() const { return output_; }
+
  protected:
   void list_parts(Parts& parts) const override;
   Tensor forward(const Tensor& x) const override { return attend(x, x, x); }

@@ -30,8 +30,8 @@ class History {
 
   /// Writes a row for each step and a column for each metric, as `io::save_csv` does. A missing value is NaN.
   void save_csv(const std::string& path) const;
-  /// Plots every metric. To plot some, give their `series` to `save_plot`.
-  void save_svg(const std::string& path, PlotOptions options = {}) const;
+  /// Plots every metric in an SVG file. To plot some, give their `series` to `train::save_plot`.
+  void save_plot(const std::string& path, PlotOptions options = {}) const;
 
  private:
   struct Row {

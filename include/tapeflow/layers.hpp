@@ -39,8 +39,8 @@ class Dense : public Cloneable<Dense> {
 
 /// The options of Embedding.
 struct EmbeddingOptions {
-  initializers::Initializer initializer = initializers::uniform(-0.05, 0.05);  ///< For the table.
-  DType dtype = float32;                                                       ///< Of the table.
+  initializers::Initializer embeddings_initializer = initializers::uniform(-0.05, 0.05);  ///< For the table.
+  DType dtype = float32;                                                                  ///< Of the table.
 };
 
 /// Looks up integer ids [...] in a table, and gives [..., width]. The table's gradient is sparse.

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <iosfwd>
+#include <string>
 
 #include "tapeflow/optimizer.hpp"
 
@@ -25,6 +27,11 @@ enum class LbfgsStop {
   max_iterations,  ///< It might still go lower.
 };
 
+/// Its name, as in "converged".
+std::string to_string(LbfgsStop stop);
+/// Writes that.
+std::ostream& operator<<(std::ostream& out, LbfgsStop stop);
+
 /// What `lbfgs_minimize` reached.
 struct LbfgsResult {
   double loss = 0;                             ///< At the variables' final values.
@@ -37,8 +44,8 @@ namespace detail {
 LbfgsResult run_lbfgs(const std::function<Tensor()>& loss, const Variables& variables, const LbfgsOptions& options);
 }
 
-/// Lowers the scalar `loss()` by L-BFGS with a strong Wolfe line search. It runs eagerly, though the loss may call a
-/// traced function. The variables end at the last accepted point, also when the loss throws.
+/// Lowers the scalar `loss()` by L-BFGS with a strong Wolfe line search. It runs eagerly, and so does a traced
+/// function that the loss calls. The variables end at the last accepted point, also when the loss throws.
 template <LossFunction F>
 LbfgsResult lbfgs_minimize(F&& loss, const Variables& variables, const LbfgsOptions& options = {}) {
   return detail::run_lbfgs([&]() -> Tensor { return loss(); }, variables, options);

@@ -80,6 +80,12 @@ class Module {
   /// Freezes or thaws all its weights and those of its sub-modules.
   void set_trainable(bool trainable) const;
 
+  /// Snapshots of its `variables()`, state included, which later steps leave alone.
+  Tensors get_weights() const;
+  /// Assigns one tensor to each of its `variables()`, or throws and changes none. Checkpoints, optimizers and traces
+  /// go on with the new values. Inside a traced function these two act on each call; anywhere else, at once.
+  void set_weights(const Tensors& weights) const;
+
   /// Whether it is in training mode, in which Dropout drops and BatchNorm learns its statistics.
   bool training() const;
   /// Sets the mode here and in all sub-modules. Traced functions follow it; a Graph keeps the mode it was built in.
@@ -94,6 +100,7 @@ class Module {
  protected:
   /// Starts in training mode.
   Module();
+  /// Takes over the other's mode.
   Module(Module&&) noexcept = default;
   /// Traced functions that called either module trace again.
   Module& operator=(Module&& other) noexcept;
@@ -145,6 +152,7 @@ class Sequential : public Cloneable<Sequential> {
   Layer& add(Layer&& layer) {
     return static_cast<Layer&>(add(std::unique_ptr<Module>(new Layer(std::forward<Layer>(layer)))));
   }
+  /// The same for one whose type is not known, such as a `Module::clone()`.
   Module& add(std::unique_ptr<Module> layer);
 
   /// The number of layers.

@@ -34,8 +34,8 @@ using GradientsAndVariables = std::vector<std::pair<Gradient, Variable>>;
 /// The options of `apply_gradients`.
 struct ApplyOptions {
   Variable global_step = {};         ///< An integer scalar that goes up by one after all updates.
-  GradientTransform transform = {};  ///< Applied before the updates.
   std::string name = {};             ///< The name scope of the new nodes; by default the optimizer's name.
+  GradientTransform transform = {};  ///< Applied before the updates.
 };
 
 /// The options of `minimize` for a function.
@@ -61,7 +61,7 @@ class VariableChoice {
   VariableChoice(std::initializer_list<Variable> variables) : chosen_(variables) {}
 
   /// The choice for a graph.
-  Variables in(const Graph& graph) const { return chosen_ ? *chosen_ : graph.trainable_variables(); }
+  Variables in(const Graph& graph) const;
 
  private:
   std::optional<Variables> chosen_;
@@ -104,7 +104,7 @@ struct OptimizerOptions {
 
 /// One variable's part in a step.
 struct Update {
-  const Variable& variable;
+  const Variable& variable;         ///< What to change.
   std::span<const Variable> slots;  ///< In the order of their declaration.
   const Tensor& rate;               ///< The step's learning rate, a float64 scalar.
   const Tensor& prepared;           ///< What `prepare` gave.
@@ -124,6 +124,7 @@ class Optimizer {
   virtual ~Optimizer() = default;
 
   /// Runs `loss()` under a tape, takes one step on `variables`, and gives the loss from before the step.
+  /// Every variable that is listed takes part, whether or not it is `trainable()`.
   template <LossFunction F>
   Tensor minimize(F&& loss, const Variables& variables, const StepOptions& options = {}) const {
     return take_step([&]() -> Tensor { return loss(); }, variables, options);

@@ -1,4 +1,4 @@
-// Line plots as SVG files.
+// Line and scatter plots as SVG files.
 #pragma once
 
 #include <string>
@@ -9,12 +9,19 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::train {
 
+/// How a series is drawn.
+enum class LineStyle {
+  solid,   ///< Its points are joined in order.
+  dashed,  ///< Likewise, and a line under it shows through.
+  dots,    ///< Its points alone, as in a scatter plot.
+};
+
 /// One line of a plot. `x` and `y` may have any dtypes and shapes, but as many elements as each other.
 struct Series {
-  std::string name;     ///< For the legend.
-  Tensor x;             ///< Across.
-  Tensor y;             ///< Up.
-  bool dashed = false;  ///< Lets a line under this one show through.
+  std::string name;                    ///< For the legend.
+  Tensor x;                            ///< Across.
+  Tensor y;                            ///< Up.
+  LineStyle style = LineStyle::solid;  ///< How it is drawn.
 };
 
 /// The options of `save_plot`. Texts are UTF-8.

@@ -33,18 +33,19 @@ class Recurrence {
 
   RecurrentResult run(const Tensor& x, Tensors state) const;
   void list_parts(Parts& parts) const;
-  int64_t inputs() const { return kernel_.shape()[0]; }
-  int64_t units() const { return recurrent_kernel_.shape()[0]; }
+  int64_t inputs() const { return kernel.shape()[0]; }
+  int64_t units() const { return recurrent_kernel.shape()[0]; }
   RecurrentOptions blank_options() const;
+
+  Variable kernel;
+  Variable recurrent_kernel;
+  Variable bias;
 
  private:
   Tensors starting_state(const Tensor& x, Tensors given) const;
 
   const Cell* cell_;
   bool return_sequences_;
-  Variable kernel_;
-  Variable recurrent_kernel_;
-  Variable bias_;
 };
 
 }  // namespace detail
@@ -57,12 +58,19 @@ class LSTM : public Cloneable<LSTM> {
   LSTM(int64_t inputs, int64_t units, const RecurrentOptions& options = {});
 
   /// Starts from a state, by default zeros, and also gives the final one.
-  RecurrentResult run(const Tensor& x, const Tensors& state = {}) const { return recurrence_.run(x, state); }
+  RecurrentResult run(const Tensor& x, const Tensors& state = {}) const;
+
+  /// [inputs, 4 * units].
+  Variable kernel() const { return recurrence_.kernel; }
+  /// [units, 4 * units].
+  Variable recurrent_kernel() const { return recurrence_.recurrent_kernel; }
+  /// [4 * units].
+  Variable bias() const { return recurrence_.bias; }
 
  protected:
   void list_parts(Parts& parts) const override { recurrence_.list_parts(parts); }
-  Tensor forward(const Tensor& x) const override { return run(x).output; }
-  LSTM rebuild() const override { return {recurrence_.inputs(), recurrence_.units(), recurrence_.blank_options()}; }
+  Tensor forward(const Tensor& x) const override;
+  LSTM rebuild() const override;
 
  private:
   detail::Recurrence recurrence_;
@@ -76,12 +84,19 @@ class GRU : public Cloneable<GRU> {
   GRU(int64_t inputs, int64_t units, const RecurrentOptions& options = {});
 
   /// Starts from a state, by default zeros, and also gives the final one.
-  RecurrentResult run(const Tensor& x, const Tensors& state = {}) const { return recurrence_.run(x, state); }
+  RecurrentResult run(const Tensor& x, const Tensors& state = {}) const;
+
+  /// [inputs, 3 * units].
+  Variable kernel() const { return recurrence_.kernel; }
+  /// [units, 3 * units].
+  Variable recurrent_kernel() const { return recurrence_.recurrent_kernel; }
+  /// [2, 3 * units].
+  Variable bias() const { return recurrence_.bias; }
 
  protected:
   void list_parts(Parts& parts) const override { recurrence_.list_parts(parts); }
-  Tensor forward(const Tensor& x) const override { return run(x).output; }
-  GRU rebuild() const override { return {recurrence_.inputs(), recurrence_.units(), recurrence_.blank_options()}; }
+  Tensor forward(const Tensor& x) const override;
+  GRU rebuild() const override;
 
  private:
   detail::Recurrence recurrence_;

@@ -31,7 +31,7 @@ Dense Dense::rebuild() const {
 
 Embedding::Embedding(int64_t count, int64_t width, const EmbeddingOptions& options) {
   check_sizes("Embedding", {{"count", count}, {"width", width}});
-  embeddings_ = make_weight("Embedding", "embeddings", {count, width}, options.dtype, options.initializer);
+  embeddings_ = make_weight("Embedding", "embeddings", {count, width}, options.dtype, options.embeddings_initializer);
 }
 
 void Embedding::list_parts(Parts& parts) const { parts.add("embeddings", embeddings_); }

@@ -5,7 +5,9 @@
 
 #include "lib/core/fail.hpp"
 #include "lib/dispatch/context.hpp"
+#include "lib/graph/graph_impl.hpp"
 #include "lib/nn/module_tree.hpp"
+#include "lib/ops/variable_state.hpp"
 #include "tapeflow/context.hpp"
 
 namespace tapeflow::nn {
@@ -31,6 +33,28 @@ void check_rebuilt(const ModuleTree& original, const ModuleTree& rebuilt) {
     if (original[i].module == nullptr && original[i].variable.id() == rebuilt[i].variable.id()) {
       fail("clone: the rebuild() of {} shares the variable \"{}\" with the original; give it a new one",
            describe(original[0]), original[i].path);
+    }
+  }
+}
+
+// A Graph would take reads and assignments as nodes, which nobody runs.
+ScopeGuard outside_any_graph() {
+  return current_graph() != nullptr && current_graph()->is_graph() ? init_scope() : ScopeGuard(nullptr);
+}
+
+void check_weights(const Module& module, const std::vector<NamedVariable>& targets, const Tensors& weights) {
+  if (weights.size() != targets.size()) {
+    fail("set_weights: {} has {} variables, but there are {} tensors; give one for each of its variables()",
+         type_name(module), targets.size(), weights.size());
+  }
+  for (size_t i = 0; i < weights.size(); ++i) {
+    const auto& [name, variable] = targets[i];
+    if (weights[i].dtype() != variable.dtype() || !weights[i].shape().is_compatible_with(variable.shape())) {
+      fail("set_weights: \"{}\" is {}, but tensor {} is {}", name, describe(variable.dtype(), variable.shape()), i,
+           describe(weights[i]));
+    }
+    if (weights[i].is_symbolic() && executing_eagerly()) {
+      fail("set_weights: the tensor for \"{}\" is symbolic; give tensors that have values", name);
     }
   }
 }
@@ -92,6 +116,20 @@ void Module::set_trainable(bool trainable) const {
     const bool is_weight = entry.module == nullptr && !entry.is_state && is_floating(entry.variable.dtype());
     if (is_weight) entry.variable.set_trainable(trainable);
   }
+}
+
+Tensors Module::get_weights() const {
+  const ScopeGuard at_once = outside_any_graph();
+  Tensors weights;
+  for (const Variable& variable : variables()) weights.push_back(by_handle(variable).value());
+  return weights;
+}
+
+void Module::set_weights(const Tensors& weights) const {
+  const ScopeGuard at_once = outside_any_graph();
+  const std::vector<NamedVariable> targets = named_variables();
+  check_weights(*this, targets, weights);
+  for (size_t i = 0; i < weights.size(); ++i) by_handle(targets[i].variable).assign(weights[i]);
 }
 
 bool Module::training() const {

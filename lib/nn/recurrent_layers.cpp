@@ -64,20 +64,20 @@ Recurrence::Recurrence(const Cell& cell, int64_t inputs, int64_t units, const Re
   check_sizes(cell.name, {{"inputs", inputs}, {"units", units}});
   const int64_t width = cell.gates * units;
   const DType dtype = options.dtype;
-  kernel_ = make_weight(cell.name, "kernel", {inputs, width}, dtype, options.kernel_initializer);
-  recurrent_kernel_ = make_weight(cell.name, "recurrent_kernel", {units, width}, dtype, options.recurrent_initializer);
-  bias_ =
+  kernel = make_weight(cell.name, "kernel", {inputs, width}, dtype, options.kernel_initializer);
+  recurrent_kernel = make_weight(cell.name, "recurrent_kernel", {units, width}, dtype, options.recurrent_initializer);
+  bias =
       make_weight(cell.name, "bias", cell.has_recurrent_bias ? Shape{2, width} : Shape{width}, dtype, cell.first_bias);
 }
 
 void Recurrence::list_parts(Parts& parts) const {
-  parts.add("kernel", kernel_);
-  parts.add("recurrent_kernel", recurrent_kernel_);
-  parts.add("bias", bias_);
+  parts.add("kernel", kernel);
+  parts.add("recurrent_kernel", recurrent_kernel);
+  parts.add("bias", bias);
 }
 
 RecurrentOptions Recurrence::blank_options() const {
-  return {return_sequences_, initializers::zeros(), initializers::zeros(), kernel_.dtype()};
+  return {return_sequences_, initializers::zeros(), initializers::zeros(), kernel.dtype()};
 }
 
 Tensors Recurrence::starting_state(const Tensor& x, Tensors given) const {
@@ -98,17 +98,17 @@ Tensors Recurrence::starting_state(const Tensor& x, Tensors given) const {
 }
 
 RecurrentResult Recurrence::run(const Tensor& x, Tensors state) const {
-  check_input(cell_->name, x, kernel_.dtype(), inputs(), {"batch", "time"});
+  check_input(cell_->name, x, kernel.dtype(), inputs(), {"batch", "time"});
   if (x.shape().dim(1) < 1)
     fail("{}: the extent of time must be known and not 0, but the input is {}", cell_->name, x.shape());
   state = starting_state(x, std::move(state));
 
-  const Tensors biases = cell_->has_recurrent_bias ? unstack(bias_) : Tensors{bias_, Tensor()};
-  const Tensor recurrent_kernel = recurrent_kernel_;
+  const Tensors biases = cell_->has_recurrent_bias ? unstack(bias) : Tensors{bias, Tensor()};
+  const Tensor state_weights = recurrent_kernel;
   Tensors outputs;
   // The inputs do not depend on the state, so one large product serves all the steps.
-  for (const Tensor& from_input : unstack(project(x, kernel_, biases[0]), 1)) {
-    state = cell_->step(from_input, project(state[0], recurrent_kernel, biases[1]), state);
+  for (const Tensor& from_input : unstack(project(x, kernel, biases[0]), 1)) {
+    state = cell_->step(from_input, project(state[0], state_weights, biases[1]), state);
     if (return_sequences_) outputs.push_back(state[0]);
   }
   return {return_sequences_ ? stack(outputs, 1) : state[0], state};
@@ -119,6 +119,14 @@ RecurrentResult Recurrence::run(const Tensor& x, Tensors state) const {
 LSTM::LSTM(int64_t inputs, int64_t units, const RecurrentOptions& options)
     : recurrence_(kLstm, inputs, units, options) {}
 
+RecurrentResult LSTM::run(const Tensor& x, const Tensors& state) const { return recurrence_.run(x, state); }
+Tensor LSTM::forward(const Tensor& x) const { return run(x).output; }
+LSTM LSTM::rebuild() const { return {recurrence_.inputs(), recurrence_.units(), recurrence_.blank_options()}; }
+
 GRU::GRU(int64_t inputs, int64_t units, const RecurrentOptions& options) : recurrence_(kGru, inputs, units, options) {}
+
+RecurrentResult GRU::run(const Tensor& x, const Tensors& state) const { return recurrence_.run(x, state); }
+Tensor GRU::forward(const Tensor& x) const { return run(x).output; }
+GRU GRU::rebuild() const { return {recurrence_.inputs(), recurrence_.units(), recurrence_.blank_options()}; }
 
 }  // namespace tapeflow::nn

@@ -64,11 +64,11 @@ void History::save_csv(const std::string& path) const {
                {.columns = columns, .values = copy_tensor(float64, {rows_.size(), columns.size()}, cells.data())});
 }
 
-void History::save_svg(const std::string& path, PlotOptions options) const {
+void History::save_plot(const std::string& path, PlotOptions options) const {
   std::vector<Series> lines;
   for (const std::string& name : names_) lines.push_back(series(name));
   if (options.x_label.empty()) options.x_label = step_name_;
-  save_plot(path, lines, options);
+  train::save_plot(path, lines, options);
 }
 
 }  // namespace tapeflow::train

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <ostream>
 
 #include "lib/core/fail.hpp"
 #include "lib/core/tensor_impl.hpp"
@@ -187,6 +188,13 @@ void check_arguments(const Variables& variables, const LbfgsOptions& options) {
 }
 
 }  // namespace
+
+std::string to_string(LbfgsStop stop) {
+  if (stop == LbfgsStop::converged) return "converged";
+  return stop == LbfgsStop::no_progress ? "no_progress" : "max_iterations";
+}
+
+std::ostream& operator<<(std::ostream& out, LbfgsStop stop) { return out << to_string(stop); }
 
 LbfgsResult detail::run_lbfgs(const std::function<Tensor()>& loss, const Variables& variables,
                               const LbfgsOptions& options) {

@@ -33,9 +33,19 @@ Gradients gated_on_all(const Gradients& gradients) {
   return map_values(gradients, [](const Tensor& value) { return identity(value, {.name = "control_dependency"}); });
 }
 
+void require_symbolic(std::string_view optimizer, const Tensor& loss) {
+  if (loss.is_symbolic()) return;
+  fail(
+      "{}: the loss {} was computed already; pass the code that computes it, as in "
+      "minimize([&] {{ return tf::square(w - 1); }}, {{w}}), or give a tape's gradients to apply_gradients",
+      optimizer, describe(loss));
+}
+
 Tensor present_value(const Variable& variable) { return state_of(VariableAccess::handle(variable)).snapshot(); }
 
 }  // namespace
+
+Variables VariableChoice::in(const Graph& graph) const { return chosen_ ? *chosen_ : graph.trainable_variables(); }
 
 Tensor Update::learning_rate() const { return cast(rate, variable.dtype()); }
 
@@ -59,19 +69,15 @@ GradientsAndVariables Optimizer::pair_gradients(const std::function<Tensor()>& l
 }
 
 Operation Optimizer::minimize(const Tensor& loss, const MinimizeOptions& options) const {
+  require_symbolic(state_->name, loss);
   check_global_step(state_->name, options.global_step);
   const ComputeOptions computing{options.var_list, options.gate_gradients, options.aggregation_method,
                                  options.colocate_gradients_with_ops, options.grad_loss};
-  return apply_gradients(compute_gradients(loss, computing), {options.global_step, options.transform, options.name});
+  return apply_gradients(compute_gradients(loss, computing), {options.global_step, options.name, options.transform});
 }
 
 GradientsAndVariables Optimizer::compute_gradients(const Tensor& loss, const ComputeOptions& options) const {
-  if (!loss.is_symbolic()) {
-    fail(
-        "{}: the loss {} was computed already, with no tape; pass the code that computes it, as in "
-        "minimize([&] {{ return loss; }}, variables)",
-        state_->name, describe(loss));
-  }
+  require_symbolic(state_->name, loss);
   const Graph graph = loss.op().graph();
   const Variables variables = options.var_list.in(graph);
   check_variables(state_->name, variables);

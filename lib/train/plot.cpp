@@ -124,15 +124,21 @@ class Picture {
   void draw_line(size_t index, const Series& line, const Stretches& stretches) {
     const char* colour = kColours[index % kColours.size()];
     const bool colour_is_reused = index >= kColours.size();
-    const char* dashes = line.dashed ? "7 5" : colour_is_reused ? "2 2" : "none";
+    const char* dashes = line.style == LineStyle::dashed ? "7 5" : colour_is_reused ? "2 2" : "none";
     const std::string style = fmt::format(R"(stroke="{}" stroke-width="2" stroke-dasharray="{}")", colour, dashes);
+    const bool joined = line.style != LineStyle::dots;
+    const bool marked = !joined || static_cast<size_t>(line.x.size()) <= kMostMarkedPoints;
     for (std::vector<Point> points : stretches) {
       for (Point& point : points) point = place({x_axis_.share(point.x), y_axis_.share(point.y)});
-      draw_polyline(points, style);
-      if (points.size() == 1 || static_cast<size_t>(line.x.size()) <= kMostMarkedPoints) draw_dots(points, colour);
+      if (joined) draw_polyline(points, style);
+      if (marked || points.size() == 1) draw_dots(points, colour);
     }
     const Point key = {left_ + kFrameWidth + 20, kFrameTop + 8 + static_cast<double>(index) * kLegendRow};
-    draw_polyline({key, {key.x + 24, key.y}}, style);
+    if (joined) {
+      draw_polyline({key, {key.x + 24, key.y}}, style);
+    } else {
+      draw_dots({{key.x + 12, key.y}}, colour);
+    }
     draw_text({key.x + 32, key.y + 4}, line.name, "");
   }
 

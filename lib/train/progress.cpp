@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <utility>
 
 #include "lib/core/fail.hpp"
 #include "lib/core/replicas.hpp"

@@ -1,6 +1,7 @@
 #include "lib/train/step_checks.hpp"
 
 #include <algorithm>
+#include <functional>
 
 #include "lib/core/fail.hpp"
 #include "lib/core/pool.hpp"
@@ -21,6 +22,17 @@ void require_fit(std::string_view optimizer, DType dtype, const Shape& shape, co
     fail("{}: the gradient {} does not fit the variable {}", optimizer, describe(dtype, shape),
          describe_variable(variable));
   }
+}
+
+std::string_view why_unconnected(const Variables& variables) {
+  if (std::none_of(variables.begin(), variables.end(), [](const Variable& v) { return is_floating(v.dtype()); })) {
+    return "only floating variables have one, so write 1.0F rather than 1";
+  }
+  if (std::none_of(variables.begin(), variables.end(), std::mem_fn(&Variable::trainable))) {
+    return "the loss must be computed from them while it is recorded, and a tape follows variables that are not "
+           "trainable only after tape.watch";
+  }
+  return "the loss must be computed from them while it is recorded";
 }
 
 }  // namespace
@@ -68,14 +80,15 @@ void check_connected(std::string_view optimizer, const Gradients& gradients, con
     names += (i == 0 ? "" : ", ") + describe_variable(variables[i]);
   }
   if (variables.size() > kMostNamed) names += fmt::format(" and {} more", variables.size() - kMostNamed);
-  fail("{}: no gradient for any of the variables {}; the loss must be computed from them while it is recorded",
-       optimizer, names);
+  fail("{}: no gradient for any of the variables {}; {}", optimizer, names, why_unconnected(variables));
 }
 
 void check_global_step(std::string_view optimizer, const Variable& global_step) {
   if (!global_step.defined()) return;
   if (!kIndex.contains(global_step.dtype()) || global_step.rank() != 0) {
-    fail("{}: global_step must be an int32 or int64 scalar, not {}", optimizer, describe_variable(global_step));
+    fail("{}: global_step must be an int32 or int64 scalar, not {}{}", optimizer, describe_variable(global_step),
+         // minimize(loss, {w}) compiles, with w as the first option.
+         global_step.trainable() ? "; to train it from a symbolic loss, write {.var_list = {w}}" : "");
   }
 }
 

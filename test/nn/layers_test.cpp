@@ -62,7 +62,8 @@ TEST_CASE("convolution and pooling layers hand on their options") {
 }
 
 TEST_CASE("an Embedding's gradient is sparse") {
-  const nn::Embedding embedding(3, 2, {.initializer = init::constant(tf::constant({{1, 2}, {3, 4}, {5, 6}}))});
+  const nn::Embedding embedding(3, 2,
+                                {.embeddings_initializer = init::constant(tf::constant({{1, 2}, {3, 4}, {5, 6}}))});
   tf::GradientTape tape;
   const tf::Tensor rows = embedding(tf::constant({{2, 0, 2}}, tf::uint8));
   expect_values(rows, {5, 6, 1, 2, 5, 6});
@@ -127,7 +128,7 @@ TEST_CASE("LSTM and GRU follow their equations") {
   const std::vector<double> inputs = {0.5, -1, 2};
   const tf::Tensor x = tf::constant(inputs, {1, 3, 1});
   const nn::LSTM lstm(1, 1, {.dtype = tf::float64});
-  expect_values(lstm.variables()[2], {0, 1, 0, 0});
+  expect_values(lstm.bias(), {0, 1, 0, 0});
   assign(lstm, {tf::constant({0.1, 0.2, 0.3, 0.4}), tf::constant({0.5, 0.6, 0.7, 0.8}),
                 tf::constant({1.0, 2.0, -1.0, -2.0})});
   const nn::GRU gru(1, 1, {.dtype = tf::float64});
@@ -145,6 +146,9 @@ TEST_CASE("LSTM and GRU follow their equations") {
   expect_values(tf::stack(lstm.run(x).state), {h, c}, 1e-12);
   expect_values(lstm(x), {h}, 1e-12);
   expect_values(gru(x), {g}, 1e-12);
+  expect_values(lstm.kernel(), {0.1, 0.2, 0.3, 0.4});
+  expect_values(lstm.recurrent_kernel(), {0.5, 0.6, 0.7, 0.8});
+  CHECK(gru.bias().shape() == tf::Shape{2, 3});
 }
 
 TEMPLATE_TEST_CASE("a recurrent layer goes on from its state", "", nn::LSTM, nn::GRU) {
@@ -161,6 +165,9 @@ TEMPLATE_TEST_CASE("a recurrent layer goes on from its state", "", nn::LSTM, nn:
 TEST_CASE("MultiHeadAttention gives each head its share of the width, and obeys masks") {
   const nn::MultiHeadAttention attention(4, 2, {.use_bias = false});
   assign(attention, {tf::eye(4), 2 * tf::eye(4), 3 * tf::eye(4), -tf::eye(4)});
+  const tf::Tensor unit = tf::ones({1, 4});
+  expect_values(attention.query()(unit)(0, 0) + 10 * attention.key()(unit)(0, 0), {21});
+  expect_values(attention.output()(attention.value()(unit)), {-3, -3, -3, -3});
   const tf::Tensor query = tf::random::normal({2, 3, 4});
   const tf::Tensor key = tf::random::normal({2, 5, 4});
   const tf::Tensor value = tf::random::normal({2, 5, 4});

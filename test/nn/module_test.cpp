@@ -2,6 +2,8 @@
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/constant.hpp"
+#include "tapeflow/function.hpp"
+#include "tapeflow/graph.hpp"
 #include "test/support/expect.hpp"
 
 namespace {
@@ -126,6 +128,48 @@ TEST_CASE("a clone that would be wrong is refused") {
   Scale resized;
   resized.gain = tf::Variable(tf::ones({3}));
   expect_error([&] { resized.clone(); }, {"gain", "[3]", "[2]"});
+}
+
+TEST_CASE("weights are snapshots, state included, and go back into the same variables") {
+  const Scale scale;
+  const auto traced = tf::function([&](const tf::Tensor& x) { return scale(x); });
+  const tf::Tensors saved = scale.get_weights();
+  scale.gain += tf::ones({2});
+  scale.calls += 1;
+  expect_values(traced(tf::ones({2})), {2, 2});
+  scale.set_weights(saved);
+  expect_values(traced(tf::ones({2})), {1, 1});
+  expect_values(scale.calls, {0});
+  CHECK(traced.trace_count() == 1);
+}
+
+TEST_CASE("weights that do not fit change nothing") {
+  const Scale scale;
+  const tf::Tensor gain = tf::zeros({2});
+  expect_error([&] { scale.set_weights({gain}); }, {"Scale", "2 variables", "1 tensors"});
+  expect_error([&] { scale.set_weights({gain, gain}); }, {"\"calls\"", "float32[]", "float32[2]"});
+  expect_error([&] { scale.set_weights({gain, tf::constant(1.0)}); }, {"float64[]"});
+  expect_error([&] { scale.set_weights({gain, tf::Tensor()}); }, {"empty"});
+  expect_values(scale.gain, {1, 1});
+}
+
+TEST_CASE("weights are copied on each call of a traced function, and at once under a Graph") {
+  const Scale source;
+  const Scale target;
+  const auto follow = tf::function([&] { target.set_weights(source.get_weights()); });
+  for (const double gain : {2, 3}) {
+    source.gain += tf::ones({2});
+    follow();
+    expect_values(target.gain, {gain, gain});
+  }
+  source.gain += tf::ones({2});
+  {
+    const tf::Graph graph;
+    const auto building = graph.as_default();
+    target.set_weights(source.get_weights());
+    expect_error([&] { target.set_weights({tf::placeholder(tf::float32, {2}), tf::zeros({})}); }, {"symbolic"});
+  }
+  expect_values(target.gain, {4, 4});
 }
 
 TEST_CASE("the summary is a table with totals") {

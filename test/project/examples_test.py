@@ -46,6 +46,27 @@ class Examples(unittest.TestCase):
         self.assertAlmostEqual(last_number(bigram), 0.693, delta=0.01)
         self.assertLess(last_number(held_out), 0.5)
 
+    def test_the_generator_spreads_over_the_whole_ring(self):
+        generated = output(EXAMPLES / "gan", "--steps", "500").splitlines()[-1]
+        self.assertAlmostEqual(float(generated.split()[2]), 2, delta=0.5)
+        self.assertGreater(last_number(generated), 0.06)
+
+    def test_the_rates_of_the_equations_are_recovered(self):
+        self.assertLess(last_number(output(EXAMPLES / "lotka_volterra")), 0.02)
+
+    def test_early_stopping_keeps_its_best_weights_and_its_patience_across_a_resume(self):
+        command = [EXAMPLES / "early_stopping", "--patience", "20", "--checkpoint"]
+        whole = output(*command, self.folder / "whole")
+        stopped, best, restored = whole.splitlines()
+        best_epoch = int(best.split()[4])
+        self.assertEqual(int(stopped.split()[3]), best_epoch + 20)
+        self.assertLess(last_number(best), last_number(stopped))
+        self.assertEqual(last_number(restored), last_number(best))
+
+        output(*command, self.folder / "resumed", "--epochs", str(best_epoch + 5))
+        self.assertEqual(output(*command, self.folder / "resumed"), f"resuming after epoch {best_epoch + 5}\n{whole}")
+        self.assertEqual((self.folder / "resumed").read_bytes(), (self.folder / "whole").read_bytes())
+
     def test_mistakes_get_a_message(self):
         for name, arguments, message in [
             ("fashion_mnist", ["--epochs", "2x"], "'2x'"),

@@ -4,6 +4,7 @@
 #include <cfloat>
 
 #include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/function.hpp"
@@ -158,7 +159,7 @@ TEST_CASE("a history keeps metrics that come at different steps") {
   const ScratchFolder folder;
   history.save_csv(folder.path("history.csv"));
   CHECK(folder.read("history.csv") == "step,loss,\"'=a,\"\"b\"\"\"\n1,0.1,nan\n5,0.25,7\n");
-  history.save_svg(folder.path("history.svg"));
+  history.save_plot(folder.path("history.svg"));
   const std::string svg = folder.read("history.svg");
   CHECK((has(svg, ">step<") && has(svg, ">loss<")));
   CHECK(dots(svg).size() == 3);
@@ -198,6 +199,21 @@ TEST_CASE("texts in a plot stay text, and a bad plot leaves no file") {
         tf::train::save_plot(folder.path("a.svg"), {{"y", tf::ones({2}), tf::ones({3})}});
       },
       {"2 x", "3 y"});
-  expect_error([&] { tf::train::History().save_svg(folder.path("a.svg")); }, {"no lines"});
+  expect_error([&] { tf::train::History().save_plot(folder.path("a.svg")); }, {"no lines"});
   CHECK(folder.file_count() == 0);
+}
+
+TEST_CASE("a series of dots marks every point and joins none") {
+  const ScratchFolder folder;
+  const tf::Tensor x = tf::range(100);
+  const auto drawn = [&](tf::train::LineStyle style) {
+    tf::train::save_plot(folder.path("plot.svg"), {{"x", x, x, style}});
+    return folder.read("plot.svg");
+  };
+  const std::string scattered = drawn(tf::train::LineStyle::dots);
+  CHECK(dots(scattered).size() == 101);  // With the one in the legend.
+  CHECK(!has(scattered, "stroke-dasharray"));
+  const std::string dashed = drawn(tf::train::LineStyle::dashed);
+  CHECK(dots(dashed).empty());
+  CHECK(has(dashed, "stroke-dasharray=\"7 5\""));
 }

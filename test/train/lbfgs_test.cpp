@@ -37,6 +37,7 @@ TEST_CASE("L-BFGS solves Rosenbrock's function with steps that meet the strong W
   visit(0, 0);
   const auto result = lbfgs_minimize([&] { return rosenbrock(x); }, {x}, {.on_iteration = visit});
   CHECK(result.stop == LbfgsStop::converged);
+  CHECK(to_string(result.stop) == "converged");
   CHECK(result.evaluations < 60);
   CHECK(result.iterations + 1 == std::ssize(visits));
   CHECK(result.loss == visits.back().loss);
