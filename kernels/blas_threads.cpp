@@ -2,7 +2,12 @@
 
 #include <cblas.h>
 #include <omp.h>
+#include <semaphore.h>
 #include <sys/stat.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
 
 #include "kernels/fork_safe_mutex.hpp"
 
@@ -27,6 +32,16 @@ namespace {
 int guards = 0;
 int host_threads = 1;
 
+sem_t& free_turns() {
+  static sem_t turns;
+  [[maybe_unused]] static const int registered = [] {
+    const auto free_all = [] { sem_init(&turns, /*pshared=*/0, max_blas_callers()); };
+    free_all();
+    return pthread_atfork(nullptr, nullptr, free_all);  // The threads that hold turns do not survive a fork.
+  }();
+  return turns;
+}
+
 }  // namespace
 
 SerialBlas::SerialBlas() {
@@ -49,5 +64,20 @@ SerialBlas::~SerialBlas() {
   const std::lock_guard lock(fork_safe_mutex<SerialBlas>());
   if (--guards == 0 && host_threads != 1) openblas_set_num_threads(host_threads);
 }
+
+// The table has twice MAX_THREADS buffers, and at least 50. OpenBLAS's own workers may hold half of them.
+int max_blas_callers() {
+  static const int callers = [] {
+    const char* setting = std::strstr(openblas_get_config(), "MAX_THREADS=");  // A serial build has none.
+    return std::max(25, setting == nullptr ? 0 : std::atoi(std::strchr(setting, '=') + 1));
+  }();
+  return callers;
+}
+
+BlasTurn::BlasTurn() {
+  while (sem_wait(&free_turns()) != 0) continue;  // A signal ends the wait early.
+}
+
+BlasTurn::~BlasTurn() { sem_post(&free_turns()); }
 
 }  // namespace tapeflow::kernels

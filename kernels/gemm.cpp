@@ -136,6 +136,7 @@ void multiply_with_blas(const TileKernels<T>& tile, const Call<T>& call) {
   const auto narrow = [](int64_t extent) { return static_cast<blasint>(extent); };
   const auto flag = [](bool transposed) { return transposed ? CblasTrans : CblasNoTrans; };
   const auto run = [&](auto* routine) {
+    const BlasTurn turn;
     // The stride of a single row means nothing, but BLAS wants it to be no less than the row's length.
     routine(CblasRowMajor, flag(g.transpose_a), flag(g.transpose_b), narrow(g.m), narrow(g.n), narrow(g.k), 1, call.a,
             narrow(std::max(g.a_stride, g.transpose_a ? g.m : g.k)), call.b,
@@ -158,14 +159,15 @@ bool fits_blas(const Gemm& g) {
 // Once the operands are far larger than the L2 cache, OpenBLAS's packing of both is 5 to 10% faster than our blocks.
 bool is_large(const Gemm& g) { return std::min({g.m, g.n, g.k}) >= 256 && g.m * g.n >= (1 << 28) / g.k; }
 
-// On a CPU newer than itself, OpenBLAS may run kernels with narrower vectors than ours, at half the speed or less.
+// On a CPU newer than itself, OpenBLAS may run kernels with narrower vectors than ours, at half the speed or less. On
+// one with more cores than it was built for, it would leave the others waiting.
 bool blas_keeps_up(size_t vector_bytes) {
   static const size_t blas_vector_bytes = []() -> size_t {
     const auto runs = [](const char* core) { return strcasecmp(openblas_get_corename(), core) == 0; };
     if (runs("SkylakeX") || runs("Cooperlake") || runs("SapphireRapids")) return 64;
     return runs("Haswell") || runs("Zen") ? 32 : 16;
   }();
-  return blas_vector_bytes >= vector_bytes;
+  return blas_vector_bytes >= vector_bytes && thread_limit() <= max_blas_callers();
 }
 
 template <class T>

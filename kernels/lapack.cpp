@@ -104,6 +104,7 @@ void for_each_matrix(const Matrices& shape, const Body& body) {
   const SerialBlas serial;
   const int64_t cost = 1024 + shape.rows * shape.columns * std::min(shape.rows, shape.columns);
   parallel_for(shape.count, cost, [&](int64_t begin, int64_t end) {
+    const BlasTurn turn;
     for (int64_t index = begin; index < end; ++index) body(index);
   });
 }

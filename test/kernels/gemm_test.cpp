@@ -3,11 +3,14 @@
 #include <cblas.h>
 
 #include <array>
+#include <atomic>
+#include <chrono>
 #include <cmath>
 #include <limits>
 #include <thread>
 #include <vector>
 
+#include "kernels/blas_threads.hpp"
 #include "kernels/scratch.hpp"
 #include "test/kernels/exact_values.hpp"
 #include "test/support/catch.hpp"
@@ -208,6 +211,21 @@ TEST_CASE("products on several threads at once leave OpenBLAS's thread count as 
   CHECK(openblas_get_num_threads() == host);
   CHECK(right == std::array{200, 200, 200});
   openblas_set_num_threads(before);
+}
+
+TEST_CASE("a product waits while OpenBLAS has as many callers as it was built for", "[threads]") {
+  const TileOff blas;
+  const Problem<float> problem(4, 4, 4, 0);
+  std::atomic<bool> done = false;
+  std::thread caller;
+  {
+    const std::vector<kernels::BlasTurn> all_turns(kernels::max_blas_callers());
+    caller = std::thread([&] { done = problem.computed() == problem.expected(); });
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    CHECK(!done);
+  }
+  caller.join();
+  CHECK(done);
 }
 
 TEST_CASE("nested scratch buffers do not overlap, however deep or large") {
