@@ -117,6 +117,16 @@ int solve_in_place(Matrix<T> a, Matrix<T>& b) {
   return 0;
 }
 
+/// The first half of a QR factorisation. LAPACK would ask for a workspace of 32 rows even if `a` has only two, and
+/// from 2^26 columns on its count of that overflows.
+template <class T>
+int find_reflectors(Matrix<T>& a, T* scales) {
+  constexpr Int kMaxBlockRows = 32;
+  std::vector<T> work(a.shape()[1] * std::min(rows_of(a), kMaxBlockRows));
+  const auto size = static_cast<Int>(std::min<size_t>(work.size(), std::numeric_limits<Int>::max()));
+  return cxxlapack::geqrf<Int>(rows_of(a), columns_of(a), a.data(), rows_of(a), scales, work.data(), size);
+}
+
 /// A determinant as `fraction * 2^exponent`, so that no partial product overflows.
 struct Determinant {
   double fraction = 1;
@@ -274,13 +284,10 @@ void Lapack<T>::qr(const Matrices& shape, bool full, const T* a, T* q, T* r) {
       orthogonal.fill(kNaN<T>);
     } else if (k > 0) {
       std::vector<T> scales(k);
-      const auto reflect = [&](T* work, Int size) {
-        return cxxlapack::geqrf<Int>(m, n, packed.data(), m, scales.data(), work, size);
-      };
       const auto unpack = [&](T* work, Int size) {
         return cxxlapack::orgqr<Int>(m, inner, k, orthogonal.data(), m, scales.data(), work, size);
       };
-      check(with_workspace<T>(reflect), shape, index, "could not be factored");
+      check(find_reflectors(packed, scales.data()), shape, index, "could not be factored");
       std::copy_n(packed.data(), shape.rows * k, orthogonal.data());
       check(with_workspace<T>(unpack), shape, index, "could not be factored");
     }

@@ -1,4 +1,5 @@
 suites += {'core': {'dependencies': [tapeflow_dep], 'sources': files(
+  'large_test.cpp',
   'memory_test.cpp',
   'tensor_test.cpp',
 )}}
