@@ -1,6 +1,7 @@
 #include "lib/distribute/communicator.hpp"
 
 #include <mpi.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <climits>
@@ -32,8 +33,9 @@ void start_mpi() {
   setenv("OMPI_MCA_ess_singleton_isolated", "1", /*overwrite=*/0);
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
+  static const pid_t starter = getpid();  // A forked child that ended MPI would wait for the other ranks for ever.
   std::atexit([] {
-    if (!has_ended()) MPI_Finalize();
+    if (getpid() == starter && !has_ended()) MPI_Finalize();
   });
 }
 
@@ -98,11 +100,11 @@ void Communicator::gather_rows(const void* own, std::span<const int64_t> rows_by
                                void* all) const {
   std::vector<int> counts;
   std::vector<int> starts;
-  int64_t total = 0;
+  int total = 0;
   for (const int64_t rows : rows_by_rank) {
-    starts.push_back(as_count(total));
-    counts.push_back(as_count(rows));
-    total += rows;
+    starts.push_back(total);
+    total = as_count(total + rows);
+    counts.push_back(static_cast<int>(rows));
   }
   if (total == 0 || row_bytes == 0) return;
   MPI_Datatype row;

@@ -1,8 +1,10 @@
 // What replicas_test.py runs under mpirun: `scenarios NAME [ARGUMENTS]`. A failed check throws.
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <map>
 
 #include "tapeflow/arithmetic.hpp"
@@ -132,8 +134,16 @@ void require_refusal(const std::string& mention, const std::function<void()>& ac
   require(false, "a refusal that mentions " + mention);
 }
 
+bool forked_child_exits() {
+  const pid_t child = fork();
+  if (child == 0) std::exit(EXIT_SUCCESS);
+  int status = 0;
+  return waitpid(child, &status, 0) == child && status == 0;
+}
+
 void services(const Arguments& /*arguments*/) {
   const Replicas replicas;
+  require(forked_child_exits(), "a forked child leaves MPI to its parent");
   const auto count_equal = [&](const tf::Tensor& scalar) {
     const tf::Tensor by_rank = replicas.sum(tf::one_hot(tf::constant(replicas.rank()), replicas.size()) * scalar);
     return tf::reduce_sum(tf::cast(by_rank == scalar, tf::int32)).item<int>();
