@@ -261,7 +261,8 @@ bool check_all_modes(const Code& code, const tf::Tensors& inputs) {
   if (ran_out_of_memory(eager)) return false;  // A plan may do without the tensor that was too large.
   demand_alike(eager, Outcome(tf::function(code), inputs), "traced");
   const Outcome unknown(with_unknown_extents(code), inputs);
-  if (!unknown.refused()) demand_alike(eager, unknown, "with unknown extents");
+  // A graph may refuse what it cannot know, and checks nothing if there is nothing to fetch.
+  if (!unknown.results.empty()) demand_alike(eager, unknown, "with unknown extents");
   return !eager.refused();
 }
 
