@@ -12,6 +12,8 @@ TMPDIR=$(mktemp -d -p /dev/shm)
 trap 'rm -rf "$TMPDIR"' EXIT
 trap 'exit 1' INT TERM
 export TMPDIR TAPEFLOW_NUM_THREADS=1
+# That check sweeps its frames after every exception, and most inputs end in one.
+export ASAN_OPTIONS="detect_stack_use_after_return=0:${ASAN_OPTIONS-}"
 
 targets=${*:-$("$program" --list)}
 for target in $targets; do
