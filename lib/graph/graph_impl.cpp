@@ -21,6 +21,29 @@ bool is_small_integer(const NodeOutput& output) {
   return is_integer(output.spec.dtype) && shape.is_fully_defined() && shape.num_elements() <= kMostKnownElements;
 }
 
+Tensor attribute_value(const OpDef& op, const Tensor& tensor) {
+  if (!tensor.is_symbolic()) return tensor;
+  if (known_value(tensor) == nullptr) {
+    fail("{}: an attribute needs values, which {} has not; make it under tf::init_scope(), or make it an input",
+         op.name(), tensor.name());
+  }
+  return graph_of(tensor).specialize(tensor);
+}
+
+// A symbolic tensor in a node would keep the node's own graph alive, and give its kernel no values.
+std::vector<Attr> concrete_attrs(const OpCall& call) {
+  const ListOf<Attr> given = call.attrs();
+  std::vector<Attr> attrs(given.begin(), given.end());
+  for (Attr& attr : attrs) {
+    if (attr.kind() == AttrKind::tensor) attr = attribute_value(call.op(), attr.get<Tensor>());
+    if (attr.kind() != AttrKind::tensor_list) continue;
+    auto tensors = attr.get<Tensors>();
+    for (Tensor& tensor : tensors) tensor = attribute_value(call.op(), tensor);
+    attr = tensors;
+  }
+  return attrs;
+}
+
 // Computes shapes and axes as they are built, so that the shape rules of later nodes can use them.
 void propagate_values(Node& node, ListOf<Input> inputs) {
   if (node.op == &kConst) node.outputs[0].known = node.attrs[0].get<Tensor>();
@@ -67,11 +90,10 @@ Tensors GraphImpl::add_node(const OpCall& call, ListOf<Input> inputs, std::strin
     fail("{}: the op was removed in graph version {}, and this graph has version {}: {}", signature.name,
          signature.removed_in_version, producer_version, signature.removal_reason);
   }
-  const ListOf<Attr> attrs = call.attrs();
   Node node{.op = &call.op(),
             .name = names.claim(settings.scope, name.empty() ? signature.name : name),
             .control_inputs = settings.control_inputs,
-            .attrs = {attrs.begin(), attrs.end()},
+            .attrs = concrete_attrs(call),
             .device = settings.device,
             .colocated_with = settings.colocated_with,
             .has_effects = has_effects(call),

@@ -74,7 +74,8 @@ void custom_gradients(Backward& b) {
   for (int input = groups.first_capture(); input < groups.first_result; ++input) inputs.push_back(b.input(input));
   const Tensors gradients = b.attr<CallablePointer>("backward")->call(inputs);
   if (std::ssize(gradients) != arguments) {
-    fail("custom_gradient: the backward function gave {} gradients for {} arguments", gradients.size(), arguments);
+    fail("custom_gradient: the backward function gave {} gradients for {} arguments; give zeros for one that has none",
+         gradients.size(), arguments);
   }
   for (int input = 0; input < arguments; ++input) b.set(input, gradients[input]);
 }

@@ -119,6 +119,7 @@ TEST_CASE_METHOD(EitherMode, "lists are counted or mixed, and have minimums") {
 }
 
 TEST_CASE_METHOD(EitherMode, "a node keeps attributes of every kind: given, defaulted and inferred") {
+  const Tensor concrete = tf::ones({2});
   const auto mode = enter(true);
   const Tensor x = tf::ones({2});
   const tf::Attrs defaults{{"T", tf::float32}, {"count", 3},  {"sizes", {1, 2}},
@@ -127,7 +128,7 @@ TEST_CASE_METHOD(EitherMode, "a node keeps attributes of every kind: given, defa
   CHECK(tf::execute_op("AddN", {x, x, x})[0].op().attr("N").get<int64_t>() == 3);
   CHECK(tf::execute_op("IdentityN", {x, 1})[0].op().attr("T") == tf::Attr(std::vector{tf::float32, tf::int32}));
   tf::Attrs given{{"shape", tf::Shape{2, -1}},
-                  {"tensor", x},
+                  {"tensor", concrete},
                   {"function", std::shared_ptr<const tf::Callable>()},
                   {"flags", std::vector<bool>{true}},
                   {"rates", std::vector<double>{0.5}},
@@ -136,6 +137,11 @@ TEST_CASE_METHOD(EitherMode, "a node keeps attributes of every kind: given, defa
                   {"shapes", tf::Shapes{{1}}},
                   {"tensors", tf::Tensors{}}};
   const tf::Operation node = tf::execute_op("TestKinds", {x}, given, {.name = "named"})[0].op();
+  tf::Attrs symbolic = given;
+  symbolic["tensor"] = tf::constant(7);
+  expect_values(tf::execute_op("TestKinds", {x}, symbolic)[0].op().attr("tensor").get<Tensor>(), {7});
+  symbolic["tensors"] = tf::Tensors{x};
+  expect_refusal("TestKinds", {x}, symbolic, {"attribute", "init_scope"});
   given["T"] = tf::float32;
   CHECK(node.attrs() == given);
   CHECK(node.name() == "named");
