@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <random>
 
 #include "tapeflow/activation.hpp"
 #include "tapeflow/arithmetic.hpp"
@@ -20,25 +19,12 @@
 #include "tapeflow/random.hpp"
 #include "tapeflow/reduction.hpp"
 #include "tapeflow/softmax.hpp"
+#include "test/plan/program_builder.hpp"
 
 namespace {
 
-using tf::Shape;
 using tf::Tensor;
 using tf::Tensors;
-using X = const Tensor&;
-using Dims = std::vector<int64_t>;
-using Ids = std::vector<int>;
-
-struct Unary {
-  const char* name;
-  Tensor (*apply)(X);
-};
-
-struct Binary {
-  const char* name;
-  Tensor (*apply)(X, X);
-};
 
 const Unary kRelu = {"relu(x)", [](X x) { return tf::nn::relu(x); }};
 const std::vector<Unary> kActivations = {
@@ -86,150 +72,21 @@ const std::vector<Binary> kBinaries = {
     {"where(x > 0.1 & ~(y >= 0.3), y, x)", [](X x, X y) { return tf::where((x > 0.1) & ~(y >= 0.3), y, x); }},
 };
 
-std::string text(const Dims& dims) {
-  std::string joined;
-  for (const int64_t extent : dims) joined += fmt::format("{}{}", joined.empty() ? "" : ", ", extent);
-  return "[" + joined + "]";
-}
-
-/// Runs each instruction as it adds it, which tells it the shapes and magnitudes.
-class Generator {
+/// Each move adds a few instructions that start from one value.
+class Generator : ProgramBuilder {
  public:
-  Generator(unsigned seed, bool large) : random_(seed), most_elements_(large ? 400'000 : 20'000) {
-    program_.dtype = chance(2) ? tf::float32 : tf::float64;
-    program_.order = below(3);
-    // With few extents, values often fit each other.
-    extents_ = {one_of<int64_t>({1, 2, 3, 4, 8}), one_of<int64_t>({1, 5, 7, 16, 17}),
-                one_of<int64_t>({6, 33, 64, 101})};
-    if (chance(12)) extents_[0] = 0;
-    if (chance(6)) extents_[2] = one_of<int64_t>({1024, 1031, 2500});
-    if (large) extents_ = {one_of<int64_t>({256, 301}), one_of<int64_t>({320, 515})};
-    argument({extents_.back(), extents_[1]});
-    for (int moves = large ? 6 : 2 + below(14); moves > 0; --moves) (this->*one_of(kMoves))(any_value());
-    program_.results = {last()};
-    for (int more = below(4); more > 0; --more) program_.results.push_back(below(last() + 1));
-    for (int value = 0; value < last(); ++value) {
-      if (std::count(used_.begin(), used_.end(), value) == 0 && !chance(4)) program_.results.push_back(value);
+  Generator(unsigned seed, Scale scale) : ProgramBuilder(seed, scale) {
+    for (int moves = scale == Scale::large ? 6 : 2 + below(14); moves > 0; --moves) {
+      const bool dense = scale == Scale::tall && chance(2);
+      (this->*(dense ? &Generator::dense_layer : one_of(kMoves)))(any_value());
     }
+    choose_results();
   }
 
   const RandomProgram& program() const { return program_; }
 
  private:
   static const std::vector<void (Generator::*)(int)> kMoves;
-
-  // The standard's distributions differ between libraries, and its engines do not.
-  int below(int64_t count) { return static_cast<int>(random_() % count); }
-  bool chance(int one_in) { return below(one_in) == 0; }
-  template <class T>
-  T one_of(const std::vector<T>& items) {
-    return items[below(std::ssize(items))];
-  }
-
-  int last() const { return static_cast<int>(machine_.values.size()) - 1; }
-  int any_value() { return chance(2) ? last() : below(last() + 1); }
-  Dims dims(int value) const { return machine_.values[value].shape().to_vector(); }
-  int rank(int value) const { return machine_.values[value].rank(); }
-  int64_t size(int value) const { return machine_.values[value].size(); }
-  int64_t extent_to_multiply(int64_t others) {
-    const int64_t extent = one_of(extents_);
-    return extent * others <= most_elements_ ? extent : 1;
-  }
-
-  int add(Instruction instruction) {
-    const int first = last() + 1;
-    for (const Tensor& value : instruction.run(machine_)) machine_.values.push_back(value);
-    instruction.text = fmt::format("v{} = {}  {}", first, instruction.text, text(dims(first)));
-    program_.instructions.push_back(std::move(instruction));
-    return first;
-  }
-
-  int apply(std::string name, const Ids& inputs, const std::function<tf::TensorList(const Tensors&)>& function) {
-    name += " of";
-    for (const int input : inputs) name += fmt::format(" v{}", input);
-    used_.insert(used_.end(), inputs.begin(), inputs.end());
-    return add({name, [=](const Machine& machine) -> Tensors {
-                  Tensors operands;
-                  for (const int input : inputs) operands.push_back(machine.values[input]);
-                  return function(operands);
-                }});
-  }
-  int apply(const std::string& name, int x, const std::function<tf::TensorList(X)>& function) {
-    return apply(name, Ids{x}, [=](const Tensors& in) { return function(in[0]); });
-  }
-  int apply(const Unary& op, int x) { return tamed(apply(op.name, x, op.apply)); }
-  int apply(const Binary& op, int x, int y) {
-    if (chance(2)) std::swap(x, y);
-    return tamed(apply(op.name, Ids{x, y}, [op](const Tensors& in) { return op.apply(in[0], in[1]); }));
-  }
-
-  // Large values would magnify rounding errors, and in the end overflow.
-  int tamed(int x) {
-    const double largest = size(x) == 0 ? 0 : tf::reduce_max(tf::abs(machine_.values[x])).item<double>();
-    return largest < 16 ? x : apply(fmt::format("x / {}", largest), x, [=](X v) { return v / largest; });
-  }
-
-  int argument(const Dims& shape) {
-    const size_t index = program_.arguments.size();
-    program_.arguments.emplace_back(shape);
-    machine_.arguments.push_back(random_values(shape, program_.dtype));
-    return add({"argument", [=](const Machine& machine) { return Tensors{machine.arguments[index]}; }});
-  }
-
-  size_t variable(const Dims& shape) {
-    const tf::Shapes& shapes = program_.variables;
-    const size_t index = std::find(shapes.begin(), shapes.end(), Shape(shape)) - shapes.begin();
-    if (index == shapes.size()) {
-      program_.variables.emplace_back(shape);
-      machine_.variables.emplace_back(random_values(shape, program_.dtype));
-    }
-    return index;
-  }
-
-  int read(size_t index) {
-    return add(
-        {fmt::format("w{}", index), [=](const Machine& m) { return Tensors{m.variables[index].value()}; }, true});
-  }
-
-  /// Mostly a value that exists already, else a new argument, variable or constant.
-  int operand(const Dims& shape) {
-    Ids fitting;
-    for (int value = 0; value <= last(); ++value) {
-      if (dims(value) == shape) fitting.push_back(value);
-    }
-    if (!fitting.empty() && !chance(4)) return one_of(fitting);
-    if (chance(2)) return argument(shape);
-    if (!chance(3)) return read(variable(shape));
-    const Tensor constant = random_values(shape, program_.dtype);
-    return add({"constant", [=](const Machine&) { return Tensors{constant}; }});
-  }
-
-  Dims broadcastable_with(int x) {
-    Dims shape = dims(x);
-    if (chance(3)) return shape;
-    for (int64_t& extent : shape) {
-      if (chance(2)) extent = 1;
-    }
-    if (const auto one = dims(x); std::count(one.begin(), one.end(), 1) > 0 && chance(2)) {
-      shape[std::find(one.begin(), one.end(), 1) - one.begin()] = extent_to_multiply(size(x));
-    }
-    shape.erase(shape.begin(), shape.begin() + (chance(2) ? 0 : below(rank(x) + 1)));
-    return shape;
-  }
-
-  int reshaped(int x, const Dims& shape) {
-    return dims(x) == shape ? x : apply("reshape", x, [=](X v) { return tf::reshape(v, shape); });
-  }
-
-  int with_rank(int x, int wanted) {
-    Dims shape = dims(x);
-    while (std::ssize(shape) > wanted) {
-      shape[1] *= shape[0];
-      shape.erase(shape.begin());
-    }
-    while (std::ssize(shape) < wanted) shape.insert(shape.begin() + below(std::ssize(shape) + 1), 1);
-    return reshaped(x, shape);
-  }
 
   int with_an_axis(int x) { return rank(x) == 0 ? with_rank(x, 1) : x; }
   int transposed(int x) {
@@ -424,13 +281,6 @@ class Generator {
     };
     add({fmt::format("{} of v{}", drops ? "dropout" : "x + normal", x), run, true});
   }
-
-  std::mt19937 random_;
-  int64_t most_elements_;
-  Dims extents_;
-  Ids used_;
-  RandomProgram program_;
-  Machine machine_;
 };
 
 const std::vector<void (Generator::*)(int)> Generator::kMoves = {
@@ -442,17 +292,7 @@ const std::vector<void (Generator::*)(int)> Generator::kMoves = {
 
 }  // namespace
 
-std::string RandomProgram::listing() const {
-  std::string lines = fmt::format("{}, with derivatives to order {}\n", to_string(dtype), order);
-  for (const Instruction& instruction : instructions) lines += instruction.text + "\n";
-  return lines + "results: " + text({results.begin(), results.end()});
-}
-
-RandomProgram make_random_program(unsigned seed, bool large) {
+RandomProgram make_random_program(unsigned seed, Scale scale) {
   tf::random::set_seed(seed);
-  return Generator(seed, large).program();
-}
-
-Tensor random_values(const Shape& shape, tf::DType dtype) {
-  return tf::random::uniform(shape, {.minval = -1, .maxval = 1, .dtype = dtype});
+  return Generator(seed, scale).program();
 }

@@ -33,8 +33,13 @@ struct RandomProgram {
   std::string listing() const;
 };
 
-/// A large one has tensors that are worth two threads.
-RandomProgram make_random_program(unsigned seed, bool large);
+enum class Scale {
+  small,
+  tall,   // Many narrow products, with rows enough to be taken in blocks.
+  large,  // Tensors that are worth two threads.
+};
+
+RandomProgram make_random_program(unsigned seed, Scale scale);
 
 /// Values in [-1, 1) from the library's random state.
 tf::Tensor random_values(const tf::Shape& shape, tf::DType dtype);

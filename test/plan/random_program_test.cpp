@@ -136,11 +136,11 @@ unsigned setting(const char* name, unsigned otherwise) {
   return text == nullptr ? otherwise : std::stoul(text);
 }
 
-void check_programs(bool large, unsigned count) {
+void check_programs(Scale scale, unsigned count) {
   const unsigned first = setting("TAPEFLOW_TEST_FIRST_SEED", 0);
   for (unsigned seed = first; seed < first + count; ++seed) {
     INFO("seed " << seed);
-    const RandomProgram program = make_random_program(seed, large);
+    const RandomProgram program = make_random_program(seed, scale);
     std::string found = disagreement(program, seed);
     // In float32 another rounding now and then puts an element on the other side of a relu's kink, or of a comparison.
     // That does not happen again on other values, whereas a fault does.
@@ -153,7 +153,7 @@ void check_programs(bool large, unsigned count) {
 }  // namespace
 
 TEST_CASE("random programs agree eagerly, traced and in a Session", "[random_program]") {
-  check_programs(false, setting("TAPEFLOW_TEST_SEEDS", 120));
+  check_programs(Scale::small, setting("TAPEFLOW_TEST_SEEDS", 120));
 }
 
 TEST_CASE("random programs agree with any one pass off, or all", "[random_program]") {
@@ -161,7 +161,7 @@ TEST_CASE("random programs agree with any one pass off, or all", "[random_progra
   for (size_t off = 0; off <= passes.size(); ++off) {
     INFO("without " << (off < passes.size() ? passes[off] : "any pass"));
     for (size_t i = 0; i < passes.size(); ++i) tf::set_plan_pass_enabled(passes[i], off < passes.size() && i != off);
-    check_programs(false, setting("TAPEFLOW_TEST_SEEDS", 120) / 4);
+    check_programs(Scale::small, setting("TAPEFLOW_TEST_SEEDS", 120) / 4);
   }
   for (const std::string& pass : passes) tf::set_plan_pass_enabled(pass, true);
   CHECK_THROWS_AS(tf::set_plan_pass_enabled("no such pass", false), tf::Error);
@@ -170,6 +170,7 @@ TEST_CASE("random programs agree with any one pass off, or all", "[random_progra
 TEST_CASE("random programs agree on two threads", "[random_program][threads]") {
   const int before = tf::num_threads();
   tf::set_num_threads(2);
-  check_programs(true, setting("TAPEFLOW_TEST_SEEDS", 120) / 40);
+  check_programs(Scale::tall, setting("TAPEFLOW_TEST_SEEDS", 120) / 8);
+  check_programs(Scale::large, setting("TAPEFLOW_TEST_SEEDS", 120) / 40);
   tf::set_num_threads(before);
 }

@@ -199,7 +199,7 @@ TEST_CASE("a function that captures an extent of the trace around it is good in 
         x > 0, [&] { return x * length; }, [&] { return x; });
   });
   const auto f = traced([&](X x) {
-    length = tf::shape(x, {tf::int32})(0);
+    length = tf::shape(x)(0);
     return times_length(tf::constant(10));
   });
   expect_values(f(tf::ones({2})), {20});

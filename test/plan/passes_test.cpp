@@ -1,0 +1,141 @@
+// What each pass leaves of a function, as the profiler shows it, and that the results stay.
+#include <algorithm>
+
+#include "tapeflow/activation.hpp"
+#include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/constant.hpp"
+#include "tapeflow/convolution.hpp"
+#include "tapeflow/function.hpp"
+#include "tapeflow/math.hpp"
+#include "tapeflow/matmul.hpp"
+#include "tapeflow/plan_passes.hpp"
+#include "tapeflow/profiler.hpp"
+#include "tapeflow/runtime.hpp"
+#include "tapeflow/tape.hpp"
+#include "test/support/expect.hpp"
+
+namespace {
+
+using Names = std::vector<std::string>;
+
+/// The kernels that one call of the traced function runs, sorted.
+template <class F, class... Args>
+Names kernels_of(F f, const Args&... args) {
+  const auto traced = tf::function(f);
+  traced(args...);
+  const tf::Profiler profiler;
+  traced(args...);
+  Names names;
+  for (const tf::ProfileEntry& entry : profiler.entries()) names.insert(names.end(), entry.calls, entry.op);
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+template <class F, class... Args>
+void check_pass(const char* pass, const Names& with, F f, const Args&... args) {
+  INFO(pass);
+  CHECK(kernels_of(f, args...) == with);
+  tf::set_plan_pass_enabled(pass, false);
+  const Names without = kernels_of(f, args...);
+  tf::set_plan_pass_enabled(pass, true);
+  CHECK(without != with);
+}
+
+}  // namespace
+
+TEST_CASE("each pass changes what runs, and can be switched off") {
+  using tf::Tensor;
+  const Tensor m = tf::ones({64, 64});
+  check_pass(
+      "simplify", {"Tanh"}, [](Tensor x) { return tf::tanh(x * 1); }, m);
+  check_pass(
+      "merge_equal_steps", {"MatMul"},
+      [](Tensor x) {
+        return std::pair{tf::matmul(x, x), tf::matmul(x, x)};
+      },
+      m);
+  check_pass(
+      "fold_transposes", {"MatMul"}, [](Tensor x) { return tf::matmul(tf::transpose(x), x); }, m);
+  check_pass(
+      "fuse_epilogues", {"MatMul+AddV2+AddV2+Relu"},
+      [](Tensor x, Tensor b) { return tf::nn::relu(tf::matmul(x, x) + b + x); }, m, tf::ones({64}));
+  check_pass(
+      "fuse_epilogues", {"FusedConv2D"},
+      [](Tensor x, Tensor w, Tensor b) { return tf::nn::relu(tf::nn::conv2d(x, w) + b); }, tf::ones({1, 5, 5, 2}),
+      tf::ones({3, 3, 2, 4}), tf::ones({4}));
+  check_pass(
+      "pack_weights", {"MatMul", "MatMul", "PackWeight"},
+      [](Tensor x) { return tf::matmul(tf::matmul(x, x, {.transpose_b = true}), x, {.transpose_b = true}); }, m);
+  check_pass(
+      "fuse_elementwise", {"Mul+Tanh+AddV2"}, [](Tensor x) { return tf::tanh(x * x) + 1; }, m);
+  check_pass(
+      "view_slices", {"Sub"}, [](Tensor x) { return tf::unstack(x)[1] - tf::unstack(x)[2]; }, m);
+}
+
+TEST_CASE("masks and sums of a pooled gradient work on the small side") {
+  const auto gradients = [](tf::Tensor images, tf::Tensor bias) {
+    tf::GradientTape tape;
+    tape.watch({images, bias});
+    const auto both =
+        tape.gradient(tf::square(tf::nn::max_pool(tf::nn::relu(images + bias), {2, 2}) - 1), {images, bias});
+    return std::pair{both[0].dense(), both[1].dense()};
+  };
+  const tf::Tensor images = tf::reshape(tf::sin(tf::range(0.0, 96.0)), {2, 4, 4, 3});
+  const tf::Tensor bias = tf::constant({-0.9, 0.0, 0.4});
+  const auto traced = tf::function(gradients);
+  const tf::Profiler profiler;
+  const auto got = traced(images, bias);
+  for (const tf::ProfileEntry& entry : profiler.entries()) {
+    const bool shrunk = entry.op.ends_with("ReluGrad") || entry.op == "SumToShape";
+    if (shrunk) CHECK(entry.inputs.find("[2, 4, 4, 3]") == std::string::npos);
+  }
+  expect_close(got.first, gradients(images, bias).first, 1e-12);
+  expect_close(got.second, gradients(images, bias).second, 1e-12);
+}
+
+TEST_CASE("a network taken in blocks of rows gives what eager code gives", "[threads]") {
+  const int rows = GENERATE(128, 197, 1001);
+  const int width = GENERATE(1, 13);
+  const int threads_before = tf::num_threads();
+  tf::set_num_threads(GENERATE(1, 3));
+  const auto pattern = [](const tf::Shape& shape) {
+    return tf::reshape(tf::sin(tf::range(1.0, static_cast<double>(shape.num_elements()) + 1) * 1.7), shape);
+  };
+  const auto gradients = [](const tf::Tensors& in) {
+    const auto& [x, first, second, bias, scale] = std::tie(in[0], in[1], in[2], in[3], in[4]);
+    tf::GradientTape outer;
+    tf::GradientTape inner;
+    outer.watch(in);
+    inner.watch(x);
+    const tf::Tensor hidden = tf::tanh(tf::matmul(x, first) + bias) * scale;
+    const tf::Tensor y =
+        tf::sin(tf::matmul(tf::nn::relu(tf::matmul(hidden, second) + hidden), second, {.transpose_b = true}));
+    tf::Tensors results{hidden};
+    for (const tf::Gradient& g : outer.gradient({tf::square(inner.gradient(y, x)), y}, in))
+      results.push_back(g.dense());
+    return results;
+  };
+  const tf::Tensors inputs{pattern({rows, 3}), pattern({3, width}), pattern({width, width}), pattern({width}),
+                           pattern({rows, 1})};
+  const tf::Tensors want = gradients(inputs);
+  const tf::Profiler profiler;
+  const tf::Tensors got = tf::function(gradients)(inputs);
+  tf::set_num_threads(threads_before);
+  CHECK(profiler.table().find("RowBlocks") != std::string::npos);
+  for (size_t i = 0; i < want.size(); ++i) expect_close(got[i], want[i], 1e-10);
+}
+
+TEST_CASE("fused steps treat NaN and infinity as single ops do") {
+  const int rows = GENERATE(3, 200);
+  const auto layers = [](tf::Tensor x, tf::Tensor w, tf::Tensor bias) {
+    const tf::Tensor hidden = tf::nn::relu(tf::matmul(x, w) + bias);
+    const tf::Tensor images = tf::nn::conv2d(tf::reshape(x, {1, -1, 1, 4}), tf::reshape(w, {1, 1, 4, 4}));
+    return tf::Tensors{hidden, tf::matmul(x, w, {.transpose_b = true}) + hidden * 1, tf::nn::relu(images + bias)};
+  };
+  const tf::Tensor x = tf::ones({rows, 4});
+  const tf::Tensor bias = tf::constant({NAN, INFINITY, -INFINITY, -4.0F});
+  const tf::Tensors want = layers(x, tf::ones({4, 4}), bias);
+  const tf::Tensors got = tf::function(layers)(x, tf::ones({4, 4}), bias);
+  for (size_t i = 0; i < want.size(); ++i) expect_close(got[i], want[i], 0);
+}

@@ -1,0 +1,149 @@
+#include "test/plan/program_builder.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "tapeflow/arithmetic.hpp"
+#include "tapeflow/identity.hpp"
+#include "tapeflow/math.hpp"
+#include "tapeflow/random.hpp"
+#include "tapeflow/reduction.hpp"
+
+using tf::Shape;
+using tf::Tensor;
+using tf::Tensors;
+
+std::string text(const Dims& dims) {
+  std::string joined;
+  for (const int64_t extent : dims) joined += fmt::format("{}{}", joined.empty() ? "" : ", ", extent);
+  return "[" + joined + "]";
+}
+
+std::string RandomProgram::listing() const {
+  std::string lines = fmt::format("{}, with derivatives to order {}\n", to_string(dtype), order);
+  for (const Instruction& instruction : instructions) lines += instruction.text + "\n";
+  return lines + "results: " + text({results.begin(), results.end()});
+}
+
+Tensor random_values(const Shape& shape, tf::DType dtype) {
+  return tf::random::uniform(shape, {.minval = -1, .maxval = 1, .dtype = dtype});
+}
+
+ProgramBuilder::ProgramBuilder(unsigned seed, Scale scale)
+    : most_elements_(scale == Scale::large ? 400'000 : 20'000), random_(seed) {
+  program_.dtype = chance(2) ? tf::float32 : tf::float64;
+  program_.order = below(3);
+  extents_ = {one_of<int64_t>({1, 2, 3, 4, 8}), one_of<int64_t>({1, 5, 7, 16, 17}), one_of<int64_t>({6, 33, 64, 101})};
+  if (chance(12)) extents_[0] = 0;
+  if (chance(6)) extents_[2] = one_of<int64_t>({1024, 1031, 2500});
+  if (scale == Scale::tall) extents_[2] = one_of<int64_t>({128, 191, 193, 389, 1100});
+  if (scale == Scale::large) extents_ = {one_of<int64_t>({256, 301}), one_of<int64_t>({320, 515})};
+  argument({extents_.back(), extents_[1]});
+}
+
+void ProgramBuilder::choose_results() {
+  program_.results = {last()};
+  for (int more = below(4); more > 0; --more) program_.results.push_back(below(last() + 1));
+  for (int value = 0; value < last(); ++value) {
+    if (std::count(used_.begin(), used_.end(), value) == 0 && !chance(4)) program_.results.push_back(value);
+  }
+}
+
+int64_t ProgramBuilder::extent_to_multiply(int64_t others) {
+  const int64_t extent = one_of(extents_);
+  return extent * others <= most_elements_ ? extent : 1;
+}
+
+int ProgramBuilder::add(Instruction instruction) {
+  const int first = last() + 1;
+  for (const Tensor& value : instruction.run(machine_)) machine_.values.push_back(value);
+  instruction.text = fmt::format("v{} = {}  {}", first, instruction.text, text(dims(first)));
+  program_.instructions.push_back(std::move(instruction));
+  return first;
+}
+
+int ProgramBuilder::apply(std::string name, const Ids& inputs,
+                          const std::function<tf::TensorList(const Tensors&)>& function) {
+  name += " of";
+  for (const int input : inputs) name += fmt::format(" v{}", input);
+  used_.insert(used_.end(), inputs.begin(), inputs.end());
+  return add({name, [=](const Machine& machine) -> Tensors {
+                Tensors operands;
+                for (const int input : inputs) operands.push_back(machine.values[input]);
+                return function(operands);
+              }});
+}
+int ProgramBuilder::apply(const std::string& name, int x, const std::function<tf::TensorList(X)>& function) {
+  return apply(name, Ids{x}, [=](const Tensors& in) { return function(in[0]); });
+}
+int ProgramBuilder::apply(const Unary& op, int x) { return tamed(apply(op.name, x, op.apply)); }
+int ProgramBuilder::apply(const Binary& op, int x, int y) {
+  if (chance(2)) std::swap(x, y);
+  return tamed(apply(op.name, Ids{x, y}, [op](const Tensors& in) { return op.apply(in[0], in[1]); }));
+}
+
+int ProgramBuilder::tamed(int x) {
+  const double largest = size(x) == 0 ? 0 : tf::reduce_max(tf::abs(machine_.values[x])).item<double>();
+  return largest < 16 ? x : apply(fmt::format("x / {}", largest), x, [=](X v) { return v / largest; });
+}
+
+int ProgramBuilder::argument(const Dims& shape) {
+  const size_t index = program_.arguments.size();
+  program_.arguments.emplace_back(shape);
+  machine_.arguments.push_back(random_values(shape, program_.dtype));
+  return add({"argument", [=](const Machine& machine) { return Tensors{machine.arguments[index]}; }});
+}
+
+size_t ProgramBuilder::variable(const Dims& shape) {
+  const tf::Shapes& shapes = program_.variables;
+  const size_t index = std::find(shapes.begin(), shapes.end(), Shape(shape)) - shapes.begin();
+  if (index == shapes.size()) {
+    program_.variables.emplace_back(shape);
+    machine_.variables.emplace_back(random_values(shape, program_.dtype));
+  }
+  return index;
+}
+
+int ProgramBuilder::read(size_t index) {
+  return add({fmt::format("w{}", index), [=](const Machine& m) { return Tensors{m.variables[index].value()}; }, true});
+}
+
+int ProgramBuilder::operand(const Dims& shape) {
+  Ids fitting;
+  for (int value = 0; value <= last(); ++value) {
+    if (dims(value) == shape) fitting.push_back(value);
+  }
+  if (!fitting.empty() && !chance(4)) return one_of(fitting);
+  if (chance(2)) return argument(shape);
+  if (!chance(3)) return read(variable(shape));
+  const Tensor constant = random_values(shape, program_.dtype);
+  return add({"constant", [=](const Machine&) { return Tensors{constant}; }});
+}
+
+Dims ProgramBuilder::broadcastable_with(int x) {
+  Dims shape = dims(x);
+  if (chance(3)) return shape;
+  for (int64_t& extent : shape) {
+    if (chance(2)) extent = 1;
+  }
+  if (const auto one = dims(x); std::count(one.begin(), one.end(), 1) > 0 && chance(2)) {
+    shape[std::find(one.begin(), one.end(), 1) - one.begin()] = extent_to_multiply(size(x));
+  }
+  shape.erase(shape.begin(), shape.begin() + (chance(2) ? 0 : below(rank(x) + 1)));
+  return shape;
+}
+
+int ProgramBuilder::reshaped(int x, const Dims& shape) {
+  return dims(x) == shape ? x : apply("reshape", x, [=](X v) { return tf::reshape(v, shape); });
+}
+
+int ProgramBuilder::with_rank(int x, int wanted) {
+  Dims shape = dims(x);
+  while (std::ssize(shape) > wanted) {
+    shape[1] *= shape[0];
+    shape.erase(shape.begin());
+  }
+  while (std::ssize(shape) < wanted) shape.insert(shape.begin() + below(std::ssize(shape) + 1), 1);
+  return reshaped(x, shape);
+}
