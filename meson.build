@@ -12,7 +12,8 @@ add_project_arguments('-ffp-contract=off', '-fno-math-errno', language: 'cpp')
 # `omp simd` allows vectors where the CPU has them, and Clang warns wherever it then uses none.
 add_project_arguments(cpp.get_supported_arguments('-Wno-pass-failed'), language: 'cpp')
 if get_option('b_sanitize') != 'none'  # A finding names its line, and fails its test.
-  add_project_arguments('-g1', '-fno-sanitize-recover=all', language: 'cpp')
+  ignorelist = '-fsanitize-ignorelist=' + meson.current_source_dir() / 'test/sanitizer_ignorelist.txt'
+  add_project_arguments('-g1', '-fno-sanitize-recover=all', cpp.get_supported_arguments(ignorelist), language: 'cpp')
 endif
 
 public_includes = include_directories('include')

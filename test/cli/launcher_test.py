@@ -88,6 +88,14 @@ class Launcher(unittest.TestCase):
             result = self.launch("test", RESULTS=log)
             self.assertEqual((result.returncode, result.stdout.splitlines()[-1]), (status, line))
 
+    def test_each_sanitizer_has_a_build_of_its_own(self):
+        log = json.dumps({"result": "OK", "stdout": "All tests passed (90 assertions in 7 test cases)"})
+        self.assertEqual(self.launch("test", "--sanitize=thread", "core", RESULTS=log).stdout, "7 passed, 0 failed\n")
+        self.assertRegex(self.calls("meson test")[-1], "build-thread .* core$")
+        self.assertEqual(self.launch("test", "--sanitize", RESULTS=log).stdout, "14 passed, 0 failed\n")
+        self.assertIn("-Db_sanitize=address,undefined", self.calls("meson setup")[-2])
+        self.assertEqual(self.launch("test", "--sanitize=memory").returncode, 2)
+
 
 if __name__ == "__main__":
     unittest.main()
