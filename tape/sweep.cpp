@@ -5,6 +5,7 @@
 
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/value_check.hpp"
+#include "lib/ops/broadcast.hpp"
 #include "lib/ops/gradient_sum.hpp"
 #include "lib/ops/op.hpp"
 #include "tape/rule_call.hpp"
@@ -140,14 +141,17 @@ class Sweep {
 
 }  // namespace
 
-void check_seeds(const Tensors& targets, const Tensors& seeds) {
-  if (seeds.empty()) return;
+Tensors checked_seeds(const Tensors& targets, const Tensors& seeds) {
+  if (seeds.empty()) return {};
   if (seeds.size() != targets.size()) fail("gradient: {} targets cannot take {} seeds", targets.size(), seeds.size());
+  Tensors checked;
   for (size_t i = 0; i < seeds.size(); ++i) {
     if (seeds[i].dtype() != targets[i].dtype() || !seeds[i].shape().is_compatible_with(targets[i].shape())) {
       fail("gradient: the target {} cannot take the seed {}", describe(targets[i]), describe(seeds[i]));
     }
+    checked.push_back(checked_when_run(seeds[i], dims_of(targets[i])));
   }
+  return checked;
 }
 
 Gradients sweep(const Recording& recording, const Tensors& targets, const Tensors& sources,

@@ -19,8 +19,8 @@ struct SweepOptions {
   std::function<void(const Record&, const std::function<void()>& run_rules, std::span<Gradient> results)> around = {};
 };
 
-/// Throws unless there are no seeds, or one for each target with its dtype and shape.
-void check_seeds(const Tensors& targets, const Tensors& seeds);
+/// The seeds: none, or one for each target with its dtype and shape. Unknown extents are checked when a graph runs.
+Tensors checked_seeds(const Tensors& targets, const Tensors& seeds);
 
 /// The gradient of the sum of the targets for each source. The recording may grow meanwhile.
 Gradients sweep(const Recording& recording, const Tensors& targets, const Tensors& sources,

@@ -3,8 +3,6 @@
 #include <algorithm>
 
 #include "lib/core/fail.hpp"
-#include "lib/ops/broadcast.hpp"
-#include "lib/ops/op.hpp"
 #include "lib/ops/variable_state.hpp"
 #include "tape/sweep.hpp"
 
@@ -123,16 +121,14 @@ Tensor GradientTape::gradient(const TensorList& targets, const Source& source, c
 }
 
 Gradients GradientTape::gradient(const TensorList& targets, const Sources& sources, const GradientOptions& options) {
-  check_seeds(targets, options.output_gradients);
   const Tensors wanted = VariableAccess::targets(sources);
   const auto defined = [](const Tensors& tensors) {
     return std::all_of(tensors.begin(), tensors.end(), std::mem_fn(&Tensor::defined));
   };
   if (!defined(targets) || !defined(wanted)) fail("gradient: a target or a source is an empty handle");
-  SweepOptions sweep_options{.unconnected = options.unconnected, .release = !tape_->options.persistent};
-  for (size_t i = 0; i < options.output_gradients.size(); ++i) {
-    sweep_options.seeds.push_back(checked_when_run(options.output_gradients[i], dims_of(targets[i])));
-  }
+  const SweepOptions sweep_options{.seeds = checked_seeds(targets, options.output_gradients),
+                                   .unconnected = options.unconnected,
+                                   .release = !tape_->options.persistent};
   return sweep(*tape_->use("gradient"), targets, wanted, sweep_options);
 }
 

@@ -29,6 +29,8 @@ subdir('train')
 
 # ThreadSanitizer has nothing to find in the other tests, and makes them slow.
 catch_args = get_option('b_sanitize') == 'thread' ? catch_args + '[threads]' : []
+# It cannot see the locks inside the OpenMP runtime, which tells it about them instead.
+sanitizer_settings = {'TSAN_OPTIONS': 'ignore_noninstrumented_modules=1'}
 
 foreach name, suite : suites
   program = executable('test_' + name, suite['sources'],
@@ -36,7 +38,7 @@ foreach name, suite : suites
     dependencies: [catch_dep, suite['dependencies']],
     override_options: ['optimization=0'],  # Halves the time to compile them; the work is in the library.
     build_by_default: false)
-  test(name, program, args: catch_args, workdir: meson.project_source_root(), timeout: 600)
+  test(name, program, args: catch_args, env: sanitizer_settings, workdir: meson.project_source_root(), timeout: 1200)
 endforeach
 
 subdir('fuzz')

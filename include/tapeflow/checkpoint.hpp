@@ -1,6 +1,7 @@
 // Saving a training run, and resuming it. docs/checkpoints.md has the format.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <string>
@@ -33,7 +34,8 @@ class Checkpoint {
   void add(const std::string& name, const Variable& variable);
   /// Adds a list of them, as `name/0`, `name/1` and so on.
   void add(const std::string& name, const Variables& variables);
-  /// Adds the variables that a module has now, as `name/PATH`.
+  /// Adds the variables that a module has now, as `name/PATH`. Once another module is assigned over it or over one of
+  /// its parts, `save` and `restore` throw.
   void add(const std::string& name, const nn::Module& module);
   /// Adds an optimizer's step count, learning rate, other state and slots. Its variables must be added too.
   void add(const std::string& name, const train::Optimizer& optimizer);
@@ -51,11 +53,13 @@ class Checkpoint {
   friend class CheckpointEntries;
 
   void claim(const std::string& name) const;
+  void require_same_modules(const std::string& path) const;
   void add_all(const std::string& name, const std::vector<nn::NamedVariable>& variables);
 
   std::map<std::string, Variable> variables_;
   std::map<std::string, std::shared_ptr<train::detail::OptimizerState>> optimizers_;
   std::map<std::string, data::Batches> batches_;
+  std::map<std::string, std::function<bool()>> was_replaced_;  // For each module.
 };
 
 }  // namespace tapeflow

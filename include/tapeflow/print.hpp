@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tapeflow/gradient.hpp"
 #include "tapeflow/tensor.hpp"
 
 #pragma GCC visibility push(default)
@@ -14,6 +15,7 @@ namespace detail {
 class PrintedLine {
  public:
   void add(const Tensor& tensor);
+  void add(const Gradient& gradient);
   void add(std::string_view text);
   void add(const Shape& shape) { add(to_string(shape)); }
   void add(DType dtype) { add(to_string(dtype)); }
@@ -27,6 +29,10 @@ class PrintedLine {
       add(std::to_string(number));
     }
   }
+  template <class Item>
+  void add(const std::vector<Item>& items) {
+    for (const Item& item : items) add(item);
+  }
   void print() const;
 
  private:
@@ -39,8 +45,8 @@ class PrintedLine {
 
 }  // namespace detail
 
-/// Writes tensors, variables, shapes, dtypes, numbers and strings to standard output, spaced, on one line.
-/// In a traced function it prints the values of each call.
+/// Writes tensors, variables, gradients, shapes, dtypes, numbers, strings and vectors of them to standard output,
+/// spaced, on one line. In a traced function it prints the values of each call.
 template <class... Items>
 void print(const Items&... items) {
   detail::PrintedLine line;

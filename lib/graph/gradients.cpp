@@ -75,7 +75,6 @@ Gradients gradients(const TensorList& ys, const Sources& xs, const GradientsOpti
   for (const Tensor& y : ys) {
     if (&graph_of(y) != &graph) fail("gradients: {} and {} belong to different graphs", ys[0].name(), y.name());
   }
-  check_seeds(ys, options.grad_ys);
   const Tensors sources = within(graph, VariableAccess::targets(xs));
   Recording recording;
   record_nodes(graph, ys, sources, recording);
@@ -94,7 +93,7 @@ Gradients gradients(const TensorList& ys, const Sources& xs, const GradientsOpti
   const ModeScope mode(graph.shared_from_this());
   const auto scope = name_scope(options.name);
   return sweep(recording, ys, sources,
-               {.seeds = options.grad_ys,
+               {.seeds = checked_seeds(ys, options.grad_ys),
                 .stops = within(graph, VariableAccess::targets(options.stop_gradients)),
                 .unconnected = options.unconnected,
                 .release = true,

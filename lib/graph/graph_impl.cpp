@@ -200,7 +200,7 @@ Tensor GraphImpl::evaluate(const Tensor& symbolic) {
 Tensor GraphImpl::specialize(const Tensor& symbolic) {
   const Tensor* known = known_value(symbolic);
   if (known == nullptr) {
-    fail("the values of {} decide what the gradient's nodes are, so they must be constant while the graph is built",
+    fail("the values of {} decide which nodes are made, so they must be constant while the graph is built",
          symbolic.name());
   }
   std::vector<int> pending{endpoint_of(symbolic).node};

@@ -20,8 +20,8 @@ namespace {
 constexpr std::string_view kTensorFlowOps =
     " Abs Acos Acosh AddN AddV2 All Any ArgMax ArgMin Asin Asinh Atan Atan2 Atanh AvgPool BatchMatMulV2 BiasAdd "
     "BroadcastTo Cast Ceil Cholesky ClipByValue ConcatV2 Const Conv2D Conv2DBackpropInput Cos Cosh Cumprod Cumsum "
-    "DepthwiseConv2dNative Digamma DivNoNan Einsum Elu Equal Erf Erfc Exp ExpandDims Expm1 Fill Floor FloorDiv "
-    "FloorMod FusedBatchNormV3 GatherNd GatherV2 Greater GreaterEqual Identity IdentityN IsFinite IsInf IsNan "
+    "DepthwiseConv2dNative Digamma DivNoNan Einsum Elu EnsureShape Equal Erf Erfc Exp ExpandDims Expm1 Fill Floor "
+    "FloorDiv FloorMod FusedBatchNormV3 GatherNd GatherV2 Greater GreaterEqual Identity IdentityN IsFinite IsInf IsNan "
     "L2Loss LeakyRelu Less LessEqual Lgamma Log Log1p LogMatrixDeterminant LogSoftmax LogicalAnd LogicalNot "
     "LogicalOr MatMul MatrixBandPart MatrixDeterminant MatrixDiag MatrixDiagPart MatrixInverse MatrixSolve "
     "MatrixTriangularSolve Max MaxPool Maximum Mean Min Minimum Mul Neg NoOp NotEqual OneHot OnesLike Pack Pad "

@@ -15,6 +15,7 @@ namespace tapeflow::nn {
 struct Module::Status {
   std::atomic<bool> training{true};
   std::atomic<uint64_t> revision{0};  // Goes up when a call through the same name would reach other layers.
+  std::atomic<bool> replaced{false};  // Whether another module was assigned over this one.
 };
 
 namespace {
@@ -66,10 +67,23 @@ Module::Module() : status_(std::make_shared<Status>()) {}
 Module::~Module() = default;
 
 Module& Module::operator=(Module&& other) noexcept {
-  if (status_ != nullptr) ++status_->revision;
+  if (status_ != nullptr) {
+    ++status_->revision;
+    status_->replaced = this != &other;
+  }
   status_ = std::move(other.status_);
   if (status_ != nullptr) ++status_->revision;
   return *this;
+}
+
+std::function<bool()> ModuleTree::watch_for_replacement() const {
+  std::vector<std::shared_ptr<const Module::Status>> statuses;
+  for (const Entry& entry : entries_) {
+    if (entry.module != nullptr) statuses.push_back(entry.module->status());
+  }
+  return [statuses] {
+    return std::any_of(statuses.begin(), statuses.end(), [](const auto& status) { return status->replaced.load(); });
+  };
 }
 
 const std::shared_ptr<Module::Status>& Module::status() const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <unordered_set>
 #include <vector>
@@ -26,6 +27,9 @@ class ModuleTree {
   std::vector<Entry>::const_iterator end() const { return entries_.end(); }
   size_t size() const { return entries_.size(); }
   const Entry& operator[](size_t index) const { return entries_[index]; }
+
+  /// Tells from now on whether any of the modules was assigned to. It may outlive them.
+  std::function<bool()> watch_for_replacement() const;
 
  private:
   void visit(const std::string& path, const Module& module);

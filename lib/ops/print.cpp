@@ -48,6 +48,11 @@ void detail::PrintedLine::add(const Tensor& tensor) {
   texts_.emplace_back();
 }
 
+void detail::PrintedLine::add(const Gradient& gradient) {
+  if (gradient.connected()) return add(gradient.dense());
+  add("<unconnected>");
+}
+
 void detail::PrintedLine::add(std::string_view text) {
   separate();
   texts_.back() += text;

@@ -131,7 +131,7 @@ class detail::TraceCache {
     if (++traces_in_a_row_ == kTracesInARowToWarn && !std::exchange(has_warned_, true)) {
       std::fputs(
           "tapeflow: a tf::function is traced again on every call, which is slow. Pass changing numbers as tensors, "
-          "and keep to a few shapes.\n",
+          "keep to a few shapes, and call set_training and set_trainable outside it.\n",
           stderr);
     }
     return first;

@@ -6,6 +6,7 @@
 
 #include "lib/core/replicas.hpp"
 #include "lib/io/files.hpp"
+#include "lib/nn/module_tree.hpp"
 #include "lib/train/checkpoint_entries.hpp"
 #include "lib/train/optimizer_state.hpp"
 #include "lib/train/step.hpp"
@@ -110,6 +111,16 @@ void Checkpoint::claim(const std::string& name) const {
   }
 }
 
+void Checkpoint::require_same_modules(const std::string& path) const {
+  for (const auto& [name, was_replaced] : was_replaced_) {
+    if (!was_replaced()) continue;
+    fail(
+        "{}: the module {} was assigned to after it was added, so the checkpoint has its old variables; copy values "
+        "with set_weights, or make a new Checkpoint",
+        path, io::quote(name));
+  }
+}
+
 void Checkpoint::add_all(const std::string& name, const std::vector<nn::NamedVariable>& variables) {
   claim(name);
   std::map<std::string, Variable> added;
@@ -130,7 +141,10 @@ void Checkpoint::add(const std::string& name, const Variables& variables) {
   add_all(name, numbered);
 }
 
-void Checkpoint::add(const std::string& name, const nn::Module& module) { add_all(name, module.named_variables()); }
+void Checkpoint::add(const std::string& name, const nn::Module& module) {
+  add_all(name, module.named_variables());
+  was_replaced_[name] = nn::ModuleTree(module).watch_for_replacement();
+}
 
 void Checkpoint::add(const std::string& name, const train::Optimizer& optimizer) {
   claim(name);
@@ -144,6 +158,7 @@ void Checkpoint::add(const std::string& name, const data::Batches& batches) {
 
 void Checkpoint::save(const std::string& path) const {
   refuse_in_a_trace(path);
+  require_same_modules(path);
   if (replica_rank() != 0) return;
   const ScopeGuard at_once = init_scope();
   io::NamedTensors tensors;
@@ -164,6 +179,7 @@ void Checkpoint::save(const std::string& path) const {
 
 Unrestored Checkpoint::restore(const std::string& path, const RestoreOptions& options) const {
   refuse_in_a_trace(path);
+  require_same_modules(path);
   const ScopeGuard at_once = init_scope();
   io::Metadata metadata;
   const io::NamedTensors stored = load_in_step(path, metadata);

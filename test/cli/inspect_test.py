@@ -66,6 +66,9 @@ class Inspect(unittest.TestCase):
             self.assertIn(f"{arguments[0]}: ", result.stderr)
             self.assertIn(reason, result.stderr)
 
+    def test_an_error_cannot_steer_the_terminal(self):
+        self.assertIn("/?[2J.npy: ", attempt(COMMAND, "inspect", FOLDER / "\x1b[2J.npy").stderr)
+
 
 if __name__ == "__main__":
     unittest.main()

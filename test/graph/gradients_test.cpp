@@ -147,3 +147,12 @@ TEST_CASE_METHOD(InGraph, "a chain of 200,000 nodes is built, differentiated, ru
   expect_values(results[0], {-3});
   expect_values(results[1], {-3});
 }
+
+TEST_CASE_METHOD(InGraph, "a seed whose extents are unknown is checked when the graph runs") {
+  const Tensor x = tf::placeholder(tf::float32, {-1});
+  const Tensor seed = tf::placeholder(tf::float32, {-1});
+  const Tensor gradient = slope(x * x, x, {.grad_ys = {seed}});
+  const auto eager = tf::init_scope();
+  expect_values(session.run(gradient, {{x, tf::ones({3})}, {seed, tf::ones({3})}}), {2, 2, 2});
+  expect_error([&] { return session.run(gradient, {{x, tf::ones({3})}, {seed, tf::ones({1})}}); });
+}

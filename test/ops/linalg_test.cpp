@@ -60,6 +60,7 @@ TEST_CASE("einsum says what is wrong with an equation", "[linalg]") {
   expect_error([&] { return tf::einsum("...j->j", a); }, {"needs an ellipsis"});
   expect_error([&] { return tf::einsum("ii", a); }, {"extents 2 and 3"});
   expect_error([&] { return tf::einsum("ij,ij", a, a, a); }, {"Einsum", "2 operands", "3"});
+  expect_error([] { return tf::einsum(std::string(64, ','), tf::Tensors(65, values({}))); }, {"65", "limit of 64"});
   expect_error([&] { return tf::tensordot(a, a, {0, 0}, {0, 1}); }, {"tensordot", "twice"});
 }
 

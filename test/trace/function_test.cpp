@@ -98,6 +98,15 @@ TEST_CASE("reads, writes and prints keep program order, whether or not a result 
   expect_values(tf::stack(results), {103, 305});
 }
 
+TEST_CASE("print takes gradients and lists") {
+  const tf::Variables variables{tf::Variable(2.5), tf::Variable(0.5)};
+  const auto show = tf::function([&](X x) {
+    tf::GradientTape tape;
+    tf::print(variables, std::vector{7, 8}, tape.gradient(variables[0] * x, variables));
+  });
+  CHECK(written_to(stdout, [&] { show(tf::constant(1.5)); }) == "2.5 0.5 7 8 1.5 <unconnected>\n");
+}
+
 TEST_CASE("a captured tensor is frozen, unless functions run eagerly") {
   Tensor scale = tf::constant(2.0F);
   const auto f = traced([&](X x) { return x * scale; });

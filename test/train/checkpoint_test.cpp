@@ -9,6 +9,7 @@
 #include "tapeflow/constant.hpp"
 #include "tapeflow/dropout.hpp"
 #include "tapeflow/io.hpp"
+#include "tapeflow/layers.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/matmul.hpp"
 #include "tapeflow/optimizers.hpp"
@@ -256,4 +257,16 @@ TEST_CASE("a checkpoint refuses parts that it could not restore", "[checkpoint]"
   CHECK_NOTHROW(state_of(run.checkpoint));
   run.checkpoint.add("optimizer/iterations", tf::Variable(1));
   expect_error([&] { state_of(run.checkpoint); }, {"optimizer/iterations", "rename"});
+}
+
+TEST_CASE("a checkpoint follows a module that moves, and refuses one that was replaced", "[checkpoint]") {
+  tf::nn::Dense first(2, 2);
+  tf::Checkpoint checkpoint;
+  checkpoint.add("best", first);
+  tf::nn::Dense best(2, 2);
+  best = std::move(first);
+  CHECK_NOTHROW(state_of(checkpoint));
+  best = best.clone();
+  expect_error([&] { state_of(checkpoint); }, {"'best'", "set_weights"});
+  expect_error([&] { checkpoint.restore("unread"); }, {"'best'", "set_weights"});
 }
