@@ -46,9 +46,9 @@ Matrix<T> identity(int64_t rows, int64_t columns) {
 }
 
 /// Matrix `index` of a batch. Its rows are the columns of the transpose, which so needs no rearranging.
-template <class T>
-Matrix<T> load(const T* batch, int64_t index, int64_t rows, int64_t columns, bool transpose = false) {
-  const T* from = batch + index * rows * columns;
+template <class T, class Stored>
+Matrix<T> load(const Stored* batch, int64_t index, int64_t rows, int64_t columns, bool transpose = false) {
+  const Stored* from = batch + index * rows * columns;
   Matrix<T> result = transpose ? filled<T>(columns, rows, 0) : filled<T>(rows, columns, 0);
   for (int64_t i = 0; i < rows; ++i) {
     for (int64_t j = 0; j < columns; ++j) result.data()[transpose ? i * columns + j : j * rows + i] = *from++;
@@ -56,11 +56,11 @@ Matrix<T> load(const T* batch, int64_t index, int64_t rows, int64_t columns, boo
   return result;
 }
 
-template <class T>
-void store(const Matrix<T>& a, T* batch, int64_t index) {
-  T* to = batch + index * static_cast<int64_t>(a.size());
+template <class T, class Stored>
+void store(const Matrix<T>& a, Stored* batch, int64_t index) {
+  Stored* to = batch + index * static_cast<int64_t>(a.size());
   for (Int i = 0; i < rows_of(a); ++i) {
-    for (Int j = 0; j < columns_of(a); ++j) *to++ = a(i, j);
+    for (Int j = 0; j < columns_of(a); ++j) *to++ = static_cast<Stored>(a(i, j));
   }
 }
 
@@ -195,89 +195,18 @@ Matrix<T> cofactors_from(const SingularFactors<T>& f) {
   return result;
 }
 
-}  // namespace
+// LAPACK adds term after term, which in float32 loses digits over a long row or column, and past 2^24 terms all of
+// them.
+bool has_long_sums(const Matrices& shape) { return std::max(shape.rows, shape.columns) > 16'384; }
 
-template <class T>
-void Lapack<T>::cholesky(const Matrices& shape, const T* a, T* lower) {
-  for_each_matrix(shape, [&](int64_t index) {
-    Matrix<T> factor = lower_triangle(load(a, index, shape.rows, shape.rows));
-    if (!is_finite(factor) || xt::lapack::potr(factor, 'L') != 0) factor.fill(kNaN<T>);
-    store(lower_triangle(std::move(factor)), lower, index);
-  });
-}
-
-template <class T>
-void Lapack<T>::solve(const Matrices& shape, bool transpose, const T* a, const T* rhs, T* x) {
-  for_each_matrix({shape.count, shape.rows, shape.rows}, [&](int64_t index) {
-    Matrix<T> b = load(rhs, index, shape.rows, shape.columns);
-    check(solve_in_place(load(a, index, shape.rows, shape.rows, transpose), b), shape, index, kSingular);
-    store(b, x, index);
-  });
-}
-
-template <class T>
-void Lapack<T>::solve_triangular(const Matrices& shape, const BatchPairs& pairs, bool lower, bool transpose, const T* a,
-                                 const T* rhs, T* x) {
-  const auto n = static_cast<Int>(shape.rows);
-  for_each_matrix(shape, [&](int64_t index) {
-    Matrix<T> b = load(rhs, pairs[index].second, n, shape.columns);
-    // LAPACK reads the rows of `a` as columns, so both the triangle and the transposition are the other way round.
-    const int code = cxxlapack::trtrs<Int>(lower ? 'U' : 'L', transpose ? 'N' : 'T', 'N', n, columns_of(b),
-                                           a + pairs[index].first * n * n, n, b.data(), n);
-    check(code, shape, pairs[index].first, "is singular: its diagonal has a zero");
-    store(b, x, index);
-  });
-}
-
-template <class T>
-void Lapack<T>::invert(const Matrices& shape, bool transpose, const T* a, T* inverse) {
-  for_each_matrix(shape, [&](int64_t index) {
-    Matrix<T> b = identity<T>(shape.rows, shape.rows);
-    check(solve_in_place(load(a, index, shape.rows, shape.rows, transpose), b), shape, index, kSingular);
-    store(b, inverse, index);
-  });
-}
-
-template <class T>
-void Lapack<T>::determinant(const Matrices& shape, const T* a, T* determinants) {
-  for_each_matrix(shape, [&](int64_t index) {
-    determinants[index] = static_cast<T>(determinant_of(load(a, index, shape.rows, shape.rows)).value());
-  });
-}
-
-template <class T>
-void Lapack<T>::log_determinant(const Matrices& shape, const T* a, T* signs, T* logs) {
-  for_each_matrix(shape, [&](int64_t index) {
-    const auto [fraction, exponent] = determinant_of(load(a, index, shape.rows, shape.rows));
-    signs[index] = static_cast<T>(fraction == 0 ? 0 : fraction / std::abs(fraction));
-    logs[index] = static_cast<T>(std::log(std::abs(fraction)) + exponent * std::log(2.0));
-  });
-}
-
-template <class T>
-void Lapack<T>::cofactors(const Matrices& shape, const T* a, T* result) {
-  for_each_matrix(shape, [&](int64_t index) {
-    const Matrix<T> transposed = load(a, index, shape.rows, shape.rows, true);
-    Matrix<T> inverse = identity<T>(shape.rows, shape.rows);
-    if (solve_in_place(transposed, inverse) == 0 && is_finite(inverse)) {
-      const auto [fraction, exponent] = determinant_of(transposed);
-      for (T& value : inverse.storage()) value = static_cast<T>(std::ldexp(value * fraction, exponent));
-      return store(inverse, result, index);
-    }
-    const SingularFactors<T> factors = singular_factors(load(a, index, shape.rows, shape.rows), 'A');
-    check(factors.code, shape, index, kDiverged);
-    store(cofactors_from(factors), result, index);
-  });
-}
-
-template <class T>
-void Lapack<T>::qr(const Matrices& shape, bool full, const T* a, T* q, T* r) {
+template <class T, class Stored>
+void qr_in(const Matrices& shape, bool full, const Stored* a, Stored* q, Stored* r) {
   const auto m = static_cast<Int>(shape.rows);
   const auto n = static_cast<Int>(shape.columns);
   const Int k = std::min(m, n);
   const Int inner = full ? m : k;
   for_each_matrix(shape, [&](int64_t index) {
-    Matrix<T> packed = load(a, index, m, n);
+    Matrix<T> packed = load<T>(a, index, m, n);
     Matrix<T> orthogonal = identity<T>(m, inner);
     if (!is_finite(packed)) {
       packed.fill(kNaN<T>);
@@ -292,18 +221,18 @@ void Lapack<T>::qr(const Matrices& shape, bool full, const T* a, T* q, T* r) {
       check(with_workspace<T>(unpack), shape, index, "could not be factored");
     }
     store(orthogonal, q, index);
-    T* to = r + index * inner * n;
+    Stored* to = r + index * inner * n;
     for (Int i = 0; i < inner; ++i) {
-      for (Int j = 0; j < n; ++j) *to++ = j < i ? 0 : packed(i, j);
+      for (Int j = 0; j < n; ++j) *to++ = j < i ? 0 : static_cast<Stored>(packed(i, j));
     }
   });
 }
 
-template <class T>
-void Lapack<T>::svd(const Matrices& shape, bool full, const T* a, T* s, T* u, T* v) {
+template <class T, class Stored>
+void svd_in(const Matrices& shape, bool full, const Stored* a, Stored* s, Stored* u, Stored* v) {
   const char job = u == nullptr ? 'N' : (full ? 'A' : 'S');
   for_each_matrix(shape, [&](int64_t index) {
-    const SingularFactors<T> f = singular_factors(load(a, index, shape.rows, shape.columns), job);
+    const SingularFactors<T> f = singular_factors(load<T>(a, index, shape.rows, shape.columns), job);
     check(f.code, shape, index, kDiverged);
     std::copy(f.s.begin(), f.s.end(), s + index * f.s.size());
     if (u == nullptr) return;
@@ -312,11 +241,98 @@ void Lapack<T>::svd(const Matrices& shape, bool full, const T* a, T* s, T* u, T*
   });
 }
 
+}  // namespace
+
+template <class T>
+void Lapack<T>::cholesky(const Matrices& shape, const T* a, T* lower) {
+  for_each_matrix(shape, [&](int64_t index) {
+    Matrix<T> factor = lower_triangle(load<T>(a, index, shape.rows, shape.rows));
+    if (!is_finite(factor) || xt::lapack::potr(factor, 'L') != 0) factor.fill(kNaN<T>);
+    store(lower_triangle(std::move(factor)), lower, index);
+  });
+}
+
+template <class T>
+void Lapack<T>::solve(const Matrices& shape, bool transpose, const T* a, const T* rhs, T* x) {
+  for_each_matrix({shape.count, shape.rows, shape.rows}, [&](int64_t index) {
+    Matrix<T> b = load<T>(rhs, index, shape.rows, shape.columns);
+    check(solve_in_place(load<T>(a, index, shape.rows, shape.rows, transpose), b), shape, index, kSingular);
+    store(b, x, index);
+  });
+}
+
+template <class T>
+void Lapack<T>::solve_triangular(const Matrices& shape, const BatchPairs& pairs, bool lower, bool transpose, const T* a,
+                                 const T* rhs, T* x) {
+  const auto n = static_cast<Int>(shape.rows);
+  for_each_matrix(shape, [&](int64_t index) {
+    Matrix<T> b = load<T>(rhs, pairs[index].second, n, shape.columns);
+    // LAPACK reads the rows of `a` as columns, so both the triangle and the transposition are the other way round.
+    const int code = cxxlapack::trtrs<Int>(lower ? 'U' : 'L', transpose ? 'N' : 'T', 'N', n, columns_of(b),
+                                           a + pairs[index].first * n * n, n, b.data(), n);
+    check(code, shape, pairs[index].first, "is singular: its diagonal has a zero");
+    store(b, x, index);
+  });
+}
+
+template <class T>
+void Lapack<T>::invert(const Matrices& shape, bool transpose, const T* a, T* inverse) {
+  for_each_matrix(shape, [&](int64_t index) {
+    Matrix<T> b = identity<T>(shape.rows, shape.rows);
+    check(solve_in_place(load<T>(a, index, shape.rows, shape.rows, transpose), b), shape, index, kSingular);
+    store(b, inverse, index);
+  });
+}
+
+template <class T>
+void Lapack<T>::determinant(const Matrices& shape, const T* a, T* determinants) {
+  for_each_matrix(shape, [&](int64_t index) {
+    determinants[index] = static_cast<T>(determinant_of(load<T>(a, index, shape.rows, shape.rows)).value());
+  });
+}
+
+template <class T>
+void Lapack<T>::log_determinant(const Matrices& shape, const T* a, T* signs, T* logs) {
+  for_each_matrix(shape, [&](int64_t index) {
+    const auto [fraction, exponent] = determinant_of(load<T>(a, index, shape.rows, shape.rows));
+    signs[index] = static_cast<T>(fraction == 0 ? 0 : fraction / std::abs(fraction));
+    logs[index] = static_cast<T>(std::log(std::abs(fraction)) + exponent * std::log(2.0));
+  });
+}
+
+template <class T>
+void Lapack<T>::cofactors(const Matrices& shape, const T* a, T* result) {
+  for_each_matrix(shape, [&](int64_t index) {
+    const Matrix<T> transposed = load<T>(a, index, shape.rows, shape.rows, true);
+    Matrix<T> inverse = identity<T>(shape.rows, shape.rows);
+    if (solve_in_place(transposed, inverse) == 0 && is_finite(inverse)) {
+      const auto [fraction, exponent] = determinant_of(transposed);
+      for (T& value : inverse.storage()) value = static_cast<T>(std::ldexp(value * fraction, exponent));
+      return store(inverse, result, index);
+    }
+    const SingularFactors<T> factors = singular_factors(load<T>(a, index, shape.rows, shape.rows), 'A');
+    check(factors.code, shape, index, kDiverged);
+    store(cofactors_from(factors), result, index);
+  });
+}
+
+template <class T>
+void Lapack<T>::qr(const Matrices& shape, bool full, const T* a, T* q, T* r) {
+  if (has_long_sums(shape)) return qr_in<double>(shape, full, a, q, r);
+  qr_in<T>(shape, full, a, q, r);
+}
+
+template <class T>
+void Lapack<T>::svd(const Matrices& shape, bool full, const T* a, T* s, T* u, T* v) {
+  if (has_long_sums(shape)) return svd_in<double>(shape, full, a, s, u, v);
+  svd_in<T>(shape, full, a, s, u, v);
+}
+
 template <class T>
 void Lapack<T>::eigh(const Matrices& shape, const T* a, T* values, T* vectors) {
   const auto n = static_cast<Int>(shape.rows);
   for_each_matrix(shape, [&](int64_t index) {
-    Matrix<T> matrix = lower_triangle(load(a, index, n, n));
+    Matrix<T> matrix = lower_triangle(load<T>(a, index, n, n));
     if (is_finite(matrix)) {
       std::vector<Int> integers(3 + size_t{5} * n);
       const int code = with_workspace<T>([&](T* work, Int size) {

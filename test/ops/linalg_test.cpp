@@ -1,11 +1,15 @@
 // Einsum and linear algebra, beyond what the reference cases check.
 #include "tapeflow/linalg.hpp"
 
+#include <cmath>
+
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
+#include "tapeflow/constant.hpp"
 #include "tapeflow/derivatives.hpp"
 #include "tapeflow/identity.hpp"
+#include "tapeflow/math.hpp"
 #include "tapeflow/reduction.hpp"
 #include "tapeflow/tape.hpp"
 #include "test/ops/rows.hpp"
@@ -132,4 +136,13 @@ TEST_CASE("singular and extreme matrices", "[linalg]") {
 
   const auto full_q = [](const tf::Tensor& a) { return la::qr(a, {.full_matrices = true}).q; };
   expect_error([&] { return gradient_of(full_q, values({4, 2})); }, {"Qr", "full_matrices"});
+}
+
+TEST_CASE("float32 factors of long matrices keep their digits") {
+  const tf::Tensor wide = tf::fill({2, 1'000'000}, 0.1F);
+  const double length = 1000 * double{0.1F};
+  for (const tf::Tensor& a : {wide, tf::transpose(wide)}) {
+    CHECK(std::abs(la::svdvals(a)(0).item<double>() / (std::sqrt(2.0) * length) - 1) < 2e-7);
+  }
+  CHECK(std::abs(tf::abs(la::qr(tf::transpose(wide)).r(0, 1)).item<double>() / length - 1) < 2e-7);
 }
