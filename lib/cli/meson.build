@@ -29,7 +29,7 @@ foreach dep : [fmt_dep, openblas_dep]
 endforeach
 if get_option('b_sanitize') != 'none'
   script_compile_flags += '-fsanitize=' + get_option('b_sanitize')
-  script_link_flags += '-fsanitize=' + get_option('b_sanitize')
+  script_link_flags += ['-fsanitize=' + get_option('b_sanitize'), '-fuse-ld=bfd']  # gold warns about ASan's symbols.
 endif
 
 configured = {}
