@@ -29,8 +29,10 @@ subdir('train')
 
 # ThreadSanitizer has nothing to find in the other tests, and makes them slow.
 catch_args = get_option('b_sanitize') == 'thread' ? catch_args + '[threads]' : []
-# It cannot see the locks inside the OpenMP runtime, which tells it about them instead.
-sanitizer_settings = {'TSAN_OPTIONS': 'ignore_noninstrumented_modules=1'}
+sanitizer_settings = {
+  'ASAN_OPTIONS': 'allocator_may_return_null=1:max_allocation_size_mb=1024',  # Tests ask for the impossible.
+  'TSAN_OPTIONS': 'ignore_noninstrumented_modules=1',  # OpenMP's runtime reports its own locks instead.
+}
 
 foreach name, suite : suites
   program = executable('test_' + name, suite['sources'],

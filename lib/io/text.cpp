@@ -1,6 +1,6 @@
 #include "lib/io/text.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <locale>

@@ -41,13 +41,13 @@ class Mutator {
 
   // Nothing between small and huge, so that a result is either cheap or cannot be allocated.
   int64_t number() {
-    if (kSanitized || !one_in(3)) return pick<int64_t>({0, 0, 1, 1, 2, 3, 4, 8, 9, -1, -1, -2, -3, -9});
+    if (!one_in(3)) return pick<int64_t>({0, 0, 1, 1, 2, 3, 4, 8, 9, -1, -1, -2, -3, -9});
     return pick<int64_t>({INT32_MAX, INT32_MIN, 1LL << 32, (1LL << 32) + 1, 1LL << 44, 1LL << 62, -(1LL << 62),
                           Limits::max(), Limits::max() - 1, Limits::min(), Limits::min() + 1});
   }
   double real() { return pick<double>({0, -1, 1, 0.5, 1e30, -1e30, NAN, INFINITY, -INFINITY}); }
   int64_t extent() { return pick<int64_t>({0, 0, 1, 1, 2, 3, 5, 9}); }
-  int64_t huge_extent() { return kSanitized ? 17 : pick<int64_t>({INT32_MAX, (1LL << 32) + 1, 1LL << 44}); }
+  int64_t huge_extent() { return pick<int64_t>({INT32_MAX, (1LL << 32) + 1, 1LL << 44}); }
   tf::DType dtype() { return pick({tf::float32, tf::float64, tf::int32, tf::int64, tf::uint8, tf::boolean}); }
 
   List changed(List list, int64_t entry) {

@@ -76,8 +76,8 @@ class Arguments {
     return choices.begin()[below(choices.size())];
   }
 
-  // A result must be cheap or impossible, and a sanitizer ends the process rather than refuse memory.
-  int64_t huge() { return kSanitized ? 17 : pick<int64_t>({INT32_MAX, (1LL << 32) + 1, 1LL << 44}); }
+  // A result must be cheap or impossible.
+  int64_t huge() { return pick<int64_t>({INT32_MAX, (1LL << 32) + 1, 1LL << 44}); }
   int64_t odd_number() { return pick<int64_t>({0, 0, -1, 8, 9, -9, huge(), 1LL << 62, INT64_MAX, INT64_MIN}); }
   int64_t extent() { return sparse_ ? pick<int64_t>({0, 1, 2, huge()}) : pick<int64_t>({1, 2, 3, 3, 4}); }
 
