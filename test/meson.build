@@ -27,12 +27,17 @@ subdir('process')
 subdir('tape')
 subdir('train')
 
-# ThreadSanitizer has nothing to find in the other tests, and makes them slow.
-catch_args = get_option('b_sanitize') == 'thread' ? catch_args + '[threads]' : []
-sanitizer_settings = {
-  'ASAN_OPTIONS': 'allocator_may_return_null=1:max_allocation_size_mb=1024',  # Tests ask for the impossible.
-  'TSAN_OPTIONS': 'ignore_noninstrumented_modules=1',  # OpenMP's runtime reports its own locks instead.
-}
+# The property tests ask for more memory than there is, and expect an error.
+sanitizer_settings = {'ASAN_OPTIONS': 'allocator_may_return_null=1:max_allocation_size_mb=1024'}
+if get_option('b_sanitize') == 'thread'
+  catch_args += '[threads]'  # It has nothing to find in the other tests, and makes them slow.
+  # Archer tells it how OpenMP's threads wait for each other.
+  resources = run_command(compiler, '-print-resource-dir', check: true).stdout().strip()
+  sanitizer_settings = {
+    'OMP_TOOL_LIBRARIES': resources / '../../libarcher.so',
+    'TSAN_OPTIONS': 'ignore_noninstrumented_modules=1',
+  }
+endif
 
 foreach name, suite : suites
   program = executable('test_' + name, suite['sources'],

@@ -164,7 +164,7 @@ TEMPLATE_TEST_CASE("convolutions and pools of random geometry match their defini
   }
 }
 
-TEST_CASE("convolutions and pools of several bands are right on any number of threads") {
+TEST_CASE("convolutions and pools of several bands are right on any number of threads", "[threads]") {
   const ThreadLimit threads(GENERATE(1, 3));
   const WindowAxis same = axis(28, 3, 1, 1, 1, 1), halved = axis(29, 3, 2, 1, 1, 1), small = axis(4, 3, 1, 1, 1, 1);
   check_convolution<float>({{7, same, same, 1}, 16});

@@ -110,7 +110,8 @@ TEMPLATE_TEST_CASE("products of odd shapes match plain loops", "", float, double
   }
 }
 
-TEMPLATE_TEST_CASE("products of several blocks match plain loops, on any number of threads", "", float, double) {
+TEMPLATE_TEST_CASE("products of several blocks match plain loops, on any number of threads", "[threads]", float,
+                   double) {
   const ThreadLimit threads(GENERATE(1, 3));
   unsigned variant = 0;
   for (const auto [m, n, k] : std::vector<std::array<int64_t, 3>>{{19, 290, 330},
@@ -193,7 +194,7 @@ TEST_CASE("a stride that BLAS cannot take is still multiplied") {
   CHECK(c == 31);
 }
 
-TEST_CASE("products on several threads at once leave OpenBLAS's thread count as it was") {
+TEST_CASE("products on several threads at once leave OpenBLAS's thread count as it was", "[threads]") {
   const TileOff blas;
   const int before = openblas_get_num_threads();
   openblas_set_num_threads(2);

@@ -8,7 +8,7 @@
 
 namespace kernels = tapeflow::kernels;
 
-TEST_CASE("a parallel loop visits every item once") {
+TEST_CASE("a parallel loop visits every item once", "[threads]") {
   const int before = kernels::thread_limit();
   kernels::set_thread_limit(GENERATE(1, 2, 3));
   std::vector<int> visits(1001);
@@ -21,7 +21,7 @@ TEST_CASE("a parallel loop visits every item once") {
 
 TEST_CASE("short loops stay on one thread") { CHECK(kernels::threads_for(100, 1) == 1); }
 
-TEST_CASE("an exception on a worker reaches the caller") {
+TEST_CASE("an exception on a worker reaches the caller", "[threads]") {
   const auto throw_on_worker = [](int part) {
     if (part == 1) throw std::runtime_error("from a worker");
   };

@@ -57,7 +57,7 @@ TEMPLATE_TEST_CASE("reductions over every set of axes match a plain loop", "", f
   }
 }
 
-TEST_CASE("float32 sums do not drift, and do not depend on the number of threads") {
+TEST_CASE("float32 sums do not drift, and do not depend on the number of threads", "[threads]") {
   const Dims dims = GENERATE(Dims{1, 1'000'000, 1}, Dims{1, 1'000'000, 2}, Dims{2, 20'000, 50});
   const std::vector<float> in(dims[0] * dims[1] * dims[2], 0.1F);
   const ThreadLimit one(1);
