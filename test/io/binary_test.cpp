@@ -105,6 +105,12 @@ TEST_CASE("IDX files load, plain and gzipped") {
   check(idx_header(0x0E, {1}) + "\xc0\x04\0\0\0\0\0\0"s, tf::constant({-2.5}));
   check(idx_header(0x08, {0, 28}), tf::zeros({0, 28}, tf::uint8));
   check(idx_header(0x09, {40000}) + std::string(40000, '\xfd'), tf::fill({40000}, -3));
+
+  const std::string members =
+      gzipped(folder, idx_header(0x08, {3}) + "a") + gzipped(folder, "") + gzipped(folder, "bc");
+  for (const std::string& content : {members, members + std::string(512, '\0')}) {
+    expect_values(tf::io::load_idx(folder.write("joined.gz", content)), {'a', 'b', 'c'});
+  }
 }
 
 TEST_CASE("bad IDX files are refused by name") {
