@@ -13,6 +13,7 @@
 #include "tapeflow/tape.hpp"
 #include "test/ops/rows.hpp"
 #include "test/support/expect.hpp"
+#include "test/support/threads.hpp"
 
 namespace {
 
@@ -46,19 +47,10 @@ std::vector<double> transposed_by_hand(const tf::Tensor& x, const std::vector<in
   return result;
 }
 
-class ThreeThreads {
- public:
-  ThreeThreads() { tf::set_num_threads(3); }
-  ~ThreeThreads() { tf::set_num_threads(before_); }
-
- private:
-  int before_ = tf::num_threads();
-};
-
 }  // namespace
 
 TEST_CASE("transposes are right for every order, item size and tile edge", "[array]") {
-  const ThreeThreads threads;
+  const Threads<3> threads;
   for (const tf::Shape& shape : {tf::Shape{3, 37, 1, 6}, {2, 5, 3, 16}, {4, 2, 32}, {501, 3, 133}}) {
     for (const tf::DType dtype : {tf::float32, tf::int64, tf::uint8}) {
       const tf::Tensor x = counting(shape, dtype);
@@ -72,7 +64,7 @@ TEST_CASE("transposes are right for every order, item size and tile edge", "[arr
 }
 
 TEST_CASE("large joins, cuts, gathers and scatters agree with one another on several threads", "[array]") {
-  const ThreeThreads threads;
+  const Threads<3> threads;
   const tf::Tensor x = counting({61, 50, 67});
   for (int axis = 0; axis < 3; ++axis) {
     const tf::Tensors parts = tf::split(x, {16, 0, -1, 1}, axis);

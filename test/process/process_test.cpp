@@ -26,21 +26,13 @@
 #include "tapeflow/tape.hpp"
 #include "test/support/child_process.hpp"
 #include "test/support/expect.hpp"
+#include "test/support/threads.hpp"
 
 namespace {
 
 using tf::Tensor;
 
 constexpr size_t kMiB = 1 << 20;
-
-class TwoThreads {
- public:
-  TwoThreads() { tf::set_num_threads(2); }
-  ~TwoThreads() { tf::set_num_threads(before_); }
-
- private:
-  int before_ = tf::num_threads();
-};
 
 /// Uses products, vector loops, LAPACK, a tape and a plan, on enough elements for two threads.
 bool library_works() {
@@ -189,7 +181,7 @@ TEST_CASE("an exception from any part of a user's op reaches the caller, and the
   CHECK(tf::memory_stats().live_bytes == live);
 }
 
-TEST_CASE_METHOD(TwoThreads, "a child works after threads have run, and while others are running") {
+TEST_CASE_METHOD(Threads<2>, "a child works after threads have run, and while others are running") {
   if (kSanitized) return;  // Their allocators may be locked at the fork.
   REQUIRE(library_works());
   const auto take_every_lock = [] {
@@ -245,7 +237,7 @@ TEST_CASE("ever-changing shapes keep the cache of memory bounded") {
   CHECK(tf::memory_stats().live_bytes == before.live_bytes);
 }
 
-TEST_CASE_METHOD(TwoThreads, "the host's OpenMP, OpenBLAS and floating-point settings stay as they were") {
+TEST_CASE_METHOD(Threads<2>, "the host's OpenMP, OpenBLAS and floating-point settings stay as they were") {
   const int blas_threads = openblas_get_num_threads();
   const int openmp_threads = omp_get_max_threads();
   const int dynamic = omp_get_dynamic();
