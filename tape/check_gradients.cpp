@@ -8,6 +8,7 @@
 
 #include "lib/core/fail.hpp"
 #include "lib/dispatch/context.hpp"
+#include "lib/ops/host_state.hpp"
 #include "tapeflow/random_state.hpp"
 
 namespace tapeflow {
@@ -147,6 +148,7 @@ GradientReport detail::check_flat_gradients(const FlatFunction& f, const Tensors
                                             const CheckGradientsOptions& options) {
   require_valid(options);
   const Tensors values = values_of(point);
+  refuse_while_tracing("check_gradients");
   const IsolatedScope isolated;
   FlatFunction checked = [&f, draws = random::get_state()](const Tensors& at) {
     random::set_state(draws);

@@ -1,5 +1,6 @@
 // Shuffling, batching and splitting examples. Row `i` of each tensor belongs to example `i`. All results are concrete
-// copies, in either mode, so they can be fed to a Session and no gradient passes through them.
+// copies, also under a Graph, so they can be fed to a Session and no gradient passes through them. A traced function
+// takes a batch as its arguments: taking one inside it is an error.
 #pragma once
 
 #include <cstdint>

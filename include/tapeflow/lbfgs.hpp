@@ -46,6 +46,7 @@ LbfgsResult run_lbfgs(const std::function<Tensor()>& loss, const Variables& vari
 
 /// Lowers the scalar `loss()` by L-BFGS with a strong Wolfe line search. It runs eagerly, and so does a traced
 /// function that the loss calls. The variables end at the last accepted point, also when the loss throws.
+/// Frozen ones stay as they are.
 template <LossFunction F>
 LbfgsResult lbfgs_minimize(F&& loss, const Variables& variables, const LbfgsOptions& options = {}) {
   return detail::run_lbfgs([&]() -> Tensor { return loss(); }, variables, options);

@@ -124,13 +124,14 @@ class Optimizer {
   virtual ~Optimizer() = default;
 
   /// Runs `loss()` under a tape, takes one step on `variables`, and gives the loss from before the step.
-  /// Every variable that is listed takes part, whether or not it is `trainable()`.
+  /// Frozen variables stay as they are. One that was made with `.trainable = false` is refused if the loss uses it.
   template <LossFunction F>
   Tensor minimize(F&& loss, const Variables& variables, const StepOptions& options = {}) const {
     return take_step([&]() -> Tensor { return loss(); }, variables, options);
   }
 
-  /// Runs `loss()` under a tape, and pairs every variable with its gradient, which may be unconnected.
+  /// Runs `loss()` under a tape, and pairs every variable with its gradient, which may be unconnected, as
+  /// that of a frozen variable is.
   template <LossFunction F>
   GradientsAndVariables compute_gradients(F&& loss, const Variables& variables, const Tensor& grad_loss = {}) const {
     return pair_gradients([&]() -> Tensor { return loss(); }, variables, grad_loss);
@@ -140,17 +141,18 @@ class Optimizer {
   Operation minimize(const Tensor& loss, const MinimizeOptions& options = {}) const;
   GradientsAndVariables compute_gradients(const Tensor& loss, const ComputeOptions& options = {}) const;
 
-  /// Takes one step, or in a Graph gives the node that does. Variables with an unconnected gradient are skipped; it is
-  /// an error if all are. Every gradient is checked before anything changes, and no tape records the updates.
+  /// Takes one step, or in a Graph gives the node that does. Variables that are frozen or have an unconnected gradient
+  /// are skipped; it is an error if all are. Every gradient is checked before anything changes, and no tape records the
+  /// updates.
   Operation apply_gradients(const Gradients& gradients, const Variables& variables,
                             const ApplyOptions& options = {}) const;
   Operation apply_gradients(const GradientsAndVariables& pairs, const ApplyOptions& options = {}) const;
 
   /// The name that it was given.
   std::string name() const;
-  /// How many steps it has taken.
+  /// How many steps it has taken. Throws while tracing.
   int64_t iterations() const;
-  /// The rate of the next step.
+  /// The rate of the next step. Throws while tracing.
   double learning_rate() const;
   /// Replaces the rate, also for steps that were traced already. A schedule is read at `iterations()`.
   /// Inside a traced function each call does so; anywhere else, a Graph included, it happens at once.

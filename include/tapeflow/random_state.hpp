@@ -1,4 +1,4 @@
-// The state behind all random draws.
+// The state behind all random draws. Reading or setting it while tracing is an error.
 #pragma once
 
 #include <cstdint>

@@ -6,7 +6,6 @@ library_sources += files(
   'loops.cpp',
   'pool.cpp',
   'replicas.cpp',
-  'runtime.cpp',
   'shape.cpp',
   'tensor.cpp',
   'to_string.cpp',

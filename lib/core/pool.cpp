@@ -12,7 +12,7 @@
 #include <mutex>
 
 #include "lib/core/fail.hpp"
-#include "tapeflow/memory.hpp"
+#include "lib/core/pool_stats.hpp"
 
 namespace tapeflow {
 namespace {
@@ -206,7 +206,7 @@ void pool::release(void* block, size_t bytes) noexcept {
   count_on_thread(*cache, -size.bytes);
 }
 
-MemoryStats memory_stats() {
+MemoryStats pool::stats() {
   Shared& all = shared();
   const std::lock_guard lock(all.mutex);
   int64_t live = all.live_bytes;
@@ -219,13 +219,13 @@ MemoryStats memory_stats() {
   return {static_cast<size_t>(live), static_cast<size_t>(std::max(live, all.peak_bytes)), static_cast<size_t>(cached)};
 }
 
-void reset_peak_memory() {
+void pool::reset_peak() {
   const std::lock_guard lock(shared().mutex);
   if (this_thread != nullptr) shared().collect(*this_thread);
   shared().peak_bytes = shared().live_bytes;
 }
 
-void release_cached_memory() {
+void pool::release_cached() {
   const std::lock_guard lock(shared().mutex);
   shared().free.clear();
   if (this_thread != nullptr) this_thread->free.clear();

@@ -10,6 +10,7 @@
 #include "lib/core/fail.hpp"
 #include "lib/core/replicas.hpp"
 #include "lib/core/tensor_impl.hpp"
+#include "lib/ops/host_state.hpp"
 #include "tapeflow/random_state.hpp"
 
 namespace tapeflow::data {
@@ -18,6 +19,9 @@ namespace {
 // Random ops number their draws from zero. Shuffles take numbers that those never reach, and so leave them alone.
 constexpr uint64_t kSplitDraw = uint64_t{1} << 62;
 constexpr uint64_t kFirstEpochDraw = uint64_t{1} << 63;
+
+constexpr std::string_view kTakeBatchesOutside = "take the batches outside, and pass each one's tensors as arguments";
+constexpr std::string_view kReadPositionOutside = "read it outside, and pass it as a tensor argument";
 
 int64_t count_examples(std::string_view caller, const Tensors& tensors) {
   if (tensors.empty()) fail("{}: there are no tensors; give one or more, as in {{images, labels}}", caller);
@@ -87,6 +91,7 @@ struct Batches::State {
 };
 
 Batches::Batches(const TensorList& tensors, const BatchOptions& options) {
+  refuse_while_tracing("Batches", kTakeBatchesOutside);
   const int64_t examples = count_examples("Batches", tensors);
   if (options.batch_size < 1) fail("Batches: batch_size must be at least 1, not {}", options.batch_size);
   if (options.drop_remainder && options.batch_size > examples) {
@@ -98,11 +103,20 @@ Batches::Batches(const TensorList& tensors, const BatchOptions& options) {
 
 int64_t Batches::num_examples() const { return state_->examples; }
 int64_t Batches::size() const { return state_->batches_in(state_->examples); }
-int64_t Batches::remaining() const { return state_->batches_in(state_->examples - state_->position.offset); }
 Batches::Iterator Batches::begin() { return Iterator(*this); }
-Position Batches::position() const { return state_->position; }
+
+int64_t Batches::remaining() const {
+  refuse_while_tracing("Batches::remaining", kReadPositionOutside);
+  return state_->batches_in(state_->examples - state_->position.offset);
+}
+
+Position Batches::position() const {
+  refuse_while_tracing("Batches::position or epoch", kReadPositionOutside);
+  return state_->position;
+}
 
 void Batches::set_position(const Position& position) {
+  refuse_while_tracing("Batches::set_position");
   if (position.epoch < 0 || position.epoch == INT64_MAX || position.offset < 0 || position.offset > num_examples()) {
     fail("Batches: offset {} of epoch {} is no position among {} examples", position.offset, position.epoch,
          num_examples());
@@ -112,6 +126,7 @@ void Batches::set_position(const Position& position) {
 }
 
 std::optional<Tensors> Batches::next() {
+  refuse_while_tracing("Batches::next", kTakeBatchesOutside);
   auto& [tensors, examples, options, position, order] = *state_;
   if (remaining() == 0) {
     set_position({.seed = position.seed, .epoch = position.epoch + 1});
@@ -138,6 +153,7 @@ std::optional<Tensors> Batches::next() {
 
 Split train_validation_split(const TensorList& tensors, double validation_fraction, const SplitOptions& options) {
   constexpr std::string_view kCaller = "train_validation_split";
+  refuse_while_tracing(kCaller);
   const int64_t examples = count_examples(kCaller, tensors);
   if (!(validation_fraction > 0 && validation_fraction < 1)) {
     fail("{}: the fraction must be between 0 and 1, not {}", kCaller, validation_fraction);

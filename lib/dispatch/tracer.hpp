@@ -15,6 +15,11 @@ class Tracer : public std::enable_shared_from_this<Tracer> {
  public:
   virtual ~Tracer() = default;
 
+  /// Whether it is a Graph of the user's, rather than a trace.
+  virtual bool is_graph() const { return true; }
+  /// Whether it is the trace of a branch or loop body, or lies inside one.
+  virtual bool in_body() const { return false; }
+
   /// Adds a node for a checked call, capturing the inputs that come from outside, and gives its outputs.
   virtual Tensors add_node(const OpCall& call, ListOf<Input> inputs, std::string_view name) = 0;
 

@@ -43,8 +43,6 @@ class GraphImpl : public Tracer {
   void variable_created(const Tensor& handle) override;
   void guard(std::function<bool()> /*holds*/) override {}  // A Graph is built once, as the host's state then is.
 
-  /// Whether it is a Graph of the user's, rather than a trace.
-  virtual bool is_graph() const { return true; }
   /// Throws if it is a trace that has ended.
   virtual void require_open() const {}
 

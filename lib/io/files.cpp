@@ -1,5 +1,7 @@
 #include "lib/io/files.hpp"
 
+#include "lib/ops/host_state.hpp"
+
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -38,6 +40,7 @@ std::string folder_of(const std::string& path) {
 
 // The file that a save replaces. Links are followed, since renaming over one would cut it off from its file.
 std::string replaceable_file(std::string path) {
+  refuse_while_tracing("saving", "return the tensors, and save them outside the traced code");
   struct stat status;
   if (::stat(checked_path(path), &status) == 0) {
     require_regular(status);
@@ -104,6 +107,7 @@ Descriptor::~Descriptor() {
 
 // Without O_NONBLOCK, opening a named pipe would wait for a writer.
 InputFile::InputFile(const std::string& path) : file_(::open(checked_path(path), O_RDONLY | O_CLOEXEC | O_NONBLOCK)) {
+  refuse_to_reuse_trace("loading " + path, "load it outside, and pass the tensors as arguments or capture them");
   struct stat status;
   if (file_.get() < 0 || ::fstat(file_.get(), &status) != 0) fail_to("open it");
   require_regular(status);

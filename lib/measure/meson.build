@@ -1,4 +1,6 @@
 library_sources += files(
   'benchmark.cpp',
+  'memory.cpp',
   'profiler.cpp',
+  'runtime.cpp',
 )

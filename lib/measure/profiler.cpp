@@ -8,6 +8,7 @@
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/observer.hpp"
 #include "lib/io/files.hpp"
+#include "lib/ops/host_state.hpp"
 
 namespace tapeflow {
 namespace {
@@ -63,6 +64,7 @@ class Profiler::Log final : public Observer {
 };
 
 Profiler::Profiler() : log_(std::make_unique<Log>()) {
+  refuse_while_tracing("Profiler", "make it around the calls of the traced function");
   if (this_context.observer != nullptr) fail("Profiler: this thread has one already; stop that first");
   this_context.observer = log_.get();
 }
@@ -74,6 +76,7 @@ void Profiler::stop() {
 }
 
 std::vector<ProfileEntry> Profiler::entries() const {
+  refuse_while_tracing("Profiler");
   std::vector<ProfileEntry> sorted;
   for (const auto& [key, entry] : log_->entries) sorted.push_back(entry);
   std::stable_sort(sorted.begin(), sorted.end(), [](const auto& a, const auto& b) { return a.seconds > b.seconds; });

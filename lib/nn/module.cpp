@@ -7,6 +7,7 @@
 #include "lib/dispatch/context.hpp"
 #include "lib/graph/graph_impl.hpp"
 #include "lib/nn/module_tree.hpp"
+#include "lib/ops/host_state.hpp"
 #include "lib/ops/variable_state.hpp"
 #include "tapeflow/context.hpp"
 
@@ -156,7 +157,9 @@ bool Module::training() const {
 
 void Module::set_training(bool training) const {
   for (const ModuleTree::Entry& entry : ModuleTree(*this)) {
-    if (entry.module != nullptr) entry.module->status_->training = training;
+    if (entry.module == nullptr) continue;
+    guard_setter("set_training", [status = entry.module->status_, training] { return status->training == training; });
+    entry.module->status_->training = training;
   }
 }
 
@@ -165,7 +168,7 @@ std::unique_ptr<Module> Module::rebuild_module() const {
 }
 
 std::unique_ptr<Module> Module::clone() const {
-  const ScopeGuard eagerly = init_scope();
+  const ScopeGuard at_once = eager_unless_tracing();
   const ModuleTree original(*this);
   std::unique_ptr<Module> copy = rebuild_module();
   const ModuleTree rebuilt(*copy);

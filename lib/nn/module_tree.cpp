@@ -6,6 +6,7 @@
 #include <typeinfo>
 
 #include "lib/core/fail.hpp"
+#include "lib/ops/variable_state.hpp"
 
 namespace tapeflow::nn {
 namespace {
@@ -24,7 +25,9 @@ void Parts::add(std::string name, const Variable& weight) {
 }
 
 void Parts::add_state(std::string name, const Variable& state) {
-  if (state.defined()) parts_.push_back({.name = checked_name(std::move(name)), .variable = state, .is_state = true});
+  if (!state.defined()) return;
+  state_of(VariableAccess::handle(state)).frozen = true;  // It comes with variables(), which may go to an optimizer.
+  parts_.push_back({.name = checked_name(std::move(name)), .variable = state, .is_state = true});
 }
 
 void Parts::add(std::string name, const Module& module) {

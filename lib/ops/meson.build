@@ -21,6 +21,7 @@ library_sources += files(
   'convolution.cpp',
   'extents.cpp',
   'gather.cpp',
+  'host_state.cpp',
   'join.cpp',
   'layer_norm.cpp',
   'losses.cpp',

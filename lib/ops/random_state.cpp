@@ -2,6 +2,7 @@
 
 #include "kernels/fork_safe_mutex.hpp"
 #include "lib/core/replicas.hpp"
+#include "lib/ops/host_state.hpp"
 #include "lib/ops/op.hpp"
 #include "tapeflow/random_state.hpp"
 
@@ -35,14 +36,19 @@ OpList random_state_ops() {
 
 Tensor next_random_key() { return execute(kNextRandomKey, {}); }
 
-void random::set_seed(uint64_t seed) { set_state({.seed = seed}); }
+void random::set_seed(uint64_t seed) {
+  refuse_while_tracing("random::set_seed", "seed before calling the traced function");
+  set_state({.seed = seed});
+}
 
 random::State random::get_state() {
+  refuse_while_tracing("random::get_state");
   const std::lock_guard lock(kernels::fork_safe_mutex<random::State>());
   return current_state;
 }
 
 void random::set_state(const State& state) {
+  refuse_while_tracing("random::set_state");
   const std::lock_guard lock(kernels::fork_safe_mutex<random::State>());
   current_state = state;
 }

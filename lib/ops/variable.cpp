@@ -5,6 +5,7 @@
 #include "lib/core/loops.hpp"
 #include "lib/core/replicas.hpp"
 #include "lib/dispatch/context.hpp"
+#include "lib/ops/host_state.hpp"
 #include "lib/ops/op.hpp"
 #include "lib/ops/variable_state.hpp"
 
@@ -177,7 +178,12 @@ bool Variable::trainable() const {
 
 void Variable::set_trainable(bool trainable) const {
   if (trainable && !is_floating(dtype())) fail("set_trainable: the variable {} is {}, not floating", name(), dtype());
-  state_of(VariableAccess::handle(*this)).trainable = trainable;
+  VariableState& state = state_of(VariableAccess::handle(*this));
+  guard_setter("set_trainable", [handle = handle_, trainable] {
+    return state_of(handle).trainable == trainable && state_of(handle).frozen == !trainable;
+  });
+  state.trainable = trainable;
+  state.frozen = !trainable;
 }
 
 Tensor Variable::value() const {

@@ -23,6 +23,7 @@ class VariableState : public Payload {
 
   const std::string name;
   std::atomic<bool> trainable;
+  std::atomic<bool> frozen{false};  // By set_trainable(false), or as a module's state. Optimizers leave it alone.
 
  private:
   friend class VariableWrite;

@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "lib/core/fail.hpp"
+#include "lib/ops/host_state.hpp"
 #include "lib/plan/passes.hpp"
 
 namespace tapeflow {
@@ -47,6 +48,7 @@ std::vector<std::string> plan_passes() {
 }
 
 void set_plan_pass_enabled(std::string_view name, bool enabled) {
+  refuse_while_tracing("set_plan_pass_enabled");
   for (Pass& pass : passes) {
     if (pass.name != name) continue;
     pass.enabled = enabled;

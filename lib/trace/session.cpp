@@ -3,6 +3,7 @@
 #include <set>
 
 #include "lib/core/fail.hpp"
+#include "lib/ops/host_state.hpp"
 #include "lib/plan/plan.hpp"
 #include "lib/trace/recent.hpp"
 
@@ -54,6 +55,7 @@ struct Session::State {
 Session::Session(const Graph& graph) : state_(std::make_shared<State>(graph)) {}
 
 Tensors Session::run(const Tensors& fetches, const Feeds& feeds, const Dependencies& targets) const {
+  refuse_while_tracing("Session::run", "run it outside, and pass its results as arguments");
   if (state_ == nullptr) fail("Session: it is an empty handle: it was moved from");
   const GraphImpl& graph = GraphAccess::impl(state_->graph);
   GraphCut cut;

@@ -7,9 +7,9 @@
 #include "lib/core/replicas.hpp"
 #include "lib/io/files.hpp"
 #include "lib/nn/module_tree.hpp"
+#include "lib/ops/host_state.hpp"
 #include "lib/train/checkpoint_entries.hpp"
 #include "lib/train/optimizer_state.hpp"
-#include "lib/train/step.hpp"
 #include "tapeflow/context.hpp"
 #include "tapeflow/io.hpp"
 #include "tapeflow/random_state.hpp"
@@ -86,10 +86,6 @@ Unrestored compare(const CheckpointEntries& entries, const io::NamedTensors& sto
   return left;
 }
 
-void refuse_in_a_trace(const std::string& path) {
-  if (train::is_tracing()) fail("{}: a traced function would save or restore only once; do it outside", path);
-}
-
 // Replicas wait for any save that rank 0 has begun, and make sure that they all read the same.
 io::NamedTensors load_in_step(const std::string& path, io::Metadata& metadata) {
   ReplicaGroup* replicas = replica_group();
@@ -157,7 +153,7 @@ void Checkpoint::add(const std::string& name, const data::Batches& batches) {
 }
 
 void Checkpoint::save(const std::string& path) const {
-  refuse_in_a_trace(path);
+  refuse_while_tracing("Checkpoint::save");
   require_same_modules(path);
   if (replica_rank() != 0) return;
   const ScopeGuard at_once = init_scope();
@@ -178,7 +174,7 @@ void Checkpoint::save(const std::string& path) const {
 }
 
 Unrestored Checkpoint::restore(const std::string& path, const RestoreOptions& options) const {
-  refuse_in_a_trace(path);
+  refuse_while_tracing("Checkpoint::restore");
   require_same_modules(path);
   const ScopeGuard at_once = init_scope();
   io::Metadata metadata;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <string_view>
 #include <utility>
 
 #include "tapeflow/gradient.hpp"
@@ -10,7 +11,8 @@
 namespace tapeflow::train {
 
 /// The loss and its gradients. The tape is gone on return, and with it the snapshots that would make updates copy.
-std::pair<Tensor, Gradients> differentiate(const std::function<Tensor()>& loss, const Variables& variables,
-                                           const Tensor& grad_loss = {});
+/// Frozen variables are not watched, so their gradients are unconnected.
+std::pair<Tensor, Gradients> differentiate(std::string_view optimizer, const std::function<Tensor()>& loss,
+                                           const Variables& variables, const Tensor& grad_loss = {});
 
 }  // namespace tapeflow::train

@@ -5,6 +5,7 @@
 
 #include "lib/core/tensor_impl.hpp"
 #include "lib/io/files.hpp"
+#include "lib/ops/host_state.hpp"
 #include "tapeflow/csv.hpp"
 
 namespace tapeflow::train {
@@ -18,6 +19,7 @@ size_t column_of(const std::vector<std::string>& names, const std::string& name)
 }  // namespace
 
 void History::add(int64_t step, const Metrics& metrics) {
+  refuse_while_tracing("History::add", "return the figures, and add them outside the traced code");
   if (!rows_.empty() && step < rows_.back().step) {
     fail("History: {} {} cannot follow {}; add them in order", step_name_, step, rows_.back().step);
   }
@@ -36,9 +38,13 @@ void History::add(int64_t step, const Metrics& metrics) {
   rows_.push_back(std::move(row));
 }
 
-std::vector<std::string> History::names() const { return names_; }
+std::vector<std::string> History::names() const {
+  refuse_while_tracing("History::names");
+  return names_;
+}
 
 Series History::series(const std::string& name) const {
+  refuse_while_tracing("History::series");
   const size_t column = column_of(names_, name);
   if (column == names_.size()) fail("History: no metric is named {}; `names` lists them", io::quote(name));
   std::vector<int64_t> steps;
@@ -65,6 +71,7 @@ void History::save_csv(const std::string& path) const {
 }
 
 void History::save_plot(const std::string& path, PlotOptions options) const {
+  refuse_while_tracing("History::save_plot");
   std::vector<Series> lines;
   for (const std::string& name : names_) lines.push_back(series(name));
   if (options.x_label.empty()) options.x_label = step_name_;

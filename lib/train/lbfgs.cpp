@@ -9,6 +9,7 @@
 #include "lib/core/tensor_impl.hpp"
 #include "lib/ops/variable_state.hpp"
 #include "lib/train/differentiate.hpp"
+#include "lib/train/frozen.hpp"
 #include "lib/train/line_search.hpp"
 #include "lib/train/reduced_gradients.hpp"
 #include "lib/train/step_checks.hpp"
@@ -60,7 +61,7 @@ class Objective {
   /// The position is read back, since float32 variables round it.
   Point evaluate() {
     ++evaluations;
-    auto [loss, gradients] = differentiate(loss_, variables_);
+    auto [loss, gradients] = differentiate(kName, loss_, variables_);
     if (loss.size() != 1) fail("{}: the loss must be one number, not {}", kName, describe(loss));
     if (has_replicas()) reduce(loss, gradients);
     check_connected(kName, gradients, variables_);
@@ -180,7 +181,9 @@ void check_arguments(const Variables& variables, const LbfgsOptions& options) {
     fail("{}: gradient_tolerance must not be negative, not {}", kName, options.gradient_tolerance);
   }
   check_variables(kName, variables);
-  for (const Variable& variable : variables) {
+  const Variables moving = without_frozen(variables);
+  if (moving.empty()) fail("{}: all the variables are frozen; thaw those to train with set_trainable(true)", kName);
+  for (const Variable& variable : moving) {
     check_floating(kName, variable);
     if (variable.value().is_symbolic())
       fail("{}: {} is a RefVariable, which only a Graph can read", kName, variable.name());
@@ -200,7 +203,8 @@ LbfgsResult detail::run_lbfgs(const std::function<Tensor()>& loss, const Variabl
                               const LbfgsOptions& options) {
   check_arguments(variables, options);
   const ScopeGuard unrecorded = stop_recording();
-  Objective objective(loss, variables);
+  const Variables moving = without_frozen(variables);
+  Objective objective(loss, moving);
   Point point = objective.evaluate();
   if (!std::isfinite(point.loss) || !std::isfinite(dot(point.gradient, point.gradient))) {
     fail("{}: the loss, {}, or its gradient is not finite at the start", kName, point.loss);

@@ -4,6 +4,7 @@ library_sources += files(
   'checkpoint.cpp',
   'checkpoint_entries.cpp',
   'differentiate.cpp',
+  'frozen.cpp',
   'lbfgs.cpp',
   'line_search.cpp',
   'optimizer.cpp',

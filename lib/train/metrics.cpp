@@ -4,12 +4,12 @@
 
 #include "lib/core/fail.hpp"
 #include "lib/dispatch/context.hpp"
+#include "lib/ops/host_state.hpp"
 #include "lib/ops/replicas.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
-#include "tapeflow/context.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/order.hpp"
 #include "tapeflow/reduction.hpp"
@@ -42,7 +42,8 @@ Tensor predicted_classes(const Tensor& labels, const Tensor& predictions) {
 }  // namespace
 
 Mean::Mean() {
-  const ScopeGuard eagerly = init_scope();
+  // A trace must see the variable being made, or all its calls would add to what eager code starts afresh.
+  const ScopeGuard at_once = eager_unless_tracing();
   state_ = Variable(zeros({2}, float64), {.name = "mean", .trainable = false});
 }
 
@@ -62,6 +63,7 @@ Tensor Mean::add(const Operand& values, const Operand& weight) const {
 }
 
 double Mean::result() const {
+  refuse_while_tracing("a metric's result", "read it outside, or compute with the sum and the weight in its state()");
   const std::vector<double> sums = state_.to_vector<double>();
   return sums[1] == 0 ? NAN : sums[0] / sums[1];
 }

@@ -4,9 +4,11 @@
 #include "lib/dispatch/context.hpp"
 #include "lib/graph/graph_impl.hpp"
 #include "lib/ops/gradient_sum.hpp"
+#include "lib/ops/host_state.hpp"
 #include "lib/ops/update.hpp"
 #include "lib/ops/variable_state.hpp"
 #include "lib/train/differentiate.hpp"
+#include "lib/train/frozen.hpp"
 #include "lib/train/optimizer_state.hpp"
 #include "lib/train/schedule.hpp"
 #include "lib/train/step.hpp"
@@ -57,7 +59,7 @@ Optimizer::Optimizer(const OptimizerOptions& options) : state_(std::make_shared<
 
 Tensor Optimizer::take_step(const std::function<Tensor()>& loss, const Variables& variables,
                             const StepOptions& options) const {
-  const auto [value, gradients] = differentiate(loss, variables, options.grad_loss);
+  const auto [value, gradients] = differentiate(state_->name, loss, variables, options.grad_loss);
   apply_gradients(gradients, variables, {.global_step = options.global_step, .transform = options.transform});
   return value;
 }
@@ -65,7 +67,7 @@ Tensor Optimizer::take_step(const std::function<Tensor()>& loss, const Variables
 GradientsAndVariables Optimizer::pair_gradients(const std::function<Tensor()>& loss, const Variables& variables,
                                                 const Tensor& grad_loss) const {
   check_variables(state_->name, variables);
-  return paired(differentiate(loss, variables, grad_loss).second, variables);
+  return paired(differentiate(state_->name, loss, variables, grad_loss).second, variables);
 }
 
 Operation Optimizer::minimize(const Tensor& loss, const MinimizeOptions& options) const {
@@ -82,12 +84,13 @@ GradientsAndVariables Optimizer::compute_gradients(const Tensor& loss, const Com
   const Variables variables = options.var_list.in(graph);
   check_variables(state_->name, variables);
   const ModeScope mode(symbol_of(loss)->graph);
-  const Gradients found =
-      gradients(loss, variables,
-                {.grad_ys = options.grad_loss.defined() ? TensorList(options.grad_loss) : TensorList(),
-                 .aggregation_method = options.aggregation_method,
-                 .gate_gradients = options.gate_gradients == GateGradients::op,
-                 .colocate_gradients_with_ops = options.colocate_gradients_with_ops});
+  Gradients found = gradients(loss, variables,
+                              {.grad_ys = options.grad_loss.defined() ? TensorList(options.grad_loss) : TensorList(),
+                               .aggregation_method = options.aggregation_method,
+                               .gate_gradients = options.gate_gradients == GateGradients::op,
+                               .colocate_gradients_with_ops = options.colocate_gradients_with_ops});
+  for (const size_t frozen : find_frozen(variables)) found[frozen] = {};
+  check_trainable(state_->name, found, variables);
   return paired(options.gate_gradients == GateGradients::graph ? gated_on_all(found) : found, variables);
 }
 
@@ -116,12 +119,20 @@ Variable Optimizer::add_state(const std::string& state_name, const Tensor& initi
 
 std::string Optimizer::name() const { return state_->name; }
 
-int64_t Optimizer::iterations() const { return present_value(state_->iterations).item<int64_t>(); }
+int64_t Optimizer::iterations() const {
+  refuse_while_tracing("Optimizer::iterations",
+                       "count in a Variable with the option .global_step, or give the learning rate a schedule");
+  return present_value(state_->iterations).item<int64_t>();
+}
 
-double Optimizer::learning_rate() const { return to_schedule(present_value(state_->schedule))(iterations()); }
+double Optimizer::learning_rate() const {
+  refuse_while_tracing("Optimizer::learning_rate",
+                       "read it outside, or use a schedule; an update rule has update.learning_rate()");
+  return to_schedule(present_value(state_->schedule))(iterations());
+}
 
 void Optimizer::set_learning_rate(const Schedule& learning_rate) const {
-  const ScopeGuard at_once = is_tracing() ? ScopeGuard(nullptr) : init_scope();
+  const ScopeGuard at_once = eager_unless_tracing();
   state_->schedule.assign(to_tensor(learning_rate));
 }
 
@@ -136,7 +147,9 @@ std::optional<Variable> Optimizer::get_slot(const Variable& variable, const std:
   for (size_t i = 0; i < state_->slots.size(); ++i) {
     if (state_->slots[i].name == slot_name) {
       const Variables* slots = state_->find_slots(variable);
-      return slots == nullptr ? std::nullopt : std::optional((*slots)[i]);
+      if (slots != nullptr) return (*slots)[i];
+      refuse_while_tracing("Optimizer::get_slot before the variable's first update", "call it after the step");
+      return std::nullopt;
     }
     names += (i == 0 ? "" : ", ") + state_->slots[i].name;
   }

@@ -10,6 +10,7 @@
 
 #include "lib/core/fail.hpp"
 #include "lib/core/replicas.hpp"
+#include "lib/ops/host_state.hpp"
 
 namespace tapeflow::train {
 namespace {
@@ -67,6 +68,7 @@ std::string fit_with_bar(const std::string& label, const std::string& status, do
 
 Progress::Progress(int64_t total, ProgressOptions options)
     : options_(std::move(options)), total_(total), done_(options_.done), started_at_(now()), shown_at_(started_at_) {
+  refuse_while_tracing("Progress", "make it around the calls of the traced function");
   if (done_ < 0 || done_ > total_) fail("Progress: cannot start with {} of {} steps done", done_, total_);
   if (!(options_.log_seconds >= 0)) fail("Progress: log_seconds must be 0 or more, not {}", options_.log_seconds);
   if (options_.stream == nullptr) fail("Progress: the stream is null");
@@ -76,9 +78,13 @@ Progress::Progress(int64_t total, ProgressOptions options)
   if (on_terminal_) show();
 }
 
-Progress::~Progress() { finish(); }
+// Not by way of `finish`, which may throw.
+Progress::~Progress() {
+  if (!std::exchange(finished_, true)) show();
+}
 
 void Progress::step(Metrics metrics) {
+  refuse_while_tracing("Progress::step", "call it after each call of the traced function");
   if (finished_ || done_ == total_) fail("Progress: a step came after the end, at {} of {} steps", done_, total_);
   metrics_ = std::move(metrics);
   if (++done_ == total_) {
@@ -89,6 +95,7 @@ void Progress::step(Metrics metrics) {
 }
 
 void Progress::finish() {
+  refuse_while_tracing("Progress::finish");
   if (!std::exchange(finished_, true)) show();
 }
 

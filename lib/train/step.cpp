@@ -3,9 +3,11 @@
 #include <mutex>
 
 #include "lib/ops/gradient_sum.hpp"
+#include "lib/ops/host_state.hpp"
 #include "lib/ops/update.hpp"
 #include "lib/ops/variable_state.hpp"
 #include "lib/trace/call.hpp"
+#include "lib/train/frozen.hpp"
 #include "lib/train/reduced_gradients.hpp"
 #include "lib/train/step_checks.hpp"
 #include "tapeflow/control_flow.hpp"
@@ -63,8 +65,6 @@ std::shared_ptr<Tracer> graph_of_any(const Gradients& gradients) {
 
 }  // namespace
 
-bool is_tracing() { return current_graph() != nullptr && !current_graph()->is_graph(); }
-
 detail::Step::Step(const Optimizer& optimizer, const Gradients& gradients, const Variables& variables,
                    const ApplyOptions& options)
     : optimizer_(optimizer),
@@ -102,7 +102,16 @@ void detail::Step::replace_gradients(Gradients gradients) {
   gradients_ = &replaced_;
 }
 
+void detail::Step::drop_gradients(const std::vector<size_t>& positions) {
+  for (const size_t i : positions) {
+    if (gradients_ != &replaced_) replace_gradients(*gradients_);
+    replaced_[i] = {};
+  }
+}
+
 void detail::Step::settle_gradients() {
+  const std::vector<size_t> frozen = find_frozen(variables_);
+  drop_gradients(frozen);
   if (has_replicas()) {
     ReducedGradients reduced = reduce_over_replicas(state_.name, *gradients_, variables_);
     replace_gradients(std::move(reduced.gradients));
@@ -113,6 +122,7 @@ void detail::Step::settle_gradients() {
     replace_gradients(options_.transform(*gradients_));
     check_gradients(state_.name, *gradients_, variables_);
   }
+  drop_gradients(frozen);  // Again, since the sum over replicas and the transform may give them new ones.
   check_connected(state_.name, *gradients_, variables_);
   for (size_t i = 0; i < variables_.size(); ++i) {
     if (!(*gradients_)[i].is_sparse()) continue;

@@ -14,7 +14,9 @@ class detail::Step {
 
  private:
   void replace_gradients(Gradients gradients);
-  /// Sums them over replicas, transforms them, and gives sparse ones distinct rows that exist.
+  void drop_gradients(const std::vector<size_t>& positions);
+  /// Drops those of frozen variables, sums them over replicas, transforms them, and gives sparse ones distinct rows
+  /// that exist.
   void settle_gradients();
   void update_variables() const;
   void update(const Update& update, const Gradient& gradient) const;
@@ -29,8 +31,5 @@ class detail::Step {
   Gradients replaced_;
   Tensors connected_;  // As in ReducedGradients; empty without replicas.
 };
-
-/// Whether ops go into the trace of a function, a branch or a loop body, as opposed to a Graph or running at once.
-bool is_tracing();
 
 }  // namespace tapeflow::train

@@ -7,6 +7,7 @@
 #include "lib/core/pool.hpp"
 #include "lib/ops/gradient_sum.hpp"
 #include "lib/ops/variable_state.hpp"
+#include "lib/train/frozen.hpp"
 
 namespace tapeflow::train {
 namespace {
@@ -28,6 +29,7 @@ std::string_view why_unconnected(const Variables& variables) {
   if (std::none_of(variables.begin(), variables.end(), [](const Variable& v) { return is_floating(v.dtype()); })) {
     return "only floating variables have one, so write 1.0F rather than 1";
   }
+  if (without_frozen(variables).empty()) return "all are frozen; thaw those to train with set_trainable(true)";
   if (std::none_of(variables.begin(), variables.end(), std::mem_fn(&Variable::trainable))) {
     return "the loss must be computed from them while it is recorded, and a tape follows variables that are not "
            "trainable only after tape.watch";

@@ -20,16 +20,6 @@ const void* address_of(const tf::Variable& variable) { return variable.value().v
 
 }  // namespace
 
-TEST_CASE("minimize updates a frozen variable that is listed, which a tape would have to watch", "[optimizers]") {
-  const tf::Variable frozen(3.0, {.trainable = false});
-  const GradientDescent descent({.learning_rate = 0.25});
-  descent.minimize([&] { return frozen * frozen; }, {frozen});
-  expect_values(frozen, {1.5});
-  tf::GradientTape tape;
-  const tf::Gradients unwatched = tape.gradient(frozen * frozen, {frozen});
-  expect_error([&] { descent.apply_gradients(unwatched, {frozen}); }, {"not trainable", "tape.watch"});
-}
-
 TEST_CASE("minimize explains a loss that is no function, and variables that are integers", "[optimizers]") {
   const tf::Variable w(3.0);
   const tf::Variable whole(3);

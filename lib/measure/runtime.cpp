@@ -4,15 +4,20 @@
 
 #include "kernels/parallel.hpp"
 #include "kernels/simd.hpp"
+#include "lib/ops/host_state.hpp"
 #include "tapeflow/error.hpp"
 
 namespace tapeflow {
 
 std::string version() { return TAPEFLOW_VERSION; }
 
-int num_threads() { return kernels::thread_limit(); }
+int num_threads() {
+  refuse_while_tracing("num_threads");
+  return kernels::thread_limit();
+}
 
 void set_num_threads(int count) {
+  refuse_while_tracing("set_num_threads");
   if (count < 1 || count > kernels::kMaxThreads) {
     throw Error("set_num_threads: " + std::to_string(count) + " is not between 1 and " +
                 std::to_string(kernels::kMaxThreads));
