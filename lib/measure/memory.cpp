@@ -1,5 +1,4 @@
-#include "tapeflow/memory.hpp"
-
+// The public face of the pool. It is here because the pool lies below traces, which would run these only once.
 #include "lib/core/pool_stats.hpp"
 #include "lib/ops/host_state.hpp"
 
