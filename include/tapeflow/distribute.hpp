@@ -10,7 +10,7 @@ namespace tapeflow::distribute {
 
 /// How the loss of a batch follows from those of its examples.
 enum class LossReduction {
-  mean,  ///< Each replica's gradient is weighted by its share of the batch: by 1/N for equal shards.
+  mean,  ///< Each replica's gradient is weighted by its share of the batch it came from.
   sum,   ///< The replicas' gradients are added as they are.
 };
 
@@ -23,7 +23,8 @@ struct ReplicaOptions {
 /// While it lives, the processes that `mpirun` started train one model; a process run alone is one replica.
 /// New variables get rank 0's value, Batches hand out shards, optimizers and metrics sum over the replicas, each rank
 /// draws its own random numbers, and only rank 0 prints and saves checkpoints. Every rank must do these things in the
-/// same order, or all get an error. If an exception leaves the scope, the job is aborted when the process exits.
+/// same order, and keep the same weights and learning rates, or all get an error. If an exception leaves the scope, the
+/// job is aborted when the process exits; `std::exit` with a status other than 0 aborts it at once.
 class [[nodiscard]] Replicas {
  public:
   /// Starts MPI, unless the program has. Make it before the model. Throws if another is alive.
@@ -38,7 +39,8 @@ class [[nodiscard]] Replicas {
   int rank() const;
   int size() const;
 
-  /// This rank's rows of a concrete batch, for code that uses no Batches. Steps are weighted by the latest shard.
+  /// This rank's rows of a concrete batch, for code that uses no Batches. Gradients that are computed from
+  /// them are weighted by their share of the batch.
   Tensor shard(const Tensor& batch) const;
 
   /// The sum of every rank's `x`. It is an op, so it can be traced; no gradient passes through it.

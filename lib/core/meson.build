@@ -5,7 +5,6 @@ library_sources += files(
   'gradient.cpp',
   'loops.cpp',
   'pool.cpp',
-  'replicas.cpp',
   'shape.cpp',
   'tensor.cpp',
   'to_string.cpp',

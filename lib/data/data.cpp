@@ -8,9 +8,9 @@
 
 #include "kernels/random.hpp"
 #include "lib/core/fail.hpp"
-#include "lib/core/replicas.hpp"
 #include "lib/core/tensor_impl.hpp"
 #include "lib/ops/host_state.hpp"
+#include "lib/train/replica_group.hpp"
 #include "tapeflow/random_state.hpp"
 
 namespace tapeflow::data {
@@ -128,12 +128,12 @@ void Batches::set_position(const Position& position) {
 std::optional<Tensors> Batches::next() {
   refuse_while_tracing("Batches::next", kTakeBatchesOutside);
   auto& [tensors, examples, options, position, order] = *state_;
+  ReplicaGroup* replicas = replica_group();
   if (remaining() == 0) {
     set_position({.seed = position.seed, .epoch = position.epoch + 1});
-    if (ReplicaGroup* replicas = replica_group()) replicas->examples = 1;  // Later steps may not come from here.
+    if (replicas != nullptr) replicas->end_epoch();
     return std::nullopt;
   }
-  ReplicaGroup* replicas = replica_group();
   if (order.empty()) {
     if (replicas != nullptr && options.shard) replicas->meet(state_->describe_epoch(), {});
     order = ordered_rows(examples, options.shuffle, {position.seed, kFirstEpochDraw + position.epoch});
@@ -141,12 +141,14 @@ std::optional<Tensors> Batches::next() {
   const int64_t count = std::min(options.batch_size, examples - position.offset);
   std::span<const int64_t> rows = std::span(order).subspan(position.offset, count);
   if (replicas != nullptr && options.shard) {
-    const auto [begin, end] = replicas->take_shard(count);
+    const auto [begin, end] = replicas->shard_of(count);
     rows = rows.subspan(begin, end - begin);
-  } else if (replicas != nullptr) {
-    replicas->examples = count;
   }
   Tensors batch = copy_examples(tensors, rows);
+  if (replicas != nullptr) {
+    const auto own = static_cast<double>(rows.size());
+    replicas->hand_out(batch, options.shard ? own / static_cast<double>(count) : own);
+  }
   position.offset += count;
   return batch;
 }

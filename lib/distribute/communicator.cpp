@@ -18,6 +18,7 @@ namespace {
 constexpr size_t kMostPerCall = size_t{1} << 30;  // MPI counts in int.
 
 MPI_Comm channel = MPI_COMM_NULL;
+pid_t starter = 0;  // A forked child that ended MPI would wait for the other ranks for ever.
 
 bool has_ended() {
   int ended = 0;
@@ -25,7 +26,19 @@ bool has_ended() {
   return ended != 0;
 }
 
-void start_mpi() {
+void abort_job(int status) {
+  std::fflush(nullptr);
+  MPI_Abort(MPI_COMM_WORLD, status);
+}
+
+void end_mpi_at_exit(int status, void* communicator) {
+  if (getpid() != starter || has_ended()) return;
+  const auto& ranks = *static_cast<const Communicator*>(communicator);
+  if (status != EXIT_SUCCESS && ranks.in_scope && ranks.size() > 1) abort_job(status);
+  MPI_Finalize();
+}
+
+void start_mpi(Communicator& ranks) {
   int started = 0;
   MPI_Initialized(&started);
   if (started != 0) return;
@@ -33,17 +46,16 @@ void start_mpi() {
   setenv("OMPI_MCA_ess_singleton_isolated", "1", /*overwrite=*/0);
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
-  static const pid_t starter = getpid();  // A forked child that ended MPI would wait for the other ranks for ever.
-  std::atexit([] {
-    if (getpid() == starter && !has_ended()) MPI_Finalize();
-  });
+  starter = getpid();
+  on_exit(end_mpi_at_exit, &ranks);  // Unlike atexit, it is told the status.
 }
 
 // MPI_Finalize, whoever calls it, first deletes the attributes of MPI_COMM_SELF.
 int before_finalize(MPI_Comm /*self*/, int /*key*/, void* communicator, void* /*extra*/) {
-  if (!static_cast<Communicator*>(communicator)->failed()) return MPI_Comm_free(&channel);
-  std::fflush(nullptr);
-  return MPI_Abort(MPI_COMM_WORLD, EXIT_FAILURE);
+  auto& ranks = *static_cast<Communicator*>(communicator);
+  if (ranks.before_end != nullptr) ranks.before_end(ranks);
+  if (ranks.failed()) abort_job(EXIT_FAILURE);
+  return MPI_Comm_free(&channel);
 }
 
 MPI_Datatype mpi_type(DType dtype) {
@@ -63,12 +75,12 @@ int as_count(int64_t count) {
 
 Communicator& Communicator::get() {
   if (has_ended()) throw Error("Replicas: MPI_Finalize was called, and MPI cannot start again");
-  static Communicator instance;
+  static Communicator& instance = *new Communicator;  // It must outlive the handlers that run at exit.
   return instance;
 }
 
 Communicator::Communicator() {
-  start_mpi();
+  start_mpi(*this);
   MPI_Comm_dup(MPI_COMM_WORLD, &channel);
   MPI_Comm_set_errhandler(channel, MPI_ERRORS_ARE_FATAL);
   MPI_Comm_rank(channel, &rank_);

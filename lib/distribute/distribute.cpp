@@ -9,7 +9,6 @@
 
 #include "lib/distribute/mpi_group.hpp"
 #include "lib/ops/replicas.hpp"
-#include "tapeflow/array.hpp"
 #include "tapeflow/context.hpp"
 #include "tapeflow/format.hpp"
 #include "tapeflow/random_state.hpp"
@@ -34,6 +33,14 @@ class Silence {
   int original_;
 };
 
+constexpr std::string_view kLeavingTheScope = "leaving the scope";
+
+// `exit` runs no local's destructor. Without a word from this rank, the others would wait for it for ever.
+void announce_exit(Communicator& ranks) {
+  if (ranks.in_scope) agree_or_print(ranks, kLeavingTheScope);
+  agree_or_print(ranks, "exiting");
+}
+
 }  // namespace
 
 struct Replicas::State {
@@ -47,26 +54,24 @@ struct Replicas::State {
 
 Replicas::Replicas(const ReplicaOptions& options) {
   if (replica_group() != nullptr) throw Error("Replicas: another is alive; a process has one at a time");
+  random::State random_state = random::get_state();
   state_ = std::make_unique<State>(options.loss_reduction);
+  state_->ranks.before_end = announce_exit;
   state_->group.meet(
       options.loss_reduction == LossReduction::mean ? "starting with mean losses" : "starting with summed losses", {});
-  random::State random_state = random::get_state();
   state_->ranks.broadcast(&random_state, sizeof(random_state));
   random::set_state(random_state);
   if (rank() != 0 && !options.all_ranks_print) state_->silence.emplace();
   set_replica_group(&state_->group);
+  state_->ranks.in_scope = true;
 }
 
 Replicas::~Replicas() {
   set_replica_group(nullptr);
+  state_->ranks.in_scope = false;
   // Aborting has to wait until the process exits, or nothing could report the exception.
   if (std::uncaught_exceptions() > state_->exceptions_before) state_->ranks.fail_job();
-  if (state_->ranks.failed()) return;
-  try {
-    state_->group.meet("leaving the scope", {});
-  } catch (const Error& error) {
-    std::fprintf(stderr, "%s\n", error.what());
-  }
+  agree_or_print(state_->ranks, kLeavingTheScope);
 }
 
 int Replicas::rank() const { return state_->group.rank; }
@@ -78,8 +83,7 @@ Tensor Replicas::shard(const Tensor& batch) const {
     throw Error("shard: it runs eagerly; give a traced function or a Session the shard, not the batch");
   }
   if (batch.rank() == 0) throw Error(fmt::format("shard: the {} scalar has no rows", batch.dtype()));
-  const auto [begin, end] = state_->group.take_shard(batch.shape()[0]);
-  return batch(Slice{begin, end});
+  return state_->group.shard(batch);
 }
 
 Tensor Replicas::sum(const Tensor& x) const { return sum_over_replicas(x); }

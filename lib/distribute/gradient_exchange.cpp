@@ -72,49 +72,52 @@ Tensor gather_rows(const Communicator& ranks, const Tensor& own, const std::vect
   return all_rows;
 }
 
-IndexedSlices gather_slices(const Communicator& ranks, const ReplicaGradient& part, double weight,
-                            std::vector<int64_t> rows_by_rank) {
+IndexedSlices gather_slices(const Communicator& ranks, const Gradient& gradient, const Variable& variable,
+                            double weight, std::vector<int64_t> rows_by_rank) {
   std::replace(rows_by_rank.begin(), rows_by_rank.end(), kUnconnected, int64_t{0});
   Tensor values;
   Tensor indices;
-  if (part.gradient.is_sparse()) {
-    values = weighted(part.gradient.slices().values, weight);
-    indices = cast(part.gradient.slices().indices, int64);
+  if (gradient.is_sparse()) {
+    values = weighted(gradient.slices().values, weight);
+    indices = cast(gradient.slices().indices, int64);
   }
-  const Shape shape = part.value.shape();
-  return {gather_rows(ranks, values, rows_by_rank, shape, part.value.dtype()),
+  const Shape shape = variable.shape();
+  return {gather_rows(ranks, values, rows_by_rank, shape, variable.dtype()),
           gather_rows(ranks, indices, rows_by_rank, {0}, int64), shape};
 }
 
-/// For each part, what each rank has.
-std::vector<std::vector<int64_t>> take_stock(const Communicator& ranks, std::span<const ReplicaGradient> parts) {
+/// For each variable, what each rank has.
+std::vector<std::vector<int64_t>> take_stock(const Communicator& ranks, const Gradients& gradients) {
   std::vector<int64_t> own;
-  for (const auto& [gradient, value, id] : parts) {
+  for (const Gradient& gradient : gradients) {
     own.push_back(gradient.is_sparse()   ? gradient.slices().indices.size()
                   : gradient.connected() ? kDense
                                          : kUnconnected);
   }
   std::vector<int64_t> by_rank(own.size() * ranks.size());
   ranks.gather(own.data(), own.size() * sizeof(int64_t), by_rank.data());
-  std::vector<std::vector<int64_t>> by_part(parts.size());
-  for (size_t i = 0; i < by_rank.size(); ++i) by_part[i % parts.size()].push_back(by_rank[i]);
-  return by_part;
+  std::vector<std::vector<int64_t>> by_variable(gradients.size());
+  for (size_t i = 0; i < by_rank.size(); ++i) by_variable[i % gradients.size()].push_back(by_rank[i]);
+  return by_variable;
 }
 
 }  // namespace
 
-Gradients exchange_gradients(const Communicator& ranks, std::span<const ReplicaGradient> parts, double weight) {
-  const auto stock = take_stock(ranks, parts);
-  Gradients results(parts.size());
+Gradients exchange_gradients(const Communicator& ranks, const Gradients& gradients, const Variables& variables,
+                             double weight) {
+  const auto stock = take_stock(ranks, gradients);
+  Gradients results(gradients.size());
   Bucket floats(ranks, weight, results);
   Bucket doubles(ranks, weight, results);
-  for (size_t i = 0; i < parts.size(); ++i) {
-    const auto& [gradient, value, id] = parts[i];
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    const Gradient& gradient = gradients[i];
+    const Variable& variable = variables[i];
     const auto ranks_with = [&](int64_t kind) { return std::count(stock[i].begin(), stock[i].end(), kind); };
     if (ranks_with(kDense) > 0) {
-      (value.dtype() == float32 ? floats : doubles).add(i, gradient.connected() ? gradient.dense() : zeros_like(value));
+      Bucket& bucket = variable.dtype() == float32 ? floats : doubles;
+      bucket.add(i, gradient.connected() ? gradient.dense() : zeros(variable.shape(), variable.dtype()));
     } else if (ranks_with(kUnconnected) < ranks.size()) {
-      results[i] = gather_slices(ranks, parts[i], weight, stock[i]);
+      results[i] = gather_slices(ranks, gradient, variable, weight, stock[i]);
     }
   }
   floats.send();

@@ -2,7 +2,14 @@
 mpi_dep = dependency('ompi-c', required: get_option('mpi'), include_type: 'system')
 if mpi_dep.found()
   optional_libraries += {'mpi': {
-    'sources': files('communicator.cpp', 'distribute.cpp', 'gradient_exchange.cpp', 'mpi_group.cpp'),
+    'sources': files(
+      'agreement.cpp',
+      'communicator.cpp',
+      'distribute.cpp',
+      'drift.cpp',
+      'gradient_exchange.cpp',
+      'mpi_group.cpp',
+    ),
     'dependencies': declare_dependency(dependencies: mpi_dep, compile_args: '-DOMPI_SKIP_MPICXX'),
   }}
 endif

@@ -1,98 +1,138 @@
 #include "lib/distribute/mpi_group.hpp"
 
+#include <algorithm>
+#include <cmath>
+
 #include "lib/distribute/gradient_exchange.hpp"
-#include "lib/distribute/raw_bytes.hpp"
+#include "tapeflow/comparison.hpp"
+#include "tapeflow/constant.hpp"
 #include "tapeflow/format.hpp"
 
 namespace tapeflow::distribute {
 namespace {
 
-struct Announcement {
-  uint64_t what_hash;
-  uint64_t details;
-  int64_t examples;
-  char what[168];  // Cut short, for errors.
-};
-
-void mix_in(uint64_t& hash, uint64_t number) { hash = hash * 1'000'003 + number + 1; }
-
-void mix_in_form(uint64_t& hash, const Tensor& tensor) {
-  mix_in(hash, static_cast<uint64_t>(tensor.dtype()));
-  mix_in(hash, tensor.rank());
-  for (const int64_t extent : tensor.shape()) mix_in(hash, extent);
+bool are_equal_in_all_ranks(const Communicator& ranks, const Gradients& gradients) {
+  Fingerprint own;
+  for (const Gradient& gradient : gradients) {
+    own.add(gradient.connected() ? 1 : 0);
+    if (gradient.is_sparse()) {
+      own.add_values(gradient.slices().values);
+      own.add_values(gradient.slices().indices);
+    } else if (gradient.connected()) {
+      own.add_values(gradient.dense());
+    }
+  }
+  const std::vector<Fingerprint> everyone = ranks.gather(own);
+  return std::count(everyone.begin(), everyone.end(), own) == ranks.size();
 }
 
-void mix_in_values(uint64_t& hash, const Tensor& tensor) {
-  const std::span<char> bytes = raw_bytes(tensor);
-  mix_in(hash, std::hash<std::string_view>()({bytes.data(), bytes.size()}));
+Gradients with_zeros_for_nan(Gradients gradients) {
+  for (Gradient& gradient : gradients) {
+    if (!gradient.connected() || gradient.is_sparse()) continue;
+    const Tensor values = gradient.dense();
+    gradient = where(is_nan(values), 0, values);
+  }
+  return gradients;
 }
 
 }  // namespace
 
-double MpiGroup::agree(std::string_view what, uint64_t details) {
-  if (ranks_.failed()) throw Error("Replicas: the ranks are out of step since an earlier error, so the job has to end");
-  Announcement own{std::hash<std::string_view>()(what), details, examples, {}};
-  what.copy(own.what, sizeof(own.what) - 1);
-  std::vector<Announcement> everyone(size);
-  ranks_.gather(&own, sizeof(own), everyone.data());
-  int64_t all_examples = 0;
-  for (int other = 0; other < size; ++other) {
-    const Announcement& first = everyone[0];
-    const Announcement& theirs = everyone[other];
-    all_examples += theirs.examples;
-    if (theirs.what_hash == first.what_hash && theirs.details == first.details) continue;
-    ranks_.fail_job();
-    if (theirs.what_hash != first.what_hash) {
-      throw Error(
-          fmt::format("Replicas: rank 0 is {}, but rank {} is {}; all ranks must build the same model and do "
-                      "the same things in the same order",
-                      +first.what, other, +theirs.what));
-    }
-    throw Error(
-        fmt::format("Replicas: ranks 0 and {} are both {}, but their shapes or values differ; make variables "
-                    "inside the scope, and give all ranks the same files",
-                    other, +first.what));
-  }
-  return all_examples == 0 ? 0 : static_cast<double>(own.examples) / static_cast<double>(all_examples);
-}
-
 void MpiGroup::meet(std::string_view what, std::span<const Tensor> contents) {
-  uint64_t details = 0;
+  Fingerprint details;
   for (const Tensor& tensor : contents) {
-    mix_in_form(details, tensor);
-    mix_in_values(details, tensor);
+    details.add_form(tensor.dtype(), tensor.shape());
+    details.add_values(tensor);
   }
-  const std::lock_guard lock(mutex_);
-  agree(what, details);
+  const std::lock_guard lock(ranks_.mutex);
+  agree(ranks_, what, details);
 }
 
 void MpiGroup::broadcast(std::string_view what, const Tensor& value) {
-  const std::lock_guard lock(mutex_);
-  agree(fmt::format("{} {}{}", what, value.dtype(), value.shape()));
+  const std::lock_guard lock(ranks_.mutex);
+  agree(ranks_, fmt::format("{} {}{}", what, value.dtype(), value.shape()));
   ranks_.broadcast(raw_bytes(value).data(), raw_bytes(value).size());
 }
 
-void MpiGroup::sum(void* numbers, DType dtype, const Shape& shape) {
-  const std::lock_guard lock(mutex_);
-  agree(fmt::format("summing a metric or tensor of {}{}", dtype, shape));
-  ranks_.sum(numbers, dtype, shape.num_elements());
+void MpiGroup::sum(const Tensor& value) {
+  const std::lock_guard lock(ranks_.mutex);
+  agree(ranks_, fmt::format("summing a metric or tensor of {}{}", value.dtype(), value.shape()));
+  ranks_.sum(raw_bytes(value).data(), value.dtype(), value.size());
 }
 
-Gradients MpiGroup::reduce(std::span<const ReplicaGradient> parts) {
-  const std::lock_guard lock(mutex_);
-  uint64_t details = 0;
-  for (const ReplicaGradient& part : parts) {
-    mix_in_form(details, part.value);
-    // Once is enough: equal variables get equal updates.
-    if (compared_variables_.insert(part.variable_id).second) mix_in_values(details, part.value);
+std::vector<StepReport> MpiGroup::agree_on_step(const ReplicaStep& step) {
+  StepReport own{.weight = step.weight.value_or(NAN)};
+  if (step.schedule.defined()) own.schedule.add_values(step.schedule);
+  Fingerprint details;
+  Variables due;
+  for (const Variable& variable : step.variables) {
+    const bool is_due = comparisons_.is_due(variable);
+    details.add_form(variable.dtype(), variable.shape());
+    details.add(is_due ? 1 : 0);
+    if (!is_due) continue;
+    due.push_back(variable);
+    own.variables.add_values(variable.value());
   }
-  const double share = agree(fmt::format("taking a step on {} variables", parts.size()), details);
+  std::vector<StepReport> reports =
+      agree(ranks_, fmt::format("taking a step on {} variables", step.variables.size()), details, own);
+
+  bool variables_differ = false;
+  for (int other = 1; other < size; ++other) {
+    variables_differ = variables_differ || reports[other].variables != reports[0].variables;
+    if (reports[other].schedule == reports[0].schedule) continue;
+    throw Error(
+        fmt::format("Replicas: ranks 0 and {} have different learning rates; choose the rate from figures that all "
+                    "ranks share, such as a Mean's result or replicas.sum(loss), not from a rank's own loss",
+                    other));
+  }
+  if (variables_differ) reconcile(ranks_, due);
+  comparisons_.count_step(due);
+  return reports;
+}
+
+std::vector<double> MpiGroup::shares_of(const std::vector<StepReport>& reports, const Gradients& gradients) const {
+  double total = 0;
+  for (const StepReport& report : reports) total += report.weight;
+  std::vector<double> shares(size, 1.0 / size);
+  if (!std::isnan(total)) {
+    for (int other = 0; other < size; ++other) shares[other] = total == 0 ? 0 : reports[other].weight / total;
+  } else if (!are_equal_in_all_ranks(ranks_, gradients)) {  // If they are, any weights give the same.
+    throw Error(
+        "Replicas: the step's gradients may come from several batches that the ranks share in different proportions, "
+        "so no one weight is right; take a step for each batch, computing it from the batch's tensors with ops, or "
+        "use .drop_remainder and batch sizes that the number of ranks divides, or sum the losses with "
+        "LossReduction::sum");
+  }
+  return shares;
+}
+
+Gradients MpiGroup::reduce(const ReplicaStep& step) {
+  const std::lock_guard lock(ranks_.mutex);
+  const std::vector<StepReport> reports = agree_on_step(step);
+  if (reduction_ == LossReduction::mean) latest_shares_ = shares_of(reports, step.gradients);
   try {
-    return exchange_gradients(ranks_, parts, reduction_ == LossReduction::mean ? share : 1);
+    if (reduction_ == LossReduction::mean) {
+      return exchange_gradients(ranks_, step.gradients, step.variables, latest_shares_[rank]);
+    }
+    // An empty shard still adds the terms that need no examples, but not the NaN of a mean over none.
+    const bool is_empty = step.weight == 0;
+    return exchange_gradients(ranks_, is_empty ? with_zeros_for_nan(step.gradients) : step.gradients, step.variables,
+                              1);
   } catch (...) {
     ranks_.fail_job();  // The others are in the middle of the exchange.
     throw;
   }
+}
+
+std::optional<Tensor> MpiGroup::loss_for_empty_shard(const Tensor& loss) {
+  const std::lock_guard lock(ranks_.mutex);
+  const auto empty_shards = std::count(latest_shares_.begin(), latest_shares_.end(), 0);
+  if (empty_shards == 0 || empty_shards == size) return std::nullopt;
+  agree(ranks_, "sharing a step's loss");
+  const double share = latest_shares_[rank];
+  double whole = share == 0 ? 0 : share * loss.item<double>();
+  ranks_.sum(&whole, float64, 1);
+  if (share != 0) return std::nullopt;
+  return constant(whole, loss.dtype());
 }
 
 }  // namespace tapeflow::distribute

@@ -1,11 +1,9 @@
 // The group of replicas that the rest of the library talks to.
 #pragma once
 
-#include <mutex>
-#include <unordered_set>
-
-#include "lib/core/replicas.hpp"
-#include "lib/distribute/communicator.hpp"
+#include "lib/distribute/agreement.hpp"
+#include "lib/distribute/drift.hpp"
+#include "lib/train/replica_group.hpp"
 #include "tapeflow/distribute.hpp"
 
 namespace tapeflow::distribute {
@@ -17,18 +15,20 @@ class MpiGroup final : public ReplicaGroup {
 
   void meet(std::string_view what, std::span<const Tensor> contents) override;
   void broadcast(std::string_view what, const Tensor& value) override;
-  void sum(void* numbers, DType dtype, const Shape& shape) override;
-  Gradients reduce(std::span<const ReplicaGradient> parts) override;
+  void sum(const Tensor& value) override;
+  Gradients reduce(const ReplicaStep& step) override;
+  std::optional<Tensor> loss_for_empty_shard(const Tensor& loss) override;
 
  private:
-  /// Every exchange starts with this one, whose size is fixed, so that ranks out of step get an error and not a hang.
-  /// Gives this rank's share of the examples.
-  double agree(std::string_view what, uint64_t details = 0);
+  /// Throws in all ranks unless they take the same step from the same state. Gives each one's report.
+  std::vector<StepReport> agree_on_step(const ReplicaStep& step);
+  /// Each rank's weight, as a share of their sum.
+  std::vector<double> shares_of(const std::vector<StepReport>& reports, const Gradients& gradients) const;
 
   Communicator& ranks_;
   LossReduction reduction_;
-  std::mutex mutex_;
-  std::unordered_set<uint64_t> compared_variables_;
+  ComparisonSchedule comparisons_;
+  std::vector<double> latest_shares_;  // Empty for summed losses.
 };
 
 }  // namespace tapeflow::distribute

@@ -4,6 +4,7 @@
 
 #include "kernels/parallel.hpp"
 #include "kernels/simd.hpp"
+#include "lib/dispatch/context.hpp"
 #include "lib/ops/host_state.hpp"
 #include "tapeflow/error.hpp"
 
@@ -12,8 +13,9 @@ namespace tapeflow {
 std::string version() { return TAPEFLOW_VERSION; }
 
 int num_threads() {
-  refuse_while_tracing("num_threads");
-  return kernels::thread_limit();
+  const int now = kernels::thread_limit();
+  if (is_tracing()) this_context.tracer->guard([now] { return kernels::thread_limit() == now; });
+  return now;
 }
 
 void set_num_threads(int count) {

@@ -4,6 +4,7 @@ library_sources += files(
   'attention.cpp',
   'axis.cpp',
   'batch_norm.cpp',
+  'batch_weight.cpp',
   'bias_add.cpp',
   'binary_math.cpp',
   'broadcast.cpp',

@@ -1,9 +1,9 @@
 #include "lib/ops/random_state.hpp"
 
 #include "kernels/fork_safe_mutex.hpp"
-#include "lib/core/replicas.hpp"
 #include "lib/ops/host_state.hpp"
 #include "lib/ops/op.hpp"
+#include "lib/ops/replicas.hpp"
 #include "tapeflow/random_state.hpp"
 
 namespace tapeflow {
@@ -15,8 +15,10 @@ constexpr uint64_t kSeedsBetweenReplicas = 0x9E3779B97F4A7C15;
 constinit random::State current_state;
 
 void write_next_key(Buffers buffers) {
+  const ReplicaHooks* replicas = replica_hooks();
+  const uint64_t stream = replicas == nullptr ? 0 : replicas->random_stream();
   const std::lock_guard lock(kernels::fork_safe_mutex<random::State>());
-  buffers.out<int64_t>()[0] = static_cast<int64_t>(current_state.seed + kSeedsBetweenReplicas * replica_rank());
+  buffers.out<int64_t>()[0] = static_cast<int64_t>(current_state.seed + kSeedsBetweenReplicas * stream);
   buffers.out<int64_t>()[1] = static_cast<int64_t>(current_state.draws++);
 }
 

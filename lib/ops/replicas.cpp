@@ -1,31 +1,28 @@
 #include "lib/ops/replicas.hpp"
 
-#include <algorithm>
+#include <atomic>
 
-#include "lib/core/replicas.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/ops/op.hpp"
 
 namespace tapeflow {
 namespace {
 
+constinit std::atomic<const ReplicaHooks*> current_hooks{nullptr};
 constinit thread_local bool gradients_are_reduced = false;
 
-Kernel replica_sum_kernel(const OpCall& call) {
-  return [dtype = call.dtype(0), shape = call.shape(0)](Buffers buffers) {
-    std::copy_n(buffers.in<char>(0), shape.num_elements() * size_of(dtype), buffers.out<char>());
-    if (ReplicaGroup* group = replica_group()) group->sum(buffers.out<void>(), dtype, shape);
-  };
+void evaluate_sum(const Evaluation& e) {
+  const ReplicaHooks* hooks = current_hooks;
+  e.outputs[0] = hooks == nullptr ? *e.inputs[0] : hooks->sum(*e.inputs[0]);
 }
 
-constexpr OpDef kReplicaSum = OpDef("ReplicaSum")
+constexpr OpDef kReplicaSum = evaluated_by(evaluate_sum, OpDef("ReplicaSum"))
                                   .input("input", "T")
                                   .output("sum", "T")
                                   .type("T", kSigned)
                                   .trait(Trait::stateful)
                                   .trait(Trait::no_derivative)
-                                  .shape(like_first_input)
-                                  .kernel(replica_sum_kernel);
+                                  .shape(like_first_input);
 
 }  // namespace
 
@@ -34,9 +31,13 @@ OpList replica_ops() {
   return kOps;
 }
 
+const ReplicaHooks* replica_hooks() { return current_hooks; }
+
+void set_replica_hooks(const ReplicaHooks* hooks) { current_hooks = hooks; }
+
 bool has_replicas() {
-  const bool now = replica_group() != nullptr;
-  if (this_context.tracer != nullptr) this_context.tracer->guard([now] { return (replica_group() != nullptr) == now; });
+  const bool now = replica_hooks() != nullptr;
+  if (this_context.tracer != nullptr) this_context.tracer->guard([now] { return (replica_hooks() != nullptr) == now; });
   return now;
 }
 

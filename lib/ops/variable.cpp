@@ -3,10 +3,10 @@
 
 #include "kernels/elementwise.hpp"
 #include "lib/core/loops.hpp"
-#include "lib/core/replicas.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/ops/host_state.hpp"
 #include "lib/ops/op.hpp"
+#include "lib/ops/replicas.hpp"
 #include "lib/ops/variable_state.hpp"
 
 namespace tapeflow {
@@ -100,11 +100,9 @@ Tensor assign_with(const OpDef& op, const OpDef& ref_op, const Tensor& handle, c
 Tensor initial_tensor(const Operand& initial_value, const std::string& name) {
   Tensor value = initial_value.tensor();
   if (const Symbol* symbol = symbol_of(value)) value = symbol->graph->evaluate(value);
-  ReplicaGroup* replicas = replica_group();
+  if (const ReplicaHooks* replicas = replica_hooks()) return replicas->share_initial_value(name, value);
   // The owner of a borrowed buffer is free to change it once the tensor is gone.
-  if (replicas != nullptr || !storage_of(value).owns_data)
-    value = copy_tensor(value.dtype(), value.shape(), impl(value).data);
-  if (replicas != nullptr) replicas->broadcast("making the variable " + name, value);
+  if (!storage_of(value).owns_data) value = copy_tensor(value.dtype(), value.shape(), impl(value).data);
   return value;
 }
 

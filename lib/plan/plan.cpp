@@ -18,6 +18,16 @@ constexpr int kNoBase = 0;
 constexpr int kArenaBase = 1;
 constexpr int kFirstBoxBase = 2;
 
+BatchWeight weight_of_constants(const GraphImpl& graph, const GraphCut& cut) {
+  BatchWeight weight;
+  if (!batch_weights_are_followed()) return weight;
+  for (const int index : needed_nodes(graph, cut)) {
+    const Node& node = graph.node(index);
+    if (node.is_source()) weight.merge(batch_weight_of(node.outputs[0].known));
+  }
+  return weight;
+}
+
 }  // namespace
 
 /// The memory of one run.
@@ -57,7 +67,7 @@ class Plan::Frame {
 };
 
 Plan::Plan(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed)
-    : graph_(graph), program_(lower(graph, cut, fed)) {
+    : graph_(graph), program_(lower(graph, cut, fed)), captured_weight_(weight_of_constants(graph, cut)) {
   optimize(program_);
   layout_ = lay_out(program_);
   const DataFlow flow(program_);
@@ -149,6 +159,14 @@ void Plan::run_observed(const Call& call, Frame& frame) const {
 }
 
 pool::Vector<Tensor> Plan::run(std::span<const Tensor> arguments) const {
+  if (!batch_weights_are_followed()) return run_calls(arguments);
+  const PlanWeightScope weight(captured_weight_, arguments);
+  pool::Vector<Tensor> results = run_calls(arguments);
+  mark_batch_weight(results, PlanWeightScope::current());
+  return results;
+}
+
+pool::Vector<Tensor> Plan::run_calls(std::span<const Tensor> arguments) const {
   Frame frame(*this);
   for (size_t i = 0; i < arguments.size(); ++i) frame.store(program_.arguments[i], arguments[i]);
   for (const Call& call : calls_) {

@@ -8,6 +8,7 @@
 
 #include "lib/core/pool.hpp"
 #include "lib/graph/replay.hpp"
+#include "lib/ops/batch_weight.hpp"
 #include "lib/plan/layout.hpp"
 
 namespace tapeflow {
@@ -41,6 +42,7 @@ class Plan {
 
   Address address_of(ValueId value) const;
   int add_kernel(const Step& step);
+  pool::Vector<Tensor> run_calls(std::span<const Tensor> arguments) const;
   void run_call(const Call& call, Frame& frame) const;
   void run_observed(const Call& call, Frame& frame) const;
   void run_kernel(const Call& call, Frame& frame) const;
@@ -53,6 +55,7 @@ class Plan {
   std::deque<Kernel> kernels_;
   std::vector<Address> addresses_;
   size_t most_buffers_ = 0;
+  BatchWeight captured_weight_;
 };
 
 }  // namespace tapeflow

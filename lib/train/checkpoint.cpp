@@ -4,12 +4,12 @@
 #include <optional>
 #include <set>
 
-#include "lib/core/replicas.hpp"
 #include "lib/io/files.hpp"
 #include "lib/nn/module_tree.hpp"
 #include "lib/ops/host_state.hpp"
 #include "lib/train/checkpoint_entries.hpp"
 #include "lib/train/optimizer_state.hpp"
+#include "lib/train/replica_group.hpp"
 #include "tapeflow/context.hpp"
 #include "tapeflow/io.hpp"
 #include "tapeflow/random_state.hpp"

@@ -15,6 +15,9 @@ library_sources += files(
   'progress.cpp',
   'schedule.cpp',
   'reduced_gradients.cpp',
+  'replica_group.cpp',
+  'replica_loss.cpp',
   'step.cpp',
   'step_checks.cpp',
+  'step_weights.cpp',
 )

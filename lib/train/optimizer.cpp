@@ -5,11 +5,13 @@
 #include "lib/graph/graph_impl.hpp"
 #include "lib/ops/gradient_sum.hpp"
 #include "lib/ops/host_state.hpp"
+#include "lib/ops/replicas.hpp"
 #include "lib/ops/update.hpp"
 #include "lib/ops/variable_state.hpp"
 #include "lib/train/differentiate.hpp"
 #include "lib/train/frozen.hpp"
 #include "lib/train/optimizer_state.hpp"
+#include "lib/train/replica_loss.hpp"
 #include "lib/train/schedule.hpp"
 #include "lib/train/step.hpp"
 #include "lib/train/step_checks.hpp"
@@ -61,7 +63,7 @@ Tensor Optimizer::take_step(const std::function<Tensor()>& loss, const Variables
                             const StepOptions& options) const {
   const auto [value, gradients] = differentiate(state_->name, loss, variables, options.grad_loss);
   apply_gradients(gradients, variables, {.global_step = options.global_step, .transform = options.transform});
-  return value;
+  return has_replicas() ? replace_loss_of_empty_shard(value) : value;
 }
 
 GradientsAndVariables Optimizer::pair_gradients(const std::function<Tensor()>& loss, const Variables& variables,

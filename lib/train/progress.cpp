@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "lib/core/fail.hpp"
-#include "lib/core/replicas.hpp"
 #include "lib/ops/host_state.hpp"
+#include "lib/train/replica_group.hpp"
 
 namespace tapeflow::train {
 namespace {

@@ -1,25 +1,28 @@
 #include "lib/train/reduced_gradients.hpp"
 
-#include "lib/core/replicas.hpp"
+#include <algorithm>
+
 #include "lib/ops/extents.hpp"
 #include "lib/ops/gradient_sum.hpp"
 #include "lib/ops/variable_state.hpp"
 #include "lib/trace/call.hpp"
+#include "lib/train/frozen.hpp"
+#include "lib/train/replica_group.hpp"
 #include "lib/train/step_checks.hpp"
 #include "tapeflow/array.hpp"
 
 namespace tapeflow::train {
 namespace {
 
-Gradients reduce_now(const std::string& caller, const Gradients& gradients, const Variables& variables) {
+Gradients reduce_now(const std::string& caller, Gradients gradients, const Variables& variables,
+                     const Variable& schedule) {
   ReplicaGroup* group = replica_group();
   if (group == nullptr) fail("{}: this step was built for replicas, whose scope has ended", caller);
-  std::vector<ReplicaGradient> parts;
-  for (size_t i = 0; i < variables.size(); ++i) {
-    const Gradient& own = gradients[i];
-    parts.push_back({own.is_sparse() ? sum_repeated_rows(own.slices()) : own, variables[i].value(), variables[i].id()});
+  const std::optional<double> weight = group->weigh(gradients);
+  for (Gradient& gradient : gradients) {
+    if (gradient.is_sparse()) gradient = sum_repeated_rows(gradient.slices());
   }
-  Gradients reduced = group->reduce(parts);
+  Gradients reduced = group->reduce({gradients, variables, schedule.defined() ? schedule.value() : Tensor(), weight});
   check_connected(caller, reduced, variables);
   return reduced;
 }
@@ -37,10 +40,9 @@ IndexedSlices as_rows(const Gradient& gradient, const Variable& variable) {
 /// follows from this replica's gradients alone and leaves room for anything that the others may have.
 class Reduction final : public Routine {
  public:
-  Reduction(std::string caller, const Gradients& gradients, const Variables& variables)
-      : caller_(std::move(caller)), variables_(variables) {
-    for (const Gradient& gradient : gradients)
-      tensors_in_.push_back(gradient.is_sparse() ? 2 : gradient.connected() ? 1 : 0);
+  Reduction(std::string caller, const Gradients& gradients, Variables variables, Variable schedule)
+      : caller_(std::move(caller)), variables_(std::move(variables)), schedule_(std::move(schedule)) {
+    for (const Gradient& gradient : gradients) kinds_.push_back(kind_of(gradient));
   }
 
   bool has_effects() const override { return true; }
@@ -57,15 +59,17 @@ class Reduction final : public Routine {
     return specs;
   }
 
+  /// Takes the values of each connected gradient, followed by their indices if it is sparse.
   Tensors call(const Tensors& inputs) const override {
     Gradients own(variables_.size());
-    const Tensor* next = inputs.data();
-    for (size_t i = 0; i < own.size(); next += tensors_in_[i++]) {
-      if (tensors_in_[i] == 1) own[i] = next[0];
-      if (tensors_in_[i] == 2) own[i] = IndexedSlices{next[0], next[1], variables_[i].shape()};
+    auto next = inputs.begin();
+    for (size_t i = 0; i < own.size(); ++i) {
+      if (kinds_[i] == Kind::unconnected) continue;
+      const Tensor& values = *next++;
+      own[i] = kinds_[i] == Kind::dense ? Gradient(values) : IndexedSlices{values, *next++, variables_[i].shape()};
     }
     check_gradients(caller_, own, variables_);  // Their extents may have been unknown until now.
-    const Gradients reduced = reduce_now(caller_, own, variables_);
+    const Gradients reduced = reduce_now(caller_, std::move(own), variables_, schedule_);
     Tensors results;
     for (size_t i = 0; i < reduced.size(); ++i) {
       results.push_back(scalar(reduced[i].connected(), boolean));
@@ -81,38 +85,69 @@ class Reduction final : public Routine {
 
   ReducedGradients read_results(const Tensors& results) const {
     ReducedGradients reduced{Gradients(variables_.size()), Tensors(variables_.size())};
-    const Tensor* next = results.data();
-    for (size_t i = 0; i < variables_.size(); next += stays_dense(i++) ? 2 : 3) {
+    auto next = results.begin();
+    for (size_t i = 0; i < variables_.size(); ++i) {
+      const Tensor& connected = *next++;
+      const Tensor& values = *next++;
+      const Gradient gradient =
+          stays_dense(i) ? Gradient(values) : IndexedSlices{values, *next++, variables_[i].shape()};
       if (!is_floating(variables_[i].dtype())) continue;
-      if (tensors_in_[i] == 0) reduced.connected[i] = next[0];
-      reduced.gradients[i] =
-          stays_dense(i) ? Gradient(next[1]) : IndexedSlices{next[1], next[2], variables_[i].shape()};
+      reduced.gradients[i] = gradient;
+      if (kinds_[i] == Kind::unconnected) reduced.connected[i] = connected;
     }
     return reduced;
   }
 
  private:
-  bool stays_dense(size_t i) const { return tensors_in_[i] == 1 || variables_[i].rank() == 0; }
+  enum class Kind { unconnected, dense, sparse };
+
+  static Kind kind_of(const Gradient& gradient) {
+    if (!gradient.connected()) return Kind::unconnected;
+    return gradient.is_sparse() ? Kind::sparse : Kind::dense;
+  }
+
+  bool stays_dense(size_t i) const { return kinds_[i] == Kind::dense || variables_[i].rank() == 0; }
 
   std::string caller_;
   Variables variables_;
-  std::vector<int> tensors_in_;  // For each variable: none, a dense gradient, or values and indices.
+  Variable schedule_;
+  std::vector<Kind> kinds_;  // Of this replica's gradients.
 };
 
-}  // namespace
-
-ReducedGradients reduce_over_replicas(const std::string& caller, const Gradients& gradients,
-                                      const Variables& variables) {
-  Variables readable;
-  for (const Variable& variable : variables) readable.push_back(by_handle(variable));
-  if (current_graph() == nullptr) return {reduce_now(caller, gradients, readable)};
+ReducedGradients reduce_in_any_mode(const std::string& caller, const Gradients& gradients, const Variables& variables,
+                                    const Variable& schedule) {
+  if (current_graph() == nullptr) return {reduce_now(caller, gradients, variables, schedule)};
   Tensors inputs;
   for (const Gradient& gradient : gradients) {
     if (gradient.connected()) inputs.push_back(values_of(gradient));
     if (gradient.is_sparse()) inputs.push_back(gradient.slices().indices);
   }
-  const auto reduction = std::make_shared<Reduction>(caller, gradients, readable);
+  const auto reduction = std::make_shared<Reduction>(caller, gradients, variables, schedule);
   return reduction->read_results(call_op(reduction, inputs, reduction->result_specs(), "reduce_gradients"));
+}
+
+}  // namespace
+
+ReducedGradients reduce_over_replicas(const std::string& caller, const Gradients& gradients, const Variables& variables,
+                                      const Variable& schedule) {
+  const std::vector<size_t> frozen = find_frozen(variables);
+  std::vector<size_t> positions;
+  Gradients own;
+  Variables moving;
+  for (size_t i = 0; i < variables.size(); ++i) {
+    if (std::binary_search(frozen.begin(), frozen.end(), i)) continue;
+    positions.push_back(i);
+    own.push_back(gradients[i]);
+    moving.push_back(by_handle(variables[i]));
+  }
+  ReducedGradients all{Gradients(variables.size()), Tensors(variables.size())};
+  if (moving.empty()) return all;
+  const ReducedGradients reduced = reduce_in_any_mode(caller, own, moving, schedule);
+  for (size_t i = 0; i < positions.size(); ++i) {
+    all.gradients[positions[i]] = reduced.gradients[i];
+    if (!reduced.connected.empty()) all.connected[positions[i]] = reduced.connected[i];
+  }
+  return all;
 }
 
 }  // namespace tapeflow::train

@@ -16,8 +16,9 @@ struct ReducedGradients {
   Tensors connected = {};
 };
 
-/// Throws, in the name of `caller`, if no replica has any gradient.
-ReducedGradients reduce_over_replicas(const std::string& caller, const Gradients& gradients,
-                                      const Variables& variables);
+/// Throws, in the name of `caller`, if no replica has any gradient. Frozen variables take no part, and get none.
+/// `schedule` holds the learning rate, if there is one, which must be the same in all replicas.
+ReducedGradients reduce_over_replicas(const std::string& caller, const Gradients& gradients, const Variables& variables,
+                                      const Variable& schedule = {});
 
 }  // namespace tapeflow::train

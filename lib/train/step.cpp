@@ -113,7 +113,7 @@ void detail::Step::settle_gradients() {
   const std::vector<size_t> frozen = find_frozen(variables_);
   drop_gradients(frozen);
   if (has_replicas()) {
-    ReducedGradients reduced = reduce_over_replicas(state_.name, *gradients_, variables_);
+    ReducedGradients reduced = reduce_over_replicas(state_.name, *gradients_, variables_, state_.schedule);
     replace_gradients(std::move(reduced.gradients));
     connected_ = std::move(reduced.connected);
   }

@@ -71,6 +71,30 @@ class Replicas(unittest.TestCase):
             with self.subTest(what):
                 self.assertIn(mention, self.failure(2, "differing", what))
 
+    def test_a_gradient_has_the_weight_of_its_own_batch_or_is_refused(self):
+        for ranks in (2, 3):
+            with self.subTest(ranks=ranks):
+                self.assertEqual(self.lines(ranks, "batch_weights"), ["done"])
+
+    def test_an_empty_shard_spoils_no_gradient_loss_or_metric(self):
+        self.assertEqual(self.lines(3, "empty_shards"), ["done"] * 3)
+
+    def test_every_rank_gets_an_error_when_weights_or_rates_drift_apart(self):
+        self.assertEqual(self.lines(3, "drifting"), ["done"])
+
+    def test_exit_on_one_rank_ends_the_job(self):
+        for meanwhile in ("step", "sleep"):
+            with self.subTest(meanwhile):
+                self.assertEqual(run(2, "exiting", "3", meanwhile).returncode, 3)
+        for meanwhile, mention in [("step", "rank 1 is leaving the scope"), ("start again", "rank 1 is exiting")]:
+            with self.subTest(meanwhile):
+                self.assertIn(mention, self.failure(2, "exiting", "0", meanwhile))
+
+    def test_exit_is_no_failure_if_no_rank_needs_another(self):
+        for meanwhile in ("exit", "return"):
+            with self.subTest(meanwhile):
+                self.assertEqual(self.lines(2, "exiting", "0", meanwhile), [])
+
     def test_a_failed_job_ends_and_resumes_on_any_number_of_ranks(self):
         uninterrupted = self.lines(0, "resumable", FOLDER / "alone")
         self.assertEqual(len(uninterrupted), 19)

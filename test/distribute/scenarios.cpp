@@ -1,4 +1,6 @@
 // What replicas_test.py runs under mpirun: `scenarios NAME [ARGUMENTS]`. A failed check throws.
+#include "test/distribute/scenarios.hpp"
+
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -13,7 +15,6 @@
 #include "tapeflow/clip.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
-#include "tapeflow/distribute.hpp"
 #include "tapeflow/function.hpp"
 #include "tapeflow/lbfgs.hpp"
 #include "tapeflow/math.hpp"
@@ -26,16 +27,20 @@
 #include "tapeflow/reduction.hpp"
 #include "tapeflow/session.hpp"
 
-namespace {
-
-namespace tf = tapeflow;
-using tf::distribute::LossReduction;
-using tf::distribute::Replicas;
-using Arguments = std::vector<std::string>;
-
 void require(bool holds, const std::string& what) {
   if (!holds) throw tf::Error("failed: " + what);
 }
+
+void require_refusal(const std::string& mention, const std::function<void()>& action) {
+  try {
+    action();
+  } catch (const tf::Error& error) {
+    return require(std::string(error.what()).find(mention) != std::string::npos, error.what());
+  }
+  require(false, "a refusal that mentions " + mention);
+}
+
+namespace {
 
 tf::Tensor draw(const tf::Shape& shape) { return tf::cast(tf::random::normal(shape), tf::float64); }
 
@@ -125,15 +130,6 @@ void whole_batch(const Arguments& /*arguments*/) {
   });
 }
 
-void require_refusal(const std::string& mention, const std::function<void()>& action) {
-  try {
-    action();
-  } catch (const tf::Error& error) {
-    return require(std::string(error.what()).find(mention) != std::string::npos, error.what());
-  }
-  require(false, "a refusal that mentions " + mention);
-}
-
 bool forked_child_exits() {
   const pid_t child = fork();
   if (child == 0) std::exit(EXIT_SUCCESS);
@@ -212,7 +208,10 @@ void resumable(const Arguments& arguments) {
 // An error ends the process with status 0, so that any other status is the library's doing.
 int main(int argc, char** argv) try {
   const std::map<std::string, void (*)(const Arguments&)> scenarios{
-      {"whole_batch", whole_batch}, {"services", services}, {"differing", differing}, {"resumable", resumable}};
+      {"whole_batch", whole_batch},     {"services", services},
+      {"differing", differing},         {"resumable", resumable},
+      {"batch_weights", batch_weights}, {"empty_shards", empty_shards},
+      {"drifting", drifting},           {"exiting", exiting}};
   scenarios.at(argv[1])({argv + 2, argv + argc});
 } catch (const tf::Error& error) {
   std::fprintf(stderr, "error: %s\n", error.what());

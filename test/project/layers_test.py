@@ -19,8 +19,8 @@ LAYERS = [
     ["lib/plan"],
     ["lib/trace"],
     ["lib/registry"],
-    ["lib/io", "lib/data", "lib/graphdef"],
-    ["lib/nn", "lib/train", "lib/measure"],
+    ["lib/io", "lib/graphdef"],
+    ["lib/nn", "lib/data", "lib/train", "lib/measure"],
     ["lib/distribute"],
     ["lib/cli"],
 ]

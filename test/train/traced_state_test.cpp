@@ -81,7 +81,6 @@ TEST_CASE("what a trace would do only once is refused, and changes nothing", "[t
       {"memory_stats", [] { tf::memory_stats(); }},
       {"reset_peak_memory", [] { tf::reset_peak_memory(); }},
       {"release_cached_memory", [] { tf::release_cached_memory(); }},
-      {"num_threads", [] { tf::num_threads(); }},
       {"set_num_threads", [] { tf::set_num_threads(1); }},
       {"set_plan_pass_enabled", [] { tf::set_plan_pass_enabled(tf::plan_passes()[0], true); }},
   };
@@ -130,6 +129,15 @@ TEST_CASE("a traced function may load a file only for its first call", "[traced 
   expect_values(calls_it(), {4});
   expect_error([&] { calls_it(); }, {"w.npy", "load it outside"});
   expect_error([&] { reads(); }, {"w.npy", "load it outside"});
+}
+
+TEST_CASE("a trace follows the number of threads", "[traced state]") {
+  const int before = tf::num_threads();
+  auto threads = tf::function([] { return tf::constant(tf::num_threads()); });
+  for (const int count : {1, 3, before}) {
+    tf::set_num_threads(count);
+    CHECK(threads().item<int>() == count);
+  }
 }
 
 TEST_CASE("a metric is reset on each call, and cannot be made on each call", "[traced state]") {

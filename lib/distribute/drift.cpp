@@ -1,0 +1,73 @@
+#include "lib/distribute/drift.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "lib/distribute/raw_bytes.hpp"
+#include "tapeflow/constant.hpp"
+#include "tapeflow/format.hpp"
+
+namespace tapeflow::distribute {
+namespace {
+
+// A comparison reads every weight once, which is less than one step's exchange of gradients costs.
+constexpr int64_t kStepsBetweenComparisons = 50;
+constexpr int64_t kRoundingErrorsPerStep = 4;
+constexpr int64_t kNone = -1;
+
+Tensor value_of_rank_0(const Communicator& ranks, const Tensor& own) {
+  Tensor first = ranks.rank() == 0 ? own : zeros(own.shape(), own.dtype());
+  ranks.broadcast(raw_bytes(first).data(), raw_bytes(first).size());
+  return first;
+}
+
+template <class T>
+bool differ_only_by_rounding(const Values<T>& a, const Values<T>& b) {
+  T largest = 0;
+  for (const T value : a) {
+    if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
+  }
+  const T tolerance = largest * std::numeric_limits<T>::epsilon() * (kStepsBetweenComparisons * kRoundingErrorsPerStep);
+  return std::equal(a.begin(), a.end(), b.begin(), [&](T x, T y) {
+    return x == y || std::abs(x - y) <= tolerance || (std::isnan(x) && std::isnan(y));
+  });
+}
+
+}  // namespace
+
+bool ComparisonSchedule::is_due(const Variable& variable) const {
+  if (!variable.trainable()) return false;  // Each rank may keep its own statistics in such a one.
+  const auto next = next_step_by_id_.find(variable.id());
+  return next == next_step_by_id_.end() || next->second <= step_;
+}
+
+void ComparisonSchedule::count_step(const Variables& compared) {
+  for (const Variable& variable : compared) next_step_by_id_[variable.id()] = step_ + kStepsBetweenComparisons;
+  ++step_;
+}
+
+void reconcile(const Communicator& ranks, const Variables& variables) {
+  Tensors agreed;
+  int64_t first_drifted = kNone;
+  for (int64_t i = 0; i < std::ssize(variables); ++i) {
+    const Tensor own = variables[i].value();
+    const Tensor& first = agreed.emplace_back(value_of_rank_0(ranks, own));
+    const bool close = visit_floating(
+        own.dtype(), [&]<class T>() { return differ_only_by_rounding(first.values<T>(), own.values<T>()); });
+    if (!close && first_drifted == kNone) first_drifted = i;
+  }
+  const std::vector<int64_t> drifted_by_rank = ranks.gather(first_drifted);
+  for (int rank = 0; rank < ranks.size(); ++rank) {
+    if (drifted_by_rank[rank] == kNone) continue;
+    const Variable& variable = variables[drifted_by_rank[rank]];
+    throw Error(
+        fmt::format("Replicas: the variable {} {}{} differs between ranks 0 and {}; make variables inside the scope, "
+                    "and assign or update them only with values that all ranks share, not with a rank's own data, "
+                    "loss or random draws",
+                    variable.name(), variable.dtype(), variable.shape(), rank));
+  }
+  for (size_t i = 0; i < variables.size(); ++i) variables[i].assign(agreed[i]);
+}
+
+}  // namespace tapeflow::distribute

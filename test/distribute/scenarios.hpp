@@ -1,0 +1,21 @@
+// What the scenarios share. Each is run by replicas_test.py under mpirun, and throws if a check fails.
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "tapeflow/distribute.hpp"
+
+namespace tf = tapeflow;
+using tf::distribute::LossReduction;
+using tf::distribute::Replicas;
+using Arguments = std::vector<std::string>;
+
+void require(bool holds, const std::string& what);
+void require_refusal(const std::string& mention, const std::function<void()>& action);
+
+void batch_weights(const Arguments& arguments);
+void empty_shards(const Arguments& arguments);
+void drifting(const Arguments& arguments);
+void exiting(const Arguments& arguments);
