@@ -1,5 +1,6 @@
 // An entry is a folder named after the hash of its recipe. It holds `lock`, whose time is that of the last use;
-// `manifest`, which lists the recipe, the product and the inputs; and the folder in which the product was made.
+// `manifest`, which lists the recipe, the product, the inputs and the lookups; and the folder in which the product was
+// made.
 #include "lib/cli/cache.hpp"
 
 #include <fcntl.h>
@@ -12,8 +13,9 @@
 #include <fstream>
 #include <iomanip>
 #include <optional>
+#include <stdexcept>
 
-#include "tapeflow/error.hpp"
+#include "lib/cli/file_status.hpp"
 
 namespace tapeflow::cli {
 namespace {
@@ -28,7 +30,7 @@ fs::path cache_folder() {
   if (const auto chosen = environment("TAPEFLOW_CACHE_DIR"); !chosen.empty()) return fs::absolute(chosen);
   if (const auto caches = environment("XDG_CACHE_HOME"); !caches.empty()) return fs::absolute(caches) / "tapeflow";
   if (const auto home = environment("HOME"); !home.empty()) return fs::absolute(home) / ".cache/tapeflow";
-  throw Error("HOME is not set; set TAPEFLOW_CACHE_DIR to a folder for compiled scripts");
+  throw std::runtime_error("HOME is not set; set TAPEFLOW_CACHE_DIR to a folder for compiled scripts");
 }
 
 uintmax_t byte_limit() {
@@ -37,17 +39,8 @@ uintmax_t byte_limit() {
   uint32_t megabytes = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), megabytes);
   if (error != std::errc() || *end != '\0')
-    throw Error("TAPEFLOW_CACHE_MB is '" + text + "', not a number of megabytes");
+    throw std::runtime_error("TAPEFLOW_CACHE_MB is '" + text + "', not a number of megabytes");
   return uintmax_t{megabytes} << 20U;
-}
-
-int64_t nanoseconds(const timespec& time) { return int64_t{time.tv_sec} * 1'000'000'000 + time.tv_nsec; }
-
-// The status-change time: unlike the modification time, no program can set it back.
-std::optional<int64_t> change_time(const std::string& path) {
-  struct stat status {};
-  if (stat(path.c_str(), &status) != 0) return std::nullopt;
-  return nanoseconds(status.st_ctim);
 }
 
 void lock_entry(FileLock& lock, const fs::path& entry, FileLock::Mode mode) {
@@ -56,8 +49,8 @@ void lock_entry(FileLock& lock, const fs::path& entry, FileLock::Mode mode) {
     fs::create_directories(entry.parent_path(), error);
     if (!error && mkdir(entry.c_str(), S_IRWXU) != 0 && errno != EEXIST) error.assign(errno, std::generic_category());
     if (error) {
-      throw Error("cannot write to " + entry.parent_path().string() + ": " + error.message() +
-                  "; set TAPEFLOW_CACHE_DIR to a folder for compiled scripts");
+      throw std::runtime_error("cannot write to " + entry.parent_path().string() + ": " + error.message() +
+                               "; set TAPEFLOW_CACHE_DIR to a folder for compiled scripts");
     }
   } while (!lock.acquire(entry / "lock", mode));
 }
@@ -82,7 +75,9 @@ std::optional<Made> read_if_current(const fs::path& entry, const std::string& re
     if (!(manifest >> std::quoted(path) >> std::quoted(stored)) || stored != fingerprint(path)) return std::nullopt;
     files.push_back(path);
   }
-  return Made{.product = files.front(), .inputs = {files.begin() + 1, files.end()}};
+  std::optional<Lookups> lookups = Lookups::read_if_unchanged(manifest);
+  if (!lookups) return std::nullopt;
+  return Made{.product = files.front(), .inputs = {files.begin() + 1, files.end()}, .lookups = std::move(*lookups)};
 }
 
 void write_manifest(const fs::path& entry, const std::string& recipe, const Made& made, int64_t started) {
@@ -95,6 +90,7 @@ void write_manifest(const fs::path& entry, const std::string& recipe, const Made
     const bool settled = path == made.product || (changed && *changed <= started);
     manifest << std::quoted(path) << ' ' << std::quoted(settled ? current : "unsettled") << '\n';
   }
+  made.lookups.write(manifest, started);
 }
 
 uintmax_t bytes_under(const fs::path& folder) {
@@ -156,18 +152,12 @@ CacheEntry::CacheEntry(const Words& recipe, const std::function<Made(const std::
   const int64_t started = change_time(folder).value_or(0);
   made_ = make(folder);
   std::erase_if(made_.inputs, [&](const std::string& path) { return path.find(kEntrySuffix) != std::string::npos; });
+  made_.lookups.forget_folders_with(kEntrySuffix);
   std::sort(made_.inputs.begin(), made_.inputs.end());
   made_.inputs.erase(std::unique(made_.inputs.begin(), made_.inputs.end()), made_.inputs.end());
   write_manifest(entry, key, made_, started);
   lock_.share();
   evict(entry.parent_path(), limit);
-}
-
-std::string fingerprint(const std::string& path) {
-  struct stat status {};
-  if (stat(path.c_str(), &status) != 0) return "";
-  return std::to_string(status.st_ino) + " " + std::to_string(status.st_size) + " " +
-         std::to_string(nanoseconds(status.st_ctim));
 }
 
 }  // namespace tapeflow::cli

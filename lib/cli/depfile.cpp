@@ -3,15 +3,14 @@
 #include <unistd.h>
 
 #include <fstream>
-
-#include "tapeflow/error.hpp"
+#include <stdexcept>
 
 namespace tapeflow::cli {
 namespace {
 
 std::string read_text(const std::string& path) {
   std::string text;
-  if (!std::getline(std::ifstream(path), text, '\0')) throw Error("the compiler did not write " + path);
+  if (!std::getline(std::ifstream(path), text, '\0')) throw std::runtime_error("the compiler did not write " + path);
   return text;
 }
 

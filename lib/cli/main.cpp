@@ -38,7 +38,9 @@ void add_run(CLI::App& app, const Words& script_and_arguments) {
       "script.");
   command->allow_extras();
   auto options = std::make_shared<RunOptions>();
-  command->add_flag("--debug", options->script.debug, "Compile unoptimised, with debug information and bounds checks");
+  command->add_flag("--debug", options->script.debug,
+                    "Compile unoptimised, with debug information and bounds checks, and set TAPEFLOW_CHECK_TRACES=1, "
+                    "which catches a traced function whose captured numbers have changed");
   command->add_option("--replicas", options->replicas, "Train in N processes through mpirun, dividing the cores")
       ->check(CLI::Range(1, kMaxReplicas).description(""))
       ->type_name("N");

@@ -6,8 +6,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
-
-#include "tapeflow/error.hpp"
+#include <stdexcept>
 
 namespace tapeflow::cli {
 namespace {
@@ -23,11 +22,12 @@ int usable_cores() {
 [[noreturn]] void start_replicas(const CacheEntry& program, const RunOptions& options) {
   const auto is_the_header = [](const std::string& file) { return file.ends_with("/tapeflow/distribute.hpp"); };
   if (std::none_of(program.inputs().begin(), program.inputs().end(), is_the_header)) {
-    throw Error(options.script.path +
-                " would run as separate copies; to make them replicas, include "
-                "<tapeflow/distribute.hpp> and start main with `tf::distribute::Replicas replicas;`");
+    throw std::runtime_error(options.script.path +
+                             " would run as separate copies; to make them replicas, include "
+                             "<tapeflow/distribute.hpp> and start main with `tf::distribute::Replicas replicas;`");
   }
-  if (find_program("mpirun").empty()) throw Error("cannot find mpirun; install Open MPI (openmpi-bin on Debian)");
+  if (find_program("mpirun").empty())
+    throw std::runtime_error("cannot find mpirun; install Open MPI (openmpi-bin on Debian)");
 
   const Words words = Words{program.product(), options.script.path} + options.arguments;
   for (size_t i = 0; i < words.size(); ++i) setenv(word_variable(i).c_str(), words[i].c_str(), /*overwrite=*/1);
@@ -64,6 +64,7 @@ int usable_cores() {
 
 void run(const RunOptions& options) {
   const CacheEntry program = compile(options.script);
+  if (options.script.debug) setenv("TAPEFLOW_CHECK_TRACES", "1", /*overwrite=*/1);
   if (options.replicas > 0) start_replicas(program, options);
   replace_process(program.product(), Words{options.script.path} + options.arguments);
 }
@@ -71,7 +72,8 @@ void run(const RunOptions& options) {
 void become_replica(size_t word_count) {
   Words words;
   while (words.size() < word_count) words.push_back(environment(word_variable(words.size()).c_str()));
-  if (words.size() < 2 || words[0].empty()) throw Error("replica is started by `tapeflow run --replicas N`");
+  if (words.size() < 2 || words[0].empty())
+    throw std::runtime_error("replica is started by `tapeflow run --replicas N`");
   replace_process(words[0], {words.begin() + 1, words.end()});
 }
 

@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <filesystem>
 #include <initializer_list>
-#include <sstream>
+#include <set>
+#include <stdexcept>
 #include <string_view>
 
+#include "lib/cli/compiler.hpp"
 #include "lib/cli/depfile.hpp"
 #include "lib/cli/installation.hpp"
-#include "tapeflow/error.hpp"
+#include "lib/cli/search_paths.hpp"
 
 namespace tapeflow::cli {
 namespace {
@@ -32,6 +34,7 @@ constexpr ImpliedLibrary kImpliedLibraries[] = {
 
 // The commands of the three steps, without their files.
 struct Commands {
+  Words compiler_identity;
   Words precompile;
   Words compile;
   Words link;
@@ -61,7 +64,8 @@ void require_object_or_library(const std::string& word) {
   if (word.ends_with(".o") || word.ends_with(".a") || word.ends_with(".so") || word.find(".so.") != std::string::npos) {
     return;
   }
-  throw Error(word + " is no flag, object file or library; #include other sources, and put arguments after the script");
+  throw std::runtime_error(
+      word + " is no flag, object file or library; #include other sources, and put arguments after the script");
 }
 
 bool takes_next_word(std::string_view flag) {
@@ -70,29 +74,19 @@ bool takes_next_word(std::string_view flag) {
   return std::find(flags.begin(), flags.end(), flag) != flags.end();
 }
 
-Words compiler() {
-  Words words;
-  std::istringstream chosen(environment("CXX"));
-  for (std::string word; chosen >> word;) words.push_back(word);
-  if (words.empty()) words = {installation().compiler};
-  if (find_program(words.front()).empty()) {
-    throw Error("cannot find the compiler " + words.front() + "; install it, or name another in CXX");
-  }
-  return words;
-}
-
 Commands commands_for(const Script& script) {
   const Installation& home = installation();
   Words shared = compiler() + Words{"-std=c++20", "-pthread"};
-  shared = shared + (script.debug ? Words{"-O0", "-g", "-D_GLIBCXX_ASSERTIONS"} : Words{"-O2"});
-  Words script_only;
+  shared = shared + (script.debug ? Words{"-O0", "-g", "-D_GLIBCXX_ASSERTIONS"} : Words{"-O2", "-g1"});
+  Words script_only{"-fno-optimize-sibling-calls"};  // A tail call would take the script's line off the stack.
   Words libraries;
   for (size_t i = 0; i < script.flags.size(); ++i) {
     Words flag{script.flags[i]};
-    if (changes_output(flag[0])) throw Error("run decides what the compiler writes, so it cannot pass on " + flag[0]);
+    if (changes_output(flag[0]))
+      throw std::runtime_error("run decides what the compiler writes, so it cannot pass on " + flag[0]);
     if (!flag[0].starts_with('-')) require_object_or_library(flag[0]);
     if (takes_next_word(flag[0])) {
-      if (++i == script.flags.size()) throw Error(flag[0] + " needs a value before the script's name");
+      if (++i == script.flags.size()) throw std::runtime_error(flag[0] + " needs a value before the script's name");
       flag.push_back(script.flags[i]);
     }
     const std::string joined = flag.size() == 1 ? flag[0] : flag[0] + flag[1];
@@ -100,36 +94,33 @@ Commands commands_for(const Script& script) {
     group = group + flag;
   }
   const Words precompile = shared + Words{"-pipe", "-I", home.headers} + home.compile_flags;
-  return {.precompile = precompile,
+  return {.compiler_identity = compiler_identity(shared),
+          .precompile = precompile,
           .compile = precompile + script_only,
           .link = shared + Words{"-L", home.libraries, "-Xlinker", "-rpath=" + home.libraries} + home.link_flags,
           .libraries = libraries};
 }
 
-// What decides a compiler's output besides its command line and the files that it reads.
-Words compiler_identity() {
-  Words identity;
-  for (const auto& word : compiler()) identity.push_back(fingerprint(find_program(word)));
-  for (const char* name : {"CPATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH"}) identity.push_back(environment(name));
-  return identity;
-}
-
 // Returns the files that the compiler read.
 Words run_compiler(const Words& command, const std::string& output, const std::string& failure) {
   const std::string depfile = output + ".d";
-  if (!succeeds(command + Words{"-o", output, "-MD", "-MT", "target", "-MF", depfile})) throw Error(failure);
+  if (!succeeds(command + Words{"-o", output, "-MD", "-MT", "target", "-MF", depfile}))
+    throw std::runtime_error(failure);
   return read_compiler_depfile(depfile);
 }
 
 // Given `-include prelude.hpp`, GCC and Clang both load a prelude.hpp.gch that lies beside it.
 CacheEntry precompile_prelude(const Commands& commands) {
   const std::string original = installation().tools + "/prelude.hpp";
-  return {compiler_identity() + commands.precompile + Words{original}, [&](const std::string& folder) {
+  return {commands.compiler_identity + commands.precompile + Words{original}, [&](const std::string& folder) {
             const std::string copy = folder + "/prelude.hpp";
             fs::copy_file(original, copy);
             const Words read = run_compiler(commands.precompile + Words{"-x", "c++-header", copy}, copy + ".gch",
                                             "the library's headers do not compile with these flags");
-            return Made{.product = copy, .inputs = read + Words{original}};
+            Made made{.product = copy, .inputs = read + Words{original}, .lookups = {}};
+            add_header_lookups(made.lookups, ask_compiler(commands.precompile).include_folders, read,
+                               commands.precompile);
+            return made;
           }};
 }
 
@@ -140,12 +131,24 @@ Words implied_libraries(const Words& included) {
     if (std::none_of(included.begin(), included.end(), is_header)) continue;
     const std::string name(implied.library);
     if (name.starts_with("tapeflow") && !fs::exists(installation().libraries + "/lib" + name + ".so")) {
-      throw Error("<" + std::string(implied.header.substr(1)) + "> needs the library " + name + ", which is not in " +
-                  installation().libraries + "; `./tapeflow build` in a checkout builds every library");
+      throw std::runtime_error("<" + std::string(implied.header.substr(1)) + "> needs the library " + name +
+                               ", which is not in " + installation().libraries +
+                               "; `./tapeflow build` in a checkout builds every library");
     }
     flags.push_back("-l" + name);
   }
   return flags;
+}
+
+// GCC makes one copy of code that is the same on two lines, and an error would then name the wrong one.
+Words flags_against_merging(const CompilerFacts& facts) {
+  return facts.is_gcc ? Words{"-fno-ipa-icf", "-fno-tree-tail-merge", "-fno-crossjumping"} : Words{};
+}
+
+Words without(Words words, const Words& unwanted) {
+  const std::set<std::string> sorted(unwanted.begin(), unwanted.end());
+  std::erase_if(words, [&](const std::string& word) { return sorted.contains(word); });
+  return words;
 }
 
 Made make_program(const Script& script, const Commands& commands, const std::string& folder) {
@@ -155,21 +158,32 @@ Made make_program(const Script& script, const Commands& commands, const std::str
   const std::string depfile = program + ".d";
 
   const CacheEntry prelude = precompile_prelude(commands);
-  const Words included =
-      prelude.inputs() + run_compiler(commands.compile + Words{"-include", prelude.product(), "-c", source}, object,
-                                      script.path + " did not compile");
+  const CompilerFacts facts = ask_compiler(commands.compile);
+  const Words compile = commands.compile + flags_against_merging(facts);
+  const Words read = run_compiler(compile + Words{"-include", prelude.product(), "-c", source}, object,
+                                  script.path + " did not compile");
+  const Words included = prelude.inputs() + read;
   const Words link = commands.link + Words{object, "-o", program, "-Xlinker", "--dependency-file=" + depfile};
-  if (!succeeds(link + commands.libraries + implied_libraries(included))) throw Error(script.path + " did not link");
+  if (!succeeds(link + commands.libraries + implied_libraries(included)))
+    throw std::runtime_error(script.path + " did not link");
   fs::remove(object);
-  return {.product = program, .inputs = included + read_linker_depfile(depfile)};
+
+  const Words linked = read_linker_depfile(depfile);
+  Lookups lookups = prelude.lookups();
+  // -include starts in the working folder.
+  const Words own_folders{".", fs::path(source).parent_path()};
+  add_header_lookups(lookups, own_folders + facts.include_folders, without(read, prelude.inputs()), commands.compile);
+  add_library_lookups(lookups, commands.link + commands.libraries, facts.library_folders, linked);
+  return {.product = program, .inputs = included + linked, .lookups = std::move(lookups)};
 }
 
 }  // namespace
 
 CacheEntry compile(const Script& script) {
-  if (!fs::is_regular_file(script.path)) throw Error("cannot run " + script.path + ": there is no such file");
+  if (!fs::is_regular_file(script.path))
+    throw std::runtime_error("cannot run " + script.path + ": there is no such file");
   const Commands commands = commands_for(script);
-  const Words recipe = compiler_identity() + commands.compile + commands.link + commands.libraries +
+  const Words recipe = commands.compiler_identity + commands.compile + commands.link + commands.libraries +
                        Words{fs::current_path(), script.path};
   return {recipe, [&](const std::string& folder) { return make_program(script, commands, folder); }};
 }
