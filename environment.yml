@@ -12,6 +12,7 @@ dependencies:
   - xtensor-blas
   - fmt
   - libhwy
+  - elfutils
   - cli11
   - zlib
   - libzip

@@ -4,6 +4,10 @@ namespace tapeflow {
 
 void fail_with(fmt::string_view format, fmt::format_args arguments) { throw Error(fmt::vformat(format, arguments)); }
 
+void fail_in(std::string_view context, const Error& cause) {
+  throw Error(fmt::format("{}: {}", context, cause.message()), cause);
+}
+
 std::string to_string(DType dtype) {
   constexpr const char* kNames[] = {"float32", "float64", "int32", "int64", "uint8", "bool"};
   return kNames[static_cast<int>(dtype)];

@@ -20,6 +20,9 @@ template <class... Arguments>
 #endif
 }
 
+/// Throws a caught error on with "CONTEXT: " before its message. Unlike `fail`, it keeps the error's location.
+[[noreturn]] void fail_in(std::string_view context, const Error& cause);
+
 /// As in "float32[2, 3]".
 std::string describe(DType dtype, const Shape& shape);
 std::string describe(const Tensor& tensor);

@@ -46,7 +46,7 @@ void rethrow_from(std::string_view where) {
   try {
     throw;
   } catch (const Error& error) {
-    fail("{}: {}", where, error.what());
+    fail_in(where, error);
   } catch (const std::logic_error& error) {  // Kernels know no Error, and throw std::domain_error and its kin.
     fail("{}: {}", where, error.what());
   } catch (const std::bad_alloc&) {

@@ -6,6 +6,7 @@
 #include <span>
 #include <string_view>
 
+#include "lib/core/origin.hpp"
 #include "lib/core/tensor_impl.hpp"
 #include "tapeflow/op_call.hpp"
 
@@ -22,6 +23,9 @@ class Tracer : public std::enable_shared_from_this<Tracer> {
 
   /// Adds a node for a checked call, capturing the inputs that come from outside, and gives its outputs.
   virtual Tensors add_node(const OpCall& call, ListOf<Input> inputs, std::string_view name) = 0;
+
+  /// Where the node of one of its tensors was made.
+  virtual OriginPointer origin_of(const Tensor& symbolic) const = 0;
 
   /// Computes one of its tensors now, for a variable's initial value.
   virtual Tensor evaluate(const Tensor& symbolic) = 0;

@@ -111,6 +111,9 @@ Tensors GraphImpl::add_node(const OpCall& call, ListOf<Input> inputs, std::strin
     node.outputs[0].role = Role::reference;
     node.outputs[0].known = output(node.inputs[0]).known;
   }
+  Origin origin = origin_of_op();
+  origin.node = node.name;
+  node.origin = std::make_shared<Origin>(std::move(origin));
   propagate_values(node, inputs);
 
   const int index = append(std::move(node));
@@ -191,6 +194,8 @@ Variables GraphImpl::variables() {
   }
   return found;
 }
+
+OriginPointer GraphImpl::origin_of(const Tensor& symbolic) const { return node(endpoint_of(symbolic).node).origin; }
 
 Tensor GraphImpl::evaluate(const Tensor& symbolic) {
   const IsolatedScope isolated;

@@ -36,6 +36,7 @@ class GraphImpl : public Tracer {
   explicit GraphImpl(int version) : producer_version(version) {}
 
   Tensors add_node(const OpCall& call, ListOf<Input> inputs, std::string_view name) override;
+  OriginPointer origin_of(const Tensor& symbolic) const override;
   Tensor evaluate(const Tensor& symbolic) override;
   Tensor specialize(const Tensor& symbolic) override;
   Tensor narrow(const Tensor& symbolic, const Shape& shape) override;

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "lib/core/origin.hpp"
 #include "lib/core/tensor_impl.hpp"
 #include "tapeflow/op_def.hpp"
 
@@ -34,6 +35,7 @@ struct Node {
   bool has_effects = false;
   bool backward = false;
   bool hidden = false;  // It was made under stop_recording, so tapes must not see its replay either.
+  OriginPointer origin = {};
 
   /// Whether it stands for a concrete tensor or a variable: the `known` of its one output.
   bool is_source() const { return inputs.empty() && outputs.size() == 1 && outputs[0].known.defined(); }

@@ -124,6 +124,7 @@ Tensors replay(const GraphImpl& graph, const GraphCut& cut, std::span<const Tens
   Tensors inputs;
   for (const int index : nodes) {
     const Node& node = graph.node(index);
+    const OriginScope in_node = OriginScope::in_node(node.origin.get());
     std::optional<HiddenScope> hidden;
     if (node.hidden) hidden.emplace();
     std::optional<BackwardScope> backward;

@@ -17,7 +17,7 @@ auto with_context(std::string_view context, const Action& action) {
   try {
     return action();
   } catch (const Error& error) {
-    fail("{}: {}", context, error.what());
+    fail_in(context, error);
   } catch (const std::bad_alloc&) {
     fail("{}: out of memory", context);
   }

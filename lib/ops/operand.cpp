@@ -43,7 +43,7 @@ Tensor literal_for(const OpDef& op, const Operand& literal, DType dtype) {
   try {
     return literal.tensor(dtype);
   } catch (const Error& error) {
-    fail("{}: {}", op.name(), error.what());
+    fail_in(op.name(), error);
   }
 }
 

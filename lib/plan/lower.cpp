@@ -24,11 +24,8 @@ class Lowering {
       program_.arguments.push_back(id_at(cut_.feeds[i]) = program_.add_value(tensor.dtype, tensor.shape, role));
     }
     for (const int node : nodes_) {
-      try {
-        lower_node(node);
-      } catch (const Error& error) {
-        fail("{} (in the node {})", error.what(), graph_.node(node).name);
-      }
+      const OriginScope in_node = OriginScope::in_node(graph_.node(node).origin.get());
+      lower_node(node);
     }
     for (const Endpoint at : cut_.fetches) program_.results.push_back(as_value(id_at(at), at.node));
     program_.remove_dead_steps();

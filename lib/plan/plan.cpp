@@ -74,7 +74,10 @@ Plan::Plan(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> 
   int frees = 0;
   for (int position = 0; position < std::ssize(program_.steps); ++position) {
     const Step& step = program_.steps[position];
-    Call call{.step = position, .first_address = static_cast<int>(addresses_.size()), .first_free = frees};
+    const Origin* origin = graph.node(step.node).origin.get();
+    const OriginScope in_node = OriginScope::in_node(origin);
+    Call call{
+        .step = position, .origin = origin, .first_address = static_cast<int>(addresses_.size()), .first_free = frees};
     while (frees < std::ssize(layout_.frees) && layout_.frees[frees].first == position) ++frees;
     call.end_free = frees;
     for (const ValueId output : step.outputs) {
@@ -139,11 +142,7 @@ void Plan::run_on_tensors(const Call& call, Frame& frame) const {
 }
 
 void Plan::run_call(const Call& call, Frame& frame) const {
-  try {
-    call.kernel >= 0 ? run_kernel(call, frame) : run_on_tensors(call, frame);
-  } catch (const Error& error) {
-    fail("{} (in the node {})", error.what(), graph_.node(program_.steps[call.step].node).name);
-  }
+  call.kernel >= 0 ? run_kernel(call, frame) : run_on_tensors(call, frame);
 }
 
 void Plan::run_observed(const Call& call, Frame& frame) const {
@@ -169,10 +168,13 @@ pool::Vector<Tensor> Plan::run(std::span<const Tensor> arguments) const {
 pool::Vector<Tensor> Plan::run_calls(std::span<const Tensor> arguments) const {
   Frame frame(*this);
   for (size_t i = 0; i < arguments.size(); ++i) frame.store(program_.arguments[i], arguments[i]);
+  OriginScope in_node = OriginScope::in_node(nullptr);
   for (const Call& call : calls_) {
+    in_node.set_node(call.origin);
     this_context.observer == nullptr ? run_call(call, frame) : run_observed(call, frame);
     for (int i = call.first_free; i < call.end_free; ++i) frame.free(layout_.frees[i].second);
   }
+  in_node.set_node(nullptr);
   pool::Vector<Tensor> results;
   results.reserve(program_.results.size());
   // A view, because a result may be an argument, a constant or another result, and must have an id of its own.

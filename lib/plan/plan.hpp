@@ -32,6 +32,7 @@ class Plan {
 
   struct Call {
     int step;
+    const Origin* origin;
     int kernel = -1;  // Or none, for a step on whole tensors.
     int first_address = 0;
     int first_free = 0;

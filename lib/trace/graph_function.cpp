@@ -36,6 +36,7 @@ Traced trace(TraceGraph::Kind kind, const std::vector<TensorSpec>& specs, std::s
   const std::unique_ptr<TraceGraph, void (*)(TraceGraph*)> closer(graph.get(), [](TraceGraph* g) { g->close(); });
   const bool checked = kind == TraceGraph::Kind::body && values_are_checked();
   const ModeScope mode(graph);
+  const OriginScope in_trace = OriginScope::in_trace(__builtin_frame_address(0));
   const ScopeGuard checking = checked ? check_numerics() : ScopeGuard(nullptr);
   Tensors parameters;
   for (size_t i = 0; i < specs.size(); ++i) {

@@ -43,10 +43,10 @@ class Closure final : public Routine {
     if (repeated.size() != effects_) fail("it ran {} stateful ops, not {}", repeated.size(), effects_);
     return again;
   } catch (const Error& error) {
-    fail(
-        "recompute_grad: the function did not do the same when it ran again ({}); make its variables outside, and "
-        "keep its training flags until the backward pass",
-        error.what());
+    throw Error(fmt::format("recompute_grad: the function did not do the same when it ran again ({}); make its "
+                            "variables outside, and keep its training flags until the backward pass",
+                            error.message()),
+                error);
   }
 
   TensorFunction body_;

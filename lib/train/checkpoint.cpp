@@ -56,7 +56,7 @@ std::string misfit(const std::string& name, const CheckpointEntry& entry, const 
   try {
     if (entry.check) entry.check(stored);
   } catch (const Error& error) {
-    return fmt::format("\n  invalid: {}: {}", io::quote(name), error.what());
+    return fmt::format("\n  invalid: {}: {}", io::quote(name), error.message());
   }
   return "";
 }

@@ -1,0 +1,22 @@
+// Looking up an address of the running program in its DWARF debug information.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+namespace tapeflow {
+
+/// A position in a function, which may have been inlined into another.
+struct SourceFrame {
+  std::string file;  // An absolute path.
+  int line = 0;
+  std::string function = {};  // Its unqualified name, or "" if that was not recorded.
+  uint64_t instance = 0;      // Tells apart the copies of an inlined function.
+};
+
+/// The function at an address, then those that it was inlined into. Empty for code without debug information.
+/// The first call for an address reads files; the result lives as long as the process.
+const std::vector<SourceFrame>& source_frames(uintptr_t address);
+
+}  // namespace tapeflow

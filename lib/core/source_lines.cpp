@@ -1,0 +1,75 @@
+#include "lib/core/source_lines.hpp"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "lib/core/debug_info.hpp"
+
+namespace tapeflow {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Templates that are compiled into the program, and the runtimes that start its threads.
+constexpr std::string_view kForeignFolders[] = {"/include/tapeflow/", "/include/c++/", "/usr/include/", "/sysdeps/",
+                                                "/libstdc++-v3/",     "/libgomp/",     "/compiler-rt/"};
+
+// A static library has the same addresses as the program, so its code is known by the paths of its sources.
+std::vector<std::string> library_folders() {
+  const std::vector<SourceFrame>& here = source_frames(reinterpret_cast<uintptr_t>(&library_folders));
+  if (here.empty()) return {};
+  const fs::path root = fs::path(here.back().file).parent_path().parent_path().parent_path();
+  return {root / "lib/", root / "tape/", root / "kernels/"};
+}
+
+bool is_users(const SourceFrame& frame) {
+  static const auto* const library = new std::vector(library_folders());  // Never freed, like the debug information.
+  const auto in_foreign = [&](std::string_view folder) { return frame.file.find(folder) != std::string::npos; };
+  const auto in_library = [&](const std::string& folder) { return frame.file.starts_with(folder); };
+  return !frame.file.empty() && std::ranges::none_of(kForeignFolders, in_foreign) &&
+         std::ranges::none_of(*library, in_library);
+}
+
+std::string from_working_folder(const std::string& file) {
+  std::error_code unknown;
+  const std::string folder = fs::current_path(unknown) / "";
+  return file.starts_with(folder) ? file.substr(folder.size()) : file;
+}
+
+std::string_view without_template_arguments(std::string_view name) { return name.substr(0, name.find('<')); }
+
+}  // namespace
+
+std::vector<std::string> user_lines(const CallStack& calls) {
+  std::vector<std::string> lines;
+  for (const uintptr_t call : calls) {
+    for (const SourceFrame& frame : source_frames(call)) {
+      if (frame.line == 0 || !is_users(frame)) continue;
+      const std::string line = from_working_folder(frame.file) + ":" + std::to_string(frame.line);
+      if (std::ranges::find(lines, line) == lines.end()) lines.push_back(line);
+    }
+  }
+  return lines;
+}
+
+bool is_inside_same_call(std::string_view name, const CallStack& earlier, const CallStack& later) {
+  const auto is_named = [&](const SourceFrame& frame) {
+    return without_template_arguments(frame.function) == without_template_arguments(name) && is_users(frame);
+  };
+  for (auto call = earlier.begin(); call != earlier.end(); ++call) {
+    const std::vector<SourceFrame>& frames = source_frames(*call);
+    const auto function = std::ranges::find_if(frames, is_named);
+    if (function == frames.end()) continue;
+
+    // The same callers must lead to the same copy of the function.
+    const auto depth = earlier.end() - call;
+    if (std::ssize(later) < depth) return false;
+    const auto later_call = later.end() - depth;
+    const auto is_same_copy = [&](const SourceFrame& frame) { return frame.instance == function->instance; };
+    return std::equal(call + 1, earlier.end(), later_call + 1) &&
+           std::ranges::any_of(source_frames(*later_call), is_same_copy);
+  }
+  return false;
+}
+
+}  // namespace tapeflow

@@ -1,0 +1,19 @@
+// Finding the user's own code in a call stack.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lib/core/call_stack.hpp"
+
+namespace tapeflow {
+
+/// The lines of the calls that the program made itself, as in "train.cpp:12", innermost first and each once.
+std::vector<std::string> user_lines(const CallStack& calls);
+
+/// Whether `later` was taken inside the call of the user's function `name` that was in progress at `earlier`, or inside
+/// a repeat of that call. False without debug information.
+bool is_inside_same_call(std::string_view name, const CallStack& earlier, const CallStack& later);
+
+}  // namespace tapeflow
