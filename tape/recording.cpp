@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "lib/dispatch/forward_origin.hpp"
 #include "lib/dispatch/op_access.hpp"
 
 namespace tapeflow {
@@ -58,6 +59,7 @@ void Recording::record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs
   std::uninitialized_copy(attrs.begin(), attrs.end(), kept_attrs);
   records_.push_back({&op, tensors, kept_attrs, static_cast<uint32_t>(inputs.size()),
                       static_cast<uint32_t>(outputs.size()), static_cast<uint32_t>(attrs.size()), node});
+  if (may_have_origin(outputs[0])) records_.back().origin = origins_.emplace_back(forward_origin(outputs[0])).get();
 }
 
 }  // namespace tapeflow

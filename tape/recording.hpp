@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "lib/core/origin.hpp"
 #include "lib/core/tensor_impl.hpp"
 #include "tape/arena.hpp"
 #include "tape/slot_table.hpp"
@@ -25,6 +26,7 @@ struct Record {
   uint32_t num_outputs;
   uint32_t num_attrs;
   int node;  // Where it came from, if it was taken from a graph.
+  const Origin* origin = nullptr;
 
   std::span<RecordedTensor> inputs() const { return {tensors, num_inputs}; }
   std::span<RecordedTensor> outputs() const { return {tensors + num_inputs, num_outputs}; }
@@ -61,6 +63,7 @@ class Recording {
   Arena arena_;
   SlotTable slots_;
   pool::Vector<Record> records_;
+  pool::Vector<OriginPointer> origins_;  // Keeps those of the records alive.
   pool::Vector<int> input_slots_;
   const Shape* last_shape_ = nullptr;
 };

@@ -117,6 +117,7 @@ class Sweep {
     if (results_.size() < record.num_inputs) results_.resize(record.num_inputs);
     const std::span results(results_.data(), record.num_inputs);
     const RuleScope scope(*record.op);
+    const OriginScope in_gradient = OriginScope::in_gradient_of(record.origin);
     RuleCall call(record, upstream_, wanted_.data(), results);
     if (options_.around) {
       const auto run_call = [&] { call.run(); };

@@ -4,6 +4,7 @@ library_sources += files(
   'context.cpp',
   'elementwise.cpp',
   'execute.cpp',
+  'forward_origin.cpp',
   'signature.cpp',
   'signature_text.cpp',
 )

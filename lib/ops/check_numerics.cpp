@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "lib/dispatch/forward_origin.hpp"
 #include "lib/dispatch/value_check.hpp"
 #include "lib/ops/op.hpp"
 
@@ -102,6 +103,9 @@ constexpr OpDef kCheckNumerics =
 
 class NumericsCheck final : public Recorder {
  public:
+  NumericsCheck() { ++open_numerics_checks; }
+  ~NumericsCheck() override { --open_numerics_checks; }
+
   bool tracks(const Tensor& /*tensor*/) const override { return true; }
 
   void record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> /*attrs*/, std::span<const Tensor> outputs) override {
