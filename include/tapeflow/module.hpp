@@ -13,6 +13,7 @@
 namespace tapeflow::nn {
 
 class Module;
+class ModuleRecord;
 
 /// A variable and its path within a module, as in "encoder/0/kernel".
 struct NamedVariable {
@@ -20,7 +21,8 @@ struct NamedVariable {
   Variable variable;  ///< A handle to the module's own.
 };
 
-/// What a module is made of. Names must differ from each other, and have no "/".
+/// What a module is made of. Names must differ from each other, and have no "/". It is an error to leave out a
+/// variable or a sub-module that the module owns.
 class Parts {
  public:
   /// A weight. An empty handle is skipped, so an optional one needs no test.
@@ -37,6 +39,11 @@ class Parts {
     for (size_t i = 0; i < items.size(); ++i) list.add(std::to_string(i), items[i]);
     add_list(name, std::move(list));
   }
+  /// A member that is left out on purpose, such as a cache or a target network. It is not trained, saved or cloned, and
+  /// does not follow `set_training`.
+  void omit(const Variable& variable);
+  void omit(const Module& module);
+  void omit(const Module&& module) = delete;
 
  private:
   friend class ModuleTree;
@@ -51,6 +58,7 @@ class Parts {
   void add_list(const std::string& name, Parts list);
 
   std::vector<Part> parts_;
+  std::vector<Part> omitted_;
 };
 
 /// Owns variables and sub-modules as plain members, and names them when asked. It can be moved but not copied, so two
@@ -101,7 +109,7 @@ class Module {
   /// Starts in training mode.
   Module();
   /// Takes over the other's mode.
-  Module(Module&&) noexcept = default;
+  Module(Module&& other) noexcept;
   /// Traced functions that called either module trace again.
   Module& operator=(Module&& other) noexcept;
 
@@ -111,14 +119,17 @@ class Module {
   virtual Tensor forward(const Tensor& x) const;
 
  private:
+  friend class ModuleRecord;
   friend class ModuleTree;
   friend class Sequential;
   struct Status;
 
   virtual std::unique_ptr<Module> rebuild_module() const;
+  virtual size_t known_size() const { return sizeof(Module); }
   const std::shared_ptr<Status>& status() const;
 
   std::shared_ptr<Status> status_;  // Shared with the traces that depend on it.
+  std::shared_ptr<ModuleRecord> record_;
 };
 
 /// The base of a module that can be cloned, as in `struct Block : Cloneable<Block>`.
@@ -135,6 +146,7 @@ class Cloneable : public Module {
  private:
   // Not make_unique: a unique_ptr of each layer's own type would double the time that every script takes to compile.
   std::unique_ptr<Module> rebuild_module() const final { return std::unique_ptr<Module>(new Derived(rebuild())); }
+  size_t known_size() const final { return sizeof(Derived); }
 };
 
 /// Applies modules one after another: `Sequential model{Dense(2, 16), Tanh(), Dense(16, 1)}`.

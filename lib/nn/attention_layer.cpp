@@ -1,6 +1,7 @@
 #include "tapeflow/attention_layer.hpp"
 
 #include "lib/core/fail.hpp"
+#include "lib/nn/layer_call.hpp"
 #include "lib/nn/layer_tools.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/attention.hpp"
@@ -47,6 +48,7 @@ Tensor MultiHeadAttention::into_heads(const Dense& projection, const Tensor& x) 
 
 Tensor MultiHeadAttention::attend(const Tensor& query, const Tensor& key, const Tensor& value,
                                   const Tensor& mask) const {
+  const LayerCall call(*this);
   const bool lacks_head_axis = mask.defined() && mask.rank() == 3;
   const Tensor mixed =
       scaled_dot_product_attention(into_heads(query_, query), into_heads(key_, key), into_heads(value_, value),

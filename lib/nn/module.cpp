@@ -6,6 +6,8 @@
 #include "lib/core/fail.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/graph/graph_impl.hpp"
+#include "lib/nn/layer_call.hpp"
+#include "lib/nn/module_record.hpp"
 #include "lib/nn/module_tree.hpp"
 #include "lib/ops/host_state.hpp"
 #include "lib/ops/variable_state.hpp"
@@ -63,7 +65,9 @@ void check_weights(const Module& module, const std::vector<NamedVariable>& targe
 
 }  // namespace
 
-Module::Module() : status_(std::make_shared<Status>()) {}
+Module::Module() : status_(std::make_shared<Status>()), record_(ModuleRecord::make(*this)) {}
+
+Module::Module(Module&& other) noexcept : status_(std::move(other.status_)) { ModuleRecord::move(other, *this); }
 
 Module::~Module() = default;
 
@@ -74,6 +78,7 @@ Module& Module::operator=(Module&& other) noexcept {
   }
   status_ = std::move(other.status_);
   if (status_ != nullptr) ++status_->revision;
+  ModuleRecord::move(other, *this);
   return *this;
 }
 
@@ -97,6 +102,7 @@ Tensor Module::operator()(const Tensor& x) const {
   if (this_context.tracer != nullptr) {
     this_context.tracer->guard([status = status_, now] { return status->revision == now; });
   }
+  const LayerCall call(*this);
   return forward(x);
 }
 
@@ -149,6 +155,7 @@ void Module::set_weights(const Tensors& weights) const {
 
 bool Module::training() const {
   const bool now = status()->training;
+  record_->require_mode_is_followed();
   if (this_context.tracer != nullptr) {
     this_context.tracer->guard([status = status_, now] { return status->training == now; });
   }

@@ -3,9 +3,10 @@
 #include <cxxabi.h>
 
 #include <cstdlib>
-#include <typeinfo>
 
 #include "lib/core/fail.hpp"
+#include "lib/nn/module_record.hpp"
+#include "lib/nn/unlisted_members.hpp"
 #include "lib/ops/variable_state.hpp"
 
 namespace tapeflow::nn {
@@ -34,11 +35,41 @@ void Parts::add(std::string name, const Module& module) {
   parts_.push_back({.name = checked_name(std::move(name)), .module = &module});
 }
 
+void Parts::omit(const Variable& variable) {
+  if (variable.defined()) omitted_.push_back({.name = "", .variable = variable});
+}
+
+void Parts::omit(const Module& module) { omitted_.push_back({.name = "", .module = &module}); }
+
 void Parts::add_list(const std::string& name, Parts list) {
   const std::string prefix = checked_name(name) + "/";
   for (Part& part : list.parts_) {
     part.name.insert(0, prefix);
     parts_.push_back(std::move(part));
+  }
+}
+
+ModuleTree::ModuleTree(const Module& root) {
+  visit("", root);
+  refuse_unlisted_members(*this);
+}
+
+ModuleTree ModuleTree::unchecked(const Module& root) {
+  ModuleTree tree;
+  tree.visit("", root);
+  return tree;
+}
+
+void ModuleTree::omit(const std::vector<Parts::Part>& parts) {
+  for (const Parts::Part& part : parts) {
+    if (part.module == nullptr) {
+      omitted_variables_.insert(part.variable.id());
+    } else if (omitted_modules_.insert(part.module).second) {
+      Parts listed;
+      part.module->list_parts(listed);
+      omit(listed.parts_);
+      omit(listed.omitted_);
+    }
   }
 }
 
@@ -49,11 +80,13 @@ void ModuleTree::visit(const std::string& path, const Module& module) {
 
   Parts listed;
   module.list_parts(listed);
+  omit(listed.omitted_);
   std::unordered_set<std::string_view> names;
   for (Parts::Part& part : listed.parts_) {
     if (!names.insert(part.name).second) fail("{}: two of its parts are named \"{}\"", type_name(module), part.name);
     std::string inner = path.empty() ? part.name : path + "/" + part.name;
     if (part.module != nullptr) {
+      if (!modules_seen_.contains(part.module)) ModuleRecord::of(*part.module).set_parent(module, part.name);
       visit(inner, *part.module);
     } else if (variables_seen_.insert(part.variable.id()).second) {
       entries_.push_back({std::move(inner), nullptr, std::move(part.variable), part.is_state});
@@ -61,8 +94,10 @@ void ModuleTree::visit(const std::string& path, const Module& module) {
   }
 }
 
-std::string type_name(const Module& module) {
-  const char* mangled = typeid(module).name();
+std::string type_name(const Module& module) { return type_name(typeid(module)); }
+
+std::string type_name(const std::type_info& type) {
+  const char* mangled = type.name();
   const std::unique_ptr<char, void (*)(void*)> readable(abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr),
                                                         std::free);
   const std::string name = readable != nullptr ? readable.get() : mangled;

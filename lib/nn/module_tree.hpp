@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <typeinfo>
 #include <unordered_set>
 #include <vector>
 
@@ -20,7 +21,10 @@ class ModuleTree {
     bool is_state = false;
   };
 
-  explicit ModuleTree(const Module& root) { visit("", root); }
+  /// Throws if the `list_parts` of one of the modules leaves out a member.
+  explicit ModuleTree(const Module& root);
+  /// Without that check.
+  static ModuleTree unchecked(const Module& root);
 
   /// Depth first, with each module before its parts. What is shared comes once, under its first name.
   std::vector<Entry>::const_iterator begin() const { return entries_.begin(); }
@@ -28,19 +32,30 @@ class ModuleTree {
   size_t size() const { return entries_.size(); }
   const Entry& operator[](size_t index) const { return entries_[index]; }
 
+  /// Whether some `list_parts` adds or omits it.
+  bool mentions(const Module& module) const {
+    return modules_seen_.contains(&module) || omitted_modules_.contains(&module);
+  }
+  bool mentions_variable(uint64_t id) const { return variables_seen_.contains(id) || omitted_variables_.contains(id); }
+
   /// Tells from now on whether any of the modules was assigned to. It may outlive them.
   std::function<bool()> watch_for_replacement() const;
 
  private:
+  ModuleTree() = default;
   void visit(const std::string& path, const Module& module);
+  void omit(const std::vector<Parts::Part>& parts);
 
   std::vector<Entry> entries_;
   std::unordered_set<const Module*> modules_seen_;
   std::unordered_set<uint64_t> variables_seen_;
+  std::unordered_set<const Module*> omitted_modules_;
+  std::unordered_set<uint64_t> omitted_variables_;
 };
 
 /// The name of its class, without namespaces.
 std::string type_name(const Module& module);
+std::string type_name(const std::type_info& type);
 
 /// A module's type, or a variable's dtype and shape.
 std::string describe(const ModuleTree::Entry& entry);

@@ -1,6 +1,7 @@
 #include "tapeflow/recurrent_layers.hpp"
 
 #include "lib/core/fail.hpp"
+#include "lib/nn/layer_call.hpp"
 #include "lib/nn/layer_tools.hpp"
 #include "lib/ops/extents.hpp"
 #include "tapeflow/arithmetic.hpp"
@@ -119,13 +120,21 @@ RecurrentResult Recurrence::run(const Tensor& x, Tensors state) const {
 LSTM::LSTM(int64_t inputs, int64_t units, const RecurrentOptions& options)
     : recurrence_(kLstm, inputs, units, options) {}
 
-RecurrentResult LSTM::run(const Tensor& x, const Tensors& state) const { return recurrence_.run(x, state); }
+RecurrentResult LSTM::run(const Tensor& x, const Tensors& state) const {
+  const LayerCall call(*this);
+  return recurrence_.run(x, state);
+}
+
 Tensor LSTM::forward(const Tensor& x) const { return run(x).output; }
 LSTM LSTM::rebuild() const { return {recurrence_.inputs(), recurrence_.units(), recurrence_.blank_options()}; }
 
 GRU::GRU(int64_t inputs, int64_t units, const RecurrentOptions& options) : recurrence_(kGru, inputs, units, options) {}
 
-RecurrentResult GRU::run(const Tensor& x, const Tensors& state) const { return recurrence_.run(x, state); }
+RecurrentResult GRU::run(const Tensor& x, const Tensors& state) const {
+  const LayerCall call(*this);
+  return recurrence_.run(x, state);
+}
+
 Tensor GRU::forward(const Tensor& x) const { return run(x).output; }
 GRU GRU::rebuild() const { return {recurrence_.inputs(), recurrence_.units(), recurrence_.blank_options()}; }
 

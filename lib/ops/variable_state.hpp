@@ -5,6 +5,7 @@
 #include <mutex>
 #include <string>
 
+#include "lib/core/constructions.hpp"
 #include "lib/core/tensor_impl.hpp"
 #include "tapeflow/op_def.hpp"
 #include "tapeflow/variable.hpp"
@@ -21,6 +22,7 @@ class VariableState : public Payload {
     return value_;
   }
 
+  ConstructionPointer construction;  // Tells a module that list_parts has left it out.
   const std::string name;
   std::atomic<bool> trainable;
   std::atomic<bool> frozen{false};  // By set_trainable(false), or as a module's state. Optimizers leave it alone.
@@ -70,6 +72,11 @@ inline Variable by_handle(const Variable& variable) { return VariableAccess::mak
 
 /// A variable of the library's own, made from a concrete value unknown to any graph or other replica.
 Variable private_variable(const Tensor& value, const std::string& name);
+
+/// Says that a metric or an optimizer holds the variable, so that a module which holds that need not list it.
+inline void exempt_from_list_parts(const Variable& variable) {
+  state_of(VariableAccess::handle(variable)).construction = nullptr;
+}
 
 /// The variable of a concrete handle or of a RefVariable's tensor; an empty handle for any other tensor.
 Variable variable_behind(const Tensor& tensor);

@@ -6,6 +6,7 @@
 #include "lib/dispatch/context.hpp"
 #include "lib/ops/host_state.hpp"
 #include "lib/ops/replicas.hpp"
+#include "lib/ops/variable_state.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
@@ -45,6 +46,7 @@ Mean::Mean() {
   // A trace must see the variable being made, or all its calls would add to what eager code starts afresh.
   const ScopeGuard at_once = eager_unless_tracing();
   state_ = Variable(zeros({2}, float64), {.name = "mean", .trainable = false});
+  exempt_from_list_parts(state_);
 }
 
 Tensor Mean::add(const Operand& values, const Operand& weight) const {

@@ -36,6 +36,7 @@ Variable detail::OptimizerState::add(const std::string& state_name, const Tensor
   require_plain_name(name, state_name);
   if (own_variables_.contains(state_name)) fail("{}: it already has state named {}", name, state_name);
   const Variable variable(initial_value, {.name = name + "/" + state_name, .trainable = false});
+  exempt_from_list_parts(variable);
   return own_variables_[state_name] = variable;
 }
 

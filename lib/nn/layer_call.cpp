@@ -1,0 +1,30 @@
+#include "lib/nn/layer_call.hpp"
+
+#include "lib/nn/module_tree.hpp"
+#include "lib/nn/unlisted_members.hpp"
+
+namespace tapeflow::nn {
+namespace {
+
+const LayerCall* as_call(const ActiveLayer* layer) { return static_cast<const LayerCall*>(layer); }
+
+}  // namespace
+
+void LayerCall::check(const Module& module) {
+  // A member that was made late, as in a std::optional, was not there when its owner was checked.
+  const LayerCall* caller = as_call(OriginScope::innermost_layer());
+  if (caller != nullptr && ModuleRecord::of(caller->module_).spans(&caller->module_, &module)) {
+    refuse_if_unlisted(ModuleTree::unchecked(as_call(OriginScope::outermost_layer())->module_), caller->module_,
+                       module);
+  }
+  refuse_unlisted_members(ModuleTree::unchecked(module));
+}
+
+std::string LayerCall::path() const {
+  // Parts may have been added or moved since the model was last listed.
+  const LayerCall& model = *as_call(OriginScope::outermost_layer());
+  if (!std::exchange(model.has_named_parts_, true)) ModuleTree::unchecked(model.module_);
+  return ModuleRecord::of(module_).path();
+}
+
+}  // namespace tapeflow::nn

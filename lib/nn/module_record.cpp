@@ -1,0 +1,95 @@
+#include "lib/nn/module_record.hpp"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "kernels/fork_safe_mutex.hpp"
+#include "lib/core/fail.hpp"
+#include "lib/core/origin.hpp"
+#include "lib/nn/module_tree.hpp"
+
+namespace tapeflow::nn {
+namespace {
+
+constexpr size_t kMostMovesKept = 8;
+
+// Threads may list a model's variables at the same time, and each then sets the parents.
+std::mutex& parents_mutex() { return kernels::fork_safe_mutex<ModuleRecord>(); }
+
+}  // namespace
+
+std::shared_ptr<ModuleRecord> ModuleRecord::make(const Module& module) {
+  auto record = std::make_shared<ModuleRecord>(module);
+  // A `forward` that makes a temporary layer must not pay for the log on every call.
+  if (OriginScope::innermost_layer() != nullptr) return record;
+  record->watch_.emplace();
+  record->construction_ = log_construction({.address = &module, .module = record});
+  return record;
+}
+
+void ModuleRecord::move(Module& from, Module& to) noexcept {
+  to.record_ = std::move(from.record_);
+  if (to.record_ == nullptr) return;
+  ModuleRecord& record = *to.record_;
+  record.module_ = &to;
+  record.left_out_by_ = nullptr;
+  record.first_moved_after_ = std::min(record.first_moved_after_, last_construction_serial());
+  if (record.watch_) record.watch_->stop();
+  if (ConstructionPointer arrival = log_construction({.address = &to, .module = to.record_})) {
+    if (record.moves_.size() == kMostMovesKept) record.moves_.erase(record.moves_.begin());
+    record.moves_.push_back(std::move(arrival));
+  }
+  const std::lock_guard lock(parents_mutex());
+  record.parent_.reset();
+}
+
+void ModuleRecord::set_parent(const Module& parent, const std::string& name) {
+  left_out_by_ = nullptr;
+  const std::lock_guard lock(parents_mutex());
+  parent_ = parent.record_;
+  parent_type_ = &typeid(parent);
+  name_ = name;
+}
+
+std::string ModuleRecord::path() const {
+  const std::lock_guard lock(parents_mutex());
+  std::string path;
+  const std::type_info* model = nullptr;
+  std::unordered_set<const ModuleRecord*> seen{this};  // Two modules may list each other.
+  for (std::shared_ptr<const ModuleRecord> part = shared_from_this();;) {
+    std::shared_ptr<const ModuleRecord> parent = part->parent_.lock();
+    if (parent == nullptr || !seen.insert(parent.get()).second) break;
+    path = path.empty() ? part->name_ : part->name_ + "/" + path;
+    model = part->parent_type_;
+    part = std::move(parent);
+  }
+  return model == nullptr ? "" : path + " of " + type_name(*model);
+}
+
+bool ModuleRecord::was_in_place_for(const Construction& other) const {
+  return construction_ != nullptr && construction_->thread == other.thread && construction_->serial < other.serial &&
+         other.serial <= first_moved_after_;
+}
+
+bool ModuleRecord::spans(const void* module_address, const void* address) const {
+  const auto number = [](const void* pointer) { return reinterpret_cast<uintptr_t>(pointer); };
+  const uintptr_t base_offset = number(module_) - number(dynamic_cast<const void*>(module_));
+  const uintptr_t begin = number(module_address) - base_offset;
+  return number(address) >= begin && number(address) < begin + module_->known_size();
+}
+
+void ModuleRecord::set_checked() {
+  checked_.store(true, std::memory_order_release);
+  if (watch_) watch_->stop();
+}
+
+void ModuleRecord::require_mode_is_followed() const {
+  if (const std::type_info* owner = left_out_by_) {
+    fail(
+        "{}: its list_parts leaves out a {}, which set_training would not reach; name it with parts.add, or with "
+        "parts.omit if that is meant",
+        type_name(*owner), type_name(*module_));
+  }
+}
+
+}  // namespace tapeflow::nn

@@ -1,0 +1,67 @@
+// What has been learned about a module: how it was made, and what it is part of. It follows the module through moves.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+#include <typeinfo>
+#include <vector>
+
+#include "lib/core/constructions.hpp"
+#include "tapeflow/module.hpp"
+
+namespace tapeflow::nn {
+
+class ModuleRecord : public std::enable_shared_from_this<ModuleRecord> {
+ public:
+  /// For a module whose constructor is running.
+  static std::shared_ptr<ModuleRecord> make(const Module& module);
+  static void move(Module& from, Module& to) noexcept;
+  /// Throws if the module was moved from.
+  static ModuleRecord& of(const Module& module) {
+    if (module.record_ == nullptr) module.status();
+    return *module.record_;
+  }
+
+  explicit ModuleRecord(const Module& module) : module_(&module) {}
+
+  const Module& module() const { return *module_; }
+
+  /// Notes that `parent` lists it under that name.
+  void set_parent(const Module& parent, const std::string& name);
+  /// As in "encoder/2 of Net", or "" if no module is known to list it.
+  std::string path() const;
+
+  /// Its entry in the log, or null if it was made while a layer was applied.
+  const Construction* construction() const { return construction_.get(); }
+  /// Whether it was made before `other`, on the same thread, and had not been moved by then.
+  bool was_in_place_for(const Construction& other) const;
+  /// Whether an address was within the object, when that was at `module_address`. Only Cloneable knows its full size.
+  bool spans(const void* module_address, const void* address) const;
+
+  /// Whether its `list_parts` has been compared with its members.
+  bool is_checked() const { return checked_.load(std::memory_order_acquire); }
+  void set_checked();
+
+  /// Notes that it is a member of `owner`, which does not list it.
+  void set_left_out_by(const Module& owner) { left_out_by_ = &typeid(owner); }
+  /// Throws if it is left out, so that `set_training` does not reach it.
+  void require_mode_is_followed() const;
+
+ private:
+  const Module* module_;
+
+  std::weak_ptr<const ModuleRecord> parent_;
+  const std::type_info* parent_type_ = nullptr;
+  std::string name_;
+
+  std::optional<ConstructionWatch> watch_;
+  ConstructionPointer construction_;
+  std::vector<ConstructionPointer> moves_;   // The latest few. One may have made it another module's member.
+  uint64_t first_moved_after_ = UINT64_MAX;  // A serial number in the log.
+  std::atomic<bool> checked_{false};
+  std::atomic<const std::type_info*> left_out_by_{nullptr};
+};
+
+}  // namespace tapeflow::nn
