@@ -26,6 +26,7 @@ subdir('trace')
 subdir('process')
 subdir('tape')
 subdir('train')
+subdir('errors')
 
 # The property tests ask for more memory than there is, and expect an error.
 sanitizer_settings = {'ASAN_OPTIONS': 'allocator_may_return_null=1:max_allocation_size_mb=1024'}

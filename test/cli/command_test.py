@@ -1,13 +1,15 @@
 """The tapeflow command, used as a user does. The tests share one cache, so that headers are precompiled once."""
 
 import os
+import re
+import shutil
 import signal
 import subprocess
 import time
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 
-from support.harness import BUILD, COMPILER, attempt, output, temporary_folder
+from support.harness import BUILD, COMPILER, ROOT, attempt, output, temporary_folder
 
 TAPEFLOW = BUILD / "lib/cli/tapeflow"
 
@@ -33,6 +35,7 @@ while [ $# -gt 0 ]; do
   case $1 in
     -o) out=$2 && touch "$out" ;;
     -c) echo "$2" >>compiled ;;
+    -###) echo "cc1plus -march=$CPU" >&2 ;;
     -MF) echo target: >"$2" ;;
     --dependency-file=*) echo >"${1#*=}" && rm "$out" && cp /bin/echo "$out" && truncate -s 400000 "$out" ;;
   esac
@@ -124,7 +127,7 @@ class PassingThrough(unittest.TestCase):
     def test_an_uncaught_error_prints_only_its_message(self):
         result = probe("misuse")
         self.assertEqual((result.returncode, result.stdout), (1, "started "))
-        self.assertRegex(result.stderr, r"\Aerror: set_num_threads: -3 .*\n\Z")
+        self.assertRegex(result.stderr, r"\Aerror: set_num_threads: -3 .* \(at probe\.cpp:11\)\n\Z")
 
     def test_other_exceptions_still_abort(self):
         result = probe("throw")
@@ -156,6 +159,10 @@ class Compiling(ScriptTest):
         self.assertEqual(result.returncode, -signal.SIGABRT)
         self.assertIn("Assertion", result.stderr)
 
+    def test_debug_has_traces_checked(self):
+        self.write_printer("a.cpp", '(std::getenv("TAPEFLOW_CHECK_TRACES") ?: "unset")')
+        self.assertEqual([self.prints("--debug", "a.cpp"), self.prints("a.cpp")], ["1", "unset"])
+
     def test_definitions_share_the_precompiled_header(self):
         self.write("inc/offset.hpp", "const int offset = 10;")
         self.write_printer("a.cpp", "offset + VALUE", '#include "offset.hpp"')
@@ -167,6 +174,18 @@ class Compiling(ScriptTest):
     def test_a_header_brings_its_library(self):
         self.write_printer("a.cpp", 'fmt::format("{:.2f} {}", 0.5, tapeflow::int32)', "#include <tapeflow/format.hpp>")
         self.assertEqual(self.prints("a.cpp"), "0.50 int32")
+
+
+class RunTimeErrors(ScriptTest):
+    def test_optimised_code_keeps_its_lines(self):
+        script = ROOT / "test/cli/wrong.cpp"
+        shutil.copy(script, self.folder)
+        lines = enumerate(script.read_text().splitlines(), start=1)
+        marked = {line.split("// Fails: ")[1]: number for number, line in lines if "// Fails: " in line}
+        errors = dict(line.split(" | ") for line in self.prints("wrong.cpp").splitlines())
+        self.assertEqual(errors.keys(), marked.keys())
+        for name, message in errors.items():
+            self.assertEqual(re.findall(r"[\w./]+:\d+", message)[:1], [f"wrong.cpp:{marked[name]}"], message)
 
 
 class Caching(ScriptTest):
@@ -206,6 +225,74 @@ class Caching(ScriptTest):
         with ThreadPoolExecutor(8) as pool:
             self.assertEqual(list(pool.map(self.prints, ["a.cpp"] * 8)), ["7"] * 8)
         self.assertEqual(compilations(), before + 1)
+
+
+class Shadowing(ScriptTest):
+    def assert_follows(self, header, *words, env=None):
+        """The script prints 1. Writing `header` makes that 2, and removing it 1 again."""
+        self.assertEqual(self.prints(*words, env=env), "1")
+        self.write(header, "const int value = 2;")
+        self.assertEqual(self.prints(*words, env=env), "2", header)
+        (self.folder / header).unlink()
+        self.assertEqual(self.prints(*words, env=env), "1", header)
+
+    def test_a_header_earlier_on_the_search_path(self):
+        self.write("last/sub/value.hpp", "const int value = 1;")
+        self.write("middle/inner.hpp", '#include "sub/value.hpp"')
+        self.write_printer("src/a.cpp", "value", '#include "inner.hpp"')
+        self.assert_follows("absent/sub/value.hpp", "-Iabsent", "-Imiddle", "-Ilast", "src/a.cpp")
+        self.assert_follows("middle/sub/value.hpp", "-Iabsent", "-Imiddle", "-Ilast", "src/a.cpp")
+        self.assert_follows("src/inner.hpp", "-Iabsent", "-Imiddle", "-Ilast", "src/a.cpp")
+
+    def test_a_header_that_a_macro_or_a_flag_names(self):
+        self.write("last/value.hpp", "const int value = 1;")
+        self.write_printer("a.cpp", "value", "#define NAME(stem) <stem.hpp>\n#include NAME(value)")
+        self.assert_follows("first/value.hpp", "-Ifirst", "-Ilast", "a.cpp")
+        self.write_printer("src/b.cpp", "value")
+        self.assert_follows("value.hpp", "-Ilast", "-include", "value.hpp", "src/b.cpp")
+
+    def test_a_header_that_is_only_asked_about(self):
+        self.write_printer("a.cpp", "VALUE", '#if __has_include("flag.hpp")\n#define VALUE 2\n#else\n#define VALUE 1\n#endif')
+        self.assert_follows("flag.hpp", "a.cpp")
+
+    def test_a_header_on_cpath_that_the_precompiled_header_includes(self):
+        self.write_printer("a.cpp", "VALUE", "#ifndef VALUE\n#define VALUE 1\n#endif")
+        env = {"CPATH": "extra"}
+        self.assertEqual(self.prints("a.cpp", env=env), "1")
+        self.write("extra/iomanip", "#include_next <iomanip>\n#define VALUE 2")
+        self.assertEqual(self.prints("a.cpp", env=env), "2")
+
+    def test_a_header_that_appears_during_the_compilation(self):
+        self.write("last/value.hpp", "const int value = 1;")
+        self.write_printer("a.cpp", "value", '#include "value.hpp"')
+        env = {"AFTER_COMPILING": "sed s/1/2/ last/value.hpp >value.hpp"}
+        self.assertEqual([self.prints("-Ilast", "a.cpp", env=env), self.prints("-Ilast", "a.cpp")], ["1", "2"])
+
+    def test_a_library_earlier_on_the_search_path(self):
+        self.write_printer("a.cpp", "value()", "int value();")
+        for folder, value in [("last", "1"), ("first", "2")]:
+            self.write(f"{folder}/value.cpp", f"int value() {{ return {value}; }}")
+            output(COMPILER, "-c", "value.cpp", cwd=self.folder / folder)
+            output("ar", "rcs", "libvalue.a", "value.o", cwd=self.folder / folder)
+            self.assertEqual(self.prints("-Lfirst", "-Llast", "-lvalue", "a.cpp"), value)
+
+    def test_other_new_files_change_nothing(self):
+        self.write_printer("a.cpp", '(std::ofstream("loss.csv") ? 1 : 0)')
+        before = compilations()
+        self.prints("a.cpp")
+        self.write("unrelated.hpp", "")
+        self.prints("a.cpp")
+        self.assertEqual(compilations(), before + 1)
+
+    def test_native_flags_follow_the_cpu(self):
+        self.write("compiler", PADDING_COMPILER)
+        (self.folder / "compiler").chmod(0o755)
+        self.write("a.cpp", "")
+        for flag in ["-march=native", "-mtune=native", "-mcpu=native", "-march=x86-64"]:
+            self.write("compiled", "")
+            for cpu in ["one", "one", "another"]:
+                self.prints(flag, "a.cpp", env={"CXX": "./compiler", "CPU": cpu})
+            self.assertEqual(len((self.folder / "compiled").read_text().split()), 2 if "native" in flag else 1, flag)
 
 
 class CacheBound(ScriptTest):

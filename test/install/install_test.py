@@ -17,6 +17,16 @@ TRAINED = "slope 3.00, intercept -1.00\n"
 REPLICA_HOOKS = {"ReplicaGroup", "replica_group", "set_replica_group", "replica_rank", "sum_over_replicas"}
 GRAPHDEF_HOOKS = {"refuse_while_tracing", "refuse_to_reuse_trace"}
 
+WRONG = """#include <cstdio>
+#include <tapeflow/layers.hpp>
+#include <tapeflow/constant.hpp>
+int main() try {
+  tapeflow::nn::Sequential{tapeflow::nn::Dense(2, 2)}(tapeflow::ones({1, 3}));
+} catch (const tapeflow::Error& error) {
+  std::puts(error.what());
+}
+"""
+
 CMAKE_PROJECT = """
 cmake_minimum_required(VERSION 3.16)
 project(user CXX)
@@ -59,9 +69,9 @@ class Installed(Route):
         cls.library = find(cls.staged, "libtapeflow.so.0")
         cls.command = find(cls.staged, "tapeflow")
 
-    def flags(self, module):
+    def flags(self, module, libraries=True):
         self.env["PKG_CONFIG_PATH"] = f"{self.library.parent}/pkgconfig:{os.environ.get('PKG_CONFIG_PATH', '')}"
-        return shlex.split(self.call("pkg-config", "--cflags", "--libs", module))
+        return shlex.split(self.call("pkg-config", "--cflags", *(["--libs"] if libraries else []), module))
 
     def assert_trains(self, program, shared):
         if shared and self.command.parent == self.staged / "usr/bin":
@@ -77,6 +87,14 @@ class Installed(Route):
     def test_static_linking(self):
         self.call(COMPILER, "-std=c++20", "train.cpp", *self.flags("tapeflow-static"))
         self.assert_trains("./a.out", shared=False)
+
+    def test_errors_name_the_line_with_either_library(self):
+        (self.project / "wrong.cpp").write_text(WRONG)
+        self.env["LD_LIBRARY_PATH"] = self.library.parent
+        self.call(COMPILER, "-std=c++20", "-g", "-c", "wrong.cpp", *self.flags("tapeflow", libraries=False))
+        for module in ("tapeflow", "tapeflow-static"):
+            self.call(COMPILER, "wrong.o", *self.flags(module))
+            self.assertRegex(self.call("./a.out"), r"^Dense: .*\(in the layer 0 of Sequential, at wrong\.cpp:5\)$")
 
     @unittest.skipUnless(shutil.which("cmake"), "needs CMake")
     def test_cmake(self):
