@@ -1,14 +1,15 @@
 #include "lib/core/debug_info.hpp"
 
+#include <cxxabi.h>
 #include <dlfcn.h>
 #include <dwarf.h>
-#include <elfutils/libdw.h>
-#include <fcntl.h>
+#include <elfutils/libdwfl.h>
 #include <link.h>
-#include <unistd.h>
 
+#include <cstdlib>
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <optional>
 
 #include "kernels/fork_safe_mutex.hpp"
@@ -107,61 +108,110 @@ class Unit {
   Dies functions_;
 };
 
-// The units point into the file, so one that has debug information stays open.
-std::vector<Unit> read_units(const std::string& path) {
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return {};
-  Dwarf* dwarf = dwarf_begin(descriptor, DWARF_C_READ);
-  if (dwarf == nullptr) {
-    close(descriptor);
-    return {};
-  }
-  // dwarf_addrdie would need an index of addresses, which Clang does not write.
-  std::vector<Unit> units;
-  Dwarf_CU* unit = nullptr;
-  uint8_t type = 0;
-  Dwarf_Die die;
-  Dwarf_Die split_die;
-  while (dwarf_get_units(dwarf, unit, &unit, nullptr, &type, &die, &split_die) == 0) {
-    const bool is_split = type == DW_UT_skeleton && split_die.addr != nullptr;
-    units.emplace_back(die, is_split ? split_die : die);
-  }
-  return units;
+// The standard search for a separate file of debug information may go to the network.
+int no_separate_file(Dwfl_Module*, void**, const char*, Dwarf_Addr, const char*, const char*, GElf_Word, char**) {
+  return -1;
 }
 
-class DebugInfo {
+/// The program or a shared library. It stays open.
+class ObjectFile {
  public:
-  const std::vector<SourceFrame>& frames_at(uintptr_t address) {
-    if (!frames_.contains(address)) frames_.emplace(address, look_up(address));
-    return frames_.at(address);
+  explicit ObjectFile(const std::string& path) {
+    static constexpr Dwfl_Callbacks kCallbacks{nullptr, no_separate_file, nullptr, nullptr};
+    session_ = dwfl_begin(&kCallbacks);
+    module_ = dwfl_report_elf(session_, path.c_str(), path.c_str(), -1, /*base=*/0, /*add_p_vaddr=*/true);
+    dwfl_report_end(session_, nullptr, nullptr);
+    Dwarf_Addr bias = 0;
+    Dwarf* dwarf = dwfl_module_getdwarf(module_, &bias);
+
+    // dwarf_addrdie would need an index of addresses, which Clang does not write.
+    Dwarf_CU* unit = nullptr;
+    uint8_t type = 0;
+    Dwarf_Die die;
+    Dwarf_Die split_die;
+    while (dwarf != nullptr && dwarf_get_units(dwarf, unit, &unit, nullptr, &type, &die, &split_die) == 0) {
+      const bool is_split = type == DW_UT_skeleton && split_die.addr != nullptr;
+      units_.emplace_back(die, is_split ? split_die : die);
+    }
   }
 
- private:
-  std::vector<SourceFrame> look_up(uintptr_t address) {
-    Dl_info symbol;
-    void* found = nullptr;
-    if (dladdr1(reinterpret_cast<void*>(address), &symbol, &found, RTLD_DL_LINKMAP) == 0) return {};
-    const auto& object = *static_cast<const link_map*>(found);
-    // This link works even after a running script was evicted from the cache.
-    const std::string path = *object.l_name == '\0' ? "/proc/self/exe" : object.l_name;
-    if (!units_.contains(path)) units_.emplace(path, read_units(path));
-    const Dwarf_Addr in_file = address - object.l_addr;
-    for (Unit& unit : units_.at(path)) {
-      if (unit.holds(in_file)) return unit.frames_at(in_file);
+  std::vector<SourceFrame> frames_at(Dwarf_Addr address) {
+    for (Unit& unit : units_) {
+      if (unit.holds(address)) return unit.frames_at(address);
     }
     return {};
   }
 
-  std::map<std::string, std::vector<Unit>> units_;
+  std::string symbol_at(Dwarf_Addr address) const {
+    const char* name = dwfl_module_addrname(module_, address);
+    return name == nullptr ? "" : demangled(name);
+  }
+
+ private:
+  Dwfl* session_;
+  Dwfl_Module* module_;
+  std::vector<Unit> units_;
+};
+
+/// What has been read so far. Its functions need the lock.
+class DebugInfo {
+ public:
+  static DebugInfo& instance() {
+    static auto* const info = new DebugInfo;  // Never freed: the destructor of a static may print an error.
+    return *info;
+  }
+
+  const std::vector<SourceFrame>& frames_at(uintptr_t address) {
+    const auto [entry, is_new] = frames_.try_emplace(address);
+    if (!is_new) return entry->second;
+    if (const auto place = locate(address)) entry->second = place->file.frames_at(place->address);
+    return entry->second;
+  }
+
+  const std::string& symbol_at(uintptr_t address) {
+    const auto [entry, is_new] = symbols_.try_emplace(address);
+    if (!is_new) return entry->second;
+    if (const auto place = locate(address)) entry->second = place->file.symbol_at(place->address);
+    return entry->second;
+  }
+
+ private:
+  struct Place {
+    ObjectFile& file;
+    Dwarf_Addr address;
+  };
+
+  std::optional<Place> locate(uintptr_t address) {
+    Dl_info symbol;
+    void* found = nullptr;
+    if (dladdr1(reinterpret_cast<void*>(address), &symbol, &found, RTLD_DL_LINKMAP) == 0) return std::nullopt;
+    const auto& object = *static_cast<const link_map*>(found);
+    // This link works even after a running script was evicted from the cache.
+    const std::string path = *object.l_name == '\0' ? "/proc/self/exe" : object.l_name;
+    return Place{files_.try_emplace(path, path).first->second, address - object.l_addr};
+  }
+
+  std::map<std::string, ObjectFile> files_;
   std::map<uintptr_t, std::vector<SourceFrame>> frames_;
+  std::map<uintptr_t, std::string> symbols_;
 };
 
 }  // namespace
 
 const std::vector<SourceFrame>& source_frames(uintptr_t address) {
-  static auto* const info = new DebugInfo;  // Never freed: the destructor of a static may print an error.
   const std::lock_guard lock(kernels::fork_safe_mutex<DebugInfo>());
-  return info->frames_at(address);
+  return DebugInfo::instance().frames_at(address);
+}
+
+const std::string& symbol_at(uintptr_t address) {
+  const std::lock_guard lock(kernels::fork_safe_mutex<DebugInfo>());
+  return DebugInfo::instance().symbol_at(address);
+}
+
+std::string demangled(const char* name) {
+  const std::unique_ptr<char, void (*)(void*)> readable(abi::__cxa_demangle(name, nullptr, nullptr, nullptr),
+                                                        std::free);
+  return readable != nullptr ? readable.get() : name;
 }
 
 }  // namespace tapeflow

@@ -1,4 +1,4 @@
-// Looking up an address of the running program in its DWARF debug information.
+// Looking up an address of the running program in its debug information and its symbol table.
 #pragma once
 
 #include <cstdint>
@@ -18,5 +18,11 @@ struct SourceFrame {
 /// The function at an address, then those that it was inlined into. Empty for code without debug information.
 /// The first call for an address reads files; the result lives as long as the process.
 const std::vector<SourceFrame>& source_frames(uintptr_t address);
+
+/// The function at an address, as in "Net::Net(int)", which takes no debug information. It is "" in a stripped program.
+const std::string& symbol_at(uintptr_t address);
+
+/// The readable form of a symbol's or a type's name.
+std::string demangled(const char* name);
 
 }  // namespace tapeflow

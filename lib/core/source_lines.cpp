@@ -52,22 +52,26 @@ std::vector<std::string> user_lines(const CallStack& calls) {
   return lines;
 }
 
-bool is_inside_same_call(std::string_view name, const CallStack& earlier, const CallStack& later) {
-  const auto is_named = [&](const SourceFrame& frame) {
-    return without_template_arguments(frame.function) == without_template_arguments(name) && is_users(frame);
+bool is_in_same_constructor(std::string_view class_name, const CallStack& earlier, const CallStack& later) {
+  const std::string_view name = without_template_arguments(class_name);
+  const auto is_constructor = [&](const SourceFrame& frame) {
+    return without_template_arguments(frame.function) == name;
   };
+  const std::string in_symbol = "::" + std::string(name) + "(";
   for (auto call = earlier.begin(); call != earlier.end(); ++call) {
     const std::vector<SourceFrame>& frames = source_frames(*call);
-    const auto function = std::ranges::find_if(frames, is_named);
-    if (function == frames.end()) continue;
+    const auto constructor = std::ranges::find_if(frames, is_constructor);
+    const bool has_names = !frames.empty() && !frames.back().function.empty();
+    if (has_names ? constructor == frames.end() : symbol_at(*call).find(in_symbol) == std::string::npos) continue;
 
-    // The same callers must lead to the same copy of the function.
+    // The same callers must lead to the same copy of the constructor.
     const auto depth = earlier.end() - call;
     if (std::ssize(later) < depth) return false;
     const auto later_call = later.end() - depth;
-    const auto is_same_copy = [&](const SourceFrame& frame) { return frame.instance == function->instance; };
-    return std::equal(call + 1, earlier.end(), later_call + 1) &&
-           std::ranges::any_of(source_frames(*later_call), is_same_copy);
+    if (!std::equal(call + 1, earlier.end(), later_call + 1)) return false;
+    if (!has_names) return symbol_at(*later_call) == symbol_at(*call);
+    const auto is_same_copy = [&](const SourceFrame& frame) { return frame.instance == constructor->instance; };
+    return std::ranges::any_of(source_frames(*later_call), is_same_copy);
   }
   return false;
 }

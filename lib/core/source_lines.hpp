@@ -12,8 +12,8 @@ namespace tapeflow {
 /// The lines of the calls that the program made itself, as in "train.cpp:12", innermost first and each once.
 std::vector<std::string> user_lines(const CallStack& calls);
 
-/// Whether `later` was taken inside the call of the user's function `name` that was in progress at `earlier`, or inside
-/// a repeat of that call. False without debug information.
-bool is_inside_same_call(std::string_view name, const CallStack& earlier, const CallStack& later);
+/// Whether `later` was taken inside the call of the class's constructor that was in progress at `earlier`, or inside a
+/// repeat of that call. It takes debug information to see a constructor that was inlined.
+bool is_in_same_constructor(std::string_view class_name, const CallStack& earlier, const CallStack& later);
 
 }  // namespace tapeflow

@@ -41,12 +41,14 @@ void ModuleRecord::move(Module& from, Module& to) noexcept {
   }
   const std::lock_guard lock(parents_mutex());
   record.parent_.reset();
+  record.last_parent_ = nullptr;
 }
 
 void ModuleRecord::set_parent(const Module& parent, const std::string& name) {
   left_out_by_ = nullptr;
   const std::lock_guard lock(parents_mutex());
   parent_ = parent.record_;
+  last_parent_ = parent.record_.get();
   parent_type_ = &typeid(parent);
   name_ = name;
 }

@@ -30,6 +30,7 @@ class ModuleRecord : public std::enable_shared_from_this<ModuleRecord> {
 
   /// Notes that `parent` lists it under that name.
   void set_parent(const Module& parent, const std::string& name);
+  bool has_parent(const Module& parent) const { return last_parent_ == parent.record_.get(); }
   /// As in "encoder/2 of Net", or "" if no module is known to list it.
   std::string path() const;
 
@@ -53,6 +54,7 @@ class ModuleRecord : public std::enable_shared_from_this<ModuleRecord> {
   const Module* module_;
 
   std::weak_ptr<const ModuleRecord> parent_;
+  std::atomic<const ModuleRecord*> last_parent_{nullptr};  // The same, to compare without a lock.
   const std::type_info* parent_type_ = nullptr;
   std::string name_;
 

@@ -1,9 +1,6 @@
 #include "lib/nn/module_tree.hpp"
 
-#include <cxxabi.h>
-
-#include <cstdlib>
-
+#include "lib/core/debug_info.hpp"
 #include "lib/core/fail.hpp"
 #include "lib/nn/module_record.hpp"
 #include "lib/nn/unlisted_members.hpp"
@@ -56,6 +53,7 @@ ModuleTree::ModuleTree(const Module& root) {
 
 ModuleTree ModuleTree::unchecked(const Module& root) {
   ModuleTree tree;
+  tree.renames_parts_ = true;
   tree.visit("", root);
   return tree;
 }
@@ -80,13 +78,15 @@ void ModuleTree::visit(const std::string& path, const Module& module) {
 
   Parts listed;
   module.list_parts(listed);
-  omit(listed.omitted_);
+  if (!listed.omitted_.empty()) omit(listed.omitted_);
   std::unordered_set<std::string_view> names;
   for (Parts::Part& part : listed.parts_) {
     if (!names.insert(part.name).second) fail("{}: two of its parts are named \"{}\"", type_name(module), part.name);
     std::string inner = path.empty() ? part.name : path + "/" + part.name;
     if (part.module != nullptr) {
-      if (!modules_seen_.contains(part.module)) ModuleRecord::of(*part.module).set_parent(module, part.name);
+      ModuleRecord& record = ModuleRecord::of(*part.module);
+      const bool needs_name = renames_parts_ || !record.has_parent(module);
+      if (needs_name && !modules_seen_.contains(part.module)) record.set_parent(module, part.name);
       visit(inner, *part.module);
     } else if (variables_seen_.insert(part.variable.id()).second) {
       entries_.push_back({std::move(inner), nullptr, std::move(part.variable), part.is_state});
@@ -97,10 +97,7 @@ void ModuleTree::visit(const std::string& path, const Module& module) {
 std::string type_name(const Module& module) { return type_name(typeid(module)); }
 
 std::string type_name(const std::type_info& type) {
-  const char* mangled = type.name();
-  const std::unique_ptr<char, void (*)(void*)> readable(abi::__cxa_demangle(mangled, nullptr, nullptr, nullptr),
-                                                        std::free);
-  const std::string name = readable != nullptr ? readable.get() : mangled;
+  const std::string name = demangled(type.name());
   const size_t last_scope = name.rfind("::", name.ends_with('>') ? name.find('<') : std::string::npos);
   return last_scope == std::string::npos ? name : name.substr(last_scope + 2);
 }

@@ -23,7 +23,7 @@ class ModuleTree {
 
   /// Throws if the `list_parts` of one of the modules leaves out a member.
   explicit ModuleTree(const Module& root);
-  /// Without that check.
+  /// Without that check. It also brings the paths that errors give up to date.
   static ModuleTree unchecked(const Module& root);
 
   /// Depth first, with each module before its parts. What is shared comes once, under its first name.
@@ -46,6 +46,7 @@ class ModuleTree {
   void visit(const std::string& path, const Module& module);
   void omit(const std::vector<Parts::Part>& parts);
 
+  bool renames_parts_ = false;  // Off for speed, since an eager training step lists its model.
   std::vector<Entry> entries_;
   std::unordered_set<const Module*> modules_seen_;
   std::unordered_set<uint64_t> variables_seen_;

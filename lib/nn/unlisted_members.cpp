@@ -1,8 +1,9 @@
 // C++ cannot list the members of a class, so they are recognised by how they were made. A module owns what was made or
-// moved into its own bytes, if its size is known, and what its constructor made, if there is debug information.
+// moved into its own bytes, if its size is known, and what its constructor made, if that shows on the stack.
 // Anything else may be borrowed, and is let be.
 #include "lib/nn/unlisted_members.hpp"
 
+#include <algorithm>
 #include <map>
 #include <string_view>
 
@@ -24,7 +25,7 @@ namespace {
 bool is_built_in(const Module& module) { return std::string_view(typeid(module).name()).starts_with("N8tapeflow"); }
 
 bool is_in_constructor(const ModuleRecord& owner, const CallStack& calls) {
-  return is_inside_same_call(type_name(owner.module()), owner.construction()->calls, calls);
+  return is_in_same_constructor(type_name(owner.module()), owner.construction()->calls, calls);
 }
 
 /// Goes through the log from the first of some modules on, until the constructors of all of them must have ended.
@@ -111,6 +112,11 @@ void refuse_if_unlisted(const ModuleTree& tree, const Module& owner, const Modul
 }
 
 void refuse_unlisted_members(const ModuleTree& tree) {
+  const auto is_checked = [](const ModuleTree::Entry& entry) {
+    return entry.module == nullptr || ModuleRecord::of(*entry.module).is_checked();
+  };
+  if (std::all_of(tree.begin(), tree.end(), is_checked)) return;
+
   std::map<uint64_t, const ModuleRecord*> owners;
   for (const ModuleTree::Entry& entry : tree) {
     if (entry.module == nullptr) continue;
