@@ -2,45 +2,57 @@
 
 #include <cblas.h>
 #include <omp.h>
-#include <semaphore.h>
 #include <sys/stat.h>
 
-#include <algorithm>
-#include <cstdlib>
-#include <cstring>
-
+#include "kernels/address_space.hpp"
+#include "kernels/blas_turn.hpp"
 #include "kernels/fork_safe_mutex.hpp"
 
 // How OpenBLAS ends its own pool before a fork. It starts the pool again when it next needs it.
 extern "C" [[gnu::weak]] int blas_thread_shutdown_();
+// Whether that pool is running, and how many of its threads a call may use.
+extern "C" [[gnu::weak]] int blas_server_avail;
+extern "C" [[gnu::weak]] int blas_cpu_number;
 
 namespace tapeflow::kernels {
 namespace {
+
+bool has_pool() { return blas_thread_shutdown_ != nullptr && openblas_get_parallel() == OPENBLAS_THREAD; }
+
+// A worker starts by mapping a buffer. If there is no room for it, the worker never ends, nor does a wait for it.
+bool workers_may_be_stuck() {
+  const int workers = openblas_get_num_threads() - 1;
+  return workers > 0 && address_space_is_limited() && !has_room_for(workers * kBlasBufferBytes);
+}
 
 // When OpenBLAS is loaded its workers spin for about 0.1 s, though we give them nothing to do, and on a shared core
 // that halves the speed of a short script. They can be ended safely if the process has no other thread that might use
 // them.
 [[gnu::constructor]] void end_idle_blas_workers() {
-  if (blas_thread_shutdown_ == nullptr || openblas_get_parallel() != OPENBLAS_THREAD) return;
+  if (!has_pool() || workers_may_be_stuck()) return;
   struct stat tasks {};
   if (stat("/proc/self/task", &tasks) != 0) return;
   const auto threads = static_cast<int>(tasks.st_nlink) - 2;  // The folder has a link for each, beside its own two.
   if (threads > 1 && threads == openblas_get_num_threads()) blas_thread_shutdown_();
 }
 
+// This runs before OpenBLAS's own destructor, which would wait for the workers.
+[[gnu::destructor]] void abandon_stuck_blas_workers() {
+  if (has_pool() && &blas_server_avail != nullptr && workers_may_be_stuck()) blas_server_avail = 0;
+}
+
+// openblas_set_num_threads would start a pool that has ended, and its workers would take the buffers of our turns.
+void set_blas_threads(int count) {
+  if (&blas_cpu_number != nullptr) {
+    blas_cpu_number = count;
+  } else {
+    openblas_set_num_threads(count);
+  }
+}
+
 // With its own pool, OpenBLAS has one setting for the whole process.
 int guards = 0;
 int host_threads = 1;
-
-sem_t& free_turns() {
-  static sem_t turns;
-  [[maybe_unused]] static const int registered = [] {
-    const auto free_all = [] { sem_init(&turns, /*pshared=*/0, max_blas_callers()); };
-    free_all();
-    return pthread_atfork(nullptr, nullptr, free_all);  // The threads that hold turns do not survive a fork.
-  }();
-  return turns;
-}
 
 }  // namespace
 
@@ -53,7 +65,7 @@ SerialBlas::SerialBlas() {
   const std::lock_guard lock(fork_safe_mutex<SerialBlas>());
   if (guards++ > 0) return;
   host_threads = openblas_get_num_threads();
-  if (host_threads != 1) openblas_set_num_threads(1);
+  if (host_threads != 1) set_blas_threads(1);
 }
 
 SerialBlas::~SerialBlas() {
@@ -62,22 +74,7 @@ SerialBlas::~SerialBlas() {
     return;
   }
   const std::lock_guard lock(fork_safe_mutex<SerialBlas>());
-  if (--guards == 0 && host_threads != 1) openblas_set_num_threads(host_threads);
+  if (--guards == 0 && host_threads != 1) set_blas_threads(host_threads);
 }
-
-// The table has twice MAX_THREADS buffers, and at least 50. OpenBLAS's own workers may hold half of them.
-int max_blas_callers() {
-  static const int callers = [] {
-    const char* setting = std::strstr(openblas_get_config(), "MAX_THREADS=");  // A serial build has none.
-    return std::max(25, setting == nullptr ? 0 : std::atoi(std::strchr(setting, '=') + 1));
-  }();
-  return callers;
-}
-
-BlasTurn::BlasTurn() {
-  while (sem_wait(&free_turns()) != 0) continue;  // A signal ends the wait early.
-}
-
-BlasTurn::~BlasTurn() { sem_post(&free_turns()); }
 
 }  // namespace tapeflow::kernels

@@ -1,4 +1,4 @@
-// Keeping OpenBLAS's own threads from running beside ours, and too many of ours from entering it at once.
+// Keeping OpenBLAS's own threads from running beside ours.
 #pragma once
 
 namespace tapeflow::kernels {
@@ -14,19 +14,6 @@ class SerialBlas {
 
  private:
   int openmp_threads_ = 0;  // The caller's setting, if OpenBLAS was built on OpenMP.
-};
-
-/// How many threads may be inside OpenBLAS at once. Each takes a buffer from a table whose size was fixed when OpenBLAS
-/// was built; past its end OpenBLAS prints warnings, and may crash.
-int max_blas_callers();
-
-/// Held by each thread around its BLAS and LAPACK calls. Waits while `max_blas_callers()` others are held.
-class BlasTurn {
- public:
-  BlasTurn();
-  ~BlasTurn();
-  BlasTurn(const BlasTurn&) = delete;
-  BlasTurn& operator=(const BlasTurn&) = delete;
 };
 
 }  // namespace tapeflow::kernels

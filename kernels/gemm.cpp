@@ -11,6 +11,7 @@
 #include <type_traits>
 
 #include "kernels/blas_threads.hpp"
+#include "kernels/blas_turn.hpp"
 #include "kernels/blocked_product.hpp"
 #include "kernels/parallel.hpp"
 #include "kernels/scratch.hpp"

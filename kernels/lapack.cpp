@@ -9,6 +9,7 @@
 #include <xtensor-blas/xlinalg.hpp>
 
 #include "kernels/blas_threads.hpp"
+#include "kernels/blas_turn.hpp"
 #include "kernels/parallel.hpp"
 #include "kernels/xtensor_compat.hpp"
 

@@ -1,8 +1,10 @@
 library_sources += files(
+  'address_space.cpp',
   'along_axis.cpp',
   'attention.cpp',
   'batches.cpp',
   'blas_threads.cpp',
+  'blas_turn.cpp',
   'blocked_product.cpp',
   'broadcast.cpp',
   'chain.cpp',

@@ -8,6 +8,8 @@
 #include <cstdlib>
 #include <exception>
 
+#include "kernels/address_space.hpp"
+
 namespace tapeflow::kernels {
 namespace {
 
@@ -27,6 +29,27 @@ std::atomic<int>& limit() {
   return value;
 }
 
+size_t thread_stack_bytes() {
+  size_t bytes = 0;
+  pthread_attr_t defaults;
+  pthread_attr_init(&defaults);
+  pthread_attr_getstacksize(&defaults, &bytes);
+  pthread_attr_destroy(&defaults);
+  return bytes;
+}
+
+// OpenMP ends the process if it cannot start a thread. Without room for more stacks, the threads that this one has
+// already share the parts.
+int team_size_for(int parts) {
+  constexpr size_t kMarginBytes = 1 << 20;
+  [[gnu::tls_model("initial-exec")]] constinit thread_local int last_team = 1;
+  if (parts > last_team && address_space_is_limited()) {
+    if (!has_room_for((parts - last_team) * (thread_stack_bytes() + kMarginBytes))) return last_team;
+  }
+  last_team = parts;
+  return parts;
+}
+
 }  // namespace
 
 int thread_limit() { return in_forked_child ? 1 : limit().load(std::memory_order_relaxed); }
@@ -41,7 +64,7 @@ int threads_for(int64_t items, int64_t cost) {
 
 void run_parts(int parts, void (*task)(const void* context, int part), const void* context) {
   std::exception_ptr failure;
-#pragma omp parallel for num_threads(parts) schedule(static)
+#pragma omp parallel for num_threads(team_size_for(parts)) schedule(static)
   for (int part = 0; part < parts; ++part) {
     try {
       task(context, part);

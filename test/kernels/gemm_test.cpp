@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "kernels/blas_threads.hpp"
+#include "kernels/blas_turn.hpp"
 #include "kernels/scratch.hpp"
 #include "test/kernels/exact_values.hpp"
 #include "test/support/catch.hpp"
@@ -227,6 +228,10 @@ TEST_CASE("a product waits while OpenBLAS has as many callers as it was built fo
   }
   caller.join();
   CHECK(done);
+}
+
+TEST_CASE("only a threaded build of OpenBLAS gets several callers at once") {
+  CHECK((kernels::max_blas_callers() == 1) == (openblas_get_parallel() == OPENBLAS_SEQUENTIAL));
 }
 
 TEST_CASE("nested scratch buffers do not overlap, however deep or large") {

@@ -140,7 +140,6 @@ TEST_CASE("running out of memory is an error that leaks nothing") {
           tf::nn::conv2d(tf::ones({1, 1 << 8, 1 << 7, 1}), tf::ones({1, 1, 1, 1 << 15}));
         },
     };
-    // Nothing under the limit reaches OpenBLAS, which asks for its buffer again and again until it gets one.
     const auto total = tf::function([](const Tensor& x) { return tf::reduce_sum(x + x); });
     total(row);
     limit_address_space(64 * kMiB);

@@ -1,0 +1,87 @@
+// Under an address-space limit, products and factorisations give the right result or an error, and the process ends.
+#include <thread>
+
+#include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/constant.hpp"
+#include "tapeflow/linalg.hpp"
+#include "tapeflow/matmul.hpp"
+#include "tapeflow/reduction.hpp"
+#include "tapeflow/runtime.hpp"
+#include "test/support/child_process.hpp"
+#include "test/support/expect.hpp"
+
+namespace {
+
+constexpr size_t kMiB = 1 << 20;
+constexpr const char* kRoomVariable = "TAPEFLOW_TEST_ROOM_MIB";
+
+/// Whether it had enough memory. A wrong result, or another error, throws.
+bool runs(const std::function<bool()>& is_right) {
+  try {
+    demand(is_right(), "wrong result");
+    return true;
+  } catch (const tf::Error& error) {
+    demand(std::string(error.what()).find("out of memory") != std::string::npos, error.what());
+    return false;
+  }
+}
+
+bool product_is_right() {
+  const tf::Tensor ones = tf::ones({700, 700});
+  const tf::Tensor product = tf::matmul(ones, ones);
+  return tf::reduce_min(product).item<float>() == 700 && tf::reduce_max(product).item<float>() == 700;
+}
+
+bool inverses_are_right() {
+  return tf::reduce_sum(tf::linalg::inv(tf::ones({8, 1, 1}) * tf::eye(128) * 2)).item<float>() == 8 * 64;
+}
+
+/// Runs one case in a new process, since a forked one has the buffers of its parent and no threads.
+std::string failure_in_new_process(const char* test_case, const std::function<void()>& prepare) {
+  return failure_in_child([&](const Announce&) {
+    prepare();
+    alarm(60);
+    execl("/proc/self/exe", "test_process", test_case, "--out", "/dev/stderr", "--reporter", "compact", nullptr);
+    demand(false, "cannot start the test program");
+  });
+}
+
+}  // namespace
+
+TEST_CASE("linear algebra with the room that the environment names", "[.]") {
+  tf::set_num_threads(4);
+  const char* room_text = std::getenv(kRoomVariable);
+  const size_t room = room_text == nullptr ? 0 : std::stoul(room_text);
+  if (room > 0) limit_address_space(room * kMiB);
+  for (int round = 0; round < 3; ++round) {
+    const bool multiplied = runs(product_is_right);
+    const bool inverted = runs(inverses_are_right);
+    if (room >= 400) CHECK((multiplied && inverted));
+  }
+  if (room == 0) return;
+  limit_address_space(16'384 * kMiB);
+  CHECK(product_is_right());
+  CHECK(inverses_are_right());
+}
+
+TEST_CASE("a limit that is set while the program runs gives results or errors") {
+  if (kSanitized) return;
+  const int room = GENERATE(12, 64, 160, 400, 1200);
+  INFO(room << " MiB");
+  const auto name_the_room = [&] { setenv(kRoomVariable, std::to_string(room).c_str(), 1); };
+  CHECK(failure_in_new_process("linear algebra with the room*", name_the_room) == "");
+}
+
+TEST_CASE("a limit that the program starts with gives results or errors") {
+  if (kSanitized) return;
+  // OpenBLAS starts a worker with a stack for each core before tapeflow is loaded, and stops the process if it cannot.
+  const size_t stacks = std::thread::hardware_concurrency() * 8 * kMiB;
+  const size_t bytes = stacks + GENERATE(150, 250, 350, 500) * kMiB;
+  INFO(bytes / kMiB << " MiB");
+  const auto limit = [&] {
+    const rlimit both{bytes, bytes};
+    setrlimit(RLIMIT_AS, &both);
+  };
+  CHECK(failure_in_new_process("linear algebra with the room*", limit) == "");
+}
