@@ -279,7 +279,7 @@ OpList update_ops() {
 }
 
 void update_checked(const UpdateOps& ops, ListOf<Input> inputs, ListOf<Attr> attrs) {
-  if (this_context.tracer != nullptr || this_context.effects != nullptr) {
+  if (this_context.tracer != nullptr || this_context.effects != nullptr || this_context.observer != nullptr) {
     execute_all(*ops.dense, inputs, attrs);
     return;
   }

@@ -6,6 +6,7 @@
 #include "tapeflow/constant.hpp"
 #include "tapeflow/function.hpp"
 #include "tapeflow/matmul.hpp"
+#include "tapeflow/optimizers.hpp"
 #include "tapeflow/profiler.hpp"
 #include "tapeflow/tape.hpp"
 #include "test/support/expect.hpp"
@@ -53,6 +54,23 @@ TEST_CASE("the profiler counts calls and bytes by op, shape, direction and mode"
   const auto events = nlohmann::json::parse(folder.read("trace.json"))["traceEvents"];
   const auto is_product = [](const nlohmann::json& event) { return event["name"] == "MatMul" && event["ph"] == "X"; };
   CHECK(std::count_if(events.begin(), events.end(), is_product) == 7);
+}
+
+TEST_CASE("the profiler sees eager updates, and does not change them") {
+  const auto check = [](const auto& profiled, const auto& plain, const std::string& op) {
+    const tf::Variable w(tf::ones({4, 4}));
+    const tf::Variable twin(tf::ones({4, 4}));
+    plain.minimize([&] { return tf::matmul(twin, twin); }, {twin});
+    tf::Profiler profiler;
+    profiled.minimize([&] { return tf::matmul(w, w); }, {w});
+    const std::vector<tf::ProfileEntry> entries = profiler.entries();
+    const auto is_update = [&](const tf::ProfileEntry& entry) { return entry.op == op && entry.calls == 1; };
+    CHECK(std::count_if(entries.begin(), entries.end(), is_update) == 1);
+    expect_close(w, twin, 0);
+  };
+  check(tf::train::Adam(), tf::train::Adam(), "UpdateAdam");
+  check(tf::train::Momentum(), tf::train::Momentum(), "UpdateMomentum");
+  check(tf::train::RMSProp(), tf::train::RMSProp(), "UpdateRMSProp");
 }
 
 TEST_CASE("benchmark warms up, takes its samples and orders its figures") {
