@@ -2,11 +2,11 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "tapeflow/name_map.hpp"
 #include "tapeflow/tensor.hpp"
 
 #pragma GCC visibility push(default)
@@ -19,7 +19,7 @@ struct Table {
   /// Of shape [rows, columns]. `load_csv` gives float64, with NaN for missing values.
   Tensor values = {};
   /// For each column of categories, its texts in sorted order. The column's values are places in that list.
-  std::map<std::string, std::vector<std::string>> categories = {};
+  NameMap<std::vector<std::string>> categories = {};
 
   /// One column, of shape [rows]. The case of ASCII letters matters only where it tells two names apart.
   Tensor column(const std::string& name) const;
@@ -36,7 +36,7 @@ struct CsvOptions {
   TextColumns text_columns = TextColumns::refuse;  ///< Leave out the other text columns, or read them as categories.
   std::optional<char> separator = {};              ///< Unset, it is a comma, a semicolon, a tab or a bar.
   std::optional<char> decimal = {};                ///< '.' or ','. The other one may group thousands, as may spaces.
-  std::optional<bool> header = {};                 ///< Whether the first line has the names. Unset, `0,1,2` is data.
+  std::optional<bool> header = {};                 ///< Whether the first line has the names.
   std::optional<int64_t> first_line = {};          ///< Where the table starts, counted from 1.
   std::vector<int64_t> skip_lines = {};            ///< Lines to pass over, such as one of units or totals.
   /// What stands for a missing value, besides an empty cell.

@@ -4,19 +4,21 @@
 #include <map>
 #include <string>
 
+#include "tapeflow/name_map.hpp"
 #include "tapeflow/tensor.hpp"
 
 // Every loader gives concrete tensors, in either mode. Half and bfloat16 widen to float32, 8-bit and 16-bit integers
 // other than uint8 to int32, and wider unsigned ones to int64. Every save is atomic and durable: after a failure, a
-// kill or a power cut, the path holds either its previous file or the whole new one.
+// kill or a power cut, the path holds either its previous file or the whole new one, which has the same
+// owner, group, mode and ACL.
 #pragma GCC visibility push(default)
 namespace tapeflow::io {
 
 /// Tensors by name.
-using NamedTensors = std::map<std::string, Tensor>;
+using NamedTensors = NameMap<Tensor>;
 
 /// The texts that a safetensors file holds beside its tensors.
-using Metadata = std::map<std::string, std::string>;
+using Metadata = NameMap<std::string>;
 
 /// The options of the loaders whose files may be compressed.
 struct UnpackOptions {
@@ -45,7 +47,7 @@ NamedTensors load_npz(const std::string& path, const UnpackOptions& options = {}
 void save_npz(const std::string& path, const NamedTensors& tensors, const NpzOptions& options = {});
 
 /// Reads a safetensors file. `metadata`, if given, receives the file's.
-NamedTensors load_safetensors(const std::string& path, Metadata* metadata = nullptr);
+NamedTensors load_safetensors(const std::string& path, std::map<std::string, std::string>* metadata = nullptr);
 
 /// Writes a safetensors file. Names and metadata must be UTF-8.
 void save_safetensors(const std::string& path, const NamedTensors& tensors, const Metadata& metadata = {});

@@ -5,7 +5,7 @@
 
 #include "lib/graphdef/lowering.hpp"
 #include "lib/graphdef/values.hpp"
-#include "lib/io/files.hpp"
+#include "lib/io/atomic_file.hpp"
 #include "tapeflow/session.hpp"
 
 namespace tapeflow::graphdef {

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "lib/core/tensor_impl.hpp"
+#include "lib/io/atomic_file.hpp"
 #include "lib/io/csv_cells.hpp"
-#include "lib/io/files.hpp"
 
 namespace tapeflow::io {
 namespace {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lib/io/csv_cells.hpp"
+#include "lib/io/csv_numeric_header.hpp"
 #include "lib/io/files.hpp"
 
 namespace tapeflow::io {
@@ -131,6 +132,12 @@ Start find_start(const Records& sample, const CsvOptions& options) {
         "line {}, from {}, has both text and numbers, so it may be names or data; pass {{.header = true}} or "
         "{{.header = false}}, or, if the table starts further down, its .first_line",
         start.line, quote(start.cells[0]));
+  }
+  if (!has_text(start, options) && starts_with_numeric_names(sample)) {
+    fail(
+        "line {} has only numbers, but unlike those below they look like the columns' names; pass {{.header = true}} "
+        "if they are, and {{.header = false}} if they are data",
+        start.line);
   }
   return {&start, false};
 }

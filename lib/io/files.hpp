@@ -1,10 +1,13 @@
-// Reading and replacing files. Errors here leave the path out: callers put it in front with `with_context`.
+// Reading files. Errors here leave the path out: callers put it in front with `with_context`.
 #pragma once
+
+#include <sys/stat.h>
 
 #include <cstdint>
 #include <new>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "lib/core/fail.hpp"
 #include "lib/io/text.hpp"
@@ -22,6 +25,17 @@ auto with_context(std::string_view context, const Action& action) {
     fail("{}: out of memory", context);
   }
 }
+
+inline constexpr size_t kMaxBytesPerCall = size_t{1} << 30;  // zlib counts in int.
+
+/// Throws "cannot ACTION", with the reason that errno gives.
+[[noreturn]] void fail_to(std::string_view action);
+
+/// Throws for a path that is empty or has a null byte.
+const char* checked_path(const std::string& path);
+
+/// Throws for a folder, a pipe or a device.
+void require_regular(const struct stat& status);
 
 /// Bytes that are read in order, from a file or out of a decompressor.
 class ByteStream {
@@ -47,7 +61,7 @@ class ByteStream {
 class Descriptor {
  public:
   explicit Descriptor(int number) : number_(number) {}
-  Descriptor(const Descriptor&) = delete;
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
   Descriptor& operator=(const Descriptor&) = delete;
   ~Descriptor();
 
@@ -65,6 +79,8 @@ class InputFile final : public ByteStream {
   uint64_t size() const { return size_; }
   /// A second descriptor, for a library that closes the one it is given.
   int duplicate() const;
+  /// Goes on reading at a byte, counted from the start.
+  void seek(uint64_t position);
 
  private:
   size_t read_some(void* into, size_t count) override;
@@ -75,24 +91,5 @@ class InputFile final : public ByteStream {
 
 /// All of a file, which may hold at most `max_bytes`.
 std::string read_file(const std::string& path, uint64_t max_bytes);
-
-/// The next content of a file. It grows in a temporary file beside the target, which is untouched until `commit`.
-class AtomicFile {
- public:
-  explicit AtomicFile(const std::string& path);
-  ~AtomicFile();
-
-  void write(std::string_view bytes);
-  /// Puts the content on the disk, then in the target's place.
-  void commit();
-
- private:
-  std::string target_;
-  std::string temporary_;
-  Descriptor file_;
-};
-
-/// Replaces a file with `content` through an AtomicFile. Unlike the rest, it names the path in its errors.
-void save_text(const std::string& path, std::string_view content);
 
 }  // namespace tapeflow::io

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "lib/core/tensor_impl.hpp"
+#include "lib/io/atomic_file.hpp"
 #include "lib/io/stored_array.hpp"
 
 namespace tapeflow::io {

@@ -5,6 +5,7 @@
 #include <list>
 #include <memory>
 
+#include "lib/io/atomic_file.hpp"
 #include "lib/io/npy.hpp"
 #include "lib/io/stored_array.hpp"
 

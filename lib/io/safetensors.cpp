@@ -1,27 +1,24 @@
 // safetensors: the header's length in 8 bytes, the header in JSON, then the tensors' elements with no gaps.
+#include "lib/io/safetensors.hpp"
+
 #include <algorithm>
 #include <nlohmann/json.hpp>
 #include <tuple>
 
-#include "lib/io/stored_array.hpp"
+#include "lib/core/tensor_impl.hpp"
+#include "lib/io/atomic_file.hpp"
 
 namespace tapeflow::io {
 namespace {
 
 using Json = nlohmann::json;
+using Entry = SafetensorsFile::Entry;
 
 constexpr size_t kLengthBytes = 8;
 // Enough for 100,000 tensors. Parsed JSON is many times its text's size.
 constexpr uint64_t kMaxHeaderBytes = 16 << 20;
 constexpr int kMaxHeaderDepth = 16;  // The format needs 3.
 constexpr const char* kMetadataKey = "__metadata__";
-
-struct Entry {
-  std::string name;
-  StoredArray array;
-  int64_t begin;
-  int64_t end;
-};
 
 void check_header_size(uint64_t bytes) {
   if (bytes > kMaxHeaderBytes) fail("its header takes {} bytes, and the limit is {}", bytes, kMaxHeaderBytes);
@@ -70,7 +67,7 @@ Metadata read_metadata(const Json& texts) {
       !std::all_of(texts.begin(), texts.end(), [](const Json& text) { return text.is_string(); })) {
     fail("its metadata is not a map from text to text");
   }
-  return texts.get<Metadata>();
+  return texts.get<std::map<std::string, std::string>>();
 }
 
 // Sorts the entries into the file's order, and checks that they take each of its bytes once.
@@ -86,32 +83,6 @@ void arrange(std::vector<Entry>& entries, uint64_t data_bytes) {
   }
   if (end > data_bytes) fail("it is truncated: its tensors take {} bytes, and there are {}", end, data_bytes);
   if (end < data_bytes) fail("it holds more data than its header declares: {} bytes, not {}", data_bytes, end);
-}
-
-NamedTensors read_safetensors(InputFile& file, Metadata& metadata) {
-  const uint64_t header_bytes = file.read_little_endian(kLengthBytes);
-  if (header_bytes > file.size() - kLengthBytes) {
-    fail("it is truncated, or not a safetensors file: it declares a header of {} bytes, and has {} in all",
-         header_bytes, file.size());
-  }
-  check_header_size(header_bytes);
-  const Json header = parse_header(file.read_string(header_bytes));
-
-  std::vector<Entry> entries;
-  for (auto item = header.begin(); item != header.end(); ++item) {
-    if (item.key() == kMetadataKey) {
-      metadata = read_metadata(item.value());
-    } else {
-      entries.push_back(with_context(quote(item.key()), [&] { return read_entry(item.key(), item.value()); }));
-    }
-  }
-  arrange(entries, file.size() - kLengthBytes - header_bytes);
-
-  NamedTensors tensors;
-  for (const Entry& entry : entries) {
-    tensors[entry.name] = with_context(quote(entry.name), [&] { return entry.array.read(file); });
-  }
-  return tensors;
 }
 
 // Gives the header's text, and in `contents` what follows it.
@@ -145,12 +116,62 @@ std::string make_header(const NamedTensors& tensors, const Metadata& metadata,
 
 }  // namespace
 
-NamedTensors load_safetensors(const std::string& path, Metadata* metadata) {
+SafetensorsFile::SafetensorsFile(const std::string& path) : file_(path) {
+  const uint64_t header_bytes = file_.read_little_endian(kLengthBytes);
+  if (header_bytes > file_.size() - kLengthBytes) {
+    fail("it is truncated, or not a safetensors file: it declares a header of {} bytes, and has {} in all",
+         header_bytes, file_.size());
+  }
+  check_header_size(header_bytes);
+  const Json header = parse_header(file_.read_string(header_bytes));
+  data_start_ = kLengthBytes + header_bytes;
+
+  for (auto item = header.begin(); item != header.end(); ++item) {
+    if (item.key() == kMetadataKey) {
+      metadata_ = read_metadata(item.value());
+    } else {
+      entries_.push_back(with_context(quote(item.key()), [&] { return read_entry(item.key(), item.value()); }));
+    }
+  }
+  arrange(entries_, file_.size() - data_start_);
+}
+
+void SafetensorsFile::read_into(const Entry& entry, void* values) {
+  file_.seek(data_start_ + entry.begin);
+  entry.array.read_into(file_, values);
+}
+
+uint64_t SafetensorsFile::read_through() {
+  constexpr int64_t kElementsPerBlock = 1 << 15;
+  constexpr uint64_t kOddMultiplier = 0x100'0000'01b3;  // FNV's prime, so that the order of the blocks counts.
+  std::vector<int64_t> block(kElementsPerBlock);
+  uint64_t hash = 0;
+  file_.seek(data_start_);
+  for (const Entry& entry : entries_) {
+    with_context(quote(entry.name), [&] {
+      for (int64_t left = entry.array.shape.num_elements(); left > 0; left -= kElementsPerBlock) {
+        const int64_t count = std::min(left, kElementsPerBlock);
+        StoredArray{.type = entry.array.type, .shape = {count}}.read_into(file_, block.data());
+        const std::string_view bytes(reinterpret_cast<char*>(block.data()), count * size_of(entry.array.type->dtype));
+        hash = hash * kOddMultiplier + std::hash<std::string_view>()(bytes);
+      }
+    });
+  }
+  return hash;
+}
+
+NamedTensors load_safetensors(const std::string& path, std::map<std::string, std::string>* metadata) {
   return with_context(path, [&] {
-    InputFile file(path);
-    Metadata found;
-    NamedTensors tensors = read_safetensors(file, found);
-    if (metadata != nullptr) *metadata = std::move(found);
+    SafetensorsFile file(path);
+    NamedTensors tensors;
+    for (const Entry& entry : file.entries()) {
+      with_context(quote(entry.name), [&] {
+        const Tensor tensor = allocate_tensor(entry.array.type->dtype, entry.array.shape);
+        file.read_into(entry, mutable_data<void>(tensor));
+        tensors[entry.name] = tensor;
+      });
+    }
+    if (metadata != nullptr) *metadata = file.metadata();
     return tensors;
   });
 }

@@ -13,7 +13,7 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "the readers and writers assume a little-endian machine");
 
-constexpr int64_t kElementsPerBlock = 1 << 14;
+constexpr size_t kBlockBytes = 1 << 15;
 constexpr uint64_t kAlwaysUnpacked = uint64_t{256} << 20;
 constexpr uint64_t kDeflateMaxExpansion = 1032;  // Two bits stand for at most 258 bytes.
 
@@ -89,19 +89,21 @@ void StoredArray::require_size(uint64_t available) const {
 
 Tensor StoredArray::read(ByteStream& stream) const {
   Tensor tensor = allocate_tensor(type->dtype, shape);
-  char* values = mutable_data<char>(tensor);
-  const int64_t size = tensor.size();
-  if (type->widen == nullptr) {
-    read_elements(stream, *this, values, size);
-    return tensor;
-  }
-  std::string block(std::min(size, kElementsPerBlock) * type->bytes, '\0');
-  for (int64_t done = 0; done < size; done += kElementsPerBlock) {
-    const int64_t count = std::min(size - done, kElementsPerBlock);
-    read_elements(stream, *this, block.data(), count);
-    type->widen(block.data(), values + done * size_of(type->dtype), count);
-  }
+  read_into(stream, mutable_data<void>(tensor));
   return tensor;
+}
+
+void StoredArray::read_into(ByteStream& stream, void* values) const {
+  char* into = static_cast<char*>(values);
+  const int64_t size = shape.num_elements();
+  if (type->widen == nullptr) return read_elements(stream, *this, into, size);
+  char block[kBlockBytes];
+  const auto per_block = static_cast<int64_t>(kBlockBytes / type->bytes);
+  for (int64_t done = 0; done < size; done += per_block) {
+    const int64_t count = std::min(size - done, per_block);
+    read_elements(stream, *this, block, count);
+    type->widen(block, into + done * size_of(type->dtype), count);
+  }
 }
 
 void check_unpacked_size(uint64_t unpacked, uint64_t file_size, const UnpackOptions& options) {

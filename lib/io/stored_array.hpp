@@ -44,6 +44,8 @@ struct StoredArray {
   void require_size(uint64_t available) const;
   /// Allocates, so the size must have been checked.
   Tensor read(ByteStream& stream) const;
+  /// The same into memory that has room for the values as `type->dtype`. It allocates nothing.
+  void read_into(ByteStream& stream, void* values) const;
 };
 
 /// Throws if a compressed file cannot hold so many bytes, or if they are more than the options allow.

@@ -7,7 +7,7 @@
 
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/observer.hpp"
-#include "lib/io/files.hpp"
+#include "lib/io/atomic_file.hpp"
 #include "lib/ops/host_state.hpp"
 
 namespace tapeflow {

@@ -46,7 +46,7 @@ std::vector<std::string> History::names() const {
 Series History::series(const std::string& name) const {
   refuse_while_tracing("History::series");
   const size_t column = column_of(names_, name);
-  if (column == names_.size()) fail("History: no metric is named {}; `names` lists them", io::quote(name));
+  if (column == names_.size()) io::with_context("History", [&] { io::fail_unknown_name(name, names_); });
   std::vector<int64_t> steps;
   std::vector<double> values;
   for (const Row& row : rows_) {

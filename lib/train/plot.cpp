@@ -4,7 +4,7 @@
 #include <array>
 #include <locale>
 
-#include "lib/io/files.hpp"
+#include "lib/io/atomic_file.hpp"
 #include "lib/train/plot_axis.hpp"
 
 namespace tapeflow::train {

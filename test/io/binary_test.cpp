@@ -326,6 +326,28 @@ TEST_CASE("a save keeps links and permissions, and replaces only regular files")
   CHECK(folder.file_count() == 3);
 }
 
+TEST_CASE("a mistyped name gets the nearest ones") {
+  const ScratchFolder folder;
+  std::map<std::string, tf::Tensor> plain;
+  for (const char* name : {"a", "b", "h.0.bias", "h.0.weight", "h.1.weight", "transformer.wte.weight"}) {
+    plain[name] = tf::ones({1});
+  }
+  tf::io::save_npz(folder.path("npz"), plain);
+  tf::io::save_safetensors(folder.path("safe"), plain, {{"epoch", "3"}});
+  tf::io::Metadata metadata;
+  const tf::io::NamedTensors weights = tf::io::load_safetensors(folder.path("safe"), &metadata);
+  expect_error([&] { weights.at("h.0.wieght"); }, {"'h.0.wieght'", "are 'h.0.weight', 'h.1.weight'"});
+  expect_error([&] { weights.at("wte.weight"); }, {"are 'transformer.wte.weight'"});
+  expect_error([&] { tf::io::load_npz(folder.path("npz")).at("h.0.bais"); }, {"'h.0.bais'", "are 'h.0.bias'"});
+  expect_error([&] { metadata.at("epochs"); }, {"'epochs'", "is 'epoch'"});
+  expect_error([] { tf::io::NamedTensors().at("w"); }, {"'w'", "no names"});
+
+  std::map<std::string, std::string> texts;
+  plain = tf::io::load_safetensors(folder.path("safe"), &texts);
+  CHECK(plain.size() == 6);
+  CHECK(texts == metadata);
+}
+
 TEST_CASE("PyTorch's layouts convert") {
   const tf::Tensor x = tf::constant({0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11}, {2, 3, 2});
   expect_close(tf::io::from_pytorch_kernel(x), tf::constant({0, 6, 2, 8, 4, 10, 1, 7, 3, 9, 5, 11}, {2, 3, 2}), 0);

@@ -86,6 +86,24 @@ TEST_CASE("a table may have no header") {
   expect_table("Title\n1,2\n", {"column1", "column2"}, {1, 2}, {.first_line = 2});
 }
 
+TEST_CASE("a first line of numbers that look like names needs an option") {
+  for (const char* text : {"0,1,2\n0.5,7,3\n", ",0,1\n0,5,6\n1,7,9\n", "0,1\n0.3,0.7\n0.9,0.2\n", "2019,2020\n7,9\n",
+                           "400;410;420;430\n0,5;0,7;0,2;0,1\n", "1,2,4,8,9,11,15,16\n5,3,6,2,7,1,8,0\n"}) {
+    INFO(text);
+    refuse(text, {"line 1", ".header = true", ".header = false"});
+    CHECK(load(text, {.header = false}).values.shape()[0] == load(text, {.header = true}).values.shape()[0] + 1);
+  }
+}
+
+TEST_CASE("a first line of numbers like those below it is data") {
+  for (const char* text :
+       {"0,1,2\n3,4,5\n6,7,8\n", "0,1\n0,2\n1,2\n", "0,1\n0.1,1.1\n0.2,1.22\n", "1,2,3\n2,5,7\n9,1,1\n",
+        "1990,1995\n1971,2003\n1980,1981\n", "1,2,3,4\n5,6,7,8\n9,10,11,12\n"}) {
+    INFO(text);
+    CHECK(load(text).values.shape()[0] == 3);
+  }
+}
+
 TEST_CASE("columns are chosen by name, in any case") {
   const std::string text = "ID,Kind,Mass\n1,\"b, \"\"big\"\"\nand long\",2.5\n2,5\" pipe,\n3,,NA\n4,NA,inf\n";
   expect_table(text, {"mass", "id"}, {2.5, 1, NAN, 2, NAN, 3, kInfinity, 4}, {.columns = {"mass", "id"}});
@@ -95,6 +113,7 @@ TEST_CASE("columns are chosen by name, in any case") {
 
   const Table table = load(text, {.categorical = {"kind"}});
   CHECK(table.categories.at("kind") == Names{"5\" pipe", "NA", "b, \"big\"\nand long"});
+  expect_error([&] { table.categories.at("knid"); }, {"'knid'", "'kind'"});
   expect_values(table.column("KIND"), {2, 0, NAN, 1});
   expect_error([&] { table.column("weight"); }, {"'weight'", "'ID', 'kind', 'Mass'"});
 
