@@ -39,7 +39,7 @@ int main(int argc, char** argv) try {
   const nn::Sequential model{nn::Dense(6, 128), nn::ReLU(), nn::Dropout(0.1), nn::Dense(128, 1)};
   const tf::train::Adam adam({.learning_rate = 0.01});
 
-  // Whatever a resumed run needs is in variables, which are assigned and never replaced: the checkpoint holds these.
+  // Whatever a resumed run needs is in variables, which the checkpoint holds.
   const nn::Sequential best = model.clone();
   const tf::Variable best_loss(INFINITY, {.trainable = false});
   const tf::Variable epochs_since_best(0);

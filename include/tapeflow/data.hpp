@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 
+#include "tapeflow/anchor.hpp"
 #include "tapeflow/tensor.hpp"
 
 #pragma GCC visibility push(default)
@@ -65,8 +66,10 @@ class Batches {
   void set_position(const Position& position);
 
  private:
+  friend struct tapeflow::detail::AnchorAccess;
   struct State;
   std::shared_ptr<State> state_;
+  tapeflow::detail::Anchor anchor_ = tapeflow::detail::Anchor::for_new_state();
 };
 
 /// What a range-based `for` needs.

@@ -37,7 +37,8 @@ class Mean {
   /// Forgets what was added, and gives the new `state` as `add` does.
   Tensor reset() const;
   /// The weighted sum and the sum of the weights, as a float64[2] that a checkpoint can hold.
-  Variable state() const { return state_; }
+  const Variable& state() const& { return state_; }
+  Variable state() const&& { return state_; }
 
  private:
   Variable state_;

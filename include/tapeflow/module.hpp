@@ -122,6 +122,7 @@ class Module {
   friend class ModuleRecord;
   friend class ModuleTree;
   friend class Sequential;
+  friend struct tapeflow::detail::AnchorAccess;
   struct Status;
 
   virtual std::unique_ptr<Module> rebuild_module() const;
@@ -130,6 +131,7 @@ class Module {
 
   std::shared_ptr<Status> status_;  // Shared with the traces that depend on it.
   std::shared_ptr<ModuleRecord> record_;
+  tapeflow::detail::Anchor anchor_;
 };
 
 /// The base of a module that can be cloned, as in `struct Block : Cloneable<Block>`.

@@ -182,12 +182,14 @@ class Optimizer {
  private:
   friend struct OptimizerAccess;
   friend class detail::Step;
+  friend struct tapeflow::detail::AnchorAccess;
 
   Tensor take_step(const std::function<Tensor()>& loss, const Variables& variables, const StepOptions& options) const;
   GradientsAndVariables pair_gradients(const std::function<Tensor()>& loss, const Variables& variables,
                                        const Tensor& grad_loss) const;
 
   std::shared_ptr<detail::OptimizerState> state_;
+  tapeflow::detail::Anchor anchor_ = tapeflow::detail::Anchor::for_new_state();
 };
 
 }  // namespace tapeflow::train

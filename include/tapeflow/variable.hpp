@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "tapeflow/anchor.hpp"
 #include "tapeflow/operand.hpp"
 
 #pragma GCC visibility push(default)
@@ -72,9 +73,11 @@ class Variable {
 
  private:
   friend struct VariableAccess;
+  friend struct detail::AnchorAccess;
 
   Tensor handle_;
   Tensor reference_;  // Only a RefVariable has one.
+  detail::Anchor anchor_;
 };
 
 /// A list of variables.

@@ -3,6 +3,7 @@ add_project_arguments('-DTAPEFLOW_VERSION="' + meson.project_version() + '"', la
 library_deps += [dependency('libdw', include_type: 'system'), dependency('dl')]
 
 library_sources += files(
+  'anchor.cpp',
   'call_stack.cpp',
   'constructions.cpp',
   'debug_info.cpp',

@@ -1,7 +1,5 @@
 #include "lib/io/files.hpp"
 
-#include "lib/ops/host_state.hpp"
-
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -9,6 +7,8 @@
 #include <algorithm>
 #include <cerrno>
 #include <system_error>
+
+#include "lib/ops/host_state.hpp"
 
 namespace tapeflow::io {
 

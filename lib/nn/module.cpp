@@ -18,7 +18,6 @@ namespace tapeflow::nn {
 struct Module::Status {
   std::atomic<bool> training{true};
   std::atomic<uint64_t> revision{0};  // Goes up when a call through the same name would reach other layers.
-  std::atomic<bool> replaced{false};  // Whether another module was assigned over this one.
 };
 
 namespace {
@@ -72,23 +71,22 @@ Module::Module(Module&& other) noexcept : status_(std::move(other.status_)) { Mo
 Module::~Module() = default;
 
 Module& Module::operator=(Module&& other) noexcept {
-  if (status_ != nullptr) {
-    ++status_->revision;
-    status_->replaced = this != &other;
-  }
+  anchor_ = std::move(other.anchor_);
+  if (status_ != nullptr) ++status_->revision;
   status_ = std::move(other.status_);
   if (status_ != nullptr) ++status_->revision;
   ModuleRecord::move(other, *this);
   return *this;
 }
 
-std::function<bool()> ModuleTree::watch_for_replacement() const {
-  std::vector<std::shared_ptr<const Module::Status>> statuses;
+std::function<bool()> ModuleTree::watch_for_changes() const {
+  std::vector<std::pair<std::shared_ptr<const Module::Status>, uint64_t>> revisions;
   for (const Entry& entry : entries_) {
-    if (entry.module != nullptr) statuses.push_back(entry.module->status());
+    if (entry.module != nullptr) revisions.emplace_back(entry.module->status(), entry.module->status()->revision);
   }
-  return [statuses] {
-    return std::any_of(statuses.begin(), statuses.end(), [](const auto& status) { return status->replaced.load(); });
+  return [revisions] {
+    const auto changed = [](const auto& seen) { return seen.first->revision != seen.second; };
+    return std::any_of(revisions.begin(), revisions.end(), changed);
   };
 }
 

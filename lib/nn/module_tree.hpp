@@ -38,8 +38,8 @@ class ModuleTree {
   }
   bool mentions_variable(uint64_t id) const { return variables_seen_.contains(id) || omitted_variables_.contains(id); }
 
-  /// Tells from now on whether any of the modules was assigned to. It may outlive them.
-  std::function<bool()> watch_for_replacement() const;
+  /// Tells from now on whether any of the modules was assigned to or got a layer. It may outlive them.
+  std::function<bool()> watch_for_changes() const;
 
  private:
   ModuleTree() = default;

@@ -157,7 +157,8 @@ Variable private_variable(const Tensor& value, const std::string& name) {
 }
 
 Variable::Variable(const Operand& initial_value, const VariableOptions& options)
-    : handle_(make_handle(initial_tensor(initial_value, options.name), options)) {
+    : handle_(make_handle(initial_tensor(initial_value, options.name), options)),
+      anchor_(detail::Anchor::for_new_state()) {
   state_of(handle_).construction = log_construction({.address = this, .variable_id = id(), .variable_name = name()});
   if (this_context.tracer != nullptr) this_context.tracer->variable_created(handle_);
 }

@@ -5,11 +5,12 @@
 #include <set>
 
 #include "lib/io/files.hpp"
-#include "lib/nn/module_tree.hpp"
+#include "lib/io/safetensors.hpp"
 #include "lib/ops/host_state.hpp"
 #include "lib/train/checkpoint_entries.hpp"
 #include "lib/train/optimizer_state.hpp"
 #include "lib/train/replica_group.hpp"
+#include "tapeflow/constant.hpp"
 #include "tapeflow/context.hpp"
 #include "tapeflow/io.hpp"
 #include "tapeflow/random_state.hpp"
@@ -47,21 +48,32 @@ std::optional<random::State> read_metadata(const io::Metadata& metadata) {
   return random::State{.seed = number_in(metadata, "random_seed"), .draws = number_in(metadata, "random_draws")};
 }
 
+using StoredTensors = std::map<std::string, StoredTensor>;
+
+StoredTensors tensors_in(io::SafetensorsFile& file) {
+  StoredTensors stored;
+  for (const io::SafetensorsFile::Entry& entry : file.entries()) {
+    const auto read_into = [&file, &entry](void* values) { file.read_into(entry, values); };
+    stored.emplace(entry.name, StoredTensor{entry.array.type->dtype, entry.array.shape, read_into});
+  }
+  return stored;
+}
+
 /// A line of the error if a stored tensor cannot be restored, and else "".
-std::string misfit(const std::string& name, const CheckpointEntry& entry, const Tensor& stored) {
+std::string misfit(const std::string& name, const CheckpointEntry& entry, const StoredTensor& stored) {
   if (!entry.fits(stored)) {
-    return fmt::format("\n  mis-shaped: {} is {} in the file, but {} here", io::quote(name), describe(stored),
-                       describe(entry.dtype, entry.shape));
+    return fmt::format("\n  mis-shaped: {} is {} in the file, but {} here", io::quote(name),
+                       describe(stored.dtype, stored.shape), describe(entry.dtype, entry.shape));
   }
   try {
-    if (entry.check) entry.check(stored);
+    if (entry.check) entry.check(stored.read());
   } catch (const Error& error) {
     return fmt::format("\n  invalid: {}: {}", io::quote(name), error.message());
   }
   return "";
 }
 
-Unrestored compare(const CheckpointEntries& entries, const io::NamedTensors& stored, bool partial) {
+Unrestored compare(const CheckpointEntries& entries, const StoredTensors& stored, bool partial) {
   Unrestored left;
   std::string faults;
   for (const auto& [name, entry] : entries) {
@@ -87,105 +99,103 @@ Unrestored compare(const CheckpointEntries& entries, const io::NamedTensors& sto
 }
 
 // Replicas wait for any save that rank 0 has begun, and make sure that they all read the same.
-io::NamedTensors load_in_step(const std::string& path, io::Metadata& metadata) {
+std::unique_ptr<io::SafetensorsFile> open_in_step(const std::string& path) {
   ReplicaGroup* replicas = replica_group();
-  if (replicas == nullptr) return io::load_safetensors(path, &metadata);
-  replicas->meet("opening a checkpoint", {});
-  io::NamedTensors stored = io::load_safetensors(path, &metadata);
-  Tensors contents;
-  for (const auto& [name, tensor] : stored) contents.push_back(tensor);
-  replicas->meet("restoring a checkpoint", contents);
-  return stored;
+  if (replicas != nullptr) replicas->meet("opening a checkpoint", {});
+  auto file = std::make_unique<io::SafetensorsFile>(path);
+  const Tensors contents = {constant(static_cast<int64_t>(file->read_through()))};
+  if (replicas != nullptr) replicas->meet("restoring a checkpoint", contents);
+  return file;
+}
+
+// Memory is allocated for every entry before the first is written, so running out of it changes nothing.
+std::vector<PendingWrite> prepare_writes(const CheckpointEntries& entries, const StoredTensors& stored) {
+  std::vector<PendingWrite> writes;
+  writes.reserve(entries.size());
+  try {
+    for (const auto& [name, entry] : entries) {
+      if (stored.contains(name)) writes.push_back(entry.prepare(stored.at(name)));
+    }
+  } catch (...) {
+    for (const PendingWrite& write : writes) {
+      if (write.cancel) write.cancel();
+    }
+    throw;
+  }
+  return writes;
+}
+
+void commit(const std::vector<PendingWrite>& writes) try {
+  for (const PendingWrite& write : writes) write.commit();
+} catch (const Error& error) {
+  fail("it was read whole once, but not a second time, so only some values are restored; restore again: {}",
+       error.message());
+}
+
+void require_slotted_variables(const detail::CheckpointContents& contents) {
+  std::set<uint64_t> known = contents.dropped_variables;
+  for (const auto& [name, variable] : contents.variables) known.insert(variable.id());
+  for (const auto& [name, optimizer] : contents.optimizers) {
+    for (const Variable& variable : optimizer->variables_with_slots()) {
+      if (known.contains(variable.id())) continue;
+      fail("the optimizer {} has slots for {} {}, which is not in the checkpoint; add it, or a run cannot resume",
+           io::quote(name), variable.name(), describe(variable.dtype(), variable.shape()));
+    }
+  }
 }
 
 }  // namespace
 
-void Checkpoint::claim(const std::string& name) const {
-  if (name.empty()) fail("Checkpoint: a name must not be empty");
-  if (variables_.contains(name) || optimizers_.contains(name) || batches_.contains(name)) {
-    fail("Checkpoint: the name {} is taken", io::quote(name));
-  }
+template <class Object>
+void Checkpoint::add_part(const std::string& name, const Object& object) {
+  io::with_context("Checkpoint", [&] {
+    const auto require_free = [&](const std::string& wanted) {
+      if (taken_names_.contains(wanted)) fail("the name {} is taken", io::quote(wanted));
+    };
+    if (name.empty()) fail("a name must not be empty");
+    require_free(name);
+    std::shared_ptr<detail::CheckpointPart> part = detail::make_part(name, object);
+    std::set<std::string> names = detail::names_in(*part);
+    for (const std::string& full_name : names) require_free(full_name);
+
+    part->take_over_from(parts_);
+    parts_.push_back(std::move(part));
+    taken_names_.merge(names);
+  });
 }
 
-void Checkpoint::require_same_modules(const std::string& path) const {
-  for (const auto& [name, was_replaced] : was_replaced_) {
-    if (!was_replaced()) continue;
-    fail(
-        "{}: the module {} was assigned to after it was added, so the checkpoint has its old variables; copy values "
-        "with set_weights, or make a new Checkpoint",
-        path, io::quote(name));
-  }
-}
+void Checkpoint::add(const std::string& name, const Variable& variable) { add_part(name, variable); }
+void Checkpoint::add(const std::string& name, const Variables& variables) { add_part(name, variables); }
+void Checkpoint::add(const std::string& name, const nn::Module& module) { add_part(name, module); }
+void Checkpoint::add(const std::string& name, const train::Optimizer& optimizer) { add_part(name, optimizer); }
+void Checkpoint::add(const std::string& name, const data::Batches& batches) { add_part(name, batches); }
 
-void Checkpoint::add_all(const std::string& name, const std::vector<nn::NamedVariable>& variables) {
-  claim(name);
-  std::map<std::string, Variable> added;
-  for (const auto& [path, variable] : variables) {
-    const std::string full_name = path.empty() ? name : name + "/" + path;
-    claim(full_name);
-    if (!variable.defined()) fail("Checkpoint: the variable {} is an empty handle", io::quote(full_name));
-    added[full_name] = variable;
-  }
-  variables_.merge(added);
-}
-
-void Checkpoint::add(const std::string& name, const Variable& variable) { add_all(name, {{"", variable}}); }
-
-void Checkpoint::add(const std::string& name, const Variables& variables) {
-  std::vector<nn::NamedVariable> numbered;
-  for (const Variable& variable : variables) numbered.push_back({std::to_string(numbered.size()), variable});
-  add_all(name, numbered);
-}
-
-void Checkpoint::add(const std::string& name, const nn::Module& module) {
-  add_all(name, module.named_variables());
-  was_replaced_[name] = nn::ModuleTree(module).watch_for_replacement();
-}
-
-void Checkpoint::add(const std::string& name, const train::Optimizer& optimizer) {
-  claim(name);
-  optimizers_[name] = train::OptimizerAccess::state(optimizer);
-}
-
-void Checkpoint::add(const std::string& name, const data::Batches& batches) {
-  claim(name);
-  batches_.emplace(name, batches);
-}
+void Checkpoint::adopt_last_part() { parts_.back()->adopt(); }
 
 void Checkpoint::save(const std::string& path) const {
   refuse_while_tracing("Checkpoint::save");
-  require_same_modules(path);
-  if (replica_rank() != 0) return;
   const ScopeGuard at_once = init_scope();
+  const detail::CheckpointContents contents = io::with_context(path, [&] { return detail::contents_of(parts_); });
+  if (replica_rank() != 0) return;
   io::NamedTensors tensors;
   io::with_context(path, [&] {
-    std::set<uint64_t> named;
-    for (const auto& [name, variable] : variables_) named.insert(variable.id());
-    for (const auto& [name, optimizer] : optimizers_) {
-      for (const Variable& variable : optimizer->variables_with_slots()) {
-        if (named.contains(variable.id())) continue;
-        fail("the optimizer {} has slots for {} {}, which is not in the checkpoint; add it, or a run cannot resume",
-             io::quote(name), variable.name(), describe(variable.dtype(), variable.shape()));
-      }
-    }
-    for (const auto& [name, entry] : CheckpointEntries(*this)) tensors[name] = entry.read();
+    require_slotted_variables(contents);
+    for (const auto& [name, entry] : CheckpointEntries(contents)) tensors[name] = entry.read();
   });
   io::save_safetensors(path, tensors, make_metadata());
 }
 
 Unrestored Checkpoint::restore(const std::string& path, const RestoreOptions& options) const {
   refuse_while_tracing("Checkpoint::restore");
-  require_same_modules(path);
   const ScopeGuard at_once = init_scope();
-  io::Metadata metadata;
-  const io::NamedTensors stored = load_in_step(path, metadata);
   return io::with_context(path, [&] {
-    const std::optional<random::State> random_state = read_metadata(metadata);
-    const CheckpointEntries entries(*this);
+    const detail::CheckpointContents contents = detail::contents_of(parts_);
+    const std::unique_ptr<io::SafetensorsFile> file = open_in_step(path);
+    const std::optional<random::State> random_state = read_metadata(file->metadata());
+    const CheckpointEntries entries(contents);
+    const StoredTensors stored = tensors_in(*file);
     Unrestored left = compare(entries, stored, options.partial);
-    for (const auto& [name, entry] : entries) {
-      if (stored.contains(name)) entry.write(stored.at(name));
-    }
+    commit(prepare_writes(entries, stored));
     if (random_state && options.random_state) random::set_state(*random_state);
     return left;
   });

@@ -1,8 +1,10 @@
 #include "lib/train/checkpoint_entries.hpp"
 
+#include <algorithm>
 #include <set>
 
 #include "lib/io/files.hpp"
+#include "lib/ops/op.hpp"
 #include "lib/ops/variable_state.hpp"
 #include "lib/train/optimizer_state.hpp"
 #include "lib/train/schedule.hpp"
@@ -18,10 +20,17 @@ const Shape& unmade_slot_shape() {
   return shape;
 }
 
+// Taking the write lock copies a value that a snapshot shares, which leaves nothing to allocate at the commit.
+PendingWrite overwrite(const Variable& variable, const std::function<void(void* values)>& write) {
+  VariableState& state = state_of(VariableAccess::handle(variable));
+  const VariableWrite unshare(state);
+  return {[&state, write] { write(VariableWrite(state).data<void>()); }};
+}
+
 CheckpointEntry variable_entry(const Variable& any_kind) {
   const Variable variable = by_handle(any_kind);
   return {variable.dtype(), variable.shape(), [=] { return variable.value(); },
-          [=](const Tensor& stored) { variable.assign(stored); }};
+          [=](const StoredTensor& stored) { return overwrite(variable, stored.read_into); }};
 }
 
 CheckpointEntry state_entry(const OptimizerState& optimizer, const Variable& state) {
@@ -36,20 +45,30 @@ CheckpointEntry state_entry(const OptimizerState& optimizer, const Variable& sta
   return entry;
 }
 
-// Slots that exist are assigned, never replaced, because traced steps hold them.
+PendingWrite reset_slot(const Variable& slot, double initial_value) {
+  return overwrite(slot, [dtype = slot.dtype(), size = slot.size(), initial_value](void* values) {
+    visit_floating(dtype,
+                   [&]<class T>() { std::fill_n(static_cast<T*>(values), size, static_cast<T>(initial_value)); });
+  });
+}
+
+// Slots that exist are overwritten, never replaced, because traced steps hold them.
 CheckpointEntry slot_entry(OptimizerState& optimizer, size_t slot, const Variable& variable) {
   const auto read = [&optimizer, slot, variable] {
     const Variables* slots = optimizer.find_slots(variable);
     return slots == nullptr ? zeros(unmade_slot_shape(), variable.dtype()) : (*slots)[slot].value();
   };
-  const auto write = [&optimizer, slot, variable](const Tensor& stored) {
-    if (stored.shape() == variable.shape()) {
-      optimizer.slots_of(variable)[slot].assign(stored);
-    } else if (const Variables* slots = optimizer.find_slots(variable)) {
-      (*slots)[slot].assign(train::initial_slot_value(optimizer.slots[slot], variable));
+  const auto prepare = [&optimizer, slot, variable](const StoredTensor& stored) -> PendingWrite {
+    const Variables* existing = optimizer.find_slots(variable);
+    if (stored.shape != variable.shape()) {
+      if (existing == nullptr) return {[] {}};
+      return reset_slot((*existing)[slot], optimizer.slots[slot].initial_value);
     }
+    PendingWrite write = overwrite(optimizer.slots_of(variable)[slot], stored.read_into);
+    if (existing == nullptr) write.cancel = [&optimizer, variable] { optimizer.forget_slots(variable); };
+    return write;
   };
-  return {.dtype = variable.dtype(), .shape = variable.shape(), .read = read, .write = write, .is_slot = true};
+  return {.dtype = variable.dtype(), .shape = variable.shape(), .read = read, .prepare = prepare, .is_slot = true};
 }
 
 CheckpointEntry position_entry(const data::Batches& batches) {
@@ -66,24 +85,33 @@ CheckpointEntry position_entry(const data::Batches& batches) {
     write(stored);
     write(present);
   };
-  return {int64, {3}, read, write, try_out};
+  const auto prepare = [write](const StoredTensor& stored) -> PendingWrite {
+    return {[write, position = stored.read()] { write(position); }};
+  };
+  return {int64, {3}, read, prepare, try_out};
 }
 
 }  // namespace
 
-bool CheckpointEntry::fits(const Tensor& stored) const {
-  return stored.dtype() == dtype && (stored.shape() == shape || (is_slot && stored.shape() == unmade_slot_shape()));
+Tensor StoredTensor::read() const {
+  Tensor tensor = allocate_tensor(dtype, shape);
+  read_into(mutable_data<void>(tensor));
+  return tensor;
 }
 
-CheckpointEntries::CheckpointEntries(const Checkpoint& checkpoint) {
-  for (const auto& [name, variable] : checkpoint.variables_) add(name, variable_entry(variable));
-  for (const auto& [name, batches] : checkpoint.batches_) add(name + "/position", position_entry(batches));
-  for (const auto& [name, optimizer] : checkpoint.optimizers_) {
+bool CheckpointEntry::fits(const StoredTensor& stored) const {
+  return stored.dtype == dtype && (stored.shape == shape || (is_slot && stored.shape == unmade_slot_shape()));
+}
+
+CheckpointEntries::CheckpointEntries(const detail::CheckpointContents& contents) {
+  for (const auto& [name, variable] : contents.variables) add(name, variable_entry(variable));
+  for (const auto& [name, batches] : contents.batches) add(name + "/position", position_entry(batches));
+  for (const auto& [name, optimizer] : contents.optimizers) {
     for (const auto& [state_name, state] : optimizer->own_variables()) {
       add(name + "/" + state_name, state_entry(*optimizer, state));
     }
     std::set<uint64_t> seen;  // A variable with several names has its slots under the first.
-    for (const auto& [variable_name, variable] : checkpoint.variables_) {
+    for (const auto& [variable_name, variable] : contents.variables) {
       if (!is_floating(variable.dtype()) || !seen.insert(variable.id()).second) continue;
       for (size_t slot = 0; slot < optimizer->slots.size(); ++slot) {
         add(name + "/" + optimizer->slots[slot].name + "/" + variable_name, slot_entry(*optimizer, slot, variable));

@@ -3,6 +3,7 @@ library_sources += files(
   'metrics.cpp',
   'checkpoint.cpp',
   'checkpoint_entries.cpp',
+  'checkpoint_parts.cpp',
   'differentiate.cpp',
   'frozen.cpp',
   'lbfgs.cpp',

@@ -60,6 +60,11 @@ const Variables* detail::OptimizerState::find_slots(const Variable& variable) co
   return found == by_id_.end() ? nullptr : &found->second.slots;
 }
 
+void detail::OptimizerState::forget_slots(const Variable& variable) {
+  const std::lock_guard lock(mutex_);
+  by_id_.erase(variable.id());
+}
+
 Variables detail::OptimizerState::variables_with_slots() {
   const std::lock_guard lock(mutex_);
   forget_dead_variables();

@@ -17,6 +17,8 @@ class detail::OptimizerState {
   const Variables& slots_of(const Variable& variable);
   /// Null if the variable has none yet.
   const Variables* find_slots(const Variable& variable) const;
+  /// Takes back slots that were just made, and that nothing has used.
+  void forget_slots(const Variable& variable);
   /// Those that anything but this optimizer still holds.
   Variables variables_with_slots();
 

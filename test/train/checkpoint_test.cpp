@@ -12,10 +12,12 @@
 #include "tapeflow/layers.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/matmul.hpp"
+#include "tapeflow/memory.hpp"
 #include "tapeflow/optimizers.hpp"
 #include "tapeflow/random.hpp"
 #include "tapeflow/random_state.hpp"
 #include "tapeflow/reduction.hpp"
+#include "test/support/child_process.hpp"
 #include "test/support/expect.hpp"
 #include "test/support/scratch_folder.hpp"
 
@@ -259,14 +261,87 @@ TEST_CASE("a checkpoint refuses parts that it could not restore", "[checkpoint]"
   expect_error([&] { state_of(run.checkpoint); }, {"optimizer/iterations", "rename"});
 }
 
-TEST_CASE("a checkpoint follows a module that moves, and refuses one that was replaced", "[checkpoint]") {
-  tf::nn::Dense first(2, 2);
+TEST_CASE("a restore holds no copy of the file", "[checkpoint]") {
+  constexpr int64_t kElements = 1 << 20;
+  constexpr size_t kSlack = 256 << 10;
+  const ScratchFolder folder;
+  for (const bool saving : {true, false}) {
+    const tf::Variable w(tf::ones({kElements}));
+    const tf::train::Adam adam;
+    tf::Checkpoint checkpoint;
+    checkpoint.add("w", w);
+    checkpoint.add("adam", adam);
+    if (saving) {
+      adam.minimize([&] { return w * w; }, {w});
+      checkpoint.save(folder.path("run"));
+      continue;
+    }
+    for (int restores = 0; restores < 2; ++restores) {  // The first also makes the slots.
+      tf::reset_peak_memory();
+      checkpoint.restore(folder.path("run"));
+      CHECK(tf::memory_stats().peak_bytes <= tf::memory_stats().live_bytes + kSlack);
+    }
+    expect_values(tf::reduce_min(*adam.get_slot(w, "m")), {0.2});
+  }
+}
+
+TEST_CASE("a restore leaves snapshots alone, and widens narrow types", "[checkpoint]") {
+  const ScratchFolder folder;
+  const std::string header = R"({"w":{"dtype":"I8","shape":[70000],"data_offsets":[0,70000]}})";
+  const uint64_t length = header.size();
+  folder.write("narrow", std::string(reinterpret_cast<const char*>(&length), 8) + header + std::string(70000, '\3'));
+  const tf::Variable w(tf::zeros({70000}, tf::int32));
+  const tf::Tensor snapshot = w;
   tf::Checkpoint checkpoint;
-  checkpoint.add("best", first);
-  tf::nn::Dense best(2, 2);
-  best = std::move(first);
-  CHECK_NOTHROW(state_of(checkpoint));
-  best = best.clone();
-  expect_error([&] { state_of(checkpoint); }, {"'best'", "set_weights"});
-  expect_error([&] { checkpoint.restore("unread"); }, {"'best'", "set_weights"});
+  checkpoint.add("w", w);
+  checkpoint.restore(folder.path("narrow"));
+  expect_values(tf::reduce_sum(w), {210000}, 0);
+  expect_values(tf::reduce_sum(snapshot), {0}, 0);
+}
+
+TEST_CASE("a value that cannot be loaded, late in the file, changes nothing", "[checkpoint]") {
+  const ScratchFolder folder;
+  const std::string header = R"({"a":{"dtype":"U64","shape":[],"data_offsets":[0,8]},)"
+                             R"("b":{"dtype":"U64","shape":[],"data_offsets":[8,16]}})";
+  const uint64_t length = header.size();
+  const std::string values = std::string(8, '\0') + std::string(8, '\xff');
+  folder.write("wide", std::string(reinterpret_cast<const char*>(&length), 8) + header + values);
+  const tf::Variable a(tf::constant(5, tf::int64));
+  const tf::Variable b(tf::constant(6, tf::int64));
+  tf::Checkpoint checkpoint;
+  checkpoint.add("a", a);
+  checkpoint.add("b", b);
+  expect_error([&] { checkpoint.restore(folder.path("wide")); }, {"'b'", "does not fit"});
+  expect_values(a, {5});
+}
+
+TEST_CASE("a restore that runs out of memory changes nothing", "[checkpoint]") {
+  if (kSanitized) return;
+  const ScratchFolder folder;
+  const std::string failure = failure_in_child([&](const Announce&) {
+    const tf::Variables both{tf::Variable(tf::ones({4})), tf::Variable(tf::ones({20 << 20}))};
+    const tf::train::Momentum trained;
+    const tf::train::Momentum fresh;
+    trained.minimize([&] { return tf::reduce_sum(both[0]) + tf::reduce_sum(both[1]); }, both);
+    tf::Checkpoint saved;
+    saved.add("both", both);
+    saved.add("momentum", trained);
+    saved.save(folder.path("run"));
+
+    tf::Checkpoint checkpoint;
+    checkpoint.add("both", both);
+    checkpoint.add("momentum", fresh);
+    both[0].assign(tf::zeros({4}));
+    tf::release_cached_memory();
+    limit_address_space(8 << 20);
+    try {
+      checkpoint.restore(folder.path("run"));
+      demand(false, "the limit was not reached");
+    } catch (const tf::Error& error) {
+      demand(std::string(error.what()).find("out of memory") != std::string::npos, error.what());
+    }
+    demand(tf::reduce_sum(both[0]).item<float>() == 0, "a variable changed");
+    demand(fresh.iterations() == 0 && !fresh.get_slot(both[0], "momentum"), "the optimizer changed");
+  });
+  CHECK(failure == "");
 }

@@ -1,5 +1,6 @@
 suites += {'train': {'dependencies': [tapeflow_dep, dependency('nlohmann_json', include_type: 'system')], 'sources': files(
   'feedback_test.cpp',
+  'checkpoint_parts_test.cpp',
   'checkpoint_test.cpp',
   'frozen_test.cpp',
   'lbfgs_test.cpp',
