@@ -29,10 +29,11 @@ Tensor jacobian_of(std::string_view caller, detail::Tape& tape, const Tensor& ta
     fail("{}: that of {} by {} would have more than {} axes; reshape one of them", caller, describe(target),
          describe(source), Shape::kMaxRank);
   }
+  tape.follow_lineage(target);
   if (unconnected == Unconnected::none) tape.require_connection(caller, {target}, source);
 
   const std::shared_ptr<const Recording> recording = tape.use(caller);
-  SweepOptions options{.length = recording->size()};  // A persistent tape records these passes too.
+  SweepOptions options;
   const int64_t count = row_shape.num_elements();
   Tensors rows;
   for (int64_t element = 0; element < count; ++element) {

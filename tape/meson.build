@@ -1,9 +1,15 @@
 library_sources += files(
+  'barrier.cpp',
   'check_gradients.cpp',
   'derivatives.cpp',
+  'excerpt.cpp',
   'jacobian.cpp',
+  'mask.cpp',
+  'masked_rule.cpp',
   'recording.cpp',
   'rule_call.cpp',
+  'selections.cpp',
+  'sums.cpp',
   'sweep.cpp',
   'tape.cpp',
 )

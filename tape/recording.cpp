@@ -5,8 +5,13 @@
 
 #include "lib/dispatch/forward_origin.hpp"
 #include "lib/dispatch/op_access.hpp"
+#include "lib/ops/op.hpp"
 
 namespace tapeflow {
+
+Tensor dims_of(const RecordedTensor& tensor) {
+  return tensor.shape->is_fully_defined() ? IntList(*tensor.shape).tensor() : dims_of(tensor.kept);
+}
 
 Recording::~Recording() {
   for (const Record& record : records_) {
@@ -16,7 +21,44 @@ Recording::~Recording() {
 }
 
 void Recording::watch(const Tensor& tensor) {
-  if (is_floating(impl(tensor).dtype)) slots_.insert(impl(tensor).id);
+  TensorImpl& head = impl(tensor);
+  if (!is_floating(head.dtype)) return;
+  head.tracking.store(Tracking::watched, std::memory_order_relaxed);
+  track(head.id);
+}
+
+int Recording::track(uint64_t id) {
+  const int slot = slots_.insert(id);
+  if (slot == std::ssize(producers_)) producers_.push_back(kNoProducer);
+  return slot;
+}
+
+// For the record that is appended next.
+int Recording::track_output(uint64_t id) {
+  const auto producer = static_cast<int>(records_.size());
+  int slot = slots_.insert(id);
+  if (slot < std::ssize(producers_) && producers_[slot] == kNoProducer) {
+    producers_[slot] = producer;  // A source in the middle of a graph is watched before its node is recorded.
+    return slot;
+  }
+  if (slot < std::ssize(producers_)) slot = slots_.renumber(id);
+  producers_.push_back(producer);
+  return slot;
+}
+
+void Recording::copy_record(const Record& original) {
+  Record copy = original;
+  copy.tensors = arena_.allocate<RecordedTensor>(original.num_inputs + original.num_outputs);
+  std::uninitialized_copy_n(original.tensors, original.num_inputs + original.num_outputs, copy.tensors);
+  copy.first_attr = arena_.allocate<Attr>(original.num_attrs);
+  std::uninitialized_copy_n(original.first_attr, original.num_attrs, copy.first_attr);
+  for (RecordedTensor& input : copy.inputs()) {
+    if (input.slot != SlotTable::kUntracked) input.slot = slot_of(input.slot);
+  }
+  for (RecordedTensor& output : copy.outputs()) {
+    if (output.slot != SlotTable::kUntracked) output.slot = track_output(output.slot);
+  }
+  records_.push_back(copy);
 }
 
 // Neighbouring tensors mostly have one shape, and a Shape is three times the size of the rest of a RecordedTensor.
@@ -53,7 +95,11 @@ void Recording::record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs
     add(*inputs[i], input_slots_[i], includes(reads, reads_input(static_cast<int>(i))));
   }
   for (const Tensor& output : outputs) {
-    const int slot = is_floating(impl(output).dtype) ? slots_.insert(impl(output).id) : SlotTable::kUntracked;
+    TensorImpl& head = impl(output);
+    if (head.tracking.load(std::memory_order_relaxed) == Tracking::never) {
+      head.tracking.store(Tracking::as_result, std::memory_order_relaxed);
+    }
+    const int slot = is_floating(head.dtype) ? track_output(head.id) : SlotTable::kUntracked;
     add(output, slot, includes(reads, kOutputs));
   }
   std::uninitialized_copy(attrs.begin(), attrs.end(), kept_attrs);

@@ -5,13 +5,6 @@
 #include "lib/ops/op.hpp"
 
 namespace tapeflow {
-namespace {
-
-Tensor dims_of(const RecordedTensor& tensor) {
-  return tensor.shape->is_fully_defined() ? IntList(*tensor.shape).tensor() : dims_of(tensor.kept);
-}
-
-}  // namespace
 
 const RecordedTensor& RuleCall::input_at(int input) const {
   if (input < 0 || input >= num_inputs()) fail("the gradient rule of {} asks for input {}", op().name(), input);
@@ -25,6 +18,10 @@ const RecordedTensor& RuleCall::output_at(int output) const {
 
 bool RuleCall::has_upstream(int output) const {
   return output >= 0 && output < num_outputs() && upstream_[output].connected();
+}
+
+Tensor RuleCall::upstream_condition(int output) const {
+  return masks_ == nullptr ? Tensor() : masks_->connected(output).true_inside();
 }
 
 const Tensor& RuleCall::upstream(int output) const {
@@ -68,6 +65,7 @@ bool RuleCall::needs(int input) const {
 Tensor RuleCall::fit_to_input(int input, Tensor gradient) const {
   const RecordedTensor& recorded = record_.inputs()[input];
   const Shape& shape = *recorded.shape;
+  if (masks_ != nullptr && op().has(Trait::elementwise)) gradient = masks_->before_sum(input, std::move(gradient));
   if (impl(gradient).size >= 0 && impl(gradient).shape == shape && impl(gradient).dtype == recorded.dtype) {
     return gradient;
   }
@@ -82,7 +80,9 @@ Tensor RuleCall::fit_to_input(int input, Tensor gradient) const {
 void RuleCall::set(int input, Gradient gradient) {
   if (!needs(input) || !gradient.connected()) return;
   if (!gradient.is_sparse()) {
-    results_[input] = fit_to_input(input, std::move(GradientAccess::dense(gradient)));
+    Tensor& values = GradientAccess::dense(gradient);
+    values = fit_to_input(input, std::move(values));
+    results_[input] = std::move(gradient);
     return;
   }
   const IndexedSlices slices = gradient.slices();

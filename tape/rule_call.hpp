@@ -4,6 +4,7 @@
 #include <span>
 
 #include "lib/ops/gradient_sum.hpp"
+#include "tape/masked_rule.hpp"
 #include "tape/recording.hpp"
 
 namespace tapeflow {
@@ -11,15 +12,21 @@ namespace tapeflow {
 class RuleCall final : public Backward {
  public:
   /// `wanted` says for each slot whether its gradient leads to a source. `results` has an entry for each input.
-  RuleCall(const Record& record, std::span<Gradient> upstream, const char* wanted, std::span<Gradient> results)
+  /// `masks` is null unless some of the upstream gradients have a support.
+  RuleCall(const Record& record, std::span<Gradient> upstream, const char* wanted, std::span<Gradient> results,
+           const MaskedRule* masks)
       : Backward(*record.op, record.attrs()),
         record_(record),
         upstream_(upstream),
         wanted_(wanted),
-        results_(results) {}
+        results_(results),
+        masks_(masks) {}
 
   /// Fills in the results, each with the dtype and shape of its input.
   void run();
+
+  /// The bool scalar on which it hangs whether an output's gradient is connected, or an empty handle.
+  Tensor upstream_condition(int output) const;
 
   int num_inputs() const override { return static_cast<int>(record_.num_inputs); }
   int num_outputs() const override { return static_cast<int>(record_.num_outputs); }
@@ -45,6 +52,7 @@ class RuleCall final : public Backward {
   std::span<Gradient> upstream_;
   const char* wanted_;
   std::span<Gradient> results_;
+  const MaskedRule* masks_;
   mutable pool::Vector<Tensor> zeros_;  // For the outputs that no gradient reached.
   bool last_rule_ = false;
 };

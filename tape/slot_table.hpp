@@ -17,11 +17,16 @@ class SlotTable {
 
   /// The tensor's slot, which is new unless it had one.
   int insert(uint64_t id) {
-    if (2 * static_cast<size_t>(size_) >= entries_.size()) grow();
-    Entry& entry = entries_[place_of(id)];
-    if (entry.slot == kUntracked) entry = {id, size_++};
+    Entry& entry = entry_for(id);
+    if (entry.slot == kUntracked) entry.slot = size_++;
     return entry.slot;
   }
+
+  /// Gives the tensor a new slot, even if it had one.
+  int renumber(uint64_t id) { return entry_for(id).slot = size_++; }
+
+  /// Lets the tensor share a slot with another.
+  void share(uint64_t id, int slot) { entry_for(id).slot = slot; }
 
  private:
   struct Entry {
@@ -35,6 +40,15 @@ class SlotTable {
     return place;
   }
 
+  // The caller gives a new entry its slot.
+  Entry& entry_for(uint64_t id) {
+    if (2 * used_entries_ >= entries_.size()) grow();
+    Entry& entry = entries_[place_of(id)];
+    if (entry.slot == kUntracked) ++used_entries_;
+    entry.id = id;
+    return entry;
+  }
+
   void grow() {
     pool::Vector<Entry> old(entries_.size() * 4);
     old.swap(entries_);
@@ -46,6 +60,7 @@ class SlotTable {
 
   int bits_ = 7;
   int size_ = 0;
+  size_t used_entries_ = 0;
   pool::Vector<Entry> entries_ = pool::Vector<Entry>(size_t{1} << bits_);
 };
 

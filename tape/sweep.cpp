@@ -1,61 +1,53 @@
 #include "tape/sweep.hpp"
 
 #include <algorithm>
+#include <optional>
 #include <unordered_map>
 
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/value_check.hpp"
 #include "lib/ops/broadcast.hpp"
-#include "lib/ops/gradient_sum.hpp"
+#include "lib/ops/gather.hpp"
 #include "lib/ops/op.hpp"
+#include "lib/ops/patterns.hpp"
+#include "tape/excerpt.hpp"
 #include "tape/rule_call.hpp"
+#include "tape/selections.hpp"
+#include "tape/sums.hpp"
 
 namespace tapeflow {
 namespace {
 
-/// The terms of each slot's gradient so far.
-class Sums {
- public:
-  Sums(int slots, bool collect_terms) : dense_(slots), collect_terms_(collect_terms) {}
+using Slots = pool::Vector<int>;
 
-  void add(int slot, Gradient& term) {
-    // Sparse terms wait too, because concatenating them one by one would take quadratic time.
-    if (collect_terms_ || term.is_sparse()) return waiting_[slot].push_back(std::exchange(term, {}));
-    Tensor& sum = dense_[slot];
-    Tensor& addend = GradientAccess::dense(term);
-    sum = sum.defined() ? std::move(sum) + std::move(addend) : std::move(addend);
-  }
-
-  Gradient take(int slot) {
-    Gradient sum = std::move(dense_[slot]);
-    if (waiting_.empty()) return sum;
-    auto terms = waiting_.extract(slot);
-    if (terms.empty()) return sum;
-    if (sum.connected()) terms.mapped().push_back(std::move(sum));
-    return sum_gradients(terms.mapped());
-  }
-
- private:
-  pool::Vector<Tensor> dense_;
-  std::unordered_map<int, Gradients> waiting_;
-  bool collect_terms_;
-};
+/// Such an op may find that an input is connected in some runs only, as the captures of a branch are.
+bool may_run_function(const OpDef& op) {
+  return behaviour(op).evaluate != nullptr && behaviour(op).joint_rule != nullptr;
+}
 
 class Sweep {
  public:
-  Sweep(const Recording& recording, const Tensors& sources, const SweepOptions& options)
+  Sweep(const Recording& recording, const Slots& sources, const Slots& stops, const SweepOptions& options)
       : recording_(recording),
         options_(options),
-        end_(std::min(recording.size(), options.length)),
+        end_(recording.size()),
         is_source_(mark(sources)),
-        is_stop_(mark(options.stops)),
+        is_stop_(mark(stops)),
         wanted_(is_source_),
         sums_(recording.num_slots(), options.collect_terms) {
+    int num_selections = 0;
     for (size_t i = 0; i < end_; ++i) {
-      if (!leads_to_source(recording_[i])) continue;
-      for (const RecordedTensor& output : recording_[i].outputs()) {
+      const Record record = recording_[i];
+      if (!leads_to_source(record)) continue;
+      if (record.op->has(Trait::selects)) ++num_selections;
+      for (const RecordedTensor& output : record.outputs()) {
         if (is_tracked(output) && is_stop_[output.slot] == 0) wanted_[output.slot] = 1;
       }
+    }
+    if (num_selections >= Selections::kLeastCount) {
+      Slots ends = sources;
+      ends.insert(ends.end(), stops.begin(), stops.end());
+      selections_.emplace(recording, mark(ends), wanted_);
     }
   }
 
@@ -66,29 +58,33 @@ class Sweep {
   void run() {
     for (size_t i = end_; i-- > 0;) {
       const Record record = recording_[i];
-      const bool reached = leads_to_source(record) && take_upstream(record);
-      if (reached) run_rules(record);
-      if (options_.release) record.release();
-      for (size_t input = 0; reached && input < record.num_inputs; ++input) {
-        if (results_[input].connected()) sums_.add(record.inputs()[input].slot, results_[input]);
+      if (leads_to_source(record) && take_upstream(record)) {
+        pass_back(record);
+      } else if (options_.release) {
+        record.release();
       }
     }
   }
 
   Gradient result(int slot) {
     if (slot == SlotTable::kUntracked) return {};
-    const auto [entry, is_new] = finished_.try_emplace(slot);
-    if (is_new) entry->second = sums_.take(slot);
-    return entry->second;
+    Finished& finished = finish(slot);
+    return finished.support.finish(finished.gradient);
   }
 
  private:
+  /// The whole gradient of a source, which is also passed on if the source has a producer.
+  struct Finished {
+    Gradient gradient;
+    Support support;
+  };
+
   static bool is_tracked(const RecordedTensor& tensor) { return tensor.slot != SlotTable::kUntracked; }
 
-  pool::Vector<char> mark(const Tensors& tensors) const {
+  pool::Vector<char> mark(const Slots& slots) const {
     pool::Vector<char> marks(recording_.num_slots());
-    for (const Tensor& tensor : tensors) {
-      if (recording_.tracks(tensor)) marks[recording_.slot_of(tensor)] = 1;
+    for (const int slot : slots) {
+      if (slot != SlotTable::kUntracked) marks[slot] = 1;
     }
     return marks;
   }
@@ -98,27 +94,88 @@ class Sweep {
     return std::any_of(inputs.begin(), inputs.end(), [&](const RecordedTensor& input) { return wants(input.slot); });
   }
 
+  Finished& finish(int slot) {
+    const auto [entry, is_new] = finished_.try_emplace(slot);
+    Finished& finished = entry->second;
+    if (!is_new) return finished;
+    if (selections_) selections_->flush(slot, sums_);
+    finished.gradient = sums_.take(slot);
+    if (sums_.has_supports()) finished.support = sums_.take_support(slot);
+    finished.support.zero_outside(finished.gradient);
+    return finished;
+  }
+
   // Says whether any gradient reached the record.
   bool take_upstream(const Record& record) {
     bool reached = false;
     upstream_.clear();
+    supports_.clear();
     for (const RecordedTensor& output : record.outputs()) {
       if (!is_tracked(output) || is_stop_[output.slot] != 0) {
         upstream_.emplace_back();
+      } else if (is_source_[output.slot] != 0) {
+        const Finished& finished = finish(output.slot);
+        upstream_.push_back(finished.gradient);
+        keep_support(record, finished.support);
       } else {
-        upstream_.push_back(is_source_[output.slot] != 0 ? result(output.slot) : sums_.take(output.slot));
+        if (selections_) selections_->flush(output.slot, sums_);
+        upstream_.push_back(sums_.take(output.slot));
+        if (sums_.has_supports()) keep_support(record, sums_.take_support(output.slot));
       }
       reached = reached || upstream_.back().connected();
     }
     return reached;
   }
 
-  void run_rules(const Record& record) {
+  // For the output whose gradient was taken last.
+  void keep_support(const Record& record, Support support) {
+    if (support.is_full()) return;
+    supports_.resize(record.num_outputs);
+    supports_[upstream_.size() - 1] = std::move(support);
+  }
+
+  // From the gradients of a record's outputs to the sums of its inputs.
+  void pass_back(const Record& record) {
     if (results_.size() < record.num_inputs) results_.resize(record.num_inputs);
     const std::span results(results_.data(), record.num_inputs);
+    if (selections_ && selections_->covers(record) && defer_selection(record, results)) return;
+    const bool may_make_support = record.op == &patterns::select || may_run_function(*record.op);
+    if (may_make_support || !supports_.empty()) return pass_back_masked(record, results);
+
+    run_rules(record, results, nullptr);
+    if (options_.release) record.release();
+    for (size_t input = 0; input < results.size(); ++input) {
+      if (results[input].connected()) sums_.add(record.inputs()[input].slot, results[input]);
+    }
+  }
+
+  void pass_back_masked(const Record& record, std::span<Gradient> results) {
+    supports_.resize(record.num_outputs);
+    const MaskedRule masks(record, upstream_, supports_);
+    run_rules(record, results, &masks);
+    for (int input = 0; input < std::ssize(results); ++input) {
+      if (!results[input].connected()) continue;
+      Support support = masks.support_of(recording_, input, results[input]);
+      sums_.add(record.inputs()[input].slot, results[input], std::move(support));
+    }
+    if (options_.release) record.release();
+  }
+
+  // Says whether it did: the rows that a gather took stay a sparse gradient.
+  bool defer_selection(const Record& record, std::span<Gradient> results) {
+    const RuleCall call(record, upstream_, wanted_.data(), results, nullptr);
+    if (!selections_ || has_sparse_gradient(call)) return false;
+    supports_.resize(1);
+    supports_[0].zero_outside(upstream_[0]);
+    selections_->add(record, call.upstream(0), supports_[0].connected, sums_);
+    if (options_.release) record.release();
+    return true;
+  }
+
+  void run_rules(const Record& record, std::span<Gradient> results, const MaskedRule* masks) {
     const RuleScope scope(*record.op);
     const OriginScope in_gradient = OriginScope::in_gradient_of(record.origin);
-    RuleCall call(record, upstream_, wanted_.data(), results);
+    RuleCall call(record, upstream_, wanted_.data(), results, masks);
     if (options_.around) {
       const auto run_call = [&] { call.run(); };
       options_.around(record, run_call, results);
@@ -130,15 +187,30 @@ class Sweep {
 
   const Recording& recording_;
   const SweepOptions& options_;
-  size_t end_;
+  size_t end_;  // A persistent tape records this pass too.
   pool::Vector<char> is_source_;
   pool::Vector<char> is_stop_;
   pool::Vector<char> wanted_;  // Whether a source lies at or behind the slot.
   Sums sums_;
-  std::unordered_map<int, Gradient> finished_;
+  std::optional<Selections> selections_;
+  std::unordered_map<int, Finished> finished_;
   pool::Vector<Gradient> upstream_;
+  pool::Vector<Support> supports_;  // Of the upstream gradients, or none if all are full.
   pool::Vector<Gradient> results_;
 };
+
+Slots slots_of(const Recording& recording, const Tensors& tensors) {
+  Slots slots;
+  slots.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) slots.push_back(recording.slot_of(tensor));
+  return slots;
+}
+
+void renumber_for(const Recording& excerpt, Slots& slots) {
+  for (int& slot : slots) {
+    if (slot != SlotTable::kUntracked) slot = excerpt.slot_of(slot);
+  }
+}
 
 }  // namespace
 
@@ -158,17 +230,17 @@ Tensors checked_seeds(const Tensors& targets, const Tensors& seeds) {
 Gradients sweep(const Recording& recording, const Tensors& targets, const Tensors& sources,
                 const SweepOptions& options) {
   // Slots are looked up first, because a recording tape gives out more as it sees this pass.
-  const auto slots_of = [&](const Tensors& tensors) {
-    pool::Vector<int> slots;
-    slots.reserve(tensors.size());
-    for (const Tensor& tensor : tensors) slots.push_back(recording.slot_of(tensor));
-    return slots;
-  };
-  const auto target_slots = slots_of(targets);
-  const auto source_slots = slots_of(sources);
+  Slots target_slots = slots_of(recording, targets);
+  Slots source_slots = slots_of(recording, sources);
+  Slots stop_slots = slots_of(recording, options.stops);
+  // A recording that is swept only once gains nothing from being cut.
+  const auto excerpt = options.release ? nullptr : excerpt_between(recording, source_slots, target_slots);
+  if (excerpt != nullptr) {
+    for (Slots* slots : {&target_slots, &source_slots, &stop_slots}) renumber_for(*excerpt, *slots);
+  }
 
   const BackwardScope backward;
-  Sweep pass(recording, sources, options);
+  Sweep pass(excerpt != nullptr ? *excerpt : recording, source_slots, stop_slots, options);
   for (size_t i = 0; i < targets.size(); ++i) {
     if (!pass.wants(target_slots[i])) continue;
     const bool given = !options.seeds.empty();
@@ -180,9 +252,9 @@ Gradients sweep(const Recording& recording, const Tensors& targets, const Tensor
   gradients.reserve(sources.size());
   for (size_t i = 0; i < sources.size(); ++i) {
     Gradient& gradient = gradients.emplace_back(pass.result(source_slots[i]));
-    if (!gradient.connected() && options.unconnected == Unconnected::zero) {
-      gradient = zeros(dims_of(sources[i]), sources[i].dtype());
-    }
+    if (options.unconnected != Unconnected::zero) continue;
+    if (!gradient.connected()) gradient = zeros(dims_of(sources[i]), sources[i].dtype());
+    GradientAccess::condition(gradient) = Tensor();
   }
   return gradients;
 }

@@ -14,7 +14,6 @@ struct SweepOptions {
   Unconnected unconnected = Unconnected::none;
   bool release = false;        // Whether records let go of their tensors once they are done.
   bool collect_terms = false;  // Whether a tensor's terms meet in one AddN, rather than being added as they come.
-  size_t length = SIZE_MAX;    // How many of the records to look at.
   /// If set, it must call `run_rules`, after which it may replace the results.
   std::function<void(const Record&, const std::function<void()>& run_rules, std::span<Gradient> results)> around = {};
 };

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "lib/core/fail.hpp"
+#include "lib/ops/op.hpp"
 #include "lib/ops/variable_state.hpp"
+#include "tape/barrier.hpp"
 #include "tape/sweep.hpp"
 
 namespace tapeflow {
@@ -12,6 +14,13 @@ namespace {
 std::string describe_source(const Tensor& source) {
   const Variable variable = variable_behind(source);
   return variable.defined() ? variable.name() + " " + describe(source) : describe(source);
+}
+
+[[noreturn]] void fail_too_many_roots(const Tensor& tensor) {
+  fail(
+      "gradient: the tensor {} was computed on another thread from more tracked tensors than a tape can follow; "
+      "compute it on the tape's thread, or put tf::stop_gradient around it there if it is meant as a constant",
+      describe(tensor));
 }
 
 }  // namespace
@@ -23,28 +32,72 @@ bool detail::Tape::watches_on_access(const Tensor& tensor) const {
 }
 
 void detail::Tape::record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::span<const Tensor> outputs) {
+  if (op.has(Trait::no_derivative)) return;
   for (const Input& input : inputs) {
-    if (impl(*input).role == Role::value || op.has(Trait::no_derivative) || recording_->tracks(*input)) continue;
-    if (watches_on_access(*input)) watch(*input);
+    const TensorImpl& head = impl(*input);
+    if (head.has_lineage) follow_lineage(*input);
+    if (head.role != Role::value && !recording_->tracks(*input) && watches_on_access(*input)) watch(*input);
   }
   recording_->record(op, inputs, attrs, outputs);
 }
 
 bool detail::Tape::tracks(const Tensor& tensor) const {
-  return recording_->tracks(tensor) || watches_on_access(tensor);
+  if (recording_->tracks(tensor) || watches_on_access(tensor)) return true;
+  const Lineage::Roots* roots = foreign_roots(tensor);
+  if (roots == nullptr) return false;
+  return roots->forgotten_until >= opened_at_ ||
+         std::any_of(roots->by_id.begin(), roots->by_id.end(), [&](const auto& root) { return cares_for(root); });
+}
+
+/// Null unless another thread computed the tensor from something that a tape might track.
+const Lineage::Roots* detail::Tape::foreign_roots(const Tensor& tensor) const {
+  const Lineage* lineage = lineage_of(tensor);
+  return lineage == nullptr || lineage->thread == thread_ ? nullptr : lineage->roots.get();
+}
+
+/// Whether it would have recorded that use of the tensor, had it been on its own thread.
+bool detail::Tape::cares_for(const Lineage::Root& root) const {
+  if (root.time < opened_at_) return false;
+  return recording_->slot_of(root.id) != SlotTable::kUntracked ||
+         (root.variable.defined() && watches_on_access(root.variable));
+}
+
+void detail::Tape::follow_lineage(const Tensor& tensor) {
+  const Lineage::Roots* roots = foreign_roots(tensor);
+  if (roots == nullptr || recording_ == nullptr || recording_->tracks(tensor)) return;
+  if (roots->forgotten_until >= opened_at_) fail_too_many_roots(tensor);
+  Tensors tracked_roots;
+  for (const Lineage::Root& root : roots->by_id) {
+    if (!cares_for(root)) continue;
+    if (root.variable.defined()) watch(root.variable);
+    tracked_roots.push_back(stand_in_for(root.id));
+  }
+  if (tracked_roots.empty()) return;
+  const std::string message = fmt::format(
+      "gradient: the tensor {} was computed on another thread, whose ops this tape cannot see; compute it on the "
+      "tape's thread, give each thread a tape and add their gradients, or put tf::stop_gradient around it if it is "
+      "meant as a constant",
+      describe(tensor));
+  recording_->record(kBarrier, inputs_of(tracked_roots), {message}, {&tensor, 1});
 }
 
 void detail::Tape::watch(const Tensor& tensor) {
   require_unused("watch");
+  follow_lineage(tensor);
   if (recording_->tracks(tensor) || !is_floating(tensor.dtype())) return;
   recording_->watch(tensor);
-  if (impl(tensor).role != Role::value) variables.push_back(variable_behind(tensor));
+  if (impl(tensor).role != Role::value) {
+    variables.push_back(variable_behind(tensor));
+  } else if (this_context.tracer != nullptr) {
+    for (const Tensor& alias : this_context.tracer->aliases_of(tensor)) recording_->watch_as(alias, tensor);
+  }
 }
 
 void detail::Tape::restart() {
   if (thread_ != std::this_thread::get_id()) fail("reset: the tape was opened on another thread; open a new one here");
   recording_ = std::make_shared<Recording>();
   variables.clear();
+  opened_at_ = advance_tape_clock();
   start();
 }
 
@@ -114,6 +167,7 @@ void GradientTape::reset() { tape_->restart(); }
 
 Tensor GradientTape::gradient(const TensorList& targets, const Source& source, const GradientOptions& options) {
   const Tensor& wanted = VariableAccess::target(source);
+  for (const Tensor& target : targets) tape_->follow_lineage(target);
   if (options.unconnected == Unconnected::none) tape_->require_connection("gradient", targets, wanted);
   const Gradient found = gradient(targets, Sources{source}, options)[0];
   if (!found.connected()) detail::Tape::fail_no_path("gradient", wanted);
@@ -126,6 +180,7 @@ Gradients GradientTape::gradient(const TensorList& targets, const Sources& sourc
     return std::all_of(tensors.begin(), tensors.end(), std::mem_fn(&Tensor::defined));
   };
   if (!defined(targets) || !defined(wanted)) fail("gradient: a target or a source is an empty handle");
+  for (const Tensor& target : targets) tape_->follow_lineage(target);
   const SweepOptions sweep_options{.seeds = checked_seeds(targets, options.output_gradients),
                                    .unconnected = options.unconnected,
                                    .release = !tape_->options.persistent};

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "lib/dispatch/context.hpp"
+#include "lib/dispatch/lineage.hpp"
 #include "tape/recording.hpp"
 #include "tapeflow/tape.hpp"
 
@@ -19,6 +20,8 @@ class Tape final : public Recorder {
   bool tracks(const Tensor& tensor) const override;
   void watch(const Tensor& tensor);
   void restart();
+  /// If another thread computed the tensor from what this tape tracks, sees to it that no gradient passes through it.
+  void follow_lineage(const Tensor& tensor);
 
   /// Throws if the tape is used up, or if it can tell already that no gradient reaches `source`, saying why.
   void require_connection(std::string_view caller, const Tensors& targets, const Tensor& source) const;
@@ -32,9 +35,12 @@ class Tape final : public Recorder {
 
  private:
   bool watches_on_access(const Tensor& tensor) const;
+  const Lineage::Roots* foreign_roots(const Tensor& tensor) const;
+  bool cares_for(const Lineage::Root& root) const;
   void require_unused(std::string_view caller) const;
 
   std::thread::id thread_ = std::this_thread::get_id();
+  uint64_t opened_at_ = advance_tape_clock();
   std::shared_ptr<Recording> recording_ = std::make_shared<Recording>();
 };
 

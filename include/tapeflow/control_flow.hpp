@@ -30,9 +30,7 @@ auto cond(const Tensor& predicate, IfTrue&& if_true, IfFalse&& if_false) {
   const auto flat = [&](auto& branch) {
     return [&] {
       const Result result = detail::call_for_value(branch);
-      std::vector<int64_t> words;
-      detail::walk(
-          result, [](const Tensor&) {}, [&](int64_t word) { words.push_back(word); });
+      std::vector<int64_t> words = detail::words_of(result);
       if (like && words != structure)
         throw Error("cond: the branches differ in the number of results, or in one that is no tensor");
       like = result;

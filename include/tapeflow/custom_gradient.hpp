@@ -54,7 +54,7 @@ auto custom_gradient(F f) {
 
 /// Makes a function keep only its arguments for the backward pass, which runs it again. Random draws and variable
 /// reads then repeat, assignments do not, and what it captures gets gradients as usual. Whatever it captures by
-/// reference must stay alive and unchanged until then.
+/// reference must stay alive until then, and it is an error if that has changed.
 template <class F>
 auto recompute_grad(F f) {
   return [f = std::make_shared<F>(std::move(f))](const auto&... args) {

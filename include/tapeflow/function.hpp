@@ -32,6 +32,10 @@ struct OutputBuffer {
 
 namespace detail {
 
+class HandleWatch;
+// From now on, the tensors that the traced code reads count as its captures.
+void start_watching(HandleWatch* captures);
+
 // One call of a Function, with its types erased.
 class CallSite {
  public:
@@ -46,11 +50,12 @@ class CallSite {
   struct Returned {
     std::shared_ptr<const void> value;
     Tensors tensors;
+    std::vector<int64_t> words;  // Everything else about the value.
   };
 
   virtual void describe(Arguments& arguments) const = 0;
-  // Runs the C++ function with its tensor arguments replaced.
-  virtual Returned invoke(const Tensor* tensors) const = 0;
+  // Runs the C++ function with its tensor arguments replaced. `captures` is null unless it is being traced.
+  virtual Returned invoke(const Tensor* tensors, HandleWatch* captures) const = 0;
   // Takes the results: a value like one that `invoke` returned, with other tensors.
   virtual void deliver(const void* like, std::span<const Tensor> tensors) = 0;
 
@@ -80,11 +85,12 @@ class TypedCallSite final : public CallSite {
         args_, [&](const Tensor& tensor) { arguments.add(tensor); }, [&](int64_t word) { arguments.add(word); });
   }
 
-  Returned invoke(const Tensor* tensors) const override {
+  Returned invoke(const Tensor* tensors, HandleWatch* captures) const override {
     Copies copies = pack_like(Copies(args_), tensors);
+    start_watching(captures);
     const auto value = std::make_shared<Result>(
         std::apply([&](auto&... args) { return call_for_value(*function_, args...); }, copies));
-    return {value, flatten(*value)};
+    return {value, flatten(*value), words_of(*value)};
   }
 
   void deliver(const void* like, std::span<const Tensor> tensors) override {
@@ -111,7 +117,7 @@ class Function {
       : function_(std::make_shared<F>(std::move(function))), cache_(detail::make_trace_cache()) {}
 
   /// Gives what the function would. It is traced first, unless one of its last 64 traces was for tensors of these
-  /// dtypes and shapes and for other arguments equal to these.
+  /// dtypes and shapes and for other arguments equal to these, and what it captured has not been replaced since.
   template <class... Args>
     requires std::invocable<F&, std::decay_t<const Args&>&...>
   auto operator()(const Args&... args) const {
@@ -138,8 +144,8 @@ class Function {
   std::shared_ptr<detail::TraceCache> cache_;
 };
 
-/// Makes a function run as a plan. Its C++ code runs only while it is traced: captured tensors and numbers keep the
-/// values that they had then, while variables and random draws stay live. docs/graphs.md lists the traps.
+/// Makes a function run as a plan. Its C++ code runs only while it is traced, and again when a tensor, variable, layer,
+/// metric or optimizer that it captured is replaced. Captured plain numbers keep the values that they had then.
 template <class F>
 Function<F> function(F f) {
   return Function<F>(std::move(f));

@@ -30,7 +30,8 @@ class Gradient {
   /// A sparse one. Throws unless `indices` is an integer vector with one entry for each row of `values`.
   Gradient(IndexedSlices slices);
 
-  /// Whether the target depends on the source.
+  /// Whether the target depends on the source. In a graph that may hang on a branch or a loop: it is then true, the
+  /// values are zeros in a run that has no path, and optimizers skip the variable in that run.
   bool connected() const { return dense_.defined() || is_sparse(); }
   /// Whether it is held as IndexedSlices.
   bool is_sparse() const { return slices_ != nullptr; }
@@ -44,10 +45,24 @@ class Gradient {
 
   Tensor dense_;
   std::shared_ptr<const IndexedSlices> slices_;
+  Tensor condition_;  // A symbolic bool that says whether it is connected, if only a run can tell.
 };
 
 /// A list of gradients.
 using Gradients = std::vector<Gradient>;
+
+namespace detail {
+
+// A gradient as tensors, any of which may be an empty handle. A dense one has no indices.
+struct GradientParts {
+  IndexedSlices slices;
+  Tensor condition;
+};
+
+GradientParts take_apart(const Gradient& gradient);
+Gradient put_together(GradientParts parts);
+
+}  // namespace detail
 
 }  // namespace tapeflow
 #pragma GCC visibility pop

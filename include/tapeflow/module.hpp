@@ -132,6 +132,7 @@ class Module {
   std::shared_ptr<Status> status_;  // Shared with the traces that depend on it.
   std::shared_ptr<ModuleRecord> record_;
   tapeflow::detail::Anchor anchor_;
+  Tensor identity_;  // Traced functions watch it, and so notice when this object stands for other layers.
 };
 
 /// The base of a module that can be cloned, as in `struct Block : Cloneable<Block>`.

@@ -43,13 +43,12 @@ void walk(T& value, OnTensor&& on_tensor, OnWord&& on_word) {
     on_word(value.defined() ? 1 : 0);
     if (value.defined()) on_tensor(value);
   } else if constexpr (std::same_as<Plain, Gradient>) {
-    on_word(value.is_sparse() ? 1 : 0);
-    IndexedSlices parts =
-        value.is_sparse() ? value.slices() : IndexedSlices{value.connected() ? value.dense() : Tensor(), {}, {}};
-    inner(parts.values);
-    inner(parts.indices);
-    inner(parts.dense_shape);
-    if constexpr (!std::is_const_v<T>) value = value.is_sparse() ? Gradient(parts) : Gradient(parts.values);
+    GradientParts parts = take_apart(value);
+    inner(parts.slices.values);
+    inner(parts.slices.indices);
+    inner(parts.slices.dense_shape);
+    inner(parts.condition);
+    if constexpr (!std::is_const_v<T>) value = put_together(std::move(parts));
   } else if constexpr (std::derived_from<Plain, Variable>) {
     on_word(value.defined() ? static_cast<int64_t>(value.id()) : 0);
   } else if constexpr (std::same_as<Plain, Operation>) {
@@ -85,6 +84,15 @@ Tensors flatten(const T& value) {
   walk(
       value, [&](const Tensor& tensor) { tensors.push_back(tensor); }, [](int64_t) {});
   return tensors;
+}
+
+/// Numbers that tell apart everything about a value but its tensors.
+template <class T>
+std::vector<int64_t> words_of(const T& value) {
+  std::vector<int64_t> words;
+  walk(
+      value, [](const Tensor&) {}, [&](int64_t word) { words.push_back(word); });
+  return words;
 }
 
 /// A copy of `like` with its tensors replaced, in order, from `tensors` on.

@@ -43,6 +43,12 @@ enum class Trait : uint8_t {
   passes_gradient,
   /// No gradient passes through it. It stands in place of a rule.
   no_derivative,
+  /// Each element of the output depends only on the inputs' elements at its own place. The elements that `where` did
+  /// not choose then pass no gradient back through it, even if their slopes are not finite.
+  elementwise,
+  /// Each element of the output is one of the first input's, or zero. The other inputs are integers that say which, and
+  /// it also runs on integer tensors. The gradients of many such ops on one tensor are then summed in one pass.
+  selects,
 };
 
 namespace detail {

@@ -190,6 +190,7 @@ class Optimizer {
 
   std::shared_ptr<detail::OptimizerState> state_;
   tapeflow::detail::Anchor anchor_ = tapeflow::detail::Anchor::for_new_state();
+  Tensor identity_;  // Traced functions watch it, and so notice when this handle is assigned to.
 };
 
 }  // namespace tapeflow::train

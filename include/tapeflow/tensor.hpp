@@ -1,6 +1,7 @@
 // The immutable array that every op takes and gives.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <initializer_list>
 #include <iosfwd>
@@ -19,14 +20,23 @@
 namespace tapeflow {
 
 class Operation;
+class Tensor;
 template <Element T>
 class Values;
 
 namespace detail {
-struct TensorImpl;
 struct Access;
-void retain(TensorImpl* impl) noexcept;
-void release(TensorImpl* impl) noexcept;
+
+// The part of a tensor that its handles read inline.
+struct TensorBase {
+  // Whether a traced function has used it, and so must be told when one of its handles changes.
+  std::atomic<bool> is_watched{false};
+};
+
+void retain(TensorBase* tensor, const Tensor& original, const Tensor& copy) noexcept;
+void release(TensorBase* tensor, const Tensor& handle) noexcept;
+void note_changed_handle(const Tensor& handle) noexcept;
+void note_moved_handle(const Tensor& from, const Tensor& to) noexcept;
 
 // The type through which elements are read as a T.
 template <Number T>
@@ -40,15 +50,18 @@ class Tensor {
   /// An empty handle. Everything but `defined` and assignment throws for it.
   Tensor() = default;
   Tensor(const Tensor& other) noexcept : impl_(other.impl_) {
-    if (impl_ != nullptr) detail::retain(impl_);
+    if (impl_ != nullptr) detail::retain(impl_, other, *this);
   }
-  Tensor(Tensor&& other) noexcept : impl_(std::exchange(other.impl_, nullptr)) {}
+  Tensor(Tensor&& other) noexcept : impl_(std::exchange(other.impl_, nullptr)) {
+    if (is_watched()) detail::note_moved_handle(other, *this);
+  }
   Tensor& operator=(Tensor other) & noexcept {
+    if ((is_watched() || other.is_watched()) && impl_ != other.impl_) detail::note_changed_handle(*this);
     std::swap(impl_, other.impl_);
     return *this;
   }
   ~Tensor() {
-    if (impl_ != nullptr) detail::release(impl_);
+    if (impl_ != nullptr) detail::release(impl_, *this);
   }
 
   /// Views the caller's memory without a copy. The library never writes to it. It must stay unchanged and alive as long
@@ -106,12 +119,13 @@ class Tensor {
   friend struct detail::Access;
 
   static Tensor borrow(DType dtype, const void* data, const Shape& shape, std::shared_ptr<const void> owner);
+  bool is_watched() const { return impl_ != nullptr && impl_->is_watched.load(std::memory_order_relaxed); }
   void require_one_element() const;
   const void* data(DType expected) const;
   Tensor converted(DType dtype) const;
   Tensor subscript(std::initializer_list<detail::Index> indices) const;
 
-  detail::TensorImpl* impl_ = nullptr;
+  detail::TensorBase* impl_ = nullptr;
 };
 
 /// A list of tensors.

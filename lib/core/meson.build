@@ -10,6 +10,7 @@ library_sources += files(
   'error.cpp',
   'fail.cpp',
   'gradient.cpp',
+  'handle_watch.cpp',
   'loops.cpp',
   'origin.cpp',
   'pool.cpp',

@@ -2,6 +2,7 @@
 #include <new>
 
 #include "lib/core/fail.hpp"
+#include "lib/core/handle_watch.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/core/pool.hpp"
 #include "lib/core/tensor_impl.hpp"
@@ -11,6 +12,11 @@ namespace {
 
 constexpr size_t kHeadBytes = 2 * pool::kAlignment;
 static_assert(sizeof(TensorImpl) <= kHeadBytes);
+
+// Each thread takes ids in blocks, so that making a tensor needs no atomic operation.
+constexpr uint64_t kIdsPerBlock = 1 << 16;
+constinit std::atomic<uint64_t> next_id_block{kIdsPerBlock};
+[[gnu::tls_model("initial-exec")]] constinit thread_local uint64_t next_id = 0;
 
 struct BorrowedBuffer : Payload {
   explicit BorrowedBuffer(std::shared_ptr<const void> held) : owner(std::move(held)) {}
@@ -28,8 +34,14 @@ TensorImpl* make_head(DType dtype, const Shape& shape, int64_t size, size_t data
   return head;
 }
 
+/// The tensor behind a handle, for an answer that a trace would keep.
+const TensorImpl& inspected(const Tensor& tensor) {
+  HandleWatch::note_read(tensor);
+  return impl(tensor);
+}
+
 const TensorImpl& concrete(const Tensor& tensor) {
-  if (tensor.is_symbolic()) {
+  if (inspected(tensor).symbolic) {
     fail(
         "the symbolic tensor {} has no values while its graph is built or traced; branch with tf::cond, loop with "
         "tf::while_loop, or return or fetch it",
@@ -40,9 +52,14 @@ const TensorImpl& concrete(const Tensor& tensor) {
 
 }  // namespace
 
-void detail::retain(TensorImpl* impl) noexcept { impl->references.fetch_add(1, std::memory_order_relaxed); }
+void detail::retain(TensorBase* tensor, const Tensor& original, const Tensor& copy) noexcept {
+  static_cast<TensorImpl*>(tensor)->references.fetch_add(1, std::memory_order_relaxed);
+  HandleWatch::note_copy(original, copy);
+}
 
-void detail::release(TensorImpl* impl) noexcept {
+void detail::release(TensorBase* tensor, const Tensor& handle) noexcept {
+  auto* impl = static_cast<TensorImpl*>(tensor);
+  if (impl->is_watched.load(std::memory_order_relaxed)) HandleWatch::note_change(handle);
   // The last owner needs no atomic write, and most tensors only ever have one.
   const bool last = impl->references.load(std::memory_order_acquire) == 1 ||
                     impl->references.fetch_sub(1, std::memory_order_acq_rel) == 1;
@@ -55,11 +72,13 @@ void detail::release(TensorImpl* impl) noexcept {
 void fail_empty_handle() { fail("the tensor is an empty handle: it was never assigned, or was moved from"); }
 
 uint64_t fresh_tensor_id() {
-  constexpr uint64_t kIdsPerClaim = 1 << 16;
-  static constinit std::atomic<uint64_t> unclaimed{kIdsPerClaim};
-  [[gnu::tls_model("initial-exec")]] static constinit thread_local uint64_t next = 0;
-  if (next % kIdsPerClaim == 0) next = unclaimed.fetch_add(kIdsPerClaim, std::memory_order_relaxed);
-  return next++;
+  if (next_id % kIdsPerBlock == 0) next_id = next_id_block.fetch_add(kIdsPerBlock, std::memory_order_relaxed);
+  return next_id++;
+}
+
+uint64_t tensor_id_boundary() {
+  next_id = 0;  // Leaves the rest of this thread's block, which may lie below those of other threads.
+  return fresh_tensor_id();
 }
 
 [[gnu::flatten]] Tensor allocate_tensor(DType dtype, const Shape& shape) {
@@ -98,12 +117,12 @@ Tensor Tensor::borrow(DType dtype, const void* data, const Shape& shape, std::sh
 }
 
 bool Tensor::is_symbolic() const { return impl(*this).symbolic; }
-DType Tensor::dtype() const { return impl(*this).dtype; }
-Shape Tensor::shape() const { return impl(*this).shape; }
-int Tensor::rank() const { return impl(*this).shape.rank(); }
+DType Tensor::dtype() const { return inspected(*this).dtype; }
+Shape Tensor::shape() const { return inspected(*this).shape; }
+int Tensor::rank() const { return inspected(*this).shape.rank(); }
 
 int64_t Tensor::size() const {
-  const TensorImpl& head = impl(*this);
+  const TensorImpl& head = inspected(*this);
   return head.size >= 0 ? head.size : head.shape.num_elements();
 }
 

@@ -20,18 +20,27 @@ enum class Role : uint8_t {
   reference,  // A RefVariable's tensor, which is a handle to ops that ask for one and a value to all others.
 };
 
+/// Whether a tape has ever tracked a tensor. Other threads cannot look into a tape, so they read this.
+enum class Tracking : uint8_t {
+  never,
+  as_result,  // It is the output of a recorded op.
+  watched,
+};
+
 namespace detail {
 
 /// The head of one pooled block. A tensor that owns its values has them in the same block.
-struct TensorImpl {
-  std::atomic<int64_t> references{1};
-  uint64_t id;   // Tapes know tensors by it, and it is never used again.
-  void* data;    // Null if symbolic.
-  int64_t size;  // -1 if an extent is unknown.
+struct TensorImpl : TensorBase {
   DType dtype;
   Role role = Role::value;
   bool symbolic = false;
   bool owns_data = false;
+  bool has_lineage = false;  // Whether the payload is a Lineage.
+  std::atomic<Tracking> tracking{Tracking::never};
+  std::atomic<int64_t> references{1};
+  uint64_t id;   // Tapes know tensors by it, and it is never used again.
+  void* data;    // Null if symbolic.
+  int64_t size;  // -1 if an extent is unknown.
   Shape shape;
   Tensor viewed = {};  // The tensor whose storage this one shares. It is never a view itself.
   std::unique_ptr<Payload> payload = {};
@@ -40,7 +49,7 @@ struct TensorImpl {
 };
 
 struct Access {
-  static TensorImpl* impl(const Tensor& tensor) { return tensor.impl_; }
+  static TensorImpl* impl(const Tensor& tensor) { return static_cast<TensorImpl*>(tensor.impl_); }
   static Tensor adopt(TensorImpl* impl) {
     Tensor tensor;
     tensor.impl_ = impl;
@@ -62,6 +71,9 @@ inline TensorImpl& impl(const Tensor& tensor) {
 }
 
 uint64_t fresh_tensor_id();
+
+/// A number above the id of every tensor that exists, and below that of every tensor that this thread makes later.
+uint64_t tensor_id_boundary();
 
 /// A tensor whose values the caller writes through `mutable_data` before anybody else sees it.
 Tensor allocate_tensor(DType dtype, const Shape& shape);

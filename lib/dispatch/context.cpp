@@ -1,7 +1,10 @@
 #include "lib/dispatch/context.hpp"
 
 #include "lib/core/fail.hpp"
+#include "lib/core/handle_watch.hpp"
+#include "lib/dispatch/lineage.hpp"
 #include "tapeflow/context.hpp"
+#include "tapeflow/op_def.hpp"
 
 namespace tapeflow {
 
@@ -29,20 +32,26 @@ class HidingGuard {
   HidingGuard* older_;
 };
 
+void set_mode(Tracer* tracer) {
+  this_context.tracer = tracer;
+  HandleWatch::set_building_graph(tracer != nullptr);
+}
+
 }  // namespace
 
 constinit thread_local Context this_context;
+constinit std::atomic<int> recording_threads{0};
 
 ModeScope::ModeScope(std::shared_ptr<Tracer> tracer)
     : tracer_(std::move(tracer)), outer_(std::exchange(this_context.modes, this)) {
-  this_context.tracer = tracer_.get();
+  set_mode(tracer_.get());
 }
 
 ModeScope::~ModeScope() {
   ModeScope** link = &this_context.modes;
   while (*link != nullptr && *link != this) link = &(*link)->outer_;
   if (*link == this) *link = outer_;
-  this_context.tracer = this_context.modes == nullptr ? nullptr : this_context.modes->tracer_.get();
+  set_mode(this_context.modes == nullptr ? nullptr : this_context.modes->tracer_.get());
 }
 
 void Recorder::start() {
@@ -53,6 +62,8 @@ void Recorder::start() {
   serial_ = this_context.recorders_started++;
   linked_ = shared_from_this();
   next_ = std::exchange(this_context.recorders, this);
+  if (next_ == nullptr) ++recording_threads;
+  if (graph_ != nullptr) ++graph_->open_recorders;
 
   // Only this thread can take a recorder off its list, so one that outlived the thread would never be freed.
   struct ThreadEnd {
@@ -74,10 +85,25 @@ void Recorder::unlink_stopped() {
   while (Recorder* recorder = *link) {
     if (recorder->stopped_) {
       *link = recorder->next_;
+      if (this_context.recorders == nullptr) --recording_threads;
+      if (recorder->graph_ != nullptr) --recorder->graph_->open_recorders;
       const std::shared_ptr<Recorder> last_hold = std::move(recorder->linked_);
     } else {
       link = &recorder->next_;
     }
+  }
+}
+
+void Recorder::tell_other_threads(const Tracer* graph, const OpDef& op, ListOf<Input> inputs,
+                                  std::span<const Tensor> outputs) {
+  if (op.has(Trait::no_derivative) || ops_are_hidden()) return;
+  if (graph == nullptr) return pass_on_lineage(inputs, outputs);
+  int own_recorders = 0;
+  for (const Recorder* recorder = this_context.recorders; recorder != nullptr; recorder = recorder->next_) {
+    if (recorder->graph_.get() == graph) ++own_recorders;
+  }
+  if (graph->open_recorders > own_recorders) {
+    fail("{}: another thread has a tape open in this graph, which would miss the op; add it on that thread", op.name());
   }
 }
 

@@ -29,6 +29,13 @@ struct Context {
 
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local Context this_context;
 
+/// How many threads have a recorder open.
+extern constinit std::atomic<int> recording_threads;
+
+inline bool other_threads_record() {
+  return recording_threads.load(std::memory_order_relaxed) > (this_context.recorders != nullptr ? 1 : 0);
+}
+
 /// Puts the thread in a graph's mode, or in eager mode for null. Scopes may end in any order.
 class ModeScope {
  public:
@@ -40,6 +47,9 @@ class ModeScope {
   std::shared_ptr<Tracer> tracer_;
   ModeScope* outer_;
 };
+
+/// Whether the thread is in a HiddenScope, or under `stop_recording`.
+inline bool ops_are_hidden() { return this_context.recorders_hidden != 0; }
 
 /// Hides ops from the recorders that are open.
 class HiddenScope {
@@ -82,6 +92,7 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
   /// Offers an op to the recorders of the present mode, and those of the graph in which its node was made.
   static void offer(const Tracer* graph, const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs,
                     std::span<const Tensor> outputs) {
+    if (other_threads_record()) tell_other_threads(graph, op, inputs, outputs);
     for (Recorder* recorder = this_context.recorders; recorder != nullptr; recorder = recorder->next_) {
       if (recorder->listens(graph)) recorder->record(op, inputs, attrs, outputs);
     }
@@ -94,6 +105,8 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
            (graph_.get() == this_context.tracer || graph_.get() == graph);
   }
   static void unlink_stopped();
+  static void tell_other_threads(const Tracer* graph, const OpDef& op, ListOf<Input> inputs,
+                                 std::span<const Tensor> outputs);
 
   Recorder* next_ = nullptr;
   std::shared_ptr<Recorder> linked_;  // Itself while in the list, from which only the list's own thread can take it.
@@ -101,6 +114,17 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
   uint64_t serial_ = 0;
   int pauses_ = 0;
   std::atomic<bool> stopped_{false};
+};
+
+/// Keeps a recorder open until the end of a scope.
+class RecorderScope {
+ public:
+  explicit RecorderScope(Recorder& recorder) : recorder_(recorder) { recorder.start(); }
+  RecorderScope(const RecorderScope&) = delete;
+  ~RecorderScope() { recorder_.stop(); }
+
+ private:
+  Recorder& recorder_;
 };
 
 /// The results of the stateful ops of some code, in order.

@@ -21,7 +21,7 @@ Kernel elementwise_kernel(const OpCall& call);
 /// Gives an op the shape rule, kernel and traits of an elementwise one.
 constexpr OpDef elementwise(LoopsGetter loops, OpDef op) {
   detail::OpAccess::behaviour(op).loops = loops;
-  return op.shape(broadcast_inputs).kernel(elementwise_kernel).trait(Trait::broadcasts);
+  return op.shape(broadcast_inputs).kernel(elementwise_kernel).trait(Trait::broadcasts).trait(Trait::elementwise);
 }
 
 /// The output of an elementwise op: on the storage of a temporary input that nothing else needs, or else new.

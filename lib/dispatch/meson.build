@@ -5,6 +5,8 @@ library_sources += files(
   'elementwise.cpp',
   'execute.cpp',
   'forward_origin.cpp',
+  'hash.cpp',
+  'lineage.cpp',
   'signature.cpp',
   'signature_text.cpp',
 )

@@ -1,6 +1,7 @@
 // What dispatch needs from a graph.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <span>
@@ -43,6 +44,12 @@ class Tracer : public std::enable_shared_from_this<Tracer> {
 
   /// Notes host state that was read while tracing: the trace is used only while `holds` does.
   virtual void guard(std::function<bool()> holds) = 0;
+
+  /// The other tensors of the trace that are this very tensor in the eager call, like both arguments of `f(x, x)`.
+  /// Once this is asked, the trace is used only for calls whose arguments coincide in the same way.
+  virtual Tensors aliases_of(const Tensor& /*tensor*/) { return {}; }
+
+  std::atomic<int> open_recorders{0};  // Those of all threads that listen to this graph.
 };
 
 /// The payload of a symbolic tensor.

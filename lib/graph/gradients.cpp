@@ -57,9 +57,9 @@ void gate(std::span<Gradient> results) {
   auto value = values.begin();
   for (Gradient& result : results) {
     if (!result.connected()) continue;
-    const Tensor gated = identity(*value++, {.name = "control_dependency"});
-    result = result.is_sparse() ? IndexedSlices{gated, result.slices().indices, result.slices().dense_shape}
-                                : Gradient(gated);
+    detail::GradientParts parts = detail::take_apart(result);
+    parts.slices.values = identity(*value++, {.name = "control_dependency"});
+    result = detail::put_together(std::move(parts));
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "lib/core/handle_watch.hpp"
 #include "lib/dispatch/checked_call.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/signature.hpp"
@@ -159,6 +160,7 @@ std::optional<Endpoint> GraphImpl::find(const Tensor& tensor) const {
 }
 
 Endpoint GraphImpl::capture(const Tensor& tensor, std::string_view scope, std::string_view name) {
+  HandleWatch::note_read(tensor);
   if (const auto found = find(tensor)) return *found;
   const Endpoint imported = import(tensor, scope, name);
   captured_.emplace(impl(tensor).id, imported);

@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "lib/core/fail.hpp"
+#include "lib/core/handle_watch.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/graph/graph_impl.hpp"
 #include "lib/nn/layer_call.hpp"
@@ -64,14 +65,18 @@ void check_weights(const Module& module, const std::vector<NamedVariable>& targe
 
 }  // namespace
 
-Module::Module() : status_(std::make_shared<Status>()), record_(ModuleRecord::make(*this)) {}
+Module::Module() : status_(std::make_shared<Status>()), record_(ModuleRecord::make(*this)), identity_(new_identity()) {}
 
-Module::Module(Module&& other) noexcept : status_(std::move(other.status_)) { ModuleRecord::move(other, *this); }
+Module::Module(Module&& other) noexcept
+    : status_(std::move(other.status_)), anchor_(std::move(other.anchor_)), identity_(std::move(other.identity_)) {
+  ModuleRecord::move(other, *this);
+}
 
 Module::~Module() = default;
 
 Module& Module::operator=(Module&& other) noexcept {
   anchor_ = std::move(other.anchor_);
+  identity_ = std::move(other.identity_);
   if (status_ != nullptr) ++status_->revision;
   status_ = std::move(other.status_);
   if (status_ != nullptr) ++status_->revision;
@@ -92,14 +97,12 @@ std::function<bool()> ModuleTree::watch_for_changes() const {
 
 const std::shared_ptr<Module::Status>& Module::status() const {
   if (status_ == nullptr) fail("{}: the module was moved from; use the one it was moved to", type_name(*this));
+  HandleWatch::note_read(identity_);
   return status_;
 }
 
 Tensor Module::operator()(const Tensor& x) const {
-  const uint64_t now = status()->revision;
-  if (this_context.tracer != nullptr) {
-    this_context.tracer->guard([status = status_, now] { return status->revision == now; });
-  }
+  status();  // Refuses a module that was moved from.
   const LayerCall call(*this);
   return forward(x);
 }
@@ -192,10 +195,12 @@ std::unique_ptr<Module> Module::clone() const {
 Module& Sequential::add(std::unique_ptr<Module> layer) {
   if (layer == nullptr) fail("Sequential: the layer to add is null");
   ++status()->revision;
+  identity_ = new_identity();
   return *layers_.emplace_back(std::move(layer));
 }
 
 const Module& Sequential::operator[](int64_t position) const {
+  HandleWatch::note_read(identity_);
   const auto count = static_cast<int64_t>(size());
   if (position < -count || position >= count) fail("Sequential: there is no layer {} among {}", position, count);
   return *layers_[position < 0 ? position + count : position];

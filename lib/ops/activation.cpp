@@ -106,6 +106,7 @@ constexpr OpDef kLeakyRelu = OpDef("LeakyRelu")
                                  .output("activations", "T")
                                  .attr("alpha", 0.2)
                                  .type("T", kFloating, float32)
+                                 .trait(Trait::elementwise)
                                  .shape(like_first_input)
                                  .kernel(leaky_relu_kernel)
                                  .gradient(0, kInput0, [](const Backward& b) {

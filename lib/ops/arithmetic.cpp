@@ -59,6 +59,7 @@ constexpr OpDef kAddN = OpDef("AddN")
                             .attr("N", AttrKind::integer)
                             .at_least(1)
                             .type("T", kNumeric)
+                            .trait(Trait::elementwise)
                             .shape(add_n_shape)
                             .kernel(add_n_kernel)
                             .gradients(kNothing, [](Backward& b) {

@@ -3,14 +3,10 @@
 #include <atomic>
 
 #include "lib/dispatch/context.hpp"
+#include "lib/dispatch/lineage.hpp"
 
 namespace tapeflow {
 namespace {
-
-struct Mark final : Payload {
-  explicit Mark(BatchWeight batch_weight) : weight(batch_weight) {}
-  BatchWeight weight;
-};
 
 constinit thread_local Recorder* this_thread_passer = nullptr;  // The thread's list of recorders owns it.
 
@@ -35,15 +31,14 @@ constinit thread_local BatchWeight weight_of_running_plans;
 }  // namespace
 
 BatchWeight batch_weight_of(const Tensor& tensor) {
-  const auto* mark = dynamic_cast<const Mark*>(impl(tensor).payload.get());
-  return mark == nullptr ? BatchWeight() : mark->weight;
+  const Lineage* lineage = lineage_of(tensor);
+  return lineage != nullptr && lineage->batch_weight ? BatchWeight(*lineage->batch_weight) : BatchWeight();
 }
 
 void mark_batch_weight(std::span<const Tensor> tensors, BatchWeight weight) {
   if (!weight.is_set()) return;
   for (const Tensor& tensor : tensors) {
-    std::unique_ptr<Payload>& payload = impl(tensor).payload;
-    if (payload == nullptr || batch_weight_of(tensor).is_set()) payload = std::make_unique<Mark>(weight);
+    if (Lineage* lineage = lineage_to_fill(tensor)) lineage->batch_weight = weight.value().value_or(NAN);
   }
 }
 

@@ -31,9 +31,7 @@ constexpr OpDef kSumOfSquares =
 
 Gradients with_distinct_rows(std::string_view caller, Gradients gradients) {
   require_reduced_gradients(caller);
-  for (Gradient& gradient : gradients) {
-    if (gradient.is_sparse()) gradient = sum_repeated_rows(gradient.slices());
-  }
+  for (Gradient& gradient : gradients) make_rows_distinct(gradient);
   return gradients;
 }
 
@@ -95,7 +93,9 @@ Gradients clip_by_value(const Gradients& gradients, double clip_value_min, doubl
   }
   Gradients distinct = with_distinct_rows("clip_by_value", gradients);
   for (Gradient& gradient : distinct) {
-    if (gradient.is_sparse() && (clip_value_min > 0 || clip_value_max < 0)) gradient = gradient.dense();
+    if (gradient.is_sparse() && (clip_value_min > 0 || clip_value_max < 0)) {
+      gradient = connected_when(GradientAccess::condition(gradient), gradient.dense());
+    }
   }
   return map_values(distinct,
                     [&](const Tensor& values) { return clip_by_value(values, clip_value_min, clip_value_max); });

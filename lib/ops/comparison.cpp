@@ -5,6 +5,7 @@
 
 #include "kernels/elementwise.hpp"
 #include "lib/ops/op.hpp"
+#include "lib/ops/patterns.hpp"
 
 namespace tapeflow {
 namespace {
@@ -111,6 +112,8 @@ constexpr OpDef kClipByValue =
         .gradient(2, kInputs, [](const Backward& b) { return where(lowered(b) & ~raised(b), b.take_upstream(), 0); });
 
 }  // namespace
+
+constinit const OpDef& patterns::select = kSelect;
 
 OpList comparison_ops() {
   static constexpr const OpDef* kOps[] = {&kLess,   &kLessEqual, &kGreater,  &kGreaterEqual, &kEqual,     &kNotEqual,

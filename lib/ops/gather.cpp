@@ -1,4 +1,6 @@
 // Gathering along one axis.
+#include "lib/ops/gather.hpp"
+
 #include "lib/ops/picking.hpp"
 #include "tapeflow/array.hpp"
 
@@ -70,8 +72,7 @@ constexpr OpDef kGatherGrad =
 void gather_gradient(Backward& b) {
   const Shape& params = b.input_shape(0);
   const Tensor& indices = b.input(1);
-  const bool takes_rows = batch_dims_of(b, indices.shape()) == 0 && normalize_axis(b.ints(2)[0], params.rank()) == 0;
-  if (!takes_rows || !params.is_fully_defined() || params.num_elements() == 0) {
+  if (!has_sparse_gradient(b)) {
     return b.set(0, execute(kGatherGrad, {b.upstream(), indices, b.input(2), b.input_dims(0)}, b.attrs()));
   }
   if (indices.rank() == 1) return b.set(0, IndexedSlices{b.upstream(), indices, params});
@@ -81,6 +82,7 @@ void gather_gradient(Backward& b) {
 }
 
 constexpr OpDef kGather = gathering_op("GatherV2", "params", kAnyType)
+                              .trait(Trait::selects)
                               .shape([](const OpCall& call) { return gathered_shape(call, call.shape(0)); })
                               .kernel([](const OpCall& call) { return gather_kernel(picking_of(call, call.shape(0))); })
                               .gradients(kNothing, gather_gradient);
@@ -90,6 +92,13 @@ Tensor gather_upstream(const Backward& b) {
 }
 
 }  // namespace
+
+bool has_sparse_gradient(const Backward& b) {
+  if (&b.op() != &kGather) return false;
+  const Shape& params = b.input_shape(0);
+  const bool takes_rows = batch_dims_of(b, b.input_shape(1)) == 0 && normalize_axis(b.ints(2)[0], params.rank()) == 0;
+  return takes_rows && params.is_fully_defined() && params.num_elements() > 0;
+}
 
 OpList gather_ops() {
   static constexpr const OpDef* kOps[] = {&kGather, &kGatherGrad};

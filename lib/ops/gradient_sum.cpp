@@ -30,14 +30,31 @@ Tensor Gradient::dense() const {
   return scatter_nd(expand_dims(slices_->indices, 1), slices_->values, slices_->dense_shape);
 }
 
+Gradient connected_when(Tensor condition, Gradient gradient) {
+  if (condition.defined() && !condition.is_symbolic()) {
+    if (!condition.item<bool>()) return {};
+    condition = Tensor();
+  }
+  GradientAccess::condition(gradient) = std::move(condition);
+  return gradient;
+}
+
+detail::GradientParts detail::take_apart(const Gradient& gradient) {
+  const IndexedSlices slices = gradient.is_sparse() ? gradient.slices() : IndexedSlices{values_of(gradient), {}, {}};
+  return {slices, GradientAccess::condition(gradient)};
+}
+
+Gradient detail::put_together(GradientParts parts) {
+  const bool is_sparse = parts.slices.indices.defined();
+  return connected_when(std::move(parts.condition), is_sparse ? Gradient(parts.slices) : Gradient(parts.slices.values));
+}
+
 Gradients map_values(Gradients gradients, const std::function<Tensor(const Tensor&)>& change) {
   for (Gradient& gradient : gradients) {
-    if (gradient.is_sparse()) {
-      const IndexedSlices slices = gradient.slices();
-      gradient = IndexedSlices{change(slices.values), slices.indices, slices.dense_shape};
-    } else if (gradient.connected()) {
-      gradient = change(gradient.dense());
-    }
+    if (!gradient.connected()) continue;
+    detail::GradientParts parts = detail::take_apart(gradient);
+    parts.slices.values = change(parts.slices.values);
+    gradient = detail::put_together(std::move(parts));
   }
   return gradients;
 }
@@ -45,6 +62,11 @@ Gradients map_values(Gradients gradients, const std::function<Tensor(const Tenso
 IndexedSlices sum_repeated_rows(const IndexedSlices& slices) {
   const auto [rows, places] = unique(slices.indices, int64);
   return {unsorted_segment_sum(slices.values, places, extent_of(rows, 0)), rows, slices.dense_shape};
+}
+
+void make_rows_distinct(Gradient& gradient) {
+  if (!gradient.is_sparse()) return;
+  gradient = connected_when(GradientAccess::condition(gradient), sum_repeated_rows(gradient.slices()));
 }
 
 Gradient sum_gradients(const Gradients& terms) {

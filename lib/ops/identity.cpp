@@ -6,6 +6,7 @@
 
 #include "lib/core/loops.hpp"
 #include "lib/ops/op.hpp"
+#include "lib/ops/patterns.hpp"
 
 namespace tapeflow {
 namespace {
@@ -19,7 +20,7 @@ constexpr OpDef handing_on_op(std::string_view name) {
       .shape(like_first_input);
 }
 
-constexpr OpDef kIdentity = handing_on_op("Identity").trait(Trait::passes_gradient);
+constexpr OpDef kIdentity = handing_on_op("Identity").trait(Trait::passes_gradient).trait(Trait::elementwise);
 constexpr OpDef kStopGradient = handing_on_op("StopGradient").trait(Trait::no_derivative);
 
 Shapes shapes_of_inputs(const OpCall& call) {
@@ -66,11 +67,14 @@ constexpr OpDef kCast =
         .type("DstT", kAnyType)
         .attr("Truncate", false)
         .trait(Trait::aliases_input)
+        .trait(Trait::elementwise)
         .shape(like_first_input)
         .kernel(cast_kernel)
         .gradient(0, kNothing, [](const Backward& b) { return cast(b.upstream(), b.input_dtype(0)); });
 
 }  // namespace
+
+constinit const OpDef& patterns::identity = kIdentity;
 
 OpList identity_ops() {
   static constexpr const OpDef* kOps[] = {&kIdentity, &kStopGradient, &kIdentityN, &kCast};

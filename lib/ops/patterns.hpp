@@ -1,4 +1,5 @@
-// The ops that the passes of a plan know by more than their traits. Each is defined beside its op.
+// The ops that the backward pass and the passes of a plan know by more than their traits.
+// Each is defined beside its op.
 #pragma once
 
 #include "tapeflow/op_def.hpp"
@@ -8,6 +9,8 @@ namespace tapeflow::patterns {
 extern const OpDef& add;
 extern const OpDef& add_n;
 extern const OpDef& multiply;
+extern const OpDef& select;
+extern const OpDef& identity;
 extern const OpDef& bias_add;
 extern const OpDef& relu;
 extern const OpDef& relu_grad;
@@ -15,6 +18,9 @@ extern const OpDef& max_pool;
 extern const OpDef& max_pool_grad;
 extern const OpDef& broadcast_to;
 extern const OpDef& sum_to_shape;
+extern const OpDef& reshape;
+extern const OpDef& expand_dims;
+extern const OpDef& squeeze;
 extern const OpDef& transpose;
 extern const OpDef& matmul;
 extern const OpDef& batch_matmul;

@@ -196,6 +196,7 @@ constexpr OpDef kDropout = OpDef("Dropout")
                                .output("y", "T")
                                .attr("rate", AttrKind::floating)
                                .type("T", kFloating)
+                               .trait(Trait::elementwise)
                                .shape(dropout_shape)
                                .kernel(dropout_kernel)
                                .gradient(0, kNothing, [](const Backward& b) {

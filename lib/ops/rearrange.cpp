@@ -197,6 +197,7 @@ constexpr OpDef kPadV2 = padding_op("PadV2").input("constant_values", "T").gradi
 
 }  // namespace
 
+constinit const OpDef& patterns::squeeze = kSqueeze;
 constinit const OpDef& patterns::transpose = kTranspose;
 
 OpList rearrange_ops() {

@@ -47,6 +47,7 @@ Tensor scatter_upstream(const Backward& b);
 
 constexpr OpDef kGatherNd =
     tuple_op(OpDef("GatherNd").input("params", "Tparams").input("indices", "Tindices"), "Tparams")
+        .trait(Trait::selects)
         .shape([](const OpCall& call) { return slices_shape(call, 1, call.shape(0)); })
         .kernel([](const OpCall& call) { return gather_kernel(picking_of(call, 1, call.shape(0))); })
         .gradient(0, kNothing, scatter_upstream);

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "lib/ops/op.hpp"
+#include "lib/ops/patterns.hpp"
 #include "tapeflow/array.hpp"
 
 namespace tapeflow {
@@ -105,6 +106,9 @@ constexpr OpDef kEnsureShape =
         });
 
 }  // namespace
+
+constinit const OpDef& patterns::reshape = kReshape;
+constinit const OpDef& patterns::expand_dims = kExpandDims;
 
 OpList shape_ops() {
   static constexpr const OpDef* kOps[] = {&kShape, &kSize, &kRank, &kReshape, &kExpandDims, &kEnsureShape};

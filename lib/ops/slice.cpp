@@ -160,6 +160,7 @@ Tensor strided_slice_gradient(const Backward& b) {
 
 constexpr OpDef kStridedSlice =
     strided_op(OpDef("StridedSlice").input("input", "T"))
+        .trait(Trait::selects)
         .shape([](const OpCall& call) { return Entries(call).select_from(call.shape(0)).result; })
         .kernel([](const OpCall& call) { return read_part(call, selected_part(call, call.shape(0))); })
         .gradient(0, kNothing, strided_slice_gradient);
@@ -205,6 +206,7 @@ constexpr OpDef kSlice = OpDef("Slice")
                              .type("T", kAnyType)
                              .type("Index", kIndex)
                              .trait(Trait::aliases_input)
+                             .trait(Trait::selects)
                              .shape(slice_shape)
                              .kernel(slice_kernel)
                              .gradient(0, kNothing, slice_gradient);

@@ -15,6 +15,12 @@ using Kind = Index::Kind;
 
 bool is_mask(const Index& index) { return index.kind == Kind::tensor && index.tensor->dtype() == boolean; }
 
+/// Whether `slice_by` leaves the index's axes as they are.
+bool keeps_axes_whole(const Index& index) {
+  if (index.kind == Kind::position || index.kind == Kind::new_axis) return false;
+  return !index.slice.start && !index.slice.stop && index.slice.step == 1;
+}
+
 int axes_used_by(const Index& index) {
   if (index.kind == Kind::new_axis || index.kind == Kind::ellipsis) return 0;
   return is_mask(index) ? index.tensor->rank() : 1;
@@ -108,8 +114,12 @@ Tensor Tensor::subscript(std::initializer_list<Index> indices) const {
     fail("indexing: {} indices are too many for any tensor", indices.size());
   const auto tensors =
       std::count_if(indices.begin(), indices.end(), [](const Index& i) { return i.kind == Kind::tensor; });
-  const bool only_tensors = tensors > 0 && std::cmp_equal(tensors, indices.size());
-  Tensor sliced = only_tensors ? *this : slice_by(*this, indices);
+  const auto ellipses =
+      std::count_if(indices.begin(), indices.end(), [](const Index& i) { return i.kind == Kind::ellipsis; });
+  // A slice that takes everything would copy the whole tensor, for a gather that may take little of it.
+  const bool only_gathers =
+      tensors > 0 && ellipses <= 1 && std::all_of(indices.begin(), indices.end(), keeps_axes_whole);
+  Tensor sliced = only_gathers ? *this : slice_by(*this, indices);
   if (tensors == 0) return sliced;
 
   Pickers pickers;

@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "kernels/elementwise.hpp"
+#include "lib/core/handle_watch.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/ops/host_state.hpp"
@@ -101,8 +102,10 @@ Tensor initial_tensor(const Operand& initial_value, const std::string& name) {
   Tensor value = initial_value.tensor();
   if (const Symbol* symbol = symbol_of(value)) value = symbol->graph->evaluate(value);
   if (const ReplicaHooks* replicas = replica_hooks()) return replicas->share_initial_value(name, value);
-  // The owner of a borrowed buffer is free to change it once the tensor is gone.
-  if (!storage_of(value).owns_data) value = copy_tensor(value.dtype(), value.shape(), impl(value).data);
+  // The owner of a borrowed buffer is free to change it once the tensor is gone, and a lineage would keep other
+  // variables alive.
+  if (!storage_of(value).owns_data || impl(value).has_lineage)
+    value = copy_tensor(value.dtype(), value.shape(), impl(value).data);
   return value;
 }
 
@@ -129,6 +132,7 @@ VariableWrite::VariableWrite(VariableState& state) : lock_(state.mutex_) {
 
 const Tensor& VariableAccess::handle(const Variable& variable) {
   if (!variable.defined()) fail("the variable is an empty handle: it was never assigned, or was moved from");
+  HandleWatch::note_read(variable.handle_);
   return variable.handle_;
 }
 

@@ -3,6 +3,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "lib/dispatch/hash.hpp"
 #include "lib/plan/passes.hpp"
 #include "lib/plan/rewriter.hpp"
 
@@ -43,6 +44,10 @@ void merge_equal_steps(Program& program) {
     std::string key;
     append_bytes(key, &step.op);
     append_bytes(key, step.inputs.data(), step.inputs.size());
+    for (const Attr& attr : step.attrs) {
+      const uint64_t hash = hash_of(attr);
+      append_bytes(key, &hash);
+    }
     if (step.has_effects) append_bytes(key, &changes);  // Two reads are equal if nothing was changed in between.
     if (step.kind == Step::Kind::alias) key += to_string(program.shape(step.outputs[0]));
 

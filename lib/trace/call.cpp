@@ -6,6 +6,7 @@
 
 #include "lib/dispatch/value_check.hpp"
 #include "lib/ops/op.hpp"
+#include "tape/rule_call.hpp"
 #include "tapeflow/tape.hpp"
 
 namespace tapeflow {
@@ -25,8 +26,8 @@ const EffectLog& log_of(const Tensor& history) {
   return found->log;
 }
 
-/// Takes a function's inputs, the gradients of its `seeded` outputs and its history. Gives those of its `wanted`
-/// inputs.
+/// Takes a function's inputs, the gradients of its `seeded` outputs, whether each of those is connected, and its
+/// history. Gives the gradients of its `wanted` inputs, and then whether each of those is connected.
 class Pullback final : public Routine {
  public:
   Pullback(CallablePointer forward, std::vector<int> wanted, std::vector<int> seeded)
@@ -41,7 +42,8 @@ class Pullback final : public Routine {
   Tensors call(const Tensors& inputs) const override { return call_watched(inputs, {}); }
 
   Tensors call_watched(const Tensors& inputs, const std::vector<int>& watched) const override {
-    const auto first_seed = inputs.end() - 1 - std::ssize(seeded_);
+    const auto first_condition = inputs.end() - 1 - std::ssize(seeded_);
+    const auto first_seed = first_condition - std::ssize(seeded_);
     Tensors arguments(inputs.begin(), first_seed);
     Tensors sources;
     for (const int input : wanted_) {
@@ -53,17 +55,23 @@ class Pullback final : public Routine {
     tape.watch(sources);
     const Tensors outputs = run_again(arguments, log_of(inputs.back()), watched);
     Tensors targets;
-    for (const int output : seeded_) targets.push_back(outputs[output]);
-    const Gradients gradients =
-        tape.gradient(targets, sources, {Tensors(first_seed, inputs.end() - 1), Unconnected::zero});
+    Tensors seeds;
+    for (int i = 0; i < std::ssize(seeded_); ++i) {
+      if (!first_condition[i].item<bool>()) continue;
+      targets.push_back(outputs[seeded_[i]]);
+      seeds.push_back(first_seed[i]);
+    }
+    const Gradients gradients = tape.gradient(targets, sources, {seeds});
 
     Tensors results;
+    Tensors conditions;
     std::set<uint64_t> seen;  // A variable that comes in twice has all its gradient at the first place.
     for (size_t i = 0; i < sources.size(); ++i) {
-      results.push_back(seen.insert(impl(sources[i]).id).second ? gradients[i].dense()
-                                                                : zeros(sources[i].shape(), sources[i].dtype()));
+      const bool connected = seen.insert(impl(sources[i]).id).second && gradients[i].connected();
+      results.push_back(connected ? gradients[i].dense() : zeros(sources[i].shape(), sources[i].dtype()));
+      conditions.push_back(scalar(connected, boolean));
     }
-    return results;
+    return joined(results, conditions);
   }
 
  private:
@@ -118,15 +126,20 @@ void call_gradients(Backward& b) {
     wanted.push_back(input);
     specs.push_back({b.input_dtype(input), b.input_shape(input)});
   }
+  specs.insert(specs.end(), wanted.size(), {boolean, {}});
+  Tensors conditions;
   for (int output = 0; output < b.num_outputs(); ++output) {
     if (!b.has_upstream(output)) continue;
     seeded.push_back(output);
     inputs.push_back(b.upstream(output));
+    const Tensor condition = static_cast<const RuleCall&>(b).upstream_condition(output);
+    conditions.push_back(condition.defined() ? condition : scalar(true, boolean));
   }
+  inputs = joined(inputs, conditions);
   inputs.push_back(b.output(b.num_outputs() - 1));
   const auto pullback = std::make_shared<Pullback>(b.attr<CallablePointer>("function"), wanted, seeded);
-  const Tensors gradients = call_op(pullback, inputs, specs, "pullback");
-  for (size_t i = 0; i < wanted.size(); ++i) b.set(wanted[i], gradients[i]);
+  const Tensors results = call_op(pullback, inputs, specs, "pullback");
+  for (size_t i = 0; i < wanted.size(); ++i) b.set(wanted[i], connected_when(results[wanted.size() + i], results[i]));
 }
 
 constexpr OpDef kCall = evaluated_by(evaluate_call, OpDef("Call"))

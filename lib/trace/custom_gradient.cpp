@@ -7,11 +7,13 @@
 #include "lib/trace/call.hpp"
 #include "lib/trace/call_mode.hpp"
 #include "lib/trace/outside_uses.hpp"
+#include "lib/trace/result_uses.hpp"
 
 namespace tapeflow {
 namespace {
 
-/// Takes the results' gradients and then its captures. It is no Subgraph, because the op itself never runs it.
+/// Takes the gradients of the op's outputs, those outputs, and then its captures. It is no Subgraph, because the op
+/// itself never runs it.
 class BackwardFunction final : public Callable {
  public:
   explicit BackwardFunction(TensorFunction body) : body_(std::move(body)) {}
@@ -71,6 +73,7 @@ void custom_gradients(Backward& b) {
   }
   Tensors inputs;
   for (int output = 0; output < b.num_outputs(); ++output) inputs.push_back(b.upstream(output));
+  for (int output = 0; output < b.num_outputs(); ++output) inputs.push_back(b.output(output));
   for (int input = groups.first_capture(); input < groups.first_result; ++input) inputs.push_back(b.input(input));
   const Tensors gradients = b.attr<CallablePointer>("backward")->call(inputs);
   if (std::ssize(gradients) != arguments) {
@@ -91,7 +94,17 @@ constexpr OpDef kCustomGradient = evaluated_by(hand_results_on, OpDef("CustomGra
                                       .attr("num_outside", AttrKind::integer)
                                       .at_least(0)
                                       .shapes(result_shapes)
-                                      .gradients(kInputs, custom_gradients);
+                                      .gradients(kInputs | kOutputs, custom_gradients);
+
+/// The backward function as a graph that takes the op's outputs in place of the `results` that it captured.
+Traced trace_backward(const TensorFunction& backward, const Tensors& results, const ResultUses& uses) {
+  const Traced written = trace(TraceGraph::Kind::body, specs_of(results), {}, backward);
+  return trace(TraceGraph::Kind::body, specs_of(joined(results, results)), {}, [&](const Tensors& parameters) {
+    const Tensors gradients(parameters.begin(), parameters.begin() + std::ssize(results));
+    const auto outputs = std::span(parameters).last(results.size());
+    return written.function->call(joined(gradients, uses.recompute(written.captures, results, outputs)));
+  });
+}
 
 }  // namespace
 
@@ -103,9 +116,14 @@ OpList custom_gradient_ops() {
 Tensors detail::call_with_custom_gradient(const std::function<CustomForward(const Tensors&)>& forward,
                                           const Tensors& arguments) {
   const CallMode mode_of_arguments(arguments);
+  const bool may_be_differentiated = this_context.recorders != nullptr || current_graph() != nullptr;
   TensorFunction backward;
+  std::shared_ptr<ResultUses> uses;
   const ObservedCall observed = observe_call(
       [&](const Tensors& copies) {
+        uses = std::make_shared<ResultUses>();
+        std::optional<RecorderScope> logging;
+        if (may_be_differentiated) logging.emplace(*uses);
         CustomForward returned = forward(copies);
         backward = std::move(returned.backward);
         return returned.results;
@@ -116,7 +134,7 @@ Tensors detail::call_with_custom_gradient(const std::function<CustomForward(cons
   const CallMode mode_of_results(observed.results);
   if (current_graph() != nullptr) {
     // A node that held symbolic tensors would keep its own graph alive, and could not be replayed.
-    const Traced traced = trace(TraceGraph::Kind::body, specs_of(observed.results), {}, backward);
+    const Traced traced = trace_backward(backward, observed.results, *uses);
     backward = [function = traced.function](const Tensors& tensors) { return function->call(tensors); };
     inputs = joined(inputs, traced.captures);
   }
@@ -124,7 +142,10 @@ Tensors detail::call_with_custom_gradient(const std::function<CustomForward(cons
   std::vector<DType> dtypes;
   for (const Tensor& result : observed.results) dtypes.push_back(result.dtype());
   const CallablePointer function = std::make_shared<BackwardFunction>(std::move(backward));
-  return execute_all(kCustomGradient, inputs_of(inputs), {function, dtypes, arguments.size(), observed.outside.size()});
+  Tensors outputs =
+      execute_all(kCustomGradient, inputs_of(inputs), {function, dtypes, arguments.size(), observed.outside.size()});
+  if (current_graph() == nullptr) uses->reroute(observed.results, outputs);
+  return outputs;
 }
 
 }  // namespace tapeflow

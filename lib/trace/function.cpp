@@ -8,9 +8,12 @@
 #include <mutex>
 
 #include "lib/core/fail.hpp"
+#include "lib/core/handle_watch.hpp"
 #include "lib/dispatch/value_check.hpp"
+#include "lib/ops/host_state.hpp"
 #include "lib/trace/call_mode.hpp"
 #include "lib/trace/graph_function.hpp"
+#include "lib/trace/trace_check.hpp"
 
 namespace tapeflow {
 namespace {
@@ -37,10 +40,15 @@ struct Arguments final : detail::CallSite::Arguments {
 struct Trace {
   Traced traced;
   std::shared_ptr<const void> returned;  // The C++ value, from which a result takes all but its tensors.
+  std::vector<int64_t> returned_words;
+  pool::Vector<int64_t> coincidences;  // Those of its arguments, if it depends on them.
+  HandleWatch captures;
 
   const TraceGraph& graph() const { return traced.function->graph(); }
 
   bool holds_for(const Arguments& arguments) const {
+    if (captures.is_stale()) return false;
+    if (graph().depends_on_coincidences && graph().coincidences(arguments.tensors) != coincidences) return false;
     for (const auto& [position, value] : graph().specialized) {
       const Tensor* given = known_value(arguments.tensors[position]);
       if (given == nullptr) return false;
@@ -66,6 +74,12 @@ Tensors replay_trace(const Trace& trace, const Arguments& arguments) {
   GraphImpl* graph = current_graph();
   if (graph == nullptr) return function.call(inputs);
   for (const auto& holds : trace.graph().guards) graph->guard(holds);
+  trace.captures.repeat_reads();
+  note_part_of_current_trace(function.shared_graph());
+  if (trace.graph().depends_on_coincidences) {
+    // Asking makes the traces around it depend on them too.
+    for (const Tensor& argument : arguments.tensors) graph->aliases_of(argument);
+  }
   for (const auto& [position, value] : trace.graph().specialized) {
     if (inputs[position].is_symbolic()) graph_of(inputs[position]).specialize(inputs[position]);
   }
@@ -94,6 +108,7 @@ class detail::TraceCache {
       if (trace == nullptr) return add_trace(site, arguments);
     }
     traces_in_a_row_.store(0, std::memory_order_relaxed);
+    if (traces_are_checked()) check_by_tracing_again(*trace, site, arguments);
     return trace;
   }
 
@@ -107,21 +122,42 @@ class detail::TraceCache {
     in_progress_.push_back(arguments.key);
     const std::shared_ptr<void> leave(nullptr, [&](void*) { in_progress_.pop_back(); });
     const auto made = std::make_shared<Trace>();
+    const HandleWatch::Scope watching(made->captures);
     made->traced = trace(TraceGraph::Kind::function, specs_of(arguments.tensors), arguments.tensors,
                          [&](const Tensors& parameters) {
-                           CallSite::Returned returned = site.invoke(parameters.data());
+                           CallSite::Returned returned = site.invoke(parameters.data(), &made->captures);
                            made->returned = std::move(returned.value);
+                           made->returned_words = std::move(returned.words);
                            return std::move(returned.tensors);
                          });
-    ++count;
+    if (made->graph().depends_on_coincidences) made->coincidences = made->graph().coincidences(arguments.tensors);
     return made;
+  }
+
+  void check_by_tracing_again(const Trace& kept, const CallSite& site, const Arguments& arguments) {
+    const std::lock_guard lock(tracing_);
+    if (!check_budget_.allows_check()) return;
+    const auto start = CheckBudget::Clock::now();
+    const std::shared_ptr<const Trace> fresh = trace_once(site, arguments);
+    std::optional<std::string> difference = first_difference(kept.graph(), fresh->graph());
+    if (!difference && kept.returned_words != fresh->returned_words) difference = "it returns other plain values";
+    if (difference) {
+      fail(
+          "function: a plain C++ value that it uses has changed since it was traced, and the trace still has the old "
+          "one: {}; pass the value as an argument, or keep it in a Variable",
+          *difference);
+    }
+    check_budget_.spend(CheckBudget::Clock::now() - start);
   }
 
   // A first call that makes variables runs its own trace, and later calls run a second one, in which they exist.
   std::shared_ptr<const Trace> add_trace(const CallSite& site, const Arguments& arguments) {
+    traces_.erase_if([](const Trace& trace) { return trace.captures.is_stale(); });  // They hold old tensors.
     std::shared_ptr<const Trace> first = trace_once(site, arguments);
+    ++count;
     const bool again = first->graph().makes_variables && !was_called_;
     const std::shared_ptr<const Trace> kept = again ? trace_once(site, arguments) : first;
+    if (again) ++count;
     if (kept->graph().makes_variables) {
       fail("function: a traced function may make variables on its first call only; make them outside, or only once");
     }
@@ -130,8 +166,8 @@ class detail::TraceCache {
     traces_.add(arguments.key, kept);
     if (++traces_in_a_row_ == kTracesInARowToWarn && !std::exchange(has_warned_, true)) {
       std::fputs(
-          "tapeflow: a tf::function is traced again on every call, which is slow. Pass changing numbers as tensors, "
-          "keep to a few shapes, and call set_training and set_trainable outside it.\n",
+          "tapeflow: a tf::function is traced again on every call, which is slow. Pass changing numbers and tensors "
+          "as tensor arguments, keep to a few shapes, and call set_training and set_trainable outside it.\n",
           stderr);
     }
     return first;
@@ -141,6 +177,7 @@ class detail::TraceCache {
   std::recursive_mutex tracing_;
   std::vector<CacheKey> in_progress_;
   std::atomic<int> traces_in_a_row_{0};
+  CheckBudget check_budget_;
   bool was_called_ = false;
   bool has_warned_ = false;
 };
@@ -154,7 +191,7 @@ void detail::call_traced(const std::shared_ptr<TraceCache>& cache, CallSite& sit
   Arguments arguments;
   site.describe(arguments);
   if (tracing_is_off.load(std::memory_order_relaxed)) {
-    const CallSite::Returned returned = site.invoke(arguments.tensors.data());
+    const CallSite::Returned returned = site.invoke(arguments.tensors.data(), nullptr);
     return site.deliver(returned.value.get(), returned.tensors);
   }
   const CallMode mode(arguments.tensors);
@@ -162,7 +199,14 @@ void detail::call_traced(const std::shared_ptr<TraceCache>& cache, CallSite& sit
   if (current_graph() != nullptr || is_observed(*trace, arguments)) {
     return site.deliver(trace->returned.get(), replay_trace(*trace, arguments));
   }
-  site.deliver(trace->returned.get(), trace->traced.function->plan_for(arguments.tensors)->run(arguments.tensors));
+  const GraphFunction& function = *trace->traced.function;
+  const pool::Vector<Tensor> results = function.plan_for(arguments.tensors)->run(arguments.tensors);
+  if (other_threads_record() && !ops_are_hidden()) function.pass_lineage_to(results, arguments.tensors);
+  site.deliver(trace->returned.get(), results);
+}
+
+void detail::start_watching(HandleWatch* captures) {
+  if (captures != nullptr) captures->start();
 }
 
 void detail::copy_results(std::span<const Tensor> results, ListOf<OutputBuffer> outputs) {
@@ -188,6 +232,9 @@ void detail::copy_results(std::span<const Tensor> results, ListOf<OutputBuffer> 
   }
 }
 
-void run_functions_eagerly(bool eagerly) { tracing_is_off = eagerly; }
+void run_functions_eagerly(bool eagerly) {
+  refuse_while_tracing("run_functions_eagerly");
+  tracing_is_off = eagerly;
+}
 
 }  // namespace tapeflow

@@ -1,7 +1,12 @@
 #include "lib/trace/graph_function.hpp"
 
+#include <algorithm>
+#include <unordered_set>
+
 #include "lib/dispatch/context.hpp"
+#include "lib/dispatch/lineage.hpp"
 #include "lib/dispatch/value_check.hpp"
+#include "lib/trace/trace_check.hpp"
 #include "tapeflow/check_numerics.hpp"
 #include "tapeflow/identity.hpp"
 
@@ -24,6 +29,39 @@ Tensors GraphFunction::run(const Tensors& inputs) const {
   return {results.begin(), results.end()};
 }
 
+std::vector<Endpoint> GraphFunction::sources_behind(Endpoint result) const {
+  std::vector<Endpoint> sources;
+  std::unordered_set<int> seen;
+  std::vector<Endpoint> pending{result};
+  while (!pending.empty()) {
+    const Endpoint at = pending.back();
+    pending.pop_back();
+    if (!is_floating(graph_->output(at).spec.dtype) || !seen.insert(at.node).second) continue;
+    const Node& node = graph_->node(at.node);
+    if (node.op == &kPlaceholder || node.is_source()) {
+      sources.push_back(at);
+    } else if (!node.hidden && !node.op->has(Trait::no_derivative)) {
+      pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
+    }
+  }
+  return sources;
+}
+
+void GraphFunction::pass_lineage_to(std::span<const Tensor> results, std::span<const Tensor> inputs) const {
+  std::call_once(sources_are_found_, [&] {
+    for (const Endpoint result : cut_.fetches) sources_of_results_.push_back(sources_behind(result));
+  });
+  for (size_t i = 0; i < results.size(); ++i) {
+    pool::Vector<Input> sources;
+    for (const Endpoint at : sources_of_results_[i]) {
+      const auto feed = std::lower_bound(cut_.feeds.begin(), cut_.feeds.end(), at);
+      const bool is_fed = feed != cut_.feeds.end() && *feed == at;
+      sources.emplace_back(is_fed ? inputs[feed - cut_.feeds.begin()] : graph_->output(at).known);
+    }
+    pass_on_lineage(sources, results.subspan(i, 1));
+  }
+}
+
 std::vector<TensorSpec> GraphFunction::result_specs() const {
   std::vector<TensorSpec> specs;
   for (const Endpoint at : cut_.fetches) specs.push_back(graph_->output(at).spec);
@@ -33,6 +71,7 @@ std::vector<TensorSpec> GraphFunction::result_specs() const {
 Traced trace(TraceGraph::Kind kind, const std::vector<TensorSpec>& specs, std::span<const Tensor> examples,
              const TensorFunction& body) {
   const auto graph = std::make_shared<TraceGraph>(kind);
+  if (kind == TraceGraph::Kind::body) note_part_of_current_trace(graph);
   const std::unique_ptr<TraceGraph, void (*)(TraceGraph*)> closer(graph.get(), [](TraceGraph* g) { g->close(); });
   const bool checked = kind == TraceGraph::Kind::body && values_are_checked();
   const ModeScope mode(graph);

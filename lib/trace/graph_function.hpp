@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <span>
 
 #include "lib/dispatch/op_access.hpp"
@@ -23,6 +24,8 @@ class Routine : public Subgraph {
   }
   /// Whether it reaches an input by itself, having captured it, and ignores what is passed there.
   virtual bool holds(size_t /*input*/) const { return false; }
+  /// For C++ code that ran eagerly, a hash of what it did.
+  virtual uint64_t fingerprint() const { return 0; }
 };
 
 class GraphFunction final : public Routine {
@@ -36,16 +39,25 @@ class GraphFunction final : public Routine {
   /// The plan for inputs of these shapes.
   std::shared_ptr<const Plan> plan_for(std::span<const Tensor> inputs) const;
 
+  /// Gives the results of a plan the lineage that they would have had from its ops.
+  void pass_lineage_to(std::span<const Tensor> results, std::span<const Tensor> inputs) const;
+
   const TraceGraph& graph() const { return *graph_; }
+  const std::shared_ptr<const TraceGraph>& shared_graph() const { return graph_; }
   size_t num_inputs() const { return cut_.feeds.size(); }
   bool changes_state() const { return !cut_.targets.empty(); }
   std::vector<TensorSpec> result_specs() const;
 
  private:
+  /// The parameters, constants and variables to which a gradient could pass from a result.
+  std::vector<Endpoint> sources_behind(Endpoint result) const;
+
   std::shared_ptr<const TraceGraph> graph_;
   GraphCut cut_;
   bool has_effects_ = false;
   mutable Recent<Plan> plans_;
+  mutable std::once_flag sources_are_found_;
+  mutable std::vector<std::vector<Endpoint>> sources_of_results_;
 };
 
 struct Traced {

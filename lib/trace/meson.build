@@ -3,10 +3,13 @@ library_sources += files(
   'call_mode.cpp',
   'control_flow.cpp',
   'custom_gradient.cpp',
+  'fingerprint.cpp',
   'function.cpp',
   'graph_function.cpp',
   'outside_uses.cpp',
   'recompute.cpp',
+  'result_uses.cpp',
   'session.cpp',
+  'trace_check.cpp',
   'trace_graph.cpp',
 )

@@ -4,10 +4,16 @@
 #include <unordered_set>
 
 #include "lib/dispatch/context.hpp"
+#include "lib/dispatch/lineage.hpp"
 #include "tapeflow/identity.hpp"
 
 namespace tapeflow {
 namespace {
+
+bool is_from_other_thread(const Tensor& tensor) {
+  const Lineage* lineage = lineage_of(tensor);
+  return lineage != nullptr && lineage->thread != std::this_thread::get_id();
+}
 
 /// Notes which tensors each op's outputs depend on. It holds only those from outside, and knows the others by id.
 class Dependence final : public Recorder {
@@ -45,9 +51,12 @@ class Dependence final : public Recorder {
   void note(const Tensor& tensor, std::vector<uint64_t>& ids) {
     if (!is_floating(tensor.dtype())) return;
     ids.push_back(impl(tensor).id);
-    if (!parents_.contains(ids.back())) outside_.try_emplace(ids.back(), tensor);
+    const bool is_own_constant =
+        ids.back() > first_own_id_ && impl(tensor).role == Role::value && !is_from_other_thread(tensor);
+    if (!parents_.contains(ids.back()) && !is_own_constant) outside_.try_emplace(ids.back(), tensor);
   }
 
+  uint64_t first_own_id_ = tensor_id_boundary();
   std::unordered_map<uint64_t, std::vector<uint64_t>> parents_;
   std::unordered_map<uint64_t, Tensor> outside_;
 };
@@ -58,8 +67,7 @@ ObservedCall observe_call(const TensorFunction& body, const Tensors& arguments) 
   Tensors copies;
   for (const Tensor& argument : arguments) copies.push_back(identity(argument));
   const auto dependence = std::make_shared<Dependence>(copies);
-  dependence->start();
-  const std::unique_ptr<Recorder, void (*)(Recorder*)> stopper(dependence.get(), [](Recorder* r) { r->stop(); });
+  const RecorderScope recording(*dependence);
   const Tensors results = as_values(body(copies));
   return {results, dependence->outside_behind(results)};
 }

@@ -44,6 +44,12 @@ class Recent {
     items_.insert(items_.begin(), {key, std::move(entry)});
   }
 
+  template <class Predicate>
+  void erase_if(const Predicate& is_useless) {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(items_, [&](const Item& item) { return is_useless(*item.entry); });
+  }
+
   /// The entry with that key, which `make` gives if there is none.
   template <class Make>
   std::shared_ptr<const Entry> find_or_add(const CacheKey& key, const Make& make) {

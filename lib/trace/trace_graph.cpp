@@ -35,6 +35,7 @@ bool TraceGraph::reach_out_to(const GraphImpl& graph) {
 
 Tensor TraceGraph::add_parameter(const TensorSpec& spec, const Tensor& example) {
   examples_.push_back(example);
+  ++num_parameters_;
   return tensor(feeds_.emplace_back(add_source(kPlaceholder, names.claim({}, "argument"), spec, Role::value, {})));
 }
 
@@ -57,10 +58,9 @@ Endpoint TraceGraph::import(const Tensor& tensor, std::string_view scope, std::s
       add_source(kPlaceholder, names.claim({}, "captured"), {head.dtype, head.shape}, head.role, handle));
 }
 
-GraphCut TraceGraph::finish(const Tensors& results) {
-  GraphCut cut;
-  for (const Tensor& result : results) cut.fetches.push_back(capture(result, "results", "value"));
-  cut.feeds = feeds_;
+GraphCut TraceGraph::finish(const Tensors& returned) {
+  for (const Tensor& result : returned) results.push_back(capture(result, "results", "value"));
+  GraphCut cut{.feeds = feeds_, .fetches = results};
   for (int index = 0; index < size(); ++index) {
     if (node(index).changes_state()) cut.targets.push_back(index);
   }
@@ -74,6 +74,81 @@ void TraceGraph::close() {
   examples_.clear();
 }
 
+TraceGraph* TraceGraph::outer_trace() const {
+  return outer_ == nullptr || outer_->is_graph() ? nullptr : static_cast<TraceGraph*>(outer_.get());
+}
+
+/// The argument that a parameter of a function which is being traced stands for; any other tensor as it is.
+const Tensor& TraceGraph::eager_counterpart(const Tensor& tensor) {
+  if (!tensor.is_symbolic() || graph_of(tensor).is_graph()) return tensor;
+  const auto& graph = static_cast<const TraceGraph&>(graph_of(tensor));
+  const int node = endpoint_of(tensor).node;  // The parameters are the first nodes.
+  if (graph.kind_ != Kind::function || graph.closed_ || node >= graph.num_parameters_) return tensor;
+  return eager_counterpart(graph.examples_[node]);
+}
+
+Tensors TraceGraph::aliases_of(const Tensor& tensor) {
+  const Tensor& counterpart = eager_counterpart(tensor);
+  const uint64_t id = impl(counterpart).id;
+  Tensors aliases{counterpart};
+  for (TraceGraph* graph = this; graph != nullptr; graph = graph->outer_trace()) {
+    if (counterpart.is_symbolic() && &graph_of(counterpart) == graph) break;
+    if (graph->kind_ != Kind::function) continue;
+    graph->depends_on_coincidences = true;
+    if (!tensor.is_symbolic()) graph->watched_captures_.insert(id);
+    for (int i = 0; i < graph->num_parameters_; ++i) {
+      if (impl(eager_counterpart(graph->examples_[i])).id == id) aliases.push_back(graph->tensor(graph->feeds_[i]));
+    }
+  }
+  return aliases;
+}
+
+pool::Vector<int64_t> TraceGraph::coincidences(std::span<const Tensor> arguments) const {
+  pool::Vector<std::pair<uint64_t, int64_t>> ids_and_positions;
+  pool::Vector<int64_t> pattern(arguments.size());
+  for (int64_t position = 0; position < std::ssize(arguments); ++position) {
+    const Tensor& argument = eager_counterpart(arguments[position]);
+    const uint64_t id = impl(argument).id;
+    if (!is_floating(impl(argument).dtype)) continue;
+    if (find(argument) || watched_captures_.contains(id)) {
+      pattern[position] = -static_cast<int64_t>(id);
+    } else {
+      ids_and_positions.emplace_back(id, position);
+    }
+  }
+  std::sort(ids_and_positions.begin(), ids_and_positions.end());
+  for (size_t i = 1; i < ids_and_positions.size(); ++i) {
+    const auto [id, position] = ids_and_positions[i];
+    const auto [earlier_id, earlier_position] = ids_and_positions[i - 1];
+    if (id == earlier_id) pattern[position] = 1 + earlier_position;
+  }
+  return pattern;
+}
+
+// An initial value is computed at once, when no assignment of this call has happened yet.
+void TraceGraph::require_unassigned(Endpoint variable, int before_node) const {
+  if (output(variable).role != Role::variable) return;
+  for (int index = 0; index < before_node; ++index) {
+    const Node& earlier = node(index);
+    if (!earlier.changes_state() || std::count(earlier.inputs.begin(), earlier.inputs.end(), variable) == 0) continue;
+    fail(
+        "Variable: its initial value reads a variable that {} may have changed earlier in this traced call; make the "
+        "new variable first, then assign to it",
+        earlier.name);
+  }
+  const TraceGraph* outer = outer_trace();
+  if (outer == nullptr) return;
+  const auto feed = std::lower_bound(feeds_.begin(), feeds_.end(), variable);
+  const bool is_fed = feed != feeds_.end() && *feed == variable;
+  const Tensor& handle = is_fed ? examples_[feed - feeds_.begin()] : output(variable).known;
+  outer->require_unassigned(handle);
+}
+
+void TraceGraph::require_unassigned(const Tensor& handle) const {
+  if (const std::optional<Endpoint> variable = find(handle)) return require_unassigned(*variable, size());
+  if (const TraceGraph* outer = outer_trace()) outer->require_unassigned(handle);
+}
+
 Tensor TraceGraph::compute(const Tensor& symbolic, bool specializing) {
   GraphCut cut{.fetches = {endpoint_of(symbolic)}};
   Tensors fed;
@@ -83,6 +158,9 @@ Tensor TraceGraph::compute(const Tensor& symbolic, bool specializing) {
       fail(
           "Variable: its initial value waits for {}, which would run twice; make the variable first, then assign to it",
           node(index).name);
+    }
+    if (!specializing) {
+      for (const Endpoint input : node(index).inputs) require_unassigned(input, index);
     }
     if (node(index).op != &kPlaceholder) continue;
     const auto feed = std::lower_bound(feeds_.begin(), feeds_.end(), Endpoint{index, 0});

@@ -4,8 +4,10 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <unordered_set>
 #include <vector>
 
+#include "lib/core/pool.hpp"
 #include "lib/graph/replay.hpp"
 
 namespace tapeflow {
@@ -23,7 +25,7 @@ class TraceGraph final : public GraphImpl {
   Tensor add_parameter(const TensorSpec& spec, const Tensor& example = {});
 
   /// Ends the trace. Its feeds are the parameters and then the captures, and its targets are all its effects.
-  GraphCut finish(const Tensors& results);
+  GraphCut finish(const Tensors& returned);
   /// Lets go of everything outside, and refuses further nodes.
   void close();
 
@@ -31,14 +33,21 @@ class TraceGraph final : public GraphImpl {
   Tensor specialize(const Tensor& symbolic) override;
   void variable_created(const Tensor& handle) override;
   void guard(std::function<bool()> holds) override;
+  Tensors aliases_of(const Tensor& tensor) override;
   bool is_graph() const override { return false; }
   bool in_body() const override { return kind_ == Kind::body || (outer_ != nullptr && outer_->in_body()); }
   void require_open() const override;
+
+  /// For each argument, a number that says which earlier argument or which capture is the same tensor, if any is.
+  pool::Vector<int64_t> coincidences(std::span<const Tensor> arguments) const;
 
   Tensors captures;  // The outer tensors that a call must pass after its arguments.
   Tensors frozen;    // The floating tensors and variables that it holds itself.
   std::vector<std::function<bool()>> guards;
   std::map<int, Tensor> specialized;  // Parameters by position, with the only values for which it is right.
+  std::vector<std::shared_ptr<const TraceGraph>> parts;  // If traces are checked: its bodies and inner functions.
+  std::vector<Endpoint> results;
+  bool depends_on_coincidences = false;  // Whether a tape watched a tensor that might be one of several arguments.
   bool makes_variables = false;
   bool uses_outer_graph = false;  // If so it is good in that graph alone.
 
@@ -46,6 +55,10 @@ class TraceGraph final : public GraphImpl {
   Endpoint import(const Tensor& tensor, std::string_view scope, std::string_view name) override;
   bool is_hidden() const override;
   bool reach_out_to(const GraphImpl& graph);
+  static const Tensor& eager_counterpart(const Tensor& tensor);
+  TraceGraph* outer_trace() const;
+  void require_unassigned(Endpoint variable, int before_node) const;
+  void require_unassigned(const Tensor& handle) const;
   void run_draws_so_far();
   Tensor compute(const Tensor& symbolic, bool specializing);
 
@@ -54,6 +67,8 @@ class TraceGraph final : public GraphImpl {
   uint64_t hidden_at_start_;
   std::vector<Endpoint> feeds_;
   Tensors examples_;  // For each feed.
+  int num_parameters_ = 0;
+  std::unordered_set<uint64_t> watched_captures_;
   int drawn_until_ = 0;
   bool closed_ = false;
 };

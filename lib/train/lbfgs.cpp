@@ -80,7 +80,7 @@ class Objective {
     Variables variables = variables_;
     variables.push_back(private_variable(zeros_like(loss), "loss"));
     gradients.emplace_back(loss);
-    gradients = reduce_over_replicas(std::string(kName), gradients, variables).gradients;
+    gradients = reduce_over_replicas(std::string(kName), gradients, variables);
     loss = gradients.back().dense();
     gradients.pop_back();
   }

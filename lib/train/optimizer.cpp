@@ -57,7 +57,8 @@ void assign_rows(const Variable& variable, const Tensor& indices, const Tensor& 
   assign_variable_rows(variable, indices, rows);
 }
 
-Optimizer::Optimizer(const OptimizerOptions& options) : state_(std::make_shared<detail::OptimizerState>(options)) {}
+Optimizer::Optimizer(const OptimizerOptions& options)
+    : state_(std::make_shared<detail::OptimizerState>(options)), identity_(new_identity()) {}
 
 Tensor Optimizer::take_step(const std::function<Tensor()>& loss, const Variables& variables,
                             const StepOptions& options) const {
@@ -135,7 +136,7 @@ double Optimizer::learning_rate() const {
 
 void Optimizer::set_learning_rate(const Schedule& learning_rate) const {
   const ScopeGuard at_once = eager_unless_tracing();
-  state_->schedule.assign(to_tensor(learning_rate));
+  OptimizerAccess::state(*this)->schedule.assign(to_tensor(learning_rate));
 }
 
 std::vector<std::string> Optimizer::get_slot_names() const {
@@ -148,7 +149,7 @@ std::optional<Variable> Optimizer::get_slot(const Variable& variable, const std:
   std::string names;
   for (size_t i = 0; i < state_->slots.size(); ++i) {
     if (state_->slots[i].name == slot_name) {
-      const Variables* slots = state_->find_slots(variable);
+      const Variables* slots = OptimizerAccess::state(*this)->find_slots(variable);
       if (slots != nullptr) return (*slots)[i];
       refuse_while_tracing("Optimizer::get_slot before the variable's first update", "call it after the step");
       return std::nullopt;

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "lib/core/handle_watch.hpp"
 #include "tapeflow/optimizer.hpp"
 
 namespace tapeflow::train {
@@ -48,7 +49,10 @@ class detail::OptimizerState {
 };
 
 struct OptimizerAccess {
-  static const std::shared_ptr<detail::OptimizerState>& state(const Optimizer& optimizer) { return optimizer.state_; }
+  static const std::shared_ptr<detail::OptimizerState>& state(const Optimizer& optimizer) {
+    HandleWatch::note_read(optimizer.identity_);
+    return optimizer.state_;
+  }
 };
 
 /// A concrete tensor with the value at which a variable's slot starts.

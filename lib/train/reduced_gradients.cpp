@@ -19,9 +19,7 @@ Gradients reduce_now(const std::string& caller, Gradients gradients, const Varia
   ReplicaGroup* group = replica_group();
   if (group == nullptr) fail("{}: this step was built for replicas, whose scope has ended", caller);
   const std::optional<double> weight = group->weigh(gradients);
-  for (Gradient& gradient : gradients) {
-    if (gradient.is_sparse()) gradient = sum_repeated_rows(gradient.slices());
-  }
+  for (Gradient& gradient : gradients) make_rows_distinct(gradient);
   Gradients reduced = group->reduce({gradients, variables, schedule.defined() ? schedule.value() : Tensor(), weight});
   check_connected(caller, reduced, variables);
   return reduced;
@@ -42,7 +40,10 @@ class Reduction final : public Routine {
  public:
   Reduction(std::string caller, const Gradients& gradients, Variables variables, Variable schedule)
       : caller_(std::move(caller)), variables_(std::move(variables)), schedule_(std::move(schedule)) {
-    for (const Gradient& gradient : gradients) kinds_.push_back(kind_of(gradient));
+    for (const Gradient& gradient : gradients) {
+      kinds_.push_back(kind_of(gradient));
+      has_condition_.push_back(GradientAccess::condition(gradient).defined());
+    }
   }
 
   bool has_effects() const override { return true; }
@@ -59,7 +60,7 @@ class Reduction final : public Routine {
     return specs;
   }
 
-  /// Takes the values of each connected gradient, followed by their indices if it is sparse.
+  /// Takes the values of each connected gradient, then their indices if it is sparse, then its condition if it has one.
   Tensors call(const Tensors& inputs) const override {
     Gradients own(variables_.size());
     auto next = inputs.begin();
@@ -67,6 +68,7 @@ class Reduction final : public Routine {
       if (kinds_[i] == Kind::unconnected) continue;
       const Tensor& values = *next++;
       own[i] = kinds_[i] == Kind::dense ? Gradient(values) : IndexedSlices{values, *next++, variables_[i].shape()};
+      if (has_condition_[i]) own[i] = connected_when(*next++, own[i]);
     }
     check_gradients(caller_, own, variables_);  // Their extents may have been unknown until now.
     const Gradients reduced = reduce_now(caller_, std::move(own), variables_, schedule_);
@@ -83,8 +85,8 @@ class Reduction final : public Routine {
     return results;
   }
 
-  ReducedGradients read_results(const Tensors& results) const {
-    ReducedGradients reduced{Gradients(variables_.size()), Tensors(variables_.size())};
+  Gradients read_results(const Tensors& results) const {
+    Gradients reduced(variables_.size());
     auto next = results.begin();
     for (size_t i = 0; i < variables_.size(); ++i) {
       const Tensor& connected = *next++;
@@ -92,8 +94,9 @@ class Reduction final : public Routine {
       const Gradient gradient =
           stays_dense(i) ? Gradient(values) : IndexedSlices{values, *next++, variables_[i].shape()};
       if (!is_floating(variables_[i].dtype())) continue;
-      reduced.gradients[i] = gradient;
-      if (kinds_[i] == Kind::unconnected) reduced.connected[i] = connected;
+      // Only a run can tell whether other replicas have a gradient that this one may lack.
+      const bool may_lack = kinds_[i] == Kind::unconnected || has_condition_[i];
+      reduced[i] = may_lack ? connected_when(connected, gradient) : gradient;
     }
     return reduced;
   }
@@ -112,15 +115,17 @@ class Reduction final : public Routine {
   Variables variables_;
   Variable schedule_;
   std::vector<Kind> kinds_;  // Of this replica's gradients.
+  std::vector<bool> has_condition_;
 };
 
-ReducedGradients reduce_in_any_mode(const std::string& caller, const Gradients& gradients, const Variables& variables,
-                                    const Variable& schedule) {
-  if (current_graph() == nullptr) return {reduce_now(caller, gradients, variables, schedule)};
+Gradients reduce_in_any_mode(const std::string& caller, const Gradients& gradients, const Variables& variables,
+                             const Variable& schedule) {
+  if (current_graph() == nullptr) return reduce_now(caller, gradients, variables, schedule);
   Tensors inputs;
   for (const Gradient& gradient : gradients) {
     if (gradient.connected()) inputs.push_back(values_of(gradient));
     if (gradient.is_sparse()) inputs.push_back(gradient.slices().indices);
+    if (const Tensor& condition = GradientAccess::condition(gradient); condition.defined()) inputs.push_back(condition);
   }
   const auto reduction = std::make_shared<Reduction>(caller, gradients, variables, schedule);
   return reduction->read_results(call_op(reduction, inputs, reduction->result_specs(), "reduce_gradients"));
@@ -128,8 +133,8 @@ ReducedGradients reduce_in_any_mode(const std::string& caller, const Gradients& 
 
 }  // namespace
 
-ReducedGradients reduce_over_replicas(const std::string& caller, const Gradients& gradients, const Variables& variables,
-                                      const Variable& schedule) {
+Gradients reduce_over_replicas(const std::string& caller, const Gradients& gradients, const Variables& variables,
+                               const Variable& schedule) {
   const std::vector<size_t> frozen = find_frozen(variables);
   std::vector<size_t> positions;
   Gradients own;
@@ -140,13 +145,10 @@ ReducedGradients reduce_over_replicas(const std::string& caller, const Gradients
     own.push_back(gradients[i]);
     moving.push_back(by_handle(variables[i]));
   }
-  ReducedGradients all{Gradients(variables.size()), Tensors(variables.size())};
+  Gradients all(variables.size());
   if (moving.empty()) return all;
-  const ReducedGradients reduced = reduce_in_any_mode(caller, own, moving, schedule);
-  for (size_t i = 0; i < positions.size(); ++i) {
-    all.gradients[positions[i]] = reduced.gradients[i];
-    if (!reduced.connected.empty()) all.connected[positions[i]] = reduced.connected[i];
-  }
+  const Gradients reduced = reduce_in_any_mode(caller, own, moving, schedule);
+  for (size_t i = 0; i < positions.size(); ++i) all[positions[i]] = reduced[i];
   return all;
 }
 

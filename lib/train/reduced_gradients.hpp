@@ -9,16 +9,9 @@
 
 namespace tapeflow::train {
 
-struct ReducedGradients {
-  Gradients gradients;
-  /// In a graph, only a run can tell whether other replicas have a gradient that this one lacks. There this has a bool
-  /// scalar for each such variable, whose gradient is zero if it is false, and an empty handle for the others.
-  Tensors connected = {};
-};
-
 /// Throws, in the name of `caller`, if no replica has any gradient. Frozen variables take no part, and get none.
 /// `schedule` holds the learning rate, if there is one, which must be the same in all replicas.
-ReducedGradients reduce_over_replicas(const std::string& caller, const Gradients& gradients, const Variables& variables,
-                                      const Variable& schedule = {});
+Gradients reduce_over_replicas(const std::string& caller, const Gradients& gradients, const Variables& variables,
+                               const Variable& schedule = {});
 
 }  // namespace tapeflow::train

@@ -68,7 +68,7 @@ std::shared_ptr<Tracer> graph_of_any(const Gradients& gradients) {
 detail::Step::Step(const Optimizer& optimizer, const Gradients& gradients, const Variables& variables,
                    const ApplyOptions& options)
     : optimizer_(optimizer),
-      state_(*optimizer.state_),
+      state_(*OptimizerAccess::state(optimizer)),
       gradients_(&gradients),
       variables_(variables),
       options_(options) {
@@ -109,25 +109,29 @@ void detail::Step::drop_gradients(const std::vector<size_t>& positions) {
   }
 }
 
+void detail::Step::transform_gradients() {
+  const ReducedGradientsScope reduced;
+  Gradients transformed = options_.transform(*gradients_);
+  check_gradients(state_.name, transformed, variables_);
+  // The transform took a gradient that may be unconnected in a run for one that is connected.
+  for (size_t i = 0; i < transformed.size(); ++i) {
+    const Tensor& condition = GradientAccess::condition((*gradients_)[i]);
+    if (condition.defined() && transformed[i].connected()) transformed[i] = connected_when(condition, transformed[i]);
+  }
+  replace_gradients(std::move(transformed));
+}
+
 void detail::Step::settle_gradients() {
   const std::vector<size_t> frozen = find_frozen(variables_);
   drop_gradients(frozen);
-  if (has_replicas()) {
-    ReducedGradients reduced = reduce_over_replicas(state_.name, *gradients_, variables_, state_.schedule);
-    replace_gradients(std::move(reduced.gradients));
-    connected_ = std::move(reduced.connected);
-  }
-  if (options_.transform) {
-    const ReducedGradientsScope reduced;
-    replace_gradients(options_.transform(*gradients_));
-    check_gradients(state_.name, *gradients_, variables_);
-  }
+  if (has_replicas()) replace_gradients(reduce_over_replicas(state_.name, *gradients_, variables_, state_.schedule));
+  if (options_.transform) transform_gradients();
   drop_gradients(frozen);  // Again, since the sum over replicas and the transform may give them new ones.
   check_connected(state_.name, *gradients_, variables_);
   for (size_t i = 0; i < variables_.size(); ++i) {
     if (!(*gradients_)[i].is_sparse()) continue;
     if (gradients_ != &replaced_) replace_gradients(*gradients_);
-    replaced_[i] = sum_repeated_rows(replaced_[i].slices());
+    make_rows_distinct(replaced_[i]);
     check_row_indices(replaced_[i].slices().indices, variables_[i].shape()[0], variables_[i].name());
   }
 }
@@ -139,9 +143,9 @@ void detail::Step::update_variables() const {
     const Gradient& gradient = (*gradients_)[i];
     if (!gradient.connected()) continue;
     const Update part{variables_[i], state_.slots_of(variables_[i]), rate, prepared};
-    if (i < connected_.size() && connected_[i].defined()) {
+    if (const Tensor& connected = GradientAccess::condition(gradient); connected.defined()) {
       cond(
-          connected_[i], [&] { update(part, gradient); }, [] {});
+          connected, [&] { update(part, gradient); }, [] {});
     } else {
       update(part, gradient);
     }

@@ -18,6 +18,7 @@ class detail::Step {
   /// Drops those of frozen variables, sums them over replicas, transforms them, and gives sparse ones distinct rows
   /// that exist.
   void settle_gradients();
+  void transform_gradients();
   void update_variables() const;
   void update(const Update& update, const Gradient& gradient) const;
   void call_rule(const Update& update, const Gradient& gradient) const;
@@ -29,7 +30,6 @@ class detail::Step {
   const Variables& variables_;
   const ApplyOptions& options_;
   Gradients replaced_;
-  Tensors connected_;  // As in ReducedGradients; empty without replicas.
 };
 
 }  // namespace tapeflow::train

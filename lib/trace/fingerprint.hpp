@@ -1,0 +1,47 @@
+// Telling whether a function that runs again does the same as the first time, without keeping its tensors.
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "lib/dispatch/context.hpp"
+
+namespace tapeflow {
+
+/// A summary of the ops that a function ran eagerly, and of what they took from elsewhere than its arguments.
+struct Fingerprint {
+  /// Hashing a large capture could cost more than the function does, so it is known by its id. One that the function
+  /// made itself, but not by an op, has a new id in each run and is hashed.
+  struct LargeTensor {
+    uint64_t id;
+    std::optional<uint64_t> hash;
+  };
+
+  bool matches(const Fingerprint& other) const;
+
+  uint64_t hash = 0;  // Of the ops, their attributes and connections, and the small tensors and numbers.
+  std::vector<LargeTensor> large_tensors = {};
+};
+
+class FingerprintRecorder final : public Recorder {
+ public:
+  explicit FingerprintRecorder(const Tensors& arguments);
+
+  bool tracks(const Tensor& /*tensor*/) const override { return true; }
+  void record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::span<const Tensor> outputs) override;
+
+  Fingerprint finish(const Tensors& results);
+
+ private:
+  void add(uint64_t word);
+  void add_use(const Tensor& tensor);
+  void add_attr(const Attr& attr);
+  void number(const Tensor& tensor);
+
+  Fingerprint fingerprint_;
+  std::unordered_map<uint64_t, uint64_t> numbers_;  // By id, in the order in which the tensors were met.
+  uint64_t first_own_id_ = tensor_id_boundary();
+};
+
+}  // namespace tapeflow

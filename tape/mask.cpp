@@ -1,0 +1,72 @@
+#include "tape/mask.hpp"
+
+#include "lib/core/tensor_impl.hpp"
+#include "lib/ops/gradient_sum.hpp"
+#include "lib/ops/op.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/comparison.hpp"
+
+namespace tapeflow {
+
+Mask::Mask(const Tensor& flags, bool inside) {
+  const bool is_known_scalar = !flags.is_symbolic() && flags.rank() == 0;
+  if (is_known_scalar && flags.item<bool>() == inside) return;
+  flags_ = flags;
+  inside_ = inside;
+}
+
+bool Mask::broadcasts_to(const Shape& shape) const {
+  if (is_full()) return true;
+  const Shape& own = impl(flags_).shape;
+  if (own.rank() > shape.rank()) return false;
+  for (int axis = -own.rank(); axis < 0; ++axis) {
+    const bool known_equal = own.dim(axis) == shape.dim(axis) && own.dim(axis) != Shape::kUnknown;
+    if (own.dim(axis) != 1 && !known_equal) return false;
+  }
+  return true;
+}
+
+bool Mask::is_same_as(const Mask& other) const {
+  if (is_full() || other.is_full()) return is_full() && other.is_full();
+  return impl(flags_).id == impl(other.flags_).id && inside_ == other.inside_;
+}
+
+Tensor Mask::true_inside() const { return inside_ ? flags_ : logical_not(flags_); }
+
+Tensor Mask::zero_outside(Tensor values) const {
+  if (is_full()) return values;
+  return inside_ ? where(flags_, std::move(values), 0) : where(flags_, 0, std::move(values));
+}
+
+Mask Mask::before_broadcast(const Tensor& narrow_dims, const Tensor& wide_dims) const {
+  if (is_uniform()) return *this;
+  const Tensor copies_inside = sum_to_shape(broadcast_to(cast(true_inside(), float32), wide_dims), narrow_dims);
+  return {copies_inside > 0, true};
+}
+
+Mask intersection(const Mask& a, const Mask& b) {
+  if (a.is_full() || a.is_same_as(b)) return b;
+  if (b.is_full()) return a;
+  return {a.true_inside() & b.true_inside(), true};
+}
+
+Mask united(const Mask& a, const Mask& b) {
+  if (a.is_full() || b.is_full()) return {};
+  if (impl(a.flags_).id == impl(b.flags_).id) return a.inside_ == b.inside_ ? a : Mask();
+  return {a.true_inside() | b.true_inside(), true};
+}
+
+void Support::zero_outside(Gradient& gradient) {
+  if (std::exchange(is_zeroed, true) || mask.is_full() || !gradient.connected()) return;
+  detail::GradientParts parts = detail::take_apart(std::exchange(gradient, {}));
+  parts.slices.values = mask.zero_outside(std::move(parts.slices.values));
+  gradient = detail::put_together(std::move(parts));
+}
+
+Gradient Support::finish(Gradient gradient) {
+  if (is_full() || !gradient.connected()) return gradient;
+  zero_outside(gradient);
+  return connected_when(connected.true_inside(), std::move(gradient));
+}
+
+}  // namespace tapeflow
