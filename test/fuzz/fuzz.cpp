@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdio>
 
+#include "lib/io/atomic_file.hpp"
 #include "lib/io/stored_array.hpp"
 #include "tapeflow/activation.hpp"
 #include "tapeflow/arithmetic.hpp"
