@@ -13,6 +13,7 @@ dependencies:
   - fmt
   - libhwy
   - elfutils
+  - liblzma-devel  # libdw.pc needs it.
   - cli11
   - zlib
   - libzip

@@ -252,7 +252,9 @@ class Shadowing(ScriptTest):
         self.assert_follows("value.hpp", "-Ilast", "-include", "value.hpp", "src/b.cpp")
 
     def test_a_header_that_is_only_asked_about(self):
-        self.write_printer("a.cpp", "VALUE", '#if __has_include("flag.hpp")\n#define VALUE 2\n#else\n#define VALUE 1\n#endif')
+        self.write_printer(
+            "a.cpp", "VALUE", '#if __has_include("flag.hpp")\n#define VALUE 2\n#else\n#define VALUE 1\n#endif'
+        )
         self.assert_follows("flag.hpp", "a.cpp")
 
     def test_a_header_on_cpath_that_the_precompiled_header_includes(self):
