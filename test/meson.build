@@ -26,6 +26,7 @@ subdir('trace')
 subdir('process')
 subdir('tape')
 subdir('train')
+subdir('acceptance')
 subdir('errors')
 
 # The property tests ask for more memory than there is, and expect an error.

@@ -1,6 +1,7 @@
 // Gathering along one axis.
 #include "lib/ops/gather.hpp"
 
+#include "lib/ops/patterns.hpp"
 #include "lib/ops/picking.hpp"
 #include "tapeflow/array.hpp"
 
@@ -92,6 +93,8 @@ Tensor gather_upstream(const Backward& b) {
 }
 
 }  // namespace
+
+constinit const OpDef& patterns::gather = kGather;
 
 bool has_sparse_gradient(const Backward& b) {
   if (&b.op() != &kGather) return false;

@@ -59,6 +59,14 @@ Gradients map_values(Gradients gradients, const std::function<Tensor(const Tenso
   return gradients;
 }
 
+IndexedSlices as_rows(const Gradient& gradient, const TensorSpec& tensor) {
+  if (gradient.is_sparse()) return gradient.slices();
+  if (gradient.connected()) return {gradient.dense(), range(tensor.shape[0]), tensor.shape};
+  Shape no_rows = tensor.shape;
+  no_rows.set(0, 0);
+  return {zeros(no_rows, tensor.dtype), zeros({0}, int64), tensor.shape};
+}
+
 IndexedSlices sum_repeated_rows(const IndexedSlices& slices) {
   const auto [rows, places] = unique(slices.indices, int64);
   return {unsorted_segment_sum(slices.values, places, extent_of(rows, 0)), rows, slices.dense_shape};

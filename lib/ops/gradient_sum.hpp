@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "tapeflow/gradient.hpp"
+#include "tapeflow/op_call.hpp"
 
 namespace tapeflow {
 
@@ -28,6 +29,9 @@ inline const Tensor& values_of(const Gradient& gradient) { return GradientAccess
 
 /// Replaces those values in each connected gradient.
 Gradients map_values(Gradients gradients, const std::function<Tensor(const Tensor&)>& change);
+
+/// Rows can stand for any gradient of such a tensor: all of them for a dense one, and none for an unconnected one.
+IndexedSlices as_rows(const Gradient& gradient, const TensorSpec& tensor);
 
 /// The same gradient with each index once.
 IndexedSlices sum_repeated_rows(const IndexedSlices& slices);

@@ -11,6 +11,7 @@ extern const OpDef& add_n;
 extern const OpDef& multiply;
 extern const OpDef& select;
 extern const OpDef& identity;
+extern const OpDef& gather;
 extern const OpDef& bias_add;
 extern const OpDef& relu;
 extern const OpDef& relu_grad;

@@ -18,4 +18,7 @@ Tensors call_op(CallablePointer function, const Tensors& inputs, const std::vect
 /// Tells the tapes of a Call that ran eagerly by other means, with those effects, and gives its results.
 Tensors record_call(CallablePointer function, const Tensors& inputs, const Tensors& outputs, EffectLog log);
 
+/// The effects of a Call, from its last output.
+const EffectLog& log_of(const Tensor& history);
+
 }  // namespace tapeflow

@@ -26,6 +26,11 @@ class Conditional final : public Routine {
   Tensors call(const Tensors& inputs) const override { return choose(&GraphFunction::call, inputs); }
   Tensors run(const Tensors& inputs) const override { return choose(&GraphFunction::run, inputs); }
   bool has_effects() const override { return if_true_->has_effects() || if_false_->has_effects(); }
+  bool may_gather_rows(size_t input) const override {
+    if (input == 0) return false;
+    const size_t middle = 1 + if_true_->num_inputs();
+    return input < middle ? if_true_->may_gather_rows(input - 1) : if_false_->may_gather_rows(input - middle);
+  }
 
  private:
   Tensors choose(RunMode mode, const Tensors& inputs) const {
@@ -86,6 +91,11 @@ class Loop final : public Routine {
   Tensors call(const Tensors& inputs) const override { return iterate(&GraphFunction::call, inputs); }
   Tensors run(const Tensors& inputs) const override { return iterate(&GraphFunction::run, inputs); }
   bool has_effects() const override { return condition_->has_effects() || body_->has_effects(); }
+  bool may_gather_rows(size_t input) const override {
+    const size_t count = rules_.invariants.size();
+    if (input < count) return body_->may_gather_rows(input);
+    return input >= condition_->num_inputs() && body_->may_gather_rows(input - condition_->num_inputs() + count);
+  }
 
  private:
   Tensors iterate(RunMode mode, const Tensors& inputs) const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lib/dispatch/hash.hpp"
+#include "lib/ops/patterns.hpp"
 #include "lib/trace/call.hpp"
 
 namespace tapeflow {
@@ -27,6 +28,7 @@ FingerprintRecorder::FingerprintRecorder(const Tensors& arguments) {
 void FingerprintRecorder::record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs,
                                  std::span<const Tensor> outputs) {
   add(reinterpret_cast<uintptr_t>(&op));
+  if (&op == &patterns::gather) fingerprint_.gathers = true;
   for (const Input& input : inputs) add_use(*input);
   for (const Attr& attr : attrs) add_attr(attr);
   for (const Tensor& output : outputs) number(output);
@@ -59,6 +61,7 @@ void FingerprintRecorder::add_attr(const Attr& attr) {
   } else if (attr.kind() == AttrKind::function) {
     const auto* routine = dynamic_cast<const Routine*>(attr.get<CallablePointer>().get());
     add(routine == nullptr ? 0 : routine->fingerprint());
+    fingerprint_.gathers = true;  // For all that is known here.
   } else {
     add(hash_of(attr));
   }

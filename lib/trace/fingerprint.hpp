@@ -22,6 +22,7 @@ struct Fingerprint {
 
   uint64_t hash = 0;  // Of the ops, their attributes and connections, and the small tensors and numbers.
   std::vector<LargeTensor> large_tensors = {};
+  bool gathers = false;
 };
 
 class FingerprintRecorder final : public Recorder {

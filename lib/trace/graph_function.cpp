@@ -6,6 +6,7 @@
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/lineage.hpp"
 #include "lib/dispatch/value_check.hpp"
+#include "lib/ops/patterns.hpp"
 #include "lib/trace/trace_check.hpp"
 #include "tapeflow/check_numerics.hpp"
 #include "tapeflow/identity.hpp"
@@ -14,7 +15,33 @@ namespace tapeflow {
 
 GraphFunction::GraphFunction(std::shared_ptr<const TraceGraph> graph, GraphCut cut)
     : graph_(std::move(graph)), cut_(std::move(cut)) {
-  for (const int node : needed_nodes(*graph_, cut_)) has_effects_ = has_effects_ || graph_->node(node).has_effects;
+  for (const int index : needed_nodes(*graph_, cut_)) {
+    has_effects_ = has_effects_ || graph_->node(index).has_effects;
+    note_gathers(graph_->node(index));
+  }
+}
+
+void GraphFunction::note_gathers(const Node& node) {
+  const auto note = [&](Endpoint table) {
+    while (graph_->node(table.node).op->has(Trait::passes_gradient)) table = graph_->node(table.node).inputs[0];
+    gathered_nodes_.insert(table.node);
+  };
+  if (node.op == &patterns::gather) {
+    const Tensor& axis = graph_->output(node.inputs[2]).known;
+    const int rank = graph_->output(node.inputs[0]).spec.shape.rank();
+    if (!axis.defined() || axis.item<int64_t>() % rank == 0) note(node.inputs[0]);
+  }
+  for (const Attr& attr : node.attrs) {
+    if (attr.kind() != AttrKind::function) continue;
+    const auto* routine = dynamic_cast<const Routine*>(attr.get<std::shared_ptr<const Callable>>().get());
+    for (size_t input = 0; routine != nullptr && input < node.inputs.size(); ++input) {
+      if (routine->may_gather_rows(input)) note(node.inputs[input]);
+    }
+  }
+}
+
+bool GraphFunction::may_gather_rows(size_t input) const {
+  return input < num_inputs() && gathered_nodes_.contains(cut_.feeds[input].node);
 }
 
 std::shared_ptr<const Plan> GraphFunction::plan_for(std::span<const Tensor> inputs) const {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <span>
+#include <unordered_set>
 
 #include "lib/dispatch/op_access.hpp"
 #include "lib/plan/plan.hpp"
@@ -24,6 +25,8 @@ class Routine : public Subgraph {
   }
   /// Whether it reaches an input by itself, having captured it, and ignores what is passed there.
   virtual bool holds(size_t /*input*/) const { return false; }
+  /// Whether it may gather rows of an input, whose gradient is then sparse.
+  virtual bool may_gather_rows(size_t /*input*/) const { return false; }
   /// For C++ code that ran eagerly, a hash of what it did.
   virtual uint64_t fingerprint() const { return 0; }
 };
@@ -35,6 +38,7 @@ class GraphFunction final : public Routine {
   Tensors call(const Tensors& inputs) const override { return replay(*graph_, cut_, inputs); }
   Tensors run(const Tensors& inputs) const override;
   bool has_effects() const override { return has_effects_; }
+  bool may_gather_rows(size_t input) const override;
 
   /// The plan for inputs of these shapes.
   std::shared_ptr<const Plan> plan_for(std::span<const Tensor> inputs) const;
@@ -49,12 +53,14 @@ class GraphFunction final : public Routine {
   std::vector<TensorSpec> result_specs() const;
 
  private:
+  void note_gathers(const Node& node);
   /// The parameters, constants and variables to which a gradient could pass from a result.
   std::vector<Endpoint> sources_behind(Endpoint result) const;
 
   std::shared_ptr<const TraceGraph> graph_;
   GraphCut cut_;
   bool has_effects_ = false;
+  std::unordered_set<int> gathered_nodes_;
   mutable Recent<Plan> plans_;
   mutable std::once_flag sources_are_found_;
   mutable std::vector<std::vector<Endpoint>> sources_of_results_;

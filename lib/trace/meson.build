@@ -7,6 +7,7 @@ library_sources += files(
   'function.cpp',
   'graph_function.cpp',
   'outside_uses.cpp',
+  'pullback.cpp',
   'recompute.cpp',
   'result_uses.cpp',
   'session.cpp',

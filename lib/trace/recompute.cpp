@@ -35,6 +35,7 @@ class Closure final : public Routine {
   Tensors call(const Tensors& inputs) const override { return call_watched(inputs, {}); }
   bool has_effects() const override { return effects_ > 0; }
   bool holds(size_t input) const override { return input >= arguments_ && input < inputs_; }
+  bool may_gather_rows(size_t input) const override { return fingerprint_.gathers && input < inputs_; }
   uint64_t fingerprint() const override { return fingerprint_.hash; }
 
   Tensors call_watched(const Tensors& inputs, const std::vector<int>& watched) const override {

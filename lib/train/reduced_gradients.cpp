@@ -25,15 +25,6 @@ Gradients reduce_now(const std::string& caller, Gradients gradients, const Varia
   return reduced;
 }
 
-/// Rows can stand for any gradient: all of them for a dense one, and none for one that is unconnected.
-IndexedSlices as_rows(const Gradient& gradient, const Variable& variable) {
-  if (gradient.is_sparse()) return gradient.slices();
-  Shape shape = variable.shape();
-  if (gradient.connected()) return {gradient.dense(), range(shape[0]), shape};
-  shape.set(0, 0);
-  return {zeros(shape, variable.dtype()), zeros({0}, int64), variable.shape()};
-}
-
 /// The reduction as one node. Each replica traces on its own, at times when the others do not, so the node's form
 /// follows from this replica's gradients alone and leaves room for anything that the others may have.
 class Reduction final : public Routine {
@@ -78,7 +69,7 @@ class Reduction final : public Routine {
       if (stays_dense(i)) {
         results.push_back(reduced[i].connected() ? reduced[i].dense() : zeros({}, variables_[i].dtype()));
       } else {
-        const IndexedSlices rows = as_rows(reduced[i], variables_[i]);
+        const IndexedSlices rows = as_rows(reduced[i], {variables_[i].dtype(), variables_[i].shape()});
         results.insert(results.end(), {rows.values, rows.indices});
       }
     }

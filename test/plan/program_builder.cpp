@@ -95,6 +95,13 @@ int ProgramBuilder::argument(const Dims& shape) {
   return add({"argument", [=](const Machine& machine) { return Tensors{machine.arguments[index]}; }});
 }
 
+int ProgramBuilder::capture(const Dims& shape) {
+  const size_t index = program_.captures.size();
+  program_.captures.emplace_back(shape);
+  machine_.captures.push_back(random_values(shape, program_.dtype));
+  return add({"capture", [=](const Machine& machine) { return Tensors{machine.captures[index]}; }});
+}
+
 size_t ProgramBuilder::variable(const Dims& shape) {
   const tf::Shapes& shapes = program_.variables;
   const size_t index = std::find(shapes.begin(), shapes.end(), Shape(shape)) - shapes.begin();
@@ -116,7 +123,8 @@ int ProgramBuilder::operand(const Dims& shape) {
   }
   if (!fitting.empty() && !chance(4)) return one_of(fitting);
   if (chance(2)) return argument(shape);
-  if (!chance(3)) return read(variable(shape));
+  if (chance(2)) return read(variable(shape));
+  if (!chance(3)) return capture(shape);
   const Tensor constant = random_values(shape, program_.dtype);
   return add({"constant", [=](const Machine&) { return Tensors{constant}; }});
 }

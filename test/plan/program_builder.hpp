@@ -55,7 +55,7 @@ class ProgramBuilder {
   /// The index of the variable of that shape, which is made if there is none.
   size_t variable(const Dims& shape);
   int read(size_t index);
-  /// Mostly a value that exists already, else a new argument, variable or constant.
+  /// Mostly a value that exists already, else a new argument, variable, capture or constant.
   int operand(const Dims& shape);
 
   int reshaped(int x, const Dims& shape);
@@ -70,6 +70,7 @@ class ProgramBuilder {
 
  private:
   int argument(const Dims& shape);
+  int capture(const Dims& shape);
 
   std::mt19937 random_;
   Ids used_;

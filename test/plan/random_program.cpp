@@ -11,6 +11,7 @@
 #include "tapeflow/bias_add.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
+#include "tapeflow/control_flow.hpp"
 #include "tapeflow/convolution.hpp"
 #include "tapeflow/dropout.hpp"
 #include "tapeflow/identity.hpp"
@@ -70,6 +71,10 @@ const std::vector<Binary> kBinaries = {
     {"where(x > y, x, -y)", [](X x, X y) { return tf::where(x > y, x, -y); }},
     {"where(y < 0.2, x, 0)", [](X x, X y) { return tf::where(y < 0.2, x, 0); }},
     {"where(x > 0.1 & ~(y >= 0.3), y, x)", [](X x, X y) { return tf::where((x > 0.1) & ~(y >= 0.3), y, x); }},
+    // The branches that these do not choose are NaN, and so are their slopes.
+    {"where(x > 0.2, sqrt(x) * y, y)", [](X x, X y) { return tf::where(x > 0.2, tf::sqrt(x) * y, y); }},
+    {"where(y < 0.3, x, x * log(y) + rsqrt(y))",
+     [](X x, X y) { return tf::where(y < 0.3, x, x * tf::log(y) + tf::rsqrt(y)); }},
 };
 
 /// Each move adds a few instructions that start from one value.
@@ -273,6 +278,40 @@ class Generator : ProgramBuilder {
     apply(one_of(kBinaries), before, read(index));
   }
 
+  // Each branch leaves out an operand, whose gradient is then unconnected.
+  void branch(int x) {
+    const Binary first = one_of(kBinaries);
+    const Unary second = one_of(kUnaries);
+    const Ids inputs{x, operand(dims(x)), operand(dims(x)), operand({})};
+    tamed(apply(fmt::format("cond(c > 0, {}, {} of z)", first.name, second.name), inputs, [=](const Tensors& in) {
+      return tf::cond(
+          in[3] > 0, [&] { return first.apply(in[0], in[1]); }, [&] { return second.apply(in[2]); });
+    }));
+  }
+
+  // The number of turns, from none to three, depends on a value.
+  void loop(int x) {
+    const Binary step = one_of(kBinaries);
+    const Ids inputs{x, operand(broadcastable_with(x)), operand({})};
+    apply(fmt::format("while_loop(tanh({}))", step.name), inputs, [=](const Tensors& in) {
+      const auto goes_on = [](const Tensors& now) { return now[1] < 1.25; };
+      const auto turn = [&](const Tensors& now) { return Tensors{tf::tanh(step.apply(now[0], in[1])), now[1] + 1}; };
+      return tf::while_loop(goes_on, turn, {in[0] + 0 * in[1], tf::stop_gradient(tf::tanh(in[2]) * 2)})[0];
+    });
+  }
+
+  // So many slices of one tensor have their gradients summed in one pass.
+  void walk_along(int x) {
+    x = with_an_axis(x);
+    const int64_t extent = dims(x).back();
+    if (extent < 2) return;
+    apply("a recurrence along the last axis", x, [=](X v) {
+      Tensor state = v(tf::ellipsis, 0);
+      for (int64_t step = 1; step < 12; ++step) state = tf::tanh(state + v(tf::ellipsis, step * 5 % extent));
+      return state;
+    });
+  }
+
   void draw(int x) {
     const bool drops = chance(2);
     const auto run = [=](const Machine& machine) {
@@ -288,7 +327,7 @@ const std::vector<void (Generator::*)(int)> Generator::kMoves = {
     &Generator::dense_layer, &Generator::recurrence, &Generator::convolution, &Generator::join,
     &Generator::cut,         &Generator::slice,      &Generator::rearrange,   &Generator::reduce,
     &Generator::softmax,     &Generator::repeat,     &Generator::sum_several, &Generator::assign,
-    &Generator::draw};
+    &Generator::draw,        &Generator::branch,     &Generator::loop,        &Generator::walk_along};
 
 }  // namespace
 

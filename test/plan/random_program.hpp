@@ -13,6 +13,7 @@ namespace tf = tapeflow;
 struct Machine {
   tf::Tensors arguments;
   tf::Variables variables;
+  tf::Tensors captures = {};  // A traced function gets these, and the variables, by reference.
   tf::Tensors values = {};
 };
 
@@ -27,6 +28,7 @@ struct RandomProgram {
   int order = 0;  // Of the highest derivative among its results.
   tf::Shapes arguments;
   tf::Shapes variables;
+  tf::Shapes captures;
   std::vector<Instruction> instructions;
   std::vector<int> results;
 

@@ -6,8 +6,11 @@
 
 #include <cmath>
 #include <cstdlib>
+#include <random>
 
 #include "tapeflow/arithmetic.hpp"
+#include "tapeflow/comparison.hpp"
+#include "tapeflow/constant.hpp"
 #include "tapeflow/function.hpp"
 #include "tapeflow/gradients.hpp"
 #include "tapeflow/math.hpp"
@@ -61,10 +64,15 @@ Tensors run_to_order(const RandomProgram& program, const Machine& machine, Mode 
   return results;
 }
 
-std::function<Tensors(const Tensors&)> compile(const RandomProgram& program, const tf::Variables& variables,
-                                               Mode mode) {
-  const auto body = [&program, variables, mode](const Tensors& arguments) {
-    return run_to_order(program, {arguments, variables}, mode, program.order);
+/// What a program uses besides its arguments.
+struct Captured {
+  tf::Variables variables;
+  Tensors tensors;
+};
+
+std::function<Tensors(const Tensors&)> compile(const RandomProgram& program, const Captured& captured, Mode mode) {
+  const auto body = [&program, &captured, mode](const Tensors& arguments) {
+    return run_to_order(program, {arguments, captured.variables, captured.tensors}, mode, program.order);
   };
   if (mode == Mode::eager) return body;
   if (mode == Mode::traced) return tf::function(body);
@@ -85,31 +93,86 @@ std::function<Tensors(const Tensors&)> compile(const RandomProgram& program, con
   };
 }
 
-/// All that two calls give and leave. It is read at the end, so that it shows what a later call overwrote.
-Tensors observe(const RandomProgram& program, Mode mode, uint64_t values_seed) {
+/// Makes the program's inputs from the library's random state. Unless `nudge` is 0, each element is then moved by a few
+/// roundings of a float32, in a pattern that depends on that number.
+Tensor input_values(const RandomProgram& program, const tf::Shape& shape, int nudge) {
+  Tensor values = random_values(shape, program.dtype);
+  if (nudge == 0) return values;
+  std::mt19937 engine(nudge + static_cast<unsigned>(values.size()));
+  std::vector<double> factors(values.size());
+  for (double& factor : factors) factor = 1 + (engine() % 2 == 0 ? 5e-7 : -5e-7);
+  return values * tf::cast(tf::constant(factors, shape), program.dtype);
+}
+
+/// Assigns a new variable over the first, and replaces the captured tensors together with their container.
+void rebind(const RandomProgram& program, Captured& captured, int nudge) {
+  if (!captured.variables.empty()) {
+    captured.variables[0] = tf::Variable(input_values(program, program.variables[0], nudge));
+  }
+  Tensors tensors;
+  for (const tf::Shape& shape : program.captures) tensors.push_back(input_values(program, shape, nudge));
+  captured.tensors = std::move(tensors);
+}
+
+/// All that three calls give and leave, with the captures replaced before the last. It is read at the end, so that it
+/// shows what a later call overwrote.
+Tensors observe(const RandomProgram& program, Mode mode, uint64_t values_seed, int nudge = 0) {
   tf::random::set_seed(values_seed);
-  tf::Variables variables;
-  for (const tf::Shape& shape : program.variables) variables.emplace_back(random_values(shape, program.dtype));
-  const auto call = compile(program, variables, mode);
+  Captured captured;
+  for (const tf::Shape& shape : program.variables) captured.variables.emplace_back(input_values(program, shape, nudge));
+  rebind(program, captured, nudge);
+  auto call = compile(program, captured, mode);
   Tensors seen;
-  for (int calls = 0; calls < 2; ++calls) {
+  for (int calls = 0; calls < 3; ++calls) {
+    if (calls == 2) {
+      seen.insert(seen.end(), captured.variables.begin(), captured.variables.end());
+      rebind(program, captured, nudge);
+      if (mode == Mode::session) call = compile(program, captured, mode);  // A Graph is built once.
+    }
     Tensors arguments;
-    for (const tf::Shape& shape : program.arguments) arguments.push_back(random_values(shape, program.dtype));
+    for (const tf::Shape& shape : program.arguments) arguments.push_back(input_values(program, shape, nudge));
     for (const Tensor& result : call(arguments)) seen.push_back(result);
     seen.insert(seen.end(), arguments.begin(), arguments.end());
   }
-  seen.insert(seen.end(), variables.begin(), variables.end());
+  seen.insert(seen.end(), captured.variables.begin(), captured.variables.end());
   return seen;
 }
 
-/// Empty if they agree. A pass may change the order of a sum, so errors count against the largest element.
-std::string difference(const Tensor& got, const Tensor& want) {
-  if (got.dtype() != want.dtype() || got.shape() != want.shape()) return "the shape " + to_string(got.shape());
-  if (want.size() == 0) return "";
-  const double scale = std::fmax(1, tf::reduce_max(tf::abs(want)).item<double>());
-  const auto error = tf::reduce_max(tf::abs(got - want)).item<double>();
-  if (error <= scale * (want.dtype() == tf::float32 ? 2e-4 : 1e-10)) return "";
+/// The least and the greatest value that eager code gives for each element.
+struct Bounds {
+  Tensors low;
+  Tensors high;
+};
+
+/// In float32 another order of a sum now and then puts an element on the other side of a kink or a comparison. That
+/// explains a difference only where eager code jumps as far when the same inputs are rounded otherwise.
+Bounds bounds_under_rounding(const RandomProgram& program, uint64_t values_seed, Bounds bounds) {
+  for (int nudge = 1; nudge <= 16; ++nudge) {
+    const Tensors nudged = observe(program, Mode::eager, values_seed, nudge);
+    for (size_t i = 0; i < nudged.size(); ++i) {
+      bounds.low[i] = tf::minimum(bounds.low[i], nudged[i]);
+      bounds.high[i] = tf::maximum(bounds.high[i], nudged[i]);
+    }
+  }
+  return bounds;
+}
+
+/// Empty if it is within the bounds. A pass may change the order of a sum, so errors count against the largest element.
+std::string difference(const Tensor& got, const Tensor& low, const Tensor& high) {
+  if (got.dtype() != low.dtype() || got.shape() != low.shape()) return "the shape " + to_string(got.shape());
+  if (got.size() == 0) return "";
+  const double scale = std::fmax(1, tf::reduce_max(tf::abs(low)).item<double>());
+  const auto error = tf::reduce_max(tf::maximum(low - got, got - high)).item<double>();
+  if (error <= scale * (got.dtype() == tf::float32 ? 2e-4 : 1e-10)) return "";
   return fmt::format("an error of {} among values up to {}", error, scale);
+}
+
+std::string first_difference(const Tensors& got, const Bounds& bounds) {
+  for (size_t i = 0; i < bounds.low.size(); ++i) {
+    const std::string found = difference(got.at(i), bounds.low[i], bounds.high[i]);
+    if (!found.empty()) return fmt::format("result {}, {}, has {}", i, to_string(bounds.low[i].shape()), found);
+  }
+  return "";
 }
 
 std::string disagreement(const RandomProgram& program, uint64_t values_seed) {
@@ -119,11 +182,11 @@ std::string disagreement(const RandomProgram& program, uint64_t values_seed) {
     for (const Mode mode : {Mode::traced, Mode::session}) {
       stage = mode == Mode::traced ? "traced" : "Session";
       const Tensors got = observe(program, mode, values_seed);
-      for (size_t i = 0; i < want.size(); ++i) {
-        const std::string found = difference(got.at(i), want[i]);
-        if (!found.empty())
-          return fmt::format("{}: result {}, {}, has {}", stage, i, to_string(want[i].shape()), found);
+      std::string found = first_difference(got, {want, want});
+      if (!found.empty() && program.dtype == tf::float32) {
+        found = first_difference(got, bounds_under_rounding(program, values_seed, {want, want}));
       }
+      if (!found.empty()) return fmt::format("{}: {}", stage, found);
     }
   } catch (const tf::Error& error) {
     return fmt::format("{}: {}", stage, error.what());
@@ -141,10 +204,7 @@ void check_programs(Scale scale, unsigned count) {
   for (unsigned seed = first; seed < first + count; ++seed) {
     INFO("seed " << seed);
     const RandomProgram program = make_random_program(seed, scale);
-    std::string found = disagreement(program, seed);
-    // In float32 another rounding now and then puts an element on the other side of a relu's kink, or of a comparison.
-    // That does not happen again on other values, whereas a fault does.
-    if (!found.empty() && program.dtype == tf::float32 && disagreement(program, ~seed).empty()) found.clear();
+    const std::string found = disagreement(program, seed);
     if (!found.empty()) FAIL_CHECK(found << "\n" << program.listing());
   }
   SUCCEED("tried " << count << " programs");

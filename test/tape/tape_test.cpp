@@ -174,14 +174,6 @@ TEST_CASE("gathering gives sparse terms, which concatenate, or become dense besi
   expect_values(mixed.dense(), {1, 2, 1, 6});
 }
 
-TEST_CASE("where does not hide the NaN gradient of the other branch, unless its input is made safe") {
-  const tf::Variable x(tf::constant({-1.0, 4.0}));
-  tf::GradientTape tape({.persistent = true});
-  expect_values(tape.gradient(tf::where(x > 0, tf::sqrt(x), 0), x), {NAN, 0.25});
-  const auto checking = tf::check_numerics();
-  expect_values(tape.gradient(tf::where(x > 0, tf::sqrt(tf::where(x > 0, x, 1)), 0), x), {0, 0.25});
-}
-
 TEST_CASE("assignments and reused temporaries change nothing that was recorded") {
   const Tensor start = tf::fill({1000}, 3.0);
   const tf::Variable a(start);
@@ -234,12 +226,6 @@ TEST_CASE("threads have their own tapes", "[threads]") {
   CHECK(sum_of_slopes(1) == 12'000);
   worker.join();
   CHECK(other == 24'000);
-
-  tf::GradientTape tape;
-  Tensor elsewhere;
-  std::thread([&] { elsewhere = w * 2; }).join();
-  expect_error([&] { tape.gradient(elsewhere, w); }, {"never watched"});
-  expect_values(tape.gradient(elsewhere * w, w), {6});  // Partial, as docs/tape.md warns.
 }
 
 TEST_CASE("a tape that outlives its thread gives gradients, and is freed", "[threads]") {

@@ -107,16 +107,14 @@ TEST_CASE("print takes gradients and lists") {
   CHECK(written_to(stdout, [&] { show(tf::constant(1.5)); }) == "2.5 0.5 7 8 1.5 <unconnected>\n");
 }
 
-TEST_CASE("a captured tensor is frozen, unless functions run eagerly") {
-  Tensor scale = tf::constant(2.0F);
-  const auto f = traced([&](X x) { return x * scale; });
-  f(scale);
-  scale = tf::constant(5.0F);
-  expect_values(f(scale), {10});
+TEST_CASE("the C++ code runs on every call when functions run eagerly") {
+  int runs = 0;
+  const auto f = traced([&](X x) { return x * ++runs; });
   tf::run_functions_eagerly(true);
-  const Tensor eager = f(scale);
+  f(tf::constant(5.0F));
+  const Tensor second = f(tf::constant(5.0F));
   tf::run_functions_eagerly(false);
-  expect_values(eager, {25});
+  expect_values(second, {10});
 }
 
 TEST_CASE("draws are fresh and follow the seed, also where they make a variable") {

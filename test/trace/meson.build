@@ -1,4 +1,5 @@
 trace_tests = files(
+  'captures_test.cpp',
   'control_flow_test.cpp',
   'function_test.cpp',
   'session_test.cpp',

@@ -1,4 +1,5 @@
 suites += {'train': {'dependencies': [tapeflow_dep, dependency('nlohmann_json', include_type: 'system')], 'sources': files(
+  'branches_test.cpp',
   'feedback_test.cpp',
   'checkpoint_parts_test.cpp',
   'checkpoint_test.cpp',

@@ -1,0 +1,4 @@
+suites += {'acceptance': {'dependencies': [tapeflow_dep], 'sources': files(
+  'defaults_test.cpp',
+  'numerics_test.cpp',
+)}}

@@ -1,0 +1,123 @@
+// `where` passes nothing to the branch not chosen, and no other zero hides a slope.
+#include <functional>
+
+#include "tapeflow/activation.hpp"
+#include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/comparison.hpp"
+#include "tapeflow/constant.hpp"
+#include "tapeflow/control_flow.hpp"
+#include "tapeflow/derivatives.hpp"
+#include "tapeflow/function.hpp"
+#include "tapeflow/gradients.hpp"
+#include "tapeflow/identity.hpp"
+#include "tapeflow/math.hpp"
+#include "tapeflow/matmul.hpp"
+#include "tapeflow/reduction.hpp"
+#include "tapeflow/session.hpp"
+#include "tapeflow/tape.hpp"
+#include "test/support/expect.hpp"
+
+namespace {
+
+using tf::Tensor;
+using X = const Tensor&;
+using Function = std::function<Tensor(X)>;
+
+Tensor run_with_unknown_extents(const Function& f, X x) {
+  const tf::Graph graph;
+  const auto building = graph.as_default();
+  const Tensor fed = tf::placeholder(x.dtype(), std::vector<int64_t>(x.rank(), -1));
+  return tf::Session(graph).run({f(fed)}, {{fed, x}})[0];
+}
+
+/// `guarded` is the same function with safe inputs for the branches that are not chosen.
+void expect_derivatives_of(Function guarded, Function f, X x) {
+  for (int order = 1; order <= 3; ++order) {
+    INFO("order " << order);
+    guarded = tf::grad([lower = guarded](X v) { return tf::sin(lower(v)); });
+    f = tf::grad([lower = f](X v) { return tf::sin(lower(v)); });
+    const Tensor want = guarded(x);
+    REQUIRE(std::isfinite(tf::reduce_sum(want).item<double>()));
+    expect_close(f(x), want, 1e-9);
+    expect_close(tf::function(f)(x), want, 1e-9);
+    expect_close(run_with_unknown_extents(f, x), want, 1e-9);
+  }
+}
+
+Tensor points() { return tf::constant({-2.0, 0.0, 0.5, 4.0}); }
+Tensor positive(X x) { return tf::where(x > 0, x, 1); }
+
+}  // namespace
+
+TEST_CASE("a mask passes through chains of elementwise ops") {
+  const Function chain =
+      GENERATE(Function([](X x) { return tf::log(x) * tf::sqrt(x) + 1 / x; }),
+               Function([](X x) { return tf::nn::leaky_relu(tf::identity(tf::rsqrt(x))); }), Function([](X x) {
+                 return tf::add_n({tf::pow(x, 1.5), -tf::cast(tf::log(x), tf::float64)});
+               }),
+               Function([](X x) { return tf::maximum(tf::tanh(tf::log(x)), -0.3); }));
+  expect_derivatives_of([&](X x) { return tf::where(x > 0, chain(positive(x)), x * x); },
+                        [&](X x) { return tf::where(x > 0, chain(x), x * x); }, points());
+  expect_derivatives_of([&](X x) { return tf::where(x <= 0, x * x, chain(positive(x))); },
+                        [&](X x) { return tf::where(x <= 0, x * x, chain(x)); }, points());
+}
+
+TEST_CASE("masks nest, and unite where a tensor is used twice") {
+  const auto pieces = [](X x, X root) {
+    return tf::where(x > 1, root * x, 0) + tf::where(x > 0, tf::where(x < 1, tf::exp(root), 2), x);
+  };
+  expect_derivatives_of([&](X x) { return pieces(x, tf::sqrt(positive(x))); },
+                        [&](X x) { return pieces(x, tf::sqrt(x)); }, points());
+}
+
+TEST_CASE("a mask passes back through broadcasting") {
+  const Tensor rows = tf::constant({{1.0}, {0.0}, {3.0}});
+  const auto table = [&](X x, X root, X divisor) { return tf::where((x > 0) & (rows > 0), root / divisor, x); };
+  expect_derivatives_of([&](X x) { return table(x, tf::sqrt(positive(x)), positive(rows)); },
+                        [&](X x) { return table(x, tf::sqrt(x), rows); }, points());
+  expect_derivatives_of([&](X x) { return table(x, tf::sqrt(positive(x)), positive(rows)); },
+                        [&](X x) {
+                          return table(x, tf::broadcast_to(tf::sqrt(x), {3, 4}), rows);
+                        },
+                        points());
+}
+
+TEST_CASE("forward mode and Hessians heed a mask") {
+  const auto root = [](X x) { return tf::where(x > 0, tf::sqrt(x), 0); };
+  const Tensor x = tf::constant({-1.0, 0.0, 4.0});
+  expect_values(tf::jvp(root, x, tf::ones_like(x)).second, {0, 0, 0.25});
+  expect_values(tf::hessian(root)(x), {0, 0, 0, 0, 0, 0, 0, 0, -0.03125});
+}
+
+TEST_CASE("a source in the middle of a masked chain gets zeros, and passes the mask on") {
+  const Tensor x = tf::constant({-1.0, 4.0});
+  tf::GradientTape tape;
+  tape.watch(x);
+  const Tensor root = tf::sqrt(x);
+  const tf::Gradients both = tape.gradient(tf::where(x > 0, root * root, 0), {root, x});
+  expect_values(both[0].dense(), {0, 4});
+  expect_values(both[1].dense(), {0, 1});
+}
+
+TEST_CASE("a branch that was not taken passes nothing through any op") {
+  const auto f = [](X x) {
+    const Tensor risky = tf::reduce_sum(tf::matmul(tf::sqrt(x), tf::log(x)));
+    const Tensor is_safe = tf::reduce_min(x) > 0;
+    return tf::where(is_safe, risky, 0) + tf::cond(
+                                              is_safe, [&] { return risky; }, [&] { return tf::reduce_sum(x); });
+  };
+  const Tensor x = tf::constant({{-1.0, 0.0}, {1.0, 2.0}});
+  expect_values(tf::grad(f)(x), {1, 1, 1, 1});
+  expect_values(tf::function(tf::grad(f))(x), {1, 1, 1, 1});
+}
+
+TEST_CASE("a singular slope shows wherever a mask does not hide it") {
+  const auto slope_at_zero = [](const Function& f) { return tf::grad(f)(tf::constant({0.0})).item<double>(); };
+  CHECK(std::isnan(slope_at_zero([](X x) { return tf::square(tf::sqrt(x)); })));
+  CHECK(std::isnan(slope_at_zero([](X x) { return tf::where(x >= 0, tf::square(tf::sqrt(x)), 0); })));
+  CHECK(std::isinf(slope_at_zero([](X x) {
+    const Tensor root = tf::sqrt(x);
+    return tf::where(x > 0, root, 0) + root;
+  })));
+}

@@ -1,0 +1,201 @@
+// A traced function follows what it captured, and tells its arguments apart only as eager code does.
+#include <map>
+#include <memory>
+#include <thread>
+
+#include "tapeflow/activation_layers.hpp"
+#include "tapeflow/arithmetic.hpp"
+#include "tapeflow/comparison.hpp"
+#include "tapeflow/constant.hpp"
+#include "tapeflow/control_flow.hpp"
+#include "tapeflow/function.hpp"
+#include "tapeflow/layers.hpp"
+#include "tapeflow/math.hpp"
+#include "tapeflow/memory.hpp"
+#include "tapeflow/metrics.hpp"
+#include "tapeflow/optimizers.hpp"
+#include "tapeflow/tape.hpp"
+#include "test/support/expect.hpp"
+
+namespace {
+
+using tf::Tensor;
+using tf::Tensors;
+using X = const Tensor&;
+
+Tensor number(double value) { return tf::constant(value); }
+
+/// After each change the traced function must agree with the plain one, and be traced once more.
+void expect_to_follow(const std::function<Tensor()>& plain, const std::vector<std::function<void()>>& changes) {
+  const auto traced = tf::function(plain);
+  traced();
+  int traces = 1;
+  for (const auto& change : changes) {
+    INFO("change " << traces);
+    change();
+    expect_close(traced(), plain());
+    traced();
+    CHECK(traced.trace_count() == ++traces);
+  }
+}
+
+}  // namespace
+
+TEST_CASE("a captured tensor may be assigned to, swapped, or replaced with its container") {
+  Tensor a = number(1);
+  Tensor b = a;
+  Tensors list{number(2)};
+  Tensors backup;
+  auto pointer = std::make_unique<Tensor>(number(3));
+  std::map<int, Tensor> table{{0, number(4)}};
+  expect_to_follow(
+      [&] { return tf::exp(a) + b * 10 + list[0] * 100 + *pointer * 1000 + table.at(0) * 10'000; },
+      {[&] { b = number(5); }, [&] { std::swap(a, b); }, [&] { a += 1; }, [&] { list = Tensors{number(6)}; },
+       [&] {
+         backup = list;
+         list = Tensors{number(7)};
+       },
+       [&] { pointer = std::make_unique<Tensor>(number(8)); },
+       [&] {
+         table.erase(0);
+         table.emplace(0, number(9));
+       },
+       [&] { std::thread([&] { a = number(0.5); }).join(); }});
+}
+
+TEST_CASE("a captured tensor is followed however it was used") {
+  Tensor rate = number(2);
+  Tensor data = tf::ones({3});
+  Tensor in_branch = number(3);
+  Tensor in_loop = number(4);
+  Tensor in_function = number(5);
+  const auto inner = tf::function([&](X x) { return x * in_function; });
+  inner(number(1));  // The outer function finds this trace made.
+  const auto plain = [&] {
+    const Tensor start = number(rate.item<double>()) * data.shape()[0];
+    const Tensor chosen = tf::cond(
+        start > 0, [&] { return start + in_branch; }, [&] { return start; });
+    return inner(tf::while_loop([](const Tensors& now) { return now[0] < 50; },
+                                [&](const Tensors& now) { return Tensors{now[0] + in_loop}; }, {chosen})[0]);
+  };
+  expect_to_follow(plain, {[&] { rate = number(3); }, [&] { data = tf::ones({5}); }, [&] { in_branch = number(9); },
+                           [&] { in_loop = number(7); }, [&] { in_function = number(11); }});
+}
+
+TEST_CASE("captured layers are followed, even those that have no variables") {
+  const Tensor x = tf::constant({{-1.0F, 2.0F}});
+  std::unique_ptr<tf::nn::Module> activation = std::make_unique<tf::nn::ReLU>();
+  std::vector<tf::nn::Dense> layers;
+  layers.emplace_back(2, 2);
+  layers.emplace_back(2, 2);
+  tf::nn::Sequential model{tf::nn::Tanh()};
+  expect_to_follow([&] { return model(layers[1](layers[0]((*activation)(x)))); },
+                   {[&] { activation = std::make_unique<tf::nn::Sigmoid>(); }, [&] { std::swap(layers[0], layers[1]); },
+                    [&] { model.add(tf::nn::Sigmoid()); }, [&] { model = tf::nn::Sequential{tf::nn::ReLU()}; }});
+}
+
+TEST_CASE("captured optimizers and metrics are followed, though other handles keep the old ones alive") {
+  const tf::Variable w(0.0);
+  tf::train::GradientDescent first({.learning_rate = 1});
+  tf::train::GradientDescent second({.learning_rate = 10});
+  tf::train::Mean mean;
+  const tf::train::Mean old_mean = mean;
+  const auto step = tf::function([&] { mean.add(first.minimize([&] { return 3 - w; }, {w})); });
+  step();
+  std::swap(first, second);
+  step();
+  expect_values(w, {11});
+  mean = tf::train::Mean();
+  step();
+  CHECK(old_mean.result() == 2.5);
+  CHECK(mean.result() == -8);
+}
+
+TEST_CASE("copies, arguments and a function's own locals cause no new trace") {
+  const Tensor scale = number(2);
+  const tf::Variable w(1.0);
+  const auto step = tf::function([&](X x, const tf::Variable& given) {
+    Tensor local = scale;
+    const auto inner = tf::function([&](X v) { return v * local; });
+    const Tensor product = inner(x) + tf::nn::ReLU()(local);
+    local = local * w;
+    return product + local * given;
+  });
+  Tensor x = number(0);
+  for (int i = 0; i < 3; ++i) {
+    x = step(x, tf::Variable(w));
+    Tensor copy = scale;
+    copy = tf::exp(copy);
+    w.assign(w + 0);
+  }
+  expect_values(x, {28});
+  CHECK(step.trace_count() == 1);
+}
+
+TEST_CASE("a function that assigns to a tensor which it captured is refused on the next call") {
+  Tensor state = number(0);
+  const auto count = tf::function([&] { return state = state + 1; });
+  expect_values(count(), {1});
+  expect_error([&] { count(); }, {"Variable"});
+
+  Tensors states{number(0)};
+  const auto count_all = tf::function([&] { return states = Tensors{states[0] + 1}; });
+  count_all();
+  expect_error([&] { count_all(); }, {"Variable"});
+}
+
+TEST_CASE("a trace lets go of a capture that was replaced") {
+  Tensor data = tf::ones({100'000});
+  const auto f = tf::function([&](X x) { return x * data; });
+  f(tf::constant(1.0F));
+  const size_t before = tf::memory_stats().live_bytes;
+  for (int i = 0; i < 5; ++i) {
+    data = tf::ones({100'000});
+    f(tf::constant(1.0F));
+  }
+  CHECK(tf::memory_stats().live_bytes < before + 400'000);
+}
+
+TEST_CASE("arguments and captures that are one tensor have one gradient, as in eager code") {
+  const Tensor x = number(3);
+  const Tensor y = number(5);
+  const Tensor captured = number(7);
+  const auto by_argument = [&](X a, X b) {
+    tf::GradientTape tape;
+    tape.watch(a);
+    return tape.gradient(a * b * captured, a);
+  };
+  const auto by_capture = [&](X a, X b) {
+    tf::GradientTape tape;
+    tape.watch(captured);
+    return tape.gradient(a * b, captured, {.unconnected = tf::Unconnected::zero});
+  };
+  for (const auto& plain : std::vector<std::function<Tensor(X, X)>>{by_argument, by_capture}) {
+    const auto traced = tf::function(plain);
+    const auto outer = tf::function([&](X a, X b) { return traced(a, b); });
+    for (const Tensor& a : {y, x, captured}) {
+      for (const Tensor& b : {x, y, captured}) {
+        expect_close(traced(a, b), plain(a, b));
+        expect_close(outer(a, b), plain(a, b));
+      }
+    }
+  }
+
+  const auto product = tf::function([](X a, X b) { return a * b; });
+  product(x, y);
+  product(x, x);
+  CHECK(product.trace_count() == 1);
+}
+
+TEST_CASE("a variable is not made from one that the call has assigned") {
+  const tf::Variable a(1.0);
+  tf::Variable b;
+  const auto make = tf::function([&] {
+    if (!b.defined()) b = tf::Variable(a * 2);
+  });
+  const auto f = tf::function([&] {
+    a.assign(5.0);
+    make();
+  });
+  expect_error([&] { f(); }, {"initial value", "make the new variable first"});
+}

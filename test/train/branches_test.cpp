@@ -1,0 +1,115 @@
+// A traced step moves only the variables that the eager step would.
+#include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/clip.hpp"
+#include "tapeflow/comparison.hpp"
+#include "tapeflow/constant.hpp"
+#include "tapeflow/control_flow.hpp"
+#include "tapeflow/custom_gradient.hpp"
+#include "tapeflow/function.hpp"
+#include "tapeflow/math.hpp"
+#include "tapeflow/optimizers.hpp"
+#include "tapeflow/reduction.hpp"
+#include "tapeflow/tape.hpp"
+#include "test/support/expect.hpp"
+
+namespace {
+
+using tf::Tensor;
+using tf::Tensors;
+using tf::Variables;
+using X = const Tensor&;
+using Loss = std::function<Tensor(const Variables&, X)>;
+
+enum class Style { minimize, transform, clip_by_hand, apply_outside };
+
+Tensor squares(X x) { return tf::reduce_sum(tf::square(x)); }
+Tensor row(const tf::Variable& table, X index) { return tf::gather(table, tf::reshape(index, {1})); }
+
+std::vector<Loss> losses() {
+  return {
+      [](const Variables& w, X n) {
+        return tf::cond(
+            n > 1, [&] { return squares(w[0]); }, [&] { return squares(w[1]); });
+      },
+      // The variables are read outside the branches.
+      [](const Variables& w, X n) {
+        const Tensor first = squares(w[0]);
+        const Tensor second = squares(row(w[1], n));
+        return tf::cond(
+            n > 1, [&] { return first; }, [&] { return second; });
+      },
+      // One branch follows another.
+      [](const Variables& w, X n) {
+        const Tensors pair = tf::cond(
+            n > 0,
+            [&] {
+              return Tensors{w[0] * 2, w[1] * 2};
+            },
+            [&] {
+              return Tensors{w[1] * 3, w[0] * 3};
+            });
+        return tf::cond(
+            n > 1, [&] { return squares(pair[0]); }, [&] { return squares(pair[1]); });
+      },
+      // A loop may take no turn.
+      [](const Variables& w, X n) {
+        const auto turn = [&](const Tensors& now) { return Tensors{now[0] * w[1], now[1] + 1}; };
+        return squares(
+            tf::while_loop([&](const Tensors& now) { return now[1] < n; }, turn, {w[0], tf::constant(0)})[0]);
+      },
+      // The rows that a branch, a loop or a recomputed function does not gather.
+      [](const Variables& w, X n) {
+        return tf::cond(
+            n > 0, [&] { return squares(row(w[0], n)); }, [&] { return squares(row(w[0], n + 1) * row(w[1], n)); });
+      },
+      [](const Variables& w, X n) {
+        const auto turn = [&](const Tensors& now) { return Tensors{now[0] + squares(row(w[1], now[1])), now[1] + 1}; };
+        return tf::while_loop([&](const Tensors& now) { return now[1] < n; }, turn,
+                              {squares(w[0]), tf::constant(0)})[0];
+      },
+      [](const Variables& w, X n) {
+        return tf::recompute_grad([&w, n](X x) { return squares(x * row(w[1], n)); })(w[0]);
+      },
+      // One branch uses all of a variable, and the other some rows.
+      [](const Variables& w, X n) {
+        return tf::cond(
+            n > 1, [&] { return squares(w[0] * w[1]); }, [&] { return squares(row(w[0], n)); });
+      },
+  };
+}
+
+Tensor train(const Loss& loss, const tf::train::Optimizer& optimizer, Style style, bool traced) {
+  const Variables w{tf::Variable(tf::constant({1.0, 2.0, 3.0})), tf::Variable(tf::constant({0.5, -1.0, 1.5}))};
+  const auto clip = [](const tf::Gradients& gradients) { return tf::clip_by_global_norm(gradients, 4); };
+  std::function<tf::Gradients(X)> step = [&](X n) {
+    if (style == Style::minimize || style == Style::transform) {
+      optimizer.minimize([&] { return loss(w, n); }, w,
+                         {.transform = style == Style::transform ? tf::train::GradientTransform(clip) : nullptr});
+      return tf::Gradients();
+    }
+    tf::GradientTape tape;
+    tf::Gradients gradients = clip(tape.gradient(loss(w, n), w));
+    if (style == Style::clip_by_hand) optimizer.apply_gradients(gradients, w);
+    return gradients;
+  };
+  if (traced) step = tf::function(step);
+  for (const int n : {2, 0, 1, 0, 2}) {
+    const tf::Gradients gradients = step(tf::constant(n));
+    if (style == Style::apply_outside) optimizer.apply_gradients(gradients, w);
+  }
+  return tf::stack({w[0], w[1]});
+}
+
+}  // namespace
+
+TEST_CASE("what a branch or a loop did not use is not moved") {
+  const size_t index = GENERATE(range(size_t{0}, losses().size()));
+  const Style style = GENERATE(Style::minimize, Style::transform, Style::clip_by_hand, Style::apply_outside);
+  INFO("loss " << index << ", style " << static_cast<int>(style));
+  const Loss loss = losses()[index];
+  expect_close(train(loss, tf::train::Adam({.learning_rate = 0.1}), style, true),
+               train(loss, tf::train::Adam({.learning_rate = 0.1}), style, false), 1e-12);
+  expect_close(train(loss, tf::train::Momentum(), style, true), train(loss, tf::train::Momentum(), style, false),
+               1e-12);
+}
