@@ -11,6 +11,7 @@
 #include "kernels/blas_threads.hpp"
 #include "kernels/blas_turn.hpp"
 #include "kernels/parallel.hpp"
+#include "kernels/spectrum.hpp"
 #include "kernels/xtensor_compat.hpp"
 
 namespace tapeflow::kernels {
@@ -66,6 +67,16 @@ void store(const Matrix<T>& a, Stored* batch, int64_t index) {
 }
 
 template <class T>
+Vectors<T> columns_as_vectors(Matrix<T>& a) {
+  return {a.data(), rows_of(a), columns_of(a), 1, rows_of(a)};
+}
+
+template <class T>
+Vectors<T> rows_as_vectors(Matrix<T>& a) {
+  return {a.data(), columns_of(a), rows_of(a), rows_of(a), 1};
+}
+
+template <class T>
 Matrix<T> lower_triangle(Matrix<T> a) {
   for (Int j = 1; j < columns_of(a); ++j) std::fill_n(&a(0, j), j, T{0});
   return a;
@@ -110,12 +121,57 @@ void for_each_matrix(const Matrices& shape, const Body& body) {
   });
 }
 
-/// Overwrites `b` with the solution, and returns LAPACK's code.
+/// Overwrites `a` with its LU factors and `b` with the solution, and returns LAPACK's code.
 template <class T>
-int solve_in_place(Matrix<T> a, Matrix<T>& b) {
+int solve_in_place(Matrix<T>& a, Matrix<T>& b) {
   if (is_finite(a)) return xt::lapack::gesv(a, b);
   b.fill(kNaN<T>);
   return 0;
+}
+
+/// Whether elimination cancelled nearly all the digits of a pivot. It is a cheap sign of a singular matrix.
+template <class T>
+bool has_cancelled_pivot(const Matrix<T>& lu) {
+  for (Int k = 1; k < rows_of(lu); ++k) {
+    T subtracted = 0;
+    for (Int j = 0; j < k; ++j) subtracted += std::abs(lu(k, j) * lu(j, k));
+    if (std::abs(lu(k, k)) < std::sqrt(std::numeric_limits<T>::epsilon()) * subtracted) return true;
+  }
+  return false;
+}
+
+/// The test of LAPACK's expert drivers: a reciprocal condition number, after equilibration, below the unit roundoff.
+template <class T>
+bool is_singular_to_working_precision(Matrix<T> a) {
+  const Int n = rows_of(a);
+  std::vector<T> row_scales(n), column_scales(n), work(size_t{4} * n);
+  std::vector<Int> integers(n);
+  T row_ratio = 0, column_ratio = 0, largest = 0;
+  cxxlapack::geequb<Int>(n, n, a.data(), n, row_scales.data(), column_scales.data(), row_ratio, column_ratio, largest);
+  T one_norm = 0;
+  for (Int j = 0; j < n; ++j) {
+    T column_sum = 0;
+    for (Int i = 0; i < n; ++i) {
+      a(i, j) = a(i, j) * row_scales[i] * column_scales[j];
+      column_sum += std::abs(a(i, j));
+    }
+    one_norm = std::max(one_norm, column_sum);
+  }
+  if (xt::lapack::getrf(a, integers) != 0) return true;
+  T reciprocal_condition = 0;
+  cxxlapack::gecon<Int>('1', n, a.data(), n, one_norm, reciprocal_condition, work.data(), integers.data());
+  return reciprocal_condition < std::numeric_limits<T>::epsilon() / 2;
+}
+
+/// Solves with matrix `index` of a batch, or throws if no digit of the solution could be trusted.
+template <class T>
+void solve_or_throw(const Matrices& shape, const T* batch, int64_t index, bool transpose, Matrix<T>& b) {
+  const auto matrix = [&] { return load<T>(batch, index, shape.rows, shape.rows, transpose); };
+  Matrix<T> factors = matrix();
+  check(solve_in_place(factors, b), shape, index, kSingular);
+  if (has_cancelled_pivot(factors) && is_finite(factors) && is_singular_to_working_precision(matrix())) {
+    check(1, shape, index, "is singular to working precision; add a small multiple of the identity, or use svd");
+  }
 }
 
 /// The first half of a QR factorisation. LAPACK would ask for a workspace of 32 rows even if `a` has only two, and
@@ -233,10 +289,12 @@ template <class T, class Stored>
 void svd_in(const Matrices& shape, bool full, const Stored* a, Stored* s, Stored* u, Stored* v) {
   const char job = u == nullptr ? 'N' : (full ? 'A' : 'S');
   for_each_matrix(shape, [&](int64_t index) {
-    const SingularFactors<T> f = singular_factors(load<T>(a, index, shape.rows, shape.columns), job);
+    SingularFactors<T> f = singular_factors(load<T>(a, index, shape.rows, shape.columns), job);
     check(f.code, shape, index, kDiverged);
     std::copy(f.s.begin(), f.s.end(), s + index * f.s.size());
     if (u == nullptr) return;
+    mix_repeated_singular_vectors(f.s.data(), std::ssize(f.s), columns_as_vectors(f.u),
+                                  rows_as_vectors(f.v_transposed));
     store(f.u, u, index);
     std::copy_n(f.v_transposed.data(), f.v_transposed.size(), v + index * f.v_transposed.size());
   });
@@ -257,7 +315,7 @@ template <class T>
 void Lapack<T>::solve(const Matrices& shape, bool transpose, const T* a, const T* rhs, T* x) {
   for_each_matrix({shape.count, shape.rows, shape.rows}, [&](int64_t index) {
     Matrix<T> b = load<T>(rhs, index, shape.rows, shape.columns);
-    check(solve_in_place(load<T>(a, index, shape.rows, shape.rows, transpose), b), shape, index, kSingular);
+    solve_or_throw(shape, a, index, transpose, b);
     store(b, x, index);
   });
 }
@@ -280,7 +338,7 @@ template <class T>
 void Lapack<T>::invert(const Matrices& shape, bool transpose, const T* a, T* inverse) {
   for_each_matrix(shape, [&](int64_t index) {
     Matrix<T> b = identity<T>(shape.rows, shape.rows);
-    check(solve_in_place(load<T>(a, index, shape.rows, shape.rows, transpose), b), shape, index, kSingular);
+    solve_or_throw(shape, a, index, transpose, b);
     store(b, inverse, index);
   });
 }
@@ -306,7 +364,8 @@ void Lapack<T>::cofactors(const Matrices& shape, const T* a, T* result) {
   for_each_matrix(shape, [&](int64_t index) {
     const Matrix<T> transposed = load<T>(a, index, shape.rows, shape.rows, true);
     Matrix<T> inverse = identity<T>(shape.rows, shape.rows);
-    if (solve_in_place(transposed, inverse) == 0 && is_finite(inverse)) {
+    Matrix<T> factored = transposed;
+    if (solve_in_place(factored, inverse) == 0 && is_finite(inverse)) {
       const auto [fraction, exponent] = determinant_of(transposed);
       for (T& value : inverse.storage()) value = static_cast<T>(std::ldexp(value * fraction, exponent));
       return store(inverse, result, index);
@@ -341,6 +400,7 @@ void Lapack<T>::eigh(const Matrices& shape, const T* a, T* values, T* vectors) {
                                      size, integers.data(), static_cast<Int>(integers.size()));
       });
       check(code, shape, index, kDiverged);
+      if (vectors != nullptr) mix_repeated_eigenvectors(values + index * n, columns_as_vectors(matrix));
     } else {
       matrix.fill(kNaN<T>);
       std::fill_n(values + index * n, n, kNaN<T>);

@@ -35,6 +35,7 @@ library_sources += files(
   'simd.cpp',
   'softmax.cpp',
   'softmax_loops.cpp',
+  'spectrum.cpp',
   'strided_copy.cpp',
   'sum_of_squares.cpp',
   'tile.cpp',

@@ -43,7 +43,8 @@ struct SolveOptions {
   bool adjoint = false;  ///< Whether to transpose the matrices first.
 };
 
-/// The `x` with `matmul(matrix, x) = rhs`. The batch axes must be equal. Throws if a matrix is exactly singular.
+/// The `x` with `matmul(matrix, x) = rhs`. The batch axes must be equal. Throws if a matrix is singular to working
+/// precision.
 Tensor solve(const Tensor& matrix, const Tensor& rhs, const SolveOptions& options = {});
 
 /// The options of `triangular_solve`.
@@ -55,7 +56,7 @@ struct TriangularSolveOptions {
 /// `solve` for triangular matrices. The batch axes broadcast. Throws if a diagonal has a zero.
 Tensor triangular_solve(const Tensor& matrix, const Tensor& rhs, const TriangularSolveOptions& options = {});
 
-/// The inverse. Throws if a matrix is exactly singular. `solve` is faster and more accurate than multiplying by it.
+/// The inverse. It throws where `solve` does, which is faster and more accurate than multiplying by it.
 Tensor inv(const Tensor& a, const SolveOptions& options = {});
 
 /// The determinant. Its derivatives are right at singular matrices too. Each order after the first costs n times more.
@@ -90,7 +91,8 @@ struct Qr {
   Tensor r;  ///< Upper triangular.
 };
 
-/// The factors with `q * r = a`. The gradient needs the first min(rows, columns) columns to be independent.
+/// The factors with `q * r = a`. Unless the first min(rows, columns) columns are independent, the gradient is NaN or
+/// throws.
 Qr qr(const Tensor& a, const FactorOptions& options = {});
 
 /// What `svd` gives.
@@ -100,8 +102,8 @@ struct Svd {
   Tensor v;  ///< The right ones, as columns.
 };
 
-/// The factors with `u * diag(s) * transpose(v) = a`. Vectors of equal singular values are not unique, and their
-/// gradient leaves out the turning of one towards another.
+/// The factors with `u * diag(s) * transpose(v) = a`. The vectors of equal singular values are an arbitrary basis of
+/// their space. There a gradient is the true one where the factors determine it, as for `u * transpose(v)`, or NaN.
 Svd svd(const Tensor& a, const FactorOptions& options = {});
 
 /// The singular values alone.

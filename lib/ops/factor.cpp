@@ -1,8 +1,13 @@
 // The Cholesky, QR, eigenvalue and singular value decompositions.
+#include <limits>
+
 #include "lib/ops/lapack_op.hpp"
+#include "lib/ops/spectral_gaps.hpp"
 #include "tapeflow/array.hpp"
+#include "tapeflow/comparison.hpp"
 #include "tapeflow/linalg.hpp"
 #include "tapeflow/math.hpp"
+#include "tapeflow/statistics.hpp"
 
 namespace tapeflow {
 namespace {
@@ -15,6 +20,7 @@ constexpr MatMulOptions kFirstTransposed = {.transpose_a = true};
 constexpr MatMulOptions kSecondTransposed = {.transpose_b = true};
 
 Tensor plus_transpose(const Tensor& a) { return a + matrix_transpose(a); }
+Tensor minus_transpose(const Tensor& a) { return a - matrix_transpose(a); }
 
 Kernel cholesky_kernel(const OpCall& call) {
   return lapack_kernel(call, call.shape(0), []<class T>(Matrices m, Buffers buffers) {
@@ -81,10 +87,20 @@ Kernel qr_kernel(const OpCall& call) {
   });
 }
 
+/// The triangle, with NaN in each column that depends on those before it: its diagonal element is rounding noise.
+Tensor with_nan_if_dependent(const Tensor& r) {
+  const Tensor known = stop_gradient(r);
+  const double noise =
+      visit_floating(r.dtype(), []<class T>() -> double { return 8 * std::numeric_limits<T>::epsilon(); });
+  const Tensor is_dependent = abs(linalg::diag_part(known)) < noise * norm(known, {.axis = -2});
+  return where(expand_dims(is_dependent, -2), std::numeric_limits<double>::quiet_NaN(), r);
+}
+
 Tensor qr_gradient_for_square_r(const Tensor& q, const Tensor& r, const Tensor& dq, const Tensor& dr) {
   const Tensor m = matmul(r, dr, kSecondTransposed) - matmul(dq, q, kFirstTransposed);
   const Tensor times_r = dq + matmul(q, plus_transpose(lower_with_half_diagonal(m)));
-  return matrix_transpose(linalg::triangular_solve(r, matrix_transpose(times_r), {.lower = false}));
+  return matrix_transpose(
+      linalg::triangular_solve(with_nan_if_dependent(r), matrix_transpose(times_r), {.lower = false}));
 }
 
 Tensor qr_gradient(const Backward& b) {
@@ -119,10 +135,8 @@ Shape spectrum_shape(const Shape& matrices) {
   return joined({batch, {diagonal_extent(matrices)}});
 }
 
-/// Divides element (i, j) by `values[j] - values[i]`, and gives zero where those are equal.
-Tensor divide_by_gaps(const Tensor& matrices, const Tensor& values) {
-  return divide_no_nan(matrices, expand_dims(values, -2) - expand_dims(values, -1));
-}
+/// The Frobenius norm of each matrix, as a constant.
+Tensor magnitudes_of(const Tensor& matrices) { return norm(stop_gradient(matrices), {.axis = {-2, -1}}); }
 
 Shapes eigh_shapes(const OpCall& call) {
   const Shape square = square_shape(call.shape(0));
@@ -139,9 +153,17 @@ Kernel eigh_kernel(const OpCall& call) {
 Tensor eigh_gradient(const Backward& b) {
   const bool has_vectors = b.attr<bool>("compute_v");
   const Tensor v = has_vectors ? b.output(1) : linalg::eigh(b.input(0)).v;
-  Tensor middle = linalg::diag(b.upstream(0));
-  if (has_vectors && b.has_upstream(1))
-    middle += divide_by_gaps(matmul(v, b.upstream(1), kFirstTransposed), b.output(0));
+  const bool uses_vectors = has_vectors && b.has_upstream(1);
+  Spectrum spectrum = {.values = b.output(0), .gradient = b.upstream(0)};
+  if (uses_vectors) {
+    spectrum.magnitudes = magnitudes_of(b.upstream(1));
+    spectrum.core = core_matrix(spectrum, b.input(0), v, v);
+  }
+  Tensor middle = diagonal_of_gradient(spectrum);
+  if (uses_vectors) {
+    const Tensor turning = minus_transpose(matmul(v, b.upstream(1), kFirstTransposed));
+    middle += 0.5 * divide_by_gaps(turning, Gap::difference, spectrum);
+  }
   return lower_with_half_diagonal(plus_transpose(matmul(matmul(v, middle), v, kSecondTransposed)));
 }
 
@@ -175,29 +197,46 @@ Tensors split_vectors(const Backward& b, const Tensor& vectors) {
   return split(vectors, stack({extent_of(b.output(0), -1), scalar(-1, int64)}), -1);
 }
 
-/// The gradient that comes through one side's vectors, with a row for each of theirs.
-Tensor gradient_through_vectors(const Backward& b, int output, const Tensor& own, const Tensor& other) {
-  const Tensor s = expand_dims(b.output(0), -2);
+/// What reaches the left or the right singular vectors.
+struct SideGradient {
+  Tensor turning;  // Of each vector toward each other one: an antisymmetric matrix.
+  Tensor outward;  // Out of the space that they span, divided by their values. An empty handle if there is no outside.
+};
+
+SideGradient side_gradient(const Backward& b, int output, const Tensor& vectors, const Spectrum& spectrum) {
+  if (!b.has_upstream(output)) return {scalar(0, vectors.dtype()), {}};
   const Tensors upstream = split_vectors(b, vectors_upstream(b, output, 1));
-  const Tensor overlap = matmul(own, upstream[0], kFirstTransposed);
-  Tensor result = matmul(own, divide_by_gaps(overlap - matrix_transpose(overlap), square(b.output(0))) * s);
-  const Shape shape = own.shape();
-  if (shape.dim(-1) == kUnknown || shape.dim(-1) != shape.dim(-2)) {
-    Tensor outside = upstream[0] - matmul(own, overlap);  // What turns the vectors out of the space that they span.
-    if (is_full(b))
-      outside -= matmul(split_vectors(b, b.output(output))[1], matmul(upstream[1], own, kFirstTransposed));
-    result += divide_no_nan(outside, s);
+  const Tensor overlap = matmul(vectors, upstream[0], kFirstTransposed);
+  const Shape shape = vectors.shape();
+  if (shape.dim(-1) != kUnknown && shape.dim(-1) == shape.dim(-2)) return {minus_transpose(overlap), {}};
+  Tensor outside = upstream[0] - matmul(vectors, overlap);
+  if (is_full(b)) {
+    outside -= matmul(split_vectors(b, b.output(output))[1], matmul(upstream[1], vectors, kFirstTransposed));
   }
-  return matmul(result, other, kSecondTransposed);
+  return {minus_transpose(overlap), divide_by_gaps(outside, Gap::from_zero, spectrum)};
 }
 
 Tensor svd_gradient(const Backward& b) {
   const bool has_vectors = b.attr<bool>("compute_uv");
   const auto needed = [&](int output) { return split_vectors(b, b.output(output))[0]; };
-  const linalg::Svd thin = has_vectors ? linalg::Svd{b.output(0), needed(1), needed(2)} : linalg::svd(b.input(0));
-  Tensor gradient = matmul(thin.u * expand_dims(b.upstream(0), -2), thin.v, kSecondTransposed);
-  if (has_vectors && b.has_upstream(1)) gradient += gradient_through_vectors(b, 1, thin.u, thin.v);
-  if (has_vectors && b.has_upstream(2)) gradient += matrix_transpose(gradient_through_vectors(b, 2, thin.v, thin.u));
+  const auto [s, u, v] = has_vectors ? linalg::Svd{b.output(0), needed(1), needed(2)} : linalg::svd(b.input(0));
+  Spectrum spectrum = {.values = b.output(0), .gradient = b.upstream(0), .singular = true};
+  if (!has_vectors || !(b.has_upstream(1) || b.has_upstream(2))) {
+    return matmul(matmul(u, diagonal_of_gradient(spectrum)), v, kSecondTransposed);
+  }
+
+  spectrum.magnitudes = magnitudes_of(b.upstream(1)) + magnitudes_of(b.upstream(2));
+  spectrum.core = core_matrix(spectrum, b.input(0), u, v);
+  const SideGradient left = side_gradient(b, 1, u, spectrum);
+  const SideGradient right = side_gradient(b, 2, v, spectrum);
+  // Only turning both sides together is singular at equal values. The usual form, over the difference of the values'
+  // squares, would not set that part aside, and its squares could underflow.
+  const Tensor together = divide_by_gaps(left.turning + right.turning, Gap::difference, spectrum);
+  const Tensor apart = divide_by_gaps(left.turning - right.turning, Gap::sum, spectrum);
+  Tensor times_v = matmul(u, diagonal_of_gradient(spectrum) + 0.5 * (together + apart));
+  if (left.outward.defined()) times_v += left.outward;
+  Tensor gradient = matmul(times_v, v, kSecondTransposed);
+  if (right.outward.defined()) gradient += matmul(u, right.outward, kSecondTransposed);
   return gradient;
 }
 

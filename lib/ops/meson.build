@@ -18,6 +18,7 @@ library_sources += files(
   'factor.cpp',
   'matrices.cpp',
   'solve.cpp',
+  'spectral_gaps.cpp',
   'cumulative.cpp',
   'convolution.cpp',
   'extents.cpp',

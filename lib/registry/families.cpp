@@ -44,20 +44,21 @@ OpList shape_ops();
 OpList slice_ops();
 OpList softmax_ops();
 OpList solve_ops();
+OpList spectral_gaps_ops();
 OpList trigonometry_ops();
 OpList update_ops();
 OpList variable_ops();
 
 std::vector<OpList> built_in_families() {
-  return {activation_ops(),   arithmetic_ops(),   attention_ops(),   batch_norm_ops(),     bias_add_ops(),
-          binary_math_ops(),  broadcast_ops(),    call_ops(),        check_numerics_ops(), clip_ops(),
-          comparison_ops(),   constant_ops(),     convolution_ops(), cumulative_ops(),     custom_gradient_ops(),
-          diagonal_ops(),     einsum_ops(),       factor_ops(),      gather_ops(),         graph_ops(),
-          identity_ops(),     join_ops(),         layer_norm_ops(),  losses_ops(),         math_ops(),
-          matmul_ops(),       order_ops(),        pooling_ops(),     print_ops(),          random_ops(),
-          random_state_ops(), rearrange_ops(),    reduction_ops(),   replica_ops(),        scatter_ops(),
-          search_ops(),       sequence_ops(),     shape_ops(),       slice_ops(),          softmax_ops(),
-          solve_ops(),        trigonometry_ops(), update_ops(),      variable_ops()};
+  return {activation_ops(),   arithmetic_ops(),    attention_ops(),    batch_norm_ops(),     bias_add_ops(),
+          binary_math_ops(),  broadcast_ops(),     call_ops(),         check_numerics_ops(), clip_ops(),
+          comparison_ops(),   constant_ops(),      convolution_ops(),  cumulative_ops(),     custom_gradient_ops(),
+          diagonal_ops(),     einsum_ops(),        factor_ops(),       gather_ops(),         graph_ops(),
+          identity_ops(),     join_ops(),          layer_norm_ops(),   losses_ops(),         math_ops(),
+          matmul_ops(),       order_ops(),         pooling_ops(),      print_ops(),          random_ops(),
+          random_state_ops(), rearrange_ops(),     reduction_ops(),    replica_ops(),        scatter_ops(),
+          search_ops(),       sequence_ops(),      shape_ops(),        slice_ops(),          softmax_ops(),
+          solve_ops(),        spectral_gaps_ops(), trigonometry_ops(), update_ops(),         variable_ops()};
 }
 
 }  // namespace tapeflow

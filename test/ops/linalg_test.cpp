@@ -146,3 +146,18 @@ TEST_CASE("float32 factors of long matrices keep their digits") {
   }
   CHECK(std::abs(tf::abs(la::qr(tf::transpose(wide)).r(0, 1)).item<double>() / length - 1) < 2e-7);
 }
+
+TEST_CASE("a matrix that is singular but for rounding is refused, and a badly scaled one is not", "[linalg]") {
+  for (const tf::DType dtype : {tf::float32, tf::float64}) {
+    const tf::Tensor tenths = tf::cast(tf::reshape(tf::range(1.0, 10.0), {3, 3}) / 10, dtype);
+    const tf::Tensor narrow = values({20, 19}, -1, 1, dtype);
+    for (const tf::Tensor& a : {tenths, tf::matmul(narrow, narrow, {.transpose_b = true})}) {
+      expect_error([&] { return la::inv(a); }, {"MatrixInverse", "singular"});
+      expect_error([&] { return la::solve(a, a, {.adjoint = true}); }, {"MatrixSolve", "singular"});
+    }
+    CHECK(has_nan(gradient_of([](const tf::Tensor& a) { return la::qr(a).q; }, tenths)));
+  }
+  const tf::Tensor scales = tf::constant({1e-100, 1e100});
+  const tf::Tensor close = tf::constant({{1.0, 1.0}, {1.0, 1 + 0x1p-40}});
+  expect_values(la::inv(close * scales) * tf::expand_dims(scales, 1), {0x1p40 + 1, -0x1p40, -0x1p40, 0x1p40}, 1e-3);
+}

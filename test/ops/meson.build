@@ -7,6 +7,7 @@ suites += {'ops': {'dependencies': [tapeflow_dep, dependency('nlohmann_json', in
   'linalg_test.cpp',
   'mutation_test.cpp',
   'reference_test.cpp',
+  'repeated_values_test.cpp',
   'rows.cpp',
   'rows_array.cpp',
   'rows_linalg.cpp',

@@ -2,6 +2,7 @@
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/linalg.hpp"
+#include "tapeflow/registry.hpp"
 #include "test/ops/rows.hpp"
 
 namespace {
@@ -12,6 +13,17 @@ tf::Tensor regular(const tf::Shape& shape) { return values(shape, -1, 1) + 3 * t
 // Cholesky's gradient is that of a function of symmetric matrices.
 tf::Tensors cholesky_of_symmetric_part(const tf::Tensors& inputs) {
   return {tf::linalg::cholesky(inputs[0] + tf::linalg::matrix_transpose(inputs[0]))};
+}
+
+// These two take a matrix's own factors, and a diagonal core.
+tf::Tensors core_of_factors(const tf::Tensors& inputs) {
+  const auto [s, u, v] = tf::linalg::svd(inputs[0]);
+  return tf::execute_op("CoreMatrix", {s, inputs[0], u, v}, {{"singular", true}});
+}
+
+tf::Tensors divide_by_sums(const tf::Tensors& inputs) {
+  return tf::execute_op("DivideByGaps", {inputs[0], tf::linalg::diag(inputs[1]), tf::ones_like(inputs[0])},
+                        {{"sign", 1}});
 }
 
 Row einsum(const char* equation, tf::Tensors inputs) { return {"Einsum", std::move(inputs), {{"equation", equation}}}; }
@@ -53,6 +65,10 @@ const RowFamily kFamily([] {
       {"Svd", {values({3, 2})}, full},
       {"Svd", {values({2, 3})}, full},
       {"Svd", {values({2, 4})}, {{"compute_uv", false}}},
+      {"ClassifyGaps", {values({2, 3}), values({2, 3}), values({2, 3, 3}), values({2}, 1, 2)}},
+      {"CoreMatrix", {values({2, 3, 2})}, {}, core_of_factors},
+      {"DivideByGaps", {values({2, 3, 3}), values({2, 3}, 1, 2)}, {}, divide_by_sums},
+      {"SpectralDiag", {values({2, 3}), values({2, 3})}, {{"singular", true}}},
   };
 });
 
