@@ -20,8 +20,9 @@ struct Attention {
   int64_t depth;        // The width of a query and of a key.
   int64_t value_depth;  // The width of a value and of a result.
   double scale;         // Positive.
-  bool causal;          // Query `i` sees the keys up to `i`.
+  bool causal;          // Query `i` sees the keys up to `query_offset + i`.
   MaskLayout mask;
+  int64_t query_offset = 0;  // From 0 to `keys`.
 };
 
 template <class T>
@@ -35,10 +36,12 @@ struct AttentionGradients {
   T *query, *key, *value;
 };
 
-/// A query that sees no key gives zeros.
+/// A query that sees no key gives zeros. A key or value that is hidden from a query does not reach it, even if it is
+/// NaN or infinite.
 template <class T>
 void attend(const Attention& shape, const AttentionInputs<T>& in, T* out);
 
+/// With a mask or causality, a query whose upstream is all zeros adds nothing, whatever it holds or sees.
 template <class T>
 void attend_backward(const Attention& shape, const AttentionInputs<T>& in, const T* upstream,
                      const AttentionGradients<T>& out);

@@ -19,7 +19,14 @@ namespace hn = hwy::HWY_NAMESPACE;
 // How many terms one accumulator takes in a row. Rounding error grows with this, and only slowly with the whole length.
 constexpr int64_t kRun = 32;
 
-struct Sum {
+struct TakesTermsAsTheyAre {
+  template <class V>
+  static V term(V input) {
+    return input;
+  }
+};
+
+struct Sum : TakesTermsAsTheyAre {
   static constexpr double kIdentity = 0;
   template <class V>
   static V combine(V a, V b) {
@@ -31,7 +38,14 @@ struct Sum {
   }
 };
 
-struct Product {
+struct SumOfSquares : Sum {
+  template <class V>
+  static V term(V input) {
+    return hn::Mul(input, input);
+  }
+};
+
+struct Product : TakesTermsAsTheyAre {
   static constexpr double kIdentity = 1;
   template <class V>
   static V combine(V a, V b) {
@@ -48,7 +62,7 @@ struct Product {
 
 // Highway's Max and Min treat NaN differently on each target, so these compare and select.
 template <bool kLargest>
-struct Extreme {
+struct Extreme : TakesTermsAsTheyAre {
   static constexpr double kIdentity = (kLargest ? -1 : 1) * std::numeric_limits<double>::infinity();
   template <class V>
   static V combine(V a, V b) {
@@ -73,11 +87,16 @@ struct Folder {
     return hn::Set(d, static_cast<T>(Op::kIdentity));
   }
 
+  template <class D>
+  static HWY_INLINE hn::Vec<D> load_terms(D d, const T* in) {
+    return Op::term(hn::LoadU(d, in));
+  }
+
   // Combines `count` vectors that start `stride` elements apart.
   template <class D>
   static HWY_INLINE hn::Vec<D> run(D d, const T* in, int64_t count, int64_t stride) {
     auto total = identity(d);
-    for (int64_t i = 0; i < count; ++i) total = Op::combine(total, hn::LoadU(d, in + i * stride));
+    for (int64_t i = 0; i < count; ++i) total = Op::combine(total, load_terms(d, in + i * stride));
     return total;
   }
 
@@ -90,17 +109,17 @@ struct Folder {
     if (count >= 4 * n) {
       auto b = a, c = a, e = a;
       for (; i + 4 * n <= count; i += 4 * n) {
-        a = Op::combine(a, hn::LoadU(d, in + i));
-        b = Op::combine(b, hn::LoadU(d, in + i + n));
-        c = Op::combine(c, hn::LoadU(d, in + i + 2 * n));
-        e = Op::combine(e, hn::LoadU(d, in + i + 3 * n));
+        a = Op::combine(a, load_terms(d, in + i));
+        b = Op::combine(b, load_terms(d, in + i + n));
+        c = Op::combine(c, load_terms(d, in + i + 2 * n));
+        e = Op::combine(e, load_terms(d, in + i + 3 * n));
       }
       a = Op::combine(Op::combine(a, b), Op::combine(c, e));
     }
-    for (; i + n <= count; i += n) a = Op::combine(a, hn::LoadU(d, in + i));
+    for (; i + n <= count; i += n) a = Op::combine(a, load_terms(d, in + i));
     if (i < count) {
       const auto already_counted = hn::FirstN(d, i + n - count);
-      a = Op::combine(a, hn::IfThenElse(already_counted, identity(d), hn::LoadU(d, in + count - n)));
+      a = Op::combine(a, hn::IfThenElse(already_counted, identity(d), load_terms(d, in + count - n)));
     }
     return Op::of_lanes(d, a);
   }
@@ -123,14 +142,18 @@ struct Folder {
     }
   }
 
+  // Takes in partial results, or with `Source` = Op elements of the input.
+  template <class Source = TakesTermsAsTheyAre>
   static void absorb(T* totals, const T* terms, int64_t count) {
     const Wide d;
     const Single d1;
     int64_t i = 0;
     for (; i + lanes() <= count; i += lanes()) {
-      hn::StoreU(Op::combine(hn::LoadU(d, totals + i), hn::LoadU(d, terms + i)), d, totals + i);
+      hn::StoreU(Op::combine(hn::LoadU(d, totals + i), Source::term(hn::LoadU(d, terms + i))), d, totals + i);
     }
-    for (; i < count; ++i) totals[i] = hn::GetLane(Op::combine(hn::Set(d1, totals[i]), hn::Set(d1, terms[i])));
+    for (; i < count; ++i) {
+      totals[i] = hn::GetLane(Op::combine(hn::Set(d1, totals[i]), Source::term(hn::Set(d1, terms[i]))));
+    }
   }
 
   static void short_columns(const T* in, int64_t rows, int64_t columns, int64_t stride, T* out) {
@@ -145,10 +168,10 @@ struct Folder {
       auto a = identity(d), b = a, c = a, e = a;
       for (int64_t r = 0; r < rows; ++r) {
         const T* row = in + r * stride + j;
-        a = Op::combine(a, hn::LoadU(d, row));
-        b = Op::combine(b, hn::LoadU(d, row + n));
-        c = Op::combine(c, hn::LoadU(d, row + 2 * n));
-        e = Op::combine(e, hn::LoadU(d, row + 3 * n));
+        a = Op::combine(a, load_terms(d, row));
+        b = Op::combine(b, load_terms(d, row + n));
+        c = Op::combine(c, load_terms(d, row + 2 * n));
+        e = Op::combine(e, load_terms(d, row + 3 * n));
       }
       hn::StoreU(a, d, out + j);
       hn::StoreU(b, d, out + j + n);
@@ -178,7 +201,8 @@ struct Folder {
     const int64_t width = group * columns;
     HWY_ALIGN T totals[kFoldPanel];
     long_columns(in, rows / group, width, width, totals);
-    absorb(totals, in + rows / group * width, rows % group * columns);
+    const T* leftover = in + rows / group * width;
+    absorb<Op>(totals, leftover, rows % group * columns);
     for (int64_t half = width / 2; half >= columns; half /= 2) absorb(totals, totals + half, half);
     std::copy_n(totals, columns, out);
   }
@@ -189,6 +213,7 @@ struct Folder {
 template <class T>
 Fold<T> select_fold(Reducer reducer) {
   if (reducer == Reducer::sum || reducer == Reducer::mean) return Folder<Sum, T>::kLoops;
+  if (reducer == Reducer::sum_of_squares) return Folder<SumOfSquares, T>::kLoops;
   if (reducer == Reducer::product) return Folder<Product, T>::kLoops;
   if (reducer == Reducer::max || reducer == Reducer::any) return Folder<Extreme<true>, T>::kLoops;
   return Folder<Extreme<false>, T>::kLoops;

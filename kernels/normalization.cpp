@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "kernels/normalization_loops.hpp"
@@ -130,7 +131,10 @@ void column_moments(const T* x, int64_t rows, int64_t columns, T* mean, T* varia
     normalization_loops<T>().add_squares(size, blocks.width(), x + first, centre.data(), squares.start(block));
   });
   squares.finish(variance);
-  for (int64_t j = 0; j < columns; ++j) variance[j] /= static_cast<T>(rows);
+  for (int64_t j = 0; j < columns; ++j) {
+    // Dividing by a variance that overflowed would make every result zero, which looks plausible.
+    variance[j] = std::isinf(variance[j]) ? std::numeric_limits<T>::quiet_NaN() : variance[j] / static_cast<T>(rows);
+  }
 }
 
 template <class T>

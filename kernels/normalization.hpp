@@ -24,7 +24,7 @@ template <class T>
 void layer_norm_backward(const Normalization& shape, const T* x, const T* gain, const T* upstream,
                          const NormGradients<T>& out);
 
-/// The mean and the biased variance of each column.
+/// The mean and the biased variance of each column. A variance whose squares overflow is NaN.
 template <class T>
 void column_moments(const T* x, int64_t rows, int64_t columns, T* mean, T* variance);
 

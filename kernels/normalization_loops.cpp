@@ -1,9 +1,13 @@
 #include "kernels/normalization_loops.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cmath>
 #include <tuple>
 
 #include "kernels/fold.hpp"
+#include "kernels/norm.hpp"
+#include "kernels/scratch.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/normalization_loops.cpp"
@@ -16,6 +20,18 @@ HWY_BEFORE_NAMESPACE();
 namespace tapeflow::kernels::HWY_NAMESPACE {
 namespace {
 
+// For the rare row that may be constant, or whose sum or squares are out of range.
+template <class T>
+HWY_NOINLINE void find_statistics_with_care(const Normalization& block, const T* row, T& mean, T& inverse_deviation) {
+  const Reduction whole_row = plan_reduction(std::array{block.columns}, 1);
+  reduce(Reducer::mean, whole_row, row, &mean);
+  const Scratch<T> centred(block.columns);
+  for (int64_t j = 0; j < block.columns; ++j) centred[j] = row[j] - mean;
+  T deviation = 0;
+  norm({.reduction = whole_row, .average = true}, centred.data(), &deviation);
+  inverse_deviation = static_cast<T>(1 / std::hypot(deviation, std::sqrt(block.epsilon)));
+}
+
 // Each pass covers the whole block before the next begins, so that no row waits for its own sum or square root.
 template <class T>
 struct RowStatistics {
@@ -27,16 +43,36 @@ struct RowStatistics {
     fold_for<T>(Reducer::sum).each_row(x, block.rows, block.columns, mean);
     sweep<T>(0, block.rows, [&](Step<T> at) HWY_ATTR { at.store(hn::Div(at.load(mean), count), mean); });
     T squares[kNormBlockRows];
-    for (int64_t r = 0; r < block.rows; ++r, x += block.columns) {
+    for (int64_t r = 0; r < block.rows; ++r) {
+      const T* row = x + r * block.columns;
       const auto centre = splat(mean[r]);
       squares[r] = sum_over<T>(block.columns, [&](Step<T> at) HWY_ATTR {
-        const auto deviation = hn::Sub(at.load(x), centre);
+        const auto deviation = hn::Sub(at.load(row), centre);
         return hn::Mul(deviation, deviation);
       });
     }
     sweep<T>(0, block.rows, [&](Step<T> at) HWY_ATTR {
       at.store(hn::Div(splat(T{1}), hn::Sqrt(hn::Add(hn::Div(at.load(squares), count), epsilon))), inverse_deviation);
     });
+    correct_doubtful_rows(block, x, squares);
+  }
+
+  HWY_INLINE void correct_doubtful_rows(const Normalization& block, const T* x, const T* squares) {
+    const auto epsilon = static_cast<T>(block.epsilon);
+    // In a constant row whose mean was rounded, the squares are those of that rounding error alone.
+    const T rounding = kMeanTolerance<T> * kMeanTolerance<T> * static_cast<T>(block.columns);
+    const auto may_be_constant = [&](int64_t r) { return squares[r] <= rounding * mean[r] * mean[r]; };
+    const auto is_in_range = [&](int64_t r) { return is_accurate_sum_of_squares(squares[r] + epsilon); };
+    T doubts = 0;
+#pragma omp simd reduction(+ : doubts)
+    for (int64_t r = 0; r < block.rows; ++r)
+      doubts += (may_be_constant(r) ? T{1} : T{0}) + (is_in_range(r) ? T{0} : T{1});
+    for (int64_t r = 0; r < block.rows && doubts > 0; ++r) {
+      const T* row = x + r * block.columns;
+      if ((may_be_constant(r) && mean[r] != *row) || !is_in_range(r)) {
+        find_statistics_with_care(block, row, mean[r], inverse_deviation[r]);
+      }
+    }
   }
 };
 

@@ -1,13 +1,16 @@
 #include "kernels/reduce.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 #include <limits>
 #include <type_traits>
 
+#include "kernels/finishing_loops.hpp"
 #include "kernels/fold.hpp"
 #include "kernels/parallel.hpp"
 #include "kernels/scratch.hpp"
+#include "kernels/terms.hpp"
 
 namespace tapeflow::kernels {
 namespace {
@@ -38,8 +41,12 @@ void fold_pieces(Fold<T> fold, const T* in, int64_t outer, int64_t extent, int64
   });
 }
 
+// What combines the partial results of `reducer`.
+Reducer second_stage(Reducer reducer) { return reducer == Reducer::sum_of_squares ? Reducer::sum : reducer; }
+
 template <class T>
-void fold_axis(Fold<T> fold, const T* in, int64_t outer, int64_t extent, int64_t inner, T* out) {
+void fold_axis(Reducer reducer, const T* in, int64_t outer, int64_t extent, int64_t inner, T* out) {
+  const Fold<T> fold = fold_for<T>(reducer);
   if (outer * extent * inner < 2 * kWorkPerThread) {
     if (inner == 1) return fold.each_row(in, outer, extent, out);
     if (outer == 1 && inner <= kFoldPanel) return fold.each_column(in, extent, inner, inner, out);
@@ -49,12 +56,12 @@ void fold_axis(Fold<T> fold, const T* in, int64_t outer, int64_t extent, int64_t
   if (pieces < 2) return fold_pieces(fold, in, outer, extent, inner, 1, out);
   const Scratch<T> partial(outer * pieces * inner);
   fold_pieces(fold, in, outer, extent, inner, pieces, partial.data());
-  fold_pieces(fold, partial.data(), outer, pieces, inner, 1, out);
+  fold_pieces(fold_for<T>(second_stage(reducer)), partial.data(), outer, pieces, inner, 1, out);
 }
 
 // One reduced axis at a time, the longest first, since that leaves the least for the others.
 template <class T>
-void fold_axes(Fold<T> fold, Reduction shape, const T* in, T* out) {
+void fold_axes(Reducer reducer, Reduction shape, const T* in, T* out) {
   int longest = shape.first_is_reduced ? 0 : 1;
   for (int axis = longest + 2; axis < shape.rank; axis += 2) {
     if (shape.dims[axis] > shape.dims[longest]) longest = axis;
@@ -63,24 +70,55 @@ void fold_axes(Fold<T> fold, Reduction shape, const T* in, T* out) {
   for (int axis = 0; axis < longest; ++axis) outer *= shape.dims[axis];
   for (int axis = longest + 1; axis < shape.rank; ++axis) inner *= shape.dims[axis];
   const int64_t extent = shape.dims[longest];
-  if (outer * inner == shape.outputs) return fold_axis(fold, in, outer, extent, inner, out);
+  if (outer * inner == shape.outputs) return fold_axis(reducer, in, outer, extent, inner, out);
 
   const Scratch<T> partial(outer * inner);
-  fold_axis(fold, in, outer, extent, inner, partial.data());
+  fold_axis(reducer, in, outer, extent, inner, partial.data());
   shape.dims[longest] = 1;
-  fold_axes(fold, shape, partial.data(), out);
+  fold_axes(second_stage(reducer), shape, partial.data(), out);
+}
+
+// The mean of equal terms must be exact: subtracting it would otherwise leave a residue, for standardising to magnify.
+template <class T>
+T checked_mean(const Reduction& shape, const T* first, T mean) {
+  if (all_terms(shape, first, [&](T term) { return term == *first; })) return *first;
+  if (std::isfinite(mean)) return mean;
+  double sum_of_shares = 0;
+  const bool terms_are_finite = all_terms(shape, first, [&](T term) {
+    sum_of_shares += term / static_cast<double>(shape.terms);
+    return std::isfinite(term);
+  });
+  return terms_are_finite ? static_cast<T>(sum_of_shares) : mean;
+}
+
+template <class T>
+void turn_sums_into_means(const Reduction& shape, const T* in, T* out) {
+  const auto count = static_cast<T>(shape.terms);
+  for_each_output_run(shape, [&](const OutputRun run) {
+    const T* firsts = in + run.first_term;
+    T* means = out + run.output;
+    T packed[OutputRun::kLongest];
+    for (int64_t i = 0; i < run.count && run.stride != 1; ++i) packed[i] = firsts[i * run.stride];
+    if (!finishing_loops<T>().means(means, run.stride == 1 ? firsts : packed, run.count, count)) return;
+    for (int64_t i = 0; i < run.count; ++i) {
+      const T* first = firsts + i * run.stride;
+      if (is_doubtful_mean(means[i], *first)) means[i] = checked_mean(shape, first, means[i]);
+    }
+  });
 }
 
 template <class T>
 void reduce_floating(Reducer reducer, const Reduction& shape, const T* in, T* out) {
-  const Fold<T> fold = fold_for<T>(reducer);
-  if (shape.terms == 0) {
-    fold.each_row(in, shape.outputs, 0, out);
+  if (shape.terms == 0 && reducer == Reducer::mean) {
+    std::fill_n(out, shape.outputs, std::numeric_limits<T>::quiet_NaN());
+  } else if (shape.terms == 0) {
+    fold_for<T>(reducer).each_row(in, shape.outputs, 0, out);
+  } else if (shape.terms == 1) {
+    fold_for<T>(reducer).each_row(in, shape.outputs, 1, out);
   } else {
-    fold_axes(fold, shape, in, out);
+    fold_axes(reducer, shape, in, out);
+    if (reducer == Reducer::mean) turn_sums_into_means(shape, in, out);
   }
-  if (reducer != Reducer::mean) return;
-  for (int64_t i = 0; i < shape.outputs; ++i) out[i] /= static_cast<T>(shape.terms);
 }
 
 // Integers give the same result in any order, so one walk through the input serves all axes. `inputs` and `outputs`
@@ -126,8 +164,9 @@ void reduce_integral(Reducer reducer, const Reduction& shape, const T* in, T* ou
   if (reducer == Reducer::min || reducer == Reducer::all) {
     return accumulate(shape, in, out, Limits::max(), [](T a, T b) { return std::min(a, b); });
   }
-  const Scratch<int64_t> sums(shape.outputs);
-  accumulate(shape, in, sums.data(), int64_t{0}, std::plus<uint64_t>());
+  using Total = std::conditional_t<std::is_same_v<T, int64_t>, __int128_t, int64_t>;
+  const Scratch<Total> sums(shape.outputs);
+  accumulate(shape, in, sums.data(), Total{0}, std::plus<Total>());
   for (int64_t i = 0; i < shape.outputs; ++i) out[i] = static_cast<T>(sums[i] / std::max<int64_t>(shape.terms, 1));
 }
 
@@ -152,7 +191,7 @@ Reduction plan_reduction(std::span<const int64_t> dims, uint32_t axis_mask) {
 template <class T>
 void reduce(Reducer reducer, const Reduction& reduction, const T* in, T* out) {
   if (reduction.outputs == 0) return;
-  if (reduction.terms == 1) {
+  if (reduction.terms == 1 && reducer != Reducer::sum_of_squares) {
     std::copy_n(in, reduction.outputs, out);
   } else if constexpr (std::is_floating_point_v<T>) {
     reduce_floating(reducer, reduction, in, out);

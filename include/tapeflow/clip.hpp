@@ -6,13 +6,15 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// The Euclidean norm of all their elements together. It is float64 if any gradient is, and else float32.
+/// The Euclidean norm of all their elements together. It is float64 if any gradient is, and else float32. Its own
+/// gradient at zero is zero.
 Tensor global_norm(const Gradients& gradients);
 
-/// Scales them all by one factor, so that their global norm is at most `clip_norm`. If it is not finite, all are NaN.
+/// Scales them all by one factor, so that their global norm is at most `clip_norm`. If their norm is not finite, all
+/// are NaN. An infinite `clip_norm` changes nothing.
 Gradients clip_by_global_norm(const Gradients& gradients, double clip_norm);
 
-/// Scales a tensor so that its norm is at most `clip_norm`, or each gradient by its own factor.
+/// The same for one tensor, or for each gradient by its own norm.
 Tensor clip_by_norm(const Tensor& x, double clip_norm);
 Gradients clip_by_norm(const Gradients& gradients, double clip_norm);
 

@@ -34,7 +34,8 @@ struct BatchNormResult {
   Tensor variance;  ///< The new running variance, to which a batch contributes its unbiased variance.
 };
 
-/// Normalises each channel over all the other axes, and updates the running moments, for any rank from 2.
+/// Normalises each channel over all the other axes, and updates the running moments, for any rank from 2. An
+/// empty batch leaves them as they were.
 BatchNormResult fused_batch_norm(const Tensor& x, const Tensor& scale, const Tensor& offset,
                                  const FusedBatchNormOptions& options = {});
 

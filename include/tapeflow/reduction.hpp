@@ -32,7 +32,7 @@ struct ReduceOptions {
 /// The sum. Its rounding error does not grow with the number of terms.
 Tensor reduce_sum(const Tensor& x, const Axes& axes = all, const ReduceOptions& options = {});
 
-/// The mean; that of integers is rounded toward zero.
+/// The mean. That of equal values is exactly that value, and that of integers is rounded toward zero.
 Tensor reduce_mean(const Tensor& x, const Axes& axes = all, const ReduceOptions& options = {});
 
 /// The product. Its derivatives are right where `x` has zeros.

@@ -6,10 +6,10 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// log(sum(exp(x))), without overflow.
+/// log(sum(exp(x))), without overflow. Where all terms are minus infinity so is the result, and the gradient is zero.
 Tensor reduce_logsumexp(const Tensor& x, const Axes& axes = all, const ReduceOptions& options = {});
 
-/// The mean squared distance from the mean: the biased variance.
+/// The mean squared distance from the mean: the biased variance. That of equal values is exactly zero.
 Tensor reduce_variance(const Tensor& x, const Axes& axes = all, const ReduceOptions& options = {});
 
 /// The square root of that. Where it is zero, so is its gradient.
@@ -22,7 +22,7 @@ struct NormOptions {
   bool keepdims = false;  ///< Whether those axes stay, with extent 1.
 };
 
-/// sum(|x|^p)^(1/p). Its gradient at zero is zero.
+/// sum(|x|^p)^(1/p), even where the powers would overflow or underflow. Its gradient at zero is zero.
 Tensor norm(const Tensor& x, const NormOptions& options = {});
 
 namespace nn {

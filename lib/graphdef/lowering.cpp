@@ -1,8 +1,8 @@
 #include "lib/graphdef/lowering.hpp"
 
-#include <limits>
 #include <numbers>
 
+#include "lib/ops/attention_formula.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
@@ -11,7 +11,6 @@
 #include "tapeflow/matmul.hpp"
 #include "tapeflow/order.hpp"
 #include "tapeflow/registry.hpp"
-#include "tapeflow/softmax.hpp"
 #include "tapeflow/statistics.hpp"
 
 namespace tapeflow::graphdef {
@@ -60,18 +59,34 @@ Tensors lower_batch_norm(const Operation& node, const Tensors& inputs) {
 }
 
 Tensors lower_attention(const Operation& node, const Tensors& inputs) {
+  using attention_formula::finite_part;
+  using attention_formula::has_non_finite;
   const Tensor &query = inputs[0], &key = inputs[1], &value = inputs[2];
   Tensor visible = inputs[3];
   if (node.attr("causal").get<bool>()) {
-    visible = logical_and(visible, range(shape(key)(-2)) <= expand_dims(range(shape(query)(-2)), -1));
+    visible = visible & attention_formula::causal_mask(query, key, inputs.size() > 4 ? inputs[4] : Tensor());
   }
   const auto scale = node.attr("scale").get<double>();
-  const Tensor products = matmul(query, key, {.transpose_b = true});
+  const Tensor products = matmul(finite_part(query), finite_part(key), {.transpose_b = true});
   const Tensor scores = scale > 0 ? products * scale : products * rsqrt(cast(shape(query)(-1), query.dtype()));
-  // Finite, so that a query that sees nothing gets zeros and not NaN.
-  const double lowest =
-      visit_floating(query.dtype(), []<class T>() -> double { return std::numeric_limits<T>::lowest(); });
-  return {matmul(where(visible, nn::softmax(where(visible, scores, lowest)), 0), value)};
+  const Tensor mixed = matmul(attention_formula::weights(scores, visible), finite_part(value));
+  const Tensor spoiled =
+      expand_dims(has_non_finite(query), -1) | expand_dims(has_non_finite(key) | has_non_finite(value), -2);
+  return {mixed + attention_formula::nan_where_any(visible & spoiled, query.dtype())};
+}
+
+// Divides by the largest magnitude first, so that no power overflows or vanishes.
+Tensors lower_norm(const Operation& node, const Tensors& inputs) {
+  const Tensor &x = inputs[0], &axes = inputs[1];
+  const auto ord = node.attr("ord").get<double>();
+  const Tensor largest = reduce_max(abs(stop_gradient(x)), axes, {.keepdims = true});
+  const Tensor unit = where((largest > 0) & is_finite(largest), largest, 1);
+  const Tensor powers = ord == 2 ? square(x / unit) : pow(abs(x / unit), ord);
+  const auto reduce = node.attr("average").get<bool>() ? reduce_mean : reduce_sum;
+  const Tensor total = reduce(powers, axes, {node.attr("keep_dims").get<bool>()});
+  // The root's slope at zero is infinite, and the norm's is taken as zero.
+  const Tensor is_zero = total == 0;
+  return {where(is_zero, 0, pow(where(is_zero, 1, total), 1 / ord)) * reshape(unit, shape(total))};
 }
 
 Tensors lower_sort(const Operation& node, const Tensors& inputs) {
@@ -139,13 +154,10 @@ Lowering find_lowering(const Operation& node) {
                                                                                             : lower_batch_norm;
   }
   constexpr std::pair<std::string_view, Lowering> kLowerings[] = {
-      {"Attention", lower_attention},
-      {"Gelu", lower_gelu},
-      {"GeluTanh", lower_gelu_tanh},
-      {"LayerNorm", lower_layer_norm},
-      {"RepeatedRange", lower_repeated_range},
-      {"Silu", lower_silu},
-      {"Sort", lower_sort},
+      {"Attention", lower_attention}, {"Gelu", lower_gelu},
+      {"GeluTanh", lower_gelu_tanh},  {"LayerNorm", lower_layer_norm},
+      {"Norm", lower_norm},           {"RepeatedRange", lower_repeated_range},
+      {"Silu", lower_silu},           {"Sort", lower_sort},
   };
   for (const auto& [name, lowering] : kLowerings) {
     if (name == type) return lowering;

@@ -1,5 +1,6 @@
 // Batch normalisation.
 #include <algorithm>
+#include <limits>
 
 #include "kernels/normalization.hpp"
 #include "kernels/scratch.hpp"
@@ -19,10 +20,11 @@ enum : uint8_t { kX, kScale, kOffset, kMean, kVariance, kDy = kOffset };
 // The outputs of the forward ops, after y: the running moments, then the moments that normalised x.
 enum : uint8_t { kRunningMean = 1, kRunningVariance, kUsedMean, kUsedVariance, kUnused };
 
-// How many values each channel has, as a scalar of the dtype of x, whose channels are last.
+// How many values each channel has, as a scalar of the dtype of x, whose channels are last. It is a divisor, so it is 1
+// for an empty batch.
 Tensor values_per_channel(const Tensor& x, const Tensor& scale) {
-  if (x.shape().is_fully_defined()) return scalar(around_axis(x.shape(), -1).outer, x.dtype());
-  return cast(cast(size(x, int64), float64) / cast(size(scale, int64), float64), x.dtype());
+  if (x.shape().is_fully_defined()) return scalar(std::max<int64_t>(around_axis(x.shape(), -1).outer, 1), x.dtype());
+  return cast(maximum(floordiv(size(x, int64), maximum(size(scale, int64), 1)), 1), x.dtype());
 }
 
 Shapes grad_shapes(const OpCall& call) {
@@ -118,8 +120,10 @@ struct BatchNormKernel {
   kernels::AroundAxis channels;
   double epsilon, share;
   bool training;
+  bool has_old_moments;
 
   void operator()(Buffers buffers) const {
+    if (training && rows() == 0) return keep_moments(buffers);
     if (channels.inner <= 1) return channels_last(buffers, buffers.in<T>(kX), buffers.out<T>());
     const kernels::Scratch<T> x(rows() * channels.extent), y(rows() * channels.extent);
     transpose_each(buffers.in<T>(kX), channels.extent, channels.inner, x.data());
@@ -128,6 +132,17 @@ struct BatchNormKernel {
   }
 
   int64_t rows() const { return channels.outer * channels.inner; }
+
+  // An empty batch says nothing of the moments. The used ones normalise nothing, but must keep the gradients finite.
+  void keep_moments(Buffers buffers) const {
+    constexpr T kUnknownMoment = std::numeric_limits<T>::quiet_NaN();
+    for (int64_t j = 0; j < channels.extent; ++j) {
+      buffers.out<T>(kRunningMean)[j] = has_old_moments ? buffers.in<T>(kMean)[j] : kUnknownMoment;
+      buffers.out<T>(kRunningVariance)[j] = has_old_moments ? buffers.in<T>(kVariance)[j] : kUnknownMoment;
+      buffers.out<T>(kUsedMean)[j] = 0;
+      buffers.out<T>(kUsedVariance)[j] = 1;
+    }
+  }
 
   void transpose_each(const T* in, int64_t height, int64_t width, T* out) const {
     for (int64_t example = 0; example < channels.outer; ++example, in += height * width) {
@@ -152,7 +167,7 @@ struct BatchNormKernel {
     blend(buffers.in<T>(kVariance), variance, unbias, buffers.out<T>(kRunningVariance));
   }
 
-  // A side with no share is not read: the old moments may be absent, and an empty batch's are NaN.
+  // A side with no share is not read: the old moments may be absent, and the batch's may be NaN.
   void blend(const T* old, const T* batch, double correction, T* out) const {
     for (int64_t j = 0; j < channels.extent; ++j) {
       out[j] = static_cast<T>((share < 1 ? (1 - share) * old[j] : 0) + (share > 0 ? share * correction * batch[j] : 0));
@@ -162,9 +177,10 @@ struct BatchNormKernel {
 
 Kernel batch_norm_kernel(const OpCall& call) {
   const Shape& x = call.shape(kX);
+  const bool has_old_moments = call.shape(kMean) == call.shape(kScale) && call.shape(kVariance) == call.shape(kScale);
   return visit_floating(call.dtype(kX), [&]<class T>() -> Kernel {
     return BatchNormKernel<T>{around_axis(x, channel_axis(call, x.rank())), call.attr<double>("epsilon"),
-                              batch_share(call), call.attr<bool>("is_training")};
+                              batch_share(call), call.attr<bool>("is_training"), has_old_moments};
   });
 }
 
@@ -192,9 +208,12 @@ void batch_norm_gradients(Backward& b) {
   b.set(kScale, slopes[1]);
   b.set(kOffset, slopes[2]);
 
-  if (batch_share(b) == 1 || !(b.needs(kMean) || b.needs(kVariance))) return;
-  Tensor of_mean = b.upstream(kRunningMean) * (1 - batch_share(b));
-  Tensor of_variance = b.upstream(kRunningVariance) * (1 - batch_share(b));
+  if (!(b.needs(kMean) || b.needs(kVariance))) return;
+  const Shape& channels = b.input_shape(kScale);
+  if (batch_share(b) == 1 && (b.input_shape(kMean) != channels || b.input_shape(kVariance) != channels)) return;
+  const Tensor old_share = where(size(x, int64) == 0, 1, scalar(1 - batch_share(b), x.dtype()));
+  Tensor of_mean = b.upstream(kRunningMean) * old_share;
+  Tensor of_variance = b.upstream(kRunningVariance) * old_share;
   if (!training) {
     of_mean += b.upstream(kUsedMean) - slopes[2] * scale * rsqrt(variance + epsilon);
     of_variance += b.upstream(kUsedVariance) - slopes[1] * scale / ((variance + epsilon) * 2);

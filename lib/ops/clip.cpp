@@ -1,33 +1,116 @@
 #include "tapeflow/clip.hpp"
 
 #include <cmath>
+#include <limits>
 
-#include "kernels/sum_of_squares.hpp"
+#include "kernels/elementwise.hpp"
+#include "kernels/norm.hpp"
+#include "kernels/parallel.hpp"
+#include "lib/core/loops.hpp"
 #include "lib/ops/gradient_sum.hpp"
 #include "lib/ops/op.hpp"
 #include "lib/ops/replicas.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/math.hpp"
+#include "tapeflow/reduction.hpp"
 
 namespace tapeflow {
 namespace {
 
-Kernel sum_of_squares_kernel(const OpCall& call) {
+Shape global_norm_shape(const OpCall& call) {
+  for (int input = 0; input < call.num_inputs(); ++input) {
+    if (!is_floating(call.dtype(input))) fail("tensor {} is {}; cast it to a floating dtype", input, call.dtype(input));
+  }
+  return {};
+}
+
+Kernel global_norm_kernel(const OpCall& call) {
+  std::vector<std::pair<DType, int64_t>> parts;
+  parts.reserve(call.num_inputs());
+  for (int input = 0; input < call.num_inputs(); ++input) {
+    parts.emplace_back(call.dtype(input), call.shape(input).num_elements());
+  }
+  return [parts = std::move(parts)](Buffers buffers) {
+    double total = 0;
+    for (int input = 0; input < std::ssize(parts); ++input) {
+      const double part = visit_floating(parts[input].first, [&]<class T>() {
+        return kernels::euclidean_norm(buffers.in<T>(input), parts[input].second);
+      });
+      total = std::isfinite(total) && std::isfinite(part) ? std::hypot(total, part) : total + part;
+    }
+    *buffers.out<double>() = total;
+  };
+}
+
+void global_norm_gradients(Backward& b) {
+  // Dividing by a norm that overflowed would give zeros, so that is made NaN.
+  const Tensor length = b.output() + b.output() * 0;
+  for (int input = 0; input < b.num_inputs(); ++input) {
+    if (!b.needs(input)) continue;
+    const Tensor direction = divide_no_nan(cast(b.input(input), float64), length);
+    b.set(input, cast(direction * b.upstream(), b.input_dtype(input)));
+  }
+}
+
+constexpr OpDef kGlobalNorm = OpDef("GlobalNorm")
+                                  .inputs("inputs", "T")
+                                  .output("norm", float64)
+                                  .attr("T", AttrKind::type_list)
+                                  .at_least(1)
+                                  .shape(global_norm_shape)
+                                  .kernel(global_norm_kernel)
+                                  .gradients(kInputs | kOutputs, global_norm_gradients);
+
+Shape clip_to_norm_shape(const OpCall& call) {
+  require_rank(call, 1, 0, "the norm");
+  const auto limit = call.attr<double>("limit");
+  if (!(limit > 0) || std::isinf(limit)) fail("the limit is {}, but must be finite and above 0", limit);
+  return call.shape(0);
+}
+
+Kernel clip_to_norm_kernel(const OpCall& call) {
+  const auto limit = call.attr<double>("limit");
+  const int64_t count = call.shape(0).num_elements();
+  const kernels::Loop multiply = loop_for(kernels::multiply(), call.dtype(0));
   return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
-    return [count = call.shape(0).num_elements()](Buffers buffers) {
-      *buffers.out<double>() = kernels::sum_of_squares(buffers.in<T>(0), count);
+    return [=](Buffers buffers) {
+      const T* x = buffers.in<T>(0);
+      T* out = buffers.out<T>();
+      const double norm = *buffers.in<double>(1);
+      const T factor =
+          std::isfinite(norm) ? static_cast<T>(limit / std::max(norm, limit)) : std::numeric_limits<T>::quiet_NaN();
+      if (factor < std::numeric_limits<T>::min()) {  // The factor underflows, which the results need not.
+        for (int64_t i = 0; i < count; ++i) out[i] = static_cast<T>(x[i] / norm * limit);
+        return;
+      }
+      kernels::parallel_for(count, 1, [&](int64_t begin, int64_t end) {
+        const kernels::LoopInput operands[] = {{x + begin, 0, false}, {&factor, 0, true}};
+        multiply(operands, out + begin, 0, 1, end - begin);
+      });
     };
   });
 }
 
-constexpr OpDef kSumOfSquares =
-    OpDef("SumOfSquares")
-        .input("x", "T")
-        .output("sum", float64)
-        .type("T", kFloating)
-        .shape([](const OpCall&) { return Shape(); })
-        .kernel(sum_of_squares_kernel)
-        .gradient(0, kInput0, [](const Backward& b) { return b.input(0) * cast(2 * b.upstream(), b.input_dtype(0)); });
+Tensor clip_gradient_for_norm(const Backward& b) {
+  const auto limit = b.attr<double>("limit");
+  const Tensor& norm = b.input(1);
+  return where(norm > limit, -cast(reduce_sum(b.upstream() * b.output()), float64) / maximum(norm, limit), 0);
+}
+
+/// x * min(1, limit / norm), or NaN if the norm is not finite.
+constexpr OpDef kClipToNorm = OpDef("ClipToNorm")
+                                  .input("x", "T")
+                                  .input("norm", float64)
+                                  .output("y", "T")
+                                  .attr("limit", 1.0)
+                                  .type("T", kFloating)
+                                  .shape(clip_to_norm_shape)
+                                  .kernel(clip_to_norm_kernel)
+                                  .gradient(0, kInput1,
+                                            [](const Backward& b) {
+                                              return execute(b.op(), {b.upstream(), b.input(1)}, b.attrs());
+                                            })
+                                  .gradient(1, kInput1 | kOutputs, clip_gradient_for_norm);
 
 Gradients with_distinct_rows(std::string_view caller, Gradients gradients) {
   require_reduced_gradients(caller);
@@ -35,29 +118,22 @@ Gradients with_distinct_rows(std::string_view caller, Gradients gradients) {
   return gradients;
 }
 
-Tensor squared_norm(const Gradients& distinct) {
-  Tensors sums;
+Tensor joint_norm(const Gradients& distinct) {
+  std::vector<Input> values;
   for (const Gradient& gradient : distinct) {
-    if (gradient.connected()) sums.push_back(execute(kSumOfSquares, {values_of(gradient)}));
+    if (gradient.connected()) values.emplace_back(values_of(gradient));
   }
-  return sums.empty() ? zeros({}, float64) : add_n(sums);
+  return values.empty() ? zeros({}, float64) : execute(kGlobalNorm, values);
 }
 
 void check_limit(std::string_view caller, double clip_norm) {
-  if (!(clip_norm > 0) || !std::isfinite(clip_norm)) {
-    fail("{}: clip_norm must be finite and above 0, not {}", caller, clip_norm);
-  }
-}
-
-// The root comes last so that the derivative at zero is finite. The difference is NaN for an infinite norm, else 0.
-Tensor shrinking_factor(const Tensor& squared, double clip_norm) {
-  return 1 / sqrt(maximum(squared / clip_norm / clip_norm, 1)) + stop_gradient(squared - squared);
+  if (!(clip_norm > 0)) fail("{}: clip_norm must be above 0, not {}", caller, clip_norm);
 }
 
 }  // namespace
 
 OpList clip_ops() {
-  static constexpr const OpDef* kOps[] = {&kSumOfSquares};
+  static constexpr const OpDef* kOps[] = {&kGlobalNorm, &kClipToNorm};
   return kOps;
 }
 
@@ -66,19 +142,22 @@ Tensor global_norm(const Gradients& gradients) {
   for (const Gradient& gradient : gradients) {
     if (gradient.connected() && values_of(gradient).dtype() == float64) dtype = float64;
   }
-  return cast(sqrt(squared_norm(with_distinct_rows("global_norm", gradients))), dtype);
+  return cast(joint_norm(with_distinct_rows("global_norm", gradients)), dtype);
 }
 
 Gradients clip_by_global_norm(const Gradients& gradients, double clip_norm) {
   check_limit("clip_by_global_norm", clip_norm);
-  const Gradients distinct = with_distinct_rows("clip_by_global_norm", gradients);
-  const Tensor factor = shrinking_factor(squared_norm(distinct), clip_norm);
-  return map_values(distinct, [&](const Tensor& values) { return values * cast(factor, values.dtype()); });
+  Gradients distinct = with_distinct_rows("clip_by_global_norm", gradients);
+  if (std::isinf(clip_norm)) return distinct;
+  const Tensor norm = joint_norm(distinct);
+  return map_values(distinct, [&](const Tensor& values) { return execute(kClipToNorm, {values, norm}, {clip_norm}); });
 }
 
 Tensor clip_by_norm(const Tensor& x, double clip_norm) {
   check_limit("clip_by_norm", clip_norm);
-  return x * cast(shrinking_factor(execute(kSumOfSquares, {x}), clip_norm), x.dtype());
+  require_floating("clip_by_norm", x);
+  if (std::isinf(clip_norm)) return identity(x);
+  return execute(kClipToNorm, {x, execute(kGlobalNorm, {x})}, {clip_norm});
 }
 
 Gradients clip_by_norm(const Gradients& gradients, double clip_norm) {

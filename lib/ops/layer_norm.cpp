@@ -1,8 +1,12 @@
 // Layer normalisation along the last axis.
+#include <cmath>
+
 #include "kernels/normalization.hpp"
 #include "lib/ops/axis.hpp"
 #include "lib/ops/channels.hpp"
+#include "lib/ops/norm.hpp"
 #include "lib/ops/op.hpp"
+#include "tapeflow/comparison.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/normalization.hpp"
 #include "tapeflow/reduction.hpp"
@@ -33,11 +37,18 @@ Kernel grad_kernel(const OpCall& call) {
 
 Tensor row_means(const Tensor& x) { return reduce_mean(x, -1, {.keepdims = true}); }
 
+// 1 / sqrt(variance + epsilon), in a unit that keeps the squares in range. Any unit will do, so it needs no gradient.
+Tensor inverse_deviations(const Tensor& centred, double epsilon) {
+  const double floor = std::sqrt(epsilon);
+  const Tensor unit = maximum(root_mean_square(stop_gradient(centred), -1, {.keepdims = true}), floor);
+  return rsqrt(row_means(square(centred / unit)) + square(floor / unit)) / unit;
+}
+
 void grad_gradients(Backward& b) {
   const Tensor &x = b.input(0), &scale = b.input(1), &dy = b.input(2);
   const Tensor &of_dx = b.upstream(0), &of_dscale = b.upstream(1), &of_doffset = b.upstream(2);
   const Tensor centred = x - row_means(x);
-  const Tensor inverse = rsqrt(row_means(square(centred)) + b.attr<double>("epsilon"));
+  const Tensor inverse = inverse_deviations(centred, b.attr<double>("epsilon"));
   const Tensor normal = centred * inverse;
   // Multiplies by the Jacobian of `normal`, which is symmetric. The op's dx is this of dy * scale.
   const auto pull = [&](const Tensor& z) { return (z - row_means(z) - normal * row_means(z * normal)) * inverse; };

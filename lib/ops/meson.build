@@ -27,6 +27,7 @@ library_sources += files(
   'join.cpp',
   'layer_norm.cpp',
   'losses.cpp',
+  'norm.cpp',
   'picking.cpp',
   'rearrange.cpp',
   'scatter.cpp',

@@ -42,6 +42,10 @@ void require_broadcast(const Shape& narrow, const Shape& wide, std::string_view 
   if (!fits) fail("{} {} does not broadcast to {}", what, narrow, wide);
 }
 
+void require_floating(std::string_view function, const Tensor& x) {
+  if (!is_floating(x.dtype())) fail("{}: the input is {}; cast it to a floating dtype", function, describe(x));
+}
+
 void require_rank(const OpCall& call, int input, int rank, std::string_view what) {
   const Shape& shape = call.shape(input);
   if (shape.rank() != rank) fail("{} must have rank {}, but has shape {}", what, rank, shape);

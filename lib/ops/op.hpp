@@ -55,6 +55,9 @@ Shape merge_shapes(const Shape& a, const Shape& b, std::string_view what = "the 
 /// Throws unless `narrow`, called `what`, can broadcast to `wide`.
 void require_broadcast(const Shape& narrow, const Shape& wide, std::string_view what = "the shape");
 
+/// Throws unless the argument of a typed function is floating.
+void require_floating(std::string_view function, const Tensor& x);
+
 /// Throws unless an input, called `what`, has that rank.
 void require_rank(const OpCall& call, int input, int rank, std::string_view what);
 

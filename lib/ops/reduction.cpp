@@ -3,14 +3,14 @@
 
 #include <numeric>
 
-#include "kernels/reduce.hpp"
 #include "lib/ops/extents.hpp"
 #include "lib/ops/op.hpp"
+#include "lib/ops/reduction.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/cumulative.hpp"
+#include "tapeflow/math.hpp"
 
 namespace tapeflow {
-namespace {
 
 Shape reduced_shape(const OpCall& call) {
   const Shape& input = call.shape(0);
@@ -31,27 +31,10 @@ Shape reduced_shape(const OpCall& call) {
   return result;
 }
 
-template <kernels::Reducer kReducer>
-Kernel reduction_kernel(const OpCall& call) {
-  const auto plan = kernels::plan_reduction(call.shape(0).dims(), axis_mask(*call.ints(1), call.shape(0)));
-  return visit_dtype(call.dtype(0), [&]<class T>() -> Kernel {
-    return [=](Buffers buffers) { kernels::reduce(kReducer, plan, buffers.in<T>(0), buffers.out<T>()); };
-  });
+kernels::Reduction reduction_of(const OpCall& call) {
+  return kernels::plan_reduction(call.shape(0).dims(), axis_mask(*call.ints(1), call.shape(0)));
 }
 
-constexpr OpDef with_axes(const OpDef& op, Kernel (*kernel)(const OpCall&)) {
-  return op.input("reduction_indices", "Tidx")
-      .attr("keep_dims", false)
-      .type("Tidx", kIndex, int32)
-      .shape(reduced_shape)
-      .kernel(kernel);
-}
-
-constexpr OpDef reduction_op(std::string_view name, Kernel (*kernel)(const OpCall&)) {
-  return with_axes(OpDef(name).input("input", "T").output("output", "T").type("T", kNumeric), kernel);
-}
-
-/// Gives a tensor shaped like the output its reduced axes back, so that it broadcasts against the input.
 Tensor with_reduced_axes(const Backward& b, Tensor reduced) {
   if (b.attr<bool>("keep_dims") || reduced.rank() == 0) return reduced;
   const uint32_t mask = axis_mask(b.ints(1), b.input_shape(0));
@@ -61,18 +44,35 @@ Tensor with_reduced_axes(const Backward& b, Tensor reduced) {
   return reduced;
 }
 
+Tensor upstream_per_term(const Backward& b) {
+  const Tensor& upstream = b.upstream();
+  if (b.input_shape(0).is_fully_defined() && upstream.shape().is_fully_defined()) {
+    const int64_t terms = b.input_shape(0).num_elements() / std::max<int64_t>(upstream.size(), 1);
+    return upstream / std::max<int64_t>(terms, 1);
+  }
+  const Tensor terms = floordiv(reduce_prod(b.input_dims(0)), maximum(size(upstream, int64), 1));
+  return upstream / cast(maximum(terms, 1), upstream.dtype());
+}
+
+namespace {
+
+template <kernels::Reducer kReducer>
+Kernel reduction_kernel(const OpCall& call) {
+  const kernels::Reduction plan = reduction_of(call);
+  return visit_dtype(call.dtype(0), [&]<class T>() -> Kernel {
+    return [=](Buffers buffers) { kernels::reduce(kReducer, plan, buffers.in<T>(0), buffers.out<T>()); };
+  });
+}
+
+constexpr OpDef reduction_op(std::string_view name, Kernel (*kernel)(const OpCall&)) {
+  return with_axes(OpDef(name).input("input", "T").output("output", "T").type("T", kNumeric), kernel);
+}
+
 Tensor spread(const Backward& b, const Tensor& reduced) {
   return broadcast_to(with_reduced_axes(b, reduced), b.input_dims(0));
 }
 
-Tensor mean_gradient(const Backward& b) {
-  const Tensor& upstream = b.upstream();
-  if (b.input_shape(0).is_fully_defined() && upstream.shape().is_fully_defined()) {
-    return spread(b, upstream / (b.input_shape(0).num_elements() / std::max<int64_t>(upstream.size(), 1)));
-  }
-  const Tensor wide = spread(b, upstream);
-  return wide / cast(cast(size(wide, int64), float64) / cast(size(upstream, int64), float64), wide.dtype());
-}
+Tensor mean_gradient(const Backward& b) { return spread(b, upstream_per_term(b)); }
 
 constexpr OpDef kSum =
     reduction_op("Sum", reduction_kernel<kernels::Reducer::sum>).gradient(0, kNothing, [](const Backward& b) {

@@ -29,6 +29,7 @@ OpList layer_norm_ops();
 OpList losses_ops();
 OpList math_ops();
 OpList matmul_ops();
+OpList norm_ops();
 OpList order_ops();
 OpList pooling_ops();
 OpList print_ops();
@@ -50,15 +51,16 @@ OpList update_ops();
 OpList variable_ops();
 
 std::vector<OpList> built_in_families() {
-  return {activation_ops(),   arithmetic_ops(),    attention_ops(),    batch_norm_ops(),     bias_add_ops(),
-          binary_math_ops(),  broadcast_ops(),     call_ops(),         check_numerics_ops(), clip_ops(),
-          comparison_ops(),   constant_ops(),      convolution_ops(),  cumulative_ops(),     custom_gradient_ops(),
-          diagonal_ops(),     einsum_ops(),        factor_ops(),       gather_ops(),         graph_ops(),
-          identity_ops(),     join_ops(),          layer_norm_ops(),   losses_ops(),         math_ops(),
-          matmul_ops(),       order_ops(),         pooling_ops(),      print_ops(),          random_ops(),
-          random_state_ops(), rearrange_ops(),     reduction_ops(),    replica_ops(),        scatter_ops(),
-          search_ops(),       sequence_ops(),      shape_ops(),        slice_ops(),          softmax_ops(),
-          solve_ops(),        spectral_gaps_ops(), trigonometry_ops(), update_ops(),         variable_ops()};
+  return {activation_ops(),  arithmetic_ops(),   attention_ops(),     batch_norm_ops(),     bias_add_ops(),
+          binary_math_ops(), broadcast_ops(),    call_ops(),          check_numerics_ops(), clip_ops(),
+          comparison_ops(),  constant_ops(),     convolution_ops(),   cumulative_ops(),     custom_gradient_ops(),
+          diagonal_ops(),    einsum_ops(),       factor_ops(),        gather_ops(),         graph_ops(),
+          identity_ops(),    join_ops(),         layer_norm_ops(),    losses_ops(),         math_ops(),
+          matmul_ops(),      norm_ops(),         order_ops(),         pooling_ops(),        print_ops(),
+          random_ops(),      random_state_ops(), rearrange_ops(),     reduction_ops(),      replica_ops(),
+          scatter_ops(),     search_ops(),       sequence_ops(),      shape_ops(),          slice_ops(),
+          softmax_ops(),     solve_ops(),        spectral_gaps_ops(), trigonometry_ops(),   update_ops(),
+          variable_ops()};
 }
 
 }  // namespace tapeflow

@@ -15,6 +15,7 @@
 #include "tapeflow/random.hpp"
 #include "tapeflow/reduction.hpp"
 #include "tapeflow/session.hpp"
+#include "tapeflow/statistics.hpp"
 #include "test/support/expect.hpp"
 #include "test/support/json_tensor.hpp"
 #include "test/support/scratch_folder.hpp"
@@ -161,6 +162,21 @@ TEST_CASE("fused ops are exported as standard ones") {
              [&](auto x) {
                return tf::nn::scaled_dot_product_attention(x, -x, x, {mask, true, 0.3});
              },
+             [](auto x) {
+               const tf::Tensor query = x(tf::all, tf::all, tf::Slice{2, 4});
+               return tf::nn::scaled_dot_product_attention(query, x, x, {.causal = true, .query_offset = 2});
+             },
+             [&](auto x) {
+               const tf::Tensor padded = tf::where(mask, x, NAN);
+               return tf::nn::scaled_dot_product_attention(x, padded, padded, {.mask = tf::transpose(mask)}) +
+                      tf::nn::scaled_dot_product_attention(x, x, padded, {.causal = true});
+             },
+             [](auto x) {
+               return tf::norm(x * 1e30, {.axis = {1, 3}}) + tf::norm(x * 1e30, {.ord = 3});
+             },
+             [](auto x) {
+               return tf::reduce_std(x, 1, {.keepdims = true}) + tf::reduce_logsumexp(x) + tf::norm(x * 0);
+             },
              [](auto x) { return tf::sort(x, 1) + tf::sort(x, -1, tf::Direction::descending); },
              [](auto x) { return tf::argsort(tf::cast(x, tf::int32)); },
              [](auto x) {
@@ -180,6 +196,18 @@ TEST_CASE("fused ops are exported as standard ones") {
       expect_round_trip(forward, draw({2, 6, 7, 4}));
     }
   }
+}
+
+TEST_CASE("exported causal attention still refuses fewer queries than keys without an offset") {
+  const ScratchFolder folder;
+  const tf::Tensor cache = tf::ones({3, 2});
+  const auto attend = [&](const tf::Tensor& x) {
+    return tf::nn::scaled_dot_product_attention(x, cache, cache, {.causal = true});
+  };
+  tf::io::export_graph_def(folder.path("a.pb"), attend, tf::float32, {-1, 2});
+  const tf::Graph graph = tf::io::import_graph_def(folder.path("a.pb"));
+  expect_close(run(graph, cache), cache);
+  expect_error([&] { return run(graph, tf::ones({1, 2})); }, {"Attention"});
 }
 
 TEST_CASE("an exported graph keeps names, devices, colocation and the variables' values") {

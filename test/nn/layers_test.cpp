@@ -186,6 +186,64 @@ TEST_CASE("MultiHeadAttention gives each head its share of the width, and obeys 
   expect_close(causal(key)(tf::all, tf::Slice{0, 2}), causal(key(tf::all, tf::Slice{0, 2})));
 }
 
+TEST_CASE("a causal MultiHeadAttention decodes from a cache, given the position") {
+  const nn::MultiHeadAttention attention(4, 2, {.causal = true});
+  const tf::Tensor x = tf::random::normal({2, 5, 4});
+  const auto step = tf::function([&](const tf::Tensor& query, const tf::Tensor& cache, const tf::Tensor& position) {
+    return attention.attend(query, cache, cache, {.query_offset = position});
+  });
+  for (int position = 0; position < 5; ++position) {
+    const tf::Slice now{position, position + 1};
+    const tf::Tensor cache = tf::where(tf::reshape(tf::range(5) <= position, {5, 1}), x, NAN);
+    expect_close(step(x(tf::all, now), cache, tf::constant(position)), attention(x)(tf::all, now));
+  }
+  CHECK(step.trace_count() == 1);
+  expect_error([&] { return attention.attend(x(tf::all, tf::Slice{4}), x, x, {}); }, {"query_offset"});
+}
+
+TEST_CASE("padding that is NaN reaches no gradient of MultiHeadAttention") {
+  const bool causal = GENERATE(false, true);
+  const nn::MultiHeadAttention attention(4, 2, {.causal = causal});
+  const tf::Tensor is_token = tf::range(5) < 3, clean = tf::random::normal({2, 5, 4});
+  const auto result_and_gradients = [&](const tf::Tensor& x) {
+    tf::GradientTape tape;
+    const tf::Tensor y = (causal ? attention(x) : attention.attend(x, x, x, is_token))(tf::all, tf::Slice{0, 3});
+    tf::Tensors results = {y};
+    for (const tf::Gradient& gradient : tape.gradient(y * y, attention.variables()))
+      results.push_back(gradient.dense());
+    return results;
+  };
+  const tf::Tensors want = result_and_gradients(clean);
+  for (const float junk : {NAN, INFINITY}) {
+    const tf::Tensor padded = tf::where(tf::expand_dims(is_token, 1), clean, junk);
+    for (const tf::Tensors& got : {result_and_gradients(padded), tf::function(result_and_gradients)(padded)}) {
+      for (size_t i = 0; i < want.size(); ++i) expect_close(got[i], want[i], 1e-4);
+    }
+    CHECK(tf::reduce_all(tf::is_nan(attention.attend(clean, clean, padded, tf::constant(true))(tf::all, 4)))
+              .item<bool>());
+  }
+}
+
+TEST_CASE("BatchNorm of no examples keeps its statistics, and its gradients are zero") {
+  const nn::BatchNorm norm(2, {.momentum = GENERATE(0.0, 0.9), .epsilon = 0});
+  const auto gradients = [&](const tf::Tensor& x) {
+    tf::GradientTape tape;
+    const tf::Gradients slopes = tape.gradient(norm(x), {norm.gamma(), norm.beta()});
+    return tf::stack({slopes[0].dense(), slopes[1].dense()});
+  };
+  const tf::Tensor nothing = tf::zeros({0, 2});
+  expect_values(gradients(nothing), {0, 0, 0, 0});
+  expect_values(tf::function(gradients)(tf::zeros({3, 0, 2})), {0, 0, 0, 0});
+  {
+    const tf::Graph graph;
+    const auto building = graph.as_default();
+    const tf::Tensor x = tf::placeholder(tf::float32, {-1, 2});
+    expect_values(tf::Session(graph).run({norm(x), gradients(x)}, {{x, nothing}})[1], {0, 0, 0, 0});
+  }
+  expect_values(norm.moving_mean(), {0, 0});
+  expect_values(norm.moving_variance(), {1, 1});
+}
+
 TEST_CASE("initialisers have the stated variance") {
   tf::random::set_seed(1);
   const std::pair<init::Initializer, double> cases[] = {{init::glorot_uniform(), 2.0 / 900},

@@ -15,6 +15,13 @@ const RowFamily kReductions([] {
       {"Prod", {values({2, 2, 3}), ints({2, 0})}, {{"keep_dims", true}}},
       {"Max", {values({2, 3, 2}), ints({0, 2})}},
       {"Min", {values({2, 3}), integer(0)}, {{"keep_dims", true}}},
+      {"Norm", {values({2, 3, 2}), ints({0, 2})}},
+      {"Norm", {values({2, 3}), integer(1)}, {{"average", true}, {"keep_dims", true}}},
+      {"Norm", {values({2, 3}), integer(0)}, {{"ord", 2.5}, {"average", true}}},
+      {"Norm", {with_zeros(), integer(1)}, {{"ord", 4.0}}},
+      {"GlobalNorm", {values({2, 3}), values({2})}},
+      {"ClipToNorm", {values({2, 3}), tf::constant(3.0)}, {{"limit", 2.0}}},
+      {"ClipToNorm", {values({3}), tf::constant(1.0)}, {{"limit", 2.0}}},
       {"L2Loss", {values({2, 3})}},
       {"All", {tf::constant({true, false}), integer(0)}},
       {"Any", {tf::constant({true, false}), integer(0)}},
@@ -80,6 +87,7 @@ const RowFamily kAttention([] {
   return std::vector<Row>{
       {"Attention", {values({2, 3, 2}), values({2, 3, 2}), values({2, 3, 1}), no_mask}, {{"causal", true}}},
       {"Attention", {values({2, 2}), values({3, 2}), values({3, 2}), mask}, {{"scale", 0.4}}},
+      {"Attention", {values({2, 2}), values({4, 2}), values({4, 1}), no_mask, integer(1)}, {{"causal", true}}},
       {"AttentionGrad", {values({2, 2}), values({3, 2}), values({3, 1}), mask, values({2, 1})}},
   };
 });

@@ -1,0 +1,101 @@
+// Vector norms over axes.
+#include "lib/ops/norm.hpp"
+
+#include <cmath>
+
+#include "kernels/norm.hpp"
+#include "kernels/sum_of_squares.hpp"
+#include "lib/ops/op.hpp"
+#include "lib/ops/reduction.hpp"
+#include "tapeflow/comparison.hpp"
+#include "tapeflow/math.hpp"
+#include "tapeflow/statistics.hpp"
+
+namespace tapeflow {
+namespace {
+
+Shape norm_shape(const OpCall& call) {
+  const auto ord = call.attr<double>("ord");
+  if (!(ord >= 1) || std::isinf(ord)) fail("ord is {}, but must be finite and at least 1", ord);
+  return reduced_shape(call);
+}
+
+Kernel norm_kernel(const OpCall& call) {
+  const kernels::Norm shape = {reduction_of(call), call.attr<double>("ord"), call.attr<bool>("average")};
+  return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
+    return [=](Buffers buffers) { kernels::norm(shape, buffers.in<T>(0), buffers.out<T>()); };
+  });
+}
+
+// x / norm. Dividing by a norm that overflowed would give zeros, so that is made NaN.
+Tensor two_norm_slope(const Backward& b) {
+  const Tensor length = with_reduced_axes(b, b.output());
+  return divide_no_nan(b.input(0), length + length * 0);
+}
+
+// sign(x) * (|x| / norm)^(ord - 1). A high power would magnify the norm's rounding error, so the sum is taken again.
+Tensor power_norm_slope(const Backward& b) {
+  const auto ord = b.attr<double>("ord");
+  const Tensor& axes = b.input(1);
+  // The slope is the same for any multiple of x, so the scale needs no gradient.
+  const Tensor largest = reduce_max(abs(stop_gradient(b.input(0))), axes, {.keepdims = true});
+  const Tensor is_zero = largest == 0;
+  const Tensor scaled = where(is_zero, 1, divide_no_nan(b.input(0), largest));
+  // An even norm is smooth where an element is zero, which `sign` and `abs` are not.
+  const Tensor powers = std::fmod(ord, 2) == 0 ? pow(scaled, ord - 1) : sign(scaled) * pow(abs(scaled), ord - 1);
+  const auto reduce = b.attr<bool>("average") ? reduce_mean : reduce_sum;
+  const Tensor total = reduce(powers * scaled, axes, {.keepdims = true});
+  return powers * where(is_zero, 0, pow(total, 1 / ord - 1));
+}
+
+Tensor norm_gradient(const Backward& b) {
+  const Tensor upstream = with_reduced_axes(b, b.attr<bool>("average") ? upstream_per_term(b) : b.upstream());
+  return (b.attr<double>("ord") == 2 ? two_norm_slope(b) : power_norm_slope(b)) * upstream;
+}
+
+constexpr OpDef kNorm =
+    with_axes(OpDef("Norm").input("input", "T").output("output", "T").type("T", kFloating), norm_kernel)
+        .attr("ord", 2.0)
+        .attr("average", false)
+        .shape(norm_shape)
+        .gradient(0, kInput0 | kOutputs, norm_gradient);
+
+Kernel sum_of_squares_kernel(const OpCall& call) {
+  return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
+    return [count = call.shape(0).num_elements()](Buffers buffers) {
+      *buffers.out<double>() = kernels::sum_of_squares(buffers.in<T>(0), count);
+    };
+  });
+}
+
+constexpr OpDef kSumOfSquares =
+    OpDef("SumOfSquares")
+        .input("x", "T")
+        .output("sum", float64)
+        .type("T", kFloating)
+        .shape([](const OpCall&) { return Shape(); })
+        .kernel(sum_of_squares_kernel)
+        .gradient(0, kInput0, [](const Backward& b) { return b.input(0) * cast(2 * b.upstream(), b.input_dtype(0)); });
+
+}  // namespace
+
+OpList norm_ops() {
+  static constexpr const OpDef* kOps[] = {&kNorm, &kSumOfSquares};
+  return kOps;
+}
+
+Tensor root_mean_square(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  return execute(kNorm, {x, axes.tensor(x.rank())}, {options.keepdims, 2.0, true});
+}
+
+Tensor norm(const Tensor& x, const NormOptions& options) {
+  require_floating("norm", x);
+  const double ord = options.ord;
+  if (!(ord >= 1)) fail("norm: ord is {}, but must be at least 1", ord);
+  const ReduceOptions keep = {options.keepdims};
+  if (std::isinf(ord)) return maximum(reduce_max(abs(x), options.axis, keep), 0);  // No elements have norm 0.
+  if (ord == 1) return reduce_sum(abs(x), options.axis, keep);
+  return execute(kNorm, {x, options.axis.tensor(x.rank())}, {options.keepdims, ord, false});
+}
+
+}  // namespace tapeflow
