@@ -1,4 +1,5 @@
-scenarios = executable('scenarios', ['batch_scenarios.cpp', 'failure_scenarios.cpp', 'scenarios.cpp'],
+scenarios = executable('scenarios', ['batch_scenarios.cpp', 'everyday_scenarios.cpp',
+  'failure_scenarios.cpp', 'scenarios.cpp'],
   include_directories: private_includes,
   dependencies: optional_deps['mpi'],
   override_options: ['optimization=0'],

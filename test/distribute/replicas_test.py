@@ -82,6 +82,9 @@ class Replicas(unittest.TestCase):
     def test_every_rank_gets_an_error_when_weights_or_rates_drift_apart(self):
         self.assertEqual(self.lines(3, "drifting"), ["done"])
 
+    def test_everyday_programs_are_right_or_refused(self):
+        self.assertEqual(self.lines(2, "everyday"), ["done"])
+
     def test_exit_on_one_rank_ends_the_job(self):
         for meanwhile in ("step", "sleep"):
             with self.subTest(meanwhile):

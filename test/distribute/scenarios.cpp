@@ -207,11 +207,15 @@ void resumable(const Arguments& arguments) {
 
 // An error ends the process with status 0, so that any other status is the library's doing.
 int main(int argc, char** argv) try {
-  const std::map<std::string, void (*)(const Arguments&)> scenarios{
-      {"whole_batch", whole_batch},     {"services", services},
-      {"differing", differing},         {"resumable", resumable},
-      {"batch_weights", batch_weights}, {"empty_shards", empty_shards},
-      {"drifting", drifting},           {"exiting", exiting}};
+  const std::map<std::string, void (*)(const Arguments&)> scenarios{{"whole_batch", whole_batch},
+                                                                    {"services", services},
+                                                                    {"differing", differing},
+                                                                    {"resumable", resumable},
+                                                                    {"batch_weights", batch_weights},
+                                                                    {"empty_shards", empty_shards},
+                                                                    {"drifting", drifting},
+                                                                    {"exiting", exiting},
+                                                                    {"everyday", everyday}};
   scenarios.at(argv[1])({argv + 2, argv + argc});
 } catch (const tf::Error& error) {
   std::fprintf(stderr, "error: %s\n", error.what());

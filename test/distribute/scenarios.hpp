@@ -17,5 +17,6 @@ void require_refusal(const std::string& mention, const std::function<void()>& ac
 
 void batch_weights(const Arguments& arguments);
 void empty_shards(const Arguments& arguments);
+void everyday(const Arguments& arguments);
 void drifting(const Arguments& arguments);
 void exiting(const Arguments& arguments);
