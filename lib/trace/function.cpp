@@ -76,10 +76,7 @@ Tensors replay_trace(const Trace& trace, const Arguments& arguments) {
   for (const auto& holds : trace.graph().guards) graph->guard(holds);
   trace.captures.repeat_reads();
   note_part_of_current_trace(function.shared_graph());
-  if (trace.graph().depends_on_coincidences) {
-    // Asking makes the traces around it depend on them too.
-    for (const Tensor& argument : arguments.tensors) graph->aliases_of(argument);
-  }
+  if (!graph->is_graph()) static_cast<TraceGraph*>(graph)->inherit_coincidences(trace.graph());
   for (const auto& [position, value] : trace.graph().specialized) {
     if (inputs[position].is_symbolic()) graph_of(inputs[position]).specialize(inputs[position]);
   }

@@ -95,12 +95,22 @@ Tensors TraceGraph::aliases_of(const Tensor& tensor) {
     if (counterpart.is_symbolic() && &graph_of(counterpart) == graph) break;
     if (graph->kind_ != Kind::function) continue;
     graph->depends_on_coincidences = true;
-    if (!tensor.is_symbolic()) graph->watched_captures_.insert(id);
+    if (!tensor.is_symbolic()) graph->unimported_captures_.insert(id);
     for (int i = 0; i < graph->num_parameters_; ++i) {
       if (impl(eager_counterpart(graph->examples_[i])).id == id) aliases.push_back(graph->tensor(graph->feeds_[i]));
     }
   }
   return aliases;
+}
+
+void TraceGraph::inherit_coincidences(const TraceGraph& inner) {
+  if (!inner.depends_on_coincidences) return;
+  for (TraceGraph* graph = this; graph != nullptr; graph = graph->outer_trace()) {
+    if (graph->kind_ != Kind::function) continue;
+    graph->depends_on_coincidences = true;
+    graph->unimported_captures_.insert(inner.unimported_captures_.begin(), inner.unimported_captures_.end());
+    for (const Tensor& capture : inner.frozen) graph->unimported_captures_.insert(impl(capture).id);
+  }
 }
 
 pool::Vector<int64_t> TraceGraph::coincidences(std::span<const Tensor> arguments) const {
@@ -110,7 +120,7 @@ pool::Vector<int64_t> TraceGraph::coincidences(std::span<const Tensor> arguments
     const Tensor& argument = eager_counterpart(arguments[position]);
     const uint64_t id = impl(argument).id;
     if (!is_floating(impl(argument).dtype)) continue;
-    if (find(argument) || watched_captures_.contains(id)) {
+    if (find(argument) || unimported_captures_.contains(id)) {
       pattern[position] = -static_cast<int64_t>(id);
     } else {
       ids_and_positions.emplace_back(id, position);

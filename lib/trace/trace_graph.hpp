@@ -40,6 +40,8 @@ class TraceGraph final : public GraphImpl {
 
   /// For each argument, a number that says which earlier argument or which capture is the same tensor, if any is.
   pool::Vector<int64_t> coincidences(std::span<const Tensor> arguments) const;
+  /// Makes this trace, and those around it, depend on the same coincidences as a function that it calls.
+  void inherit_coincidences(const TraceGraph& inner);
 
   Tensors captures;  // The outer tensors that a call must pass after its arguments.
   Tensors frozen;    // The floating tensors and variables that it holds itself.
@@ -68,7 +70,8 @@ class TraceGraph final : public GraphImpl {
   std::vector<Endpoint> feeds_;
   Tensors examples_;  // For each feed.
   int num_parameters_ = 0;
-  std::unordered_set<uint64_t> watched_captures_;
+  // The ids of captures that may have no node here: those that a tape watched, and those of inner functions.
+  std::unordered_set<uint64_t> unimported_captures_;
   int drawn_until_ = 0;
   bool closed_ = false;
 };

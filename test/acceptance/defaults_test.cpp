@@ -224,7 +224,9 @@ TEST_CASE("a module may use one that it does not own") {
 TEST_CASE("causal attention of one new query over a cache") {
   const Tensor values = tf::constant({{1.0}, {2.0}, {6.0}});
   const Tensor keys = tf::zeros_like(values);
-  expect_values(nn::scaled_dot_product_attention(keys(tf::Slice{2}), keys, values, {.causal = true}), {3});
+  const Tensor query = keys(tf::Slice{2});
+  expect_error([&] { nn::scaled_dot_product_attention(query, keys, values, {.causal = true}); }, {"query_offset"});
+  expect_values(nn::scaled_dot_product_attention(query, keys, values, {.causal = true, .query_offset = 2}), {3});
 }
 
 TEST_CASE("the profiler sees an eager update") {
@@ -248,6 +250,6 @@ TEST_CASE("an error names the layer's place in the model") {
 TEST_CASE("a mistyped name of a weight") {
   const ScratchFolder folder;
   tf::io::save_safetensors(folder.path("w.safetensors"), {{"h.0.weight", tf::ones({1})}});
-  expect_error([] { tf::io::load_safetensors(folder.path("w.safetensors")).at("h.0.wieght"); },
+  expect_error([&] { tf::io::load_safetensors(folder.path("w.safetensors")).at("h.0.wieght"); },
                {"h.0.wieght", "h.0.weight"});
 }

@@ -159,9 +159,18 @@ class Compiling(ScriptTest):
         self.assertEqual(result.returncode, -signal.SIGABRT)
         self.assertIn("Assertion", result.stderr)
 
-    def test_debug_has_traces_checked(self):
-        self.write_printer("a.cpp", '(std::getenv("TAPEFLOW_CHECK_TRACES") ?: "unset")')
-        self.assertEqual([self.prints("--debug", "a.cpp"), self.prints("a.cpp")], ["1", "unset"])
+    def test_debug_finds_captured_numbers_that_changed(self):
+        lines = self.prints("--debug", ROOT / "test/cli/captured_numbers.cpp").splitlines()
+        outcomes = dict(line.split(" | ") for line in lines)
+        self.assertEqual(outcomes.pop("training step"), "accepted")
+        self.assertEqual(len(outcomes), 7)
+        for name, outcome in outcomes.items():
+            self.assertIn("has changed since it was traced", outcome, name)
+        self.assertIn("is 1 where it was 2", outcomes["operand"])
+
+    def test_traces_are_not_checked_by_default(self):
+        self.write_printer("a.cpp", '(std::getenv("TAPEFLOW_CHECK_TRACES") == nullptr)')
+        self.assertEqual(self.prints("a.cpp"), "1")
 
     def test_definitions_share_the_precompiled_header(self):
         self.write("inc/offset.hpp", "const int offset = 10;")

@@ -23,7 +23,7 @@ class Launcher(unittest.TestCase):
     def setUp(self):
         self.folder = temporary_folder()
         self.checkout = self.folder / "a checkout"
-        for name in ("tapeflow", "test/summarize.py", "lib/core/runtime.cpp"):
+        for name in ("tapeflow", "test/summarize.py", "lib/core/tensor.cpp"):
             (self.checkout / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(ROOT / name, self.checkout / name)
         for name, body in STAND_INS.items():
@@ -47,7 +47,7 @@ class Launcher(unittest.TestCase):
     def test_an_edit_builds_again_until_the_build_succeeds(self):
         self.launch("info")
         time.sleep(0.02)  # File times tick every few milliseconds.
-        (self.checkout / "lib/core/runtime.cpp").touch()
+        (self.checkout / "lib/core/tensor.cpp").touch()
         failed = self.launch("info", BUILD_FAILS="1")
         self.assertEqual((failed.returncode, failed.stdout), (1, ""))
         self.assertEqual([self.launch("info").stdout for _ in range(2)], ["info\n"] * 2)

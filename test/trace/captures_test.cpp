@@ -170,7 +170,12 @@ TEST_CASE("arguments and captures that are one tensor have one gradient, as in e
     tape.watch(captured);
     return tape.gradient(a * b, captured, {.unconnected = tf::Unconnected::zero});
   };
-  for (const auto& plain : std::vector<std::function<Tensor(X, X)>>{by_argument, by_capture}) {
+  const auto by_argument_of_sum = [&](X a, X b) {  // Its result does not need the capture's value.
+    tf::GradientTape tape;
+    tape.watch(a);
+    return tape.gradient(a + b + captured, a);
+  };
+  for (const auto& plain : std::vector<std::function<Tensor(X, X)>>{by_argument, by_capture, by_argument_of_sum}) {
     const auto traced = tf::function(plain);
     const auto outer = tf::function([&](X a, X b) { return traced(a, b); });
     for (const Tensor& a : {y, x, captured}) {
