@@ -42,8 +42,10 @@ void report_changed_numbers() {
   report("flag", number, [&](const tf::Tensor& x) { return number > 1 ? tf::sin(x) : tf::cos(x); });
   report("loop", number, [&](const tf::Tensor& x) { return scale_three_times(x, number); });
   report("inner function", number, [&](const tf::Tensor& x) { return inner(x) + 1; });
-  report("branch", number,
-         [&](const tf::Tensor& x) { return tf::cond(x(0) > 0, [&] { return x * number; }, [&] { return x; }); });
+  report("branch", number, [&](const tf::Tensor& x) {
+    return tf::cond(
+        x(0) > 0, [&] { return x * number; }, [&] { return x; });
+  });
 }
 
 // Draws, new tensors, slots and statistics differ from call to call, and are no reason for an error.
