@@ -34,16 +34,23 @@ int Recording::track(uint64_t id) {
 }
 
 // For the record that is appended next.
-int Recording::track_output(uint64_t id) {
+inline int Recording::track_output(uint64_t id) {
   const auto producer = static_cast<int>(records_.size());
-  int slot = slots_.insert(id);
-  if (slot < std::ssize(producers_) && producers_[slot] == kNoProducer) {
+  const int slots_before = slots_.size();
+  const int slot = slots_.insert(id);
+  if (slot < slots_before) return track_output_again(id, slot);
+  producers_.push_back(producer);
+  return slot;
+}
+
+int Recording::track_output_again(uint64_t id, int slot) {
+  const auto producer = static_cast<int>(records_.size());
+  if (producers_[slot] == kNoProducer) {
     producers_[slot] = producer;  // A source in the middle of a graph is watched before its node is recorded.
     return slot;
   }
-  if (slot < std::ssize(producers_)) slot = slots_.renumber(id);
   producers_.push_back(producer);
-  return slot;
+  return slots_.renumber(id);
 }
 
 void Recording::copy_record(const Record& original) {

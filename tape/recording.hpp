@@ -37,7 +37,9 @@ struct Record {
 
   /// Lets go of the tensors that it kept.
   void release() const {
-    for (RecordedTensor& tensor : std::span(tensors, num_inputs + num_outputs)) tensor.kept = Tensor();
+    for (RecordedTensor& tensor : std::span(tensors, num_inputs + num_outputs)) {
+      if (tensor.kept.defined()) tensor.kept = Tensor();
+    }
   }
 };
 
@@ -77,6 +79,7 @@ class Recording {
   const Shape* keep_shape(const Shape& shape);
   int track(uint64_t id);
   int track_output(uint64_t id);
+  [[gnu::noinline]] int track_output_again(uint64_t id, int slot);
 
   Arena arena_;
   SlotTable slots_;

@@ -62,26 +62,23 @@ bool RuleCall::needs(int input) const {
   return slot != SlotTable::kUntracked && wanted_[slot] != 0;
 }
 
-Tensor RuleCall::fit_to_input(int input, Tensor gradient) const {
+void RuleCall::fit_to_input(int input, Tensor& gradient) const {
   const RecordedTensor& recorded = record_.inputs()[input];
   const Shape& shape = *recorded.shape;
   if (masks_ != nullptr && op().has(Trait::elementwise)) gradient = masks_->before_sum(input, std::move(gradient));
-  if (impl(gradient).size >= 0 && impl(gradient).shape == shape && impl(gradient).dtype == recorded.dtype) {
-    return gradient;
-  }
+  if (impl(gradient).size >= 0 && impl(gradient).shape == shape && impl(gradient).dtype == recorded.dtype) return;
   if (op().has(Trait::broadcasts) && record_.num_inputs > 1) gradient = sum_to_shape(gradient, input_dims(input));
   if (gradient.dtype() != recorded.dtype || !gradient.shape().is_compatible_with(shape)) {
     fail("the gradient rule of {} gave {} for input {}, which is {}", op().name(), describe(gradient), input,
          describe(recorded.dtype, shape));
   }
-  return gradient.is_symbolic() ? symbol_of(gradient)->graph->narrow(gradient, shape) : gradient;
+  if (gradient.is_symbolic()) gradient = symbol_of(gradient)->graph->narrow(gradient, shape);
 }
 
 void RuleCall::set(int input, Gradient gradient) {
   if (!needs(input) || !gradient.connected()) return;
   if (!gradient.is_sparse()) {
-    Tensor& values = GradientAccess::dense(gradient);
-    values = fit_to_input(input, std::move(values));
+    fit_to_input(input, GradientAccess::dense(gradient));
     results_[input] = std::move(gradient);
     return;
   }
@@ -103,7 +100,10 @@ void RuleCall::run_input_rules() {
   }
   for (int input = 0; input <= last; ++input) {
     last_rule_ = input == last;
-    if (runs(input)) results_[input] = fit_to_input(input, rules[input].rule(*this));
+    if (!runs(input)) continue;
+    Tensor& gradient = GradientAccess::dense(results_[input]);
+    gradient = rules[input].rule(*this);
+    fit_to_input(input, gradient);
   }
 }
 

@@ -11,7 +11,7 @@ namespace tapeflow {
 
 class RuleCall final : public Backward {
  public:
-  /// `wanted` says for each slot whether its gradient leads to a source. `results` has an entry for each input.
+  /// `wanted` says for each slot whether its gradient leads to a source. `results` has an empty entry for each input.
   /// `masks` is null unless some of the upstream gradients have a support.
   RuleCall(const Record& record, std::span<Gradient> upstream, const char* wanted, std::span<Gradient> results,
            const MaskedRule* masks)
@@ -46,7 +46,7 @@ class RuleCall final : public Backward {
   const RecordedTensor& input_at(int input) const;
   const RecordedTensor& output_at(int output) const;
   void run_input_rules();
-  Tensor fit_to_input(int input, Tensor gradient) const;
+  void fit_to_input(int input, Tensor& gradient) const;
 
   const Record& record_;
   std::span<Gradient> upstream_;

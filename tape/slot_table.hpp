@@ -49,7 +49,7 @@ class SlotTable {
     return entry;
   }
 
-  void grow() {
+  [[gnu::noinline]] void grow() {
     pool::Vector<Entry> old(entries_.size() * 4);
     old.swap(entries_);
     bits_ += 2;

@@ -37,7 +37,11 @@ class Sums {
   }
   void add_dense(int slot, Tensor& addend) {
     Tensor& sum = dense_[slot];
-    sum = sum.defined() ? std::move(sum) + std::move(addend) : std::move(addend);
+    if (sum.defined()) {
+      sum = std::move(sum) + std::move(addend);
+    } else {
+      sum = std::move(addend);
+    }
   }
   Gradient take_with_waiting(int slot);
 

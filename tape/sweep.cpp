@@ -90,8 +90,11 @@ class Sweep {
   }
 
   bool leads_to_source(const Record& record) const {
-    const auto inputs = record.inputs();
-    return std::any_of(inputs.begin(), inputs.end(), [&](const RecordedTensor& input) { return wants(input.slot); });
+    // A plain loop: std::any_of is unrolled for long ranges, which costs more for one or two inputs.
+    for (const RecordedTensor& input : record.inputs()) {
+      if (wants(input.slot)) return true;
+    }
+    return false;
   }
 
   Finished& finish(int slot) {

@@ -35,8 +35,8 @@ struct TensorBase {
 
 void retain(TensorBase* tensor, const Tensor& original, const Tensor& copy) noexcept;
 void release(TensorBase* tensor, const Tensor& handle) noexcept;
-void note_changed_handle(const Tensor& handle) noexcept;
 void note_moved_handle(const Tensor& from, const Tensor& to) noexcept;
+void note_assigned_handle(const Tensor& from, const Tensor& to) noexcept;
 
 // The type through which elements are read as a T.
 template <Number T>
@@ -53,11 +53,17 @@ class Tensor {
     if (impl_ != nullptr) detail::retain(impl_, other, *this);
   }
   Tensor(Tensor&& other) noexcept : impl_(std::exchange(other.impl_, nullptr)) {
-    if (is_watched()) detail::note_moved_handle(other, *this);
+    if (is_watched()) [[unlikely]] {
+      detail::note_moved_handle(other, *this);
+    }
   }
-  Tensor& operator=(Tensor other) & noexcept {
-    if ((is_watched() || other.is_watched()) && impl_ != other.impl_) detail::note_changed_handle(*this);
-    std::swap(impl_, other.impl_);
+  Tensor& operator=(const Tensor& other) & noexcept { return *this = Tensor(other); }
+  Tensor& operator=(Tensor&& other) & noexcept {
+    if (is_watched() || other.is_watched()) [[unlikely]] {
+      detail::note_assigned_handle(other, *this);
+    }
+    Tensor previous;
+    previous.impl_ = std::exchange(impl_, std::exchange(other.impl_, nullptr));
     return *this;
   }
   ~Tensor() {

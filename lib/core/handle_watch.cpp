@@ -88,12 +88,15 @@ void HandleWatch::note_copy_while_tracing(const Tensor& original, const Tensor& 
   note_write(copy);
 }
 
-void HandleWatch::note_write(const Tensor& handle) {
+void HandleWatch::note_write_while_tracing(const Tensor& handle) {
   for (HandleWatch* watch = innermost_; watch != nullptr; watch = watch->outer_) watch->written_.insert(&handle);
 }
 
 void HandleWatch::note_change(const Tensor& handle) {
-  if (entries_near(&handle).load(std::memory_order_relaxed) == 0) return;
+  if (entries_near(&handle).load(std::memory_order_relaxed) != 0) stop_watching(handle);
+}
+
+void HandleWatch::stop_watching(const Tensor& handle) {
   const std::lock_guard lock(table_mutex());
   const auto [first, last] = watch_table().equal_range(&handle);
   for (auto entry = first; entry != last; ++entry) {
@@ -107,9 +110,11 @@ void HandleWatch::note_change(const Tensor& handle) {
 
 Tensor new_identity() { return bare_tensor(uint8, {0}); }
 
-void detail::note_changed_handle(const Tensor& handle) noexcept {
-  HandleWatch::note_change(handle);
-  HandleWatch::note_write(handle);
+void detail::note_assigned_handle(const Tensor& from, const Tensor& to) noexcept {
+  HandleWatch::note_change(from);
+  if (Access::impl(from) == Access::impl(to)) return;
+  HandleWatch::note_change(to);
+  HandleWatch::note_write(to);
 }
 
 void detail::note_moved_handle(const Tensor& from, const Tensor& to) noexcept {

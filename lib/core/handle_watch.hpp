@@ -51,11 +51,16 @@ class HandleWatch {
   /// The object is about to be destroyed, or to refer to another tensor or to none.
   static void note_change(const Tensor& handle);
   /// The object has been given a tensor by the code that this thread is tracing, if it is tracing any.
-  static void note_write(const Tensor& handle);
+  static void note_write(const Tensor& handle) {
+    if (innermost_ != nullptr) note_write_while_tracing(handle);
+  }
 
  private:
-  static void note_read_while_tracing(const Tensor& handle);
-  static void note_copy_while_tracing(const Tensor& original, const Tensor& copy);
+  // Marking these as cold keeps their cost out of the eager paths that test for them.
+  [[gnu::cold]] static void note_read_while_tracing(const Tensor& handle);
+  [[gnu::cold]] static void note_copy_while_tracing(const Tensor& original, const Tensor& copy);
+  [[gnu::cold, gnu::noinline]] static void note_write_while_tracing(const Tensor& handle);
+  [[gnu::cold, gnu::noinline]] static void stop_watching(const Tensor& handle);
   static void add_to_open_watches(const Tensor& handle);
 
   [[gnu::tls_model("initial-exec")]] static inline constinit thread_local HandleWatch* innermost_ = nullptr;

@@ -43,7 +43,8 @@ struct SizeClass {
 // Multiples of 64 up to 1 KiB, then eight classes to each doubling, which wastes at most an eighth.
 constexpr SizeClass size_class(size_t bytes) {
   const uint64_t last = std::max<size_t>(bytes, 1) - 1;
-  const int shift = std::max(static_cast<int>(std::bit_width(last)) - 4, 6);
+  if (last < 1024) return {static_cast<int>(last / 64), static_cast<int64_t>(last / 64 + 1) * 64};
+  const int shift = static_cast<int>(std::bit_width(last)) - 4;
   const auto steps = static_cast<int64_t>(last >> shift);
   return {(shift - 6) * 8 + static_cast<int>(steps), (steps + 1) << shift};
 }

@@ -34,6 +34,25 @@ TensorImpl* make_head(DType dtype, const Shape& shape, int64_t size, size_t data
   return head;
 }
 
+[[gnu::noinline]] void destroy(TensorImpl* head) noexcept {
+  const size_t bytes = kHeadBytes + (head->owns_data ? head->bytes() : 0);
+  head->~TensorImpl();
+  pool::release(head, bytes);
+}
+
+void drop_reference(TensorImpl* head) noexcept {
+  // The last owner needs no atomic write, and most tensors only ever have one.
+  const bool is_last = head->references.load(std::memory_order_acquire) == 1 ||
+                       head->references.fetch_sub(1, std::memory_order_acq_rel) == 1;
+  if (is_last) destroy(head);
+}
+
+// This and `destroy` are out of line so that the common path of `release` needs no stack frame.
+[[gnu::noinline]] void release_watched(TensorImpl* head, const Tensor& handle) noexcept {
+  HandleWatch::note_change(handle);
+  drop_reference(head);
+}
+
 /// The tensor behind a handle, for an answer that a trace would keep.
 const TensorImpl& inspected(const Tensor& tensor) {
   HandleWatch::note_read(tensor);
@@ -58,15 +77,9 @@ void detail::retain(TensorBase* tensor, const Tensor& original, const Tensor& co
 }
 
 void detail::release(TensorBase* tensor, const Tensor& handle) noexcept {
-  auto* impl = static_cast<TensorImpl*>(tensor);
-  if (impl->is_watched.load(std::memory_order_relaxed)) HandleWatch::note_change(handle);
-  // The last owner needs no atomic write, and most tensors only ever have one.
-  const bool last = impl->references.load(std::memory_order_acquire) == 1 ||
-                    impl->references.fetch_sub(1, std::memory_order_acq_rel) == 1;
-  if (!last) return;
-  const size_t bytes = kHeadBytes + (impl->owns_data ? impl->bytes() : 0);
-  impl->~TensorImpl();
-  pool::release(impl, bytes);
+  auto* head = static_cast<TensorImpl*>(tensor);
+  if (head->is_watched.load(std::memory_order_relaxed)) return release_watched(head, handle);
+  drop_reference(head);
 }
 
 void fail_empty_handle() { fail("the tensor is an empty handle: it was never assigned, or was moved from"); }

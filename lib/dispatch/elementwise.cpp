@@ -25,6 +25,18 @@ bool tape_may_keep(const OpDef& op, size_t input, size_t count) {
   return false;
 }
 
+Tensor run_flat(const OpDef& op, ListOf<Input> inputs, kernels::Loop loop, const kernels::LoopInput* operands,
+                const TensorImpl& widest, DType dtype) {
+  Tensor result = widest.size < kLeastReusedElements ? allocate_tensor(dtype, widest.shape)
+                                                     : reuse_or_allocate(op, inputs, dtype, widest.shape);
+  try {
+    loop(operands, impl(result).data, 0, 1, widest.size);
+  } catch (const std::domain_error&) {
+    result = Tensor();  // The general path meets it again, and names the op.
+  }
+  return result;
+}
+
 }  // namespace
 
 Shape broadcast_shapes(const Shape& a, const Shape& b) {
@@ -81,8 +93,7 @@ Tensor reuse_or_allocate(const OpDef& op, ListOf<Input> inputs, DType dtype, con
   return allocate_tensor(dtype, shape);
 }
 
-void drop_reused_input(ListOf<Input> inputs, const Tensor& output) {
-  if (!impl(output).viewed.defined()) return;
+void drop_viewed_input(ListOf<Input> inputs, const Tensor& output) {
   for (const Input& input : inputs) {
     if (input.is_temporary() && impl(*input).data == impl(output).data) {
       const_cast<Tensor&>(*input) = Tensor();
@@ -113,14 +124,7 @@ Tensor try_flat_elementwise(const OpDef& op, ListOf<Input> inputs) {
 
   const ArgDef& output = signature.outputs[0];
   const DType dtype = output.type_index == 0 ? widest->dtype : output.dtype;
-  Tensor result = widest->size < kLeastReusedElements ? allocate_tensor(dtype, widest->shape)
-                                                      : reuse_or_allocate(op, inputs, dtype, widest->shape);
-  try {
-    loop_for(loops, widest->dtype)(operands, impl(result).data, 0, 1, widest->size);
-  } catch (const std::domain_error&) {
-    return {};  // The general path meets it again, and names the op.
-  }
-  return result;
+  return run_flat(op, inputs, loop_for(loops, widest->dtype), operands, *widest, dtype);
 }
 
 }  // namespace tapeflow

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/loop.hpp"
+#include "lib/core/tensor_impl.hpp"
 #include "lib/dispatch/op_access.hpp"
 
 namespace tapeflow {
@@ -27,8 +28,13 @@ constexpr OpDef elementwise(LoopsGetter loops, OpDef op) {
 /// The output of an elementwise op: on the storage of a temporary input that nothing else needs, or else new.
 Tensor reuse_or_allocate(const OpDef& op, ListOf<Input> inputs, DType dtype, const Shape& shape);
 
-/// Empties the temporary whose storage `output` took, so that the next op can take it in turn.
-void drop_reused_input(ListOf<Input> inputs, const Tensor& output);
+/// Empties the temporary of which `output` is a view.
+void drop_viewed_input(ListOf<Input> inputs, const Tensor& output);
+
+/// Does so if `output` took a temporary's storage, so that the next op can take it in turn.
+inline void drop_reused_input(ListOf<Input> inputs, const Tensor& output) {
+  if (impl(output).viewed.defined()) drop_viewed_input(inputs, output);
+}
 
 /// The commonest call, without the general machinery: concrete inputs that are scalars or of one shape.
 /// Gives an empty handle for any other, and for any that should be refused.

@@ -68,21 +68,26 @@ void dispatch(const CheckedCall& checked, ListOf<Input> inputs, std::string_view
   if (is_elementwise(op)) drop_reused_input(inputs, results[0]);
 }
 
-}  // namespace
-
-Tensor execute(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::string_view name) {
-  Tensor result;
-  if (is_elementwise(op) && attrs.empty() && this_context.tracer == nullptr && this_context.observer == nullptr) {
-    result = try_flat_elementwise(op, inputs);
-  }
-  if (result.defined()) {
-    Recorder::offer(nullptr, op, inputs, attrs, {&result, 1});
-    drop_reused_input(inputs, result);
-    return result;
-  }
+// Kept out of line, so that the flat path does not set up its large stack frame.
+[[gnu::noinline]] void execute_checked(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::string_view name,
+                                       Tensor& result) {
   const CheckedCall checked(op, inputs, attrs);
   if (checked.outputs.size() != 1) fail("{}: has {} outputs; call execute_all", op.name(), checked.outputs.size());
   dispatch(checked, inputs, name, {&result, 1});
+}
+
+}  // namespace
+
+Tensor execute(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::string_view name) {
+  const bool may_be_flat =
+      is_elementwise(op) && attrs.empty() && this_context.tracer == nullptr && this_context.observer == nullptr;
+  Tensor result = may_be_flat ? try_flat_elementwise(op, inputs) : Tensor();
+  if (result.defined()) {
+    Recorder::offer(nullptr, op, inputs, attrs, {&result, 1});
+    drop_reused_input(inputs, result);
+  } else {
+    execute_checked(op, inputs, attrs, name, result);
+  }
   return result;
 }
 

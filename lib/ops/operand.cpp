@@ -14,6 +14,10 @@ struct OperandAccess {
   static Input input(Operand& operand) {
     return operand.borrowed_ != nullptr ? Input(*operand.borrowed_) : Input(std::move(operand.owned_));
   }
+  static void replace_literal(Operand& operand, Tensor&& tensor) {
+    operand.owned_ = std::move(tensor);
+    operand.is_literal_ = false;
+  }
   static bool is_tensor(const Operand& operand) { return !operand.is_literal_ && operand.held().defined(); }
 };
 
@@ -39,6 +43,14 @@ DType literal_dtype(const Signature& signature, int position, int count, const O
   return is_floating(own) && !is_floating(fallback) ? own : fallback;
 }
 
+Tensor number_as_tensor(int64_t integer, double floating, DType dtype) {
+  Tensor result = allocate_tensor(dtype, {});
+  visit_dtype(dtype, [&]<class T>() {
+    *mutable_data<T>(result) = std::floating_point<T> ? static_cast<T>(floating) : static_cast<T>(integer);
+  });
+  return result;
+}
+
 Tensor literal_for(const OpDef& op, const Operand& literal, DType dtype) {
   try {
     return literal.tensor(dtype);
@@ -54,7 +66,8 @@ Tensor literal_for(const OpDef& op, const Operand& literal, DType dtype) {
   const auto count = static_cast<int>(operands.size());
   for (int i = 0; i < count; ++i) {
     if (!operand_at(i).is_literal()) continue;
-    operand_at(i) = literal_for(op, operand_at(i), literal_dtype(op.signature(), i, count, operand_at));
+    const DType dtype = literal_dtype(op.signature(), i, count, operand_at);
+    OperandAccess::replace_literal(operand_at(i), literal_for(op, operand_at(i), dtype));
   }
   const auto input = [&](int position) { return OperandAccess::input(operand_at(position)); };
   if (count == 2) return execute(op, {input(0), input(1)}, attrs, name);
@@ -78,11 +91,7 @@ Tensor Operand::tensor(DType dtype) const {
   const bool fits = (integer_ < 0) == (floating_ < 0) && (dtype != int32 || std::in_range<int32_t>(integer_)) &&
                     (dtype != uint8 || std::in_range<uint8_t>(integer_));
   if (is_integer(dtype) && !fits) fail("the literal {} does not fit in {}; use tf::cast", floating_, dtype);
-  Tensor result = allocate_tensor(dtype, {});
-  visit_dtype(dtype, [&]<class T>() {
-    *mutable_data<T>(result) = std::floating_point<T> ? static_cast<T>(floating_) : static_cast<T>(integer_);
-  });
-  return result;
+  return number_as_tensor(integer_, floating_, dtype);
 }
 
 IntList::IntList(std::initializer_list<Integer> numbers) : tensor_(allocate_tensor(int64, {numbers.size()})) {
