@@ -50,9 +50,11 @@ bool MaskedRule::keeps_zeros(int input) const {
   return shared_.is_zeroed && reads_of(*record_.op, input) == kNothing && !may_inspect_gradient(*record_.op);
 }
 
-Tensor MaskedRule::before_sum(int input, Tensor gradient) const {
-  const bool mixes_elements = is_broadcast(input) && !shared_.mask.broadcasts_to(*record_.inputs()[input].shape);
-  return mixes_elements && !keeps_zeros(input) ? shared_.mask.zero_outside(std::move(gradient)) : gradient;
+/// Even a mask that fits the input is applied before the sum, since the next order's mask would end at that sum.
+bool MaskedRule::is_zeroed_for_sum(int input) const { return !shared_.mask.is_uniform() && is_broadcast(input); }
+
+void MaskedRule::before_sum(int input, Tensor& gradient) const {
+  if (is_zeroed_for_sum(input) && !keeps_zeros(input)) gradient = shared_.mask.zero_outside(std::move(gradient));
 }
 
 /// The elements of the output that pass a gradient to the input.
@@ -63,9 +65,8 @@ Mask MaskedRule::mask_of(int input) const {
 
 Support MaskedRule::support_of(const Recording& recording, int input, Gradient& gradient) const {
   const RecordedTensor& recorded = record_.inputs()[input];
-  const bool was_zeroed_for_sum = is_broadcast(input) && !shared_.mask.broadcasts_to(*recorded.shape);
   Support support = shared_;
-  support.is_zeroed = shared_.mask.is_full() || was_zeroed_for_sum || keeps_zeros(input);
+  support.is_zeroed = shared_.mask.is_full() || is_zeroed_for_sum(input) || keeps_zeros(input);
   if (const Tensor condition = std::exchange(GradientAccess::condition(gradient), {}); condition.defined()) {
     support.zero_outside(gradient);
     support.mask = support.connected = Mask(condition, true);

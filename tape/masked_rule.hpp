@@ -16,14 +16,15 @@ class MaskedRule {
   /// Whether an output's gradient is connected, as a uniform mask.
   const Mask& connected(int output) const { return supports_[output].connected; }
 
-  /// What an elementwise rule gave for an input, made ready to be summed over the axes along which it was broadcast.
-  Tensor before_sum(int input, Tensor gradient) const;
+  /// Makes what an elementwise rule gave for an input ready to be summed over the axes along which it was broadcast.
+  void before_sum(int input, Tensor& gradient) const;
 
   /// The support of an input's gradient. It takes over the gradient's condition, if the rule gave it one.
   Support support_of(const Recording& recording, int input, Gradient& gradient) const;
 
  private:
   bool is_broadcast(int input) const;
+  bool is_zeroed_for_sum(int input) const;
   bool keeps_zeros(int input) const;
   Mask mask_of(int input) const;
 

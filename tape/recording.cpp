@@ -8,6 +8,16 @@
 #include "lib/ops/op.hpp"
 
 namespace tapeflow {
+namespace {
+
+bool any_is_floating(std::span<const Tensor> tensors) {
+  for (const Tensor& tensor : tensors) {
+    if (is_floating(impl(tensor).dtype)) return true;
+  }
+  return false;
+}
+
+}  // namespace
 
 Tensor dims_of(const RecordedTensor& tensor) {
   return tensor.shape->is_fully_defined() ? IntList(*tensor.shape).tensor() : dims_of(tensor.kept);
@@ -69,7 +79,7 @@ void Recording::copy_record(const Record& original) {
 }
 
 // Neighbouring tensors mostly have one shape, and a Shape is three times the size of the rest of a RecordedTensor.
-const Shape* Recording::keep_shape(const Shape& shape) {
+inline const Shape* Recording::keep_shape(const Shape& shape) {
   if (last_shape_ == nullptr || *last_shape_ != shape) last_shape_ = new (arena_.allocate<Shape>(1)) Shape(shape);
   return last_shape_;
 }
@@ -77,10 +87,10 @@ const Shape* Recording::keep_shape(const Shape& shape) {
 void Recording::record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::span<const Tensor> outputs,
                        int node) {
   if (op.has(Trait::no_derivative)) return;
-  if (std::none_of(outputs.begin(), outputs.end(), [](const Tensor& t) { return is_floating(impl(t).dtype); })) return;
+  if (!any_is_floating(outputs)) return;
   bool any_tracked = false;
   Reads reads = kNothing;
-  input_slots_.resize(std::max(input_slots_.size(), inputs.size()));
+  if (input_slots_.size() < inputs.size()) input_slots_.resize(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     input_slots_[i] = slot_of(*inputs[i]);
     if (input_slots_[i] == SlotTable::kUntracked) continue;

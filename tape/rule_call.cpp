@@ -6,13 +6,12 @@
 
 namespace tapeflow {
 
-const RecordedTensor& RuleCall::input_at(int input) const {
-  if (input < 0 || input >= num_inputs()) fail("the gradient rule of {} asks for input {}", op().name(), input);
-  return record_.inputs()[input];
+void RuleCall::fail_no_such(std::string_view kind, int position) const {
+  fail("the gradient rule of {} asks for {} {}", op().name(), kind, position);
 }
 
 const RecordedTensor& RuleCall::output_at(int output) const {
-  if (output < 0 || output >= num_outputs()) fail("the gradient rule of {} asks for output {}", op().name(), output);
+  if (output < 0 || output >= num_outputs()) fail_no_such("output", output);
   return record_.outputs()[output];
 }
 
@@ -62,11 +61,17 @@ bool RuleCall::needs(int input) const {
   return slot != SlotTable::kUntracked && wanted_[slot] != 0;
 }
 
-void RuleCall::fit_to_input(int input, Tensor& gradient) const {
+inline void RuleCall::fit_to_input(int input, Tensor& gradient) const {
   const RecordedTensor& recorded = record_.inputs()[input];
   const Shape& shape = *recorded.shape;
-  if (masks_ != nullptr && op().has(Trait::elementwise)) gradient = masks_->before_sum(input, std::move(gradient));
-  if (impl(gradient).size >= 0 && impl(gradient).shape == shape && impl(gradient).dtype == recorded.dtype) return;
+  if (masks_ != nullptr && op().has(Trait::elementwise)) masks_->before_sum(input, gradient);
+  const TensorImpl& head = impl(gradient);
+  if (head.size < 0 || head.shape != shape || head.dtype != recorded.dtype) reduce_to_input(input, gradient);
+}
+
+void RuleCall::reduce_to_input(int input, Tensor& gradient) const {
+  const RecordedTensor& recorded = record_.inputs()[input];
+  const Shape& shape = *recorded.shape;
   if (op().has(Trait::broadcasts) && record_.num_inputs > 1) gradient = sum_to_shape(gradient, input_dims(input));
   if (gradient.dtype() != recorded.dtype || !gradient.shape().is_compatible_with(shape)) {
     fail("the gradient rule of {} gave {} for input {}, which is {}", op().name(), describe(gradient), input,

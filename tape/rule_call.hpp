@@ -43,10 +43,15 @@ class RuleCall final : public Backward {
   void set(int input, Gradient gradient) override;
 
  private:
-  const RecordedTensor& input_at(int input) const;
+  const RecordedTensor& input_at(int input) const {
+    if (input < 0 || input >= num_inputs()) fail_no_such("input", input);
+    return record_.inputs()[input];
+  }
+  [[noreturn]] void fail_no_such(std::string_view kind, int position) const;
   const RecordedTensor& output_at(int output) const;
   void run_input_rules();
   void fit_to_input(int input, Tensor& gradient) const;
+  [[gnu::noinline]] void reduce_to_input(int input, Tensor& gradient) const;
 
   const Record& record_;
   std::span<Gradient> upstream_;

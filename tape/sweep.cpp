@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <optional>
-#include <unordered_map>
 
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/value_check.hpp"
@@ -31,10 +30,14 @@ class Sweep {
       : recording_(recording),
         options_(options),
         end_(recording.size()),
-        is_source_(mark(sources)),
+        source_numbers_(recording.num_slots(), kNoSource),
         is_stop_(mark(stops)),
-        wanted_(is_source_),
-        sums_(recording.num_slots(), options.collect_terms) {
+        wanted_(mark(sources)),
+        sums_(recording.num_slots(), options.collect_terms),
+        finished_(sources.size()) {
+    for (int number = 0; number < std::ssize(sources); ++number) {
+      if (sources[number] != SlotTable::kUntracked) source_numbers_[sources[number]] = number;
+    }
     int num_selections = 0;
     for (size_t i = 0; i < end_; ++i) {
       const Record record = recording_[i];
@@ -69,7 +72,7 @@ class Sweep {
   Gradient result(int slot) {
     if (slot == SlotTable::kUntracked) return {};
     Finished& finished = finish(slot);
-    return finished.support.finish(finished.gradient);
+    return finished.support.is_full() ? finished.gradient : finished.support.finish(finished.gradient);
   }
 
  private:
@@ -78,6 +81,8 @@ class Sweep {
     Gradient gradient;
     Support support;
   };
+
+  static constexpr int kNoSource = -1;
 
   static bool is_tracked(const RecordedTensor& tensor) { return tensor.slot != SlotTable::kUntracked; }
 
@@ -98,14 +103,15 @@ class Sweep {
   }
 
   Finished& finish(int slot) {
-    const auto [entry, is_new] = finished_.try_emplace(slot);
-    Finished& finished = entry->second;
-    if (!is_new) return finished;
+    std::optional<Finished>& finished = finished_[source_numbers_[slot]];
+    if (finished) return *finished;
     if (selections_) selections_->flush(slot, sums_);
-    finished.gradient = sums_.take(slot);
-    if (sums_.has_supports()) finished.support = sums_.take_support(slot);
-    finished.support.zero_outside(finished.gradient);
-    return finished;
+    finished.emplace().gradient = sums_.take(slot);
+    if (sums_.has_supports()) {
+      finished->support = sums_.take_support(slot);
+      finished->support.zero_outside(finished->gradient);
+    }
+    return *finished;
   }
 
   // Says whether any gradient reached the record.
@@ -116,7 +122,7 @@ class Sweep {
     for (const RecordedTensor& output : record.outputs()) {
       if (!is_tracked(output) || is_stop_[output.slot] != 0) {
         upstream_.emplace_back();
-      } else if (is_source_[output.slot] != 0) {
+      } else if (source_numbers_[output.slot] != kNoSource) {
         const Finished& finished = finish(output.slot);
         upstream_.push_back(finished.gradient);
         keep_support(record, finished.support);
@@ -190,13 +196,13 @@ class Sweep {
 
   const Recording& recording_;
   const SweepOptions& options_;
-  size_t end_;  // A persistent tape records this pass too.
-  pool::Vector<char> is_source_;
+  size_t end_;                        // A persistent tape records this pass too.
+  pool::Vector<int> source_numbers_;  // For each slot, its place among the sources.
   pool::Vector<char> is_stop_;
   pool::Vector<char> wanted_;  // Whether a source lies at or behind the slot.
   Sums sums_;
   std::optional<Selections> selections_;
-  std::unordered_map<int, Finished> finished_;
+  pool::Vector<std::optional<Finished>> finished_;  // For each source.
   pool::Vector<Gradient> upstream_;
   pool::Vector<Support> supports_;  // Of the upstream gradients, or none if all are full.
   pool::Vector<Gradient> results_;

@@ -108,11 +108,14 @@ Tensor try_flat_elementwise(const OpDef& op, ListOf<Input> inputs) {
   if (!plain || std::ssize(inputs) != signature.inputs.size()) return {};
 
   kernels::LoopInput operands[kernels::kMaxLoopInputs];
-  const TensorImpl* widest = detail::Access::impl(*inputs[0]);
-  for (int i = 0; i < signature.inputs.size(); ++i) {
+  const int last = signature.inputs.size() - 1;
+  const TensorImpl* widest = detail::Access::impl(*inputs[last]);
+  if (widest == nullptr || signature.inputs[last].type_index != 0) return {};
+  const DType type = widest->dtype;
+  for (int i = 0; i <= last; ++i) {
     const TensorImpl* input = detail::Access::impl(*inputs[i]);
-    if (input == nullptr || input->symbolic || signature.inputs[i].type_index != 0) return {};
-    if (input->dtype != widest->dtype) return {};
+    if (input == nullptr || input->symbolic) return {};
+    if (input->dtype != (signature.inputs[i].type_index == 0 ? type : signature.inputs[i].dtype)) return {};
     if (widest->shape.rank() == 0) widest = input;
     if (input->shape.rank() != 0 && input != widest && input->shape != widest->shape) return {};
     operands[i] = {input->data, 0, input->shape.rank() == 0};
@@ -120,11 +123,11 @@ Tensor try_flat_elementwise(const OpDef& op, ListOf<Input> inputs) {
   const kernels::Loops& loops = behaviour(op).loops();
   // What is long enough for threads is long enough not to notice the general path.
   const bool short_loop = widest->size > 0 && widest->size * loops.cost < 2 * kernels::kWorkPerThread;
-  if (!short_loop || !signature.attrs[0].allowed_types.contains(widest->dtype)) return {};
+  if (!short_loop || !signature.attrs[0].allowed_types.contains(type)) return {};
 
   const ArgDef& output = signature.outputs[0];
-  const DType dtype = output.type_index == 0 ? widest->dtype : output.dtype;
-  return run_flat(op, inputs, loop_for(loops, widest->dtype), operands, *widest, dtype);
+  const DType dtype = output.type_index == 0 ? type : output.dtype;
+  return run_flat(op, inputs, loop_for(loops, type), operands, *widest, dtype);
 }
 
 }  // namespace tapeflow

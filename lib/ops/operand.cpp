@@ -71,6 +71,7 @@ Tensor literal_for(const OpDef& op, const Operand& literal, DType dtype) {
   }
   const auto input = [&](int position) { return OperandAccess::input(operand_at(position)); };
   if (count == 2) return execute(op, {input(0), input(1)}, attrs, name);
+  if (count == 3) return execute(op, {input(0), input(1), input(2)}, attrs, name);
   std::vector<Input> inputs;
   for (int i = 0; i < count; ++i) inputs.push_back(input(i));
   return execute(op, inputs, attrs, name);

@@ -121,3 +121,14 @@ TEST_CASE("a singular slope shows wherever a mask does not hide it") {
     return tf::where(x > 0, root, 0) + root;
   })));
 }
+
+TEST_CASE("a mask that fits the narrow operand of a broadcast holds at higher orders") {
+  const Tensor table = tf::constant({{1.0, 2.0}, {3.0, 4.0}});
+  expect_derivatives_of([&](X x) { return tf::where(x > 0, table / positive(x), 0); },
+                        [&](X x) { return tf::where(x > 0, table / x, 0); }, tf::constant({{0.0}, {2.0}}));
+
+  const auto total = [](X x) { return tf::reduce_sum(x, 1, {.keepdims = true}); };
+  expect_derivatives_of([&](X x) { return tf::where(total(x) > 0, x / positive(total(x)), 0); },
+                        [&](X x) { return tf::where(total(x) > 0, x / total(x), 0); },
+                        tf::constant({{0.0, 0.0}, {2.0, 1.0}}));
+}
