@@ -23,6 +23,15 @@ std::string describe_source(const Tensor& source) {
       describe(tensor));
 }
 
+// A trace keeps ops, and not what its code did to the tapes that are open around it.
+void refuse_from_inside_trace(std::string_view caller, const Recorder& tape) {
+  if (!tape.is_outside_trace()) return;
+  fail(
+      "{}: the tape was opened outside this traced function, branch or loop body, and would not notice; use "
+      "tf::stop_recording() or tf::stop_gradient, or call it outside",
+      caller);
+}
+
 }  // namespace
 
 bool detail::Tape::watches_on_access(const Tensor& tensor) const {
@@ -156,14 +165,21 @@ void GradientTape::watch(const Sources& sources) {
 
 Variables GradientTape::watched_variables() const { return tape_->variables; }
 
-void GradientTape::stop() { tape_->stop(); }
+void GradientTape::stop() {
+  refuse_from_inside_trace("stop", *tape_);
+  tape_->stop();
+}
 
 ScopeGuard GradientTape::pause() {
+  refuse_from_inside_trace("pause", *tape_);
   tape_->pause();
   return ScopeGuard(std::shared_ptr<const void>(nullptr, [tape = tape_](const void*) { tape->resume(); }));
 }
 
-void GradientTape::reset() { tape_->restart(); }
+void GradientTape::reset() {
+  refuse_from_inside_trace("reset", *tape_);
+  tape_->restart();
+}
 
 Tensor GradientTape::gradient(const TensorList& targets, const Source& source, const GradientOptions& options) {
   const Tensor& wanted = VariableAccess::target(source);

@@ -33,6 +33,8 @@ class HidingGuard {
 };
 
 void set_mode(Tracer* tracer) {
+  if (this_context.tracer == nullptr && tracer != nullptr) ++recording_threads;
+  if (this_context.tracer != nullptr && tracer == nullptr) --recording_threads;
   this_context.tracer = tracer;
   HandleWatch::set_building_graph(tracer != nullptr);
 }

@@ -29,7 +29,7 @@ struct Context {
 
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local Context this_context;
 
-/// How many threads have a recorder open.
+/// The number of threads that have a recorder open, plus that of those which are building a graph.
 extern constinit std::atomic<int> recording_threads;
 
 inline bool other_threads_record() {
@@ -86,6 +86,10 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
   void stop();
   void pause() { ++pauses_; }
   void resume() { --pauses_; }
+  /// Whether the present code is being traced, and the recorder was started outside that trace.
+  bool is_outside_trace() const {
+    return this_context.tracer != nullptr && !this_context.tracer->is_graph() && this_context.tracer != graph_.get();
+  }
   /// Makes it listen even inside `stop_recording`, as a check on values must.
   void never_hide() { serial_ = UINT64_MAX; }
 

@@ -2,7 +2,7 @@
 //
 // A tape records only the ops of its own thread. So that it never gives a partial gradient, an op that runs while
 // another thread has a tape open notes on its results the variables and tracked tensors behind them. A tape that meets
-// such a result refuses to take a gradient through it.
+// such a result refuses to take a gradient through it. Likewise a graph that is being built refuses to capture one.
 #pragma once
 
 #include <memory>
@@ -16,7 +16,7 @@
 
 namespace tapeflow {
 
-/// Time, counted in tapes opened by any thread. This advances it for a new tape, and gives that tape's time.
+/// Time, counted in tapes and graphs opened by any thread. This advances it for a new one, and gives its time.
 uint64_t advance_tape_clock();
 
 /// The payload of such a result.

@@ -42,6 +42,9 @@ class Tracer : public std::enable_shared_from_this<Tracer> {
 
   virtual void variable_created(const Tensor& handle) = 0;
 
+  /// Notes that one of its tensors is a gradient which is connected only when the bool `condition` holds.
+  virtual void note_condition(const Tensor& values, const Tensor& condition) = 0;
+
   /// Notes host state that was read while tracing: the trace is used only while `holds` does.
   virtual void guard(std::function<bool()> holds) = 0;
 

@@ -159,9 +159,23 @@ std::optional<Endpoint> GraphImpl::find(const Tensor& tensor) const {
   return found == captured_.end() ? std::nullopt : std::optional(found->second);
 }
 
+// Other threads are eager, so their ops would happen once, and be missing from every run and every gradient.
+void GraphImpl::refuse_work_of_other_thread(const Tensor& tensor, std::string_view scope) const {
+  const Lineage* lineage = lineage_of(tensor);
+  if (lineage == nullptr || lineage->roots == nullptr || lineage->thread == thread_) return;
+  const auto is_recent = [&](const Lineage::Root& root) { return root.time >= opened_at_; };
+  if (std::none_of(lineage->roots->by_id.begin(), lineage->roots->by_id.end(), is_recent)) return;
+  fail(
+      "{}: the tensor {} was computed on another thread, from a variable or a watched tensor, while this graph was "
+      "built or traced; compute it on the graph's thread, or put tf::stop_gradient around it there if it is meant as "
+      "a constant",
+      scope, describe(tensor));
+}
+
 Endpoint GraphImpl::capture(const Tensor& tensor, std::string_view scope, std::string_view name) {
   HandleWatch::note_read(tensor);
   if (const auto found = find(tensor)) return *found;
+  refuse_work_of_other_thread(tensor, scope);
   const Endpoint imported = import(tensor, scope, name);
   captured_.emplace(impl(tensor).id, imported);
   return imported;

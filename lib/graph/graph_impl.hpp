@@ -4,11 +4,14 @@
 #include <deque>
 #include <functional>
 #include <list>
+#include <map>
 #include <memory>
 #include <optional>
+#include <thread>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "lib/dispatch/lineage.hpp"
 #include "lib/dispatch/tracer.hpp"
 #include "lib/graph/names.hpp"
 #include "lib/graph/node.hpp"
@@ -42,6 +45,7 @@ class GraphImpl : public Tracer {
   Tensor narrow(const Tensor& symbolic, const Shape& shape) override;
   void order_after_last_effect(const Tensor& symbolic) override;
   void variable_created(const Tensor& handle) override;
+  void note_condition(const Tensor& values, const Tensor& condition) override;
   void guard(std::function<bool()> /*holds*/) override {}  // A Graph is built once, as the host's state then is.
 
   /// Throws if it is a trace that has ended.
@@ -70,6 +74,7 @@ class GraphImpl : public Tracer {
   Settings settings;
   std::list<OpenScope> open_scopes;  // Oldest first.
   Names names;
+  std::map<Endpoint, Endpoint> gradient_conditions;  // From `note_condition`.
 
  protected:
   /// Adds a node for a tensor from outside. A Graph takes concrete ones only.
@@ -84,7 +89,10 @@ class GraphImpl : public Tracer {
 
  private:
   int append(Node node);
+  void refuse_work_of_other_thread(const Tensor& tensor, std::string_view scope) const;
 
+  std::thread::id thread_ = std::this_thread::get_id();
+  uint64_t opened_at_ = advance_tape_clock();
   std::deque<Node> nodes_;
   std::unordered_map<std::string_view, int> nodes_by_name_;
   std::unordered_map<uint64_t, Endpoint> captured_;

@@ -1,4 +1,5 @@
 library_sources += files(
+  'conditional_gradients.cpp',
   'dot.cpp',
   'gradients.cpp',
   'graph.cpp',

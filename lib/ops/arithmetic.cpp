@@ -78,6 +78,8 @@ Tensor true_divide(Operand& x, Operand& y) {
 constinit const OpDef& patterns::add = kAdd;
 constinit const OpDef& patterns::add_n = kAddN;
 constinit const OpDef& patterns::multiply = kMul;
+constinit const OpDef& patterns::divide = kRealDiv;
+constinit const OpDef& patterns::negative = kNeg;
 
 OpList arithmetic_ops() {
   static constexpr const OpDef* kOps[] = {&kAdd, &kSub, &kMul, &kRealDiv, &kNeg, &kAddN};

@@ -114,6 +114,7 @@ constexpr OpDef kClipByValue =
 }  // namespace
 
 constinit const OpDef& patterns::select = kSelect;
+constinit const OpDef& patterns::clip_by_value = kClipByValue;
 
 OpList comparison_ops() {
   static constexpr const OpDef* kOps[] = {&kLess,   &kLessEqual, &kGreater,  &kGreaterEqual, &kEqual,     &kNotEqual,

@@ -1,5 +1,6 @@
 #include "lib/ops/gradient_sum.hpp"
 
+#include "lib/dispatch/tracer.hpp"
 #include "lib/ops/extents.hpp"
 #include "tapeflow/array.hpp"
 
@@ -26,8 +27,10 @@ IndexedSlices concatenated(const std::vector<IndexedSlices>& terms) {
 
 Tensor Gradient::dense() const {
   if (!connected()) fail("dense: the gradient is unconnected; check connected(), or ask for Unconnected::zero");
-  if (!is_sparse()) return dense_;
-  return scatter_nd(expand_dims(slices_->indices, 1), slices_->values, slices_->dense_shape);
+  Tensor values =
+      is_sparse() ? scatter_nd(expand_dims(slices_->indices, 1), slices_->values, slices_->dense_shape) : dense_;
+  if (condition_.defined() && values.is_symbolic()) symbol_of(values)->graph->note_condition(values, condition_);
+  return values;
 }
 
 Gradient connected_when(Tensor condition, Gradient gradient) {

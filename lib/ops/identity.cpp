@@ -75,6 +75,8 @@ constexpr OpDef kCast =
 }  // namespace
 
 constinit const OpDef& patterns::identity = kIdentity;
+constinit const OpDef& patterns::stop_gradient = kStopGradient;
+constinit const OpDef& patterns::cast = kCast;
 
 OpList identity_ops() {
   static constexpr const OpDef* kOps[] = {&kIdentity, &kStopGradient, &kIdentityN, &kCast};

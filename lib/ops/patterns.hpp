@@ -9,8 +9,13 @@ namespace tapeflow::patterns {
 extern const OpDef& add;
 extern const OpDef& add_n;
 extern const OpDef& multiply;
+extern const OpDef& divide;
+extern const OpDef& negative;
+extern const OpDef& clip_by_value;
 extern const OpDef& select;
 extern const OpDef& identity;
+extern const OpDef& stop_gradient;
+extern const OpDef& cast;
 extern const OpDef& gather;
 extern const OpDef& bias_add;
 extern const OpDef& relu;

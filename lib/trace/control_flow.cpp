@@ -1,8 +1,11 @@
 #include "tapeflow/control_flow.hpp"
 
+#include <algorithm>
+
 #include "lib/ops/op.hpp"
 #include "lib/trace/call.hpp"
 #include "lib/trace/call_mode.hpp"
+#include "tapeflow/identity.hpp"
 
 namespace tapeflow {
 namespace {
@@ -15,6 +18,21 @@ void check_predicate(std::string_view caller, const Tensor& predicate) {
   if (predicate.dtype() != boolean || (shape.is_fully_defined() && shape.num_elements() != 1)) {
     fail("{}: the condition must be one bool, not {}", caller, describe(predicate));
   }
+}
+
+/// Runs `compute` eagerly, and gives its results as tensors of their own, which they are in a graph. Tapes go by
+/// identity, and would take a result that is a capture or another result for that very tensor.
+template <class Compute>
+Tensors as_new_tensors(const Compute& compute) {
+  const uint64_t first_new_id = fresh_tensor_id();
+  Tensors results = compute();
+  for (auto result = results.begin(); result != results.end(); ++result) {
+    const TensorImpl& head = impl(*result);
+    if (!is_floating(head.dtype)) continue;
+    const auto is_same = [&](const Tensor& other) { return impl(other).id == head.id; };
+    if (head.id < first_new_id || std::any_of(results.begin(), result, is_same)) *result = identity(*result);
+  }
+  return results;
 }
 
 /// Its inputs are the predicate, then the captures of each branch.
@@ -91,6 +109,7 @@ class Loop final : public Routine {
   Tensors call(const Tensors& inputs) const override { return iterate(&GraphFunction::call, inputs); }
   Tensors run(const Tensors& inputs) const override { return iterate(&GraphFunction::run, inputs); }
   bool has_effects() const override { return condition_->has_effects() || body_->has_effects(); }
+  uint64_t fingerprint() const override { return rules_.maximum_iterations; }
   bool may_gather_rows(size_t input) const override {
     const size_t count = rules_.invariants.size();
     if (input < count) return body_->may_gather_rows(input);
@@ -131,7 +150,7 @@ Tensors detail::cond(const Tensor& predicate, const std::function<Tensors()>& if
                      const std::function<Tensors()>& if_false) {
   check_predicate("cond", predicate);
   const CallMode mode({&predicate, 1});
-  if (current_graph() == nullptr) return predicate.item<bool>() ? if_true() : if_false();
+  if (current_graph() == nullptr) return as_new_tensors(predicate.item<bool>() ? if_true : if_false);
 
   const Traced yes = trace(TraceGraph::Kind::body, {}, {}, [&](const Tensors&) { return if_true(); });
   const Traced no = trace(TraceGraph::Kind::body, {}, {}, [&](const Tensors&) { return if_false(); });
@@ -154,7 +173,9 @@ Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
   };
   const CallMode mode(variables);
   if (current_graph() == nullptr) {
-    return rules.iterate([&](const Tensors& now) { return checked_condition(now)[0].item<bool>(); }, body, variables);
+    const auto holds = [&](const Tensors& now) { return checked_condition(now)[0].item<bool>(); };
+    const auto take_turn = [&](const Tensors& now) { return as_new_tensors([&] { return body(now); }); };
+    return rules.iterate(holds, take_turn, as_new_tensors([&] { return variables; }));
   }
 
   const Tensors inputs = as_values(variables);

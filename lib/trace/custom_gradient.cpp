@@ -128,7 +128,7 @@ Tensors detail::call_with_custom_gradient(const std::function<CustomForward(cons
         backward = std::move(returned.backward);
         return returned.results;
       },
-      arguments);
+      arguments, WorkOfOtherThreads::own);
 
   Tensors inputs = joined(arguments, observed.outside);
   const CallMode mode_of_results(observed.results);

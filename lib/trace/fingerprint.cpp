@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lib/dispatch/hash.hpp"
+#include "lib/ops/op.hpp"
 #include "lib/ops/patterns.hpp"
 #include "lib/trace/call.hpp"
 
@@ -12,6 +13,11 @@ namespace {
 constexpr int64_t kMostElementsOfSmallTensor = 256;
 
 }  // namespace
+
+uint64_t fingerprint_of(const Attr& function) {
+  const auto* routine = dynamic_cast<const Routine*>(function.get<CallablePointer>().get());
+  return routine == nullptr ? 0 : routine->fingerprint();
+}
 
 bool Fingerprint::matches(const Fingerprint& other) const {
   const auto is_same = [](const LargeTensor& a, const LargeTensor& b) {
@@ -27,8 +33,9 @@ FingerprintRecorder::FingerprintRecorder(const Tensors& arguments) {
 
 void FingerprintRecorder::record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs,
                                  std::span<const Tensor> outputs) {
-  add(reinterpret_cast<uintptr_t>(&op));
   if (&op == &patterns::gather) fingerprint_.gathers = true;
+  if (is_constant(op, inputs, attrs)) return;
+  add(reinterpret_cast<uintptr_t>(&op));
   for (const Input& input : inputs) add_use(*input);
   for (const Attr& attr : attrs) add_attr(attr);
   for (const Tensor& output : outputs) number(output);
@@ -37,6 +44,17 @@ void FingerprintRecorder::record(const OpDef& op, ListOf<Input> inputs, ListOf<A
 Fingerprint FingerprintRecorder::finish(const Tensors& results) {
   for (const Tensor& result : results) add_use(result);
   return std::move(fingerprint_);
+}
+
+// The result of such an op counts by its values where it is used, since a later run may take it from a cache.
+bool FingerprintRecorder::is_constant(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs) const {
+  const auto varies = [&](const Input& input) {
+    const TensorImpl& head = impl(*input);
+    const bool may_get_gradient = head.role != Role::value || head.tracking != Tracking::never;
+    return may_get_gradient || head.symbolic || numbers_.contains(head.id);
+  };
+  return behaviour(op).evaluate == nullptr && !has_effects({op, attrs}) &&
+         std::none_of(inputs.begin(), inputs.end(), varies);
 }
 
 void FingerprintRecorder::add(uint64_t word) { fingerprint_.hash = hash_with(fingerprint_.hash, word); }
@@ -48,9 +66,11 @@ void FingerprintRecorder::add_use(const Tensor& tensor) {
   if (const auto found = numbers_.find(head.id); found != numbers_.end()) return add(found->second);
   if (head.role != Role::value || head.symbolic) return add(head.id);
   if (head.size <= kMostElementsOfSmallTensor) return add(hash_of_values(tensor));
+  const auto [entry, is_new] = large_numbers_.try_emplace(head.id, large_numbers_.size());
+  add(~entry->second);
+  if (!is_new) return;
   const bool is_own = head.id > first_own_id_;
   fingerprint_.large_tensors.push_back({head.id, is_own ? std::optional(hash_of_values(tensor)) : std::nullopt});
-  number(tensor);
 }
 
 void FingerprintRecorder::add_attr(const Attr& attr) {
@@ -59,8 +79,7 @@ void FingerprintRecorder::add_attr(const Attr& attr) {
   } else if (attr.kind() == AttrKind::tensor_list) {
     for (const Tensor& tensor : attr.get<Tensors>()) add_use(tensor);
   } else if (attr.kind() == AttrKind::function) {
-    const auto* routine = dynamic_cast<const Routine*>(attr.get<CallablePointer>().get());
-    add(routine == nullptr ? 0 : routine->fingerprint());
+    add(fingerprint_of(attr));
     fingerprint_.gathers = true;  // For all that is known here.
   } else {
     add(hash_of(attr));

@@ -12,7 +12,7 @@ namespace tapeflow {
 /// A summary of the ops that a function ran eagerly, and of what they took from elsewhere than its arguments.
 struct Fingerprint {
   /// Hashing a large capture could cost more than the function does, so it is known by its id. One that the function
-  /// made itself, but not by an op, has a new id in each run and is hashed.
+  /// made itself, from constants alone, has a new id in each run and is hashed.
   struct LargeTensor {
     uint64_t id;
     std::optional<uint64_t> hash;
@@ -25,6 +25,9 @@ struct Fingerprint {
   bool gathers = false;
 };
 
+/// That of the Routine in a function attribute, or 0 for a user's function.
+uint64_t fingerprint_of(const Attr& function);
+
 class FingerprintRecorder final : public Recorder {
  public:
   explicit FingerprintRecorder(const Tensors& arguments);
@@ -35,13 +38,16 @@ class FingerprintRecorder final : public Recorder {
   Fingerprint finish(const Tensors& results);
 
  private:
+  bool is_constant(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs) const;
   void add(uint64_t word);
   void add_use(const Tensor& tensor);
   void add_attr(const Attr& attr);
   void number(const Tensor& tensor);
 
   Fingerprint fingerprint_;
-  std::unordered_map<uint64_t, uint64_t> numbers_;  // By id, in the order in which the tensors were met.
+  // By id, in the order in which they were met: the arguments and the ops' outputs, and the large tensors.
+  std::unordered_map<uint64_t, uint64_t> numbers_;
+  std::unordered_map<uint64_t, uint64_t> large_numbers_;
   uint64_t first_own_id_ = tensor_id_boundary();
 };
 

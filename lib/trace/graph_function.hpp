@@ -27,7 +27,7 @@ class Routine : public Subgraph {
   virtual bool holds(size_t /*input*/) const { return false; }
   /// Whether it may gather rows of an input, whose gradient is then sparse.
   virtual bool may_gather_rows(size_t /*input*/) const { return false; }
-  /// For C++ code that ran eagerly, a hash of what it did.
+  /// A hash of what it does that no graph shows, such as the ops of C++ code that ran eagerly.
   virtual uint64_t fingerprint() const { return 0; }
 };
 

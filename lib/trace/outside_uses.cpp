@@ -18,7 +18,7 @@ bool is_from_other_thread(const Tensor& tensor) {
 /// Notes which tensors each op's outputs depend on. It holds only those from outside, and knows the others by id.
 class Dependence final : public Recorder {
  public:
-  explicit Dependence(const Tensors& arguments) {
+  Dependence(const Tensors& arguments, WorkOfOtherThreads other_threads) : other_threads_(other_threads) {
     for (const Tensor& argument : arguments) parents_.try_emplace(impl(argument).id);
   }
 
@@ -48,14 +48,27 @@ class Dependence final : public Recorder {
   }
 
  private:
+  void adopt_if_own(const Tensor& foreign) {
+    const auto& roots = lineage_of(foreign)->roots;
+    if (roots == nullptr || roots->forgotten_until != 0) return;
+    std::vector<uint64_t> parents;
+    for (const Lineage::Root& root : roots->by_id) {
+      if (!parents_.contains(root.id)) return;
+      parents.push_back(root.id);
+    }
+    parents_.try_emplace(impl(foreign).id, std::move(parents));
+  }
+
   void note(const Tensor& tensor, std::vector<uint64_t>& ids) {
     if (!is_floating(tensor.dtype())) return;
     ids.push_back(impl(tensor).id);
+    if (other_threads_ == WorkOfOtherThreads::own && is_from_other_thread(tensor)) adopt_if_own(tensor);
     const bool is_own_constant =
         ids.back() > first_own_id_ && impl(tensor).role == Role::value && !is_from_other_thread(tensor);
     if (!parents_.contains(ids.back()) && !is_own_constant) outside_.try_emplace(ids.back(), tensor);
   }
 
+  WorkOfOtherThreads other_threads_;
   uint64_t first_own_id_ = tensor_id_boundary();
   std::unordered_map<uint64_t, std::vector<uint64_t>> parents_;
   std::unordered_map<uint64_t, Tensor> outside_;
@@ -63,10 +76,10 @@ class Dependence final : public Recorder {
 
 }  // namespace
 
-ObservedCall observe_call(const TensorFunction& body, const Tensors& arguments) {
+ObservedCall observe_call(const TensorFunction& body, const Tensors& arguments, WorkOfOtherThreads other_threads) {
   Tensors copies;
   for (const Tensor& argument : arguments) copies.push_back(identity(argument));
-  const auto dependence = std::make_shared<Dependence>(copies);
+  const auto dependence = std::make_shared<Dependence>(copies, other_threads);
   const RecorderScope recording(*dependence);
   const Tensors results = as_values(body(copies));
   return {results, dependence->outside_behind(results)};

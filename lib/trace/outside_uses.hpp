@@ -11,7 +11,11 @@ struct ObservedCall {
   Tensors outside;
 };
 
+/// What a tensor counts as if another thread computed it from the function's own tensors.
+enum class WorkOfOtherThreads { outside, own };
+
 /// Calls `body` on copies of the arguments, so that a capture of one of them counts as outside.
-ObservedCall observe_call(const TensorFunction& body, const Tensors& arguments);
+ObservedCall observe_call(const TensorFunction& body, const Tensors& arguments,
+                          WorkOfOtherThreads other_threads = WorkOfOtherThreads::outside);
 
 }  // namespace tapeflow

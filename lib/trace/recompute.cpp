@@ -1,5 +1,6 @@
 // A recomputed function is a Call op, whose gradient runs the function again anyway.
 #include <algorithm>
+#include <set>
 
 #include "lib/core/fail.hpp"
 #include "lib/trace/call.hpp"
@@ -42,9 +43,13 @@ class Closure final : public Routine {
     Fingerprint fingerprint;
     const ObservedCall again = run_as_before({inputs.data(), inputs.data() + arguments_}, fingerprint);
     // A reference that has been rebound since the first run would otherwise lose its gradient in silence.
-    for (const int input : watched) {
+    // The captures come in the order of their use, so two that were swapped show even if their values are equal.
+    auto next_use = again.outside.begin();
+    for (const int input : std::set(watched.begin(), watched.end())) {
+      if (!holds(input)) continue;
       const auto is_input = [&](const Tensor& used) { return impl(used).id == impl(inputs[input]).id; };
-      if (!holds(input) || std::any_of(again.outside.begin(), again.outside.end(), is_input)) continue;
+      next_use = std::find_if(next_use, again.outside.end(), is_input);
+      if (next_use != again.outside.end()) continue;
       fail(
           "recompute_grad: the function used a captured {} the first time, but not when it ran again; capture by "
           "value whatever changes before the backward pass",

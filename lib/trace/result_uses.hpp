@@ -36,9 +36,16 @@ class ResultUses final : public Recorder {
     std::vector<uint64_t> output_ids;
     size_t bytes;
   };
-  using Replacements = std::unordered_map<uint64_t, Tensor>;
+  /// A tensor of the function, and the same values as they follow from the custom op's output.
+  struct Link {
+    Tensor result;
+    Tensor output;
+  };
+  using Links = std::unordered_map<uint64_t, Link>;  // By the id of the result.
 
-  Replacements outputs_by_result(const Tensors& results, std::span<const Tensor> outputs) const;
+  bool is_own(const Tensor& tensor) const;
+  Links link_results(const Tensors& results, std::span<const Tensor> outputs) const;
+  std::vector<uint64_t> plain_tensors_behind(const Links& links) const;
 
   std::deque<LoggedOp> log_;
   size_t first_whole_ = 0;  // The ops before it have let go of their tensors.

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "lib/core/fail.hpp"
+#include "lib/trace/fingerprint.hpp"
 
 namespace tapeflow {
 namespace {
@@ -19,7 +20,7 @@ bool have_same_values(const Tensor& a, const Tensor& b) {
 
 bool is_same_attr(const Attr& a, const Attr& b) {
   if (a.kind() != b.kind()) return false;
-  if (a.kind() == AttrKind::function) return true;  // Its graphs are among the parts.
+  if (a.kind() == AttrKind::function) return fingerprint_of(a) == fingerprint_of(b);  // Its graphs are among the parts.
   if (a.kind() == AttrKind::tensor) return have_same_values(a.get<Tensor>(), b.get<Tensor>());
   if (a.kind() != AttrKind::tensor_list) return a == b;
   const auto first = a.get<Tensors>();

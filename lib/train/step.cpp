@@ -2,6 +2,7 @@
 
 #include <mutex>
 
+#include "lib/graph/conditional_gradients.hpp"
 #include "lib/ops/gradient_sum.hpp"
 #include "lib/ops/host_state.hpp"
 #include "lib/ops/update.hpp"
@@ -121,7 +122,18 @@ void detail::Step::transform_gradients() {
   replace_gradients(std::move(transformed));
 }
 
+void detail::Step::recover_conditions() {
+  Gradients gradients = *gradients_;
+  for (Gradient& gradient : gradients) {
+    if (!gradient.connected() || !values_of(gradient).is_symbolic()) continue;
+    Tensor& condition = GradientAccess::condition(gradient);
+    if (!condition.defined()) condition = condition_behind(values_of(gradient));
+  }
+  replace_gradients(std::move(gradients));
+}
+
 void detail::Step::settle_gradients() {
+  if (current_graph() != nullptr) recover_conditions();
   const std::vector<size_t> frozen = find_frozen(variables_);
   drop_gradients(frozen);
   if (has_replicas()) replace_gradients(reduce_over_replicas(state_.name, *gradients_, variables_, state_.schedule));

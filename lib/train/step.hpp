@@ -18,6 +18,7 @@ class detail::Step {
   /// Drops those of frozen variables, sums them over replicas, transforms them, and gives sparse ones distinct rows
   /// that exist.
   void settle_gradients();
+  void recover_conditions();
   void transform_gradients();
   void update_variables() const;
   void update(const Update& update, const Gradient& gradient) const;

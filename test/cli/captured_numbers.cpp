@@ -41,6 +41,11 @@ void report_changed_numbers() {
   report("option", number, [&](const tf::Tensor& x) { return tf::cumsum(x, 0, {.reverse = number > 1}); });
   report("flag", number, [&](const tf::Tensor& x) { return number > 1 ? tf::sin(x) : tf::cos(x); });
   report("loop", number, [&](const tf::Tensor& x) { return scale_three_times(x, number); });
+  report("loop bound", number, [&](const tf::Tensor& x) {
+    const auto always = [](const tf::Tensors&) { return tf::constant(true); };
+    const auto turn = [](const tf::Tensors& now) { return tf::Tensors{now[0] * 2}; };
+    return tf::while_loop(always, turn, {x}, {.maximum_iterations = static_cast<int64_t>(number)})[0];
+  });
   report("inner function", number, [&](const tf::Tensor& x) { return inner(x) + 1; });
   report("branch", number, [&](const tf::Tensor& x) {
     return tf::cond(

@@ -163,7 +163,7 @@ class Compiling(ScriptTest):
         lines = self.prints("--debug", ROOT / "test/cli/captured_numbers.cpp").splitlines()
         outcomes = dict(line.split(" | ") for line in lines)
         self.assertEqual(outcomes.pop("training step"), "accepted")
-        self.assertEqual(len(outcomes), 7)
+        self.assertEqual(len(outcomes), 8)
         for name, outcome in outcomes.items():
             self.assertIn("has changed since it was traced", outcome, name)
         self.assertIn("is 1 where it was 2", outcomes["operand"])

@@ -1,4 +1,6 @@
 // Custom gradients are right at higher orders, and recomputed functions notice what has changed.
+#include <future>
+
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/constant.hpp"
@@ -86,7 +88,7 @@ TEST_CASE("a higher derivative through too many ops on the result is refused, an
 TEST_CASE("recompute_grad refuses a capture that has changed") {
   double number = 2;
   Tensor small = tf::constant(3.0);
-  Tensor large = tf::ones({1000}, tf::float64);
+  Tensor large = tf::range(1000.0) + 1;
   Tensor index = tf::constant(0);
   tf::Variable w(5.0, {.trainable = false});
   const auto inner = [&](X v) { return v * number; };
@@ -109,4 +111,83 @@ TEST_CASE("recompute_grad refuses a capture that has changed") {
   refused([&] { large = large * 2; });
   refused([&] { index = tf::constant(1); });
   refused([&] { w = tf::Variable(7.0, {.trainable = false}); });
+}
+
+TEST_CASE("a backward function may use a tensor of which the result is a copy") {
+  const Function copy =
+      GENERATE(Function([](X y) { return tf::identity(y); }), Function([](X y) { return tf::stop_gradient(y); }),
+               Function([](X y) { return tf::squeeze(tf::expand_dims(y, 0)); }),
+               Function([](X y) { return tf::reshape(tf::cast(y, tf::float64), {2}); }));
+  const Function custom = tf::custom_gradient([&](X x) {
+    const Tensor y = opaque_exp(x);
+    return std::pair{copy(y), [y](X dy) { return dy * y; }};
+  });
+  expect_derivatives_of([](X x) { return tf::exp(x); }, custom);
+}
+
+TEST_CASE("a result that is cast down leaves the backward function its digits") {
+  const Function custom = tf::custom_gradient([](X x) {
+    const Tensor y = opaque_exp(x);
+    return std::pair{tf::cast(y, tf::float32), [y](X dy) { return tf::cast(dy, tf::float64) * y; }};
+  });
+  const Tensor x = tf::constant(0.3);
+  expect_close(tf::function(tf::grad(custom))(x), tf::exp(x), 1e-14);
+  expect_close(tf::function(tf::grad(tf::grad(custom)))(x), tf::exp(x), 1e-6);
+  expect_close(tf::grad(tf::grad(custom))(x), tf::exp(x), 1e-6);
+}
+
+TEST_CASE("a higher derivative through the plain numbers behind a result is refused") {
+  const Function custom = tf::custom_gradient([](X x) {
+    const Tensor y = tf::constant(std::exp(x.item<double>()));
+    return std::pair{2 * y, [y](X dy) { return 2 * dy * y; }};
+  });
+  expect_values(tf::grad(custom)(tf::constant(0.0)), {2});
+  expect_error([&] { tf::grad(tf::grad(custom))(tf::constant(0.0)); }, {"custom_gradient", "capture the result"});
+}
+
+TEST_CASE("a custom gradient's function may work on another thread", "[threads]") {
+  const tf::Variable w(2.0);
+  const auto slope_of = [&](const Function& work, const tf::Source& source, X x) {
+    const Function custom = tf::custom_gradient([&](X v) {
+      return std::pair{std::async(std::launch::async, work, v).get(), [](X dy) { return dy * 5; }};
+    });
+    tf::GradientTape tape;
+    tape.watch(x);
+    return tape.gradient(custom(x) * w, source);
+  };
+  const Tensor x = tf::constant(3.0);
+  expect_values(slope_of([](X v) { return v * v; }, x, x), {10});
+  expect_error([&] { slope_of([&](X v) { return v * w; }, w, x); },
+               {"custom_gradient", "does not take as an argument"});
+}
+
+TEST_CASE("a recomputed function may fill a cache of constants when it first runs") {
+  const int64_t size = GENERATE(4, 1000);
+  Tensor table;
+  const Function scaled = tf::recompute_grad([&](X x) {
+    if (!table.defined()) table = tf::exp(tf::zeros({size}, tf::float64)) * 3;
+    return x * table;
+  });
+  expect_values(tf::grad(scaled)(tf::constant(1.0)), {3.0 * static_cast<double>(size)});
+}
+
+TEST_CASE("recompute_grad refuses captures of equal values that were swapped") {
+  Tensor a = tf::constant(1.0);
+  Tensor b = tf::constant(1.0);
+  const tf::Sources sources{a, b};
+  tf::GradientTape tape;
+  tape.watch(sources);
+  const Tensor y = tf::recompute_grad([&](X x) { return x * a * 2 + x * b * 3; })(tf::constant(1.0));
+  std::swap(a, b);
+  expect_error([&] { tape.gradient(y, sources); }, {"recompute_grad", "capture by value"});
+}
+
+TEST_CASE("recompute_grad refuses a changed index into a watched capture of equal values") {
+  const Tensor weights = tf::ones({3}, tf::float64);
+  int index = 0;
+  tf::GradientTape tape;
+  tape.watch(weights);
+  const Tensor y = tf::recompute_grad([&](X x) { return x * weights(index); })(tf::constant(1.0));
+  index = 1;
+  expect_error([&] { tape.gradient(y, weights); }, {"recompute_grad", "capture by value"});
 }

@@ -7,6 +7,7 @@
 #include "tapeflow/context.hpp"
 #include "tapeflow/custom_gradient.hpp"
 #include "tapeflow/function.hpp"
+#include "tapeflow/graph.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/tape.hpp"
 #include "test/support/expect.hpp"
@@ -101,4 +102,20 @@ TEST_CASE("another thread may not add to a trace in which a tape is open", "[thr
     return tape.gradient(x + on_another_thread([&] { return x * x; }), x);
   });
   expect_error([&] { slope(tf::constant(1.0)); }, {"another thread"});
+}
+
+TEST_CASE("a trace or a graph refuses what another thread computes from a variable meanwhile", "[threads]") {
+  const tf::Variable w(3.0);
+  const auto doubled = [&] { return w * 2; };
+  const auto shifted = [&] { return on_another_thread(doubled) + 1; };
+  expect_error([&] { tf::function(shifted)(); }, {"another thread", "stop_gradient"});
+
+  const Tensor earlier = on_another_thread(doubled);
+  expect_values(tf::function([&] { return earlier + 1; })(), {7});
+  const auto constant = [&] { return tf::stop_gradient(doubled()); };
+  expect_values(tf::function([&] { return on_another_thread(constant) + 1; })(), {7});
+
+  const tf::Graph graph;
+  const auto building = graph.as_default();
+  expect_error(shifted, {"another thread"});
 }

@@ -204,3 +204,34 @@ TEST_CASE("a variable is not made from one that the call has assigned") {
   });
   expect_error([&] { f(); }, {"initial value", "make the new variable first"});
 }
+
+TEST_CASE("the results of branches and loops are tensors of their own in both modes") {
+  const auto slope_of_product = [](X a, X b) {
+    tf::GradientTape tape;
+    tape.watch(a);
+    return tape.gradient(a * b, a);
+  };
+  const auto after_branch = [&](X x) {
+    return slope_of_product(tf::cond(
+                                x > 0, [&] { return x; }, [&] { return -x; }),
+                            x);
+  };
+  const auto in_loop = [&](X x) {
+    const auto turn = [&](const Tensors& now) {
+      const Tensor slope = slope_of_product(now[0], now[1]) + slope_of_product(now[0], x);
+      return Tensors{slope, slope, now[2] + 1};
+    };
+    return tf::while_loop([](const Tensors& now) { return now[2] < 2; }, turn, {x, x, tf::constant(0)})[0];
+  };
+  expect_values(after_branch(number(3)), {3});
+  expect_values(tf::function(after_branch)(number(3)), {3});
+  expect_values(in_loop(number(3)), {9});
+  expect_values(tf::function(in_loop)(number(3)), {9});
+}
+
+TEST_CASE("a traced function may not pause, stop or reset a tape that is open around it") {
+  tf::GradientTape tape;
+  expect_error([&] { tf::function([&] { const auto paused = tape.pause(); })(); }, {"pause", "stop_recording"});
+  expect_error([&] { tf::function([&] { tape.stop(); })(); }, {"stop", "opened outside"});
+  expect_error([&] { tf::function([&] { tape.reset(); })(); }, {"reset", "opened outside"});
+}

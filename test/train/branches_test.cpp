@@ -21,7 +21,7 @@ using tf::Variables;
 using X = const Tensor&;
 using Loss = std::function<Tensor(const Variables&, X)>;
 
-enum class Style { minimize, transform, clip_by_hand, apply_outside };
+enum class Style { minimize, transform, clip_by_hand, scale_by_hand, apply_outside };
 
 Tensor squares(X x) { return tf::reduce_sum(tf::square(x)); }
 Tensor row(const tf::Variable& table, X index) { return tf::gather(table, tf::reshape(index, {1})); }
@@ -90,7 +90,10 @@ Tensor train(const Loss& loss, const tf::train::Optimizer& optimizer, Style styl
     }
     tf::GradientTape tape;
     tf::Gradients gradients = clip(tape.gradient(loss(w, n), w));
-    if (style == Style::clip_by_hand) optimizer.apply_gradients(gradients, w);
+    for (tf::Gradient& gradient : gradients) {
+      if (style == Style::scale_by_hand && gradient.connected()) gradient = 3 * gradient.dense() / 2;
+    }
+    if (style != Style::apply_outside) optimizer.apply_gradients(gradients, w);
     return gradients;
   };
   if (traced) step = tf::function(step);
@@ -105,7 +108,8 @@ Tensor train(const Loss& loss, const tf::train::Optimizer& optimizer, Style styl
 
 TEST_CASE("what a branch or a loop did not use is not moved") {
   const size_t index = GENERATE(range(size_t{0}, losses().size()));
-  const Style style = GENERATE(Style::minimize, Style::transform, Style::clip_by_hand, Style::apply_outside);
+  const Style style =
+      GENERATE(Style::minimize, Style::transform, Style::clip_by_hand, Style::scale_by_hand, Style::apply_outside);
   INFO("loss " << index << ", style " << static_cast<int>(style));
   const Loss loss = losses()[index];
   expect_close(train(loss, tf::train::Adam({.learning_rate = 0.1}), style, true),
