@@ -35,6 +35,7 @@ struct Spectra {
   int64_t batches, count;
   const T* values;
   const T* value_gradients;
+  const T* errors;  // How far rounding may have moved each value.
 };
 
 /// Element (i, j) of the [batches, rows, count] `numerators` is about to be divided by values[j] + sign * values[i].
@@ -44,10 +45,12 @@ struct GapQuotients {
   int sign;
   int64_t rows;
   const T* numerators;
-  const T* magnitudes;  // For each matrix, the size of the terms that its numerators were summed from.
+  const T* magnitudes;  // For each value, the norm of its vectors' gradient, from which the numerators were summed.
+  bool uses_values;     // Whether the loss depends on the values too, even if their gradient is zero here.
 };
 
-/// Gives 1 where the quotient is sound, 0 where it is a 0 / 0 whose limit is zero, and NaN where it cannot be had.
+/// Gives 0 where the quotient is a 0 / 0 whose limit is zero, and NaN where it cannot be had. Elsewhere it gives the
+/// highest order of derivative that has correct digits, which is 1 if only the quotient itself does.
 template <class T>
 void classify_gaps(const Spectra<T>& spectra, const GapQuotients<T>& quotients, T* out);
 

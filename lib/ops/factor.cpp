@@ -135,8 +135,8 @@ Shape spectrum_shape(const Shape& matrices) {
   return joined({batch, {diagonal_extent(matrices)}});
 }
 
-/// The Frobenius norm of each matrix, as a constant.
-Tensor magnitudes_of(const Tensor& matrices) { return norm(stop_gradient(matrices), {.axis = {-2, -1}}); }
+/// The norm of each column, as a constant.
+Tensor magnitudes_of(const Tensor& matrices) { return norm(stop_gradient(matrices), {.axis = -2}); }
 
 Shapes eigh_shapes(const OpCall& call) {
   const Shape square = square_shape(call.shape(0));
@@ -154,7 +154,11 @@ Tensor eigh_gradient(const Backward& b) {
   const bool has_vectors = b.attr<bool>("compute_v");
   const Tensor v = has_vectors ? b.output(1) : linalg::eigh(b.input(0)).v;
   const bool uses_vectors = has_vectors && b.has_upstream(1);
-  Spectrum spectrum = {.values = b.output(0), .gradient = b.upstream(0)};
+  const Tensor lower_twice = 2 * lower_with_half_diagonal(stop_gradient(b.input(0)));  // `eigh` reads no more.
+  Spectrum spectrum = {.values = b.output(0),
+                       .gradient = b.upstream(0),
+                       .errors = errors_of(b.output(0), lower_twice, v, v),
+                       .uses_values = b.has_upstream(0)};
   if (uses_vectors) {
     spectrum.magnitudes = magnitudes_of(b.upstream(1));
     spectrum.core = core_matrix(spectrum, b.input(0), v, v);
@@ -220,12 +224,17 @@ Tensor svd_gradient(const Backward& b) {
   const bool has_vectors = b.attr<bool>("compute_uv");
   const auto needed = [&](int output) { return split_vectors(b, b.output(output))[0]; };
   const auto [s, u, v] = has_vectors ? linalg::Svd{b.output(0), needed(1), needed(2)} : linalg::svd(b.input(0));
-  Spectrum spectrum = {.values = b.output(0), .gradient = b.upstream(0), .singular = true};
+  Spectrum spectrum = {.values = b.output(0),
+                       .gradient = b.upstream(0),
+                       .errors = errors_of(b.output(0), b.input(0), u, v),
+                       .singular = true,
+                       .uses_values = b.has_upstream(0)};
   if (!has_vectors || !(b.has_upstream(1) || b.has_upstream(2))) {
     return matmul(matmul(u, diagonal_of_gradient(spectrum)), v, kSecondTransposed);
   }
 
-  spectrum.magnitudes = magnitudes_of(b.upstream(1)) + magnitudes_of(b.upstream(2));
+  const auto magnitudes = [&](int output) { return magnitudes_of(split_vectors(b, b.upstream(output))[0]); };
+  spectrum.magnitudes = magnitudes(1) + magnitudes(2);
   spectrum.core = core_matrix(spectrum, b.input(0), u, v);
   const SideGradient left = side_gradient(b, 1, u, spectrum);
   const SideGradient right = side_gradient(b, 2, v, spectrum);

@@ -18,20 +18,30 @@ namespace tapeflow {
 namespace {
 
 // The inputs of SpectralDiag and ClassifyGaps. Only the second has the last two.
-enum : uint8_t { kValues, kValueGradients, kNumerators, kMagnitudes };
+enum : uint8_t { kValues, kValueGradients, kErrors, kNumerators, kMagnitudes };
 
 constexpr OpDef spectrum_op(std::string_view name) {
-  return OpDef(name).input("values", "T").input("value_gradients", "T").output("output", "T").type("T", kFloating);
+  return OpDef(name)
+      .input("values", "T")
+      .input("value_gradients", "T")
+      .input("errors", "T")
+      .output("output", "T")
+      .type("T", kFloating);
+}
+
+double epsilon_of(DType dtype) {
+  return visit_floating(dtype, []<class T>() -> double { return std::numeric_limits<T>::epsilon(); });
 }
 
 Shape values_shape(const OpCall& call) {
   if (call.shape(kValues).rank() == 0) fail("the values must be a vector or a batch of them, not a scalar");
-  return merge_shapes(call.shape(kValues), call.shape(kValueGradients));
+  return merge_shapes(merge_shapes(call.shape(kValues), call.shape(kValueGradients)), call.shape(kErrors));
 }
 
 template <class T>
 kernels::Spectra<T> spectra_in(Buffers buffers, const kernels::AroundAxis& extents) {
-  return {extents.outer, extents.extent, buffers.in<T>(kValues), buffers.in<T>(kValueGradients)};
+  return {extents.outer, extents.extent, buffers.in<T>(kValues), buffers.in<T>(kValueGradients),
+          buffers.in<T>(kErrors)};
 }
 
 // The shape of the numerators, which are square unless they are divided by the values themselves.
@@ -42,19 +52,20 @@ Shape quotients_shape(const OpCall& call, const Shape& numerators, const Shape& 
 }
 
 Shape classify_shape(const OpCall& call) {
-  const Shape values = values_shape(call);
-  const Shape batch = merge_shapes(without_axis(values, -1), call.shape(kMagnitudes), "the batch shapes");
-  return quotients_shape(call, call.shape(kNumerators), batch, values.dim(-1));
+  const Shape values = merge_shapes(values_shape(call), call.shape(kMagnitudes));
+  return quotients_shape(call, call.shape(kNumerators), without_axis(values, -1), values.dim(-1));
 }
 
 Kernel classify_kernel(const OpCall& call) {
   const kernels::AroundAxis extents = around_axis(call.shape(kValues), -1);
   const auto sign = static_cast<int>(call.attr<int64_t>("sign"));
   const int64_t rows = call.shape(kNumerators)[-2];
+  const auto uses_values = call.attr<bool>("uses_values");
   return visit_floating(call.dtype(kValues), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
       kernels::classify_gaps<T>(spectra_in<T>(buffers, extents),
-                                {sign, rows, buffers.in<T>(kNumerators), buffers.in<T>(kMagnitudes)}, buffers.out<T>());
+                                {sign, rows, buffers.in<T>(kNumerators), buffers.in<T>(kMagnitudes), uses_values},
+                                buffers.out<T>());
     };
   });
 }
@@ -63,13 +74,14 @@ constexpr OpDef kClassifyGaps = spectrum_op("ClassifyGaps")
                                     .input("numerators", "T")
                                     .input("magnitudes", "T")
                                     .attr("sign", -1)
+                                    .attr("uses_values", true)
                                     .shape(classify_shape)
                                     .kernel(classify_kernel)
                                     .trait(Trait::no_derivative);
 
 Tensor classify_gaps(const Tensor& numerators, Gap gap, const Spectrum& spectrum) {
-  return execute(kClassifyGaps, {spectrum.values, spectrum.gradient, numerators, spectrum.magnitudes},
-                 {static_cast<int>(gap)});
+  return execute(kClassifyGaps, {spectrum.values, spectrum.gradient, spectrum.errors, numerators, spectrum.magnitudes},
+                 {static_cast<int>(gap), spectrum.uses_values});
 }
 
 template <class T>
@@ -99,14 +111,16 @@ Tensor spectral_diag_gradient(const Backward& b) {
   const Tensor change = stop_gradient(b.upstream());
   const Spectrum spectrum = {.values = b.input(kValues),
                              .gradient = linalg::diag_part(change),
-                             .magnitudes = norm(change, {.axis = {-2, -1}})};
+                             .errors = b.input(kErrors),
+                             .uses_values = false,
+                             .magnitudes = norm(change, {.axis = -2})};
   const Tensor transposed = linalg::matrix_transpose(change);
   Tensor verdicts = reduce_sum(classify_gaps(change + transposed, Gap::difference, spectrum), -2);
   if (b.attr<bool>("singular")) {
     verdicts += reduce_sum(classify_gaps(change - transposed, Gap::sum, spectrum), -2);
     // Alone, a singular value of zero has a kink. Together with its vectors, whose sign flips there, it may be smooth.
     if (b.attr<bool>("values_only")) {
-      verdicts += linalg::diag_part(execute(b.op(), {spectrum.values, spectrum.gradient}, b.attrs()));
+      verdicts += linalg::diag_part(execute(b.op(), {spectrum.values, spectrum.gradient, spectrum.errors}, b.attrs()));
     }
   }
   return linalg::diag_part(b.upstream()) + stop_gradient(verdicts) * 0;  // Zero, unless a verdict is NaN.
@@ -120,7 +134,7 @@ constexpr OpDef kSpectralDiag = spectrum_op("SpectralDiag")
                                       return joined({values, {values.dim(-1)}});
                                     })
                                     .kernel(spectral_diag_kernel)
-                                    .gradient(kValueGradients, kInput0, spectral_diag_gradient);
+                                    .gradient(kValueGradients, kInput0 | kInput2, spectral_diag_gradient);
 
 Shape core_shape(const OpCall& call) {
   const Shape batch = batch_shape(call.shape(1));
@@ -145,8 +159,7 @@ void core_gradients(Backward& b) {
   if (singular) {
     // `DivideByGaps` assumes a symmetric core, which it need not stay at singular values of zero. Their part goes to
     // the values instead, so that the factorisation's own rule gives NaN if it matters.
-    const double tiny = visit_floating(
-        values.dtype(), []<class T>() -> double { return std::sqrt(std::numeric_limits<T>::epsilon()); });
+    const double tiny = std::sqrt(epsilon_of(values.dtype()));
     const Tensor is_tiny = values <= tiny * reduce_max(stop_gradient(values), -1, {.keepdims = true});
     const Tensor of_values = where(is_tiny, linalg::diag_part(upstream), 0);
     b.set(0, of_values);
@@ -187,16 +200,22 @@ Kernel divide_kernel(const OpCall& call) {
         for (int64_t j = 0; j < count; ++j) {
           const int64_t place = row * count + j;
           const T verdict = buffers.in<T>(2)[place];
-          buffers.out<T>()[place] =
-              verdict == 0 ? 0 : verdict * buffers.in<T>(0)[place] / (core[j * (count + 1)] + other);
+          buffers.out<T>()[place] = verdict > 0 ? buffers.in<T>(0)[place] / (core[j * (count + 1)] + other) : verdict;
         }
       }
     };
   });
 }
 
+// The verdicts for a derivative of the next order.
+Tensor one_order_spent(const Tensor& verdicts) {
+  return where(verdicts == 1, std::numeric_limits<double>::quiet_NaN(), where(verdicts > 1, verdicts - 1, verdicts));
+}
+
 void divide_gradients(Backward& b) {
-  const Tensor solved = execute(b.op(), {b.upstream(), linalg::matrix_transpose(b.input(1)), b.input(2)}, b.attrs());
+  // Without the core this only transposes the first derivative, as `jvp` does.
+  const Tensor verdicts = b.needs(1) ? one_order_spent(b.input(2)) : b.input(2);
+  const Tensor solved = execute(b.op(), {b.upstream(), linalg::matrix_transpose(b.input(1)), verdicts}, b.attrs());
   b.set(0, solved);
   if (!b.needs(1)) return;
   Tensor of_core = -matmul(b.output(), solved, {.transpose_a = true});
@@ -207,7 +226,7 @@ void divide_gradients(Backward& b) {
 }
 
 /// Solves the Sylvester equation x * core + sign * core * x = numerators, for a diagonal core, in the elements whose
-/// verdict is 1. The others take their verdict, 0 or NaN.
+/// verdict from `ClassifyGaps` is positive. The others take their verdict, 0 or NaN.
 constexpr OpDef kDivideByGaps = OpDef("DivideByGaps")
                                     .input("numerators", "T")
                                     .input("core", "T")
@@ -226,6 +245,17 @@ OpList spectral_gaps_ops() {
   return kOps;
 }
 
+Tensor errors_of(const Tensor& values, const Tensor& a, const Tensor& u, const Tensor& v) {
+  const Tensor computed = stop_gradient(values), left = stop_gradient(u), right = stop_gradient(v);
+  const Tensor unit = reduce_max(abs(computed), -1, {.keepdims = true});  // Keeps the squares in range.
+  const Tensor scaled = divide_no_nan(stop_gradient(a), expand_dims(unit, -1));
+  // A value is the sum of u[j] * a[j, k] * v[k]. Summing it again shows LAPACK's error, and the terms' own rounding
+  // errors add in squares.
+  const Tensor summed_again = unit * reduce_sum(left * matmul(scaled, right), -2);
+  const Tensor size_of_terms = unit * sqrt(reduce_sum(square(left) * matmul(square(scaled), square(right)), -2));
+  return 2 * abs(summed_again - computed) + 2 * epsilon_of(values.dtype()) * size_of_terms;
+}
+
 Tensor core_matrix(const Spectrum& spectrum, const Tensor& a, const Tensor& u, const Tensor& v) {
   return execute(kCoreMatrix, {spectrum.values, a, u, v}, {spectrum.singular});
 }
@@ -236,7 +266,7 @@ Tensor divide_by_gaps(const Tensor& numerators, Gap gap, const Spectrum& spectru
 }
 
 Tensor diagonal_of_gradient(const Spectrum& spectrum) {
-  return execute(kSpectralDiag, {spectrum.values, spectrum.gradient},
+  return execute(kSpectralDiag, {spectrum.values, spectrum.gradient, spectrum.errors},
                  {spectrum.singular, !spectrum.magnitudes.defined()});
 }
 

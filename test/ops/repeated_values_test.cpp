@@ -7,7 +7,7 @@
 #include "tapeflow/identity.hpp"
 #include "tapeflow/linalg.hpp"
 #include "tapeflow/math.hpp"
-#include "tapeflow/reduction.hpp"
+#include "tapeflow/statistics.hpp"
 #include "test/ops/rows.hpp"
 #include "test/support/eager_and_traced.hpp"
 
@@ -73,6 +73,15 @@ void expect_true_gradient(const UnaryFunction& loss, const Tensor& a) {
 
 void expect_right_or_nan(const Tensor& got, const Tensor& want) {
   expect_close(tf::where(tf::is_nan(got), want, got), want, 1e-4);
+}
+
+double relative_error(const Tensor& got, const Tensor& want) {
+  return (tf::norm(tf::cast(got, want.dtype()) - want) / tf::norm(want)).item<double>();
+}
+
+// In float32, the gradient must agree with that in float64, where the same gaps are wide.
+void expect_single_precision_gradient(const UnaryFunction& loss, const Tensor& a, double tolerance) {
+  CHECK(relative_error(tf::grad(loss)(tf::cast(a, tf::float32)), tf::grad(loss)(a)) < tolerance);
 }
 
 }  // namespace
@@ -240,6 +249,93 @@ TEST_CASE("a derivative that does not exist is NaN, in its own matrix only", "[l
   CHECK(has_nan(tf::grad(weighted(polar_factor, values({3, 3})))(with_singular_values({1, 0, 0}, 3, 3))));
   CHECK(has_nan(tf::grad(weighted(polar_factor, values({4, 2})))(with_singular_values({1, 0}, 4, 2))));
   CHECK(has_nan(tf::grad(&la::svdvals)(with_singular_values({1, 0}, 2, 2))));
+}
+
+TEST_CASE("small values are not repeated just because another is large", "[linalg]") {
+  const auto log_eigenvalues = [](const Tensor& a) { return tf::log(la::eigvalsh(a)); };
+  const auto log_singular_values = [](const Tensor& a) { return tf::log(la::svdvals(a)); };
+  for (const float largest : {1e6F, 1e10F, 1e30F}) {
+    CAPTURE(largest);
+    const Tensor diagonal = tf::constant({largest, 2.0F, 1.0F}), a = la::diag(diagonal);
+    expect_eager_and_traced(tf::grad(log_eigenvalues), a, la::diag(1 / diagonal));
+    expect_eager_and_traced(tf::grad(log_singular_values), a, la::diag(1 / diagonal));
+    expect_close(tf::grad(&la::svdvals)(a), tf::eye(3));
+    expect_values(tf::grad([](const Tensor& t) { return logarithm(t)(1, 2); })(a)(1, 2), {std::log(2.0) / 2});
+  }
+  // The exponential cannot tell these two apart, though LAPACK can.
+  const auto exponential = [](const Tensor& a) {
+    const auto [e, v] = la::eigh(symmetric(a));
+    return times_transposed(v * tf::exp(e), v)(0, 1);
+  };
+  expect_right_or_nan(tf::grad(exponential)(la::diag(tf::constant({1e-8F, 2e-8F, 1.0F})))(0, 1), tf::constant(0.5F));
+}
+
+TEST_CASE("ordinary float32 matrices with a wide spectrum have gradients", "[linalg]") {
+  for (const int size : {50, 200}) {
+    const auto log_determinant = [size](const Tensor& length) {  // Of a Gaussian process.
+      const Tensor x = tf::cast(tf::range(size), length.dtype()) / size;
+      const Tensor kernel = tf::exp(-tf::square(x - tf::expand_dims(x, 1)) / length);
+      return tf::log(la::eigvalsh(kernel + 0.01 * tf::eye(size, length.dtype())));
+    };
+    expect_single_precision_gradient(log_determinant, tf::constant(0.1), 1e-3);
+  }
+  expect_single_precision_gradient(&la::svdvals, values({128, 128}) + 100, 0.05);
+
+  const auto whitening = [](const Tensor& x) {
+    const auto [e, v] = la::eigh(tf::matmul(x, x, {.transpose_a = true}));
+    return times_transposed(v * tf::rsqrt(e), v);
+  };
+  const Tensor scales = tf::concat({tf::constant({100.0}), tf::ones({63}, tf::float64)}, 0);
+  expect_single_precision_gradient(weighted(whitening, values({64, 64})), values({256, 64}) * scales, 1e-2);
+}
+
+TEST_CASE("small values that differ only by the rounding of a large one are repeated", "[linalg]") {
+  const auto smallest = [](const Tensor& a) { return la::eigvalsh(a)(0); };
+  for (const tf::DType dtype : {tf::float32, tf::float64}) {
+    CHECK(has_nan(tf::grad(smallest)(tf::ones({3, 3}, dtype))));
+    for (int trial = 0; trial < 100; ++trial) {
+      CHECK(has_nan(tf::grad(smallest)(tf::cast(with_eigenvalues({1, 1, 1000}), dtype))));
+      CHECK(has_nan(tf::grad(&la::svdvals)(tf::cast(with_singular_values({1, 0}, 2, 2), dtype))));
+    }
+  }
+}
+
+TEST_CASE("a second derivative near repeated values has correct digits or is NaN", "[linalg]") {
+  const Tensor direction = tf::constant({{1.0, 2.0}, {6.0, 3.0}}), identity = tf::eye(2, tf::float64);
+  const UnaryFunction loss = weighted(logarithm, direction);
+  const UnaryFunction off_diagonal = [](const Tensor& a) { return logarithm(a)(0, 1); };
+  for (const auto& [dtype, wide_gap] : {std::pair{tf::float32, 5e-3}, {tf::float64, 1e-6}}) {
+    for (int halvings = 6; halvings < 50; ++halvings) {
+      const double gap = std::ldexp(1, -halvings);
+      CAPTURE(dtype, gap);
+      const auto check = [&, dtype = dtype, wide_gap = wide_gap](const UnaryFunction& f, const Tensor& split,
+                                                                 const Tensor& want) {
+        const Tensor a = tf::cast(identity + gap * split, dtype), along = tf::cast(direction, dtype);
+        for (const Tensor& got : {tf::hvp(f, a, along), tf::jvp(tf::grad(f), a, along).second}) {
+          if (gap > wide_gap || !has_nan(got)) CHECK(relative_error(got, want) < 0.25);
+        }
+      };
+      check(loss, tf::constant({{0.5, 0.3}, {0.3, -0.5}}), tf::constant({{-17.0, -16.0}, {-16.0, -25.0}}));
+      check(off_diagonal, la::diag(tf::constant({1.0, 0.0})), tf::constant({{-2.0, -1.0}, {-1.0, -2.0}}));
+    }
+  }
+}
+
+TEST_CASE("second derivatives in which nothing cancels survive a small gap", "[linalg]") {
+  const auto top_projector = [](const Tensor& a) {
+    const Tensor top = la::eigh(symmetric(a)).v(tf::all, tf::Slice{2});
+    return times_transposed(top, top);
+  };
+  const Tensor direction = values({3, 3});
+  for (const double gap : {1e-2, 3e-3, 1e-3, 5e-4, 2e-4}) {
+    for (const UnaryFunction& function : {UnaryFunction(polar_factor), UnaryFunction(top_projector)}) {
+      CAPTURE(gap);
+      const UnaryFunction loss = weighted(function, values({3, 3}));
+      const Tensor a = with_eigenvalues({0.5, 1, 1 + gap});
+      const Tensor got = tf::hvp(loss, tf::cast(a, tf::float32), tf::cast(direction, tf::float32));
+      CHECK(relative_error(got, tf::hvp(loss, a, direction)) < 0.05);
+    }
+  }
 }
 
 TEST_CASE("the vectors of repeated values are orthonormal and multiply back to their matrix", "[linalg]") {

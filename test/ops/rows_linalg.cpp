@@ -22,8 +22,8 @@ tf::Tensors core_of_factors(const tf::Tensors& inputs) {
 }
 
 tf::Tensors divide_by_sums(const tf::Tensors& inputs) {
-  return tf::execute_op("DivideByGaps", {inputs[0], tf::linalg::diag(inputs[1]), tf::ones_like(inputs[0])},
-                        {{"sign", 1}});
+  const tf::Tensor sound_orders = 3 * tf::ones_like(inputs[0]);
+  return tf::execute_op("DivideByGaps", {inputs[0], tf::linalg::diag(inputs[1]), sound_orders}, {{"sign", 1}});
 }
 
 Row einsum(const char* equation, tf::Tensors inputs) { return {"Einsum", std::move(inputs), {{"equation", equation}}}; }
@@ -65,10 +65,11 @@ const RowFamily kFamily([] {
       {"Svd", {values({3, 2})}, full},
       {"Svd", {values({2, 3})}, full},
       {"Svd", {values({2, 4})}, {{"compute_uv", false}}},
-      {"ClassifyGaps", {values({2, 3}), values({2, 3}), values({2, 3, 3}), values({2}, 1, 2)}},
+      {"ClassifyGaps",
+       {values({2, 3}), values({2, 3}), values({2, 3}, 0, 1e-9), values({2, 3, 3}), values({2, 3}, 1, 2)}},
       {"CoreMatrix", {values({2, 3, 2})}, {}, core_of_factors},
       {"DivideByGaps", {values({2, 3, 3}), values({2, 3}, 1, 2)}, {}, divide_by_sums},
-      {"SpectralDiag", {values({2, 3}), values({2, 3})}, {{"singular", true}}},
+      {"SpectralDiag", {values({2, 3}), values({2, 3}), values({2, 3}, 0, 1e-9)}, {{"singular", true}}},
   };
 });
 
