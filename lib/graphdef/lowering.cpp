@@ -7,6 +7,7 @@
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
+#include "tapeflow/identity.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/matmul.hpp"
 #include "tapeflow/order.hpp"
@@ -89,6 +90,8 @@ Tensors lower_norm(const Operation& node, const Tensors& inputs) {
   return {where(is_zero, 0, pow(where(is_zero, 1, total), 1 / ord)) * reshape(unit, shape(total))};
 }
 
+Tensors lower_guard(const Operation& /*node*/, const Tensors& inputs) { return {identity(inputs[0])}; }
+
 Tensors lower_sort(const Operation& node, const Tensors& inputs) {
   const Tensor& x = inputs[0];
   Tensor keys = x;
@@ -154,10 +157,15 @@ Lowering find_lowering(const Operation& node) {
                                                                                             : lower_batch_norm;
   }
   constexpr std::pair<std::string_view, Lowering> kLowerings[] = {
-      {"Attention", lower_attention}, {"Gelu", lower_gelu},
-      {"GeluTanh", lower_gelu_tanh},  {"LayerNorm", lower_layer_norm},
-      {"Norm", lower_norm},           {"RepeatedRange", lower_repeated_range},
-      {"Silu", lower_silu},           {"Sort", lower_sort},
+      {"Attention", lower_attention},
+      {"Gelu", lower_gelu},
+      {"GeluTanh", lower_gelu_tanh},
+      {"LayerNorm", lower_layer_norm},
+      {"GuardNormGradient", lower_guard},
+      {"Norm", lower_norm},
+      {"RepeatedRange", lower_repeated_range},
+      {"Silu", lower_silu},
+      {"Sort", lower_sort},
   };
   for (const auto& [name, lowering] : kLowerings) {
     if (name == type) return lowering;

@@ -8,6 +8,7 @@
 #include "kernels/parallel.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/ops/gradient_sum.hpp"
+#include "lib/ops/norm.hpp"
 #include "lib/ops/op.hpp"
 #include "lib/ops/replicas.hpp"
 #include "tapeflow/comparison.hpp"
@@ -48,7 +49,7 @@ void global_norm_gradients(Backward& b) {
   for (int input = 0; input < b.num_inputs(); ++input) {
     if (!b.needs(input)) continue;
     const Tensor direction = divide_no_nan(cast(b.input(input), float64), length);
-    b.set(input, cast(direction * b.upstream(), b.input_dtype(input)));
+    b.set(input, cast(chain_through_norm(direction, b.upstream(), b.output()), b.input_dtype(input)));
   }
 }
 

@@ -2,9 +2,11 @@
 #include "lib/ops/norm.hpp"
 
 #include <cmath>
+#include <limits>
 
 #include "kernels/norm.hpp"
 #include "kernels/sum_of_squares.hpp"
+#include "lib/dispatch/elementwise.hpp"
 #include "lib/ops/op.hpp"
 #include "lib/ops/reduction.hpp"
 #include "tapeflow/comparison.hpp"
@@ -27,11 +29,44 @@ Kernel norm_kernel(const OpCall& call) {
   });
 }
 
-// x / norm. Dividing by a norm that overflowed would give zeros, so that is made NaN.
-Tensor two_norm_slope(const Backward& b) {
-  const Tensor length = with_reduced_axes(b, b.output());
-  return divide_no_nan(b.input(0), length + length * 0);
+Shape guard_shape(const OpCall& call) {
+  if (!broadcast_inputs(call).is_compatible_with(call.shape(0))) {
+    fail("the slope {} and the norm {} must broadcast to the gradient {}", call.shape(1), call.shape(2), call.shape(0));
+  }
+  return call.shape(0);
 }
+
+// At zero a norm has slope 0, which is only a convention. Where the loss's slope for the norm is 0 too, as that of its
+// square is, the loss may be smooth, with a second derivative that the convention would lose. So NaN goes to that
+// slope instead, and reaches the result only if the slope varies.
+void guard_gradients(Backward& b) {
+  b.set(0, b.upstream());
+  if (!b.needs(1)) return;
+  const Tensor& loss_slope = b.input(1);
+  const Tensor is_lost = (b.input(2) == 0) & ((loss_slope == 0) | is_nan(loss_slope)) & (b.upstream() != 0);
+  if (b.needs(2)) {
+    b.set(1, where(is_lost, std::numeric_limits<double>::quiet_NaN(), zeros_like(loss_slope)));
+  } else {
+    // This only transposes the first derivative, as `jvp` does. The root adds zero, and has no derivative itself.
+    b.set(1, where(is_lost, sqrt(where(is_lost, loss_slope, 1)), 0));
+  }
+}
+
+/// Hands on the gradient of a norm's input, and keeps its own derivatives at a norm of zero from being wrong.
+constexpr OpDef kGuardNormGradient = OpDef("GuardNormGradient")
+                                         .input("gradient", "T")
+                                         .input("loss_slope", "T")
+                                         .input("norm", "T")
+                                         .output("output", "T")
+                                         .type("T", kFloating)
+                                         .trait(Trait::aliases_input)
+                                         .trait(Trait::broadcasts)
+                                         .trait(Trait::elementwise)
+                                         .shape(guard_shape)
+                                         .gradients(kInput1 | kInput2, guard_gradients);
+
+// x / norm. Dividing by a norm that overflowed would give zeros, so that is made NaN.
+Tensor two_norm_slope(const Tensor& x, const Tensor& length) { return divide_no_nan(x, length + length * 0); }
 
 // sign(x) * (|x| / norm)^(ord - 1). A high power would magnify the norm's rounding error, so the sum is taken again.
 Tensor power_norm_slope(const Backward& b) {
@@ -50,7 +85,9 @@ Tensor power_norm_slope(const Backward& b) {
 
 Tensor norm_gradient(const Backward& b) {
   const Tensor upstream = with_reduced_axes(b, b.attr<bool>("average") ? upstream_per_term(b) : b.upstream());
-  return (b.attr<double>("ord") == 2 ? two_norm_slope(b) : power_norm_slope(b)) * upstream;
+  const Tensor length = with_reduced_axes(b, b.output());
+  const Tensor slope = b.attr<double>("ord") == 2 ? two_norm_slope(b.input(0), length) : power_norm_slope(b);
+  return chain_through_norm(slope, upstream, length);
 }
 
 constexpr OpDef kNorm =
@@ -80,8 +117,12 @@ constexpr OpDef kSumOfSquares =
 }  // namespace
 
 OpList norm_ops() {
-  static constexpr const OpDef* kOps[] = {&kNorm, &kSumOfSquares};
+  static constexpr const OpDef* kOps[] = {&kNorm, &kGuardNormGradient, &kSumOfSquares};
   return kOps;
+}
+
+Tensor chain_through_norm(const Tensor& norm_slope, const Tensor& loss_slope, const Tensor& length) {
+  return execute(kGuardNormGradient, {norm_slope * loss_slope, loss_slope, length});
 }
 
 Tensor root_mean_square(const Tensor& x, const Axes& axes, const ReduceOptions& options) {

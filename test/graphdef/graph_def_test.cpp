@@ -6,6 +6,7 @@
 #include "tapeflow/attention.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/convolution.hpp"
+#include "tapeflow/derivatives.hpp"
 #include "tapeflow/function.hpp"
 #include "tapeflow/gradients.hpp"
 #include "tapeflow/math.hpp"
@@ -177,6 +178,7 @@ TEST_CASE("fused ops are exported as standard ones") {
              [](auto x) {
                return tf::reduce_std(x, 1, {.keepdims = true}) + tf::reduce_logsumexp(x) + tf::norm(x * 0);
              },
+             [](auto x) { return tf::grad([](const tf::Tensor& t) { return tf::norm(t); })(x); },
              [](auto x) { return tf::sort(x, 1) + tf::sort(x, -1, tf::Direction::descending); },
              [](auto x) { return tf::argsort(tf::cast(x, tf::int32)); },
              [](auto x) {

@@ -88,6 +88,58 @@ TEST_CASE("the gradient of a norm is right or NaN at the edges", "[reduce]") {
   expect_eager_and_traced(tf::grad(squared_global), tf::zeros({2}), tf::zeros({2}));
 }
 
+TEST_CASE("a second derivative that the slope of a norm at zero hides is NaN", "[reduce]") {
+  const UnaryFunction losses[] = {[](const Tensor& x) { return tf::square(tf::norm(x - 1)); },
+                                  [](const Tensor& x) { return tf::exp(-tf::square(tf::norm(x - 1, {.ord = 3}))); },
+                                  [](const Tensor& x) { return tf::square(tf::global_norm({x - 1})); },
+                                  [](const Tensor& x) { return tf::square(tf::reduce_std(x)); }};
+  const Tensor x = tf::ones({2}), direction = tf::constant({1.0F, 2.0F});
+  for (const UnaryFunction& loss : losses) {
+    const UnaryFunction slope = [&](const Tensor& t) { return tf::jvp(loss, t, direction).second; };
+    expect_eager_and_traced(tf::grad(loss), x, tf::zeros({2}));
+    expect_eager_and_traced(slope, x, tf::zeros({}));
+    expect_eager_and_traced(tf::hessian(loss), x, tf::zeros({2, 2}) * kNan);
+    expect_eager_and_traced(tf::grad(slope), x, x * kNan);
+    expect_values(tf::jvp(slope, x, direction).second, {kNan});
+  }
+  expect_values(tf::jvp(tf::grad(losses[0]), x, direction).second, {kNan, kNan});
+}
+
+TEST_CASE("norms of zero that hide nothing leave second derivatives finite", "[reduce]") {
+  const auto lengths = [](const Tensor& x) { return tf::norm(x, {.axis = -1}); };
+  const Tensor padded = tf::constant({{3.0, 4.0}, {0.0, 0.0}}), direction = tf::constant({{1.0, 2.0}, {3.0, 5.0}});
+  const Tensor is_real = tf::constant({true, false}), weights = tf::cast(is_real, tf::float64);
+  const auto squares = [](const Tensor& x) { return tf::reduce_sum(tf::square(x), -1); };
+  const auto differences = [](const Tensor& x) { return x - tf::expand_dims(x, 1); };
+  // Each loss, and the same without a norm of zero.
+  const std::pair<UnaryFunction, UnaryFunction> cases[] = {
+      {[&](const Tensor& x) { return weights * lengths(x); }, [&](const Tensor& x) { return lengths(x(0)); }},
+      {[&](const Tensor& x) { return tf::square(lengths(x)(0)); }, [&](const Tensor& x) { return squares(x(0)); }},
+      {[&](const Tensor& x) { return tf::where(is_real, tf::square(lengths(x)), 0); },
+       [&](const Tensor& x) { return squares(x(0)); }},
+      {[&](const Tensor& x) { return tf::square(lengths(x * tf::expand_dims(weights, 1))); },
+       [&](const Tensor& x) { return squares(x(0)); }},
+      {[&](const Tensor& x) { return tf::exp(-tf::square(lengths(differences(x))) / 25); },
+       [&](const Tensor& x) { return tf::exp(-squares(differences(x)) / 25); }},
+      {[&](const Tensor& x) { return tf::square(x(1) / tf::maximum(lengths(x(1)), 0.5)); },
+       [&](const Tensor& x) { return tf::square(2 * x(1)); }},
+      {[&](const Tensor& x) { return tf::square(tf::clip_by_norm(x(1), 1)); },
+       [&](const Tensor& x) { return tf::square(x(1)); }}};
+  int number = 0;
+  for (const auto& [loss, plain] : cases) {
+    INFO("case " << number++);
+    const Tensor want = tf::hvp(plain, padded, direction);
+    expect_eager_and_traced([&, &loss = loss](const Tensor& x) { return tf::hvp(loss, x, direction); }, padded, want);
+    expect_close(tf::jvp(tf::grad(loss), padded, direction).second, want);
+  }
+  // A gradient penalty differentiates the norm only once.
+  const auto penalty = [&](const Tensor& w) {
+    const Tensor slopes = tf::grad([&](const Tensor& x) { return tf::square(x * w); })(padded);
+    return tf::square(lengths(slopes) - 1);
+  };
+  expect_eager_and_traced(tf::grad(penalty), tf::constant(1.0), tf::constant(360.0));
+}
+
 TEST_CASE("clipping by norm works at every scale", "[clip]") {
   for (const auto& [dtype, factor] : kScales) {
     CAPTURE(factor);
