@@ -67,8 +67,27 @@ void norm(const Norm& shape, const T* in, T* out) {
   });
 }
 
+template <class T>
+void mean_square(const Reduction& reduction, const T* in, T* out) {
+  reduce(Reducer::sum_of_squares, reduction, in, out);
+  const auto count = static_cast<T>(reduction.terms);
+  int64_t overflows = 0;
+  for (int64_t output = 0; output < reduction.outputs; ++output) {
+    out[output] /= count;
+    overflows += out[output] > std::numeric_limits<T>::max() ? 1 : 0;
+  }
+  if (overflows == 0) return;
+  for (int64_t output = 0; output < reduction.outputs; ++output) {
+    if (!std::isinf(out[output])) continue;
+    const double root = rescaled_norm({.reduction = reduction, .average = true}, in + first_term_of(reduction, output));
+    out[output] = static_cast<T>(root * root);
+  }
+}
+
 template void norm(const Norm&, const float*, float*);
 template void norm(const Norm&, const double*, double*);
+template void mean_square(const Reduction&, const float*, float*);
+template void mean_square(const Reduction&, const double*, double*);
 
 double euclidean_norm(const float* values, int64_t count) { return std::sqrt(sum_of_squares(values, count)); }
 

@@ -18,6 +18,10 @@ struct Norm {
 template <class T>
 void norm(const Norm& shape, const T* in, T* out);
 
+/// The mean of the squares, for each output. It overflows only if that mean does.
+template <class T>
+void mean_square(const Reduction& reduction, const T* in, T* out);
+
 /// The 2-norm of a whole array, in double.
 double euclidean_norm(const float* values, int64_t count);
 double euclidean_norm(const double* values, int64_t count);

@@ -50,7 +50,9 @@ Tensor normalized(const Operation& node, const Tensors& inputs, const nn::Moment
 }
 
 Tensors lower_layer_norm(const Operation& node, const Tensors& inputs) {
-  return {normalized(node, inputs, nn::moments(inputs[0], -1, {.keepdims = true}))};
+  const auto row_means = [](const Tensor& x) { return reduce_mean(x, -1, {.keepdims = true}); };
+  const Tensor mean = row_means(inputs[0]);
+  return {normalized(node, inputs, {mean, row_means(square(inputs[0] - mean))})};
 }
 
 // At inference its other outputs are the given moments, twice, and an empty vector.
@@ -76,18 +78,30 @@ Tensors lower_attention(const Operation& node, const Tensors& inputs) {
   return {mixed + attention_formula::nan_where_any(visible & spoiled, query.dtype())};
 }
 
-// Divides by the largest magnitude first, so that no power overflows or vanishes.
+// The largest magnitude, to divide by first, so that no power overflows or vanishes.
+Tensor unit_along(const Tensor& x, const Tensor& axes) {
+  const Tensor largest = reduce_max(abs(stop_gradient(x)), axes, {.keepdims = true});
+  return where((largest > 0) & is_finite(largest), largest, 1);
+}
+
 Tensors lower_norm(const Operation& node, const Tensors& inputs) {
   const Tensor &x = inputs[0], &axes = inputs[1];
   const auto ord = node.attr("ord").get<double>();
-  const Tensor largest = reduce_max(abs(stop_gradient(x)), axes, {.keepdims = true});
-  const Tensor unit = where((largest > 0) & is_finite(largest), largest, 1);
+  const Tensor unit = unit_along(x, axes);
   const Tensor powers = ord == 2 ? square(x / unit) : pow(abs(x / unit), ord);
   const auto reduce = node.attr("average").get<bool>() ? reduce_mean : reduce_sum;
   const Tensor total = reduce(powers, axes, {node.attr("keep_dims").get<bool>()});
   // The root's slope at zero is infinite, and the norm's is taken as zero.
   const Tensor is_zero = total == 0;
   return {where(is_zero, 0, pow(where(is_zero, 1, total), 1 / ord)) * reshape(unit, shape(total))};
+}
+
+Tensors lower_mean_square(const Operation& node, const Tensors& inputs) {
+  const Tensor &x = inputs[0], &axes = inputs[1];
+  const Tensor unit = unit_along(x, axes);
+  const Tensor mean = reduce_mean(square(x / unit), axes, {node.attr("keep_dims").get<bool>()});
+  const Tensor scale = reshape(unit, shape(mean));
+  return {mean * scale * scale};
 }
 
 Tensors lower_guard(const Operation& /*node*/, const Tensors& inputs) { return {identity(inputs[0])}; }
@@ -162,6 +176,7 @@ Lowering find_lowering(const Operation& node) {
       {"GeluTanh", lower_gelu_tanh},
       {"LayerNorm", lower_layer_norm},
       {"GuardNormGradient", lower_guard},
+      {"MeanSquare", lower_mean_square},
       {"Norm", lower_norm},
       {"RepeatedRange", lower_repeated_range},
       {"Silu", lower_silu},

@@ -97,6 +97,18 @@ constexpr OpDef kNorm =
         .shape(norm_shape)
         .gradient(0, kInput0 | kOutputs, norm_gradient);
 
+Kernel mean_square_kernel(const OpCall& call) {
+  return visit_floating(call.dtype(0), [reduction = reduction_of(call)]<class T>() -> Kernel {
+    return [=](Buffers buffers) { kernels::mean_square(reduction, buffers.in<T>(0), buffers.out<T>()); };
+  });
+}
+
+Tensor mean_square_gradient(const Backward& b) { return b.input(0) * with_reduced_axes(b, 2 * upstream_per_term(b)); }
+
+constexpr OpDef kMeanSquare =
+    with_axes(OpDef("MeanSquare").input("input", "T").output("output", "T").type("T", kFloating), mean_square_kernel)
+        .gradient(0, kInput0, mean_square_gradient);
+
 Kernel sum_of_squares_kernel(const OpCall& call) {
   return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
     return [count = call.shape(0).num_elements()](Buffers buffers) {
@@ -117,12 +129,16 @@ constexpr OpDef kSumOfSquares =
 }  // namespace
 
 OpList norm_ops() {
-  static constexpr const OpDef* kOps[] = {&kNorm, &kGuardNormGradient, &kSumOfSquares};
+  static constexpr const OpDef* kOps[] = {&kNorm, &kGuardNormGradient, &kMeanSquare, &kSumOfSquares};
   return kOps;
 }
 
 Tensor chain_through_norm(const Tensor& norm_slope, const Tensor& loss_slope, const Tensor& length) {
   return execute(kGuardNormGradient, {norm_slope * loss_slope, loss_slope, length});
+}
+
+Tensor mean_square(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  return execute(kMeanSquare, {x, axes.tensor(x.rank())}, {options.keepdims});
 }
 
 Tensor root_mean_square(const Tensor& x, const Axes& axes, const ReduceOptions& options) {

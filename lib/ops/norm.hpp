@@ -9,6 +9,9 @@ namespace tapeflow {
 /// the norm's slope of zero would hide is NaN.
 Tensor chain_through_norm(const Tensor& norm_slope, const Tensor& loss_slope, const Tensor& length);
 
+/// mean(square(x)), even where the squares or their sum overflow.
+Tensor mean_square(const Tensor& x, const Axes& axes, const ReduceOptions& options);
+
 /// sqrt(mean(square(x))), even where the squares are out of range. Its gradient at zero is zero.
 Tensor root_mean_square(const Tensor& x, const Axes& axes, const ReduceOptions& options);
 

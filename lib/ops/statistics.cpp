@@ -15,7 +15,7 @@ namespace {
 nn::Moments find_moments(std::string_view function, const Tensor& x, const Axes& axes, const ReduceOptions& options) {
   require_floating(function, x);
   const Tensor mean = reduce_mean(x, axes, {.keepdims = true});
-  return {mean, reduce_mean(square(x - mean), axes, options)};
+  return {mean, mean_square(x - mean, axes, options)};
 }
 
 }  // namespace
@@ -36,7 +36,8 @@ Tensor reduce_variance(const Tensor& x, const Axes& axes, const ReduceOptions& o
 
 Tensor reduce_std(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
   require_floating("reduce_std", x);
-  return root_mean_square(x - reduce_mean(x, axes, {.keepdims = true}), axes, options);
+  const Tensor half = 0.5 * x;  // A distance from the mean can be twice the largest number.
+  return 2 * root_mean_square(half - reduce_mean(half, axes, {.keepdims = true}), axes, options);
 }
 
 nn::Moments nn::moments(const Tensor& x, const Axes& axes, const ReduceOptions& options) {

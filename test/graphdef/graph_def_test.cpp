@@ -179,6 +179,7 @@ TEST_CASE("fused ops are exported as standard ones") {
                return tf::reduce_std(x, 1, {.keepdims = true}) + tf::reduce_logsumexp(x) + tf::norm(x * 0);
              },
              [](auto x) { return tf::grad([](const tf::Tensor& t) { return tf::norm(t); })(x); },
+             [](auto x) { return tf::reduce_variance(x, 1) + tf::reduce_variance(x * 0); },
              [](auto x) { return tf::sort(x, 1) + tf::sort(x, -1, tf::Direction::descending); },
              [](auto x) { return tf::argsort(tf::cast(x, tf::int32)); },
              [](auto x) {

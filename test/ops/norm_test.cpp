@@ -203,6 +203,22 @@ TEST_CASE("a mean does not overflow on the way", "[reduce]") {
   expect_values(tf::reduce_mean(tf::constant({{1.0, kInfinity}, {kNan, 1.0}}), 1), {kInfinity, kNan});
 }
 
+TEST_CASE("a variance and its root do not overflow on the way", "[reduce]") {
+  const auto deviation = [](const Tensor& x) { return tf::reduce_std(x); };
+  const Tensor signs = tf::constant({1.0F, -1.0F, -1.0F});
+  expect_eager_and_traced(deviation, signs * 3e38, deviation(signs) * 3e38);
+  expect_eager_and_traced(tf::grad(deviation), signs * 3e38, tf::grad(deviation)(signs));
+  expect_values(deviation(tf::cast(signs, tf::float64) * 1.5e308), {std::sqrt(2.0) * 1e308});
+
+  const auto variance = [](const Tensor& x) { return tf::reduce_variance(x, 0); };
+  const Tensor spike = tf::expand_dims(tf::one_hot(tf::constant(0), 8), 1);
+  expect_values(variance(spike * tf::constant({8.0F, 3e19F, 3e30F})), {7, 9e38 * 7 / 64, kInfinity});
+  expect_eager_and_traced(tf::grad(variance), spike * 3e19, tf::grad(variance)(spike) * 3e19);
+  expect_values(variance(tf::cast(spike, tf::float64) * 3.2e154), {1.12e308});
+  expect_values(variance(tf::zeros({0, 2})), {kNan, kNan});
+  expect_values(tf::hessian(variance)(tf::ones({2})), {0.5, -0.5, -0.5, 0.5});
+}
+
 TEST_CASE("normalising huge values does not give zeros", "[nn]") {
   const Tensor x = values({2, 5}, -2, 2, tf::float32), gain = values({5}, 1, 2, tf::float32);
   const auto normalize = [&](const Tensor& t) { return tf::nn::layer_norm(t, gain, gain, {.epsilon = 0}); };

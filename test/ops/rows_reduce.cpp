@@ -16,6 +16,8 @@ const RowFamily kReductions([] {
       {"Max", {values({2, 3, 2}), ints({0, 2})}},
       {"Min", {values({2, 3}), integer(0)}, {{"keep_dims", true}}},
       {"GuardNormGradient", {values({2, 3}), values({2, 1}), values({2, 1}, 1, 2)}},
+      {"MeanSquare", {values({2, 3, 2}), ints({0, 2})}},
+      {"MeanSquare", {values({2, 3}), integer(1)}, {{"keep_dims", true}}},
       {"Norm", {values({2, 3, 2}), ints({0, 2})}},
       {"Norm", {values({2, 3}), integer(1)}, {{"average", true}, {"keep_dims", true}}},
       {"Norm", {values({2, 3}), integer(0)}, {{"ord", 2.5}, {"average", true}}},
