@@ -117,7 +117,11 @@ void reduce_floating(Reducer reducer, const Reduction& shape, const T* in, T* ou
     fold_for<T>(reducer).each_row(in, shape.outputs, 1, out);
   } else {
     fold_axes(reducer, shape, in, out);
-    if (reducer == Reducer::mean) turn_sums_into_means(shape, in, out);
+    if (reducer != Reducer::mean) return;
+    if (shape.outputs > 1) return turn_sums_into_means(shape, in, out);
+    // For one mean, as of a loss, setting up the vector loop would cost ten times the division.
+    *out /= static_cast<T>(shape.terms);
+    if (is_doubtful_mean(*out, *in)) *out = checked_mean(shape, in, *out);
   }
 }
 

@@ -188,6 +188,7 @@ TEST_CASE("a constant column has no spread", "[reduce][nn]") {
     const Tensor zeros = tf::zeros_like(levels), ones = tf::ones_like(levels);
     expect_close(tf::reduce_mean(columns, 0) - levels, zeros, 0);
     expect_close(tf::reduce_mean(tf::stack({rows, rows, rows}), {0, 2}) - levels, zeros, 0);
+    for (int row = 0; row < 4; ++row) expect_close(tf::reduce_mean(rows(row)), levels(row), 0);
     expect_close(tf::reduce_std(rows, 1), zeros, 0);
     expect_close(tf::nn::moments(columns, 0).variance, zeros, 0);
     expect_values(tf::reduce_max(tf::abs(tf::nn::fused_batch_norm(columns, ones, zeros).y)), {0}, 0);
