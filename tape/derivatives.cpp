@@ -1,8 +1,11 @@
 #include "tapeflow/derivatives.hpp"
 
 #include <algorithm>
+#include <numbers>
 
 #include "lib/ops/op.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/math.hpp"
 #include "tapeflow/tape.hpp"
 
 namespace tapeflow {
@@ -46,6 +49,15 @@ Tensors dense_gradients(GradientTape& tape, const Tensors& targets, const Tensor
   return dense;
 }
 
+/// Numbers between 1 and 2 that stand in no simple ratio. A sum with such weights has a symmetry only if each term has,
+/// which the rules for repeated eigenvalues rely on.
+Tensor generic_seed(const Tensor& result, size_t position) {
+  const Tensor places = cast(range(size(result, int64)), float64);
+  const Tensor fractions =
+      floormod(places * std::numbers::phi + static_cast<double>(position) * std::numbers::sqrt2, 1);
+  return reshape(cast(1 + fractions, result.dtype()), dims_of(result));
+}
+
 }  // namespace
 
 detail::Differentiated detail::pull_back(std::string_view caller, const FlatFunction& f, const Tensors& point,
@@ -71,7 +83,7 @@ detail::Differentiated detail::push_forward(std::string_view caller, const FlatF
 
   GradientTape backward(kArgumentsOnly);
   Tensors seeds;
-  for (const Tensor& result : results) seeds.push_back(ones(dims_of(result), result.dtype()));
+  for (const Tensor& result : results) seeds.push_back(generic_seed(result, seeds.size()));
   backward.watch(seeds);
   const Tensors gradients = dense_gradients(forward, results, arguments, seeds);
   return {results, dense_gradients(backward, gradients, seeds, tangents)};

@@ -44,7 +44,7 @@ int Recording::track(uint64_t id) {
 }
 
 // For the record that is appended next.
-inline int Recording::track_output(uint64_t id) {
+int Recording::track_output(uint64_t id) {
   const auto producer = static_cast<int>(records_.size());
   const int slots_before = slots_.size();
   const int slot = slots_.insert(id);
@@ -79,12 +79,12 @@ void Recording::copy_record(const Record& original) {
 }
 
 // Neighbouring tensors mostly have one shape, and a Shape is three times the size of the rest of a RecordedTensor.
-inline const Shape* Recording::keep_shape(const Shape& shape) {
+const Shape* Recording::keep_shape(const Shape& shape) {
   if (last_shape_ == nullptr || *last_shape_ != shape) last_shape_ = new (arena_.allocate<Shape>(1)) Shape(shape);
   return last_shape_;
 }
 
-void Recording::record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::span<const Tensor> outputs,
+[[gnu::flatten]] void Recording::record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::span<const Tensor> outputs,
                        int node) {
   if (op.has(Trait::no_derivative)) return;
   if (!any_is_floating(outputs)) return;

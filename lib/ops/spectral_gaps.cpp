@@ -107,7 +107,7 @@ Kernel spectral_diag_kernel(const OpCall& call) {
 
 // The upstream is a change of the factored matrix, in the basis of its vectors, and the diagonal is how the values
 // follow. That holds of a repeated value only if the change does not split it.
-Tensor spectral_diag_gradient(const Backward& b) {
+Tensor nan_where_split(const Backward& b) {
   const Tensor change = stop_gradient(b.upstream());
   const Spectrum spectrum = {.values = b.input(kValues),
                              .gradient = linalg::diag_part(change),
@@ -123,7 +123,21 @@ Tensor spectral_diag_gradient(const Backward& b) {
       verdicts += linalg::diag_part(execute(b.op(), {spectrum.values, spectrum.gradient, spectrum.errors}, b.attrs()));
     }
   }
-  return linalg::diag_part(b.upstream()) + stop_gradient(verdicts) * 0;  // Zero, unless a verdict is NaN.
+  return stop_gradient(verdicts) * 0;  // Zero, unless a verdict is NaN.
+}
+
+void spectral_diag_gradients(Backward& b) {
+  if (!b.needs(kValueGradients)) return;
+  Tensor marks = nan_where_split(b);
+  if (b.attr<bool>("values_only") && !b.needs(kValues)) {
+    // This only transposes the first derivative, as `jvp` does. Without a kink only the sum over repeated values
+    // counts, and that is right in any basis. The square root of zero adds nothing, but spoils the next order.
+    const Tensor is_split = is_nan(marks);
+    const Tensor& values = b.input(kValues);
+    const Tensor no_derivative = where(is_split, sqrt(where(is_split, values - stop_gradient(values), 1)), 0);
+    marks = no_derivative + stop_gradient(linalg::diag_part(b.output())) * 0;
+  }
+  b.set(kValueGradients, linalg::diag_part(b.upstream()) + marks);
 }
 
 constexpr OpDef kSpectralDiag = spectrum_op("SpectralDiag")
@@ -134,7 +148,7 @@ constexpr OpDef kSpectralDiag = spectrum_op("SpectralDiag")
                                       return joined({values, {values.dim(-1)}});
                                     })
                                     .kernel(spectral_diag_kernel)
-                                    .gradient(kValueGradients, kInput0 | kInput2, spectral_diag_gradient);
+                                    .gradients(kInput0 | kInput2 | kOutputs, spectral_diag_gradients);
 
 Shape core_shape(const OpCall& call) {
   const Shape batch = batch_shape(call.shape(1));

@@ -101,8 +101,8 @@ TEST_CASE("a second derivative that the slope of a norm at zero hides is NaN", "
     expect_eager_and_traced(tf::hessian(loss), x, tf::zeros({2, 2}) * kNan);
     expect_eager_and_traced(tf::grad(slope), x, x * kNan);
     expect_values(tf::jvp(slope, x, direction).second, {kNan});
+    expect_values(tf::jvp(tf::grad(loss), x, direction).second, {kNan, kNan});
   }
-  expect_values(tf::jvp(tf::grad(losses[0]), x, direction).second, {kNan, kNan});
 }
 
 TEST_CASE("norms of zero that hide nothing leave second derivatives finite", "[reduce]") {

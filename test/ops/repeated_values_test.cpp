@@ -354,3 +354,13 @@ TEST_CASE("the vectors of repeated values are orthonormal and multiply back to t
   expect_close(times_transposed(v * e, v), square, 1e-14);
   expect_close(times_transposed(v, v), tf::eye(4, tf::float64), 1e-14);
 }
+
+TEST_CASE("jvp of a function that treats repeated values alike is true", "[linalg]") {
+  const Tensor direction = tf::constant({{1.0, 2.0}, {2.0, 3.0}});
+  const auto slope_of = [&](const auto& f) { return tf::jvp(f, tf::eye(2, tf::float64), direction).second; };
+  const auto eigenvalues = [](const Tensor& a) { return tf::linalg::eigvalsh(a); };
+  expect_values(slope_of([](const Tensor& a) { return tf::reduce_sum(tf::linalg::svdvals(a)); }), {4});
+  expect_values(slope_of([&](const Tensor& a) { return tf::reduce_sum(tf::square(eigenvalues(a))); }), {8});
+  expect_values(slope_of([&](const Tensor& a) { return tf::reduce_sum(tf::log(eigenvalues(a))); }), {4});
+  CHECK(tf::reduce_all(tf::is_nan(slope_of(eigenvalues))).item<bool>());
+}
