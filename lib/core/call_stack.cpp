@@ -1,5 +1,6 @@
 #include "lib/core/call_stack.hpp"
 
+#include <pthread.h>
 #include <unwind.h>
 
 #include <array>
@@ -26,12 +27,34 @@ _Unwind_Reason_Code add_call(_Unwind_Context* context, void* argument) {
   return _URC_NO_REASON;
 }
 
+struct StackBounds {
+  void* lowest = nullptr;
+  size_t size = 0;
+};
+
+StackBounds bounds_of_this_stack() {
+  StackBounds bounds;
+  pthread_attr_t attributes;
+  if (pthread_getattr_np(pthread_self(), &attributes) != 0) return bounds;
+  pthread_attr_getstack(&attributes, &bounds.lowest, &bounds.size);
+  pthread_attr_destroy(&attributes);
+  return bounds;
+}
+
 }  // namespace
 
 CallStack call_stack(const void* outermost_frame) {
   Unwinding unwinding{outermost_frame == nullptr ? UINTPTR_MAX : reinterpret_cast<uintptr_t>(outermost_frame)};
   _Unwind_Backtrace(add_call, &unwinding);
   return {unwinding.calls.begin(), unwinding.calls.begin() + unwinding.count};
+}
+
+bool is_on_this_stack(const void* address) {
+  thread_local const StackBounds bounds = bounds_of_this_stack();
+  const auto number = reinterpret_cast<uintptr_t>(address);
+  // Without a limit on its size, the main thread's stack is said to reach down to the heap.
+  return number > reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) &&
+         number < reinterpret_cast<uintptr_t>(bounds.lowest) + bounds.size;
 }
 
 }  // namespace tapeflow

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "lib/core/call_stack.hpp"
 #include "tapeflow/anchor.hpp"
 
 namespace tapeflow::detail {
@@ -15,11 +16,22 @@ using Holders = std::weak_ptr<const void>;
 /// How many variables, optimizers and Batches the program has handles to.
 int64_t held_state_count();
 
+/// Whether an address, which may be any, is that of the holders of such a state.
+bool is_held_state(const void* address);
+
+/// The events whose call stacks a Trail keeps. Each costs as much as making several variables.
+struct StacksToKeep {
+  bool of_destruction = false;
+  int of_moves = 0;  // How many.
+};
+
 /// What became of an object.
 struct Fate {
   const Anchor* anchor = nullptr;  // Of the object that stands for it now. Null if that was destroyed.
   bool assigned = false;           // Whether it got other contents on the way.
   bool moved = false;              // Whether it is, or last was, at another address.
+  CallStack calls = {};            // Of its destruction, or else of its last move. Empty if they were not kept.
+  bool ended_on_stack = false;     // Whether it was destroyed as a local variable, or a part of one.
 };
 
 /// Follows an object: to another one if it is moved from, and back when it is assigned to, as in a swap.
@@ -27,8 +39,9 @@ class Trail {
  public:
   /// Follows nothing.
   Trail() = default;
-  explicit Trail(const Anchor& anchor);
+  explicit Trail(const Anchor& anchor, StacksToKeep stacks = {});
 
+  bool follows_nothing() const { return start_ == nullptr; }
   Fate follow() const;
   /// Whether the object was assigned to before this trail was laid, while another followed it.
   bool start_was_assigned_to() const { return assignments_ > 0; }
@@ -59,8 +72,8 @@ template <class Object>
 class Follower : public Trail {
  public:
   Follower() = default;
-  explicit Follower(const Object& object)
-      : Trail(AnchorAccess::anchor(object)), offset_(bytes(&AnchorAccess::anchor(object)) - bytes(&object)) {}
+  explicit Follower(const Object& object, StacksToKeep stacks = {})
+      : Trail(AnchorAccess::anchor(object), stacks), offset_(bytes(&AnchorAccess::anchor(object)) - bytes(&object)) {}
 
   /// Null if the object was destroyed.
   const Object* find() const {

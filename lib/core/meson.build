@@ -13,6 +13,7 @@ library_sources += files(
   'handle_watch.cpp',
   'loops.cpp',
   'origin.cpp',
+  'peek.cpp',
   'pool.cpp',
   'shape.cpp',
   'source_lines.cpp',

@@ -52,6 +52,19 @@ std::vector<std::string> user_lines(const CallStack& calls) {
   return lines;
 }
 
+std::string call_that_destroyed(const CallStack& calls) {
+  std::string_view callee;
+  for (const uintptr_t call : calls) {
+    const std::vector<SourceFrame>& frames = source_frames(call);
+    if (frames.empty()) callee = "";
+    for (const SourceFrame& frame : frames) {
+      if (is_users(frame) && !frame.function.starts_with('~')) return std::string(without_template_arguments(callee));
+      callee = frame.function;
+    }
+  }
+  return "";
+}
+
 bool is_in_same_constructor(std::string_view class_name, const CallStack& earlier, const CallStack& later) {
   const std::string_view name = without_template_arguments(class_name);
   const auto is_constructor = [&](const SourceFrame& frame) {

@@ -6,9 +6,11 @@
 #include <optional>
 
 #include "lib/core/fail.hpp"
+#include "lib/core/source_lines.hpp"
 #include "lib/io/text.hpp"
 #include "lib/nn/module_tree.hpp"
 #include "lib/ops/variable_state.hpp"
+#include "lib/train/list_sighting.hpp"
 #include "lib/train/optimizer_state.hpp"
 
 namespace tapeflow::detail {
@@ -17,7 +19,7 @@ namespace tapeflow::detail {
 struct Survey {
   CheckpointContents contents;
   std::set<Holders, std::owner_less<>> reached;  // The state that the parts lead to.
-  std::optional<std::string> lost_part;          // One that the program cannot reach any more.
+  std::optional<std::string> lost_part;          // One whose object is gone, and may have a successor.
 };
 
 namespace {
@@ -65,10 +67,39 @@ void enter_object(Survey& survey, const std::string& name, const Object& object)
        io::quote(name));
 }
 
+[[noreturn]] void fail_replaced(const std::string& name) {
+  fail(
+      "what was added as {} has been replaced along with its container; assign to the object itself, as in "
+      "`*pointer = ...` or `list[i] = ...`, add a module rather than a list of its variables, or make a new Checkpoint",
+      io::quote(name));
+}
+
+constexpr StacksToKeep kStackOfDestruction{.of_destruction = true};
+
+/// Why an object was destroyed.
+enum class Ending {
+  unknown,            // The program has no debug information.
+  out_of_scope,       // Or along with its container.
+  container_changed,  // Another object may stand in its place.
+  emplaced_over,      // Another does.
+};
+
+Ending ending_of(const Fate& fate) {
+  constexpr std::string_view kChanges[] = {"operator=", "assign", "reset", "clear", "erase", "pop_back", "resize"};
+  const std::string call = call_that_destroyed(fate.calls);
+  if (call.empty()) return Ending::unknown;
+  if (call == "emplace") return Ending::emplaced_over;
+  return std::ranges::count(kChanges, call) > 0 ? Ending::container_changed : Ending::out_of_scope;
+}
+
 void release_object(const Trail& trail, CheckpointParts parts) {
   const Anchor* anchor = trail.follow().anchor;
   if (anchor == nullptr || !trail.start_was_assigned_to()) return;
   for (const auto& part : parts) part->release_if_reused(*anchor);
+}
+
+void release_earlier_at(const void* address, CheckpointParts earlier) {
+  for (const auto& part : earlier) part->release_address(address);
 }
 
 /// A variable, an optimizer or a Batches.
@@ -77,6 +108,7 @@ class HandlePart final : public CheckpointPart {
  public:
   HandlePart(std::string name, const Object& object, Follower<Object> follower)
       : name_(std::move(name)), follower_(std::move(follower)), as_added_(own_handle(object)) {
+    if (!follower_.follows_nothing()) address_ = &object;
     if (AnchorAccess::holders(object) != nullptr) holders_ = AnchorAccess::holders(object);
   }
 
@@ -86,20 +118,34 @@ class HandlePart final : public CheckpointPart {
     if (fate().assigned) fail_changed_and_destroyed(name_);
     enter_handle(survey, name_, as_added_);
     if (holders_) survey.reached.insert(*holders_);
-    if (is_dropped()) survey.lost_part = name_;
+    // If its state lives on in another handle, it may just have been a copy that went out of scope.
+    const Ending ending = address_ == nullptr ? Ending::unknown : ending_of(fate());
+    if (ending == Ending::emplaced_over) fail_replaced(name_);
+    if (ending == Ending::container_changed || is_dropped()) survey.lost_part = name_;
   }
 
   void adopt() override {
+    ignore_ending();
     if (holders_ && holders_->use_count() == 1) adopted_ = holders_->lock();
   }
 
   void release_if_reused(const Anchor& anchor) override {
-    if (follower_.starts_at_reassigned(anchor)) follower_ = {};
+    if (!follower_.starts_at_reassigned(anchor)) return;
+    follower_ = {};
+    ignore_ending();
   }
 
-  void take_over_from(CheckpointParts earlier) const override { release_object(follower_, earlier); }
+  void release_address(const void* address) override {
+    if (address == address_ && follower_.find() == nullptr) ignore_ending();
+  }
+
+  void take_over_from(CheckpointParts earlier) const override {
+    release_object(follower_, earlier);
+    if (address_ != nullptr) release_earlier_at(address_, earlier);
+  }
 
   Fate fate() const { return follower_.follow(); }
+  void ignore_ending() { address_ = nullptr; }
 
   void note_if_dropped(Survey& survey) const {
     if constexpr (std::is_same_v<Object, Variable>) {
@@ -112,6 +158,7 @@ class HandlePart final : public CheckpointPart {
 
   std::string name_;
   Follower<Object> follower_;
+  const void* address_ = nullptr;  // Null if the object's end means nothing, as for a temporary.
   decltype(own_handle(std::declval<const Object&>())) as_added_;
   std::optional<Holders> holders_;  // Nothing for a variable of the library's own, such as a slot.
   std::shared_ptr<const void> adopted_;
@@ -122,9 +169,12 @@ using VariablePart = HandlePart<Variable>;
 /// A std::vector cannot be followed, but its elements can. It grows either by moving them or into its spare capacity.
 class ListPart final : public CheckpointPart {
  public:
-  ListPart(std::string name, const Variables& list) : name_(std::move(name)), may_be_filled_later_(list.empty()) {
+  ListPart(std::string name, const Variables& list)
+      : name_(std::move(name)), address_(&list), as_added_(sighting_of(list)), may_be_filled_later_(list.empty()) {
     for (const Variable& variable : list) {
-      elements_.emplace_back(fmt::format("{}/{}", name_, elements_.size()), variable, Follower(variable));
+      // The elements end together, so one stack tells for all.
+      const Follower follower(variable, {.of_destruction = elements_.empty()});
+      elements_.emplace_back(fmt::format("{}/{}", name_, elements_.size()), variable, follower).ignore_ending();
     }
     if (!list.empty() && list.size() < list.capacity()) {
       spare_slot_ = const_cast<Variable*>(list.data() + list.size());
@@ -138,11 +188,13 @@ class ListPart final : public CheckpointPart {
            io::quote(name_));
     }
     if (may_be_filled_later_) survey.lost_part = name_;
+    if (address_ != nullptr && !elements_.empty()) check_not_replaced(survey);
     for (const VariablePart& element : elements_) element.enter(survey);
   }
 
   void adopt() override {
     may_be_filled_later_ = false;
+    address_ = nullptr;
     for (VariablePart& element : elements_) element.adopt();
   }
 
@@ -150,8 +202,13 @@ class ListPart final : public CheckpointPart {
     for (VariablePart& element : elements_) element.release_if_reused(anchor);
   }
 
+  void release_address(const void* address) override {
+    if (address == address_ && !elements_.empty() && elements_[0].fate().anchor == nullptr) address_ = nullptr;
+  }
+
   void take_over_from(CheckpointParts earlier) const override {
     for (const VariablePart& element : elements_) element.take_over_from(earlier);
+    release_earlier_at(address_, earlier);
   }
 
  private:
@@ -170,7 +227,23 @@ class ListPart final : public CheckpointPart {
     return spare_slot_ != nullptr && std::memcmp(spare_slot_, &kUnusedMark, sizeof(kUnusedMark)) != 0;
   }
 
+  void check_not_replaced(Survey& survey) const {
+    const std::optional<ListSighting> now = look_for_list(address_);
+    const Fate first = elements_[0].fate();
+    if (first.anchor != nullptr) {
+      // Its storage has gone to another vector, by a swap or a move, and it has been given other storage.
+      if (now && now->storage != as_added_.storage) fail_replaced(name_);
+      return;
+    }
+    if (now && now->holders == as_added_.holders) return;
+    const Ending ending = ending_of(first);
+    if (ending == Ending::container_changed || ending == Ending::emplaced_over) fail_replaced(name_);
+    if (ending == Ending::unknown && now) survey.lost_part = name_;
+  }
+
   std::string name_;
+  const void* address_;  // Null if what becomes of the vector means nothing, as for a temporary.
+  ListSighting as_added_;
   std::vector<VariablePart> elements_;
   void* spare_slot_ = nullptr;  // Where the vector would construct its next element.
   bool may_be_filled_later_;    // An empty list has nothing to follow.
@@ -179,7 +252,9 @@ class ListPart final : public CheckpointPart {
 class ModulePart final : public CheckpointPart {
  public:
   ModulePart(std::string name, const nn::Module& module)
-      : name_(std::move(name)), follower_(module), has_changed_(nn::ModuleTree(module).watch_for_changes()) {
+      : name_(std::move(name)),
+        follower_(module, kStackOfDestruction),
+        has_changed_(nn::ModuleTree(module).watch_for_changes()) {
     for (const auto& [path, variable] : module.named_variables()) {
       as_added_.emplace_back(name_ + "/" + path, variable, Follower<Variable>());
     }
@@ -192,10 +267,12 @@ class ModulePart final : public CheckpointPart {
       return;
     }
     if (has_changed_()) fail_changed_and_destroyed(name_);
+    if (may_have_successor()) survey.lost_part = name_;
     for (const VariablePart& variable : as_added_) variable.enter(survey);
   }
 
   void adopt() override {
+    is_temporary_ = true;
     for (VariablePart& variable : as_added_) variable.adopt();
   }
 
@@ -206,8 +283,16 @@ class ModulePart final : public CheckpointPart {
   void take_over_from(CheckpointParts earlier) const override { release_object(follower_, earlier); }
 
  private:
+  // A module has no copies, so handles that keep its variables alive are no sign that they are still in use.
+  bool may_have_successor() const {
+    if (is_temporary_ || follower_.follows_nothing()) return false;
+    const Fate fate = follower_.follow();
+    return !fate.ended_on_stack || ending_of(fate) != Ending::out_of_scope;
+  }
+
   std::string name_;
   Follower<nn::Module> follower_;
+  bool is_temporary_ = false;
   std::function<bool()> has_changed_;
   std::vector<VariablePart> as_added_;  // For when the module is gone.
 };
@@ -215,7 +300,7 @@ class ModulePart final : public CheckpointPart {
 }  // namespace
 
 std::shared_ptr<CheckpointPart> make_part(const std::string& name, const Variable& variable) {
-  return std::make_shared<VariablePart>(name, variable, Follower(variable));
+  return std::make_shared<VariablePart>(name, variable, Follower(variable, kStackOfDestruction));
 }
 
 std::shared_ptr<CheckpointPart> make_part(const std::string& name, const Variables& variables) {
@@ -227,11 +312,11 @@ std::shared_ptr<CheckpointPart> make_part(const std::string& name, const nn::Mod
 }
 
 std::shared_ptr<CheckpointPart> make_part(const std::string& name, const train::Optimizer& optimizer) {
-  return std::make_shared<HandlePart<train::Optimizer>>(name, optimizer, Follower(optimizer));
+  return std::make_shared<HandlePart<train::Optimizer>>(name, optimizer, Follower(optimizer, kStackOfDestruction));
 }
 
 std::shared_ptr<CheckpointPart> make_part(const std::string& name, const data::Batches& batches) {
-  return std::make_shared<HandlePart<data::Batches>>(name, batches, Follower(batches));
+  return std::make_shared<HandlePart<data::Batches>>(name, batches, Follower(batches, kStackOfDestruction));
 }
 
 std::set<std::string> names_in(const CheckpointPart& part) {

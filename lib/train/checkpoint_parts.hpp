@@ -36,6 +36,8 @@ class CheckpointPart {
   virtual void adopt() = 0;
   /// Keeps to what it was added with, if it was added through that object and the object has been assigned to since.
   virtual void release_if_reused(const Anchor& anchor) = 0;
+  /// The same if it was added through an object at that address, which was destroyed or refilled since.
+  virtual void release_address(const void* /*address*/) {}
   /// Has the earlier parts release its objects, since a program may reuse one to add one thing after another.
   virtual void take_over_from(CheckpointParts earlier) const = 0;
 };
