@@ -6,6 +6,7 @@
 #include "lib/dispatch/context.hpp"
 #include "lib/ops/host_state.hpp"
 #include "lib/ops/variable_state.hpp"
+#include "lib/trace/call.hpp"
 
 namespace tapeflow::train {
 namespace {
@@ -26,6 +27,28 @@ void guard_freezing(const Variables& variables) {
   this_context.tracer->guard([seen] { return std::all_of(seen.begin(), seen.end(), std::mem_fn(&Seen::holds)); });
 }
 
+class FreezingCheck final : public Routine {
+ public:
+  FreezingCheck(std::string_view optimizer, Tensors handles) : optimizer_(optimizer), handles_(std::move(handles)) {}
+
+  bool has_effects() const override { return true; }
+
+  Tensors call(const Tensors& /*inputs*/) const override {
+    for (const Tensor& handle : handles_) {
+      if (!state_of(handle).frozen) continue;
+      fail(
+          "{}: the variable {} {} was frozen after this step was built to update it; build another step with "
+          "minimize or apply_gradients and run that, or call set_trainable(true)",
+          optimizer_, state_of(handle).name, describe(handle.dtype(), handle.shape()));
+    }
+    return {};
+  }
+
+ private:
+  std::string optimizer_;
+  Tensors handles_;
+};
+
 }  // namespace
 
 std::vector<size_t> find_frozen(const Variables& variables) {
@@ -44,6 +67,14 @@ Variables without_frozen(const Variables& variables) {
     if (!std::binary_search(frozen.begin(), frozen.end(), i)) others.push_back(variables[i]);
   }
   return others;
+}
+
+void add_check_of_freezing(std::string_view optimizer, const Gradients& gradients, const Variables& variables) {
+  Tensors handles;
+  for (size_t i = 0; i < variables.size(); ++i) {
+    if (gradients[i].connected()) handles.push_back(VariableAccess::handle(variables[i]));
+  }
+  call_op(std::make_shared<FreezingCheck>(optimizer, std::move(handles)), {}, {}, "not_frozen");
 }
 
 void check_trainable(std::string_view optimizer, const Gradients& gradients, const Variables& variables) {

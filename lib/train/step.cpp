@@ -91,8 +91,11 @@ Operation detail::Step::take() {
     count();
     return {};
   }
-  const ScopeGuard after_checks =
-      control_dependencies({group_effects([&] { settle_gradients(); }, {.name = "checks"})});
+  const auto check = [&] {
+    settle_gradients();
+    add_check_of_freezing(state_.name, *gradients_, variables_);
+  };
+  const ScopeGuard after_checks = control_dependencies({group_effects(check, {.name = "checks"})});
   const ScopeGuard after_updates =
       control_dependencies({group_effects([&] { update_variables(); }, {.name = "updates"})});
   return group_effects([&] { count(); }, {.name = "step"});

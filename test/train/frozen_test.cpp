@@ -78,6 +78,30 @@ TEST_CASE("a Graph's step leaves out a frozen variable of its list", "[optimizer
   expect_values(tf::stack({a, tf::Session(graph).run(b.value())}), {-1, 2}, 0);
 }
 
+TEST_CASE("a Graph's step refuses to move a variable that was frozen after it was built", "[optimizers][frozen]") {
+  const tf::Graph graph;
+  std::optional<tf::ScopeGuard> scope(graph.as_default());
+  const tf::Variable a(1.0);
+  const tf::Variable b(2.0, {.name = "gain"});
+  const GradientDescent descent({.learning_rate = 1});
+  const tf::Tensor loss = a * b;
+  const tf::Operation step = descent.minimize(loss, {.var_list = {a, b}});
+  scope.reset();
+  const tf::Session session(graph);
+  session.run(step);
+
+  b.set_trainable(false);
+  expect_error([&] { session.run(step); }, {"gain", "frozen after", "build another step"});
+  expect_values(session.run(loss), {-1}, 0);
+  CHECK(descent.iterations() == 1);
+  session.run(descent.minimize(loss, {.var_list = {a, b}}));
+  expect_values(tf::stack({a, b}), {-2, 1}, 0);
+
+  b.set_trainable(true);
+  session.run(step);
+  expect_values(tf::stack({a, b}), {-3, 3}, 0);
+}
+
 TEST_CASE("L-BFGS leaves frozen variables alone", "[lbfgs][frozen]") {
   const tf::Variable a(0.0);
   const tf::Variable b(3.0);
