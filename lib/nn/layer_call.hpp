@@ -10,8 +10,15 @@ namespace tapeflow::nn {
 class LayerCall final : public ActiveLayer {
  public:
   explicit LayerCall(const Module& module) : module_(checked(module)), scope_(OriginScope::in_layer(*this)) {}
+  LayerCall(const LayerCall&) = delete;
+  ~LayerCall() {
+    if (!made_variables_.empty()) report_variables();
+  }
 
   std::string path() const override;
+
+  /// Tells the layer that this thread is applying, if any, of a new variable.
+  static void note_variable(const ConstructionPointer& made);
 
  private:
   static const Module& checked(const Module& module) {
@@ -19,9 +26,11 @@ class LayerCall final : public ActiveLayer {
     return module;
   }
   static void check(const Module& module);
+  void report_variables() const;
 
   const Module& module_;
   mutable bool has_named_parts_ = false;
+  mutable std::vector<ConstructionPointer> made_variables_;
   OriginScope scope_;
 };
 

@@ -1,5 +1,6 @@
 #include "lib/nn/layer_tools.hpp"
 
+#include "lib/core/constructions.hpp"
 #include "lib/core/fail.hpp"
 #include "lib/dispatch/tracer.hpp"
 #include "lib/ops/extents.hpp"
@@ -33,6 +34,7 @@ Variable make_weight(std::string_view layer, std::string_view name, const Shape&
   if (value.dtype() != dtype || value.shape() != shape) {
     fail("{}: its {} is {}, but the initializer gave {}", layer, name, describe(dtype, shape), describe(value));
   }
+  const UnloggedVariables unlogged;  // The layer's own entry stands for them.
   return Variable(value, {.name = fmt::format("{}/{}", layer, name), .trainable = trainable});
 }
 

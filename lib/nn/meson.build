@@ -5,6 +5,7 @@ library_sources += files(
   'layer_call.cpp',
   'layer_tools.cpp',
   'layers.cpp',
+  'member_search.cpp',
   'module.cpp',
   'module_record.cpp',
   'module_tree.cpp',

@@ -65,7 +65,10 @@ void check_weights(const Module& module, const std::vector<NamedVariable>& targe
 
 }  // namespace
 
-Module::Module() : status_(std::make_shared<Status>()), record_(ModuleRecord::make(*this)), identity_(new_identity()) {}
+Module::Module() : status_(std::make_shared<Status>()), identity_(new_identity()) {
+  ModuleRecord::make(*this);
+  listen_for_variables(LayerCall::note_variable);
+}
 
 Module::Module(Module&& other) noexcept
     : status_(std::move(other.status_)), anchor_(std::move(other.anchor_)), identity_(std::move(other.identity_)) {

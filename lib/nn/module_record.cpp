@@ -16,15 +16,18 @@ constexpr size_t kMostMovesKept = 8;
 // Threads may list a model's variables at the same time, and each then sets the parents.
 std::mutex& parents_mutex() { return kernels::fork_safe_mutex<ModuleRecord>(); }
 
+ConstructionPointer log_module(const Module& module, const std::shared_ptr<ModuleRecord>& record) {
+  return log_construction({.address = &module, .module_object = detail::Follower(module), .module = record});
+}
+
 }  // namespace
 
-std::shared_ptr<ModuleRecord> ModuleRecord::make(const Module& module) {
-  auto record = std::make_shared<ModuleRecord>(module);
+void ModuleRecord::make(Module& module) {
+  module.record_ = std::make_shared<ModuleRecord>(module);
   // A `forward` that makes a temporary layer must not pay for the log on every call.
-  if (OriginScope::innermost_layer() != nullptr) return record;
-  record->watch_.emplace();
-  record->construction_ = log_construction({.address = &module, .module = record});
-  return record;
+  if (OriginScope::innermost_layer() != nullptr) return;
+  module.record_->watch_.emplace();
+  module.record_->construction_ = log_module(module, module.record_);
 }
 
 void ModuleRecord::move(Module& from, Module& to) noexcept {
@@ -33,11 +36,12 @@ void ModuleRecord::move(Module& from, Module& to) noexcept {
   ModuleRecord& record = *to.record_;
   record.module_ = &to;
   record.left_out_by_ = nullptr;
+  record.suspected_owner_ = 0;
   record.first_moved_after_ = std::min(record.first_moved_after_, last_construction_serial());
   if (record.watch_) record.watch_->stop();
-  if (ConstructionPointer arrival = log_construction({.address = &to, .module = to.record_})) {
+  if (ConstructionWatch::is_any_on()) {
     if (record.moves_.size() == kMostMovesKept) record.moves_.erase(record.moves_.begin());
-    record.moves_.push_back(std::move(arrival));
+    record.moves_.push_back(log_module(to, to.record_));
   }
   const std::lock_guard lock(parents_mutex());
   record.parent_.reset();
@@ -68,6 +72,12 @@ std::string ModuleRecord::path() const {
   return model == nullptr ? "" : path + " of " + type_name(*model);
 }
 
+std::vector<const Construction*> ModuleRecord::entries() const {
+  std::vector<const Construction*> entries{construction_.get()};
+  for (const ConstructionPointer& move : moves_) entries.push_back(move.get());
+  return entries;
+}
+
 bool ModuleRecord::was_in_place_for(const Construction& other) const {
   return construction_ != nullptr && construction_->thread == other.thread && construction_->serial < other.serial &&
          other.serial <= first_moved_after_;
@@ -82,7 +92,36 @@ bool ModuleRecord::spans(const void* module_address, const void* address) const 
 
 void ModuleRecord::set_checked() {
   checked_.store(true, std::memory_order_release);
+  was_ever_checked_ = true;
   if (watch_) watch_->stop();
+  std::vector<ConstructionPointer> settled;  // It is released after the lock.
+  const std::lock_guard lock(parents_mutex());
+  settled.swap(made_while_applied_);
+}
+
+void ModuleRecord::add_made_while_applied(const std::vector<ConstructionPointer>& variables) {
+  for (const ConstructionPointer& made : variables) {
+    const bool is_exempt = construction_after(made->serial - 1) != made;
+    if (made->holders.expired() || is_exempt) continue;
+    const std::lock_guard lock(parents_mutex());
+    made_while_applied_.push_back(made);
+    checked_ = false;
+  }
+}
+
+std::vector<ConstructionPointer> ModuleRecord::made_while_applied() const {
+  const std::lock_guard lock(parents_mutex());
+  return made_while_applied_;
+}
+
+void ModuleRecord::set_suspected_owner(const Module& owner) {
+  suspected_owner_ = of(owner).construction_->serial;
+  checked_ = false;
+}
+
+bool ModuleRecord::is_suspected_member_of(const Module& owner) const {
+  const Construction* made = of(owner).construction();
+  return made != nullptr && made->serial == suspected_owner_;
 }
 
 void ModuleRecord::require_mode_is_followed() const {

@@ -24,7 +24,9 @@ void Parts::add(std::string name, const Variable& weight) {
 
 void Parts::add_state(std::string name, const Variable& state) {
   if (!state.defined()) return;
-  state_of(VariableAccess::handle(state)).frozen = true;  // It comes with variables(), which may go to an optimizer.
+  VariableState& shared = state_of(VariableAccess::handle(state));
+  shared.frozen = true;  // It comes with variables(), which may go to an optimizer.
+  shared.is_module_state = true;
   parts_.push_back({.name = checked_name(std::move(name)), .variable = state, .is_state = true});
 }
 

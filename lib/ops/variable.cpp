@@ -116,6 +116,17 @@ Tensor make_handle(const Tensor& value, const VariableOptions& options) {
   return handle;
 }
 
+ConstructionPointer log_variable(const Variable& variable) {
+  // These show whether it was a module's constructor that moved it to where it is, or copied it and destroyed it.
+  constexpr detail::StacksToKeep kInConstructor{.of_destruction = true, .of_moves = 8};
+  const detail::StacksToKeep stacks = ConstructionWatch::is_any_on() ? kInConstructor : detail::StacksToKeep();
+  return log_construction({.address = &variable,
+                           .variable_object = detail::Follower(variable, stacks),
+                           .holders = detail::AnchorAccess::holders(variable),
+                           .variable_id = variable.id(),
+                           .variable_name = variable.name()});
+}
+
 }  // namespace
 
 OpList variable_ops() {
@@ -163,7 +174,7 @@ Variable private_variable(const Tensor& value, const std::string& name) {
 Variable::Variable(const Operand& initial_value, const VariableOptions& options)
     : handle_(make_handle(initial_tensor(initial_value, options.name), options)),
       anchor_(detail::Anchor::for_new_state()) {
-  state_of(handle_).construction = log_construction({.address = this, .variable_id = id(), .variable_name = name()});
+  if (!UnloggedVariables::are_in_scope()) state_of(handle_).construction = log_variable(*this);
   if (this_context.tracer != nullptr) this_context.tracer->variable_created(handle_);
 }
 

@@ -26,6 +26,7 @@ class VariableState : public Payload {
   const std::string name;
   std::atomic<bool> trainable;
   std::atomic<bool> frozen{false};  // By set_trainable(false), or as a module's state. Optimizers leave it alone.
+  std::atomic<bool> is_module_state{false};  // Replicas may each have their own value in such a one.
 
  private:
   friend class VariableWrite;
@@ -75,7 +76,8 @@ Variable private_variable(const Tensor& value, const std::string& name);
 
 /// Says that a metric or an optimizer holds the variable, so that a module which holds that need not list it.
 inline void exempt_from_list_parts(const Variable& variable) {
-  state_of(VariableAccess::handle(variable)).construction = nullptr;
+  const ConstructionPointer entry = std::move(state_of(VariableAccess::handle(variable)).construction);
+  if (entry != nullptr) remove_from_log(*entry);
 }
 
 /// The variable of a concrete handle or of a RefVariable's tensor; an empty handle for any other tensor.

@@ -126,7 +126,9 @@ class HandlePart final : public CheckpointPart {
 
   void adopt() override {
     ignore_ending();
-    if (holders_ && holders_->use_count() == 1) adopted_ = holders_->lock();
+    if (!holders_ || holders_->use_count() != 1) return;
+    adopted_ = holders_->lock();
+    if constexpr (std::is_same_v<Object, Variable>) exempt_from_list_parts(as_added_);
   }
 
   void release_if_reused(const Anchor& anchor) override {
