@@ -28,7 +28,8 @@ bool has_ended() {
 
 void abort_job(int status) {
   std::fflush(nullptr);
-  MPI_Abort(MPI_COMM_WORLD, status);
+  // A process's status has only eight bits, so 256 would pass for success.
+  MPI_Abort(MPI_COMM_WORLD, status % 256 == 0 ? EXIT_FAILURE : status);
 }
 
 void end_mpi_at_exit(int status, void* communicator) {

@@ -28,19 +28,23 @@ bool differ_only_by_rounding(const Values<T>& a, const Values<T>& b) {
   for (const T value : a) {
     if (std::isfinite(value)) largest = std::max(largest, std::abs(value));
   }
-  const T tolerance = largest * std::numeric_limits<T>::epsilon() * (kStepsBetweenComparisons * kRoundingErrorsPerStep);
+  // An element near zero still has the rounding errors of its updates, which are rarely larger than this.
+  const T least_scale = std::min(largest, T{1});
+  const T relative = std::numeric_limits<T>::epsilon() * (kStepsBetweenComparisons * kRoundingErrorsPerStep);
   return std::equal(a.begin(), a.end(), b.begin(), [&](T x, T y) {
-    return x == y || std::abs(x - y) <= tolerance || (std::isnan(x) && std::isnan(y));
+    if (!std::isfinite(x)) return x == y || (std::isnan(x) && std::isnan(y));
+    return std::abs(x - y) <= relative * std::max(std::abs(x), least_scale);
   });
 }
 
 }  // namespace
 
 bool ComparisonSchedule::is_due(const Variable& variable) const {
-  if (!variable.trainable()) return false;  // Each rank may keep its own statistics in such a one.
   const auto next = next_step_by_id_.find(variable.id());
-  return next == next_step_by_id_.end() || next->second <= step_;
+  return next == next_step_by_id_.end() ? variable.trainable() : next->second <= step_;
 }
+
+void ComparisonSchedule::include(const Variable& variable) { next_step_by_id_.try_emplace(variable.id(), step_); }
 
 void ComparisonSchedule::count_step(const Variables& compared) {
   for (const Variable& variable : compared) next_step_by_id_[variable.id()] = step_ + kStepsBetweenComparisons;
@@ -64,7 +68,7 @@ void reconcile(const Communicator& ranks, const Variables& variables) {
     throw Error(
         fmt::format("Replicas: the variable {} {}{} differs between ranks 0 and {}; make variables inside the scope, "
                     "and assign or update them only with values that all ranks share, not with a rank's own data, "
-                    "loss or random draws",
+                    "loss or random draws; list what each rank keeps for itself with parts.add_state",
                     variable.name(), variable.dtype(), variable.shape(), rank));
   }
   for (size_t i = 0; i < variables.size(); ++i) variables[i].assign(agreed[i]);

@@ -14,6 +14,8 @@ class ComparisonSchedule {
   bool is_due(const Variable& variable) const;
   /// Counts a step, in which these were found to be equal.
   void count_step(const Variables& compared);
+  /// Has a variable compared although it is not trainable, in which a rank could otherwise keep its own statistics.
+  void include(const Variable& variable);
 
  private:
   int64_t step_ = 0;

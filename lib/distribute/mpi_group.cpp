@@ -35,6 +35,20 @@ Gradients with_zeros_for_nan(Gradients gradients) {
   return gradients;
 }
 
+[[noreturn]] void fail_unknown_weight(const GradientWeight& weight) {
+  if (weight.is_from_marks) {
+    throw Error(
+        "Replicas: the step's gradients come from several batches that the ranks share in different proportions, so "
+        "no one weight is right; take a step for each batch, or use .drop_remainder and batch sizes that the number "
+        "of ranks divides, or sum the losses with LossReduction::sum");
+  }
+  throw Error(
+      "Replicas: the step's gradients show no batch, yet one of several batches that the ranks share unevenly may have "
+      "reached them through a Variable or the host's memory; if so, compute the loss from the batch's tensors with "
+      "ops; if the step has examples of its own, such as random draws, make the whole batch of them and use "
+      "replicas.shard(examples)");
+}
+
 }  // namespace
 
 void MpiGroup::meet(std::string_view what, std::span<const Tensor> contents) {
@@ -60,11 +74,16 @@ void MpiGroup::sum(const Tensor& value) {
 }
 
 std::vector<StepReport> MpiGroup::agree_on_step(const ReplicaStep& step) {
-  StepReport own{.weight = step.weight.value_or(NAN)};
+  StepReport own{.weight = step.weight.value.value_or(NAN)};
   if (step.schedule.defined()) own.schedule.add_values(step.schedule);
   Fingerprint details;
   Variables due;
-  for (const Variable& variable : step.variables) {
+  Variables shared = step.variables;
+  for (const Variable& weight : step.frozen_weights) {
+    comparisons_.include(weight);
+    shared.push_back(weight);
+  }
+  for (const Variable& variable : shared) {
     const bool is_due = comparisons_.is_due(variable);
     details.add_form(variable.dtype(), variable.shape());
     details.add(is_due ? 1 : 0);
@@ -89,18 +108,14 @@ std::vector<StepReport> MpiGroup::agree_on_step(const ReplicaStep& step) {
   return reports;
 }
 
-std::vector<double> MpiGroup::shares_of(const std::vector<StepReport>& reports, const Gradients& gradients) const {
+std::vector<double> MpiGroup::shares_of(const std::vector<StepReport>& reports, const ReplicaStep& step) const {
   double total = 0;
   for (const StepReport& report : reports) total += report.weight;
   std::vector<double> shares(size, 1.0 / size);
   if (!std::isnan(total)) {
     for (int other = 0; other < size; ++other) shares[other] = total == 0 ? 0 : reports[other].weight / total;
-  } else if (!are_equal_in_all_ranks(ranks_, gradients)) {  // If they are, any weights give the same.
-    throw Error(
-        "Replicas: the step's gradients may come from several batches that the ranks share in different proportions, "
-        "so no one weight is right; take a step for each batch, computing it from the batch's tensors with ops, or "
-        "use .drop_remainder and batch sizes that the number of ranks divides, or sum the losses with "
-        "LossReduction::sum");
+  } else if (!are_equal_in_all_ranks(ranks_, step.gradients)) {  // If they are, any weights give the same.
+    fail_unknown_weight(step.weight);
   }
   return shares;
 }
@@ -108,19 +123,24 @@ std::vector<double> MpiGroup::shares_of(const std::vector<StepReport>& reports, 
 Gradients MpiGroup::reduce(const ReplicaStep& step) {
   const std::lock_guard lock(ranks_.mutex);
   const std::vector<StepReport> reports = agree_on_step(step);
-  if (reduction_ == LossReduction::mean) latest_shares_ = shares_of(reports, step.gradients);
-  try {
-    if (reduction_ == LossReduction::mean) {
-      return exchange_gradients(ranks_, step.gradients, step.variables, latest_shares_[rank]);
-    }
-    // An empty shard still adds the terms that need no examples, but not the NaN of a mean over none.
-    const bool is_empty = step.weight == 0;
-    return exchange_gradients(ranks_, is_empty ? with_zeros_for_nan(step.gradients) : step.gradients, step.variables,
-                              1);
-  } catch (...) {
-    ranks_.fail_job();  // The others are in the middle of the exchange.
-    throw;
+  if (reduction_ == LossReduction::mean) latest_shares_ = shares_of(reports, step);
+  Gradients summed = exchange(step);
+  for (size_t i = 0; i < summed.size(); ++i) {
+    if (summed[i].connected()) comparisons_.include(step.variables[i]);
   }
+  return summed;
+}
+
+Gradients MpiGroup::exchange(const ReplicaStep& step) try {
+  if (reduction_ == LossReduction::mean) {
+    return exchange_gradients(ranks_, step.gradients, step.variables, latest_shares_[rank]);
+  }
+  // An empty shard still adds the terms that need no examples, but not the NaN of a mean over none.
+  const bool is_empty = step.weight.value == 0;
+  return exchange_gradients(ranks_, is_empty ? with_zeros_for_nan(step.gradients) : step.gradients, step.variables, 1);
+} catch (...) {
+  ranks_.fail_job();  // The others are in the middle of the exchange.
+  throw;
 }
 
 std::optional<Tensor> MpiGroup::loss_for_empty_shard(const Tensor& loss) {

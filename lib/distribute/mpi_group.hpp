@@ -23,7 +23,8 @@ class MpiGroup final : public ReplicaGroup {
   /// Throws in all ranks unless they take the same step from the same state. Gives each one's report.
   std::vector<StepReport> agree_on_step(const ReplicaStep& step);
   /// Each rank's weight, as a share of their sum.
-  std::vector<double> shares_of(const std::vector<StepReport>& reports, const Gradients& gradients) const;
+  std::vector<double> shares_of(const std::vector<StepReport>& reports, const ReplicaStep& step) const;
+  Gradients exchange(const ReplicaStep& step);
 
   Communicator& ranks_;
   LossReduction reduction_;

@@ -4,6 +4,7 @@
 
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/lineage.hpp"
+#include "lib/ops/replicas.hpp"
 
 namespace tapeflow {
 namespace {
@@ -17,11 +18,11 @@ class MarkPasser final : public Recorder {
   // Plans pass marks on themselves, so a traced function need not run op by op.
   bool tracks(const Tensor& /*tensor*/) const override { return false; }
 
-  void record(const OpDef& /*op*/, ListOf<Input> inputs, ListOf<Attr> /*attrs*/,
-              std::span<const Tensor> outputs) override {
+  void record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> /*attrs*/, std::span<const Tensor> outputs) override {
     BatchWeight weight;
     for (const Input& input : inputs) weight.merge(batch_weight_of(*input));
-    mark_batch_weight(outputs, weight);
+    // A sum over the replicas is the same in all of them, and so is of no shard.
+    if (weight.is_set() && !is_sum_over_replicas(op)) mark_batch_weight(outputs, weight);
   }
 };
 

@@ -43,6 +43,8 @@ bool has_replicas() {
 
 Tensor sum_over_replicas(const Tensor& x) { return execute(kReplicaSum, {x}); }
 
+bool is_sum_over_replicas(const OpDef& op) { return &op == &kReplicaSum; }
+
 ReducedGradientsScope::ReducedGradientsScope() : before_(std::exchange(gradients_are_reduced, true)) {}
 
 ReducedGradientsScope::~ReducedGradientsScope() { gradients_are_reduced = before_; }

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "tapeflow/op_def.hpp"
 #include "tapeflow/tensor.hpp"
 
 namespace tapeflow {
@@ -26,6 +27,8 @@ bool has_replicas();
 
 /// The op that sums over the replicas there are when it runs. tapeflow-mpi calls it too.
 [[gnu::visibility("default")]] Tensor sum_over_replicas(const Tensor& x);
+
+bool is_sum_over_replicas(const OpDef& op);
 
 /// Marks the gradients that this thread sees as summed over the replicas.
 class ReducedGradientsScope {

@@ -10,6 +10,7 @@ library_sources += files(
   'pack_weights.cpp',
   'passes.cpp',
   'plan.cpp',
+  'summed_results.cpp',
   'product.cpp',
   'program.cpp',
   'row_block_step.cpp',

@@ -68,6 +68,7 @@ class Plan::Frame {
 
 Plan::Plan(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed)
     : graph_(graph), program_(lower(graph, cut, fed)), captured_weight_(weight_of_constants(graph, cut)) {
+  summed_results_ = find_summed_results(program_);
   optimize(program_);
   layout_ = lay_out(program_);
   const DataFlow flow(program_);
@@ -161,8 +162,16 @@ pool::Vector<Tensor> Plan::run(std::span<const Tensor> arguments) const {
   if (!batch_weights_are_followed()) return run_calls(arguments);
   const PlanWeightScope weight(captured_weight_, arguments);
   pool::Vector<Tensor> results = run_calls(arguments);
-  mark_batch_weight(results, PlanWeightScope::current());
+  for (size_t i = 0; i < results.size(); ++i) mark_batch_weight({&results[i], 1}, weight_of_result(i, arguments));
   return results;
+}
+
+BatchWeight Plan::weight_of_result(size_t position, std::span<const Tensor> arguments) const {
+  const auto summed = summed_results_.find(position);
+  if (summed == summed_results_.end()) return PlanWeightScope::current();
+  BatchWeight weight = summed->second.has_constants ? captured_weight_ : BatchWeight();
+  for (const size_t argument : summed->second.arguments) weight.merge(batch_weight_of(arguments[argument]));
+  return weight;
 }
 
 pool::Vector<Tensor> Plan::run_calls(std::span<const Tensor> arguments) const {

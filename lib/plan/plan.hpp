@@ -10,6 +10,7 @@
 #include "lib/graph/replay.hpp"
 #include "lib/ops/batch_weight.hpp"
 #include "lib/plan/layout.hpp"
+#include "lib/plan/summed_results.hpp"
 
 namespace tapeflow {
 
@@ -43,6 +44,7 @@ class Plan {
 
   Address address_of(ValueId value) const;
   int add_kernel(const Step& step);
+  BatchWeight weight_of_result(size_t position, std::span<const Tensor> arguments) const;
   pool::Vector<Tensor> run_calls(std::span<const Tensor> arguments) const;
   void run_call(const Call& call, Frame& frame) const;
   void run_observed(const Call& call, Frame& frame) const;
@@ -57,6 +59,7 @@ class Plan {
   std::vector<Address> addresses_;
   size_t most_buffers_ = 0;
   BatchWeight captured_weight_;
+  std::map<size_t, UnsummedSources> summed_results_;
 };
 
 }  // namespace tapeflow

@@ -14,13 +14,20 @@
 namespace tapeflow::train {
 namespace {
 
+/// What a step does not change, and the replicas must agree on.
+struct SharedState {
+  Variable schedule;
+  Variables frozen_weights = {};
+};
+
 Gradients reduce_now(const std::string& caller, Gradients gradients, const Variables& variables,
-                     const Variable& schedule) {
+                     const SharedState& shared) {
   ReplicaGroup* group = replica_group();
   if (group == nullptr) fail("{}: this step was built for replicas, whose scope has ended", caller);
-  const std::optional<double> weight = group->weigh(gradients);
+  const GradientWeight weight = group->weigh(gradients);
   for (Gradient& gradient : gradients) make_rows_distinct(gradient);
-  Gradients reduced = group->reduce({gradients, variables, schedule.defined() ? schedule.value() : Tensor(), weight});
+  const Tensor schedule = shared.schedule.defined() ? shared.schedule.value() : Tensor();
+  Gradients reduced = group->reduce({gradients, variables, shared.frozen_weights, schedule, weight});
   check_connected(caller, reduced, variables);
   return reduced;
 }
@@ -29,8 +36,8 @@ Gradients reduce_now(const std::string& caller, Gradients gradients, const Varia
 /// follows from this replica's gradients alone and leaves room for anything that the others may have.
 class Reduction final : public Routine {
  public:
-  Reduction(std::string caller, const Gradients& gradients, Variables variables, Variable schedule)
-      : caller_(std::move(caller)), variables_(std::move(variables)), schedule_(std::move(schedule)) {
+  Reduction(std::string caller, const Gradients& gradients, Variables variables, SharedState shared)
+      : caller_(std::move(caller)), variables_(std::move(variables)), shared_(std::move(shared)) {
     for (const Gradient& gradient : gradients) {
       kinds_.push_back(kind_of(gradient));
       has_condition_.push_back(GradientAccess::condition(gradient).defined());
@@ -62,7 +69,7 @@ class Reduction final : public Routine {
       if (has_condition_[i]) own[i] = connected_when(*next++, own[i]);
     }
     check_gradients(caller_, own, variables_);  // Their extents may have been unknown until now.
-    const Gradients reduced = reduce_now(caller_, std::move(own), variables_, schedule_);
+    const Gradients reduced = reduce_now(caller_, std::move(own), variables_, shared_);
     Tensors results;
     for (size_t i = 0; i < reduced.size(); ++i) {
       results.push_back(scalar(reduced[i].connected(), boolean));
@@ -104,21 +111,21 @@ class Reduction final : public Routine {
 
   std::string caller_;
   Variables variables_;
-  Variable schedule_;
+  SharedState shared_;
   std::vector<Kind> kinds_;  // Of this replica's gradients.
   std::vector<bool> has_condition_;
 };
 
 Gradients reduce_in_any_mode(const std::string& caller, const Gradients& gradients, const Variables& variables,
-                             const Variable& schedule) {
-  if (current_graph() == nullptr) return reduce_now(caller, gradients, variables, schedule);
+                             const SharedState& shared) {
+  if (current_graph() == nullptr) return reduce_now(caller, gradients, variables, shared);
   Tensors inputs;
   for (const Gradient& gradient : gradients) {
     if (gradient.connected()) inputs.push_back(values_of(gradient));
     if (gradient.is_sparse()) inputs.push_back(gradient.slices().indices);
     if (const Tensor& condition = GradientAccess::condition(gradient); condition.defined()) inputs.push_back(condition);
   }
-  const auto reduction = std::make_shared<Reduction>(caller, gradients, variables, schedule);
+  const auto reduction = std::make_shared<Reduction>(caller, gradients, variables, shared);
   return reduction->read_results(call_op(reduction, inputs, reduction->result_specs(), "reduce_gradients"));
 }
 
@@ -130,6 +137,11 @@ Gradients reduce_over_replicas(const std::string& caller, const Gradients& gradi
   std::vector<size_t> positions;
   Gradients own;
   Variables moving;
+  SharedState shared{schedule};
+  for (const size_t i : frozen) {
+    const bool is_state = state_of(VariableAccess::handle(variables[i])).is_module_state;
+    if (!is_state && is_floating(variables[i].dtype())) shared.frozen_weights.push_back(by_handle(variables[i]));
+  }
   for (size_t i = 0; i < variables.size(); ++i) {
     if (std::binary_search(frozen.begin(), frozen.end(), i)) continue;
     positions.push_back(i);
@@ -138,7 +150,7 @@ Gradients reduce_over_replicas(const std::string& caller, const Gradients& gradi
   }
   Gradients all(variables.size());
   if (moving.empty()) return all;
-  const Gradients reduced = reduce_in_any_mode(caller, own, moving, schedule);
+  const Gradients reduced = reduce_in_any_mode(caller, own, moving, shared);
   for (size_t i = 0; i < positions.size(); ++i) all[positions[i]] = reduced[i];
   return all;
 }

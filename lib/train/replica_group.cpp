@@ -67,15 +67,15 @@ void ReplicaGroup::hand_out(std::span<const Tensor> batch, double weight) {
 
 void ReplicaGroup::end_epoch() { weights_.epoch_ended(); }
 
-std::optional<double> ReplicaGroup::weigh(const Gradients& gradients) {
-  if (size == 1) return 1;
+GradientWeight ReplicaGroup::weigh(const Gradients& gradients) {
+  if (size == 1) return {1};
   follow_batch_weights();  // This may be a thread that only takes steps.
   BatchWeight marked = PlanWeightScope::current();
   for (const Gradient& gradient : gradients) {
     if (gradient.connected()) marked.merge(batch_weight_of(values_of(gradient)));
     if (gradient.is_sparse()) marked.merge(batch_weight_of(gradient.slices().indices));
   }
-  return weights_.take_step(marked);
+  return {weights_.take_step(marked), marked.is_set()};
 }
 
 ReplicaGroup* replica_group() { return current_group; }

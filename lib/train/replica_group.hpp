@@ -12,12 +12,19 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
+/// The weight of a replica's gradients.
+struct GradientWeight {
+  std::optional<double> value;  // Nothing if their batch cannot be told.
+  bool is_from_marks = false;   // If not, it is inferred from the batches that were taken.
+};
+
 /// One replica's part in a step.
 struct ReplicaStep {
   const Gradients& gradients;
   const Variables& variables;
-  Tensor schedule;               // The learning rate, or an empty handle if there is none.
-  std::optional<double> weight;  // Nothing if the gradients' batch cannot be told.
+  const Variables& frozen_weights;  // They have no gradients, but must be the same in all replicas too.
+  Tensor schedule;                  // The learning rate, or an empty handle if there is none.
+  GradientWeight weight;
 };
 
 /// The processes of one run. The virtual functions take concrete values, and every replica must call them in the same
@@ -46,8 +53,8 @@ class ReplicaGroup {
   /// Marks the new tensors of a batch with this replica's share of it, or with its size if each has its own.
   void hand_out(std::span<const Tensor> batch, double weight);
   void end_epoch();
-  /// The weight for a step on these gradients, or nothing if their batch cannot be told.
-  std::optional<double> weigh(const Gradients& gradients);
+  /// The weight for a step on these gradients.
+  GradientWeight weigh(const Gradients& gradients);
 
   const int rank;
   const int size;

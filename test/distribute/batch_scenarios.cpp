@@ -89,6 +89,25 @@ void check_unmarked_batches(const Replicas& replicas) {
   require_near(step_on(tf::constant({2.0}), "eager"), 2, "equal gradients need no weights");
 }
 
+void check_sums_have_no_share(const Replicas& replicas) {
+  const auto total_of = [&](const tf::Tensor& x, const tf::Tensor& base) {
+    return std::pair(base + replicas.sum(tf::reduce_sum(x)), x * 2);
+  };
+  const tf::Tensor uneven = next_of(numbers(7, 7));
+  for (const bool traced : {false, true}) {
+    const tf::Tensor base = tf::constant(2.0);
+    const auto [total, doubled] = traced ? tf::function(total_of)(uneven, base) : total_of(uneven, base);
+    require_near(step_on(next_of(numbers(6, 6)) + total, "eager"), 33.5, "a sum in the loss of another batch");
+    require_near(step_on(doubled + total, "eager"), 38, "what was computed beside the sum");
+  }
+}
+
+void check_own_examples_after_validation(const Replicas& replicas) {
+  for (const tf::Tensors& validation : numbers(7, 6)) tf::reduce_mean(validation[0]);
+  require_refusal("replicas.shard(examples)", [&] { step_on(tf::constant({1.0 * replicas.rank()}), "eager"); });
+  require_near(step_on(replicas.shard(tf::range(6, tf::float64)), "eager"), 2.5, "the advice of the error");
+}
+
 void check_empty_shard(const Replicas& replicas, LossReduction reduction, bool traced) {
   const tf::Variable w(1.0);
   const tf::train::GradientDescent descent({.learning_rate = 1});
@@ -114,6 +133,8 @@ void batch_weights(const Arguments& /*arguments*/) {
     check_marked_batches(replicas, way);
   }
   check_unmarked_batches(replicas);
+  check_sums_have_no_share(replicas);
+  check_own_examples_after_validation(replicas);
   std::puts("done");
 }
 

@@ -59,11 +59,41 @@ void check_drift(const Replicas& replicas, bool traced) {
   require_refusal("scale float64[] differs", [&] { training.take_steps(1); });
 }
 
+void check_drift_of_untrained(const Replicas& replicas) {
+  const tf::train::GradientDescent descent;
+  const auto refuse = [](const std::string& name, const std::function<void()>& step) {
+    require_refusal("variable " + name, [&] {
+      for (int i = 0; i < 100; ++i) step();
+    });
+  };
+  const double rank = replicas.rank();
+  const tf::Variable w(1.0);
+
+  const tf::Variable frozen(1.0, {.name = "frozen"});
+  frozen.set_trainable(false);
+  frozen.assign(rank);
+  const auto step = [&] { descent.minimize([&] { return w * frozen; }, {w, frozen}); };
+  refuse("frozen", step);
+  refuse("frozen", tf::function(step));
+
+  const tf::Variable by_hand(1.0, {.name = "by_hand", .trainable = false});
+  by_hand.assign(rank);
+  for (int i = 0; i < 100; ++i) descent.minimize([&] { return w * w; }, {w, by_hand});  // It is not updated here.
+  refuse("by_hand", [&] { descent.apply_gradients({tf::constant(1.0)}, {by_hand}); });
+
+  const tf::Variable mixed(tf::constant({1e4F, 0.0F}), {.name = "mixed"});
+  refuse("mixed", [&] {
+    descent.minimize([&] { return 0 * mixed; }, {mixed});
+    mixed += tf::constant({0.0F, 1e-3F}) * rank;
+  });
+}
+
 }  // namespace
 
 void drifting(const Arguments& /*arguments*/) {
   const Replicas replicas;
   for (const bool traced : {false, true}) check_drift(replicas, traced);
+  check_drift_of_untrained(replicas);
   std::puts("done");
 }
 

@@ -89,6 +89,7 @@ class Replicas(unittest.TestCase):
         for meanwhile in ("step", "sleep"):
             with self.subTest(meanwhile):
                 self.assertEqual(run(2, "exiting", "3", meanwhile).returncode, 3)
+        self.assertEqual(run(2, "exiting", "256", "sleep").returncode, 1)
         for meanwhile, mention in [("step", "rank 1 is leaving the scope"), ("start again", "rank 1 is exiting")]:
             with self.subTest(meanwhile):
                 self.assertIn(mention, self.failure(2, "exiting", "0", meanwhile))
