@@ -15,6 +15,16 @@ Mask::Mask(const Tensor& flags, bool inside) {
   inside_ = inside;
 }
 
+Mask Mask::uniform_bound() const {
+  if (is_uniform()) return *this;
+  return bound_ == nullptr ? Mask() : *bound_;
+}
+
+Mask Mask::bounded_by(const Mask& uniform) && {
+  if (!uniform.is_full()) bound_ = std::make_shared<Mask>(uniform);
+  return std::move(*this);
+}
+
 bool Mask::broadcasts_to(const Shape& shape) const {
   if (is_full()) return true;
   const Shape& own = impl(flags_).shape;
@@ -41,19 +51,23 @@ Tensor Mask::zero_outside(Tensor values) const {
 Mask Mask::before_broadcast(const Tensor& narrow_dims, const Tensor& wide_dims) const {
   if (is_uniform()) return *this;
   const Tensor copies_inside = sum_to_shape(broadcast_to(cast(true_inside(), float32), wide_dims), narrow_dims);
-  return {copies_inside > 0, true};
+  return Mask(copies_inside > 0, true).bounded_by(uniform_bound());
 }
 
 Mask intersection(const Mask& a, const Mask& b) {
   if (a.is_full() || a.is_same_as(b)) return b;
   if (b.is_full()) return a;
-  return {a.true_inside() & b.true_inside(), true};
+  Mask both(a.true_inside() & b.true_inside(), true);
+  if (both.is_uniform()) return both;
+  return std::move(both).bounded_by(intersection(a.uniform_bound(), b.uniform_bound()));
 }
 
 Mask united(const Mask& a, const Mask& b) {
   if (a.is_full() || b.is_full()) return {};
   if (impl(a.flags_).id == impl(b.flags_).id) return a.inside_ == b.inside_ ? a : Mask();
-  return {a.true_inside() | b.true_inside(), true};
+  Mask either(a.true_inside() | b.true_inside(), true);
+  if (either.is_uniform()) return either;
+  return std::move(either).bounded_by(united(a.uniform_bound(), b.uniform_bound()));
 }
 
 void Support::zero_outside(Gradient& gradient) {

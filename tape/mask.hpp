@@ -5,6 +5,8 @@
 // anything, and zeroes them where the gradient meets another or leaves the chain of elementwise ops.
 #pragma once
 
+#include <memory>
+
 #include "tapeflow/gradient.hpp"
 
 namespace tapeflow {
@@ -19,6 +21,8 @@ class Mask {
   bool is_full() const { return !flags_.defined(); }
   /// Whether it has all elements or none, and so holds for the gradients behind any op.
   bool is_uniform() const { return is_full() || flags_.rank() == 0; }
+  /// A uniform mask that contains this one, from the uniform masks that went into it.
+  Mask uniform_bound() const;
   /// Whether it is known to broadcast to a tensor of that shape.
   bool broadcasts_to(const Shape& shape) const;
   /// Whether both are made from one tensor in one way.
@@ -34,8 +38,11 @@ class Mask {
   friend Mask united(const Mask& a, const Mask& b);
 
  private:
+  Mask bounded_by(const Mask& uniform) &&;
+
   Tensor flags_;
-  bool inside_ = true;  // The value of the flags that are in the set.
+  bool inside_ = true;                 // The value of the flags that are in the set.
+  std::shared_ptr<const Mask> bound_;  // Null if it is uniform itself, or its bound is full.
 };
 
 /// Where a gradient may differ from zero.

@@ -30,7 +30,7 @@ MaskedRule::MaskedRule(const Record& record, std::span<Gradient> upstream, std::
     if (!upstream[output].connected()) continue;
     Support& support = supports[output];
     support.zero_outside(upstream[output]);
-    const Mask& mask = support.mask.is_uniform() || carries_masks(op) ? support.mask : support.connected;
+    const Mask mask = carries_masks(op) ? support.mask : support.mask.uniform_bound();
     shared_.mask = is_first ? mask : united(shared_.mask, mask);
     shared_.connected = is_first ? support.connected : united(shared_.connected, support.connected);
     is_first = false;
@@ -51,16 +51,17 @@ bool MaskedRule::keeps_zeros(int input) const {
 }
 
 /// Even a mask that fits the input is applied before the sum, since the next order's mask would end at that sum.
-bool MaskedRule::is_zeroed_for_sum(int input) const { return !shared_.mask.is_uniform() && is_broadcast(input); }
+bool MaskedRule::is_zeroed_for_sum(int input) const {
+  return !shared_.mask.is_full() && record_.op->has(Trait::elementwise) && is_broadcast(input);
+}
 
 void MaskedRule::before_sum(int input, Tensor& gradient) const {
   if (is_zeroed_for_sum(input) && !keeps_zeros(input)) gradient = shared_.mask.zero_outside(std::move(gradient));
 }
 
-/// The elements of the output that pass a gradient to the input.
-Mask MaskedRule::mask_of(int input) const {
-  if (record_.op != &patterns::select) return shared_.mask;
-  return intersection(shared_.mask, Mask(record_.inputs()[0].kept, input == 1));
+/// The elements of the output that `where` took from the input. For any other op, all.
+Mask MaskedRule::selection_of(int input) const {
+  return record_.op == &patterns::select ? Mask(record_.inputs()[0].kept, input == 1) : Mask();
 }
 
 Support MaskedRule::support_of(const Recording& recording, int input, Gradient& gradient) const {
@@ -75,14 +76,13 @@ Support MaskedRule::support_of(const Recording& recording, int input, Gradient& 
 
   const int producer = recording.producer_of(recorded.slot);
   const bool goes_on = producer != Recording::kNoProducer && carries_masks(*recording[producer].op);
-  const bool is_uniform =
-      shared_.mask.is_uniform() && (record_.op != &patterns::select || record_.inputs()[0].shape->rank() == 0);
-  if (!goes_on && !is_uniform) {
+  const Mask selection = selection_of(input);
+  if (!goes_on && !(shared_.mask.is_uniform() && selection.is_uniform())) {
     support.zero_outside(gradient);
-    support.mask = support.connected;
+    support.mask = intersection(shared_.mask.uniform_bound(), selection.uniform_bound());
     return support;
   }
-  const Mask mask = mask_of(input);
+  const Mask mask = intersection(shared_.mask, selection);
   if (is_broadcast(input) && !mask.broadcasts_to(*recorded.shape)) {
     support.zero_outside(gradient);
     support.mask = mask.before_broadcast(dims_of(recorded), dims_of(record_.outputs()[0]));

@@ -26,7 +26,7 @@ class MaskedRule {
   bool is_broadcast(int input) const;
   bool is_zeroed_for_sum(int input) const;
   bool keeps_zeros(int input) const;
-  Mask mask_of(int input) const;
+  Mask selection_of(int input) const;
 
   const Record& record_;
   std::span<Support> supports_;

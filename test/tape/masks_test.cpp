@@ -132,3 +132,15 @@ TEST_CASE("a mask that fits the narrow operand of a broadcast holds at higher or
                         [&](X x) { return tf::where(total(x) > 0, x / total(x), 0); },
                         tf::constant({{0.0, 0.0}, {2.0, 1.0}}));
 }
+
+TEST_CASE("a mask of one bool holds beside masks of elements") {
+  const auto pieces = [](X x, X scale) {
+    const Tensor y = tf::nn::leaky_relu(tf::where(x < 1, x, 0));
+    return tf::square(tf::where(x(0) > 0, tf::sqrt(scale) * y, y));
+  };
+  expect_derivatives_of([&](X x) { return pieces(x, positive(x(0))); }, [&](X x) { return pieces(x, x(0)); }, points());
+
+  const auto nested = [](X x, X root) { return tf::where(x > 0, tf::where(x(0) > 0, tf::reduce_sum(root), x), 0); };
+  expect_derivatives_of([&](X x) { return nested(x, tf::sqrt(positive(x))); },
+                        [&](X x) { return nested(x, tf::sqrt(x)); }, points());
+}
