@@ -101,6 +101,7 @@ std::function<bool()> ModuleTree::watch_for_changes() const {
 const std::shared_ptr<Module::Status>& Module::status() const {
   if (status_ == nullptr) fail("{}: the module was moved from; use the one it was moved to", type_name(*this));
   HandleWatch::note_read(identity_);
+  if (current_graph() != nullptr) record_->watch_owners();
   return status_;
 }
 

@@ -35,6 +35,7 @@ void ModuleRecord::move(Module& from, Module& to) noexcept {
   if (to.record_ == nullptr) return;
   ModuleRecord& record = *to.record_;
   record.module_ = &to;
+  HandleWatch::note_change(record.place_);
   record.left_out_by_ = nullptr;
   record.suspected_owner_ = 0;
   record.first_moved_after_ = std::min(record.first_moved_after_, last_construction_serial());
@@ -57,19 +58,34 @@ void ModuleRecord::set_parent(const Module& parent, const std::string& name) {
   name_ = name;
 }
 
+std::vector<std::shared_ptr<const ModuleRecord>> ModuleRecord::owners() const {
+  std::vector<std::shared_ptr<const ModuleRecord>> owners;
+  std::unordered_set<const ModuleRecord*> seen{this};  // Two modules may list each other.
+  for (auto owner = parent_.lock(); owner != nullptr; owner = owner->parent_.lock()) {
+    if (!seen.insert(owner.get()).second) break;
+    owners.push_back(owner);
+  }
+  return owners;
+}
+
 std::string ModuleRecord::path() const {
   const std::lock_guard lock(parents_mutex());
   std::string path;
   const std::type_info* model = nullptr;
-  std::unordered_set<const ModuleRecord*> seen{this};  // Two modules may list each other.
-  for (std::shared_ptr<const ModuleRecord> part = shared_from_this();;) {
-    std::shared_ptr<const ModuleRecord> parent = part->parent_.lock();
-    if (parent == nullptr || !seen.insert(parent.get()).second) break;
+  const ModuleRecord* part = this;
+  for (const auto& owner : owners()) {
     path = path.empty() ? part->name_ : part->name_ + "/" + path;
     model = part->parent_type_;
-    part = std::move(parent);
+    part = owner.get();
   }
   return model == nullptr ? "" : path + " of " + type_name(*model);
+}
+
+void ModuleRecord::watch_owners() const {
+  std::unique_lock lock(parents_mutex());
+  const auto found = owners();
+  lock.unlock();  // A fork takes this lock and the watch's in either order.
+  for (const auto& owner : found) HandleWatch::note_read(owner->place_);
 }
 
 std::vector<const Construction*> ModuleRecord::entries() const {

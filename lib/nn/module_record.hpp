@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "lib/core/constructions.hpp"
+#include "lib/core/handle_watch.hpp"
 #include "tapeflow/module.hpp"
 
 namespace tapeflow::nn {
@@ -36,6 +37,10 @@ class ModuleRecord : public std::enable_shared_from_this<ModuleRecord> {
   bool has_parent(const Module& parent) const { return last_parent_ == parent.record_.get(); }
   /// As in "encoder/2 of Net", or "" if no module is known to list it.
   std::string path() const;
+
+  /// Makes the open traces stale when a module that is known to list this one is moved or swapped. A part that lies
+  /// in a vector or behind a pointer stays where it is, and would not notice by itself.
+  void watch_owners() const;
 
   /// Its entry in the log, or null if it was made while a layer was applied.
   const Construction* construction() const { return construction_.get(); }
@@ -66,7 +71,11 @@ class ModuleRecord : public std::enable_shared_from_this<ModuleRecord> {
   void require_mode_is_followed() const;
 
  private:
+  /// The records of its parent, the parent's parent, and so on. The caller holds the lock.
+  std::vector<std::shared_ptr<const ModuleRecord>> owners() const;
+
   const Module* module_;
+  Tensor place_ = new_identity();  // It counts as changed when the module moves.
 
   std::weak_ptr<const ModuleRecord> parent_;
   std::atomic<const ModuleRecord*> last_parent_{nullptr};  // The same, to compare without a lock.

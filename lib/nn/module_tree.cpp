@@ -49,6 +49,7 @@ void Parts::add_list(const std::string& name, Parts list) {
 }
 
 ModuleTree::ModuleTree(const Module& root) {
+  entries_.reserve(16);
   visit("", root);
   refuse_unlisted_members(*this);
 }
@@ -81,7 +82,7 @@ void ModuleTree::visit(const std::string& path, const Module& module) {
   Parts listed;
   module.list_parts(listed);
   if (!listed.omitted_.empty()) omit(listed.omitted_);
-  std::unordered_set<std::string_view> names;
+  Set<std::string_view> names;
   for (Parts::Part& part : listed.parts_) {
     if (!names.insert(part.name).second) fail("{}: two of its parts are named \"{}\"", type_name(module), part.name);
     std::string inner = path.empty() ? part.name : path + "/" + part.name;

@@ -8,6 +8,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "lib/core/pool.hpp"
 #include "tapeflow/module.hpp"
 
 namespace tapeflow::nn {
@@ -27,8 +28,8 @@ class ModuleTree {
   static ModuleTree unchecked(const Module& root);
 
   /// Depth first, with each module before its parts. What is shared comes once, under its first name.
-  std::vector<Entry>::const_iterator begin() const { return entries_.begin(); }
-  std::vector<Entry>::const_iterator end() const { return entries_.end(); }
+  pool::Vector<Entry>::const_iterator begin() const { return entries_.begin(); }
+  pool::Vector<Entry>::const_iterator end() const { return entries_.end(); }
   size_t size() const { return entries_.size(); }
   const Entry& operator[](size_t index) const { return entries_[index]; }
 
@@ -42,16 +43,20 @@ class ModuleTree {
   std::function<bool()> watch_for_changes() const;
 
  private:
+  // An eager training step lists its model, so these take their memory from the pool.
+  template <class T>
+  using Set = std::unordered_set<T, std::hash<T>, std::equal_to<T>, pool::Allocator<T>>;
+
   ModuleTree() = default;
   void visit(const std::string& path, const Module& module);
   void omit(const std::vector<Parts::Part>& parts);
 
   bool renames_parts_ = false;  // Off for speed, since an eager training step lists its model.
-  std::vector<Entry> entries_;
-  std::unordered_set<const Module*> modules_seen_;
-  std::unordered_set<uint64_t> variables_seen_;
-  std::unordered_set<const Module*> omitted_modules_;
-  std::unordered_set<uint64_t> omitted_variables_;
+  pool::Vector<Entry> entries_;
+  Set<const Module*> modules_seen_;
+  Set<uint64_t> variables_seen_;
+  Set<const Module*> omitted_modules_;
+  Set<uint64_t> omitted_variables_;
 };
 
 /// The name of its class, without namespaces.

@@ -235,3 +235,22 @@ TEST_CASE("a traced function may not pause, stop or reset a tape that is open ar
   expect_error([&] { tf::function([&] { tape.stop(); })(); }, {"stop", "opened outside"});
   expect_error([&] { tf::function([&] { tape.reset(); })(); }, {"reset", "opened outside"});
 }
+
+TEST_CASE("a swapped module is followed when its own function calls the layers in its vector") {
+  struct Tower : tf::nn::Module {
+    explicit Tower(float weight) {
+      layers.emplace_back(1, 1, tf::nn::DenseOptions{.kernel_initializer = tf::initializers::constant(weight)});
+    }
+    void list_parts(tf::nn::Parts& parts) const override { parts.add("layers", layers); }
+    Tensor score(X a, X b) const { return layers[0](a + b); }
+
+    std::vector<tf::nn::Dense> layers;
+  };
+  Tower first(1);
+  Tower second(2);
+  REQUIRE(first.trainable_variables().size() == 2);  // From now on its layers know whose they are.
+  const auto score = tf::function([&](X x) { return first.score(x, x); });
+  expect_values(score(tf::ones({1, 1})), {2});
+  std::swap(first, second);
+  expect_values(score(tf::ones({1, 1})), {4});
+}
