@@ -54,6 +54,7 @@ class CallSite {
   };
 
   virtual void describe(Arguments& arguments) const = 0;
+  virtual std::span<const std::byte> function_object() const = 0;
   // Runs the C++ function with its tensor arguments replaced. `captures` is null unless it is being traced.
   virtual Returned invoke(const Tensor* tensors, HandleWatch* captures) const = 0;
   // Takes the results: a value like one that `invoke` returned, with other tensors.
@@ -84,6 +85,8 @@ class TypedCallSite final : public CallSite {
     walk(
         args_, [&](const Tensor& tensor) { arguments.add(tensor); }, [&](int64_t word) { arguments.add(word); });
   }
+
+  std::span<const std::byte> function_object() const override { return std::as_bytes(std::span(function_.get(), 1)); }
 
   Returned invoke(const Tensor* tensors, HandleWatch* captures) const override {
     Copies copies = pack_like(Copies(args_), tensors);

@@ -66,6 +66,22 @@ void HandleWatch::add_to_open_watches(const Tensor& handle) {
   }
 }
 
+bool HandleWatch::has_read_between(uintptr_t begin, uintptr_t end) const {
+  const std::lock_guard lock(table_mutex());
+  for (const auto& [handle, is_local] : is_local_) {
+    const auto address = reinterpret_cast<uintptr_t>(handle);
+    if (!is_local && address >= begin && address < end) return true;
+  }
+  return false;
+}
+
+bool HandleWatch::is_older_than_open_traces(uint64_t id) {
+  for (const HandleWatch* watch = innermost_; watch != nullptr; watch = watch->outer_) {
+    if (id > watch->first_new_id_) return false;
+  }
+  return true;
+}
+
 void HandleWatch::repeat_reads() const {
   if (innermost_ == nullptr) return;
   const std::lock_guard lock(table_mutex());

@@ -36,6 +36,11 @@ class HandleWatch {
   void start() { has_started_ = true; }
   /// Whether an object that was read has changed since.
   bool is_stale() const { return is_stale_.load(std::memory_order_relaxed); }
+  void mark_stale() { is_stale_ = true; }
+  /// Whether it read an object in that range of addresses, other than the traced code's own.
+  bool has_read_between(uintptr_t begin, uintptr_t end) const;
+  /// Whether a tensor with that id existed before any function that this thread is tracing was called.
+  static bool is_older_than_open_traces(uint64_t id);
   /// Counts its objects as read by the functions that are being traced, which are taking its trace in.
   void repeat_reads() const;
 

@@ -1,4 +1,4 @@
-// Looking at memory whose object may be gone.
+// Looking at memory that may hold no object.
 #pragma once
 
 #include <cstddef>

@@ -12,6 +12,7 @@
 #include "lib/dispatch/value_check.hpp"
 #include "lib/ops/host_state.hpp"
 #include "lib/trace/call_mode.hpp"
+#include "lib/trace/captured_pointers.hpp"
 #include "lib/trace/graph_function.hpp"
 #include "lib/trace/trace_check.hpp"
 
@@ -43,11 +44,13 @@ struct Trace {
   std::vector<int64_t> returned_words;
   pool::Vector<int64_t> coincidences;  // Those of its arguments, if it depends on them.
   HandleWatch captures;
+  CapturedPointers pointers;
+  uint64_t function_id = 0;  // Tells when its Function was made, as a tensor's id does.
 
   const TraceGraph& graph() const { return traced.function->graph(); }
 
   bool holds_for(const Arguments& arguments) const {
-    if (captures.is_stale()) return false;
+    if (captures.is_stale() || !pointers.are_unchanged()) return false;
     if (graph().depends_on_coincidences && graph().coincidences(arguments.tensors) != coincidences) return false;
     for (const auto& [position, value] : graph().specialized) {
       const Tensor* given = known_value(arguments.tensors[position]);
@@ -75,6 +78,10 @@ Tensors replay_trace(const Trace& trace, const Arguments& arguments) {
   if (graph == nullptr) return function.call(inputs);
   for (const auto& holds : trace.graph().guards) graph->guard(holds);
   trace.captures.repeat_reads();
+  // A Function that the traced code made itself may have captured that code's locals, which are soon gone.
+  if (!trace.pointers.empty() && HandleWatch::is_older_than_open_traces(trace.function_id)) {
+    graph->guard([pointers = trace.pointers] { return pointers.are_unchanged(); });
+  }
   note_part_of_current_trace(function.shared_graph());
   if (!graph->is_graph()) static_cast<TraceGraph*>(graph)->inherit_coincidences(trace.graph());
   for (const auto& [position, value] : trace.graph().specialized) {
@@ -119,6 +126,8 @@ class detail::TraceCache {
     in_progress_.push_back(arguments.key);
     const std::shared_ptr<void> leave(nullptr, [&](void*) { in_progress_.pop_back(); });
     const auto made = std::make_shared<Trace>();
+    made->function_id = id_;
+    made->pointers = CapturedPointers(site.function_object());
     const HandleWatch::Scope watching(made->captures);
     made->traced = trace(TraceGraph::Kind::function, specs_of(arguments.tensors), arguments.tensors,
                          [&](const Tensors& parameters) {
@@ -127,6 +136,8 @@ class detail::TraceCache {
                            made->returned_words = std::move(returned.words);
                            return std::move(returned.tensors);
                          });
+    made->pointers.keep_those_used_by(made->captures);
+    if (!made->pointers.are_unchanged()) made->captures.mark_stale();  // Each call has to swap them again.
     if (made->graph().depends_on_coincidences) made->coincidences = made->graph().coincidences(arguments.tensors);
     return made;
   }
@@ -170,6 +181,7 @@ class detail::TraceCache {
     return first;
   }
 
+  uint64_t id_ = fresh_tensor_id();
   Recent<Trace> traces_;
   std::recursive_mutex tracing_;
   std::vector<CacheKey> in_progress_;

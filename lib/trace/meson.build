@@ -1,6 +1,7 @@
 library_sources += files(
   'call.cpp',
   'call_mode.cpp',
+  'captured_pointers.cpp',
   'control_flow.cpp',
   'custom_gradient.cpp',
   'fingerprint.cpp',

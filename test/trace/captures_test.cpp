@@ -254,3 +254,56 @@ TEST_CASE("a swapped module is followed when its own function calls the layers i
   std::swap(first, second);
   expect_values(score(tf::ones({1, 1})), {4});
 }
+
+TEST_CASE("a captured vector is followed when its elements live on elsewhere") {
+  tf::Variables current{tf::Variable(1.0)};
+  tf::Variables other{tf::Variable(2.0)};
+  const auto inner = tf::function([&] { return current[0] * 1; });
+  const auto outer = tf::function([&] { return inner() * 1; });
+  for (int round = 0; round < 2; ++round) {
+    expect_values(outer(), {1});
+    std::swap(current, other);
+    expect_values(outer(), {2});
+    std::swap(current, other);
+  }
+  CHECK(outer.trace_count() == 2);
+
+  const tf::Variables earlier_fold = std::move(current);
+  current = {tf::Variable(3.0)};
+  expect_values(inner(), {3});
+  expect_values(outer(), {3});
+}
+
+TEST_CASE("a captured pointer is followed when its target lives on elsewhere") {
+  const auto make_layer = [](float weight) {
+    const tf::nn::DenseOptions options{.kernel_initializer = tf::initializers::constant(weight)};
+    return std::make_shared<tf::nn::Dense>(1, 1, options);
+  };
+  auto model = make_layer(1);
+  const auto predict = tf::function([&](X x) { return (*model)(x); });
+  expect_values(predict(tf::ones({1, 1})), {1});
+  const auto best = std::exchange(model, make_layer(2));
+  expect_values(predict(tf::ones({1, 1})), {2});
+}
+
+TEST_CASE("a function that swaps its captured vectors does so on every call") {
+  tf::Variables now{tf::Variable(1.0)};
+  tf::Variables next{tf::Variable(0.0)};
+  const auto step = tf::function([&] {
+    next[0].assign(now[0] * 2);
+    std::swap(now, next);
+  });
+  for (int call = 0; call < 4; ++call) step();
+  expect_values(now[0], {16});
+}
+
+TEST_CASE("the locals that a function inside a trace captures cause no new trace") {
+  const tf::Variable w(2.0);
+  const auto outer = tf::function([&] {
+    const tf::Variables locals{w};
+    const tf::Variable* pointer = &w;
+    return tf::function([&] { return locals[0] * *pointer; })();
+  });
+  for (int call = 0; call < 3; ++call) expect_values(outer(), {4});
+  CHECK(outer.trace_count() == 1);
+}
