@@ -84,8 +84,8 @@ const Shape* Recording::keep_shape(const Shape& shape) {
   return last_shape_;
 }
 
-[[gnu::flatten]] void Recording::record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::span<const Tensor> outputs,
-                       int node) {
+[[gnu::flatten]] void Recording::record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs,
+                                        std::span<const Tensor> outputs, int node) {
   if (op.has(Trait::no_derivative)) return;
   if (!any_is_floating(outputs)) return;
   bool any_tracked = false;
