@@ -38,6 +38,25 @@ std::string from_working_folder(const std::string& file) {
 
 std::string_view without_template_arguments(std::string_view name) { return name.substr(0, name.find('<')); }
 
+/// `reset` for `void std::unique_ptr<T>::reset<U>(U*) const`.
+std::string unqualified_name(std::string_view symbol) {
+  std::string outside_brackets;
+  int depth = 0;
+  for (const char letter : symbol.substr(0, symbol.rfind(')'))) {
+    if (letter == '<' || letter == '(') ++depth;
+    if (depth == 0) outside_brackets += letter;
+    if (letter == '>' || letter == ')') --depth;
+  }
+  const size_t separator = outside_brackets.find_last_of(": ");
+  return separator == std::string::npos ? outside_brackets : outside_brackets.substr(separator + 1);
+}
+
+// Clang's -g1 names only the functions into which something was inlined. The symbol table has the others.
+std::string function_name(const SourceFrame& frame, uintptr_t call) {
+  if (frame.function.empty()) return unqualified_name(symbol_at(call));
+  return std::string(without_template_arguments(frame.function));
+}
+
 }  // namespace
 
 std::vector<std::string> user_lines(const CallStack& calls) {
@@ -53,13 +72,14 @@ std::vector<std::string> user_lines(const CallStack& calls) {
 }
 
 std::string call_that_destroyed(const CallStack& calls) {
-  std::string_view callee;
+  std::string callee;
   for (const uintptr_t call : calls) {
     const std::vector<SourceFrame>& frames = source_frames(call);
     if (frames.empty()) callee = "";
     for (const SourceFrame& frame : frames) {
-      if (is_users(frame) && !frame.function.starts_with('~')) return std::string(without_template_arguments(callee));
-      callee = frame.function;
+      std::string function = function_name(frame, call);
+      if (is_users(frame) && !function.starts_with('~')) return callee;
+      callee = std::move(function);
     }
   }
   return "";
