@@ -1,49 +1,10 @@
-library_sources += files(
-  'address_space.cpp',
-  'along_axis.cpp',
-  'attention.cpp',
-  'batches.cpp',
-  'blas_threads.cpp',
-  'blas_turn.cpp',
-  'blocked_product.cpp',
-  'broadcast.cpp',
-  'chain.cpp',
-  'contraction.cpp',
-  'convolution.cpp',
-  'depthwise.cpp',
-  'elementwise_activation.cpp',
-  'elementwise_arithmetic.cpp',
-  'elementwise_cast.cpp',
-  'elementwise_comparison.cpp',
-  'elementwise_scalar.cpp',
-  'elementwise_transcendental.cpp',
-  'finishing_loops.cpp',
-  'fold.cpp',
-  'gemm.cpp',
-  'indexed.cpp',
-  'lapack.cpp',
-  'norm.cpp',
-  'normalization.cpp',
-  'normalization_loops.cpp',
-  'parallel.cpp',
-  'patches.cpp',
-  'philox.cpp',
-  'pooling.cpp',
-  'random.cpp',
-  'reduce.cpp',
-  'scalar_math.cpp',
-  'schedule.cpp',
-  'scratch.cpp',
-  'simd.cpp',
-  'softmax.cpp',
-  'softmax_loops.cpp',
-  'spectrum.cpp',
-  'strided_copy.cpp',
-  'sum_of_squares.cpp',
-  'tile.cpp',
-  'update.cpp',
-  'window_loops.cpp',
-  'windows.cpp',
-  'winograd.cpp',
-  'winograd_transforms.cpp',
-)
+subdir('convolution')
+subdir('elementwise')
+subdir('linalg')
+subdir('movement')
+subdir('nn')
+subdir('product')
+subdir('random')
+subdir('reduce')
+subdir('runtime')
+subdir('simd')

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "bench/kernels/baselines.hpp"
-#include "kernels/xtensor_compat.hpp"
+#include "kernels/linalg/xtensor_compat.hpp"
 
 namespace tapeflow::bench {
 namespace {

@@ -3,7 +3,7 @@
 #include <array>
 #include <map>
 
-#include "kernels/fork_safe_mutex.hpp"
+#include "kernels/runtime/fork_safe_mutex.hpp"
 
 namespace tapeflow {
 namespace {

@@ -12,7 +12,7 @@
 #include <memory>
 #include <optional>
 
-#include "kernels/fork_safe_mutex.hpp"
+#include "kernels/runtime/fork_safe_mutex.hpp"
 
 namespace tapeflow {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "kernels/fork_safe_mutex.hpp"
+#include "kernels/runtime/fork_safe_mutex.hpp"
 #include "lib/core/tensor_impl.hpp"
 
 namespace tapeflow {

@@ -1,6 +1,6 @@
 #include "lib/core/loops.hpp"
 
-#include "kernels/elementwise.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 
 namespace tapeflow {
 

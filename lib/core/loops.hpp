@@ -1,7 +1,7 @@
 // Choosing an elementwise loop by dtype.
 #pragma once
 
-#include "kernels/loop.hpp"
+#include "kernels/elementwise/loop.hpp"
 #include "tapeflow/dtype.hpp"
 
 namespace tapeflow {

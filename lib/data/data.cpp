@@ -6,7 +6,7 @@
 #include <numeric>
 #include <span>
 
-#include "kernels/random.hpp"
+#include "kernels/random/random.hpp"
 #include "lib/core/fail.hpp"
 #include "lib/core/tensor_impl.hpp"
 #include "lib/ops/host_state.hpp"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "kernels/broadcast.hpp"
-#include "kernels/parallel.hpp"
+#include "kernels/elementwise/broadcast.hpp"
+#include "kernels/runtime/parallel.hpp"
 #include "lib/core/fail.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/dispatch/context.hpp"

@@ -1,7 +1,7 @@
 // What all elementwise ops share: their shape rule, their kernel, and running in place.
 #pragma once
 
-#include "kernels/loop.hpp"
+#include "kernels/elementwise/loop.hpp"
 #include "lib/core/tensor_impl.hpp"
 #include "lib/dispatch/op_access.hpp"
 

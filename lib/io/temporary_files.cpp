@@ -11,7 +11,7 @@
 #include <map>
 #include <memory>
 
-#include "kernels/fork_safe_mutex.hpp"
+#include "kernels/runtime/fork_safe_mutex.hpp"
 
 namespace tapeflow::io {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <cblas.h>
 
-#include "kernels/parallel.hpp"
-#include "kernels/simd.hpp"
+#include "kernels/runtime/parallel.hpp"
+#include "kernels/simd/simd.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/ops/host_state.hpp"
 #include "tapeflow/error.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
-#include "kernels/fork_safe_mutex.hpp"
+#include "kernels/runtime/fork_safe_mutex.hpp"
 #include "lib/core/fail.hpp"
 #include "lib/core/origin.hpp"
 #include "lib/nn/module_tree.hpp"

@@ -3,8 +3,8 @@
 
 #include <numbers>
 
-#include "kernels/broadcast.hpp"
-#include "kernels/elementwise.hpp"
+#include "kernels/elementwise/broadcast.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/ops/op.hpp"
 #include "lib/ops/patterns.hpp"

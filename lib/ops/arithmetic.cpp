@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "kernels/elementwise.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/ops/op.hpp"
 #include "lib/ops/patterns.hpp"

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/attention.hpp"
+#include "kernels/nn/attention.hpp"
 #include "lib/ops/attention_formula.hpp"
 #include "lib/ops/axis.hpp"
 #include "lib/ops/extents.hpp"

@@ -1,7 +1,7 @@
 // Helpers for ops that work along one axis.
 #pragma once
 
-#include "kernels/along_axis.hpp"
+#include "kernels/reduce/along_axis.hpp"
 #include "tapeflow/op_def.hpp"
 
 namespace tapeflow {

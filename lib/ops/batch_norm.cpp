@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <limits>
 
-#include "kernels/normalization.hpp"
-#include "kernels/scratch.hpp"
+#include "kernels/nn/normalization.hpp"
+#include "kernels/runtime/scratch.hpp"
 #include "lib/ops/axis.hpp"
 #include "lib/ops/channels.hpp"
 #include "lib/ops/op.hpp"

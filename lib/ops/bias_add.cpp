@@ -1,8 +1,8 @@
 // Adding a bias to each channel.
 #include "tapeflow/bias_add.hpp"
 
-#include "kernels/broadcast.hpp"
-#include "kernels/elementwise.hpp"
+#include "kernels/elementwise/broadcast.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/ops/channels.hpp"
 #include "lib/ops/op.hpp"

@@ -1,7 +1,7 @@
 // Powers, remainders and guarded quotients of two tensors.
 #include <limits>
 
-#include "kernels/elementwise.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 #include "lib/dispatch/tracer.hpp"
 #include "lib/ops/op.hpp"
 #include "tapeflow/comparison.hpp"

@@ -1,9 +1,9 @@
 // Broadcasting as an op, and the sum that undoes it. Each is the other's gradient.
 #include "lib/ops/broadcast.hpp"
 
-#include "kernels/broadcast.hpp"
+#include "kernels/elementwise/broadcast.hpp"
 
-#include "kernels/reduce.hpp"
+#include "kernels/reduce/reduce.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/dispatch/tracer.hpp"
 #include "lib/ops/op.hpp"

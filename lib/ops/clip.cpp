@@ -3,9 +3,9 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/elementwise.hpp"
-#include "kernels/norm.hpp"
-#include "kernels/parallel.hpp"
+#include "kernels/elementwise/elementwise.hpp"
+#include "kernels/reduce/norm.hpp"
+#include "kernels/runtime/parallel.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/ops/gradient_sum.hpp"
 #include "lib/ops/norm.hpp"

@@ -4,7 +4,7 @@
 
 #include <cstring>
 
-#include "kernels/convolution.hpp"
+#include "kernels/convolution/convolution.hpp"
 #include "lib/ops/convolution.hpp"
 #include "lib/ops/op.hpp"
 #include "lib/ops/windows.hpp"

@@ -5,8 +5,8 @@
 #include <limits>
 #include <numeric>
 
-#include "kernels/contraction.hpp"
-#include "kernels/scratch.hpp"
+#include "kernels/product/contraction.hpp"
+#include "kernels/runtime/scratch.hpp"
 #include "lib/dispatch/checked_call.hpp"
 #include "lib/ops/axis.hpp"
 #include "lib/ops/equation.hpp"

@@ -1,7 +1,7 @@
 // Arithmetic on shapes whose extents may be unknown, for the ops that move elements.
 #pragma once
 
-#include "kernels/strided_copy.hpp"
+#include "kernels/movement/strided_copy.hpp"
 #include "lib/ops/op.hpp"
 
 namespace tapeflow {

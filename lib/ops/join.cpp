@@ -1,7 +1,7 @@
 // Joining tensors along an axis, and cutting them apart. Each is the other's gradient.
 #include <algorithm>
 
-#include "kernels/scratch.hpp"
+#include "kernels/runtime/scratch.hpp"
 #include "lib/ops/axis.hpp"
 #include "lib/ops/extents.hpp"
 #include "lib/ops/patterns.hpp"

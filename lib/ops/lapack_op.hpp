@@ -1,7 +1,7 @@
 // What the ops that call LAPACK share.
 #pragma once
 
-#include "kernels/lapack.hpp"
+#include "kernels/linalg/lapack.hpp"
 #include "lib/ops/matrices.hpp"
 
 namespace tapeflow {

@@ -1,7 +1,7 @@
 // Layer normalisation along the last axis.
 #include <cmath>
 
-#include "kernels/normalization.hpp"
+#include "kernels/nn/normalization.hpp"
 #include "lib/ops/axis.hpp"
 #include "lib/ops/channels.hpp"
 #include "lib/ops/norm.hpp"

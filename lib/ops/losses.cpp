@@ -4,9 +4,9 @@
 #include <array>
 #include <cmath>
 
-#include "kernels/elementwise.hpp"
-#include "kernels/reduce.hpp"
-#include "kernels/scratch.hpp"
+#include "kernels/elementwise/elementwise.hpp"
+#include "kernels/reduce/reduce.hpp"
+#include "kernels/runtime/scratch.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/ops/broadcast.hpp"
 #include "lib/ops/op.hpp"

@@ -3,7 +3,7 @@
 
 #include <numbers>
 
-#include "kernels/elementwise.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 #include "lib/ops/op.hpp"
 
 namespace tapeflow {

@@ -1,7 +1,7 @@
 // Helpers for ops on batches of matrices, which lie in the last two axes.
 #pragma once
 
-#include "kernels/batches.hpp"
+#include "kernels/product/batches.hpp"
 #include "lib/ops/extents.hpp"
 
 namespace tapeflow {

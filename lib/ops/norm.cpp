@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/norm.hpp"
-#include "kernels/sum_of_squares.hpp"
+#include "kernels/reduce/norm.hpp"
+#include "kernels/reduce/sum_of_squares.hpp"
 #include "lib/dispatch/elementwise.hpp"
 #include "lib/ops/op.hpp"
 #include "lib/ops/reduction.hpp"

@@ -1,8 +1,8 @@
 // What gathers and scatters share: reading an input of indices, and the kernels that follow it.
 #pragma once
 
-#include "kernels/indexed.hpp"
-#include "kernels/scratch.hpp"
+#include "kernels/movement/indexed.hpp"
+#include "kernels/runtime/scratch.hpp"
 #include "lib/ops/extents.hpp"
 
 namespace tapeflow {

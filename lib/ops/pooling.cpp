@@ -1,7 +1,7 @@
 // Max and average pooling.
 #include "tapeflow/convolution.hpp"
 
-#include "kernels/pooling.hpp"
+#include "kernels/convolution/pooling.hpp"
 #include "lib/ops/op.hpp"
 #include "lib/ops/patterns.hpp"
 #include "lib/ops/windows.hpp"

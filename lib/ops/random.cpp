@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/random.hpp"
+#include "kernels/random/random.hpp"
 #include "lib/ops/axis.hpp"
 #include "lib/ops/extents.hpp"
 #include "lib/ops/random_state.hpp"

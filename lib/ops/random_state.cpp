@@ -1,6 +1,6 @@
 #include "lib/ops/random_state.hpp"
 
-#include "kernels/fork_safe_mutex.hpp"
+#include "kernels/runtime/fork_safe_mutex.hpp"
 #include "lib/ops/host_state.hpp"
 #include "lib/ops/op.hpp"
 #include "lib/ops/replicas.hpp"

@@ -1,7 +1,7 @@
 // What the ops that reduce over axes share. Their inputs are the tensor and the axes.
 #pragma once
 
-#include "kernels/reduce.hpp"
+#include "kernels/reduce/reduce.hpp"
 #include "tapeflow/op_def.hpp"
 
 namespace tapeflow {

@@ -1,7 +1,7 @@
 // Softmax, and the cross-entropies built on it. All work along the last axis.
 #include "tapeflow/softmax.hpp"
 
-#include "kernels/softmax.hpp"
+#include "kernels/nn/softmax.hpp"
 #include "lib/ops/axis.hpp"
 #include "lib/ops/op.hpp"
 #include "lib/ops/softmax.hpp"

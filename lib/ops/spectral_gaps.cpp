@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 
-#include "kernels/scratch.hpp"
-#include "kernels/spectrum.hpp"
+#include "kernels/linalg/spectrum.hpp"
+#include "kernels/runtime/scratch.hpp"
 #include "lib/ops/axis.hpp"
 #include "lib/ops/matrices.hpp"
 #include "tapeflow/array.hpp"

@@ -1,5 +1,5 @@
-// The parts of the gradients of `eigh` and `svd` that depend on whether values repeat. kernels/spectrum.hpp has the
-// reasoning.
+// The parts of the gradients of `eigh` and `svd` that depend on whether values repeat. kernels/linalg/spectrum.hpp has
+// the reasoning.
 #pragma once
 
 #include "tapeflow/tensor.hpp"

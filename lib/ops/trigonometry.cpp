@@ -1,5 +1,5 @@
 // Circular and hyperbolic functions, and their inverses. Tanh is among the activations.
-#include "kernels/elementwise.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 #include "lib/ops/op.hpp"
 #include "tapeflow/math.hpp"
 

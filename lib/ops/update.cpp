@@ -5,8 +5,8 @@
 #include <limits>
 #include <optional>
 
-#include "kernels/schedule.hpp"
-#include "kernels/update.hpp"
+#include "kernels/nn/schedule.hpp"
+#include "kernels/nn/update.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/ops/op.hpp"
 #include "lib/ops/variable_state.hpp"

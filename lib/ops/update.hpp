@@ -1,7 +1,7 @@
 // The ops of an optimizer's step.
 #pragma once
 
-#include "kernels/update.hpp"
+#include "kernels/nn/update.hpp"
 #include "tapeflow/op_def.hpp"
 #include "tapeflow/variable.hpp"
 

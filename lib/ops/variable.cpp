@@ -1,7 +1,7 @@
 // Variable, and the ops that read and assign one.
 #include <cstring>
 
-#include "kernels/elementwise.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 #include "lib/core/handle_watch.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/dispatch/context.hpp"

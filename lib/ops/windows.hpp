@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "kernels/windows.hpp"
+#include "kernels/convolution/windows.hpp"
 #include "tapeflow/convolution.hpp"
 #include "tapeflow/op_def.hpp"
 

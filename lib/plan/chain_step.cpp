@@ -4,7 +4,7 @@
 #include <bit>
 #include <map>
 
-#include "kernels/chain.hpp"
+#include "kernels/elementwise/chain.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/dispatch/op_access.hpp"
 

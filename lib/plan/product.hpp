@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "kernels/gemm.hpp"
+#include "kernels/product/gemm.hpp"
 #include "lib/plan/program.hpp"
 
 namespace tapeflow {

@@ -3,9 +3,9 @@
 #include <cstring>
 #include <map>
 
-#include "kernels/elementwise.hpp"
-#include "kernels/parallel.hpp"
-#include "kernels/scratch.hpp"
+#include "kernels/elementwise/elementwise.hpp"
+#include "kernels/runtime/parallel.hpp"
+#include "kernels/runtime/scratch.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/dispatch/op_access.hpp"
 #include "lib/plan/layout.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "kernels/fork_safe_mutex.hpp"
+#include "kernels/runtime/fork_safe_mutex.hpp"
 #include "lib/ops/op.hpp"
 #include "lib/registry/families.hpp"
 

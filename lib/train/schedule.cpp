@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "kernels/schedule.hpp"
+#include "kernels/nn/schedule.hpp"
 #include "lib/core/fail.hpp"
 #include "lib/core/tensor_impl.hpp"
 #include "lib/train/schedule.hpp"

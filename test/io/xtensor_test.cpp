@@ -1,6 +1,6 @@
 #include "tapeflow/xtensor.hpp"
 
-#include "kernels/xtensor_compat.hpp"
+#include "kernels/linalg/xtensor_compat.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/constant.hpp"
 #include "test/support/expect.hpp"

@@ -1,4 +1,4 @@
-#include "kernels/convolution.hpp"
+#include "kernels/convolution/convolution.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -6,8 +6,8 @@
 #include <random>
 #include <vector>
 
-#include "kernels/pooling.hpp"
-#include "kernels/winograd.hpp"
+#include "kernels/convolution/pooling.hpp"
+#include "kernels/convolution/winograd.hpp"
 #include "test/kernels/exact_values.hpp"
 #include "test/support/catch.hpp"
 

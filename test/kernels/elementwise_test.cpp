@@ -1,4 +1,4 @@
-#include "kernels/elementwise.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -12,8 +12,8 @@
 #include <stdexcept>
 #include <vector>
 
-#include "kernels/broadcast.hpp"
-#include "kernels/parallel.hpp"
+#include "kernels/elementwise/broadcast.hpp"
+#include "kernels/runtime/parallel.hpp"
 #include "test/kernels/exact_values.hpp"
 #include "test/support/catch.hpp"
 

@@ -7,7 +7,7 @@
 #include <random>
 #include <vector>
 
-#include "kernels/parallel.hpp"
+#include "kernels/runtime/parallel.hpp"
 #include "test/support/catch.hpp"
 
 /// Small whole numbers, whose sums of products are exact in any order, so that results can be compared with ==.

@@ -5,9 +5,9 @@
 #include <memory>
 #include <vector>
 
-#include "kernels/attention.hpp"
-#include "kernels/normalization.hpp"
-#include "kernels/softmax.hpp"
+#include "kernels/nn/attention.hpp"
+#include "kernels/nn/normalization.hpp"
+#include "kernels/nn/softmax.hpp"
 #include "test/kernels/exact_values.hpp"
 #include "test/support/catch.hpp"
 

@@ -1,4 +1,4 @@
-#include "kernels/gemm.hpp"
+#include "kernels/product/gemm.hpp"
 
 #include <cblas.h>
 
@@ -10,9 +10,9 @@
 #include <thread>
 #include <vector>
 
-#include "kernels/blas_threads.hpp"
-#include "kernels/blas_turn.hpp"
-#include "kernels/scratch.hpp"
+#include "kernels/runtime/blas_threads.hpp"
+#include "kernels/runtime/blas_turn.hpp"
+#include "kernels/runtime/scratch.hpp"
 #include "test/kernels/exact_values.hpp"
 #include "test/support/catch.hpp"
 

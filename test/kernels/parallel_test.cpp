@@ -1,4 +1,4 @@
-#include "kernels/parallel.hpp"
+#include "kernels/runtime/parallel.hpp"
 
 #include <algorithm>
 #include <stdexcept>

@@ -1,4 +1,4 @@
-#include "kernels/reduce.hpp"
+#include "kernels/reduce/reduce.hpp"
 
 #include <algorithm>
 #include <cmath>

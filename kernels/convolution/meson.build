@@ -1,0 +1,10 @@
+library_sources += files(
+  'convolution.cpp',
+  'depthwise.cpp',
+  'patches.cpp',
+  'pooling.cpp',
+  'window_loops.cpp',
+  'windows.cpp',
+  'winograd.cpp',
+  'winograd_transforms.cpp',
+)

@@ -1,0 +1,211 @@
+#include "kernels/convolution/winograd_transforms.hpp"
+
+#include <algorithm>
+#include <limits>
+
+#include "kernels/simd/prefetch.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/convolution/winograd_transforms.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/simd/partial-inl.hpp"
+
+// The extents that a lambda is called with are mostly constants, which only inlining can make use of.
+#define TAPEFLOW_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
+
+HWY_BEFORE_NAMESPACE();
+namespace tapeflow::kernels::HWY_NAMESPACE {
+namespace {
+
+using hn::Add;
+using hn::Sub;
+constexpr hn::ScalableTag<float> kFloats;
+constexpr int64_t kLanes = kLanesOf<hn::ScalableTag<float>>;
+using Vector = hn::Vec<hn::ScalableTag<float>>;
+
+template <int N>
+struct Line {
+  Vector at[N];
+
+  HWY_INLINE Line() {}  // An implicit one is not compiled for the target, and could not construct NEON's vectors.
+  template <class... Rest>
+  HWY_INLINE Line(Vector first, Rest... rest) : at{first, rest...} {}
+};
+
+HWY_INLINE Vector halve(Vector value) { return hn::Mul(value, hn::Set(kFloats, 0.5F)); }
+
+// In one dimension, two outputs of a filter g over four inputs x are to_output(from_filter(g) * from_input(x)).
+HWY_INLINE Line<4> from_input(const Line<4>& x) {
+  return {Sub(x.at[0], x.at[2]), Add(x.at[1], x.at[2]), Sub(x.at[2], x.at[1]), Sub(x.at[1], x.at[3])};
+}
+
+HWY_INLINE Line<4> from_filter(const Line<3>& g) {
+  const Vector ends = Add(g.at[0], g.at[2]);
+  return {g.at[0], halve(Add(ends, g.at[1])), halve(Sub(ends, g.at[1])), g.at[2]};
+}
+
+HWY_INLINE Line<2> to_output(const Line<4>& m) {
+  return {Add(Add(m.at[0], m.at[1]), m.at[2]), Sub(Sub(m.at[1], m.at[2]), m.at[3])};
+}
+
+HWY_INLINE Line<4> to_output_transposed(const Line<2>& y) {
+  return {y.at[0], Add(y.at[0], y.at[1]), Sub(y.at[0], y.at[1]), hn::Neg(y.at[1])};
+}
+
+HWY_INLINE Line<3> from_filter_transposed(const Line<4>& m) {
+  const Vector middle = halve(Add(m.at[1], m.at[2]));
+  return {Add(m.at[0], middle), halve(Sub(m.at[1], m.at[2])), Add(middle, m.at[3])};
+}
+
+// Applies `kTransform` along the rows of the square that `load(i, j)` gives, then along its columns.
+template <int kIn, int kOut, Line<kOut> (*kTransform)(const Line<kIn>&), class Load, class Store>
+HWY_INLINE void transform_square(const Load& load, const Store& store) {
+  Line<kOut> rows[kIn];
+  Line<kIn> line;
+#pragma GCC unroll 4
+  for (int i = 0; i < kIn; ++i) {
+#pragma GCC unroll 4
+    for (int j = 0; j < kIn; ++j) line.at[j] = load(i, j);
+    rows[i] = kTransform(line);
+  }
+#pragma GCC unroll 4
+  for (int j = 0; j < kOut; ++j) {
+#pragma GCC unroll 4
+    for (int i = 0; i < kIn; ++i) line.at[i] = rows[i].at[j];
+    const Line<kOut> column = kTransform(line);
+#pragma GCC unroll 4
+    for (int i = 0; i < kOut; ++i) store(i, j, column.at[i]);
+  }
+}
+
+// Calls `body(row, column, lanes)` for each vector of a matrix.
+template <class Body>
+HWY_INLINE void for_each_vector(int64_t rows, int64_t columns, const Body& body) {
+  for (int64_t row = 0; row < rows; ++row) {
+    int64_t column = 0;
+    for (; column + kLanes <= columns; column += kLanes) body(row, column, kLanes);
+    if (column < columns) body(row, column, columns - column);
+  }
+}
+
+// Calls `body(tile, channel, lanes, height, width)` for each vector of a row of tiles. The last two say how much of the
+// tile lies inside the image, and for all tiles but those at an odd edge they are constants.
+template <class Body>
+HWY_INLINE void for_each_tile_vector(const TileRow& row, const Body& body) {
+  const int64_t whole = row.height == 2 ? row.width / 2 : 0;
+  for_each_vector(whole, row.channels,
+                  [&](int64_t tile, int64_t c, int64_t lanes) TAPEFLOW_INLINE_LAMBDA { body(tile, c, lanes, 2, 2); });
+  for (int64_t tile = whole; 2 * tile < row.width; ++tile) {
+    for (int64_t c = 0; c < row.channels; c += kLanes) {
+      body(tile, c, std::min(kLanes, row.channels - c), row.height, row.width - 2 * tile);
+    }
+  }
+}
+
+// One vector's place in each of the planes.
+class Points {
+ public:
+  Points(const Planes& planes, int64_t row, int64_t column)
+      : first_(planes.data + row * planes.row_stride + column), stride_(planes.plane_stride) {}
+
+  HWY_INLINE Vector operator()(int i, int j) const { return hn::LoadU(kFloats, first_ + (4 * i + j) * stride_); }
+  HWY_INLINE void operator()(int i, int j, Vector value) const {
+    hn::StoreU(value, kFloats, first_ + (4 * i + j) * stride_);
+  }
+
+ private:
+  float* first_;
+  int64_t stride_;
+};
+
+// A sum stays finite only if all its terms are. One that overflows on its own merely costs a slower second try.
+HWY_INLINE bool all_finite(Vector sum) { return hn::AllTrue(kFloats, hn::Eq(Sub(sum, sum), hn::Zero(kFloats))); }
+
+void input(const float* pixels, int64_t row_size, int64_t tiles, int64_t channels, Planes to) {
+  for_each_vector(tiles, channels, [&](int64_t tile, int64_t c, int64_t lanes) TAPEFLOW_INLINE_LAMBDA {
+    const float* first = pixels + 2 * tile * channels + c;
+    const auto load = [&](int i, int j) TAPEFLOW_INLINE_LAMBDA {
+      return load_first(kFloats, first + i * row_size + j * channels, lanes);
+    };
+    transform_square<4, 4, from_input>(load, Points(to, tile, c));
+  });
+}
+
+void filter(const float* filter, FilterTaps taps, Planes to) {
+  for_each_vector(taps.rows, taps.columns, [&](int64_t row, int64_t column, int64_t lanes) TAPEFLOW_INLINE_LAMBDA {
+    const auto load = [&](int i, int j) TAPEFLOW_INLINE_LAMBDA {
+      return load_first(kFloats, filter + ((3 * i + j) * taps.rows + row) * taps.row_stride + column, lanes);
+    };
+    transform_square<3, 4, from_filter>(load, Points(to, row, column));
+  });
+}
+
+bool output(Planes from, const float* bias, bool relu, TileRow row, float* pixels) {
+  const Vector zero = hn::Zero(kFloats);
+  // Max may drop a NaN, but a NaN is reported anyway.
+  const Vector floor = hn::Set(kFloats, relu ? 0 : -std::numeric_limits<float>::infinity());
+  Vector total = zero;
+  for_each_tile_vector(row, [&](int64_t tile, int64_t c, int64_t lanes, int64_t height,
+                                int64_t width) TAPEFLOW_INLINE_LAMBDA {
+    const Vector shift = bias == nullptr ? zero : load_first(kFloats, bias + c, lanes);
+    Vector sum = zero;
+    transform_square<4, 2, to_output>(Points(from, tile, c), [&](int i, int j, Vector value) TAPEFLOW_INLINE_LAMBDA {
+      if (i == height || j == width) return;
+      value = Add(value, shift);
+      sum = Add(sum, value);
+      float* const to = pixels + (i * row.width + 2 * tile + j) * row.channels + c;
+      prefetch_ahead(to);
+      store_first(hn::Max(value, floor), kFloats, to, lanes);
+    });
+    total = Add(total, sum);
+  });
+  return all_finite(total);
+}
+
+void output_gradient(const float* pixels, TileRow row, Planes to) {
+  for_each_tile_vector(
+      row, [&](int64_t tile, int64_t c, int64_t lanes, int64_t height, int64_t width) TAPEFLOW_INLINE_LAMBDA {
+        const auto load = [&](int i, int j) TAPEFLOW_INLINE_LAMBDA {
+          if (i == height || j == width) return hn::Zero(kFloats);
+          const float* from = pixels + (i * row.width + 2 * tile + j) * row.channels + c;
+          prefetch_ahead(from);
+          return load_first(kFloats, from, lanes);
+        };
+        transform_square<2, 4, to_output_transposed>(load, Points(to, tile, c));
+      });
+}
+
+bool filter_gradient(Planes from, FilterTaps taps, float* gradient) {
+  Vector total = hn::Zero(kFloats);
+  for_each_vector(taps.rows, taps.columns, [&](int64_t row, int64_t column, int64_t lanes) TAPEFLOW_INLINE_LAMBDA {
+    Vector sum = hn::Zero(kFloats);
+    transform_square<4, 3, from_filter_transposed>(
+        Points(from, row, column), [&](int i, int j, Vector value) TAPEFLOW_INLINE_LAMBDA {
+          sum = Add(sum, value);
+          store_first(value, kFloats, gradient + ((3 * i + j) * taps.rows + row) * taps.row_stride + column, lanes);
+        });
+    total = Add(total, sum);
+  });
+  return all_finite(total);
+}
+
+const WinogradTransforms* transforms() {
+  static constexpr WinogradTransforms kTransforms = {input, filter, output, output_gradient, filter_gradient};
+  return &kTransforms;
+}
+
+}  // namespace
+}  // namespace tapeflow::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tapeflow::kernels {
+
+HWY_EXPORT(transforms);
+
+const WinogradTransforms& winograd_transforms() { return *HWY_DYNAMIC_DISPATCH(transforms)(); }
+
+}  // namespace tapeflow::kernels
+#endif

@@ -1,0 +1,97 @@
+#include "kernels/elementwise/scalar_math.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <numbers>
+#include <stdexcept>
+#include <string>
+
+namespace tapeflow::kernels::scalar {
+namespace {
+
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kPi = std::numbers::pi;
+
+// B(2), B(4), ..., for the asymptotic series.
+constexpr std::array kBernoulli = {1.0 / 6,  -1.0 / 30,     1.0 / 42, -1.0 / 30,
+                                   5.0 / 66, -691.0 / 2730, 7.0 / 6,  -3617.0 / 510};
+
+// The factorial of a higher order is not a finite float64.
+constexpr double kHighestOrder = 170;
+
+// The sum of (x + k)^-s over k >= 0, for x > 0 and s > 1, by the Euler-Maclaurin formula.
+double hurwitz_zeta(double s, double x) {
+  double sum = 0;
+  for (; x < 12 + s; x += 1) sum += std::pow(x, -s);
+  double tail = 1 / (s - 1) + 0.5 / x;
+  double term = s / (2 * x * x);
+  double index = 2;
+  for (const double bernoulli : kBernoulli) {
+    tail += bernoulli * term;
+    term *= (s + index - 1) * (s + index) / ((index + 1) * (index + 2) * x * x);
+    index += 2;
+  }
+  return sum + tail * std::pow(x, 1 - s);
+}
+
+// Beyond this the normal density is 0 in float64, and infinite arguments would make NaNs of it.
+constexpr double kGaussianReach = 40;
+
+double normal_density(double x) { return std::exp(-0.5 * x * x) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2); }
+
+template <class T>
+T normal_cdf(T x) {
+  return std::erfc(-x / std::numbers::sqrt2_v<T>) / 2;
+}
+
+}  // namespace
+
+double erf(double x) { return std::erf(x); }
+
+double digamma(double x) {
+  if (x <= 0) {
+    const double fraction = x - std::round(x);
+    return fraction == 0 ? kNan : digamma(1 - x) - kPi / std::tan(kPi * fraction);
+  }
+  double sum = 0;
+  for (; x < 10; x += 1) sum -= 1 / x;
+  double power = 1;
+  double index = 0;
+  for (const double bernoulli : kBernoulli) {
+    power /= x * x;
+    index += 2;
+    sum -= bernoulli / index * power;
+  }
+  return sum - 0.5 / x + std::log(x);
+}
+
+double polygamma(double order, double x) {
+  if (order == 0) return digamma(x);
+  if (!(order > 0 && order <= kHighestOrder) || order != std::floor(order)) {
+    throw std::domain_error("the order must be a whole number from 0 to 170, but is " + std::to_string(order));
+  }
+  const double s = order + 1;
+  const double parity = std::fmod(s, 2) == 0 ? 1 : -1;
+  if (x > 0) return parity * std::tgamma(s) * hurwitz_zeta(s, x);
+  if (x == std::floor(x)) return parity > 0 && std::isfinite(x) ? kInfinity : kNan;
+  // The terms with x + k < 0 are, but for their sign, the difference of two sums that start above zero.
+  const double negative_terms = hurwitz_zeta(s, std::ceil(x) - x) - hurwitz_zeta(s, 1 - x);
+  return std::tgamma(s) * (parity * hurwitz_zeta(s, x - std::floor(x)) + negative_terms);
+}
+
+double gelu(double x) {
+  if (x > -0.5) return x * normal_cdf(x);
+  // The lower tail magnifies the rounding of its argument by x^2, and underflows before its product with x does.
+  const long double wide = std::max(x, -kGaussianReach);
+  return static_cast<double>(wide * normal_cdf(wide));
+}
+
+double gelu_grad(double dy, double x) {
+  x = std::clamp(x, -kGaussianReach, kGaussianReach);
+  return dy * (normal_cdf(x) + x * normal_density(x));
+}
+
+}  // namespace tapeflow::kernels::scalar

@@ -1,0 +1,4 @@
+library_sources += files(
+  'lapack.cpp',
+  'spectrum.cpp',
+)

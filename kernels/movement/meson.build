@@ -1,0 +1,4 @@
+library_sources += files(
+  'indexed.cpp',
+  'strided_copy.cpp',
+)

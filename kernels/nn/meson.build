@@ -1,0 +1,9 @@
+library_sources += files(
+  'attention.cpp',
+  'normalization.cpp',
+  'normalization_loops.cpp',
+  'schedule.cpp',
+  'softmax.cpp',
+  'softmax_loops.cpp',
+  'update.cpp',
+)

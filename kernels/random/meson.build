@@ -1,0 +1,4 @@
+library_sources += files(
+  'philox.cpp',
+  'random.cpp',
+)

@@ -1,0 +1,35 @@
+// Random draws. An element depends only on the key and its position: not on the number of threads, the instruction set
+// or how many elements follow it. Where a function is a template, it takes float and double.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/random/philox.hpp"
+#include "kernels/reduce/along_axis.hpp"
+
+namespace tapeflow::kernels {
+
+/// In [low, high), even after rounding. Needs low < high and a finite difference.
+template <class T>
+void draw_uniform(RandomKey key, T low, T high, int64_t count, T* out);
+
+/// If `truncated`, values two deviations or more from the mean are drawn again.
+template <class T>
+void draw_normal(RandomKey key, double mean, double deviation, bool truncated, int64_t count, T* out);
+
+/// In [low, high), all equally likely. Needs low < high.
+void draw_integers(RandomKey key, int64_t low, int64_t high, int64_t count, IndexOutput out);
+
+/// The numbers from 0 to `count` - 1, with all orders equally likely. For int32_t and int64_t.
+template <class Index>
+void draw_permutation(RandomKey key, int64_t count, Index* out);
+
+/// `samples` classes for each row of logits, whose largest must be finite.
+template <class T>
+void draw_categorical(RandomKey key, const T* logits, int64_t rows, int64_t classes, int64_t samples, IndexOutput out);
+
+/// Zeroes each element with probability `rate`, in [0, 1), and divides the others by 1 - `rate`.
+template <class T>
+void dropout(RandomKey key, double rate, int64_t count, const T* in, T* out);
+
+}  // namespace tapeflow::kernels
