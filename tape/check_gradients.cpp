@@ -8,7 +8,7 @@
 
 #include "lib/core/fail.hpp"
 #include "lib/dispatch/context.hpp"
-#include "lib/ops/host_state.hpp"
+#include "lib/ops/state/host_state.hpp"
 #include "tapeflow/random_state.hpp"
 
 namespace tapeflow {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numbers>
 
-#include "lib/ops/op.hpp"
+#include "lib/ops/support/op.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/tape.hpp"

@@ -1,6 +1,6 @@
 // Jacobians, as one backward pass for each element of the target.
-#include "lib/ops/op.hpp"
-#include "lib/ops/variable_state.hpp"
+#include "lib/ops/state/variable_state.hpp"
+#include "lib/ops/support/op.hpp"
 #include "tape/sweep.hpp"
 #include "tape/tape.hpp"
 #include "tapeflow/array.hpp"

@@ -1,8 +1,8 @@
 #include "tape/mask.hpp"
 
 #include "lib/core/tensor_impl.hpp"
-#include "lib/ops/gradient_sum.hpp"
-#include "lib/ops/op.hpp"
+#include "lib/ops/support/gradient_sum.hpp"
+#include "lib/ops/support/op.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 

@@ -1,8 +1,8 @@
 #include "tape/masked_rule.hpp"
 
 #include "lib/dispatch/op_access.hpp"
-#include "lib/ops/gradient_sum.hpp"
-#include "lib/ops/patterns.hpp"
+#include "lib/ops/support/gradient_sum.hpp"
+#include "lib/ops/support/patterns.hpp"
 
 namespace tapeflow {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "lib/dispatch/forward_origin.hpp"
 #include "lib/dispatch/op_access.hpp"
-#include "lib/ops/op.hpp"
+#include "lib/ops/support/op.hpp"
 
 namespace tapeflow {
 namespace {

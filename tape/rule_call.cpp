@@ -1,8 +1,8 @@
 #include "tape/rule_call.hpp"
 
 #include "lib/dispatch/tracer.hpp"
-#include "lib/ops/extents.hpp"
-#include "lib/ops/op.hpp"
+#include "lib/ops/support/extents.hpp"
+#include "lib/ops/support/op.hpp"
 
 namespace tapeflow {
 

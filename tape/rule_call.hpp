@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "lib/ops/gradient_sum.hpp"
+#include "lib/ops/support/gradient_sum.hpp"
 #include "tape/masked_rule.hpp"
 #include "tape/recording.hpp"
 

@@ -2,8 +2,8 @@
 
 #include <limits>
 
-#include "lib/ops/extents.hpp"
-#include "lib/ops/patterns.hpp"
+#include "lib/ops/support/extents.hpp"
+#include "lib/ops/support/patterns.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/reduction.hpp"
 

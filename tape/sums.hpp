@@ -4,7 +4,7 @@
 #include <unordered_map>
 
 #include "lib/core/pool.hpp"
-#include "lib/ops/gradient_sum.hpp"
+#include "lib/ops/support/gradient_sum.hpp"
 #include "tape/mask.hpp"
 #include "tapeflow/arithmetic.hpp"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "lib/core/fail.hpp"
-#include "lib/ops/op.hpp"
-#include "lib/ops/variable_state.hpp"
+#include "lib/ops/state/variable_state.hpp"
+#include "lib/ops/support/op.hpp"
 #include "tape/barrier.hpp"
 #include "tape/sweep.hpp"
 

@@ -9,7 +9,7 @@
 #include "kernels/random/random.hpp"
 #include "lib/core/fail.hpp"
 #include "lib/core/tensor_impl.hpp"
-#include "lib/ops/host_state.hpp"
+#include "lib/ops/state/host_state.hpp"
 #include "lib/train/replica_group.hpp"
 #include "tapeflow/random_state.hpp"
 

@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "lib/distribute/mpi_group.hpp"
-#include "lib/ops/replicas.hpp"
+#include "lib/ops/train/replicas.hpp"
 #include "tapeflow/context.hpp"
 #include "tapeflow/format.hpp"
 #include "tapeflow/random_state.hpp"

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "lib/graph/graph_impl.hpp"
-#include "lib/ops/patterns.hpp"
+#include "lib/ops/support/patterns.hpp"
 
 namespace tapeflow {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "lib/dispatch/context.hpp"
 #include "lib/graph/scopes.hpp"
-#include "lib/ops/op.hpp"
-#include "lib/ops/variable_state.hpp"
+#include "lib/ops/state/variable_state.hpp"
+#include "lib/ops/support/op.hpp"
 #include "tape/sweep.hpp"
 
 namespace tapeflow {

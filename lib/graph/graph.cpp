@@ -6,8 +6,8 @@
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/signature.hpp"
 #include "lib/graph/graph_impl.hpp"
-#include "lib/ops/op.hpp"
-#include "lib/ops/variable_state.hpp"
+#include "lib/ops/state/variable_state.hpp"
+#include "lib/ops/support/op.hpp"
 #include "tapeflow/context.hpp"
 
 namespace tapeflow {

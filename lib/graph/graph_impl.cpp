@@ -7,9 +7,9 @@
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/signature.hpp"
 #include "lib/graph/replay.hpp"
-#include "lib/ops/constant.hpp"
-#include "lib/ops/op.hpp"
-#include "lib/ops/variable_state.hpp"
+#include "lib/ops/array/constant.hpp"
+#include "lib/ops/state/variable_state.hpp"
+#include "lib/ops/support/op.hpp"
 
 namespace tapeflow {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "lib/dispatch/signature.hpp"
-#include "lib/ops/op.hpp"
+#include "lib/ops/support/op.hpp"
 
 namespace tapeflow {
 namespace {

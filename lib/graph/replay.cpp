@@ -8,9 +8,9 @@
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/value_check.hpp"
 #include "lib/graph/scopes.hpp"
-#include "lib/ops/constant.hpp"
-#include "lib/ops/op.hpp"
-#include "lib/ops/variable_state.hpp"
+#include "lib/ops/array/constant.hpp"
+#include "lib/ops/state/variable_state.hpp"
+#include "lib/ops/support/op.hpp"
 
 namespace tapeflow {
 namespace {

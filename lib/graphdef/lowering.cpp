@@ -2,7 +2,7 @@
 
 #include <numbers>
 
-#include "lib/ops/attention_formula.hpp"
+#include "lib/ops/nn/attention_formula.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"

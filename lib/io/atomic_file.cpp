@@ -8,7 +8,7 @@
 #include <climits>
 
 #include "lib/io/file_access.hpp"
-#include "lib/ops/host_state.hpp"
+#include "lib/ops/state/host_state.hpp"
 
 namespace tapeflow::io {
 namespace {

@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <system_error>
 
-#include "lib/ops/host_state.hpp"
+#include "lib/ops/state/host_state.hpp"
 
 namespace tapeflow::io {
 

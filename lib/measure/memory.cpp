@@ -1,6 +1,6 @@
 // The public face of the pool. It is here because the pool lies below traces, which would run these only once.
 #include "lib/core/pool_stats.hpp"
-#include "lib/ops/host_state.hpp"
+#include "lib/ops/state/host_state.hpp"
 
 namespace tapeflow {
 

@@ -8,7 +8,7 @@
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/observer.hpp"
 #include "lib/io/atomic_file.hpp"
-#include "lib/ops/host_state.hpp"
+#include "lib/ops/state/host_state.hpp"
 
 namespace tapeflow {
 namespace {

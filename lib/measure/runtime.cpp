@@ -5,7 +5,7 @@
 #include "kernels/runtime/parallel.hpp"
 #include "kernels/simd/simd.hpp"
 #include "lib/dispatch/context.hpp"
-#include "lib/ops/host_state.hpp"
+#include "lib/ops/state/host_state.hpp"
 #include "tapeflow/error.hpp"
 
 namespace tapeflow {

@@ -3,7 +3,7 @@
 #include "lib/core/constructions.hpp"
 #include "lib/core/fail.hpp"
 #include "lib/dispatch/tracer.hpp"
-#include "lib/ops/extents.hpp"
+#include "lib/ops/support/extents.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/context.hpp"

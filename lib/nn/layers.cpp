@@ -2,7 +2,7 @@
 
 #include "lib/core/fail.hpp"
 #include "lib/nn/layer_tools.hpp"
-#include "lib/ops/extents.hpp"
+#include "lib/ops/support/extents.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/dropout.hpp"
 #include "tapeflow/identity.hpp"

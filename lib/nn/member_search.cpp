@@ -5,7 +5,7 @@
 
 #include "lib/core/debug_info.hpp"
 #include "lib/core/source_lines.hpp"
-#include "lib/ops/variable_state.hpp"
+#include "lib/ops/state/variable_state.hpp"
 
 namespace tapeflow::nn {
 namespace {

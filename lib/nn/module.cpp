@@ -10,8 +10,8 @@
 #include "lib/nn/layer_call.hpp"
 #include "lib/nn/module_record.hpp"
 #include "lib/nn/module_tree.hpp"
-#include "lib/ops/host_state.hpp"
-#include "lib/ops/variable_state.hpp"
+#include "lib/ops/state/host_state.hpp"
+#include "lib/ops/state/variable_state.hpp"
 #include "tapeflow/context.hpp"
 
 namespace tapeflow::nn {

@@ -4,7 +4,7 @@
 #include "lib/core/fail.hpp"
 #include "lib/nn/module_record.hpp"
 #include "lib/nn/unlisted_members.hpp"
-#include "lib/ops/variable_state.hpp"
+#include "lib/ops/state/variable_state.hpp"
 
 namespace tapeflow::nn {
 namespace {

@@ -3,7 +3,7 @@
 #include "lib/core/fail.hpp"
 #include "lib/nn/layer_call.hpp"
 #include "lib/nn/layer_tools.hpp"
-#include "lib/ops/extents.hpp"
+#include "lib/ops/support/extents.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/constant.hpp"

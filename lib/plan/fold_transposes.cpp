@@ -1,7 +1,7 @@
 // A product reads a transposed matrix where it lies, so a transpose before one need not run.
 #include <numeric>
 
-#include "lib/ops/patterns.hpp"
+#include "lib/ops/support/patterns.hpp"
 #include "lib/plan/passes.hpp"
 #include "lib/plan/rewriter.hpp"
 

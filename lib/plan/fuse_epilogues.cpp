@@ -1,6 +1,6 @@
 // Moves a bias, an accumulation and a ReLU into the product or convolution before them, while its tile is in registers.
-#include "lib/ops/convolution.hpp"
-#include "lib/ops/patterns.hpp"
+#include "lib/ops/nn/convolution.hpp"
+#include "lib/ops/support/patterns.hpp"
 #include "lib/plan/passes.hpp"
 #include "lib/plan/product.hpp"
 #include "lib/plan/rewriter.hpp"

@@ -4,7 +4,7 @@
 
 #include "lib/core/fail.hpp"
 #include "lib/dispatch/checked_call.hpp"
-#include "lib/ops/variable_state.hpp"
+#include "lib/ops/state/variable_state.hpp"
 
 namespace tapeflow {
 namespace {

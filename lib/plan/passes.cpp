@@ -3,7 +3,7 @@
 #include <atomic>
 
 #include "lib/core/fail.hpp"
-#include "lib/ops/host_state.hpp"
+#include "lib/ops/state/host_state.hpp"
 #include "lib/plan/passes.hpp"
 
 namespace tapeflow {

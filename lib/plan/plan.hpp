@@ -8,7 +8,7 @@
 
 #include "lib/core/pool.hpp"
 #include "lib/graph/replay.hpp"
-#include "lib/ops/batch_weight.hpp"
+#include "lib/ops/train/batch_weight.hpp"
 #include "lib/plan/layout.hpp"
 #include "lib/plan/summed_results.hpp"
 

@@ -1,6 +1,6 @@
 #include "lib/plan/product.hpp"
 
-#include "lib/ops/patterns.hpp"
+#include "lib/ops/support/patterns.hpp"
 
 namespace tapeflow {
 namespace {

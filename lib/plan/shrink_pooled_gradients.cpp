@@ -1,6 +1,6 @@
 // The gradient of max pooling is mostly zeros. What only masks it or sums it can work on the pooled gradient instead,
 // which is a window's size smaller.
-#include "lib/ops/patterns.hpp"
+#include "lib/ops/support/patterns.hpp"
 #include "lib/plan/passes.hpp"
 #include "lib/plan/rewriter.hpp"
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "lib/dispatch/elementwise.hpp"
-#include "lib/ops/patterns.hpp"
+#include "lib/ops/support/patterns.hpp"
 #include "lib/plan/passes.hpp"
 #include "lib/plan/rewriter.hpp"
 

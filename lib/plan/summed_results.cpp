@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "lib/ops/replicas.hpp"
+#include "lib/ops/train/replicas.hpp"
 
 namespace tapeflow {
 namespace {

@@ -1,8 +1,8 @@
 // Pieces cut along the first axis that varies already lie one after another, so kernels can read them where they are.
 #include <algorithm>
 
-#include "lib/ops/op.hpp"
-#include "lib/ops/patterns.hpp"
+#include "lib/ops/support/op.hpp"
+#include "lib/ops/support/patterns.hpp"
 #include "lib/plan/layout.hpp"
 #include "lib/plan/passes.hpp"
 #include "lib/plan/rewriter.hpp"

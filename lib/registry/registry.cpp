@@ -4,7 +4,7 @@
 #include <map>
 
 #include "kernels/runtime/fork_safe_mutex.hpp"
-#include "lib/ops/op.hpp"
+#include "lib/ops/support/op.hpp"
 #include "lib/registry/families.hpp"
 
 namespace tapeflow {

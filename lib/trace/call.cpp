@@ -1,7 +1,7 @@
 #include "lib/trace/call.hpp"
 
 #include "lib/dispatch/value_check.hpp"
-#include "lib/ops/op.hpp"
+#include "lib/ops/support/op.hpp"
 #include "lib/trace/pullback.hpp"
 
 namespace tapeflow {

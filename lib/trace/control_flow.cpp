@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lib/ops/op.hpp"
+#include "lib/ops/support/op.hpp"
 #include "lib/trace/call.hpp"
 #include "lib/trace/call_mode.hpp"
 #include "tapeflow/identity.hpp"

@@ -2,8 +2,8 @@
 // captured. Its results then go through one op, whose rule sends their gradients to that function instead.
 #include "tapeflow/custom_gradient.hpp"
 
-#include "lib/ops/op.hpp"
-#include "lib/ops/variable_state.hpp"
+#include "lib/ops/state/variable_state.hpp"
+#include "lib/ops/support/op.hpp"
 #include "lib/trace/call.hpp"
 #include "lib/trace/call_mode.hpp"
 #include "lib/trace/outside_uses.hpp"

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "lib/dispatch/hash.hpp"
-#include "lib/ops/op.hpp"
-#include "lib/ops/patterns.hpp"
+#include "lib/ops/support/op.hpp"
+#include "lib/ops/support/patterns.hpp"
 #include "lib/trace/call.hpp"
 
 namespace tapeflow {

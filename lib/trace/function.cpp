@@ -10,7 +10,7 @@
 #include "lib/core/fail.hpp"
 #include "lib/core/handle_watch.hpp"
 #include "lib/dispatch/value_check.hpp"
-#include "lib/ops/host_state.hpp"
+#include "lib/ops/state/host_state.hpp"
 #include "lib/trace/call_mode.hpp"
 #include "lib/trace/captured_pointers.hpp"
 #include "lib/trace/graph_function.hpp"

@@ -6,7 +6,7 @@
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/lineage.hpp"
 #include "lib/dispatch/value_check.hpp"
-#include "lib/ops/patterns.hpp"
+#include "lib/ops/support/patterns.hpp"
 #include "lib/trace/trace_check.hpp"
 #include "tapeflow/check_numerics.hpp"
 #include "tapeflow/identity.hpp"

@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "lib/ops/extents.hpp"
+#include "lib/ops/support/extents.hpp"
 #include "lib/trace/call.hpp"
 #include "tape/rule_call.hpp"
 #include "tapeflow/tape.hpp"

@@ -4,8 +4,8 @@
 #include <array>
 #include <unordered_set>
 
-#include "lib/ops/op.hpp"
-#include "lib/ops/patterns.hpp"
+#include "lib/ops/support/op.hpp"
+#include "lib/ops/support/patterns.hpp"
 #include "tape/barrier.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"

@@ -6,7 +6,7 @@
 
 #include "lib/io/files.hpp"
 #include "lib/io/safetensors.hpp"
-#include "lib/ops/host_state.hpp"
+#include "lib/ops/state/host_state.hpp"
 #include "lib/train/checkpoint_entries.hpp"
 #include "lib/train/optimizer_state.hpp"
 #include "lib/train/replica_group.hpp"

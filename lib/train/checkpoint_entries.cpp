@@ -4,8 +4,8 @@
 #include <set>
 
 #include "lib/io/files.hpp"
-#include "lib/ops/op.hpp"
-#include "lib/ops/variable_state.hpp"
+#include "lib/ops/state/variable_state.hpp"
+#include "lib/ops/support/op.hpp"
 #include "lib/train/optimizer_state.hpp"
 #include "lib/train/schedule.hpp"
 #include "tapeflow/constant.hpp"

@@ -9,7 +9,7 @@
 #include "lib/core/source_lines.hpp"
 #include "lib/io/text.hpp"
 #include "lib/nn/module_tree.hpp"
-#include "lib/ops/variable_state.hpp"
+#include "lib/ops/state/variable_state.hpp"
 #include "lib/train/list_sighting.hpp"
 #include "lib/train/optimizer_state.hpp"
 

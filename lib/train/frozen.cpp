@@ -4,8 +4,8 @@
 
 #include "lib/core/fail.hpp"
 #include "lib/dispatch/context.hpp"
-#include "lib/ops/host_state.hpp"
-#include "lib/ops/variable_state.hpp"
+#include "lib/ops/state/host_state.hpp"
+#include "lib/ops/state/variable_state.hpp"
 #include "lib/trace/call.hpp"
 
 namespace tapeflow::train {

@@ -5,7 +5,7 @@
 
 #include "lib/core/tensor_impl.hpp"
 #include "lib/io/files.hpp"
-#include "lib/ops/host_state.hpp"
+#include "lib/ops/state/host_state.hpp"
 #include "tapeflow/csv.hpp"
 
 namespace tapeflow::train {

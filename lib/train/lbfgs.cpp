@@ -7,7 +7,7 @@
 
 #include "lib/core/fail.hpp"
 #include "lib/core/tensor_impl.hpp"
-#include "lib/ops/variable_state.hpp"
+#include "lib/ops/state/variable_state.hpp"
 #include "lib/train/differentiate.hpp"
 #include "lib/train/frozen.hpp"
 #include "lib/train/line_search.hpp"

@@ -4,9 +4,9 @@
 
 #include "lib/core/fail.hpp"
 #include "lib/dispatch/context.hpp"
-#include "lib/ops/host_state.hpp"
-#include "lib/ops/replicas.hpp"
-#include "lib/ops/variable_state.hpp"
+#include "lib/ops/state/host_state.hpp"
+#include "lib/ops/state/variable_state.hpp"
+#include "lib/ops/train/replicas.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"

@@ -5,8 +5,8 @@
 
 #include "lib/core/fail.hpp"
 #include "lib/core/pool.hpp"
-#include "lib/ops/update.hpp"
-#include "lib/ops/variable_state.hpp"
+#include "lib/ops/state/variable_state.hpp"
+#include "lib/ops/train/update.hpp"
 #include "lib/train/optimizer_state.hpp"
 #include "tapeflow/constant.hpp"
 

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "lib/core/fail.hpp"
-#include "lib/ops/host_state.hpp"
+#include "lib/ops/state/host_state.hpp"
 #include "lib/train/replica_group.hpp"
 
 namespace tapeflow::train {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "lib/ops/extents.hpp"
-#include "lib/ops/gradient_sum.hpp"
-#include "lib/ops/variable_state.hpp"
+#include "lib/ops/state/variable_state.hpp"
+#include "lib/ops/support/extents.hpp"
+#include "lib/ops/support/gradient_sum.hpp"
 #include "lib/trace/call.hpp"
 #include "lib/train/frozen.hpp"
 #include "lib/train/replica_group.hpp"

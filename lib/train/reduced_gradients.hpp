@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "lib/ops/replicas.hpp"
+#include "lib/ops/train/replicas.hpp"
 #include "tapeflow/gradient.hpp"
 #include "tapeflow/variable.hpp"
 

@@ -4,8 +4,8 @@
 #include <atomic>
 
 #include "lib/core/tensor_impl.hpp"
-#include "lib/ops/gradient_sum.hpp"
-#include "lib/ops/replicas.hpp"
+#include "lib/ops/support/gradient_sum.hpp"
+#include "lib/ops/train/replicas.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/identity.hpp"
 

@@ -1,7 +1,7 @@
 #include "lib/train/replica_loss.hpp"
 
-#include "lib/ops/host_state.hpp"
-#include "lib/ops/op.hpp"
+#include "lib/ops/state/host_state.hpp"
+#include "lib/ops/support/op.hpp"
 #include "lib/trace/call.hpp"
 #include "lib/train/replica_group.hpp"
 #include "tapeflow/comparison.hpp"

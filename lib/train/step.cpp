@@ -3,10 +3,10 @@
 #include <mutex>
 
 #include "lib/graph/conditional_gradients.hpp"
-#include "lib/ops/gradient_sum.hpp"
-#include "lib/ops/host_state.hpp"
-#include "lib/ops/update.hpp"
-#include "lib/ops/variable_state.hpp"
+#include "lib/ops/state/host_state.hpp"
+#include "lib/ops/state/variable_state.hpp"
+#include "lib/ops/support/gradient_sum.hpp"
+#include "lib/ops/train/update.hpp"
 #include "lib/trace/call.hpp"
 #include "lib/train/frozen.hpp"
 #include "lib/train/reduced_gradients.hpp"

@@ -5,8 +5,8 @@
 
 #include "lib/core/fail.hpp"
 #include "lib/core/pool.hpp"
-#include "lib/ops/gradient_sum.hpp"
-#include "lib/ops/variable_state.hpp"
+#include "lib/ops/state/variable_state.hpp"
+#include "lib/ops/support/gradient_sum.hpp"
 #include "lib/train/frozen.hpp"
 
 namespace tapeflow::train {

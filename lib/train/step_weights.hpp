@@ -3,7 +3,7 @@
 
 #include <mutex>
 
-#include "lib/ops/batch_weight.hpp"
+#include "lib/ops/train/batch_weight.hpp"
 
 namespace tapeflow {
 

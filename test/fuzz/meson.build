@@ -11,8 +11,8 @@ endif
 
 # libFuzzer sees only what is compiled for it, so the program has its own readers, and the rest from the library.
 readers = graphdef_sources + io_sources + files(
-  '../../lib/ops/einsum.cpp',
-  '../../lib/ops/equation.cpp',
+  '../../lib/ops/linalg/einsum.cpp',
+  '../../lib/ops/linalg/equation.cpp',
   '../../lib/train/checkpoint.cpp',
   '../../lib/train/checkpoint_entries.cpp',
 )

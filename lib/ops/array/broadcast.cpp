@@ -1,0 +1,91 @@
+// Broadcasting as an op, and the sum that undoes it. Each is the other's gradient.
+#include "lib/ops/array/broadcast.hpp"
+
+#include "kernels/elementwise/broadcast.hpp"
+
+#include "kernels/reduce/reduce.hpp"
+#include "lib/core/loops.hpp"
+#include "lib/dispatch/tracer.hpp"
+#include "lib/ops/support/op.hpp"
+#include "lib/ops/support/patterns.hpp"
+
+namespace tapeflow {
+namespace {
+
+Kernel broadcast_to_kernel(const OpCall& call) {
+  const std::span<const int64_t> input_dims[] = {call.shape(0).dims()};
+  const kernels::Broadcast plan = kernels::plan_broadcast(call.output_shape().dims(), input_dims);
+  const kernels::Loop copy = loop_for(conversion_to(call.dtype(0)), call.dtype(0));
+  return [=, item_bytes = static_cast<int>(size_of(call.dtype(0)))](Buffers buffers) {
+    const void* input = buffers.in<void>(0);
+    kernels::run_broadcast(plan, copy, 1, &input, &item_bytes, buffers.out<void>(), item_bytes);
+  };
+}
+
+Kernel sum_to_shape_kernel(const OpCall& call) {
+  const Shape& wide = call.shape(0);
+  const Shape& narrow = call.output_shape();
+  uint32_t axes = 0;
+  for (int axis = 0; axis < wide.rank(); ++axis) {
+    const int from_end = axis - wide.rank();
+    if (from_end < -narrow.rank() || narrow[from_end] != wide[axis]) axes |= 1U << axis;
+  }
+  return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
+    return [plan = kernels::plan_reduction(wide.dims(), axes)](Buffers buffers) {
+      kernels::reduce(kernels::Reducer::sum, plan, buffers.in<T>(0), buffers.out<T>());
+    };
+  });
+}
+
+constexpr OpDef to_shape_op(std::string_view name, DTypes types) {
+  return OpDef(name)
+      .input("input", "T")
+      .input("shape", "Tidx")
+      .output("output", "T")
+      .type("T", types)
+      .type("Tidx", kIndex, int32)
+      .trait(Trait::aliases_input);
+}
+
+constexpr OpDef kBroadcastTo =
+    to_shape_op("BroadcastTo", kAnyType)
+        .shape([](const OpCall& call) {
+          const Shape wide = shape_input(call, 1);
+          require_broadcast(call.shape(0), wide);
+          return wide;
+        })
+        .kernel(broadcast_to_kernel)
+        .gradient(0, kNothing, [](const Backward& b) { return sum_to_shape(b.upstream(), b.input_dims(0)); });
+
+constexpr OpDef kSumToShape =
+    to_shape_op("SumToShape", kFloating)
+        .shape([](const OpCall& call) {
+          const Shape narrow = shape_input(call, 1);
+          require_broadcast(narrow, call.shape(0));
+          return narrow;
+        })
+        .kernel(sum_to_shape_kernel)
+        .gradient(0, kNothing, [](const Backward& b) { return broadcast_to(b.upstream(), b.input_dims(0)); });
+
+}  // namespace
+
+constinit const OpDef& patterns::broadcast_to = kBroadcastTo;
+constinit const OpDef& patterns::sum_to_shape = kSumToShape;
+
+OpList broadcast_ops() {
+  static constexpr const OpDef* kOps[] = {&kBroadcastTo, &kSumToShape};
+  return kOps;
+}
+
+Tensor broadcast_to(const Tensor& x, const IntList& shape) { return execute(kBroadcastTo, {x, shape.tensor()}); }
+
+// Only equal shapes broadcast to each other, and then neither op copies.
+Tensor checked_when_run(const Tensor& x, const Tensor& dims) {
+  if (x.shape().is_fully_defined() && !dims.is_symbolic()) return x;
+  const Tensor checked = broadcast_to(broadcast_to(x, dims), dims_of(x));
+  return symbol_of(checked)->graph->narrow(checked, x.shape());
+}
+
+Tensor sum_to_shape(const Tensor& x, const Tensor& dims) { return execute(kSumToShape, {x, dims}); }
+
+}  // namespace tapeflow

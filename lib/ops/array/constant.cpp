@@ -1,0 +1,133 @@
+// Const, and tensors filled with one value.
+#include "lib/ops/array/constant.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "lib/core/tensor_impl.hpp"
+#include "lib/ops/support/op.hpp"
+#include "tapeflow/context.hpp"
+#include "tapeflow/reduction.hpp"
+
+namespace tapeflow {
+
+constexpr OpDef kConst =
+    evaluated_by([](const Evaluation& e) { e.outputs[0] = e.call.attr<Tensor>("value"); }, OpDef("Const"))
+        .output("output", "dtype")
+        .attr("value", AttrKind::tensor)
+        .type("dtype", kAnyType)
+        .trait(Trait::no_derivative)
+        .shape([](const OpCall& call) {
+          const auto value = call.attr<Tensor>("value");
+          if (value.is_symbolic() || value.dtype() != call.attr<DType>("dtype")) {
+            fail("the value {} is not a concrete {} tensor", describe(value), call.attr<DType>("dtype"));
+          }
+          return value.shape();
+        });
+
+namespace {
+
+constexpr OpDef kFill = OpDef("Fill")
+                            .input("dims", "index_type")
+                            .input("value", "T")
+                            .output("output", "T")
+                            .type("T", kAnyType)
+                            .type("index_type", kIndex, int32)
+                            .shape([](const OpCall& call) {
+                              require_rank(call, 1, 0, "the value");
+                              return shape_input(call, 0);
+                            })
+                            .kernel([](const OpCall& call) {
+                              return visit_dtype(call.dtype(1), [&]<class T>() -> Kernel {
+                                return [count = call.output_shape().num_elements()](Buffers buffers) {
+                                  std::fill_n(buffers.out<T>(), count, T{*buffers.in<T>(1)});
+                                };
+                              });
+                            })
+                            .gradient(1, kNothing, [](const Backward& b) { return reduce_sum(b.upstream()); });
+
+template <int kValue>
+Kernel fill_with(const OpCall& call) {
+  return visit_dtype(call.dtype(0), [&]<class T>() -> Kernel {
+    return [count = call.shape(0).num_elements()](Buffers buffers) {
+      std::fill_n(buffers.out<T>(), count, static_cast<T>(kValue));
+    };
+  });
+}
+
+constexpr OpDef filled_like_op(std::string_view name) {
+  return OpDef(name)
+      .input("x", "T")
+      .output("y", "T")
+      .type("T", kAnyType)
+      .trait(Trait::shape_only)
+      .trait(Trait::no_derivative)
+      .shape(like_first_input);
+}
+
+constexpr OpDef kZerosLike = filled_like_op("ZerosLike").kernel(fill_with<0>);
+constexpr OpDef kOnesLike = filled_like_op("OnesLike").kernel(fill_with<1>);
+
+Tensor with_dtype(const Tensor& values, DType dtype) {
+  if (is_floating(values.dtype()) && !is_floating(dtype)) {
+    fail("constant: {} values cannot be made {}; use tf::cast", values.dtype(), dtype);
+  }
+  Tensor converted = convert_tensor(values, dtype);
+  if (!is_floating(dtype) && converted.to_vector<int64_t>() != values.to_vector<int64_t>()) {
+    fail("constant: some of the values do not fit in {}; use tf::cast", dtype);
+  }
+  return converted;
+}
+
+}  // namespace
+
+OpList constant_ops() {
+  static constexpr const OpDef* kOps[] = {&kConst, &kFill, &kZerosLike, &kOnesLike};
+  return kOps;
+}
+
+void detail::NestedValues::enter_list(int depth, size_t length) {
+  if (depth == shape_.rank()) shape_.push_back(static_cast<int64_t>(length));
+  if (shape_[depth] != static_cast<int64_t>(length)) {
+    fail("constant: the nested list is ragged: axis {} has both {} and {} items", depth, shape_[depth], length);
+  }
+}
+
+void detail::NestedValues::append(const void* data, size_t bytes) {
+  const auto* first = static_cast<const unsigned char*>(data);
+  bytes_.insert(bytes_.end(), first, first + bytes);
+}
+
+Tensor detail::NestedValues::to_tensor() const { return copy_tensor(dtype_, shape_, bytes_.data()); }
+
+Tensor constant(const detail::NestedValues& values, const ConstantOptions& options) {
+  Tensor value = values.to_tensor();
+  if (options.dtype && *options.dtype != value.dtype()) value = with_dtype(value, *options.dtype);
+  if (options.shape) {
+    const auto eager = init_scope();
+    value = reshape(value, *options.shape);
+  }
+  return executing_eagerly() ? value : execute(kConst, {}, {value, value.dtype()}, options.name);
+}
+
+Tensor constant(const detail::NestedValues& values, DType dtype) { return constant(values, {.dtype = dtype}); }
+
+Tensor constant(const detail::NestedValues& values, std::initializer_list<Integer> shape) {
+  return constant(values, Shape(shape));
+}
+
+Tensor fill(const IntList& shape, Operand value) { return execute(kFill, {shape.tensor(), value.tensor()}); }
+
+Tensor zeros(const IntList& shape, DType dtype) {
+  return execute(kFill, {shape.tensor(), dtype == boolean ? scalar(false, dtype) : scalar(0, dtype)}, {}, "zeros");
+}
+
+Tensor ones(const IntList& shape, DType dtype) {
+  return execute(kFill, {shape.tensor(), dtype == boolean ? scalar(true, dtype) : scalar(1, dtype)}, {}, "ones");
+}
+
+Tensor zeros_like(const Tensor& x) { return execute(kZerosLike, {x}); }
+
+Tensor ones_like(const Tensor& x) { return execute(kOnesLike, {x}); }
+
+}  // namespace tapeflow

@@ -1,0 +1,14 @@
+library_sources += files(
+  'broadcast.cpp',
+  'constant.cpp',
+  'gather.cpp',
+  'join.cpp',
+  'picking.cpp',
+  'rearrange.cpp',
+  'scatter.cpp',
+  'search.cpp',
+  'sequence.cpp',
+  'shape.cpp',
+  'slice.cpp',
+  'subscript.cpp',
+)

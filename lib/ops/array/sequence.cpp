@@ -1,0 +1,231 @@
+// Tensors that count or mark positions.
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "lib/ops/array/picking.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/comparison.hpp"
+#include "tapeflow/linalg.hpp"
+#include "tapeflow/reduction.hpp"
+
+namespace tapeflow {
+namespace {
+
+template <class T>
+int64_t range_size(T start, T limit, T delta) {
+  const auto refuse = [&](std::string_view why) {
+    fail("cannot count from {} to {} by {}: {}", start, limit, delta, why);
+  };
+  if (!std::isfinite(start) || !std::isfinite(limit) || !std::isfinite(delta)) refuse("all three must be finite");
+  if (delta == 0) refuse("the step is zero");
+  if (delta > 0 ? start > limit : start < limit) refuse("the step leads away from the limit");
+  if (start == limit) return 0;
+  double size = 0;
+  if constexpr (std::floating_point<T>) {
+    size = std::ceil((limit - start) / delta);
+  } else {
+    // Unsigned, because the distance may exceed the largest T.
+    const auto forward = [&](uint64_t difference) { return delta > 0 ? difference : -difference; };
+    const uint64_t distance = forward(static_cast<uint64_t>(limit) - static_cast<uint64_t>(start));
+    const uint64_t steps = (distance - 1) / forward(static_cast<uint64_t>(delta)) + 1;
+    size = static_cast<double>(steps);
+  }
+  if (size > 0x1p48) refuse("there would be too many elements");
+  return static_cast<int64_t>(size);
+}
+
+Shape range_shape(const OpCall& call) {
+  require_rank(call, 0, 0, "start");
+  require_rank(call, 1, 0, "limit");
+  require_rank(call, 2, 0, "delta");
+  const Tensor* start = call.value(0);
+  const Tensor* limit = call.value(1);
+  const Tensor* delta = call.value(2);
+  if (start == nullptr || limit == nullptr || delta == nullptr) return {kUnknown};
+  const auto size_as = [&]<class T>() { return range_size(start->item<T>(), limit->item<T>(), delta->item<T>()); };
+  return {is_floating(call.dtype(0)) ? visit_floating(call.dtype(0), size_as) : size_as.operator()<int64_t>()};
+}
+
+Kernel range_kernel(const OpCall& call) {
+  return visit_dtype(call.dtype(0), [&]<class T>() -> Kernel {
+    return [count = call.output_shape()[0]](Buffers buffers) {
+      using Wide = std::conditional_t<std::floating_point<T>, double, uint64_t>;
+      const auto start = static_cast<Wide>(*buffers.in<T>(0));
+      const auto delta = static_cast<Wide>(*buffers.in<T>(2));
+      for (int64_t i = 0; i < count; ++i) buffers.out<T>()[i] = static_cast<T>(start + static_cast<Wide>(i) * delta);
+    };
+  });
+}
+
+constexpr OpDef kRange = OpDef("Range")
+                             .input("start", "Tidx")
+                             .input("limit", "Tidx")
+                             .input("delta", "Tidx")
+                             .output("output", "Tidx")
+                             .type("Tidx", kSigned, int32)
+                             .trait(Trait::no_derivative)
+                             .shape(range_shape)
+                             .kernel(range_kernel);
+
+int new_axis(const OpCall& call) { return normalize_axis(call.attr<int64_t>("axis"), call.shape(0).rank() + 1); }
+
+Shape one_hot_shape(const OpCall& call) {
+  require_rank(call, 2, 0, "on_value");
+  require_rank(call, 3, 0, "off_value");
+  const auto depth = int_input(call, 1, "the depth");
+  if (depth && *depth < 0) fail("the depth is {}, but cannot be negative", *depth);
+  const int axis = new_axis(call);
+  return joined({sub_shape(call.shape(0), 0, axis), {depth.value_or(kUnknown)}, sub_shape(call.shape(0), axis)});
+}
+
+Kernel one_hot_kernel(const OpCall& call) {
+  const int64_t depth = call.output_shape()[new_axis(call)];
+  const int64_t inner = sub_shape(call.shape(0), new_axis(call)).num_elements();
+  const Addressing addressing{0, call.dtype(0), call.shape(0).num_elements(), {depth}, kernels::Skip::all};
+  return [=, bytes = item_bytes(call)](Buffers buffers) {
+    const RowNumbers marks(addressing, buffers);
+    kernels::fill_items(buffers.in<void>(3), bytes, addressing.count * depth, buffers.out<void>());
+    for (int64_t i = 0; i < addressing.count; ++i) {
+      if (marks[i] == kernels::kNoRow) continue;
+      const int64_t position = (i / inner * depth + marks[i]) * inner + i % inner;
+      std::memcpy(buffers.out<std::byte>() + position * bytes, buffers.in<void>(2), bytes);
+    }
+  };
+}
+
+template <bool kOn>
+Tensor one_hot_gradient(const Backward& b) {
+  const Tensor chosen =
+      execute(b.op(), {b.input(0), b.input(1), scalar(kOn, boolean), scalar(!kOn, boolean)}, b.attrs());
+  return reduce_sum(where(chosen, b.upstream(), 0));
+}
+
+constexpr OpDef kOneHot = OpDef("OneHot")
+                              .input("indices", "TI")
+                              .input("depth", int32)
+                              .input("on_value", "T")
+                              .input("off_value", "T")
+                              .output("output", "T")
+                              .attr("axis", -1)
+                              .type("T", kAnyType)
+                              .type("TI", DTypes{int32, int64, uint8}, int64)
+                              .shape(one_hot_shape)
+                              .kernel(one_hot_kernel)
+                              .gradient(2, kNothing, one_hot_gradient<true>)
+                              .gradient(3, kNothing, one_hot_gradient<false>);
+
+Shape repeated_range_shape(const OpCall& call) {
+  if (call.shape(1).rank() > 1) fail("repeats must be a scalar or a vector, but has shape {}", call.shape(1));
+  const auto limit = int_input(call, 0, "the limit");
+  const auto repeats = call.ints(1);
+  if (!limit || !repeats) return {kUnknown};
+  if (*limit < 0 || (repeats->size() != 1 && std::cmp_not_equal(repeats->size(), *limit))) {
+    fail("{} slices need one count, or one each, but repeats has {}", *limit, repeats->size());
+  }
+  int64_t total = 0;
+  for (const int64_t count : *repeats) {
+    if (count < 0) fail("cannot repeat a slice {} times", count);
+    total = add_extents(total, count);
+  }
+  return {repeats->size() == 1 ? multiply_extents(total, *limit) : total};
+}
+
+/// The numbers below `limit`, each as often as `repeats` says.
+constexpr OpDef kRepeatedRange = OpDef("RepeatedRange")
+                                     .input("limit", int64)
+                                     .input("repeats", int64)
+                                     .output("output", int64)
+                                     .trait(Trait::no_derivative)
+                                     .shape(repeated_range_shape)
+                                     .kernel([](const OpCall& call) -> Kernel {
+                                       return [shared = call.shape(1).num_elements() == 1](Buffers buffers) {
+                                         auto* out = buffers.out<int64_t>();
+                                         for (int64_t i = 0; i < *buffers.in<int64_t>(0); ++i) {
+                                           out = std::fill_n(out, buffers.in<int64_t>(1)[shared ? 0 : i], i);
+                                         }
+                                       };
+                                     });
+
+/// The dtype of the first tensor, or else the widest of the numbers'.
+DType common_dtype(std::initializer_list<const Operand*> operands) {
+  for (const Operand* operand : operands) {
+    if (!operand->is_literal()) return operand->dtype();
+  }
+  for (const DType dtype : {float64, float32, int64}) {
+    for (const Operand* operand : operands) {
+      if (operand->dtype() == dtype) return dtype;
+    }
+  }
+  return int32;
+}
+
+/// An option's value as a scalar of any dtype that can hold it.
+Tensor scalar_option(double value, DType dtype) {
+  if (dtype == boolean) return scalar(value != 0, dtype);
+  const bool is_whole = value == std::trunc(value) && std::abs(value) < 0x1p63;
+  return is_whole && is_integer(dtype) ? scalar(static_cast<int64_t>(value), dtype) : scalar(value, dtype);
+}
+
+}  // namespace
+
+OpList sequence_ops() {
+  static constexpr const OpDef* kOps[] = {&kRange, &kOneHot, &kRepeatedRange};
+  return kOps;
+}
+
+Tensor range(const Operand& limit, std::optional<DType> dtype) { return range(0, limit, 1, dtype); }
+
+Tensor range(const Operand& start, const Operand& limit, const Operand& delta, std::optional<DType> dtype) {
+  const DType type = dtype.value_or(common_dtype({&start, &limit, &delta}));
+  const auto typed = [&](const Operand& bound) {
+    const Tensor tensor = bound.tensor(type);
+    return dtype && tensor.dtype() != type ? cast(tensor, type) : tensor;
+  };
+  return execute(kRange, {typed(start), typed(limit), typed(delta)});
+}
+
+Tensor linspace(const Operand& start, const Operand& stop, int64_t num) {
+  if (num < 0) fail("linspace: cannot make {} values", num);
+  DType dtype = common_dtype({&start, &stop});
+  if (!is_floating(dtype) && start.is_literal() && stop.is_literal()) dtype = float32;
+  if (!is_floating(dtype)) fail("linspace: the ends must be floating, not {}; use tf::cast", dtype);
+  const Tensor first = start.tensor(dtype);
+  const Tensor last = stop.tensor(dtype);
+  const Tensor length = last - first;
+  std::vector<int64_t> column(length.rank() + 1, 1);
+  column[0] = num;
+  // Counted in integers, since float32 cannot hold every `num`.
+  const Tensor steps = reshape(cast(range(num, int64), dtype), column);
+  const Tensor values = first + steps * (length / std::max<int64_t>(num - 1, 1));
+  return num > 1 ? where(equal(steps, num - 1), last, values) : values;
+}
+
+Tensor one_hot(const Tensor& indices, const Operand& depth, const OneHotOptions& options) {
+  return execute(kOneHot,
+                 {indices, narrow_extents("OneHot: the depth", depth.tensor(int64)),
+                  scalar_option(options.on_value, options.dtype), scalar_option(options.off_value, options.dtype)},
+                 {options.axis});
+}
+
+Tensor one_hot(const Tensor& indices, const Operand& depth, DType dtype) {
+  return one_hot(indices, depth, {.dtype = dtype});
+}
+
+Tensor repeat(const Tensor& x, const IntList& repeats, std::optional<int64_t> axis) {
+  const Tensor slices = axis ? x : reshape(x, -1);
+  const int along = axis_of("repeat", axis.value_or(0), slices);
+  const Tensor positions = execute(kRepeatedRange, {extent_of(slices, along), widen_indices(repeats.tensor())});
+  return gather(slices, positions, along);
+}
+
+Tensor eye(int64_t num_rows, const EyeOptions& options) {
+  const int64_t num_columns = options.num_columns.value_or(num_rows);
+  if (num_rows < 0 || num_columns < 0) fail("eye: a matrix cannot have {} rows and {} columns", num_rows, num_columns);
+  const Tensor matrix = linalg::band_part(ones({num_rows, num_columns}, options.dtype), 0, 0);
+  return broadcast_to(matrix, joined({options.batch_shape, {num_rows, num_columns}}));
+}
+
+Tensor eye(int64_t num_rows, DType dtype) { return eye(num_rows, {.dtype = dtype}); }
+
+}  // namespace tapeflow

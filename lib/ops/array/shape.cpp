@@ -1,0 +1,126 @@
+// Ops that read a tensor's shape, or give its values another.
+#include <algorithm>
+#include <limits>
+
+#include "lib/ops/support/op.hpp"
+#include "lib/ops/support/patterns.hpp"
+#include "tapeflow/array.hpp"
+
+namespace tapeflow {
+namespace {
+
+Kernel write_numbers(const OpCall& call, const Shape& numbers) {
+  const bool narrow = call.output_dtype() == int32;
+  if (narrow && std::any_of(numbers.begin(), numbers.end(), [](int64_t n) { return !std::in_range<int32_t>(n); })) {
+    fail("the result for shape {} does not fit in int32; ask for int64", call.shape(0));
+  }
+  if (narrow) return [=](Buffers buffers) { std::copy(numbers.begin(), numbers.end(), buffers.out<int32_t>()); };
+  return [=](Buffers buffers) { std::copy(numbers.begin(), numbers.end(), buffers.out<int64_t>()); };
+}
+
+constexpr OpDef measuring_op(std::string_view name) {
+  return OpDef(name).input("input", "T").type("T", kAnyType).trait(Trait::shape_only).trait(Trait::no_derivative);
+}
+
+Shape scalar_shape(const OpCall& /*call*/) { return {}; }
+
+constexpr OpDef kShape = measuring_op("Shape")
+                             .output("output", "out_type")
+                             .type("out_type", kIndex, int32)
+                             .shape([](const OpCall& call) { return Shape{call.shape(0).rank()}; })
+                             .kernel([](const OpCall& call) { return write_numbers(call, call.shape(0)); });
+
+constexpr OpDef kSize =
+    measuring_op("Size")
+        .output("output", "out_type")
+        .type("out_type", kIndex, int32)
+        .shape(scalar_shape)
+        .kernel([](const OpCall& call) { return write_numbers(call, {call.shape(0).num_elements()}); });
+
+constexpr OpDef kRank = measuring_op("Rank").output("output", int32).shape(scalar_shape).kernel([](const OpCall& call) {
+  return write_numbers(call, {call.shape(0).rank()});
+});
+
+Tensor reshape_back(const Backward& b) { return reshape(b.upstream(), b.input_dims(0)); }
+
+Shape reshape_shape(const OpCall& call) {
+  require_rank(call, 1, 1, "the new shape");
+  const auto dims = call.ints(1);
+  if (!dims) return shape_input(call, 1);
+  const Shape& input = call.shape(0);
+  const auto refuse = [&](std::string_view why) {
+    fail("cannot reshape {} to {}: {}", input, list_to_string(*dims), why);
+  };
+  Shape result(*dims);
+  const auto open_extents = std::count(dims->begin(), dims->end(), -1);
+  if (open_extents > 1) refuse("only one extent may be -1");
+  if (!input.is_fully_defined()) return result;
+  if (open_extents == 1) {
+    const int64_t open_axis = std::find(dims->begin(), dims->end(), -1) - dims->begin();
+    result.set(open_axis, 1);
+    if (result.num_elements() == 0) refuse("beside an extent of 0, the -1 could be anything");
+    result.set(open_axis, input.num_elements() / result.num_elements());
+  }
+  if (result.num_elements() != input.num_elements()) refuse(fmt::format("it has {} elements", input.num_elements()));
+  return result;
+}
+
+constexpr OpDef kReshape = OpDef("Reshape")
+                               .input("tensor", "T")
+                               .input("shape", "Tshape")
+                               .output("output", "T")
+                               .type("T", kAnyType)
+                               .type("Tshape", kIndex, int32)
+                               .trait(Trait::aliases_input)
+                               .shape(reshape_shape)
+                               .gradient(0, kNothing, reshape_back);
+
+Shape expand_dims_shape(const OpCall& call) {
+  std::vector<int64_t> dims = call.shape(0).to_vector();
+  const auto axis = int_input(call, 1, "the axis");
+  if (!axis) return std::vector<int64_t>(dims.size() + 1, Shape::kUnknown);
+  dims.insert(dims.begin() + normalize_axis(*axis, call.shape(0).rank() + 1), 1);
+  return dims;
+}
+
+constexpr OpDef kExpandDims = OpDef("ExpandDims")
+                                  .input("input", "T")
+                                  .input("dim", "Tdim")
+                                  .output("output", "T")
+                                  .type("T", kAnyType)
+                                  .type("Tdim", kIndex, int32)
+                                  .trait(Trait::aliases_input)
+                                  .shape(expand_dims_shape)
+                                  .gradient(0, kNothing, reshape_back);
+
+constexpr OpDef kEnsureShape =
+    OpDef("EnsureShape")
+        .input("input", "T")
+        .output("output", "T")
+        .attr("shape", AttrKind::shape)
+        .type("T", kAnyType)
+        .trait(Trait::aliases_input)
+        .trait(Trait::passes_gradient)
+        .shape([](const OpCall& call) {
+          return merge_shapes(call.shape(0), call.attr<Shape>("shape"), "the tensor's shape and the expected one");
+        });
+
+}  // namespace
+
+constinit const OpDef& patterns::reshape = kReshape;
+constinit const OpDef& patterns::expand_dims = kExpandDims;
+
+OpList shape_ops() {
+  static constexpr const OpDef* kOps[] = {&kShape, &kSize, &kRank, &kReshape, &kExpandDims, &kEnsureShape};
+  return kOps;
+}
+
+Tensor shape(const Tensor& x, DType out_type) { return execute(kShape, {x}, {out_type}); }
+Tensor size(const Tensor& x, DType out_type) { return execute(kSize, {x}, {out_type}); }
+Tensor rank(const Tensor& x) { return execute(kRank, {x}); }
+Tensor reshape(const Tensor& x, const IntList& shape) { return execute(kReshape, {x, shape.tensor()}); }
+Tensor ensure_shape(const Tensor& x, const Shape& shape) { return execute(kEnsureShape, {x}, {shape}); }
+
+Tensor expand_dims(const Tensor& x, int64_t axis) { return execute(kExpandDims, {x, scalar(axis, int64)}); }
+
+}  // namespace tapeflow

@@ -1,0 +1,160 @@
+// Comparisons, logic, and choices between elements.
+#include "tapeflow/comparison.hpp"
+
+#include <algorithm>
+
+#include "kernels/elementwise/elementwise.hpp"
+#include "lib/ops/support/op.hpp"
+#include "lib/ops/support/patterns.hpp"
+
+namespace tapeflow {
+namespace {
+
+constexpr OpDef comparison_op(std::string_view name, DTypes types) {
+  return OpDef(name).input("x", "T").input("y", "T").output("z", boolean).type("T", types).trait(Trait::no_derivative);
+}
+
+constexpr OpDef kLess = elementwise(kernels::less, comparison_op("Less", kNumeric));
+constexpr OpDef kLessEqual = elementwise(kernels::less_equal, comparison_op("LessEqual", kNumeric));
+constexpr OpDef kGreater = elementwise(kernels::greater, comparison_op("Greater", kNumeric));
+constexpr OpDef kGreaterEqual = elementwise(kernels::greater_equal, comparison_op("GreaterEqual", kNumeric));
+
+// Equality can be asked to answer with one boolean, in place of an error, for shapes that do not broadcast.
+bool answers_for_shapes(const OpCall& call) {
+  if (call.attr<bool>("incompatible_shape_error")) return false;
+  const Shape& x = call.shape(0);
+  const Shape& y = call.shape(1);
+  for (int axis = -std::min(x.rank(), y.rank()); axis < 0; ++axis) {
+    const auto [shorter, longer] = std::minmax({x.dim(axis), y.dim(axis)});
+    if (shorter != longer && shorter != Shape::kUnknown && shorter != 1 && longer != 1) return true;
+  }
+  return false;
+}
+
+Shape equality_shape(const OpCall& call) { return answers_for_shapes(call) ? Shape() : broadcast_inputs(call); }
+
+template <bool kWhenEqual>
+Kernel equality_kernel(const OpCall& call) {
+  if (answers_for_shapes(call)) return [](Buffers buffers) { *buffers.out<bool>() = !kWhenEqual; };
+  return loop_kernel(call, kWhenEqual ? kernels::equal() : kernels::not_equal());
+}
+
+constexpr OpDef equality_op(std::string_view name) {
+  return comparison_op(name, kAnyType).attr("incompatible_shape_error", true).shape(equality_shape);
+}
+
+constexpr OpDef kEqual = equality_op("Equal").kernel(equality_kernel<true>);
+constexpr OpDef kNotEqual = equality_op("NotEqual").kernel(equality_kernel<false>);
+
+constexpr OpDef predicate_op(std::string_view name, LoopsGetter loops) {
+  return elementwise(loops, OpDef(name).input("x", "T").output("y", boolean).type("T", kFloating))
+      .trait(Trait::no_derivative);
+}
+
+constexpr OpDef kIsNan = predicate_op("IsNan", kernels::is_nan);
+constexpr OpDef kIsInf = predicate_op("IsInf", kernels::is_inf);
+constexpr OpDef kIsFinite = predicate_op("IsFinite", kernels::is_finite);
+
+constexpr OpDef logical_op(std::string_view name, LoopsGetter loops) {
+  return elementwise(loops, OpDef(name).input("x", boolean)).trait(Trait::no_derivative);
+}
+
+constexpr OpDef kLogicalAnd = logical_op("LogicalAnd", kernels::logical_and).input("y", boolean).output("z", boolean);
+constexpr OpDef kLogicalOr = logical_op("LogicalOr", kernels::logical_or).input("y", boolean).output("z", boolean);
+constexpr OpDef kLogicalNot = logical_op("LogicalNot", kernels::logical_not).output("y", boolean);
+
+constexpr OpDef kSelect =
+    elementwise(kernels::select, OpDef("SelectV2"))
+        .input("condition", boolean)
+        .input("t", "T")
+        .input("e", "T")
+        .output("output", "T")
+        .type("T", kAnyType)
+        .gradient(1, kNothing, [](const Backward& b) { return where(b.input(0), b.take_upstream(), 0); })
+        .gradient(2, kNothing, [](const Backward& b) { return where(b.input(0), 0, b.take_upstream()); });
+
+constexpr OpDef kMaximum =
+    binary_op("Maximum", kNumeric, kernels::maximum)
+        .gradient(0, kInput0 | kInput1,
+                  [](const Backward& b) { return where(b.input(0) >= b.input(1), b.take_upstream(), 0); })
+        .gradient(1, kInput0 | kInput1,
+                  [](const Backward& b) { return where(b.input(0) >= b.input(1), 0, b.take_upstream()); });
+
+constexpr OpDef kMinimum =
+    binary_op("Minimum", kNumeric, kernels::minimum)
+        .gradient(0, kInput0 | kInput1,
+                  [](const Backward& b) { return where(b.input(0) <= b.input(1), b.take_upstream(), 0); })
+        .gradient(1, kInput0 | kInput1,
+                  [](const Backward& b) { return where(b.input(0) <= b.input(1), 0, b.take_upstream()); });
+
+Shape clip_shape(const OpCall& call) {
+  const Shape shape = broadcast_inputs(call);
+  if (!shape.is_compatible_with(call.shape(0))) {
+    fail("the bounds {} and {} must broadcast to the tensor's shape {}", call.shape(1), call.shape(2), call.shape(0));
+  }
+  return shape;
+}
+
+// The lower bound is applied last, and so wins where the bounds cross.
+Tensor raised(const Backward& b) { return minimum(b.input(0), b.input(2)) < b.input(1); }
+Tensor lowered(const Backward& b) { return b.input(0) > b.input(2); }
+
+constexpr OpDef kClipByValue =
+    elementwise(kernels::clip, OpDef("ClipByValue"))
+        .input("t", "T")
+        .input("clip_value_min", "T")
+        .input("clip_value_max", "T")
+        .output("output", "T")
+        .type("T", kNumeric)
+        .shape(clip_shape)
+        .gradient(0, kInputs, [](const Backward& b) { return where(raised(b) | lowered(b), 0, b.take_upstream()); })
+        .gradient(1, kInputs, [](const Backward& b) { return where(raised(b), b.take_upstream(), 0); })
+        .gradient(2, kInputs, [](const Backward& b) { return where(lowered(b) & ~raised(b), b.take_upstream(), 0); });
+
+}  // namespace
+
+constinit const OpDef& patterns::select = kSelect;
+constinit const OpDef& patterns::clip_by_value = kClipByValue;
+
+OpList comparison_ops() {
+  static constexpr const OpDef* kOps[] = {&kLess,   &kLessEqual, &kGreater,  &kGreaterEqual, &kEqual,     &kNotEqual,
+                                          &kIsNan,  &kIsInf,     &kIsFinite, &kLogicalAnd,   &kLogicalOr, &kLogicalNot,
+                                          &kSelect, &kMaximum,   &kMinimum,  &kClipByValue};
+  return kOps;
+}
+
+Tensor equal(Operand x, Operand y) { return execute_operands(kEqual, {&x, &y}, {true}); }
+Tensor not_equal(Operand x, Operand y) { return execute_operands(kNotEqual, {&x, &y}, {true}); }
+Tensor less(Operand x, Operand y) { return execute_operands(kLess, {&x, &y}); }
+Tensor less_equal(Operand x, Operand y) { return execute_operands(kLessEqual, {&x, &y}); }
+Tensor greater(Operand x, Operand y) { return execute_operands(kGreater, {&x, &y}); }
+Tensor greater_equal(Operand x, Operand y) { return execute_operands(kGreaterEqual, {&x, &y}); }
+
+Tensor operator==(Operand x, Operand y) { return equal(std::move(x), std::move(y)); }
+Tensor operator!=(Operand x, Operand y) { return not_equal(std::move(x), std::move(y)); }
+Tensor operator<(Operand x, Operand y) { return less(std::move(x), std::move(y)); }
+Tensor operator<=(Operand x, Operand y) { return less_equal(std::move(x), std::move(y)); }
+Tensor operator>(Operand x, Operand y) { return greater(std::move(x), std::move(y)); }
+Tensor operator>=(Operand x, Operand y) { return greater_equal(std::move(x), std::move(y)); }
+
+Tensor is_nan(const Tensor& x) { return execute(kIsNan, {x}); }
+Tensor is_inf(const Tensor& x) { return execute(kIsInf, {x}); }
+Tensor is_finite(const Tensor& x) { return execute(kIsFinite, {x}); }
+
+Tensor logical_and(Operand x, Operand y) { return execute_operands(kLogicalAnd, {&x, &y}); }
+Tensor logical_or(Operand x, Operand y) { return execute_operands(kLogicalOr, {&x, &y}); }
+Tensor logical_not(const Tensor& x) { return execute(kLogicalNot, {x}); }
+
+Tensor operator&(Operand x, Operand y) { return logical_and(std::move(x), std::move(y)); }
+Tensor operator|(Operand x, Operand y) { return logical_or(std::move(x), std::move(y)); }
+Tensor operator~(const Tensor& x) { return logical_not(x); }
+
+Tensor where(Operand condition, Operand x, Operand y) { return execute_operands(kSelect, {&condition, &x, &y}); }
+Tensor maximum(Operand x, Operand y) { return execute_operands(kMaximum, {&x, &y}); }
+Tensor minimum(Operand x, Operand y) { return execute_operands(kMinimum, {&x, &y}); }
+
+Tensor clip_by_value(Operand t, Operand clip_value_min, Operand clip_value_max) {
+  return execute_operands(kClipByValue, {&t, &clip_value_min, &clip_value_max});
+}
+
+}  // namespace tapeflow

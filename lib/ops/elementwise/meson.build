@@ -1,0 +1,9 @@
+library_sources += files(
+  'activation.cpp',
+  'arithmetic.cpp',
+  'binary_math.cpp',
+  'comparison.cpp',
+  'identity.cpp',
+  'math.cpp',
+  'trigonometry.cpp',
+)

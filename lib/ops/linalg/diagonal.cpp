@@ -1,0 +1,115 @@
+// The diagonals and bands of matrices.
+#include "tapeflow/linalg.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "lib/ops/linalg/matrices.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/reduction.hpp"
+
+namespace tapeflow {
+namespace {
+
+Shape band_part_shape(const OpCall& call) {
+  batch_shape(call.shape(0));
+  int_input(call, 1, "num_lower");
+  int_input(call, 2, "num_upper");
+  return call.shape(0);
+}
+
+Kernel band_part_kernel(const OpCall& call) {
+  const Shape& shape = call.shape(0);
+  const auto width = [&](int input, int64_t whole) {
+    const auto given = call.value(input)->item<int64_t>();
+    return given < 0 ? whole : std::min(given, whole);
+  };
+  const kernels::Band band{.matrices = batch_shape(shape).num_elements(),
+                           .rows = shape[-2],
+                           .columns = shape[-1],
+                           .below = width(1, shape[-2]),
+                           .above = width(2, shape[-1]),
+                           .item_bytes = item_bytes(call)};
+  return [band](Buffers buffers) { kernels::copy_band(band, buffers.in<std::byte>(0), buffers.out<std::byte>()); };
+}
+
+constexpr OpDef kBandPart = OpDef("MatrixBandPart")
+                                .input("input", "T")
+                                .input("num_lower", "Tindex")
+                                .input("num_upper", "Tindex")
+                                .output("band", "T")
+                                .type("T", kAnyType)
+                                .type("Tindex", kIndex, int64)
+                                .shape(band_part_shape)
+                                .kernel(band_part_kernel)
+                                .gradient(0, kNothing, [](const Backward& b) {
+                                  return linalg::band_part(b.upstream(), b.input(1), b.input(2));
+                                });
+
+kernels::Layout diagonals_of(const Shape& matrices) {
+  kernels::Layout layout(matrices.dims());
+  layout.rank -= 2;
+  layout.push_back({.size = diagonal_extent(matrices), .stride = matrices[-1] + 1});
+  return layout;
+}
+
+constexpr OpDef kDiag =
+    OpDef("MatrixDiag")
+        .input("diagonal", "T")
+        .output("output", "T")
+        .type("T", kAnyType)
+        .shape([](const OpCall& call) {
+          if (call.shape(0).rank() == 0) fail("the diagonal must be a vector or a batch of them, not a scalar");
+          return joined({call.shape(0), {call.shape(0).dim(-1)}});
+        })
+        .kernel([](const OpCall& call) { return write_part(call, diagonals_of(call.output_shape()), 0); })
+        .gradient(0, kNothing, [](const Backward& b) { return linalg::diag_part(b.upstream()); });
+
+Tensor diag_part_gradient(const Backward& b) {
+  Tensor square = linalg::diag(b.upstream());
+  if (b.input_shape(0).dim(-1) != kUnknown && b.input_shape(0).dim(-1) == b.input_shape(0).dim(-2)) return square;
+  const Tensor missing = b.input_dims(0) - dims_of(square);
+  return pad(square, stack({zeros_like(missing), missing}, 1));
+}
+
+constexpr OpDef kDiagPart = OpDef("MatrixDiagPart")
+                                .input("input", "T")
+                                .output("diagonal", "T")
+                                .type("T", kAnyType)
+                                .shape([](const OpCall& call) {
+                                  const Shape batch = batch_shape(call.shape(0));
+                                  return joined({batch, {diagonal_extent(call.shape(0))}});
+                                })
+                                .kernel([](const OpCall& call) { return read_part(call, diagonals_of(call.shape(0))); })
+                                .gradient(0, kNothing, diag_part_gradient);
+
+}  // namespace
+
+OpList diagonal_ops() {
+  static constexpr const OpDef* kOps[] = {&kBandPart, &kDiag, &kDiagPart};
+  return kOps;
+}
+
+Tensor linalg::matrix_transpose(const Tensor& a) {
+  if (a.rank() < 2) fail("matrix_transpose: needs a matrix or a batch of them, but got the shape {}", a.shape());
+  std::vector<int64_t> perm(a.rank());
+  std::iota(perm.begin(), perm.end(), 0);
+  std::reverse(perm.end() - 2, perm.end());
+  return transpose(a, perm);
+}
+
+Tensor linalg::band_part(const Tensor& a, const Operand& num_lower, const Operand& num_upper) {
+  return execute(kBandPart, {a, widen_indices(num_lower.tensor(int64)), widen_indices(num_upper.tensor(int64))});
+}
+
+Tensor linalg::diag(const Tensor& diagonal) { return execute(kDiag, {diagonal}); }
+
+Tensor linalg::diag_part(const Tensor& a) { return execute(kDiagPart, {a}); }
+
+Tensor linalg::trace(const Tensor& a) { return reduce_sum(diag_part(a), -1); }
+
+Tensor linalg::matvec(const Tensor& a, const Tensor& b, const MatVecOptions& options) {
+  return squeeze(matmul(a, expand_dims(b, -1), {.transpose_a = options.transpose_a}), -1);
+}
+
+}  // namespace tapeflow

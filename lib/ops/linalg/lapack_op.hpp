@@ -1,0 +1,31 @@
+// What the ops that call LAPACK share.
+#pragma once
+
+#include "kernels/linalg/lapack.hpp"
+#include "lib/ops/linalg/matrices.hpp"
+
+namespace tapeflow {
+
+/// The start of an op on one batch of matrices.
+constexpr OpDef matrix_op(std::string_view name) { return OpDef(name).input("input", "T").type("T", kFloating); }
+
+/// A known shape as LAPACK's kernels take it.
+inline kernels::Matrices matrices_of(const Shape& shape) {
+  if (shape[-2] > kernels::kMaxLapackExtent || shape[-1] > kernels::kMaxLapackExtent) {
+    fail("the matrices of {} are too large: LAPACK takes extents up to {}", shape, kernels::kMaxLapackExtent);
+  }
+  return {batch_shape(shape).num_elements(), shape[-2], shape[-1]};
+}
+
+/// The shape rule of an op from square matrices to others.
+inline Shape like_square_input(const OpCall& call) { return square_shape(call.shape(0)); }
+
+/// A kernel that calls `body.operator()<T>(matrices, buffers)`, with the matrices of `shape`.
+template <class Body>
+Kernel lapack_kernel(const OpCall& call, const Shape& shape, Body body) {
+  return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
+    return [body, matrices = matrices_of(shape)](Buffers buffers) { body.template operator()<T>(matrices, buffers); };
+  });
+}
+
+}  // namespace tapeflow

@@ -1,0 +1,43 @@
+#include "lib/ops/linalg/matrices.hpp"
+
+#include <algorithm>
+
+#include "tapeflow/linalg.hpp"
+
+namespace tapeflow {
+
+Shape batch_shape(const Shape& matrices) {
+  if (matrices.rank() < 2) fail("needs a matrix or a batch of them, but got the shape {}", matrices);
+  return sub_shape(matrices, 0, matrices.rank() - 2);
+}
+
+Shape square_shape(const Shape& matrices) {
+  const Shape batch = batch_shape(matrices);
+  if (differ(matrices.dim(-2), matrices.dim(-1))) fail("needs square matrices, but got the shape {}", matrices);
+  const int64_t order = std::max(matrices.dim(-2), matrices.dim(-1));
+  return joined({batch, {order, order}});
+}
+
+Shape broadcast_batches(const Shape& first, const Shape& second) {
+  const Shape first_batch = batch_shape(first);
+  const Shape second_batch = batch_shape(second);
+  try {
+    return broadcast_shapes(first_batch, second_batch);
+  } catch (const Error&) {
+    fail("the batch axes of {} and {} do not broadcast", first, second);
+  }
+}
+
+kernels::BatchPairs batch_pairs(const Shape& first, const Shape& second) {
+  return {first.dims().first(first.rank() - 2), second.dims().first(second.rank() - 2)};
+}
+
+int64_t diagonal_extent(const Shape& matrices) { return std::min(matrices.dim(-2), matrices.dim(-1)); }
+
+Tensor per_matrix(const Tensor& numbers) { return expand_dims(expand_dims(numbers, -1), -1); }
+
+Tensor lower_with_half_diagonal(const Tensor& matrices) {
+  return linalg::band_part(matrices, -1, 0) - 0.5 * linalg::band_part(matrices, 0, 0);
+}
+
+}  // namespace tapeflow

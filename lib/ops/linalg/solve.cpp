@@ -1,0 +1,202 @@
+// Linear systems, inverses and determinants.
+#include "lib/ops/linalg/lapack_op.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/comparison.hpp"
+#include "tapeflow/linalg.hpp"
+#include "tapeflow/math.hpp"
+#include "tapeflow/reduction.hpp"
+
+namespace tapeflow {
+namespace {
+
+using kernels::Lapack;
+using kernels::Matrices;
+
+bool is_adjoint(const OpAttributes& call) { return call.attr<bool>("adjoint"); }
+
+/// The shape of one solution.
+Shape solution_shape(const OpCall& call) {
+  const Shape matrix = square_shape(call.shape(0));
+  const Shape& rhs = call.shape(1);
+  if (differ(matrix.dim(-1), rhs.dim(-2))) {
+    fail("the matrix {} needs a right-hand side with {} rows, not {}", matrix, matrix.dim(-1), rhs);
+  }
+  return {std::max(matrix.dim(-1), rhs.dim(-2)), rhs.dim(-1)};
+}
+
+/// Solves the transposed system for the right-hand side's gradient, from which the matrix's follows.
+template <class Restrict>
+void solve_gradients(Backward& b, const Tensor& rhs_gradient, const Restrict& restrict_to_matrix) {
+  if (b.needs(1)) b.set(1, sum_to_shape(rhs_gradient, b.input_dims(1)));
+  if (!b.needs(0)) return;
+  const Tensor product = is_adjoint(b) ? matmul(b.output(), rhs_gradient, {.transpose_b = true})
+                                       : matmul(rhs_gradient, b.output(), {.transpose_b = true});
+  b.set(0, -restrict_to_matrix(sum_to_shape(product, b.input_dims(0))));
+}
+
+constexpr OpDef solving_op(std::string_view name) {
+  return OpDef(name).input("matrix", "T").input("rhs", "T").output("output", "T").type("T", kFloating);
+}
+
+Shape solve_shape(const OpCall& call) {
+  const Shape batch = merge_shapes(batch_shape(call.shape(0)), batch_shape(call.shape(1)), "the batch shapes");
+  return joined({batch, solution_shape(call)});
+}
+
+Kernel solve_kernel(const OpCall& call) {
+  return lapack_kernel(call, call.output_shape(), [adjoint = is_adjoint(call)]<class T>(Matrices m, Buffers buffers) {
+    Lapack<T>::solve(m, adjoint, buffers.in<T>(0), buffers.in<T>(1), buffers.out<T>());
+  });
+}
+
+constexpr OpDef kSolve = solving_op("MatrixSolve")
+                             .attr("adjoint", false)
+                             .shape(solve_shape)
+                             .kernel(solve_kernel)
+                             .gradients(kInput0 | kOutputs, [](Backward& b) {
+                               const Tensor solved = linalg::solve(b.input(0), b.upstream(), {!is_adjoint(b)});
+                               solve_gradients(b, solved, [](Tensor whole) { return whole; });
+                             });
+
+Shape triangular_solve_shape(const OpCall& call) {
+  const Shape batch = broadcast_batches(call.shape(0), call.shape(1));
+  return joined({batch, solution_shape(call)});
+}
+
+Kernel triangular_solve_kernel(const OpCall& call) {
+  const kernels::BatchPairs pairs = batch_pairs(call.shape(0), call.shape(1));
+  const bool lower = call.attr<bool>("lower");
+  return lapack_kernel(
+      call, call.output_shape(), [=, adjoint = is_adjoint(call)]<class T>(Matrices m, Buffers buffers) {
+        Lapack<T>::solve_triangular(m, pairs, lower, adjoint, buffers.in<T>(0), buffers.in<T>(1), buffers.out<T>());
+      });
+}
+
+void triangular_solve_gradients(Backward& b) {
+  const bool lower = b.attr<bool>("lower");
+  solve_gradients(b, linalg::triangular_solve(b.input(0), b.upstream(), {lower, !is_adjoint(b)}),
+                  [&](const Tensor& whole) { return linalg::band_part(whole, lower ? -1 : 0, lower ? 0 : -1); });
+}
+
+constexpr OpDef kTriangularSolve = solving_op("MatrixTriangularSolve")
+                                       .attr("lower", true)
+                                       .attr("adjoint", false)
+                                       .shape(triangular_solve_shape)
+                                       .kernel(triangular_solve_kernel)
+                                       .gradients(kInput0 | kOutputs, triangular_solve_gradients);
+
+Kernel inverse_kernel(const OpCall& call) {
+  return lapack_kernel(call, call.shape(0), [adjoint = is_adjoint(call)]<class T>(Matrices m, Buffers buffers) {
+    Lapack<T>::invert(m, adjoint, buffers.in<T>(0), buffers.out<T>());
+  });
+}
+
+Tensor inverse_gradient(const Backward& b) {
+  const bool adjoint = is_adjoint(b);
+  return -matmul(b.output(), matmul(b.upstream(), b.output(), {adjoint, !adjoint}), {.transpose_a = !adjoint});
+}
+
+constexpr OpDef kInverse = matrix_op("MatrixInverse")
+                               .output("output", "T")
+                               .attr("adjoint", false)
+                               .shape(like_square_input)
+                               .kernel(inverse_kernel)
+                               .gradient(0, kOutputs, inverse_gradient);
+
+Kernel cofactors_kernel(const OpCall& call) {
+  return lapack_kernel(call, call.shape(0), []<class T>(Matrices m, Buffers buffers) {
+    Lapack<T>::cofactors(m, buffers.in<T>(0), buffers.out<T>());
+  });
+}
+
+/// The largest magnitude in each row, or 1 for a row of zeros, as a constant.
+Tensor row_scales(const Tensor& matrices) {
+  const Tensor largest = reduce_max(abs(stop_gradient(matrices)), -1, {.keepdims = true});
+  return where(largest > 0, largest, 1);
+}
+
+// Cofactors are affine in each row, so a whole step in one row at a time gives their exact derivative; as the Hessian
+// of the determinant it is symmetric. The formula with the inverse takes 1 / n of the time, but cancels to noise near
+// a singular matrix.
+Tensor cofactors_gradient(const Backward& b) {
+  const Tensor& a = b.input(0);
+  const Tensor order = extent_of(a, -1);
+  const Tensor is_moved_row = expand_dims(one_hot(range(order), order, boolean), -1);
+  // A step of the size of its row is not lost to rounding.
+  const Tensor row_scale = row_scales(a), upstream_scale = row_scales(b.upstream());
+  const Tensor moved = a + b.upstream() / upstream_scale * row_scale;
+  const Tensor each_moved = where(is_moved_row, expand_dims(moved, -3), expand_dims(a, -3));
+  const Tensor changes = where(is_moved_row, 0, execute(b.op(), {each_moved}) - expand_dims(b.output(), -3));
+  return reduce_sum(changes / expand_dims(row_scale, -1) * expand_dims(upstream_scale, -1), -3);
+}
+
+/// The determinant times the transposed inverse, where that exists.
+constexpr OpDef kCofactors = matrix_op("MatrixCofactors")
+                                 .output("output", "T")
+                                 .shape(like_square_input)
+                                 .kernel(cofactors_kernel)
+                                 .gradient(0, kInput0 | kOutputs, cofactors_gradient);
+
+Shape one_per_matrix(const OpCall& call) { return batch_shape(square_shape(call.shape(0))); }
+
+Kernel determinant_kernel(const OpCall& call) {
+  return lapack_kernel(call, call.shape(0), []<class T>(Matrices m, Buffers buffers) {
+    Lapack<T>::determinant(m, buffers.in<T>(0), buffers.out<T>());
+  });
+}
+
+constexpr OpDef kDeterminant = matrix_op("MatrixDeterminant")
+                                   .output("output", "T")
+                                   .shape(one_per_matrix)
+                                   .kernel(determinant_kernel)
+                                   .gradient(0, kInput0, [](const Backward& b) {
+                                     return per_matrix(b.upstream()) * execute(kCofactors, {b.input(0)});
+                                   });
+
+Kernel log_determinant_kernel(const OpCall& call) {
+  return lapack_kernel(call, call.shape(0), []<class T>(Matrices m, Buffers buffers) {
+    Lapack<T>::log_determinant(m, buffers.in<T>(0), buffers.out<T>(0), buffers.out<T>(1));
+  });
+}
+
+constexpr OpDef kLogDeterminant =
+    matrix_op("LogMatrixDeterminant")
+        .output("sign", "T")
+        .output("log_abs_determinant", "T")
+        .shapes([](const OpCall& call) { return Shapes(2, one_per_matrix(call)); })
+        .kernel(log_determinant_kernel)
+        .gradients(kInput0, [](Backward& b) {
+          if (!b.has_upstream(1)) return;
+          b.set(0, per_matrix(b.upstream(1)) * linalg::inv(b.input(0), {.adjoint = true}));
+        });
+
+}  // namespace
+
+OpList solve_ops() {
+  static constexpr const OpDef* kOps[] = {&kSolve,     &kTriangularSolve, &kInverse,
+                                          &kCofactors, &kDeterminant,     &kLogDeterminant};
+  return kOps;
+}
+
+Tensor linalg::solve(const Tensor& matrix, const Tensor& rhs, const SolveOptions& options) {
+  return execute(kSolve, {matrix, rhs}, {options.adjoint});
+}
+
+Tensor linalg::triangular_solve(const Tensor& matrix, const Tensor& rhs, const TriangularSolveOptions& options) {
+  return execute(kTriangularSolve, {matrix, rhs}, {options.lower, options.adjoint});
+}
+
+Tensor linalg::cholesky_solve(const Tensor& factor, const Tensor& rhs) {
+  return triangular_solve(factor, triangular_solve(factor, rhs), {.adjoint = true});
+}
+
+Tensor linalg::inv(const Tensor& a, const SolveOptions& options) { return execute(kInverse, {a}, {options.adjoint}); }
+
+Tensor linalg::det(const Tensor& a) { return execute(kDeterminant, {a}); }
+
+linalg::LogDeterminant linalg::slogdet(const Tensor& a) {
+  const Tensors results = execute_all(kLogDeterminant, {a});
+  return {results[0], results[1]};
+}
+
+}  // namespace tapeflow

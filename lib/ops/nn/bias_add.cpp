@@ -1,0 +1,60 @@
+// Adding a bias to each channel.
+#include "tapeflow/bias_add.hpp"
+
+#include "kernels/elementwise/broadcast.hpp"
+#include "kernels/elementwise/elementwise.hpp"
+#include "lib/core/loops.hpp"
+#include "lib/ops/nn/channels.hpp"
+#include "lib/ops/support/op.hpp"
+#include "lib/ops/support/patterns.hpp"
+
+namespace tapeflow {
+namespace {
+
+Shape bias_add_shape(const OpCall& call) {
+  const Shape& value = call.shape(0);
+  if (value.rank() < 2) fail("the value must have a batch axis and a channel axis, but has shape {}", value);
+  require_per_channel(call, 1, "the bias", value, channel_axis(call, value.rank()));
+  return value;
+}
+
+Kernel bias_add_kernel(const OpCall& call) {
+  const Shape& value = call.shape(0);
+  Shape bias = call.shape(1);
+  for (int axis = channel_axis(call, value.rank()) + 1; axis < value.rank(); ++axis) bias.push_back(1);
+  const std::span<const int64_t> input_dims[] = {value.dims(), bias.dims()};
+  const kernels::Broadcast plan = kernels::plan_broadcast(value.dims(), input_dims);
+  const kernels::Loop add = loop_for(kernels::add(), call.dtype(0));
+  return [=, bytes = static_cast<int>(size_of(call.dtype(0)))](Buffers buffers) {
+    const void* inputs[] = {buffers.in<void>(0), buffers.in<void>(1)};
+    const int item_bytes[] = {bytes, bytes};
+    kernels::run_broadcast(plan, add, 1, inputs, item_bytes, buffers.out<void>(), bytes);
+  };
+}
+
+constexpr OpDef kBiasAdd = OpDef("BiasAdd")
+                               .input("value", "T")
+                               .input("bias", "T")
+                               .output("output", "T")
+                               .type("T", kNumeric)
+                               .attr("data_format", "NHWC")
+                               .one_of("NHWC|NCHW")
+                               .shape(bias_add_shape)
+                               .kernel(bias_add_kernel)
+                               .gradient(0, kNothing, [](const Backward& b) { return b.upstream(); })
+                               .gradient(1, kNothing, [](const Backward& b) {
+                                 return channel_sums(b.upstream(), channel_axis(b, b.upstream().rank()));
+                               });
+
+}  // namespace
+
+constinit const OpDef& patterns::bias_add = kBiasAdd;
+
+OpList bias_add_ops() {
+  static constexpr const OpDef* kOps[] = {&kBiasAdd};
+  return kOps;
+}
+
+Tensor nn::bias_add(const Tensor& value, const Tensor& bias) { return execute(kBiasAdd, {value, bias}, {"NHWC"}); }
+
+}  // namespace tapeflow

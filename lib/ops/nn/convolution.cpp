@@ -1,0 +1,295 @@
+// Plain and depthwise convolutions. A convolution is linear in its input and in its filter, so it and its two
+// gradients are each other's derivatives.
+#include "tapeflow/convolution.hpp"
+
+#include <cstring>
+
+#include "kernels/convolution/convolution.hpp"
+#include "lib/ops/nn/convolution.hpp"
+#include "lib/ops/nn/windows.hpp"
+#include "lib/ops/support/op.hpp"
+#include "tapeflow/array.hpp"
+
+namespace tapeflow {
+namespace {
+
+enum Kind { kPlain, kDepthwise };
+
+struct Family {
+  const OpDef& forward;
+  const OpDef& input_gradient;
+  const OpDef& filter_gradient;
+};
+Family family(Kind kind);
+
+kernels::Convolution convolution_of(const OpCall& call, const Shape& input, const Shape& filter) {
+  if (filter.rank() != 4) fail("the filter must be [height, width, channels, filters], but has shape {}", filter);
+  const kernels::Windows windows =
+      windows_over(call, input, {filter.dim(0), filter.dim(1)}, spatial_attr(call, "dilations"));
+  if (!Shape{input.dim(3)}.is_compatible_with({filter.dim(2)})) {
+    fail("the input {} has {} channels, but the filter {} is for {}", input, input.dim(3), filter, filter.dim(2));
+  }
+  return {windows, filter.dim(3)};
+}
+
+Shape convolved_shape(Kind kind, const OpCall& call, const Shape& input, const Shape& filter) {
+  const auto [windows, filters] = convolution_of(call, input, filter);
+  if (kind == kPlain) return shape_of_outputs(windows, filters);
+  const Shape pairs = {std::max(windows.channels, filter.dim(2)), filters};
+  return shape_of_outputs(windows, pairs.is_fully_defined() ? pairs.num_elements() : Shape::kUnknown);
+}
+
+// Both gradient ops take the output's gradient as their third input.
+void check_upstream(Kind kind, const OpCall& call, const Shape& input, const Shape& filter) {
+  const Shape output = convolved_shape(kind, call, input, filter);
+  if (output.is_compatible_with(call.shape(2))) return;
+  fail("convolving {} with the filter {} gives {}, so that is the shape to transpose from, not {}", input, filter,
+       output, call.shape(2));
+}
+
+template <Kind kKind>
+Shape forward_shape(const OpCall& call) {
+  return convolved_shape(kKind, call, call.shape(0), call.shape(1));
+}
+
+template <Kind kKind>
+Shape input_gradient_shape(const OpCall& call) {
+  require_rank(call, 1, 4, "the filter");
+  require_rank(call, 2, 4, "out_backprop");
+  Shape input = shape_input(call, 0);
+  if (input.rank() == 2) input = {Shape::kUnknown, input.dim(0), input.dim(1), Shape::kUnknown};
+  if (input.rank() != 4) fail("input_sizes must hold 4 extents, or just the height and width, but is {}", input);
+  if (input.dim(0) == Shape::kUnknown) input.set(0, call.shape(2).dim(0));
+  if (input.dim(3) == Shape::kUnknown) input.set(3, call.shape(1).dim(2));
+  check_upstream(kKind, call, input, call.shape(1));
+  return input;
+}
+
+template <Kind kKind>
+Shape filter_gradient_shape(const OpCall& call) {
+  const Shape filter = shape_input(call, 1);
+  check_upstream(kKind, call, call.shape(0), filter);
+  return filter;
+}
+
+Shape fused_shape(const OpCall& call) {
+  const Shape output = forward_shape<kPlain>(call);
+  if (!call.shape(2).is_compatible_with({output.dim(3)})) {
+    fail("the bias must have a value for each of {} filters, but has shape {}", output.dim(3), call.shape(2));
+  }
+  return output;
+}
+
+// Like `visit_dtype`, for the dtypes that a kind of convolution takes.
+template <Kind kKind, class Body>
+Kernel visit_convolved(DType dtype, const Body& body) {
+  if constexpr (kKind == kPlain) {
+    if (dtype == int32) return body.template operator()<int32_t>();
+  }
+  return visit_floating(dtype, body);
+}
+
+template <Kind kKind>
+Kernel forward_kernel(const OpCall& call) {
+  const kernels::Convolution shape = convolution_of(call, call.shape(0), call.shape(1));
+  return visit_convolved<kKind>(call.output_dtype(), [&]<class T>() -> Kernel {
+    return [=](Buffers b) {
+      if constexpr (kKind == kPlain) {
+        kernels::convolve(shape, b.in<T>(0), b.in<T>(1), b.out<T>());
+      } else {
+        kernels::depthwise_convolve(shape, b.in<T>(0), b.in<T>(1), b.out<T>());
+      }
+    };
+  });
+}
+
+// An empty tensor may have huge extents, which a kernel would walk through only to add nothing.
+bool either_is_empty(const Shape& a, const Shape& b) { return a.num_elements() == 0 || b.num_elements() == 0; }
+
+Kernel zeros_kernel(const OpCall& call) {
+  return [bytes = call.output_shape().num_elements() * size_of(call.output_dtype())](Buffers b) {
+    std::memset(b.out<void>(), 0, bytes);
+  };
+}
+
+template <Kind kKind>
+Kernel input_gradient_kernel(const OpCall& call) {
+  if (either_is_empty(call.shape(1), call.shape(2))) return zeros_kernel(call);
+  const kernels::Convolution shape = convolution_of(call, call.output_shape(), call.shape(1));
+  return visit_convolved<kKind>(call.output_dtype(), [&]<class T>() -> Kernel {
+    return [=](Buffers b) {
+      if constexpr (kKind == kPlain) {
+        kernels::convolve_input_gradient(shape, b.in<T>(1), b.in<T>(2), b.out<T>());
+      } else {
+        kernels::depthwise_input_gradient(shape, b.in<T>(1), b.in<T>(2), b.out<T>());
+      }
+    };
+  });
+}
+
+template <Kind kKind>
+Kernel filter_gradient_kernel(const OpCall& call) {
+  if (either_is_empty(call.shape(0), call.shape(2))) return zeros_kernel(call);
+  const kernels::Convolution shape = convolution_of(call, call.shape(0), call.output_shape());
+  return visit_convolved<kKind>(call.output_dtype(), [&]<class T>() -> Kernel {
+    return [=](Buffers b) {
+      if constexpr (kKind == kPlain) {
+        kernels::convolve_filter_gradient(shape, b.in<T>(0), b.in<T>(2), b.out<T>());
+      } else {
+        kernels::depthwise_filter_gradient(shape, b.in<T>(0), b.in<T>(2), b.out<T>());
+      }
+    };
+  });
+}
+
+Kernel fused_kernel(const OpCall& call) {
+  const kernels::Convolution shape = convolution_of(call, call.shape(0), call.shape(1));
+  const bool relu = call.attr<bool>("relu");
+  return visit_convolved<kPlain>(call.output_dtype(), [&]<class T>() -> Kernel {
+    return [=](Buffers b) { kernels::convolve(shape, b.in<T>(0), b.in<T>(1), b.out<T>(), b.in<T>(2), relu); };
+  });
+}
+
+// The three ops of a family take the same attributes, so a rule hands on its own. The result of the last two is
+// shaped like the first input of the op being differentiated, and like its second.
+template <Kind kKind>
+Tensor convolve(const Backward& b, const Tensor& input, const Tensor& filter) {
+  return execute(family(kKind).forward, {input, filter}, b.attrs());
+}
+
+template <Kind kKind>
+Tensor input_gradient(const Backward& b, const Tensor& filter, const Tensor& upstream) {
+  // Where only the batch is unknown, the height and width say more to the shape rule than a Shape op would.
+  const Shape plane = {b.input_shape(0).dim(1), b.input_shape(0).dim(2)};
+  const bool brief = kKind == kPlain && plane.is_fully_defined();
+  const Tensor sizes = int32_sizes(brief ? IntList(plane).tensor() : b.input_dims(0));
+  return execute(family(kKind).input_gradient, {sizes, filter, upstream}, b.attrs());
+}
+
+template <Kind kKind>
+Tensor filter_gradient(const Backward& b, const Tensor& input, const Tensor& upstream) {
+  return execute(family(kKind).filter_gradient, {input, int32_sizes(b.input_dims(1)), upstream}, b.attrs());
+}
+
+constexpr OpDef with_convolution_attrs(Kind kind, OpDef op) {
+  op = op.output("output", "T")
+           .type("T", kind == kPlain ? DTypes{float32, float64, int32} : kFloating)
+           .attr("strides", AttrKind::integer_list);
+  if (kind == kPlain) op = op.attr("use_cudnn_on_gpu", true);  // A hint for other devices.
+  return with_padding(op).attr("dilations", {1, 1, 1, 1});
+}
+
+template <Kind kKind>
+constexpr OpDef forward_op(std::string_view name) {
+  return with_convolution_attrs(kKind, OpDef(name).input("input", "T").input("filter", "T"))
+      .shape(forward_shape<kKind>)
+      .kernel(forward_kernel<kKind>)
+      .gradient(0, kInput1, [](const Backward& b) { return input_gradient<kKind>(b, b.input(1), b.upstream()); })
+      .gradient(1, kInput0, [](const Backward& b) { return filter_gradient<kKind>(b, b.input(0), b.upstream()); });
+}
+
+template <Kind kKind>
+constexpr OpDef input_gradient_op(std::string_view name) {
+  const OpDef op = OpDef(name).input("input_sizes", int32).input("filter", "T").input("out_backprop", "T");
+  return with_convolution_attrs(kKind, op)
+      .shape(input_gradient_shape<kKind>)
+      .kernel(input_gradient_kernel<kKind>)
+      .gradient(1, kInput2, [](const Backward& b) { return filter_gradient<kKind>(b, b.upstream(), b.input(2)); })
+      .gradient(2, kInput1, [](const Backward& b) { return convolve<kKind>(b, b.upstream(), b.input(1)); });
+}
+
+template <Kind kKind>
+constexpr OpDef filter_gradient_op(std::string_view name) {
+  const OpDef op = OpDef(name).input("input", "T").input("filter_sizes", int32).input("out_backprop", "T");
+  return with_convolution_attrs(kKind, op)
+      .shape(filter_gradient_shape<kKind>)
+      .kernel(filter_gradient_kernel<kKind>)
+      .gradient(0, kInput2, [](const Backward& b) { return input_gradient<kKind>(b, b.upstream(), b.input(2)); })
+      .gradient(2, kInput0, [](const Backward& b) { return convolve<kKind>(b, b.input(0), b.upstream()); });
+}
+
+constexpr OpDef kConv2DBackpropInput = input_gradient_op<kPlain>("Conv2DBackpropInput");
+constexpr OpDef kConv2DBackpropFilter = filter_gradient_op<kPlain>("Conv2DBackpropFilter");
+constexpr OpDef kDepthwiseConv2d = forward_op<kDepthwise>("DepthwiseConv2dNative");
+constexpr OpDef kDepthwiseBackpropInput = input_gradient_op<kDepthwise>("DepthwiseConv2dNativeBackpropInput");
+constexpr OpDef kDepthwiseBackpropFilter = filter_gradient_op<kDepthwise>("DepthwiseConv2dNativeBackpropFilter");
+
+Family family(Kind kind) {
+  if (kind == kPlain) return {kConv2D, kConv2DBackpropInput, kConv2DBackpropFilter};
+  return {kDepthwiseConv2d, kDepthwiseBackpropInput, kDepthwiseBackpropFilter};
+}
+
+std::vector<Attr> attrs_for(Kind kind, const nn::Conv2DOptions& options) {
+  std::vector<Attr> attrs = {spatial_list(options.strides), padding_name(options.padding),
+                             padding_list(options.padding), "NHWC", spatial_list(options.dilations)};
+  if (kind == kPlain) attrs.insert(attrs.begin() + 1, /*use_cudnn_on_gpu=*/true);
+  return attrs;
+}
+
+nn::Conv2DOptions along_row(std::string_view function, const nn::Conv1DOptions& options) {
+  return {{1, options.stride}, padding_along_row(function, options.padding), {1, options.dilation}};
+}
+
+Tensor with_height_of_one(const Tensor& sizes) {
+  if (sizes.shape() != Shape{1} && sizes.shape() != Shape{3}) {
+    fail("conv1d_transpose: output_shape must hold 3 extents, or just the length, but has shape {}", sizes.shape());
+  }
+  const int64_t position = sizes.shape()[0] == 1 ? 0 : 1;
+  if (sizes.is_symbolic()) {
+    const Tensors parts = split(sizes, {position, -1});
+    return concat({parts[0], constant({1}), parts[1]}, 0);
+  }
+  auto numbers = sizes.to_vector<int64_t>();  // Staying concrete keeps the result's shape known in a graph.
+  numbers.insert(numbers.begin() + position, 1);
+  return IntList(numbers).tensor();
+}
+
+}  // namespace
+
+constexpr OpDef kConv2D = forward_op<kPlain>("Conv2D");
+
+constexpr OpDef kFusedConv2D =
+    with_convolution_attrs(kPlain, OpDef("FusedConv2D").input("input", "T").input("filter", "T").input("bias", "T"))
+        .attr("relu", false)
+        .trait(Trait::no_derivative)
+        .shape(fused_shape)
+        .kernel(fused_kernel);
+
+OpList convolution_ops() {
+  static constexpr const OpDef* kOps[] = {&kConv2D,          &kConv2DBackpropInput,    &kConv2DBackpropFilter,
+                                          &kDepthwiseConv2d, &kDepthwiseBackpropInput, &kDepthwiseBackpropFilter,
+                                          &kFusedConv2D};
+  return kOps;
+}
+
+namespace nn {
+
+Tensor conv2d(const Tensor& input, const Tensor& filters, const Conv2DOptions& options) {
+  return execute(kConv2D, {input, filters}, attrs_for(kPlain, options));
+}
+
+Tensor conv1d(const Tensor& input, const Tensor& filters, const Conv1DOptions& options) {
+  const Tensor images = sequences_as_images("conv1d", input);
+  return images_as_sequences(conv2d(images, filter_as_row("conv1d", filters), along_row("conv1d", options)));
+}
+
+Tensor depthwise_conv2d(const Tensor& input, const Tensor& filter, const Conv2DOptions& options) {
+  return execute(kDepthwiseConv2d, {input, filter}, attrs_for(kDepthwise, options));
+}
+
+Tensor conv2d_transpose(const Tensor& input, const Tensor& filters, const IntList& output_shape,
+                        const Conv2DOptions& options) {
+  const Tensor sizes = int32_sizes(output_shape.tensor());
+  return execute(kConv2DBackpropInput, {sizes, filters, input}, attrs_for(kPlain, options));
+}
+
+Tensor conv1d_transpose(const Tensor& input, const Tensor& filters, const IntList& output_shape,
+                        const Conv1DOptions& options) {
+  constexpr std::string_view kName = "conv1d_transpose";
+  const Tensor sizes = with_height_of_one(int32_sizes(output_shape.tensor()));
+  const Tensor images = sequences_as_images(kName, input);
+  return images_as_sequences(conv2d_transpose(images, filter_as_row(kName, filters), sizes, along_row(kName, options)));
+}
+
+}  // namespace nn
+}  // namespace tapeflow

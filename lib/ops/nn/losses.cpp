@@ -1,0 +1,87 @@
+// Losses that are made of simpler ops, and L2Loss.
+#include "tapeflow/losses.hpp"
+
+#include <array>
+#include <cmath>
+
+#include "kernels/elementwise/elementwise.hpp"
+#include "kernels/reduce/reduce.hpp"
+#include "kernels/runtime/scratch.hpp"
+#include "lib/core/loops.hpp"
+#include "lib/ops/array/broadcast.hpp"
+#include "lib/ops/support/op.hpp"
+#include "tapeflow/activation.hpp"
+#include "tapeflow/comparison.hpp"
+#include "tapeflow/math.hpp"
+#include "tapeflow/reduction.hpp"
+
+namespace tapeflow {
+namespace {
+
+Kernel l2_loss_kernel(const OpCall& call) {
+  const int64_t count = call.shape(0).num_elements();
+  const kernels::Loop square_all = loop_for(kernels::square(), call.dtype(0));
+  return visit_floating(call.dtype(0), [&, plan = kernels::plan_reduction(std::array{count}, 1)]<class T>() -> Kernel {
+    return [=](Buffers buffers) {
+      const kernels::Scratch<T> squares(count);
+      const kernels::LoopInput input = {buffers.in<T>(0), 0, false};
+      if (count > 0) square_all(&input, squares.data(), 0, 1, count);
+      kernels::reduce(kernels::Reducer::sum, plan, squares.data(), buffers.out<T>());
+      *buffers.out<T>() /= 2;
+    };
+  });
+}
+
+constexpr OpDef kL2Loss = OpDef("L2Loss")
+                              .input("t", "T")
+                              .output("output", "T")
+                              .type("T", kFloating)
+                              .shape([](const OpCall&) { return Shape(); })
+                              .kernel(l2_loss_kernel)
+                              .gradient(0, kInput0, [](const Backward& b) { return b.input(0) * b.upstream(); });
+
+// Broadcasting a column against a row would give a plausible loss that trains the wrong thing.
+Tensor matched_labels(std::string_view loss, const Tensor& labels, const Tensor& predictions) {
+  if (!labels.shape().is_compatible_with(predictions.shape())) {
+    fail("{}: the labels have shape {} and the predictions {}; reshape one to match the other", loss, labels.shape(),
+         predictions.shape());
+  }
+  if (!is_floating(predictions.dtype()) || labels.dtype() != predictions.dtype()) {
+    fail("{}: the labels are {} and the predictions {}; cast both to one floating dtype", loss, labels.dtype(),
+         predictions.dtype());
+  }
+  return checked_when_run(labels, dims_of(predictions));
+}
+
+}  // namespace
+
+OpList losses_ops() {
+  static constexpr const OpDef* kOps[] = {&kL2Loss};
+  return kOps;
+}
+
+Tensor nn::mean_squared_error(const Tensor& labels, const Tensor& predictions) {
+  return reduce_mean(square(predictions - matched_labels("mean_squared_error", labels, predictions)));
+}
+
+Tensor nn::mean_absolute_error(const Tensor& labels, const Tensor& predictions) {
+  return reduce_mean(abs(predictions - matched_labels("mean_absolute_error", labels, predictions)));
+}
+
+Tensor nn::huber(const Tensor& labels, const Tensor& predictions, const HuberOptions& options) {
+  const double delta = options.delta;
+  if (!std::isfinite(delta) || delta <= 0) fail("huber: delta is {}, but must be positive and finite", delta);
+  const Tensor error = predictions - matched_labels("huber", labels, predictions);
+  const Tensor clipped = clip_by_value(error, -delta, delta);
+  return reduce_mean(clipped * (error - clipped / 2));
+}
+
+// The usual form, max(z, 0) - z * y + log1p(exp(-|z|)), has kinks at zero that make its derivatives wrong there.
+Tensor nn::sigmoid_cross_entropy_with_logits(const Tensor& labels, const Tensor& logits) {
+  const Tensor y = matched_labels("sigmoid_cross_entropy_with_logits", labels, logits);
+  return y * nn::softplus(-logits) + (1 - y) * nn::softplus(logits);
+}
+
+Tensor nn::l2_loss(const Tensor& x) { return execute(kL2Loss, {x}); }
+
+}  // namespace tapeflow

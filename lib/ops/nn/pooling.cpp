@@ -1,0 +1,208 @@
+// Max and average pooling.
+#include "tapeflow/convolution.hpp"
+
+#include "kernels/convolution/pooling.hpp"
+#include "lib/ops/nn/windows.hpp"
+#include "lib/ops/support/op.hpp"
+#include "lib/ops/support/patterns.hpp"
+
+namespace tapeflow {
+namespace {
+
+kernels::Windows pool_windows(const OpCall& call, const Shape& images) {
+  const kernels::Windows windows = windows_over(call, images, spatial_attr(call, "ksize"), 1);
+  for (const kernels::WindowAxis& axis : {windows.rows, windows.columns}) {
+    const int64_t last_start = (axis.output - 1) * axis.stride - axis.padding;
+    if (axis.output > 0 && (axis.input == 0 || axis.padding >= axis.taps || last_start >= axis.input)) {
+      fail("a window of {} by {} would lie wholly in the padding around {}; use less padding", windows.rows.taps,
+           windows.columns.taps, images);
+    }
+  }
+  return windows;
+}
+
+Shape pooled_shape(const OpCall& call, const Shape& images) {
+  const kernels::Windows windows = pool_windows(call, images);
+  return shape_of_outputs(windows, windows.channels);
+}
+
+Shape pool_shape(const OpCall& call) { return pooled_shape(call, call.shape(0)); }
+
+constexpr OpDef with_window(const OpDef& op) {
+  return op.output("output", "T")
+      .attr("ksize", AttrKind::integer_list)
+      .at_least(4)
+      .attr("strides", AttrKind::integer_list)
+      .at_least(4);
+}
+
+// Max pooling picks values, its gradient puts values back where they were picked, and the gradient of that picks
+// again. Where they are picked does not change smoothly with the input, so the last two give the input zeros.
+Tensor put_back(const Backward& b, const Tensor& pooled);
+Tensor pick_again(const Backward& b);
+
+Kernel max_pool_kernel(const OpCall& call) {
+  const kernels::Windows windows = pool_windows(call, call.shape(0));
+  return visit_dtype(call.dtype(0), [&]<class T>() -> Kernel {
+    return [=](Buffers b) {
+      if constexpr (!std::same_as<T, bool>) kernels::max_pool(windows, b.in<T>(0), b.out<T>());
+    };
+  });
+}
+
+constexpr OpDef kMaxPool =
+    with_padding(with_window(OpDef("MaxPool").input("input", "T").type("T", kNumeric, float32)),
+                 "NHWC|NCHW|NCHW_VECT_C")
+        .shape(pool_shape)
+        .kernel(max_pool_kernel)
+        .gradient(0, kInput0 | kOutputs, [](const Backward& b) { return put_back(b, b.output()); });
+
+constexpr OpDef max_pool_gradient_op(std::string_view name) {
+  const OpDef op = OpDef(name).input("orig_input", "T").input("orig_output", "T").input("grad", "T");
+  return with_padding(with_window(op.type("T", kFloating, float32))).gradient(0, kInput0, [](const Backward& b) {
+    return zeros_like(b.input(0));
+  });
+}
+
+Shape original_output_shape(const OpCall& call) {
+  return merge_shapes(pool_shape(call), call.shape(1), "the pooled shape and that of orig_output");
+}
+
+Shape max_pool_grad_shape(const OpCall& call) {
+  merge_shapes(original_output_shape(call), call.shape(2), "the pooled shape and that of grad");
+  return call.shape(0);
+}
+
+Kernel max_pool_grad_kernel(const OpCall& call) {
+  const kernels::Windows windows = pool_windows(call, call.shape(0));
+  return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
+    return [=](Buffers b) { kernels::max_pool_gradient(windows, b.in<T>(0), b.in<T>(2), b.out<T>()); };
+  });
+}
+
+constexpr OpDef kMaxPoolGrad = max_pool_gradient_op("MaxPoolGrad")
+                                   .shape(max_pool_grad_shape)
+                                   .kernel(max_pool_grad_kernel)
+                                   .gradient(2, kInput0 | kInput1, pick_again);
+
+Shape max_pool_grad_grad_shape(const OpCall& call) {
+  merge_shapes(call.shape(0), call.shape(2), "the shapes of orig_input and grad");
+  return original_output_shape(call);
+}
+
+Kernel max_pool_grad_grad_kernel(const OpCall& call) {
+  const kernels::Windows windows = pool_windows(call, call.shape(0));
+  return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
+    return [=](Buffers b) { kernels::max_pool_select(windows, b.in<T>(0), b.in<T>(2), b.out<T>()); };
+  });
+}
+
+constexpr OpDef kMaxPoolGradGrad =
+    max_pool_gradient_op("MaxPoolGradGrad")
+        .shape(max_pool_grad_grad_shape)
+        .kernel(max_pool_grad_grad_kernel)
+        .gradient(2, kInput0 | kInput1, [](const Backward& b) { return put_back(b, b.input(1)); });
+
+Tensor put_back(const Backward& b, const Tensor& pooled) {
+  return execute(kMaxPoolGrad, {b.input(0), pooled, b.upstream()}, b.attrs());
+}
+
+Tensor pick_again(const Backward& b) {
+  return execute(kMaxPoolGradGrad, {b.input(0), b.input(1), b.upstream()}, b.attrs());
+}
+
+// Average pooling is linear, so it and its gradient are each other's derivatives.
+Tensor spread_evenly(const Backward& b);
+
+constexpr OpDef with_average_attrs(const OpDef& op) {
+  return with_window(op)
+      .attr("padding", AttrKind::string)
+      .one_of("SAME|VALID")
+      .attr("data_format", "NHWC")
+      .one_of("NHWC|NCHW")
+      .type("T", kFloating);
+}
+
+Kernel avg_pool_kernel(const OpCall& call) {
+  const kernels::Windows windows = pool_windows(call, call.shape(0));
+  return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
+    return [=](Buffers b) { kernels::average_pool(windows, b.in<T>(0), b.out<T>()); };
+  });
+}
+
+constexpr OpDef kAvgPool = with_average_attrs(OpDef("AvgPool").input("value", "T"))
+                               .shape(pool_shape)
+                               .kernel(avg_pool_kernel)
+                               .gradient(0, kNothing, spread_evenly);
+
+Shape avg_pool_grad_shape(const OpCall& call) {
+  Shape input = shape_input(call, 0);
+  const Shape pooled = merge_shapes(pooled_shape(call, input), call.shape(1), "the pooled shape and that of grad");
+  for (const int axis : {0, 3}) input.set(axis, pooled.dim(axis));
+  return input;
+}
+
+Kernel avg_pool_grad_kernel(const OpCall& call) {
+  const kernels::Windows windows = pool_windows(call, call.output_shape());
+  return visit_floating(call.dtype(1), [&]<class T>() -> Kernel {
+    return [=](Buffers b) { kernels::average_pool_gradient(windows, b.in<T>(1), b.out<T>()); };
+  });
+}
+
+constexpr OpDef kAvgPoolGrad =
+    with_average_attrs(OpDef("AvgPoolGrad").input("orig_input_shape", int32).input("grad", "T"))
+        .shape(avg_pool_grad_shape)
+        .kernel(avg_pool_grad_kernel)
+        .gradient(1, kNothing, [](const Backward& b) { return execute(kAvgPool, {b.upstream()}, b.attrs()); });
+
+Tensor spread_evenly(const Backward& b) {
+  return execute(kAvgPoolGrad, {int32_sizes(b.input_dims(0)), b.upstream()}, b.attrs());
+}
+
+Attr strides_of(Size2D window, const nn::Pool2DOptions& options) {
+  const auto [height, width] = options.strides;
+  return spatial_list({height == 0 ? window.height : height, width == 0 ? window.width : width});
+}
+
+nn::Pool2DOptions along_row(std::string_view function, const nn::Pool1DOptions& options) {
+  return {{1, options.stride}, padding_along_row(function, options.padding)};
+}
+
+}  // namespace
+
+constinit const OpDef& patterns::max_pool = kMaxPool;
+constinit const OpDef& patterns::max_pool_grad = kMaxPoolGrad;
+
+OpList pooling_ops() {
+  static constexpr const OpDef* kOps[] = {&kMaxPool, &kMaxPoolGrad, &kMaxPoolGradGrad, &kAvgPool, &kAvgPoolGrad};
+  return kOps;
+}
+
+namespace nn {
+
+Tensor max_pool(const Tensor& input, Size2D window, const Pool2DOptions& options) {
+  return execute(kMaxPool, {input},
+                 {spatial_list(window), strides_of(window, options), padding_name(options.padding),
+                  padding_list(options.padding), "NHWC"});
+}
+
+Tensor avg_pool(const Tensor& input, Size2D window, const Pool2DOptions& options) {
+  if (options.padding != Padding::valid && options.padding != Padding::same) {
+    fail("avg_pool: takes Padding::valid or Padding::same; to average over zeros, pad the input first");
+  }
+  return execute(kAvgPool, {input},
+                 {spatial_list(window), strides_of(window, options), padding_name(options.padding), "NHWC"});
+}
+
+Tensor max_pool1d(const Tensor& input, int64_t window, const Pool1DOptions& options) {
+  const Tensor images = sequences_as_images("max_pool1d", input);
+  return images_as_sequences(max_pool(images, {1, window}, along_row("max_pool1d", options)));
+}
+
+Tensor avg_pool1d(const Tensor& input, int64_t window, const Pool1DOptions& options) {
+  const Tensor images = sequences_as_images("avg_pool1d", input);
+  return images_as_sequences(avg_pool(images, {1, window}, along_row("avg_pool1d", options)));
+}
+
+}  // namespace nn
+}  // namespace tapeflow

@@ -1,0 +1,7 @@
+library_sources += files(
+  'cumulative.cpp',
+  'norm.cpp',
+  'order.cpp',
+  'reduction.cpp',
+  'statistics.cpp',
+)

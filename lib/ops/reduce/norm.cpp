@@ -1,0 +1,158 @@
+// Vector norms over axes.
+#include "lib/ops/reduce/norm.hpp"
+
+#include <cmath>
+#include <limits>
+
+#include "kernels/reduce/norm.hpp"
+#include "kernels/reduce/sum_of_squares.hpp"
+#include "lib/dispatch/elementwise.hpp"
+#include "lib/ops/reduce/reduction.hpp"
+#include "lib/ops/support/op.hpp"
+#include "tapeflow/comparison.hpp"
+#include "tapeflow/math.hpp"
+#include "tapeflow/statistics.hpp"
+
+namespace tapeflow {
+namespace {
+
+Shape norm_shape(const OpCall& call) {
+  const auto ord = call.attr<double>("ord");
+  if (!(ord >= 1) || std::isinf(ord)) fail("ord is {}, but must be finite and at least 1", ord);
+  return reduced_shape(call);
+}
+
+Kernel norm_kernel(const OpCall& call) {
+  const kernels::Norm shape = {reduction_of(call), call.attr<double>("ord"), call.attr<bool>("average")};
+  return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
+    return [=](Buffers buffers) { kernels::norm(shape, buffers.in<T>(0), buffers.out<T>()); };
+  });
+}
+
+Shape guard_shape(const OpCall& call) {
+  if (!broadcast_inputs(call).is_compatible_with(call.shape(0))) {
+    fail("the slope {} and the norm {} must broadcast to the gradient {}", call.shape(1), call.shape(2), call.shape(0));
+  }
+  return call.shape(0);
+}
+
+// At zero a norm has slope 0, which is only a convention. Where the loss's slope for the norm is 0 too, as that of its
+// square is, the loss may be smooth, with a second derivative that the convention would lose. So NaN goes to that
+// slope instead, and reaches the result only if the slope varies.
+void guard_gradients(Backward& b) {
+  b.set(0, b.upstream());
+  if (!b.needs(1)) return;
+  const Tensor& loss_slope = b.input(1);
+  const Tensor is_lost = (b.input(2) == 0) & ((loss_slope == 0) | is_nan(loss_slope)) & (b.upstream() != 0);
+  if (b.needs(2)) {
+    b.set(1, where(is_lost, std::numeric_limits<double>::quiet_NaN(), zeros_like(loss_slope)));
+  } else {
+    // This only transposes the first derivative, as `jvp` does. The root adds zero, and has no derivative itself.
+    b.set(1, where(is_lost, sqrt(where(is_lost, loss_slope, 1)), 0));
+  }
+}
+
+/// Hands on the gradient of a norm's input, and keeps its own derivatives at a norm of zero from being wrong.
+constexpr OpDef kGuardNormGradient = OpDef("GuardNormGradient")
+                                         .input("gradient", "T")
+                                         .input("loss_slope", "T")
+                                         .input("norm", "T")
+                                         .output("output", "T")
+                                         .type("T", kFloating)
+                                         .trait(Trait::aliases_input)
+                                         .trait(Trait::broadcasts)
+                                         .trait(Trait::elementwise)
+                                         .shape(guard_shape)
+                                         .gradients(kInput1 | kInput2, guard_gradients);
+
+// x / norm. Dividing by a norm that overflowed would give zeros, so that is made NaN.
+Tensor two_norm_slope(const Tensor& x, const Tensor& length) { return divide_no_nan(x, length + length * 0); }
+
+// sign(x) * (|x| / norm)^(ord - 1). A high power would magnify the norm's rounding error, so the sum is taken again.
+Tensor power_norm_slope(const Backward& b) {
+  const auto ord = b.attr<double>("ord");
+  const Tensor& axes = b.input(1);
+  // The slope is the same for any multiple of x, so the scale needs no gradient.
+  const Tensor largest = reduce_max(abs(stop_gradient(b.input(0))), axes, {.keepdims = true});
+  const Tensor is_zero = largest == 0;
+  const Tensor scaled = where(is_zero, 1, divide_no_nan(b.input(0), largest));
+  // An even norm is smooth where an element is zero, which `sign` and `abs` are not.
+  const Tensor powers = std::fmod(ord, 2) == 0 ? pow(scaled, ord - 1) : sign(scaled) * pow(abs(scaled), ord - 1);
+  const auto reduce = b.attr<bool>("average") ? reduce_mean : reduce_sum;
+  const Tensor total = reduce(powers * scaled, axes, {.keepdims = true});
+  return powers * where(is_zero, 0, pow(total, 1 / ord - 1));
+}
+
+Tensor norm_gradient(const Backward& b) {
+  const Tensor upstream = with_reduced_axes(b, b.attr<bool>("average") ? upstream_per_term(b) : b.upstream());
+  const Tensor length = with_reduced_axes(b, b.output());
+  const Tensor slope = b.attr<double>("ord") == 2 ? two_norm_slope(b.input(0), length) : power_norm_slope(b);
+  return chain_through_norm(slope, upstream, length);
+}
+
+constexpr OpDef kNorm =
+    with_axes(OpDef("Norm").input("input", "T").output("output", "T").type("T", kFloating), norm_kernel)
+        .attr("ord", 2.0)
+        .attr("average", false)
+        .shape(norm_shape)
+        .gradient(0, kInput0 | kOutputs, norm_gradient);
+
+Kernel mean_square_kernel(const OpCall& call) {
+  return visit_floating(call.dtype(0), [reduction = reduction_of(call)]<class T>() -> Kernel {
+    return [=](Buffers buffers) { kernels::mean_square(reduction, buffers.in<T>(0), buffers.out<T>()); };
+  });
+}
+
+Tensor mean_square_gradient(const Backward& b) { return b.input(0) * with_reduced_axes(b, 2 * upstream_per_term(b)); }
+
+constexpr OpDef kMeanSquare =
+    with_axes(OpDef("MeanSquare").input("input", "T").output("output", "T").type("T", kFloating), mean_square_kernel)
+        .gradient(0, kInput0, mean_square_gradient);
+
+Kernel sum_of_squares_kernel(const OpCall& call) {
+  return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
+    return [count = call.shape(0).num_elements()](Buffers buffers) {
+      *buffers.out<double>() = kernels::sum_of_squares(buffers.in<T>(0), count);
+    };
+  });
+}
+
+constexpr OpDef kSumOfSquares =
+    OpDef("SumOfSquares")
+        .input("x", "T")
+        .output("sum", float64)
+        .type("T", kFloating)
+        .shape([](const OpCall&) { return Shape(); })
+        .kernel(sum_of_squares_kernel)
+        .gradient(0, kInput0, [](const Backward& b) { return b.input(0) * cast(2 * b.upstream(), b.input_dtype(0)); });
+
+}  // namespace
+
+OpList norm_ops() {
+  static constexpr const OpDef* kOps[] = {&kNorm, &kGuardNormGradient, &kMeanSquare, &kSumOfSquares};
+  return kOps;
+}
+
+Tensor chain_through_norm(const Tensor& norm_slope, const Tensor& loss_slope, const Tensor& length) {
+  return execute(kGuardNormGradient, {norm_slope * loss_slope, loss_slope, length});
+}
+
+Tensor mean_square(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  return execute(kMeanSquare, {x, axes.tensor(x.rank())}, {options.keepdims});
+}
+
+Tensor root_mean_square(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
+  return execute(kNorm, {x, axes.tensor(x.rank())}, {options.keepdims, 2.0, true});
+}
+
+Tensor norm(const Tensor& x, const NormOptions& options) {
+  require_floating("norm", x);
+  const double ord = options.ord;
+  if (!(ord >= 1)) fail("norm: ord is {}, but must be at least 1", ord);
+  const ReduceOptions keep = {options.keepdims};
+  if (std::isinf(ord)) return maximum(reduce_max(abs(x), options.axis, keep), 0);  // No elements have norm 0.
+  if (ord == 1) return reduce_sum(abs(x), options.axis, keep);
+  return execute(kNorm, {x, options.axis.tensor(x.rank())}, {options.keepdims, ord, false});
+}
+
+}  // namespace tapeflow

@@ -1,0 +1,139 @@
+// Finding the largest values, and sorting.
+#include "tapeflow/order.hpp"
+
+#include "lib/ops/support/axis.hpp"
+#include "lib/ops/support/extents.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/cumulative.hpp"
+#include "tapeflow/math.hpp"
+#include "tapeflow/reduction.hpp"
+
+namespace tapeflow {
+namespace {
+
+Shape arg_shape(const OpCall& call) {
+  const Shape& input = call.shape(0);
+  const auto axis = axis_input(call, 1);
+  if (!axis) return unknown_shape(without_axis(input, 0).rank());
+  if (input.dim(*axis) == 0) fail("axis {} of {} is empty, so it has no largest or smallest value", *axis, input);
+  require_room_for_positions(input.dim(*axis), call.attr<DType>("output_type"));
+  return without_axis(input, *axis);
+}
+
+template <bool kLargest>
+Kernel arg_kernel(const OpCall& call) {
+  const kernels::AroundAxis shape = around_axis(call.shape(0), *axis_input(call, 1));
+  return visit_dtype(call.dtype(0), [&, wide = call.output_dtype() == int64]<class T>() -> Kernel {
+    return [=](Buffers buffers) {
+      kernels::find_extreme(shape, kLargest, buffers.in<T>(0), {buffers.out<void>(), wide});
+    };
+  });
+}
+
+constexpr OpDef arg_op(std::string_view name) {
+  return OpDef(name)
+      .input("input", "T")
+      .input("dimension", "Tidx")
+      .output("output", "output_type")
+      .type("T", kAnyType)
+      .type("Tidx", kIndex, int32)
+      .type("output_type", kIndex, int64)
+      .trait(Trait::no_derivative)
+      .shape(arg_shape);
+}
+
+constexpr OpDef kArgMax = arg_op("ArgMax").kernel(arg_kernel<true>);
+constexpr OpDef kArgMin = arg_op("ArgMin").kernel(arg_kernel<false>);
+
+Shapes sorted_shapes(const OpCall& call) {
+  const Shape& input = call.shape(0);
+  if (input.rank() == 0) fail("the input must have an axis to sort along, but is a scalar");
+  require_room_for_positions(input.dim(-1), call.attr<DType>("index_type"));
+  return {input, input};
+}
+
+Shapes top_k_shapes(const OpCall& call) {
+  Shape result = sorted_shapes(call).front();
+  const auto k = int_input(call, 1, "k");
+  if (k && (*k < 0 || (*k > result.dim(-1) && result.dim(-1) != Shape::kUnknown))) {
+    fail("k is {}, but must be from 0 to the last extent of {}", *k, result);
+  }
+  result.set(-1, k.value_or(Shape::kUnknown));
+  return {result, result};
+}
+
+Kernel selection_kernel(const OpCall& call, bool largest) {
+  const kernels::AroundAxis shape = around_axis(call.shape(0), -1);
+  const kernels::Selection selection = {shape.outer, shape.extent, call.output_shape()[-1], largest};
+  return visit_numeric(call.dtype(0), [&, wide = call.output_dtype(1) == int64]<class T>() -> Kernel {
+    return [=](Buffers buffers) {
+      kernels::select_sorted(selection, buffers.in<T>(0), buffers.out<T>(0), {buffers.out<void>(1), wide});
+    };
+  });
+}
+
+// Sends each gradient back to where its value came from, with both tensors seen as flat.
+Tensor selection_gradient(const Backward& b) {
+  const Tensor dims = b.input_dims(0);
+  const Tensor columns = reshape(cast(b.output(1), int64), {-1});
+  const Tensor rows = floordiv(cumsum(ones_like(columns), 0, {.exclusive = true}), extent_of(b.output(1), -1));
+  return reshape(unsorted_segment_sum(reshape(b.upstream(), {-1}), rows * dims(-1) + columns, reduce_prod(dims)), dims);
+}
+
+// Its results are in order even when `sorted` does not ask for that.
+constexpr OpDef kTopK = OpDef("TopKV2")
+                            .input("input", "T")
+                            .input("k", "Tk")
+                            .output("values", "T")
+                            .output("indices", "index_type")
+                            .attr("sorted", true)
+                            .type("T", kNumeric)
+                            .type("Tk", kIndex, int32)
+                            .type("index_type", kIndex, int32)
+                            .shapes(top_k_shapes)
+                            .kernel([](const OpCall& call) { return selection_kernel(call, true); })
+                            .gradient(0, kOutputs, selection_gradient);
+
+constexpr OpDef kSort =
+    OpDef("Sort")
+        .input("input", "T")
+        .output("values", "T")
+        .output("indices", "index_type")
+        .attr("descending", false)
+        .type("T", kNumeric)
+        .type("index_type", kIndex, int32)
+        .shapes(sorted_shapes)
+        .kernel([](const OpCall& call) { return selection_kernel(call, call.attr<bool>("descending")); })
+        .gradient(0, kOutputs, selection_gradient);
+
+Tensor sort_output(int output, const Tensor& x, int64_t axis, Direction direction) {
+  const Tensors sorted =
+      execute_all(kSort, {swap_with_last(kSort, x, axis)}, {direction == Direction::descending, int32});
+  return swap_with_last(kSort, sorted[output], axis);
+}
+
+}  // namespace
+
+OpList order_ops() {
+  static constexpr const OpDef* kOps[] = {&kArgMax, &kArgMin, &kTopK, &kSort};
+  return kOps;
+}
+
+Tensor argmax(const Tensor& x, int64_t axis, const ArgOptions& options) {
+  return execute(kArgMax, {x, scalar(axis, int64)}, {options.output_type});
+}
+
+Tensor argmin(const Tensor& x, int64_t axis, const ArgOptions& options) {
+  return execute(kArgMin, {x, scalar(axis, int64)}, {options.output_type});
+}
+
+TopK top_k(const Tensor& x, int64_t k) {
+  const Tensors found = execute_all(kTopK, {x, scalar(k, int64)}, {true, int32});
+  return {found[0], found[1]};
+}
+
+Tensor sort(const Tensor& x, int64_t axis, Direction direction) { return sort_output(0, x, axis, direction); }
+
+Tensor argsort(const Tensor& x, int64_t axis, Direction direction) { return sort_output(1, x, axis, direction); }
+
+}  // namespace tapeflow

@@ -1,0 +1,151 @@
+#include "tapeflow/check_numerics.hpp"
+
+#include <cmath>
+
+#include "lib/dispatch/forward_origin.hpp"
+#include "lib/dispatch/value_check.hpp"
+#include "lib/ops/support/op.hpp"
+
+namespace tapeflow {
+namespace {
+
+struct Faults {
+  int64_t nans = 0;
+  int64_t infinities = 0;
+
+  bool any() const { return nans + infinities > 0; }
+};
+
+Faults faults_in(const Tensor& tensor) {
+  const TensorImpl& head = impl(tensor);
+  Faults faults;
+  if (head.role != Role::value) return faults;
+  visit_dtype(head.dtype, [&]<class T>() {
+    if constexpr (std::floating_point<T>) {
+      for (const T value : std::span(static_cast<const T*>(head.data), head.size)) {
+        faults.nans += std::isnan(value) ? 1 : 0;
+        faults.infinities += std::isinf(value) ? 1 : 0;
+      }
+    }
+  });
+  return faults;
+}
+
+/// As in "float32[3] with NaN in 1 element".
+std::string describe_faults(const Tensor& tensor) {
+  const Faults faults = faults_in(tensor);
+  std::string text = describe(tensor);
+  const auto add = [&](const char* joint, const char* what, int64_t count) {
+    if (count > 0) text += fmt::format(" {} {} in {} element{}", joint, what, count, count == 1 ? "" : "s");
+  };
+  add("with", "NaN", faults.nans);
+  add(faults.nans > 0 ? "and" : "with", "infinity", faults.infinities);
+  return text;
+}
+
+// An infinity that is handed on is allowed, since masked logits are made of them.
+void check_results(std::string_view culprit, ListOf<Input> inputs, ListOf<Input> outputs) {
+  for (const Input& output : outputs) {
+    const Faults made = faults_in(*output);
+    if (!made.any()) continue;
+    bool given_infinity = false;
+    for (const Input& input : inputs) given_infinity = given_infinity || faults_in(*input).infinities > 0;
+    if (made.nans == 0 && given_infinity) continue;
+    std::string from;
+    for (const Input& input : inputs) from += (from.empty() ? ", from " : " and ") + describe_faults(*input);
+    fail("{} gave {}{}", culprit, describe_faults(*output), from);
+  }
+}
+
+void evaluate_check_results(const Evaluation& e) {
+  const auto count = static_cast<size_t>(e.call.attr<int64_t>("num_inputs"));
+  check_results(e.call.attr<std::string>("op"), e.inputs.first(count), e.inputs.subspan(count));
+}
+
+}  // namespace
+
+constexpr OpDef kCheckResults = evaluated_by(evaluate_check_results, OpDef("CheckResults"))
+                                    .inputs("inputs_and_results", "T")
+                                    .attr("T", AttrKind::type_list)
+                                    .attr("op", AttrKind::string)
+                                    .attr("num_inputs", 0)
+                                    .at_least(0)
+                                    .trait(Trait::stateful)
+                                    .trait(Trait::no_derivative)
+                                    .shapes([](const OpCall& call) {
+                                      const auto count = call.attr<int64_t>("num_inputs");
+                                      if (count > call.num_inputs()) {
+                                        fail("num_inputs is {}, but there are {} tensors", count, call.num_inputs());
+                                      }
+                                      return Shapes();
+                                    });
+
+namespace {
+
+void hand_on_if_finite(const Evaluation& e) {
+  const Tensor& x = *e.inputs[0];
+  if (faults_in(x).any()) fail("{}: found {}", e.call.attr<std::string>("message"), describe_faults(x));
+  e.outputs[0] = x;
+}
+
+// Stateful, so that a traced function checks even if it makes no use of the result.
+constexpr OpDef kCheckNumerics =
+    evaluated_by(hand_on_if_finite, OpDef("CheckNumerics"))
+        .input("tensor", "T")
+        .output("output", "T")
+        .type("T", kFloating)
+        .attr("message", AttrKind::string)
+        .trait(Trait::stateful)
+        .shape(like_first_input)
+        .gradient(0, kNothing, [](const Backward& b) {
+          return check_numerics(b.upstream(), "the gradient at " + b.attr<std::string>("message"));
+        });
+
+class NumericsCheck final : public Recorder {
+ public:
+  NumericsCheck() { ++open_numerics_checks; }
+  ~NumericsCheck() override { --open_numerics_checks; }
+
+  bool tracks(const Tensor& /*tensor*/) const override { return true; }
+
+  void record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> /*attrs*/, std::span<const Tensor> outputs) override {
+    if (inputs.empty()) return;  // A constant may be infinite on purpose.
+    std::vector<Input> tensors;
+    const auto add_if_floating = [&](const Tensor& tensor) {
+      if (impl(tensor).role == Role::value && is_floating(tensor.dtype())) tensors.emplace_back(tensor);
+    };
+    for (const Input& input : inputs) add_if_floating(*input);
+    const size_t count = tensors.size();
+    for (const Tensor& output : outputs) add_if_floating(output);
+    if (tensors.size() == count) return;
+
+    std::string culprit(op.name());
+    if (const OpDef* forward = RuleScope::differentiated_op()) {
+      culprit += fmt::format(", in the gradient of {},", forward->name());
+    }
+    if (outputs[0].is_symbolic()) {
+      execute_all(kCheckResults, tensors, {culprit, count});
+    } else {
+      const std::span<const Input> all = tensors;
+      check_results("check_numerics: " + culprit, all.first(count), all.subspan(count));
+    }
+  }
+};
+
+}  // namespace
+
+OpList check_numerics_ops() {
+  static constexpr const OpDef* kOps[] = {&kCheckNumerics, &kCheckResults};
+  return kOps;
+}
+
+ScopeGuard check_numerics() {
+  const auto check = std::make_shared<NumericsCheck>();
+  check->start();
+  check->never_hide();
+  return ScopeGuard(std::shared_ptr<const void>(nullptr, [check](const void*) { check->stop(); }));
+}
+
+Tensor check_numerics(const Tensor& x, const std::string& message) { return execute(kCheckNumerics, {x}, {message}); }
+
+}  // namespace tapeflow

@@ -1,0 +1,63 @@
+#include "tapeflow/print.hpp"
+
+#include <cstdio>
+
+#include "lib/ops/support/op.hpp"
+
+namespace tapeflow {
+namespace {
+
+using Texts = std::vector<std::string>;
+
+void write_line(const Evaluation& e) {
+  const auto texts = e.call.attr<Texts>("texts");
+  std::string line = texts[0];
+  for (size_t i = 0; i < e.inputs.size(); ++i) line += to_string(*e.inputs[i]) + texts[i + 1];
+  line += '\n';
+  std::fwrite(line.data(), 1, line.size(), stdout);
+}
+
+constexpr OpDef kPrintLine =
+    evaluated_by(write_line, OpDef("PrintLine"))
+        .inputs("values", "T")
+        .attr("T", AttrKind::type_list)
+        .attr("texts", AttrKind::string_list)
+        .trait(Trait::stateful)
+        .trait(Trait::no_derivative)
+        .shapes([](const OpCall& call) {
+          if (std::ssize(call.attr<Texts>("texts")) != call.num_inputs() + 1) {
+            fail("{} values need {} texts around them", call.num_inputs(), call.num_inputs() + 1);
+          }
+          return Shapes();
+        });
+
+}  // namespace
+
+OpList print_ops() {
+  static constexpr const OpDef* kOps[] = {&kPrintLine};
+  return kOps;
+}
+
+void detail::PrintedLine::separate() {
+  if (!std::exchange(empty_, false)) texts_.back() += ' ';
+}
+
+void detail::PrintedLine::add(const Tensor& tensor) {
+  separate();
+  tensors_.push_back(tensor);
+  texts_.emplace_back();
+}
+
+void detail::PrintedLine::add(const Gradient& gradient) {
+  if (gradient.connected()) return add(gradient.dense());
+  add("<unconnected>");
+}
+
+void detail::PrintedLine::add(std::string_view text) {
+  separate();
+  texts_.back() += text;
+}
+
+void detail::PrintedLine::print() const { execute_all(kPrintLine, inputs_of(tensors_), {texts_}); }
+
+}  // namespace tapeflow

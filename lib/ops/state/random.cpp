@@ -1,0 +1,251 @@
+// Random draws, each a pure function of a key.
+#include "tapeflow/random.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "kernels/random/random.hpp"
+#include "lib/ops/state/random_state.hpp"
+#include "lib/ops/support/axis.hpp"
+#include "lib/ops/support/extents.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/dropout.hpp"
+
+namespace tapeflow {
+namespace {
+
+// In all these ops the key is the second input.
+void require_key(const OpCall& call) {
+  if (!call.shape(1).is_compatible_with({2})) fail("the key must have shape [2], but has shape {}", call.shape(1));
+}
+
+kernels::RandomKey key_of(Buffers buffers) {
+  const auto* key = buffers.in<int64_t>(1);
+  return {static_cast<uint64_t>(key[0]), static_cast<uint64_t>(key[1])};
+}
+
+Shape drawn_shape(const OpCall& call) {
+  require_key(call);
+  return shape_input(call, 0);
+}
+
+constexpr OpDef draw_op(std::string_view name, DTypes types, DType fallback) {
+  return OpDef(name)
+      .input("shape", "Tshape")
+      .input("key", int64)
+      .output("output", "dtype")
+      .type("dtype", types, fallback)
+      .type("Tshape", kIndex, int32)
+      .trait(Trait::no_derivative);
+}
+
+Shape uniform_shape(const OpCall& call) {
+  const auto low = call.attr<double>("minval"), high = call.attr<double>("maxval");
+  const auto dtype = call.attr<DType>("dtype");
+  const bool valid = visit_floating(dtype, [&]<class T>() {
+    const T width = static_cast<T>(high) - static_cast<T>(low);
+    return width > 0 && std::isfinite(width);
+  });
+  if (!valid) fail("the range [{}, {}) must be finite and not empty in {}", low, high, dtype);
+  return drawn_shape(call);
+}
+
+Kernel uniform_kernel(const OpCall& call) {
+  const int64_t count = call.output_shape().num_elements();
+  return visit_floating(call.output_dtype(), [&]<class T>() -> Kernel {
+    const auto low = static_cast<T>(call.attr<double>("minval")), high = static_cast<T>(call.attr<double>("maxval"));
+    return [=](Buffers buffers) { kernels::draw_uniform(key_of(buffers), low, high, count, buffers.out<T>()); };
+  });
+}
+
+constexpr OpDef kDrawUniform = draw_op("DrawUniform", kFloating, float32)
+                                   .attr("minval", 0.0)
+                                   .attr("maxval", 1.0)
+                                   .shape(uniform_shape)
+                                   .kernel(uniform_kernel);
+
+Shape normal_shape(const OpCall& call) {
+  const auto mean = call.attr<double>("mean"), stddev = call.attr<double>("stddev");
+  if (!std::isfinite(mean) || !std::isfinite(stddev) || stddev < 0) {
+    fail("the mean {} and the stddev {} must be finite, and the stddev not negative", mean, stddev);
+  }
+  return drawn_shape(call);
+}
+
+Kernel normal_kernel(const OpCall& call) {
+  const int64_t count = call.output_shape().num_elements();
+  const auto mean = call.attr<double>("mean"), stddev = call.attr<double>("stddev");
+  const auto truncated = call.attr<bool>("truncated");
+  return visit_floating(call.output_dtype(), [&]<class T>() -> Kernel {
+    return [=](Buffers buffers) {
+      kernels::draw_normal(key_of(buffers), mean, stddev, truncated, count, buffers.out<T>());
+    };
+  });
+}
+
+constexpr OpDef kDrawNormal = draw_op("DrawNormal", kFloating, float32)
+                                  .attr("mean", 0.0)
+                                  .attr("stddev", 1.0)
+                                  .attr("truncated", false)
+                                  .shape(normal_shape)
+                                  .kernel(normal_kernel);
+
+Shape integers_shape(const OpCall& call) {
+  using Narrow = std::numeric_limits<int32_t>;
+  const auto low = call.attr<int64_t>("minval"), high = call.attr<int64_t>("maxval");
+  if (low >= high) fail("the range [{}, {}) is empty", low, high);
+  if (call.attr<DType>("dtype") == int32 && (low < Narrow::min() || high - 1 > Narrow::max())) {
+    fail("the range [{}, {}) does not fit in int32; ask for int64", low, high);
+  }
+  return drawn_shape(call);
+}
+
+Kernel integers_kernel(const OpCall& call) {
+  const int64_t count = call.output_shape().num_elements();
+  const auto low = call.attr<int64_t>("minval"), high = call.attr<int64_t>("maxval");
+  return [=, wide = call.output_dtype() == int64](Buffers buffers) {
+    kernels::draw_integers(key_of(buffers), low, high, count, {buffers.out<void>(), wide});
+  };
+}
+
+constexpr OpDef kDrawIntegers = draw_op("DrawIntegers", kIndex, int32)
+                                    .attr("minval", AttrKind::integer)
+                                    .attr("maxval", AttrKind::integer)
+                                    .shape(integers_shape)
+                                    .kernel(integers_kernel);
+
+Shape permutation_shape(const OpCall& call) {
+  const Shape shape = drawn_shape(call);
+  if (shape.rank() != 1) fail("a permutation is a vector, and cannot have shape {}", shape);
+  require_room_for_positions(shape.dim(0), call.attr<DType>("dtype"));
+  return shape;
+}
+
+Kernel permutation_kernel(const OpCall& call) {
+  return [count = call.output_shape()[0], wide = call.output_dtype() == int64](Buffers buffers) {
+    if (wide) return kernels::draw_permutation(key_of(buffers), count, buffers.out<int64_t>());
+    kernels::draw_permutation(key_of(buffers), count, buffers.out<int32_t>());
+  };
+}
+
+constexpr OpDef kDrawPermutation =
+    draw_op("DrawPermutation", kIndex, int32).shape(permutation_shape).kernel(permutation_kernel);
+
+Shape categorical_shape(const OpCall& call) {
+  require_key(call);
+  Shape shape = call.shape(0);
+  if (shape.rank() == 0 || shape.dim(-1) == 0) fail("logits of shape {} have no classes to draw from", shape);
+  require_room_for_positions(shape.dim(-1), call.attr<DType>("dtype"));
+  shape.set(-1, call.attr<int64_t>("num_samples"));
+  return shape;
+}
+
+template <class T>
+void require_distributions(const T* logits, const kernels::AroundAxis& rows) {
+  for (int64_t r = 0; r < rows.outer; ++r, logits += rows.extent) {
+    const T* end = logits + rows.extent;
+    if (std::any_of(logits, end, [](T x) { return std::isnan(x); }) || std::isinf(*std::max_element(logits, end))) {
+      fail("row {} of the logits has a NaN, plus infinity or nothing but minus infinity", r);
+    }
+  }
+}
+
+Kernel categorical_kernel(const OpCall& call) {
+  const kernels::AroundAxis rows = around_axis(call.shape(0), -1);
+  const auto samples = call.attr<int64_t>("num_samples");
+  return visit_floating(call.dtype(0), [&, wide = call.output_dtype() == int64]<class T>() -> Kernel {
+    return [=](Buffers buffers) {
+      require_distributions(buffers.in<T>(0), rows);
+      kernels::draw_categorical(key_of(buffers), buffers.in<T>(0), rows.outer, rows.extent, samples,
+                                {buffers.out<void>(), wide});
+    };
+  });
+}
+
+constexpr OpDef kDrawCategorical = OpDef("DrawCategorical")
+                                       .input("logits", "T")
+                                       .input("key", int64)
+                                       .output("output", "dtype")
+                                       .type("dtype", kIndex, int64)
+                                       .attr("num_samples", 1)
+                                       .at_least(0)
+                                       .type("T", kFloating)
+                                       .trait(Trait::no_derivative)
+                                       .shape(categorical_shape)
+                                       .kernel(categorical_kernel);
+
+Shape dropout_shape(const OpCall& call) {
+  require_key(call);
+  const auto rate = call.attr<double>("rate");
+  if (!(rate >= 0 && rate < 1)) fail("the rate is {}, but must be in [0, 1)", rate);
+  return call.shape(0);
+}
+
+Kernel dropout_kernel(const OpCall& call) {
+  const int64_t count = call.shape(0).num_elements();
+  return visit_floating(call.dtype(0), [&, rate = call.attr<double>("rate")]<class T>() -> Kernel {
+    return [=](Buffers buffers) { kernels::dropout(key_of(buffers), rate, count, buffers.in<T>(0), buffers.out<T>()); };
+  });
+}
+
+// The same key drops the same elements of the gradient, so no mask is kept.
+constexpr OpDef kDropout = OpDef("Dropout")
+                               .input("x", "T")
+                               .input("key", int64)
+                               .output("y", "T")
+                               .attr("rate", AttrKind::floating)
+                               .type("T", kFloating)
+                               .trait(Trait::elementwise)
+                               .shape(dropout_shape)
+                               .kernel(dropout_kernel)
+                               .gradient(0, kNothing, [](const Backward& b) {
+                                 return execute(b.op(), {b.upstream(), b.input(1)}, b.attrs());
+                               });
+
+Tensor draw(const OpDef& op, const Tensor& first, ListOf<Attr> attrs) {
+  return execute(op, {first, next_random_key()}, attrs);
+}
+
+}  // namespace
+
+OpList random_ops() {
+  static constexpr const OpDef* kOps[] = {&kDrawUniform,     &kDrawNormal,      &kDrawIntegers,
+                                          &kDrawPermutation, &kDrawCategorical, &kDropout};
+  return kOps;
+}
+
+Tensor random::uniform(const IntList& shape, const UniformOptions& options) {
+  return draw(kDrawUniform, shape.tensor(), {options.dtype, options.minval, options.maxval});
+}
+
+Tensor random::normal(const IntList& shape, const NormalOptions& options) {
+  return draw(kDrawNormal, shape.tensor(), {options.dtype, options.mean, options.stddev, false});
+}
+
+Tensor random::truncated_normal(const IntList& shape, const NormalOptions& options) {
+  return draw(kDrawNormal, shape.tensor(), {options.dtype, options.mean, options.stddev, true});
+}
+
+Tensor random::integers(const IntList& shape, int64_t minval, int64_t maxval, DType dtype) {
+  return draw(kDrawIntegers, shape.tensor(), {dtype, minval, maxval});
+}
+
+Tensor random::categorical(const Tensor& logits, int64_t num_samples, DType dtype) {
+  return draw(kDrawCategorical, logits, {dtype, num_samples});
+}
+
+Tensor random::permutation(int64_t count, DType dtype) {
+  return draw(kDrawPermutation, IntList(count).tensor(), {dtype});
+}
+
+Tensor random::shuffle(const Tensor& x) {
+  if (x.rank() == 0) fail("shuffle: the input must have an axis to shuffle, but is a scalar");
+  return gather(x, draw(kDrawPermutation, dims_between(x, 0, 1), {int64}));
+}
+
+Tensor nn::dropout(const Tensor& x, double rate) {
+  return rate == 0 && is_floating(x.dtype()) ? x : draw(kDropout, x, {rate});
+}
+
+}  // namespace tapeflow

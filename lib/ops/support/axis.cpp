@@ -1,0 +1,49 @@
+#include "lib/ops/support/axis.hpp"
+
+#include <limits>
+#include <numeric>
+
+#include "lib/ops/support/extents.hpp"
+#include "tapeflow/array.hpp"
+
+namespace tapeflow {
+
+kernels::AroundAxis around_axis(const Shape& shape, int64_t axis) {
+  const int middle = normalize_axis(axis, shape.rank());
+  kernels::AroundAxis extents = {1, shape[middle], 1};
+  for (int other = 0; other < shape.rank(); ++other) {
+    if (other != middle) (other < middle ? extents.outer : extents.inner) *= shape[other];
+  }
+  return extents;
+}
+
+std::optional<int> axis_input(const OpCall& call, int input) {
+  const auto axis = int_input(call, input, "the axis");
+  return axis ? std::optional(normalize_axis(*axis, call.shape(0).rank())) : std::nullopt;
+}
+
+Shape without_axis(const Shape& shape, int64_t axis) {
+  const int dropped = normalize_axis(axis, shape.rank());
+  Shape rest;
+  for (int other = 0; other < shape.rank(); ++other) {
+    if (other != dropped) rest.push_back(shape.dim(other));
+  }
+  return rest;
+}
+
+void require_room_for_positions(int64_t extent, DType index_type) {
+  if (index_type == int32 && extent > std::numeric_limits<int32_t>::max()) {
+    fail("positions among {} elements do not fit in int32; ask for int64", extent);
+  }
+}
+
+Tensor swap_with_last(const OpDef& op, const Tensor& x, int64_t axis) {
+  const int other = axis_of(op.name(), axis, x);
+  if (other == x.rank() - 1) return x;
+  std::vector<int64_t> order(x.rank());
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[other], order.back());
+  return transpose(x, order);
+}
+
+}  // namespace tapeflow

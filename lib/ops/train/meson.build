@@ -1,0 +1,6 @@
+library_sources += files(
+  'batch_weight.cpp',
+  'clip.cpp',
+  'replicas.cpp',
+  'update.cpp',
+)
