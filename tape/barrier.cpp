@@ -1,6 +1,6 @@
 #include "tape/barrier.hpp"
 
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/core/tensor_impl.hpp"
 
 namespace tapeflow {

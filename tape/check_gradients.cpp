@@ -6,7 +6,7 @@
 #include <numbers>
 #include <ostream>
 
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/ops/state/host_state.hpp"
 #include "tapeflow/random_state.hpp"

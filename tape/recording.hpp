@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "lib/core/origin.hpp"
+#include "lib/core/errors/origin.hpp"
 #include "lib/core/tensor_impl.hpp"
 #include "tape/arena.hpp"
 #include "tape/slot_table.hpp"

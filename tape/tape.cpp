@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/ops/state/variable_state.hpp"
 #include "lib/ops/support/op.hpp"
 #include "tape/barrier.hpp"

@@ -1,6 +1,6 @@
 #include "tapeflow/gradient.hpp"
 
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 
 namespace tapeflow {
 

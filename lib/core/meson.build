@@ -1,22 +1,15 @@
-add_project_arguments('-DTAPEFLOW_VERSION="' + meson.project_version() + '"', language: 'cpp')
+configure_file(output: 'version.hpp', configuration: {'TAPEFLOW_VERSION': '"' + meson.project_version() + '"'})
 
 library_deps += [dependency('libdw', include_type: 'system'), dependency('dl')]
 
 library_sources += files(
-  'anchor.cpp',
-  'call_stack.cpp',
-  'constructions.cpp',
-  'debug_info.cpp',
-  'error.cpp',
-  'fail.cpp',
   'gradient.cpp',
-  'handle_watch.cpp',
   'loops.cpp',
-  'origin.cpp',
-  'peek.cpp',
   'pool.cpp',
   'shape.cpp',
-  'source_lines.cpp',
   'tensor.cpp',
   'to_string.cpp',
 )
+
+subdir('errors')
+subdir('tracking')

@@ -11,7 +11,7 @@
 #include <cstdlib>
 #include <mutex>
 
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/core/pool_stats.hpp"
 
 namespace tapeflow {

@@ -1,11 +1,11 @@
 #include <cstring>
 #include <new>
 
-#include "lib/core/fail.hpp"
-#include "lib/core/handle_watch.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/core/pool.hpp"
 #include "lib/core/tensor_impl.hpp"
+#include "lib/core/tracking/handle_watch.hpp"
 
 namespace tapeflow {
 namespace {

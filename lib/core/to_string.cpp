@@ -3,7 +3,7 @@
 #include <cmath>
 #include <ostream>
 
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/core/tensor_impl.hpp"
 
 namespace tapeflow {

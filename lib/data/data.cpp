@@ -7,10 +7,10 @@
 #include <span>
 
 #include "kernels/random/random.hpp"
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/core/tensor_impl.hpp"
 #include "lib/ops/state/host_state.hpp"
-#include "lib/train/replica_group.hpp"
+#include "lib/optimize/replicas/replica_group.hpp"
 #include "tapeflow/random_state.hpp"
 
 namespace tapeflow::data {

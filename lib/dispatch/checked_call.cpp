@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/elementwise.hpp"
 #include "lib/dispatch/signature.hpp"
 #include "lib/dispatch/tracer.hpp"

@@ -1,7 +1,7 @@
 #include "lib/dispatch/context.hpp"
 
-#include "lib/core/fail.hpp"
-#include "lib/core/handle_watch.hpp"
+#include "lib/core/errors/fail.hpp"
+#include "lib/core/tracking/handle_watch.hpp"
 #include "lib/dispatch/lineage.hpp"
 #include "tapeflow/context.hpp"
 #include "tapeflow/op_def.hpp"

@@ -5,7 +5,7 @@
 
 #include "kernels/elementwise/broadcast.hpp"
 #include "kernels/runtime/parallel.hpp"
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/value_check.hpp"

@@ -1,5 +1,5 @@
 // The one entry point of all ops, and its three branches.
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/checked_call.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/elementwise.hpp"

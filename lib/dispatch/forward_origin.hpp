@@ -3,7 +3,7 @@
 
 #include <atomic>
 
-#include "lib/core/origin.hpp"
+#include "lib/core/errors/origin.hpp"
 #include "lib/dispatch/tracer.hpp"
 
 namespace tapeflow {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/core/tensor_impl.hpp"
 
 namespace tapeflow {

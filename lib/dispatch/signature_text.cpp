@@ -1,5 +1,5 @@
 // Signatures and attribute values as text, for errors and the op reference.
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/signature.hpp"
 
 namespace tapeflow {

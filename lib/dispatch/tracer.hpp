@@ -7,7 +7,7 @@
 #include <span>
 #include <string_view>
 
-#include "lib/core/origin.hpp"
+#include "lib/core/errors/origin.hpp"
 #include "lib/core/tensor_impl.hpp"
 #include "tapeflow/op_call.hpp"
 

@@ -3,7 +3,7 @@
 
 #include "lib/distribute/agreement.hpp"
 #include "lib/distribute/drift.hpp"
-#include "lib/train/replica_group.hpp"
+#include "lib/optimize/replicas/replica_group.hpp"
 #include "tapeflow/distribute.hpp"
 
 namespace tapeflow::distribute {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/graph/graph_impl.hpp"
 
 namespace tapeflow {

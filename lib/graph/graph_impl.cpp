@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lib/core/handle_watch.hpp"
+#include "lib/core/tracking/handle_watch.hpp"
 #include "lib/dispatch/checked_call.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/signature.hpp"

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "lib/core/origin.hpp"
+#include "lib/core/errors/origin.hpp"
 #include "lib/core/tensor_impl.hpp"
 #include "tapeflow/op_def.hpp"
 

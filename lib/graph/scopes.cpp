@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/context.hpp"
 
 namespace tapeflow {

@@ -5,7 +5,7 @@
 
 #include "lib/graphdef/lowering.hpp"
 #include "lib/graphdef/values.hpp"
-#include "lib/io/atomic_file.hpp"
+#include "lib/io/support/atomic_file.hpp"
 #include "tapeflow/session.hpp"
 
 namespace tapeflow::graphdef {

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "lib/graphdef/values.hpp"
-#include "lib/io/files.hpp"
+#include "lib/io/support/files.hpp"
 #include "tapeflow/registry.hpp"
 
 namespace tapeflow::graphdef {

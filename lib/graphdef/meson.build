@@ -12,5 +12,5 @@ graphdef_sources = [schema, files('export.cpp', 'import.cpp', 'lowering.cpp', 'v
 
 # The main library hides its helpers for files and errors, so this one has its own copy.
 optional_libraries += {'graphdef': {'dependencies': protobuf_dep,
-  'sources': graphdef_sources + files('../core/fail.cpp', '../io/atomic_file.cpp', '../io/file_access.cpp',
-                                      '../io/files.cpp', '../io/temporary_files.cpp', '../io/text.cpp')}}
+  'sources': graphdef_sources + files('../core/errors/fail.cpp', '../io/support/atomic_file.cpp', '../io/support/file_access.cpp',
+                                      '../io/support/files.cpp', '../io/support/temporary_files.cpp', '../io/support/text.cpp')}}

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "lib/io/files.hpp"
+#include "lib/io/support/files.hpp"
 
 namespace tapeflow::graphdef {
 namespace {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "lib/io/stored_array.hpp"
+#include "lib/io/support/stored_array.hpp"
 
 namespace tapeflow::io {
 namespace {

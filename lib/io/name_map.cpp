@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "lib/core/fail.hpp"
-#include "lib/io/text.hpp"
+#include "lib/core/errors/fail.hpp"
+#include "lib/io/support/text.hpp"
 
 namespace tapeflow::io {
 namespace {

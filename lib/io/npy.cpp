@@ -6,8 +6,8 @@
 #include <optional>
 
 #include "lib/core/tensor_impl.hpp"
-#include "lib/io/atomic_file.hpp"
-#include "lib/io/stored_array.hpp"
+#include "lib/io/support/atomic_file.hpp"
+#include "lib/io/support/stored_array.hpp"
 
 namespace tapeflow::io {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "lib/io/files.hpp"
+#include "lib/io/support/files.hpp"
 
 namespace tapeflow::io {
 

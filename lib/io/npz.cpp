@@ -5,9 +5,9 @@
 #include <list>
 #include <memory>
 
-#include "lib/io/atomic_file.hpp"
 #include "lib/io/npy.hpp"
-#include "lib/io/stored_array.hpp"
+#include "lib/io/support/atomic_file.hpp"
+#include "lib/io/support/stored_array.hpp"
 
 namespace tapeflow::io {
 namespace {

@@ -6,7 +6,7 @@
 #include <tuple>
 
 #include "lib/core/tensor_impl.hpp"
-#include "lib/io/atomic_file.hpp"
+#include "lib/io/support/atomic_file.hpp"
 
 namespace tapeflow::io {
 namespace {

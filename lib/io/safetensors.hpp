@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "lib/io/stored_array.hpp"
+#include "lib/io/support/stored_array.hpp"
 
 namespace tapeflow::io {
 

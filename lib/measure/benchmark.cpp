@@ -5,7 +5,7 @@
 #include <cmath>
 #include <vector>
 
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "tapeflow/context.hpp"
 
 namespace tapeflow {

@@ -7,7 +7,7 @@
 
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/observer.hpp"
-#include "lib/io/atomic_file.hpp"
+#include "lib/io/support/atomic_file.hpp"
 #include "lib/ops/state/host_state.hpp"
 
 namespace tapeflow {

@@ -4,6 +4,7 @@
 
 #include "kernels/runtime/parallel.hpp"
 #include "kernels/simd/simd.hpp"
+#include "lib/core/version.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/ops/state/host_state.hpp"
 #include "tapeflow/error.hpp"

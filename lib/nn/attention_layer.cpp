@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/nn/layer_call.hpp"
 #include "lib/nn/layer_tools.hpp"
 #include "tapeflow/arithmetic.hpp"

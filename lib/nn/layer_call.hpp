@@ -1,7 +1,7 @@
 // The scope in which a layer is applied.
 #pragma once
 
-#include "lib/core/origin.hpp"
+#include "lib/core/errors/origin.hpp"
 #include "lib/nn/module_record.hpp"
 
 namespace tapeflow::nn {

@@ -1,7 +1,7 @@
 #include "lib/nn/layer_tools.hpp"
 
-#include "lib/core/constructions.hpp"
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
+#include "lib/core/tracking/constructions.hpp"
 #include "lib/dispatch/tracer.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "tapeflow/arithmetic.hpp"

@@ -1,6 +1,6 @@
 #include "tapeflow/layers.hpp"
 
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/nn/layer_tools.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "tapeflow/array.hpp"

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
-#include "lib/core/debug_info.hpp"
-#include "lib/core/source_lines.hpp"
+#include "lib/core/errors/debug_info.hpp"
+#include "lib/core/errors/source_lines.hpp"
 #include "lib/ops/state/variable_state.hpp"
 
 namespace tapeflow::nn {

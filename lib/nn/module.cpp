@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <atomic>
 
-#include "lib/core/fail.hpp"
-#include "lib/core/handle_watch.hpp"
+#include "lib/core/errors/fail.hpp"
+#include "lib/core/tracking/handle_watch.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/graph/graph_impl.hpp"
 #include "lib/nn/layer_call.hpp"

@@ -4,8 +4,8 @@
 #include <unordered_set>
 
 #include "kernels/runtime/fork_safe_mutex.hpp"
-#include "lib/core/fail.hpp"
-#include "lib/core/origin.hpp"
+#include "lib/core/errors/fail.hpp"
+#include "lib/core/errors/origin.hpp"
 #include "lib/nn/module_tree.hpp"
 
 namespace tapeflow::nn {

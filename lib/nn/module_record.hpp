@@ -8,8 +8,8 @@
 #include <typeinfo>
 #include <vector>
 
-#include "lib/core/constructions.hpp"
-#include "lib/core/handle_watch.hpp"
+#include "lib/core/tracking/constructions.hpp"
+#include "lib/core/tracking/handle_watch.hpp"
 #include "tapeflow/module.hpp"
 
 namespace tapeflow::nn {

@@ -1,7 +1,7 @@
 #include "lib/nn/module_tree.hpp"
 
-#include "lib/core/debug_info.hpp"
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/debug_info.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/nn/module_record.hpp"
 #include "lib/nn/unlisted_members.hpp"
 #include "lib/ops/state/variable_state.hpp"

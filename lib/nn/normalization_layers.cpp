@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/nn/layer_tools.hpp"
 #include "tapeflow/graph.hpp"
 #include "tapeflow/identity.hpp"

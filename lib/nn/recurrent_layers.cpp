@@ -1,6 +1,6 @@
 #include "tapeflow/recurrent_layers.hpp"
 
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/nn/layer_call.hpp"
 #include "lib/nn/layer_tools.hpp"
 #include "lib/ops/support/extents.hpp"

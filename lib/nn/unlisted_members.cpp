@@ -7,8 +7,8 @@
 #include <algorithm>
 #include <string_view>
 
-#include "lib/core/fail.hpp"
-#include "lib/core/source_lines.hpp"
+#include "lib/core/errors/fail.hpp"
+#include "lib/core/errors/source_lines.hpp"
 #include "lib/nn/member_search.hpp"
 #include "lib/nn/module_record.hpp"
 

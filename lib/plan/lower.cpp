@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/checked_call.hpp"
 #include "lib/ops/state/variable_state.hpp"
 

@@ -1,21 +1,10 @@
 library_sources += files(
-  'block_rows.cpp',
-  'chain_step.cpp',
-  'fold_transposes.cpp',
-  'fuse_elementwise.cpp',
-  'fuse_epilogues.cpp',
   'layout.cpp',
   'lower.cpp',
-  'merge_equal_steps.cpp',
-  'pack_weights.cpp',
-  'passes.cpp',
   'plan.cpp',
-  'summed_results.cpp',
   'product.cpp',
   'program.cpp',
-  'row_block_step.cpp',
-  'row_form.cpp',
-  'shrink_pooled_gradients.cpp',
-  'simplify.cpp',
-  'view_slices.cpp',
+  'summed_results.cpp',
 )
+
+subdir('passes')

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/checked_call.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/observer.hpp"
 #include "lib/plan/lower.hpp"
-#include "lib/plan/passes.hpp"
+#include "lib/plan/passes/passes.hpp"
 
 namespace tapeflow {
 namespace {

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 
-#include "lib/core/peek.hpp"
+#include "lib/core/tracking/peek.hpp"
 
 namespace tapeflow {
 namespace {

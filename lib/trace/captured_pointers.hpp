@@ -10,7 +10,7 @@
 #include <span>
 #include <vector>
 
-#include "lib/core/handle_watch.hpp"
+#include "lib/core/tracking/handle_watch.hpp"
 
 namespace tapeflow {
 

@@ -7,8 +7,8 @@
 #include <cstring>
 #include <mutex>
 
-#include "lib/core/fail.hpp"
-#include "lib/core/handle_watch.hpp"
+#include "lib/core/errors/fail.hpp"
+#include "lib/core/tracking/handle_watch.hpp"
 #include "lib/dispatch/value_check.hpp"
 #include "lib/ops/state/host_state.hpp"
 #include "lib/trace/call_mode.hpp"

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <set>
 
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/trace/call.hpp"
 #include "lib/trace/call_mode.hpp"
 #include "lib/trace/fingerprint.hpp"

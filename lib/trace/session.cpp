@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/ops/state/host_state.hpp"
 #include "lib/plan/plan.hpp"
 #include "lib/trace/recent.hpp"

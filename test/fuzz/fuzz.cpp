@@ -5,8 +5,8 @@
 #include <cmath>
 #include <cstdio>
 
-#include "lib/io/atomic_file.hpp"
-#include "lib/io/stored_array.hpp"
+#include "lib/io/support/atomic_file.hpp"
+#include "lib/io/support/stored_array.hpp"
 #include "tapeflow/activation.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"

@@ -13,8 +13,8 @@ endif
 readers = graphdef_sources + io_sources + files(
   '../../lib/ops/linalg/einsum.cpp',
   '../../lib/ops/linalg/equation.cpp',
-  '../../lib/train/checkpoint.cpp',
-  '../../lib/train/checkpoint_entries.cpp',
+  '../../lib/checkpoint/checkpoint.cpp',
+  '../../lib/checkpoint/entries.cpp',
 )
 fuzzed = static_library('fuzzed', readers, dependencies: fuzz_deps, cpp_args: '-fsanitize=fuzzer',
   build_by_default: false)

@@ -20,7 +20,7 @@ LAYERS = [
     ["lib/trace"],
     ["lib/registry"],
     ["lib/io", "lib/graphdef"],
-    ["lib/nn", "lib/data", "lib/train", "lib/measure"],
+    ["lib/nn", "lib/data", "lib/optimize", "lib/checkpoint", "lib/report", "lib/measure"],
     ["lib/distribute"],
     ["lib/cli"],
 ]

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/context.hpp"
 #include "tapeflow/context.hpp"
 

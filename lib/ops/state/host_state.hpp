@@ -14,7 +14,7 @@ bool is_tracing();
 /// Makes ops run at once under a Graph, where nobody would run their nodes. A trace keeps them, to run on each call.
 ScopeGuard eager_unless_tracing();
 
-// tapeflow-graphdef has its own copy of lib/io/files.cpp, which calls the next two.
+// tapeflow-graphdef has its own copy of lib/io/support/files.cpp, which calls the next two.
 #pragma GCC visibility push(default)
 
 /// Throws while tracing. `instead` says what to write.

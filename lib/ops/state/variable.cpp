@@ -2,8 +2,8 @@
 #include <cstring>
 
 #include "kernels/elementwise/elementwise.hpp"
-#include "lib/core/handle_watch.hpp"
 #include "lib/core/loops.hpp"
+#include "lib/core/tracking/handle_watch.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/ops/state/host_state.hpp"
 #include "lib/ops/state/variable_state.hpp"

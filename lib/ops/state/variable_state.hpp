@@ -5,8 +5,8 @@
 #include <mutex>
 #include <string>
 
-#include "lib/core/constructions.hpp"
 #include "lib/core/tensor_impl.hpp"
+#include "lib/core/tracking/constructions.hpp"
 #include "tapeflow/op_def.hpp"
 #include "tapeflow/variable.hpp"
 

@@ -3,7 +3,7 @@
 
 #include <initializer_list>
 
-#include "lib/core/fail.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/elementwise.hpp"
 #include "lib/dispatch/op_access.hpp"
 #include "tapeflow/arithmetic.hpp"

@@ -1,0 +1,204 @@
+#include "tapeflow/checkpoint.hpp"
+
+#include <charconv>
+#include <optional>
+#include <set>
+
+#include "lib/checkpoint/entries.hpp"
+#include "lib/io/safetensors.hpp"
+#include "lib/io/support/files.hpp"
+#include "lib/ops/state/host_state.hpp"
+#include "lib/optimize/optimizer_state.hpp"
+#include "lib/optimize/replicas/replica_group.hpp"
+#include "tapeflow/constant.hpp"
+#include "tapeflow/context.hpp"
+#include "tapeflow/io.hpp"
+#include "tapeflow/random_state.hpp"
+
+namespace tapeflow {
+namespace {
+
+constexpr const char* kFormat = "tapeflow-checkpoint";
+constexpr uint64_t kFormatVersion = 1;
+
+io::Metadata make_metadata() {
+  const random::State random_state = random::get_state();
+  return {{"format", kFormat},
+          {"format_version", std::to_string(kFormatVersion)},
+          {"random_seed", std::to_string(random_state.seed)},
+          {"random_draws", std::to_string(random_state.draws)}};
+}
+
+uint64_t number_in(const io::Metadata& metadata, const std::string& key) {
+  if (!metadata.contains(key)) fail("its metadata has no {}", key);
+  const std::string& text = metadata.at(key);
+  uint64_t number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc() || end != text.data() + text.size())
+    fail("its {} is {}, not a number", key, io::quote(text));
+  return number;
+}
+
+/// The random state, or nothing for a safetensors file that is not a checkpoint.
+std::optional<random::State> read_metadata(const io::Metadata& metadata) {
+  if (!metadata.contains("format") || metadata.at("format") != kFormat) return std::nullopt;
+  if (const uint64_t version = number_in(metadata, "format_version"); version != kFormatVersion) {
+    fail("it has format version {}, and this tapeflow reads version {}; use a newer tapeflow", version, kFormatVersion);
+  }
+  return random::State{.seed = number_in(metadata, "random_seed"), .draws = number_in(metadata, "random_draws")};
+}
+
+using StoredTensors = std::map<std::string, StoredTensor>;
+
+StoredTensors tensors_in(io::SafetensorsFile& file) {
+  StoredTensors stored;
+  for (const io::SafetensorsFile::Entry& entry : file.entries()) {
+    const auto read_into = [&file, &entry](void* values) { file.read_into(entry, values); };
+    stored.emplace(entry.name, StoredTensor{entry.array.type->dtype, entry.array.shape, read_into});
+  }
+  return stored;
+}
+
+/// A line of the error if a stored tensor cannot be restored, and else "".
+std::string misfit(const std::string& name, const CheckpointEntry& entry, const StoredTensor& stored) {
+  if (!entry.fits(stored)) {
+    return fmt::format("\n  mis-shaped: {} is {} in the file, but {} here", io::quote(name),
+                       describe(stored.dtype, stored.shape), describe(entry.dtype, entry.shape));
+  }
+  try {
+    if (entry.check) entry.check(stored.read());
+  } catch (const Error& error) {
+    return fmt::format("\n  invalid: {}: {}", io::quote(name), error.message());
+  }
+  return "";
+}
+
+Unrestored compare(const CheckpointEntries& entries, const StoredTensors& stored, bool partial) {
+  Unrestored left;
+  std::string faults;
+  for (const auto& [name, entry] : entries) {
+    if (stored.contains(name)) {
+      faults += misfit(name, entry, stored.at(name));
+    } else {
+      left.missing.push_back(name);
+    }
+  }
+  for (const auto& [name, tensor] : stored) {
+    if (!entries.contains(name)) left.extra.push_back(name);
+  }
+  const bool disjoint = !entries.empty() && left.missing.size() == entries.size();
+  if (!partial || disjoint) {
+    for (const std::string& name : left.missing) faults += "\n  missing from the file: " + io::quote(name);
+    for (const std::string& name : left.extra) faults += "\n  extra in the file: " + io::quote(name);
+    if (!disjoint && left.missing.size() + left.extra.size() > 0) {
+      faults += "\n{.partial = true} passes over missing and extra names";
+    }
+  }
+  if (!faults.empty()) fail("it does not match this checkpoint, so nothing was restored:{}", faults);
+  return left;
+}
+
+// Replicas wait for any save that rank 0 has begun, and make sure that they all read the same.
+std::unique_ptr<io::SafetensorsFile> open_in_step(const std::string& path) {
+  ReplicaGroup* replicas = replica_group();
+  if (replicas != nullptr) replicas->meet("opening a checkpoint", {});
+  auto file = std::make_unique<io::SafetensorsFile>(path);
+  const Tensors contents = {constant(static_cast<int64_t>(file->read_through()))};
+  if (replicas != nullptr) replicas->meet("restoring a checkpoint", contents);
+  return file;
+}
+
+// Memory is allocated for every entry before the first is written, so running out of it changes nothing.
+std::vector<PendingWrite> prepare_writes(const CheckpointEntries& entries, const StoredTensors& stored) {
+  std::vector<PendingWrite> writes;
+  writes.reserve(entries.size());
+  try {
+    for (const auto& [name, entry] : entries) {
+      if (stored.contains(name)) writes.push_back(entry.prepare(stored.at(name)));
+    }
+  } catch (...) {
+    for (const PendingWrite& write : writes) {
+      if (write.cancel) write.cancel();
+    }
+    throw;
+  }
+  return writes;
+}
+
+void commit(const std::vector<PendingWrite>& writes) try {
+  for (const PendingWrite& write : writes) write.commit();
+} catch (const Error& error) {
+  fail("it was read whole once, but not a second time, so only some values are restored; restore again: {}",
+       error.message());
+}
+
+void require_slotted_variables(const detail::CheckpointContents& contents) {
+  std::set<uint64_t> known = contents.dropped_variables;
+  for (const auto& [name, variable] : contents.variables) known.insert(variable.id());
+  for (const auto& [name, optimizer] : contents.optimizers) {
+    for (const Variable& variable : optimizer->variables_with_slots()) {
+      if (known.contains(variable.id())) continue;
+      fail("the optimizer {} has slots for {} {}, which is not in the checkpoint; add it, or a run cannot resume",
+           io::quote(name), variable.name(), describe(variable.dtype(), variable.shape()));
+    }
+  }
+}
+
+}  // namespace
+
+template <class Object>
+void Checkpoint::add_part(const std::string& name, const Object& object) {
+  io::with_context("Checkpoint", [&] {
+    const auto require_free = [&](const std::string& wanted) {
+      if (taken_names_.contains(wanted)) fail("the name {} is taken", io::quote(wanted));
+    };
+    if (name.empty()) fail("a name must not be empty");
+    require_free(name);
+    std::shared_ptr<detail::CheckpointPart> part = detail::make_part(name, object);
+    std::set<std::string> names = detail::names_in(*part);
+    for (const std::string& full_name : names) require_free(full_name);
+
+    part->take_over_from(parts_);
+    parts_.push_back(std::move(part));
+    taken_names_.merge(names);
+  });
+}
+
+void Checkpoint::add(const std::string& name, const Variable& variable) { add_part(name, variable); }
+void Checkpoint::add(const std::string& name, const Variables& variables) { add_part(name, variables); }
+void Checkpoint::add(const std::string& name, const nn::Module& module) { add_part(name, module); }
+void Checkpoint::add(const std::string& name, const train::Optimizer& optimizer) { add_part(name, optimizer); }
+void Checkpoint::add(const std::string& name, const data::Batches& batches) { add_part(name, batches); }
+
+void Checkpoint::adopt_last_part() { parts_.back()->adopt(); }
+
+void Checkpoint::save(const std::string& path) const {
+  refuse_while_tracing("Checkpoint::save");
+  const ScopeGuard at_once = init_scope();
+  const detail::CheckpointContents contents = io::with_context(path, [&] { return detail::contents_of(parts_); });
+  if (replica_rank() != 0) return;
+  io::NamedTensors tensors;
+  io::with_context(path, [&] {
+    require_slotted_variables(contents);
+    for (const auto& [name, entry] : CheckpointEntries(contents)) tensors[name] = entry.read();
+  });
+  io::save_safetensors(path, tensors, make_metadata());
+}
+
+Unrestored Checkpoint::restore(const std::string& path, const RestoreOptions& options) const {
+  refuse_while_tracing("Checkpoint::restore");
+  const ScopeGuard at_once = init_scope();
+  return io::with_context(path, [&] {
+    const detail::CheckpointContents contents = detail::contents_of(parts_);
+    const std::unique_ptr<io::SafetensorsFile> file = open_in_step(path);
+    const std::optional<random::State> random_state = read_metadata(file->metadata());
+    const CheckpointEntries entries(contents);
+    const StoredTensors stored = tensors_in(*file);
+    Unrestored left = compare(entries, stored, options.partial);
+    commit(prepare_writes(entries, stored));
+    if (random_state && options.random_state) random::set_state(*random_state);
+    return left;
+  });
+}
+
+}  // namespace tapeflow

@@ -1,0 +1,5 @@
+library_sources += files(
+  'checkpoint.cpp',
+  'entries.cpp',
+  'parts.cpp',
+)

@@ -1,0 +1,26 @@
+#include "lib/core/errors/fail.hpp"
+
+namespace tapeflow {
+
+void fail_with(fmt::string_view format, fmt::format_args arguments) { throw Error(fmt::vformat(format, arguments)); }
+
+void fail_in(std::string_view context, const Error& cause) {
+  throw Error(fmt::format("{}: {}", context, cause.message()), cause);
+}
+
+std::string to_string(DType dtype) {
+  constexpr const char* kNames[] = {"float32", "float64", "int32", "int64", "uint8", "bool"};
+  return kNames[static_cast<int>(dtype)];
+}
+
+std::string describe(DType dtype, const Shape& shape) { return to_string(dtype) + to_string(shape); }
+
+std::string describe(const Tensor& tensor) { return describe(tensor.dtype(), tensor.shape()); }
+
+std::string list_to_string(std::span<const int64_t> numbers) {
+  std::string text;
+  for (const int64_t number : numbers) text += (text.empty() ? "" : ", ") + std::to_string(number);
+  return "[" + text + "]";
+}
+
+}  // namespace tapeflow

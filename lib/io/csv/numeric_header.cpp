@@ -1,0 +1,85 @@
+#include "lib/io/csv/numeric_header.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "lib/io/csv/cells.hpp"
+
+namespace tapeflow::io {
+namespace {
+
+using Numbers = std::vector<double>;
+
+// Fewer numbers than these fall into the pattern by chance too often.
+constexpr size_t kLeastEvenlySpaced = 4;
+constexpr size_t kLeastIncreasing = 8;
+
+// NaN for a cell that is no number. That has none of the patterns below.
+double number_in(const std::string& cell) {
+  const Readings readings = read_number(cell);
+  return readings.with_point.value_or(readings.with_comma.value_or(NAN));
+}
+
+Numbers row_of(const Record& record) {
+  Numbers numbers;
+  for (const std::string& cell : record.cells) numbers.push_back(number_in(cell));
+  return numbers;
+}
+
+Numbers column_of(std::span<const Record> rows, size_t column) {
+  Numbers numbers;
+  for (const Record& row : rows) numbers.push_back(column < row.cells.size() ? number_in(row.cells[column]) : NAN);
+  return numbers;
+}
+
+bool counts_from_zero(const Numbers& numbers) {
+  for (size_t i = 0; i < numbers.size(); ++i) {
+    if (numbers[i] != static_cast<double>(i)) return false;
+  }
+  return !numbers.empty();
+}
+
+bool is_increasing(const Numbers& numbers) {
+  return std::adjacent_find(numbers.begin(), numbers.end(), [](double a, double b) { return !(a < b); }) ==
+         numbers.end();
+}
+
+bool is_evenly_spaced(const Numbers& numbers) {
+  if (numbers.size() < 3) return false;
+  const double step = numbers[1] - numbers[0];
+  const auto uneven = [&](double a, double b) { return !(std::abs(b - a - step) < 1e-3 * std::abs(step)); };
+  return std::adjacent_find(numbers.begin(), numbers.end(), uneven) == numbers.end();
+}
+
+bool are_years(const Numbers& numbers) {
+  const auto is_year = [](double number) { return number >= 1800 && number <= 2200 && number == std::floor(number); };
+  return std::all_of(numbers.begin(), numbers.end(), is_year);
+}
+
+bool has_fraction(const Numbers& numbers) {
+  return std::any_of(numbers.begin(), numbers.end(), [](double number) { return number > std::floor(number); });
+}
+
+// `0,1` also starts many a list of pairs, and the table of many a function.
+bool has_two_pandas_names(std::span<const Record> rows) {
+  const Numbers left = column_of(rows, 0);
+  return has_fraction(left) && has_fraction(column_of(rows, 1)) && !is_evenly_spaced(left);
+}
+
+}  // namespace
+
+bool starts_with_numeric_names(std::span<const Record> rows) {
+  if (rows.size() < 2 || rows[0].cells.size() < 2) return false;
+  const Numbers first = row_of(rows[0]);
+  const Numbers second = row_of(rows[1]);
+
+  const bool has_pandas_index = rows[0].cells[0].empty() && counts_from_zero(column_of(rows.subspan(1), 0));
+  if (has_pandas_index) return true;
+  if (!is_increasing(first)) return false;
+  if (are_years(first)) return !are_years(second);
+  if (counts_from_zero(first)) return first.size() == 2 ? has_two_pandas_names(rows) : !is_evenly_spaced(second);
+  if (first.size() >= kLeastEvenlySpaced && is_evenly_spaced(first)) return !is_evenly_spaced(second);
+  return first.size() >= kLeastIncreasing && !is_increasing(second);
+}
+
+}  // namespace tapeflow::io

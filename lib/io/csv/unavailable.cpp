@@ -1,0 +1,11 @@
+// Takes the place of load_csv where libcsv is not to be had, as on conda-forge.
+#include "lib/core/errors/fail.hpp"
+#include "tapeflow/csv.hpp"
+
+namespace tapeflow::io {
+
+Table load_csv(const std::string& path, const CsvOptions& /*options*/) {
+  fail("{}: this build of tapeflow cannot read CSV; install libcsv (on Debian, libcsv-dev) and build it again", path);
+}
+
+}  // namespace tapeflow::io

@@ -1,0 +1,8 @@
+io_sources += files(
+  'atomic_file.cpp',
+  'file_access.cpp',
+  'files.cpp',
+  'stored_array.cpp',
+  'temporary_files.cpp',
+  'text.cpp',
+)

@@ -1,0 +1,15 @@
+library_sources += files(
+  'differentiate.cpp',
+  'frozen.cpp',
+  'lbfgs.cpp',
+  'line_search.cpp',
+  'list_sighting.cpp',
+  'optimizer.cpp',
+  'optimizer_state.cpp',
+  'optimizers.cpp',
+  'schedule.cpp',
+  'step.cpp',
+  'step_checks.cpp',
+)
+
+subdir('replicas')

@@ -1,0 +1,117 @@
+#include "tapeflow/optimizers.hpp"
+
+#include <cmath>
+#include <limits>
+
+#include "lib/core/errors/fail.hpp"
+#include "lib/core/pool.hpp"
+#include "lib/ops/state/variable_state.hpp"
+#include "lib/ops/train/update.hpp"
+#include "lib/optimize/optimizer_state.hpp"
+#include "tapeflow/constant.hpp"
+
+namespace tapeflow::train {
+namespace {
+
+pool::Vector<Input> inputs_of_update(const Update& update, std::initializer_list<Input> gradient) {
+  pool::Vector<Input> inputs;
+  inputs.reserve(update.slots.size() + gradient.size() + 3);
+  inputs.emplace_back(VariableAccess::handle(update.variable));
+  for (const Variable& slot : update.slots) inputs.emplace_back(VariableAccess::handle(slot));
+  inputs.emplace_back(update.rate);
+  if (update.prepared.defined()) inputs.emplace_back(update.prepared);
+  for (const Input& part : gradient) inputs.push_back(part);
+  return inputs;
+}
+
+OptimizerOptions base_options(const auto& options, std::vector<Slot> slots = {}) {
+  return {options.learning_rate, options.name, options.use_locking, std::move(slots)};
+}
+
+/// Gives back the options of an optimizer that are in range, and throws for others.
+struct Checked {
+  double fraction(std::string_view option, double value) const {
+    return require(value >= 0 && value <= 1, option, value, "from 0 to 1");
+  }
+  double below_one(std::string_view option, double value) const {
+    return require(value >= 0 && value < 1, option, value, "at least 0 and below 1");
+  }
+  double amount(std::string_view option, double value) const {
+    return require(value >= 0, option, value, "finite and not negative");
+  }
+  double positive(std::string_view option, double value) const {
+    return require(value >= std::numeric_limits<float>::min(), option, value, "finite and above 0 as a float32");
+  }
+  double require(bool holds, std::string_view option, double value, std::string_view range) const {
+    if (!holds || !std::isfinite(value)) fail("{}: {} must be {}, not {}", optimizer, option, range, value);
+    return value;
+  }
+
+  std::string_view optimizer;
+};
+
+std::vector<Slot> adagrad_slots(const AdagradOptions& options) {
+  return {
+      {"accumulator", Checked{options.name}.positive("initial_accumulator_value", options.initial_accumulator_value)}};
+}
+
+std::vector<Slot> rmsprop_slots(bool centered) {
+  std::vector<Slot> slots{{"rms", 1}, {"momentum"}};
+  if (centered) slots.push_back({"mg"});
+  return slots;
+}
+
+}  // namespace
+
+detail::FusedOptimizer::FusedOptimizer(const OptimizerOptions& options, const UpdateOps& ops)
+    : Optimizer(options), ops_(&ops) {
+  OptimizerAccess::state(*this)->fused = true;
+}
+
+void detail::FusedOptimizer::apply_dense(const Update& update, const Tensor& gradient) const {
+  update_checked(*ops_, inputs_of_update(update, {gradient}), attrs_);
+}
+
+void detail::FusedOptimizer::apply_sparse(const Update& update, const IndexedSlices& gradient) const {
+  if (ops_->sparse == nullptr) return Optimizer::apply_sparse(update, gradient);
+  execute_all(*ops_->sparse, inputs_of_update(update, {gradient.values, gradient.indices}), attrs_);
+}
+
+GradientDescent::GradientDescent(const GradientDescentOptions& options)
+    : FusedOptimizer(base_options(options), kGradientDescentOps) {}
+
+Momentum::Momentum(const MomentumOptions& options)
+    : FusedOptimizer(base_options(options, {{"momentum"}}), kMomentumOps) {
+  attrs_ = {Checked{options.name}.fraction("momentum", options.momentum), options.use_nesterov};
+}
+
+Adagrad::Adagrad(const AdagradOptions& options)
+    : FusedOptimizer(base_options(options, adagrad_slots(options)), kAdagradOps) {}
+
+RMSProp::RMSProp(const RMSPropOptions& options)
+    : FusedOptimizer(base_options(options, rmsprop_slots(options.centered)),
+                     options.centered ? kCenteredRMSPropOps : kRMSPropOps) {
+  const Checked checked{options.name};
+  attrs_ = {checked.fraction("momentum", options.momentum), checked.fraction("decay", options.decay),
+            checked.amount("epsilon", options.epsilon)};
+}
+
+detail::AdaptiveMoments::AdaptiveMoments(const AdamWOptions& options)
+    : FusedOptimizer(base_options(options, {{"m"}, {"v"}}), kAdamOps),
+      powers_(add_state("beta_powers", ones({2}, float64))) {
+  const Checked checked{options.name};
+  attrs_ = {checked.below_one("beta1", options.beta1), checked.below_one("beta2", options.beta2),
+            checked.amount("epsilon", options.epsilon), checked.amount("weight_decay", options.weight_decay)};
+}
+
+Tensor detail::AdaptiveMoments::prepare() const {
+  return advance_adam_powers(powers_, attrs_[0].get<double>(), attrs_[1].get<double>());
+}
+
+Adam::Adam(const AdamOptions& options)
+    : AdaptiveMoments({options.learning_rate, 0, options.beta1, options.beta2, options.epsilon, options.name,
+                       options.use_locking}) {}
+
+AdamW::AdamW(const AdamWOptions& options) : AdaptiveMoments(options) {}
+
+}  // namespace tapeflow::train

@@ -1,0 +1,37 @@
+#include "lib/optimize/replicas/replica_loss.hpp"
+
+#include "lib/ops/state/host_state.hpp"
+#include "lib/ops/support/op.hpp"
+#include "lib/optimize/replicas/replica_group.hpp"
+#include "lib/trace/call.hpp"
+#include "tapeflow/comparison.hpp"
+
+namespace tapeflow::train {
+namespace {
+
+/// Takes this replica's loss. Gives whether to replace it, and by what.
+class LossReplacement final : public Routine {
+ public:
+  bool has_effects() const override { return true; }
+
+  Tensors call(const Tensors& inputs) const override {
+    const std::optional<Tensor> whole = replica_group()->loss_for_empty_shard(inputs[0]);
+    return {scalar(whole.has_value(), boolean), whole.value_or(inputs[0])};
+  }
+};
+
+}  // namespace
+
+Tensor replace_loss_of_empty_shard(const Tensor& loss) {
+  if (loss.rank() != 0) return loss;
+  if (is_tracing()) {
+    const Tensors results = call_op(std::make_shared<LossReplacement>(), {stop_gradient(loss)},
+                                    {{boolean, Shape()}, {loss.dtype(), Shape()}}, "replace_loss");
+    return where(results[0], results[1], loss);
+  }
+  // In a Graph, one replica may fetch the loss without the step and without the others.
+  if (loss.is_symbolic()) return loss;
+  return replica_group()->loss_for_empty_shard(loss).value_or(loss);
+}
+
+}  // namespace tapeflow::train

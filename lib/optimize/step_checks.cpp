@@ -1,0 +1,97 @@
+#include "lib/optimize/step_checks.hpp"
+
+#include <algorithm>
+#include <functional>
+
+#include "lib/core/errors/fail.hpp"
+#include "lib/core/pool.hpp"
+#include "lib/ops/state/variable_state.hpp"
+#include "lib/ops/support/gradient_sum.hpp"
+#include "lib/optimize/frozen.hpp"
+
+namespace tapeflow::train {
+namespace {
+
+std::string describe_variable(const Variable& variable) {
+  return variable.name() + " " + describe(variable.dtype(), variable.shape());
+}
+
+void require_fit(std::string_view optimizer, DType dtype, const Shape& shape, const Variable& variable) {
+  const TensorImpl& target = impl(VariableAccess::handle(variable));
+  check_floating(optimizer, variable);
+  if (dtype != target.dtype || !shape.is_compatible_with(target.shape)) {
+    fail("{}: the gradient {} does not fit the variable {}", optimizer, describe(dtype, shape),
+         describe_variable(variable));
+  }
+}
+
+std::string_view why_unconnected(const Variables& variables) {
+  if (std::none_of(variables.begin(), variables.end(), [](const Variable& v) { return is_floating(v.dtype()); })) {
+    return "only floating variables have one, so write 1.0F rather than 1";
+  }
+  if (without_frozen(variables).empty()) return "all are frozen; thaw those to train with set_trainable(true)";
+  if (std::none_of(variables.begin(), variables.end(), std::mem_fn(&Variable::trainable))) {
+    return "the loss must be computed from them while it is recorded, and a tape follows variables that are not "
+           "trainable only after tape.watch";
+  }
+  return "the loss must be computed from them while it is recorded";
+}
+
+}  // namespace
+
+void check_variables(std::string_view optimizer, const Variables& variables) {
+  if (variables.empty()) fail("{}: there are no variables to optimize", optimizer);
+  const auto not_before = [](const Variable& a, const Variable& b) { return a.id() >= b.id(); };
+  if (std::adjacent_find(variables.begin(), variables.end(), not_before) == variables.end()) return;
+  pool::Vector<std::pair<uint64_t, const Variable*>> by_id;
+  by_id.reserve(variables.size());
+  for (const Variable& variable : variables) by_id.emplace_back(variable.id(), &variable);
+  std::sort(by_id.begin(), by_id.end());
+  const auto twice = std::adjacent_find(by_id.begin(), by_id.end(), [](auto a, auto b) { return a.first == b.first; });
+  if (twice != by_id.end()) {
+    fail("{}: the variable {} is listed twice, so it would take two steps; list it once", optimizer,
+         describe_variable(*twice->second));
+  }
+}
+
+void check_floating(std::string_view optimizer, const Variable& variable) {
+  if (!is_floating(variable.dtype()))
+    fail("{}: the variable {} is not floating", optimizer, describe_variable(variable));
+}
+
+void check_gradients(std::string_view optimizer, const Gradients& gradients, const Variables& variables) {
+  if (gradients.size() != variables.size()) {
+    fail("{}: there are {} gradients for {} variables", optimizer, gradients.size(), variables.size());
+  }
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    if (gradients[i].is_sparse()) {
+      const IndexedSlices slices = gradients[i].slices();
+      require_fit(optimizer, slices.values.dtype(), slices.dense_shape, variables[i]);
+    } else if (gradients[i].connected()) {
+      const TensorImpl& dense = impl(values_of(gradients[i]));
+      require_fit(optimizer, dense.dtype, dense.shape, variables[i]);
+    }
+  }
+}
+
+void check_connected(std::string_view optimizer, const Gradients& gradients, const Variables& variables) {
+  if (std::any_of(gradients.begin(), gradients.end(), [](const Gradient& g) { return g.connected(); })) return;
+  constexpr size_t kMostNamed = 20;
+  std::string names;
+  for (size_t i = 0; i < std::min(variables.size(), kMostNamed); ++i) {
+    names += (i == 0 ? "" : ", ") + describe_variable(variables[i]);
+  }
+  if (variables.size() > kMostNamed) names += fmt::format(" and {} more", variables.size() - kMostNamed);
+  fail("{}: no gradient for any of the variables {}; {}", optimizer, names, why_unconnected(variables));
+}
+
+void check_global_step(std::string_view optimizer, const Variable& global_step) {
+  if (!global_step.defined()) return;
+  if (!kIndex.contains(global_step.dtype()) || global_step.rank() != 0) {
+    fail("{}: global_step must be an int32 or int64 scalar, not {}{}", optimizer, describe_variable(global_step),
+         // minimize(loss, {w}) compiles, with w as the first option.
+         global_step.trainable() ? "; to train it from a symbolic loss, write {.var_list = {w}}" : "");
+  }
+}
+
+}  // namespace tapeflow::train

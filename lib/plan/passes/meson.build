@@ -1,0 +1,15 @@
+library_sources += files(
+  'block_rows.cpp',
+  'chain_step.cpp',
+  'fold_transposes.cpp',
+  'fuse_elementwise.cpp',
+  'fuse_epilogues.cpp',
+  'merge_equal_steps.cpp',
+  'pack_weights.cpp',
+  'passes.cpp',
+  'row_block_step.cpp',
+  'row_form.cpp',
+  'shrink_pooled_gradients.cpp',
+  'simplify.cpp',
+  'view_slices.cpp',
+)

@@ -1,0 +1,7 @@
+library_sources += files(
+  'history.cpp',
+  'metrics.cpp',
+  'plot.cpp',
+  'plot_axis.cpp',
+  'progress.cpp',
+)
