@@ -4,10 +4,10 @@
 #include <cstdlib>
 
 #include "tapeflow/arithmetic.hpp"
-#include "tapeflow/benchmark.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/math.hpp"
-#include "tapeflow/tape.hpp"
+#include "tapeflow/measure/benchmark.hpp"
 
 namespace tf = tapeflow;
 

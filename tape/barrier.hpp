@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "tapeflow/op_def.hpp"
+#include "tapeflow/extend/op_def.hpp"
 
 namespace tapeflow {
 

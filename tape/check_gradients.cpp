@@ -1,4 +1,4 @@
-#include "tapeflow/check_gradients.hpp"
+#include "tapeflow/autodiff/check_gradients.hpp"
 
 #include <algorithm>
 #include <cmath>

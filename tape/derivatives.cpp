@@ -1,12 +1,12 @@
-#include "tapeflow/derivatives.hpp"
+#include "tapeflow/autodiff/derivatives.hpp"
 
 #include <algorithm>
 #include <numbers>
 
 #include "lib/ops/support/op.hpp"
 #include "tapeflow/array.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/math.hpp"
-#include "tapeflow/tape.hpp"
 
 namespace tapeflow {
 namespace {

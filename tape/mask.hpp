@@ -7,7 +7,7 @@
 
 #include <memory>
 
-#include "tapeflow/gradient.hpp"
+#include "tapeflow/autodiff/gradient.hpp"
 
 namespace tapeflow {
 

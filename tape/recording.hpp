@@ -7,7 +7,7 @@
 #include "lib/core/tensor_impl.hpp"
 #include "tape/arena.hpp"
 #include "tape/slot_table.hpp"
-#include "tapeflow/op_def.hpp"
+#include "tapeflow/extend/op_def.hpp"
 
 namespace tapeflow {
 

@@ -8,7 +8,7 @@
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/lineage.hpp"
 #include "tape/recording.hpp"
-#include "tapeflow/tape.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 
 namespace tapeflow::detail {
 

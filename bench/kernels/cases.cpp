@@ -5,14 +5,14 @@
 #include "bench/kernels/baselines.hpp"
 #include "tapeflow/activation.hpp"
 #include "tapeflow/arithmetic.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/convolution.hpp"
-#include "tapeflow/function.hpp"
+#include "tapeflow/graph/function.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/matmul.hpp"
+#include "tapeflow/nn/softmax.hpp"
 #include "tapeflow/random.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/softmax.hpp"
-#include "tapeflow/tape.hpp"
 
 namespace tapeflow::bench {
 namespace {

@@ -10,7 +10,7 @@
 #include "bench/kernels/cases.hpp"
 #include "bench/kernels/peak.hpp"
 #include "tapeflow/error.hpp"
-#include "tapeflow/runtime.hpp"
+#include "tapeflow/measure/runtime.hpp"
 
 namespace tapeflow::bench {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "tapeflow/benchmark.hpp"
+#include "tapeflow/measure/benchmark.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "bench/kernels/peak.cpp"

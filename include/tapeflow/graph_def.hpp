@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-#include "tapeflow/graph.hpp"
+#include "tapeflow/graph/graph.hpp"
 
 #pragma GCC visibility push(default)
 namespace tapeflow::io {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tapeflow/gradient.hpp"
+#include "tapeflow/autodiff/gradient.hpp"
 #include "tapeflow/tensor.hpp"
 
 #pragma GCC visibility push(default)

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "tapeflow/anchor.hpp"
+#include "tapeflow/detail/anchor.hpp"
 #include "tapeflow/operand.hpp"
 
 #pragma GCC visibility push(default)

@@ -1,4 +1,4 @@
-#include "tapeflow/checkpoint.hpp"
+#include "tapeflow/train/checkpoint.hpp"
 
 #include <charconv>
 #include <optional>
@@ -12,7 +12,7 @@
 #include "lib/optimize/replicas/replica_group.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/context.hpp"
-#include "tapeflow/io.hpp"
+#include "tapeflow/io/io.hpp"
 #include "tapeflow/random_state.hpp"
 
 namespace tapeflow {

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "lib/core/tracking/follower.hpp"
-#include "tapeflow/checkpoint.hpp"
+#include "tapeflow/train/checkpoint.hpp"
 
 namespace tapeflow::detail {
 

@@ -1,7 +1,7 @@
 // tapeflow info
 #include <cstdio>
 
-#include "tapeflow/runtime.hpp"
+#include "tapeflow/measure/runtime.hpp"
 
 int main() {
   std::printf("version          %s\n", tapeflow::version().c_str());

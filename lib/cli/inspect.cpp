@@ -7,10 +7,10 @@
 #include <filesystem>
 #include <fstream>
 
-#include "tapeflow/csv.hpp"
 #include "tapeflow/format.hpp"
 #include "tapeflow/graph_def.hpp"
-#include "tapeflow/io.hpp"
+#include "tapeflow/io/csv.hpp"
+#include "tapeflow/io/io.hpp"
 
 namespace tapeflow::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "tapeflow/gradient.hpp"
+#include "tapeflow/autodiff/gradient.hpp"
 
 #include "lib/core/errors/fail.hpp"
 

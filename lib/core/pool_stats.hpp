@@ -1,7 +1,7 @@
-// The pool's side of tapeflow/memory.hpp.
+// The pool's side of tapeflow/measure/memory.hpp.
 #pragma once
 
-#include "tapeflow/memory.hpp"
+#include "tapeflow/measure/memory.hpp"
 
 namespace tapeflow::pool {
 

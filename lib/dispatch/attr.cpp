@@ -1,4 +1,4 @@
-#include "tapeflow/attr.hpp"
+#include "tapeflow/extend/attr.hpp"
 
 #include <algorithm>
 #include <bit>

@@ -4,7 +4,7 @@
 #include "lib/core/tracking/handle_watch.hpp"
 #include "lib/dispatch/lineage.hpp"
 #include "tapeflow/context.hpp"
-#include "tapeflow/op_def.hpp"
+#include "tapeflow/extend/op_def.hpp"
 
 namespace tapeflow {
 

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "tapeflow/attr.hpp"
+#include "tapeflow/extend/attr.hpp"
 
 namespace tapeflow {
 

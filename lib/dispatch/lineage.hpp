@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "lib/core/tensor_impl.hpp"
-#include "tapeflow/op_call.hpp"
+#include "tapeflow/extend/op_call.hpp"
 
 namespace tapeflow {
 

@@ -5,7 +5,7 @@
 #include <span>
 #include <string_view>
 
-#include "tapeflow/op_call.hpp"
+#include "tapeflow/extend/op_call.hpp"
 
 namespace tapeflow {
 

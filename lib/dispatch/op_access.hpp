@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "tapeflow/op_def.hpp"
+#include "tapeflow/extend/op_def.hpp"
 
 namespace tapeflow {
 namespace detail {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "tapeflow/op_call.hpp"
-#include "tapeflow/signature.hpp"
+#include "tapeflow/extend/op_call.hpp"
+#include "tapeflow/extend/signature.hpp"
 
 namespace tapeflow {
 

@@ -9,7 +9,7 @@
 
 #include "lib/core/errors/origin.hpp"
 #include "lib/core/tensor_impl.hpp"
-#include "tapeflow/op_call.hpp"
+#include "tapeflow/extend/op_call.hpp"
 
 namespace tapeflow {
 

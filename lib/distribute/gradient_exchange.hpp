@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/distribute/communicator.hpp"
-#include "tapeflow/gradient.hpp"
+#include "tapeflow/autodiff/gradient.hpp"
 #include "tapeflow/variable.hpp"
 
 namespace tapeflow::distribute {

@@ -1,5 +1,5 @@
 // Differentiating a graph: its nodes become records, and the tape's sweep does the rest.
-#include "tapeflow/gradients.hpp"
+#include "tapeflow/graph/gradients.hpp"
 
 #include <algorithm>
 

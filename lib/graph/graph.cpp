@@ -1,5 +1,5 @@
 // The public handles to graphs and nodes.
-#include "tapeflow/graph.hpp"
+#include "tapeflow/graph/graph.hpp"
 
 #include <charconv>
 

@@ -15,7 +15,7 @@
 #include "lib/dispatch/tracer.hpp"
 #include "lib/graph/names.hpp"
 #include "lib/graph/node.hpp"
-#include "tapeflow/graph.hpp"
+#include "tapeflow/graph/graph.hpp"
 
 namespace tapeflow {
 namespace detail {

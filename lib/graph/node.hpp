@@ -6,7 +6,7 @@
 
 #include "lib/core/errors/origin.hpp"
 #include "lib/core/tensor_impl.hpp"
-#include "tapeflow/op_def.hpp"
+#include "tapeflow/extend/op_def.hpp"
 
 namespace tapeflow {
 

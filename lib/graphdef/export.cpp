@@ -6,7 +6,7 @@
 #include "lib/graphdef/lowering.hpp"
 #include "lib/graphdef/values.hpp"
 #include "lib/io/support/atomic_file.hpp"
-#include "tapeflow/session.hpp"
+#include "tapeflow/graph/session.hpp"
 
 namespace tapeflow::graphdef {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "lib/graphdef/values.hpp"
 #include "lib/io/support/files.hpp"
-#include "tapeflow/registry.hpp"
+#include "tapeflow/extend/registry.hpp"
 
 namespace tapeflow::graphdef {
 namespace {

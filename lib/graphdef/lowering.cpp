@@ -7,11 +7,11 @@
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
+#include "tapeflow/extend/registry.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/matmul.hpp"
 #include "tapeflow/order.hpp"
-#include "tapeflow/registry.hpp"
 #include "tapeflow/statistics.hpp"
 
 namespace tapeflow::graphdef {

@@ -1,7 +1,7 @@
 // Which ops TensorFlow runs, and how the others are written with those.
 #pragma once
 
-#include "tapeflow/graph.hpp"
+#include "tapeflow/graph/graph.hpp"
 
 namespace tapeflow::graphdef {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/graphdef/schema.pb.h"
-#include "tapeflow/attr.hpp"
+#include "tapeflow/extend/attr.hpp"
 
 namespace tapeflow::graphdef {
 

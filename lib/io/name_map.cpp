@@ -1,4 +1,4 @@
-#include "tapeflow/name_map.hpp"
+#include "tapeflow/io/name_map.hpp"
 
 #include <fmt/ranges.h>
 

@@ -1,4 +1,4 @@
-#include "tapeflow/benchmark.hpp"
+#include "tapeflow/measure/benchmark.hpp"
 
 #include <algorithm>
 #include <chrono>

@@ -1,4 +1,4 @@
-#include "tapeflow/profiler.hpp"
+#include "tapeflow/measure/profiler.hpp"
 
 #include <algorithm>
 #include <map>

@@ -1,4 +1,4 @@
-#include "tapeflow/runtime.hpp"
+#include "tapeflow/measure/runtime.hpp"
 
 #include <cblas.h>
 

@@ -1,4 +1,4 @@
-#include "tapeflow/attention_layer.hpp"
+#include "tapeflow/nn/attention_layer.hpp"
 
 #include <limits>
 

@@ -1,4 +1,4 @@
-#include "tapeflow/convolution_layers.hpp"
+#include "tapeflow/nn/convolution_layers.hpp"
 
 #include <numeric>
 

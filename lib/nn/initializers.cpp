@@ -1,4 +1,4 @@
-#include "tapeflow/initializers.hpp"
+#include "tapeflow/nn/initializers.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -4,7 +4,7 @@
 #include <initializer_list>
 #include <string_view>
 
-#include "tapeflow/initializers.hpp"
+#include "tapeflow/nn/initializers.hpp"
 #include "tapeflow/variable.hpp"
 
 namespace tapeflow::nn {

@@ -1,11 +1,11 @@
-#include "tapeflow/layers.hpp"
+#include "tapeflow/nn/layers.hpp"
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/nn/layer_tools.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "tapeflow/array.hpp"
-#include "tapeflow/dropout.hpp"
 #include "tapeflow/identity.hpp"
+#include "tapeflow/nn/dropout.hpp"
 
 namespace tapeflow::nn {
 

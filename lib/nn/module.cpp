@@ -1,4 +1,4 @@
-#include "tapeflow/module.hpp"
+#include "tapeflow/nn/module.hpp"
 
 #include <algorithm>
 #include <atomic>

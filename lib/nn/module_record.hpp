@@ -10,7 +10,7 @@
 
 #include "lib/core/tracking/constructions.hpp"
 #include "lib/core/tracking/handle_watch.hpp"
-#include "tapeflow/module.hpp"
+#include "tapeflow/nn/module.hpp"
 
 namespace tapeflow::nn {
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "lib/core/pool.hpp"
-#include "tapeflow/module.hpp"
+#include "tapeflow/nn/module.hpp"
 
 namespace tapeflow::nn {
 

@@ -1,12 +1,12 @@
-#include "tapeflow/normalization_layers.hpp"
+#include "tapeflow/nn/normalization_layers.hpp"
 
 #include <cmath>
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/nn/layer_tools.hpp"
-#include "tapeflow/graph.hpp"
+#include "tapeflow/graph/graph.hpp"
 #include "tapeflow/identity.hpp"
-#include "tapeflow/normalization.hpp"
+#include "tapeflow/nn/normalization.hpp"
 
 namespace tapeflow::nn {
 namespace {

@@ -1,4 +1,4 @@
-#include "tapeflow/recurrent_layers.hpp"
+#include "tapeflow/nn/recurrent_layers.hpp"
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/nn/layer_call.hpp"

@@ -1,7 +1,7 @@
 #include "lib/optimize/differentiate.hpp"
 
 #include "lib/optimize/frozen.hpp"
-#include "tapeflow/tape.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 
 namespace tapeflow::train {
 

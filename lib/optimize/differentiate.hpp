@@ -5,7 +5,7 @@
 #include <string_view>
 #include <utility>
 
-#include "tapeflow/gradient.hpp"
+#include "tapeflow/autodiff/gradient.hpp"
 #include "tapeflow/variable.hpp"
 
 namespace tapeflow::train {

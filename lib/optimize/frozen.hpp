@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tapeflow/gradient.hpp"
+#include "tapeflow/autodiff/gradient.hpp"
 #include "tapeflow/variable.hpp"
 
 namespace tapeflow::train {

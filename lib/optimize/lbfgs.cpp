@@ -1,4 +1,4 @@
-#include "tapeflow/lbfgs.hpp"
+#include "tapeflow/train/lbfgs.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "tapeflow/optimizer.hpp"
+#include "tapeflow/train/optimizer.hpp"
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/context.hpp"

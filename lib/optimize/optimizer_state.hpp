@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "lib/core/tracking/handle_watch.hpp"
-#include "tapeflow/optimizer.hpp"
+#include "tapeflow/train/optimizer.hpp"
 
 namespace tapeflow::train {
 

@@ -1,4 +1,4 @@
-#include "tapeflow/optimizers.hpp"
+#include "tapeflow/train/optimizers.hpp"
 
 #include <cmath>
 #include <limits>

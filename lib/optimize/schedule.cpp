@@ -1,4 +1,4 @@
-#include "tapeflow/schedule.hpp"
+#include "tapeflow/train/schedule.hpp"
 
 #include <algorithm>
 #include <cmath>

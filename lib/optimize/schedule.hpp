@@ -1,8 +1,8 @@
 // A schedule as the tensor that an optimizer keeps.
 #pragma once
 
-#include "tapeflow/schedule.hpp"
 #include "tapeflow/tensor.hpp"
+#include "tapeflow/train/schedule.hpp"
 
 namespace tapeflow::train {
 

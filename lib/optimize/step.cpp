@@ -11,7 +11,7 @@
 #include "lib/optimize/replicas/reduced_gradients.hpp"
 #include "lib/optimize/step_checks.hpp"
 #include "lib/trace/call.hpp"
-#include "tapeflow/control_flow.hpp"
+#include "tapeflow/graph/control_flow.hpp"
 
 namespace tapeflow::train {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "tapeflow/gradient.hpp"
+#include "tapeflow/autodiff/gradient.hpp"
 #include "tapeflow/variable.hpp"
 
 namespace tapeflow::train {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "lib/core/tensor_impl.hpp"
-#include "tapeflow/op_def.hpp"
+#include "tapeflow/extend/op_def.hpp"
 
 namespace tapeflow {
 

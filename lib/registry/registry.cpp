@@ -1,4 +1,4 @@
-#include "tapeflow/registry.hpp"
+#include "tapeflow/extend/registry.hpp"
 
 #include <algorithm>
 #include <map>

@@ -1,4 +1,4 @@
-#include "tapeflow/history.hpp"
+#include "tapeflow/train/history.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 #include "lib/core/tensor_impl.hpp"
 #include "lib/io/support/files.hpp"
 #include "lib/ops/state/host_state.hpp"
-#include "tapeflow/csv.hpp"
+#include "tapeflow/io/csv.hpp"
 
 namespace tapeflow::train {
 namespace {

@@ -1,4 +1,4 @@
-#include "tapeflow/metrics.hpp"
+#include "tapeflow/train/metrics.hpp"
 
 #include <cmath>
 

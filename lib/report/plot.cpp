@@ -1,4 +1,4 @@
-#include "tapeflow/plot.hpp"
+#include "tapeflow/train/plot.hpp"
 
 #include <algorithm>
 #include <array>

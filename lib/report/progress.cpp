@@ -1,4 +1,4 @@
-#include "tapeflow/progress.hpp"
+#include "tapeflow/train/progress.hpp"
 
 #include <sys/ioctl.h>
 #include <unistd.h>

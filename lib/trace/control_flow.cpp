@@ -1,4 +1,4 @@
-#include "tapeflow/control_flow.hpp"
+#include "tapeflow/graph/control_flow.hpp"
 
 #include <algorithm>
 

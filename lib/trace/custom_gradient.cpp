@@ -1,6 +1,6 @@
 // The function's own ops are recorded as usual, so second derivatives pass through whatever its backward function
 // captured. Its results then go through one op, whose rule sends their gradients to that function instead.
-#include "tapeflow/custom_gradient.hpp"
+#include "tapeflow/autodiff/custom_gradient.hpp"
 
 #include "lib/ops/state/variable_state.hpp"
 #include "lib/ops/support/op.hpp"

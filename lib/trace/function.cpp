@@ -1,5 +1,5 @@
 // Finding or making the trace for a call, and choosing how to run it.
-#include "tapeflow/function.hpp"
+#include "tapeflow/graph/function.hpp"
 
 #include <algorithm>
 #include <atomic>

@@ -8,7 +8,7 @@
 #include "lib/dispatch/value_check.hpp"
 #include "lib/ops/support/patterns.hpp"
 #include "lib/trace/trace_check.hpp"
-#include "tapeflow/check_numerics.hpp"
+#include "tapeflow/autodiff/check_numerics.hpp"
 #include "tapeflow/identity.hpp"
 
 namespace tapeflow {

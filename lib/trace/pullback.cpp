@@ -5,7 +5,7 @@
 #include "lib/ops/support/extents.hpp"
 #include "lib/trace/call.hpp"
 #include "tape/rule_call.hpp"
-#include "tapeflow/tape.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 
 namespace tapeflow {
 namespace {

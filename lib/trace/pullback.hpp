@@ -2,7 +2,7 @@
 // logged the first time, so nothing random or stateful is recomputed. That one rule serves every order.
 #pragma once
 
-#include "tapeflow/op_call.hpp"
+#include "tapeflow/extend/op_call.hpp"
 
 namespace tapeflow {
 

@@ -7,7 +7,7 @@
 #include "lib/trace/call_mode.hpp"
 #include "lib/trace/fingerprint.hpp"
 #include "lib/trace/outside_uses.hpp"
-#include "tapeflow/custom_gradient.hpp"
+#include "tapeflow/autodiff/custom_gradient.hpp"
 
 namespace tapeflow {
 namespace {

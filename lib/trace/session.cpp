@@ -1,4 +1,4 @@
-#include "tapeflow/session.hpp"
+#include "tapeflow/graph/session.hpp"
 
 #include <set>
 

@@ -4,17 +4,17 @@
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/cumulative.hpp"
-#include "tapeflow/function.hpp"
+#include "tapeflow/graph/function.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/linalg.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/matmul.hpp"
 #include "tapeflow/order.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/tape.hpp"
 #include "test/support/expect.hpp"
 
 namespace {

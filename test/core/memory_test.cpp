@@ -1,5 +1,5 @@
 // Who owns storage: borrowed buffers, temporaries, variables and the pool.
-#include "tapeflow/memory.hpp"
+#include "tapeflow/measure/memory.hpp"
 
 #include <thread>
 

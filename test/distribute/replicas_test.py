@@ -20,7 +20,7 @@ SETTINGS = {
 PATIENCE = ("timeout", "120")  # Ends a job that hangs, with the status 124.
 SCRIPT = """
 #include <tapeflow/distribute.hpp>
-#include <tapeflow/runtime.hpp>
+#include <tapeflow/measure/runtime.hpp>
 #include <cstdio>
 int main(int argc, char** argv) {
   const tapeflow::distribute::Replicas replicas;

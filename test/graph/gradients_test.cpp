@@ -1,5 +1,5 @@
 // tf::gradients and each of its options.
-#include "tapeflow/gradients.hpp"
+#include "tapeflow/graph/gradients.hpp"
 
 #include <algorithm>
 

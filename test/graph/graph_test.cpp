@@ -1,17 +1,17 @@
 // The Context's three branches, names, scopes, variables in a graph, and DOT.
-#include "tapeflow/graph.hpp"
+#include "tapeflow/graph/graph.hpp"
 
 #include <optional>
 #include <thread>
 
 #include "tapeflow/arithmetic.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/context.hpp"
+#include "tapeflow/graph/session.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/matmul.hpp"
 #include "tapeflow/random.hpp"
-#include "tapeflow/session.hpp"
-#include "tapeflow/tape.hpp"
 #include "test/support/in_graph.hpp"
 
 using tf::Tensor;

@@ -4,7 +4,7 @@
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/constant.hpp"
-#include "tapeflow/registry.hpp"
+#include "tapeflow/extend/registry.hpp"
 #include "test/support/in_graph.hpp"
 
 using tf::AttrKind;

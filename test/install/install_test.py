@@ -18,7 +18,7 @@ REPLICA_HOOKS = {"ReplicaGroup", "replica_group", "set_replica_group", "replica_
 GRAPHDEF_HOOKS = {"refuse_while_tracing", "refuse_to_reuse_trace"}
 
 WRONG = """#include <cstdio>
-#include <tapeflow/layers.hpp>
+#include <tapeflow/nn/layers.hpp>
 #include <tapeflow/constant.hpp>
 int main() try {
   tapeflow::nn::Sequential{tapeflow::nn::Dense(2, 2)}(tapeflow::ones({1, 3}));
@@ -117,7 +117,7 @@ class Installed(Route):
         self.assertLess((self.project / "stripped.so").stat().st_size, 10_000_000)
 
     def test_only_the_public_api_is_exported(self):
-        code = re.sub("//.*", "", "".join(path.read_text() for path in self.staged.rglob("tapeflow/*.hpp")))
+        code = re.sub("//.*", "", "".join(path.read_text() for path in self.staged.rglob("tapeflow/**/*.hpp")))
         public = set(re.findall(r"\w+", code)) | REPLICA_HOOKS | GRAPHDEF_HOOKS
         for library in self.library.parent.glob("libtapeflow*.so"):
             symbols = self.call("nm", "--dynamic", "--defined-only", "--format=just-symbols", library).split()

@@ -7,7 +7,7 @@
 #include <limits>
 
 #include "tapeflow/constant.hpp"
-#include "tapeflow/io.hpp"
+#include "tapeflow/io/io.hpp"
 #include "tapeflow/pytorch_layout.hpp"
 #include "test/support/expect.hpp"
 #include "test/support/scratch_folder.hpp"

@@ -1,4 +1,4 @@
-#include "tapeflow/csv.hpp"
+#include "tapeflow/io/csv.hpp"
 
 #include <limits>
 

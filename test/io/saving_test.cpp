@@ -9,8 +9,8 @@
 #include <thread>
 
 #include "tapeflow/constant.hpp"
-#include "tapeflow/csv.hpp"
-#include "tapeflow/io.hpp"
+#include "tapeflow/io/csv.hpp"
+#include "tapeflow/io/io.hpp"
 #include "test/support/child_process.hpp"
 #include "test/support/expect.hpp"
 #include "test/support/scratch_folder.hpp"

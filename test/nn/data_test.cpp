@@ -1,4 +1,4 @@
-#include "tapeflow/data.hpp"
+#include "tapeflow/train/data.hpp"
 
 #include <algorithm>
 #include <numeric>

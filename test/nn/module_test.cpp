@@ -1,9 +1,9 @@
-#include "tapeflow/module.hpp"
+#include "tapeflow/nn/module.hpp"
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/constant.hpp"
-#include "tapeflow/function.hpp"
-#include "tapeflow/graph.hpp"
+#include "tapeflow/graph/function.hpp"
+#include "tapeflow/graph/graph.hpp"
 #include "test/support/expect.hpp"
 
 namespace {

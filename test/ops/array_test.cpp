@@ -6,11 +6,11 @@
 #include <numeric>
 
 #include "tapeflow/arithmetic.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/identity.hpp"
+#include "tapeflow/measure/runtime.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/runtime.hpp"
-#include "tapeflow/tape.hpp"
 #include "test/ops/rows.hpp"
 #include "test/support/expect.hpp"
 #include "test/support/threads.hpp"

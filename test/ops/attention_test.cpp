@@ -1,16 +1,16 @@
 // What attention hides, and where its queries stand.
-#include "tapeflow/attention.hpp"
+#include "tapeflow/nn/attention.hpp"
 
 #include <limits>
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
+#include "tapeflow/autodiff/derivatives.hpp"
 #include "tapeflow/comparison.hpp"
-#include "tapeflow/derivatives.hpp"
+#include "tapeflow/graph/session.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/session.hpp"
 #include "test/ops/rows.hpp"
 #include "test/support/eager_and_traced.hpp"
 

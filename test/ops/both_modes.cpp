@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tapeflow/function.hpp"
+#include "tapeflow/autodiff/tape.hpp"
+#include "tapeflow/graph/function.hpp"
 #include "tapeflow/random_state.hpp"
-#include "tapeflow/tape.hpp"
 #include "test/support/child_process.hpp"
 
 namespace {

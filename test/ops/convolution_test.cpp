@@ -2,8 +2,8 @@
 #include "tapeflow/convolution.hpp"
 
 #include "tapeflow/arithmetic.hpp"
+#include "tapeflow/extend/registry.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/registry.hpp"
 #include "test/ops/rows.hpp"
 #include "test/support/expect.hpp"
 

@@ -4,11 +4,11 @@
 
 #include "tapeflow/activation.hpp"
 #include "tapeflow/arithmetic.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
+#include "tapeflow/extend/registry.hpp"
 #include "tapeflow/math.hpp"
-#include "tapeflow/registry.hpp"
-#include "tapeflow/tape.hpp"
 #include "tapeflow/variable.hpp"
 #include "test/support/expect.hpp"
 

@@ -5,13 +5,13 @@
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
+#include "tapeflow/autodiff/derivatives.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
-#include "tapeflow/derivatives.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/tape.hpp"
 #include "test/ops/rows.hpp"
 #include "test/support/expect.hpp"
 

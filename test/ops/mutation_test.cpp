@@ -6,8 +6,8 @@
 #include <random>
 #include <sstream>
 
+#include "tapeflow/extend/registry.hpp"
 #include "tapeflow/identity.hpp"
-#include "tapeflow/registry.hpp"
 #include "test/ops/both_modes.hpp"
 #include "test/ops/rows.hpp"
 #include "test/support/child_process.hpp"

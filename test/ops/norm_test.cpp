@@ -3,14 +3,14 @@
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
-#include "tapeflow/check_numerics.hpp"
-#include "tapeflow/clip.hpp"
+#include "tapeflow/autodiff/check_numerics.hpp"
+#include "tapeflow/autodiff/derivatives.hpp"
 #include "tapeflow/comparison.hpp"
-#include "tapeflow/derivatives.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/math.hpp"
-#include "tapeflow/normalization.hpp"
+#include "tapeflow/nn/normalization.hpp"
 #include "tapeflow/statistics.hpp"
+#include "tapeflow/train/clip.hpp"
 #include "test/ops/rows.hpp"
 #include "test/support/eager_and_traced.hpp"
 

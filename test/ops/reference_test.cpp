@@ -3,10 +3,10 @@
 #include <map>
 
 #include "tapeflow/arithmetic.hpp"
-#include "tapeflow/function.hpp"
+#include "tapeflow/autodiff/tape.hpp"
+#include "tapeflow/extend/registry.hpp"
+#include "tapeflow/graph/function.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/registry.hpp"
-#include "tapeflow/tape.hpp"
 #include "test/support/expect.hpp"
 #include "test/support/json_tensor.hpp"
 

@@ -1,9 +1,9 @@
 // The derivatives of eigh and svd at repeated values: the true ones, or NaN.
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
-#include "tapeflow/check_numerics.hpp"
+#include "tapeflow/autodiff/check_numerics.hpp"
+#include "tapeflow/autodiff/derivatives.hpp"
 #include "tapeflow/comparison.hpp"
-#include "tapeflow/derivatives.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/linalg.hpp"
 #include "tapeflow/math.hpp"

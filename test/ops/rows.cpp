@@ -2,7 +2,7 @@
 
 #include <random>
 
-#include "tapeflow/registry.hpp"
+#include "tapeflow/extend/registry.hpp"
 
 namespace {
 

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "tapeflow/attr.hpp"
 #include "tapeflow/constant.hpp"
+#include "tapeflow/extend/attr.hpp"
 
 namespace tf = tapeflow;
 

@@ -1,8 +1,8 @@
 // Rows for products and linear algebra.
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
+#include "tapeflow/extend/registry.hpp"
 #include "tapeflow/linalg.hpp"
-#include "tapeflow/registry.hpp"
 #include "test/ops/rows.hpp"
 
 namespace {

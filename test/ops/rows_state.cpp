@@ -2,10 +2,10 @@
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/context.hpp"
-#include "tapeflow/control_flow.hpp"
+#include "tapeflow/graph/control_flow.hpp"
+#include "tapeflow/graph/session.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/session.hpp"
 #include "test/ops/rows.hpp"
 
 namespace {

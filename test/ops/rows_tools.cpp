@@ -1,6 +1,6 @@
 // Rows for the ops behind check_numerics and custom_gradient.
 #include "tapeflow/arithmetic.hpp"
-#include "tapeflow/custom_gradient.hpp"
+#include "tapeflow/autodiff/custom_gradient.hpp"
 #include "tapeflow/math.hpp"
 #include "test/ops/rows.hpp"
 

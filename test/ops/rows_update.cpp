@@ -1,6 +1,6 @@
 // Rows for the ops of an optimizer's step, which take variables and so are reached through an optimizer.
 #include "tapeflow/context.hpp"
-#include "tapeflow/optimizers.hpp"
+#include "tapeflow/train/optimizers.hpp"
 #include "test/ops/rows.hpp"
 
 namespace {

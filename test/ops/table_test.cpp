@@ -4,13 +4,13 @@
 #include <set>
 
 #include "tapeflow/arithmetic.hpp"
-#include "tapeflow/function.hpp"
-#include "tapeflow/gradients.hpp"
+#include "tapeflow/autodiff/tape.hpp"
+#include "tapeflow/extend/registry.hpp"
+#include "tapeflow/graph/function.hpp"
+#include "tapeflow/graph/gradients.hpp"
+#include "tapeflow/graph/session.hpp"
 #include "tapeflow/random_state.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/registry.hpp"
-#include "tapeflow/session.hpp"
-#include "tapeflow/tape.hpp"
 #include "test/ops/rows.hpp"
 #include "test/support/expect.hpp"
 

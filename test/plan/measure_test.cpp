@@ -2,13 +2,13 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "tapeflow/benchmark.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/constant.hpp"
-#include "tapeflow/function.hpp"
+#include "tapeflow/graph/function.hpp"
 #include "tapeflow/matmul.hpp"
-#include "tapeflow/optimizers.hpp"
-#include "tapeflow/profiler.hpp"
-#include "tapeflow/tape.hpp"
+#include "tapeflow/measure/benchmark.hpp"
+#include "tapeflow/measure/profiler.hpp"
+#include "tapeflow/train/optimizers.hpp"
 #include "test/support/expect.hpp"
 #include "test/support/scratch_folder.hpp"
 

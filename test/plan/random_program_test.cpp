@@ -9,17 +9,17 @@
 #include <random>
 
 #include "tapeflow/arithmetic.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
-#include "tapeflow/function.hpp"
-#include "tapeflow/gradients.hpp"
+#include "tapeflow/graph/function.hpp"
+#include "tapeflow/graph/gradients.hpp"
+#include "tapeflow/graph/plan_passes.hpp"
+#include "tapeflow/graph/session.hpp"
 #include "tapeflow/math.hpp"
-#include "tapeflow/plan_passes.hpp"
+#include "tapeflow/measure/runtime.hpp"
 #include "tapeflow/random_state.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/runtime.hpp"
-#include "tapeflow/session.hpp"
-#include "tapeflow/tape.hpp"
 #include "test/support/catch.hpp"
 
 namespace {

@@ -6,8 +6,8 @@
 #include "tapeflow/constant.hpp"
 #include "tapeflow/linalg.hpp"
 #include "tapeflow/matmul.hpp"
+#include "tapeflow/measure/runtime.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/runtime.hpp"
 #include "test/support/child_process.hpp"
 #include "test/support/expect.hpp"
 

@@ -6,11 +6,11 @@
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/constant.hpp"
-#include "tapeflow/function.hpp"
+#include "tapeflow/graph/function.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/matmul.hpp"
-#include "tapeflow/optimizers.hpp"
 #include "tapeflow/reduction.hpp"
+#include "tapeflow/train/optimizers.hpp"
 #include "test/support/child_process.hpp"
 #include "test/support/expect.hpp"
 

@@ -6,7 +6,7 @@
 #include <sstream>
 #include <string>
 
-#include "tapeflow/registry.hpp"
+#include "tapeflow/extend/registry.hpp"
 
 namespace {
 

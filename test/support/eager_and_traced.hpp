@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "tapeflow/function.hpp"
+#include "tapeflow/graph/function.hpp"
 #include "test/support/expect.hpp"
 
 using UnaryFunction = std::function<tf::Tensor(const tf::Tensor&)>;

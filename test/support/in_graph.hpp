@@ -1,7 +1,7 @@
 // A fixture for tests that build a graph.
 #pragma once
 
-#include "tapeflow/session.hpp"
+#include "tapeflow/graph/session.hpp"
 #include "test/support/expect.hpp"
 
 struct InGraph {

@@ -1,7 +1,7 @@
 // A fixture that sets the library's number of threads for one test.
 #pragma once
 
-#include "tapeflow/runtime.hpp"
+#include "tapeflow/measure/runtime.hpp"
 
 template <int kCount>
 class Threads {

@@ -3,12 +3,12 @@
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
+#include "tapeflow/autodiff/custom_gradient.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/constant.hpp"
-#include "tapeflow/custom_gradient.hpp"
-#include "tapeflow/function.hpp"
+#include "tapeflow/graph/function.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/math.hpp"
-#include "tapeflow/tape.hpp"
 #include "test/support/expect.hpp"
 
 namespace {

@@ -1,10 +1,10 @@
 // Ops that users define, and the faults in a definition that are caught.
 #include "tapeflow/arithmetic.hpp"
+#include "tapeflow/autodiff/derivatives.hpp"
 #include "tapeflow/constant.hpp"
-#include "tapeflow/derivatives.hpp"
-#include "tapeflow/function.hpp"
+#include "tapeflow/extend/registry.hpp"
+#include "tapeflow/graph/function.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/registry.hpp"
 #include "test/support/expect.hpp"
 
 namespace {

@@ -1,24 +1,24 @@
 // The functions that differentiate functions, Jacobians, and the gradient checker.
-#include "tapeflow/derivatives.hpp"
+#include "tapeflow/autodiff/derivatives.hpp"
 
 #include <limits>
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
-#include "tapeflow/check_gradients.hpp"
+#include "tapeflow/autodiff/check_gradients.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/cumulative.hpp"
-#include "tapeflow/function.hpp"
+#include "tapeflow/graph/function.hpp"
+#include "tapeflow/graph/session.hpp"
 #include "tapeflow/identity.hpp"
-#include "tapeflow/losses.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/matmul.hpp"
+#include "tapeflow/nn/losses.hpp"
+#include "tapeflow/nn/softmax.hpp"
 #include "tapeflow/random.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/session.hpp"
-#include "tapeflow/softmax.hpp"
 #include "tapeflow/statistics.hpp"
-#include "tapeflow/tape.hpp"
 #include "test/support/expect.hpp"
 
 namespace {

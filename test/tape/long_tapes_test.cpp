@@ -3,16 +3,16 @@
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
+#include "tapeflow/autodiff/derivatives.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
-#include "tapeflow/derivatives.hpp"
-#include "tapeflow/function.hpp"
+#include "tapeflow/graph/function.hpp"
+#include "tapeflow/graph/session.hpp"
 #include "tapeflow/math.hpp"
-#include "tapeflow/memory.hpp"
+#include "tapeflow/measure/memory.hpp"
 #include "tapeflow/random.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/session.hpp"
-#include "tapeflow/tape.hpp"
 #include "test/support/expect.hpp"
 
 namespace {

@@ -3,13 +3,13 @@
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
+#include "tapeflow/autodiff/custom_gradient.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/context.hpp"
-#include "tapeflow/custom_gradient.hpp"
-#include "tapeflow/function.hpp"
-#include "tapeflow/graph.hpp"
+#include "tapeflow/graph/function.hpp"
+#include "tapeflow/graph/graph.hpp"
 #include "tapeflow/identity.hpp"
-#include "tapeflow/tape.hpp"
 #include "test/support/expect.hpp"
 
 namespace {

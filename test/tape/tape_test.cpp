@@ -1,22 +1,22 @@
 // What a GradientTape records, and what it gives.
-#include "tapeflow/tape.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 
 #include <optional>
 #include <thread>
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
-#include "tapeflow/check_numerics.hpp"
+#include "tapeflow/autodiff/check_numerics.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/context.hpp"
-#include "tapeflow/graph.hpp"
+#include "tapeflow/graph/graph.hpp"
+#include "tapeflow/graph/session.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/math.hpp"
-#include "tapeflow/memory.hpp"
-#include "tapeflow/optimizers.hpp"
+#include "tapeflow/measure/memory.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/session.hpp"
+#include "tapeflow/train/optimizers.hpp"
 #include "test/support/expect.hpp"
 
 using tf::Tensor;

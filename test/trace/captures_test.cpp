@@ -3,18 +3,18 @@
 #include <memory>
 #include <thread>
 
-#include "tapeflow/activation_layers.hpp"
 #include "tapeflow/arithmetic.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
-#include "tapeflow/control_flow.hpp"
-#include "tapeflow/function.hpp"
-#include "tapeflow/layers.hpp"
+#include "tapeflow/graph/control_flow.hpp"
+#include "tapeflow/graph/function.hpp"
 #include "tapeflow/math.hpp"
-#include "tapeflow/memory.hpp"
-#include "tapeflow/metrics.hpp"
-#include "tapeflow/optimizers.hpp"
-#include "tapeflow/tape.hpp"
+#include "tapeflow/measure/memory.hpp"
+#include "tapeflow/nn/activation_layers.hpp"
+#include "tapeflow/nn/layers.hpp"
+#include "tapeflow/train/metrics.hpp"
+#include "tapeflow/train/optimizers.hpp"
 #include "test/support/expect.hpp"
 
 namespace {

@@ -1,20 +1,20 @@
 // cond and while_loop, alone and nested with the other wrappers of code, in every mode.
-#include "tapeflow/control_flow.hpp"
+#include "tapeflow/graph/control_flow.hpp"
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
-#include "tapeflow/check_numerics.hpp"
+#include "tapeflow/autodiff/check_numerics.hpp"
+#include "tapeflow/autodiff/custom_gradient.hpp"
+#include "tapeflow/autodiff/derivatives.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/context.hpp"
-#include "tapeflow/custom_gradient.hpp"
-#include "tapeflow/derivatives.hpp"
-#include "tapeflow/function.hpp"
-#include "tapeflow/gradients.hpp"
+#include "tapeflow/graph/function.hpp"
+#include "tapeflow/graph/gradients.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/random.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/tape.hpp"
 #include "test/support/in_graph.hpp"
 
 using tf::Tensor;

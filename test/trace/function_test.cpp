@@ -1,5 +1,5 @@
 // Traced functions give what eager code gives, or say why they cannot.
-#include "tapeflow/function.hpp"
+#include "tapeflow/graph/function.hpp"
 
 #include <unistd.h>
 
@@ -10,18 +10,18 @@
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
-#include "tapeflow/check_numerics.hpp"
+#include "tapeflow/autodiff/check_numerics.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/context.hpp"
-#include "tapeflow/control_flow.hpp"
-#include "tapeflow/gradients.hpp"
-#include "tapeflow/memory.hpp"
-#include "tapeflow/optimizers.hpp"
+#include "tapeflow/graph/control_flow.hpp"
+#include "tapeflow/graph/gradients.hpp"
+#include "tapeflow/measure/memory.hpp"
 #include "tapeflow/print.hpp"
 #include "tapeflow/random.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/tape.hpp"
+#include "tapeflow/train/optimizers.hpp"
 #include "test/support/in_graph.hpp"
 
 using tf::Tensor;

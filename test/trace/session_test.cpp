@@ -4,15 +4,15 @@
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/context.hpp"
-#include "tapeflow/control_flow.hpp"
-#include "tapeflow/gradients.hpp"
+#include "tapeflow/extend/op_def.hpp"
+#include "tapeflow/graph/control_flow.hpp"
+#include "tapeflow/graph/gradients.hpp"
 #include "tapeflow/math.hpp"
-#include "tapeflow/op_def.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/tape.hpp"
 #include "test/support/in_graph.hpp"
 
 using tf::Tensor;

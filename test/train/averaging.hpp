@@ -5,7 +5,7 @@
 #include "tapeflow/array.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/identity.hpp"
-#include "tapeflow/optimizer.hpp"
+#include "tapeflow/train/optimizer.hpp"
 
 namespace tf = tapeflow;
 

@@ -1,16 +1,16 @@
 // A traced step moves only the variables that the eager step would.
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
-#include "tapeflow/clip.hpp"
+#include "tapeflow/autodiff/custom_gradient.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
-#include "tapeflow/control_flow.hpp"
-#include "tapeflow/custom_gradient.hpp"
-#include "tapeflow/function.hpp"
+#include "tapeflow/graph/control_flow.hpp"
+#include "tapeflow/graph/function.hpp"
 #include "tapeflow/math.hpp"
-#include "tapeflow/optimizers.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/tape.hpp"
+#include "tapeflow/train/clip.hpp"
+#include "tapeflow/train/optimizers.hpp"
 #include "test/support/expect.hpp"
 
 namespace {

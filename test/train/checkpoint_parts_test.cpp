@@ -3,12 +3,12 @@
 #include <optional>
 
 #include "tapeflow/arithmetic.hpp"
-#include "tapeflow/checkpoint.hpp"
 #include "tapeflow/constant.hpp"
-#include "tapeflow/io.hpp"
-#include "tapeflow/layers.hpp"
-#include "tapeflow/metrics.hpp"
-#include "tapeflow/optimizers.hpp"
+#include "tapeflow/io/io.hpp"
+#include "tapeflow/nn/layers.hpp"
+#include "tapeflow/train/checkpoint.hpp"
+#include "tapeflow/train/metrics.hpp"
+#include "tapeflow/train/optimizers.hpp"
 #include "test/support/expect.hpp"
 #include "test/support/scratch_folder.hpp"
 

@@ -1,4 +1,4 @@
-#include "tapeflow/checkpoint.hpp"
+#include "tapeflow/train/checkpoint.hpp"
 
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -7,16 +7,16 @@
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/constant.hpp"
-#include "tapeflow/dropout.hpp"
-#include "tapeflow/io.hpp"
-#include "tapeflow/layers.hpp"
+#include "tapeflow/io/io.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/matmul.hpp"
-#include "tapeflow/memory.hpp"
-#include "tapeflow/optimizers.hpp"
+#include "tapeflow/measure/memory.hpp"
+#include "tapeflow/nn/dropout.hpp"
+#include "tapeflow/nn/layers.hpp"
 #include "tapeflow/random.hpp"
 #include "tapeflow/random_state.hpp"
 #include "tapeflow/reduction.hpp"
+#include "tapeflow/train/optimizers.hpp"
 #include "test/support/child_process.hpp"
 #include "test/support/expect.hpp"
 #include "test/support/scratch_folder.hpp"

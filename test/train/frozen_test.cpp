@@ -1,12 +1,12 @@
 // Frozen variables that are listed for an optimizer.
+#include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/context.hpp"
-#include "tapeflow/function.hpp"
-#include "tapeflow/lbfgs.hpp"
+#include "tapeflow/graph/function.hpp"
+#include "tapeflow/graph/session.hpp"
 #include "tapeflow/math.hpp"
-#include "tapeflow/normalization_layers.hpp"
-#include "tapeflow/optimizers.hpp"
-#include "tapeflow/session.hpp"
-#include "tapeflow/tape.hpp"
+#include "tapeflow/nn/normalization_layers.hpp"
+#include "tapeflow/train/lbfgs.hpp"
+#include "tapeflow/train/optimizers.hpp"
 #include "test/support/expect.hpp"
 #include "test/train/averaging.hpp"
 

@@ -1,12 +1,12 @@
-#include "tapeflow/lbfgs.hpp"
+#include "tapeflow/train/lbfgs.hpp"
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/tape.hpp"
 #include "test/support/expect.hpp"
 
 using tf::train::lbfgs_minimize;

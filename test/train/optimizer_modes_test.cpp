@@ -2,13 +2,13 @@
 #include <algorithm>
 #include <thread>
 
-#include "tapeflow/checkpoint.hpp"
-#include "tapeflow/clip.hpp"
 #include "tapeflow/context.hpp"
-#include "tapeflow/function.hpp"
-#include "tapeflow/optimizers.hpp"
+#include "tapeflow/graph/function.hpp"
+#include "tapeflow/graph/session.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/session.hpp"
+#include "tapeflow/train/checkpoint.hpp"
+#include "tapeflow/train/clip.hpp"
+#include "tapeflow/train/optimizers.hpp"
 #include "test/support/expect.hpp"
 #include "test/support/scratch_folder.hpp"
 #include "test/train/averaging.hpp"

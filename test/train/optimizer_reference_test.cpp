@@ -1,8 +1,8 @@
 // The built-in optimizers against runs of TensorFlow's.
 #include <fstream>
 
-#include "tapeflow/function.hpp"
-#include "tapeflow/optimizers.hpp"
+#include "tapeflow/graph/function.hpp"
+#include "tapeflow/train/optimizers.hpp"
 #include "test/support/expect.hpp"
 #include "test/support/json_tensor.hpp"
 

@@ -1,10 +1,10 @@
 // Optimizers, schedules and clipping in eager mode.
 
-#include "tapeflow/clip.hpp"
-#include "tapeflow/optimizers.hpp"
+#include "tapeflow/autodiff/tape.hpp"
+#include "tapeflow/measure/runtime.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/runtime.hpp"
-#include "tapeflow/tape.hpp"
+#include "tapeflow/train/clip.hpp"
+#include "tapeflow/train/optimizers.hpp"
 #include "test/support/expect.hpp"
 #include "test/train/averaging.hpp"
 

@@ -1,4 +1,4 @@
-#include "tapeflow/anchor.hpp"
+#include "tapeflow/detail/anchor.hpp"
 
 #include <algorithm>
 #include <atomic>

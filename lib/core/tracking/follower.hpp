@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "lib/core/errors/call_stack.hpp"
-#include "tapeflow/anchor.hpp"
+#include "tapeflow/detail/anchor.hpp"
 
 namespace tapeflow::detail {
 

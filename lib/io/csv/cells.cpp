@@ -6,7 +6,7 @@
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/io/support/text.hpp"
-#include "tapeflow/csv.hpp"
+#include "tapeflow/io/csv.hpp"
 
 namespace tapeflow::io {
 namespace {

@@ -1,5 +1,5 @@
 // Tables, and writing them.
-#include "tapeflow/csv.hpp"
+#include "tapeflow/io/csv.hpp"
 
 #include <cmath>
 

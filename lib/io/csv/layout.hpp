@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/io/csv/records.hpp"
-#include "tapeflow/csv.hpp"
+#include "tapeflow/io/csv.hpp"
 
 namespace tapeflow::io {
 

@@ -1,6 +1,6 @@
 // Takes the place of load_csv where libcsv is not to be had, as on conda-forge.
 #include "lib/core/errors/fail.hpp"
-#include "tapeflow/csv.hpp"
+#include "tapeflow/io/csv.hpp"
 
 namespace tapeflow::io {
 

@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "lib/io/support/files.hpp"
-#include "tapeflow/io.hpp"
+#include "tapeflow/io/io.hpp"
 
 namespace tapeflow::io {
 

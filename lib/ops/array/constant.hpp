@@ -1,7 +1,7 @@
 // The op that holds a value in a graph.
 #pragma once
 
-#include "tapeflow/op_def.hpp"
+#include "tapeflow/extend/op_def.hpp"
 
 namespace tapeflow {
 

@@ -1,7 +1,7 @@
 // What the backward pass must know of gathering.
 #pragma once
 
-#include "tapeflow/op_call.hpp"
+#include "tapeflow/extend/op_call.hpp"
 
 namespace tapeflow {
 

@@ -1,5 +1,5 @@
 // Scaled dot-product attention.
-#include "tapeflow/attention.hpp"
+#include "tapeflow/nn/attention.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -12,8 +12,8 @@
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/matmul.hpp"
+#include "tapeflow/nn/softmax.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/softmax.hpp"
 
 namespace tapeflow {
 namespace {

@@ -9,8 +9,8 @@
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/identity.hpp"
+#include "tapeflow/nn/softmax.hpp"
 #include "tapeflow/reduction.hpp"
-#include "tapeflow/softmax.hpp"
 
 namespace tapeflow::attention_formula {
 

@@ -9,7 +9,7 @@
 #include "lib/ops/support/op.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/math.hpp"
-#include "tapeflow/normalization.hpp"
+#include "tapeflow/nn/normalization.hpp"
 
 namespace tapeflow {
 namespace {

@@ -1,5 +1,5 @@
 // Adding a bias to each channel.
-#include "tapeflow/bias_add.hpp"
+#include "tapeflow/nn/bias_add.hpp"
 
 #include "kernels/elementwise/broadcast.hpp"
 #include "kernels/elementwise/elementwise.hpp"

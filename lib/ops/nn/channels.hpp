@@ -3,7 +3,7 @@
 
 #include <string_view>
 
-#include "tapeflow/op_call.hpp"
+#include "tapeflow/extend/op_call.hpp"
 
 namespace tapeflow {
 

@@ -1,7 +1,7 @@
 // The convolution ops that plans look for and make.
 #pragma once
 
-#include "tapeflow/op_def.hpp"
+#include "tapeflow/extend/op_def.hpp"
 
 namespace tapeflow {
 

@@ -1,5 +1,5 @@
 // Losses that are made of simpler ops, and L2Loss.
-#include "tapeflow/losses.hpp"
+#include "tapeflow/nn/losses.hpp"
 
 #include <array>
 #include <cmath>

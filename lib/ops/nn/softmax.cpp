@@ -1,5 +1,5 @@
 // Softmax, and the cross-entropies built on it. All work along the last axis.
-#include "tapeflow/softmax.hpp"
+#include "tapeflow/nn/softmax.hpp"
 
 #include "kernels/nn/softmax.hpp"
 #include "lib/ops/nn/softmax.hpp"

@@ -5,7 +5,7 @@
 
 #include "kernels/convolution/windows.hpp"
 #include "tapeflow/convolution.hpp"
-#include "tapeflow/op_def.hpp"
+#include "tapeflow/extend/op_def.hpp"
 
 namespace tapeflow {
 

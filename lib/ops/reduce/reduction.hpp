@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/reduce/reduce.hpp"
-#include "tapeflow/op_def.hpp"
+#include "tapeflow/extend/op_def.hpp"
 
 namespace tapeflow {
 

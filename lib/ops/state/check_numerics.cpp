@@ -1,4 +1,4 @@
-#include "tapeflow/check_numerics.hpp"
+#include "tapeflow/autodiff/check_numerics.hpp"
 
 #include <cmath>
 

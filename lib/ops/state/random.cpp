@@ -10,7 +10,7 @@
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "tapeflow/array.hpp"
-#include "tapeflow/dropout.hpp"
+#include "tapeflow/nn/dropout.hpp"
 
 namespace tapeflow {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "lib/core/tensor_impl.hpp"
 #include "lib/core/tracking/constructions.hpp"
-#include "tapeflow/op_def.hpp"
+#include "tapeflow/extend/op_def.hpp"
 #include "tapeflow/variable.hpp"
 
 namespace tapeflow {

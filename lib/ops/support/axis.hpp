@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/reduce/along_axis.hpp"
-#include "tapeflow/op_def.hpp"
+#include "tapeflow/extend/op_def.hpp"
 
 namespace tapeflow {
 

@@ -3,8 +3,8 @@
 
 #include <functional>
 
-#include "tapeflow/gradient.hpp"
-#include "tapeflow/op_call.hpp"
+#include "tapeflow/autodiff/gradient.hpp"
+#include "tapeflow/extend/op_call.hpp"
 
 namespace tapeflow {
 

@@ -2,7 +2,7 @@
 // Each is defined beside its op.
 #pragma once
 
-#include "tapeflow/op_def.hpp"
+#include "tapeflow/extend/op_def.hpp"
 
 namespace tapeflow::patterns {
 

@@ -1,4 +1,4 @@
-#include "tapeflow/clip.hpp"
+#include "tapeflow/train/clip.hpp"
 
 #include <cmath>
 #include <limits>

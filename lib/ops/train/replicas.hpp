@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "tapeflow/op_def.hpp"
+#include "tapeflow/extend/op_def.hpp"
 #include "tapeflow/tensor.hpp"
 
 namespace tapeflow {

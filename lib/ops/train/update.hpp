@@ -2,7 +2,7 @@
 #pragma once
 
 #include "kernels/nn/update.hpp"
-#include "tapeflow/op_def.hpp"
+#include "tapeflow/extend/op_def.hpp"
 #include "tapeflow/variable.hpp"
 
 namespace tapeflow {

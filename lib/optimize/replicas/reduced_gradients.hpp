@@ -4,7 +4,7 @@
 #include <string>
 
 #include "lib/ops/train/replicas.hpp"
-#include "tapeflow/gradient.hpp"
+#include "tapeflow/autodiff/gradient.hpp"
 #include "tapeflow/variable.hpp"
 
 namespace tapeflow::train {

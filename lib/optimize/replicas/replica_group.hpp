@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "lib/optimize/replicas/step_weights.hpp"
-#include "tapeflow/gradient.hpp"
+#include "tapeflow/autodiff/gradient.hpp"
 #include "tapeflow/variable.hpp"
 
 #pragma GCC visibility push(default)

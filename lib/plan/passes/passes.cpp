@@ -1,4 +1,4 @@
-#include "tapeflow/plan_passes.hpp"
+#include "tapeflow/graph/plan_passes.hpp"
 
 #include <atomic>
 

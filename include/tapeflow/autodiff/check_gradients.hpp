@@ -1,0 +1,61 @@
+// Comparing a function's gradients with finite differences.
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tapeflow/autodiff/derivatives.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow {
+
+/// The options of `check_gradients`. The defaults are for float64; those in brackets apply if any argument or result
+/// is float32.
+struct CheckGradientsOptions {
+  int order = 1;                    ///< Up to which derivative to check: 1 to 4.
+  std::optional<double> step = {};  ///< How far an element moves, times its size if that is above 1: 1e-6 (2e-3).
+  std::optional<double> rtol = {};  ///< The error allowed as a share of the derivative: 1e-5 (1e-2).
+  std::optional<double> atol = {};  ///< The error allowed on top of that: 1e-7 (1e-3).
+};
+
+/// A derivative on which the tape and finite differences disagree.
+struct GradientMismatch {
+  int order;                   ///< 1 for the gradient, 2 for the gradient's gradient, and so on.
+  int argument;                ///< The position of the tensor among all those of the arguments.
+  std::vector<int64_t> index;  ///< The element of that tensor.
+  double recorded;             ///< What the tape gave.
+  double numeric;              ///< What central differences gave.
+};
+
+/// What `check_gradients` found.
+struct GradientReport {
+  int64_t checked = 0;                            ///< How many derivatives were compared.
+  double largest_error = 0;                       ///< The largest absolute difference among them.
+  std::vector<GradientMismatch> mismatches = {};  ///< Those that differ, worst first. NaN and infinity always do.
+  bool in_float32 = false;                        ///< Whether differences were taken in float32, which is coarse.
+
+  /// Whether all agree.
+  bool ok() const { return mismatches.empty(); }
+};
+
+/// A verdict, and a line for each of the ten worst mismatches.
+std::string to_string(const GradientReport& report);
+std::ostream& operator<<(std::ostream& out, const GradientReport& report);
+
+namespace detail {
+GradientReport check_flat_gradients(const FlatFunction& f, const Tensors& point, const CheckGradientsOptions& options);
+}
+
+/// Checks the gradient of `f` at `x`, which is as for `vjp` and must have values. It runs `f` eagerly, twice for each
+/// element and with the same random draws each time. Several result elements are summed with fixed, unequal weights.
+template <class F, class X = Tensors>
+GradientReport check_gradients(F f, const X& x, const CheckGradientsOptions& options = {}) {
+  detail::Flattened flat(f, detail::as_point(x));
+  return detail::check_flat_gradients(flat.function(), flat.point(), options);
+}
+
+}  // namespace tapeflow
+#pragma GCC visibility pop

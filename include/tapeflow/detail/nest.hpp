@@ -1,0 +1,118 @@
+// Reaching the tensors inside the arguments and results of the functions that the library traces or differentiates.
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "tapeflow/autodiff/gradient.hpp"
+#include "tapeflow/variable.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow::detail {
+
+template <class T>
+constexpr bool kIsOptional = false;
+template <class T>
+constexpr bool kIsOptional<std::optional<T>> = true;
+
+template <class T>
+concept TupleLike = requires { std::tuple_size<T>::value; };
+
+template <class T>
+concept Container = requires(T& container) {
+  container.begin();
+  container.size();
+};
+
+/// Calls `on_tensor` for each tensor in `value`, which it may replace unless `value` is const, and `on_word` with
+/// numbers that tell apart everything else about it.
+template <class T, class OnTensor, class OnWord>
+void walk(T& value, OnTensor&& on_tensor, OnWord&& on_word) {
+  using Plain = std::remove_cv_t<T>;
+  const auto inner = [&](auto& item) { walk(item, on_tensor, on_word); };
+  if constexpr (std::same_as<Plain, Tensor>) {
+    on_word(value.defined() ? 1 : 0);
+    if (value.defined()) on_tensor(value);
+  } else if constexpr (std::same_as<Plain, Gradient>) {
+    GradientParts parts = take_apart(value);
+    inner(parts.slices.values);
+    inner(parts.slices.indices);
+    inner(parts.slices.dense_shape);
+    inner(parts.condition);
+    if constexpr (!std::is_const_v<T>) value = put_together(std::move(parts));
+  } else if constexpr (std::derived_from<Plain, Variable>) {
+    on_word(value.defined() ? static_cast<int64_t>(value.id()) : 0);
+  } else if constexpr (std::same_as<Plain, Operation>) {
+    if constexpr (!std::is_const_v<T>) value = Plain();  // Its effects belong to the call.
+  } else if constexpr (std::floating_point<Plain>) {
+    on_word(std::bit_cast<int64_t>(static_cast<double>(value)));
+  } else if constexpr (std::integral<Plain> || std::is_enum_v<Plain>) {
+    on_word(static_cast<int64_t>(value));
+  } else if constexpr (std::convertible_to<T&, std::string_view>) {
+    on_word(static_cast<int64_t>(std::string_view(value).size()));
+    for (const char letter : std::string_view(value)) on_word(letter);
+  } else if constexpr (std::same_as<Plain, Shape>) {
+    on_word(value.rank());
+    for (const int64_t extent : value) on_word(extent);
+  } else if constexpr (kIsOptional<Plain>) {
+    on_word(value ? 1 : 0);
+    if (value) inner(*value);
+  } else if constexpr (TupleLike<Plain>) {
+    std::apply([&](auto&... items) { (inner(items), ...); }, value);
+  } else {
+    static_assert(Container<Plain>,
+                  "A traced function takes and gives tensors, gradients, variables, numbers, strings and shapes, or "
+                  "vectors, maps, optionals, pairs and tuples of them. Capture anything else.");
+    on_word(static_cast<int64_t>(value.size()));
+    for (auto& item : value) inner(item);
+  }
+}
+
+/// The tensors in a value, in order.
+template <class T>
+Tensors flatten(const T& value) {
+  Tensors tensors;
+  walk(
+      value, [&](const Tensor& tensor) { tensors.push_back(tensor); }, [](int64_t) {});
+  return tensors;
+}
+
+/// Numbers that tell apart everything about a value but its tensors.
+template <class T>
+std::vector<int64_t> words_of(const T& value) {
+  std::vector<int64_t> words;
+  walk(
+      value, [](const Tensor&) {}, [&](int64_t word) { words.push_back(word); });
+  return words;
+}
+
+/// A copy of `like` with its tensors replaced, in order, from `tensors` on.
+template <class T>
+T pack_like(T like, const Tensor* tensors) {
+  walk(
+      like, [&](auto& tensor) { tensor = *tensors++; }, [](int64_t) {});
+  return like;
+}
+
+/// What a call gives, with an empty tuple for void, so that one piece of code serves both.
+template <class F, class... Args>
+auto call_for_value(F&& f, Args&&... args) {
+  if constexpr (std::is_void_v<std::invoke_result_t<F, Args...>>) {
+    std::forward<F>(f)(std::forward<Args>(args)...);
+    return std::tuple<>();
+  } else {
+    return std::forward<F>(f)(std::forward<Args>(args)...);
+  }
+}
+
+}  // namespace tapeflow::detail
+#pragma GCC visibility pop

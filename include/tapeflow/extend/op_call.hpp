@@ -1,0 +1,199 @@
+// What an op's shape rule, kernel and gradient rule are given.
+#pragma once
+
+#include <cstddef>
+#include <initializer_list>
+#include <new>
+#include <optional>
+#include <span>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "tapeflow/autodiff/gradient.hpp"
+#include "tapeflow/extend/attr.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow {
+
+class OpDef;
+
+/// A parameter that views a braced list, a vector or a span for the length of a call.
+template <class T>
+class ListOf : public std::span<const T> {
+ public:
+  /// From nothing, or from any of those.
+  ListOf() = default;
+  ListOf(std::initializer_list<T> items) : std::span<const T>(items.begin(), items.size()) {}
+  template <class Range>
+    requires std::convertible_to<const Range&, std::span<const T>>
+  ListOf(const Range& items) : std::span<const T>(items) {}
+};
+
+/// One input of `execute`. An elementwise op may take over the storage of a temporary, and leave it an empty handle.
+class Input {
+ public:
+  /// Refers to the tensor, for the length of a call.
+  Input(const Tensor& tensor) : tensor_(&tensor) {}
+  Input(Tensor&& tensor) : tensor_(&tensor), temporary_(true) {}
+
+  /// The tensor.
+  const Tensor& operator*() const { return *tensor_; }
+  /// Whether the caller has no more use for it.
+  bool is_temporary() const { return temporary_; }
+
+ private:
+  const Tensor* tensor_;
+  bool temporary_ = false;
+};
+
+/// The attributes of one use of an op.
+class OpAttributes {
+ public:
+  /// Views the attributes, which must outlive it.
+  OpAttributes(const OpDef& op, ListOf<Attr> attrs) : op_(&op), attrs_(attrs) {}
+
+  /// The op.
+  const OpDef& op() const { return *op_; }
+  /// The attributes that the caller gave, in the order of their declaration.
+  ListOf<Attr> attrs() const { return attrs_; }
+  /// One of them, as in `attr<bool>("transpose_a")`.
+  template <class T>
+  T attr(std::string_view name) const {
+    return find(name).get<T>();
+  }
+
+ private:
+  const Attr& find(std::string_view name) const;
+
+  const OpDef* op_;
+  ListOf<Attr> attrs_;
+};
+
+/// The dtype and shape of a tensor.
+struct TensorSpec {
+  DType dtype = float32;  ///< Of the elements.
+  Shape shape = {};       ///< In a graph, perhaps with unknown extents.
+  /// Whether both are equal.
+  friend bool operator==(const TensorSpec&, const TensorSpec&) = default;
+};
+
+/// One use of an op, as its shape rule and kernel see it. Inputs are numbered with lists flattened.
+/// An Error thrown from either gets the op's name put before its message.
+class OpCall : public OpAttributes {
+ public:
+  /// Views the inputs and attributes. `execute` makes one for each call.
+  OpCall(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs) : OpAttributes(op, attrs), inputs_(inputs) {}
+
+  /// How many inputs there are.
+  int num_inputs() const { return static_cast<int>(inputs_.size()); }
+  /// An input's dtype.
+  DType dtype(int input) const;
+  /// An input's shape. A shape rule may meet unknown extents; a kernel never does.
+  const Shape& shape(int input) const;
+
+  /// An input's values, or null if they are unknown until a graph runs; a shape rule then answers with unknown extents.
+  /// Preparing a kernel may rely on the values that the shape rule asked for, and on no others.
+  const Tensor* value(int input) const;
+  /// Likewise for an integer input, flattened.
+  std::optional<std::vector<int64_t>> ints(int input) const;
+
+  /// For a kernel: how many outputs there are, and their shapes and dtypes.
+  int num_outputs() const { return static_cast<int>(outputs_.size()); }
+  const Shape& output_shape(int output = 0) const { return outputs_[output].shape; }
+  DType output_dtype(int output = 0) const { return outputs_[output].dtype; }
+
+ private:
+  friend struct CheckedCall;
+
+  ListOf<Input> inputs_;
+  std::span<const TensorSpec> outputs_;
+  mutable bool missed_value_ = false;
+};
+
+/// The memory that a kernel works on: contiguous and row-major. Outputs start uninitialised and overlap no input.
+class Buffers {
+ public:
+  /// Views two lists of pointers, as for testing a kernel alone.
+  Buffers(const void* const* inputs, void* const* outputs) : inputs_(inputs), outputs_(outputs) {}
+
+  /// An input's elements.
+  template <class T>
+  const T* in(int input) const {
+    return static_cast<const T*>(inputs_[input]);
+  }
+  /// An output's elements.
+  template <class T>
+  T* out(int output = 0) const {
+    return static_cast<T*>(outputs_[output]);
+  }
+
+ private:
+  const void* const* inputs_;
+  void* const* outputs_;
+};
+
+/// A kernel prepared for fixed shapes: any callable that takes Buffers. It must hold what it needs by value, because a
+/// plan prepares it once and runs it many times, from several threads at once.
+class Kernel {
+ public:
+  /// Keeps `body`, without allocating if it is a plain block of numbers.
+  template <std::invocable<Buffers> Body>
+    requires(!std::same_as<Body, Kernel>)
+  Kernel(Body body) {
+    if constexpr (std::is_trivially_copyable_v<Body> && sizeof(Body) <= sizeof(block_) && alignof(Body) <= 8) {
+      new (block_) Body(body);
+      run_ = [](const Kernel& self, Buffers buffers) { (*reinterpret_cast<const Body*>(self.block_))(buffers); };
+    } else {
+      object_ = std::make_shared<Body>(std::move(body));
+      run_ = [](const Kernel& self, Buffers buffers) { (*static_cast<const Body*>(self.object_.get()))(buffers); };
+    }
+  }
+
+  /// Runs it.
+  void operator()(Buffers buffers) const { run_(*this, buffers); }
+
+ private:
+  void (*run_)(const Kernel&, Buffers);
+  std::shared_ptr<const void> object_;
+  alignas(8) std::byte block_[360];
+};
+
+/// One recorded use of an op, as its gradient rule sees it. Rules are written with ops, so they have gradients too.
+class Backward : public OpAttributes {
+ public:
+  /// Only the library derives from it, and makes one for each call of a rule.
+  using OpAttributes::OpAttributes;
+
+  /// How many inputs and outputs there were, with lists flattened.
+  virtual int num_inputs() const = 0;
+  virtual int num_outputs() const = 0;
+
+  /// The gradient of an output, dense; zeros if none reached it.
+  virtual const Tensor& upstream(int output = 0) const = 0;
+  /// The same for a rule that uses it only once, so that an elementwise op may reuse its storage.
+  virtual Tensor take_upstream() const = 0;
+  /// Whether any gradient reached an output.
+  virtual bool has_upstream(int output) const = 0;
+
+  /// A tensor of the forward pass. Floating ones are kept only if the rule declared that it reads them.
+  virtual const Tensor& input(int input) const = 0;
+  virtual const Tensor& output(int output = 0) const = 0;
+  /// An input's dtype and shape, which are always kept. The shape may have unknown extents.
+  virtual DType input_dtype(int input) const = 0;
+  virtual const Shape& input_shape(int input) const = 0;
+  /// An input's shape as an int64 vector, which is right even where extents are unknown.
+  virtual Tensor input_dims(int input) const = 0;
+  /// The values of an integer input that the rule cannot do without, such as an axis. Throws if a graph has none.
+  virtual std::vector<int64_t> ints(int input) const = 0;
+
+  /// For a joint rule: whether anybody asked for an input's gradient, and the way to give it.
+  virtual bool needs(int input) const = 0;
+  virtual void set(int input, Gradient gradient) = 0;
+
+ protected:
+  ~Backward() = default;
+};
+
+}  // namespace tapeflow
+#pragma GCC visibility pop

@@ -1,0 +1,161 @@
+// Tracing a C++ function once, and running it from then on as a plan.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "tapeflow/detail/nest.hpp"
+#include "tapeflow/extend/op_call.hpp"
+#include "tapeflow/graph/graph.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow {
+
+/// Memory of the caller's for one result of `Function::call_into`. Its type and size must be the result's.
+struct OutputBuffer {
+  /// From a span, a vector of the right size, or one number.
+  template <Element T>
+  OutputBuffer(std::span<T> elements) : dtype(dtype_of<T>()), data(elements.data()), size(elements.size()) {}
+  template <Element T>
+  OutputBuffer(std::vector<T>& elements) : OutputBuffer(std::span<T>(elements)) {}
+  template <Element T>
+  OutputBuffer(T& element) : OutputBuffer(std::span<T>(&element, 1)) {}
+
+  DType dtype;  ///< Of the elements.
+  void* data;   ///< The first of them.
+  size_t size;  ///< How many there are.
+};
+
+namespace detail {
+
+class HandleWatch;
+// From now on, the tensors that the traced code reads count as its captures.
+void start_watching(HandleWatch* captures);
+
+// One call of a Function, with its types erased.
+class CallSite {
+ public:
+  class Arguments {
+   public:
+    virtual void add(const Tensor& tensor) = 0;
+    virtual void add(int64_t word) = 0;
+
+   protected:
+    ~Arguments() = default;
+  };
+  struct Returned {
+    std::shared_ptr<const void> value;
+    Tensors tensors;
+    std::vector<int64_t> words;  // Everything else about the value.
+  };
+
+  virtual void describe(Arguments& arguments) const = 0;
+  virtual std::span<const std::byte> function_object() const = 0;
+  // Runs the C++ function with its tensor arguments replaced. `captures` is null unless it is being traced.
+  virtual Returned invoke(const Tensor* tensors, HandleWatch* captures) const = 0;
+  // Takes the results: a value like one that `invoke` returned, with other tensors.
+  virtual void deliver(const void* like, std::span<const Tensor> tensors) = 0;
+
+ protected:
+  ~CallSite() = default;
+};
+
+class TraceCache;
+std::shared_ptr<TraceCache> make_trace_cache();
+void call_traced(const std::shared_ptr<TraceCache>& cache, CallSite& site);
+int trace_count(const std::shared_ptr<TraceCache>& cache);
+void copy_results(std::span<const Tensor> results, ListOf<OutputBuffer> outputs);
+
+template <class F, class... Args>
+class TypedCallSite final : public CallSite {
+ public:
+  using Copies = std::tuple<std::decay_t<const Args&>...>;
+  using Result = decltype(call_for_value(std::declval<F&>(), std::declval<std::decay_t<const Args&>&>()...));
+
+  explicit TypedCallSite(const std::shared_ptr<F>& function, const Args&... args)
+      : function_(function), args_(args...) {}
+
+  void describe(Arguments& arguments) const override {
+    static char types_tag = 0;  // Arguments of other types may give a result of another type.
+    arguments.add(reinterpret_cast<intptr_t>(&types_tag));
+    walk(
+        args_, [&](const Tensor& tensor) { arguments.add(tensor); }, [&](int64_t word) { arguments.add(word); });
+  }
+
+  std::span<const std::byte> function_object() const override { return std::as_bytes(std::span(function_.get(), 1)); }
+
+  Returned invoke(const Tensor* tensors, HandleWatch* captures) const override {
+    Copies copies = pack_like(Copies(args_), tensors);
+    start_watching(captures);
+    const auto value = std::make_shared<Result>(
+        std::apply([&](auto&... args) { return call_for_value(*function_, args...); }, copies));
+    return {value, flatten(*value), words_of(*value)};
+  }
+
+  void deliver(const void* like, std::span<const Tensor> tensors) override {
+    if (outputs) return copy_results(tensors, *outputs);
+    result = pack_like(*static_cast<const Result*>(like), tensors.data());
+  }
+
+  std::optional<ListOf<OutputBuffer>> outputs;
+  std::optional<Result> result;
+
+ private:
+  const std::shared_ptr<F>& function_;
+  std::tuple<const Args&...> args_;
+};
+
+}  // namespace detail
+
+/// What `tf::function` gives. Copies share their traces, and any number of threads may call it at once.
+template <class F>
+class Function {
+ public:
+  /// Wraps `function`, which is not called yet.
+  explicit Function(F function)
+      : function_(std::make_shared<F>(std::move(function))), cache_(detail::make_trace_cache()) {}
+
+  /// Gives what the function would. It is traced first, unless one of its last 64 traces was for tensors of these
+  /// dtypes and shapes and for other arguments equal to these, and what it captured has not been replaced since.
+  template <class... Args>
+    requires std::invocable<F&, std::decay_t<const Args&>&...>
+  auto operator()(const Args&... args) const {
+    detail::TypedCallSite<F, Args...> site(function_, args...);
+    detail::call_traced(cache_, site);
+    if constexpr (!std::is_void_v<std::invoke_result_t<F&, std::decay_t<const Args&>&...>>)
+      return std::move(*site.result);
+  }
+
+  /// The same, with the tensors of the result copied to the caller's memory, in order. After the first two calls it
+  /// allocates nothing, unless the function has control flow or shapes that depend on data.
+  template <class... Args>
+  void call_into(ListOf<OutputBuffer> outputs, const Args&... args) const {
+    detail::TypedCallSite<F, Args...> site(function_, args...);
+    site.outputs = outputs;
+    detail::call_traced(cache_, site);
+  }
+
+  /// How often the C++ function has been traced.
+  int trace_count() const { return detail::trace_count(cache_); }
+
+ private:
+  std::shared_ptr<F> function_;
+  std::shared_ptr<detail::TraceCache> cache_;
+};
+
+/// Makes a function run as a plan. Its C++ code runs only while it is traced, and again when a tensor, variable, layer,
+/// metric or optimizer that it captured is replaced. Captured plain numbers keep the values that they had then.
+template <class F>
+Function<F> function(F f) {
+  return Function<F>(std::move(f));
+}
+
+/// Turns tracing off, or on again, for all functions of the process, so that a debugger can step through them.
+void run_functions_eagerly(bool eagerly);
+
+}  // namespace tapeflow
+#pragma GCC visibility pop

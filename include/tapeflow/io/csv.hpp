@@ -1,0 +1,60 @@
+// Tables of numbers in CSV and TSV files.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tapeflow/io/name_map.hpp"
+#include "tapeflow/tensor.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow::io {
+
+/// Named columns of numbers.
+struct Table {
+  /// The names. A column that has none in its file is called "column1", "column2" and so on, by its place there.
+  std::vector<std::string> columns = {};
+  /// Of shape [rows, columns]. `load_csv` gives float64, with NaN for missing values.
+  Tensor values = {};
+  /// For each column of categories, its texts in sorted order. The column's values are places in that list.
+  NameMap<std::vector<std::string>> categories = {};
+
+  /// One column, of shape [rows]. The case of ASCII letters matters only where it tells two names apart.
+  Tensor column(const std::string& name) const;
+};
+
+/// What becomes of a column that has text and no numbers, unless an option names it.
+enum class TextColumns : uint8_t { refuse, exclude, categorical };
+
+/// The options of `load_csv`. Names match as in `Table::column`. What is unset is worked out from the file.
+struct CsvOptions {
+  std::vector<std::string> columns = {};           ///< Read only these, in this order.
+  std::vector<std::string> exclude = {};           ///< Read all but these.
+  std::vector<std::string> categorical = {};       ///< Read these as categories.
+  TextColumns text_columns = TextColumns::refuse;  ///< Leave out the other text columns, or read them as categories.
+  std::optional<char> separator = {};              ///< Unset, it is a comma, a semicolon, a tab or a bar.
+  std::optional<char> decimal = {};                ///< '.' or ','. The other one may group thousands, as may spaces.
+  std::optional<bool> header = {};                 ///< Whether the first line has the names.
+  std::optional<int64_t> first_line = {};          ///< Where the table starts, counted from 1.
+  std::vector<int64_t> skip_lines = {};            ///< Lines to pass over, such as one of units or totals.
+  /// What stands for a missing value, besides an empty cell.
+  std::vector<std::string> missing = {"NA", "N/A", "n/a", "#N/A", "null", "NULL"};
+};
+
+/// Reads a UTF-8 table. It passes over a title above the header, empty rows and unnamed empty columns. Where the file
+/// can be read in two ways, or has a ragged row or a bad number, the error names the line and the option that helps.
+Table load_csv(const std::string& path, const CsvOptions& options = {});
+
+/// The options of `save_csv`.
+struct SaveCsvOptions {
+  char separator = ',';  ///< A comma, a semicolon, a tab or a bar.
+};
+
+/// Writes a table of any dtype, with a header unless it has no names. The numbers read back exactly. Text that a
+/// spreadsheet would take for a formula gets an apostrophe in front, which `load_csv` takes off again.
+void save_csv(const std::string& path, const Table& table, const SaveCsvOptions& options = {});
+
+}  // namespace tapeflow::io
+#pragma GCC visibility pop

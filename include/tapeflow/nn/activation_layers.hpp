@@ -1,0 +1,89 @@
+// The activation functions as layers. Lambda makes a layer of any other.
+#pragma once
+
+#include "tapeflow/activation.hpp"
+#include "tapeflow/nn/module.hpp"
+#include "tapeflow/nn/softmax.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow::nn {
+
+/// Applies `relu`.
+class ReLU : public Cloneable<ReLU> {
+ protected:
+  Tensor forward(const Tensor& x) const override { return relu(x); }
+  ReLU rebuild() const override { return {}; }
+};
+
+/// Applies `tanh`.
+class Tanh : public Cloneable<Tanh> {
+ protected:
+  Tensor forward(const Tensor& x) const override { return tanh(x); }
+  Tanh rebuild() const override { return {}; }
+};
+
+/// Applies `sigmoid`.
+class Sigmoid : public Cloneable<Sigmoid> {
+ protected:
+  Tensor forward(const Tensor& x) const override { return sigmoid(x); }
+  Sigmoid rebuild() const override { return {}; }
+};
+
+/// Applies `silu`.
+class SiLU : public Cloneable<SiLU> {
+ protected:
+  Tensor forward(const Tensor& x) const override { return silu(x); }
+  SiLU rebuild() const override { return {}; }
+};
+
+/// Applies `elu`.
+class ELU : public Cloneable<ELU> {
+ protected:
+  Tensor forward(const Tensor& x) const override { return elu(x); }
+  ELU rebuild() const override { return {}; }
+};
+
+/// Applies `softplus`.
+class Softplus : public Cloneable<Softplus> {
+ protected:
+  Tensor forward(const Tensor& x) const override { return softplus(x); }
+  Softplus rebuild() const override { return {}; }
+};
+
+/// Applies `softmax`.
+class Softmax : public Cloneable<Softmax> {
+ protected:
+  Tensor forward(const Tensor& x) const override { return softmax(x); }
+  Softmax rebuild() const override { return {}; }
+};
+
+/// Applies `leaky_relu`.
+class LeakyReLU : public Cloneable<LeakyReLU> {
+ public:
+  /// With these options.
+  explicit LeakyReLU(const LeakyReluOptions& options = {}) : options_(options) {}
+
+ protected:
+  Tensor forward(const Tensor& x) const override { return leaky_relu(x, options_); }
+  LeakyReLU rebuild() const override { return LeakyReLU(options_); }
+
+ private:
+  LeakyReluOptions options_;
+};
+
+/// Applies `gelu`.
+class GELU : public Cloneable<GELU> {
+ public:
+  /// With these options.
+  explicit GELU(const GeluOptions& options = {}) : options_(options) {}
+
+ protected:
+  Tensor forward(const Tensor& x) const override { return gelu(x, options_); }
+  GELU rebuild() const override { return GELU(options_); }
+
+ private:
+  GeluOptions options_;
+};
+
+}  // namespace tapeflow::nn
+#pragma GCC visibility pop

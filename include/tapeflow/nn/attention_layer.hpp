@@ -1,0 +1,65 @@
+// Attention as a layer.
+#pragma once
+
+#include "tapeflow/nn/attention.hpp"
+#include "tapeflow/nn/layers.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow::nn {
+
+/// The options of MultiHeadAttention: one of its own, then those of Dense.
+struct MultiHeadAttentionOptions {
+  bool causal = false;   ///< Whether query `i` sees only the keys up to its own position.
+  bool use_bias = true;  ///< Whether each part has a bias.
+  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For each part's kernel.
+  DType dtype = float32;                                                          ///< Of the weights and the input.
+};
+
+/// The options of `MultiHeadAttention::attend`.
+struct AttendOptions {
+  Tensor mask = {};               ///< True where a query may see a key.
+  QueryOffset query_offset = {};  ///< For a causal layer, which needs it with fewer queries than keys.
+};
+
+/// Attention in several heads, between sequences [batch, length, width]. Its parts are the Dense layers "query", "key",
+/// "value" and "output". Applied to one tensor, it is self-attention.
+class MultiHeadAttention : public Cloneable<MultiHeadAttention> {
+ public:
+  /// Each head takes an equal share of the width.
+  MultiHeadAttention(int64_t width, int64_t heads, const MultiHeadAttentionOptions& options = {});
+
+  /// Gives the shape of `query`; `key` and `value` may have another length. The booleans of `mask` are true where a
+  /// query may see a key, and broadcast to [batch, queries, keys] or, with four axes, [batch, heads, queries, keys].
+  /// What the mask or causality hides may be NaN or infinite.
+  Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask = {}) const;
+  /// The same with options. It is a template so that `{}` is not ambiguous.
+  template <class = void>
+  Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const AttendOptions& options) const {
+    return attend_with(query, key, value, options);
+  }
+
+  /// Its parts, each from `width` to `width`.
+  const Dense& query() const { return query_; }
+  const Dense& key() const { return key_; }
+  const Dense& value() const { return value_; }
+  const Dense& output() const { return output_; }
+
+ protected:
+  void list_parts(Parts& parts) const override;
+  Tensor forward(const Tensor& x) const override { return attend(x, x, x); }
+  MultiHeadAttention rebuild() const override;
+
+ private:
+  int64_t width() const { return output_.kernel().shape()[0]; }
+  Tensor attend_with(const Tensor& query, const Tensor& key, const Tensor& value, const AttendOptions& options) const;
+
+  int64_t heads_;
+  bool causal_;
+  Dense query_;
+  Dense key_;
+  Dense value_;
+  Dense output_;
+};
+
+}  // namespace tapeflow::nn
+#pragma GCC visibility pop

@@ -1,0 +1,100 @@
+// The basic layers. A layer makes its weights at once, from the sizes that it is given, and names them as Keras does.
+#pragma once
+
+#include <functional>
+
+#include "tapeflow/nn/initializers.hpp"
+#include "tapeflow/nn/module.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow::nn {
+
+/// The options of Dense.
+struct DenseOptions {
+  bool use_bias = true;                                                           ///< The bias starts at zero.
+  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the kernel.
+  DType dtype = float32;                                                          ///< Of the weights and the input.
+};
+
+/// `matmul(x, kernel) + bias`, from [..., inputs] to [..., units].
+class Dense : public Cloneable<Dense> {
+ public:
+  /// Makes the weights.
+  Dense(int64_t inputs, int64_t units, const DenseOptions& options = {});
+
+  /// [inputs, units].
+  Variable kernel() const { return kernel_; }
+  /// [units], or an empty handle.
+  Variable bias() const { return bias_; }
+
+ protected:
+  void list_parts(Parts& parts) const override;
+  Tensor forward(const Tensor& x) const override;
+  Dense rebuild() const override;
+
+ private:
+  Variable kernel_;
+  Variable bias_;
+};
+
+/// The options of Embedding.
+struct EmbeddingOptions {
+  initializers::Initializer embeddings_initializer = initializers::uniform(-0.05, 0.05);  ///< For the table.
+  DType dtype = float32;                                                                  ///< Of the table.
+};
+
+/// Looks up integer ids [...] in a table, and gives [..., width]. The table's gradient is sparse.
+class Embedding : public Cloneable<Embedding> {
+ public:
+  /// Makes a table for the ids from 0 to `count` - 1.
+  Embedding(int64_t count, int64_t width, const EmbeddingOptions& options = {});
+
+  /// The table, [count, width].
+  Variable embeddings() const { return embeddings_; }
+
+ protected:
+  void list_parts(Parts& parts) const override;
+  Tensor forward(const Tensor& ids) const override;
+  Embedding rebuild() const override;
+
+ private:
+  Variable embeddings_;
+};
+
+/// Applies `dropout` in training mode, and does nothing otherwise.
+class Dropout : public Cloneable<Dropout> {
+ public:
+  /// `rate` is the share that is dropped: at least 0, and below 1.
+  explicit Dropout(double rate);
+
+ protected:
+  Tensor forward(const Tensor& x) const override;
+  Dropout rebuild() const override { return Dropout(rate_); }
+
+ private:
+  double rate_;
+};
+
+/// Joins all axes but the first.
+class Flatten : public Cloneable<Flatten> {
+ protected:
+  Tensor forward(const Tensor& x) const override;
+  Flatten rebuild() const override { return {}; }
+};
+
+/// A function without weights as a layer: `Lambda([](const Tensor& x) { return x / 255; })`.
+class Lambda : public Cloneable<Lambda> {
+ public:
+  /// Keeps the function.
+  explicit Lambda(std::function<Tensor(const Tensor&)> function);
+
+ protected:
+  Tensor forward(const Tensor& x) const override { return function_(x); }
+  Lambda rebuild() const override { return Lambda(function_); }
+
+ private:
+  std::function<Tensor(const Tensor&)> function_;
+};
+
+}  // namespace tapeflow::nn
+#pragma GCC visibility pop

@@ -1,0 +1,71 @@
+// Normalisation as layers. Channels are the last axis, and the defaults are those of Keras.
+#pragma once
+
+#include "tapeflow/nn/module.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow::nn {
+
+/// The options of LayerNorm.
+struct LayerNormOptions {
+  double epsilon = 1e-3;  ///< Added to the variance before its square root is taken.
+  DType dtype = float32;  ///< Of the weights and the input.
+};
+
+/// Applies `layer_norm` to [..., channels].
+class LayerNorm : public Cloneable<LayerNorm> {
+ public:
+  /// Makes the weights.
+  explicit LayerNorm(int64_t channels, const LayerNormOptions& options = {});
+
+  /// The scale, which starts at one, and the offset, which starts at zero.
+  Variable gamma() const { return gamma_; }
+  Variable beta() const { return beta_; }
+
+ protected:
+  void list_parts(Parts& parts) const override;
+  Tensor forward(const Tensor& x) const override;
+  LayerNorm rebuild() const override { return LayerNorm(gamma_.size(), options_); }
+
+ private:
+  LayerNormOptions options_;
+  Variable gamma_;
+  Variable beta_;
+};
+
+/// The options of BatchNorm.
+struct BatchNormOptions {
+  double momentum = 0.99;  ///< What the moving statistics keep of themselves at each batch, from 0 to 1.
+  double epsilon = 1e-3;   ///< Added to the variance before its square root is taken.
+  DType dtype = float32;   ///< Of the weights and the input.
+};
+
+/// Normalises each channel of [batch, ..., channels]. In training mode it uses the batch's mean and variance, and moves
+/// its statistics toward them; in evaluation mode, or when it is frozen, it uses the statistics and leaves them alone.
+class BatchNorm : public Cloneable<BatchNorm> {
+ public:
+  /// Makes the weights and the statistics.
+  explicit BatchNorm(int64_t channels, const BatchNormOptions& options = {});
+
+  /// The scale, which starts at one, and the offset, which starts at zero.
+  Variable gamma() const { return gamma_; }
+  Variable beta() const { return beta_; }
+  /// The statistics, which start at zero and one. The variance is the unbiased one.
+  Variable moving_mean() const { return moving_mean_; }
+  Variable moving_variance() const { return moving_variance_; }
+
+ protected:
+  void list_parts(Parts& parts) const override;
+  Tensor forward(const Tensor& x) const override;
+  BatchNorm rebuild() const override { return BatchNorm(gamma_.size(), options_); }
+
+ private:
+  BatchNormOptions options_;
+  Variable gamma_;
+  Variable beta_;
+  Variable moving_mean_;
+  Variable moving_variance_;
+};
+
+}  // namespace tapeflow::nn
+#pragma GCC visibility pop

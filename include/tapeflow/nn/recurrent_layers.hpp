@@ -1,0 +1,106 @@
+// Layers that go through sequences, [batch, time, inputs], step by step. A graph or a trace holds every step, so the
+// extent of time must be known there. The weights are laid out as in Keras.
+#pragma once
+
+#include "tapeflow/nn/initializers.hpp"
+#include "tapeflow/nn/module.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow::nn {
+
+/// The options of LSTM and GRU.
+struct RecurrentOptions {
+  bool return_sequences = false;  ///< Whether the output is [batch, time, units], rather than just the last step's.
+  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the weights of the input.
+  initializers::Initializer recurrent_initializer = initializers::orthogonal();   ///< For those of the state.
+  DType dtype = float32;                                                          ///< Of the weights and the input.
+};
+
+/// What `run` gives.
+struct RecurrentResult {
+  Tensor output;  ///< What `operator()` gives.
+  Tensors state;  ///< After the last step. Give it to the next `run` to go on with the same sequences.
+};
+
+namespace detail {
+
+// What LSTM and GRU share: all but the arithmetic of one step.
+class Recurrence {
+ public:
+  struct Cell;
+
+  Recurrence(const Cell& cell, int64_t inputs, int64_t units, const RecurrentOptions& options);
+
+  RecurrentResult run(const Tensor& x, Tensors state) const;
+  void list_parts(Parts& parts) const;
+  int64_t inputs() const { return kernel.shape()[0]; }
+  int64_t units() const { return recurrent_kernel.shape()[0]; }
+  RecurrentOptions blank_options() const;
+
+  Variable kernel;
+  Variable recurrent_kernel;
+  Variable bias;
+
+ private:
+  Tensors starting_state(const Tensor& x, Tensors given) const;
+
+  const Cell* cell_;
+  bool return_sequences_;
+};
+
+}  // namespace detail
+
+/// Long short-term memory. Its state is {h, c}, each [batch, units]. The gates of "kernel", "recurrent_kernel" and
+/// "bias" are in the order input, forget, candidate, output; the forget gate's bias starts at one.
+class LSTM : public Cloneable<LSTM> {
+ public:
+  /// Makes the weights.
+  LSTM(int64_t inputs, int64_t units, const RecurrentOptions& options = {});
+
+  /// Starts from a state, by default zeros, and also gives the final one.
+  RecurrentResult run(const Tensor& x, const Tensors& state = {}) const;
+
+  /// [inputs, 4 * units].
+  Variable kernel() const { return recurrence_.kernel; }
+  /// [units, 4 * units].
+  Variable recurrent_kernel() const { return recurrence_.recurrent_kernel; }
+  /// [4 * units].
+  Variable bias() const { return recurrence_.bias; }
+
+ protected:
+  void list_parts(Parts& parts) const override { recurrence_.list_parts(parts); }
+  Tensor forward(const Tensor& x) const override;
+  LSTM rebuild() const override;
+
+ private:
+  detail::Recurrence recurrence_;
+};
+
+/// A gated recurrent unit. Its state is {h}, [batch, units]. The gates are in the order update, reset, candidate. The
+/// reset gate acts after the recurrent product, so "bias" has a row for the input and one for the state.
+class GRU : public Cloneable<GRU> {
+ public:
+  /// Makes the weights.
+  GRU(int64_t inputs, int64_t units, const RecurrentOptions& options = {});
+
+  /// Starts from a state, by default zeros, and also gives the final one.
+  RecurrentResult run(const Tensor& x, const Tensors& state = {}) const;
+
+  /// [inputs, 3 * units].
+  Variable kernel() const { return recurrence_.kernel; }
+  /// [units, 3 * units].
+  Variable recurrent_kernel() const { return recurrence_.recurrent_kernel; }
+  /// [2, 3 * units].
+  Variable bias() const { return recurrence_.bias; }
+
+ protected:
+  void list_parts(Parts& parts) const override { recurrence_.list_parts(parts); }
+  Tensor forward(const Tensor& x) const override;
+  GRU rebuild() const override;
+
+ private:
+  detail::Recurrence recurrence_;
+};
+
+}  // namespace tapeflow::nn
+#pragma GCC visibility pop

@@ -1,0 +1,110 @@
+// Shuffling, batching and splitting examples. Row `i` of each tensor belongs to example `i`. All results are concrete
+// copies, also under a Graph, so they can be fed to a Session and no gradient passes through them. A traced function
+// takes a batch as its arguments: taking one inside it is an error.
+#pragma once
+
+#include <cstdint>
+#include <iterator>
+#include <memory>
+#include <optional>
+
+#include "tapeflow/detail/anchor.hpp"
+#include "tapeflow/tensor.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow::data {
+
+/// The options of Batches.
+struct BatchOptions {
+  int64_t batch_size = 32;            ///< The examples in each batch but the last, which may be short.
+  bool shuffle = true;                ///< Whether each epoch has a random order of its own.
+  std::optional<uint64_t> seed = {};  ///< Of the shuffle; by default that of `random::set_seed`.
+  bool drop_remainder = false;        ///< Whether to leave out a short last batch.
+  bool shard = true;                  ///< Whether replicas split each batch. If not, each has examples of its own.
+};
+
+/// Everything that the next batch depends on.
+struct Position {
+  uint64_t seed = 0;   ///< Of the shuffle.
+  int64_t epoch = 0;   ///< How many epochs are finished.
+  int64_t offset = 0;  ///< How many examples of this one were handed out.
+
+  /// Whether all three are equal.
+  friend bool operator==(const Position&, const Position&) = default;
+};
+
+/// Hands out examples in batches, epoch after epoch. Copies share the position.
+///
+///     tf::data::Batches batches({images, labels}, {.batch_size = 128});
+///     while (batches.epoch() < 10) {
+///       for (const tf::Tensors& batch : batches) step(batch[0], batch[1]);
+///     }
+class Batches {
+ public:
+  class Iterator;
+
+  /// Keeps the tensors without a copy. They must have the same number of rows.
+  explicit Batches(const TensorList& tensors, const BatchOptions& options = {});
+
+  /// The number of examples.
+  int64_t num_examples() const;
+  /// The number of batches in a whole epoch.
+  int64_t size() const;
+  /// The number of batches left in this one.
+  int64_t remaining() const;
+  /// How many epochs are finished.
+  int64_t epoch() const { return position().epoch; }
+
+  /// The next batch, with one tensor for each that was given. After an epoch's last it gives none, and starts the next.
+  std::optional<Tensors> next();
+  /// A loop goes through what is left of the epoch. After a `break`, the next loop goes on from there.
+  Iterator begin();
+  std::default_sentinel_t end() const { return {}; }
+
+  /// Reads the position, which is past the batch last handed out, or goes to one that was read.
+  Position position() const;
+  void set_position(const Position& position);
+
+ private:
+  friend struct tapeflow::detail::AnchorAccess;
+  struct State;
+  std::shared_ptr<State> state_;
+  tapeflow::detail::Anchor anchor_ = tapeflow::detail::Anchor::for_new_state();
+};
+
+/// What a range-based `for` needs.
+class Batches::Iterator {
+ public:
+  const Tensors& operator*() const { return *batch_; }
+  /// Takes the next batch, until the epoch has none.
+  Iterator& operator++() {
+    batch_ = source_.next();
+    return *this;
+  }
+  bool operator==(std::default_sentinel_t /*end*/) const { return !batch_.has_value(); }
+
+ private:
+  friend class Batches;
+  explicit Iterator(const Batches& source) : source_(source), batch_(source_.next()) {}
+
+  Batches source_;
+  std::optional<Tensors> batch_;
+};
+
+/// The options of `train_validation_split`.
+struct SplitOptions {
+  bool shuffle = true;                ///< Whether to hold out random examples, rather than the last ones.
+  std::optional<uint64_t> seed = {};  ///< Of the shuffle; by default that of `random::set_seed`.
+};
+
+/// The two parts of a data set, each with one tensor for each that was given.
+struct Split {
+  Tensors train;       ///< What is left.
+  Tensors validation;  ///< What was held out.
+};
+
+/// Holds out a fraction of the examples, rounded to the nearest. Neither part may be left empty.
+Split train_validation_split(const TensorList& tensors, double validation_fraction, const SplitOptions& options = {});
+
+}  // namespace tapeflow::data
+#pragma GCC visibility pop

@@ -1,0 +1,50 @@
+// Keeping metrics, to save as a table or a plot.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "tapeflow/train/metrics.hpp"
+#include "tapeflow/train/plot.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow::train {
+
+/// The values that metrics took as training went on. A metric need not have one at every step.
+class History {
+ public:
+  /// `step_name` heads the first column of the table, and labels the x axis of the plot.
+  explicit History(std::string step_name = "epoch") : step_name_(std::move(step_name)) {}
+
+  /// Keeps figures, as in `history.add(epoch, {{"loss", loss.result()}})`. The step may be that of the last call, but
+  /// no earlier one, and a metric has one value for each step.
+  void add(int64_t step, const Metrics& metrics);
+
+  /// The names of the metrics, in the order in which they first came.
+  std::vector<std::string> names() const;
+  /// One metric's steps, as int64, and its values at those, as float64.
+  Series series(const std::string& name) const;
+
+  /// Writes a row for each step and a column for each metric, as `io::save_csv` does. A missing value is NaN.
+  void save_csv(const std::string& path) const;
+  /// Plots every metric in an SVG file. To plot some, give their `series` to `train::save_plot`.
+  void save_plot(const std::string& path, PlotOptions options = {}) const;
+
+ private:
+  struct Row {
+    int64_t step;
+    std::vector<std::optional<double>> values = {};  // In the order of the names, and perhaps fewer.
+
+    std::optional<double> at(size_t column) const { return column < values.size() ? values[column] : std::nullopt; }
+  };
+
+  std::string step_name_;
+  std::vector<std::string> names_;
+  std::vector<Row> rows_;
+};
+
+}  // namespace tapeflow::train
+#pragma GCC visibility pop
