@@ -14,20 +14,29 @@ endif
 
 # Each folder adds its suite as name: {sources, dependencies}.
 suites = {}
+tests_with_debug_info = []
 subdir('kernels')
-subdir('graphdef')
 subdir('core')
-subdir('io')
-subdir('nn')
+subdir('dispatch')
 subdir('ops')
+subdir('tape')
 subdir('graph')
 subdir('plan')
 subdir('trace')
+subdir('io')
+subdir('graphdef')
+subdir('nn')
+subdir('data')
+subdir('optimize')
+subdir('checkpoint')
+subdir('report')
+subdir('measure')
 subdir('process')
-subdir('tape')
-subdir('train')
 subdir('acceptance')
-subdir('errors')
+
+# Errors that name the user's line, or that find a faulty member by it, need the test's own debug information.
+with_debug_info = declare_dependency(compile_args: '-g1')
+suites += {'errors': {'dependencies': [tapeflow_dep, with_debug_info], 'sources': tests_with_debug_info}}
 
 # The property tests ask for more memory than there is, and expect an error.
 sanitizer_settings = {'ASAN_OPTIONS': 'allocator_may_return_null=1:max_allocation_size_mb=1024'}

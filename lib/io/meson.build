@@ -1,9 +1,6 @@
 zlib_dep = dependency('zlib', include_type: 'system')
-library_deps += [
-  zlib_dep,
-  dependency('libzip', include_type: 'system'),
-  dependency('nlohmann_json', include_type: 'system'),
-]
+json_dep = dependency('nlohmann_json', include_type: 'system')
+library_deps += [zlib_dep, json_dep, dependency('libzip', include_type: 'system')]
 
 io_sources = files(
   'idx.cpp',

@@ -44,7 +44,7 @@ class Inspect(unittest.TestCase):
 
     @unittest.skipUnless((BUILD / "libtapeflow-graphdef.so").exists(), "it is built without protobuf")
     def test_graphs(self):
-        lines = listing(ROOT / "test/data/reference/graphs/mlp.pb")
+        lines = listing(ROOT / "test/fixtures/reference/graphs/mlp.pb")
         self.assertEqual(lines[0], "x float32[-1, 13] Placeholder()")
         self.assertEqual(lines[-1], "Identity float32[-1, 13] Identity(functional_1/dense_2_2/Softmax:0)")
 

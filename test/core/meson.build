@@ -3,3 +3,7 @@ suites += {'core': {'dependencies': [tapeflow_dep], 'sources': files(
   'memory_test.cpp',
   'tensor_test.cpp',
 )}}
+
+tests_with_debug_info += files(
+  'errors/location_test.cpp',
+)

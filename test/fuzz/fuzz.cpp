@@ -115,7 +115,7 @@ void fuzz_npz(const std::string& input) {
 
 Texts safetensors_seeds() {
   io::save_safetensors(kCopy, some_tensors(), {{"note", "two\nlines"}});
-  return {contents(kCopy), contents("test/data/checkpoint-v1.safetensors")};
+  return {contents(kCopy), contents("test/fixtures/checkpoint-v1.safetensors")};
 }
 
 void fuzz_safetensors(const std::string& input) {
@@ -227,7 +227,7 @@ void fuzz_csv(const std::string& input) {
 
 Texts graph_seeds() {
   using Forward = std::function<Tensor(const Tensor&)>;
-  Texts seeds = {contents("test/data/reference/graphs/mlp.pb")};
+  Texts seeds = {contents("test/fixtures/reference/graphs/mlp.pb")};
   for (const Forward& forward : std::vector<Forward>{
            [](const Tensor& x) {
              return nn::gelu(x)(0, Slice{1, 3});

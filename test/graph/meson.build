@@ -1,5 +1,4 @@
 suites += {'graph': {'dependencies': [tapeflow_dep], 'sources': files(
   'gradients_test.cpp',
   'graph_test.cpp',
-  'op_definition_test.cpp',
 )}}

@@ -25,7 +25,7 @@ namespace {
 
 using Forward = std::function<tf::Tensor(const tf::Tensor&)>;
 
-const std::string kModels = "test/data/reference/graphs/";
+const std::string kModels = "test/fixtures/reference/graphs/";
 
 tf::Tensor run(const tf::Graph& graph, const tf::Tensor& x, const char* fetch = "Identity:0") {
   return tf::Session(graph).run(graph.get_tensor(fetch), {{graph.get_tensor("x:0"), x}});
@@ -71,7 +71,7 @@ void expect_round_trip(const Forward& forward, const tf::Tensor& x) {
   const tf::Graph graph = tf::io::import_graph_def(folder.path("model.pb"));
   expect_close(run(graph, x), forward(x), x.dtype() == tf::float32 ? 1e-5 : 1e-12);
 
-  static const auto standard = nlohmann::json::parse(std::ifstream("test/data/reference/signatures.json"));
+  static const auto standard = nlohmann::json::parse(std::ifstream("test/fixtures/reference/signatures.json"));
   for (const tf::Operation& operation : graph.operations()) {
     const std::string type = operation.type();
     INFO(type);

@@ -1,4 +1,4 @@
 if 'graphdef' in optional_deps
   suites += {'graphdef': {'sources': files('graph_def_test.cpp'),
-    'dependencies': [optional_deps['graphdef'], dependency('nlohmann_json', include_type: 'system')]}}
+    'dependencies': [optional_deps['graphdef'], json_dep]}}
 endif

@@ -2,4 +2,4 @@ suites += {'io': {'dependencies': [tapeflow_dep, zlib_dep], 'sources': files(
   'binary_test.cpp',
   'saving_test.cpp',
   'xtensor_test.cpp',
-) + (csv_dep.found() ? files('csv_test.cpp') : [])}}
+) + (csv_dep.found() ? files('csv/csv_test.cpp') : [])}}

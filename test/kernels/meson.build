@@ -1,9 +1,9 @@
-suites += {'kernels': {'dependencies': internal_dep, 'sources': files(
-  'convolution_test.cpp',
-  'elementwise_test.cpp',
-  'gemm_test.cpp',
-  'parallel_test.cpp',
-  'fused_test.cpp',
-  'random_test.cpp',
-  'reduce_test.cpp',
+suites += {'kernels': {'dependencies': [internal_dep], 'sources': files(
+  'convolution/convolution_test.cpp',
+  'elementwise/elementwise_test.cpp',
+  'nn/fused_test.cpp',
+  'product/gemm_test.cpp',
+  'random/random_test.cpp',
+  'reduce/reduce_test.cpp',
+  'runtime/parallel_test.cpp',
 )}}

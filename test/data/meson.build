@@ -1,0 +1,3 @@
+suites += {'data': {'dependencies': [tapeflow_dep], 'sources': files(
+  'data_test.cpp',
+)}}

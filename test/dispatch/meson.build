@@ -1,0 +1,3 @@
+suites += {'dispatch': {'dependencies': [tapeflow_dep], 'sources': files(
+  'op_definition_test.cpp',
+)}}

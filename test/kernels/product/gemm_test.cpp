@@ -1,0 +1,246 @@
+#include "kernels/product/gemm.hpp"
+
+#include <cblas.h>
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cmath>
+#include <limits>
+#include <thread>
+#include <vector>
+
+#include "kernels/runtime/blas_threads.hpp"
+#include "kernels/runtime/blas_turn.hpp"
+#include "kernels/runtime/scratch.hpp"
+#include "test/kernels/elementwise/exact_values.hpp"
+#include "test/support/catch.hpp"
+
+namespace kernels = tapeflow::kernels;
+using kernels::Gemm;
+
+namespace {
+
+struct TileOff {
+  TileOff() { kernels::set_gemm_tile_enabled(false); }
+  ~TileOff() { kernels::set_gemm_tile_enabled(true); }
+};
+
+// The bits of `variant` choose the transposes, gaps between rows, and each part of the epilogue.
+template <class T>
+struct Problem {
+  Problem(int64_t m, int64_t n, int64_t k, unsigned variant)
+      : shape{m, n, k, (variant & 1) != 0, (variant & 2) != 0, 0, 0, 0},
+        with_bias((variant & 8) != 0),
+        relu((variant & 16) != 0),
+        addend_kind(variant / 32 % 3) {
+    const int64_t gap = (variant & 4) != 0 ? 3 : 0;
+    const auto matrix = [&](int64_t rows, int64_t columns, int64_t& stride, unsigned seed) {
+      stride = columns + gap;
+      return exact_values<T>(rows == 0 ? 0 : rows * stride - gap, seed);
+    };
+    a = shape.transpose_a ? matrix(k, m, shape.a_stride, 1) : matrix(m, k, shape.a_stride, 1);
+    b = shape.transpose_b ? matrix(n, k, shape.b_stride, 2) : matrix(k, n, shape.b_stride, 2);
+    c = matrix(m, n, shape.c_stride, 3);
+    bias = exact_values<T>(n, 4);
+  }
+
+  std::vector<T> expected() const {
+    std::vector<T> result = c;
+    const int64_t a_step = shape.transpose_a ? shape.a_stride : 1, b_step = shape.transpose_b ? 1 : shape.b_stride;
+    for (int64_t i = 0; i < shape.m; ++i) {
+      for (int64_t j = 0; j < shape.n; ++j) {
+        const T* row = a.data() + i * (shape.transpose_a ? 1 : shape.a_stride);
+        const T* column = b.data() + j * (shape.transpose_b ? shape.b_stride : 1);
+        T& out = result[i * shape.c_stride + j];
+        T sum = (with_bias ? bias[j] : 0) + (addend_kind != 0 ? out : 0);
+        for (int64_t p = 0; p < shape.k; ++p) sum += row[p * a_step] * column[p * b_step];
+        out = relu && sum < T{1} ? 0 : sum;
+      }
+    }
+    return result;
+  }
+
+  kernels::Epilogue<T> epilogue(const T* result) const {
+    const std::array<const T*, 3> addends = {nullptr, c.data(), result};
+    return {with_bias ? bias.data() : nullptr, addends[addend_kind], shape.c_stride, relu};
+  }
+
+  std::vector<T> computed() const {
+    std::vector<T> result = c;
+    kernels::gemm(shape, a.data(), b.data(), result.data(), epilogue(result.data()));
+    return result;
+  }
+
+  std::vector<T> computed_packed() const {
+    std::vector<T> result = c, packed(kernels::packed_size<T>(shape));
+    kernels::pack(shape, b.data(), packed.data());
+    kernels::gemm_packed(shape, a.data(), packed.data(), result.data(), epilogue(result.data()));
+    return result;
+  }
+
+  Gemm shape;
+  bool with_bias, relu;
+  unsigned addend_kind;
+  std::vector<T> a, b, c, bias;
+};
+
+template <class T>
+void check_product(int64_t m, int64_t n, int64_t k, unsigned variant) {
+  CAPTURE(m, n, k, variant);
+  const Problem<T> problem(m, n, k, variant);
+  const std::vector<T> expected = problem.expected();
+  on_every_target([&] {
+    REQUIRE((problem.computed() == expected));
+    if constexpr (std::is_floating_point_v<T>) REQUIRE((problem.computed_packed() == expected));
+  });
+  const TileOff blas;
+  REQUIRE((problem.computed() == expected));
+}
+
+}  // namespace
+
+TEMPLATE_TEST_CASE("products of odd shapes match plain loops", "", float, double) {
+  unsigned variant = 0;
+  for (const int64_t m : {0, 1, 2, 5, 8, 9, 13, 67}) {
+    for (const int64_t n : {0, 1, 3, 8, 10, 16, 23, 32, 48, 64, 83}) {
+      for (const int64_t k : {0, 1, 2, 7, 37}) {
+        for (int repeat = 0; repeat < 3; ++repeat) check_product<TestType>(m, n, k, variant += 37);
+      }
+    }
+  }
+}
+
+TEMPLATE_TEST_CASE("products of several blocks match plain loops, on any number of threads", "[threads]", float,
+                   double) {
+  const ThreadLimit threads(GENERATE(1, 3));
+  unsigned variant = 0;
+  for (const auto [m, n, k] : std::vector<std::array<int64_t, 3>>{{19, 290, 330},
+                                                                  {101, 32, 650},
+                                                                  {1, 1030, 1100},
+                                                                  {1030, 1, 1100},
+                                                                  {70, 256, 64},
+                                                                  {3, 300, 9},
+                                                                  {5, 300, 450},
+                                                                  {101, 515, 17}}) {
+    for (int repeat = 0; repeat < 4; ++repeat) check_product<TestType>(m, n, k, variant += 37);
+  }
+}
+
+TEMPLATE_TEST_CASE("integer products match plain loops", "", int32_t, int64_t, uint8_t) {
+  for (unsigned variant = 0; variant < 96; ++variant) check_product<TestType>(3, 5, 4, variant);
+}
+
+TEST_CASE("packing and the epilogue change no bit of a product") {
+  const int64_t m = 70, n = 83, k = GENERATE(50, 700);
+  const Gemm shape = {m, n, k, false, true, k, k, n};
+  std::vector<float> numbers(n * k);
+  for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = std::sin(static_cast<float>(i));
+  const float* values = numbers.data();
+  on_every_target([&] {
+    if (!kernels::packing_pays<float>(shape)) return;  // OpenBLAS takes the products of a target without vectors.
+    std::vector<float> separate(m * n), fused(m * n, 0.3F), packed(kernels::packed_size<float>(shape));
+    kernels::gemm(shape, values, values, separate.data());
+    for (int64_t i = 0; i < m * n; ++i) separate[i] = (separate[i] + values[i % n]) + 0.3F;
+    kernels::pack(shape, values, packed.data());
+    kernels::gemm_packed(shape, values, packed.data(), fused.data(), {values, fused.data(), n});
+    CHECK((fused == separate));
+  });
+}
+
+TEST_CASE("a product large enough for OpenBLAS is right") {
+  const int64_t m = 640, n = 650, k = 660;
+  const std::vector<float> a = exact_values<float>(m * k, 1), b = exact_values<float>(k * n, 2);
+  std::vector<float> whole(m * n), halves(m * n);
+  kernels::gemm({m, n, k, false, false, k, n, n}, a.data(), b.data(), whole.data(), {.bias = b.data()});
+  for (const int64_t row : {int64_t{0}, m / 2}) {  // Each half is small enough for the tile.
+    kernels::gemm({m / 2, n, k, false, false, k, n, n}, &a[row * k], b.data(), &halves[row * n], {.bias = b.data()});
+  }
+  CHECK((whole == halves));
+}
+
+TEST_CASE("a long dot product does not drift") {
+  const int64_t k = 2'000'003;
+  const std::vector<float> values(k, 0.3F);
+  float sum = 0;
+  const Gemm shape = {1, 1, k, false, false, k, 1, 1};
+  if (!kernels::packing_pays<float>({8, 8, 8, false, true, 8, 8, 8})) return;  // OpenBLAS takes every product here.
+  kernels::gemm(shape, values.data(), values.data(), &sum);
+  CHECK(sum == Approx(0.09 * k).epsilon(2e-5));
+}
+
+TEST_CASE("integer products wrap around") {
+  const int32_t large = std::numeric_limits<int32_t>::max(), two = 2;
+  int32_t product = 0;
+  kernels::gemm({1, 1, 1, false, false, 1, 1, 1}, &large, &two, &product);
+  CHECK(product == -2);
+}
+
+TEST_CASE("NaN passes through a product's relu, and stays in its own row") {
+  const int64_t n = GENERATE(1, 10, 64);
+  Problem<float> problem(12, n, 5, 16);
+  problem.a[0] = std::numeric_limits<float>::quiet_NaN();
+  problem.c.assign(problem.c.size(), problem.a[0]);
+  on_every_target([&] {
+    const std::vector<float> result = problem.computed();
+    for (int64_t i = 0; i < 12 * n; ++i) REQUIRE(std::isnan(result[i]) == (i < n));
+  });
+}
+
+TEST_CASE("a stride that BLAS cannot take is still multiplied") {
+  const TileOff blas;
+  const std::array<float, 2> a = {2, 3}, b = {5, 7};
+  float c = 0;
+  kernels::gemm({1, 1, 2, false, false, int64_t{1} << 32, 1, int64_t{1} << 32}, a.data(), b.data(), &c);
+  CHECK(c == 31);
+}
+
+TEST_CASE("products on several threads at once leave OpenBLAS's thread count as it was", "[threads]") {
+  const TileOff blas;
+  const int before = openblas_get_num_threads();
+  openblas_set_num_threads(2);
+  const int host = openblas_get_num_threads();
+  const Problem<float> problem(40, 40, 40, 0);
+  const std::vector<float> expected = problem.expected();
+  std::array<int, 3> right{};
+  std::vector<std::thread> threads;
+  for (int& count : right) {
+    threads.emplace_back([&] {
+      for (int i = 0; i < 200; ++i) count += problem.computed() == expected;
+    });
+  }
+  for (std::thread& thread : threads) thread.join();
+  CHECK(openblas_get_num_threads() == host);
+  CHECK(right == std::array{200, 200, 200});
+  openblas_set_num_threads(before);
+}
+
+TEST_CASE("a product waits while OpenBLAS has as many callers as it was built for", "[threads]") {
+  const TileOff blas;
+  const Problem<float> problem(4, 4, 4, 0);
+  std::atomic<bool> done = false;
+  std::thread caller;
+  {
+    const std::vector<kernels::BlasTurn> all_turns(kernels::max_blas_callers());
+    caller = std::thread([&] { done = problem.computed() == problem.expected(); });
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    CHECK(!done);
+  }
+  caller.join();
+  CHECK(done);
+}
+
+TEST_CASE("only a threaded build of OpenBLAS gets several callers at once") {
+  CHECK((kernels::max_blas_callers() == 1) == (openblas_get_parallel() == OPENBLAS_SEQUENTIAL));
+}
+
+TEST_CASE("nested scratch buffers do not overlap, however deep or large") {
+  const auto nest = [](const auto& self, int depth) -> void {
+    const int64_t count = depth == 3 ? 9'000'000 : 100 * depth;
+    const kernels::Scratch<int> scratch(count);
+    scratch[0] = scratch[count - 1] = depth;
+    if (depth < 20) self(self, depth + 1);
+    CHECK(scratch[0] + scratch[count - 1] == 2 * depth);
+  };
+  nest(nest, 1);
+}

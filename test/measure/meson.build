@@ -1,0 +1,3 @@
+suites += {'measure': {'dependencies': [tapeflow_dep, json_dep], 'sources': files(
+  'measure_test.cpp',
+)}}

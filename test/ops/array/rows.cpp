@@ -1,0 +1,49 @@
+// Rows for the ops that move elements.
+#include "test/ops/table/rows.hpp"
+
+namespace {
+
+tf::Tensor pairs(std::initializer_list<int> numbers) { return tf::constant(std::vector<int>(numbers), {-1, 2}); }
+
+const RowFamily kFamily([] {
+  const tf::Attrs masks = {{"ellipsis_mask", 2}, {"new_axis_mask", 4}, {"shrink_axis_mask", 1}, {"end_mask", 8}};
+  const tf::Attrs ignore = {{"bad_indices_policy", "IGNORE"}};
+  const tf::Tensor begin = ints({-1, 0, 0, 2});
+  const tf::Tensor end = ints({0, 0, 0, 0});
+  const tf::Tensor strides = ints({1, 1, 1, -2});
+  return std::vector<Row>{
+      {"Range", {integer(7), integer(0), integer(-3)}},
+      {"RepeatedRange", {tf::constant(3, tf::int64), tf::constant({2, 0, 1}, tf::int64)}},
+      {"OneHot", {ints({2, 0, 5}), integer(3), values({}), values({})}, {{"axis", 0}}},
+      {"Squeeze", {values({1, 3, 1})}, {{"squeeze_dims", {-1}}}},
+      {"Transpose", {values({2, 3, 2}), ints({1, -1, 0})}},
+      {"ReverseV2", {values({2, 3}), ints({-1})}},
+      {"Tile", {values({2, 1, 2}), ints({2, 3, 1})}},
+      {"Tile", {values({2}), ints({0})}},
+      {"Pad", {values({2, 2}), pairs({1, 0, 2, 1})}},
+      {"PadV2", {values({2, 2}), pairs({0, 1, 1, 1}), values({})}},
+      {"ConcatV2", {values({2, 1}), values({2, 0}), values({2, 3}), integer(-1)}},
+      {"Pack", {values({2, 2}), values({2, 2})}, {{"axis", 1}}},
+      {"Unpack", {values({2, 3})}, {{"num", 3}, {"axis", -1}}},
+      {"Split", {integer(1), values({2, 4})}, {{"num_split", 2}}},
+      {"SplitV", {values({4, 2}), ints({1, -1, 0}), integer(0)}, {{"num_split", 3}}},
+      {"Slice", {values({3, 3}), ints({1, 1}), ints({-1, 1})}},
+      {"StridedSlice", {values({2, 2, 3}), begin, end, strides}, masks},
+      {"StridedSliceGrad", {ints({2, 2, 3}), begin, end, strides, values({2, 1, 2})}, masks},
+      {"GatherV2", {values({3, 2}), pairs({2, 0, 2, 2}), integer(0)}},
+      {"GatherV2", {values({3, 2}), integer(1), integer(0)}},
+      {"GatherV2", {values({2, 2, 3}), pairs({2, 0, 1, 1}), integer(-1)}, {{"batch_dims", 1}}},
+      {"GatherGrad", {values({2, 3}), ints({1, 1, 0}), integer(1), tf::constant({2, 3}, tf::int64)}},
+      {"GatherNd", {values({2, 3, 2}), pairs({1, 2, 0, 0, 1, 2})}},
+      {"GatherNd", {values({2, 3}), pairs({1, 3, 0, 1})}, ignore},
+      {"ScatterNd", {pairs({1, 2, 0, 0, 1, 2}), values({3, 2}), ints({2, 3, 2})}},
+      {"TensorScatterAdd", {values({2, 3}), pairs({1, 2, 0, 0, 1, 2}), values({3})}},
+      {"TensorScatterUpdate", {values({2, 3}), pairs({1, 2, 0, 0, 1, 2}), values({3})}},
+      {"TensorScatterUpdate", {values({2, 3}), pairs({-1, 2, 0, 0}), values({2})}, ignore},
+      {"UnsortedSegmentSum", {values({4, 2}), ints({2, -1, 0, 2}), integer(3)}},
+      {"Where", {pairs({0, 3, 1, 0})}},
+      {"Unique", {ints({4, 1, 4, 0})}},
+  };
+});
+
+}  // namespace

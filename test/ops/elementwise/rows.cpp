@@ -1,0 +1,48 @@
+// Rows for elementwise functions, comparisons and activations.
+#include "test/ops/table/rows.hpp"
+#include "tapeflow/math.hpp"
+
+namespace {
+
+std::vector<Row> elementwise_rows() {
+  const tf::Tensor mask = tf::constant({true, false, true});
+  const auto trigamma = [](const tf::Tensors& x) { return tf::Tensors{tf::polygamma(1, x[0])}; };
+  std::vector<Row> rows = {
+      {"Acosh", {values({3}, 1.2, 3)}},
+      {"Digamma", {tf::constant({-1.4, -0.6, 20.0})}},
+      {"Polygamma", {tf::constant({-1.4, 0.7, 3.0, 20.0})}, {}, trigamma},
+      {"Pow", {values({2, 3}, 0.5, 2), values({3})}},
+      {"Pow", {values({3}, 0.5, 2), tf::constant({0.0, 1.0, 2.0})}},
+      {"Xlogy", {tf::constant({0.0, 1.5, -0.5}), values({2, 3}, 0.5, 2)}},
+      {"TanhGradGrad", {values({3}), values({3}), values({3})}},
+      {"LeakyRelu", {tf::constant({-1.0, 2.0})}, {{"alpha", -1.5}}},
+      {"LogicalNot", {mask}},
+      {"LogicalAnd", {mask, tf::constant({{true}, {false}})}},
+      {"LogicalOr", {mask, tf::constant({{true}, {false}})}},
+      {"SelectV2", {mask, values({2, 3}), values({2, 1})}},
+      {"ClipByValue", {values({2, 3}, -3, 3), values({3}, -1, 0), values({}, 0.5, 1)}},
+      {"ClipByValue", {tf::constant({-2.0, 0.0, 2.0}), tf::constant(1.0), tf::constant(-1.0)}},
+  };
+  for (const char* op :
+       {"Abs", "Sign", "Square", "Reciprocal", "Floor", "Ceil",  "Round", "Exp",     "Expm1", "Erf",   "Erfc",
+        "Sin", "Cos",  "Atan",   "Sinh",       "Cosh",  "Asinh", "Tanh",  "Sigmoid", "IsNan", "IsInf", "IsFinite"}) {
+    rows.push_back({op, {tf::constant({-1.7, -0.4, 0.6, 1.3})}});
+  }
+  for (const char* op : {"Sqrt", "Rsqrt", "Log", "Log1p", "Lgamma", "Digamma"})
+    rows.push_back({op, {values({3}, 0.5, 3)}});
+  for (const char* op : {"Tan", "Asin", "Acos", "Atanh"}) rows.push_back({op, {values({3}, -0.8, 0.8)}});
+  for (const char* op :
+       {"Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Softplus", "Softsign", "Silu", "Gelu", "GeluTanh"}) {
+    rows.push_back({op, {tf::constant({-3.0, -0.7, 0.2, 1.5, 6.5})}});
+  }
+  for (const char* op : {"Atan2", "SquaredDifference", "DivNoNan", "FloorDiv", "FloorMod", "Maximum", "Minimum",
+                         "Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "TanhGrad", "SigmoidGrad",
+                         "ReluGrad", "SiluGrad", "GeluGrad", "GeluTanhGrad"}) {
+    rows.push_back({op, {values({2, 1}), tf::constant({-1.3, 0.7, 1.9})}});
+  }
+  return rows;
+}
+
+const RowFamily kFamily(elementwise_rows);
+
+}  // namespace

@@ -1,0 +1,163 @@
+// Einsum and linear algebra, beyond what the reference cases check.
+#include "tapeflow/linalg.hpp"
+
+#include <cmath>
+
+#include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/autodiff/derivatives.hpp"
+#include "tapeflow/autodiff/tape.hpp"
+#include "tapeflow/comparison.hpp"
+#include "tapeflow/constant.hpp"
+#include "tapeflow/identity.hpp"
+#include "tapeflow/math.hpp"
+#include "tapeflow/reduction.hpp"
+#include "test/ops/table/rows.hpp"
+#include "test/support/expect.hpp"
+
+namespace {
+
+namespace la = tf::linalg;
+
+void expect_orthonormal_columns(const tf::Tensor& q) {
+  const tf::Tensor gram = tf::matmul(q, q, {.transpose_a = true});
+  expect_close(gram, tf::broadcast_to(tf::eye(q.shape()[-1], q.dtype()), gram.shape()));
+}
+
+tf::Tensor gradient_of(tf::Tensor (*function)(const tf::Tensor&), const tf::Tensor& x) {
+  tf::GradientTape tape;
+  tape.watch(x);
+  return tape.gradient(function(x), x);
+}
+
+bool has_nan(const tf::Tensor& x) { return tf::reduce_any(tf::is_nan(x)).item<bool>(); }
+
+}  // namespace
+
+TEST_CASE("einsum and tensordot agree with the ops that they generalise", "[linalg]") {
+  const tf::Tensor a = values({2, 3});
+  const tf::Tensor b = values({3, 4});
+  const tf::Tensor c = values({5, 4, 2});
+  const tf::Tensor chain = tf::matmul(tf::matmul(a, b), c);
+  expect_close(tf::einsum("ij, ...kl, jk -> ...il", a, c, b), chain);
+  expect_close(tf::einsum("ij,jk,...kl", {a, b, c}), chain);
+  expect_close(tf::einsum("ij,jk,...ki", {a, b, c}), la::trace(chain));
+  expect_close(tf::einsum("ba", a), tf::transpose(a));
+  expect_close(tf::einsum("ij,jk->ki", a, b), tf::transpose(tf::matmul(a, b)));
+  expect_close(tf::einsum("ij->ijj", a), la::diag(a));
+  expect_close(tf::einsum(",ij->j", tf::constant(2.0), a), 2 * tf::reduce_sum(a, 0));
+  expect_close(tf::einsum("ij,j->i", a, b(tf::all, 0)), la::matvec(a, b(tf::all, 0)));
+  expect_close(tf::einsum("ij,jk", values({2, 0}), values({0, 3})), tf::zeros({2, 3}, tf::float64));
+  expect_close(tf::einsum("ij,k->ik", values({2, 0}), values({3})), tf::zeros({2, 3}, tf::float64));
+  expect_close(tf::einsum("ij,ij->i", a > 0, a < 1), tf::reduce_any((a > 0) & (a < 1), 1));
+  expect_close(tf::tensordot(a, b, 1), tf::matmul(a, b));
+  expect_close(tf::tensordot(c, tf::matmul(a, b), {1, -1}, {1, 0}), la::trace(chain));
+}
+
+TEST_CASE("einsum says what is wrong with an equation", "[linalg]") {
+  const tf::Tensor a = values({2, 3});
+  for (const char* equation : {"i1", "i..j", "ij-ji", "ij->i->j", "ij->i,j", "ij>i"}) {
+    expect_error([&] { return tf::einsum(equation, a); }, {"Einsum", equation, "goes wrong at"});
+  }
+  expect_error([&] { return tf::einsum("...i...", a); }, {"two ellipses"});
+  expect_error([&] { return tf::einsum("ij->k", a); }, {"k only in its output"});
+  expect_error([&] { return tf::einsum("...j->j", a); }, {"needs an ellipsis"});
+  expect_error([&] { return tf::einsum("ii", a); }, {"extents 2 and 3"});
+  expect_error([&] { return tf::einsum("ij,ij", a, a, a); }, {"Einsum", "2 operands", "3"});
+  expect_error([] { return tf::einsum(std::string(64, ','), tf::Tensors(65, values({}))); }, {"65", "limit of 64"});
+  expect_error([&] { return tf::tensordot(a, a, {0, 0}, {0, 1}); }, {"tensordot", "twice"});
+}
+
+TEST_CASE("factors are orthonormal and multiply back to their matrix", "[linalg]") {
+  for (const tf::DType dtype : {tf::float32, tf::float64}) {
+    for (const tf::Shape& shape : {tf::Shape{2, 7, 3}, {2, 3, 7}, {1, 4}, {4, 1}, {1, 1}, {3, 0}, {0, 3}, {40, 40}}) {
+      INFO(to_string(dtype) << to_string(shape));
+      const tf::Tensor a = values(shape, -1, 1, dtype);
+      for (const bool full : {false, true}) {
+        const auto [q, r] = la::qr(a, {full});
+        CHECK(q.shape()[-1] == (full ? shape[-2] : std::min(shape[-2], shape[-1])));
+        expect_orthonormal_columns(q);
+        expect_close(tf::matmul(q, la::band_part(r, 0, -1)), a);
+
+        const auto [s, u, v] = la::svd(a, {full});
+        const tf::Slice needed{0, s.shape()[-1]};
+        CHECK(u.shape() == q.shape());
+        expect_orthonormal_columns(u);
+        expect_orthonormal_columns(v);
+        expect_close(tf::einsum("...ik,...k,...jk", u(tf::ellipsis, needed), s, v(tf::ellipsis, needed)), a);
+        expect_close(la::svdvals(a), s);
+      }
+      const tf::Tensor positive = tf::matmul(a, a, {.transpose_b = true}) / 10 + tf::eye(shape[-2], dtype);
+      const auto [e, v] = la::eigh(positive);
+      expect_close(tf::einsum("...ik,...k,...jk", v, e, v), positive);
+      expect_close(la::eigvalsh(positive), e);
+      expect_close(la::cholesky_solve(la::cholesky(positive), a), la::solve(positive, a));
+    }
+  }
+}
+
+TEST_CASE("NaN and infinity spoil their own matrix only", "[linalg]") {
+  for (const double bad : {std::nan(""), HUGE_VAL}) {
+    const tf::Tensor good = tf::eye(5, tf::float64);
+    const tf::Tensor a = tf::stack({tf::tensor_scatter_nd_update(good, ints({3, 1}), tf::constant(bad)), good});
+    for (const tf::Tensor& result :
+         {la::cholesky(a), la::inv(a), la::solve(a, a), la::det(a), la::slogdet(a).sign, la::qr(a).q, la::svd(a).u,
+          la::svdvals(a), la::eigh(a).v, gradient_of(la::det, a)}) {
+      CHECK(has_nan(result(0)));
+      CHECK(!has_nan(result(1)));
+    }
+  }
+}
+
+TEST_CASE("the determinant has the derivatives of its polynomial at and near singular matrices", "[linalg]") {
+  const auto expanded = [](const tf::Tensor& a) {
+    const auto term = [&](int j) {
+      return a(0, j) * (a(1, (j + 1) % 3) * a(2, (j + 2) % 3) - a(1, (j + 2) % 3) * a(2, (j + 1) % 3));
+    };
+    return term(0) + term(1) + term(2);
+  };
+  const tf::Tensor counting = tf::reshape(tf::range(1.0, 10.0), {3, 3}), direction = values({3, 3}) * 1e-30;
+  for (const tf::Tensor& a : {counting, counting / 10, tf::ones_like(counting), tf::zeros_like(counting)}) {
+    expect_close(tf::hessian(la::det)(a), tf::hessian(expanded)(a), 1e-12);
+    expect_close(tf::hvp(&la::det, a, direction) * 1e30, tf::hvp(expanded, a, direction) * 1e30, 1e-12);
+    expect_close(tf::jacobian(tf::hessian(la::det))(a), tf::jacobian(tf::hessian(expanded))(a), 1e-12);
+  }
+}
+
+TEST_CASE("singular and extreme matrices", "[linalg]") {
+  const tf::Tensor singular =
+      tf::constant({{{1.0, 0.0}, {0.0, 1.0}}, {{1.0, 2.0}, {3.0, 6.0}}, {{0.0, 0.0}, {0.0, 0.0}}});
+  expect_values(gradient_of(la::det, singular), {1, 0, 0, 1, 6, -3, -2, 1, 0, 0, 0, 0}, 1e-12);
+  expect_values(gradient_of(la::det, tf::zeros({1, 1})), {1});
+  expect_error([&] { return la::inv(singular); }, {"MatrixInverse", "matrix 1 of the batch", "singular"});
+  expect_error([&] { return la::triangular_solve(singular, singular); }, {"matrix 2 of the batch", "zero"});
+  expect_values(la::det(la::diag(tf::constant({1e300, 1e300, -1e-300, 1e-300}))), {-1});
+  expect_values(la::slogdet(1e30F * tf::eye(3)).log_abs_determinant, {90 * std::log(10.0)});
+
+  const auto full_q = [](const tf::Tensor& a) { return la::qr(a, {.full_matrices = true}).q; };
+  expect_error([&] { return gradient_of(full_q, values({4, 2})); }, {"Qr", "full_matrices"});
+}
+
+TEST_CASE("float32 factors of long matrices keep their digits") {
+  const tf::Tensor wide = tf::fill({2, 1'000'000}, 0.1F);
+  const double length = 1000 * double{0.1F};
+  for (const tf::Tensor& a : {wide, tf::transpose(wide)}) {
+    CHECK(std::abs(la::svdvals(a)(0).item<double>() / (std::sqrt(2.0) * length) - 1) < 2e-7);
+  }
+  CHECK(std::abs(tf::abs(la::qr(tf::transpose(wide)).r(0, 1)).item<double>() / length - 1) < 2e-7);
+}
+
+TEST_CASE("a matrix that is singular but for rounding is refused, and a badly scaled one is not", "[linalg]") {
+  for (const tf::DType dtype : {tf::float32, tf::float64}) {
+    const tf::Tensor tenths = tf::cast(tf::reshape(tf::range(1.0, 10.0), {3, 3}) / 10, dtype);
+    const tf::Tensor narrow = values({20, 19}, -1, 1, dtype);
+    for (const tf::Tensor& a : {tenths, tf::matmul(narrow, narrow, {.transpose_b = true})}) {
+      expect_error([&] { return la::inv(a); }, {"MatrixInverse", "singular"});
+      expect_error([&] { return la::solve(a, a, {.adjoint = true}); }, {"MatrixSolve", "singular"});
+    }
+    CHECK(has_nan(gradient_of([](const tf::Tensor& a) { return la::qr(a).q; }, tenths)));
+  }
+  const tf::Tensor scales = tf::constant({1e-100, 1e100});
+  const tf::Tensor close = tf::constant({{1.0, 1.0}, {1.0, 1 + 0x1p-40}});
+  expect_values(la::inv(close * scales) * tf::expand_dims(scales, 1), {0x1p40 + 1, -0x1p40, -0x1p40, 0x1p40}, 1e-3);
+}

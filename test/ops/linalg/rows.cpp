@@ -1,0 +1,76 @@
+// Rows for products and linear algebra.
+#include "test/ops/table/rows.hpp"
+#include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/extend/registry.hpp"
+#include "tapeflow/linalg.hpp"
+
+namespace {
+
+// A heavy diagonal keeps the matrices far from singular, and their symmetric parts positive definite.
+tf::Tensor regular(const tf::Shape& shape) { return values(shape, -1, 1) + 3 * tf::eye(shape[-1], tf::float64); }
+
+// Cholesky's gradient is that of a function of symmetric matrices.
+tf::Tensors cholesky_of_symmetric_part(const tf::Tensors& inputs) {
+  return {tf::linalg::cholesky(inputs[0] + tf::linalg::matrix_transpose(inputs[0]))};
+}
+
+// These two take a matrix's own factors, and a diagonal core.
+tf::Tensors core_of_factors(const tf::Tensors& inputs) {
+  const auto [s, u, v] = tf::linalg::svd(inputs[0]);
+  return tf::execute_op("CoreMatrix", {s, inputs[0], u, v}, {{"singular", true}});
+}
+
+tf::Tensors divide_by_sums(const tf::Tensors& inputs) {
+  const tf::Tensor sound_orders = 3 * tf::ones_like(inputs[0]);
+  return tf::execute_op("DivideByGaps", {inputs[0], tf::linalg::diag(inputs[1]), sound_orders}, {{"sign", 1}});
+}
+
+Row einsum(const char* equation, tf::Tensors inputs) { return {"Einsum", std::move(inputs), {{"equation", equation}}}; }
+
+const RowFamily kFamily([] {
+  const tf::Attrs full = {{"full_matrices", true}};
+  return std::vector<Row>{
+      {"BatchMatMulV2", {values({2, 2, 3}), values({3, 2})}},
+      {"BatchMatMulV2", {values({2, 2, 3}), values({2, 3})}, {{"adj_y", true}}},
+      {"BatchMatMulV2", {values({2, 3, 2}), values({3, 1})}, {{"adj_x", true}}},
+      {"BatchMatMulV2", {values({2, 1, 2, 1}), values({3, 1, 2})}, {{"adj_x", true}, {"adj_y", true}}},
+      einsum("bij,bjk->bki", {values({2, 2, 3}), values({2, 3, 2})}),
+      einsum("i...j,...j->...i", {values({2, 1, 2}), values({2, 3, 2})}),
+      einsum("iij,k->k", {values({2, 2, 3}), values({2})}),
+      einsum("i...j->j...j", {values({2, 2})}),
+      {"MatrixBandPart", {values({2, 3, 2}), integer(1), integer(0)}},
+      {"MatrixDiag", {values({2, 2})}},
+      {"MatrixDiagPart", {values({2, 3, 2})}},
+      {"MatrixDiagPart", {values({2, 2})}},
+      {"MatrixSolve", {regular({2, 2, 2}), values({2, 2, 3})}},
+      {"MatrixSolve", {regular({3, 3}), values({3, 1})}, {{"adjoint", true}}},
+      {"MatrixTriangularSolve", {regular({3, 3}), values({2, 3, 1})}},
+      {"MatrixTriangularSolve", {regular({2, 2, 2}), values({2, 3})}, {{"lower", false}, {"adjoint", true}}},
+      {"MatrixInverse", {regular({2, 2, 2})}},
+      {"MatrixInverse", {regular({3, 3})}, {{"adjoint", true}}},
+      {"MatrixDeterminant", {values({2, 3, 3}, -1, 1)}},
+      {"MatrixCofactors", {values({3, 3}, -1, 1)}},
+      {"LogMatrixDeterminant", {-regular({2, 3, 3})}},
+      {"Cholesky", {regular({2, 3, 3})}, {}, cholesky_of_symmetric_part},
+      {"CheckAddedColumns", {values({2, 2}), tf::constant({2, 3}, tf::int64)}, {{"factorization", "Qr"}}},
+      {"Qr", {values({2, 3, 2})}},
+      {"Qr", {regular({3, 3})}, full},
+      {"Qr", {values({2, 4})}},
+      {"SelfAdjointEigV2", {values({2, 3, 3})}},
+      {"SelfAdjointEigV2", {values({3, 3})}, {{"compute_v", false}}},
+      {"Svd", {values({2, 2, 2})}},
+      {"Svd", {values({4, 2})}},
+      {"Svd", {values({2, 4})}},
+      {"Svd", {values({3, 2})}, full},
+      {"Svd", {values({2, 3})}, full},
+      {"Svd", {values({2, 4})}, {{"compute_uv", false}}},
+      {"ClassifyGaps",
+       {values({2, 3}), values({2, 3}), values({2, 3}, 0, 1e-9), values({2, 3, 3}), values({2, 3}, 1, 2)}},
+      {"CoreMatrix", {values({2, 3, 2})}, {}, core_of_factors},
+      {"DivideByGaps", {values({2, 3, 3}), values({2, 3}, 1, 2)}, {}, divide_by_sums},
+      {"SpectralDiag", {values({2, 3}), values({2, 3}), values({2, 3}, 0, 1e-9)}, {{"singular", true}}},
+  };
+});
+
+}  // namespace

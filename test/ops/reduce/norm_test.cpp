@@ -1,0 +1,234 @@
+// Norms and statistics where the plain formula overflows, underflows or leaves a rounding residue.
+#include <limits>
+
+#include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/autodiff/check_numerics.hpp"
+#include "tapeflow/autodiff/derivatives.hpp"
+#include "tapeflow/comparison.hpp"
+#include "tapeflow/identity.hpp"
+#include "tapeflow/math.hpp"
+#include "tapeflow/nn/normalization.hpp"
+#include "tapeflow/statistics.hpp"
+#include "tapeflow/train/clip.hpp"
+#include "test/ops/table/rows.hpp"
+#include "test/support/eager_and_traced.hpp"
+
+namespace {
+
+using tf::Tensor;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
+struct Scale {
+  tf::DType dtype;
+  double factor;
+};
+
+const std::vector<Scale> kScales = {
+    {tf::float32, 1e30}, {tf::float32, 1e-21}, {tf::float32, 1e-30}, {tf::float64, 1e300}, {tf::float64, 1e-300}};
+
+// `function` must scale with its argument, so that its gradient does not change.
+void expect_scales_with_its_argument(const UnaryFunction& function, const tf::Shape& shape) {
+  for (const auto& [dtype, factor] : kScales) {
+    CAPTURE(factor);
+    const Tensor x = values(shape, -2, 2, dtype);
+    const auto unscaled = [&, factor = factor](const Tensor& t) { return function(t) / factor; };
+    expect_eager_and_traced(unscaled, x * factor, function(x));
+    expect_eager_and_traced(tf::grad(function), x * factor, tf::grad(function)(x));
+  }
+}
+
+}  // namespace
+
+TEST_CASE("norms equal their formula over every set of axes", "[reduce]") {
+  const double ord = GENERATE(1.5, 2.0, 3.0);
+  for (const tf::Shape& shape : {tf::Shape{3, 5, 2, 7}, tf::Shape{3, 331, 1, 101}}) {
+    const Tensor x = values(shape);
+    for (const std::vector<int>& axes :
+         {std::vector<int>{}, {0}, {1}, {2}, {3}, {0, 2}, {1, 3}, {0, 1}, {0, 1, 2, 3}}) {
+      CAPTURE(ord, axes);
+      expect_close(tf::norm(x, {.ord = ord, .axis = axes}),
+                   tf::pow(tf::reduce_sum(tf::pow(tf::abs(x), ord), axes), 1 / ord), 1e-13);
+    }
+  }
+  const Tensor narrow = values({1001, 3});
+  expect_close(tf::norm(narrow, {.axis = 0}), tf::sqrt(tf::reduce_sum(tf::square(narrow), 0)), 1e-13);
+}
+
+TEST_CASE("norms and their gradients neither overflow nor underflow", "[reduce][clip]") {
+  for (const double ord : {1.0, 1.5, 2.0, 3.0, 20.0, kInfinity}) {
+    for (const std::vector<int>& axes : {std::vector<int>{1}, {0, 2}, {0, 1, 2}}) {
+      CAPTURE(ord, axes);
+      expect_scales_with_its_argument([&](const Tensor& x) { return tf::norm(x, {.ord = ord, .axis = axes}); },
+                                      {2, 3, 4});
+    }
+  }
+  expect_scales_with_its_argument([](const Tensor& x) { return tf::reduce_std(x, 0); }, {5, 3});
+  expect_scales_with_its_argument([](const Tensor& x) { return tf::global_norm({x(0), x(1) * 2}); }, {2, 3});
+
+  const Tensor rows = tf::constant({{3e30F, 4e30F}, {3.0F, 4.0F}, {3e-30F, 4e-30F}});
+  expect_values(tf::norm(rows, {.axis = 1}) / rows(tf::all, 1), {1.25, 1.25, 1.25});
+  expect_values(tf::reduce_std(tf::constant({3e38F, 1e38F, 3e38F, 1e38F})), {1e38});
+  expect_values(tf::norm(tf::constant({{1.0, kInfinity}, {kNan, kInfinity}}), {.axis = 1}), {kInfinity, kNan});
+}
+
+TEST_CASE("the gradient of a norm is right or NaN at the edges", "[reduce]") {
+  const auto length = [](const Tensor& x) { return tf::norm(x); };
+  const auto squared = [](const Tensor& x) { return tf::square(tf::norm(x)); };
+  expect_values(tf::grad(squared)(tf::constant({3e-24F, 4e-24F})) * 1e24, {6, 8});
+  expect_values(tf::grad(length)(tf::constant({3e38F, 3e38F})), {kNan, kNan});
+  expect_values(tf::hessian(length)(tf::constant({2.0, 0.0})), {0, 0, 0, 0.5});
+  expect_values(tf::grad([](const Tensor& x) { return tf::norm(x, {.ord = 1e9}); })(tf::ones({2})), {0.5, 0.5});
+  for (const double ord : {1.5, 2.0, 3.0}) {
+    expect_values(tf::hessian([=](const Tensor& x) { return tf::norm(x, {.ord = ord}); })(tf::zeros({2})),
+                  {0, 0, 0, 0});
+  }
+  const auto squared_global = [](const Tensor& x) { return tf::square(tf::global_norm({x, x})); };
+  expect_eager_and_traced(tf::grad(squared_global), tf::zeros({2}), tf::zeros({2}));
+}
+
+TEST_CASE("a second derivative that the slope of a norm at zero hides is NaN", "[reduce]") {
+  const UnaryFunction losses[] = {[](const Tensor& x) { return tf::square(tf::norm(x - 1)); },
+                                  [](const Tensor& x) { return tf::exp(-tf::square(tf::norm(x - 1, {.ord = 3}))); },
+                                  [](const Tensor& x) { return tf::square(tf::global_norm({x - 1})); },
+                                  [](const Tensor& x) { return tf::square(tf::reduce_std(x)); }};
+  const Tensor x = tf::ones({2}), direction = tf::constant({1.0F, 2.0F});
+  for (const UnaryFunction& loss : losses) {
+    const UnaryFunction slope = [&](const Tensor& t) { return tf::jvp(loss, t, direction).second; };
+    expect_eager_and_traced(tf::grad(loss), x, tf::zeros({2}));
+    expect_eager_and_traced(slope, x, tf::zeros({}));
+    expect_eager_and_traced(tf::hessian(loss), x, tf::zeros({2, 2}) * kNan);
+    expect_eager_and_traced(tf::grad(slope), x, x * kNan);
+    expect_values(tf::jvp(slope, x, direction).second, {kNan});
+    expect_values(tf::jvp(tf::grad(loss), x, direction).second, {kNan, kNan});
+  }
+}
+
+TEST_CASE("norms of zero that hide nothing leave second derivatives finite", "[reduce]") {
+  const auto lengths = [](const Tensor& x) { return tf::norm(x, {.axis = -1}); };
+  const Tensor padded = tf::constant({{3.0, 4.0}, {0.0, 0.0}}), direction = tf::constant({{1.0, 2.0}, {3.0, 5.0}});
+  const Tensor is_real = tf::constant({true, false}), weights = tf::cast(is_real, tf::float64);
+  const auto squares = [](const Tensor& x) { return tf::reduce_sum(tf::square(x), -1); };
+  const auto differences = [](const Tensor& x) { return x - tf::expand_dims(x, 1); };
+  // Each loss, and the same without a norm of zero.
+  const std::pair<UnaryFunction, UnaryFunction> cases[] = {
+      {[&](const Tensor& x) { return weights * lengths(x); }, [&](const Tensor& x) { return lengths(x(0)); }},
+      {[&](const Tensor& x) { return tf::square(lengths(x)(0)); }, [&](const Tensor& x) { return squares(x(0)); }},
+      {[&](const Tensor& x) { return tf::where(is_real, tf::square(lengths(x)), 0); },
+       [&](const Tensor& x) { return squares(x(0)); }},
+      {[&](const Tensor& x) { return tf::square(lengths(x * tf::expand_dims(weights, 1))); },
+       [&](const Tensor& x) { return squares(x(0)); }},
+      {[&](const Tensor& x) { return tf::exp(-tf::square(lengths(differences(x))) / 25); },
+       [&](const Tensor& x) { return tf::exp(-squares(differences(x)) / 25); }},
+      {[&](const Tensor& x) { return tf::square(x(1) / tf::maximum(lengths(x(1)), 0.5)); },
+       [&](const Tensor& x) { return tf::square(2 * x(1)); }},
+      {[&](const Tensor& x) { return tf::square(tf::clip_by_norm(x(1), 1)); },
+       [&](const Tensor& x) { return tf::square(x(1)); }}};
+  int number = 0;
+  for (const auto& [loss, plain] : cases) {
+    INFO("case " << number++);
+    const Tensor want = tf::hvp(plain, padded, direction);
+    expect_eager_and_traced([&, &loss = loss](const Tensor& x) { return tf::hvp(loss, x, direction); }, padded, want);
+    expect_close(tf::jvp(tf::grad(loss), padded, direction).second, want);
+  }
+  // A gradient penalty differentiates the norm only once.
+  const auto penalty = [&](const Tensor& w) {
+    const Tensor slopes = tf::grad([&](const Tensor& x) { return tf::square(x * w); })(padded);
+    return tf::square(lengths(slopes) - 1);
+  };
+  expect_eager_and_traced(tf::grad(penalty), tf::constant(1.0), tf::constant(360.0));
+}
+
+TEST_CASE("clipping by norm works at every scale", "[clip]") {
+  for (const auto& [dtype, factor] : kScales) {
+    CAPTURE(factor);
+    const Tensor x = tf::cast(tf::constant({3.0, -4.0}), dtype);
+    const auto clip_to = [](double limit) {
+      return [=](const Tensor& t) { return tf::clip_by_global_norm({t, t * 0}, limit)[0].dense(); };
+    };
+    expect_values(clip_to(factor)(x * factor) / factor, {0.6, -0.8});
+    expect_values(tf::clip_by_norm(x * factor, 6 * factor) / factor, {3, -4});
+    expect_eager_and_traced(tf::grad(clip_to(factor)), x * factor, tf::grad(clip_to(1))(x));
+    if (factor > 1) expect_values(tf::clip_by_norm(x * factor, 1 / factor) * factor, {0.6, -0.8});
+  }
+}
+
+TEST_CASE("an infinite limit clips nothing", "[clip]") {
+  const Tensor x = tf::constant({3e300, kInfinity, -4.0});
+  const UnaryFunction forms[] = {
+      [](const Tensor& t) { return tf::clip_by_norm(t, kInfinity); },
+      [](const Tensor& t) { return tf::clip_by_norm(tf::Gradients{t}, kInfinity)[0].dense(); },
+      [](const Tensor& t) { return tf::clip_by_global_norm({t}, kInfinity)[0].dense(); }};
+  for (const UnaryFunction& clip : forms) {
+    expect_eager_and_traced(clip, x, x);
+    expect_eager_and_traced(tf::grad(clip), x, tf::ones_like(x));
+  }
+  expect_error([&] { return tf::clip_by_norm(x, kNan); }, {"clip_norm"});
+  expect_error([] { return tf::clip_by_norm(ints({1}), 1); }, {"clip_by_norm", "int32"});
+}
+
+TEST_CASE("logsumexp takes rows of minus infinity, at every order", "[reduce]") {
+  const Tensor transitions = tf::constant({{0.0, 0.0}, {-kInfinity, -kInfinity}});
+  const auto rows = [&](const Tensor& x) { return tf::reduce_logsumexp(x + transitions, 1); };
+  const auto total = [&](const Tensor& x) { return tf::reduce_logsumexp(rows(x)); };
+  const Tensor x = tf::constant({1.0, 1.0});
+  const auto checking = tf::check_numerics();
+  expect_eager_and_traced(rows, x, tf::constant({1 + std::log(2.0), -kInfinity}));
+  expect_eager_and_traced(tf::grad(rows), x, tf::constant({0.5, 0.5}));
+  expect_eager_and_traced(tf::hessian(total), x, tf::constant({{0.25, -0.25}, {-0.25, 0.25}}));
+}
+
+TEST_CASE("a constant column has no spread", "[reduce][nn]") {
+  const tf::DType dtype = GENERATE(tf::float32, tf::float64);
+  const Tensor levels = tf::cast(tf::constant({0.1, -1000000.7, 1e-20 / 3, 3e38}), dtype);
+  for (const int count : {3, 7, 49, 1000, 100'003}) {
+    CAPTURE(dtype, count);
+    const Tensor columns = tf::broadcast_to(levels, {count, 4}), rows = tf::transpose(columns);
+    const Tensor zeros = tf::zeros_like(levels), ones = tf::ones_like(levels);
+    expect_close(tf::reduce_mean(columns, 0) - levels, zeros, 0);
+    expect_close(tf::reduce_mean(tf::stack({rows, rows, rows}), {0, 2}) - levels, zeros, 0);
+    for (int row = 0; row < 4; ++row) expect_close(tf::reduce_mean(rows(row)), levels(row), 0);
+    expect_close(tf::reduce_std(rows, 1), zeros, 0);
+    expect_close(tf::nn::moments(columns, 0).variance, zeros, 0);
+    expect_values(tf::reduce_max(tf::abs(tf::nn::fused_batch_norm(columns, ones, zeros).y)), {0}, 0);
+    const Tensor gain = tf::ones({count}, dtype);
+    expect_values(tf::reduce_max(tf::abs(tf::nn::layer_norm(rows, gain, gain * 0))), {0}, 0);
+  }
+}
+
+TEST_CASE("a mean does not overflow on the way", "[reduce]") {
+  const int64_t nanoseconds = 1'700'000'000'000'000'000;
+  CHECK(tf::reduce_mean(tf::range(int64_t{11}) + nanoseconds).item<int64_t>() == nanoseconds + 5);
+  expect_values(tf::reduce_mean(tf::constant({1.5e308, 1.7e308})), {1.6e308});
+  expect_values(tf::reduce_mean(tf::constant({{1.0, kInfinity}, {kNan, 1.0}}), 1), {kInfinity, kNan});
+}
+
+TEST_CASE("a variance and its root do not overflow on the way", "[reduce]") {
+  const auto deviation = [](const Tensor& x) { return tf::reduce_std(x); };
+  const Tensor signs = tf::constant({1.0F, -1.0F, -1.0F});
+  expect_eager_and_traced(deviation, signs * 3e38, deviation(signs) * 3e38);
+  expect_eager_and_traced(tf::grad(deviation), signs * 3e38, tf::grad(deviation)(signs));
+  expect_values(deviation(tf::cast(signs, tf::float64) * 1.5e308), {std::sqrt(2.0) * 1e308});
+
+  const auto variance = [](const Tensor& x) { return tf::reduce_variance(x, 0); };
+  const Tensor spike = tf::expand_dims(tf::one_hot(tf::constant(0), 8), 1);
+  expect_values(variance(spike * tf::constant({8.0F, 3e19F, 3e30F})), {7, 9e38 * 7 / 64, kInfinity});
+  expect_eager_and_traced(tf::grad(variance), spike * 3e19, tf::grad(variance)(spike) * 3e19);
+  expect_values(variance(tf::cast(spike, tf::float64) * 3.2e154), {1.12e308});
+  expect_values(variance(tf::zeros({0, 2})), {kNan, kNan});
+  expect_values(tf::hessian(variance)(tf::ones({2})), {0.5, -0.5, -0.5, 0.5});
+}
+
+TEST_CASE("normalising huge values does not give zeros", "[nn]") {
+  const Tensor x = values({2, 5}, -2, 2, tf::float32), gain = values({5}, 1, 2, tf::float32);
+  const auto normalize = [&](const Tensor& t) { return tf::nn::layer_norm(t, gain, gain, {.epsilon = 0}); };
+  const auto slope = tf::grad(normalize);
+  for (const double factor : {1e25, 1e-25}) {
+    const auto scaled = [&](const Tensor& t) { return normalize(t * factor); };
+    expect_close(scaled(x), normalize(x));
+    expect_close(tf::grad(scaled)(x), slope(x), 1e-4);
+    expect_close(tf::jvp(scaled, x, x * x).second, tf::jvp(normalize, x, x * x).second, 1e-4);
+  }
+  CHECK(tf::reduce_all(tf::is_nan(tf::nn::fused_batch_norm(x * 1e25, gain, gain).y)).item<bool>());
+}

@@ -1,0 +1,47 @@
+#include "test/ops/table/rows.hpp"
+
+#include <random>
+
+#include "tapeflow/extend/registry.hpp"
+
+namespace {
+
+std::vector<std::vector<Row> (*)()>& families() {
+  static std::vector<std::vector<Row> (*)()> list;
+  return list;
+}
+
+std::mt19937& generator() {
+  static std::mt19937 instance;
+  return instance;
+}
+
+}  // namespace
+
+tf::Tensors Row::run(const tf::Tensors& values) const {
+  return call ? call(values) : tf::execute_op(op, values, attrs);
+}
+
+tf::Tensor values(const tf::Shape& shape, double low, double high, tf::DType dtype) {
+  std::vector<double> numbers(shape.num_elements());
+  for (double& number : numbers) number = low + (high - low) * static_cast<double>(generator()()) / 4294967296.0;
+  return tf::cast(tf::constant(numbers, shape), dtype);
+}
+
+tf::Tensor ints(std::initializer_list<int> numbers) { return tf::constant(std::vector<int>(numbers)); }
+
+tf::Tensor integer(int number) { return tf::constant(number); }
+
+RowFamily::RowFamily(std::vector<Row> (*make_rows)()) { families().push_back(make_rows); }
+
+const std::vector<Row>& all_rows() {
+  static const std::vector<Row> rows = [] {
+    std::vector<Row> made;
+    for (const auto make_rows : families()) {
+      generator().seed(1);  // A family's values do not depend on the others.
+      for (Row& row : make_rows()) made.push_back(std::move(row));
+    }
+    return made;
+  }();
+  return rows;
+}

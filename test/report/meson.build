@@ -1,0 +1,3 @@
+suites += {'report': {'dependencies': [tapeflow_dep], 'sources': files(
+  'feedback_test.cpp',
+)}}
