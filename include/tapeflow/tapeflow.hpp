@@ -19,6 +19,7 @@
 #include "tapeflow/einsum.hpp"
 #include "tapeflow/error.hpp"
 #include "tapeflow/extend/attr.hpp"
+#include "tapeflow/extend/execute.hpp"
 #include "tapeflow/extend/op_call.hpp"
 #include "tapeflow/extend/op_def.hpp"
 #include "tapeflow/extend/registry.hpp"

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "tapeflow/extend/op_def.hpp"
+#include "tapeflow/extend/execute.hpp"
 
 namespace tapeflow {
 namespace detail {

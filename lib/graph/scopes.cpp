@@ -5,6 +5,7 @@
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/context.hpp"
+#include "tapeflow/extend/execute.hpp"
 
 namespace tapeflow {
 namespace {

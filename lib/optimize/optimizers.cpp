@@ -9,6 +9,7 @@
 #include "lib/ops/train/update.hpp"
 #include "lib/optimize/optimizer_state.hpp"
 #include "tapeflow/constant.hpp"
+#include "tapeflow/extend/execute.hpp"
 
 namespace tapeflow::train {
 namespace {

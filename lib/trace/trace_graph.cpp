@@ -4,6 +4,7 @@
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/value_check.hpp"
+#include "tapeflow/extend/execute.hpp"
 
 namespace tapeflow {
 

@@ -13,7 +13,7 @@
 #include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/convolution.hpp"
-#include "tapeflow/extend/op_def.hpp"
+#include "tapeflow/extend/execute.hpp"
 #include "tapeflow/extend/registry.hpp"
 #include "tapeflow/graph/function.hpp"
 #include "tapeflow/linalg.hpp"

@@ -2,6 +2,7 @@
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/autodiff/derivatives.hpp"
 #include "tapeflow/constant.hpp"
+#include "tapeflow/extend/execute.hpp"
 #include "tapeflow/extend/registry.hpp"
 #include "tapeflow/graph/function.hpp"
 #include "tapeflow/reduction.hpp"

@@ -8,7 +8,7 @@
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/context.hpp"
-#include "tapeflow/extend/op_def.hpp"
+#include "tapeflow/extend/execute.hpp"
 #include "tapeflow/graph/control_flow.hpp"
 #include "tapeflow/graph/gradients.hpp"
 #include "tapeflow/math.hpp"

@@ -1,4 +1,4 @@
-// Defining an op, and running one.
+// Defining an op.
 #pragma once
 
 #include <cstdint>
@@ -247,13 +247,6 @@ class OpDef {
   detail::Behaviour behaviour_;
   Signature signature_;
 };
-
-/// Runs an op with one output, or adds it to the current graph, and offers it to the tapes. `attrs` are all those that
-/// are not inferred, in the order of their declaration. `name` is for the node, if one is made.
-Tensor execute(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs = {}, std::string_view name = {});
-
-/// The same for any number of outputs.
-Tensors execute_all(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs = {}, std::string_view name = {});
 
 }  // namespace tapeflow
 #pragma GCC visibility pop

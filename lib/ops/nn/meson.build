@@ -1,10 +1,10 @@
 library_sources += files(
   'attention.cpp',
-  'batch_norm.cpp',
+  'normalization/batch_norm.cpp',
   'bias_add.cpp',
   'channels.cpp',
   'convolution.cpp',
-  'layer_norm.cpp',
+  'normalization/layer_norm.cpp',
   'losses.cpp',
   'pooling.cpp',
   'softmax.cpp',
