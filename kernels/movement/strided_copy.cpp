@@ -96,7 +96,7 @@ void copy_runs(const std::byte* from, std::byte* to, Axis runs, int64_t run_byte
 
 }  // namespace
 
-Layout::Layout(std::span<const int64_t> dims) : rank(static_cast<int>(dims.size())) {
+StridedLayout::StridedLayout(std::span<const int64_t> dims) : rank(static_cast<int>(dims.size())) {
   int64_t stride = 1;
   for (int axis = rank - 1; axis >= 0; --axis) {
     axes[axis] = {dims[axis], stride};
@@ -104,28 +104,28 @@ Layout::Layout(std::span<const int64_t> dims) : rank(static_cast<int>(dims.size(
   }
 }
 
-void Layout::select(int axis, int64_t start, int64_t size, int64_t step) {
+void StridedLayout::select(int axis, int64_t start, int64_t size, int64_t step) {
   if (size > 0) offset += start * axes[axis].stride;
   axes[axis] = {size, size > 1 ? axes[axis].stride * step : 0};
 }
 
-Layout Layout::packed() const {
+StridedLayout StridedLayout::packed() const {
   int64_t dims[kMaxRank];
   for (int axis = 0; axis < rank; ++axis) dims[axis] = axes[axis].size;
-  return Layout(std::span<const int64_t>(dims, rank));
+  return StridedLayout(std::span<const int64_t>(dims, rank));
 }
 
-bool Layout::is_packed() const {
-  const Layout contiguous = packed();
+bool StridedLayout::is_packed() const {
+  const StridedLayout contiguous = packed();
   const auto alike = [](const Axis& a, const Axis& b) { return a.size == 1 || a.stride == b.stride; };
   return offset == 0 && std::equal(axes, axes + rank, contiguous.axes, alike);
 }
 
-int64_t Layout::size() const {
+int64_t StridedLayout::size() const {
   return std::accumulate(axes, axes + rank, int64_t{1}, [](int64_t items, Axis axis) { return items * axis.size; });
 }
 
-StridedCopy::StridedCopy(const Layout& from, const Layout& to, int64_t item_bytes)
+StridedCopy::StridedCopy(const StridedLayout& from, const StridedLayout& to, int64_t item_bytes)
     : run_bytes_(item_bytes), from_offset_(from.offset * item_bytes), to_offset_(to.offset * item_bytes) {
   for (int axis = from.rank - 1; axis >= 0; --axis) {
     add_outer_axis({from.axes[axis].size, from.axes[axis].stride * item_bytes, to.axes[axis].stride * item_bytes});

@@ -8,22 +8,22 @@
 namespace tapeflow::kernels {
 
 /// Where the items of an array lie in a buffer, counted in items. A stride may be zero or negative.
-struct Layout {
+struct StridedLayout {
   static constexpr int kMaxRank = 16;  // Tiling splits each of a tensor's axes in two.
   struct Axis {
     int64_t size;
     int64_t stride;
   };
 
-  Layout() = default;
+  StridedLayout() = default;
   /// A contiguous, row-major array.
-  explicit Layout(std::span<const int64_t> dims);
+  explicit StridedLayout(std::span<const int64_t> dims);
 
   void push_back(Axis axis) { axes[rank++] = axis; }
   /// Keeps `size` positions of an axis, `step` apart from `start` on.
   void select(int axis, int64_t start, int64_t size, int64_t step = 1);
   /// A contiguous, row-major array of the same sizes.
-  Layout packed() const;
+  StridedLayout packed() const;
   /// Whether it is such an array.
   bool is_packed() const;
   /// The number of items.
@@ -43,14 +43,14 @@ class StridedCopy {
     int64_t to_stride;
   };
 
-  StridedCopy(const Layout& from, const Layout& to, int64_t item_bytes);
+  StridedCopy(const StridedLayout& from, const StridedLayout& to, int64_t item_bytes);
   void operator()(const void* from, void* to) const;
 
  private:
   void add_outer_axis(const Axis& axis);
   void copy_rows(const std::byte* from, std::byte* to, int64_t begin, int64_t end) const;
 
-  Axis axes_[Layout::kMaxRank] = {};  // Innermost first: a block's columns, its rows, then the rest.
+  Axis axes_[StridedLayout::kMaxRank] = {};  // Innermost first: a block's columns, its rows, then the rest.
   int rank_ = 0;
   int64_t run_bytes_;  // Contiguous on both sides.
   int64_t runs_ = 1;

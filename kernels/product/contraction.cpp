@@ -25,11 +25,11 @@ std::string shared_with(const std::string& labels, std::string_view others) { re
 std::string without(const std::string& labels, std::string_view others) { return select(labels, others, false); }
 
 /// The tensor with one axis for each label of `order`. Stepping along all axes of a label at once walks their diagonal.
-Layout view(const Labelled& tensor, std::string_view order) {
-  const Layout stored(tensor.dims);
-  Layout layout;
+StridedLayout view(const Labelled& tensor, std::string_view order) {
+  const StridedLayout stored(tensor.dims);
+  StridedLayout layout;
   for (const char label : order) {
-    Layout::Axis merged = {1, 0};
+    StridedLayout::Axis merged = {1, 0};
     for (int axis = 0; axis < stored.rank; ++axis) {
       if (tensor.labels[axis] == label) merged = {stored.axes[axis].size, merged.stride + stored.axes[axis].stride};
     }
@@ -43,7 +43,7 @@ Layout view(const Labelled& tensor, std::string_view order) {
 Contraction::Arrangement::Arrangement(const Labelled& operand, std::string_view order, int64_t item_bytes)
     : size(view(operand, order).size()) {
   const std::string summed = without(labels_of(operand), order);
-  const Layout arranged = view(operand, std::string(order) + summed);
+  const StridedLayout arranged = view(operand, std::string(order) + summed);
   copied_size = arranged.size();
   if (!arranged.is_packed()) copy.emplace(arranged, arranged.packed(), item_bytes);
   const int64_t dims[] = {size, view(operand, summed).size()};
@@ -70,9 +70,9 @@ bool Contraction::arrange_factor(int position, const Labelled& operand, const st
 }
 
 void Contraction::place_result(const Labelled& output, std::string_view order) {
-  const Layout places = view(output, order);
+  const StridedLayout places = view(output, order);
   result_size_ = places.size();
-  output_size_ = Layout(output.dims).size();
+  output_size_ = StridedLayout(output.dims).size();
   if (!places.is_packed()) placement_.emplace(places.packed(), places, item_bytes_);
 }
 

@@ -9,7 +9,7 @@
 namespace tapeflow {
 namespace {
 
-using kernels::Layout;
+using kernels::StridedLayout;
 
 Shape squeeze_shape(const OpCall& call) {
   const Shape& input = call.shape(0);
@@ -50,8 +50,8 @@ Shape transpose_shape(const OpCall& call) {
 }
 
 Kernel transpose_kernel(const OpCall& call) {
-  const Layout input(call.shape(0).dims());
-  Layout permuted;
+  const StridedLayout input(call.shape(0).dims());
+  StridedLayout permuted;
   const std::vector<int64_t> perm = *call.ints(1);
   for (const int64_t axis : perm) permuted.push_back(input.axes[normalize_axis(axis, input.rank)]);
   return read_part(call, permuted);
@@ -83,7 +83,7 @@ Shape reverse_shape(const OpCall& call) {
 
 Kernel reverse_kernel(const OpCall& call) {
   const Shape& input = call.shape(0);
-  Layout reversed(input.dims());
+  StridedLayout reversed(input.dims());
   const std::vector<int64_t> axes = *call.ints(1);
   for (const int64_t axis : axes) reversed.select(normalize_axis(axis, input.rank()), input[axis] - 1, input[axis], -1);
   return read_part(call, reversed);
@@ -114,8 +114,8 @@ Shape tile_shape(const OpCall& call) {
 }
 
 Kernel tile_kernel(const OpCall& call) {
-  const Layout input(call.shape(0).dims());
-  Layout tiled;
+  const StridedLayout input(call.shape(0).dims());
+  StridedLayout tiled;
   for (int axis = 0; axis < input.rank; ++axis) {
     tiled.push_back({.size = call.output_shape()[axis] / input.axes[axis].size, .stride = 0});
     tiled.push_back(input.axes[axis]);
@@ -169,7 +169,7 @@ Shape pad_shape(const OpCall& call) {
 
 Kernel pad_kernel(const OpCall& call) {
   const std::vector<int64_t> amounts = *call.ints(1);
-  Layout inside(call.output_shape().dims());
+  StridedLayout inside(call.output_shape().dims());
   for (int axis = 0; axis < inside.rank; ++axis) inside.select(axis, amounts[size_t{2} * axis], call.shape(0)[axis]);
   return write_part(call, inside, 0, call.num_inputs() > 2 ? std::optional(2) : std::nullopt);
 }

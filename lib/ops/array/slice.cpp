@@ -8,7 +8,7 @@
 namespace tapeflow {
 namespace {
 
-using kernels::Layout;
+using kernels::StridedLayout;
 
 /// What a strided slice takes from one axis.
 struct Stretch {
@@ -112,9 +112,9 @@ class Entries {
   int64_t count_ = 0;
 };
 
-Layout selected_part(const OpCall& call, const Shape& whole) {
+StridedLayout selected_part(const OpCall& call, const Shape& whole) {
   const Selection selection = Entries(call).select_from(whole);
-  Layout part(whole.dims());
+  StridedLayout part(whole.dims());
   for (int axis = 0; axis < whole.rank(); ++axis) {
     const auto [start, size, step] = selection.axes[axis];
     part.select(axis, start, size, step);
@@ -186,7 +186,7 @@ Shape slice_shape(const OpCall& call) {
 
 Kernel slice_kernel(const OpCall& call) {
   const std::vector<int64_t> begin = *call.ints(1);
-  Layout block(call.shape(0).dims());
+  StridedLayout block(call.shape(0).dims());
   for (int axis = 0; axis < block.rank; ++axis) block.select(axis, begin[axis], call.output_shape()[axis]);
   return read_part(call, block);
 }

@@ -46,8 +46,8 @@ constexpr OpDef kBandPart = OpDef("MatrixBandPart")
                                   return linalg::band_part(b.upstream(), b.input(1), b.input(2));
                                 });
 
-kernels::Layout diagonals_of(const Shape& matrices) {
-  kernels::Layout layout(matrices.dims());
+kernels::StridedLayout diagonals_of(const Shape& matrices) {
+  kernels::StridedLayout layout(matrices.dims());
   layout.rank -= 2;
   layout.push_back({.size = diagonal_extent(matrices), .stride = matrices[-1] + 1});
   return layout;

@@ -93,13 +93,13 @@ Tensor extent_of(const Tensor& x, int axis) {
   return known != kUnknown ? scalar(known, int64) : shape(x, int64)(axis);
 }
 
-Kernel read_part(const OpCall& call, const kernels::Layout& part) {
+Kernel read_part(const OpCall& call, const kernels::StridedLayout& part) {
   return [copy = kernels::StridedCopy(part, part.packed(), item_bytes(call))](Buffers buffers) {
     copy(buffers.in<void>(0), buffers.out<void>());
   };
 }
 
-Kernel write_part(const OpCall& call, const kernels::Layout& part, int input, std::optional<int> fill) {
+Kernel write_part(const OpCall& call, const kernels::StridedLayout& part, int input, std::optional<int> fill) {
   const int64_t bytes = item_bytes(call);
   const kernels::StridedCopy copy(part.packed(), part, bytes);
   return [=, count = call.output_shape().num_elements()](Buffers buffers) {

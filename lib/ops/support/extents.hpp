@@ -53,9 +53,9 @@ Tensor extent_of(const Tensor& x, int axis);
 inline int64_t item_bytes(const OpCall& call) { return static_cast<int64_t>(size_of(call.output_dtype())); }
 
 /// A kernel whose output is the part of the first input that `part` describes.
-Kernel read_part(const OpCall& call, const kernels::Layout& part);
+Kernel read_part(const OpCall& call, const kernels::StridedLayout& part);
 
 /// A kernel whose output is zero, or the scalar input `fill`, but for `part`, which takes the values of `input`.
-Kernel write_part(const OpCall& call, const kernels::Layout& part, int input, std::optional<int> fill = {});
+Kernel write_part(const OpCall& call, const kernels::StridedLayout& part, int input, std::optional<int> fill = {});
 
 }  // namespace tapeflow
