@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lib/core/errors/fail.hpp"
+#include "lib/core/scope_exit.hpp"
 #include "lib/ops/state/variable_state.hpp"
 #include "lib/ops/support/op.hpp"
 #include "tape/barrier.hpp"
@@ -173,7 +174,7 @@ void GradientTape::stop() {
 ScopeGuard GradientTape::pause() {
   refuse_from_inside_trace("pause", *tape_);
   tape_->pause();
-  return ScopeGuard(std::shared_ptr<const void>(nullptr, [tape = tape_](const void*) { tape->resume(); }));
+  return guard_that_calls([tape = tape_] { tape->resume(); });
 }
 
 void GradientTape::reset() {

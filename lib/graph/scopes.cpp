@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "lib/core/errors/fail.hpp"
+#include "lib/core/scope_exit.hpp"
 #include "lib/dispatch/context.hpp"
 #include "tapeflow/extend/execute.hpp"
 
@@ -26,8 +27,7 @@ template <class T>
 ScopeGuard change_setting(GraphImpl& graph, T& setting, T value) {
   const auto restore = [&setting, before = std::exchange(setting, std::move(value))] { setting = before; };
   const auto scope = graph.open_scopes.insert(graph.open_scopes.end(), {&setting, restore});
-  const auto close = [held = GraphAccess::shared(graph), scope](const void*) { close_scope(*held, scope); };
-  return ScopeGuard(std::shared_ptr<const void>(nullptr, close));
+  return guard_that_calls([held = GraphAccess::shared(graph), scope] { close_scope(*held, scope); });
 }
 
 /// The default graph, or in eager mode that of the first node, as for an op with a symbolic input. Null if neither.

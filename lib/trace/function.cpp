@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "lib/core/errors/fail.hpp"
+#include "lib/core/scope_exit.hpp"
 #include "lib/core/tracking/handle_watch.hpp"
 #include "lib/dispatch/value_check.hpp"
 #include "lib/ops/state/host_state.hpp"
@@ -124,7 +125,7 @@ class detail::TraceCache {
       fail("function: it calls itself with the same signature, so its trace would never end; use tf::while_loop");
     }
     in_progress_.push_back(arguments.key);
-    const std::shared_ptr<void> leave(nullptr, [&](void*) { in_progress_.pop_back(); });
+    const ScopeExit leave([&] { in_progress_.pop_back(); });
     const auto made = std::make_shared<Trace>();
     made->function_id = id_;
     made->pointers = CapturedPointers(site.function_object());

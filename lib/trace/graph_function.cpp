@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "lib/core/scope_exit.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/lineage.hpp"
 #include "lib/dispatch/value_check.hpp"
@@ -99,7 +100,7 @@ Traced trace(TraceGraph::Kind kind, const std::vector<TensorSpec>& specs, std::s
              const TensorFunction& body) {
   const auto graph = std::make_shared<TraceGraph>(kind);
   if (kind == TraceGraph::Kind::body) note_part_of_current_trace(graph);
-  const std::unique_ptr<TraceGraph, void (*)(TraceGraph*)> closer(graph.get(), [](TraceGraph* g) { g->close(); });
+  const ScopeExit close([&] { graph->close(); });
   const bool checked = kind == TraceGraph::Kind::body && values_are_checked();
   const ModeScope mode(graph);
   const OriginScope in_trace = OriginScope::in_trace(__builtin_frame_address(0));

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "lib/core/scope_exit.hpp"
 #include "lib/dispatch/forward_origin.hpp"
 #include "lib/dispatch/value_check.hpp"
 #include "lib/ops/support/op.hpp"
@@ -143,7 +144,7 @@ ScopeGuard check_numerics() {
   const auto check = std::make_shared<NumericsCheck>();
   check->start();
   check->never_hide();
-  return ScopeGuard(std::shared_ptr<const void>(nullptr, [check](const void*) { check->stop(); }));
+  return guard_that_calls([check] { check->stop(); });
 }
 
 Tensor check_numerics(const Tensor& x, const std::string& message) { return execute(kCheckNumerics, {x}, {message}); }
