@@ -9,6 +9,9 @@ cpp = meson.get_compiler('cpp')
 # No contraction, so that a * b + c rounds alike as two ops and as one fused loop. Kernels ask for FMA by name.
 add_project_arguments('-ffp-contract=off', '-fno-math-errno', language: 'cpp')
 
+# Switches over dtypes and other enums have no default, so that a new enumerator stops the build wherever it matters.
+add_project_arguments('-Werror=switch', language: 'cpp')
+
 # `omp simd` allows vectors where the CPU has them, and Clang warns wherever it then uses none.
 add_project_arguments(cpp.get_supported_arguments('-Wno-pass-failed'), language: 'cpp')
 if get_option('b_sanitize') != 'none'  # A finding names its line, and fails its test.

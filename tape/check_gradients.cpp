@@ -47,7 +47,7 @@ Tensors weights_for(const Tensors& results) {
 double weighted_change(const Tensors& from, const Tensors& to, const Tensors& weights) {
   double change = 0;
   for (size_t i = 0; i < weights.size(); ++i) {
-    if (!is_floating(weights[i].dtype())) continue;
+    if (!is_differentiable(weights[i].dtype())) continue;
     if (from.size() != weights.size() || to.size() != weights.size() || from[i].shape() != weights[i].shape() ||
         to[i].shape() != weights[i].shape()) {
       fail("check_gradients: the shape of result {} changes near this point; choose another", i);
@@ -96,7 +96,7 @@ FlatFunction check_order(int order, const FlatFunction& f, const Tensors& point,
   };
   const Tensors gradients = gradient(point);
   for (int argument = 0; argument < std::ssize(point); ++argument) {
-    if (!is_floating(point[argument].dtype())) continue;
+    if (!is_differentiable(point[argument].dtype())) continue;
     const auto recorded = gradients[argument].to_vector<double>();
     for (int64_t element = 0; element < std::ssize(recorded); ++element) {
       const GradientMismatch pair{order, argument, index_of(element, point[argument].shape()), recorded[element],

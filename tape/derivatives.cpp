@@ -15,7 +15,7 @@ constexpr TapeOptions kArgumentsOnly{.watch_accessed_variables = false};
 
 void require_floating(std::string_view caller, std::string_view what, const Tensors& tensors) {
   if (tensors.empty()) fail("{}: the function has no {}", caller, what);
-  if (std::none_of(tensors.begin(), tensors.end(), [](const Tensor& t) { return is_floating(t.dtype()); })) {
+  if (std::none_of(tensors.begin(), tensors.end(), [](const Tensor& t) { return is_differentiable(t.dtype()); })) {
     fail("{}: the {} {} is not floating, so there is no derivative; write 3.0 for 3, or use tf::cast", caller, what,
          describe(tensors[0]));
   }

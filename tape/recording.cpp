@@ -10,9 +10,9 @@
 namespace tapeflow {
 namespace {
 
-bool any_is_floating(std::span<const Tensor> tensors) {
+bool any_is_differentiable(std::span<const Tensor> tensors) {
   for (const Tensor& tensor : tensors) {
-    if (is_floating(impl(tensor).dtype)) return true;
+    if (is_differentiable(impl(tensor).dtype)) return true;
   }
   return false;
 }
@@ -32,7 +32,7 @@ Recording::~Recording() {
 
 void Recording::watch(const Tensor& tensor) {
   TensorImpl& head = impl(tensor);
-  if (!is_floating(head.dtype)) return;
+  if (!is_differentiable(head.dtype)) return;
   head.tracking.store(Tracking::watched, std::memory_order_relaxed);
   track(head.id);
 }
@@ -87,7 +87,7 @@ const Shape* Recording::keep_shape(const Shape& shape) {
 [[gnu::flatten]] void Recording::record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs,
                                         std::span<const Tensor> outputs, int node) {
   if (op.has(Trait::no_derivative)) return;
-  if (!any_is_floating(outputs)) return;
+  if (!any_is_differentiable(outputs)) return;
   bool any_tracked = false;
   Reads reads = kNothing;
   if (input_slots_.size() < inputs.size()) input_slots_.resize(inputs.size());
@@ -105,7 +105,7 @@ const Shape* Recording::keep_shape(const Shape& shape) {
   const auto add = [&](const Tensor& tensor, int slot, bool read) {
     const TensorImpl& head = impl(tensor);
     // Indices and axes are small and always read, and a symbolic tensor may be needed for its shape.
-    const bool keep = read || !is_floating(head.dtype) || head.symbolic;
+    const bool keep = read || !is_differentiable(head.dtype) || head.symbolic;
     new (next++) RecordedTensor{keep ? tensor : Tensor(), keep_shape(head.shape), slot, head.dtype};
   };
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -116,7 +116,7 @@ const Shape* Recording::keep_shape(const Shape& shape) {
     if (head.tracking.load(std::memory_order_relaxed) == Tracking::never) {
       head.tracking.store(Tracking::as_result, std::memory_order_relaxed);
     }
-    const int slot = is_floating(head.dtype) ? track_output(head.id) : SlotTable::kUntracked;
+    const int slot = is_differentiable(head.dtype) ? track_output(head.id) : SlotTable::kUntracked;
     add(output, slot, includes(reads, kOutputs));
   }
   std::uninitialized_copy(attrs.begin(), attrs.end(), kept_attrs);

@@ -94,7 +94,7 @@ void detail::Tape::follow_lineage(const Tensor& tensor) {
 void detail::Tape::watch(const Tensor& tensor) {
   require_unused("watch");
   follow_lineage(tensor);
-  if (recording_->tracks(tensor) || !is_floating(tensor.dtype())) return;
+  if (recording_->tracks(tensor) || !is_differentiable(tensor.dtype())) return;
   recording_->watch(tensor);
   if (impl(tensor).role != Role::value) {
     variables.push_back(variable_behind(tensor));
@@ -119,7 +119,7 @@ void detail::Tape::require_unused(std::string_view caller) const {
 
 void detail::Tape::require_connection(std::string_view caller, const Tensors& targets, const Tensor& source) const {
   require_unused(caller);
-  if (!is_floating(source.dtype())) {
+  if (!is_differentiable(source.dtype())) {
     fail("{}: the source {} is not floating, so it has no gradient", caller, describe_source(source));
   }
   if (!recording_->tracks(source)) {
@@ -131,7 +131,7 @@ void detail::Tape::require_connection(std::string_view caller, const Tensors& ta
   }
   if (std::any_of(targets.begin(), targets.end(), [&](const Tensor& t) { return recording_->tracks(t); })) return;
   if (targets.empty()) fail("{}: there is no target", caller);
-  if (!is_floating(targets[0].dtype())) fail("{}: the target {} is not floating", caller, describe(targets[0]));
+  if (!is_differentiable(targets[0].dtype())) fail("{}: the target {} is not floating", caller, describe(targets[0]));
   fail(
       "{}: the target {} was computed while the tape was not recording, or no path of differentiable ops leads to it "
       "from anything watched",

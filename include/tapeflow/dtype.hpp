@@ -1,10 +1,11 @@
-// The six element types.
+// The element types, and the table of what the library knows about each.
 #pragma once
 
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <type_traits>
 
 #pragma GCC visibility push(default)
@@ -21,17 +22,46 @@ inline constexpr DType int64 = DType::int64;
 inline constexpr DType uint8 = DType::uint8;
 inline constexpr DType boolean = DType::boolean;
 
-/// Whether it is float32 or float64, the types that have gradients.
-constexpr bool is_floating(DType dtype) { return dtype == float32 || dtype == float64; }
+namespace detail {
+
+enum class DTypeKind : uint8_t { floating, integer, boolean };
+
+struct DTypeTraits {
+  DType dtype;
+  std::string_view name;
+  size_t bytes;
+  DTypeKind kind;
+  bool differentiable;
+};
+
+// One row for each dtype, in the order of the enum. lib/core/dtype.cpp checks the rows at compile time.
+inline constexpr DTypeTraits kDTypeTable[] = {
+    {.dtype = float32, .name = "float32", .bytes = 4, .kind = DTypeKind::floating, .differentiable = true},
+    {.dtype = float64, .name = "float64", .bytes = 8, .kind = DTypeKind::floating, .differentiable = true},
+    {.dtype = int32, .name = "int32", .bytes = 4, .kind = DTypeKind::integer, .differentiable = false},
+    {.dtype = int64, .name = "int64", .bytes = 8, .kind = DTypeKind::integer, .differentiable = false},
+    {.dtype = uint8, .name = "uint8", .bytes = 1, .kind = DTypeKind::integer, .differentiable = false},
+    {.dtype = boolean, .name = "bool", .bytes = 1, .kind = DTypeKind::boolean, .differentiable = false},
+};
+
+constexpr const DTypeTraits& traits_of(DType dtype) { return kDTypeTable[static_cast<size_t>(dtype)]; }
+
+// Throws an Error which says that `function` has no case for the dtype.
+[[noreturn]] void refuse_dtype(std::string_view function, DType dtype);
+
+}  // namespace detail
+
+/// Whether its values are real floating-point numbers: float32 or float64.
+constexpr bool is_floating(DType dtype) { return detail::traits_of(dtype).kind == detail::DTypeKind::floating; }
 
 /// Whether it is int32, int64 or uint8.
-constexpr bool is_integer(DType dtype) { return !is_floating(dtype) && dtype != boolean; }
+constexpr bool is_integer(DType dtype) { return detail::traits_of(dtype).kind == detail::DTypeKind::integer; }
+
+/// Whether tensors of this dtype have gradients: float32 or float64.
+constexpr bool is_differentiable(DType dtype) { return detail::traits_of(dtype).differentiable; }
 
 /// The bytes that one element takes.
-constexpr size_t size_of(DType dtype) {
-  if (dtype == float32 || dtype == int32) return 4;
-  return dtype == float64 || dtype == int64 ? 8 : 1;
-}
+constexpr size_t size_of(DType dtype) { return detail::traits_of(dtype).bytes; }
 
 /// "float32", "float64", "int32", "int64", "uint8" or "bool".
 std::string to_string(DType dtype);
@@ -56,7 +86,7 @@ constexpr DType dtype_of() {
 
 /// Calls `body.operator()<T>()` with the Element type of `dtype`, as in `visit_dtype(d, [&]<class T>() { ... })`.
 template <class Body>
-decltype(auto) visit_dtype(DType dtype, Body&& body) {
+constexpr decltype(auto) visit_dtype(DType dtype, Body&& body) {
   switch (dtype) {
     case float32:
       return body.template operator()<float>();
@@ -68,16 +98,27 @@ decltype(auto) visit_dtype(DType dtype, Body&& body) {
       return body.template operator()<int64_t>();
     case uint8:
       return body.template operator()<uint8_t>();
-    default:
+    case boolean:
       return body.template operator()<bool>();
   }
+  detail::refuse_dtype("visit_dtype", dtype);
 }
 
-/// Like `visit_dtype`, for a dtype that is known to be floating.
+/// Like `visit_dtype`, for a floating dtype. Any other is an error.
 template <class Body>
 decltype(auto) visit_floating(DType dtype, Body&& body) {
-  if (dtype == float32) return body.template operator()<float>();
-  return body.template operator()<double>();
+  switch (dtype) {
+    case float32:
+      return body.template operator()<float>();
+    case float64:
+      return body.template operator()<double>();
+    case int32:
+    case int64:
+    case uint8:
+    case boolean:
+      break;
+  }
+  detail::refuse_dtype("visit_floating", dtype);
 }
 
 }  // namespace tapeflow

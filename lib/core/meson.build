@@ -3,6 +3,7 @@ configure_file(output: 'version.hpp', configuration: {'TAPEFLOW_VERSION': '"' + 
 library_deps += [dependency('libdw', include_type: 'system'), dependency('dl')]
 
 library_sources += files(
+  'dtype.cpp',
   'gradient.cpp',
   'loops.cpp',
   'pool.cpp',

@@ -83,7 +83,7 @@ Kernel elementwise_kernel(const OpCall& call) { return loop_kernel(call, behavio
 
 Tensor reuse_or_allocate(const OpDef& op, ListOf<Input> inputs, DType dtype, const Shape& shape) {
   // Integer loops can throw half-way, which would leave the temporary half-changed.
-  for (size_t i = 0; i < inputs.size() && is_floating(dtype); ++i) {
+  for (size_t i = 0; i < inputs.size() && is_differentiable(dtype); ++i) {
     const TensorImpl& input = impl(*inputs[i]);
     if (inputs[i].is_temporary() && input.size >= kLeastReusedElements && input.dtype == dtype &&
         input.shape == shape && is_sole_owner(*inputs[i]) && !tape_may_keep(op, i, inputs.size())) {

@@ -88,13 +88,13 @@ Lineage* lineage_to_fill(const Tensor& tensor) {
 void pass_on_lineage(ListOf<Input> inputs, std::span<const Tensor> outputs) {
   RootsPointer roots;
   for (const Input& input : inputs) {
-    if (!is_floating(impl(*input).dtype)) continue;
+    if (!is_differentiable(impl(*input).dtype)) continue;
     if (const Lineage* lineage = lineage_of(*input)) roots = united(roots, lineage->roots);
     if (is_root(*input)) roots = united(roots, only_root(*input));
   }
   if (roots == nullptr) return;
   for (const Tensor& output : outputs) {
-    if (!is_floating(impl(output).dtype)) continue;
+    if (!is_differentiable(impl(output).dtype)) continue;
     if (Lineage* lineage = lineage_to_fill(output)) lineage->roots = united(lineage->roots, roots);
   }
 }

@@ -139,7 +139,7 @@ Variables Module::trainable_variables() const {
 
 void Module::set_trainable(bool trainable) const {
   for (const ModuleTree::Entry& entry : ModuleTree(*this)) {
-    const bool is_weight = entry.module == nullptr && !entry.is_state && is_floating(entry.variable.dtype());
+    const bool is_weight = entry.module == nullptr && !entry.is_state && is_differentiable(entry.variable.dtype());
     if (is_weight) entry.variable.set_trainable(trainable);
   }
 }

@@ -26,7 +26,8 @@ void require_fit(std::string_view optimizer, DType dtype, const Shape& shape, co
 }
 
 std::string_view why_unconnected(const Variables& variables) {
-  if (std::none_of(variables.begin(), variables.end(), [](const Variable& v) { return is_floating(v.dtype()); })) {
+  if (std::none_of(variables.begin(), variables.end(),
+                   [](const Variable& v) { return is_differentiable(v.dtype()); })) {
     return "only floating variables have one, so write 1.0F rather than 1";
   }
   if (without_frozen(variables).empty()) return "all are frozen; thaw those to train with set_trainable(true)";
@@ -55,7 +56,7 @@ void check_variables(std::string_view optimizer, const Variables& variables) {
 }
 
 void check_floating(std::string_view optimizer, const Variable& variable) {
-  if (!is_floating(variable.dtype()))
+  if (!is_differentiable(variable.dtype()))
     fail("{}: the variable {} is not floating", optimizer, describe_variable(variable));
 }
 

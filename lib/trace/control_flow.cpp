@@ -28,7 +28,7 @@ Tensors as_new_tensors(const Compute& compute) {
   Tensors results = compute();
   for (auto result = results.begin(); result != results.end(); ++result) {
     const TensorImpl& head = impl(*result);
-    if (!is_floating(head.dtype)) continue;
+    if (!is_differentiable(head.dtype)) continue;
     const auto is_same = [&](const Tensor& other) { return impl(other).id == head.id; };
     if (head.id < first_new_id || std::any_of(results.begin(), result, is_same)) *result = identity(*result);
   }

@@ -64,7 +64,7 @@ std::vector<Endpoint> GraphFunction::sources_behind(Endpoint result) const {
   while (!pending.empty()) {
     const Endpoint at = pending.back();
     pending.pop_back();
-    if (!is_floating(graph_->output(at).spec.dtype) || !seen.insert(at.node).second) continue;
+    if (!is_differentiable(graph_->output(at).spec.dtype) || !seen.insert(at.node).second) continue;
     const Node& node = graph_->node(at.node);
     if (node.op == &kPlaceholder || node.is_source()) {
       sources.push_back(at);

@@ -60,7 +60,7 @@ class Dependence final : public Recorder {
   }
 
   void note(const Tensor& tensor, std::vector<uint64_t>& ids) {
-    if (!is_floating(tensor.dtype())) return;
+    if (!is_differentiable(tensor.dtype())) return;
     ids.push_back(impl(tensor).id);
     if (other_threads_ == WorkOfOtherThreads::own && is_from_other_thread(tensor)) adopt_if_own(tensor);
     const bool is_own_constant =

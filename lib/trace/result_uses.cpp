@@ -31,7 +31,7 @@ constexpr const char* kCaptureTheResult =
 std::vector<uint64_t> floating_ids(const Tensors& tensors) {
   std::vector<uint64_t> ids;
   for (const Tensor& tensor : tensors) {
-    if (is_floating(impl(tensor).dtype)) ids.push_back(impl(tensor).id);
+    if (is_differentiable(impl(tensor).dtype)) ids.push_back(impl(tensor).id);
   }
   return ids;
 }
@@ -81,7 +81,7 @@ void ResultUses::record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attr
 // A result that is an argument or a capture stays what it is.
 bool ResultUses::is_own(const Tensor& tensor) const {
   const TensorImpl& head = impl(tensor);
-  return head.id > first_own_id_ && head.role == Role::value && is_floating(head.dtype);
+  return head.id > first_own_id_ && head.role == Role::value && is_differentiable(head.dtype);
 }
 
 // The tensor of which a result is a mere copy counts as a result too.

@@ -43,7 +43,7 @@ Tensor TraceGraph::add_parameter(const TensorSpec& spec, const Tensor& example) 
 Endpoint TraceGraph::import(const Tensor& tensor, std::string_view scope, std::string_view name) {
   const TensorImpl& head = impl(tensor);
   if (head.symbolic && !reach_out_to(graph_of(tensor))) return GraphImpl::import(tensor, scope, name);
-  const bool differentiable = is_floating(head.dtype) || head.role != Role::value;
+  const bool differentiable = is_differentiable(head.dtype) || head.role != Role::value;
   // Axes and shapes must stay constants, for the sake of the shape rules.
   if (known_value(tensor) != nullptr && !differentiable) {
     return GraphImpl::import(head.symbolic ? graph_of(tensor).specialize(tensor) : tensor, scope, name);
@@ -120,7 +120,7 @@ pool::Vector<int64_t> TraceGraph::coincidences(std::span<const Tensor> arguments
   for (int64_t position = 0; position < std::ssize(arguments); ++position) {
     const Tensor& argument = eager_counterpart(arguments[position]);
     const uint64_t id = impl(argument).id;
-    if (!is_floating(impl(argument).dtype)) continue;
+    if (!is_differentiable(impl(argument).dtype)) continue;
     if (find(argument) || unimported_captures_.contains(id)) {
       pattern[position] = -static_cast<int64_t>(id);
     } else {

@@ -23,7 +23,8 @@ class DTypes {
   constexpr bool contains(DType dtype) const { return (bits_ >> static_cast<int>(dtype) & 1U) != 0; }
 
  private:
-  uint8_t bits_ = 0;
+  uint32_t bits_ = 0;
+  static_assert(std::size(detail::kDTypeTable) <= 32, "each dtype needs a bit");
 };
 
 /// The usual sets.

@@ -8,11 +8,6 @@ void fail_in(std::string_view context, const Error& cause) {
   throw Error(fmt::format("{}: {}", context, cause.message()), cause);
 }
 
-std::string to_string(DType dtype) {
-  constexpr const char* kNames[] = {"float32", "float64", "int32", "int64", "uint8", "bool"};
-  return kNames[static_cast<int>(dtype)];
-}
-
 std::string describe(DType dtype, const Shape& shape) { return to_string(dtype) + to_string(shape); }
 
 std::string describe(const Tensor& tensor) { return describe(tensor.dtype(), tensor.shape()); }

@@ -192,7 +192,8 @@ bool Variable::trainable() const {
 }
 
 void Variable::set_trainable(bool trainable) const {
-  if (trainable && !is_floating(dtype())) fail("set_trainable: the variable {} is {}, not floating", name(), dtype());
+  if (trainable && !is_differentiable(dtype()))
+    fail("set_trainable: the variable {} is {}, not floating", name(), dtype());
   VariableState& state = state_of(VariableAccess::handle(*this));
   guard_setter("set_trainable", [handle = handle_, trainable] {
     return state_of(handle).trainable == trainable && state_of(handle).frozen == !trainable;

@@ -15,7 +15,9 @@ namespace tapeflow {
 class VariableState : public Payload {
  public:
   VariableState(Tensor value, const VariableOptions& options)
-      : name(options.name), trainable(options.trainable && is_floating(value.dtype())), value_(std::move(value)) {}
+      : name(options.name),
+        trainable(options.trainable && is_differentiable(value.dtype())),
+        value_(std::move(value)) {}
 
   Tensor snapshot() const {
     const std::lock_guard lock(mutex_);
