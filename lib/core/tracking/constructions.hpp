@@ -13,10 +13,13 @@
 
 namespace tapeflow {
 
+// A class takes its visibility from its first declaration, and these two are exported.
+#pragma GCC visibility push(default)
 class Variable;
 namespace nn {
 class Module;
 }
+#pragma GCC visibility pop
 
 /// The making of a variable or a module, or the moving of a module. The object may be given other contents later, and
 /// its contents may go to another object, so both are kept in sight.
