@@ -45,7 +45,9 @@ int main() {
     const int rank = replicas->rank();
     const int size = replicas->size();
     const double together = time_step();
-    const auto pause = replicas->sum(tf::constant(rank == 0 ? together : 0)).item<double>() * 120;
+    // The other ranks sleep while rank 0 runs alone, which takes 84 steps and a trace.
+    constexpr int kStepsToSleep = 120;
+    const auto pause = replicas->sum(tf::constant(rank == 0 ? together : 0)).item<double>() * kStepsToSleep;
     replicas.reset();
     if (rank != 0) {  // Waiting in MPI would spin, and slow a rank on the same physical core.
       std::this_thread::sleep_for(std::chrono::duration<double, std::micro>(pause));

@@ -186,7 +186,10 @@ int main(int argc, char** argv) {
   const std::map<std::string, Model> models = {{"tiny", {tiny, 32, 32}},  {"mlp", {mlp, 128, 256}},
                                                {"cnn", {cnn, 64, 16}},    {"lstm", {lstm, 32, 64}},
                                                {"pinn", {pinn, 256, 32}}, {"transformer", {transformer, 16, 64}}};
-  if (argc != 3 && argc != 5) return std::fputs("usage: libtorch WORKLOAD THREADS [BATCH WIDTH]\n", stderr), 2;
+  if (argc != 3 && argc != 5) {
+    std::fputs("usage: libtorch WORKLOAD THREADS [BATCH WIDTH]\n", stderr);
+    return 2;
+  }
   const std::string name = argv[1];
   torch::set_num_threads(std::stoi(argv[2]));
 

@@ -198,8 +198,10 @@ int main(int argc, char** argv) {
   const std::map<std::string, Model> models = {{"tiny", {tiny, 32, 32}},  {"mlp", {mlp, 128, 256}},
                                                {"cnn", {cnn, 64, 16}},    {"lstm", {lstm, 32, 64}},
                                                {"pinn", {pinn, 256, 32}}, {"transformer", {transformer, 16, 64}}};
-  if (argc != 4 && argc != 6)
-    return std::fputs("usage: tapeflow WORKLOAD THREADS eager|traced [BATCH WIDTH]\n", stderr), 2;
+  if (argc != 4 && argc != 6) {
+    std::fputs("usage: tapeflow WORKLOAD THREADS eager|traced [BATCH WIDTH]\n", stderr);
+    return 2;
+  }
   const std::string name = argv[1];
   tf::set_num_threads(std::stoi(argv[2]));
   if (name == "ops" || name == "tape") {

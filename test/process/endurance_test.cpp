@@ -51,7 +51,7 @@ std::function<Tensor(const Tensor&)> step_of(const Regression& model, bool trace
 }  // namespace
 
 TEST_CASE("a million training steps keep resident memory flat") {
-  if (kSanitized) return;  // They hold on to what is freed.
+  if (kSanitized) return;  // Sanitizers keep freed memory in quarantine.
   const bool traced = GENERATE(false, true);
   const Regression model;
   const auto step = step_of(model, traced);
@@ -66,7 +66,7 @@ TEST_CASE("training on ever-changing shapes keeps resident memory flat") {
   if (kSanitized) return;
   const bool traced = GENERATE(false, true);
   const auto step = step_of(Regression(), traced);
-  // No batch size comes twice, and large and small ones are mixed. One of each would come to 190 MiB.
+  // No batch size repeats, and large and small ones are mixed. Caching a block for each size would take 190 MiB.
   constexpr int64_t kSizes = 5003;
   CHECK(growth_kib(kSizes, [&](int64_t i) { step(tf::ones({1 + i * 1009 % kSizes, 4})); }) < 4096);
 }

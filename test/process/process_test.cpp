@@ -111,7 +111,7 @@ Tensor trained_weights(const Tensor& inputs, bool traced) {
 
 }  // namespace
 
-// First, so that the library has not run before the fork.
+// This test comes first, so that the library has not run before the fork.
 TEST_CASE("a child works when only the host has started OpenMP's threads") {
   if (kSanitized) return;
   std::atomic<int> workers = 0;
@@ -181,7 +181,7 @@ TEST_CASE("an exception from any part of a user's op reaches the caller, and the
 }
 
 TEST_CASE_METHOD(Threads<2>, "a child works after threads have run, and while others are running") {
-  if (kSanitized) return;  // Their allocators may be locked at the fork.
+  if (kSanitized) return;  // A sanitizer's allocator may be locked at the fork.
   REQUIRE(library_works());
   const auto take_every_lock = [] {
     tf::random::get_state();

@@ -56,7 +56,9 @@ int complain(const std::string& message) {
 int main(int argc, char** argv) {
   const std::string action = argc == 3 ? argv[1] : "";
   if (action == "write") {
-    return (std::ofstream(argv[2]) << page()).flush() ? 0 : complain(fmt::format("cannot write {}", argv[2]));
+    std::ofstream file(argv[2]);
+    file << page() << std::flush;
+    return file ? 0 : complain(fmt::format("cannot write {}", argv[2]));
   }
   if (action != "check") return complain("usage: op_reference write|check PAGE");
   std::ostringstream found;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <nlohmann/json.hpp>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -9,10 +10,10 @@
 
 inline tapeflow::DType dtype_from_json(const nlohmann::json& name) {
   namespace tf = tapeflow;
-  for (const tf::DType dtype : {tf::float32, tf::float64, tf::int32, tf::int64, tf::uint8}) {
-    if (to_string(dtype) == name.get<std::string>()) return dtype;
+  for (const tf::detail::DTypeTraits& traits : tf::detail::kDTypeTable) {
+    if (traits.name == name.get<std::string>()) return traits.dtype;
   }
-  return tf::boolean;
+  throw std::invalid_argument("no dtype is called " + name.dump());
 }
 
 /// An empty handle for null.
