@@ -7,7 +7,7 @@
 
 #include "lib/cli/installation.hpp"
 #include "lib/cli/process.hpp"
-#include "lib/cli/run.hpp"
+#include "lib/cli/run/run.hpp"
 #include "lib/core/version.hpp"
 
 namespace tapeflow::cli {

@@ -47,9 +47,8 @@ endforeach
 configure_file(input: 'configured.hpp.in', output: 'configured.hpp', configuration: configured)
 prelude = import('fs').copyfile('prelude.hpp', install: true, install_dir: tools_dir)
 
-command = executable('tapeflow',
-  'cache.cpp', 'compiler.cpp', 'depfile.cpp', 'file_lock.cpp', 'file_status.cpp', 'installation.cpp', 'lookups.cpp',
-  'main.cpp', 'process.cpp', 'run.cpp', 'script.cpp', 'search_paths.cpp',
+subdir('run')
+command = executable('tapeflow', 'installation.cpp', 'main.cpp', 'process.cpp', run_sources,
   include_directories: [public_includes, private_includes],
   dependencies: dependency('CLI11', include_type: 'system'),
   override_options: ['optimization=0'],  # It only waits for files and compilers, and builds three times as fast.

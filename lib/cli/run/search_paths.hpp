@@ -2,8 +2,8 @@
 // A lookup too many costs at worst a needless compilation, so each name is paired with every folder.
 #pragma once
 
-#include "lib/cli/lookups.hpp"
 #include "lib/cli/process.hpp"
+#include "lib/cli/run/lookups.hpp"
 
 namespace tapeflow::cli {
 

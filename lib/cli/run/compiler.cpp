@@ -1,11 +1,11 @@
-#include "lib/cli/compiler.hpp"
+#include "lib/cli/run/compiler.hpp"
 
 #include <algorithm>
 #include <sstream>
 #include <stdexcept>
 
-#include "lib/cli/file_status.hpp"
 #include "lib/cli/installation.hpp"
+#include "lib/cli/run/file_status.hpp"
 
 namespace tapeflow::cli {
 namespace {

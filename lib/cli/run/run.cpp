@@ -1,4 +1,4 @@
-#include "lib/cli/run.hpp"
+#include "lib/cli/run/run.hpp"
 
 #include <sched.h>
 #include <unistd.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/cli/process.hpp"
-#include "lib/cli/script.hpp"
+#include "lib/cli/run/script.hpp"
 
 namespace tapeflow::cli {
 

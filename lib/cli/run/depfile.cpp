@@ -1,4 +1,4 @@
-#include "lib/cli/depfile.hpp"
+#include "lib/cli/run/depfile.hpp"
 
 #include <unistd.h>
 

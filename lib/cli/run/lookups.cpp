@@ -1,11 +1,11 @@
-#include "lib/cli/lookups.hpp"
+#include "lib/cli/run/lookups.hpp"
 
 #include <filesystem>
 #include <istream>
 #include <ostream>
 
-#include "lib/cli/file_status.hpp"
 #include "lib/cli/process.hpp"
+#include "lib/cli/run/file_status.hpp"
 
 namespace tapeflow::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "lib/cli/file_status.hpp"
+#include "lib/cli/run/file_status.hpp"
 
 #include <sys/stat.h>
 

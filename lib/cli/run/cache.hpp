@@ -4,9 +4,9 @@
 #include <functional>
 #include <string>
 
-#include "lib/cli/file_lock.hpp"
-#include "lib/cli/lookups.hpp"
 #include "lib/cli/process.hpp"
+#include "lib/cli/run/file_lock.hpp"
+#include "lib/cli/run/lookups.hpp"
 
 namespace tapeflow::cli {
 

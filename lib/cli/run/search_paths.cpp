@@ -1,4 +1,4 @@
-#include "lib/cli/search_paths.hpp"
+#include "lib/cli/run/search_paths.hpp"
 
 #include <algorithm>
 #include <filesystem>

@@ -1,4 +1,4 @@
-#include "lib/cli/file_lock.hpp"
+#include "lib/cli/run/file_lock.hpp"
 
 #include <fcntl.h>
 #include <sys/file.h>

@@ -1,4 +1,4 @@
-#include "lib/cli/script.hpp"
+#include "lib/cli/run/script.hpp"
 
 #include <algorithm>
 #include <filesystem>
@@ -7,10 +7,10 @@
 #include <stdexcept>
 #include <string_view>
 
-#include "lib/cli/compiler.hpp"
-#include "lib/cli/depfile.hpp"
 #include "lib/cli/installation.hpp"
-#include "lib/cli/search_paths.hpp"
+#include "lib/cli/run/compiler.hpp"
+#include "lib/cli/run/depfile.hpp"
+#include "lib/cli/run/search_paths.hpp"
 
 namespace tapeflow::cli {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <string>
 
-#include "lib/cli/cache.hpp"
 #include "lib/cli/process.hpp"
+#include "lib/cli/run/cache.hpp"
 
 namespace tapeflow::cli {
 

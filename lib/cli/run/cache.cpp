@@ -1,7 +1,7 @@
 // An entry is a folder named after the hash of its recipe. It holds `lock`, whose time is that of the last use;
 // `manifest`, which lists the recipe, the product, the inputs and the lookups; and the folder in which the product was
 // made.
-#include "lib/cli/cache.hpp"
+#include "lib/cli/run/cache.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -15,7 +15,7 @@
 #include <optional>
 #include <stdexcept>
 
-#include "lib/cli/file_status.hpp"
+#include "lib/cli/run/file_status.hpp"
 
 namespace tapeflow::cli {
 namespace {

@@ -1,0 +1,11 @@
+run_sources = files(
+  'cache.cpp',
+  'compiler.cpp',
+  'depfile.cpp',
+  'file_lock.cpp',
+  'file_status.cpp',
+  'lookups.cpp',
+  'run.cpp',
+  'script.cpp',
+  'search_paths.cpp',
+)
