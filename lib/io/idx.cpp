@@ -1,66 +1,43 @@
-// IDX: two zero bytes, a type, a rank, the extents in 32 bits, then the elements. All numbers are big-endian.
-#include <zlib.h>
-
-#include <algorithm>
-#include <optional>
-
+// IDX, the format of MNIST: two zero bytes, a type code, the rank, a 32-bit extent for each axis, then the elements.
+// All numbers are big-endian.
+//
+// This is the smallest reader, and the model for a new format:
+//  1. Declare `load_NAME` in include/tapeflow/io/io.hpp, and list its source file in meson.build.
+//  2. Do the work inside `with_context(path, ...)`, which starts every error with the path.
+//  3. Parse the header into a StoredArray. The format's names for element types go in the table of StoredType.
+//  4. Check the declared size against the real one before anything is allocated, then call `StoredArray::read`.
+//  5. To save, write a header and `bytes_of(tensor)` to an AtomicFile, as `save_npy` does.
+//  6. Add the format to `tapeflow inspect` (lib/cli/inspect.cpp) and to the fuzzer (test/fuzz/fuzz.cpp).
+#include "lib/io/support/gzip_stream.hpp"
 #include "lib/io/support/stored_array.hpp"
 
 namespace tapeflow::io {
 namespace {
 
-constexpr unsigned char kGzipFirstByte = 0x1f;
-
-// Not gzread, which in zlib 1.2 takes a file that is cut inside its checksum for a whole one.
-class GzipStream final : public ByteStream {
- public:
-  explicit GzipStream(InputFile& file) : file_(file), unread_(file.size()) {
-    constexpr int kExpectGzip = 16;
-    if (inflateInit2(&zlib_, MAX_WBITS + kExpectGzip) != Z_OK) throw std::bad_alloc();
-  }
-  ~GzipStream() override { inflateEnd(&zlib_); }
-
- private:
-  size_t read_some(void* into, size_t count) override {
-    zlib_.next_out = static_cast<Bytef*>(into);
-    zlib_.avail_out = static_cast<uInt>(count);
-    while (zlib_.avail_out == count) {
-      if (zlib_.avail_in == 0) refill();
-      if (status_ == Z_STREAM_END) {  // Another member may follow, or padding.
-        if (zlib_.avail_in == 0 || *zlib_.next_in != kGzipFirstByte) return 0;
-        inflateReset(&zlib_);
-      }
-      status_ = inflate(&zlib_, Z_NO_FLUSH);
-      if (status_ == Z_BUF_ERROR) fail("it is truncated: its gzip stream stops short");
-      if (status_ < 0 || status_ == Z_NEED_DICT) fail("its gzip stream is damaged ({})", zError(status_));
-    }
-    return count - zlib_.avail_out;
-  }
-
-  void refill() {
-    packed_ = file_.read_string(std::min<uint64_t>(unread_, 1 << 17));
-    unread_ -= packed_.size();
-    zlib_.next_in = reinterpret_cast<Bytef*>(packed_.data());
-    zlib_.avail_in = static_cast<uInt>(packed_.size());
-  }
-
-  InputFile& file_;
-  uint64_t unread_;
-  std::string packed_;
-  z_stream zlib_ = {};
-  int status_ = Z_OK;
-};
+constexpr size_t kMagicBytes = 4;
+constexpr size_t kExtentBytes = 4;
 
 StoredArray read_header(ByteStream& stream) {
-  uint8_t magic[4];
-  stream.read(magic, sizeof(magic));
-  const StoredType* type = find_stored_type(&StoredType::idx, magic[2]);
+  uint8_t magic[kMagicBytes];
+  stream.read(magic, kMagicBytes);
+  const uint8_t type_code = magic[2];
+  const int rank = magic[3];
+
+  const StoredType* type = find_stored_type(&StoredType::idx, type_code);
   if (magic[0] != 0 || magic[1] != 0 || type == nullptr) {
-    fail("it is not an IDX file: it starts with the bytes {:02x} {:02x} {:02x}", magic[0], magic[1], magic[2]);
+    fail("it is not an IDX file: it starts with the bytes {:02x} {:02x} {:02x}", magic[0], magic[1], type_code);
   }
-  StoredArray array{.type = type, .shape = {}, .big_endian = true};
-  for (int axis = 0; axis < magic[3]; ++axis) array.shape.push_back(__builtin_bswap32(stream.read_little_endian(4)));
-  return array;
+
+  Shape shape;
+  for (int axis = 0; axis < rank; ++axis) shape.push_back(static_cast<int64_t>(stream.read_big_endian(kExtentBytes)));
+  return {.type = type, .shape = shape, .big_endian = true};
+}
+
+Tensor read_elements(ByteStream& stream, const StoredArray& array, uint64_t file_size, const UnpackOptions& options) {
+  check_unpacked_size(array.bytes(), file_size, options);
+  Tensor tensor = array.read(stream);
+  stream.expect_end();
+  return tensor;
 }
 
 }  // namespace
@@ -68,15 +45,16 @@ StoredArray read_header(ByteStream& stream) {
 Tensor load_idx(const std::string& path, const UnpackOptions& options) {
   return with_context(path, [&] {
     InputFile file(path);
-    std::optional<GzipStream> unpacked;
-    if (InputFile(path).read_little_endian(1) == kGzipFirstByte) unpacked.emplace(file);
-    ByteStream& stream = unpacked ? static_cast<ByteStream&>(*unpacked) : file;
-    const StoredArray array = read_header(stream);
-    if (!unpacked) array.require_size(file.size() - 4 * (1 + array.shape.rank()));
-    check_unpacked_size(array.bytes(), file.size(), options);
-    Tensor tensor = array.read(stream);
-    stream.expect_end();
-    return tensor;
+    if (is_gzipped(file)) {
+      GzipStream unpacked(file);
+      const StoredArray array = read_header(unpacked);
+      return read_elements(unpacked, array, file.size(), options);
+    }
+
+    const StoredArray array = read_header(file);
+    const uint64_t header_bytes = kMagicBytes + kExtentBytes * array.shape.rank();
+    array.require_size(file.size() - header_bytes);
+    return read_elements(file, array, file.size(), options);
   });
 }
 

@@ -1,4 +1,4 @@
-// The npy format, which the members of an npz archive have too.
+// Reading and writing the npy format, for npy files and for the members of npz archives.
 #pragma once
 
 #include <string>
@@ -7,10 +7,10 @@
 
 namespace tapeflow::io {
 
-/// Reads all of a stream that is known to have `size` bytes.
+/// Reads an array that fills the whole stream, which has `size` bytes.
 Tensor read_npy(ByteStream& stream, uint64_t size);
 
-/// What stands before the tensor's elements.
+/// The bytes that precede the tensor's elements in an npy file.
 std::string npy_header(const Tensor& tensor);
 
 }  // namespace tapeflow::io

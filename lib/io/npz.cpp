@@ -4,6 +4,7 @@
 
 #include <list>
 #include <memory>
+#include <tuple>
 
 #include "lib/io/npy.hpp"
 #include "lib/io/support/atomic_file.hpp"
@@ -13,21 +14,25 @@ namespace tapeflow::io {
 namespace {
 
 constexpr std::string_view kSuffix = ".npy";
-constexpr size_t kMaxNameBytes = 65535 - kSuffix.size();
-constexpr zip_uint16_t kMemberDate = 1 << 5 | 1;  // 1 January 1980, so that equal tensors give equal files.
-constexpr zip_uint32_t kDeflateLevel = 6;         // NumPy's; libzip's own is the much slower 9.
+constexpr size_t kMaxNameBytes = UINT16_MAX - kSuffix.size();
+constexpr zip_uint32_t kDeflateLevel = 6;  // NumPy's level. libzip's default is 9, which is much slower.
+
+// Every member is dated midnight on 1 January 1980, in the DOS encoding, so that equal tensors give equal files.
+constexpr zip_uint16_t kMemberDate = 1 << 5 | 1;
+constexpr zip_uint16_t kMemberTime = 0;
 
 using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 using ZipSource = std::unique_ptr<zip_source_t, decltype(&zip_source_free)>;
 
-[[noreturn]] void fail_in(const Archive& archive) { fail("{}", zip_strerror(archive.get())); }
+[[noreturn]] void fail_with_zip_error(const Archive& archive) { fail("{}", zip_strerror(archive.get())); }
 
-class Member final : public ByteStream {
+// The decompressed bytes of one member of an archive.
+class MemberStream final : public ByteStream {
  public:
-  Member(const Archive& archive, zip_uint64_t index) : file_(zip_fopen_index(archive.get(), index, 0)) {
-    if (file_ == nullptr) fail_in(archive);
+  MemberStream(const Archive& archive, zip_uint64_t index) : file_(zip_fopen_index(archive.get(), index, 0)) {
+    if (file_ == nullptr) fail_with_zip_error(archive);
   }
-  ~Member() override { zip_fclose(file_); }
+  ~MemberStream() override { zip_fclose(file_); }
 
  private:
   size_t read_some(void* into, size_t count) override {
@@ -39,90 +44,122 @@ class Member final : public ByteStream {
   zip_file_t* file_;
 };
 
+std::string zip_error_text(int code) {
+  zip_error_t error;
+  zip_error_init_with_code(&error, code);
+  std::string text = zip_error_strerror(&error);
+  zip_error_fini(&error);
+  return text;
+}
+
 Archive open_archive(const InputFile& file) {
   if (file.size() == 0) fail("it is empty");  // libzip would take it for an archive with no members.
   const int descriptor = file.duplicate();
   int code = 0;
   Archive archive(zip_fdopen(descriptor, 0, &code), zip_discard);
-  if (archive != nullptr) return archive;
-  ::close(descriptor);
-  zip_error_t error;
-  zip_error_init_with_code(&error, code);
-  const std::string reason = zip_error_strerror(&error);
-  zip_error_fini(&error);
-  fail("it is truncated, or not an npz archive: {}", reason);
+  if (archive == nullptr) {
+    ::close(descriptor);  // libzip takes the descriptor over only if it succeeds.
+    fail("it is truncated, or not an npz archive: {}", zip_error_text(code));
+  }
+  return archive;
 }
 
-// The members, once it is known that all of them together may be unpacked.
+// Lists the members, and checks that their total unpacked size is allowed.
 std::vector<zip_stat_t> list_members(const Archive& archive, uint64_t file_size, const UnpackOptions& options) {
   std::vector<zip_stat_t> members(zip_get_num_entries(archive.get(), 0));
-  uint64_t total = 0;
+  uint64_t unpacked_bytes = 0;
   uint64_t unclaimed = file_size;
   for (size_t index = 0; index < members.size(); ++index) {
     zip_stat_t& member = members[index];
-    if (zip_stat_index(archive.get(), index, 0, &member) != 0) fail_in(archive);
+    if (zip_stat_index(archive.get(), index, 0, &member) != 0) fail_with_zip_error(archive);
     if (member.comp_method != ZIP_CM_STORE && member.comp_method != ZIP_CM_DEFLATE) {
       fail("{} is neither stored nor deflated, but packed by method {}", quote(member.name), member.comp_method);
     }
-    // Members that share their bytes would have them unpacked again and again.
+    // In a zip bomb, many members overlap, so that the same compressed bytes are unpacked again and again.
     if (member.comp_size > unclaimed) fail("it is damaged: its members take more than its {} bytes", file_size);
     unclaimed -= member.comp_size;
-    if (__builtin_add_overflow(total, member.size, &total)) total = UINT64_MAX;
+    if (__builtin_add_overflow(unpacked_bytes, member.size, &unpacked_bytes)) unpacked_bytes = UINT64_MAX;
   }
-  check_unpacked_size(total, file_size, options);
+  check_unpacked_size(unpacked_bytes, file_size, options);
   return members;
 }
 
-// The archive reads `header` and the tensor only when it is closed.
-void add_member(const Archive& archive, const std::string& name, std::string_view header, const Tensor& tensor,
-                const NpzOptions& options) {
-  if (name.size() > kMaxNameBytes || name.find('\0') != std::string::npos || utf8_length(name) != name.size()) {
-    fail("a name must be UTF-8 text of at most {} bytes", kMaxNameBytes);
-  }
-  const auto fragment = [](std::string_view bytes) {
-    return zip_buffer_fragment_t{reinterpret_cast<zip_uint8_t*>(const_cast<char*>(bytes.data())), bytes.size()};
-  };
-  const zip_buffer_fragment_t fragments[] = {fragment(header), fragment(bytes_of(tensor))};
-  zip_source_t* source = zip_source_buffer_fragment(archive.get(), fragments, tensor.size() == 0 ? 1 : 2, 0);
-  if (source == nullptr) fail_in(archive);
-  const zip_int64_t index = zip_file_add(archive.get(), (name + kSuffix.data()).c_str(), source, ZIP_FL_ENC_UTF_8);
-  if (index < 0) {
-    zip_source_free(source);
-    fail_in(archive);
-  }
-  const zip_int32_t method = options.compressed ? ZIP_CM_DEFLATE : ZIP_CM_STORE;
-  if (zip_set_file_compression(archive.get(), index, method, options.compressed ? kDeflateLevel : 0) != 0 ||
-      zip_file_set_dostime(archive.get(), index, 0, kMemberDate, 0) != 0) {
-    fail_in(archive);
-  }
+zip_buffer_fragment_t fragment_of(std::string_view bytes) {
+  // libzip only reads the bytes, although its pointer is not const.
+  return {.data = reinterpret_cast<zip_uint8_t*>(const_cast<char*>(bytes.data())), .length = bytes.size()};
 }
 
-// In memory, because libzip renames its own temporary file without syncing it.
-ZipSource pack(const NamedTensors& tensors, const NpzOptions& options) {
+// `header` and `tensor` must live until the archive is closed, because libzip reads them only then.
+void add_member(const Archive& archive, const std::string& name, std::string_view header, const Tensor& tensor,
+                const NpzOptions& options) {
+  if (name.size() > kMaxNameBytes || !is_utf8_text(name)) {
+    fail("a name must be UTF-8 text of at most {} bytes", kMaxNameBytes);
+  }
+
+  const zip_buffer_fragment_t fragments[] = {fragment_of(header), fragment_of(bytes_of(tensor))};
+  const size_t nonempty_fragments = tensor.size() == 0 ? 1 : 2;
+  zip_source_t* source = zip_source_buffer_fragment(archive.get(), fragments, nonempty_fragments, /*freep=*/0);
+  if (source == nullptr) fail_with_zip_error(archive);
+
+  const std::string member_name = name + std::string(kSuffix);
+  const zip_int64_t index = zip_file_add(archive.get(), member_name.c_str(), source, ZIP_FL_ENC_UTF_8);
+  if (index < 0) {
+    zip_source_free(source);  // The archive takes the source over only if it succeeds.
+    fail_with_zip_error(archive);
+  }
+
+  const zip_int32_t method = options.compressed ? ZIP_CM_DEFLATE : ZIP_CM_STORE;
+  const zip_uint32_t level = options.compressed ? kDeflateLevel : 0;
+  if (zip_set_file_compression(archive.get(), index, method, level) != 0) fail_with_zip_error(archive);
+  if (zip_file_set_dostime(archive.get(), index, kMemberTime, kMemberDate, 0) != 0) fail_with_zip_error(archive);
+}
+
+// Builds the archive in memory. Given a path, libzip would rename its own temporary file without syncing it.
+ZipSource pack_in_memory(const NamedTensors& tensors, const NpzOptions& options) {
   ZipSource memory(zip_source_buffer_create(nullptr, 0, 0, nullptr), zip_source_free);
   if (memory == nullptr) throw std::bad_alloc();
-  std::list<std::string> headers;
+  std::list<std::string> headers;  // A list never moves its items, and the archive points into them.
   Archive archive(zip_open_from_source(memory.get(), ZIP_TRUNCATE, nullptr), zip_discard);
   if (archive == nullptr) throw std::bad_alloc();
-  zip_source_keep(memory.get());
+  zip_source_keep(memory.get());  // The archive and `memory` now each hold a reference.
 
   for (const auto& named : tensors) {
-    with_context(quote(named.first), [&] {
-      add_member(archive, named.first, headers.emplace_back(npy_header(named.second)), named.second, options);
+    const std::string& name = named.first;
+    const Tensor& tensor = named.second;
+    with_context(quote(name), [&] {
+      headers.push_back(npy_header(tensor));
+      add_member(archive, name, headers.back(), tensor, options);
     });
   }
-  if (zip_close(archive.get()) != 0) fail_in(archive);
-  static_cast<void>(archive.release());  // Closing freed it.
+
+  if (zip_close(archive.get()) != 0) fail_with_zip_error(archive);
+  std::ignore = archive.release();  // zip_close has freed the archive.
   return memory;
 }
 
-void copy(const ZipSource& source, AtomicFile& file) {
-  std::string block(1 << 20, '\0');
-  zip_int64_t got = zip_source_open(source.get());
-  while (got >= 0 && (got = zip_source_read(source.get(), block.data(), block.size())) > 0) {
+[[noreturn]] void fail_with_zip_error(const ZipSource& source) {
+  fail("{}", zip_error_strerror(zip_source_error(source.get())));
+}
+
+void copy_to_file(const ZipSource& source, AtomicFile& file) {
+  constexpr size_t kBlockBytes = 1 << 20;
+  std::string block(kBlockBytes, '\0');
+  if (zip_source_open(source.get()) < 0) fail_with_zip_error(source);
+  while (true) {
+    const zip_int64_t got = zip_source_read(source.get(), block.data(), block.size());
+    if (got < 0) fail_with_zip_error(source);
+    if (got == 0) return;
     file.write({block.data(), static_cast<size_t>(got)});
   }
-  if (got < 0) fail("{}", zip_error_strerror(zip_source_error(source.get())));
+}
+
+// libzip will not write an archive with no members. Such a file is just an "end of central directory" record: its
+// signature, and fields that are all zero.
+std::string empty_archive() {
+  constexpr size_t kRecordBytes = 22;
+  std::string record = "PK\5\6";
+  record.resize(kRecordBytes, '\0');
+  return record;
 }
 
 }  // namespace
@@ -137,7 +174,7 @@ NamedTensors load_npz(const std::string& path, const UnpackOptions& options) {
         std::string name = member.name;
         if (name.ends_with(kSuffix)) name.resize(name.size() - kSuffix.size());
         if (tensors.contains(name)) fail("two members have this name");
-        Member stream(archive, member.index);
+        MemberStream stream(archive, member.index);
         tensors[name] = read_npy(stream, member.size);
       });
     }
@@ -149,9 +186,9 @@ void save_npz(const std::string& path, const NamedTensors& tensors, const NpzOpt
   with_context(path, [&] {
     AtomicFile file(path);
     if (tensors.empty()) {
-      file.write("PK\5\6" + std::string(18, '\0'));  // A directory's last record alone, which libzip will not write.
+      file.write(empty_archive());
     } else {
-      copy(pack(tensors, options), file);
+      copy_to_file(pack_in_memory(tensors, options), file);
     }
     file.commit();
   });

@@ -10,8 +10,8 @@
 namespace tapeflow::io {
 namespace {
 
-// All axes in order, for the caller to permute.
-std::vector<int64_t> axes_of(const Tensor& x, std::string_view caller) {
+// The identity permutation of the axes of `x`, which must have at least two.
+std::vector<int64_t> identity_permutation(const Tensor& x, std::string_view caller) {
   if (x.rank() < 2) fail("{}: the tensor {} must have at least two axes", caller, describe(x));
   std::vector<int64_t> axes(x.rank());
   std::iota(axes.begin(), axes.end(), 0);
@@ -21,9 +21,9 @@ std::vector<int64_t> axes_of(const Tensor& x, std::string_view caller) {
 }  // namespace
 
 Tensor from_pytorch_kernel(const Tensor& weight) {
-  std::vector<int64_t> axes = axes_of(weight, "from_pytorch_kernel");
-  std::swap(axes[0], axes[1]);
-  std::rotate(axes.begin(), axes.begin() + 2, axes.end());
+  std::vector<int64_t> axes = identity_permutation(weight, "from_pytorch_kernel");
+  std::swap(axes[0], axes[1]);                              // [in, out, window...]
+  std::rotate(axes.begin(), axes.begin() + 2, axes.end());  // [window..., in, out]
   return transpose(weight, axes);
 }
 
@@ -32,17 +32,20 @@ Tensor from_pytorch_depthwise_kernel(const Tensor& weight, int64_t channels) {
   if (shape.rank() != 4 || shape[1] != 1 || channels < 1 || shape[0] % channels != 0) {
     fail("from_pytorch_depthwise_kernel: the weight {} is not [{} * multiplier, 1, height, width]", shape, channels);
   }
-  return reshape(from_pytorch_kernel(weight), {shape[2], shape[3], channels, shape[0] / channels});
+  const int64_t multiplier = shape[0] / channels;
+  const int64_t height = shape[2];
+  const int64_t width = shape[3];
+  return reshape(from_pytorch_kernel(weight), {height, width, channels, multiplier});
 }
 
 Tensor to_channels_last(const Tensor& x) {
-  std::vector<int64_t> axes = axes_of(x, "to_channels_last");
+  std::vector<int64_t> axes = identity_permutation(x, "to_channels_last");
   std::rotate(axes.begin() + 1, axes.begin() + 2, axes.end());
   return transpose(x, axes);
 }
 
 Tensor to_channels_first(const Tensor& x) {
-  std::vector<int64_t> axes = axes_of(x, "to_channels_first");
+  std::vector<int64_t> axes = identity_permutation(x, "to_channels_first");
   std::rotate(axes.begin() + 1, axes.end() - 1, axes.end());
   return transpose(x, axes);
 }

@@ -8,25 +8,26 @@
 
 namespace tapeflow::io {
 
-/// An open file whose header was read and checked. Its errors leave the path out.
+/// An open file whose header has been read and checked. Its errors do not name the file.
 class SafetensorsFile {
  public:
+  /// The header's description of one tensor.
   struct Entry {
     std::string name;
     StoredArray array;
-    int64_t begin;  // Counted from the header's end.
+    int64_t begin;  // The tensor's range of bytes, counted from the end of the header.
     int64_t end;
   };
 
   explicit SafetensorsFile(const std::string& path);
 
   const Metadata& metadata() const { return metadata_; }
-  /// In the file's order.
+  /// The tensors, in the order of their data in the file.
   const std::vector<Entry>& entries() const { return entries_; }
 
-  /// Reads a tensor's values, as the dtype that it loads as.
+  /// Reads a tensor's elements into `values`, converted to `entry.array.type->dtype`.
   void read_into(const Entry& entry, void* values);
-  /// Reads all values through a small buffer, so it throws if any of them cannot be loaded, and gives their hash.
+  /// Reads every element through a small buffer, and returns a hash of them all. Throws if any cannot be loaded.
   uint64_t read_through();
 
  private:

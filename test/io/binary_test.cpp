@@ -1,3 +1,4 @@
+// The binary formats (IDX, safetensors, npy and npz), the names in them, and PyTorch's order of axes.
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
@@ -6,7 +7,9 @@
 #include <csignal>
 #include <limits>
 
+#include "tapeflow/array.hpp"
 #include "tapeflow/constant.hpp"
+#include "tapeflow/identity.hpp"
 #include "tapeflow/io/io.hpp"
 #include "tapeflow/pytorch_layout.hpp"
 #include "test/support/expect.hpp"
@@ -18,6 +21,7 @@ using namespace std::string_literals;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
+// The values' bytes, little-endian.
 template <class T>
 std::string raw(std::initializer_list<T> values) {
   return {reinterpret_cast<const char*>(values.begin()), values.size() * sizeof(T)};
@@ -60,7 +64,7 @@ void expect_same(const tf::io::NamedTensors& got, const tf::io::NamedTensors& wa
   for (const auto& [name, tensor] : want) expect_close(got.at(name), tensor, 0);
 }
 
-// Every proper prefix of the file must be refused by name.
+// Loading any proper prefix of the file must give an error that names the file.
 template <class Load>
 void expect_truncations_refused(const ScratchFolder& folder, const std::string& whole, Load load) {
   for (size_t length = 0; length < whole.size(); ++length) {
@@ -69,7 +73,10 @@ void expect_truncations_refused(const ScratchFolder& folder, const std::string& 
   }
 }
 
-// The wait status of a child that saves 400 kB when files may only have 100 kB, which is how a full disk looks.
+constexpr int kRefusedWithPath = 3;
+constexpr int kOtherError = 4;
+
+// Imitates a full disk: a child process saves 400 kB under a file size limit of 100 kB. Returns its wait status.
 int save_past_size_limit(const std::string& path, void (*on_limit)(int)) {
   const tf::io::NamedTensors large = {{"x", tf::ones({100000})}};
   const pid_t child = fork();
@@ -80,7 +87,7 @@ int save_past_size_limit(const std::string& path, void (*on_limit)(int)) {
     try {
       tf::io::save_safetensors(path, large);
     } catch (const tf::Error& error) {
-      _exit(std::string(error.what()).starts_with(path + ": cannot write it") ? 3 : 4);
+      _exit(std::string(error.what()).starts_with(path + ": cannot write it") ? kRefusedWithPath : kOtherError);
     }
     _exit(0);
   }
@@ -141,7 +148,7 @@ TEST_CASE("bad IDX files are refused by name") {
   refuse(gzipped(folder, good + std::string(1 << 20, '\0')), "more data");
   refuse(gzipped(folder, idx_header(0x08, {1 << 30})), "cannot hold");
 
-  // As large as a real bomb of 300 MB, so only the option stands between it and the allocation.
+  // This file is large enough to hold the 300 MB that it declares, so only max_expansion prevents the allocation.
   refuse(gzipped(folder, idx_header(0x08, {300000000}) + std::string(400000, '\0'), "wb0"), "max_expansion");
   expect_error([&] { tf::io::load_idx(folder.path("bad.idx"), {.max_expansion = 1000}); }, {"truncated"});
 }
@@ -225,6 +232,25 @@ TEST_CASE("npy files load in either order, either endianness and any version") {
   expect_values(load("\x93NUMPY\x02\x00"s + raw({static_cast<uint32_t>(dict.size())}) + dict + "A"), {65});
 }
 
+TEST_CASE("Fortran order loads for every size of element, up to the highest rank") {
+  const ScratchFolder folder;
+  for (const tf::DType dtype : {tf::uint8, tf::float32, tf::int64}) {
+    for (const tf::Shape& shape : {tf::Shape{37, 5}, tf::Shape{1, 9}, tf::Shape{2, 1, 3, 2, 2, 1, 2, 5}}) {
+      const tf::Tensor tensor = tf::reshape(tf::cast(tf::range(shape.num_elements()), dtype), shape);
+      // The transpose in C order has the bytes of the tensor in Fortran order.
+      tf::io::save_npy(folder.path("transpose"), tf::transpose(tensor));
+      tf::io::save_npy(folder.path("plain"), tensor);
+      const size_t data_bytes = tensor.size() * tf::size_of(dtype);
+      std::string header = folder.read("plain");
+      header.resize(header.size() - data_bytes);
+      header.replace(header.find("False"), 5, "True ");
+      const std::string transpose = folder.read("transpose");
+      const std::string data = transpose.substr(transpose.size() - data_bytes);
+      expect_close(tf::io::load_npy(folder.write("fortran", header + data)), tensor, 0);
+    }
+  }
+}
+
 TEST_CASE("bad npy files are refused by name") {
   const ScratchFolder folder;
   const auto load = [](const std::string& path) { tf::io::load_npy(path); };
@@ -270,9 +296,10 @@ TEST_CASE("bad npz archives are refused by name") {
   const auto refuse = [&](const std::string& content, const char* reason) {
     expect_error([&] { load(folder.write("bad.npz", content)); }, {"bad.npz: ", reason});
   };
-  // With another size for the last member in the archive's directory.
+  // Changes the unpacked size that the archive's directory gives for its last member.
   const auto claiming = [](std::string archive, uint32_t size) {
-    return archive.replace(archive.rfind("PK\1\2") + 24, 4, raw({size}));
+    constexpr size_t kSizeOffset = 24;
+    return archive.replace(archive.rfind("PK\1\2") + kSizeOffset, sizeof(size), raw({size}));
   };
   tf::io::save_npz(folder.path("good"), {{"x", tf::constant({'a', 'b', 'c'}, tf::uint8)}});
   std::string good = folder.read("good");
@@ -280,15 +307,20 @@ TEST_CASE("bad npz archives are refused by name") {
   refuse(claiming(good, 1 << 30), "cannot hold");
   refuse(claiming(good, 200), "more data");
 
-  // With the one member twice in the directory, whose last record has their number and size.
+  // Lists the one member twice in the directory. The record after the directory has the number of its entries, twice,
+  // and its size.
   tf::io::save_npz(folder.path("one"), {{"x", tf::ones({100})}});
   std::string overlapping = folder.read("one");
   const size_t start = overlapping.rfind("PK\1\2");
   const size_t length = overlapping.rfind("PK\5\6") - start;
-  overlapping.replace(start + length + 8, 8, raw<uint16_t>({2, 2}) + raw({static_cast<uint32_t>(2 * length)}));
-  refuse(overlapping.insert(start, overlapping.substr(start, length)), "members take more");
+  constexpr size_t kCountsOffset = 8;
+  const std::string counts_and_size = raw<uint16_t>({2, 2}) + raw({static_cast<uint32_t>(2 * length)});
+  overlapping.replace(start + length + kCountsOffset, counts_and_size.size(), counts_and_size);
+  overlapping.insert(start, overlapping.substr(start, length));
+  refuse(overlapping, "members take more");
 
-  refuse(good.replace(good.find("abc"), 3, "abd"), "CRC");
+  good.replace(good.find("abc"), 3, "abd");
+  refuse(good, "CRC");
 
   tf::io::save_npz(folder.path("good"), {{"x", tf::ones({100000})}});
   refuse(claiming(folder.read("good"), 300000000), "max_expansion");
@@ -303,11 +335,13 @@ TEST_CASE("a save that fails or is killed leaves the previous file whole") {
   expect_error([&] { tf::io::save_safetensors(folder.path("no/such"), {}); }, {"no/such", "No such file"});
 
   const int refused = save_past_size_limit(path, SIG_IGN);
-  CHECK((WIFEXITED(refused) && WEXITSTATUS(refused) == 3));
+  CHECK(WIFEXITED(refused));
+  CHECK(WEXITSTATUS(refused) == kRefusedWithPath);
   CHECK(folder.file_count() == 1);
 
   const int killed = save_past_size_limit(path, [](int) { std::raise(SIGKILL); });
-  CHECK((WIFSIGNALED(killed) && WTERMSIG(killed) == SIGKILL));
+  CHECK(WIFSIGNALED(killed));
+  CHECK(WTERMSIG(killed) == SIGKILL);
   CHECK(folder.read("model") == "previous");
 }
 

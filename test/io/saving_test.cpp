@@ -19,18 +19,12 @@ namespace {
 
 using Writer = void (*)(const std::string& path);
 
-constexpr Writer kWriters[] = {
-    [](const std::string& path) { tf::io::save_npy(path, tf::ones({2})); },
-    [](const std::string& path) {
-      tf::io::save_npz(path, {{"x", tf::ones({2})}});
-    },
-    [](const std::string& path) {
-      tf::io::save_safetensors(path, {{"x", tf::ones({2})}});
-    },
-    [](const std::string& path) {
-      tf::io::save_csv(path, {{"x"}, tf::ones({2, 1})});
-    },
-};
+void save_npy(const std::string& path) { tf::io::save_npy(path, tf::ones({2})); }
+void save_npz(const std::string& path) { tf::io::save_npz(path, {{"x", tf::ones({2})}}); }
+void save_safetensors(const std::string& path) { tf::io::save_safetensors(path, {{"x", tf::ones({2})}}); }
+void save_csv(const std::string& path) { tf::io::save_csv(path, {.columns = {"x"}, .values = tf::ones({2, 1})}); }
+
+constexpr Writer kWriters[] = {save_npy, save_npz, save_safetensors, save_csv};
 
 constexpr const char* kAcl = "system.posix_acl_access";
 constexpr uid_t kOwner = 4001;
@@ -54,9 +48,11 @@ bool set_attribute(const std::string& path, const char* name, const std::string&
   return setxattr(path.c_str(), name, value.data(), value.size(), 0) == 0;
 }
 
+/// Empty if the file has no such attribute.
 std::string attribute_of(const std::string& path, const char* name) {
   char value[256];
-  return {value, static_cast<size_t>(std::max<ssize_t>(0, getxattr(path.c_str(), name, value, sizeof(value))))};
+  const ssize_t size = getxattr(path.c_str(), name, value, sizeof(value));
+  return size < 0 ? "" : std::string(value, size);
 }
 
 struct stat status_of(const std::string& path) {
@@ -115,7 +111,7 @@ TEST_CASE("every writer keeps an ACL, or the lack of one") {
     CHECK(attribute_of(without_acl, kAcl).empty());
     CHECK(status_of(without_acl).st_mode == mode);
   }
-  kWriters[0](folder.path("new"));
+  save_npy(folder.path("new"));
   CHECK(attribute_of(folder.path("new"), kAcl) == acl_with_reader(kOwner));
 }
 
@@ -133,8 +129,8 @@ TEST_CASE("a user keeps a file's group, and is refused a file whose owner would 
   REQUIRE(chown(shared.c_str(), kColleague, kTeam) == 0);
   const std::string failure = failure_in_child([&](const Announce&) {
     demand(setgroups(1, &kTeam) == 0 && setgid(kOwner) == 0 && setuid(kOwner) == 0, "cannot change the user");
-    kWriters[0](own);
-    kWriters[0](shared);
+    save_npy(own);
+    save_npy(shared);
   });
   INFO(failure);
   CHECK(failure.find("shared: it belongs to user 4002 and group 4003") != std::string::npos);
@@ -142,6 +138,18 @@ TEST_CASE("a user keeps a file's group, and is refused a file whose owner would 
   CHECK(folder.read("own") != "previous");
   CHECK(status_of(own).st_gid == kTeam);
   CHECK(folder.file_count() == 2);
+}
+
+TEST_CASE("a save follows a chain of links, even to a file that does not exist yet") {
+  namespace fs = std::filesystem;
+  const ScratchFolder folder;
+  fs::create_directory(folder.path("inner"));
+  fs::create_symlink(folder.path("inner/relative"), folder.path("absolute"));
+  fs::create_symlink("../new", folder.path("inner/relative"));
+  save_npy(folder.path("absolute"));
+  CHECK(fs::is_symlink(folder.path("absolute")));
+  CHECK(fs::is_symlink(folder.path("inner/relative")));
+  expect_values(tf::io::load_npy(folder.path("new")), {1, 1});
 }
 
 TEST_CASE("a save clears what a killed save left, and leaves a running save alone") {
@@ -165,16 +173,16 @@ TEST_CASE("a save leaves files with similar names alone") {
   }
   std::filesystem::create_symlink("file.tmp", folder.path(".tapeflow-1-3.tmp"));
   std::filesystem::create_directory(folder.path(".tapeflow-1-4.tmp"));
-  kWriters[0](folder.path("file"));
+  save_npy(folder.path("file"));
   CHECK(folder.file_count() == 9);
 }
 
 TEST_CASE("a large folder is cleared within a few saves") {
   const ScratchFolder folder;
   for (int i = 0; i < 2500; ++i) folder.write(std::to_string(i), "");
-  kWriters[0](folder.path("0"));
+  save_npy(folder.path("0"));
   folder.write(".tapeflow-1-0.tmp", "abandoned");
-  for (int i = 0; i < 3; ++i) kWriters[0](folder.path("0"));
+  for (int i = 0; i < 3; ++i) save_npy(folder.path("0"));
   CHECK(folder.file_count() == 2500);
 }
 
@@ -183,7 +191,7 @@ TEST_CASE("threads save into one folder at once", "[threads]") {
   std::atomic<int> failures = 0;
   const auto keep_saving = [&](const char* name) {
     try {
-      for (int i = 0; i < 50; ++i) kWriters[0](folder.path(name));
+      for (int i = 0; i < 50; ++i) save_npy(folder.path(name));
     } catch (const tf::Error&) {
       ++failures;
     }

@@ -1,3 +1,4 @@
+// Converting between tensors and xtensor's arrays, and borrowing a user's buffer.
 #include "tapeflow/xtensor.hpp"
 
 #include "kernels/linalg/xtensor_compat.hpp"

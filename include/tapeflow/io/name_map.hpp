@@ -1,4 +1,4 @@
-// What a file holds, by name.
+// A map from names, such as those of the tensors in a file, that suggests the nearest names for a mistyped one.
 #pragma once
 
 #include <map>
@@ -9,16 +9,16 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::io {
 
-/// Throws an Error that says that `name` is not among `names`, and lists those that are most like it.
+/// Throws an Error that says that `name` is not among `names`, and lists the names that are most similar.
 [[noreturn]] void fail_unknown_name(const std::string& name, const std::vector<std::string>& names);
 
-/// A `std::map` from names, whose `at` throws a `tf::Error` with the nearest names if it lacks one.
+/// A `std::map` with string keys. For an unknown name, `at` throws a `tf::Error` that lists the nearest names.
 template <class Value>
 class NameMap : public std::map<std::string, Value> {
   using Map = std::map<std::string, Value>;
 
  public:
-  /// As a `std::map`, or from one.
+  /// It has the constructors of `std::map`, and converts from one.
   using Map::Map;
   NameMap() = default;
   NameMap(Map map) : Map(std::move(map)) {}

@@ -22,7 +22,7 @@ void check_shape(const Table& table) {
 }
 
 std::string text_cell(std::string_view text, Place place) {
-  if (utf8_length(text) != text.size() || text.find('\0') != std::string_view::npos) {
+  if (valid_utf8_bytes(text) != text.size() || text.find('\0') != std::string_view::npos) {
     fail("{} is not UTF-8 text", quote(text));
   }
   std::string cell = mark_as_text(text, place);

@@ -18,7 +18,7 @@ using Records = std::vector<Record>;
 std::string_view utf8_text(std::string_view file) {
   if (file.starts_with("\xff\xfe") || file.starts_with("\xfe\xff")) fail("it is UTF-16; save it as UTF-8");
   if (file.starts_with(kByteOrderMark)) file.remove_prefix(kByteOrderMark.size());
-  const size_t readable = std::min(utf8_length(file), file.find('\0'));
+  const size_t readable = std::min(valid_utf8_bytes(file), file.find('\0'));
   if (readable == file.size()) return file;
   int64_t line = 0;
   for (std::string_view start = file.substr(0, readable + 1); !start.empty(); take_line(start)) ++line;

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <climits>
+#include <filesystem>
 
 #include "lib/io/support/file_access.hpp"
 #include "lib/ops/state/host_state.hpp"
@@ -13,16 +13,31 @@
 namespace tapeflow::io {
 namespace {
 
-constexpr int kMaxLinks = 40;  // As in Linux.
+namespace fs = std::filesystem;
 
-// With its last slash.
-std::string folder_of(const std::string& path) {
-  const size_t slash = path.rfind('/');
-  return slash == std::string::npos ? "./" : path.substr(0, slash + 1);
+constexpr int kMaxLinks = 40;  // Linux's limit on a chain of symbolic links.
+
+constexpr mode_t kNewFileMode = 0666;  // The umask narrows it.
+// A replacement is private until it has the old file's permissions, because anyone who opened it before then could
+// keep reading it.
+constexpr mode_t kReplacementMode = 0600;
+
+std::string folder_of(const fs::path& path) { return path.has_parent_path() ? path.parent_path() : "."; }
+
+// fs::canonical and fs::weakly_canonical would not follow a link to a file that does not exist yet.
+fs::path follow_links(fs::path path) {
+  for (int depth = 0; depth < kMaxLinks; ++depth) {
+    std::error_code not_a_link;
+    const fs::path destination = fs::read_symlink(path, not_a_link);
+    if (not_a_link) break;
+    path = path.parent_path() / destination;  // An absolute destination replaces the folder.
+  }
+  return path;
 }
 
-// The file that a save replaces. Links are followed, since renaming over one would cut it off from its file.
-std::string replaceable_file(std::string path) {
+// Checks that `path` may be written, and returns the file to replace. That is the destination if `path` is a symbolic
+// link, since renaming over the link would replace the link itself.
+std::string checked_target(const std::string& path) {
   refuse_while_tracing("saving", "return the tensors, and save them outside the traced code");
   struct stat status;
   if (::stat(checked_path(path), &status) == 0) {
@@ -31,23 +46,16 @@ std::string replaceable_file(std::string path) {
   } else if (errno != ENOENT) {
     fail_to("write it");
   }
-  char link[PATH_MAX];
-  for (int depth = 0; depth < kMaxLinks; ++depth) {
-    const ssize_t length = ::readlink(path.c_str(), link, sizeof(link));
-    if (length <= 0) break;
-    path = (link[0] == '/' ? "" : folder_of(path)) + std::string(link, length);
-  }
-  return path;
+  return follow_links(path);
 }
 
 }  // namespace
 
-// A replacement is private until it has the old file's permissions, since whoever opened it sooner could read on.
 AtomicFile::AtomicFile(const std::string& path)
-    : target_(replaceable_file(path)),
-      replaces_(::access(target_.c_str(), F_OK) == 0),
-      temporary_(folder_of(target_), replaces_ ? 0600 : 0666) {
-  if (replaces_) copy_access(target_, temporary_.descriptor());
+    : target_(checked_target(path)),
+      target_exists_(::access(target_.c_str(), F_OK) == 0),
+      temporary_(folder_of(target_), target_exists_ ? kReplacementMode : kNewFileMode) {
+  if (target_exists_) copy_access(target_, temporary_.descriptor());
 }
 
 void AtomicFile::write(std::string_view bytes) {
@@ -62,7 +70,8 @@ void AtomicFile::commit() {
   if (::fsync(temporary_.descriptor()) != 0) fail_to("write it");
   temporary_.rename_to(target_);
 
-  // The new name is part of the folder. Some folders cannot be opened, and some file systems sync none (EINVAL).
+  // The rename is durable only once the folder is synced. It is no error if the folder cannot be opened, or if the file
+  // system cannot sync folders (EINVAL).
   const Descriptor folder(::open(folder_of(target_).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   if (folder.get() >= 0 && ::fsync(folder.get()) != 0 && errno != EINVAL) fail_to("put its new name on the disk");
 }

@@ -1,4 +1,4 @@
-// Replacing a file in one step. Errors here leave the path out: callers put it in front with `with_context`.
+// Writing or replacing a file atomically.
 #pragma once
 
 #include <string>
@@ -9,23 +9,24 @@
 
 namespace tapeflow::io {
 
-/// The next content of a file. It grows in a temporary file beside the target, which is untouched until `commit`.
+/// Writes to a temporary file in the target's folder, and leaves the target untouched until `commit`.
+/// Its errors do not name the file: callers add the path with `with_context`.
 class AtomicFile {
  public:
   /// Throws if the new file cannot have the owner, group and permissions of the one that it replaces.
   explicit AtomicFile(const std::string& path);
 
   void write(std::string_view bytes);
-  /// Puts the content on the disk, then in the target's place.
+  /// Syncs the content to the disk, and renames the temporary file over the target.
   void commit();
 
  private:
   std::string target_;
-  bool replaces_;
+  bool target_exists_;
   TemporaryFile temporary_;
 };
 
-/// Replaces a file with `content` through an AtomicFile. Unlike the rest, it names the path in its errors.
+/// Writes `content` to `path` through an AtomicFile. Its errors start with the path.
 void save_text(const std::string& path, std::string_view content);
 
 }  // namespace tapeflow::io

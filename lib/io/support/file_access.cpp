@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <cstring>
 #include <optional>
+#include <vector>
 
 #include "lib/io/support/files.hpp"
 
@@ -16,7 +16,7 @@ namespace {
 // Linux keeps ACLs in extended attributes.
 constexpr const char* kAclAttributes[] = {"system.posix_acl_access", "system.nfs4_acl"};
 
-// Nothing if there is no such attribute, or on another error, which errno then tells.
+// Returns nothing if the attribute is absent or cannot be read. errno then gives the reason.
 std::optional<std::string> read_attribute(const std::string& path, const char* name) {
   std::string value(XATTR_SIZE_MAX, '\0');
   const ssize_t size = ::getxattr(path.c_str(), name, value.data(), value.size());
@@ -37,16 +37,25 @@ void copy_owner(const struct stat& original, int file) {
       original.st_uid, original.st_gid);
 }
 
-// The user's own attributes and the SELinux label. Capabilities and signatures are about the old content.
+std::vector<std::string> attribute_names(const std::string& path) {
+  std::string list(XATTR_LIST_MAX, '\0');  // Each name in it ends with a null byte.
+  const ssize_t size = ::listxattr(path.c_str(), list.data(), list.size());
+  std::vector<std::string> names;
+  ssize_t start = 0;
+  while (start < size) {
+    names.emplace_back(&list[start]);
+    start += std::ssize(names.back()) + 1;
+  }
+  return names;
+}
+
+// Copies the user's own attributes and the SELinux label. Others, such as capabilities and signatures, are valid only
+// for the old content.
 void copy_labels(const std::string& original, int file) {
-  std::string names(XATTR_LIST_MAX, '\0');
-  const ssize_t size = ::listxattr(original.c_str(), names.data(), names.size());
-  for (ssize_t start = 0; start < size; start += static_cast<ssize_t>(std::strlen(&names[start])) + 1) {
-    const std::string_view name = &names[start];
+  for (const std::string& name : attribute_names(original)) {
     if (!name.starts_with("user.") && name != "security.selinux") continue;
-    if (const auto value = read_attribute(original, &names[start])) {
-      ::fsetxattr(file, &names[start], value->data(), value->size(), 0);
-    }
+    const std::optional<std::string> value = read_attribute(original, name.c_str());
+    if (value) ::fsetxattr(file, name.c_str(), value->data(), value->size(), 0);
   }
 }
 
@@ -74,7 +83,7 @@ void copy_mode(const struct stat& original, int file) {
 void copy_access(const std::string& original, int file) {
   struct stat status;
   if (::stat(original.c_str(), &status) != 0) {
-    if (errno == ENOENT) return;  // It was removed meanwhile.
+    if (errno == ENOENT) return;  // Another process has just removed the original.
     fail_to("replace it");
   }
   copy_owner(status, file);

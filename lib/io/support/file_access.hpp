@@ -1,12 +1,12 @@
-// Who may read and write a file.
+// Copying ownership and permissions from one file to another.
 #pragma once
 
 #include <string>
 
 namespace tapeflow::io {
 
-/// Gives a new, open file the owner, group, mode and ACL of the one at `original`, or throws. Its other extended
-/// attributes are copied where that is allowed.
+/// Gives the open descriptor `file` the owner, group, mode and ACL of the file at `original`, or throws. Also copies
+/// the `user.*` attributes and the SELinux label, where the system allows that.
 void copy_access(const std::string& original, int file);
 
 }  // namespace tapeflow::io

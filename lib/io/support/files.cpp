@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <climits>
 #include <system_error>
 
 #include "lib/ops/state/host_state.hpp"
@@ -25,7 +26,8 @@ void require_regular(const struct stat& status) {
 }
 
 void ByteStream::read(void* into, size_t count) {
-  for (size_t done = 0; done < count;) {
+  size_t done = 0;
+  while (done < count) {
     const size_t got = read_some(static_cast<char*>(into) + done, std::min(count - done, kMaxBytesPerCall));
     if (got == 0) fail("it is truncated: it ends where more was declared");
     done += got;
@@ -41,6 +43,12 @@ std::string ByteStream::read_string(size_t count) {
 uint64_t ByteStream::read_little_endian(size_t bytes) {
   uint64_t number = 0;
   read(&number, bytes);
+  return number;
+}
+
+uint64_t ByteStream::read_big_endian(size_t bytes) {
+  uint64_t number = 0;
+  for (const unsigned char byte : read_string(bytes)) number = number << CHAR_BIT | byte;
   return number;
 }
 
@@ -73,7 +81,7 @@ void InputFile::seek(uint64_t position) {
 }
 
 size_t InputFile::read_some(void* into, size_t count) {
-  for (;;) {
+  while (true) {
     const ssize_t got = ::read(file_.get(), into, count);
     if (got >= 0) return got;
     if (errno != EINTR) fail_to("read it");

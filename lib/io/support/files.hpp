@@ -1,4 +1,4 @@
-// Reading files. Errors here leave the path out: callers put it in front with `with_context`.
+// Reading files. The errors thrown here do not name the file: callers add its path with `with_context`.
 #pragma once
 
 #include <sys/stat.h>
@@ -14,7 +14,7 @@
 
 namespace tapeflow::io {
 
-/// Runs `action`, and puts "CONTEXT: " before the message of an error from it.
+/// Runs `action`. If it throws an Error or runs out of memory, throws an Error that starts with "CONTEXT: ".
 template <class Action>
 auto with_context(std::string_view context, const Action& action) {
   try {
@@ -26,12 +26,13 @@ auto with_context(std::string_view context, const Action& action) {
   }
 }
 
-inline constexpr size_t kMaxBytesPerCall = size_t{1} << 30;  // zlib counts in int.
+/// The most bytes to pass to one call that reads or writes, since zlib's counts have only 32 bits.
+inline constexpr size_t kMaxBytesPerCall = size_t{1} << 30;
 
 /// Throws "cannot ACTION", with the reason that errno gives.
 [[noreturn]] void fail_to(std::string_view action);
 
-/// Throws for a path that is empty or has a null byte.
+/// The path as a C string. Throws if it is empty or has a null byte.
 const char* checked_path(const std::string& path);
 
 /// Throws for a folder, a pipe or a device.
@@ -45,15 +46,17 @@ class ByteStream {
   ByteStream& operator=(const ByteStream&) = delete;
   virtual ~ByteStream() = default;
 
-  /// Throws if the stream ends first.
+  /// These read exactly the bytes asked for, and throw if the stream ends first. An integer has at most 8 bytes.
   void read(void* into, size_t count);
   std::string read_string(size_t count);
   uint64_t read_little_endian(size_t bytes);
-  /// Throws unless the stream has ended. A decompressor checks its checksum only then.
+  uint64_t read_big_endian(size_t bytes);
+
+  /// Throws unless the stream has ended. A decompressor verifies its checksum only when it reaches the end.
   void expect_end();
 
  private:
-  /// Reads up to `count` bytes, which is at most 2^30, and none only at the end.
+  /// Reads up to `count` bytes, and returns how many it read: 0 only at the end. `count` is at most kMaxBytesPerCall.
   virtual size_t read_some(void* into, size_t count) = 0;
 };
 
@@ -71,15 +74,17 @@ class Descriptor {
   int number_;
 };
 
-/// A regular file, so that its size is known before anything is allocated.
+/// A file that is open for reading. It must be a regular file, so that a reader can check the sizes in a header against
+/// the file's size before it allocates.
 class InputFile final : public ByteStream {
  public:
   explicit InputFile(const std::string& path);
 
   uint64_t size() const { return size_; }
-  /// A second descriptor, for a library that closes the one it is given.
+  /// A new descriptor for the file, which the caller owns. It is for libraries that close the descriptor they are
+  /// given.
   int duplicate() const;
-  /// Goes on reading at a byte, counted from the start.
+  /// Moves to a byte offset from the start of the file.
   void seek(uint64_t position);
 
  private:
@@ -89,7 +94,7 @@ class InputFile final : public ByteStream {
   uint64_t size_;
 };
 
-/// All of a file, which may hold at most `max_bytes`.
+/// Reads a whole file. Throws if it is larger than `max_bytes`.
 std::string read_file(const std::string& path, uint64_t max_bytes);
 
 }  // namespace tapeflow::io

@@ -13,19 +13,34 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "the readers and writers assume a little-endian machine");
 
-constexpr size_t kBlockBytes = 1 << 15;
-constexpr uint64_t kAlwaysUnpacked = uint64_t{256} << 20;
-constexpr uint64_t kDeflateMaxExpansion = 1032;  // Two bits stand for at most 258 bytes.
+constexpr size_t kBlockBytes = 32 << 10;  // Elements that need converting are read in blocks of this size.
+constexpr uint64_t kAlwaysAllowedBytes = uint64_t{256} << 20;  // `max_expansion` applies only above this size.
+constexpr uint64_t kDeflateMaxExpansion = 1032;  // In a deflate stream, two bits stand for at most 258 bytes.
 
+// Highway 1.0.3 converts halves only in vectors, and its portable code turns infinities and NaN into finite numbers.
 float from_half(uint16_t bits) {
-  const uint32_t exponent = (bits >> 10) & 0x1f;
-  const uint32_t fraction = bits & 0x3ff;
-  const uint32_t wide_exponent = exponent == 0x1f ? 0xff : exponent + (127 - 15);
-  const float magnitude = exponent == 0 ? static_cast<float>(fraction) * 0x1p-24F
-                                        : std::bit_cast<float>(wide_exponent << 23 | fraction << 13);
-  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+  constexpr int kHalfFractionBits = 10;
+  constexpr int kFloatFractionBits = 23;
+  constexpr uint32_t kHalfMaxExponent = 0x1f;  // The highest exponent marks infinities and NaN.
+  constexpr uint32_t kFloatMaxExponent = 0xff;
+  constexpr uint32_t kBiasDifference = 127 - 15;
+  constexpr uint32_t kSignBit = 0x8000;
+  constexpr float kSmallestSubnormal = 0x1p-24F;
+
+  const uint32_t exponent = (bits >> kHalfFractionBits) & kHalfMaxExponent;
+  const uint32_t fraction = bits & ((1U << kHalfFractionBits) - 1);
+  float magnitude = 0;
+  if (exponent == 0) {
+    magnitude = static_cast<float>(fraction) * kSmallestSubnormal;
+  } else {
+    const uint32_t float_exponent = exponent == kHalfMaxExponent ? kFloatMaxExponent : exponent + kBiasDifference;
+    const uint32_t float_fraction = fraction << (kFloatFractionBits - kHalfFractionBits);
+    magnitude = std::bit_cast<float>(float_exponent << kFloatFractionBits | float_fraction);
+  }
+  return (bits & kSignBit) != 0 ? -magnitude : magnitude;
 }
 
+// A bfloat16 is the upper half of a float.
 float from_bfloat16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
 int64_t from_uint64(uint64_t value) {
@@ -47,24 +62,40 @@ void widen(const char* from, void* to, int64_t count) {
   }
 }
 
-// The first type of each dtype is the one in which it is saved.
+// A dtype is saved in the first type that loads as it.
 constexpr StoredType kStoredTypes[] = {
-    {"F32", "f4", 0x0D, 4, float32, nullptr},
-    {"F64", "f8", 0x0E, 8, float64, nullptr},
-    {"I32", "i4", 0x0C, 4, int32, nullptr},
-    {"I64", "i8", 0, 8, int64, nullptr},
-    {"U8", "u1", 0x08, 1, uint8, nullptr},
-    {"BOOL", "b1", 0, 1, boolean, widen<uint8_t, bool>},  // A file may hold any byte, and a bool only 0 or 1.
-    {"F16", "f2", 0, 2, float32, widen<uint16_t, float, from_half>},
-    {"BF16", "", 0, 2, float32, widen<uint16_t, float, from_bfloat16>},
-    {"I8", "i1", 0x09, 1, int32, widen<int8_t, int32_t>},
-    {"I16", "i2", 0x0B, 2, int32, widen<int16_t, int32_t>},
-    {"U16", "u2", 0, 2, int32, widen<uint16_t, int32_t>},
-    {"U32", "u4", 0, 4, int64, widen<uint32_t, int64_t>},
-    {"U64", "u8", 0, 8, int64, widen<uint64_t, int64_t, from_uint64>},
+    {.safetensors = "F32", .numpy = "f4", .idx = 0x0D, .bytes = 4, .dtype = float32},
+    {.safetensors = "F64", .numpy = "f8", .idx = 0x0E, .bytes = 8, .dtype = float64},
+    {.safetensors = "I32", .numpy = "i4", .idx = 0x0C, .bytes = 4, .dtype = int32},
+    {.safetensors = "I64", .numpy = "i8", .bytes = 8, .dtype = int64},
+    {.safetensors = "U8", .numpy = "u1", .idx = 0x08, .bytes = 1, .dtype = uint8},
+    // Bools are converted because a file may hold any byte, and a bool only 0 or 1.
+    {.safetensors = "BOOL", .numpy = "b1", .bytes = 1, .dtype = boolean, .widen = widen<uint8_t, bool>},
+    {.safetensors = "F16", .numpy = "f2", .bytes = 2, .dtype = float32, .widen = widen<uint16_t, float, from_half>},
+    {.safetensors = "BF16", .bytes = 2, .dtype = float32, .widen = widen<uint16_t, float, from_bfloat16>},
+    {.safetensors = "I8", .numpy = "i1", .idx = 0x09, .bytes = 1, .dtype = int32, .widen = widen<int8_t, int32_t>},
+    {.safetensors = "I16", .numpy = "i2", .idx = 0x0B, .bytes = 2, .dtype = int32, .widen = widen<int16_t, int32_t>},
+    {.safetensors = "U16", .numpy = "u2", .bytes = 2, .dtype = int32, .widen = widen<uint16_t, int32_t>},
+    {.safetensors = "U32", .numpy = "u4", .bytes = 4, .dtype = int64, .widen = widen<uint32_t, int64_t>},
+    {.safetensors = "U64", .numpy = "u8", .bytes = 8, .dtype = int64, .widen = widen<uint64_t, int64_t, from_uint64>},
 };
 
-void read_elements(ByteStream& stream, const StoredArray& array, char* into, int64_t count) {
+constexpr const StoredType* first_type_that_loads_as(DType dtype) {
+  return std::find_if(std::begin(kStoredTypes), std::end(kStoredTypes),
+                      [dtype](const StoredType& type) { return type.dtype == dtype; });
+}
+
+constexpr bool can_be_saved(const detail::DTypeTraits& traits) {
+  const StoredType* type = first_type_that_loads_as(traits.dtype);
+  if (type == std::end(kStoredTypes)) return false;
+  return type->bytes == traits.bytes && !type->safetensors.empty() && !type->numpy.empty();
+}
+
+static_assert(std::all_of(std::begin(detail::kDTypeTable), std::end(detail::kDTypeTable), can_be_saved),
+              "every dtype needs a row of its own size in kStoredTypes, with a name in each format that is written");
+
+// Reads `count` elements of the stored type, and makes them little-endian.
+void read_stored_elements(ByteStream& stream, const StoredArray& array, char* into, int64_t count) {
   const size_t width = array.type->bytes;
   stream.read(into, count * width);
   if (!array.big_endian || width == 1) return;
@@ -75,16 +106,12 @@ void read_elements(ByteStream& stream, const StoredArray& array, char* into, int
 
 std::span<const StoredType> stored_types() { return kStoredTypes; }
 
-const StoredType& stored_type_of(DType dtype) {
-  return *std::find_if(std::begin(kStoredTypes), std::end(kStoredTypes),
-                       [&](const StoredType& type) { return type.dtype == dtype; });
-}
+const StoredType& stored_type_of(DType dtype) { return *first_type_that_loads_as(dtype); }
 
 void StoredArray::require_size(uint64_t available) const {
   if (bytes() == available) return;
-  fail("{}: the shape {} takes {} bytes, and there are {}",
-       bytes() > available ? "it is truncated" : "it holds more data than its header declares", shape, bytes(),
-       available);
+  const char* problem = bytes() > available ? "it is truncated" : "it holds more data than its header declares";
+  fail("{}: the shape {} takes {} bytes, and there are {}", problem, shape, bytes(), available);
 }
 
 Tensor StoredArray::read(ByteStream& stream) const {
@@ -96,12 +123,16 @@ Tensor StoredArray::read(ByteStream& stream) const {
 void StoredArray::read_into(ByteStream& stream, void* values) const {
   char* into = static_cast<char*>(values);
   const int64_t size = shape.num_elements();
-  if (type->widen == nullptr) return read_elements(stream, *this, into, size);
+  if (type->widen == nullptr) {
+    read_stored_elements(stream, *this, into, size);
+    return;
+  }
+
   char block[kBlockBytes];
   const auto per_block = static_cast<int64_t>(kBlockBytes / type->bytes);
   for (int64_t done = 0; done < size; done += per_block) {
     const int64_t count = std::min(size - done, per_block);
-    read_elements(stream, *this, block, count);
+    read_stored_elements(stream, *this, block, count);
     type->widen(block, into + done * size_of(type->dtype), count);
   }
 }
@@ -113,7 +144,7 @@ void check_unpacked_size(uint64_t unpacked, uint64_t file_size, const UnpackOpti
          file_size);
   }
   const double expansion = static_cast<double>(unpacked) / static_cast<double>(file_size);
-  if (unpacked > kAlwaysUnpacked && expansion > options.max_expansion) {
+  if (unpacked > kAlwaysAllowedBytes && expansion > options.max_expansion) {
     fail("it would unpack to {} bytes, over {} times its size; if you trust it, pass {{.max_expansion = {}}}", unpacked,
          options.max_expansion, std::ceil(expansion));
   }

@@ -1,4 +1,4 @@
-// The files in which saves grow, and clearing those that killed saves left.
+// The temporary files that saves write to, and the removal of those that a killed process left behind.
 #pragma once
 
 #include <string>
@@ -7,11 +7,11 @@
 
 namespace tapeflow::io {
 
-/// A new file named `.tapeflow-PID-N.tmp`, which is removed unless it was renamed. It is locked while it is open. The
-/// lock ends with its process, so a file with such a name and no lock was abandoned.
+/// A new file named `.tapeflow-PID-N.tmp`, which the destructor removes unless it was renamed. The file is locked while
+/// it is open. A lock ends with its process, so a file with such a name and no lock has been abandoned.
 class TemporaryFile {
  public:
-  /// First removes the abandoned files in `folder`, which ends in a slash.
+  /// Removes the abandoned files in `folder`, and creates a new one there.
   TemporaryFile(const std::string& folder, mode_t permissions);
   ~TemporaryFile();
 
@@ -19,7 +19,7 @@ class TemporaryFile {
   void rename_to(const std::string& target);
 
  private:
-  std::string path_;
+  std::string path_;  // Empty once the file is renamed. It comes before `file_`, whose initialiser sets it.
   Descriptor file_;
 };
 
