@@ -14,37 +14,37 @@ namespace tapeflow::io {
 
 /// Named columns of numbers.
 struct Table {
-  /// The names. A column that has none in its file is called "column1", "column2" and so on, by its place there.
+  /// The column names. A column with no name in its file is called "column1", "column2" and so on, by its position.
   std::vector<std::string> columns = {};
   /// Of shape [rows, columns]. `load_csv` gives float64, with NaN for missing values.
   Tensor values = {};
-  /// For each column of categories, its texts in sorted order. The column's values are places in that list.
+  /// For each column of categories, its texts in sorted order. The column's values are indices into that list.
   NameMap<std::vector<std::string>> categories = {};
 
-  /// One column, of shape [rows]. The case of ASCII letters matters only where it tells two names apart.
+  /// One column, of shape [rows]. If no name matches exactly, the case of ASCII letters is ignored.
   Tensor column(const std::string& name) const;
 };
 
-/// What becomes of a column that has text and no numbers, unless an option names it.
+/// What `load_csv` does with a column that has text and no numbers, unless `exclude` or `categorical` names it.
 enum class TextColumns : uint8_t { refuse, exclude, categorical };
 
-/// The options of `load_csv`. Names match as in `Table::column`. What is unset is worked out from the file.
+/// The options of `load_csv`. Names match as in `Table::column`. Unset options are guessed from the file.
 struct CsvOptions {
   std::vector<std::string> columns = {};           ///< Read only these, in this order.
   std::vector<std::string> exclude = {};           ///< Read all but these.
   std::vector<std::string> categorical = {};       ///< Read these as categories.
-  TextColumns text_columns = TextColumns::refuse;  ///< Leave out the other text columns, or read them as categories.
-  std::optional<char> separator = {};              ///< Unset, it is a comma, a semicolon, a tab or a bar.
+  TextColumns text_columns = TextColumns::refuse;  ///< What to do with any other column of text.
+  std::optional<char> separator = {};              ///< The guess is a comma, a semicolon, a tab or a bar.
   std::optional<char> decimal = {};                ///< '.' or ','. The other one may group thousands, as may spaces.
   std::optional<bool> header = {};                 ///< Whether the first line has the names.
-  std::optional<int64_t> first_line = {};          ///< Where the table starts, counted from 1.
-  std::vector<int64_t> skip_lines = {};            ///< Lines to pass over, such as one of units or totals.
-  /// What stands for a missing value, besides an empty cell.
+  std::optional<int64_t> first_line = {};          ///< The line on which the table starts, counted from 1.
+  std::vector<int64_t> skip_lines = {};            ///< Lines to skip, such as one of units or totals.
+  /// The texts that stand for a missing value, as an empty cell does.
   std::vector<std::string> missing = {"NA", "N/A", "n/a", "#N/A", "null", "NULL"};
 };
 
-/// Reads a UTF-8 table. It passes over a title above the header, empty rows and unnamed empty columns. Where the file
-/// can be read in two ways, or has a ragged row or a bad number, the error names the line and the option that helps.
+/// Reads a UTF-8 table. It skips a title above the header, empty rows, and empty columns that have no name. If the file
+/// is ambiguous, or has a ragged row or a bad number, the error names the line and the option that would help.
 Table load_csv(const std::string& path, const CsvOptions& options = {});
 
 /// The options of `save_csv`.

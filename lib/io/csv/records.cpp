@@ -6,7 +6,8 @@
 #include <exception>
 
 #include "lib/core/errors/fail.hpp"
-#include "lib/io/csv/cells.hpp"
+#include "lib/io/csv/numbers.hpp"
+#include "lib/io/csv/syntax.hpp"
 #include "lib/io/support/text.hpp"
 
 namespace tapeflow::io {
@@ -14,18 +15,25 @@ namespace {
 
 constexpr size_t kMaxColumns = 1 << 20;
 constexpr size_t kMaxRecordBytes = 32 << 20;
+constexpr size_t kBufferGrowthBytes = 64 << 10;
 
-// It is fed line by line, since libcsv does not count lines.
+constexpr size_t kSampleRecords = 200;
+constexpr size_t kSampleCells = 1 << 18;
+
+bool can_be_separator(char separator) {
+  constexpr unsigned char kLastAscii = 127;  // Splitting at a higher byte would cut UTF-8 characters apart.
+  if (static_cast<unsigned char>(separator) > kLastAscii) return false;
+  return separator != '\0' && separator != '"' && separator != '\r' && separator != '\n';
+}
+
+// Builds one record after another with libcsv. It is fed a line at a time, because libcsv does not count lines.
 class Splitter {
  public:
   explicit Splitter(char separator) {
-    const auto code = static_cast<unsigned char>(separator);  // One above 127 would cut UTF-8 letters apart.
-    if (code == 0 || code > 127 || separator == '"' || separator == '\r' || separator == '\n') {
-      fail("{} cannot be the separator", quote({&separator, 1}));
-    }
+    if (!can_be_separator(separator)) fail("{} cannot be the separator", quote({&separator, 1}));
     csv_init(&parser_, 0);
     csv_set_delim(&parser_, separator);
-    csv_set_blk_size(&parser_, 1 << 16);  // Its buffer grows by this much at a time.
+    csv_set_blk_size(&parser_, kBufferGrowthBytes);
   }
   Splitter(const Splitter&) = delete;
   ~Splitter() { csv_free(&parser_); }
@@ -34,16 +42,20 @@ class Splitter {
   bool is_between_records() const { return complete_; }
 
   void add_line(std::string_view line, int64_t number) {
-    // A stray quote, as in 5" pipe, is harmless within a line. Beyond it, it would swallow rows.
-    csv_set_opts(&parser_, CSV_REPALL_NL | (complete_ ? 0 : CSV_STRICT));
+    // A record's first line may have stray quotes, as in 5" pipe. Its later lines are parsed strictly, because there a
+    // stray quote suggests that an unclosed one is swallowing rows.
+    const int strictness = complete_ ? 0 : CSV_STRICT;
+    csv_set_opts(&parser_, CSV_REPALL_NL | strictness);
+
     if (complete_) {
       record_.line = number;
       record_.cells.clear();
-      bytes_ = 0;
+      record_bytes_ = 0;
       complete_ = false;
     }
-    bytes_ += line.size() + 1;
-    if (bytes_ > kMaxRecordBytes) fail("line {}: the row passes the limit of {} bytes", record_.line, kMaxRecordBytes);
+    record_bytes_ += line.size() + 1;
+    if (record_bytes_ > kMaxRecordBytes)
+      fail("line {}: the row passes the limit of {} bytes", record_.line, kMaxRecordBytes);
     feed(line);
     feed("\n");
   }
@@ -69,7 +81,7 @@ class Splitter {
         fail("line {}: the row passes the limit of {} columns", self.record_.line, kMaxColumns);
       }
       self.record_.cells.emplace_back(trim({static_cast<const char*>(text), size}));
-    } catch (...) {  // An exception must not pass through C.
+    } catch (...) {  // An exception must not unwind through libcsv, so `feed` rethrows it.
       self.failure_ = std::current_exception();
     }
   }
@@ -80,25 +92,54 @@ class Splitter {
 
   csv_parser parser_;
   Record record_;
-  size_t bytes_ = 0;
+  size_t record_bytes_ = 0;
   bool complete_ = true;
   std::exception_ptr failure_;
 };
 
 }  // namespace
 
+size_t Record::filled_width() const {
+  size_t width = cells.size();
+  while (width > 0 && cells[width - 1].empty()) --width;
+  return width;
+}
+
+bool Record::has_number() const { return std::any_of(cells.begin(), cells.end(), may_be_number); }
+
+bool is_missing(const std::string& cell, const CsvOptions& options) {
+  return cell.empty() || std::find(options.missing.begin(), options.missing.end(), cell) != options.missing.end();
+}
+
 void for_each_record(const CsvSource& source, const std::function<bool(const Record&)>& visit) {
   Splitter splitter(source.separator);
   std::string_view rest = source.text;
   for (int64_t number = 1; !rest.empty(); ++number) {
     const std::string_view line = take_line(rest);
-    if (number < source.first_line || std::binary_search(source.skip_lines.begin(), source.skip_lines.end(), number)) {
-      continue;
-    }
+    if (number < source.first_line) continue;
+    if (std::binary_search(source.skip_lines.begin(), source.skip_lines.end(), number)) continue;
+
     splitter.add_line(line, number);
-    if (splitter.is_between_records() && splitter.record().filled() > 0 && !visit(splitter.record())) return;
+    if (!splitter.is_between_records() || splitter.record().filled_width() == 0) continue;
+    const bool wants_more = visit(splitter.record());
+    if (!wants_more) return;
   }
   if (!splitter.is_between_records()) splitter.fail_open_quote();
+}
+
+std::vector<Record> sample_records(const CsvSource& source) {
+  std::vector<Record> records;
+  size_t cells = 0;
+  try {
+    for_each_record(source, [&](const Record& record) {
+      records.push_back(record);
+      cells += record.cells.size();
+      return records.size() < kSampleRecords && cells < kSampleCells;
+    });
+  } catch (const Error&) {
+    // The separator that is being tried may be the wrong one. If it is right, reading the rows throws the error again.
+  }
+  return records;
 }
 
 }  // namespace tapeflow::io

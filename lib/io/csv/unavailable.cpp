@@ -1,4 +1,4 @@
-// Takes the place of load_csv where libcsv is not to be had, as on conda-forge.
+// Stands in for load_csv in builds without libcsv, which conda-forge does not have.
 #include "lib/core/errors/fail.hpp"
 #include "tapeflow/io/csv.hpp"
 

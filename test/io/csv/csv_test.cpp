@@ -1,3 +1,4 @@
+// load_csv and save_csv, on whole files.
 #include "tapeflow/io/csv.hpp"
 
 #include <limits>

@@ -1,20 +1,24 @@
-#include "lib/io/csv/numeric_header.hpp"
+#include "lib/io/csv/guess_numeric_header.hpp"
 
 #include <algorithm>
 #include <cmath>
 
-#include "lib/io/csv/cells.hpp"
+#include "lib/io/csv/numbers.hpp"
 
 namespace tapeflow::io {
 namespace {
 
 using Numbers = std::vector<double>;
 
-// Fewer numbers than these fall into the pattern by chance too often.
+// A row with fewer numbers than these is too often evenly spaced, or increasing, by chance.
 constexpr size_t kLeastEvenlySpaced = 4;
 constexpr size_t kLeastIncreasing = 8;
 
-// NaN for a cell that is no number. That has none of the patterns below.
+constexpr double kSpacingTolerance = 1e-3;  // As a share of the spacing, since a scale's names may be rounded.
+constexpr double kFirstYear = 1800;
+constexpr double kLastYear = 2200;
+
+// Returns NaN for a cell that is not a number. NaN fails every comparison, and so breaks each pattern below.
 double number_in(const std::string& cell) {
   const Readings readings = read_number(cell);
   return readings.with_point.value_or(readings.with_comma.value_or(NAN));
@@ -40,19 +44,23 @@ bool counts_from_zero(const Numbers& numbers) {
 }
 
 bool is_increasing(const Numbers& numbers) {
-  return std::adjacent_find(numbers.begin(), numbers.end(), [](double a, double b) { return !(a < b); }) ==
-         numbers.end();
+  const auto out_of_order = [](double a, double b) { return !(a < b); };
+  return std::adjacent_find(numbers.begin(), numbers.end(), out_of_order) == numbers.end();
 }
 
 bool is_evenly_spaced(const Numbers& numbers) {
   if (numbers.size() < 3) return false;
-  const double step = numbers[1] - numbers[0];
-  const auto uneven = [&](double a, double b) { return !(std::abs(b - a - step) < 1e-3 * std::abs(step)); };
+  const double spacing = numbers[1] - numbers[0];
+  const auto uneven = [&](double a, double b) {
+    return !(std::abs(b - a - spacing) < kSpacingTolerance * std::abs(spacing));
+  };
   return std::adjacent_find(numbers.begin(), numbers.end(), uneven) == numbers.end();
 }
 
 bool are_years(const Numbers& numbers) {
-  const auto is_year = [](double number) { return number >= 1800 && number <= 2200 && number == std::floor(number); };
+  const auto is_year = [](double number) {
+    return number >= kFirstYear && number <= kLastYear && number == std::floor(number);
+  };
   return std::all_of(numbers.begin(), numbers.end(), is_year);
 }
 
@@ -60,7 +68,13 @@ bool has_fraction(const Numbers& numbers) {
   return std::any_of(numbers.begin(), numbers.end(), [](double number) { return number > std::floor(number); });
 }
 
-// `0,1` also starts many a list of pairs, and the table of many a function.
+// pandas writes its row index, 0, 1, 2 and so on, as a first column with no name.
+bool has_pandas_index(std::span<const Record> rows) {
+  return rows[0].cells[0].empty() && counts_from_zero(column_of(rows.subspan(1), 0));
+}
+
+// A first row of `0,1` needs more evidence than a longer one, since it also starts many lists of integer pairs and many
+// tables of a function at evenly spaced arguments. So it counts as names only if the table is neither.
 bool has_two_pandas_names(std::span<const Record> rows) {
   const Numbers left = column_of(rows, 0);
   return has_fraction(left) && has_fraction(column_of(rows, 1)) && !is_evenly_spaced(left);
@@ -70,11 +84,10 @@ bool has_two_pandas_names(std::span<const Record> rows) {
 
 bool starts_with_numeric_names(std::span<const Record> rows) {
   if (rows.size() < 2 || rows[0].cells.size() < 2) return false;
+  if (has_pandas_index(rows)) return true;
+
   const Numbers first = row_of(rows[0]);
   const Numbers second = row_of(rows[1]);
-
-  const bool has_pandas_index = rows[0].cells[0].empty() && counts_from_zero(column_of(rows.subspan(1), 0));
-  if (has_pandas_index) return true;
   if (!is_increasing(first)) return false;
   if (are_years(first)) return !are_years(second);
   if (counts_from_zero(first)) return first.size() == 2 ? has_two_pandas_names(rows) : !is_evenly_spaced(second);

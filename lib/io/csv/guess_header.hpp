@@ -1,0 +1,30 @@
+// Guessing where a table starts below any title, and whether its first row is a header.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "lib/io/csv/records.hpp"
+#include "tapeflow/io/csv.hpp"
+
+namespace tapeflow::io {
+
+/// The most common filled width among the rows that have a number, or among all rows if none has. A tie goes to the
+/// wider. A row that is narrower than this, above the table, is taken for a title.
+size_t guess_table_width(std::span<const Record> sample);
+
+struct TableStart {
+  const Record* record;  // The table's first row, which is one of the sample.
+  bool is_header;
+};
+
+/// Finds the table's first row in a sample that is not empty. So that no data is lost, rows are skipped only to reach a
+/// header, and a row without text is never skipped. Where the first row could be either a header or data, it throws an
+/// error that names the option to pass.
+TableStart guess_table_start(std::span<const Record> sample, const CsvOptions& options);
+
+/// The column names in a header, without the marks that writers put before them.
+std::vector<std::string> names_in(const Record& header);
+
+}  // namespace tapeflow::io

@@ -1,0 +1,18 @@
+// Guessing the character that separates cells.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "lib/io/csv/records.hpp"
+
+namespace tapeflow::io {
+
+/// The separator that the first line of `text` declares, as Excel's "sep=;" does.
+std::optional<char> declared_separator(std::string_view text);
+
+/// The one of kSeparators that splits the most rows into cells with a number among them. A tie goes to the one that
+/// splits the most rows at all. If none splits any row, it is the comma. `source.separator` is ignored.
+char guess_separator(CsvSource source);
+
+}  // namespace tapeflow::io
