@@ -11,7 +11,7 @@
 namespace tapeflow::train {
 namespace {
 
-// The number of names, if it is not among them.
+// The index of `name`, or `names.size()` if it is absent.
 size_t column_of(const std::vector<std::string>& names, const std::string& name) {
   return std::find(names.begin(), names.end(), name) - names.begin();
 }
@@ -23,8 +23,10 @@ void History::add(int64_t step, const Metrics& metrics) {
   if (!rows_.empty() && step < rows_.back().step) {
     fail("History: {} {} cannot follow {}; add them in order", step_name_, step, rows_.back().step);
   }
+
+  // The changes are made to copies, so that an error leaves the history as it was.
   const bool extends_last = !rows_.empty() && step == rows_.back().step;
-  Row row = extends_last ? rows_.back() : Row{step};
+  Row row = extends_last ? rows_.back() : Row{.step = step};
   std::vector<std::string> names = names_;
   for (const Metric& metric : metrics) {
     const size_t column = column_of(names, metric.name);
@@ -33,6 +35,7 @@ void History::add(int64_t step, const Metrics& metrics) {
     row.values.resize(names.size());
     row.values[column] = metric.value;
   }
+
   names_ = std::move(names);
   if (extends_last) rows_.pop_back();
   rows_.push_back(std::move(row));
@@ -47,6 +50,7 @@ Series History::series(const std::string& name) const {
   refuse_while_tracing("History::series");
   const size_t column = column_of(names_, name);
   if (column == names_.size()) io::with_context("History", [&] { io::fail_unknown_name(name, names_); });
+
   std::vector<int64_t> steps;
   std::vector<double> values;
   for (const Row& row : rows_) {
@@ -55,7 +59,9 @@ Series History::series(const std::string& name) const {
       values.push_back(*value);
     }
   }
-  return {name, copy_tensor(int64, {steps.size()}, steps.data()), copy_tensor(float64, {values.size()}, values.data())};
+  return {.name = name,
+          .x = copy_tensor(int64, {steps.size()}, steps.data()),
+          .y = copy_tensor(float64, {values.size()}, values.data())};
 }
 
 void History::save_csv(const std::string& path) const {
@@ -66,8 +72,8 @@ void History::save_csv(const std::string& path) const {
     cells.push_back(static_cast<double>(row.step));
     for (size_t column = 0; column < names_.size(); ++column) cells.push_back(row.at(column).value_or(NAN));
   }
-  io::save_csv(path,
-               {.columns = columns, .values = copy_tensor(float64, {rows_.size(), columns.size()}, cells.data())});
+  const Tensor values = copy_tensor(float64, {rows_.size(), columns.size()}, cells.data());
+  io::save_csv(path, {.columns = columns, .values = values});
 }
 
 void History::save_plot(const std::string& path, PlotOptions options) const {

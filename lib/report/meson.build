@@ -4,4 +4,5 @@ library_sources += files(
   'plot.cpp',
   'plot_axis.cpp',
   'progress.cpp',
+  'svg.cpp',
 )

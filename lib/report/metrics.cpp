@@ -22,7 +22,9 @@ Tensor in_float64(const Operand& operand) {
   return operand.is_literal() ? operand.tensor(float64) : cast(operand.tensor(), float64);
 }
 
-// What the predictions say for each label.
+bool can_hold_classes(DType dtype) { return is_integer(dtype) || dtype == boolean; }
+
+// The predicted class for each label, as int64. Floating predictions are scores, of which the highest wins.
 Tensor predicted_classes(const Tensor& labels, const Tensor& predictions) {
   const bool are_scores = is_floating(predictions.dtype());
   if (are_scores && predictions.rank() > 0 && predictions.shape().dim(-1) == 1) {
@@ -30,7 +32,7 @@ Tensor predicted_classes(const Tensor& labels, const Tensor& predictions) {
          describe(predictions));
   }
   const Tensor classes = are_scores && predictions.rank() > 0 ? argmax(predictions, -1) : predictions;
-  if (is_floating(labels.dtype()) || is_floating(classes.dtype()) ||
+  if (!can_hold_classes(labels.dtype()) || !can_hold_classes(classes.dtype()) ||
       !classes.shape().is_compatible_with(labels.shape())) {
     fail(
         "Accuracy: the labels are {} and the predictions {}; give integer labels [...], and scores [..., classes] or "
@@ -43,7 +45,8 @@ Tensor predicted_classes(const Tensor& labels, const Tensor& predictions) {
 }  // namespace
 
 Mean::Mean() {
-  // A trace must see the variable being made, or all its calls would add to what eager code starts afresh.
+  // Inside a trace, creating the variable must be traced too. Otherwise every call of the traced function would add to
+  // the same sums, whereas eager code starts a new Mean each time.
   const ScopeGuard at_once = eager_unless_tracing();
   state_ = Variable(zeros({2}, float64), {.name = "mean", .trainable = false});
   exempt_from_list_parts(state_);
@@ -57,17 +60,23 @@ Tensor Mean::add(const Operand& values, const Operand& weight) const {
     fail("Mean: the weights are {} and the values {}; give one weight, or one for each value", weights.shape(),
          terms.shape());
   }
+
   const Tensor total_weight = weights.rank() > 0 ? reduce_sum(weights) : weights * cast(size(terms, int64), float64);
   const Tensor added = stack({reduce_sum(terms * weights), total_weight});
-  // An empty shard has the weight 0, and a mean that is NaN.
-  return state_.assign_add(has_replicas() ? sum_over_replicas(where((total_weight == 0) & is_nan(added), 0, added))
-                                          : added);
+  if (!has_replicas()) return state_.assign_add(added);
+
+  // A replica whose shard of the batch is empty has the weight 0 and a mean of NaN, which must not spread to the
+  // others.
+  const Tensor from_empty_shard = (total_weight == 0) & is_nan(added);
+  return state_.assign_add(sum_over_replicas(where(from_empty_shard, 0, added)));
 }
 
 double Mean::result() const {
   refuse_while_tracing("a metric's result", "read it outside, or compute with the sum and the weight in its state()");
   const std::vector<double> sums = state_.to_vector<double>();
-  return sums[1] == 0 ? NAN : sums[0] / sums[1];
+  const double weighted_sum = sums[0];
+  const double total_weight = sums[1];
+  return total_weight == 0 ? NAN : weighted_sum / total_weight;
 }
 
 Tensor Mean::reset() const { return state_.assign(zeros({2}, float64)); }

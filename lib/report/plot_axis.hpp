@@ -8,15 +8,18 @@ namespace tapeflow::train {
 
 class PlotAxis {
  public:
+  enum class Scale { linear, logarithmic };
+
   struct Tick {
-    double share;  // From 0 at the start of the axis to 1 at its end.
+    double share;  // Its position, from 0 at the start of the axis to 1 at the end.
     std::string label;
   };
 
-  /// Covers the values, all of which it must be able to show, and ends on round numbers.
-  PlotAxis(const std::vector<double>& values, bool logarithmic);
+  /// An axis that covers the values and ends on round numbers. `can_show` must hold for every value.
+  PlotAxis(const std::vector<double>& values, Scale scale);
 
-  static bool can_show(double value, bool logarithmic);
+  static bool can_show(double value, Scale scale);
+  /// The position of a value, from 0 at the start of the axis to 1 at the end.
   double share(double value) const;
   std::vector<Tick> ticks() const;
 
@@ -24,13 +27,15 @@ class PlotAxis {
   // Long double, since the distance between two doubles may not fit in one.
   using Wide = long double;
 
+  // The value itself, or on a logarithmic axis its logarithm.
   Wide scaled(double value) const;
   std::string label(Wide tick) const;
 
   bool logarithmic_;
-  Wide step_ = 1;
-  Wide first_ = 0;  // The ends, in steps.
-  Wide last_ = 1;
+  // There is a tick at each multiple of the spacing, from `first_tick_ * spacing_` to `last_tick_ * spacing_`.
+  Wide spacing_ = 1;
+  Wide first_tick_ = 0;
+  Wide last_tick_ = 1;
 };
 
 }  // namespace tapeflow::train

@@ -1,3 +1,5 @@
 suites += {'report': {'dependencies': [tapeflow_dep], 'sources': files(
-  'feedback_test.cpp',
+  'metrics_test.cpp',
+  'plot_test.cpp',
+  'progress_test.cpp',
 )}}

@@ -1,4 +1,4 @@
-// Keeping metrics, to save as a table or a plot.
+// Recording metrics during training, to save as a table or a plot.
 #pragma once
 
 #include <cstdint>
@@ -19,24 +19,24 @@ class History {
   /// `step_name` heads the first column of the table, and labels the x axis of the plot.
   explicit History(std::string step_name = "epoch") : step_name_(std::move(step_name)) {}
 
-  /// Keeps figures, as in `history.add(epoch, {{"loss", loss.result()}})`. The step may be that of the last call, but
-  /// no earlier one, and a metric has one value for each step.
+  /// Records values, as in `history.add(epoch, {{"loss", loss.result()}})`. The step may equal that of the previous
+  /// call, but may not be earlier. Throws if a metric already has a value at this step.
   void add(int64_t step, const Metrics& metrics);
 
-  /// The names of the metrics, in the order in which they first came.
+  /// The names of the metrics, in the order in which they were first added.
   std::vector<std::string> names() const;
-  /// One metric's steps, as int64, and its values at those, as float64.
+  /// One metric's steps, as int64, and its values at those steps, as float64.
   Series series(const std::string& name) const;
 
   /// Writes a row for each step and a column for each metric, as `io::save_csv` does. A missing value is NaN.
   void save_csv(const std::string& path) const;
-  /// Plots every metric in an SVG file. To plot some, give their `series` to `train::save_plot`.
+  /// Plots every metric in an SVG file. To plot only some, pass their `series` to `train::save_plot`.
   void save_plot(const std::string& path, PlotOptions options = {}) const;
 
  private:
   struct Row {
     int64_t step;
-    std::vector<std::optional<double>> values = {};  // In the order of the names, and perhaps fewer.
+    std::vector<std::optional<double>> values = {};  // Indexed like `names_`, which may have grown since.
 
     std::optional<double> at(size_t column) const { return column < values.size() ? values[column] : std::nullopt; }
   };

@@ -1,4 +1,4 @@
-// Figures that are gathered over many batches. They live in variables, so a traced function can add to them.
+// Metrics that accumulate over many batches. Their state is in variables, so a traced function can add to them.
 #pragma once
 
 #include <string>
@@ -10,31 +10,32 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::train {
 
-/// A figure to show or keep, as in `{"loss", 0.25}`. A tensor must have one element.
+/// A named number to show or record, as in `{"loss", 0.25}`.
 struct Metric {
-  /// From either.
+  /// Takes a number, or a tensor with one element.
   Metric(std::string label, double number) : name(std::move(label)), value(number) {}
   Metric(std::string label, const Tensor& number) : Metric(std::move(label), number.item<double>()) {}
 
-  std::string name;  ///< What it is shown as.
-  double value;      ///< The figure.
+  std::string name;  ///< The label that is shown.
+  double value;      ///< The number.
 };
 
-/// A list of figures.
+/// A list of metrics.
 using Metrics = std::vector<Metric>;
 
-/// A running mean, kept in float64. Copies share it.
+/// A running mean, kept in float64. Copies share their state.
 class Mean {
  public:
   /// Starts with nothing added.
   Mean();
 
-  /// Adds each element of `values`. `weight` is a number, or has their shape: give a batch's mean loss its batch size.
-  /// Gives the new `state`; in a Graph, running that does the adding.
+  /// Adds each element of `values`. `weight` is a scalar, or has the shape of `values`. To average the mean losses of
+  /// batches, weight each by its batch size.
+  /// Returns the new `state`. In a Graph, the values are added when that tensor is run.
   Tensor add(const Operand& values, const Operand& weight = 1) const;
   /// The mean so far, or NaN if nothing was added. Call it in eager mode.
   double result() const;
-  /// Forgets what was added, and gives the new `state` as `add` does.
+  /// Forgets what was added, and returns the new `state` as `add` does.
   Tensor reset() const;
   /// The weighted sum and the sum of the weights, as a float64[2] that a checkpoint can hold.
   const Variable& state() const& { return state_; }
@@ -44,14 +45,14 @@ class Mean {
   Variable state_;
 };
 
-/// The running share of examples that were classified correctly. Copies share it.
+/// The running share of examples that were classified correctly. Copies share their state.
 class Accuracy : private Mean {
  public:
   /// Takes integer labels [...], and either floating scores [..., classes] or integer classes [...].
-  /// Gives the new `state`; in a Graph, running that does the adding.
+  /// Returns the new `state`. In a Graph, the values are added when that tensor is run.
   Tensor add(const Tensor& labels, const Tensor& predictions) const;
 
-  /// As for a Mean.
+  /// These work as they do for a Mean.
   using Mean::reset;
   using Mean::result;
   using Mean::state;

@@ -12,15 +12,15 @@ namespace tapeflow::train {
 /// How a series is drawn.
 enum class LineStyle {
   solid,   ///< Its points are joined in order.
-  dashed,  ///< Likewise, and a line under it shows through.
-  dots,    ///< Its points alone, as in a scatter plot.
+  dashed,  ///< Its points are joined with dashes, so that a line beneath it shows through.
+  dots,    ///< Its points are not joined, as in a scatter plot.
 };
 
-/// One line of a plot. `x` and `y` may have any dtypes and shapes, but as many elements as each other.
+/// One line of a plot. `x` and `y` may have any dtypes and shapes, but must have the same number of elements.
 struct Series {
   std::string name;                    ///< For the legend.
-  Tensor x;                            ///< Across.
-  Tensor y;                            ///< Up.
+  Tensor x;                            ///< The horizontal coordinates.
+  Tensor y;                            ///< The vertical coordinates.
   LineStyle style = LineStyle::solid;  ///< How it is drawn.
 };
 
