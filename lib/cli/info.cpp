@@ -1,4 +1,4 @@
-// tapeflow info
+// `tapeflow info`: the library's version, and what it has chosen for this machine.
 #include <cstdio>
 
 #include "tapeflow/measure/runtime.hpp"

@@ -1,11 +1,14 @@
-// tapeflow inspect. Its arguments are the file, then pairs of an option's name and value, which main.cpp has checked.
+// `tapeflow inspect`: listing the contents of a file. The program's arguments are the file's path, then pairs of an
+// option's name and value, which main.cpp has checked.
+#include <fmt/ranges.h>
+
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <cstdio>
 #include <exception>
 #include <filesystem>
 #include <fstream>
+#include <map>
 
 #include "tapeflow/format.hpp"
 #include "tapeflow/graph_def.hpp"
@@ -15,123 +18,183 @@
 namespace tapeflow::cli {
 namespace {
 
-using Settings = std::multimap<std::string, std::string>;
-using Row = std::array<std::string, 3>;  // A name, a dtype and shape, and values.
+using namespace std::string_view_literals;
+using Texts = std::vector<std::string>;
 
 constexpr int64_t kValuesShown = 6;
 
+// The options that were given. A reader takes those that it knows, so any that are left do not apply to the format.
+class GivenOptions {
+ public:
+  void add(const std::string& name, const std::string& value) { values_[name].push_back(value); }
+
+  // Removes an option, and returns its values. There are none if it was not given.
+  Texts take(const std::string& name) {
+    auto entry = values_.extract(name);
+    return entry ? std::move(entry.mapped()) : Texts();
+  }
+
+  void require_all_taken(const std::string& path) const {
+    if (!values_.empty()) throw Error(path + ": " + values_.begin()->first + " is not for this format");
+  }
+
+ private:
+  std::map<std::string, Texts> values_;
+};
+
+// One line of the listing.
+struct Row {
+  std::string name;
+  std::string type;  // Usually a dtype and a shape.
+  std::string values;
+};
+
 enum class Format { idx, npy, npz, safetensors, graph_def, csv };
 
-// By the suffix or, as IDX files and checkpoints have no fixed one, by the first bytes.
-Format format_of(std::string path) {
-  std::string start(9, ' ');
-  if (std::error_code error; std::filesystem::is_regular_file(path, error)) {  // A pipe would make it wait.
-    std::ifstream(path, std::ios::binary).read(start.data(), static_cast<std::streamsize>(start.size()));
+// The first `count` bytes of a file, padded with spaces if it is shorter or cannot be read.
+std::string first_bytes(const std::string& path, size_t count) {
+  std::string bytes(count, ' ');
+  std::error_code ignored;
+  if (std::filesystem::is_regular_file(path, ignored)) {  // Opening a pipe would wait for a writer.
+    std::ifstream(path, std::ios::binary).read(bytes.data(), static_cast<std::streamsize>(count));
   }
-  std::transform(path.begin(), path.end(), path.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  if (path.ends_with(".csv") || path.ends_with(".tsv")) return Format::csv;
-  if (path.ends_with(".pb")) return Format::graph_def;
-  if (path.ends_with(".npy")) return Format::npy;
-  if (path.ends_with(".npz") || start.starts_with("PK\3\4")) return Format::npz;
-  if (path.ends_with(".safetensors") || start.ends_with(std::string("\0\0\0\0{", 5))) return Format::safetensors;
-  if (start.starts_with("\x93NUMPY")) return Format::npy;
-  return start.starts_with("\x1f\x8b") || start.starts_with(std::string(2, '\0')) ? Format::idx : Format::csv;
+  return bytes;
 }
 
-// A file's text must not steer the terminal.
-std::string printable(std::string text) {
-  std::replace_if(
-      text.begin(), text.end(), [](unsigned char letter) { return letter < 0x20 || letter == 0x7f; }, '?');
+std::string lower_case(std::string text) {
+  for (char& letter : text) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   return text;
 }
 
-Row row_of(const std::string& name, const Tensor& tensor, const std::vector<std::string>& categories = {}) {
-  std::string values;
+// Goes by the suffix and by the first bytes, since IDX files and checkpoints have no fixed suffix.
+Format format_of(const std::string& path) {
+  const std::string name = lower_case(path);
+  // A safetensors file starts with a 64-bit length, whose upper half is zero, and then a JSON object.
+  constexpr size_t kSafetensorsPrefixBytes = 9;
+  const std::string start = first_bytes(path, kSafetensorsPrefixBytes);
+  const bool starts_like_safetensors = start.ends_with("\0\0\0\0{"sv);
+  const bool starts_like_zip = start.starts_with("PK\3\4");
+  const bool starts_like_gzip = start.starts_with("\x1f\x8b");
+  const bool starts_like_idx = start.starts_with("\0\0"sv);
+
+  if (name.ends_with(".csv") || name.ends_with(".tsv")) return Format::csv;
+  if (name.ends_with(".pb")) return Format::graph_def;
+  if (name.ends_with(".npy")) return Format::npy;
+  if (name.ends_with(".npz") || starts_like_zip) return Format::npz;
+  if (name.ends_with(".safetensors") || starts_like_safetensors) return Format::safetensors;
+  if (start.starts_with("\x93NUMPY")) return Format::npy;
+  if (starts_like_gzip || starts_like_idx) return Format::idx;
+  return Format::csv;
+}
+
+// Replaces control characters, so that text from a file cannot send commands to the terminal.
+std::string printable(std::string text) {
+  const auto is_control = [](unsigned char letter) { return letter < ' ' || letter == '\x7f'; };
+  std::replace_if(text.begin(), text.end(), is_control, '?');
+  return text;
+}
+
+std::string joined(const Texts& texts, std::string_view separator) {
+  return fmt::format("{}", fmt::join(texts, separator));
+}
+
+// If there are `categories`, the tensor's values are indices into them, or NaN.
+Row row_of(const std::string& name, const Tensor& tensor, const Texts& categories = {}) {
+  Texts shown;
   visit_dtype(tensor.dtype(), [&]<class T>() {
     const Values<T> elements = tensor.values<T>();
     for (int64_t i = 0; i < std::min(tensor.size(), kValuesShown); ++i) {
-      const bool is_category = !categories.empty() && static_cast<double>(elements[i]) >= 0;
-      values += (i == 0 ? "" : ", ") + (is_category ? categories[elements[i]] : fmt::format("{}", elements[i]));
+      const T element = elements[i];
+      const bool is_category = !categories.empty() && static_cast<double>(element) >= 0;
+      shown.push_back(is_category ? categories[static_cast<size_t>(element)] : fmt::format("{}", element));
     }
   });
-  const std::string type = categories.empty() ? to_string(tensor.dtype()) : "text";
-  return {name, type + to_string(tensor.shape()), values + (tensor.size() > kValuesShown ? ", ..." : "")};
+  if (tensor.size() > kValuesShown) shown.emplace_back("...");
+
+  const std::string dtype = categories.empty() ? to_string(tensor.dtype()) : "text";
+  return {.name = name, .type = dtype + to_string(tensor.shape()), .values = joined(shown, ", ")};
 }
 
 std::vector<Row> rows_of(const io::NamedTensors& tensors, const io::Metadata& metadata = {}) {
   std::vector<Row> rows;
-  for (const auto& [key, text] : metadata) rows.push_back({key, "metadata", text});
+  for (const auto& [key, text] : metadata) rows.push_back({.name = key, .type = "metadata", .values = text});
   for (const auto& [name, tensor] : tensors) rows.push_back(row_of(name, tensor));
   return rows;
 }
 
-// Removes an option from the settings, and gives its values.
-std::vector<std::string> take(Settings& settings, const std::string& name) {
-  std::vector<std::string> values;
-  while (auto entry = settings.extract(name)) values.push_back(entry.mapped());
-  return values;
-}
-
-io::UnpackOptions take_unpack_options(Settings& settings) {
+io::UnpackOptions take_unpack_options(GivenOptions& given) {
   io::UnpackOptions options;
-  for (const std::string& value : take(settings, "--max-expansion")) options.max_expansion = std::stod(value);
+  for (const std::string& value : given.take("--max-expansion")) options.max_expansion = std::stod(value);
   return options;
 }
 
-std::vector<Row> read_table(const std::string& path, Settings& settings) {
-  io::CsvOptions options{.columns = take(settings, "--columns"),
-                         .exclude = take(settings, "--exclude"),
-                         .categorical = take(settings, "--categorical"),
+io::CsvOptions take_csv_options(GivenOptions& given) {
+  io::CsvOptions options{.columns = given.take("--columns"),
+                         .exclude = given.take("--exclude"),
+                         .categorical = given.take("--categorical"),
                          .text_columns = io::TextColumns::categorical};
-  for (const std::string& value : take(settings, "--separator")) options.separator = value == "tab" ? '\t' : value[0];
-  for (const std::string& value : take(settings, "--decimal")) options.decimal = value[0];
-  for (const std::string& value : take(settings, "--header")) options.header = value == "true";
-  for (const std::string& value : take(settings, "--first-line")) options.first_line = std::stoll(value);
-  for (const std::string& value : take(settings, "--skip-lines")) options.skip_lines.push_back(std::stoll(value));
-  for (const std::string& value : take(settings, "--missing")) options.missing.push_back(value);
+  for (const std::string& value : given.take("--separator")) options.separator = value == "tab" ? '\t' : value[0];
+  for (const std::string& value : given.take("--decimal")) options.decimal = value[0];
+  for (const std::string& value : given.take("--header")) options.header = value == "true";
+  for (const std::string& value : given.take("--first-line")) options.first_line = std::stoll(value);
+  for (const std::string& value : given.take("--skip-lines")) options.skip_lines.push_back(std::stoll(value));
+  for (const std::string& value : given.take("--missing")) options.missing.push_back(value);
+  return options;
+}
 
+// A row for each column. It does not use Table::column, since two columns may have the same name.
+std::vector<Row> read_table(const std::string& path, const io::CsvOptions& options) {
   io::Table table = io::load_csv(path, options);
-  const Values<double> all = table.values.values<double>();
+  const Values<double> cells = table.values.values<double>();
+  const size_t width = table.columns.size();
+
   std::vector<Row> rows;
-  for (const std::string& name : table.columns) {  // By place, since two columns may have one name.
-    std::vector<double> column;
-    for (size_t i = rows.size(); i < all.size(); i += table.columns.size()) column.push_back(all[i]);
-    rows.push_back(row_of(name, Tensor::borrow(column.data(), {column.size()}), table.categories[name]));
+  for (size_t column = 0; column < width; ++column) {
+    std::vector<double> values;
+    for (size_t i = column; i < cells.size(); i += width) values.push_back(cells[i]);
+    const std::string& name = table.columns[column];
+    rows.push_back(row_of(name, Tensor::borrow(values.data(), {values.size()}), table.categories[name]));
   }
   return rows;
 }
+
+#ifdef TAPEFLOW_HAS_GRAPHDEF
 
 // A constant shows its values, and any other node its op and inputs.
+Row row_of(const Operation& node) {
+  if (node.type() == "Const") return row_of(node.name(), node.attr("value").get<Tensor>());
+
+  Texts outputs;
+  for (const Tensor& output : node.outputs()) outputs.push_back(fmt::format("{}{}", output.dtype(), output.shape()));
+  Texts inputs;
+  for (const Tensor& input : node.inputs()) inputs.push_back(input.name());
+  return {.name = node.name(),
+          .type = joined(outputs, " "),
+          .values = fmt::format("{}({})", node.type(), joined(inputs, ", "))};
+}
+
 std::vector<Row> read_graph(const std::string& path) {
   std::vector<Row> rows;
-#ifdef TAPEFLOW_HAS_GRAPHDEF
-  for (const Operation& node : io::import_graph_def(path).operations()) {
-    if (node.type() == "Const") {
-      rows.push_back(row_of(node.name(), node.attr("value").get<Tensor>()));
-      continue;
-    }
-    std::string outputs;
-    std::string inputs;
-    for (const Tensor& output : node.outputs()) {
-      outputs += fmt::format("{}{}{}", outputs.empty() ? "" : " ", output.dtype(), output.shape());
-    }
-    for (const Tensor& input : node.inputs()) inputs += (inputs.empty() ? "" : ", ") + input.name();
-    rows.push_back({node.name(), outputs, fmt::format("{}({})", node.type(), inputs)});
-  }
-#else
-  throw Error(path + ": this build cannot read TensorFlow graphs; install protobuf, or run ./tapeflow build");
-#endif
+  for (const Operation& node : io::import_graph_def(path).operations()) rows.push_back(row_of(node));
   return rows;
 }
 
-std::vector<Row> read(const std::string& path, Settings& settings) {
+#else
+
+std::vector<Row> read_graph(const std::string& path) {
+  throw Error(path + ": this build cannot read TensorFlow graphs; install protobuf, or run ./tapeflow build");
+}
+
+#endif
+
+std::vector<Row> read_rows(const std::string& path, GivenOptions& given) {
   switch (format_of(path)) {
     case Format::idx:
-      return {row_of("", io::load_idx(path, take_unpack_options(settings)))};
+      return {row_of("", io::load_idx(path, take_unpack_options(given)))};
     case Format::npy:
       return {row_of("", io::load_npy(path))};
     case Format::npz:
-      return rows_of(io::load_npz(path, take_unpack_options(settings)));
+      return rows_of(io::load_npz(path, take_unpack_options(given)));
     case Format::safetensors: {
       io::Metadata metadata;
       const io::NamedTensors tensors = io::load_safetensors(path, &metadata);
@@ -139,23 +202,37 @@ std::vector<Row> read(const std::string& path, Settings& settings) {
     }
     case Format::graph_def:
       return read_graph(path);
-    default:
-      return read_table(path, settings);
+    case Format::csv:
+      return read_table(path, take_csv_options(given));
   }
+  __builtin_unreachable();
 }
 
 void print(const std::vector<Row>& rows) {
-  constexpr size_t kMaxPadding = 60;
-  size_t name_width = 0;
+  constexpr size_t kMaxPadding = 60;  // One very long name must not push every line to the right.
+  const std::string gap = "  ";
+
+  size_t label_width = 0;
   size_t type_width = 0;
-  for (const auto& [name, type, values] : rows) {
-    name_width = std::max(name_width, name.empty() ? 0 : std::min(name.size(), kMaxPadding) + 2);
-    type_width = std::max(type_width, std::min(type.size(), kMaxPadding));
+  for (const Row& row : rows) {
+    if (!row.name.empty()) label_width = std::max(label_width, std::min(row.name.size(), kMaxPadding) + gap.size());
+    type_width = std::max(type_width, std::min(row.type.size(), kMaxPadding));
   }
-  for (const auto& [name, type, values] : rows) {
-    const std::string label = name.empty() ? "" : printable(name) + "  ";
-    fmt::print("{:{}}{:{}}  {}\n", label, name_width, printable(type), type_width, printable(values));
+
+  for (const Row& row : rows) {
+    const std::string label = row.name.empty() ? "" : printable(row.name) + gap;
+    fmt::print("{:{}}{:{}}{}{}\n", label, label_width, printable(row.type), type_width, gap, printable(row.values));
   }
+}
+
+void inspect(const Texts& arguments) {
+  const std::string path = arguments.empty() ? "" : arguments[0];
+  GivenOptions given;
+  for (size_t i = 1; i + 1 < arguments.size(); i += 2) given.add(arguments[i], arguments[i + 1]);
+
+  const std::vector<Row> rows = read_rows(path, given);
+  given.require_all_taken(path);
+  print(rows);
 }
 
 }  // namespace
@@ -163,12 +240,7 @@ void print(const std::vector<Row>& rows) {
 
 int main(int argc, char** argv) {
   try {
-    const std::string path = argc > 1 ? argv[1] : "";
-    tapeflow::cli::Settings settings;
-    for (int i = 2; i + 1 < argc; i += 2) settings.emplace(argv[i], argv[i + 1]);
-    const auto rows = tapeflow::cli::read(path, settings);
-    if (!settings.empty()) throw tapeflow::Error(path + ": " + settings.begin()->first + " is not for this format");
-    tapeflow::cli::print(rows);
+    tapeflow::cli::inspect({argv + 1, argv + argc});
   } catch (const std::exception& error) {
     std::fprintf(stderr, "tapeflow: %s\n", tapeflow::cli::printable(error.what()).c_str());
     return 1;

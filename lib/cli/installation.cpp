@@ -15,7 +15,9 @@ Installation locate() {
   const bool uninstalled = fs::equivalent(here, configured::kBuilt.command, no_build_folder);
   const configured::Folders& folders = uninstalled ? configured::kBuilt : configured::kInstalled;
   const auto find = [&](const fs::path& folder) -> std::string {
-    return uninstalled ? folder : (here / folder.lexically_relative(folders.command)).lexically_normal();
+    if (uninstalled) return folder;
+    const fs::path from_command = folder.lexically_relative(folders.command);
+    return (here / from_command).lexically_normal();
   };
   return {.headers = find(folders.headers),
           .libraries = find(folders.libraries),

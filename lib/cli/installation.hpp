@@ -16,7 +16,8 @@ struct Installation {
   Words link_flags;
 };
 
-/// The build folder if this program runs from there, and else the installation around it, wherever that was moved.
+/// Describes the build folder if this program runs from there. Otherwise describes the installation that the program is
+/// part of, even if that has been moved since it was installed.
 const Installation& installation();
 
 }  // namespace tapeflow::cli

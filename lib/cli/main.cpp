@@ -1,4 +1,8 @@
-// The command line. CLI11 is slow to compile, so every subcommand's options are declared here and its work elsewhere.
+// The `tapeflow` command: the options and help of every subcommand.
+//
+// `run` does its work in this program. The subcommands that need the library are separate programs, called tools. CLI11
+// is slow to compile, so only this file uses it: it checks a tool's options, and hands them over as plain pairs of name
+// and value, which the tool only has to convert.
 #include <CLI/CLI.hpp>
 #include <algorithm>
 #include <climits>
@@ -15,9 +19,10 @@ namespace {
 
 constexpr int kUsageError = 2;
 constexpr int kMaxReplicas = 1024;
+constexpr int kMaxThreads = 1024;
 
-// A subcommand that needs the library is a program of its own. Were this one to load it, every script would wait for
-// OpenBLAS to start twice, and under OMP_PROC_BIND inherit an affinity of one core.
+// This program does not load the library itself. If it did, every script would wait for OpenBLAS to start twice, and
+// under OMP_PROC_BIND would inherit an affinity of one core.
 [[noreturn]] void start_tool(const std::string& name, const Words& arguments) {
   replace_process(installation().tools + "/tapeflow-" + name, Words{"tapeflow " + name} + arguments);
 }
@@ -25,8 +30,9 @@ constexpr int kMaxReplicas = 1024;
 // The options that were given, as pairs of name and value.
 Words named_options(const CLI::App& command) {
   Words pairs;
-  for (const CLI::Option* option : command.get_options([](const CLI::Option* one) { return one->nonpositional(); })) {
-    for (const std::string& value : option->results()) pairs = pairs + Words{option->get_name(), value};
+  for (const CLI::Option* option : command.get_options()) {
+    if (!option->nonpositional()) continue;
+    for (const std::string& value : option->results()) pairs += Words{option->get_name(), value};
   }
   return pairs;
 }
@@ -83,8 +89,10 @@ void add_inspect(CLI::App& app) {
   add_list("--skip-lines", "CSV: lines to pass over")->delimiter(',')->check(CLI::Range(1, INT_MAX));
   add_list("--missing", "CSV: one more text that stands for no value");
   add("--max-expansion", "npz and IDX: how many times its size it may unpack to")->check(CLI::Range(1.0, 1e6));
-  command->callback(
-      [command] { start_tool("inspect", command->get_option("FILE")->results() + named_options(*command)); });
+  command->callback([command] {
+    const Words& file = command->get_option("FILE")->results();
+    start_tool("inspect", file + named_options(*command));
+  });
 }
 
 void add_bench(CLI::App& app) {
@@ -98,7 +106,7 @@ void add_bench(CLI::App& app) {
   add("--convolution", "NxHxWxCxFxK", "Convolve [N, H, W, C] with F filters of K by K")->take_all();
   add("--shape", "ROWSxCOLUMNS", "The operand of elementwise ops and reductions")->take_all();
   add("--dtype", "NAME", "float32 by default")->check(CLI::IsMember({"float32", "float64"}));
-  add("--threads", "N", "For tapeflow, OpenBLAS and the peaks; 1 by default")->check(CLI::Range(1, 1024));
+  add("--threads", "N", "For tapeflow, OpenBLAS and the peaks; 1 by default")->check(CLI::Range(1, kMaxThreads));
   add("--seconds", "S", "The least time to spend on a case; 0.25 by default")->check(CLI::Range(0.001, 600.0));
   CLI::Option* json = add("--json", "FILE", "Also write the results in Google Benchmark's JSON format");
   command->add_flag("--list")
@@ -107,20 +115,21 @@ void add_bench(CLI::App& app) {
       ->excludes(json);
   command->callback([command] {
     Words arguments = named_options(*command);
-    for (const std::string& filter : command->get_option("FILTER")->results())
-      arguments = arguments + Words{"FILTER", filter};
+    for (const std::string& filter : command->get_option("FILTER")->results()) {
+      arguments += Words{"FILTER", filter};
+    }
     start_tool("bench", arguments);
   });
 }
 
-bool names_script(const std::string& word) {
+bool is_script_path(const std::string& word) {
   return !word.starts_with('-') && (word.ends_with(".cpp") || word.ends_with(".cc") || word.ends_with(".cxx"));
 }
 
 int dispatch(const Words& words) {
   // The parser never sees a script's own arguments, so that a --help among them reaches the script.
   const bool runs = !words.empty() && words.front() == "run";
-  const auto script = runs ? std::find_if(words.begin(), words.end(), names_script) : words.end();
+  const auto script = runs ? std::find_if(words.begin(), words.end(), is_script_path) : words.end();
   const Words script_and_arguments(script, words.end());
 
   CLI::App app("Automatic differentiation for C++", "tapeflow");
@@ -133,9 +142,11 @@ int dispatch(const Words& words) {
   add_info(app);
 
   try {
-    app.parse(Words(std::make_reverse_iterator(script), words.rend()));  // CLI11 takes them last first.
+    // CLI11 takes the words in reverse order. It calls the subcommand's callback, which does the work.
+    app.parse(Words(std::make_reverse_iterator(script), words.rend()));
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kUsageError;
+    const int status = app.exit(error);  // Prints the error, or the help or version that was asked for.
+    return status == 0 ? 0 : kUsageError;
   }
   if (!app.get_subcommands().empty()) return 0;
   std::fputs(app.help().c_str(), stderr);

@@ -14,7 +14,7 @@ prefix = get_option('prefix')
 
 # What scripts are compiled and linked with, so that they find fmt, xtensor and OpenBLAS where this build did.
 script_compile_flags = []
-script_link_flags = cpp.get_supported_link_arguments('-fuse-ld=gold')  # 30 ms for a script, against 110.
+script_link_flags = cpp.get_supported_link_arguments('-fuse-ld=gold')  # It links a script in 30 ms, against 110 ms.
 foreach dep : [fmt_dep, xtensor_dep]
   folder = dep.get_variable(pkgconfig: 'includedir', default_value: '/usr/include')
   if folder != '/usr/include'
@@ -32,6 +32,7 @@ if get_option('b_sanitize') != 'none'
   script_link_flags += ['-fsanitize=' + get_option('b_sanitize'), '-fuse-ld=bfd']  # gold warns about ASan's symbols.
 endif
 
+# Each list becomes C++ raw string literals, separated by commas.
 configured = {}
 foreach name, words : {
   'built': [meson.current_build_dir(), meson.project_source_root() / 'include', meson.project_build_root(),
@@ -51,13 +52,14 @@ subdir('run')
 command = executable('tapeflow', 'installation.cpp', 'main.cpp', 'process.cpp', run_sources,
   include_directories: [public_includes, private_includes],
   dependencies: dependency('CLI11', include_type: 'system'),
-  override_options: ['optimization=0'],  # It only waits for files and compilers, and builds three times as fast.
+  override_options: ['optimization=0'],  # It mostly waits for files and compilers, and so builds three times as fast.
   install: true)
 installed_targets += [command, prelude]
-# The launcher builds for-NAME before it hands over.
+# Before it starts the subcommand NAME, the launcher builds the target for-NAME.
 alias_target('for-help', command)
 alias_target('for-run', command, prelude, shared_lib)
 
+# The tools find the library by a relative path, so that an installation can be moved.
 tools_to_prefix = '$ORIGIN'
 foreach part : tools_dir.split('/')
   tools_to_prefix += '/..'

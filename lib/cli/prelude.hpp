@@ -1,4 +1,4 @@
-// What `tapeflow run` precompiles and puts before every script.
+// The header that `tapeflow run` precompiles, and includes before every script.
 #include <algorithm>
 #include <array>
 #include <chrono>
@@ -20,7 +20,8 @@
 
 namespace tapeflow::cli {
 
-// An uncaught tf::Error is bad input and no crash, so it ends the script with its message and status 1.
+// Installs a terminate handler. An uncaught tf::Error means bad input and not a crash, so the handler prints its
+// message and exits with status 1. Anything else goes to the previous handler.
 class UncaughtErrorReport {
   [[noreturn]] static void report() {
     std::cout.flush();
@@ -31,13 +32,13 @@ class UncaughtErrorReport {
       std::fprintf(stderr, "error: %s\n", error.what());
       std::_Exit(1);
     } catch (...) {
-      kUsualHandler();
+      kPreviousHandler();
     }
-    kUsualHandler();
+    kPreviousHandler();
     std::abort();
   }
 
-  static inline const std::terminate_handler kUsualHandler = std::set_terminate(report);
+  static inline const std::terminate_handler kPreviousHandler = std::set_terminate(report);
 };
 
 }  // namespace tapeflow::cli

@@ -21,7 +21,7 @@ std::vector<char*> null_terminated(const Words& words) {
   return pointers;
 }
 
-/// A program with no input, and with both its output streams on one descriptor.
+// A running program, with no input and with its standard output and standard error on one descriptor.
 class Child {
  public:
   Child(const Words& command, int output, char* const* variables) {
@@ -36,9 +36,9 @@ class Child {
     if (error != 0) throw std::system_error(error, std::generic_category(), "cannot start " + command[0]);
   }
   Child(const Child&) = delete;
-  ~Child() { std::signal(SIGCHLD, inherited_); }
+  ~Child() { std::signal(SIGCHLD, inherited_handler_); }
 
-  /// Tells whether it succeeded.
+  // Waits for the program to end, and returns whether it succeeded.
   bool wait() const {
     int status = -1;
     waitpid(id_, &status, 0);
@@ -46,22 +46,48 @@ class Child {
   }
 
  private:
-  // If our caller ignores SIGCHLD, the child's status would be thrown away.
-  void (*inherited_)(int) = std::signal(SIGCHLD, SIG_DFL);
+  // SIGCHLD has its default action while the child runs. If this process had inherited "ignore", the system would
+  // discard the child's exit status.
+  void (*inherited_handler_)(int) = std::signal(SIGCHLD, SIG_DFL);
   pid_t id_ = 0;
 };
 
+// This process's environment, with the locale set to C.
+Words untranslated_environment() {
+  Words variables{"LC_ALL=C"};
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    if (!std::string_view(*variable).starts_with("LC_ALL=")) variables.emplace_back(*variable);
+  }
+  return variables;
+}
+
+std::string read_to_end(int descriptor) {
+  std::string text;
+  char block[4096];
+  while (true) {
+    const ssize_t count = read(descriptor, block, sizeof(block));
+    if (count <= 0) return text;
+    text.append(block, count);
+  }
+}
+
 }  // namespace
 
-Words operator+(Words front, const Words& back) {
+Words& operator+=(Words& front, const Words& back) {
   front.insert(front.end(), back.begin(), back.end());
+  return front;
+}
+
+Words operator+(Words front, const Words& back) {
+  front += back;
   return front;
 }
 
 Words split(const std::string& text, char separator) {
   Words parts;
   std::istringstream stream(text);
-  for (std::string part; std::getline(stream, part, separator);) parts.push_back(part);
+  std::string part;
+  while (std::getline(stream, part, separator)) parts.push_back(part);
   return parts;
 }
 
@@ -82,18 +108,16 @@ std::string find_program(const std::string& name) {
 bool succeeds(const Words& command) { return Child(command, STDERR_FILENO, environ).wait(); }
 
 std::string untranslated_output_of(const Words& command) {
-  Words variables{"LC_ALL=C"};
-  for (char** variable = environ; *variable != nullptr; ++variable) {
-    if (!std::string_view(*variable).starts_with("LC_ALL=")) variables.emplace_back(*variable);
-  }
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category(), "cannot make a pipe");
-  const Child child(command, ends[1], null_terminated(variables).data());
-  close(ends[1]);
-  std::string text;
-  char block[4096];
-  for (ssize_t count = 0; (count = read(ends[0], block, sizeof(block))) > 0;) text.append(block, count);
-  close(ends[0]);
+  const int read_end = ends[0];
+  const int write_end = ends[1];
+
+  const Words variables = untranslated_environment();
+  const Child child(command, write_end, null_terminated(variables).data());
+  close(write_end);
+  std::string text = read_to_end(read_end);
+  close(read_end);
   child.wait();
   return text;
 }

@@ -1,5 +1,6 @@
+// A script for command_test.py, to run with --debug.
 // Each case calls a traced function three times, changes a number that it captured, and calls it again.
-// The program prints the case's name and what came of the last call.
+// The program prints the case's name and the outcome of the last call.
 #include <functional>
 #include <iostream>
 #include <string>
@@ -27,9 +28,9 @@ void report(const std::string& name, double& number, const Body& body) {
 }
 
 tf::Tensor scale_three_times(const tf::Tensor& x, const double& factor) {
-  const auto goes_on = [](const tf::Tensors& now) { return now[0] < 3; };
-  const auto turn = [&](const tf::Tensors& now) { return tf::Tensors{now[0] + 1, now[1] * factor}; };
-  return tf::while_loop(goes_on, turn, {tf::constant(0), x})[1];
+  const auto condition = [](const tf::Tensors& now) { return now[0] < 3; };
+  const auto body = [&](const tf::Tensors& now) { return tf::Tensors{now[0] + 1, now[1] * factor}; };
+  return tf::while_loop(condition, body, {tf::constant(0), x})[1];
 }
 
 void report_changed_numbers() {
@@ -43,8 +44,8 @@ void report_changed_numbers() {
   report("loop", number, [&](const tf::Tensor& x) { return scale_three_times(x, number); });
   report("loop bound", number, [&](const tf::Tensor& x) {
     const auto always = [](const tf::Tensors&) { return tf::constant(true); };
-    const auto turn = [](const tf::Tensors& now) { return tf::Tensors{now[0] * 2}; };
-    return tf::while_loop(always, turn, {x}, {.maximum_iterations = static_cast<int64_t>(number)})[0];
+    const auto body = [](const tf::Tensors& now) { return tf::Tensors{now[0] * 2}; };
+    return tf::while_loop(always, body, {x}, {.maximum_iterations = static_cast<int64_t>(number)})[0];
   });
   report("inner function", number, [&](const tf::Tensor& x) { return inner(x) + 1; });
   report("branch", number, [&](const tf::Tensor& x) {
@@ -53,7 +54,8 @@ void report_changed_numbers() {
   });
 }
 
-// Draws, new tensors, slots and statistics differ from call to call, and are no reason for an error.
+// Random numbers, new tensors, the optimizer's slots and batch statistics differ from call to call. None of them may be
+// reported as a changed number.
 void report_unchanged_program() {
   tf::nn::Sequential model(tf::nn::Dense(3, 4), tf::nn::BatchNorm(4), tf::nn::Dropout(0.5));
   tf::train::Adam adam;

@@ -29,7 +29,8 @@ int main(int argc, char** argv) {
 }
 """
 
-# Takes no time, and makes every program a copy of echo that is padded to 400 kB, so that two fit in a megabyte.
+# A fake compiler that takes no time. Every program that it links is a copy of echo, padded to 400 kB so that two fit in
+# a megabyte. It logs each source that it compiles to the file `compiled`.
 PADDING_COMPILER = """#!/bin/sh
 while [ $# -gt 0 ]; do
   case $1 in
@@ -62,6 +63,7 @@ def setUpModule():
 
 
 def compilations(kind=" -c "):
+    """How many calls of the compiler so far had `kind` in their command line."""
     return (TOOLS / "calls").read_text().count(kind)
 
 
@@ -81,9 +83,11 @@ class ScriptTest(unittest.TestCase):
         self.write(name, f"{head}\nint main() {{ std::cout << {expression}; }}\n")
 
     def prints(self, *words, env=None):
+        """The standard output of a `tapeflow run` that must succeed."""
         return output(TAPEFLOW, "run", *words, cwd=self.folder, env=env)
 
     def refusal(self, *words, env=None):
+        """The standard error of a `tapeflow run` that must fail with status 1 and print nothing else."""
         result = attempt(TAPEFLOW, "run", *words, cwd=self.folder, env=env)
         self.assertEqual((result.returncode, result.stdout), (1, ""), result.stderr)
         return result.stderr

@@ -1,4 +1,4 @@
-// The bounded store of compiled scripts and precompiled headers, which any number of runs may share.
+// The cache of compiled scripts and precompiled headers. Its size is bounded, and concurrent runs may share it.
 #pragma once
 
 #include <functional>
@@ -10,27 +10,28 @@
 
 namespace tapeflow::cli {
 
-/// A file that was made, the files that it was made from, and the places in which those were looked for.
-struct Made {
-  std::string product;
-  Words inputs;
-  Lookups lookups;
+/// A file that the compiler or the linker built, with what decides whether it is still up to date.
+struct Artifact {
+  std::string path;
+  Words inputs;     // The files that it was built from.
+  Lookups lookups;  // The paths at which those files may have been searched for.
 };
 
-/// An up-to-date product, which no other run replaces or evicts until this is destroyed or the process is replaced.
+/// An up-to-date artifact. No other run replaces or evicts it until this is destroyed or the process calls exec.
 class CacheEntry {
  public:
-  /// Finds the product of `recipe`. If there is none, or an input or a lookup has changed, calls `make` with an empty
-  /// folder to work in. The recipe holds all else that decides the product, such as flags.
-  CacheEntry(const Words& recipe, const std::function<Made(const std::string& folder)>& make);
+  /// Finds the artifact for `recipe`. If there is none, or an input or a lookup has changed, calls `build` with an
+  /// empty folder to work in. The recipe is the cache key: it holds everything else that affects the artifact, such as
+  /// flags.
+  CacheEntry(const Words& recipe, const std::function<Artifact(const std::string& folder)>& build);
 
-  const std::string& product() const { return made_.product; }
-  const Words& inputs() const { return made_.inputs; }
-  const Lookups& lookups() const { return made_.lookups; }
+  const std::string& path() const { return artifact_.path; }
+  const Words& inputs() const { return artifact_.inputs; }
+  const Lookups& lookups() const { return artifact_.lookups; }
 
  private:
   FileLock lock_;
-  Made made_;
+  Artifact artifact_;
 };
 
 }  // namespace tapeflow::cli

@@ -1,4 +1,4 @@
-// The lists, in make's syntax, in which the compiler and the linker tell which files they read.
+// Reading dependency files, in which the compiler and the linker list the files that they read, in make's syntax.
 #pragma once
 
 #include <string>
@@ -10,7 +10,7 @@ namespace tapeflow::cli {
 /// The files named in the output of `-MD -MT target`.
 Words read_compiler_depfile(const std::string& path);
 
-/// The files named in the output of `--dependency-file` that outlived the link.
+/// The files named in the output of `--dependency-file` that still exist, which leaves out temporary ones.
 Words read_linker_depfile(const std::string& path);
 
 }  // namespace tapeflow::cli

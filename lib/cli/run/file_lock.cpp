@@ -9,15 +9,25 @@
 #include <system_error>
 
 namespace tapeflow::cli {
+namespace {
+
+int flock_operation(FileLock::Mode mode) {
+  if (mode == FileLock::Mode::shared) return LOCK_SH;
+  if (mode == FileLock::Mode::exclusive) return LOCK_EX;
+  return LOCK_EX | LOCK_NB;
+}
+
+}  // namespace
 
 bool FileLock::acquire(const std::string& path, Mode mode) {
   release();
   descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
-  const int operation = mode == Mode::kShared ? LOCK_SH : mode == Mode::kExclusive ? LOCK_EX : LOCK_EX | LOCK_NB;
-  if (descriptor_ < 0 || flock(descriptor_, operation) != 0) {
+  if (descriptor_ < 0 || flock(descriptor_, flock_operation(mode)) != 0) {
     if (errno == ENOENT || errno == EWOULDBLOCK) return false;
     throw std::system_error(errno, std::generic_category(), "cannot lock " + path);
   }
+
+  // The previous holder may have removed the file, and a lock on a removed file keeps nobody out.
   struct stat held {};
   struct stat named {};
   return fstat(descriptor_, &held) == 0 && stat(path.c_str(), &named) == 0 && held.st_ino == named.st_ino;

@@ -1,4 +1,4 @@
-// A lock between processes that ends with its holder, however that ends.
+// A lock between processes, which the system releases when its holder exits, is killed or calls exec.
 #pragma once
 
 #include <string>
@@ -7,17 +7,18 @@ namespace tapeflow::cli {
 
 class FileLock {
  public:
-  enum class Mode { kShared, kExclusive, kExclusiveIfFree };
+  enum class Mode { shared, exclusive, exclusive_if_free };
 
   FileLock() = default;
   FileLock(const FileLock&) = delete;
   FileLock& operator=(const FileLock&) = delete;
   ~FileLock() { release(); }
 
-  /// Gives up any lock held, and locks `path`, which it creates. Fails if the file or its folder was removed meanwhile.
+  /// Releases any lock that is held, and locks `path`, creating the file if need be. Returns false if the file or its
+  /// folder was removed meanwhile, or if the mode is `exclusive_if_free` and the file is already locked.
   bool acquire(const std::string& path, Mode mode);
 
-  /// Lets other shared holders in.
+  /// Turns the lock into a shared one.
   void share();
 
  private:

@@ -1,4 +1,5 @@
-// The paths that a compiler or linker may have tried. Its output is stale once one of them appears or disappears.
+// The paths at which a compiler or linker may have searched for a file. Its output is stale once a file appears at one
+// of them, or disappears, as when a new header shadows the one that was included.
 #pragma once
 
 #include <cstdint>
@@ -13,18 +14,20 @@ namespace tapeflow::cli {
 
 class Lookups {
  public:
-  /// Adds each name in `folder`. A name may have folders of its own, as in "sys/types.h".
+  /// Adds a lookup of each name in `folder`. A name may have folders of its own, as in "sys/types.h".
   void add(const std::string& folder, const std::set<std::string>& names);
+  /// Drops the lookups in every folder whose path contains `text`.
   void forget_folders_with(std::string_view text);
 
-  /// Writes them with what each finds now. `started` is the change time at which the compiler started.
+  /// Writes the lookups, each with whether it finds a file now. `started` is the change time at which the build
+  /// started.
   void write(std::ostream& manifest, int64_t started) const;
-  /// Reads what `write` wrote, and gives nothing if a lookup now finds otherwise.
+  /// Reads what `write` wrote. Returns nothing if any lookup now has another outcome.
   static std::optional<Lookups> read_if_unchanged(std::istream& manifest);
 
  private:
-  // There are thousands, so they are grouped by folder, and only those in a folder that has changed are tried again.
-  // A slash ends each name.
+  // There are thousands of lookups, so they are grouped by folder, and only those in a folder that has changed are
+  // repeated. A folder's names are kept in one string, each followed by a slash, which no name can contain.
   std::map<std::string, std::string> names_by_folder_;
 };
 

@@ -4,6 +4,7 @@ run_sources = files(
   'depfile.cpp',
   'file_lock.cpp',
   'file_status.cpp',
+  'flags.cpp',
   'lookups.cpp',
   'run.cpp',
   'script.cpp',
