@@ -1,4 +1,5 @@
-// libFuzzer targets for the readers. A reader may give a result or throw a tf::Error; all else is a finding.
+// libFuzzer targets for the readers. A reader may return a result or throw a tf::Error. Anything else is a bug.
+// Each target has a function that makes its seed inputs, and one that runs an input; kTargets lists them.
 #include <zlib.h>
 
 #include <algorithm>
@@ -38,6 +39,7 @@ void require(bool holds, const char* promise) {
   std::abort();
 }
 
+// Whether `action` returns. If it throws an Error, the message must start with `start_of_error`.
 template <class Action>
 bool succeeds(const Action& action, std::string_view start_of_error = kInput) {
   try {
@@ -85,7 +87,8 @@ Texts npy_seeds() {
     io::save_npy(kCopy, tensor);
     std::string file = contents(kCopy);
     seeds.push_back(file);
-    seeds.push_back(file.replace(file.find("False"), 5, "True "));
+    file.replace(file.find("False"), 5, "True ");  // The same bytes in Fortran order.
+    seeds.push_back(file);
   }
   return seeds;
 }
@@ -109,7 +112,7 @@ Texts npz_seeds() {
 void fuzz_npz(const std::string& input) {
   io::NamedTensors tensors;
   if (!succeeds([&] { tensors = io::load_npz(kFolder.write("input", input)); })) return;
-  if (!succeeds([&] { io::save_npz(kCopy, tensors); }, kCopy)) return;  // It may refuse a name.
+  if (!succeeds([&] { io::save_npz(kCopy, tensors); }, kCopy)) return;  // Saving may refuse a name that loaded.
   require(same(io::load_npz(kCopy), tensors), "a saved archive reads back");
 }
 
@@ -127,7 +130,8 @@ void fuzz_safetensors(const std::string& input) {
   require(same(io::load_safetensors(kCopy, &again), tensors) && again == metadata, "saved tensors read back");
 }
 
-// A run with every kind of part. Only the kernel is trained, so the bias has no slots.
+// A training run with every kind of checkpoint part. Only the kernel is trained, so the optimizer has no slots for the
+// bias.
 struct Run {
   Run() {
     checkpoint.add("model", Variables{kernel, bias});
@@ -164,7 +168,7 @@ void fuzz_checkpoint(const std::string& input) {
   kFolder.write("input", input);
   random::set_seed(1);
   Run run;
-  if (input.size() % 2 == 0) run.step();
+  if (input.size() % 2 == 0) run.step();  // Half of the inputs are restored into a run that has already trained.
   const std::string before = run.state();
   for (const bool partial : {false, true}) {
     if (succeeds([&] { run.checkpoint.restore(kInput, {.partial = partial}); })) {
@@ -205,9 +209,12 @@ io::CsvOptions csv_options(std::string_view letters) {
 
 void fuzz_csv(const std::string& input) {
   const size_t line_end = std::min(input.find('\n'), input.size());
-  kFolder.write("input", input.substr(std::min(line_end + 1, input.size())));
+  const size_t file_start = std::min(line_end + 1, input.size());
+  const io::CsvOptions options = csv_options(input.substr(0, line_end));
+  kFolder.write("input", input.substr(file_start));
+
   io::Table table;
-  if (!succeeds([&] { table = io::load_csv(kInput, csv_options(input.substr(0, line_end))); })) return;
+  if (!succeeds([&] { table = io::load_csv(kInput, options); })) return;
   for (const auto& [name, texts] : table.categories) {
     for (const double code : table.column(name).to_vector<double>()) {
       require(std::isnan(code) || code < static_cast<double>(texts.size()),
@@ -287,8 +294,10 @@ void fuzz_einsum(const std::string& input) {
   if (!succeeds([&] { result = einsum(input.substr(0, bar), operands); }, "Einsum")) return;
   const Tensor loss = reduce_sum(result * result);
   Gradients gradients;
-  if (!succeeds([&] { gradients = tape.gradient(loss, operands); }, "")) return;  // It may pass the highest rank.
-  // The loss is quadratic in each operand.
+  // The gradient may fail, because it can need a tensor with more than the highest rank.
+  if (!succeeds([&] { gradients = tape.gradient(loss, operands); }, /*start_of_error=*/"")) return;
+
+  // The loss is a quadratic form in each operand x, so the dot product of x and its gradient is twice the loss.
   for (size_t i = 0; i < operands.size(); ++i) {
     const auto half = reduce_sum(gradients[i].dense() * operands[i]).item<double>() / 2;
     require(std::abs(half - loss.item<double>()) <= 1e-9 * half, "the gradient agrees with the result");
@@ -314,7 +323,7 @@ constexpr Target kTargets[] = {
 
 const Target* chosen = nullptr;
 
-// libFuzzer passes over flags that start with two dashes.
+// Reads this program's own flags. They start with two dashes, so libFuzzer ignores them.
 void take_flags(const Texts& flags) {
   const auto is_given = [&](const std::string& flag) { return std::count(flags.begin(), flags.end(), flag) > 0; };
   for (const Target& target : kTargets) {

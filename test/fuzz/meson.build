@@ -4,12 +4,13 @@ endif
 
 fuzz_deps = [internal_dep, protobuf_dep]
 if cpp.get_id() != 'clang' or not get_option('b_sanitize').contains('address')
-  # Never built. It gives clang-tidy the flags.
+  # This target is never built. It puts fuzz.cpp in the compilation database, for clang-tidy.
   static_library('fuzz', 'fuzz.cpp', dependencies: fuzz_deps, build_by_default: false)
   subdir_done()
 endif
 
-# libFuzzer sees only what is compiled for it, so the program has its own readers, and the rest from the library.
+# libFuzzer gets coverage only from code that is compiled for it. So the readers are compiled again here, and the rest
+# comes from the library.
 readers = graphdef_sources + io_sources + files(
   '../../lib/ops/linalg/einsum.cpp',
   '../../lib/ops/linalg/equation.cpp',

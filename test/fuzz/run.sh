@@ -1,18 +1,22 @@
 #!/bin/sh
-# run.sh PROGRAM [SECONDS [TARGET...]] fuzzes each target for so long, or else for a few inputs from a fixed seed.
+# run.sh PROGRAM [SECONDS [TARGET...]] fuzzes each target for SECONDS. Without SECONDS, it runs 1000 inputs from a fixed
+# seed.
 set -eu
 
 program=$1
 shift
 length="-runs=1000 -seed=1"
-[ $# = 0 ] || { length=-max_total_time=$1 && shift; }
+if [ $# -gt 0 ]; then
+  length=-max_total_time=$1
+  shift
+fi
 
-# In memory, as every input is written to a file, and a save waits for the disk.
+# The files are kept in memory, because every input is written to one, and a save waits for the disk.
 TMPDIR=$(mktemp -d -p /dev/shm)
 trap 'rm -rf "$TMPDIR"' EXIT
 trap 'exit 1' INT TERM
 export TMPDIR TAPEFLOW_NUM_THREADS=1
-# That check sweeps its frames after every exception, and most inputs end in one.
+# The check for use after return scans its stack frames after every exception, and most inputs end in an exception.
 export ASAN_OPTIONS="detect_stack_use_after_return=0:${ASAN_OPTIONS-}"
 
 targets=${*:-$("$program" --list)}
