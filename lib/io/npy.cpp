@@ -61,8 +61,7 @@ class LiteralParser {
     return shape;
   }
 
-  // Calls `read_item` for each item of a comma-separated list, and consumes `closing`. A comma may follow the last
-  // item.
+  // Calls `read_item` for each item of a comma-separated list, and consumes `closing`. A trailing comma is allowed.
   template <class ReadItem>
   void read_items(std::string_view closing, const ReadItem& read_item) {
     while (!accept(closing)) {

@@ -65,8 +65,7 @@ Tensor Mean::add(const Operand& values, const Operand& weight) const {
   const Tensor added = stack({reduce_sum(terms * weights), total_weight});
   if (!has_replicas()) return state_.assign_add(added);
 
-  // A replica whose shard of the batch is empty has the weight 0 and a mean of NaN, which must not spread to the
-  // others.
+  // A replica whose shard of the batch is empty has the weight 0 and a mean of NaN, which must stay out of the sum.
   const Tensor from_empty_shard = (total_weight == 0) & is_nan(added);
   return state_.assign_add(sum_over_replicas(where(from_empty_shard, 0, added)));
 }

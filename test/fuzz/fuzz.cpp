@@ -130,8 +130,7 @@ void fuzz_safetensors(const std::string& input) {
   require(same(io::load_safetensors(kCopy, &again), tensors) && again == metadata, "saved tensors read back");
 }
 
-// A training run with every kind of checkpoint part. Only the kernel is trained, so the optimizer has no slots for the
-// bias.
+// A training run with every kind of checkpoint part. Only the kernel is trained, so the bias has no optimizer slots.
 struct Run {
   Run() {
     checkpoint.add("model", Variables{kernel, bias});

@@ -21,8 +21,7 @@ struct Artifact {
 class CacheEntry {
  public:
   /// Finds the artifact for `recipe`. If there is none, or an input or a lookup has changed, calls `build` with an
-  /// empty folder to work in. The recipe is the cache key: it holds everything else that affects the artifact, such as
-  /// flags.
+  /// empty folder to work in. The recipe is the cache key: it holds all else that affects the artifact, such as flags.
   CacheEntry(const Words& recipe, const std::function<Artifact(const std::string& folder)>& build);
 
   const std::string& path() const { return artifact_.path; }

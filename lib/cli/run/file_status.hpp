@@ -14,8 +14,7 @@ std::optional<int64_t> change_time(const std::string& path);
 /// Text that changes whenever the file does, or "" if there is no such file.
 std::string fingerprint(const std::string& path);
 
-/// Matches no file. It is stored for a file or folder that changed during a build, so that the next run checks it
-/// again.
+/// Matches no file. It is stored for a file or folder that changed during a build, so the next run rechecks it.
 inline constexpr const char* kUnsettledFingerprint = "unsettled";
 
 }  // namespace tapeflow::cli

@@ -7,8 +7,7 @@ namespace tapeflow::cli {
 
 struct SortedFlags {
   Words every_stage;  // Such as -O3. They also apply to the precompiled header and the link.
-  Words script_only;  // Such as -DRATE=0.1. They leave the precompiled header valid, so runs that differ in them share
-                      // it.
+  Words script_only;  // Such as -DRATE=0.1. They leave the precompiled header valid, so runs can share it.
   Words linker_only;  // Such as -lz and object files.
 };
 

@@ -19,8 +19,7 @@ class Lookups {
   /// Drops the lookups in every folder whose path contains `text`.
   void forget_folders_with(std::string_view text);
 
-  /// Writes the lookups, each with whether it finds a file now. `started` is the change time at which the build
-  /// started.
+  /// Writes the lookups, each with whether it finds a file now. `started` is the change time of the build's start.
   void write(std::ostream& manifest, int64_t started) const;
   /// Reads what `write` wrote. Returns nothing if any lookup now has another outcome.
   static std::optional<Lookups> read_if_unchanged(std::istream& manifest);

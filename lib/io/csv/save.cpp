@@ -1,4 +1,4 @@
-// save_csv.
+// Writing a table to a CSV file.
 #include "tapeflow/io/csv.hpp"
 
 #include <cmath>

@@ -81,8 +81,7 @@ class InputFile final : public ByteStream {
   explicit InputFile(const std::string& path);
 
   uint64_t size() const { return size_; }
-  /// A new descriptor for the file, which the caller owns. It is for libraries that close the descriptor they are
-  /// given.
+  /// A new descriptor for the file, which the caller owns. It is for libraries that close the one they are given.
   int duplicate() const;
   /// Moves to a byte offset from the start of the file.
   void seek(uint64_t position);
