@@ -1,6 +1,7 @@
 // Conversions between the element types.
 #include <algorithm>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <type_traits>
@@ -12,6 +13,8 @@ namespace {
 
 template <class To, class From>
 To convert(From x) {
+  static_assert(std::is_arithmetic_v<To> && std::is_arithmetic_v<From>, "this type needs its own rules of conversion");
+  // Converting NaN, or a floating value out of range, to an integer type is undefined in C++.
   if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To> && !std::is_same_v<To, bool>) {
     using Range = std::numeric_limits<To>;
     if (x >= static_cast<From>(Range::max())) return Range::max();
@@ -35,7 +38,11 @@ void cast_loop(const LoopInput* inputs, void* out, int64_t out_stride, int64_t r
   }
 }
 
-// Booleans are read as the bytes they are, which compilers can vectorise.
+// Every type converts to every other, so no field of kCasts may be left null.
+constexpr size_t kSourceTypes = 6;
+static_assert(offsetof(Loops, cost) == kSourceTypes * sizeof(Loop), "kCasts needs a loop for each field of Loops");
+
+// Booleans are read as uint8_t, because compilers do not vectorise loads of bool.
 template <class To>
 constexpr Loops kCasts = {.float32 = cast_loop<To, float>,
                           .float64 = cast_loop<To, double>,

@@ -11,11 +11,15 @@ namespace {
 
 using Source = Chain::Operand::Source;
 
-// Long enough that calling a loop costs a tenth of an addition, and short enough that six floats' blocks fit in L1.
+// A block is long enough that calling a loop costs a tenth as much as adding two blocks, and short enough that six
+// blocks of float32 fit in the L1 cache.
 constexpr int64_t kBlockElements = 1024;
-constexpr int64_t kTemporaryBytes = kBlockElements * sizeof(double) + 64;
 
-/// Whole rows, or part of one row, so that its elements are always contiguous.
+// The extra cache line staggers the temporaries, so that their corresponding elements fall in different cache sets.
+constexpr int64_t kCacheLineBytes = 64;
+constexpr int64_t kTemporaryBytes = kBlockElements * kMaxChainItemBytes + kCacheLineBytes;
+
+/// Either some whole rows or a part of one row, so that the elements of a block are always contiguous.
 struct Block {
   int64_t first_row;
   int64_t rows;
@@ -23,32 +27,45 @@ struct Block {
   int64_t columns;
 };
 
-struct Memory {
+struct ChainMemory {
   const void* const* inputs;
   void* const* outputs;
   std::byte* temporaries;
 };
 
-LoopInput locate(const Chain& chain, const Chain::Operand& operand, const Block& block, const Memory& memory) {
-  if (operand.source == Source::temporary)
-    return {memory.temporaries + operand.index * kTemporaryBytes, block.columns, false};
+/// Where an operand has its elements for `block`.
+LoopInput locate(const Chain& chain, const Chain::Operand& operand, const Block& block, const ChainMemory& memory) {
+  if (operand.source == Source::temporary) {
+    const std::byte* temporary = memory.temporaries + operand.index * kTemporaryBytes;
+    return {.data = temporary, .row_stride = block.columns, .repeated = false};
+  }
+
   const void* base = operand.source == Source::input ? memory.inputs[operand.index] : memory.outputs[operand.index];
   const int64_t row_length = operand.varies_by_column ? chain.columns : 1;
   const int64_t row_stride = operand.varies_by_row ? row_length : 0;
-  const int64_t first = block.first_row * row_stride + (operand.varies_by_column ? block.first_column : 0);
-  return {static_cast<const std::byte*>(base) + first * operand.item_bytes, row_stride, !operand.varies_by_column};
+  const int64_t first_column = operand.varies_by_column ? block.first_column : 0;
+  const int64_t first = block.first_row * row_stride + first_column;
+  return {.data = static_cast<const std::byte*>(base) + first * operand.item_bytes,
+          .row_stride = row_stride,
+          .repeated = !operand.varies_by_column};
 }
 
-void run_block(const Chain& chain, const Block& block, const Memory& memory) {
+void run_block(const Chain& chain, const Block& block, const ChainMemory& memory) {
   for (const Chain::Link& link : chain.links) {
+    // If every input is either whole or a scalar, the block can run as one long row. That is faster, since each row
+    // pays for its own last, partial vector.
+    bool as_one_row = true;
     LoopInput inputs[kMaxLoopInputs];
-    bool flat = true;  // One long row has one tail, where short rows have one each.
     for (size_t i = 0; i < link.inputs.size(); ++i) {
-      inputs[i] = locate(chain, link.inputs[i], block, memory);
-      flat = flat && link.inputs[i].varies_by_row == link.inputs[i].varies_by_column;
+      const Chain::Operand& input = link.inputs[i];
+      inputs[i] = locate(chain, input, block, memory);
+      as_one_row = as_one_row && input.varies_by_row == input.varies_by_column;
     }
+
     void* out = const_cast<void*>(locate(chain, link.output, block, memory).data);
-    link.loop(inputs, out, block.columns, flat ? 1 : block.rows, flat ? block.rows * block.columns : block.columns);
+    const int64_t rows = as_one_row ? 1 : block.rows;
+    const int64_t columns = as_one_row ? block.rows * block.columns : block.columns;
+    link.loop(inputs, out, block.columns, rows, columns);
   }
 }
 
@@ -57,16 +74,21 @@ void run_block(const Chain& chain, const Block& block, const Memory& memory) {
 void run_chain(const Chain& chain, const void* const* inputs, void* const* outputs) {
   const int64_t block_columns = std::min(chain.columns, kBlockElements);
   const int64_t block_rows = kBlockElements / block_columns;
-  const int64_t across = (chain.columns + block_columns - 1) / block_columns;
-  const int64_t down = (chain.rows + block_rows - 1) / block_rows;
-  parallel_for(across * down, block_rows * block_columns * chain.cost, [&](int64_t begin, int64_t end) {
+  const int64_t blocks_across = (chain.columns + block_columns - 1) / block_columns;
+  const int64_t blocks_down = (chain.rows + block_rows - 1) / block_rows;
+  const int64_t block_cost = block_rows * block_columns * chain.cost;
+
+  parallel_for(blocks_across * blocks_down, block_cost, [&](int64_t begin, int64_t end) {
     const Scratch<std::byte> temporaries(chain.temporaries * kTemporaryBytes);
+    const ChainMemory memory = {.inputs = inputs, .outputs = outputs, .temporaries = temporaries.data()};
     for (int64_t index = begin; index < end; ++index) {
-      const int64_t row = index / across * block_rows;
-      const int64_t column = index % across * block_columns;
-      run_block(chain,
-                {row, std::min(block_rows, chain.rows - row), column, std::min(block_columns, chain.columns - column)},
-                {inputs, outputs, temporaries.data()});
+      const int64_t row = index / blocks_across * block_rows;
+      const int64_t column = index % blocks_across * block_columns;
+      const Block block = {.first_row = row,
+                           .rows = std::min(block_rows, chain.rows - row),
+                           .first_column = column,
+                           .columns = std::min(block_columns, chain.columns - column)};
+      run_block(chain, block, memory);
     }
   });
 }

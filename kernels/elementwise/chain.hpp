@@ -1,4 +1,5 @@
-// Several elementwise loops over one block after another, so that what passes between them stays in the L1 cache.
+// Fused elementwise ops. A chain runs all its loops on one small block of elements before it moves to the next block,
+// so that intermediate values stay in the L1 cache.
 #pragma once
 
 #include <cstdint>
@@ -8,17 +9,24 @@
 
 namespace tapeflow::kernels {
 
-/// Loops over values of `rows` by `columns` elements, in order.
+/// The size of the largest element that a chain's temporaries have room for. lib/core/loops.cpp checks it against the
+/// dtypes.
+inline constexpr int kMaxChainItemBytes = 8;
+
+/// A sequence of elementwise loops, each of which computes `rows` by `columns` elements.
 struct Chain {
+  /// An input or output of the chain, or a temporary that holds one block of an intermediate value.
   struct Operand {
     enum class Source { input, output, temporary };
     Source source = Source::input;
-    int index = 0;
+    int index = 0;  // Among the operands of the same source.
     int item_bytes = 0;
-    bool varies_by_row = true;  // Only inputs are ever broadcast.
+    // These are false along an axis where the operand is broadcast, which only an input can be.
+    bool varies_by_row = true;
     bool varies_by_column = true;
   };
 
+  /// One loop and its operands.
   struct Link {
     Loop loop;
     std::vector<Operand> inputs;
@@ -29,9 +37,10 @@ struct Chain {
   int64_t columns = 0;
   std::vector<Link> links;
   int temporaries = 0;
-  int cost = 0;  // For one element, as parallel.hpp counts it.
+  int cost = 0;  // The work of all links for one element, in the units of parallel.hpp.
 };
 
+/// Runs the links in order, on several threads if the work pays for them. The chain must have at least one column.
 void run_chain(const Chain& chain, const void* const* inputs, void* const* outputs);
 
 }  // namespace tapeflow::kernels

@@ -11,14 +11,16 @@ inline constexpr int kMaxLoopInputs = 3;
 struct LoopInput {
   const void* data;
   int64_t row_stride;  // 0 gives every row the same values.
-  bool repeated;       // A row holds one value, which stands for all its columns.
+  bool repeated;       // Each row holds a single value, which is broadcast across the columns.
 };
 
-/// Computes `rows` by `columns` results on the calling thread. `out` may be the very memory of an input that is laid
-/// out as it is. A result depends only on its own input values, not on where it falls in the block.
+/// Computes `rows` by `columns` results on the calling thread. Row `r` of the results starts `r * out_stride` elements
+/// after `out`. A loop can work in place: `out` may be the memory of an input with the same element size and strides.
+/// A result depends only on its own input values, not on its position in the block.
 using Loop = void (*)(const LoopInput* inputs, void* out, int64_t out_stride, int64_t rows, int64_t columns);
 
-/// A function's loops for this CPU, by the type of its last input; null where it has none.
+/// A function's loops for this CPU, one for each element type of its last input. A loop is null if the function does
+/// not take that type. Kernels know no DType: lib/core/loops.hpp maps each dtype to its field.
 struct Loops {
   Loop float32 = nullptr;
   Loop float64 = nullptr;
@@ -26,7 +28,7 @@ struct Loops {
   Loop int64 = nullptr;
   Loop uint8 = nullptr;
   Loop boolean = nullptr;
-  int cost = 1;  // Work for one element, as parallel.hpp counts it.
+  int cost = 1;  // The work for one element, in the units of parallel.hpp.
 };
 
 }  // namespace tapeflow::kernels
