@@ -15,144 +15,155 @@ HWY_BEFORE_NAMESPACE();
 namespace tapeflow::kernels::HWY_NAMESPACE {
 namespace {
 
+// The functions on vectors. Each has the name of the function of elementwise.hpp that it implements.
+namespace vec {
+
 using math::at_least;
 using math::at_most;
+using math::clamp_to_sigmoid_range;
 using math::splat;
 
 template <class V>
-HWY_INLINE V rectified(V x) {
+HWY_INLINE V relu(V x) {
   return at_least(x, splat<V>(0));
 }
 
 template <class V>
-HWY_INLINE V rectified_to_six(V x) {
-  return at_most(rectified(x), splat<V>(6));
+HWY_INLINE V relu6(V x) {
+  return at_most(relu(x), splat<V>(6));
 }
 
 template <class V>
-HWY_INLINE V leaky(V x, V alpha) {
+HWY_INLINE V leaky_relu(V x, V alpha) {
   return hn::IfThenElse(hn::Gt(x, splat<V>(0)), x, hn::Mul(x, alpha));
 }
 
 template <class V>
-HWY_INLINE V exponential_linear(V x) {
+HWY_INLINE V elu(V x) {
   return hn::IfThenElse(hn::Lt(x, splat<V>(0)), math::expm1_nonpositive(at_most(x, splat<V>(0))), x);
 }
 
 template <class V>
-HWY_INLINE V scaled_exponential_linear(V x) {
+HWY_INLINE V selu(V x) {
   const V scale = hn::IfThenElse(hn::Lt(x, splat<V>(0)), splat<V>(kSeluScale * kSeluAlpha), splat<V>(kSeluScale));
-  return hn::Mul(scale, exponential_linear(x));
+  return hn::Mul(scale, elu(x));
 }
 
+/// Uses softplus(x) = max(x, 0) + log1p(e^-|x|), which cannot overflow.
 template <class V>
-HWY_INLINE V smooth_plus(V x) {
+HWY_INLINE V softplus(V x) {
   const V one = splat<V>(1);
-  const V small = math::exp_nonpositive(hn::Neg(hn::Abs(x)));
-  const V sum = hn::Add(one, small);
-  const V rounded_off = hn::Sub(small, hn::Sub(sum, one));
-  return hn::Add(rectified(x), hn::Add(math::log_of_normal(sum, splat<V>(0)), hn::Div(rounded_off, sum)));
+  const V exponential = math::exp_nonpositive(hn::Neg(hn::Abs(x)));
+
+  // log1p is the logarithm of the rounded sum, plus a first-order correction for what the rounding lost.
+  const V sum = hn::Add(one, exponential);
+  const V rounding_error = hn::Sub(exponential, hn::Sub(sum, one));
+  const V logarithm = hn::Add(math::log_of_normal(sum, splat<V>(0)), hn::Div(rounding_error, sum));
+  return hn::Add(relu(x), logarithm);
 }
 
 template <class V>
-HWY_INLINE V smooth_sign(V x) {
+HWY_INLINE V softsign(V x) {
   return hn::Div(x, hn::Add(hn::Abs(x), splat<V>(1)));
 }
 
-// Beyond this a gate is 0 or 1 to the last bit, and the clamp keeps infinities out of products with it.
-template <class V>
-HWY_INLINE V within_gate_reach(V x) {
-  return at_most(at_least(x, splat<V>(math::kLowestExponential<V>)), splat<V>(40));
-}
+// SiLU and the tanh form of GELU are both x sigmoid(gate(x)), for a gate that grows at least as fast as x. Wherever x
+// multiplies the sigmoid it is clamped first, so that an infinite x times a sigmoid of 0 does not give NaN.
 
-/// x sigmoid(gate), for a gate that grows at least as fast as x.
+/// x sigmoid(gate).
 template <class V>
 HWY_INLINE V gated(V x, V gate) {
-  const auto [above, below] = math::sigmoid_odds(gate);
-  const V result = hn::Div(hn::Mul(within_gate_reach(x), above), hn::Add(above, below));
-  return hn::IfThenElse(hn::Gt(gate, splat<V>(18, 38)), x, result);
+  const auto [numerator, denominator] = math::sigmoid_odds(gate);
+  const V result = hn::Div(hn::Mul(clamp_to_sigmoid_range(x), numerator), hn::Add(numerator, denominator));
+  return hn::IfThenElse(hn::Gt(gate, splat<V>(math::kExpNegligibleBeyond<V>)), x, result);
 }
 
-/// The slope of `gated`, given x times the slope of the gate.
+/// The derivative of `gated`: s (1 + x gate'(x) (1 - s)), where s = sigmoid(gate).
 template <class V>
-HWY_INLINE V gated_slope(V gate, V x_gate_slope) {
-  const auto [above, below] = math::sigmoid_odds(gate);
-  const V total = hn::Add(above, below);
-  const V slope = hn::Div(hn::Mul(above, hn::MulAdd(x_gate_slope, hn::Div(below, total), splat<V>(1))), total);
-  return hn::IfThenElse(hn::Ge(gate, splat<V>(40)), splat<V>(1), slope);
+HWY_INLINE V gated_derivative(V gate, V x_times_gate_derivative) {
+  const auto [numerator, denominator] = math::sigmoid_odds(gate);
+  const V total = hn::Add(numerator, denominator);
+  const V factor = hn::MulAdd(x_times_gate_derivative, hn::Div(denominator, total), splat<V>(1));
+  const V derivative = hn::Div(hn::Mul(numerator, factor), total);
+  return hn::IfThenElse(hn::Ge(gate, splat<V>(math::kSigmoidSaturation)), splat<V>(1), derivative);
 }
 
 template <class V>
-HWY_INLINE V self_gated(V x) {
+HWY_INLINE V silu(V x) {
   return gated(x, x);
 }
 
 template <class V>
-HWY_INLINE V self_gated_grad(V dy, V x) {
-  return hn::Mul(dy, gated_slope(x, within_gate_reach(x)));
+HWY_INLINE V silu_grad(V dy, V x) {
+  return hn::Mul(dy, gated_derivative(x, clamp_to_sigmoid_range(x)));
 }
 
-/// The gate of GELU's tanh form, as (1 + tanh(u)) / 2 is sigmoid(2 u); with a `cubic_weight` of 3, x times its slope.
+/// kGeluGateLinear x + cubic x^3. It is a sigmoid's gate because (1 + tanh(u)) / 2 = sigmoid(2 u).
 template <class V>
-HWY_INLINE V cubic_gate(V x, double cubic_weight = 1) {
-  const V clamped = within_gate_reach(x);
-  return hn::Mul(clamped, math::polynomial(hn::Mul(clamped, clamped), kGeluGateLinear, cubic_weight * kGeluGateCubic));
-}
-
-template <class V>
-HWY_INLINE V cubic_gated(V x) {
-  return gated(x, cubic_gate(x));
+HWY_INLINE V gelu_gate(V x, double cubic) {
+  const V clamped = clamp_to_sigmoid_range(x);
+  return hn::Mul(clamped, math::polynomial(hn::Mul(clamped, clamped), kGeluGateLinear, cubic));
 }
 
 template <class V>
-HWY_INLINE V cubic_gated_grad(V dy, V x) {
-  return hn::Mul(dy, gated_slope(cubic_gate(x), cubic_gate(x, 3)));
+HWY_INLINE V gelu_tanh(V x) {
+  return gated(x, gelu_gate(x, kGeluGateCubic));
 }
 
 template <class V>
-HWY_INLINE V exact_gelu_grad(V dy, V x) {
-  return hn::Mul(dy, math::gelu_slope(x));
+HWY_INLINE V gelu_tanh_grad(V dy, V x) {
+  const V x_times_gate_derivative = gelu_gate(x, 3 * kGeluGateCubic);
+  return hn::Mul(dy, gated_derivative(gelu_gate(x, kGeluGateCubic), x_times_gate_derivative));
 }
 
 template <class V>
-HWY_INLINE V through_tanh(V y, V dy) {
+HWY_INLINE V gelu_grad(V dy, V x) {
+  return hn::Mul(dy, math::gelu_derivative(x));
+}
+
+template <class V>
+HWY_INLINE V tanh_grad(V y, V dy) {
   return hn::Mul(dy, hn::NegMulAdd(y, y, splat<V>(1)));
 }
 
 template <class V>
-HWY_INLINE V through_tanh_grad(V y, V dy, V ddx) {
+HWY_INLINE V tanh_grad_grad(V y, V dy, V ddx) {
   return hn::Mul(hn::Mul(y, splat<V>(-2)), hn::Mul(dy, ddx));
 }
 
 template <class V>
-HWY_INLINE V through_sigmoid(V y, V dy) {
+HWY_INLINE V sigmoid_grad(V y, V dy) {
   return hn::Mul(hn::Mul(dy, y), hn::Sub(splat<V>(1), y));
 }
 
 template <class V>
-HWY_INLINE V through_relu(V dy, V y) {
+HWY_INLINE V relu_grad(V dy, V y) {
   return hn::IfThenElseZero(hn::Gt(y, splat<V>(0)), dy);
 }
 
-const Loops& relu() { return kNumericLoops<rectified<Floats>, rectified<Doubles>, integer::Relu>; }
-const Loops& relu6() { return kNumericLoops<rectified_to_six<Floats>, rectified_to_six<Doubles>, integer::Relu6>; }
-const Loops& leaky_relu() { return kVectorLoops<leaky<Floats>, leaky<Doubles>>; }
-const Loops& elu() { return kVectorLoops<exponential_linear<Floats>, exponential_linear<Doubles>, 4>; }
-const Loops& selu() { return kVectorLoops<scaled_exponential_linear<Floats>, scaled_exponential_linear<Doubles>, 4>; }
-const Loops& sigmoid() { return kVectorLoops<math::sigmoid<Floats>, math::sigmoid<Doubles>, 3>; }
-const Loops& silu() { return kVectorLoops<self_gated<Floats>, self_gated<Doubles>, 4>; }
-const Loops& softplus() { return kVectorLoops<smooth_plus<Floats>, smooth_plus<Doubles>, 8>; }
-const Loops& softsign() { return kVectorLoops<smooth_sign<Floats>, smooth_sign<Doubles>, 2>; }
-const Loops& gelu() { return kFloat32VectorLoops<math::gelu<Floats>, scalar::gelu, 6>; }
-const Loops& gelu_tanh() { return kVectorLoops<cubic_gated<Floats>, cubic_gated<Doubles>, 5>; }
+}  // namespace vec
 
-const Loops& tanh_grad() { return kVectorLoops<through_tanh<Floats>, through_tanh<Doubles>>; }
-const Loops& tanh_grad_grad() { return kVectorLoops<through_tanh_grad<Floats>, through_tanh_grad<Doubles>>; }
-const Loops& sigmoid_grad() { return kVectorLoops<through_sigmoid<Floats>, through_sigmoid<Doubles>>; }
-const Loops& relu_grad() { return kVectorLoops<through_relu<Floats>, through_relu<Doubles>>; }
-const Loops& silu_grad() { return kVectorLoops<self_gated_grad<Floats>, self_gated_grad<Doubles>, 5>; }
-const Loops& gelu_grad() { return kFloat32VectorLoops<exact_gelu_grad<Floats>, scalar::gelu_grad, 6>; }
-const Loops& gelu_tanh_grad() { return kVectorLoops<cubic_gated_grad<Floats>, cubic_gated_grad<Doubles>, 6>; }
+const Loops& relu() { return kNumericLoops<vec::relu<Floats>, vec::relu<Doubles>, integer::Relu>; }
+const Loops& relu6() { return kNumericLoops<vec::relu6<Floats>, vec::relu6<Doubles>, integer::Relu6>; }
+const Loops& leaky_relu() { return kVectorLoops<vec::leaky_relu<Floats>, vec::leaky_relu<Doubles>>; }
+const Loops& elu() { return kVectorLoops<vec::elu<Floats>, vec::elu<Doubles>, /*kCost=*/4>; }
+const Loops& selu() { return kVectorLoops<vec::selu<Floats>, vec::selu<Doubles>, /*kCost=*/4>; }
+const Loops& sigmoid() { return kVectorLoops<math::sigmoid<Floats>, math::sigmoid<Doubles>, /*kCost=*/3>; }
+const Loops& silu() { return kVectorLoops<vec::silu<Floats>, vec::silu<Doubles>, /*kCost=*/4>; }
+const Loops& softplus() { return kVectorLoops<vec::softplus<Floats>, vec::softplus<Doubles>, /*kCost=*/8>; }
+const Loops& softsign() { return kVectorLoops<vec::softsign<Floats>, vec::softsign<Doubles>, /*kCost=*/2>; }
+const Loops& gelu() { return kFloat32VectorLoops<math::gelu<Floats>, scalar::gelu, /*kCost=*/6>; }
+const Loops& gelu_tanh() { return kVectorLoops<vec::gelu_tanh<Floats>, vec::gelu_tanh<Doubles>, /*kCost=*/5>; }
+
+const Loops& tanh_grad() { return kVectorLoops<vec::tanh_grad<Floats>, vec::tanh_grad<Doubles>>; }
+const Loops& tanh_grad_grad() { return kVectorLoops<vec::tanh_grad_grad<Floats>, vec::tanh_grad_grad<Doubles>>; }
+const Loops& sigmoid_grad() { return kVectorLoops<vec::sigmoid_grad<Floats>, vec::sigmoid_grad<Doubles>>; }
+const Loops& relu_grad() { return kVectorLoops<vec::relu_grad<Floats>, vec::relu_grad<Doubles>>; }
+const Loops& silu_grad() { return kVectorLoops<vec::silu_grad<Floats>, vec::silu_grad<Doubles>, /*kCost=*/5>; }
+const Loops& gelu_grad() { return kFloat32VectorLoops<vec::gelu_grad<Floats>, scalar::gelu_grad, /*kCost=*/6>; }
+const Loops& gelu_tanh_grad() {
+  return kVectorLoops<vec::gelu_tanh_grad<Floats>, vec::gelu_tanh_grad<Doubles>, /*kCost=*/6>;
+}
 
 }  // namespace
 }  // namespace tapeflow::kernels::HWY_NAMESPACE

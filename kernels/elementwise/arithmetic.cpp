@@ -1,4 +1,4 @@
-// Arithmetic that has vector instructions.
+// The arithmetic functions that have vector code. The others are in scalar.cpp.
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/elementwise/integer_math.hpp"
 
@@ -13,88 +13,96 @@ HWY_BEFORE_NAMESPACE();
 namespace tapeflow::kernels::HWY_NAMESPACE {
 namespace {
 
+// The functions on vectors. Each has the name of the function of elementwise.hpp that it implements.
+namespace vec {
+
 using math::splat;
 
 template <class V>
-HWY_INLINE V sum(V x, V y) {
+HWY_INLINE V add(V x, V y) {
   return hn::Add(x, y);
 }
 
 template <class V>
-HWY_INLINE V difference(V x, V y) {
+HWY_INLINE V subtract(V x, V y) {
   return hn::Sub(x, y);
 }
 
 template <class V>
-HWY_INLINE V product(V x, V y) {
+HWY_INLINE V multiply(V x, V y) {
   return hn::Mul(x, y);
 }
 
 template <class V>
-HWY_INLINE V quotient(V x, V y) {
+HWY_INLINE V divide(V x, V y) {
   return hn::Div(x, y);
 }
 
 template <class V>
-HWY_INLINE V quotient_or_zero(V x, V y) {
+HWY_INLINE V divide_no_nan(V x, V y) {
   return hn::IfThenZeroElse(hn::Eq(y, splat<V>(0)), hn::Div(x, y));
 }
 
 template <class V>
-HWY_INLINE V squared(V x) {
+HWY_INLINE V square(V x) {
   return hn::Mul(x, x);
 }
 
 template <class V>
-HWY_INLINE V difference_squared(V x, V y) {
-  return squared(hn::Sub(x, y));
+HWY_INLINE V squared_difference(V x, V y) {
+  return square(hn::Sub(x, y));
 }
 
 template <class V>
-HWY_INLINE V negated(V x) {
+HWY_INLINE V negative(V x) {
   return hn::Neg(x);
 }
 
 template <class V>
-HWY_INLINE V magnitude(V x) {
+HWY_INLINE V abs(V x) {
   return hn::Abs(x);
 }
 
+/// Zeros and NaN are returned as they are.
 template <class V>
-HWY_INLINE V signum(V x) {
+HWY_INLINE V sign(V x) {
   return hn::IfThenElse(hn::Gt(hn::Abs(x), splat<V>(0)), hn::Or(splat<V>(1), math::sign_bit_of(x)), x);
 }
 
 template <class V>
-HWY_INLINE V root(V x) {
+HWY_INLINE V sqrt(V x) {
   return hn::Sqrt(x);
 }
 
 template <class V>
-HWY_INLINE V inverse(V x) {
+HWY_INLINE V reciprocal(V x) {
   return hn::Div(splat<V>(1), x);
 }
 
 template <class V>
-HWY_INLINE V inverse_root(V x) {
-  return inverse(hn::Sqrt(x));
+HWY_INLINE V rsqrt(V x) {
+  return reciprocal(hn::Sqrt(x));
 }
 
-const Loops& add() { return kNumericLoops<sum<Floats>, sum<Doubles>, integer::Add>; }
-const Loops& subtract() { return kNumericLoops<difference<Floats>, difference<Doubles>, integer::Subtract>; }
-const Loops& multiply() { return kNumericLoops<product<Floats>, product<Doubles>, integer::Multiply>; }
-const Loops& divide() { return kNumericLoops<quotient<Floats>, quotient<Doubles>, integer::Divide>; }
-const Loops& divide_no_nan() { return kVectorLoops<quotient_or_zero<Floats>, quotient_or_zero<Doubles>>; }
-const Loops& square() { return kNumericLoops<squared<Floats>, squared<Doubles>, integer::Square>; }
+}  // namespace vec
+
+const Loops& add() { return kNumericLoops<vec::add<Floats>, vec::add<Doubles>, integer::Add>; }
+const Loops& subtract() { return kNumericLoops<vec::subtract<Floats>, vec::subtract<Doubles>, integer::Subtract>; }
+const Loops& multiply() { return kNumericLoops<vec::multiply<Floats>, vec::multiply<Doubles>, integer::Multiply>; }
+const Loops& divide() { return kNumericLoops<vec::divide<Floats>, vec::divide<Doubles>, integer::Divide>; }
+const Loops& divide_no_nan() { return kVectorLoops<vec::divide_no_nan<Floats>, vec::divide_no_nan<Doubles>>; }
+const Loops& square() { return kNumericLoops<vec::square<Floats>, vec::square<Doubles>, integer::Square>; }
 const Loops& squared_difference() {
-  return kNumericLoops<difference_squared<Floats>, difference_squared<Doubles>, integer::SquaredDifference>;
+  return kNumericLoops<vec::squared_difference<Floats>, vec::squared_difference<Doubles>, integer::SquaredDifference>;
 }
-const Loops& negative() { return kNumericLoops<negated<Floats>, negated<Doubles>, integer::Negative>; }
-const Loops& abs() { return kNumericLoops<magnitude<Floats>, magnitude<Doubles>, integer::Abs>; }
-const Loops& sign() { return kNumericLoops<signum<Floats>, signum<Doubles>, integer::Sign>; }
-const Loops& sqrt() { return kVectorLoops<root<Floats>, root<Doubles>, 2>; }
-const Loops& reciprocal() { return kNumericLoops<inverse<Floats>, inverse<Doubles>, integer::Reciprocal>; }
-const Loops& rsqrt() { return kVectorLoops<inverse_root<Floats>, inverse_root<Doubles>, 3>; }
+const Loops& negative() { return kNumericLoops<vec::negative<Floats>, vec::negative<Doubles>, integer::Negative>; }
+const Loops& abs() { return kNumericLoops<vec::abs<Floats>, vec::abs<Doubles>, integer::Abs>; }
+const Loops& sign() { return kNumericLoops<vec::sign<Floats>, vec::sign<Doubles>, integer::Sign>; }
+const Loops& sqrt() { return kVectorLoops<vec::sqrt<Floats>, vec::sqrt<Doubles>, /*kCost=*/2>; }
+const Loops& reciprocal() {
+  return kNumericLoops<vec::reciprocal<Floats>, vec::reciprocal<Doubles>, integer::Reciprocal>;
+}
+const Loops& rsqrt() { return kVectorLoops<vec::rsqrt<Floats>, vec::rsqrt<Doubles>, /*kCost=*/3>; }
 
 }  // namespace
 }  // namespace tapeflow::kernels::HWY_NAMESPACE

@@ -1,7 +1,8 @@
 // The elementwise functions. Each call returns the function's loops for the current SIMD target.
 //
 // A boolean is one byte, 0 or 1. Integer arithmetic wraps. Loops throw std::domain_error for an integer division by
-// zero, an integer to a negative power and a bad order of polygamma. docs/numerics.md gives each function's accuracy.
+// zero, an integer to a negative power and an invalid order of polygamma.
+// docs/numerics.md gives each function's accuracy.
 #pragma once
 
 #include "kernels/elementwise/loop.hpp"
@@ -47,7 +48,7 @@ const Loops& logical_and();
 const Loops& logical_or();
 const Loops& logical_not();
 
-// Choices. A NaN among the operands of the first three is their result.
+// Choices among the operands. maximum, minimum and clip give NaN if any operand is NaN.
 const Loops& maximum();
 const Loops& minimum();
 const Loops& clip();    // (x, low, high)
@@ -79,7 +80,7 @@ const Loops& polygamma();  // (order, x)
 inline constexpr double kSeluScale = 1.0507009873554805;
 inline constexpr double kSeluAlpha = 1.6732632423543772;
 
-// GELU's tanh form is x sigmoid(linear x + cubic x^3).
+// The tanh approximation of GELU is x sigmoid(kGeluGateLinear x + kGeluGateCubic x^3).
 inline constexpr double kGeluGateLinear = 1.5957691216057308;  // 2 sqrt(2 / pi)
 inline constexpr double kGeluGateCubic = 0.044715 * kGeluGateLinear;
 
@@ -96,9 +97,10 @@ const Loops& softsign();
 const Loops& gelu();
 const Loops& gelu_tanh();
 
-// An incoming gradient dy times the slope of y = f(x), with arguments in the order of TensorFlow's ops.
+// Fused gradients: the upstream gradient dy times the derivative of y = f(x). The arguments are in the order of
+// TensorFlow's ops.
 const Loops& tanh_grad();       // (y, dy)
-const Loops& tanh_grad_grad();  // (y, dy, ddx): ddx times the slope of tanh_grad in y
+const Loops& tanh_grad_grad();  // (y, dy, ddx): ddx times the derivative of tanh_grad with respect to y
 const Loops& sigmoid_grad();    // (y, dy)
 const Loops& relu_grad();       // (dy, x or y)
 const Loops& silu_grad();       // (dy, x)

@@ -7,7 +7,8 @@
 
 namespace tapeflow::kernels::integer {
 
-/// Unsigned arithmetic wraps, and the low bits of its results are right for every narrower or signed type.
+/// Converts to the type in which sums and products are computed. Unsigned arithmetic wraps, and the low bits of its
+/// result are also the wrapped result for every narrower or signed type.
 template <class T>
 constexpr uint64_t wrapping(T x) {
   return static_cast<uint64_t>(x);
@@ -80,7 +81,7 @@ struct Divide {
   template <class T>
   static T apply(T x, T y) {
     if (y == 0) throw std::domain_error("integer division by zero");
-    if (int64_t{y} == -1) return Negative::apply(x);  // The processor would trap on the lowest x.
+    if (int64_t{y} == -1) return Negative::apply(x);  // Dividing the lowest value by -1 would trap.
     return static_cast<T>(x / y);
   }
 };
@@ -96,6 +97,7 @@ struct FloorDiv {
   template <class T>
   static T apply(T x, T y) {
     const T quotient = Divide::apply(x, y);
+    // Division truncates towards zero, which rounds up a negative quotient that is not exact.
     const bool rounded_up = Multiply::apply(quotient, y) != x && (x > 0) != (y > 0);
     return rounded_up ? static_cast<T>(quotient - 1) : quotient;
   }
@@ -114,9 +116,12 @@ struct Pow {
     if (int64_t{exponent} < 0) {
       throw std::domain_error("an integer cannot be raised to a negative power; cast to a floating type first");
     }
+
     T result = 1;
-    for (; exponent > 0; exponent /= 2, base = Square::apply(base)) {
+    while (exponent > 0) {
       if (exponent % 2 == 1) result = Multiply::apply(result, base);
+      exponent /= 2;
+      base = Square::apply(base);
     }
     return result;
   }

@@ -1,4 +1,4 @@
-// The functions that run a value at a time, mostly on the C library.
+// The elementwise functions that have no vector code. Most of them call the C library for each value.
 #include <cmath>
 
 #include "kernels/elementwise/elementwise.hpp"
@@ -9,23 +9,25 @@
 namespace tapeflow::kernels {
 namespace {
 
-// Several of the C library's float32 functions are 2 ULP or more out. Through float64 they round correctly.
+// Several of the C library's float32 functions have errors of 2 ULP or more, so float32 values are computed in float64
+// and then rounded.
 template <double (*function)(double)>
-float narrowed(float x) {
+float through_double(float x) {
   return static_cast<float>(function(x));
 }
 
 template <double (*function)(double, double)>
-float narrowed_binary(float x, float y) {
+float binary_through_double(float x, float y) {
   return static_cast<float>(function(x, y));
 }
 
 template <double (*function)(double), int kCost = kLibmCost>
-constexpr Loops kUnary = {.float32 = scalar_loop<narrowed<function>>, .float64 = scalar_loop<function>, .cost = kCost};
+constexpr Loops kUnary = {
+    .float32 = scalar_loop<through_double<function>>, .float64 = scalar_loop<function>, .cost = kCost};
 
 template <double (*function)(double, double)>
 constexpr Loops kBinary = {
-    .float32 = scalar_loop<narrowed_binary<function>>, .float64 = scalar_loop<function>, .cost = kLibmCost};
+    .float32 = scalar_loop<binary_through_double<function>>, .float64 = scalar_loop<function>, .cost = kLibmCost};
 
 template <auto for_float, auto for_double>
 constexpr Loops kByType = {.float32 = scalar_loop<for_float>, .float64 = scalar_loop<for_double>, .cost = kScalarCost};
@@ -36,7 +38,7 @@ constexpr Loops kLogical = {.boolean = scalar_loop<function>, .cost = kScalarCos
 template <const Loops& floating, class Integer>
 constexpr Loops kWithIntegers = with_integers<Integer>(floating);
 
-// std::lgamma writes the sign to a global, which threads would race for.
+// std::lgamma writes the sign to a global variable, which would be a data race between threads.
 double log_gamma(double x) {
   int sign = 0;
   return lgamma_r(x, &sign);
@@ -49,23 +51,25 @@ T floored_quotient(T x, T y) {
   return std::floor(x / y);
 }
 
+// The result has the sign of y, whereas that of std::fmod has the sign of x.
 double floored_remainder(double x, double y) {
   const double remainder = std::fmod(x, y);
-  return remainder != 0 && (remainder < 0) != (y < 0) ? remainder + y : remainder;
+  const bool has_wrong_sign = remainder != 0 && (remainder < 0) != (y < 0);
+  return has_wrong_sign ? remainder + y : remainder;
 }
 
 template <class T>
-bool nan(T x) {
+bool value_is_nan(T x) {
   return std::isnan(x);
 }
 
 template <class T>
-bool infinite(T x) {
+bool value_is_inf(T x) {
   return std::isinf(x);
 }
 
 template <class T>
-bool finite(T x) {
+bool value_is_finite(T x) {
   return std::isfinite(x);
 }
 
@@ -87,9 +91,9 @@ const Loops& floor() { return kUnary<std::floor, kScalarCost>; }
 const Loops& ceil() { return kUnary<std::ceil, kScalarCost>; }
 const Loops& round() { return kWithIntegers<kUnary<std::rint, kScalarCost>, integer::Round>; }
 
-const Loops& is_nan() { return kByType<nan<float>, nan<double>>; }
-const Loops& is_inf() { return kByType<infinite<float>, infinite<double>>; }
-const Loops& is_finite() { return kByType<finite<float>, finite<double>>; }
+const Loops& is_nan() { return kByType<value_is_nan<float>, value_is_nan<double>>; }
+const Loops& is_inf() { return kByType<value_is_inf<float>, value_is_inf<double>>; }
+const Loops& is_finite() { return kByType<value_is_finite<float>, value_is_finite<double>>; }
 const Loops& logical_and() { return kLogical<both>; }
 const Loops& logical_or() { return kLogical<either>; }
 const Loops& logical_not() { return kLogical<opposite>; }

@@ -1,4 +1,4 @@
-// Makes a Loop of a function of single values. It is compiled once, whatever the number of SIMD targets.
+// Builds an elementwise Loop from a function of single values. Such a loop is compiled once, not for each SIMD target.
 #pragma once
 
 #include <cstddef>
@@ -9,10 +9,11 @@
 
 namespace tapeflow::kernels {
 
-// Work for one element, in the units of parallel.hpp.
+// The work for one element, in the units of parallel.hpp: of a few scalar instructions, and of a call to the C library.
 inline constexpr int kScalarCost = 4;
 inline constexpr int kLibmCost = 64;
 
+/// Reads one row of one input, whether it is contiguous or repeated.
 template <class T>
 class ScalarReader {
  public:
@@ -26,6 +27,7 @@ class ScalarReader {
   int64_t step_;
 };
 
+/// `run` is the Loop of `function`.
 template <auto function, class Signature = decltype(function)>
 struct ScalarLoop;
 
@@ -33,18 +35,19 @@ template <auto function, class Out, class... In>
 struct ScalarLoop<function, Out (*)(In...)> {
   static void run(const LoopInput* inputs, void* out, int64_t out_stride, int64_t rows, int64_t columns) {
     for (int64_t row = 0; row < rows; ++row) {
-      start_row(std::index_sequence_for<In...>(), inputs, row, static_cast<Out*>(out) + row * out_stride, columns);
+      Out* const out_row = static_cast<Out*>(out) + row * out_stride;
+      run_row(std::index_sequence_for<In...>(), inputs, row, out_row, columns);
     }
   }
 
  private:
   template <size_t... kInput>
-  static void start_row(std::index_sequence<kInput...> /*inputs*/, const LoopInput* inputs, int64_t row, Out* out,
-                        int64_t columns) {
-    run_row(out, columns, ScalarReader<In>(inputs[kInput], row)...);
+  static void run_row(std::index_sequence<kInput...> /*indices*/, const LoopInput* inputs, int64_t row, Out* out,
+                      int64_t columns) {
+    run_columns(out, columns, ScalarReader<In>(inputs[kInput], row)...);
   }
 
-  static void run_row(Out* out, int64_t columns, ScalarReader<In>... in) {
+  static void run_columns(Out* out, int64_t columns, ScalarReader<In>... in) {
     for (int64_t column = 0; column < columns; ++column) out[column] = function(in[column]...);
   }
 };
@@ -52,7 +55,7 @@ struct ScalarLoop<function, Out (*)(In...)> {
 template <auto function>
 inline constexpr Loop scalar_loop = ScalarLoop<function>::run;
 
-/// `loops`, with those for the integer types made of `Function::apply<T>`.
+/// `loops`, plus a scalar loop of `Function::apply<T>` for each integer type T.
 template <class Function>
 constexpr Loops with_integers(Loops loops) {
   loops.int32 = scalar_loop<&Function::template apply<int32_t>>;

@@ -15,17 +15,19 @@ constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kPi = std::numbers::pi;
 
-// B(2), B(4), ..., for the asymptotic series.
+// The Bernoulli numbers B(2), B(4), ..., B(16), for the asymptotic series.
 constexpr std::array kBernoulli = {1.0 / 6,  -1.0 / 30,     1.0 / 42, -1.0 / 30,
                                    5.0 / 66, -691.0 / 2730, 7.0 / 6,  -3617.0 / 510};
 
-// The factorial of a higher order is not a finite float64.
+// The highest order of polygamma. The factorial of any higher order overflows float64.
 constexpr double kHighestOrder = 170;
 
 // The sum of (x + k)^-s over k >= 0, for x > 0 and s > 1, by the Euler-Maclaurin formula.
 double hurwitz_zeta(double s, double x) {
+  // Add the first terms one by one, until x is large enough for the asymptotic series to be accurate.
   double sum = 0;
   for (; x < 12 + s; x += 1) sum += std::pow(x, -s);
+
   double tail = 1 / (s - 1) + 0.5 / x;
   double term = s / (2 * x * x);
   double index = 2;
@@ -37,8 +39,9 @@ double hurwitz_zeta(double s, double x) {
   return sum + tail * std::pow(x, 1 - s);
 }
 
-// Beyond this the normal density is 0 in float64, and infinite arguments would make NaNs of it.
-constexpr double kGaussianReach = 40;
+// Beyond this distance from zero, the normal density is 0 in float64. Arguments are clamped to it, because an infinite
+// argument times that 0 would be NaN.
+constexpr double kGaussianLimit = 40;
 
 double normal_density(double x) { return std::exp(-0.5 * x * x) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2); }
 
@@ -53,11 +56,15 @@ double erf(double x) { return std::erf(x); }
 
 double digamma(double x) {
   if (x <= 0) {
+    // The reflection formula. There is a pole at each integer.
     const double fraction = x - std::round(x);
     return fraction == 0 ? kNan : digamma(1 - x) - kPi / std::tan(kPi * fraction);
   }
+
+  // Use digamma(x) = digamma(x + 1) - 1 / x, until x is large enough for the asymptotic series to be accurate.
   double sum = 0;
   for (; x < 10; x += 1) sum -= 1 / x;
+
   double power = 1;
   double index = 0;
   for (const double bernoulli : kBernoulli) {
@@ -73,24 +80,32 @@ double polygamma(double order, double x) {
   if (!(order > 0 && order <= kHighestOrder) || order != std::floor(order)) {
     throw std::domain_error("the order must be a whole number from 0 to 170, but is " + std::to_string(order));
   }
+
+  // polygamma(n, x) = (-1)^s n! zeta(s, x), where s = n + 1.
   const double s = order + 1;
   const double parity = std::fmod(s, 2) == 0 ? 1 : -1;
   if (x > 0) return parity * std::tgamma(s) * hurwitz_zeta(s, x);
+
+  // There is a pole at each integer up to 0. Its two sides have the same sign only if s is even.
   if (x == std::floor(x)) return parity > 0 && std::isfinite(x) ? kInfinity : kNan;
-  // The terms with x + k < 0 are, but for their sign, the difference of two sums that start above zero.
+
+  // For a negative x, split the sum at x + k = 0. The magnitudes of the terms before that point add up to the
+  // difference of two zeta functions with positive arguments.
   const double negative_terms = hurwitz_zeta(s, std::ceil(x) - x) - hurwitz_zeta(s, 1 - x);
   return std::tgamma(s) * (parity * hurwitz_zeta(s, x - std::floor(x)) + negative_terms);
 }
 
 double gelu(double x) {
   if (x > -0.5) return x * normal_cdf(x);
-  // The lower tail magnifies the rounding of its argument by x^2, and underflows before its product with x does.
-  const long double wide = std::max(x, -kGaussianReach);
+
+  // The lower tail needs long double: it magnifies the rounding error of its argument by x^2, and it underflows before
+  // its product with x does.
+  const long double wide = std::max(x, -kGaussianLimit);
   return static_cast<double>(wide * normal_cdf(wide));
 }
 
 double gelu_grad(double dy, double x) {
-  x = std::clamp(x, -kGaussianReach, kGaussianReach);
+  x = std::clamp(x, -kGaussianLimit, kGaussianLimit);
   return dy * (normal_cdf(x) + x * normal_density(x));
 }
 

@@ -12,7 +12,7 @@ double polygamma(double order, double x);
 
 double gelu(double x);
 
-/// `dy` times the slope of GELU at `x`.
+/// `dy` times the derivative of GELU at `x`.
 double gelu_grad(double dy, double x);
 
 }  // namespace tapeflow::kernels::scalar

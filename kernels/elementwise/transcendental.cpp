@@ -14,12 +14,12 @@ HWY_BEFORE_NAMESPACE();
 namespace tapeflow::kernels::HWY_NAMESPACE {
 namespace {
 
-const Loops& exp() { return kVectorLoops<math::exp<Floats>, math::exp<Doubles>, 3>; }
-const Loops& log() { return kVectorLoops<math::log<Floats>, math::log<Doubles>, 4>; }
-const Loops& sin() { return kVectorLoops<math::sin<Floats>, math::sin<Doubles>, 4>; }
-const Loops& cos() { return kVectorLoops<math::cos<Floats>, math::cos<Doubles>, 4>; }
-const Loops& tanh() { return kVectorLoops<math::tanh<Floats>, math::tanh<Doubles>, 3>; }
-const Loops& erf() { return kFloat32VectorLoops<math::erf<Floats>, scalar::erf, 6>; }
+const Loops& exp() { return kVectorLoops<math::exp<Floats>, math::exp<Doubles>, /*kCost=*/3>; }
+const Loops& log() { return kVectorLoops<math::log<Floats>, math::log<Doubles>, /*kCost=*/4>; }
+const Loops& sin() { return kVectorLoops<math::sin<Floats>, math::sin<Doubles>, /*kCost=*/4>; }
+const Loops& cos() { return kVectorLoops<math::cos<Floats>, math::cos<Doubles>, /*kCost=*/4>; }
+const Loops& tanh() { return kVectorLoops<math::tanh<Floats>, math::tanh<Doubles>, /*kCost=*/3>; }
+const Loops& erf() { return kFloat32VectorLoops<math::erf<Floats>, scalar::erf, /*kCost=*/6>; }
 
 }  // namespace
 }  // namespace tapeflow::kernels::HWY_NAMESPACE

@@ -3,6 +3,7 @@
 
 namespace tapeflow::kernels {
 
+/// Highway's name for the target that dynamic dispatch chooses on this CPU, such as "AVX2".
 const char* simd_target();
 
 }  // namespace tapeflow::kernels

@@ -1,7 +1,7 @@
 // Elementary functions of float32 and float64 vectors, within 4 ULP over their whole domains.
 // A lane's result never depends on the other lanes. Include after <hwy/foreach_target.h>.
 //
-// The polynomials are minimax fits of the function named beside them, lowest power first.
+// Each polynomial is a minimax fit of the function named beside it. Coefficients are listed lowest power first.
 #if defined(TAPEFLOW_KERNELS_VECTOR_MATH_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef TAPEFLOW_KERNELS_VECTOR_MATH_INL
 #undef TAPEFLOW_KERNELS_VECTOR_MATH_INL
@@ -16,14 +16,23 @@
 #include <cstdint>
 #include <limits>
 #include <numbers>
+#include <type_traits>
 
 HWY_BEFORE_NAMESPACE();
 namespace tapeflow::kernels::HWY_NAMESPACE::math {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+template <class Lane>
+constexpr bool is_float32() {
+  static_assert(std::is_same_v<Lane, float> || std::is_same_v<Lane, double>,
+                "the constants of the vector functions are fitted for float and double only");
+  return std::is_same_v<Lane, float>;
+}
+
+/// False means float64: a vector of any other type does not compile.
 template <class V>
-inline constexpr bool kIsFloat32 = sizeof(hn::TFromV<V>) == 4;
+inline constexpr bool kIsFloat32 = is_float32<hn::TFromV<V>>();
 
 template <class V>
 using Limits = std::numeric_limits<hn::TFromV<V>>;
@@ -34,10 +43,12 @@ inline constexpr int kMantissaBits = Limits<V>::digits - 1;
 template <class V>
 inline constexpr int kExponentBias = Limits<V>::max_exponent - 1;
 
-/// Adding this rounds a number to an integer, which is then in the low bits of the sum.
+/// Adding this constant to a number rounds it to the nearest integer, and leaves that integer in the low bits of the
+/// sum's mantissa.
 template <class V>
 inline constexpr double kRounder = 1.5 * static_cast<double>(uint64_t{1} << kMantissaBits<V>);
 
+/// A vector with `value` in every lane.
 template <class V>
 HWY_INLINE V splat(double value) {
   return hn::Set(hn::DFromV<V>(), static_cast<hn::TFromV<V>>(value));
@@ -68,12 +79,13 @@ HWY_INLINE V polynomial(V /*x*/, double constant) {
   return splat<V>(constant);
 }
 
+/// Evaluates a polynomial by Horner's rule.
 template <class V, class... Rest>
 HWY_INLINE V polynomial(V x, double constant, double linear, Rest... rest) {
   return hn::MulAdd(polynomial(x, linear, rest...), x, splat<V>(constant));
 }
 
-// The minimum and maximum of x86 return their second operand when either is NaN; other targets promise nothing.
+// The min and max instructions of x86 return their second operand when either is NaN. Other targets promise nothing.
 inline constexpr bool kMinMaxKeepSecondNan = HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128;
 
 /// The smaller of the two, or `x` if either is NaN.
@@ -88,7 +100,7 @@ HWY_INLINE V at_least(V x, V limit) {
   return kMinMaxKeepSecondNan ? hn::Max(limit, x) : hn::IfThenElse(hn::Lt(x, limit), limit, x);
 }
 
-/// Applies `function` to each lane in turn, in float64: the way out for arguments too rare to deserve vector code.
+/// Applies `function` to each lane in turn, in float64. It is the fallback for cases too rare to deserve vector code.
 template <class V>
 HWY_NOINLINE V by_lane(V x, double (*function)(double)) {
   const hn::DFromV<V> d;
@@ -98,10 +110,10 @@ HWY_NOINLINE V by_lane(V x, double (*function)(double)) {
   return hn::LoadU(d, lanes);
 }
 
-// Exponentials write x as n ln 2 + r with an integer n and |r| <= ln(2) / 2, and put n in the exponent field of a
-// number.
+// The exponentials use range reduction: x = n ln 2 + r, with an integer n and |r| <= ln(2) / 2, so e^x = 2^n e^r.
+// A polynomial gives e^r, and 2^n is built by writing n into the exponent field of a number.
 
-// ln 2 in two parts, the first so short that its product with any n is exact.
+// ln 2 is split into two parts. The high part has so few bits that its product with any n is exact.
 template <class V>
 HWY_INLINE V ln2_high() {
   return splat<V>(0x1.62e4p-1, 0x1.62e42fefa2p-1);
@@ -112,17 +124,26 @@ HWY_INLINE V ln2_low() {
   return splat<V>(1.4286068203094173e-06, 7.371002565167799e-13);
 }
 
-// Where results may be denormal, 2^n is built this many binades too large and the last operation rounds it down.
+// The exponent field cannot hold a denormal 2^n. Where the result may be denormal, the code therefore builds
+// 2^(n + kHeadroom), and its last operation divides by kHeadroomFactor = 2^kHeadroom, with a single rounding.
 template <class V>
 inline constexpr int kHeadroom = kIsFloat32<V> ? 35 : 70;
 
 template <class V>
 inline constexpr double kHeadroomFactor = kIsFloat32<V> ? 0x1p35 : 0x1p70;
 
-// Arguments are clamped to this, where the exponent field comes out as 0. The power of two is then a true zero, and
-// saturated lanes, such as masked logits, never take the slow path that many processors have for underflow.
+// Arguments are clamped from below to this value, at which the exponent field is 0 and so the power of two is exactly
+// zero. Very negative arguments, such as masked logits, then never take the slow path that many CPUs have for
+// underflow.
 template <class V>
 inline constexpr double kLowestExponential = -(kExponentBias<V> + kHeadroom<V>)*std::numbers::ln2;
+
+// Beyond this argument, e^-x is negligible beside 1 even in float64, so a sigmoid is exactly 1.
+inline constexpr double kSigmoidSaturation = 40;
+
+/// A tighter bound than kSigmoidSaturation on where e^-x vanishes beside 1, for the precision of `V`.
+template <class V>
+inline constexpr double kExpNegligibleBeyond = kIsFloat32<V> ? 18 : 38;
 
 template <class V>
 struct PowerOfTwo {
@@ -130,29 +151,29 @@ struct PowerOfTwo {
   V scale;  // 2^(n + shift)
 };
 
-/// The integer n nearest to `x * factor`, with the power of two that it stands for.
+/// The integer n nearest to `x * factor`, and 2^(n + shift).
 template <class V>
 HWY_INLINE PowerOfTwo<V> nearest_power_of_two(V x, double factor, V shift) {
   const V rounder = hn::Add(splat<V>(kRounder<V> + kExponentBias<V>), shift);
   const V rounded = hn::MulAdd(x, splat<V>(factor), rounder);
-  return {hn::Sub(rounded, rounder), from_bits<V>(hn::ShiftLeft<kMantissaBits<V>>(bits_of(rounded)))};
+  return {.n = hn::Sub(rounded, rounder), .scale = from_bits<V>(hn::ShiftLeft<kMantissaBits<V>>(bits_of(rounded)))};
 }
 
 template <class V>
-struct Reduced {
+struct ReducedArgument {
   V r;
   V scale;  // 2^(n + shift)
 };
 
 template <class V>
-HWY_INLINE Reduced<V> reduce_by_ln2(V x, V shift) {
+HWY_INLINE ReducedArgument<V> reduce_by_ln2(V x, V shift) {
   const auto [n, scale] = nearest_power_of_two(x, std::numbers::log2e, shift);
-  return {hn::NegMulAdd(n, ln2_low<V>(), hn::NegMulAdd(n, ln2_high<V>(), x)), scale};
+  return {.r = hn::NegMulAdd(n, ln2_low<V>(), hn::NegMulAdd(n, ln2_high<V>(), x)), .scale = scale};
 }
 
 /// (e^r - 1 - r) / r^2 for a reduced argument.
 template <class V>
-HWY_INLINE V exp_curvature(V r) {
+HWY_INLINE V exp_higher_terms(V r) {
   if constexpr (kIsFloat32<V>) {
     return polynomial(r, 0.49999994, 0.16666521, 0.04166827, 0.008368677, 0.0013820411);
   } else {
@@ -162,15 +183,16 @@ HWY_INLINE V exp_curvature(V r) {
   }
 }
 
+/// e^x, computed as e^r 2^(n + shift) times `undo_shift`, which must be 2^-shift.
 template <class V>
 HWY_INLINE V shifted_exp(V x, V shift, V undo_shift) {
   const V one = splat<V>(1);
   const auto [r, scale] = reduce_by_ln2(at_least(x, splat<V>(kLowestExponential<V>)), shift);
-  const V exp_r = hn::MulAdd(hn::MulAdd(exp_curvature(r), r, one), r, one);
+  const V exp_r = hn::MulAdd(hn::MulAdd(exp_higher_terms(r), r, one), r, one);
   return hn::Mul(hn::Mul(exp_r, scale), undo_shift);
 }
 
-/// e^x for x <= 0 or NaN, as in a softmax: the same results as `exp` for less work.
+/// e^x for x <= 0 or NaN, as in a softmax. It gives the same results as `exp` for less work.
 template <class V>
 HWY_INLINE V exp_nonpositive(V x) {
   return shifted_exp(x, splat<V>(kHeadroom<V>), splat<V>(1 / kHeadroomFactor<V>));
@@ -178,21 +200,25 @@ HWY_INLINE V exp_nonpositive(V x) {
 
 template <class V>
 HWY_INLINE V exp(V x) {
-  // For the largest finite results 2^n itself is one binade too large.
+  // For the largest finite results 2^n alone would overflow, so positive arguments build 2^(n - 1).
   const auto positive = hn::Gt(x, splat<V>(0));
-  return shifted_exp(at_most(x, splat<V>(89, 710)), hn::IfThenElse(positive, splat<V>(-1), splat<V>(kHeadroom<V>)),
-                     hn::IfThenElse(positive, splat<V>(2), splat<V>(1 / kHeadroomFactor<V>)));
+  const V shift = hn::IfThenElse(positive, splat<V>(-1), splat<V>(kHeadroom<V>));
+  const V undo_shift = hn::IfThenElse(positive, splat<V>(2), splat<V>(1 / kHeadroomFactor<V>));
+  const V first_to_overflow = splat<V>(89, 710);
+  return shifted_exp(at_most(x, first_to_overflow), shift, undo_shift);
 }
 
-/// e^r as `above / below`. Functions that divide anyway get it for half the terms of a polynomial.
+/// A quotient whose division is left to the caller.
 template <class V>
-struct ExpRatio {
-  V above;
-  V below;
+struct Ratio {
+  V numerator;
+  V denominator;
 };
 
+/// e^r for a reduced argument. The ratio takes half as many terms as a polynomial, which suits functions that must
+/// divide anyway.
 template <class V>
-HWY_INLINE ExpRatio<V> exp_ratio(V r) {
+HWY_INLINE Ratio<V> exp_ratio(V r) {
   const V z = hn::Mul(r, r);
   const V even = kIsFloat32<V>  // r coth(r / 2)
                      ? polynomial(z, 2, 0.16666625, -0.0027667216)
@@ -201,72 +227,90 @@ HWY_INLINE ExpRatio<V> exp_ratio(V r) {
   return {hn::Add(even, r), hn::Sub(even, r)};
 }
 
-/// (e^x - 1) / 2 as a ratio that loses nothing near zero, for |x| <= 40.
+/// (e^x - 1) / 2 for |x| <= kSigmoidSaturation, without cancellation near zero.
 template <class V>
-HWY_INLINE ExpRatio<V> half_expm1_ratio(V x) {
+HWY_INLINE Ratio<V> half_expm1_ratio(V x) {
   const auto [r, half_scale] = reduce_by_ln2(x, splat<V>(-1));
-  const auto [above, below] = exp_ratio(r);
-  return {hn::MulAdd(hn::Sub(half_scale, splat<V>(0.5)), above, r), below};
+  const auto [numerator, denominator] = exp_ratio(r);
+  return {hn::MulAdd(hn::Sub(half_scale, splat<V>(0.5)), numerator, r), denominator};
 }
 
 /// e^x - 1 for x <= 0 or NaN.
 template <class V>
 HWY_INLINE V expm1_nonpositive(V x) {
-  const auto [above, below] = half_expm1_ratio(at_least(x, splat<V>(-40)));
-  const V result = hn::Or(hn::Div(hn::Add(above, above), below), sign_bit_of(x));
-  return hn::IfThenElse(hn::Lt(x, splat<V>(-18, -38)), splat<V>(-1), at_least(result, splat<V>(-1)));
+  const auto [numerator, denominator] = half_expm1_ratio(at_least(x, splat<V>(-kSigmoidSaturation)));
+  const V result = hn::Or(hn::Div(hn::Add(numerator, numerator), denominator), sign_bit_of(x));
+  const auto saturated = hn::Lt(x, splat<V>(-kExpNegligibleBeyond<V>));
+  return hn::IfThenElse(saturated, splat<V>(-1), at_least(result, splat<V>(-1)));
 }
 
+/// Uses tanh |x| = h / (h + 1), where h = (e^(2 |x|) - 1) / 2.
 template <class V>
 HWY_INLINE V tanh(V x) {
-  const V magnitude = at_most(hn::Abs(x), splat<V>(20));
-  const auto [above, below] = half_expm1_ratio(hn::Add(magnitude, magnitude));
-  return hn::Or(hn::Div(above, hn::Add(above, below)), sign_bit_of(x));
+  const V magnitude = at_most(hn::Abs(x), splat<V>(kSigmoidSaturation / 2));
+  const auto [numerator, denominator] = half_expm1_ratio(hn::Add(magnitude, magnitude));
+  return hn::Or(hn::Div(numerator, hn::Add(numerator, denominator)), sign_bit_of(x));
 }
 
-/// The sigmoid is `above / (above + below)`, and its complement `below / (above + below)`.
+/// Limits `x` to the range outside which a sigmoid is exactly 0 or 1.
 template <class V>
-HWY_INLINE ExpRatio<V> sigmoid_odds(V x) {
-  const V clamped = at_most(at_least(x, splat<V>(kLowestExponential<V>)), splat<V>(40));
-  const auto [r, scale] = reduce_by_ln2(clamped, splat<V>(kHeadroom<V>));
-  const auto [above, below] = exp_ratio(r);
-  return {hn::Mul(above, scale), hn::Mul(below, splat<V>(kHeadroomFactor<V>))};
+HWY_INLINE V clamp_to_sigmoid_range(V x) {
+  return at_most(at_least(x, splat<V>(kLowestExponential<V>)), splat<V>(kSigmoidSaturation));
+}
+
+/// e^x, the odds of sigmoid(x). With `total` the sum of its two parts, the sigmoid is `numerator / total`, and one
+/// minus the sigmoid is `denominator / total`.
+template <class V>
+HWY_INLINE Ratio<V> sigmoid_odds(V x) {
+  const auto [r, scale] = reduce_by_ln2(clamp_to_sigmoid_range(x), splat<V>(kHeadroom<V>));
+  const auto [numerator, denominator] = exp_ratio(r);
+  return {hn::Mul(numerator, scale), hn::Mul(denominator, splat<V>(kHeadroomFactor<V>))};
 }
 
 template <class V>
 HWY_INLINE V sigmoid(V x) {
-  const auto [above, below] = sigmoid_odds(x);
-  return hn::Div(above, hn::Add(above, below));
+  const auto [numerator, denominator] = sigmoid_odds(x);
+  return hn::Div(numerator, hn::Add(numerator, denominator));
 }
 
-/// ln(x / 2^binades) for a normal positive x.
+/// ln(x / 2^shift), for an x that is positive, finite and not denormal.
 template <class V>
-HWY_INLINE V log_of_normal(V x, V binades) {
-  // x = 2^n (1 + f), where the offset makes the exponent field roll over at the square root of 2.
-  const auto lowest = bits_of(splat<V>(std::numbers::sqrt2 / 2));
-  const auto offset = hn::Add(bits_of(x), hn::Sub(bits_of(splat<V>(1)), lowest));
-  const auto mantissa = hn::AndNot(bits_of(splat<V>(-Limits<V>::infinity())), offset);
-  const V f = hn::Sub(from_bits<V>(hn::Add(mantissa, lowest)), splat<V>(1));
-  const V biased = from_bits<V>(hn::Or(hn::ShiftRight<kMantissaBits<V>>(offset), bits_of(splat<V>(kRounder<V>))));
-  const V n = hn::Sub(biased, hn::Add(splat<V>(kRounder<V> + kExponentBias<V>), binades));
+HWY_INLINE V log_of_normal(V x, V shift) {
+  // Write x = 2^n (1 + f), with 1 + f between sqrt(2) / 2 and sqrt(2). The offset added to the bits of x makes its
+  // exponent field step up at sqrt(2) instead of at 2.
+  const auto half_root_two = bits_of(splat<V>(std::numbers::sqrt2 / 2));
+  const auto offset_bits = hn::Add(bits_of(x), hn::Sub(bits_of(splat<V>(1)), half_root_two));
+  const auto sign_and_exponent_mask = bits_of(splat<V>(-Limits<V>::infinity()));
+  const auto mantissa = hn::AndNot(sign_and_exponent_mask, offset_bits);
+  const V f = hn::Sub(from_bits<V>(hn::Add(mantissa, half_root_two)), splat<V>(1));
 
-  // ln(1 + f) = 2 atanh(s) = f - s (f - z series), as 2 s = f - s f.
+  // Placing the exponent field in the low bits of kRounder converts it to a floating-point number.
+  const auto exponent_field = hn::ShiftRight<kMantissaBits<V>>(offset_bits);
+  const V biased_n = from_bits<V>(hn::Or(exponent_field, bits_of(splat<V>(kRounder<V>))));
+  const V n = hn::Sub(biased_n, hn::Add(splat<V>(kRounder<V> + kExponentBias<V>), shift));
+
+  // With s = f / (2 + f), ln(1 + f) = 2 atanh(s) = 2 s + s z series. As 2 s = f - s f, that is f - s (f - z series).
   const V s = hn::Div(f, hn::Add(f, splat<V>(2)));
   const V z = hn::Mul(s, s);
-  const V series = kIsFloat32<V>
+  const V series = kIsFloat32<V>  // (2 atanh(s) - 2 s) / s^3
                        ? polynomial(z, 0.66666776, 0.3997758, 0.29870942)
                        : polynomial(z, 0.6666666666666734, 0.3999999999941633, 0.28571428742146954, 0.2222219858878742,
                                     0.1818356387700497, 0.15314054526576176, 0.14795973546774258);
-  return hn::MulAdd(n, splat<V>(std::numbers::ln2), hn::NegMulAdd(s, hn::NegMulAdd(z, series, f), f));
+  const V log_of_mantissa = hn::NegMulAdd(s, hn::NegMulAdd(z, series, f), f);
+  return hn::MulAdd(n, splat<V>(std::numbers::ln2), log_of_mantissa);
 }
 
+/// The slow path of `log`, which also takes denormal, zero, negative, infinite and NaN lanes.
 template <class V>
 HWY_NOINLINE V log_of_any(V x) {
   const V zero = splat<V>(0);
   const V infinity = splat<V>(Limits<V>::infinity());
-  const auto tiny = hn::Lt(x, splat<V>(Limits<V>::min()));
-  V result =
-      log_of_normal(hn::IfThenElse(tiny, hn::Mul(x, splat<V>(0x1p64)), x), hn::IfThenElseZero(tiny, splat<V>(64)));
+
+  // A denormal is multiplied by 2^64, which makes it normal.
+  const auto denormal = hn::Lt(x, splat<V>(Limits<V>::min()));
+  const V normal = hn::IfThenElse(denormal, hn::Mul(x, splat<V>(0x1p64)), x);
+  V result = log_of_normal(normal, hn::IfThenElseZero(denormal, splat<V>(64)));
+
   result = hn::IfThenElse(hn::Lt(x, infinity), result, x);
   result = hn::IfThenElse(hn::Lt(x, zero), splat<V>(Limits<V>::quiet_NaN()), result);
   return hn::IfThenElse(hn::Eq(x, zero), hn::Neg(infinity), result);
@@ -279,10 +323,10 @@ HWY_INLINE V log(V x) {
   return log_of_normal(x, splat<V>(0));
 }
 
-/// sin(x + quarter_turns * pi / 2) for x >= 0 of moderate size.
+/// sin(x + quarter_turns * pi / 2), for x from 0 up to the limit that `fall_back_if_large` sets.
 template <class V>
-HWY_INLINE V turned_sine(V x, int quarter_turns) {
-  constexpr int kSignBit = 8 * sizeof(hn::TFromV<V>) - 1;
+HWY_INLINE V shifted_sine(V x, int quarter_turns) {
+  // Write x = n pi / 2 + r, with |r| <= pi / 4. To keep r accurate, pi / 2 is subtracted in three parts.
   const V rounder = splat<V>(kRounder<V> + quarter_turns);
   const V rounded = hn::MulAdd(x, splat<V>(2 / std::numbers::pi), rounder);
   const V n = hn::Sub(rounded, rounder);
@@ -301,30 +345,34 @@ HWY_INLINE V turned_sine(V x, int quarter_turns) {
                        : polynomial(z, 1, -0.5, 0.04166666666666659, -0.0013888888888872195, 2.4801587288304775e-05,
                                     -2.7557314018721417e-07, 2.087567867110099e-09, -1.1357371236881136e-11);
 
+  // The low bits of `rounded` hold n + quarter_turns. Bit 0 chooses the cosine, and bit 1 flips the sign.
+  constexpr int kSignBit = 8 * sizeof(hn::TFromV<V>) - 1;
   const auto quadrant = bits_of(rounded);
-  const auto odd =
-      hn::RebindMask(hn::DFromV<V>(), hn::TestBit(quadrant, hn::Set(hn::DFromV<decltype(bits_of(x))>(), 1)));
+  const auto bit_zero = hn::Set(hn::RebindToUnsigned<hn::DFromV<V>>(), 1);
+  const auto odd = hn::RebindMask(hn::DFromV<V>(), hn::TestBit(quadrant, bit_zero));
   const V sign = sign_bit_of(from_bits<V>(hn::ShiftLeft<kSignBit - 1>(quadrant)));
   return hn::Xor(hn::IfThenElse(odd, cosine, sine), sign);
 }
 
-/// `reduced`, except where x is too large for three parts of pi. Without a fused multiply-add, any x is.
+/// Gives `result`, but `exact(x)` in the lanes where x is too large for the range reduction of `shifted_sine`. That
+/// reduction relies on a fused multiply-add, so a target without one uses `exact` for every lane.
 template <class V>
-HWY_INLINE V unless_too_large(V x, V reduced, double (*exact)(double)) {
+HWY_INLINE V fall_back_if_large(V x, V result, double (*exact)(double)) {
   if (!HWY_NATIVE_FMA) return by_lane(x, exact);
   const auto too_large = hn::Gt(hn::Abs(x), splat<V>(0x1p16, 0x1p30));
-  if (HWY_LIKELY(hn::AllFalse(hn::DFromV<V>(), too_large))) return reduced;
-  return hn::IfThenElse(too_large, by_lane(x, exact), reduced);
+  if (HWY_LIKELY(hn::AllFalse(hn::DFromV<V>(), too_large))) return result;
+  return hn::IfThenElse(too_large, by_lane(x, exact), result);
 }
 
 template <class V>
 HWY_INLINE V sin(V x) {
-  return unless_too_large(x, hn::Xor(turned_sine(hn::Abs(x), 0), sign_bit_of(x)), std::sin);
+  const V of_magnitude = shifted_sine(hn::Abs(x), /*quarter_turns=*/0);
+  return fall_back_if_large(x, hn::Xor(of_magnitude, sign_bit_of(x)), std::sin);
 }
 
 template <class V>
 HWY_INLINE V cos(V x) {
-  return unless_too_large(x, turned_sine(hn::Abs(x), 1), std::cos);
+  return fall_back_if_large(x, shifted_sine(hn::Abs(x), /*quarter_turns=*/1), std::cos);
 }
 
 }  // namespace tapeflow::kernels::HWY_NAMESPACE::math
