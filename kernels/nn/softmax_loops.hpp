@@ -1,16 +1,19 @@
-// The vector loops under softmax, cross-entropy and attention. They run on the calling thread.
+// The vector loops of softmax, cross-entropy and attention. They run on the calling thread.
 #pragma once
 
 #include <cstdint>
 
 namespace tapeflow::kernels {
 
-/// Attention's scores for a few queries, with a row for each key and a column for each query. That way round, a softmax
-/// never has to look across the lanes of a vector.
+/// The shape of attention's scores for a few queries, stored with a row for each key and a column for each query. Each
+/// lane of a vector then belongs to one query, so a softmax over the keys never combines different lanes.
 struct ScoreBlock {
-  int64_t keys, queries;
-  int64_t stride;    // A multiple of 16; the padding is read and overwritten.
-  int64_t diagonal;  // Column `c` sees the keys up to `diagonal + c`.
+  static constexpr int64_t kStrideMultiple = 16;
+
+  int64_t keys;
+  int64_t queries;
+  int64_t stride;    // Between rows; a multiple of kStrideMultiple. The padding is read and overwritten.
+  int64_t diagonal;  // The causal mask: column `c` attends to the keys up to and including `diagonal + c`.
 };
 
 template <class T>
@@ -19,16 +22,19 @@ struct SoftmaxLoops {
   void (*softmax)(const T* logits, int64_t rows, int64_t columns, T* out, T* largest, T* log_totals);
   /// Gives (logit - largest) - log_total.
   void (*log_softmax)(const T* logits, int64_t rows, int64_t columns, const T* largest, const T* log_totals, T* out);
+  /// Gives the gradient of the logits.
   void (*backward)(const T* probabilities, const T* upstream, int64_t rows, int64_t columns, T* out);
   /// Returns one row's loss, and turns its softmax into the gradient of that loss.
   T (*cross_entropy)(const T* logits, const T* labels, int64_t columns, T largest, T log_total, T* softmax);
 
-  /// Turns each column into softmax(scale * column), or zeros if all it sees is minus infinity. `scale` is positive.
+  /// Turns each column of scores into attention weights, softmax(scale * column), for a positive `scale`. Masked keys
+  /// get a weight of zero, and so does a whole column whose other scores are all minus infinity.
   void (*weigh)(const ScoreBlock& block, T scale, T* scores);
-  /// Turns the gradient of those weights into the gradient of the scores.
-  void (*weigh_backward)(const ScoreBlock& block, T scale, const T* weights, T* slopes);
+  /// Turns `gradients` from the gradient of the attention weights into the gradient of the scores.
+  void (*weigh_backward)(const ScoreBlock& block, T scale, const T* weights, T* gradients);
 };
 
+/// The loops for this CPU, for float or double.
 template <class T>
 const SoftmaxLoops<T>& softmax_loops();
 

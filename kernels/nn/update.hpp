@@ -1,11 +1,12 @@
-// The optimizers' update rules, each one pass over a variable, its slots and its gradient.
+// The optimizers' update rules, for float and double. Each is one pass over a variable, its gradient and its slots,
+// which are the arrays of optimizer state that have the variable's shape.
 #pragma once
 
 #include <cstdint>
 
 namespace tapeflow::kernels {
 
-/// Beside each rule are its slots, in order.
+/// The comments list the slots of each rule, in order.
 enum class UpdateRule {
   gradient_descent,  // None.
   momentum,          // Velocity.
@@ -20,11 +21,11 @@ inline constexpr int kMaxSlots = 3;
 
 struct UpdateSettings {
   UpdateRule rule = UpdateRule::gradient_descent;
-  double rate = 0;
-  double momentum = 0;  // What a velocity, or Adam's mean, keeps of itself.
-  double decay = 0;     // What a mean square keeps of itself.
+  double rate = 0;      // The learning rate.
+  double momentum = 0;  // The fraction of a velocity, or of Adam's mean (beta1), that each update keeps.
+  double decay = 0;     // The same for a mean square (Adam's beta2), and for the mean of centered RMSProp.
   double epsilon = 0;
-  double shrink = 0;  // The fraction of the variable that Adam takes away first.
+  double shrink = 0;  // Decoupled weight decay: the fraction of the variable that Adam subtracts before its update.
 };
 
 template <class T>
@@ -33,7 +34,7 @@ struct UpdateTargets {
   T* slots[kMaxSlots] = {};
 };
 
-/// Updates `count` elements.
+/// Updates `count` elements, on several threads if the work pays for them.
 template <class T>
 void update_dense(const UpdateSettings& settings, const UpdateTargets<T>& targets, const T* gradient, int64_t count);
 

@@ -5,21 +5,27 @@
 
 namespace tapeflow::kernels {
 
-/// Names one stream of random bits.
+/// Identifies one stream of random bits.
 struct RandomKey {
-  uint64_t seed;
-  uint64_t draw;
+  uint64_t seed;  // The key of Philox.
+  uint64_t draw;  // The high half of the counter. The low half is the number of a block in the stream.
 };
 
-/// Writes `blocks` blocks of the stream, of two words each. The counter of a block is its number and then `key.draw`.
+/// A block of the stream is 128 bits: two 64-bit words, or the bits for four float32 elements.
+inline constexpr int64_t kWordsPerBlock = 2;
+inline constexpr int64_t kFloatsPerBlock = 4;
+
+/// Writes `blocks` blocks of the stream to `words`.
 void philox(RandomKey key, uint64_t first_block, int64_t blocks, uint64_t* words);
 
-// These two spend 32 bits on an element, so block `b` serves elements 4b to 4b + 3. They run on the calling thread.
+// The next two functions use 32 bits of the stream for each element, starting at `first_block`. They run on the calling
+// thread.
 
-/// Fills `out` with `min(low + width * u, most)`, where u is a multiple of 2^-24 in [0, 1).
-void philox_uniform(RandomKey key, uint64_t first_block, int64_t count, float low, float width, float most, float* out);
+/// Fills `out` with `min(low + width * u, largest)`, where u is a random multiple of 2^-24 in [0, 1).
+void philox_uniform(RandomKey key, uint64_t first_block, int64_t count, float low, float width, float largest,
+                    float* out);
 
-/// Gives zero where an element's bits are below `threshold`, and `in * scale` elsewhere.
+/// Gives zero where an element's random bits are below `threshold`, and `in * scale` elsewhere.
 void philox_drop(RandomKey key, uint64_t first_block, int64_t count, uint32_t threshold, float scale, const float* in,
                  float* out);
 

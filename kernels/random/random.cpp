@@ -5,6 +5,7 @@
 #include <cmath>
 #include <numbers>
 #include <type_traits>
+#include <utility>
 
 #include "kernels/runtime/parallel.hpp"
 #include "kernels/runtime/scratch.hpp"
@@ -13,151 +14,190 @@ namespace tapeflow::kernels {
 namespace {
 
 constexpr int64_t kWordsAtOnce = 256;
+
+// The work of making and using one word, or one block of float32 values, in the units of parallel.hpp.
 constexpr int64_t kWordCost = 16;
 
-// Calls `body(i, word i of the stream)` for each i in [begin, end).
+// Calls `body(i, word)` with word i of the stream, for each i in [begin, end).
 template <class Body>
-void for_words(RandomKey key, int64_t begin, int64_t end, const Body& body) {
+void for_each_word(RandomKey key, int64_t begin, int64_t end, const Body& body) {
   uint64_t words[kWordsAtOnce];
-  for (int64_t first = begin / 2 * 2; first < end; first += kWordsAtOnce) {
+  const int64_t start_of_block = begin / kWordsPerBlock * kWordsPerBlock;
+  for (int64_t first = start_of_block; first < end; first += kWordsAtOnce) {
     const int64_t stop = std::min(end, first + kWordsAtOnce);
-    philox(key, first / 2, (stop - first + 1) / 2, words);
+    const int64_t blocks = (stop - first + kWordsPerBlock - 1) / kWordsPerBlock;
+    philox(key, first / kWordsPerBlock, blocks, words);
     for (int64_t i = std::max(first, begin); i < stop; ++i) body(i, words[i - first]);
   }
 }
 
 template <class Body>
-void for_words_in_parallel(RandomKey key, int64_t count, const Body& body) {
-  parallel_for(count, kWordCost, [&](int64_t begin, int64_t end) { for_words(key, begin, end, body); });
+void for_each_word_in_parallel(RandomKey key, int64_t count, const Body& body) {
+  parallel_for(count, kWordCost, [&](int64_t begin, int64_t end) { for_each_word(key, begin, end, body); });
 }
 
-// Calls `body(first element, elements)` for ranges that start on a block of four.
+// Covers `count` float32 elements with calls of `body(first, size)`, for ranges that start at the start of a block.
 template <class Body>
-void for_blocks_in_parallel(int64_t count, const Body& body) {
-  parallel_for((count + 3) / 4, kWordCost,
-               [&](int64_t begin, int64_t end) { body(4 * begin, std::min(count, 4 * end) - 4 * begin); });
+void for_each_float_range_in_parallel(int64_t count, const Body& body) {
+  const int64_t blocks = (count + kFloatsPerBlock - 1) / kFloatsPerBlock;
+  parallel_for(blocks, kWordCost, [&](int64_t first_block, int64_t end_block) {
+    const int64_t first = kFloatsPerBlock * first_block;
+    const int64_t end = std::min(count, kFloatsPerBlock * end_block);
+    body(first, end - first);
+  });
 }
 
-// More words for an element whose own was rejected. They come from blocks that no tensor is long enough to reach, so
-// that a rejection does not shift the other elements.
+// Further words for an element whose own word was rejected by a sampling method. They come from blocks that no tensor
+// is long enough to reach, so a rejection does not change the words of the other elements.
 class SpareWords {
  public:
   SpareWords(RandomKey key, int64_t element) : key_(key), block_(element) {}
 
   uint64_t next() {
-    block_ += uint64_t{1} << 48;
-    uint64_t words[2];
-    philox(key_, block_, 1, words);
+    block_ += kBlockStride;
+    uint64_t words[kWordsPerBlock];
+    philox(key_, block_, /*blocks=*/1, words);
     return words[0];
   }
 
  private:
+  static constexpr uint64_t kBlockStride = uint64_t{1} << 48;
+
   RandomKey key_;
   uint64_t block_;
 };
 
-// In [0, 1), from the top 53 bits.
-double unit(uint64_t word) { return static_cast<double>(static_cast<int64_t>(word >> 11)) * 0x1p-53; }
+// A uniform value in [0, 1), made from the top 53 bits of `word`.
+double unit_uniform(uint64_t word) { return static_cast<double>(static_cast<int64_t>(word >> 11)) * 0x1p-53; }
 
-// Lemire's method: the high half of word * bound, unless the low half shows a word that would favour some results.
-uint64_t below(uint64_t bound, uint64_t word, SpareWords spare) {
+// A uniform integer in [0, bound), by Lemire's method: the high half of the 128-bit product word * bound. A word is
+// rejected if the low half is below 2^64 mod bound, since keeping it would favour some results.
+uint64_t integer_below(uint64_t bound, uint64_t word, SpareWords spare) {
+  // The first comparison nearly always fails, which saves the division in the second.
   while (word * bound < bound && word * bound < -bound % bound) word = spare.next();
-  return static_cast<uint64_t>(static_cast<__uint128_t>(word) * bound >> 64);
+  return static_cast<uint64_t>((static_cast<__uint128_t>(word) * bound) >> 64);
 }
 
-// Marsaglia and Tsang's ziggurat covers the bell with layers of equal area. Nearly all draws take one multiplication,
-// which unlike a vector logarithm rounds alike on every instruction set.
+// Marsaglia and Tsang's ziggurat method, which covers the normal density with horizontal layers of equal area. Nearly
+// all draws take one multiplication, which, unlike a vector logarithm, rounds alike on every instruction set.
 class Ziggurat {
  public:
   Ziggurat() {
-    const double tail = std::sqrt(std::numbers::pi / 2) * std::erfc(kTailStart / std::numbers::sqrt2);
-    const double area = kTailStart * bell(kTailStart) + tail;
-    widths_[0] = area / bell(kTailStart);
+    // Layer 0 is the bottom rectangle together with the tail beyond it.
+    const double tail_area = std::sqrt(std::numbers::pi / 2) * std::erfc(kTailStart / std::numbers::sqrt2);
+    const double layer_area = kTailStart * density(kTailStart) + tail_area;
+    widths_[0] = layer_area / density(kTailStart);
     widths_[1] = kTailStart;
     for (size_t i = 1; i + 1 < kLayers; ++i) {
-      widths_[i + 1] = std::sqrt(-2 * std::log(area / widths_[i] + bell(widths_[i])));
+      const double top = layer_area / widths_[i] + density(widths_[i]);
+      widths_[i + 1] = std::sqrt(-2 * std::log(top));
     }
   }
 
+  // A standard normal value. The low bits of `word` choose the layer, and its high bits the position in the layer.
   double draw(uint64_t word, SpareWords& spare) const {
-    for (;; word = spare.next()) {
+    while (true) {
       const size_t layer = word % kLayers;
-      const double x = (2 * unit(word) - 1) * widths_[layer];
+      const double x = (2 * unit_uniform(word) - 1) * widths_[layer];
       if (std::abs(x) < widths_[layer + 1]) return x;
       if (layer == 0) return std::copysign(draw_tail(spare), x);
-      const double bottom = bell(widths_[layer]), top = bell(widths_[layer + 1]);
-      if (bottom + unit(spare.next()) * (top - bottom) < bell(x)) return x;
+
+      // Here the layer sticks out past the curve, so accept x only if a random height in the layer is under the curve.
+      const double bottom = density(widths_[layer]);
+      const double top = density(widths_[layer + 1]);
+      const double height = bottom + unit_uniform(spare.next()) * (top - bottom);
+      if (height < density(x)) return x;
+      word = spare.next();
     }
   }
 
  private:
   static constexpr size_t kLayers = 256;
-  static constexpr double kTailStart = 3.6541528853610088;  // Where 256 layers end exactly at the top.
+  static constexpr double kTailStart = 3.6541528853610088;  // With this value, the last layer ends exactly at the peak.
 
-  static double bell(double x) { return std::exp(-x * x / 2); }
+  // The normal density, scaled to a peak of 1.
+  static double density(double x) { return std::exp(-x * x / 2); }
 
+  // A normal value beyond kTailStart, by rejection from an exponential distribution.
   static double draw_tail(SpareWords& spare) {
-    for (;;) {
-      const double excess = -std::log1p(-unit(spare.next())) / kTailStart;
-      if (-2 * std::log1p(-unit(spare.next())) > excess * excess) return kTailStart + excess;
+    while (true) {
+      const double excess = -std::log1p(-unit_uniform(spare.next())) / kTailStart;
+      const double threshold = -2 * std::log1p(-unit_uniform(spare.next()));
+      if (threshold > excess * excess) return kTailStart + excess;
     }
   }
 
-  std::array<double, kLayers + 1> widths_{};
+  std::array<double, kLayers + 1> widths_{};  // How far each layer extends on either side of zero.
 };
 
 }  // namespace
 
 template <class T>
 void draw_uniform(RandomKey key, T low, T high, int64_t count, T* out) {
-  const T width = high - low, most = std::nextafter(high, low);
+  const T width = high - low;
+  const T largest = std::nextafter(high, low);
   if constexpr (std::is_same_v<T, float>) {
-    for_blocks_in_parallel(count, [&](int64_t first, int64_t size) {
-      philox_uniform(key, first / 4, size, low, width, most, out + first);
+    for_each_float_range_in_parallel(count, [&](int64_t first, int64_t size) {
+      philox_uniform(key, first / kFloatsPerBlock, size, low, width, largest, out + first);
     });
   } else {
-    for_words_in_parallel(key, count,
-                          [=](int64_t i, uint64_t word) { out[i] = std::min(low + width * unit(word), most); });
+    static_assert(std::is_same_v<T, double>);
+    for_each_word_in_parallel(key, count, [=](int64_t i, uint64_t word) {
+      const double value = low + width * unit_uniform(word);
+      out[i] = std::min(value, largest);
+    });
   }
 }
 
 template <class T>
 void draw_normal(RandomKey key, double mean, double deviation, bool truncated, int64_t count, T* out) {
   static const Ziggurat ziggurat;
-  for_words_in_parallel(key, count, [=](int64_t i, uint64_t word) {
+  constexpr double kTruncationLimit = 2;
+  for_each_word_in_parallel(key, count, [=](int64_t i, uint64_t word) {
     SpareWords spare(key, i);
     double x = ziggurat.draw(word, spare);
-    while (truncated && std::abs(x) >= 2) x = ziggurat.draw(spare.next(), spare);
+    while (truncated && std::abs(x) >= kTruncationLimit) x = ziggurat.draw(spare.next(), spare);
     out[i] = static_cast<T>(mean + deviation * x);
   });
 }
 
 void draw_integers(RandomKey key, int64_t low, int64_t high, int64_t count, IndexOutput out) {
   const uint64_t span = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
-  for_words_in_parallel(key, count, [=](int64_t i, uint64_t word) {
-    out.set(i, static_cast<int64_t>(low + below(span, word, {key, i})));
+  for_each_word_in_parallel(key, count, [=](int64_t i, uint64_t word) {
+    const uint64_t offset = integer_below(span, word, SpareWords(key, i));
+    out.set(i, static_cast<int64_t>(low + offset));
   });
 }
 
+// The "inside-out" Fisher-Yates shuffle.
 template <class Index>
 void draw_permutation(RandomKey key, int64_t count, Index* out) {
-  for_words(key, 0, count, [=](int64_t i, uint64_t word) {
+  for_each_word(key, 0, count, [=](int64_t i, uint64_t word) {
     out[i] = static_cast<Index>(i);
-    std::swap(out[i], out[below(i + 1, word, {key, i})]);
+    const uint64_t other = integer_below(i + 1, word, SpareWords(key, i));
+    std::swap(out[i], out[other]);
   });
 }
 
 template <class T>
 void draw_categorical(RandomKey key, const T* logits, int64_t rows, int64_t classes, int64_t samples, IndexOutput out) {
-  parallel_for(rows, (classes + samples) * 4 * kWordCost, [&](int64_t begin, int64_t end) {
-    const Scratch<double> ends(classes);
+  constexpr int64_t kExpOrSearchCost = 4 * kWordCost;
+  parallel_for(rows, (classes + samples) * kExpOrSearchCost, [&](int64_t begin, int64_t end) {
+    const Scratch<double> cumulative(classes);
     for (int64_t r = begin; r < end; ++r) {
       const T* row = logits + r * classes;
       const double largest = *std::max_element(row, row + classes);
       double total = 0;
-      for (int64_t j = 0; j < classes; ++j) ends[j] = total += std::exp(row[j] - largest);
-      for_words(key, r * samples, (r + 1) * samples, [&](int64_t i, uint64_t word) {
-        out.set(i, std::upper_bound(ends.data(), ends.data() + classes - 1, unit(word) * total) - ends.data());
+      for (int64_t j = 0; j < classes; ++j) {
+        total += std::exp(row[j] - largest);
+        cumulative[j] = total;
+      }
+
+      // The search leaves out the last class, which is thus the result when no other is.
+      for_each_word(key, r * samples, (r + 1) * samples, [&](int64_t i, uint64_t word) {
+        const double* first = cumulative.data();
+        const double* chosen = std::upper_bound(first, first + classes - 1, unit_uniform(word) * total);
+        out.set(i, chosen - first);
       });
     }
   });
@@ -168,12 +208,15 @@ void dropout(RandomKey key, double rate, int64_t count, const T* in, T* out) {
   const auto scale = static_cast<T>(1 / (1 - rate));
   if constexpr (std::is_same_v<T, float>) {
     const auto threshold = static_cast<uint32_t>(rate * 0x1p32);
-    for_blocks_in_parallel(count, [&](int64_t first, int64_t size) {
-      philox_drop(key, first / 4, size, threshold, scale, in + first, out + first);
+    for_each_float_range_in_parallel(count, [&](int64_t first, int64_t size) {
+      philox_drop(key, first / kFloatsPerBlock, size, threshold, scale, in + first, out + first);
     });
   } else {
-    for_words_in_parallel(key, count,
-                          [=](int64_t i, uint64_t word) { out[i] = unit(word) < rate ? 0 : in[i] * scale; });
+    static_assert(std::is_same_v<T, double>);
+    for_each_word_in_parallel(key, count, [=](int64_t i, uint64_t word) {
+      const bool dropped = unit_uniform(word) < rate;
+      out[i] = dropped ? 0 : in[i] * scale;
+    });
   }
 }
 

@@ -1,5 +1,5 @@
 // Random draws. An element depends only on the key and its position: not on the number of threads, the instruction set
-// or how many elements follow it. Where a function is a template, it takes float and double.
+// or how many elements follow it. A template parameter T is float or double.
 #pragma once
 
 #include <cstdint>
@@ -9,22 +9,22 @@
 
 namespace tapeflow::kernels {
 
-/// In [low, high), even after rounding. Needs low < high and a finite difference.
+/// Uniform values that lie in [low, high) even after rounding. Needs low < high, and high - low to be finite.
 template <class T>
 void draw_uniform(RandomKey key, T low, T high, int64_t count, T* out);
 
-/// If `truncated`, values two deviations or more from the mean are drawn again.
+/// Normal values. If `truncated`, those two standard deviations or more from the mean are drawn again.
 template <class T>
 void draw_normal(RandomKey key, double mean, double deviation, bool truncated, int64_t count, T* out);
 
-/// In [low, high), all equally likely. Needs low < high.
+/// Integers in [low, high), all equally likely. Needs low < high.
 void draw_integers(RandomKey key, int64_t low, int64_t high, int64_t count, IndexOutput out);
 
 /// The numbers from 0 to `count` - 1, with all orders equally likely. For int32_t and int64_t.
 template <class Index>
 void draw_permutation(RandomKey key, int64_t count, Index* out);
 
-/// `samples` classes for each row of logits, whose largest must be finite.
+/// Draws `samples` class indices for each row, from the softmax of its logits. A row's largest logit must be finite.
 template <class T>
 void draw_categorical(RandomKey key, const T* logits, int64_t rows, int64_t classes, int64_t samples, IndexOutput out);
 

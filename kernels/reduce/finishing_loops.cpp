@@ -10,7 +10,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "kernels/simd/sweep-inl.hpp"
+#include "kernels/simd/for_each_vector-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tapeflow::kernels::HWY_NAMESPACE {
@@ -19,29 +19,33 @@ namespace {
 template <class T>
 HWY_FLATTEN bool finish_means(T* sums, const T* first_terms, int64_t count, T divisor) {
   const auto one = splat(T{1});
-  const T doubts = sum_over<T>(count, [&](Step<T> at) HWY_ATTR {
+  const T doubtful_means = sum_over<T>(count, [&](VectorSlice<T> at) HWY_ATTR {
     const auto mean = hn::Div(at.load(sums), splat(divisor));
     at.store(mean, sums);
+
+    // The opposite of is_doubtful_mean. The comparison is false for a mean that is infinite or NaN.
     const auto first = at.load(first_terms);
     const auto is_far = hn::Gt(hn::Abs(hn::Sub(mean, first)), hn::Mul(hn::Abs(mean), splat(kMeanTolerance<T>)));
-    return hn::IfThenZeroElse(hn::Or(is_far, hn::Eq(mean, first)), one);
+    const auto is_trusted = hn::Or(is_far, hn::Eq(mean, first));
+    return hn::IfThenZeroElse(is_trusted, one);
   });
-  return doubts > 0;
+  return doubtful_means > 0;
 }
 
 template <class T>
 HWY_FLATTEN bool finish_roots(T* sums, int64_t count, T divisor) {
   const auto one = splat(T{1});
-  const T doubts = sum_over<T>(count, [&](Step<T> at) HWY_ATTR {
+  const T inaccurate_roots = sum_over<T>(count, [&](VectorSlice<T> at) HWY_ATTR {
     const auto squared = hn::Div(at.load(sums), splat(divisor));
     at.store(hn::Sqrt(squared), sums);
-    return hn::IfThenZeroElse(hn::And(hn::Ge(squared, splat(kLeastAccurateSum<T>)), hn::IsFinite(squared)), one);
+    const auto is_accurate = hn::And(hn::Ge(squared, splat(kLeastAccurateSum<T>)), hn::IsFinite(squared));
+    return hn::IfThenZeroElse(is_accurate, one);
   });
-  return doubts > 0;
+  return inaccurate_roots > 0;
 }
 
 template <class T>
-constexpr FinishingLoops<T> kLoops = {finish_means<T>, finish_roots<T>};
+constexpr FinishingLoops<T> kLoops = {.means = finish_means<T>, .roots = finish_roots<T>};
 
 }  // namespace
 

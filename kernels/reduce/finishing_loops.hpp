@@ -1,4 +1,4 @@
-// The vector loops that turn sums into means and norms, and spot the few that need a second look.
+// The vector loops that turn sums into means and norms, and detect results that must be recomputed.
 #pragma once
 
 #include <cstdint>
@@ -7,13 +7,15 @@ namespace tapeflow::kernels {
 
 template <class T>
 struct FinishingLoops {
-  /// Divides the sums in place. Returns whether any mean `is_doubtful_mean`, given the first of its terms.
+  /// Divides the sums in place. `first_terms` holds the first term of each sum. Returns whether `is_doubtful_mean` is
+  /// true of any result.
   bool (*means)(T* sums, const T* first_terms, int64_t count, T divisor);
-  /// Divides sums of squares and takes their roots, in place. Returns whether any quotient is not accurate, as
-  /// `is_accurate_sum_of_squares` has it.
+  /// Divides sums of squares and takes their square roots, in place. Returns whether `is_accurate_sum_of_squares` is
+  /// false of any quotient.
   bool (*roots)(T* sums, int64_t count, T divisor);
 };
 
+/// The loops for this CPU, for float or double.
 template <class T>
 const FinishingLoops<T>& finishing_loops();
 
