@@ -11,14 +11,16 @@
 namespace tapeflow::kernels {
 namespace {
 
-// Neighbouring lines advance together, so that memory is read in order whichever the axis.
+// Neighbouring lines are processed together, so that memory is read in order even when the axis is not the last.
 constexpr int64_t kLinesAtOnce = 256;
-constexpr int64_t kScalarCost = 8;
 
-// Calls `body(outer, first, count)` for groups of neighbouring lines.
+// The work for one element, in the units of parallel.hpp.
+constexpr int64_t kElementCost = 8;
+
+// Calls `body(outer, first, count)` in parallel for groups of lines with the inner indices [first, first + count).
 template <class Body>
-void for_line_groups(const AroundAxis& shape, const Body& body) {
-  const int64_t cost = shape.extent * std::min(shape.inner, kLinesAtOnce) * kScalarCost;
+void for_each_line_group(const AroundAxis& shape, const Body& body) {
+  const int64_t cost = shape.extent * std::min(shape.inner, kLinesAtOnce) * kElementCost;
   const int64_t groups = (shape.inner + kLinesAtOnce - 1) / kLinesAtOnce;
   parallel_for(shape.outer * groups, cost, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
@@ -28,120 +30,145 @@ void for_line_groups(const AroundAxis& shape, const Body& body) {
   });
 }
 
+// The types whose values a double or a uint64_t can stand for.
 template <class T>
+concept BuiltInNumber = std::is_arithmetic_v<T> && sizeof(T) <= sizeof(uint64_t);
+
+// The type of a running total. It is unsigned for integers, so that overflow wraps.
+template <BuiltInNumber T>
 using Total = std::conditional_t<std::is_floating_point_v<T>, double, uint64_t>;
 
-// `advance(total, place)` gives the total after the element at `place`.
+// `advance(total, offset)` returns the total after taking in the element at `offset`.
 template <class T, class Advance>
 void run_scan(const Scan& scan, Total<T> start, T* out, const Advance& advance) {
   const AroundAxis& shape = scan.shape;
-  const int64_t step = scan.reverse ? -shape.inner : shape.inner;
-  const auto visit = [&](Total<T>& total, int64_t place) {
-    const Total<T> next = advance(total, place);
-    out[place] = static_cast<T>(scan.exclusive ? total : next);
+  const int64_t stride = scan.reverse ? -shape.inner : shape.inner;
+  const auto visit = [&](Total<T>& total, int64_t offset) {
+    const Total<T> next = advance(total, offset);
+    out[offset] = static_cast<T>(scan.exclusive ? total : next);
     total = next;
   };
-  for_line_groups(shape, [&](int64_t outer, int64_t first, int64_t count) {
-    int64_t place = (outer * shape.extent + (scan.reverse ? shape.extent - 1 : 0)) * shape.inner + first;
+
+  for_each_line_group(shape, [&](int64_t outer, int64_t first, int64_t count) {
+    const int64_t start_position = scan.reverse ? shape.extent - 1 : 0;
+    int64_t offset = (outer * shape.extent + start_position) * shape.inner + first;
     if (count == 1) {  // The total of a single line can stay in a register.
       Total<T> total = start;
-      for (int64_t i = 0; i < shape.extent; ++i, place += step) visit(total, place);
+      for (int64_t i = 0; i < shape.extent; ++i) {
+        visit(total, offset);
+        offset += stride;
+      }
       return;
     }
+
     Total<T> totals[kLinesAtOnce];
     std::fill_n(totals, count, start);
-    for (int64_t i = 0; i < shape.extent; ++i, place += step) {
-      for (int64_t line = 0; line < count; ++line) visit(totals[line], place + line);
+    for (int64_t i = 0; i < shape.extent; ++i) {
+      for (int64_t line = 0; line < count; ++line) visit(totals[line], offset + line);
+      offset += stride;
     }
   });
 }
 
+// Whether `value` replaces `best` as the extreme so far. A NaN replaces any number, and nothing replaces a NaN.
 template <class T>
-bool beats(T challenger, T holder, bool largest) {
-  if (largest ? challenger <= holder : challenger >= holder) return false;
-  return !std::isnan(holder);
+bool is_more_extreme(T value, T best, bool largest) {
+  if (largest ? value <= best : value >= best) return false;
+  return !std::isnan(best);
 }
 
-// Unsigned integers in the order of the values, so that one sort serves every type.
-template <class T>
-uint64_t rank_of(T value) {
+// Maps values to unsigned integers in the same order, with NaN last, so that one sort serves every type.
+template <BuiltInNumber T>
+uint64_t sort_key(T value) {
   constexpr uint64_t kSign = uint64_t{1} << 63;
   if constexpr (std::is_floating_point_v<T>) {
     if (std::isnan(value)) return ~uint64_t{0};
-    const auto bits = std::bit_cast<uint64_t>(value + 0.0);  // The addition turns -0 into 0.
+    const auto bits = std::bit_cast<uint64_t>(value + 0.0);  // The addition widens to double, and turns -0 into 0.
     return (bits & kSign) != 0 ? ~bits : bits | kSign;
   } else {
     return static_cast<uint64_t>(value) ^ kSign;
   }
 }
 
-struct Ranked {
-  uint64_t rank;
+// Ties are broken by position, which makes any sort stable.
+struct SortItem {
+  uint64_t key;
   int64_t position;
 
-  bool operator<(const Ranked& other) const {
-    return rank != other.rank ? rank < other.rank : position < other.position;
-  }
+  bool operator<(const SortItem& other) const { return key != other.key ? key < other.key : position < other.position; }
 };
 
-void sort_front(Ranked* items, int64_t size, int64_t count) {
-  // A small heap turns most items away with one comparison.
-  if (count * 32 <= size) return std::partial_sort(items, items + count, items + size);
-  std::nth_element(items, items + count, items + size);
-  std::sort(items, items + count);
+// Moves the `count` least items to the front, in order.
+void sort_front(SortItem* items, int64_t size, int64_t count) {
+  // std::partial_sort keeps a heap of `count` items. While that is small, one comparison rejects most of the others.
+  constexpr int64_t kItemsPerHeapEntry = 32;
+  if (count * kItemsPerHeapEntry <= size) {
+    std::partial_sort(items, items + count, items + size);
+  } else {
+    std::nth_element(items, items + count, items + size);
+    std::sort(items, items + count);
+  }
 }
 
 }  // namespace
 
 template <class T>
 void cumulative_sum(const Scan& scan, const T* in, T* out) {
-  run_scan(scan, 0, out, [in](Total<T> total, int64_t place) { return total + in[place]; });
+  run_scan(scan, /*start=*/0, out, [in](Total<T> total, int64_t offset) { return total + in[offset]; });
 }
 
 template <class T>
 void cumulative_product(const Scan& scan, const T* in, T* out) {
-  run_scan(scan, 1, out, [in](Total<T> total, int64_t place) { return total * in[place]; });
+  run_scan(scan, /*start=*/1, out, [in](Total<T> total, int64_t offset) { return total * in[offset]; });
 }
 
 template <class T>
 void linear_recurrence(const Scan& scan, const T* factors, const T* terms, T* out) {
-  run_scan(scan, 0, out, [=](double total, int64_t place) { return factors[place] * total + terms[place]; });
+  run_scan(scan, /*start=*/0, out,
+           [=](double total, int64_t offset) { return factors[offset] * total + terms[offset]; });
 }
 
 template <class T>
 void find_extreme(const AroundAxis& shape, bool largest, const T* in, IndexOutput positions) {
-  for_line_groups(shape, [&](int64_t outer, int64_t first, int64_t count) {
+  for_each_line_group(shape, [&](int64_t outer, int64_t first, int64_t count) {
     const T* row = in + outer * shape.extent * shape.inner + first;
     T best[kLinesAtOnce];
-    int64_t found[kLinesAtOnce];
+    int64_t best_position[kLinesAtOnce];
     std::copy_n(row, count, best);
-    std::fill_n(found, count, 0);
+    std::fill_n(best_position, count, 0);
+
     for (int64_t i = 1; i < shape.extent; ++i) {
       row += shape.inner;
       for (int64_t line = 0; line < count; ++line) {
-        if (!beats(row[line], best[line], largest)) continue;
+        if (!is_more_extreme(row[line], best[line], largest)) continue;
         best[line] = row[line];
-        found[line] = i;
+        best_position[line] = i;
       }
     }
-    for (int64_t line = 0; line < count; ++line) positions.set(outer * shape.inner + first + line, found[line]);
+
+    for (int64_t line = 0; line < count; ++line) positions.set(outer * shape.inner + first + line, best_position[line]);
   });
 }
 
 template <class T>
 void select_sorted(const Selection& selection, const T* in, T* values, IndexOutput positions) {
   if (selection.count == 0) return;
-  const int64_t columns = selection.columns, count = selection.count;
-  const uint64_t flip = selection.largest ? ~uint64_t{0} : 0;
-  parallel_for(selection.rows, (columns + 16 * count) * kScalarCost, [&](int64_t begin, int64_t end) {
-    const Scratch<Ranked> items(columns);
+  const int64_t columns = selection.columns;
+  const int64_t count = selection.count;
+  const uint64_t flip = selection.largest ? ~uint64_t{0} : 0;  // Inverting the keys reverses their order.
+
+  constexpr int64_t kComparisonsPerSortedItem = 16;
+  const int64_t row_cost = (columns + kComparisonsPerSortedItem * count) * kElementCost;
+  parallel_for(selection.rows, row_cost, [&](int64_t begin, int64_t end) {
+    const Scratch<SortItem> items(columns);
     for (int64_t r = begin; r < end; ++r) {
       const T* row = in + r * columns;
-      for (int64_t j = 0; j < columns; ++j) items[j] = {rank_of(row[j]) ^ flip, j};
+      for (int64_t j = 0; j < columns; ++j) items[j] = {.key = sort_key(row[j]) ^ flip, .position = j};
       sort_front(items.data(), columns, count);
       for (int64_t j = 0; j < count; ++j) {
-        values[r * count + j] = row[items[j].position];
-        positions.set(r * count + j, items[j].position);
+        const int64_t position = items[j].position;
+        values[r * count + j] = row[position];
+        positions.set(r * count + j, position);
       }
     }
   });

@@ -1,36 +1,40 @@
-// Kernels that work along one axis: running totals, the place of an extreme, and sorting.
+// Kernels that work along one axis: cumulative scans, argmax and argmin, and sorting.
 #pragma once
 
 #include <cstdint>
 
 namespace tapeflow::kernels {
 
-/// An array seen as [outer, extent, inner], with the axis in the middle.
+/// An array seen as [outer, extent, inner], with the axis in the middle. A line is the `extent` elements that share
+/// their outer and inner indices.
 struct AroundAxis {
-  int64_t outer, extent, inner;
+  int64_t outer;
+  int64_t extent;
+  int64_t inner;
 };
 
-/// Where to write positions, as int64_t if `wide` and else as int32_t.
+/// An output array of indices, whose elements are int64_t if `wide` and int32_t otherwise.
 struct IndexOutput {
   void* data;
   bool wide;
 
-  void set(int64_t place, int64_t index) const {
+  void set(int64_t offset, int64_t index) const {
     if (wide) {
-      static_cast<int64_t*>(data)[place] = index;
+      static_cast<int64_t*>(data)[offset] = index;
     } else {
-      static_cast<int32_t*>(data)[place] = static_cast<int32_t>(index);
+      static_cast<int32_t*>(data)[offset] = static_cast<int32_t>(index);
     }
   }
 };
 
 struct Scan {
   AroundAxis shape;
-  bool exclusive;  // A result leaves out its own element.
-  bool reverse;
+  bool exclusive;  // Each result leaves out the element at its own position.
+  bool reverse;    // The scan runs from the end of the axis to its start.
 };
 
-// These two take float, double, int32_t, int64_t and uint8_t. Floats are carried in double; integers wrap.
+// The cumulative sum and product take float, double, int32_t, int64_t and uint8_t. Floating totals are kept in double,
+// and integer totals wrap.
 
 template <class T>
 void cumulative_sum(const Scan& scan, const T* in, T* out);
@@ -38,17 +42,19 @@ void cumulative_sum(const Scan& scan, const T* in, T* out);
 template <class T>
 void cumulative_product(const Scan& scan, const T* in, T* out);
 
-/// Scans with `total = factor * total + term`, from zero. For float and double.
+/// Scans with `total = factor * total + term`, starting from a total of zero. For float and double.
 template <class T>
 void linear_recurrence(const Scan& scan, const T* factors, const T* terms, T* out);
 
-/// The position of the first largest or smallest value along an axis that is not empty, or of the first NaN.
-/// For the types above and bool.
+/// Gives the position in each line of its first NaN, or else of its first largest or smallest value. The axis must not
+/// be empty. For float, double, int32_t, int64_t, uint8_t and bool.
 template <class T>
 void find_extreme(const AroundAxis& shape, bool largest, const T* in, IndexOutput positions);
 
 struct Selection {
-  int64_t rows, columns, count;
+  int64_t rows;
+  int64_t columns;
+  int64_t count;  // How many values to select from each row.
   bool largest;
 };
 

@@ -16,41 +16,55 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// How many terms one accumulator takes in a row. Rounding error grows with this, and only slowly with the whole length.
-constexpr int64_t kRun = 32;
+// How many terms one accumulator takes in sequence. Longer inputs are halved recursively, so the rounding error grows
+// in proportion to this number, but only with the logarithm of the whole length.
+constexpr int64_t kTermsPerAccumulator = 32;
 
-struct TakesTermsAsTheyAre {
+// The inner loops keep this many independent accumulators, to hide the latency of combining two vectors.
+constexpr int64_t kAccumulators = 4;
+
+// Each kind of fold is a struct with these members:
+//   kIdentity       the result for no terms;
+//   term(input)     what is combined for a vector of input elements;
+//   combine(a, b)   two partial results combined lane by lane;
+//   of_lanes(d, v)  the lanes of one vector combined into a scalar.
+
+struct UnchangedTerms {
   template <class V>
   static V term(V input) {
     return input;
   }
 };
 
-struct Sum : TakesTermsAsTheyAre {
+struct SumFold : UnchangedTerms {
   static constexpr double kIdentity = 0;
+
   template <class V>
   static V combine(V a, V b) {
     return hn::Add(a, b);
   }
+
   template <class D>
   static hn::TFromD<D> of_lanes(D d, hn::Vec<D> v) {
     return hn::GetLane(hn::SumOfLanes(d, v));
   }
 };
 
-struct SumOfSquares : Sum {
+struct SumOfSquaresFold : SumFold {
   template <class V>
   static V term(V input) {
     return hn::Mul(input, input);
   }
 };
 
-struct Product : TakesTermsAsTheyAre {
+struct ProductFold : UnchangedTerms {
   static constexpr double kIdentity = 1;
+
   template <class V>
   static V combine(V a, V b) {
     return hn::Mul(a, b);
   }
+
   template <class D>
   static hn::TFromD<D> of_lanes(D d, hn::Vec<D> v) {
     HWY_ALIGN hn::TFromD<D> lanes[hn::MaxLanes(d)];
@@ -60,14 +74,17 @@ struct Product : TakesTermsAsTheyAre {
   }
 };
 
-// Highway's Max and Min treat NaN differently on each target, so these compare and select.
+// Highway's Max and Min treat NaN differently on each target, so `combine` compares and selects instead.
 template <bool kLargest>
-struct Extreme : TakesTermsAsTheyAre {
+struct ExtremeFold : UnchangedTerms {
   static constexpr double kIdentity = (kLargest ? -1 : 1) * std::numeric_limits<double>::infinity();
+
   template <class V>
   static V combine(V a, V b) {
-    return hn::IfThenElse(hn::Or(kLargest ? hn::Gt(b, a) : hn::Lt(b, a), hn::IsNaN(b)), b, a);
+    const auto b_is_more_extreme = kLargest ? hn::Gt(b, a) : hn::Lt(b, a);
+    return hn::IfThenElse(hn::Or(b_is_more_extreme, hn::IsNaN(b)), b, a);
   }
+
   template <class D>
   static hn::TFromD<D> of_lanes(D d, hn::Vec<D> v) {
     if (!hn::AllFalse(d, hn::IsNaN(v))) return std::numeric_limits<hn::TFromD<D>>::quiet_NaN();
@@ -75,148 +92,196 @@ struct Extreme : TakesTermsAsTheyAre {
   }
 };
 
-template <class Op, class T>
-struct Folder {
-  using Wide = hn::ScalableTag<T>;
-  using Single = hn::CappedTag<T, 1>;
+using MaxFold = ExtremeFold</*kLargest=*/true>;
+using MinFold = ExtremeFold</*kLargest=*/false>;
 
-  static int64_t lanes() { return static_cast<int64_t>(hn::Lanes(Wide())); }
+// The loops for one kind of fold.
+//
+// They load no partial vectors, whose zero lanes would be wrong for every fold but a sum. A row ends instead with a
+// whole vector that overlaps the one before it, and a row shorter than a vector is folded one element at a time.
+template <class Kind, class T>
+struct Folder {
+  using FullTag = hn::ScalableTag<T>;
+  using OneLaneTag = hn::CappedTag<T, 1>;
+
+  static int64_t lanes() { return static_cast<int64_t>(hn::Lanes(FullTag())); }
+  static int64_t unrolled_width() { return kAccumulators * lanes(); }
+  static int64_t longest_short_row() { return kTermsPerAccumulator * unrolled_width(); }
 
   template <class D>
   static hn::Vec<D> identity(D d) {
-    return hn::Set(d, static_cast<T>(Op::kIdentity));
+    return hn::Set(d, static_cast<T>(Kind::kIdentity));
   }
 
   template <class D>
   static HWY_INLINE hn::Vec<D> load_terms(D d, const T* in) {
-    return Op::term(hn::LoadU(d, in));
+    return Kind::term(hn::LoadU(d, in));
   }
 
-  // Combines `count` vectors that start `stride` elements apart.
+  // Combines, in sequence, `count` vectors that start `stride` elements apart.
   template <class D>
-  static HWY_INLINE hn::Vec<D> run(D d, const T* in, int64_t count, int64_t stride) {
+  static HWY_INLINE hn::Vec<D> fold_vectors(D d, const T* in, int64_t count, int64_t stride) {
     auto total = identity(d);
-    for (int64_t i = 0; i < count; ++i) total = Op::combine(total, load_terms(d, in + i * stride));
+    for (int64_t i = 0; i < count; ++i) total = Kind::combine(total, load_terms(d, in + i * stride));
     return total;
   }
 
-  // Needs a whole vector before `in + count`, since the last one reaches back.
+  static HWY_INLINE T fold_scalars(const T* in, int64_t count, int64_t stride) {
+    return hn::GetLane(fold_vectors(OneLaneTag(), in, count, stride));
+  }
+
+  // Folds from lanes() to longest_short_row() elements.
   static HWY_INLINE T short_row(const T* in, int64_t count) {
-    const Wide d;
-    const int64_t n = lanes();
-    auto a = identity(d);
+    const FullTag d;
+    auto total = identity(d);
     int64_t i = 0;
-    if (count >= 4 * n) {
-      auto b = a, c = a, e = a;
-      for (; i + 4 * n <= count; i += 4 * n) {
-        a = Op::combine(a, load_terms(d, in + i));
-        b = Op::combine(b, load_terms(d, in + i + n));
-        c = Op::combine(c, load_terms(d, in + i + 2 * n));
-        e = Op::combine(e, load_terms(d, in + i + 3 * n));
+    if (count >= unrolled_width()) {
+      auto total1 = total;
+      auto total2 = total;
+      auto total3 = total;
+      for (; i + unrolled_width() <= count; i += unrolled_width()) {
+        total = Kind::combine(total, load_terms(d, in + i));
+        total1 = Kind::combine(total1, load_terms(d, in + i + lanes()));
+        total2 = Kind::combine(total2, load_terms(d, in + i + 2 * lanes()));
+        total3 = Kind::combine(total3, load_terms(d, in + i + 3 * lanes()));
       }
-      a = Op::combine(Op::combine(a, b), Op::combine(c, e));
+      total = Kind::combine(Kind::combine(total, total1), Kind::combine(total2, total3));
     }
-    for (; i + n <= count; i += n) a = Op::combine(a, load_terms(d, in + i));
+
+    for (; i + lanes() <= count; i += lanes()) total = Kind::combine(total, load_terms(d, in + i));
     if (i < count) {
-      const auto already_counted = hn::FirstN(d, i + n - count);
-      a = Op::combine(a, hn::IfThenElse(already_counted, identity(d), load_terms(d, in + count - n)));
+      const auto already_counted = hn::FirstN(d, i + lanes() - count);
+      total = Kind::combine(total, hn::IfThenElse(already_counted, identity(d), load_terms(d, in + count - lanes())));
     }
-    return Op::of_lanes(d, a);
+    return Kind::of_lanes(d, total);
   }
 
   static T long_row(const T* in, int64_t count) {
-    const int64_t step = 4 * lanes();
-    if (count <= kRun * step) return short_row(in, count);
-    const int64_t half = count / 2 / step * step;
-    const auto first = hn::Set(Single(), long_row(in, half));
-    return hn::GetLane(Op::combine(first, hn::Set(Single(), long_row(in + half, count - half))));
+    if (count <= longest_short_row()) return short_row(in, count);
+    const int64_t half = count / 2 / unrolled_width() * unrolled_width();
+    const auto first_half = hn::Set(OneLaneTag(), long_row(in, half));
+    const auto second_half = hn::Set(OneLaneTag(), long_row(in + half, count - half));
+    return hn::GetLane(Kind::combine(first_half, second_half));
   }
 
   static void each_row(const T* in, int64_t rows, int64_t columns, T* out) {
     if (columns < lanes()) {
-      for (int64_t r = 0; r < rows; ++r) out[r] = hn::GetLane(run(Single(), in + r * columns, columns, 1));
-    } else if (columns <= kRun * 4 * lanes()) {
+      for (int64_t r = 0; r < rows; ++r) out[r] = fold_scalars(in + r * columns, columns, /*stride=*/1);
+    } else if (columns <= longest_short_row()) {
       for (int64_t r = 0; r < rows; ++r) out[r] = short_row(in + r * columns, columns);
     } else {
       for (int64_t r = 0; r < rows; ++r) out[r] = long_row(in + r * columns, columns);
     }
   }
 
-  // Takes in partial results, or with `Source` = Op elements of the input.
-  template <class Source = TakesTermsAsTheyAre>
-  static void absorb(T* totals, const T* terms, int64_t count) {
-    const Wide d;
-    const Single d1;
+  // Combines `values` into `totals`, element by element. The values are partial results, unless `Terms` is `Kind`, for
+  // elements of the input. An overlapping last vector would combine some values twice, so the tail is scalar.
+  template <class Terms = UnchangedTerms>
+  static void combine_into(T* totals, const T* values, int64_t count) {
     int64_t i = 0;
     for (; i + lanes() <= count; i += lanes()) {
-      hn::StoreU(Op::combine(hn::LoadU(d, totals + i), Source::term(hn::LoadU(d, terms + i))), d, totals + i);
+      const FullTag d;
+      hn::StoreU(Kind::combine(hn::LoadU(d, totals + i), Terms::term(hn::LoadU(d, values + i))), d, totals + i);
     }
     for (; i < count; ++i) {
-      totals[i] = hn::GetLane(Op::combine(hn::Set(d1, totals[i]), Source::term(hn::Set(d1, terms[i]))));
+      const OneLaneTag d;
+      totals[i] = hn::GetLane(Kind::combine(hn::Set(d, totals[i]), Terms::term(hn::Set(d, values[i]))));
     }
   }
 
+  // Folds the columns of at most kTermsPerAccumulator rows.
   static void short_columns(const T* in, int64_t rows, int64_t columns, int64_t stride, T* out) {
-    const Wide d;
-    const int64_t n = lanes();
-    if (columns < n) {
-      for (int64_t j = 0; j < columns; ++j) out[j] = hn::GetLane(run(Single(), in + j, rows, stride));
+    if (columns < lanes()) {
+      for (int64_t j = 0; j < columns; ++j) out[j] = fold_scalars(in + j, rows, stride);
       return;
     }
+
+    const FullTag d;
     int64_t j = 0;
-    for (; j + 4 * n <= columns; j += 4 * n) {
-      auto a = identity(d), b = a, c = a, e = a;
+    for (; j + unrolled_width() <= columns; j += unrolled_width()) {
+      auto total0 = identity(d);
+      auto total1 = total0;
+      auto total2 = total0;
+      auto total3 = total0;
       for (int64_t r = 0; r < rows; ++r) {
         const T* row = in + r * stride + j;
-        a = Op::combine(a, load_terms(d, row));
-        b = Op::combine(b, load_terms(d, row + n));
-        c = Op::combine(c, load_terms(d, row + 2 * n));
-        e = Op::combine(e, load_terms(d, row + 3 * n));
+        total0 = Kind::combine(total0, load_terms(d, row));
+        total1 = Kind::combine(total1, load_terms(d, row + lanes()));
+        total2 = Kind::combine(total2, load_terms(d, row + 2 * lanes()));
+        total3 = Kind::combine(total3, load_terms(d, row + 3 * lanes()));
       }
-      hn::StoreU(a, d, out + j);
-      hn::StoreU(b, d, out + j + n);
-      hn::StoreU(c, d, out + j + 2 * n);
-      hn::StoreU(e, d, out + j + 3 * n);
+      hn::StoreU(total0, d, out + j);
+      hn::StoreU(total1, d, out + j + lanes());
+      hn::StoreU(total2, d, out + j + 2 * lanes());
+      hn::StoreU(total3, d, out + j + 3 * lanes());
     }
-    for (; j < columns; j += n) {
-      const int64_t start = std::min(j, columns - n);  // The last vector overlaps its neighbour.
-      hn::StoreU(run(d, in + start, rows, stride), d, out + start);
+
+    for (; j < columns; j += lanes()) {
+      const int64_t start = std::min(j, columns - lanes());  // The last vector overlaps its neighbour.
+      hn::StoreU(fold_vectors(d, in + start, rows, stride), d, out + start);
     }
   }
 
   static void long_columns(const T* in, int64_t rows, int64_t columns, int64_t stride, T* out) {
-    if (rows <= kRun) return short_columns(in, rows, columns, stride, out);
-    const int64_t half = (rows / 2 + kRun - 1) / kRun * kRun;
-    HWY_ALIGN T rest[kFoldPanel];
+    if (rows <= kTermsPerAccumulator) {
+      short_columns(in, rows, columns, stride, out);
+      return;
+    }
+    const int64_t half = (rows / 2 + kTermsPerAccumulator - 1) / kTermsPerAccumulator * kTermsPerAccumulator;
+    HWY_ALIGN T second_half[kFoldPanel];
     long_columns(in, half, columns, stride, out);
-    long_columns(in + half * stride, rows - half, columns, stride, rest);
-    absorb(out, rest, columns);
+    long_columns(in + half * stride, rows - half, columns, stride, second_half);
+    combine_into(out, second_half, columns);
   }
 
-  // A narrow matrix would leave lanes and adders idle, so `group` of its rows are read as one and folded at the end.
-  static void each_column(const T* in, int64_t rows, int64_t columns, int64_t stride, T* out) {
-    const bool narrow = stride == columns && columns < 8 * lanes() && columns % (4 * lanes()) != 0 && rows >= 16;
-    if (!narrow) return long_columns(in, rows, columns, stride, out);
-    const auto group = static_cast<int64_t>(std::bit_floor<uint64_t>(std::min(rows / 4, kFoldPanel / columns)));
+  // A contiguous matrix with few columns would leave lanes and accumulators idle. It is read as a wider matrix, in
+  // which each row is a group of the original rows, and the results for the rows of a group are combined at the end.
+  static void narrow_columns(const T* in, int64_t rows, int64_t columns, T* out) {
+    constexpr int64_t kLeastGroups = 4;
+    const int64_t largest_group = std::min(rows / kLeastGroups, kFoldPanel / columns);
+    const auto group = static_cast<int64_t>(std::bit_floor<uint64_t>(largest_group));
     const int64_t width = group * columns;
+
     HWY_ALIGN T totals[kFoldPanel];
     long_columns(in, rows / group, width, width, totals);
-    const T* leftover = in + rows / group * width;
-    absorb<Op>(totals, leftover, rows % group * columns);
-    for (int64_t half = width / 2; half >= columns; half /= 2) absorb(totals, totals + half, half);
+    const T* leftover_rows = in + rows / group * width;
+    combine_into<Kind>(totals, leftover_rows, rows % group * columns);
+
+    for (int64_t half = width / 2; half >= columns; half /= 2) combine_into(totals, totals + half, half);
     std::copy_n(totals, columns, out);
   }
 
-  static constexpr Fold<T> kLoops{each_row, each_column};
+  static void each_column(const T* in, int64_t rows, int64_t columns, int64_t stride, T* out) {
+    constexpr int64_t kLeastRowsToGroup = 16;
+    const bool is_narrow = columns < 2 * unrolled_width() && columns % unrolled_width() != 0;
+    if (stride == columns && is_narrow && rows >= kLeastRowsToGroup) {
+      narrow_columns(in, rows, columns, out);
+    } else {
+      long_columns(in, rows, columns, stride, out);
+    }
+  }
+
+  static constexpr Fold<T> kLoops = {.each_row = each_row, .each_column = each_column};
 };
 
 template <class T>
 Fold<T> select_fold(Reducer reducer) {
-  if (reducer == Reducer::sum || reducer == Reducer::mean) return Folder<Sum, T>::kLoops;
-  if (reducer == Reducer::sum_of_squares) return Folder<SumOfSquares, T>::kLoops;
-  if (reducer == Reducer::product) return Folder<Product, T>::kLoops;
-  if (reducer == Reducer::max || reducer == Reducer::any) return Folder<Extreme<true>, T>::kLoops;
-  return Folder<Extreme<false>, T>::kLoops;
+  switch (reducer) {
+    case Reducer::sum:
+    case Reducer::mean:
+      return Folder<SumFold, T>::kLoops;
+    case Reducer::sum_of_squares:
+      return Folder<SumOfSquaresFold, T>::kLoops;
+    case Reducer::product:
+      return Folder<ProductFold, T>::kLoops;
+    case Reducer::max:
+    case Reducer::any:
+      return Folder<MaxFold, T>::kLoops;
+    case Reducer::min:
+    case Reducer::all:
+      return Folder<MinFold, T>::kLoops;
+  }
+  __builtin_unreachable();
 }
 
 }  // namespace
@@ -238,6 +303,7 @@ Fold<T> fold_for(Reducer reducer) {
   if constexpr (std::is_same_v<T, float>) {
     return HWY_DYNAMIC_DISPATCH(float_fold)(reducer);
   } else {
+    static_assert(std::is_same_v<T, double>);
     return HWY_DYNAMIC_DISPATCH(double_fold)(reducer);
   }
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 
 #include "kernels/reduce/finishing_loops.hpp"
 #include "kernels/reduce/sum_of_squares.hpp"
@@ -12,11 +13,13 @@
 namespace tapeflow::kernels {
 namespace {
 
+// The work of one std::pow, in the units of parallel.hpp.
 constexpr int64_t kPowerCost = 160;
 
 double divisor_of(const Norm& shape) { return shape.average ? static_cast<double>(shape.reduction.terms) : 1; }
 
-// Divides the terms by the largest, so that their powers lie between 0 and 1.
+// The norm of the output whose first term is at `first`. The terms are divided by the largest of them, so that their
+// powers lie between 0 and 1 and cannot overflow.
 template <class T>
 double rescaled_norm(const Norm& shape, const T* first) {
   double largest = 0;
@@ -27,7 +30,7 @@ double rescaled_norm(const Norm& shape, const T* first) {
   if (!has_no_nan) return std::numeric_limits<double>::quiet_NaN();
   if (largest == 0 || std::isinf(largest)) return largest;
 
-  long double sum = 0;  // The terms are added in a row, so the total needs spare digits.
+  long double sum = 0;  // The terms are added in sequence, not pairwise, so the sum needs extra precision.
   for_each_term(shape.reduction, first, [&](double term) {
     const double ratio = std::abs(term) / largest;
     sum += shape.ord == 2 ? ratio * ratio : std::pow(ratio, shape.ord);
@@ -35,14 +38,17 @@ double rescaled_norm(const Norm& shape, const T* first) {
   return largest * std::pow(static_cast<double>(sum) / divisor_of(shape), 1 / shape.ord);
 }
 
-// Squares the terms as they are, which is one vectorised pass, and rescales only where that went out of range.
+// Sums the squares without rescaling, in one vectorised pass. Only the outputs that overflowed or underflowed are then
+// computed again by `rescaled_norm`.
 template <class T>
 void two_norm(const Norm& shape, const T* in, T* out) {
   reduce(Reducer::sum_of_squares, shape.reduction, in, out);
   const auto divisor = static_cast<T>(divisor_of(shape));
   for_each_output_run(shape.reduction, [&](const OutputRun run) {
     T* norms = out + run.output;
-    if (!finishing_loops<T>().roots(norms, run.count, divisor)) return;
+    const bool any_inaccurate = finishing_loops<T>().roots(norms, run.count, divisor);
+    if (!any_inaccurate) return;
+
     for (int64_t i = 0; i < run.count; ++i) {
       if (is_accurate_sum_of_squares(norms[i] * norms[i])) continue;
       norms[i] = static_cast<T>(rescaled_norm(shape, in + run.first_term + i * run.stride));
@@ -59,7 +65,11 @@ void norm(const Norm& shape, const T* in, T* out) {
     std::fill_n(out, reduction.outputs, shape.average ? std::numeric_limits<T>::quiet_NaN() : 0);
     return;
   }
-  if (shape.ord == 2) return two_norm(shape, in, out);
+  if (shape.ord == 2) {
+    two_norm(shape, in, out);
+    return;
+  }
+
   parallel_for(reduction.outputs, reduction.terms * kPowerCost, [&](int64_t begin, int64_t end) {
     for (int64_t output = begin; output < end; ++output) {
       out[output] = static_cast<T>(rescaled_norm(shape, in + first_term_of(reduction, output)));
@@ -77,9 +87,11 @@ void mean_square(const Reduction& reduction, const T* in, T* out) {
     overflows += out[output] > std::numeric_limits<T>::max() ? 1 : 0;
   }
   if (overflows == 0) return;
+
+  const Norm root_mean_square = {.reduction = reduction, .average = true};
   for (int64_t output = 0; output < reduction.outputs; ++output) {
     if (!std::isinf(out[output])) continue;
-    const double root = rescaled_norm({.reduction = reduction, .average = true}, in + first_term_of(reduction, output));
+    const double root = rescaled_norm(root_mean_square, in + first_term_of(reduction, output));
     out[output] = static_cast<T>(root * root);
   }
 }
@@ -94,7 +106,7 @@ double euclidean_norm(const float* values, int64_t count) { return std::sqrt(sum
 double euclidean_norm(const double* values, int64_t count) {
   const double squared = sum_of_squares(values, count);
   if (is_accurate_sum_of_squares(squared)) return std::sqrt(squared);
-  return rescaled_norm({plan_reduction(std::array{count}, 1)}, values);
+  return rescaled_norm({.reduction = plan_reduction(std::array{count}, /*axis_mask=*/0b1)}, values);
 }
 
 }  // namespace tapeflow::kernels

@@ -1,8 +1,10 @@
+// Reductions against plain loops, on every instruction set.
 #include "kernels/reduce/reduce.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <stdexcept>
 #include <vector>
 
 #include "test/kernels/elementwise/exact_values.hpp"
@@ -22,17 +24,23 @@ std::vector<T> reduced(Reducer reducer, const std::vector<T>& in, const Dims& di
   return out;
 }
 
+// The reference: combines each input element into its output, in order.
 template <class T, class Combine>
 std::vector<T> one_by_one(const std::vector<T>& in, const Dims& dims, uint32_t mask, T identity, Combine combine) {
   std::vector<T> out(kernels::plan_reduction(dims, mask).outputs, identity);
   for (size_t i = 0; i < in.size(); ++i) {
-    size_t rest = i, place = 0, stride = 1;
-    for (size_t axis = dims.size(); axis-- > 0; rest /= dims[axis]) {
-      if ((mask >> axis & 1U) != 0) continue;
-      place += rest % dims[axis] * stride;
+    size_t rest = i;
+    size_t output = 0;
+    size_t stride = 1;
+    for (int axis = static_cast<int>(dims.size()) - 1; axis >= 0; --axis) {
+      const size_t position = rest % dims[axis];
+      rest /= dims[axis];
+      const bool is_reduced = ((mask >> axis) & 1U) != 0;
+      if (is_reduced) continue;
+      output += position * stride;
       stride *= dims[axis];
     }
-    out[place] = combine(out[place], in[i]);
+    out[output] = combine(out[output], in[i]);
   }
   return out;
 }
@@ -43,8 +51,10 @@ TEMPLATE_TEST_CASE("reductions over every set of axes match a plain loop", "", f
   using T = TestType;
   const Dims dims = GENERATE(Dims{}, Dims{1, 7}, Dims{131, 10}, Dims{67, 37}, Dims{40, 531}, Dims{4201, 17},
                              Dims{3, 1, 5, 2, 9}, Dims{2, 3, 2, 3, 2, 3, 2, 3});
-  const auto in = exact_values<T>(kernels::plan_reduction(dims, 0).outputs, 1);
-  for (uint32_t mask = 0; mask < 1U << dims.size(); mask += dims.size() == 8 ? 17 : 1) {
+  const int64_t size = kernels::plan_reduction(dims, /*axis_mask=*/0).outputs;
+  const auto in = exact_values<T>(size, /*seed=*/1);
+  const uint32_t mask_stride = dims.size() == 8 ? 17 : 1;  // At rank 8, a sample of the 256 sets of axes is enough.
+  for (uint32_t mask = 0; mask < (1U << dims.size()); mask += mask_stride) {
     CAPTURE(dims, mask);
     const auto sums = one_by_one<T>(in, dims, mask, 0, [](T a, T b) { return a + b; });
     const auto largest = one_by_one<T>(in, dims, mask, -99, [](T a, T b) { return std::max(a, b); });
@@ -96,4 +106,8 @@ TEST_CASE("integer sums wrap, and integer means do not") {
   CHECK(reduced<int32_t>(Reducer::mean, {kMost, kMost}, {2}, 1)[0] == kMost);
   CHECK(reduced<int32_t>(Reducer::mean, {-3, -4}, {2}, 1)[0] == -3);
   CHECK(reduced<uint8_t>(Reducer::mean, {250, 254}, {2}, 1)[0] == 252);
+}
+
+TEST_CASE("a sum of squares of integers is refused") {
+  CHECK_THROWS_AS(reduced<int32_t>(Reducer::sum_of_squares, {3, 4}, {2}, 1), std::invalid_argument);
 }
