@@ -7,13 +7,17 @@
 namespace tapeflow::kernels {
 
 struct Normalization {
-  int64_t rows, columns;
+  int64_t rows;
+  int64_t columns;
   double epsilon;
 };
 
+/// Where a backward pass writes the gradient of each input.
 template <class T>
 struct NormGradients {
-  T *x, *gain, *bias;
+  T* x;
+  T* gain;
+  T* bias;
 };
 
 /// Each row is normalised by its own mean and variance.
@@ -24,13 +28,14 @@ template <class T>
 void layer_norm_backward(const Normalization& shape, const T* x, const T* gain, const T* upstream,
                          const NormGradients<T>& out);
 
-/// The mean and the biased variance of each column. A variance whose squares overflow is NaN.
+/// The mean and the biased variance of each column. A variance is NaN if its sum of squares overflows.
 template <class T>
 void column_moments(const T* x, int64_t rows, int64_t columns, T* mean, T* variance);
 
 template <class T>
 struct ColumnStatistics {
-  const T *mean, *variance;
+  const T* mean;
+  const T* variance;
 };
 
 /// Each column is normalised by the statistics given.
@@ -38,7 +43,7 @@ template <class T>
 void batch_norm(const Normalization& shape, const T* x, ColumnStatistics<T> statistics, const T* gain, const T* bias,
                 T* out);
 
-/// If `training`, the statistics are the moments of `x` itself, and its gradient also passes through them.
+/// If `training`, the statistics must be the moments of `x`, and the gradient of `x` includes its effect on them.
 template <class T>
 void batch_norm_backward(const Normalization& shape, bool training, const T* x, ColumnStatistics<T> statistics,
                          const T* gain, const T* upstream, const NormGradients<T>& out);

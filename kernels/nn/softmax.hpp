@@ -12,16 +12,17 @@ void softmax(const T* logits, int64_t rows, int64_t columns, T* out);
 template <class T>
 void log_softmax(const T* logits, int64_t rows, int64_t columns, T* out);
 
-/// The gradient of the logits, given their softmax and its gradient.
+/// The gradient of the logits, given their softmax and the upstream gradient of that softmax.
 template <class T>
 void softmax_backward(const T* probabilities, const T* upstream, int64_t rows, int64_t columns, T* out);
 
-/// One loss for each row, and in `slopes` its gradient. A label of zero adds nothing, whatever its logit.
+/// Gives one loss for each row, and in `gradients` its gradient with respect to the row's logits. A label of zero adds
+/// nothing to the loss, whatever its logit.
 template <class T>
-void cross_entropy(const T* logits, const T* labels, int64_t rows, int64_t columns, T* losses, T* slopes);
+void cross_entropy(const T* logits, const T* labels, int64_t rows, int64_t columns, T* losses, T* gradients);
 
-/// The same with one int32_t or int64_t class for each row, which must be in [0, columns).
+/// Like `cross_entropy`, but each row's label is one class index in [0, columns), an int32_t or an int64_t.
 template <class T, class Index>
-void sparse_cross_entropy(const T* logits, const Index* labels, int64_t rows, int64_t columns, T* losses, T* slopes);
+void sparse_cross_entropy(const T* logits, const Index* labels, int64_t rows, int64_t columns, T* losses, T* gradients);
 
 }  // namespace tapeflow::kernels
