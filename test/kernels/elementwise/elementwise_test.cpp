@@ -1,3 +1,4 @@
+// The elementwise loops: their accuracy, their special values, their calling convention, and broadcasting.
 #include "kernels/elementwise/elementwise.hpp"
 
 #include <algorithm>
@@ -9,7 +10,9 @@
 #include <numbers>
 #include <numeric>
 #include <random>
+#include <span>
 #include <stdexcept>
+#include <type_traits>
 #include <vector>
 
 #include "kernels/elementwise/broadcast.hpp"
@@ -31,17 +34,21 @@ using Wide = long double;
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
+LoopInput one_row(const void* data) { return {.data = data, .row_stride = 0, .repeated = false}; }
+
+// Runs a loop on inputs of one row each.
 template <class Out, class First, class... Rest>
 std::vector<Out> run(Loop loop, const std::vector<First>& first, const std::vector<Rest>&... rest) {
-  const LoopInput inputs[] = {{first.data(), 0, false}, {rest.data(), 0, false}...};
+  const LoopInput inputs[] = {one_row(first.data()), one_row(rest.data())...};
   std::vector<Out> out(first.size());
-  loop(inputs, out.data(), 0, 1, std::ssize(out));
+  loop(inputs, out.data(), /*out_stride=*/0, /*rows=*/1, std::ssize(out));
   return out;
 }
 
 template <class T>
 Loop floating_loop(Function function) {
-  return sizeof(T) == 4 ? function().float32 : function().float64;
+  static_assert(std::is_same_v<T, float> || std::is_same_v<T, double>);
+  return std::is_same_v<T, float> ? function().float32 : function().float64;
 }
 
 template <class T>
@@ -49,7 +56,8 @@ bool identical(T x, T y) {
   return std::isnan(x) ? std::isnan(y) : x == y && std::signbit(x) == std::signbit(y);
 }
 
-// Special values, the edges of every branch, any bit patterns, and the range where functions change most.
+// Arguments of both signs: special values, both sides of each threshold in the vector code, random bit patterns,
+// multiples of pi / 2, and random values in the ranges where the functions change most.
 template <class T>
 std::vector<T> arguments() {
   using Limits = std::numeric_limits<T>;
@@ -65,6 +73,7 @@ std::vector<T> arguments() {
        {std::log(Limits::max()), std::log(Limits::min()), std::log(Limits::denorm_min()), T{1}, T{0x1p16}, T{0x1p30}}) {
     values.insert(values.end(), {std::nextafter(edge, T{0}), edge, std::nextafter(edge, 2 * edge)});
   }
+
   std::mt19937_64 engine(1);
   std::uniform_real_distribution<T> uniform;
   for (int i = 1; i <= 500; ++i) {
@@ -72,9 +81,11 @@ std::vector<T> arguments() {
     const uint64_t bits = engine();
     std::memcpy(&any, &bits, sizeof(any));
     values.insert(values.end(), {any, static_cast<T>(i * i * std::numbers::pi_v<Wide> / 2)});
-    for (const T reach : {T{0.5}, T{3}, T{16}, T{120}, T{800}}) values.push_back(reach * uniform(engine));
+    for (const T limit : {T{0.5}, T{3}, T{16}, T{120}, T{800}}) values.push_back(limit * uniform(engine));
   }
-  for (size_t i = values.size(); i-- > 0;) values.push_back(-values[i]);
+
+  const size_t count = values.size();
+  for (size_t i = 0; i < count; ++i) values.push_back(-values[i]);
   return values;
 }
 
@@ -89,6 +100,7 @@ Wide ulps_apart(T got, Wide want) {
 
 Wide sigmoid(Wide x) { return 1 / (1 + std::exp(-x)); }
 Wide normal_cdf(Wide x) { return std::erfc(-x / std::numbers::sqrt2_v<Wide>) / 2; }
+// x * gate, except that minus infinity times a gate of 0 is -0.
 Wide gated(Wide x, Wide gate) { return gate == 0 ? -0.0L : x * gate; }
 Wide gelu(Wide x) { return gated(x, normal_cdf(x)); }
 Wide silu(Wide x) { return gated(x, sigmoid(x)); }
@@ -120,8 +132,17 @@ const Exact kExact[] = {
     {"softplus", kernels::softplus, [](Wide x) { return x > 1000 ? x : std::log1p(std::exp(x)); }},
 };
 
-// Whether a loop of three inputs gives for a block just what it gives for each value alone. The buffers have no slack,
-// so a sanitizer sees any access out of bounds; the gaps between the output's rows must stay as they were.
+// Element `i` of a first input: a boolean for `select`, or else a moderate number, with now and then a large negative
+// one that takes the slow paths of `sin` and `log`.
+template <class First>
+First first_input_value(size_t i) {
+  if (std::is_same_v<First, uint8_t>) return static_cast<First>(i % 3 % 2);
+  return static_cast<First>(i % 11 == 5 ? -1e10 : 3 * std::sin(i));
+}
+
+// Whether a loop of up to three inputs gives the same results for a block as for each of its elements alone. Bit `i` of
+// `repeated` makes input `i` a repeated one. The buffers have no slack, so a sanitizer sees any access out of bounds,
+// and the gaps between the output's rows must stay as they were.
 template <class Out, class First, class T>
 bool block_matches_single_values(Loop loop, int64_t columns, unsigned repeated) {
   constexpr int64_t kRows = 3;
@@ -131,20 +152,24 @@ bool block_matches_single_values(Loop loop, int64_t columns, unsigned repeated) 
   std::vector<T> second(size);
   std::vector<T> third(columns);
   for (size_t i = 0; i < size; ++i) {
-    first[i] = static_cast<First>(sizeof(First) == 1 ? i % 3 % 2 : i % 11 == 5 ? -1e10 : 3 * std::sin(i));
-    second[i] = third[i % columns] = static_cast<T>(std::cos(i));
+    first[i] = first_input_value<First>(i);
+    second[i] = static_cast<T>(std::cos(i));
+    third[i % columns] = second[i];
   }
-  const LoopInput block[] = {{first.data(), stride, (repeated & 1) != 0},
-                             {second.data(), stride, (repeated & 2) != 0},
-                             {third.data(), 0, (repeated & 4) != 0}};
-  std::vector<Out> got(size, 7);
-  std::vector<Out> want = got;
+
+  const LoopInput block[] = {{.data = first.data(), .row_stride = stride, .repeated = (repeated & 1) != 0},
+                             {.data = second.data(), .row_stride = stride, .repeated = (repeated & 2) != 0},
+                             {.data = third.data(), .row_stride = 0, .repeated = (repeated & 4) != 0}};
+  constexpr Out kUntouched = 7;
+  std::vector<Out> got(size, kUntouched);
   loop(block, got.data(), stride, kRows, columns);
+
+  std::vector<Out> want(size, kUntouched);
   for (int64_t row = 0; row < kRows; ++row) {
     for (int64_t column = 0; column < columns; ++column) {
-      const auto at = [&](int i) { return row * block[i].row_stride + (block[i].repeated ? 0 : column); };
-      const LoopInput single[] = {{&first[at(0)], 0, false}, {&second[at(1)], 0, false}, {&third[at(2)], 0, false}};
-      loop(single, &want[row * stride + column], 0, 1, 1);
+      const auto at = [&](int input) { return row * block[input].row_stride + (block[input].repeated ? 0 : column); };
+      const LoopInput single[] = {one_row(&first[at(0)]), one_row(&second[at(1)]), one_row(&third[at(2)])};
+      loop(single, &want[row * stride + column], /*out_stride=*/0, /*rows=*/1, /*columns=*/1);
     }
   }
   return std::equal(got.begin(), got.end(), want.begin(), identical<Out>);
@@ -154,12 +179,16 @@ int64_t count_of(const Dims& dims) {
   return std::accumulate(dims.begin(), dims.end(), int64_t{1}, std::multiplies<>());
 }
 
-// The element of an input that a result element reads.
+// The index of the input element that is broadcast to `position` in the result.
 int64_t source_of(int64_t position, const Dims& out, const Dims& in) {
   int64_t source = 0;
   int64_t stride = 1;
-  for (auto o = out.rbegin(), i = in.rbegin(); i != in.rend(); position /= *o++, stride *= *i++) {
-    source += position % *o % *i * stride;
+  for (size_t from_end = 1; from_end <= in.size(); ++from_end) {
+    const int64_t out_extent = out[out.size() - from_end];
+    const int64_t in_extent = in[in.size() - from_end];
+    source += position % out_extent % in_extent * stride;
+    position /= out_extent;
+    stride *= in_extent;
   }
   return source;
 }
@@ -169,17 +198,19 @@ void check_broadcast(const Dims& out, const Dims& x_dims, const Dims& y_dims) {
   std::vector<float> x(count_of(x_dims));
   std::vector<float> y(count_of(y_dims));
   std::iota(x.begin(), x.end(), 0.0F);
-  std::generate(y.begin(), y.end(), [next = 0.0F]() mutable { return next += 4096; });
+  // Steps larger than any x make each difference show which two elements it came from.
+  for (size_t i = 0; i < y.size(); ++i) y[i] = 4096 * static_cast<float>(i + 1);
   std::vector<float> want(count_of(out));
   for (int64_t i = 0; i < std::ssize(want); ++i) want[i] = x[source_of(i, out, x_dims)] - y[source_of(i, out, y_dims)];
 
   const std::span<const int64_t> in_dims[] = {x_dims, y_dims};
   const void* const in[] = {x.data(), y.data()};
-  const int item_bytes[] = {4, 4};
+  const int item_bytes[] = {sizeof(float), sizeof(float)};
+  // The high cost makes even a small result be split among threads.
   for (const int cost : {1, int{kernels::kWorkPerThread}}) {
     std::vector<float> got(want.size());
     kernels::run_broadcast(kernels::plan_broadcast(out, in_dims), kernels::subtract().float32, cost, in, item_bytes,
-                           got.data(), 4);
+                           got.data(), sizeof(float));
     CHECK(got == want);
   }
 }
@@ -187,7 +218,8 @@ void check_broadcast(const Dims& out, const Dims& x_dims, const Dims& y_dims) {
 }  // namespace
 
 TEMPLATE_TEST_CASE("vector functions are within 4 ULP, and exact at special values", "[elementwise]", float, double) {
-  if (std::numeric_limits<Wide>::digits < std::numeric_limits<TestType>::digits + 8) return;  // No oracle here.
+  // The reference values need a long double that is more precise than the type under test.
+  if (std::numeric_limits<Wide>::digits < std::numeric_limits<TestType>::digits + 8) return;
   const std::vector<TestType> x = arguments<TestType>();
   for (const Exact& entry : kExact) {
     std::vector<Wide> want(x.size());
@@ -242,8 +274,9 @@ TEMPLATE_TEST_CASE("gated activations and their slopes match their formulas", "[
       for (size_t i = 0; i < x.size(); ++i) {
         const Wide at = x[i];
         const Wide difference = (f.exact(at + 1e-5L) - f.exact(at - 1e-5L)) / 2e-5L;
-        wrong += !(std::abs(values[i] - f.exact(at)) <= tolerance * std::abs(at));
-        wrong += !(std::abs(slopes[i] - difference) <= tolerance + 1e-9);
+        const bool value_is_close = std::abs(values[i] - f.exact(at)) <= tolerance * std::abs(at);
+        const bool slope_is_close = std::abs(slopes[i] - difference) <= tolerance + 1e-9;
+        if (!value_is_close || !slope_is_close) ++wrong;
       }
       CHECK(wrong == 0);
     }
@@ -272,8 +305,8 @@ TEST_CASE("a loop may overwrite its input", "[elementwise]") {
   on_every_target([] {
     for (int64_t columns = 0; columns < 40; ++columns) {
       std::vector<float> x(columns, 3);
-      const LoopInput input{x.data(), 0, false};
-      kernels::square().float32(&input, x.data(), 0, 1, columns);
+      const LoopInput input = one_row(x.data());
+      kernels::square().float32(&input, x.data(), /*out_stride=*/0, /*rows=*/1, columns);
       CHECK(x == std::vector<float>(columns, 9));
     }
   });
@@ -342,9 +375,15 @@ TEST_CASE("broadcasting follows NumPy's rules, on one thread and on several", "[
   check_broadcast({100}, {100}, {});
   check_broadcast({1, 5, 1, 19}, {5, 1, 1}, {1, 1, 1, 19});
   check_broadcast({2, 2, 2, 2, 2, 2, 2, 2}, {2, 1, 2, 1, 2, 1, 2, 1}, {2, 1, 2, 1, 2, 1, 2});
+
+  // Every way of broadcasting each input along a subset of three axes.
   const Dims out = {2, 5, 11};
-  const auto keep = [&](int mask) { return Dims{mask & 1 ? out[0] : 1, mask & 2 ? out[1] : 1, mask & 4 ? out[2] : 1}; };
-  for (int masks = 0; masks < 64; ++masks) check_broadcast(out, keep(masks / 8), keep(masks % 8));
+  const auto keeping_axes = [&](int mask) {
+    return Dims{mask & 1 ? out[0] : 1, mask & 2 ? out[1] : 1, mask & 4 ? out[2] : 1};
+  };
+  for (int x_mask = 0; x_mask < 8; ++x_mask) {
+    for (int y_mask = 0; y_mask < 8; ++y_mask) check_broadcast(out, keeping_axes(x_mask), keeping_axes(y_mask));
+  }
 }
 
 TEST_CASE("a bias over many axes is one block of rows", "[elementwise]") {

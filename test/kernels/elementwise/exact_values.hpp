@@ -1,4 +1,4 @@
-// What the tests of products, convolutions and pooling share.
+// Helpers for all the kernel tests: exact inputs, running on every instruction set, and setting the thread limit.
 #pragma once
 
 #include <hwy/targets.h>
@@ -31,6 +31,7 @@ void on_every_target(const Check& check) {
   hwy::SetSupportedTargetsForTest(0);
 }
 
+/// Sets the kernels' thread limit until the end of the scope.
 class ThreadLimit {
  public:
   explicit ThreadLimit(int count) { tapeflow::kernels::set_thread_limit(count); }

@@ -1,3 +1,4 @@
+// Random draws: the known answers of Philox, reproducibility, and the distribution of each kind of draw.
 #include "kernels/random/random.hpp"
 
 #include <algorithm>
@@ -13,9 +14,9 @@
 namespace {
 
 namespace kernels = tapeflow::kernels;
-constexpr kernels::RandomKey kKey = {7, 3};
+constexpr kernels::RandomKey kKey = {.seed = 7, .draw = 3};
 
-// Whether `hits` out of `trials` is within five deviations of what `probability` predicts.
+// Whether `hits` out of `trials` is within five standard deviations of what `probability` predicts.
 bool plausible(int64_t hits, int64_t trials, double probability) {
   return std::abs(hits - trials * probability) <= 5 * std::sqrt(trials * probability * (1 - probability));
 }
@@ -49,7 +50,7 @@ TEMPLATE_TEST_CASE("a draw does not depend on the threads, the instruction set o
   const auto draw = [](int64_t count) {
     std::array<Values, 3> all = {Values(count), Values(count), Values(count)};
     kernels::draw_uniform<TestType>(kKey, -1, 3, count, all[0].data());
-    kernels::draw_normal(kKey, 1, 2, true, count, all[1].data());
+    kernels::draw_normal(kKey, 1, 2, /*truncated=*/true, count, all[1].data());
     kernels::dropout(kKey, 0.3, count, all[1].data(), all[2].data());
     for (Values& values : all) values.resize(30'001);
     return all;
@@ -62,14 +63,17 @@ TEMPLATE_TEST_CASE("a draw does not depend on the threads, the instruction set o
 
 TEMPLATE_TEST_CASE("uniform draws and dropout have the right shares", "", float, double) {
   using T = TestType;
-  std::vector<T> values(20'000), kept(values.size());
+  std::vector<T> values(20'000);
   kernels::draw_uniform<T>(kKey, 2, 6, std::ssize(values), values.data());
   CHECK(*std::min_element(values.begin(), values.end()) >= 2);
   CHECK(plausible_share_below<T>(values, 3, 0.25));
-  kernels::dropout({7, 4}, 0.75, std::ssize(values), values.data(), kept.data());
+
+  std::vector<T> kept(values.size());
+  kernels::dropout({.seed = 7, .draw = 4}, /*rate=*/0.75, std::ssize(values), values.data(), kept.data());
   CHECK(plausible_share_below<T>(kept, 1, 0.75));
   CHECK(std::equal(kept.begin(), kept.end(), values.begin(), [](T a, T b) { return a == 0 || a == 4 * b; }));
 
+  // With no value between the bounds, rounding must never reach the upper one.
   const T next = std::nextafter(T{1}, T{2});
   kernels::draw_uniform<T>(kKey, 1, next, std::ssize(values), values.data());
   CHECK(*std::max_element(values.begin(), values.end()) == 1);
@@ -77,32 +81,38 @@ TEMPLATE_TEST_CASE("uniform draws and dropout have the right shares", "", float,
 
 TEST_CASE("normal draws follow the bell into its tails") {
   std::vector<double> values(1'000'000);
-  kernels::draw_normal(kKey, 0, 1, false, std::ssize(values), values.data());
+  kernels::draw_normal(kKey, 0, 1, /*truncated=*/false, std::ssize(values), values.data());
   for (const double x : {-3.9, -3.3, -2.0, -0.1, 0.0, 0.2, 1.0, 3.0, 3.7}) {
     CAPTURE(x);
     CHECK(plausible_share_below(values, x, normal_cdf(x)));
   }
   values.resize(100'000);
-  kernels::draw_normal(kKey, 10, 2, true, std::ssize(values), values.data());
+  kernels::draw_normal(kKey, 10, 2, /*truncated=*/true, std::ssize(values), values.data());
   CHECK(plausible_share_below(values, 6.0, 0));
   CHECK(plausible_share_below(values, 14.0, 1));
   CHECK(plausible_share_below(values, 12.0, (normal_cdf(1) - normal_cdf(-2)) / (normal_cdf(2) - normal_cdf(-2))));
 }
 
 TEST_CASE("integers are unbiased even over three quarters of all 64-bit values") {
-  constexpr int64_t kLow = std::numeric_limits<int64_t>::min(), kQuarter = int64_t{1} << 62;
+  constexpr int64_t kLow = std::numeric_limits<int64_t>::min();
+  constexpr int64_t kQuarter = int64_t{1} << 62;
   std::vector<int64_t> values(20'000);
-  kernels::draw_integers(kKey, kLow, kQuarter, std::ssize(values), {values.data(), true});
-  CHECK(plausible_share_below(values, -kQuarter, 1.0 / 3));  // A remainder would give a half.
-  const auto on_third = std::count_if(values.begin(), values.end(), [](int64_t v) { return (v % 3 + 3) % 3 == 1; });
-  CHECK(plausible(on_third, std::ssize(values), 1.0 / 3));  // So would a product without rejection.
+  kernels::draw_integers(kKey, kLow, kQuarter, std::ssize(values), {.data = values.data(), .wide = true});
+
+  // Taking a word modulo the span would put half of the values in the lowest third of the range.
+  CHECK(plausible_share_below(values, -kQuarter, 1.0 / 3));
+
+  // Multiplying a word by the span without rejection would put half of them in one residue class modulo 3.
+  const auto with_residue_one =
+      std::count_if(values.begin(), values.end(), [](int64_t v) { return (v % 3 + 3) % 3 == 1; });
+  CHECK(plausible(with_residue_one, std::ssize(values), 1.0 / 3));
 }
 
 TEST_CASE("every permutation is equally likely") {
   std::map<std::array<int32_t, 3>, int> counts;
   for (uint64_t draw = 0; draw < 6000; ++draw) {
     std::array<int32_t, 3> order{};
-    kernels::draw_permutation({1, draw}, 3, order.data());
+    kernels::draw_permutation({.seed = 1, .draw = draw}, 3, order.data());
     ++counts[order];
   }
   CHECK(counts.size() == 6);
@@ -113,7 +123,8 @@ TEST_CASE("categorical draws follow the softmax and never pick a masked class") 
   constexpr float kMasked = -std::numeric_limits<float>::infinity();
   const std::array<float, 4> logits = {kMasked, 500, 500 + std::log(3.0F), kMasked};
   std::vector<int32_t> classes(10'000);
-  kernels::draw_categorical(kKey, logits.data(), 1, 4, std::ssize(classes), {classes.data(), false});
+  kernels::draw_categorical(kKey, logits.data(), /*rows=*/1, /*classes=*/4, std::ssize(classes),
+                            {.data = classes.data(), .wide = false});
   CHECK(plausible_share_below(classes, 1, 0));
   CHECK(plausible_share_below(classes, 2, 0.25));
   CHECK(plausible_share_below(classes, 3, 1));
