@@ -3,3 +3,5 @@ library_sources += files(
   'entries.cpp',
   'parts.cpp',
 )
+
+subdir('parts')

@@ -5,12 +5,12 @@
 #include <functional>
 #include <optional>
 
+#include "lib/checkpoint/parts/list_sighting.hpp"
 #include "lib/core/errors/fail.hpp"
 #include "lib/core/errors/source_lines.hpp"
 #include "lib/io/support/text.hpp"
-#include "lib/nn/module_tree.hpp"
+#include "lib/nn/module/module_tree.hpp"
 #include "lib/ops/state/variable_state.hpp"
-#include "lib/optimize/list_sighting.hpp"
 #include "lib/optimize/optimizer_state.hpp"
 
 namespace tapeflow::detail {

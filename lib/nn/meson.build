@@ -1,16 +1,6 @@
 library_sources += files(
-  'attention_layer.cpp',
-  'convolution_layers.cpp',
   'initializers.cpp',
-  'layer_call.cpp',
-  'layer_tools.cpp',
-  'layers.cpp',
-  'member_search.cpp',
-  'module.cpp',
-  'module_record.cpp',
-  'module_tree.cpp',
-  'normalization_layers.cpp',
-  'recurrent_layers.cpp',
-  'summary.cpp',
-  'unlisted_members.cpp',
 )
+
+subdir('layers')
+subdir('module')

@@ -3,7 +3,6 @@ library_sources += files(
   'frozen.cpp',
   'lbfgs.cpp',
   'line_search.cpp',
-  'list_sighting.cpp',
   'optimizer.cpp',
   'optimizer_state.cpp',
   'optimizers.cpp',

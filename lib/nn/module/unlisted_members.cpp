@@ -2,15 +2,15 @@
 // moved into its own bytes, if its size is known; what its constructor made, if that shows on the stack and the thing
 // is still in its place; and a variable that its `forward` made and kept.
 // Anything else may be borrowed, and is let be.
-#include "lib/nn/unlisted_members.hpp"
+#include "lib/nn/module/unlisted_members.hpp"
 
 #include <algorithm>
 #include <string_view>
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/core/errors/source_lines.hpp"
-#include "lib/nn/member_search.hpp"
-#include "lib/nn/module_record.hpp"
+#include "lib/nn/module/member_search.hpp"
+#include "lib/nn/module/module_record.hpp"
 
 namespace tapeflow::nn {
 namespace {

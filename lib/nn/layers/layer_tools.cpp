@@ -1,4 +1,4 @@
-#include "lib/nn/layer_tools.hpp"
+#include "lib/nn/layers/layer_tools.hpp"
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/core/tracking/constructions.hpp"

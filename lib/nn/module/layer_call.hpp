@@ -2,7 +2,7 @@
 #pragma once
 
 #include "lib/core/errors/origin.hpp"
-#include "lib/nn/module_record.hpp"
+#include "lib/nn/module/module_record.hpp"
 
 namespace tapeflow::nn {
 

@@ -1,8 +1,8 @@
 #include "tapeflow/nn/recurrent_layers.hpp"
 
 #include "lib/core/errors/fail.hpp"
-#include "lib/nn/layer_call.hpp"
-#include "lib/nn/layer_tools.hpp"
+#include "lib/nn/layers/layer_tools.hpp"
+#include "lib/nn/module/layer_call.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"

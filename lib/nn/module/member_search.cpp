@@ -1,4 +1,4 @@
-#include "lib/nn/member_search.hpp"
+#include "lib/nn/module/member_search.hpp"
 
 #include <algorithm>
 #include <map>

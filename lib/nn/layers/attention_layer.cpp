@@ -3,8 +3,8 @@
 #include <limits>
 
 #include "lib/core/errors/fail.hpp"
-#include "lib/nn/layer_call.hpp"
-#include "lib/nn/layer_tools.hpp"
+#include "lib/nn/layers/layer_tools.hpp"
+#include "lib/nn/module/layer_call.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"

@@ -1,7 +1,7 @@
-#include "lib/nn/layer_call.hpp"
+#include "lib/nn/module/layer_call.hpp"
 
-#include "lib/nn/module_tree.hpp"
-#include "lib/nn/unlisted_members.hpp"
+#include "lib/nn/module/module_tree.hpp"
+#include "lib/nn/module/unlisted_members.hpp"
 
 namespace tapeflow::nn {
 namespace {

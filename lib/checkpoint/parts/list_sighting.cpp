@@ -1,4 +1,4 @@
-#include "lib/optimize/list_sighting.hpp"
+#include "lib/checkpoint/parts/list_sighting.hpp"
 
 #include "lib/core/tracking/follower.hpp"
 #include "lib/core/tracking/peek.hpp"

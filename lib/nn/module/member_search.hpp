@@ -4,8 +4,8 @@
 #include <optional>
 #include <vector>
 
-#include "lib/nn/module_record.hpp"
-#include "lib/nn/module_tree.hpp"
+#include "lib/nn/module/module_record.hpp"
+#include "lib/nn/module/module_tree.hpp"
 
 namespace tapeflow::nn {
 

@@ -1,4 +1,4 @@
-#include "lib/nn/module_record.hpp"
+#include "lib/nn/module/module_record.hpp"
 
 #include <algorithm>
 #include <unordered_set>
@@ -6,7 +6,7 @@
 #include "kernels/runtime/fork_safe_mutex.hpp"
 #include "lib/core/errors/fail.hpp"
 #include "lib/core/errors/origin.hpp"
-#include "lib/nn/module_tree.hpp"
+#include "lib/nn/module/module_tree.hpp"
 
 namespace tapeflow::nn {
 namespace {

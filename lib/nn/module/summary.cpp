@@ -1,7 +1,7 @@
 // Module::summary.
 #include <algorithm>
 
-#include "lib/nn/module_tree.hpp"
+#include "lib/nn/module/module_tree.hpp"
 #include "tapeflow/format.hpp"
 
 namespace tapeflow::nn {

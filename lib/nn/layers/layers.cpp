@@ -1,7 +1,7 @@
 #include "tapeflow/nn/layers.hpp"
 
 #include "lib/core/errors/fail.hpp"
-#include "lib/nn/layer_tools.hpp"
+#include "lib/nn/layers/layer_tools.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/identity.hpp"

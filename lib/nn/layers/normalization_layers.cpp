@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "lib/core/errors/fail.hpp"
-#include "lib/nn/layer_tools.hpp"
+#include "lib/nn/layers/layer_tools.hpp"
 #include "tapeflow/graph/graph.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/nn/normalization.hpp"

@@ -1,7 +1,7 @@
 // Refusing a module whose list_parts leaves out a member, which would go untrained and unsaved.
 #pragma once
 
-#include "lib/nn/module_tree.hpp"
+#include "lib/nn/module/module_tree.hpp"
 
 namespace tapeflow::nn {
 

@@ -1,9 +1,9 @@
-#include "lib/nn/module_tree.hpp"
+#include "lib/nn/module/module_tree.hpp"
 
 #include "lib/core/errors/debug_info.hpp"
 #include "lib/core/errors/fail.hpp"
-#include "lib/nn/module_record.hpp"
-#include "lib/nn/unlisted_members.hpp"
+#include "lib/nn/module/module_record.hpp"
+#include "lib/nn/module/unlisted_members.hpp"
 #include "lib/ops/state/variable_state.hpp"
 
 namespace tapeflow::nn {

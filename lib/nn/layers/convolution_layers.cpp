@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "lib/core/errors/fail.hpp"
-#include "lib/nn/layer_tools.hpp"
+#include "lib/nn/layers/layer_tools.hpp"
 #include "tapeflow/reduction.hpp"
 
 namespace tapeflow::nn {

@@ -1,0 +1,8 @@
+library_sources += files(
+  'attention_layer.cpp',
+  'convolution_layers.cpp',
+  'layer_tools.cpp',
+  'layers.cpp',
+  'normalization_layers.cpp',
+  'recurrent_layers.cpp',
+)
