@@ -5,9 +5,9 @@ library_sources += files(
   'line_search.cpp',
   'optimizer.cpp',
   'optimizer_state.cpp',
+  'optimizer_step.cpp',
   'optimizers.cpp',
   'schedule.cpp',
-  'step.cpp',
   'step_checks.cpp',
 )
 

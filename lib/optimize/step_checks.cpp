@@ -60,7 +60,7 @@ void check_floating(std::string_view optimizer, const Variable& variable) {
     fail("{}: the variable {} is not floating", optimizer, describe_variable(variable));
 }
 
-void check_gradients(std::string_view optimizer, const Gradients& gradients, const Variables& variables) {
+void check_gradients_fit(std::string_view optimizer, const Gradients& gradients, const Variables& variables) {
   if (gradients.size() != variables.size()) {
     fail("{}: there are {} gradients for {} variables", optimizer, gradients.size(), variables.size());
   }

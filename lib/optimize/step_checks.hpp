@@ -14,7 +14,7 @@ void check_variables(std::string_view optimizer, const Variables& variables);
 void check_floating(std::string_view optimizer, const Variable& variable);
 
 /// There is a gradient for each variable, and each one that is connected has its variable's dtype and shape.
-void check_gradients(std::string_view optimizer, const Gradients& gradients, const Variables& variables);
+void check_gradients_fit(std::string_view optimizer, const Gradients& gradients, const Variables& variables);
 
 /// Some gradient is connected.
 void check_connected(std::string_view optimizer, const Gradients& gradients, const Variables& variables);

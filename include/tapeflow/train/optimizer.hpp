@@ -18,7 +18,7 @@ namespace tapeflow::train {
 
 namespace detail {
 class OptimizerState;
-class Step;
+class OptimizerStep;
 }  // namespace detail
 
 /// Code that computes a loss. (A Tensor can be called too, to index it.)
@@ -181,7 +181,7 @@ class Optimizer {
 
  private:
   friend struct OptimizerAccess;
-  friend class detail::Step;
+  friend class detail::OptimizerStep;
   friend struct tapeflow::detail::AnchorAccess;
 
   Tensor take_step(const std::function<Tensor()>& loss, const Variables& variables, const StepOptions& options) const;

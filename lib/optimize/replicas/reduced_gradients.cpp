@@ -68,7 +68,7 @@ class Reduction final : public Routine {
       own[i] = kinds_[i] == Kind::dense ? Gradient(values) : IndexedSlices{values, *next++, variables_[i].shape()};
       if (has_condition_[i]) own[i] = connected_when(*next++, own[i]);
     }
-    check_gradients(caller_, own, variables_);  // Their extents may have been unknown until now.
+    check_gradients_fit(caller_, own, variables_);  // Their extents may have been unknown until now.
     const Gradients reduced = reduce_now(caller_, std::move(own), variables_, shared_);
     Tensors results;
     for (size_t i = 0; i < reduced.size(); ++i) {

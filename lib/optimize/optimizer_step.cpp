@@ -1,4 +1,4 @@
-#include "lib/optimize/step.hpp"
+#include "lib/optimize/optimizer_step.hpp"
 
 #include <mutex>
 
@@ -66,8 +66,8 @@ std::shared_ptr<Tracer> graph_of_any(const Gradients& gradients) {
 
 }  // namespace
 
-detail::Step::Step(const Optimizer& optimizer, const Gradients& gradients, const Variables& variables,
-                   const ApplyOptions& options)
+detail::OptimizerStep::OptimizerStep(const Optimizer& optimizer, const Gradients& gradients, const Variables& variables,
+                                     const ApplyOptions& options)
     : optimizer_(optimizer),
       state_(*OptimizerAccess::state(optimizer)),
       gradients_(&gradients),
@@ -75,10 +75,10 @@ detail::Step::Step(const Optimizer& optimizer, const Gradients& gradients, const
       options_(options) {
   check_variables(state_.name, variables);
   check_global_step(state_.name, options.global_step);
-  check_gradients(state_.name, gradients, variables);
+  check_gradients_fit(state_.name, gradients, variables);
 }
 
-Operation detail::Step::take() {
+Operation detail::OptimizerStep::take() {
   const HiddenScope unrecorded;
   std::optional<ModeScope> mode;
   if (current_graph() == nullptr) {
@@ -101,22 +101,22 @@ Operation detail::Step::take() {
   return group_effects([&] { count(); }, {.name = "step"});
 }
 
-void detail::Step::replace_gradients(Gradients gradients) {
+void detail::OptimizerStep::replace_gradients(Gradients gradients) {
   replaced_ = std::move(gradients);
   gradients_ = &replaced_;
 }
 
-void detail::Step::drop_gradients(const std::vector<size_t>& positions) {
+void detail::OptimizerStep::drop_gradients(const std::vector<size_t>& positions) {
   for (const size_t i : positions) {
     if (gradients_ != &replaced_) replace_gradients(*gradients_);
     replaced_[i] = {};
   }
 }
 
-void detail::Step::transform_gradients() {
+void detail::OptimizerStep::transform_gradients() {
   const ReducedGradientsScope reduced;
   Gradients transformed = options_.transform(*gradients_);
-  check_gradients(state_.name, transformed, variables_);
+  check_gradients_fit(state_.name, transformed, variables_);
   // The transform took a gradient that may be unconnected in a run for one that is connected.
   for (size_t i = 0; i < transformed.size(); ++i) {
     const Tensor& condition = GradientAccess::condition((*gradients_)[i]);
@@ -125,7 +125,7 @@ void detail::Step::transform_gradients() {
   replace_gradients(std::move(transformed));
 }
 
-void detail::Step::recover_conditions() {
+void detail::OptimizerStep::recover_conditions() {
   Gradients gradients = *gradients_;
   for (Gradient& gradient : gradients) {
     if (!gradient.connected() || !values_of(gradient).is_symbolic()) continue;
@@ -135,7 +135,7 @@ void detail::Step::recover_conditions() {
   replace_gradients(std::move(gradients));
 }
 
-void detail::Step::settle_gradients() {
+void detail::OptimizerStep::settle_gradients() {
   if (current_graph() != nullptr) recover_conditions();
   const std::vector<size_t> frozen = find_frozen(variables_);
   drop_gradients(frozen);
@@ -151,7 +151,7 @@ void detail::Step::settle_gradients() {
   }
 }
 
-void detail::Step::update_variables() const {
+void detail::OptimizerStep::update_variables() const {
   const Tensor rate = begin_step(state_.iterations, state_.schedule);
   const Tensor prepared = optimizer_.prepare();
   for (size_t i = 0; i < variables_.size(); ++i) {
@@ -167,7 +167,7 @@ void detail::Step::update_variables() const {
   }
 }
 
-void detail::Step::update(const Update& update, const Gradient& gradient) const {
+void detail::OptimizerStep::update(const Update& update, const Gradient& gradient) const {
   if (state_.fused) return call_rule(update, gradient);
   const Variable variable = by_handle(update.variable);
   const auto apply = [&] { call_rule({variable, update.slots, update.rate, update.prepared}, gradient); };
@@ -180,12 +180,12 @@ void detail::Step::update(const Update& update, const Gradient& gradient) const 
   apply();
 }
 
-void detail::Step::call_rule(const Update& update, const Gradient& gradient) const {
+void detail::OptimizerStep::call_rule(const Update& update, const Gradient& gradient) const {
   if (gradient.is_sparse()) return optimizer_.apply_sparse(update, gradient.slices());
   optimizer_.apply_dense(update, values_of(gradient));
 }
 
-void detail::Step::count() const {
+void detail::OptimizerStep::count() const {
   if (options_.global_step.defined()) by_handle(options_.global_step) += 1;
 }
 

@@ -5,9 +5,10 @@
 
 namespace tapeflow::train {
 
-class detail::Step {
+class detail::OptimizerStep {
  public:
-  Step(const Optimizer& optimizer, const Gradients& gradients, const Variables& variables, const ApplyOptions& options);
+  OptimizerStep(const Optimizer& optimizer, const Gradients& gradients, const Variables& variables,
+                const ApplyOptions& options);
 
   /// Gives a node only in a Graph.
   Operation take();
