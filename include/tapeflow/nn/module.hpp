@@ -17,29 +17,29 @@ class ModuleRecord;
 
 /// A variable and its path within a module, as in "encoder/0/kernel".
 struct NamedVariable {
-  std::string name;   ///< The path.
-  Variable variable;  ///< A handle to the module's own.
+  std::string name;   ///< The names of the sub-modules and of the variable, joined by slashes.
+  Variable variable;  ///< A handle to the module's variable, not a copy of its value.
 };
 
-/// What a module is made of. Names must differ from each other, and have no "/". It is an error to leave out a
-/// variable or a sub-module that the module owns.
+/// The list in which `Module::list_parts` names a module's variables and sub-modules. Names must differ from each
+/// other, and have no "/". It is an error to leave out a variable or a sub-module that the module owns.
 class Parts {
  public:
-  /// A weight. An empty handle is skipped, so an optional one needs no test.
+  /// Adds a weight. An empty handle is skipped, so an optional weight needs no `if`.
   void add(std::string name, const Variable& weight);
-  /// A variable that is saved and cloned but never trained, such as a moving average.
+  /// Adds a variable that is saved and cloned but never trained, such as a moving average.
   void add_state(std::string name, const Variable& state);
-  /// A sub-module.
+  /// Adds a sub-module.
   void add(std::string name, const Module& module);
   void add(std::string name, const Module&& module) = delete;
-  /// Weights or sub-modules, which are named `name/0`, `name/1` and so on.
+  /// Adds weights or sub-modules, which are named `name/0`, `name/1` and so on.
   template <class Item>
   void add(const std::string& name, const std::vector<Item>& items) {
     Parts list;
     for (size_t i = 0; i < items.size(); ++i) list.add(std::to_string(i), items[i]);
     add_list(name, std::move(list));
   }
-  /// A member that is left out on purpose, such as a cache or a target network. It is not trained, saved or cloned, and
+  /// Leaves out a member on purpose, such as a cache or a target network. It is not trained, saved or cloned, and
   /// does not follow `set_training`.
   void omit(const Variable& variable);
   void omit(const Module& module);
@@ -61,8 +61,8 @@ class Parts {
   std::vector<Part> omitted_;
 };
 
-/// Owns variables and sub-modules as plain members, and names them when asked. It can be moved but not copied, so two
-/// modules never share weights by accident.
+/// A layer or a model. A derived class holds its variables and sub-modules as plain members, and names them in
+/// `list_parts`. A module can be moved but not copied, so two modules never share weights by accident.
 ///
 ///     struct Gated : tf::nn::Module {
 ///       tf::nn::Dense value{8, 8}, gate{8, 8};
@@ -76,22 +76,23 @@ class Module {
  public:
   virtual ~Module();
 
-  /// Applies it to an input.
+  /// Applies the module to an input, by calling `forward`.
   Tensor operator()(const Tensor& x) const;
 
-  /// Its variables and those of its sub-modules, in the order listed. One that is shared comes once.
+  /// Its variables and those of its sub-modules, in the order listed. A shared variable comes only once.
   std::vector<NamedVariable> named_variables() const;
-  /// The same without names.
+  /// The variables of `named_variables()`, without their names.
   Variables variables() const;
-  /// Those that are trainable now.
+  /// The weights that are trainable now. State and frozen weights are left out.
   Variables trainable_variables() const;
   /// Freezes or thaws all its weights and those of its sub-modules.
   void set_trainable(bool trainable) const;
 
-  /// Snapshots of its `variables()`, state included, which later steps leave alone.
+  /// Snapshots of its `variables()`, state included. Later training does not change them.
   Tensors get_weights() const;
   /// Assigns one tensor to each of its `variables()`, or throws and changes none. Checkpoints, optimizers and traces
-  /// go on with the new values. Inside a traced function these two act on each call; anywhere else, at once.
+  /// go on with the new values. Inside a traced function, `get_weights` and `set_weights` act on each call. Anywhere
+  /// else, even under a Graph, they act at once.
   void set_weights(const Tensors& weights) const;
 
   /// Whether it is in training mode, in which Dropout drops and BatchNorm learns its statistics.
@@ -102,18 +103,18 @@ class Module {
   /// A table of its sub-modules and variables, with their shapes and sizes.
   std::string summary() const;
 
-  /// A module with variables of its own, and the same values and modes. Throws unless it derives from Cloneable.
+  /// A deep copy, with new variables and the same values and modes. Throws unless the module derives from Cloneable.
   std::unique_ptr<Module> clone() const;
 
  protected:
   /// Starts in training mode.
   Module();
-  /// Takes over the other's mode.
+  /// Takes over the other module's mode. Any later use of the other module throws.
   Module(Module&& other) noexcept;
-  /// Traced functions that called either module trace again.
+  /// Traced functions that called either module are traced again on their next call.
   Module& operator=(Module&& other) noexcept;
 
-  /// Names its variables and sub-modules.
+  /// Override it to add each of the module's variables and sub-modules to `parts`.
   virtual void list_parts(Parts& /*parts*/) const {}
   /// What `operator()` computes. A module with other arguments or results defines functions of its own instead.
   virtual Tensor forward(const Tensor& x) const;
@@ -129,17 +130,17 @@ class Module {
   virtual size_t known_size() const { return sizeof(Module); }
   const std::shared_ptr<Status>& status() const;
 
-  std::shared_ptr<Status> status_;  // Shared with the traces that depend on it.
+  std::shared_ptr<Status> status_;  // Shared with the traces and checkpoints that depend on the module.
   std::shared_ptr<ModuleRecord> record_;
   tapeflow::detail::Anchor anchor_;
-  Tensor identity_;  // Traced functions watch it, and so notice when this object stands for other layers.
+  Tensor identity_;  // Traced functions watch this handle, to notice when the module's contents are replaced.
 };
 
 /// The base of a module that can be cloned, as in `struct Block : Cloneable<Block>`.
 template <class Derived>
 class Cloneable : public Module {
  public:
-  /// A module with variables of its own, and the same values and modes.
+  /// A deep copy, with new variables and the same values and modes.
   Derived clone() const { return std::move(static_cast<Derived&>(*Module::clone())); }
 
  protected:
@@ -147,7 +148,7 @@ class Cloneable : public Module {
   virtual Derived rebuild() const = 0;
 
  private:
-  // Not make_unique: a unique_ptr of each layer's own type would double the time that every script takes to compile.
+  // make_unique would instantiate a unique_ptr for each layer type, which doubles the time to compile any script.
   std::unique_ptr<Module> rebuild_module() const final { return std::unique_ptr<Module>(new Derived(rebuild())); }
   size_t known_size() const final { return sizeof(Derived); }
 };
@@ -156,18 +157,19 @@ class Cloneable : public Module {
 /// They are named by their positions, from "0".
 class Sequential : public Cloneable<Sequential> {
  public:
-  /// Takes over the layers; pass a named one with `std::move`.
+  /// Takes ownership of the layers. Pass a named layer with `std::move`.
   template <std::derived_from<Module>... Layers>
   explicit(sizeof...(Layers) == 1) Sequential(Layers&&... layers) {
     (add(std::forward<Layers>(layers)), ...);
   }
 
-  /// Appends a layer, which keeps its own mode, and gives it back in its new place.
+  /// Appends a layer, which keeps its training mode. Gives a reference to the layer in its new place.
   template <std::derived_from<Module> Layer>
   Layer& add(Layer&& layer) {
-    return static_cast<Layer&>(add(std::unique_ptr<Module>(new Layer(std::forward<Layer>(layer)))));
+    std::unique_ptr<Module> owned(new Layer(std::forward<Layer>(layer)));
+    return static_cast<Layer&>(add(std::move(owned)));
   }
-  /// The same for one whose type is not known, such as a `Module::clone()`.
+  /// Appends a layer whose type is not known, such as the result of `Module::clone()`.
   Module& add(std::unique_ptr<Module> layer);
 
   /// The number of layers.

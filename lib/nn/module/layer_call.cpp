@@ -6,33 +6,43 @@
 namespace tapeflow::nn {
 namespace {
 
-const LayerCall* as_call(const ActiveLayer* layer) { return static_cast<const LayerCall*>(layer); }
+// LayerCall is the only kind of ActiveLayer.
+const LayerCall* innermost_call() { return static_cast<const LayerCall*>(OriginScope::innermost_layer()); }
+const LayerCall* outermost_call() { return static_cast<const LayerCall*>(OriginScope::outermost_layer()); }
+
+/// Whether a module that `caller` applies is its member, although the caller's own check could not tell: either it was
+/// made later, as in a `std::optional`, or the caller might have given it away.
+bool turns_out_to_be_member(const Module& applied, const Module& caller) {
+  return ModuleRecord::of(caller).contains(&applied) || ModuleRecord::of(applied).is_suspected_member_of(caller);
+}
 
 }  // namespace
 
-void LayerCall::check(const Module& module) {
-  // A member that was made late, as in a std::optional, was not there when its owner was checked.
-  const LayerCall* caller = as_call(OriginScope::innermost_layer());
-  if (caller != nullptr && (ModuleRecord::of(caller->module_).spans(&caller->module_, &module) ||
-                            ModuleRecord::of(module).is_suspected_member_of(caller->module_))) {
-    refuse_if_unlisted(ModuleTree::unchecked(as_call(OriginScope::outermost_layer())->module_), caller->module_,
-                       module);
+void LayerCall::check_members(const Module& module) {
+  const LayerCall* caller = innermost_call();
+  if (caller != nullptr && turns_out_to_be_member(module, caller->module_)) {
+    // The member may be listed anywhere in the model, not only by its owner.
+    const ModuleTree model = ModuleTree::unchecked(outermost_call()->module_);
+    refuse_if_unlisted(model, caller->module_, module);
   }
   refuse_unlisted_members(ModuleTree::unchecked(module));
 }
 
 void LayerCall::note_variable(const ConstructionPointer& made) {
-  if (const LayerCall* call = as_call(OriginScope::innermost_layer())) call->made_variables_.push_back(made);
+  if (const LayerCall* call = innermost_call()) call->new_variables_.push_back(made);
 }
 
-void LayerCall::report_variables() const {
-  if (ModuleRecord::has_one(module_)) ModuleRecord::of(module_).add_made_while_applied(made_variables_);
+void LayerCall::record_new_variables() const {
+  if (!ModuleRecord::was_moved_from(module_)) ModuleRecord::of(module_).add_lazy_variables(new_variables_);
 }
 
 std::string LayerCall::path() const {
   // Parts may have been added or moved since the model was last listed.
-  const LayerCall& model = *as_call(OriginScope::outermost_layer());
-  if (!std::exchange(model.has_named_parts_, true)) ModuleTree::unchecked(model.module_);
+  const LayerCall& outermost = *outermost_call();
+  if (!outermost.has_refreshed_paths_) {
+    outermost.has_refreshed_paths_ = true;  // Set first, since an error in the listing asks for the path again.
+    ModuleTree::refresh_paths(outermost.module_);
+  }
   return ModuleRecord::of(module_).path();
 }
 

@@ -4,6 +4,8 @@ library_sources += files(
   'module.cpp',
   'module_record.cpp',
   'module_tree.cpp',
+  'parts.cpp',
+  'sequential.cpp',
   'summary.cpp',
   'unlisted_members.cpp',
 )

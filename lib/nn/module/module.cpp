@@ -1,7 +1,8 @@
+// Module's functions, most of which are loops over a ModuleTree. For the check of `list_parts`, which most other files
+// in this folder serve, start with unlisted_members.hpp.
 #include "tapeflow/nn/module.hpp"
 
 #include <algorithm>
-#include <atomic>
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/core/tracking/handle_watch.hpp"
@@ -9,17 +10,13 @@
 #include "lib/graph/graph_impl.hpp"
 #include "lib/nn/module/layer_call.hpp"
 #include "lib/nn/module/module_record.hpp"
+#include "lib/nn/module/module_status.hpp"
 #include "lib/nn/module/module_tree.hpp"
 #include "lib/ops/state/host_state.hpp"
 #include "lib/ops/state/variable_state.hpp"
 #include "tapeflow/context.hpp"
 
 namespace tapeflow::nn {
-
-struct Module::Status {
-  std::atomic<bool> training{true};
-  std::atomic<uint64_t> revision{0};  // Goes up when a call through the same name would reach other layers.
-};
 
 namespace {
 
@@ -28,22 +25,27 @@ std::string describe_at(const ModuleTree& tree, size_t index) {
   return fmt::format("{} \"{}\"", describe(tree[index]), tree[index].path);
 }
 
+/// Throws unless `rebuild()` gave the same parts as the original has, with variables of their own.
 void check_rebuilt(const ModuleTree& original, const ModuleTree& rebuilt) {
+  const ModuleTree::Entry& root = original[0];
   for (size_t i = 0; i < std::max(original.size(), rebuilt.size()); ++i) {
-    if (describe_at(original, i) != describe_at(rebuilt, i)) {
-      fail("clone: {} has {} where its rebuild() gave {}; rebuild() must give the same parts", describe(original[0]),
-           describe_at(original, i), describe_at(rebuilt, i));
+    const std::string wanted = describe_at(original, i);
+    const std::string found = describe_at(rebuilt, i);
+    if (wanted != found) {
+      fail("clone: {} has {} where its rebuild() gave {}; rebuild() must give the same parts", describe(root), wanted,
+           found);
     }
-    if (original[i].module == nullptr && original[i].variable.id() == rebuilt[i].variable.id()) {
-      fail("clone: the rebuild() of {} shares the variable \"{}\" with the original; give it a new one",
-           describe(original[0]), original[i].path);
+    if (original[i].is_variable() && original[i].variable.id() == rebuilt[i].variable.id()) {
+      fail("clone: the rebuild() of {} shares the variable \"{}\" with the original; give it a new one", describe(root),
+           original[i].path);
     }
   }
 }
 
-// A Graph would take reads and assignments as nodes, which nobody runs.
+// Makes reads and assignments happen at once under a Graph, where they would become nodes that no Session runs.
 ScopeGuard outside_any_graph() {
-  return current_graph() != nullptr && current_graph()->is_graph() ? init_scope() : ScopeGuard(nullptr);
+  const bool is_building_graph = current_graph() != nullptr && current_graph()->is_graph();
+  return is_building_graph ? init_scope() : ScopeGuard(nullptr);
 }
 
 void check_weights(const Module& module, const std::vector<NamedVariable>& targets, const Tensors& weights) {
@@ -66,13 +68,13 @@ void check_weights(const Module& module, const std::vector<NamedVariable>& targe
 }  // namespace
 
 Module::Module() : status_(std::make_shared<Status>()), identity_(new_identity()) {
-  ModuleRecord::make(*this);
+  ModuleRecord::create_for(*this);
   listen_for_variables(LayerCall::note_variable);
 }
 
 Module::Module(Module&& other) noexcept
     : status_(std::move(other.status_)), anchor_(std::move(other.anchor_)), identity_(std::move(other.identity_)) {
-  ModuleRecord::move(other, *this);
+  ModuleRecord::transfer(other, *this);
 }
 
 Module::~Module() = default;
@@ -80,33 +82,26 @@ Module::~Module() = default;
 Module& Module::operator=(Module&& other) noexcept {
   anchor_ = std::move(other.anchor_);
   identity_ = std::move(other.identity_);
+
+  // Both the contents that are overwritten and those that arrive count as changed.
   if (status_ != nullptr) ++status_->revision;
   status_ = std::move(other.status_);
   if (status_ != nullptr) ++status_->revision;
-  ModuleRecord::move(other, *this);
+
+  ModuleRecord::transfer(other, *this);
   return *this;
 }
 
-std::function<bool()> ModuleTree::watch_for_changes() const {
-  std::vector<std::pair<std::shared_ptr<const Module::Status>, uint64_t>> revisions;
-  for (const Entry& entry : entries_) {
-    if (entry.module != nullptr) revisions.emplace_back(entry.module->status(), entry.module->status()->revision);
-  }
-  return [revisions] {
-    const auto changed = [](const auto& seen) { return seen.first->revision != seen.second; };
-    return std::any_of(revisions.begin(), revisions.end(), changed);
-  };
-}
-
+// Every use of a module comes through here, so this is also where a trace notes that it depends on the module.
 const std::shared_ptr<Module::Status>& Module::status() const {
   if (status_ == nullptr) fail("{}: the module was moved from; use the one it was moved to", type_name(*this));
   HandleWatch::note_read(identity_);
-  if (current_graph() != nullptr) record_->watch_owners();
+  if (current_graph() != nullptr) record_->watch_ancestors();
   return status_;
 }
 
 Tensor Module::operator()(const Tensor& x) const {
-  status();  // Refuses a module that was moved from.
+  status();  // Throws for a module that was moved from.
   const LayerCall call(*this);
   return forward(x);
 }
@@ -118,7 +113,7 @@ Tensor Module::forward(const Tensor& /*x*/) const {
 std::vector<NamedVariable> Module::named_variables() const {
   std::vector<NamedVariable> found;
   for (const ModuleTree::Entry& entry : ModuleTree(*this)) {
-    if (entry.module == nullptr) found.push_back({entry.path, entry.variable});
+    if (entry.is_variable()) found.push_back({.name = entry.path, .variable = entry.variable});
   }
   return found;
 }
@@ -132,15 +127,14 @@ Variables Module::variables() const {
 Variables Module::trainable_variables() const {
   Variables found;
   for (const ModuleTree::Entry& entry : ModuleTree(*this)) {
-    if (entry.module == nullptr && !entry.is_state && entry.variable.trainable()) found.push_back(entry.variable);
+    if (entry.is_weight() && entry.variable.trainable()) found.push_back(entry.variable);
   }
   return found;
 }
 
 void Module::set_trainable(bool trainable) const {
   for (const ModuleTree::Entry& entry : ModuleTree(*this)) {
-    const bool is_weight = entry.module == nullptr && !entry.is_state && is_differentiable(entry.variable.dtype());
-    if (is_weight) entry.variable.set_trainable(trainable);
+    if (entry.is_weight() && is_differentiable(entry.variable.dtype())) entry.variable.set_trainable(trainable);
   }
 }
 
@@ -160,7 +154,7 @@ void Module::set_weights(const Tensors& weights) const {
 
 bool Module::training() const {
   const bool now = status()->training;
-  record_->require_mode_is_followed();
+  record_->refuse_if_left_out();
   if (this_context.tracer != nullptr) {
     this_context.tracer->guard([status = status_, now] { return status->training == now; });
   }
@@ -169,9 +163,10 @@ bool Module::training() const {
 
 void Module::set_training(bool training) const {
   for (const ModuleTree::Entry& entry : ModuleTree(*this)) {
-    if (entry.module == nullptr) continue;
-    guard_setter("set_training", [status = entry.module->status_, training] { return status->training == training; });
-    entry.module->status_->training = training;
+    if (!entry.is_module()) continue;
+    const std::shared_ptr<Status>& status = entry.module->status_;
+    guard_setter("set_training", [status, training] { return status->training == training; });
+    status->training = training;
   }
 }
 
@@ -185,45 +180,18 @@ std::unique_ptr<Module> Module::clone() const {
   std::unique_ptr<Module> copy = rebuild_module();
   const ModuleTree rebuilt(*copy);
   check_rebuilt(original, rebuilt);
+
   for (size_t i = 0; i < original.size(); ++i) {
-    if (original[i].module != nullptr) {
-      rebuilt[i].module->status_->training = original[i].module->training();
+    const ModuleTree::Entry& from = original[i];
+    const ModuleTree::Entry& to = rebuilt[i];
+    if (from.is_module()) {
+      to.module->status_->training = from.module->training();
     } else {
-      rebuilt[i].variable.assign(original[i].variable);
-      rebuilt[i].variable.set_trainable(original[i].variable.trainable());
+      to.variable.assign(from.variable);
+      to.variable.set_trainable(from.variable.trainable());
     }
   }
   return copy;
-}
-
-Module& Sequential::add(std::unique_ptr<Module> layer) {
-  if (layer == nullptr) fail("Sequential: the layer to add is null");
-  ++status()->revision;
-  identity_ = new_identity();
-  return *layers_.emplace_back(std::move(layer));
-}
-
-const Module& Sequential::operator[](int64_t position) const {
-  HandleWatch::note_read(identity_);
-  const auto count = static_cast<int64_t>(size());
-  if (position < -count || position >= count) fail("Sequential: there is no layer {} among {}", position, count);
-  return *layers_[position < 0 ? position + count : position];
-}
-
-void Sequential::list_parts(Parts& parts) const {
-  for (size_t i = 0; i < size(); ++i) parts.add(std::to_string(i), *layers_[i]);
-}
-
-Tensor Sequential::forward(const Tensor& x) const {
-  Tensor result = x;
-  for (const auto& layer : layers_) result = (*layer)(result);
-  return result;
-}
-
-Sequential Sequential::rebuild() const {
-  Sequential fresh;
-  for (const auto& layer : layers_) fresh.add(layer->rebuild_module());
-  return fresh;
 }
 
 }  // namespace tapeflow::nn

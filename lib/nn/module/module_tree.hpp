@@ -1,4 +1,11 @@
-// A module with everything in it, as one flat list.
+// A module with all its sub-modules and variables, flattened into one list by calling `list_parts` recursively.
+// `variables()`, `set_training`, `clone`, `summary` and checkpoints are all loops over this list.
+//
+// Building the list catches a part that was moved from, a member that is not listed (see unlisted_members.hpp), and two
+// parts of one name:
+//
+//     parts.add("layer", first);
+//     parts.add("layer", second);  // Net: two of its parts are named "layer"
 #pragma once
 
 #include <cstdint>
@@ -15,43 +22,54 @@ namespace tapeflow::nn {
 
 class ModuleTree {
  public:
+  /// A module or a variable.
   struct Entry {
-    std::string path;      // Empty for the root.
-    const Module* module;  // Null for a variable.
+    std::string path;                // Empty for the root.
+    const Module* module = nullptr;  // Null for a variable.
     Variable variable = {};
     bool is_state = false;
+
+    bool is_module() const { return module != nullptr; }
+    bool is_variable() const { return module == nullptr; }
+    bool is_weight() const { return is_variable() && !is_state; }
   };
 
   /// Throws if the `list_parts` of one of the modules leaves out a member.
   explicit ModuleTree(const Module& root);
-  /// Without that check. It also brings the paths that errors give up to date.
+  /// Skips that check. Like `refresh_paths`, it records every sub-module's present name.
   static ModuleTree unchecked(const Module& root);
+  /// Brings up to date the paths by which errors name the sub-modules of `root`.
+  static void refresh_paths(const Module& root) { unchecked(root); }
 
-  /// Depth first, with each module before its parts. What is shared comes once, under its first name.
+  /// The order is depth first, with each module before its parts. A shared part comes once, under its first name.
   pool::Vector<Entry>::const_iterator begin() const { return entries_.begin(); }
   pool::Vector<Entry>::const_iterator end() const { return entries_.end(); }
   size_t size() const { return entries_.size(); }
   const Entry& operator[](size_t index) const { return entries_[index]; }
 
-  /// Whether some `list_parts` adds or omits it.
+  /// Whether some `list_parts` in the tree passes it to `Parts::add` or `Parts::omit`. Omitting a module also mentions
+  /// everything in it.
   bool mentions(const Module& module) const {
     return modules_seen_.contains(&module) || omitted_modules_.contains(&module);
   }
   bool mentions_variable(uint64_t id) const { return variables_seen_.contains(id) || omitted_variables_.contains(id); }
 
-  /// Tells from now on whether any of the modules was assigned to or got a layer. It may outlive them.
+  /// Gives a function that tells whether, since this call, any module in the tree took part in an assignment or got
+  /// another layer. The function may outlive the modules.
   std::function<bool()> watch_for_changes() const;
 
  private:
-  // An eager training step lists its model, so these take their memory from the pool.
+  // Every eager training step builds a tree, for `trainable_variables()`, so the containers use the memory pool.
   template <class T>
   using Set = std::unordered_set<T, std::hash<T>, std::equal_to<T>, pool::Allocator<T>>;
 
   ModuleTree() = default;
-  void visit(const std::string& path, const Module& module);
+  void add_module(const std::string& path, const Module& module);
+  void record_parent(const Module& parent, const Parts::Part& child) const;
   void omit(const std::vector<Parts::Part>& parts);
 
-  bool renames_parts_ = false;  // Off for speed, since an eager training step lists its model.
+  // Recording a name takes a lock, so by default it is done only for a sub-module whose parent has changed.
+  bool records_all_names_ = false;
   pool::Vector<Entry> entries_;
   Set<const Module*> modules_seen_;
   Set<uint64_t> variables_seen_;
@@ -59,7 +77,7 @@ class ModuleTree {
   Set<uint64_t> omitted_variables_;
 };
 
-/// The name of its class, without namespaces.
+/// The name of a class, without namespaces.
 std::string type_name(const Module& module);
 std::string type_name(const std::type_info& type);
 
