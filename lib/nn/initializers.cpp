@@ -1,3 +1,4 @@
+// The initializers. The Glorot, He and LeCun families differ only in the variance that they aim for.
 #include "tapeflow/nn/initializers.hpp"
 
 #include <algorithm>
@@ -15,9 +16,10 @@
 namespace tapeflow::initializers {
 namespace {
 
-// The deviation of a standard normal variable that is kept within -2 and 2.
+// The standard deviation of a standard normal variable that is truncated at -2 and 2.
 constexpr double kTruncatedDeviation = 0.8796256610342398;
 
+/// How many inputs feed each output of a layer, and how many outputs each input feeds.
 struct Fans {
   double in;
   double out;
@@ -25,9 +27,11 @@ struct Fans {
 
 Fans fans_of(const Shape& shape) {
   const auto size = static_cast<double>(shape.num_elements());
-  if (size == 0) return {1, 1};
-  if (shape.rank() < 2) return {size, size};
-  return {size / static_cast<double>(shape[-1]), size / static_cast<double>(shape[-2])};
+  if (size == 0) return {.in = 1, .out = 1};
+  if (shape.rank() < 2) return {.in = size, .out = size};
+  const auto inputs = static_cast<double>(shape[-2]);
+  const auto outputs = static_cast<double>(shape[-1]);
+  return {.in = size / outputs, .out = size / inputs};
 }
 
 using Variance = double (*)(Fans);
@@ -38,6 +42,7 @@ double lecun(Fans fans) { return 1 / fans.in; }
 
 Initializer uniform_with(Variance variance) {
   return [=](const Shape& shape, DType dtype) {
+    // A uniform variable between -limit and limit has the variance limit^2 / 3.
     const double limit = std::sqrt(3 * variance(fans_of(shape)));
     return uniform(-limit, limit)(shape, dtype);
   };
@@ -45,7 +50,8 @@ Initializer uniform_with(Variance variance) {
 
 Initializer normal_with(Variance variance) {
   return [=](const Shape& shape, DType dtype) {
-    return truncated_normal(std::sqrt(variance(fans_of(shape))) / kTruncatedDeviation)(shape, dtype);
+    const double stddev = std::sqrt(variance(fans_of(shape))) / kTruncatedDeviation;
+    return truncated_normal(stddev)(shape, dtype);
   };
 }
 
@@ -66,15 +72,19 @@ Initializer constant(const Tensor& values) {
 }
 
 Initializer uniform(double minval, double maxval) {
-  return [=](const Shape& shape, DType dtype) { return random::uniform(shape, {minval, maxval, dtype}); };
+  return [=](const Shape& shape, DType dtype) {
+    return random::uniform(shape, {.minval = minval, .maxval = maxval, .dtype = dtype});
+  };
 }
 
 Initializer normal(double stddev) {
-  return [=](const Shape& shape, DType dtype) { return random::normal(shape, {0, stddev, dtype}); };
+  return [=](const Shape& shape, DType dtype) { return random::normal(shape, {.stddev = stddev, .dtype = dtype}); };
 }
 
 Initializer truncated_normal(double stddev) {
-  return [=](const Shape& shape, DType dtype) { return random::truncated_normal(shape, {0, stddev, dtype}); };
+  return [=](const Shape& shape, DType dtype) {
+    return random::truncated_normal(shape, {.stddev = stddev, .dtype = dtype});
+  };
 }
 
 Initializer glorot_uniform() { return uniform_with(glorot); }
@@ -89,9 +99,10 @@ Initializer orthogonal(double gain) {
     if (shape.rank() < 2 || shape.num_elements() == 0) fail("orthogonal: {} is no matrix with elements", shape);
     const int64_t columns = shape[-1];
     const int64_t rows = shape.num_elements() / columns;
-    const auto [q, r] =
-        linalg::qr(random::normal({std::max(rows, columns), std::min(rows, columns)}, {.dtype = dtype}));
-    // QR picks the sign of each column by a rule. Undoing that makes all orthogonal matrices equally likely.
+    const Shape tall_shape = {std::max(rows, columns), std::min(rows, columns)};
+    const auto [q, r] = linalg::qr(random::normal(tall_shape, {.dtype = dtype}));
+
+    // QR's convention for the signs of Q's columns is biased. With R's diagonal made positive, Q is uniform.
     const Tensor tall = where(linalg::diag_part(r) < 0, -q, q) * gain;
     return reshape(rows < columns ? transpose(tall) : tall, shape);
   };

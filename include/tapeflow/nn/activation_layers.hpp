@@ -1,4 +1,4 @@
-// The activation functions as layers. Lambda makes a layer of any other.
+// The activation functions as layers. Lambda makes a layer of any other function.
 #pragma once
 
 #include "tapeflow/activation.hpp"
@@ -60,7 +60,7 @@ class Softmax : public Cloneable<Softmax> {
 /// Applies `leaky_relu`.
 class LeakyReLU : public Cloneable<LeakyReLU> {
  public:
-  /// With these options.
+  /// The options are those of `leaky_relu`.
   explicit LeakyReLU(const LeakyReluOptions& options = {}) : options_(options) {}
 
  protected:
@@ -74,7 +74,7 @@ class LeakyReLU : public Cloneable<LeakyReLU> {
 /// Applies `gelu`.
 class GELU : public Cloneable<GELU> {
  public:
-  /// With these options.
+  /// The options are those of `gelu`.
   explicit GELU(const GeluOptions& options = {}) : options_(options) {}
 
  protected:

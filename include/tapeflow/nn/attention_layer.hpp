@@ -10,15 +10,15 @@ namespace tapeflow::nn {
 /// The options of MultiHeadAttention: one of its own, then those of Dense.
 struct MultiHeadAttentionOptions {
   bool causal = false;   ///< Whether query `i` sees only the keys up to its own position.
-  bool use_bias = true;  ///< Whether each part has a bias.
-  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For each part's kernel.
+  bool use_bias = true;  ///< Whether each of the four projections has a bias.
+  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the four kernels.
   DType dtype = float32;                                                          ///< Of the weights and the input.
 };
 
 /// The options of `MultiHeadAttention::attend`.
 struct AttendOptions {
   Tensor mask = {};               ///< True where a query may see a key.
-  QueryOffset query_offset = {};  ///< For a causal layer, which needs it with fewer queries than keys.
+  QueryOffset query_offset = {};  ///< The first query's position. A causal layer needs it if there are fewer queries.
 };
 
 /// Attention in several heads, between sequences [batch, length, width]. Its parts are the Dense layers "query", "key",
@@ -28,17 +28,17 @@ class MultiHeadAttention : public Cloneable<MultiHeadAttention> {
   /// Each head takes an equal share of the width.
   MultiHeadAttention(int64_t width, int64_t heads, const MultiHeadAttentionOptions& options = {});
 
-  /// Gives the shape of `query`; `key` and `value` may have another length. The booleans of `mask` are true where a
-  /// query may see a key, and broadcast to [batch, queries, keys] or, with four axes, [batch, heads, queries, keys].
-  /// What the mask or causality hides may be NaN or infinite.
+  /// The result has the shape of `query`; `key` and `value` may have another length. `mask` is true where a query may
+  /// see a key. It is broadcast to [batch, queries, keys] or, if it has four axes, to [batch, heads, queries, keys].
+  /// Positions that the mask or causality hides may hold NaN or infinity.
   Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask = {}) const;
-  /// The same with options. It is a template so that `{}` is not ambiguous.
+  /// The same with options. It is a template only so that a last argument of `{}` picks the overload above.
   template <class = void>
   Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const AttendOptions& options) const {
     return attend_with(query, key, value, options);
   }
 
-  /// Its parts, each from `width` to `width`.
+  /// The four projections, each from `width` to `width`.
   const Dense& query() const { return query_; }
   const Dense& key() const { return key_; }
   const Dense& value() const { return value_; }

@@ -11,9 +11,9 @@ namespace tapeflow::nn {
 /// The options of Conv2D: those of `conv2d`, then those of Dense.
 struct Conv2DLayerOptions {
   Size2D strides = 1;                ///< The distance between windows.
-  Padding padding = Padding::valid;  ///< How far they reach past the edges.
-  Size2D dilations = 1;              ///< Between the taps of a window.
-  bool use_bias = true;              ///< The bias starts at zero.
+  Padding padding = Padding::valid;  ///< How far windows reach past the edges.
+  Size2D dilations = 1;              ///< The spacing of a window's taps.
+  bool use_bias = true;              ///< Whether to add a bias.
   initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the kernel.
   DType dtype = float32;                                                          ///< Of the weights and the input.
 };
@@ -21,12 +21,12 @@ struct Conv2DLayerOptions {
 /// `conv2d(x, kernel) + bias`, from [batch, height, width, channels] to [batch, height', width', filters].
 class Conv2D : public Cloneable<Conv2D> {
  public:
-  /// Makes the weights.
+  /// Makes the kernel and the bias, which starts at zero.
   Conv2D(int64_t channels, int64_t filters, Size2D window, const Conv2DLayerOptions& options = {});
 
-  /// [window height, window width, channels, filters].
+  /// The kernel, [window height, window width, channels, filters].
   Variable kernel() const { return kernel_; }
-  /// [filters], or an empty handle.
+  /// The bias, [filters], or an empty handle without `use_bias`.
   Variable bias() const { return bias_; }
 
  protected:
@@ -43,9 +43,9 @@ class Conv2D : public Cloneable<Conv2D> {
 /// The options of Conv1D: those of `conv1d`, then those of Dense.
 struct Conv1DLayerOptions {
   int64_t stride = 1;                                                             ///< The distance between windows.
-  Padding padding = Padding::valid;                                               ///< How far they reach past the ends.
-  int64_t dilation = 1;                                                           ///< Between the taps of a window.
-  bool use_bias = true;                                                           ///< The bias starts at zero.
+  Padding padding = Padding::valid;                                               ///< How far windows pass the ends.
+  int64_t dilation = 1;                                                           ///< The spacing of a window's taps.
+  bool use_bias = true;                                                           ///< Whether to add a bias.
   initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the kernel.
   DType dtype = float32;                                                          ///< Of the weights and the input.
 };
@@ -53,12 +53,12 @@ struct Conv1DLayerOptions {
 /// `conv1d(x, kernel) + bias`, from [batch, length, channels] to [batch, length', filters].
 class Conv1D : public Cloneable<Conv1D> {
  public:
-  /// Makes the weights.
+  /// Makes the kernel and the bias, which starts at zero.
   Conv1D(int64_t channels, int64_t filters, int64_t window, const Conv1DLayerOptions& options = {});
 
-  /// [window, channels, filters].
+  /// The kernel, [window, channels, filters].
   Variable kernel() const { return kernel_; }
-  /// [filters], or an empty handle.
+  /// The bias, [filters], or an empty handle without `use_bias`.
   Variable bias() const { return bias_; }
 
  protected:
@@ -75,7 +75,7 @@ class Conv1D : public Cloneable<Conv1D> {
 /// Applies `max_pool`.
 class MaxPool2D : public Cloneable<MaxPool2D> {
  public:
-  /// With this window and these options.
+  /// The window and the options are those of `max_pool`.
   explicit MaxPool2D(Size2D window, const Pool2DOptions& options = {}) : window_(window), options_(options) {}
 
  protected:
@@ -90,7 +90,7 @@ class MaxPool2D : public Cloneable<MaxPool2D> {
 /// Applies `avg_pool`.
 class AvgPool2D : public Cloneable<AvgPool2D> {
  public:
-  /// With this window and these options.
+  /// The window and the options are those of `avg_pool`.
   explicit AvgPool2D(Size2D window, const Pool2DOptions& options = {}) : window_(window), options_(options) {}
 
  protected:
@@ -105,7 +105,7 @@ class AvgPool2D : public Cloneable<AvgPool2D> {
 /// Applies `max_pool1d`.
 class MaxPool1D : public Cloneable<MaxPool1D> {
  public:
-  /// With this window and these options.
+  /// The window and the options are those of `max_pool1d`.
   explicit MaxPool1D(int64_t window, const Pool1DOptions& options = {}) : window_(window), options_(options) {}
 
  protected:
@@ -120,7 +120,7 @@ class MaxPool1D : public Cloneable<MaxPool1D> {
 /// Applies `avg_pool1d`.
 class AvgPool1D : public Cloneable<AvgPool1D> {
  public:
-  /// With this window and these options.
+  /// The window and the options are those of `avg_pool1d`.
   explicit AvgPool1D(int64_t window, const Pool1DOptions& options = {}) : window_(window), options_(options) {}
 
  protected:

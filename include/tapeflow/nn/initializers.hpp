@@ -1,4 +1,4 @@
-// Ways to give a layer's weights their first values. The random ones follow `random::set_seed`.
+// Ways to give a layer's weights their initial values. The random initializers follow `random::set_seed`.
 #pragma once
 
 #include <functional>
@@ -8,28 +8,28 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::initializers {
 
-/// Gives a tensor of that shape and dtype. A lambda will do.
+/// A function that gives a tensor of the requested shape and dtype. Any such lambda can be used.
 using Initializer = std::function<Tensor(const Shape&, DType)>;
 
 /// Every element is 0, 1, or `value`.
 Initializer zeros();
 Initializer ones();
 Initializer constant(double value);
-/// These very values, converted to the layer's dtype. The shape must be that of the weight.
+/// The given values, converted to the layer's dtype. The shape must be that of the weight.
 Initializer constant(const Tensor& values);
 
-/// As the functions of these names in `tf::random`, with the normal ones centred on zero.
+/// Draws as the functions of the same names in `tf::random` do. The normal distributions have the mean zero.
 Initializer uniform(double minval, double maxval);
 Initializer normal(double stddev);
 Initializer truncated_normal(double stddev);
 
-// In the next six, the last axis holds a layer's outputs, the one before it its inputs, and any others a window.
-// The normal ones are truncated at two deviations, and widened to keep the variance.
+// The next six take fan_in and fan_out from a shape of the form [window..., inputs, outputs]. Their normal variants are
+// truncated at two standard deviations, and scaled up so that they still have the stated variance.
 
-/// Variance 2 / (fan_in + fan_out), which suits tanh. Also called Xavier's.
+/// Variance 2 / (fan_in + fan_out), which suits tanh. Also called Xavier initialisation.
 Initializer glorot_uniform();
 Initializer glorot_normal();
-/// Variance 2 / fan_in, which suits ReLU. Also called Kaiming's.
+/// Variance 2 / fan_in, which suits ReLU. Also called Kaiming initialisation.
 Initializer he_uniform();
 Initializer he_normal();
 /// Variance 1 / fan_in, which suits SELU.

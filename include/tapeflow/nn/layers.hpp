@@ -11,7 +11,7 @@ namespace tapeflow::nn {
 
 /// The options of Dense.
 struct DenseOptions {
-  bool use_bias = true;                                                           ///< The bias starts at zero.
+  bool use_bias = true;  ///< Whether to add a bias, which starts at zero.
   initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the kernel.
   DType dtype = float32;                                                          ///< Of the weights and the input.
 };
@@ -19,12 +19,12 @@ struct DenseOptions {
 /// `matmul(x, kernel) + bias`, from [..., inputs] to [..., units].
 class Dense : public Cloneable<Dense> {
  public:
-  /// Makes the weights.
+  /// Makes the kernel and the bias.
   Dense(int64_t inputs, int64_t units, const DenseOptions& options = {});
 
-  /// [inputs, units].
+  /// The kernel, [inputs, units].
   Variable kernel() const { return kernel_; }
-  /// [units], or an empty handle.
+  /// The bias, [units], or an empty handle without `use_bias`.
   Variable bias() const { return bias_; }
 
  protected:
@@ -64,7 +64,7 @@ class Embedding : public Cloneable<Embedding> {
 /// Applies `dropout` in training mode, and does nothing otherwise.
 class Dropout : public Cloneable<Dropout> {
  public:
-  /// `rate` is the share that is dropped: at least 0, and below 1.
+  /// `rate` is the fraction of the elements that is dropped: at least 0, and below 1.
   explicit Dropout(double rate);
 
  protected:
@@ -75,7 +75,7 @@ class Dropout : public Cloneable<Dropout> {
   double rate_;
 };
 
-/// Joins all axes but the first.
+/// Reshapes [batch, ...] to [batch, features].
 class Flatten : public Cloneable<Flatten> {
  protected:
   Tensor forward(const Tensor& x) const override;
@@ -85,7 +85,7 @@ class Flatten : public Cloneable<Flatten> {
 /// A function without weights as a layer: `Lambda([](const Tensor& x) { return x / 255; })`.
 class Lambda : public Cloneable<Lambda> {
  public:
-  /// Keeps the function.
+  /// Throws if the function is empty.
   explicit Lambda(std::function<Tensor(const Tensor&)> function);
 
  protected:

@@ -35,7 +35,7 @@ class LayerNorm : public Cloneable<LayerNorm> {
 
 /// The options of BatchNorm.
 struct BatchNormOptions {
-  double momentum = 0.99;  ///< What the moving statistics keep of themselves at each batch, from 0 to 1.
+  double momentum = 0.99;  ///< From 0 to 1: `moving = momentum * moving + (1 - momentum) * batch_statistic`.
   double epsilon = 1e-3;   ///< Added to the variance before its square root is taken.
   DType dtype = float32;   ///< Of the weights and the input.
 };
@@ -50,7 +50,7 @@ class BatchNorm : public Cloneable<BatchNorm> {
   /// The scale, which starts at one, and the offset, which starts at zero.
   Variable gamma() const { return gamma_; }
   Variable beta() const { return beta_; }
-  /// The statistics, which start at zero and one. The variance is the unbiased one.
+  /// The moving mean, which starts at zero, and the moving unbiased variance, which starts at one.
   Variable moving_mean() const { return moving_mean_; }
   Variable moving_variance() const { return moving_variance_; }
 

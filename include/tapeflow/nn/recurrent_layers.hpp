@@ -12,19 +12,19 @@ namespace tapeflow::nn {
 struct RecurrentOptions {
   bool return_sequences = false;  ///< Whether the output is [batch, time, units], rather than just the last step's.
   initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the weights of the input.
-  initializers::Initializer recurrent_initializer = initializers::orthogonal();   ///< For those of the state.
+  initializers::Initializer recurrent_initializer = initializers::orthogonal();   ///< For the weights of the state.
   DType dtype = float32;                                                          ///< Of the weights and the input.
 };
 
-/// What `run` gives.
+/// The result of `LSTM::run` and `GRU::run`.
 struct RecurrentResult {
-  Tensor output;  ///< What `operator()` gives.
-  Tensors state;  ///< After the last step. Give it to the next `run` to go on with the same sequences.
+  Tensor output;  ///< The result that `operator()` gives too.
+  Tensors state;  ///< The state after the last step. Pass it to the next `run` to continue the same sequences.
 };
 
 namespace detail {
 
-// What LSTM and GRU share: all but the arithmetic of one step.
+// The weights and the loop over time, which LSTM and GRU share. A Cell has the arithmetic of one time step.
 class Recurrence {
  public:
   struct Cell;
@@ -35,7 +35,7 @@ class Recurrence {
   void list_parts(Parts& parts) const;
   int64_t inputs() const { return kernel.shape()[0]; }
   int64_t units() const { return recurrent_kernel.shape()[0]; }
-  RecurrentOptions blank_options() const;
+  RecurrentOptions options_for_rebuild() const;
 
   Variable kernel;
   Variable recurrent_kernel;
@@ -57,14 +57,14 @@ class LSTM : public Cloneable<LSTM> {
   /// Makes the weights.
   LSTM(int64_t inputs, int64_t units, const RecurrentOptions& options = {});
 
-  /// Starts from a state, by default zeros, and also gives the final one.
+  /// Applies the layer from an initial state, by default zeros. Gives the output and the final state.
   RecurrentResult run(const Tensor& x, const Tensors& state = {}) const;
 
-  /// [inputs, 4 * units].
+  /// The weights of the input, [inputs, 4 * units].
   Variable kernel() const { return recurrence_.kernel; }
-  /// [units, 4 * units].
+  /// The weights of the state, [units, 4 * units].
   Variable recurrent_kernel() const { return recurrence_.recurrent_kernel; }
-  /// [4 * units].
+  /// The bias, [4 * units].
   Variable bias() const { return recurrence_.bias; }
 
  protected:
@@ -83,14 +83,14 @@ class GRU : public Cloneable<GRU> {
   /// Makes the weights.
   GRU(int64_t inputs, int64_t units, const RecurrentOptions& options = {});
 
-  /// Starts from a state, by default zeros, and also gives the final one.
+  /// Applies the layer from an initial state, by default zeros. Gives the output and the final state.
   RecurrentResult run(const Tensor& x, const Tensors& state = {}) const;
 
-  /// [inputs, 3 * units].
+  /// The weights of the input, [inputs, 3 * units].
   Variable kernel() const { return recurrence_.kernel; }
-  /// [units, 3 * units].
+  /// The weights of the state, [units, 3 * units].
   Variable recurrent_kernel() const { return recurrence_.recurrent_kernel; }
-  /// [2, 3 * units].
+  /// The biases of the input and of the state, [2, 3 * units].
   Variable bias() const { return recurrence_.bias; }
 
  protected:

@@ -1,3 +1,4 @@
+// MultiHeadAttention: four Dense layers around `scaled_dot_product_attention`.
 #include "tapeflow/nn/attention_layer.hpp"
 
 #include <limits>
@@ -23,18 +24,22 @@ int64_t checked_heads(int64_t width, int64_t heads) {
 }
 
 Dense make_projection(int64_t width, const MultiHeadAttentionOptions& options) {
-  return {width, width, {options.use_bias, options.kernel_initializer, options.dtype}};
+  return Dense(
+      width, width,
+      {.use_bias = options.use_bias, .kernel_initializer = options.kernel_initializer, .dtype = options.dtype});
 }
 
 Tensor swap_heads_and_positions(const Tensor& x) { return transpose(x, {0, 2, 1, 3}); }
 
-// The gradient of a kernel sums over all positions, and would multiply hidden NaN by a gradient of zero. So a position
-// that is not finite goes through the product as zeros, and is made NaN afterwards.
+// Applies a projection to sequences whose masked positions may hold NaN or infinity. The kernel's gradient sums the
+// input times the upstream gradient over all positions, and NaN times zero is NaN. So a position that is not finite
+// goes through the product as zeros, and its result is set to NaN afterwards.
 Tensor project_padded(const Dense& projection, const Tensor& x) {
-  const Tensor is_sound = is_finite(reduce_mean(stop_gradient(x), -1, {.keepdims = true}));
-  if (!is_sound.is_symbolic() && reduce_all(is_sound).item<bool>()) return projection(x);
+  const Tensor is_finite_position = is_finite(reduce_mean(stop_gradient(x), -1, {.keepdims = true}));
+  if (!is_finite_position.is_symbolic() && reduce_all(is_finite_position).item<bool>()) return projection(x);
+
   const Tensor nan = Operand(std::numeric_limits<double>::quiet_NaN()).tensor(x.dtype());
-  return projection(where(is_sound, x, 0)) + where(is_sound, 0, nan);
+  return projection(where(is_finite_position, x, 0)) + where(is_finite_position, 0, nan);
 }
 
 }  // namespace
@@ -64,22 +69,32 @@ Tensor MultiHeadAttention::attend_with(const Tensor& query, const Tensor& key, c
   const LayerCall call(*this);
   const Tensor& mask = options.mask;
   const bool may_be_padded = mask.defined() || causal_;
-  const auto apply = [&](const Dense& part, const Tensor& x) {
-    return may_be_padded ? project_padded(part, x) : part(x);
+  const auto apply = [&](const Dense& projection, const Tensor& x) {
+    return may_be_padded ? project_padded(projection, x) : projection(x);
   };
-  const auto into_heads = [&](const Dense& part, const Tensor& x) {
-    check_input(kName, x, part.kernel().dtype(), width(), {"batch", "length"});
-    return swap_heads_and_positions(reshape_like(apply(part, x), x, 2, {heads_, width() / heads_}));
+  // From [batch, length, width] to [batch, heads, length, width / heads].
+  const auto into_heads = [&](const Dense& projection, const Tensor& x) {
+    check_input(kName, x, projection.kernel().dtype(), width(), {"batch", "length"});
+    const Tensor split = reshape_like(apply(projection, x), x, 2, {heads_, width() / heads_});
+    return swap_heads_and_positions(split);
   };
+
   const bool lacks_head_axis = mask.defined() && mask.rank() == 3;
-  const Tensor mixed = scaled_dot_product_attention(
-      into_heads(query_, query), into_heads(key_, key), into_heads(value_, value),
-      {.mask = lacks_head_axis ? expand_dims(mask, 1) : mask, .causal = causal_, .query_offset = options.query_offset});
-  return apply(output_, reshape_like(swap_heads_and_positions(mixed), query, 2, {width()}));
+  const Tensor mask_for_heads = lacks_head_axis ? expand_dims(mask, 1) : mask;
+  const Tensor attended =
+      scaled_dot_product_attention(into_heads(query_, query), into_heads(key_, key), into_heads(value_, value),
+                                   {.mask = mask_for_heads, .causal = causal_, .query_offset = options.query_offset});
+
+  const Tensor joined_heads = reshape_like(swap_heads_and_positions(attended), query, 2, {width()});
+  return apply(output_, joined_heads);
 }
 
 MultiHeadAttention MultiHeadAttention::rebuild() const {
-  return {width(), heads_, {causal_, output_.bias().defined(), initializers::zeros(), output_.kernel().dtype()}};
+  return MultiHeadAttention(width(), heads_,
+                            {.causal = causal_,
+                             .use_bias = output_.bias().defined(),
+                             .kernel_initializer = initializers::zeros(),
+                             .dtype = output_.kernel().dtype()});
 }
 
 }  // namespace tapeflow::nn

@@ -1,4 +1,4 @@
-// What the layers have in common. `layer` is the name that errors give.
+// Helpers for writing a layer; dense.cpp shows them in use. `layer` is the layer's name, which starts each error.
 #pragma once
 
 #include <initializer_list>
@@ -14,31 +14,37 @@ struct NamedSize {
   int64_t value;
 };
 
-/// Throws unless each is from 1 to 2^40, which leaves room to multiply it by a few gates.
+/// Throws unless each size is from 1 to 2^40. The limit lets a layer multiply a size by a small number, such as an
+/// LSTM's four gates, without overflow.
 void check_sizes(std::string_view layer, std::initializer_list<NamedSize> sizes);
 
-/// A new variable named LAYER/NAME. Its value is drawn eagerly, so that a seed gives the same weights in every mode.
+/// A trainable variable named LAYER/NAME. The initializer runs eagerly, so a seed gives the same weights in every mode.
 Variable make_weight(std::string_view layer, std::string_view name, const Shape& shape, DType dtype,
-                     const initializers::Initializer& initializer, bool trainable = true);
+                     const initializers::Initializer& initializer);
 
-/// Zeros named LAYER/bias, or an empty handle if it is not wanted.
-Variable make_bias(std::string_view layer, bool wanted, const Shape& shape, DType dtype);
+/// The same, but not trainable, for `Parts::add_state`.
+Variable make_state(std::string_view layer, std::string_view name, const Shape& shape, DType dtype,
+                    const initializers::Initializer& initializer);
 
-/// Its value, or an empty handle if it is one.
+/// A weight of zeros named LAYER/bias.
+Variable make_bias(std::string_view layer, const Shape& shape, DType dtype);
+
+/// The variable's value, or an empty Tensor for an empty Variable.
 Tensor read_optional(const Variable& variable);
 
 /// `x + bias`, or `x` if the bias is an empty handle.
 Tensor plus_bias(Tensor x, const Tensor& bias);
 
-/// Throws unless `x` has that dtype, and `features` along its last axis. `layout` names the other axes, as in
-/// {"batch", "time"}; without it there may be any.
+/// Throws unless `x` has that dtype and its last axis has the extent `features`. `leading_axes` names the other axes,
+/// as in {"batch", "time"}, and so fixes the rank. Without it there may be any number of them.
 void check_input(std::string_view layer, const Tensor& x, DType dtype, int64_t features,
-                 std::initializer_list<std::string_view> layout = {});
+                 std::initializer_list<std::string_view> leading_axes = {});
 
-/// `x` with the first `count` extents of `model`, which may be unknown, followed by `rest`.
+/// Reshapes `x` to the first `count` extents of `model` followed by `rest`. Those of `model` may be unknown until the
+/// graph runs.
 Tensor reshape_like(const Tensor& x, const Tensor& model, int count, std::initializer_list<Integer> rest);
 
-/// `plus_bias(matmul(x, kernel), bias)` along the last axis, whatever the rank.
+/// `plus_bias(matmul(x, kernel), bias)` along the last axis of `x`, whatever its rank.
 Tensor project(const Tensor& x, const Tensor& kernel, const Tensor& bias);
 
 }  // namespace tapeflow::nn

@@ -1,3 +1,4 @@
+// Embedding, Dropout, Flatten and Lambda. Dense is in dense.cpp.
 #include "tapeflow/nn/layers.hpp"
 
 #include "lib/core/errors/fail.hpp"
@@ -8,26 +9,6 @@
 #include "tapeflow/nn/dropout.hpp"
 
 namespace tapeflow::nn {
-
-Dense::Dense(int64_t inputs, int64_t units, const DenseOptions& options) {
-  check_sizes("Dense", {{"inputs", inputs}, {"units", units}});
-  kernel_ = make_weight("Dense", "kernel", {inputs, units}, options.dtype, options.kernel_initializer);
-  bias_ = make_bias("Dense", options.use_bias, {units}, options.dtype);
-}
-
-void Dense::list_parts(Parts& parts) const {
-  parts.add("kernel", kernel_);
-  parts.add("bias", bias_);
-}
-
-Tensor Dense::forward(const Tensor& x) const {
-  check_input("Dense", x, kernel_.dtype(), kernel_.shape()[0]);
-  return project(x, kernel_, read_optional(bias_));
-}
-
-Dense Dense::rebuild() const {
-  return {kernel_.shape()[0], kernel_.shape()[1], {bias_.defined(), initializers::zeros(), kernel_.dtype()}};
-}
 
 Embedding::Embedding(int64_t count, int64_t width, const EmbeddingOptions& options) {
   check_sizes("Embedding", {{"count", count}, {"width", width}});
@@ -42,7 +23,9 @@ Tensor Embedding::forward(const Tensor& ids) const {
 }
 
 Embedding Embedding::rebuild() const {
-  return {embeddings_.shape()[0], embeddings_.shape()[1], {initializers::zeros(), embeddings_.dtype()}};
+  const int64_t count = embeddings_.shape()[0];
+  const int64_t width = embeddings_.shape()[1];
+  return Embedding(count, width, {.embeddings_initializer = initializers::zeros(), .dtype = embeddings_.dtype()});
 }
 
 Dropout::Dropout(double rate) : rate_(rate) {
@@ -54,7 +37,8 @@ Tensor Dropout::forward(const Tensor& x) const { return rate_ > 0 && training() 
 Tensor Flatten::forward(const Tensor& x) const {
   if (x.rank() == 0) fail("Flatten: it takes [batch, ...], not {}", describe(x));
   const Shape example = sub_shape(x.shape(), 1);
-  return reshape_like(x, x, 1, {example.is_fully_defined() ? example.num_elements() : -1});
+  const int64_t features = example.is_fully_defined() ? example.num_elements() : -1;
+  return reshape_like(x, x, 1, {features});
 }
 
 Lambda::Lambda(std::function<Tensor(const Tensor&)> function) : function_(std::move(function)) {

@@ -1,3 +1,4 @@
+// LayerNorm and BatchNorm.
 #include "tapeflow/nn/normalization_layers.hpp"
 
 #include <cmath>
@@ -13,8 +14,9 @@ namespace {
 
 void check_settings(std::string_view layer, int64_t channels, double epsilon) {
   check_sizes(layer, {{"channels", channels}});
-  if (!(epsilon >= 0 && std::isfinite(epsilon)))
+  if (!(epsilon >= 0 && std::isfinite(epsilon))) {
     fail("{}: epsilon must be finite and not negative, not {}", layer, epsilon);
+  }
 }
 
 }  // namespace
@@ -40,13 +42,12 @@ BatchNorm::BatchNorm(int64_t channels, const BatchNormOptions& options) : option
   if (!(options.momentum >= 0 && options.momentum <= 1)) {
     fail("BatchNorm: momentum must be from 0 to 1, not {}", options.momentum);
   }
-  const auto make = [&](std::string_view name, double value, bool trainable) {
-    return make_weight("BatchNorm", name, {channels}, options.dtype, initializers::constant(value), trainable);
-  };
-  gamma_ = make("gamma", 1, true);
-  beta_ = make("beta", 0, true);
-  moving_mean_ = make("moving_mean", 0, false);
-  moving_variance_ = make("moving_variance", 1, false);
+
+  const Shape shape = {channels};
+  gamma_ = make_weight("BatchNorm", "gamma", shape, options.dtype, initializers::ones());
+  beta_ = make_weight("BatchNorm", "beta", shape, options.dtype, initializers::zeros());
+  moving_mean_ = make_state("BatchNorm", "moving_mean", shape, options.dtype, initializers::zeros());
+  moving_variance_ = make_state("BatchNorm", "moving_variance", shape, options.dtype, initializers::ones());
 }
 
 void BatchNorm::list_parts(Parts& parts) const {
@@ -58,6 +59,8 @@ void BatchNorm::list_parts(Parts& parts) const {
 
 Tensor BatchNorm::forward(const Tensor& x) const {
   check_input("BatchNorm", x, gamma_.dtype(), gamma_.size());
+
+  // A frozen layer keeps its statistics, even in training mode.
   const bool learning = training() && (gamma_.trainable() || beta_.trainable());
   const auto [y, mean, variance] = fused_batch_norm(x, gamma_, beta_,
                                                     {.mean = moving_mean_,
@@ -66,7 +69,8 @@ Tensor BatchNorm::forward(const Tensor& x) const {
                                                      .is_training = learning,
                                                      .exponential_avg_factor = learning ? 1 - options_.momentum : 1});
   if (!learning) return y;
-  // A Session runs only what a result needs, so the result waits for the assignments.
+
+  // A Session runs only the nodes that a fetch depends on, so the result is made to depend on the assignments.
   const Dependencies updates = {moving_mean_.assign(mean), moving_variance_.assign(variance)};
   const ScopeGuard after_updates = control_dependencies(updates);
   return identity(y);
