@@ -20,75 +20,120 @@ const Shape& unmade_slot_shape() {
   return shape;
 }
 
-// Taking the write lock copies a value that a snapshot shares, which leaves nothing to allocate at the commit.
-PendingWrite overwrite(const Variable& variable, const std::function<void(void* values)>& write) {
+PendingWrite prepare_overwrite(const Variable& variable, const std::function<void(void* values)>& write) {
   VariableState& state = state_of(VariableAccess::handle(variable));
+  // A VariableWrite copies storage that a snapshot shares. Doing that now leaves the commit nothing to allocate.
   const VariableWrite unshare(state);
-  return {[&state, write] { write(VariableWrite(state).data<void>()); }};
+  return {.commit = [&state, write] { write(VariableWrite(state).data<void>()); }};
 }
 
-CheckpointEntry variable_entry(const Variable& any_kind) {
-  const Variable variable = by_handle(any_kind);
-  return {variable.dtype(), variable.shape(), [=] { return variable.value(); },
-          [=](const StoredTensor& stored) { return overwrite(variable, stored.read_into); }};
+CheckpointEntry variable_entry(const Variable& variable) {
+  const Variable plain = by_handle(variable);  // A RefVariable cannot be read eagerly.
+  return {.dtype = plain.dtype(),
+          .shape = plain.shape(),
+          .read = [plain] { return plain.value(); },
+          .prepare_write = [plain](const StoredTensor& stored) { return prepare_overwrite(plain, stored.read_into); }};
 }
 
-CheckpointEntry state_entry(const OptimizerState& optimizer, const Variable& state) {
+void check_step_count(const Tensor& stored) {
+  constexpr int64_t kMostSteps = INT64_MAX / 2;  // Leaves room to count on without overflow.
+  const auto count = stored.item<int64_t>();
+  if (count < 0 || count > kMostSteps) fail("{} is not a count of steps", count);
+}
+
+CheckpointEntry optimizer_state_entry(const OptimizerState& optimizer, const Variable& state) {
   CheckpointEntry entry = variable_entry(state);
   if (state.id() == optimizer.schedule.id()) entry.check = train::to_schedule;
-  if (state.id() == optimizer.iterations.id()) {
-    entry.check = [](const Tensor& stored) {
-      const auto count = stored.item<int64_t>();
-      if (count < 0 || count > INT64_MAX / 2) fail("{} is not a count of steps", count);
-    };
-  }
+  if (state.id() == optimizer.iterations.id()) entry.check = check_step_count;
   return entry;
 }
 
-PendingWrite reset_slot(const Variable& slot, double initial_value) {
-  return overwrite(slot, [dtype = slot.dtype(), size = slot.size(), initial_value](void* values) {
+PendingWrite prepare_slot_reset(const Variable& slot, double initial_value) {
+  const auto fill = [dtype = slot.dtype(), size = slot.size(), initial_value](void* values) {
     visit_floating(dtype,
                    [&]<class T>() { std::fill_n(static_cast<T*>(values), size, static_cast<T>(initial_value)); });
-  });
+  };
+  return prepare_overwrite(slot, fill);
 }
 
-// Slots that exist are overwritten, never replaced, because traced steps hold them.
+// Slots that exist are overwritten, never replaced or removed, because traced steps hold handles to them.
+PendingWrite prepare_slot_write(OptimizerState& optimizer, size_t slot, const Variable& variable,
+                                const StoredTensor& stored) {
+  const Variables* existing = optimizer.find_slots(variable);
+
+  const bool was_unmade_when_saved = stored.shape != variable.shape();
+  if (was_unmade_when_saved) {
+    if (existing == nullptr) return {.commit = [] {}};
+    return prepare_slot_reset((*existing)[slot], optimizer.slots[slot].initial_value);
+  }
+
+  const Variables& slots = optimizer.slots_of(variable);  // This makes them if need be.
+  PendingWrite write = prepare_overwrite(slots[slot], stored.read_into);
+  if (existing == nullptr) write.cancel = [&optimizer, variable] { optimizer.forget_slots(variable); };
+  return write;
+}
+
 CheckpointEntry slot_entry(OptimizerState& optimizer, size_t slot, const Variable& variable) {
   const auto read = [&optimizer, slot, variable] {
     const Variables* slots = optimizer.find_slots(variable);
     return slots == nullptr ? zeros(unmade_slot_shape(), variable.dtype()) : (*slots)[slot].value();
   };
-  const auto prepare = [&optimizer, slot, variable](const StoredTensor& stored) -> PendingWrite {
-    const Variables* existing = optimizer.find_slots(variable);
-    if (stored.shape != variable.shape()) {
-      if (existing == nullptr) return {[] {}};
-      return reset_slot((*existing)[slot], optimizer.slots[slot].initial_value);
-    }
-    PendingWrite write = overwrite(optimizer.slots_of(variable)[slot], stored.read_into);
-    if (existing == nullptr) write.cancel = [&optimizer, variable] { optimizer.forget_slots(variable); };
-    return write;
+  const auto prepare_write = [&optimizer, slot, variable](const StoredTensor& stored) {
+    return prepare_slot_write(optimizer, slot, variable, stored);
   };
-  return {.dtype = variable.dtype(), .shape = variable.shape(), .read = read, .prepare = prepare, .is_slot = true};
+  return {.dtype = variable.dtype(),
+          .shape = variable.shape(),
+          .read = read,
+          .prepare_write = prepare_write,
+          .is_slot = true};
+}
+
+// A position is stored as int64[3]: the seed's bits, the epoch and the offset.
+Tensor read_position(const data::Batches& batches) {
+  const data::Position position = batches.position();
+  return constant({static_cast<int64_t>(position.seed), position.epoch, position.offset});
+}
+
+// Copies of a Batches share their position.
+void write_position(data::Batches batches, const Tensor& stored) {
+  const Values<int64_t> numbers = stored.values<int64_t>();
+  batches.set_position({.seed = static_cast<uint64_t>(numbers[0]), .epoch = numbers[1], .offset = numbers[2]});
 }
 
 CheckpointEntry position_entry(const data::Batches& batches) {
-  const auto read = [batches] {
-    const data::Position position = batches.position();
-    return constant({static_cast<int64_t>(position.seed), position.epoch, position.offset});
+  const auto read = [batches] { return read_position(batches); };
+  const auto prepare_write = [batches](const StoredTensor& stored) -> PendingWrite {
+    const Tensor position = stored.read();
+    return {.commit = [batches, position] { write_position(batches, position); }};
   };
-  const auto write = [batches](const Tensor& stored) {
-    const Values<int64_t> numbers = stored.values<int64_t>();
-    data::Batches(batches).set_position({static_cast<uint64_t>(numbers[0]), numbers[1], numbers[2]});
+  // Only `set_position` knows which positions are valid, so the check goes there and back.
+  const auto check = [batches](const Tensor& stored) {
+    const Tensor present = read_position(batches);
+    write_position(batches, stored);
+    write_position(batches, present);
   };
-  const auto try_out = [read, write](const Tensor& stored) {
-    const Tensor present = read();
-    write(stored);
-    write(present);
-  };
-  const auto prepare = [write](const StoredTensor& stored) -> PendingWrite {
-    return {[write, position = stored.read()] { write(position); }};
-  };
-  return {int64, {3}, read, prepare, try_out};
+  return {.dtype = int64, .shape = {3}, .read = read, .prepare_write = prepare_write, .check = check};
+}
+
+void add_entry(CheckpointEntries& entries, const std::string& name, CheckpointEntry entry) {
+  if (!entries.emplace(name, std::move(entry)).second) fail("two parts would be named {}; rename one", io::quote(name));
+}
+
+/// Adds NAME/STATE for each piece of the optimizer's own state, and NAME/SLOT/VARIABLE for each slot of each variable.
+void add_optimizer_entries(CheckpointEntries& entries, const std::string& name, OptimizerState& optimizer,
+                           const std::map<std::string, Variable>& variables) {
+  for (const auto& [state_name, state] : optimizer.own_variables()) {
+    add_entry(entries, name + "/" + state_name, optimizer_state_entry(optimizer, state));
+  }
+
+  std::set<uint64_t> seen;  // A variable with several names has its slots under the first.
+  for (const auto& [variable_name, variable] : variables) {
+    if (!is_differentiable(variable.dtype()) || !seen.insert(variable.id()).second) continue;
+    for (size_t slot = 0; slot < optimizer.slots.size(); ++slot) {
+      const std::string slot_name = name + "/" + optimizer.slots[slot].name + "/" + variable_name;
+      add_entry(entries, slot_name, slot_entry(optimizer, slot, variable));
+    }
+  }
 }
 
 }  // namespace
@@ -103,25 +148,14 @@ bool CheckpointEntry::fits(const StoredTensor& stored) const {
   return stored.dtype == dtype && (stored.shape == shape || (is_slot && stored.shape == unmade_slot_shape()));
 }
 
-CheckpointEntries::CheckpointEntries(const detail::CheckpointContents& contents) {
-  for (const auto& [name, variable] : contents.variables) add(name, variable_entry(variable));
-  for (const auto& [name, batches] : contents.batches) add(name + "/position", position_entry(batches));
+CheckpointEntries entries_of(const detail::CheckpointContents& contents) {
+  CheckpointEntries entries;
+  for (const auto& [name, variable] : contents.variables) add_entry(entries, name, variable_entry(variable));
+  for (const auto& [name, batches] : contents.batches) add_entry(entries, name + "/position", position_entry(batches));
   for (const auto& [name, optimizer] : contents.optimizers) {
-    for (const auto& [state_name, state] : optimizer->own_variables()) {
-      add(name + "/" + state_name, state_entry(*optimizer, state));
-    }
-    std::set<uint64_t> seen;  // A variable with several names has its slots under the first.
-    for (const auto& [variable_name, variable] : contents.variables) {
-      if (!is_floating(variable.dtype()) || !seen.insert(variable.id()).second) continue;
-      for (size_t slot = 0; slot < optimizer->slots.size(); ++slot) {
-        add(name + "/" + optimizer->slots[slot].name + "/" + variable_name, slot_entry(*optimizer, slot, variable));
-      }
-    }
+    add_optimizer_entries(entries, name, *optimizer, contents.variables);
   }
-}
-
-void CheckpointEntries::add(const std::string& name, CheckpointEntry entry) {
-  if (!emplace(name, std::move(entry)).second) fail("two parts would be named {}; rename one", io::quote(name));
+  return entries;
 }
 
 }  // namespace tapeflow

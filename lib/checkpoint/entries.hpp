@@ -1,11 +1,12 @@
-// What a checkpoint's parts are in its file. These names and shapes are the format, and must never change.
+// The tensors that a checkpoint's contents become in its file. Their names, dtypes and shapes are the file format
+// (docs/checkpoints.md), and must never change.
 #pragma once
 
 #include <functional>
 #include <map>
 #include <string>
 
-#include "lib/checkpoint/parts.hpp"
+#include "lib/checkpoint/parts/contents.hpp"
 
 namespace tapeflow {
 
@@ -18,31 +19,29 @@ struct StoredTensor {
   Tensor read() const;
 };
 
-/// The restoring of one entry, for which all memory is allocated already.
+/// The restoring of one entry, with all its memory allocated already.
 struct PendingWrite {
   std::function<void()> commit;
-  std::function<void()> cancel = {};  // Undoes the preparation, if that can be seen.
+  std::function<void()> cancel = {};  // Undoes the preparation. Empty if that had no visible effect.
 };
 
-/// One tensor of the file. Its functions are for eager mode.
+/// How to save and restore one tensor of the file. Call its functions in eager mode.
 struct CheckpointEntry {
   DType dtype;
   Shape shape;
-  std::function<Tensor()> read;
-  std::function<PendingWrite(const StoredTensor&)> prepare;
-  std::function<void(const Tensor&)> check = {};  // Throws for values that must not be restored.
-  bool is_slot = false;                           // One that has not been made is stored with the shape [0].
+  std::function<Tensor()> read;  // The present value, for saving.
+  std::function<PendingWrite(const StoredTensor&)> prepare_write;
+  std::function<void(const Tensor&)> check = {};  // If set, throws for values that must not be restored.
+  bool is_slot = false;                           // An optimizer's slot, stored with the shape [0] until it is made.
 
+  /// Whether the stored tensor has a dtype and a shape that this entry can take.
   bool fits(const StoredTensor& stored) const;
 };
 
-/// The entries by name. Throws if two would have the same.
-class CheckpointEntries : public std::map<std::string, CheckpointEntry> {
- public:
-  explicit CheckpointEntries(const detail::CheckpointContents& contents);
+/// By their names in the file.
+using CheckpointEntries = std::map<std::string, CheckpointEntry>;
 
- private:
-  void add(const std::string& name, CheckpointEntry entry);
-};
+/// Throws if two entries would have the same name. The entries refer to `contents`, which must outlive them.
+CheckpointEntries entries_of(const detail::CheckpointContents& contents);
 
 }  // namespace tapeflow

@@ -1,7 +1,6 @@
 library_sources += files(
   'checkpoint.cpp',
   'entries.cpp',
-  'parts.cpp',
 )
 
 subdir('parts')

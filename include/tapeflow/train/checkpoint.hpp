@@ -26,27 +26,27 @@ struct RestoreOptions {
 
 /// The names that a partial restore passed over.
 struct Unrestored {
-  std::vector<std::string> missing;  ///< Those that the file lacks. They keep their values.
-  std::vector<std::string> extra;    ///< Those that only the file has.
+  std::vector<std::string> missing;  ///< The names that the file lacks. Their parts keep their values.
+  std::vector<std::string> extra;    ///< The names that only the file has.
 };
 
-/// Names the parts of a run, and moves their values to and from a safetensors file, along with the random state.
-/// It follows the objects that were added, so `save` and `restore` use what those hold at that time, also after an
-/// assignment, a swap or a move. It keeps a part alive if the program drops it. Where it cannot tell what a name stands
-/// for any more, both throw.
+/// Saves the named parts of a training run to a safetensors file, along with the random state, and restores them.
+/// It follows the objects that were added: `save` and `restore` use what those objects hold at the time of the call,
+/// even after an assignment, a swap or a move. It keeps a part alive if the program drops it. If it can no longer tell
+/// which object a name stands for, `save` and `restore` throw.
 class Checkpoint {
  public:
   /// Adds a variable.
   void add(const std::string& name, const Variable& variable);
-  /// Adds a list of them, as `name/0`, `name/1` and so on. Its length must stay as it is.
+  /// Adds a list of variables, as `name/0`, `name/1` and so on. The list's length must not change afterwards.
   void add(const std::string& name, const Variables& variables);
   /// Adds a module's variables, as `name/PATH`, and those of any layer that it gets later.
   void add(const std::string& name, const nn::Module& module);
-  /// Adds an optimizer's step count, learning rate, other state and slots. Its variables must be added too.
+  /// Adds an optimizer's step count, learning rate, other state and slots. The variables it trains must be added too.
   void add(const std::string& name, const train::Optimizer& optimizer);
   /// Adds the position of the next batch.
   void add(const std::string& name, const data::Batches& batches);
-  /// Adds a temporary of any of those kinds.
+  /// Adds a temporary of any of those kinds. The checkpoint keeps its state alive.
   template <class Part>
     requires(!std::is_reference_v<Part>)
   void add(const std::string& name, Part&& temporary) {

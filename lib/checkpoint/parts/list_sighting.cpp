@@ -14,7 +14,7 @@ struct VectorBytes {
 };
 static_assert(sizeof(VectorBytes) == sizeof(Variables));
 
-// A shared_ptr starts with the address that it gives.
+// Where in a Variable to find `holders.get()`. In both standard libraries that pointer is a shared_ptr's first word.
 std::ptrdiff_t offset_of_holders() {
   const Variable sample;
   return reinterpret_cast<const char*>(&AnchorAccess::holders(sample)) - reinterpret_cast<const char*>(&sample);
@@ -23,7 +23,7 @@ std::ptrdiff_t offset_of_holders() {
 }  // namespace
 
 ListSighting sighting_of(const Variables& list) {
-  ListSighting seen{list.data(), {}};
+  ListSighting seen{.storage = list.data()};
   for (const Variable& variable : list) seen.holders.push_back(AnchorAccess::holders(variable).get());
   return seen;
 }
@@ -34,7 +34,7 @@ std::optional<ListSighting> look_for_list(const void* address) {
   if (list.begin >= list.end || list.end > list.end_of_capacity) return std::nullopt;
   if ((list.end - list.begin) % sizeof(Variable) != 0) return std::nullopt;
 
-  ListSighting seen{list.begin, {}};
+  ListSighting seen{.storage = list.begin};
   for (const char* element = list.begin; element != list.end; element += sizeof(Variable)) {
     const void* holders = nullptr;
     if (!peek(element + offset_of_holders(), &holders, sizeof(holders)) || !is_held_state(holders)) return std::nullopt;

@@ -1,4 +1,10 @@
-// A std::vector reports neither a swap nor its own end. All that can be done is to look at where it was.
+// Looking at what a `std::vector` of variables holds now, although it may have been destroyed. This catches:
+//
+//     checkpoint.add("weights", list);
+//     std::swap(list, other_list);  // `save` throws, rather than write what is now `other_list`.
+//
+// A swap touches no element, and a vector does not report its own destruction. All that can be done is to read the
+// memory where the vector was, with `peek`, which is safe at any address.
 #pragma once
 
 #include <optional>
@@ -8,16 +14,16 @@
 
 namespace tapeflow::detail {
 
-/// A list of variables at one moment. The addresses are for comparing only.
+/// A list of variables at one moment. The addresses are only compared, never dereferenced.
 struct ListSighting {
   const void* storage;
-  std::vector<const void*> holders;  // Tell its variables from any others.
+  std::vector<const void*> holders = {};  // One for each element. All the handles to one variable have the same.
 };
 
 ListSighting sighting_of(const Variables& list);
 
-/// For a list that may have been destroyed. Nothing unless the memory there reads as a list of one or more variables
-/// that the program holds. That may also be the remains of the list, or another that has the same address now.
+/// Gives nothing unless the memory at `address` reads as a non-empty vector of variables that the program holds. Even
+/// then, it may be the remains of a destroyed list, or another list that has that address now.
 std::optional<ListSighting> look_for_list(const void* address);
 
 }  // namespace tapeflow::detail
