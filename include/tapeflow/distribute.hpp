@@ -16,7 +16,7 @@ enum class LossReduction {
 
 /// The options of Replicas.
 struct ReplicaOptions {
-  LossReduction loss_reduction = LossReduction::mean;  ///< It must match the loss.
+  LossReduction loss_reduction = LossReduction::mean;  ///< How the program's loss is reduced over a batch.
   bool all_ranks_print = false;  ///< Whether ranks other than 0 keep their standard output. All keep standard error.
 };
 
@@ -27,15 +27,15 @@ struct ReplicaOptions {
 /// job is aborted when the process exits; `std::exit` with a status other than 0 aborts it at once.
 class [[nodiscard]] Replicas {
  public:
-  /// Starts MPI, unless the program has. Make it before the model. Throws if another is alive.
+  /// Starts MPI, unless the program has done so. Make it before the model. Throws if another Replicas is alive.
   Replicas() : Replicas(ReplicaOptions{}) {}
   explicit Replicas(const ReplicaOptions& options);
   Replicas(const Replicas&) = delete;
   Replicas& operator=(const Replicas&) = delete;
-  /// Waits for the other ranks.
+  /// Waits until all the ranks have left the scope.
   ~Replicas();
 
-  /// This process's number, from 0, and how many there are.
+  /// This process's number, from 0, and the number of processes.
   int rank() const;
   int size() const;
 

@@ -1,3 +1,4 @@
+// Batches and train_validation_split. They copy rows directly, not with ops, so their results are concrete in any mode.
 #include "tapeflow/train/data.hpp"
 
 #include <algorithm>
@@ -16,13 +17,15 @@
 namespace tapeflow::data {
 namespace {
 
-// Random ops number their draws from zero. Shuffles take numbers that those never reach, and so leave them alone.
+// A random key is a seed and a draw number. Random ops count their draws up from zero. Shuffles use draw numbers that
+// the ops never reach, so shuffling neither repeats nor advances the ops' random stream.
 constexpr uint64_t kSplitDraw = uint64_t{1} << 62;
 constexpr uint64_t kFirstEpochDraw = uint64_t{1} << 63;
 
 constexpr std::string_view kTakeBatchesOutside = "take the batches outside, and pass each one's tensors as arguments";
 constexpr std::string_view kReadPositionOutside = "read it outside, and pass it as a tensor argument";
 
+/// The number of rows that the tensors have in common. Throws unless they are a valid data set.
 int64_t count_examples(std::string_view caller, const Tensors& tensors) {
   if (tensors.empty()) fail("{}: there are no tensors; give one or more, as in {{images, labels}}", caller);
   for (const Tensor& tensor : tensors) {
@@ -56,10 +59,11 @@ Tensor copy_rows(const Tensor& tensor, std::span<const int64_t> rows) {
   const size_t row_bytes = impl(tensor).bytes() / shape[0];
   shape.set(0, std::ssize(rows));
   Tensor copy = allocate_tensor(tensor.dtype(), shape);
+  if (row_bytes == 0) return copy;
+
   const auto* from = static_cast<const char*>(impl(tensor).data);
-  for (size_t i = 0; i < rows.size() && row_bytes > 0; ++i) {
-    std::memcpy(mutable_data<char>(copy) + i * row_bytes, from + rows[i] * row_bytes, row_bytes);
-  }
+  char* to = mutable_data<char>(copy);
+  for (size_t i = 0; i < rows.size(); ++i) std::memcpy(to + i * row_bytes, from + rows[i] * row_bytes, row_bytes);
   return copy;
 }
 
@@ -76,17 +80,32 @@ struct Batches::State {
   int64_t examples;
   BatchOptions options;
   Position position;
-  std::vector<int64_t> order = {};  // That of the position's epoch, or empty until a batch needs it.
-
-  std::string describe_epoch() const {
-    return fmt::format("sharding {} examples in {} batches of {} from offset {} of epoch {}, {}", examples,
-                       batches_in(examples), options.batch_size, position.offset, position.epoch,
-                       options.shuffle ? fmt::format("with seed {}", position.seed) : "in order");
-  }
+  std::vector<int64_t> order = {};  // The order of the examples in this epoch, or empty until a batch needs it.
 
   int64_t batches_in(int64_t count) const {
     const bool has_short_one = !options.drop_remainder && count % options.batch_size != 0;
     return count / options.batch_size + (has_short_one ? 1 : 0);
+  }
+
+  /// Everything that decides the batches to come, as a phrase for replicas to compare.
+  std::string describe_epoch() const {
+    const std::string shuffling = options.shuffle ? fmt::format("with seed {}", position.seed) : "in order";
+    return fmt::format("sharding {} examples in {} batches of {} from offset {} of epoch {}, {}", examples,
+                       batches_in(examples), options.batch_size, position.offset, position.epoch, shuffling);
+  }
+
+  /// Copies this replica's examples among the rows of a batch, and marks the copies with their weight.
+  Tensors copy_for_replica(ReplicaGroup& replicas, std::span<const int64_t> rows) const {
+    const int64_t count = std::ssize(rows);
+    auto weight = static_cast<double>(count);
+    if (options.shard) {
+      const ReplicaGroup::Shard own = replicas.shard_of(count);
+      rows = rows.subspan(own.begin, own.size());
+      weight = static_cast<double>(own.size()) / static_cast<double>(count);
+    }
+    Tensors batch = copy_examples(tensors, rows);
+    replicas.mark_batch(batch, weight);
+    return batch;
   }
 };
 
@@ -98,7 +117,8 @@ Batches::Batches(const TensorList& tensors, const BatchOptions& options) {
     fail("Batches: drop_remainder leaves nothing of {} examples in batches of {}", examples, options.batch_size);
   }
   const Position start = {.seed = shuffle_seed("Batches", options.shuffle, options.seed)};
-  state_ = std::make_shared<State>(State{tensors, examples, options, start});
+  state_ =
+      std::make_shared<State>(State{.tensors = tensors, .examples = examples, .options = options, .position = start});
 }
 
 int64_t Batches::num_examples() const { return state_->examples; }
@@ -117,7 +137,9 @@ Position Batches::position() const {
 
 void Batches::set_position(const Position& position) {
   refuse_while_tracing("Batches::set_position");
-  if (position.epoch < 0 || position.epoch == INT64_MAX || position.offset < 0 || position.offset > num_examples()) {
+  const bool epoch_is_valid = position.epoch >= 0 && position.epoch < INT64_MAX;  // There must be a next epoch.
+  const bool offset_is_valid = position.offset >= 0 && position.offset <= num_examples();
+  if (!epoch_is_valid || !offset_is_valid) {
     fail("Batches: offset {} of epoch {} is no position among {} examples", position.offset, position.epoch,
          num_examples());
   }
@@ -127,28 +149,25 @@ void Batches::set_position(const Position& position) {
 
 std::optional<Tensors> Batches::next() {
   refuse_while_tracing("Batches::next", kTakeBatchesOutside);
-  auto& [tensors, examples, options, position, order] = *state_;
+  State& state = *state_;
+  Position& position = state.position;
   ReplicaGroup* replicas = replica_group();
+
   if (remaining() == 0) {
     set_position({.seed = position.seed, .epoch = position.epoch + 1});
     if (replicas != nullptr) replicas->end_epoch();
     return std::nullopt;
   }
-  if (order.empty()) {
-    if (replicas != nullptr && options.shard) replicas->meet(state_->describe_epoch(), {});
-    order = ordered_rows(examples, options.shuffle, {position.seed, kFirstEpochDraw + position.epoch});
+
+  if (state.order.empty()) {
+    if (replicas != nullptr && state.options.shard) replicas->meet(state.describe_epoch(), {});
+    const kernels::RandomKey key = {position.seed, kFirstEpochDraw + position.epoch};
+    state.order = ordered_rows(state.examples, state.options.shuffle, key);
   }
-  const int64_t count = std::min(options.batch_size, examples - position.offset);
-  std::span<const int64_t> rows = std::span(order).subspan(position.offset, count);
-  if (replicas != nullptr && options.shard) {
-    const auto [begin, end] = replicas->shard_of(count);
-    rows = rows.subspan(begin, end - begin);
-  }
-  Tensors batch = copy_examples(tensors, rows);
-  if (replicas != nullptr) {
-    const auto own = static_cast<double>(rows.size());
-    replicas->hand_out(batch, options.shard ? own / static_cast<double>(count) : own);
-  }
+
+  const int64_t count = std::min(state.options.batch_size, state.examples - position.offset);
+  const std::span<const int64_t> rows = std::span(state.order).subspan(position.offset, count);
+  Tensors batch = replicas == nullptr ? copy_examples(state.tensors, rows) : state.copy_for_replica(*replicas, rows);
   position.offset += count;
   return batch;
 }
@@ -164,6 +183,7 @@ Split train_validation_split(const TensorList& tensors, double validation_fracti
   if (held_out == 0 || held_out == examples) {
     fail("{}: holding out {} of {} examples leaves one part empty", kCaller, validation_fraction, examples);
   }
+
   const kernels::RandomKey key = {shuffle_seed(kCaller, options.shuffle, options.seed), kSplitDraw};
   const std::vector<int64_t> rows = ordered_rows(examples, options.shuffle, key);
   return {.train = copy_examples(tensors, std::span(rows).first(examples - held_out)),

@@ -1,5 +1,5 @@
-// The exchange that starts every other one. Its size is fixed, so ranks that are out of step get an error and not a
-// hang.
+// The handshake before each collective operation, in which the ranks compare what they are about to do. Its size is
+// the same for every operation, so it completes even if the ranks are out of step, and they get an error, not a hang.
 #pragma once
 
 #include <string_view>
@@ -10,18 +10,20 @@
 
 namespace tapeflow::distribute {
 
-/// What a rank says about its part in a step.
+/// What a rank adds to the handshake before an optimizer's step.
 struct StepReport {
-  double weight = 0;  // NaN if it cannot be told.
-  Fingerprint schedule = {};
-  Fingerprint variables = {};  // The values of those that are due to be compared.
+  double weight = 0;           // The weight of its gradients, or NaN if that is unknown.
+  Fingerprint schedule = {};   // Of its learning rate.
+  Fingerprint variables = {};  // Of the values of the variables that are due to be compared.
 };
 
 /// Throws in all ranks, and fails the job, unless `what` and `details` are the same in all. Gives each rank's report.
+/// The caller holds `ranks.mutex`.
 std::vector<StepReport> agree(Communicator& ranks, std::string_view what, Fingerprint details = {},
                               const StepReport& report = {});
 
-/// The same where nothing may be thrown: an error goes to standard error. Does nothing once the job has failed.
+/// `agree` for destructors and exit handlers, which must not throw: it prints the error to standard error instead. It
+/// takes the mutex itself, and does nothing once the job has failed.
 void agree_or_print(Communicator& ranks, std::string_view what);
 
 }  // namespace tapeflow::distribute

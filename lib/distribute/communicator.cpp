@@ -15,10 +15,13 @@
 namespace tapeflow::distribute {
 namespace {
 
-constexpr size_t kMostPerCall = size_t{1} << 30;  // MPI counts in int.
+constexpr size_t kMostPerCall = size_t{1} << 30;  // MPI's counts are ints, so larger transfers go in pieces.
 
-MPI_Comm channel = MPI_COMM_NULL;
-pid_t starter = 0;  // A forked child that ended MPI would wait for the other ranks for ever.
+// A duplicate of MPI_COMM_WORLD, so that our messages never mix with the program's.
+MPI_Comm own_world = MPI_COMM_NULL;
+
+// The process that started MPI. A forked child must not end MPI, or it would wait for the other ranks for ever.
+pid_t starting_process = 0;
 
 bool has_ended() {
   int ended = 0;
@@ -33,7 +36,7 @@ void abort_job(int status) {
 }
 
 void end_mpi_at_exit(int status, void* communicator) {
-  if (getpid() != starter || has_ended()) return;
+  if (getpid() != starting_process || has_ended()) return;
   const auto& ranks = *static_cast<const Communicator*>(communicator);
   if (status != EXIT_SUCCESS && ranks.in_scope && ranks.size() > 1) abort_job(status);
   MPI_Finalize();
@@ -43,25 +46,39 @@ void start_mpi(Communicator& ranks) {
   int started = 0;
   MPI_Initialized(&started);
   if (started != 0) return;
-  // Otherwise a process that runs alone starts Open MPI's daemon, which is slow and wants ssh.
+
+  // Without this setting, a process that runs alone starts Open MPI's daemon, which is slow and needs ssh.
   setenv("OMPI_MCA_ess_singleton_isolated", "1", /*overwrite=*/0);
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided);
-  starter = getpid();
-  on_exit(end_mpi_at_exit, &ranks);  // Unlike atexit, it is told the status.
+  starting_process = getpid();
+  on_exit(end_mpi_at_exit, &ranks);  // Unlike atexit, on_exit passes the exit status.
 }
 
-// MPI_Finalize, whoever calls it, first deletes the attributes of MPI_COMM_SELF.
+// The deleter of an attribute of MPI_COMM_SELF. MPI_Finalize deletes those first, so this runs whether the library or
+// the program ends MPI.
 int before_finalize(MPI_Comm /*self*/, int /*key*/, void* communicator, void* /*extra*/) {
   auto& ranks = *static_cast<Communicator*>(communicator);
   if (ranks.before_end != nullptr) ranks.before_end(ranks);
   if (ranks.failed()) abort_job(EXIT_FAILURE);
-  return MPI_Comm_free(&channel);
+  return MPI_Comm_free(&own_world);
 }
 
-MPI_Datatype mpi_type(DType dtype) {
-  if (is_floating(dtype)) return dtype == float32 ? MPI_FLOAT : MPI_DOUBLE;
-  return dtype == int32 ? MPI_INT32_T : MPI_INT64_T;
+MPI_Datatype summable_mpi_type(DType dtype) {
+  switch (dtype) {
+    case float32:
+      return MPI_FLOAT;
+    case float64:
+      return MPI_DOUBLE;
+    case int32:
+      return MPI_INT32_T;
+    case int64:
+      return MPI_INT64_T;
+    case uint8:
+    case boolean:
+      break;
+  }
+  detail::refuse_dtype("Replicas::sum", dtype);
 }
 
 int as_count(int64_t count) {
@@ -82,10 +99,11 @@ Communicator& Communicator::get() {
 
 Communicator::Communicator() {
   start_mpi(*this);
-  MPI_Comm_dup(MPI_COMM_WORLD, &channel);
-  MPI_Comm_set_errhandler(channel, MPI_ERRORS_ARE_FATAL);
-  MPI_Comm_rank(channel, &rank_);
-  MPI_Comm_size(channel, &size_);
+  MPI_Comm_dup(MPI_COMM_WORLD, &own_world);
+  MPI_Comm_set_errhandler(own_world, MPI_ERRORS_ARE_FATAL);
+  MPI_Comm_rank(own_world, &rank_);
+  MPI_Comm_size(own_world, &size_);
+
   int key = 0;
   MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, before_finalize, &key, nullptr);
   MPI_Comm_set_attr(MPI_COMM_SELF, key, this);
@@ -93,20 +111,23 @@ Communicator::Communicator() {
 
 void Communicator::broadcast(void* data, size_t bytes) const {
   for (size_t done = 0; done < bytes; done += kMostPerCall) {
-    MPI_Bcast(static_cast<char*>(data) + done, static_cast<int>(std::min(bytes - done, kMostPerCall)), MPI_BYTE, 0,
-              channel);
+    void* piece = static_cast<char*>(data) + done;
+    const auto piece_bytes = static_cast<int>(std::min(bytes - done, kMostPerCall));
+    MPI_Bcast(piece, piece_bytes, MPI_BYTE, /*root=*/0, own_world);
   }
 }
 
 void Communicator::sum(void* numbers, DType dtype, size_t count) const {
+  const MPI_Datatype type = summable_mpi_type(dtype);
   for (size_t done = 0; done < count; done += kMostPerCall) {
-    MPI_Allreduce(MPI_IN_PLACE, static_cast<char*>(numbers) + done * size_of(dtype),
-                  static_cast<int>(std::min(count - done, kMostPerCall)), mpi_type(dtype), MPI_SUM, channel);
+    void* piece = static_cast<char*>(numbers) + done * size_of(dtype);
+    const auto piece_count = static_cast<int>(std::min(count - done, kMostPerCall));
+    MPI_Allreduce(MPI_IN_PLACE, piece, piece_count, type, MPI_SUM, own_world);
   }
 }
 
 void Communicator::gather(const void* own, size_t bytes, void* all) const {
-  MPI_Allgather(own, static_cast<int>(bytes), MPI_BYTE, all, static_cast<int>(bytes), MPI_BYTE, channel);
+  MPI_Allgather(own, static_cast<int>(bytes), MPI_BYTE, all, static_cast<int>(bytes), MPI_BYTE, own_world);
 }
 
 void Communicator::gather_rows(const void* own, std::span<const int64_t> rows_by_rank, size_t row_bytes,
@@ -120,10 +141,12 @@ void Communicator::gather_rows(const void* own, std::span<const int64_t> rows_by
     counts.push_back(static_cast<int>(rows));
   }
   if (total == 0 || row_bytes == 0) return;
+
+  // Counting in rows, not bytes, lets the total exceed 2 GiB.
   MPI_Datatype row;
   MPI_Type_contiguous(as_count(static_cast<int64_t>(row_bytes)), MPI_BYTE, &row);
   MPI_Type_commit(&row);
-  MPI_Allgatherv(own, counts[rank_], row, all, counts.data(), starts.data(), row, channel);
+  MPI_Allgatherv(own, counts[rank_], row, all, counts.data(), starts.data(), row, own_world);
   MPI_Type_free(&row);
 }
 

@@ -1,3 +1,4 @@
+// Replicas, the scope that installs an MpiGroup as the process's ReplicaGroup.
 #include "tapeflow/distribute.hpp"
 
 #include <fcntl.h>
@@ -16,7 +17,7 @@
 namespace tapeflow::distribute {
 namespace {
 
-/// Sends standard output nowhere, whichever library writes to it.
+/// Redirects standard output to /dev/null while it lives. It acts on the file descriptor, so it covers every library.
 class Silence {
  public:
   Silence() : original_(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0)) { redirect(open("/dev/null", O_WRONLY | O_CLOEXEC)); }
@@ -35,7 +36,8 @@ class Silence {
 
 constexpr std::string_view kLeavingTheScope = "leaving the scope";
 
-// `exit` runs no local's destructor. Without a word from this rank, the others would wait for it for ever.
+// `exit` does not destroy local variables, so ~Replicas may never run. Without these handshakes, the other ranks would
+// wait for this one for ever.
 void announce_exit(Communicator& ranks) {
   if (ranks.in_scope) agree_or_print(ranks, kLeavingTheScope);
   agree_or_print(ranks, "exiting");
@@ -57,10 +59,12 @@ Replicas::Replicas(const ReplicaOptions& options) {
   random::State random_state = random::get_state();
   state_ = std::make_unique<State>(options.loss_reduction);
   state_->ranks.before_end = announce_exit;
-  state_->group.meet(
-      options.loss_reduction == LossReduction::mean ? "starting with mean losses" : "starting with summed losses", {});
+
+  const bool has_mean_losses = options.loss_reduction == LossReduction::mean;
+  state_->group.meet(has_mean_losses ? "starting with mean losses" : "starting with summed losses", {});
   state_->ranks.broadcast(&random_state, sizeof(random_state));
   random::set_state(random_state);
+
   if (rank() != 0 && !options.all_ranks_print) state_->silence.emplace();
   set_replica_group(&state_->group);
   state_->ranks.in_scope = true;
@@ -69,7 +73,7 @@ Replicas::Replicas(const ReplicaOptions& options) {
 Replicas::~Replicas() {
   set_replica_group(nullptr);
   state_->ranks.in_scope = false;
-  // Aborting has to wait until the process exits, or nothing could report the exception.
+  // The job is only marked as failed here, and aborted at exit, so that the program can still report the exception.
   if (std::uncaught_exceptions() > state_->exceptions_before) state_->ranks.fail_job();
   agree_or_print(state_->ranks, kLeavingTheScope);
 }

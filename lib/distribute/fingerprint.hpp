@@ -1,4 +1,4 @@
-// A hash by which ranks compare what they have.
+// A running hash, by which ranks compare shapes and values without sending them.
 #pragma once
 
 #include <string_view>
@@ -9,9 +9,10 @@ namespace tapeflow::distribute {
 
 class Fingerprint {
  public:
-  void add(uint64_t number) { hash_ = hash_ * 1'000'003 + number + 1; }
+  // The 1 makes leading zeros count.
+  void add(uint64_t number) { hash_ = hash_ * kPrime + number + 1; }
 
-  void add_form(DType dtype, const Shape& shape) {
+  void add_dtype_and_shape(DType dtype, const Shape& shape) {
     add(static_cast<uint64_t>(dtype));
     add(shape.rank());
     for (const int64_t extent : shape) add(extent);
@@ -25,6 +26,8 @@ class Fingerprint {
   friend bool operator==(const Fingerprint&, const Fingerprint&) = default;
 
  private:
+  static constexpr uint64_t kPrime = 1'000'003;
+
   uint64_t hash_ = 0;
 };
 

@@ -7,8 +7,8 @@
 
 namespace tapeflow::distribute {
 
-/// Every rank gives variables of the same dtypes and shapes, and gets the sum of each rank's gradients times its
-/// weight. With a weight of zero they count as zeros, even if they are NaN, as the mean of an empty shard is.
+/// Gives the sum over the ranks of each rank's gradients times its weight. All ranks must pass variables of the same
+/// dtypes and shapes. Gradients with a weight of zero count as zeros even if they are NaN, as an empty shard's may be.
 Gradients exchange_gradients(const Communicator& ranks, const Gradients& gradients, const Variables& variables,
                              double weight);
 

@@ -26,6 +26,21 @@ bool are_equal_in_all_ranks(const Communicator& ranks, const Gradients& gradient
   return std::count(everyone.begin(), everyone.end(), own) == ranks.size();
 }
 
+void require_equal_learning_rates(const std::vector<StepReport>& reports) {
+  for (size_t rank = 1; rank < reports.size(); ++rank) {
+    if (reports[rank].schedule == reports[0].schedule) continue;
+    throw Error(
+        fmt::format("Replicas: ranks 0 and {} have different learning rates; choose the rate from figures that all "
+                    "ranks share, such as a Mean's result or replicas.sum(loss), not from a rank's own loss",
+                    rank));
+  }
+}
+
+bool variables_differ(const std::vector<StepReport>& reports) {
+  return std::ranges::any_of(reports,
+                             [&](const StepReport& report) { return report.variables != reports[0].variables; });
+}
+
 Gradients with_zeros_for_nan(Gradients gradients) {
   for (Gradient& gradient : gradients) {
     if (!gradient.connected() || gradient.is_sparse()) continue;
@@ -54,7 +69,7 @@ Gradients with_zeros_for_nan(Gradients gradients) {
 void MpiGroup::meet(std::string_view what, std::span<const Tensor> contents) {
   Fingerprint details;
   for (const Tensor& tensor : contents) {
-    details.add_form(tensor.dtype(), tensor.shape());
+    details.add_dtype_and_shape(tensor.dtype(), tensor.shape());
     details.add_values(tensor);
   }
   const std::lock_guard lock(ranks_.mutex);
@@ -74,49 +89,48 @@ void MpiGroup::sum(const Tensor& value) {
 }
 
 std::vector<StepReport> MpiGroup::agree_on_step(const ReplicaStep& step) {
-  StepReport own{.weight = step.weight.value.value_or(NAN)};
-  if (step.schedule.defined()) own.schedule.add_values(step.schedule);
-  Fingerprint details;
-  Variables due;
   Variables shared = step.variables;
   for (const Variable& weight : step.frozen_weights) {
     comparisons_.include(weight);
     shared.push_back(weight);
   }
+
+  StepReport own{.weight = step.weight.value.value_or(NAN)};
+  if (step.schedule.defined()) own.schedule.add_values(step.schedule);
+  Fingerprint details;
+  Variables compared;
   for (const Variable& variable : shared) {
     const bool is_due = comparisons_.is_due(variable);
-    details.add_form(variable.dtype(), variable.shape());
+    details.add_dtype_and_shape(variable.dtype(), variable.shape());
     details.add(is_due ? 1 : 0);
-    if (!is_due) continue;
-    due.push_back(variable);
-    own.variables.add_values(variable.value());
+    if (is_due) {
+      compared.push_back(variable);
+      own.variables.add_values(variable.value());
+    }
   }
-  std::vector<StepReport> reports =
-      agree(ranks_, fmt::format("taking a step on {} variables", step.variables.size()), details, own);
 
-  bool variables_differ = false;
-  for (int other = 1; other < size; ++other) {
-    variables_differ = variables_differ || reports[other].variables != reports[0].variables;
-    if (reports[other].schedule == reports[0].schedule) continue;
-    throw Error(
-        fmt::format("Replicas: ranks 0 and {} have different learning rates; choose the rate from figures that all "
-                    "ranks share, such as a Mean's result or replicas.sum(loss), not from a rank's own loss",
-                    other));
-  }
-  if (variables_differ) reconcile(ranks_, due);
-  comparisons_.count_step(due);
+  const std::string what = fmt::format("taking a step on {} variables", step.variables.size());
+  std::vector<StepReport> reports = agree(ranks_, what, details, own);
+
+  require_equal_learning_rates(reports);
+  if (variables_differ(reports)) reconcile(ranks_, compared);
+  comparisons_.count_step(compared);
   return reports;
 }
 
 std::vector<double> MpiGroup::shares_of(const std::vector<StepReport>& reports, const ReplicaStep& step) const {
   double total = 0;
   for (const StepReport& report : reports) total += report.weight;
-  std::vector<double> shares(size, 1.0 / size);
-  if (!std::isnan(total)) {
-    for (int other = 0; other < size; ++other) shares[other] = total == 0 ? 0 : reports[other].weight / total;
-  } else if (!are_equal_in_all_ranks(ranks_, step.gradients)) {  // If they are, any weights give the same.
-    fail_unknown_weight(step.weight);
+
+  if (std::isnan(total)) {
+    // Some rank's weight is unknown. That does not matter if the gradients are equal, since any shares give the same.
+    if (!are_equal_in_all_ranks(ranks_, step.gradients)) fail_unknown_weight(step.weight);
+    return std::vector<double>(size, 1.0 / size);
   }
+
+  std::vector<double> shares;
+  shares.reserve(reports.size());
+  for (const StepReport& report : reports) shares.push_back(total == 0 ? 0 : report.weight / total);
   return shares;
 }
 
@@ -125,6 +139,8 @@ Gradients MpiGroup::reduce(const ReplicaStep& step) {
   const std::vector<StepReport> reports = agree_on_step(step);
   if (reduction_ == LossReduction::mean) latest_shares_ = shares_of(reports, step);
   Gradients summed = exchange(step);
+
+  // A variable that a step updates must stay equal in all ranks, even if it is not trainable.
   for (size_t i = 0; i < summed.size(); ++i) {
     if (summed[i].connected()) comparisons_.include(step.variables[i]);
   }
@@ -135,11 +151,14 @@ Gradients MpiGroup::exchange(const ReplicaStep& step) try {
   if (reduction_ == LossReduction::mean) {
     return exchange_gradients(ranks_, step.gradients, step.variables, latest_shares_[rank]);
   }
-  // An empty shard still adds the terms that need no examples, but not the NaN of a mean over none.
-  const bool is_empty = step.weight.value == 0;
-  return exchange_gradients(ranks_, is_empty ? with_zeros_for_nan(step.gradients) : step.gradients, step.variables, 1);
+
+  // With summed losses, an empty shard still adds the terms that need no examples, such as a penalty on the weights.
+  // Only the NaN that comes from a mean over no examples is left out.
+  const bool shard_is_empty = step.weight.value == 0;
+  const Gradients own = shard_is_empty ? with_zeros_for_nan(step.gradients) : step.gradients;
+  return exchange_gradients(ranks_, own, step.variables, /*weight=*/1);
 } catch (...) {
-  ranks_.fail_job();  // The others are in the middle of the exchange.
+  ranks_.fail_job();  // The other ranks are in the middle of the exchange, and would wait for ever.
   throw;
 }
 
@@ -147,6 +166,8 @@ std::optional<Tensor> MpiGroup::loss_for_empty_shard(const Tensor& loss) {
   const std::lock_guard lock(ranks_.mutex);
   const auto empty_shards = std::count(latest_shares_.begin(), latest_shares_.end(), 0);
   if (empty_shards == 0 || empty_shards == size) return std::nullopt;
+
+  // Every rank takes part in the sum, but only those with empty shards use it.
   agree(ranks_, "sharing a step's loss");
   const double share = latest_shares_[rank];
   double whole = share == 0 ? 0 : share * loss.item<double>();

@@ -1,4 +1,4 @@
-// The group of replicas that the rest of the library talks to.
+// The MPI implementation of ReplicaGroup, whose header describes the functions.
 #pragma once
 
 #include "lib/distribute/agreement.hpp"
@@ -20,16 +20,17 @@ class MpiGroup final : public ReplicaGroup {
   std::optional<Tensor> loss_for_empty_shard(const Tensor& loss) override;
 
  private:
-  /// Throws in all ranks unless they take the same step from the same state. Gives each one's report.
+  /// Throws in all ranks unless they take the same step from the same state. Gives each rank's report.
   std::vector<StepReport> agree_on_step(const ReplicaStep& step);
   /// Each rank's weight, as a share of their sum.
   std::vector<double> shares_of(const std::vector<StepReport>& reports, const ReplicaStep& step) const;
+  /// Sums the gradients. An exception here fails the job.
   Gradients exchange(const ReplicaStep& step);
 
   Communicator& ranks_;
   LossReduction reduction_;
   ComparisonSchedule comparisons_;
-  std::vector<double> latest_shares_;  // Empty for summed losses.
+  std::vector<double> latest_shares_;  // Each rank's share in the latest step. Empty for summed losses.
 };
 
 }  // namespace tapeflow::distribute

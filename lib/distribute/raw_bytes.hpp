@@ -7,7 +7,7 @@
 
 namespace tapeflow::distribute {
 
-/// Write only to a tensor that nothing else has seen yet.
+/// Tensors are immutable to their users, so write through this only to a new tensor that nothing else shares.
 inline std::span<char> raw_bytes(const Tensor& tensor) {
   const void* data = visit_dtype(tensor.dtype(), [&]<class T>() -> const void* { return tensor.values<T>().data(); });
   return {static_cast<char*>(const_cast<void*>(data)), tensor.size() * size_of(tensor.dtype())};

@@ -16,18 +16,18 @@ namespace tapeflow::data {
 
 /// The options of Batches.
 struct BatchOptions {
-  int64_t batch_size = 32;            ///< The examples in each batch but the last, which may be short.
+  int64_t batch_size = 32;            ///< The number of examples in a batch. An epoch's last may have fewer.
   bool shuffle = true;                ///< Whether each epoch has a random order of its own.
-  std::optional<uint64_t> seed = {};  ///< Of the shuffle; by default that of `random::set_seed`.
+  std::optional<uint64_t> seed = {};  ///< The shuffle's seed; by default the one given to `random::set_seed`.
   bool drop_remainder = false;        ///< Whether to leave out a short last batch.
   bool shard = true;                  ///< Whether replicas split each batch. If not, each has examples of its own.
 };
 
 /// Everything that the next batch depends on.
 struct Position {
-  uint64_t seed = 0;   ///< Of the shuffle.
+  uint64_t seed = 0;   ///< The shuffle's seed.
   int64_t epoch = 0;   ///< How many epochs are finished.
-  int64_t offset = 0;  ///< How many examples of this one were handed out.
+  int64_t offset = 0;  ///< How many examples of the current epoch were handed out.
 
   /// Whether all three are equal.
   friend bool operator==(const Position&, const Position&) = default;
@@ -50,19 +50,21 @@ class Batches {
   int64_t num_examples() const;
   /// The number of batches in a whole epoch.
   int64_t size() const;
-  /// The number of batches left in this one.
+  /// The number of batches left in the current epoch.
   int64_t remaining() const;
   /// How many epochs are finished.
   int64_t epoch() const { return position().epoch; }
 
-  /// The next batch, with one tensor for each that was given. After an epoch's last it gives none, and starts the next.
+  /// The next batch: some rows of each tensor that the constructor took. The call after an epoch's last batch gives
+  /// nothing, and moves on to the next epoch.
   std::optional<Tensors> next();
   /// A loop goes through what is left of the epoch. After a `break`, the next loop goes on from there.
   Iterator begin();
   std::default_sentinel_t end() const { return {}; }
 
-  /// Reads the position, which is past the batch last handed out, or goes to one that was read.
+  /// The position just past the last batch that was handed out.
   Position position() const;
+  /// Goes to a position, such as one that `position` gave. Throws if it is out of range.
   void set_position(const Position& position);
 
  private:
@@ -72,7 +74,7 @@ class Batches {
   tapeflow::detail::Anchor anchor_ = tapeflow::detail::Anchor::for_new_state();
 };
 
-/// What a range-based `for` needs.
+/// The iterator for a range-based `for` over a Batches.
 class Batches::Iterator {
  public:
   const Tensors& operator*() const { return *batch_; }
@@ -94,16 +96,16 @@ class Batches::Iterator {
 /// The options of `train_validation_split`.
 struct SplitOptions {
   bool shuffle = true;                ///< Whether to hold out random examples, rather than the last ones.
-  std::optional<uint64_t> seed = {};  ///< Of the shuffle; by default that of `random::set_seed`.
+  std::optional<uint64_t> seed = {};  ///< The shuffle's seed; by default the one given to `random::set_seed`.
 };
 
-/// The two parts of a data set, each with one tensor for each that was given.
+/// The two parts of a data set, each with some rows of every tensor that was given.
 struct Split {
-  Tensors train;       ///< What is left.
-  Tensors validation;  ///< What was held out.
+  Tensors train;       ///< The examples that were not held out.
+  Tensors validation;  ///< The examples that were held out.
 };
 
-/// Holds out a fraction of the examples, rounded to the nearest. Neither part may be left empty.
+/// Holds out a fraction of the examples, rounded to the nearest count. Neither part may be left empty.
 Split train_validation_split(const TensorList& tensors, double validation_fraction, const SplitOptions& options = {});
 
 }  // namespace tapeflow::data

@@ -9,8 +9,9 @@
 
 namespace tapeflow::train {
 
-/// Throws, in the name of `caller`, if no replica has any gradient. Frozen variables take no part, and get none.
-/// `schedule` holds the learning rate, if there is one, which must be the same in all replicas.
+/// Gives the weighted sum of each variable's gradients. Frozen variables take no part, and get unconnected gradients.
+/// Throws, in the name of `caller`, if no replica has any gradient. `schedule` is the optimizer's learning rate, if it
+/// has one, which must be the same in all replicas.
 Gradients reduce_over_replicas(const std::string& caller, const Gradients& gradients, const Variables& variables,
                                const Variable& schedule = {});
 

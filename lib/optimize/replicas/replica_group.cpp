@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 
 #include "lib/core/tensor_impl.hpp"
 #include "lib/ops/support/gradient_sum.hpp"
@@ -27,10 +28,11 @@ bool has_nan(const Tensor& x) {
   return std::any_of(values.begin(), values.end(), [](double value) { return std::isnan(value); });
 }
 
-// The mean of an empty shard is NaN, which must not spoil the sum of the others.
 Tensor sum_over_group(const Tensor& x) {
   BatchWeight weight = PlanWeightScope::current();
   weight.merge(batch_weight_of(x));
+
+  // The mean over an empty shard is NaN, which must not spoil the sum of the other shards.
   Tensor sum = copy_of(x);
   if (weight.is_of_empty_shard() && has_nan(x)) std::fill_n(mutable_data<char>(sum), impl(sum).bytes(), 0);
   replica_group()->sum(sum);
@@ -45,22 +47,26 @@ constexpr ReplicaHooks kHooks{.share_initial_value = share_initial_value,
 
 ReplicaGroup::ReplicaGroup(int own_rank, int replicas) : rank(own_rank), size(replicas), weights_(1.0 / replicas) {}
 
-std::pair<int64_t, int64_t> ReplicaGroup::shard_of(int64_t count) const {
-  const auto start_of = [&](int64_t replica) { return count / size * replica + std::min(replica, count % size); };
-  return {start_of(rank), start_of(rank + 1)};
+ReplicaGroup::Shard ReplicaGroup::shard_of(int64_t count) const {
+  const int64_t each = count / size;
+  const int64_t remainder = count % size;
+  const auto start_of = [&](int64_t replica) { return each * replica + std::min(replica, remainder); };
+  return {.begin = start_of(rank), .end = start_of(rank + 1)};
 }
 
 Tensor ReplicaGroup::shard(const Tensor& batch) {
   const int64_t count = batch.shape()[0];
-  const auto [begin, end] = shard_of(count);
-  Tensor rows = identity(batch(Slice{begin, end}));  // A tensor of its own, even if it has all the rows.
-  hand_out({&rows, 1}, count == 0 ? 0 : static_cast<double>(end - begin) / static_cast<double>(count));
+  const Shard own = shard_of(count);
+  // A slice of all the rows may be the batch itself, which must not get the mark, so `identity` makes a new tensor.
+  Tensor rows = identity(batch(Slice{own.begin, own.end}));
+  const double share = count == 0 ? 0 : static_cast<double>(own.size()) / static_cast<double>(count);
+  mark_batch({&rows, 1}, share);
   return rows;
 }
 
-void ReplicaGroup::hand_out(std::span<const Tensor> batch, double weight) {
+void ReplicaGroup::mark_batch(std::span<const Tensor> batch, double weight) {
   if (size == 1) return;
-  follow_batch_weights();  // This may be a thread that only loads data.
+  follow_batch_weights();  // That is set for each thread, and this one may be a data loader's.
   mark_batch_weight(batch, BatchWeight(weight));
   weights_.batch_was_taken(BatchWeight(weight));
 }
@@ -68,14 +74,15 @@ void ReplicaGroup::hand_out(std::span<const Tensor> batch, double weight) {
 void ReplicaGroup::end_epoch() { weights_.epoch_ended(); }
 
 GradientWeight ReplicaGroup::weigh(const Gradients& gradients) {
-  if (size == 1) return {1};
-  follow_batch_weights();  // This may be a thread that only takes steps.
+  if (size == 1) return {.value = 1};
+  follow_batch_weights();  // That is set for each thread, and this one may never have taken a batch.
+
   BatchWeight marked = PlanWeightScope::current();
   for (const Gradient& gradient : gradients) {
     if (gradient.connected()) marked.merge(batch_weight_of(values_of(gradient)));
     if (gradient.is_sparse()) marked.merge(batch_weight_of(gradient.slices().indices));
   }
-  return {weights_.take_step(marked), marked.is_set()};
+  return {.value = weights_.take_step(marked), .is_from_marks = marked.is_set()};
 }
 
 ReplicaGroup* replica_group() { return current_group; }

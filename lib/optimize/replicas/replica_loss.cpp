@@ -9,7 +9,7 @@
 namespace tapeflow::train {
 namespace {
 
-/// Takes this replica's loss. Gives whether to replace it, and by what.
+/// The exchange as a node of a trace. It takes this replica's loss, and gives whether to replace it, and by what.
 class LossReplacement final : public Routine {
  public:
   bool has_effects() const override { return true; }
@@ -27,9 +27,12 @@ Tensor replace_loss_of_empty_shard(const Tensor& loss) {
   if (is_tracing()) {
     const Tensors results = call_op(std::make_shared<LossReplacement>(), {stop_gradient(loss)},
                                     {{boolean, Shape()}, {loss.dtype(), Shape()}}, "replace_loss");
-    return where(results[0], results[1], loss);
+    const Tensor& should_replace = results[0];
+    const Tensor& whole_loss = results[1];
+    return where(should_replace, whole_loss, loss);
   }
-  // In a Graph, one replica may fetch the loss without the step and without the others.
+
+  // In a Graph, one replica may fetch the loss alone, without the step, so the loss must not need the other replicas.
   if (loss.is_symbolic()) return loss;
   return replica_group()->loss_for_empty_shard(loss).value_or(loss);
 }
