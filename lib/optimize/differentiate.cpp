@@ -15,6 +15,7 @@ std::pair<Tensor, Gradients> differentiate(std::string_view optimizer, const std
     tape.watch(without_frozen(variables));
   }
   const Tensor value = loss();
+
   GradientOptions options;
   if (grad_loss.defined()) options.output_gradients = grad_loss;
   Gradients gradients = tape.gradient(value, sources, options);

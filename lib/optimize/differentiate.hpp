@@ -1,4 +1,4 @@
-// The first half of a step.
+// The first half of a training step: the loss and its gradients. optimizer_step.hpp is the second half.
 #pragma once
 
 #include <functional>
@@ -10,7 +10,8 @@
 
 namespace tapeflow::train {
 
-/// The loss and its gradients. The tape is gone on return, and with it the snapshots that would make updates copy.
+/// Runs `loss` under a tape, and gives its value and gradients. `optimizer` is the name for errors. The tape is gone on
+/// return, and with it its snapshots of the variables, so the updates that follow can work in place.
 /// Frozen variables are not watched, so their gradients are unconnected.
 std::pair<Tensor, Gradients> differentiate(std::string_view optimizer, const std::function<Tensor()>& loss,
                                            const Variables& variables, const Tensor& grad_loss = {});

@@ -11,22 +11,24 @@
 namespace tapeflow::train {
 namespace {
 
-// One guard for all, since a traced step checks its guards on every call.
+// Ties the trace to which of the variables are frozen now. It uses one guard for them all, since a traced step checks
+// its guards on every call.
 void guard_freezing(const Variables& variables) {
-  struct Seen {
+  struct Observation {
     Tensor handle;
     bool frozen;
 
-    bool holds() const { return state_of(handle).frozen == frozen; }
+    bool still_holds() const { return state_of(handle).frozen == frozen; }
   };
-  std::vector<Seen> seen;
+  std::vector<Observation> observations;
   for (const Variable& variable : variables) {
     const Tensor& handle = VariableAccess::handle(variable);
-    seen.push_back({handle, state_of(handle).frozen});
+    observations.push_back({.handle = handle, .frozen = state_of(handle).frozen});
   }
-  this_context.tracer->guard([seen] { return std::all_of(seen.begin(), seen.end(), std::mem_fn(&Seen::holds)); });
+  this_context.tracer->guard([observations] { return std::ranges::all_of(observations, &Observation::still_holds); });
 }
 
+/// The body of the node that `add_check_of_freezing` adds.
 class FreezingCheck final : public Routine {
  public:
   FreezingCheck(std::string_view optimizer, Tensors handles) : optimizer_(optimizer), handles_(std::move(handles)) {}

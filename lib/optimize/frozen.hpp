@@ -1,4 +1,4 @@
-// Which of the listed variables a step leaves alone. A trace that asks is made again when one is frozen or thawed.
+// Frozen variables, which a step skips even if they are listed. `set_trainable(false)` and `Parts::add_state` freeze.
 #pragma once
 
 #include <string_view>
@@ -9,17 +9,19 @@
 
 namespace tapeflow::train {
 
-/// The positions of the variables that are frozen.
+/// The positions of the frozen variables, in increasing order. A function that calls this while it is traced is traced
+/// again when one of the variables is frozen or thawed.
 std::vector<size_t> find_frozen(const Variables& variables);
 
-/// The others.
+/// The variables that `find_frozen` does not find.
 Variables without_frozen(const Variables& variables);
 
-/// Adds a node to the Graph that throws when it runs, if one of the variables that have gradients is frozen by then.
+/// For a Graph, which is never rebuilt. Adds a node that throws if, when it runs, a variable that has a gradient has
+/// been frozen.
 void add_check_of_freezing(std::string_view optimizer, const Gradients& gradients, const Variables& variables);
 
-/// Throws if a variable that was made with `.trainable = false` has a gradient. Whoever listed it may have meant it to
-/// move or to stay, and either guess would be wrong in silence.
+/// Throws if a variable that was made with `.trainable = false` has a gradient. The user who listed it may have meant
+/// it to be trained or to be skipped, and a wrong guess would go unnoticed.
 void check_trainable(std::string_view optimizer, const Gradients& gradients, const Variables& variables);
 
 }  // namespace tapeflow::train

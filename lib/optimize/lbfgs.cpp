@@ -1,3 +1,4 @@
+// L-BFGS. It works on all the variables as one float64 vector, whatever their dtypes and shapes.
 #include "tapeflow/train/lbfgs.hpp"
 
 #include <algorithm>
@@ -58,25 +59,28 @@ class Objective {
     }
   }
 
-  /// The position is read back, since float32 variables round it.
+  /// Evaluates at the variables' present values. The position is read from them, since float32 variables round what
+  /// `move_to` assigns.
   Point evaluate() {
-    ++evaluations;
+    ++evaluations_;
     auto [loss, gradients] = differentiate(kName, loss_, variables_);
     if (loss.size() != 1) fail("{}: the loss must be one number, not {}", kName, describe(loss));
-    if (has_replicas()) reduce(loss, gradients);
+    if (has_replicas()) sum_with_other_replicas(loss, gradients);
     check_connected(kName, gradients, variables_);
+
     Tensors dense;
     for (size_t i = 0; i < gradients.size(); ++i) {
       dense.push_back(gradients[i].connected() ? gradients[i].dense() : zeros(variables_[i].shape()));
     }
-    return {flatten(Tensors(variables_.begin(), variables_.end())), loss.item<double>(), flatten(dense)};
+    const Tensors values(variables_.begin(), variables_.end());
+    return {.position = flatten(values), .loss = loss.item<double>(), .gradient = flatten(dense)};
   }
 
-  int64_t evaluations = 0;
+  int64_t evaluations() const { return evaluations_; }
 
  private:
-  // The loss travels as one more gradient, and so gets the same weight.
-  void reduce(Tensor& loss, Gradients& gradients) const {
+  // The loss is sent as one more gradient, so that it is weighted as the gradients are.
+  void sum_with_other_replicas(Tensor& loss, Gradients& gradients) const {
     Variables variables = variables_;
     variables.push_back(private_variable(zeros_like(loss), "loss"));
     gradients.emplace_back(loss);
@@ -87,86 +91,108 @@ class Objective {
 
   const std::function<Tensor()>& loss_;
   const Variables& variables_;
+  int64_t evaluations_ = 0;
 };
 
 /// An estimate of the inverse Hessian, from the latest changes in position and gradient.
-class Curvature {
+class InverseHessian {
  public:
-  explicit Curvature(int64_t history) : history_(history) {}
+  explicit InverseHessian(int64_t history) : history_(history) {}
 
   bool empty() const { return changes_.empty(); }
-  void forget() { changes_.clear(); }
+  void reset() { changes_.clear(); }
 
-  void learn(const Point& from, const Point& to) {
-    Change change{to.position - from.position, to.gradient - from.gradient};
-    change.product = dot(change.position, change.gradient);
-    if (!(change.product > 0)) return;  // It would make the estimate indefinite.
+  void update(const Point& from, const Point& to) {
+    Change change{.position = to.position - from.position, .gradient = to.gradient - from.gradient};
+    change.inner_product = dot(change.position, change.gradient);
+    if (!(change.inner_product > 0)) return;  // Such a change would make the estimate indefinite.
     changes_.push_back(std::move(change));
     if (std::ssize(changes_) > history_) changes_.pop_front();
   }
 
-  /// The two-loop recursion.
+  /// The estimate times the negated gradient, by the two-loop recursion.
   Tensor descent_direction(const Tensor& gradient) const {
     Tensor direction = -gradient;
-    std::vector<double> weights(changes_.size());
-    for (size_t i = changes_.size(); i-- > 0;) {
-      weights[i] = dot(changes_[i].position, direction) / changes_[i].product;
-      direction -= weights[i] * changes_[i].gradient;
+    if (empty()) return direction;
+
+    std::vector<double> alphas(changes_.size());
+    for (auto i = std::ssize(changes_) - 1; i >= 0; --i) {
+      const Change& change = changes_[i];
+      alphas[i] = dot(change.position, direction) / change.inner_product;
+      direction -= alphas[i] * change.gradient;
     }
-    if (!empty()) direction *= changes_.back().product / dot(changes_.back().gradient, changes_.back().gradient);
+
+    // The initial estimate is a multiple of the identity, scaled by the latest change.
+    const Change& latest = changes_.back();
+    direction *= latest.inner_product / dot(latest.gradient, latest.gradient);
+
     for (size_t i = 0; i < changes_.size(); ++i) {
-      direction += (weights[i] - dot(changes_[i].gradient, direction) / changes_[i].product) * changes_[i].position;
+      const Change& change = changes_[i];
+      const double beta = dot(change.gradient, direction) / change.inner_product;
+      direction += (alphas[i] - beta) * change.position;
     }
     return direction;
   }
 
  private:
+  /// The differences over one iteration, usually called s and y.
   struct Change {
     Tensor position;
     Tensor gradient;
-    double product = 0;
+    double inner_product = 0;
   };
 
   int64_t history_;
   std::deque<Change> changes_;
 };
 
-/// A lower point along the estimated direction, if there is one. The variables are left anywhere.
-std::optional<Point> descend(Objective& objective, const Curvature& curvature, const Point& from) {
-  const Tensor direction = curvature.descent_direction(from.gradient);
+/// A lower point along the descent direction, if the line search finds one. If it does not, the variables are left at
+/// its last trial.
+std::optional<Point> descend(Objective& objective, const InverseHessian& estimate, const Point& from) {
+  const Tensor direction = estimate.descent_direction(from.gradient);
   const double slope = dot(from.gradient, direction);
   if (!(slope < 0)) return std::nullopt;
+
   Point last;
   double last_step = 0;
   const auto evaluate = [&](double step) -> LinePoint {
     objective.move_to(from.position + step * direction);
     last = objective.evaluate();
     last_step = step;
-    return {step, last.loss, dot(last.gradient, direction)};
+    return {.step = step, .value = last.loss, .slope = dot(last.gradient, direction)};
   };
-  // With no curvature to give a scale, the first trial moves a distance of one.
-  const double step = search_line(evaluate, {0, from.loss, slope}, curvature.empty() ? 1 / std::sqrt(-slope) : 1).step;
+
+  // With no estimate to give a scale, the first trial moves a distance of one.
+  const double first_step = estimate.empty() ? 1 / std::sqrt(-slope) : 1;
+  const LinePoint start{.step = 0, .value = from.loss, .slope = slope};
+  const double step = search_line(evaluate, start, first_step).step;
   if (step == 0) return std::nullopt;
   if (step != last_step) evaluate(step);
   return last;
 }
 
+/// The main loop. `point` is kept at the last accepted point, for the caller to return to if the loss throws.
 LbfgsResult iterate(Objective& objective, Point& point, const LbfgsOptions& options) {
-  Curvature curvature(options.history);
+  InverseHessian estimate(options.history);
   int64_t iterations = 0;
-  const auto result = [&](LbfgsStop stop) { return LbfgsResult{point.loss, iterations, objective.evaluations, stop}; };
+  const auto result = [&](LbfgsStop stop) {
+    return LbfgsResult{
+        .loss = point.loss, .iterations = iterations, .evaluations = objective.evaluations(), .stop = stop};
+  };
+
   while (reduce_max(abs(point.gradient)).item<double>() > options.gradient_tolerance) {
     if (iterations == options.max_iterations) return result(LbfgsStop::max_iterations);
-    if (std::optional<Point> lower = descend(objective, curvature, point)) {
-      curvature.learn(point, *lower);
+
+    if (std::optional<Point> lower = descend(objective, estimate, point)) {
+      estimate.update(point, *lower);
       point = std::move(*lower);
       ++iterations;
       if (options.on_iteration) options.on_iteration(iterations, point.loss);
-    } else if (curvature.empty()) {
+    } else if (!estimate.empty()) {
+      estimate.reset();  // The estimate may be at fault, so try again along the plain gradient.
+    } else {
       objective.move_to(point.position);
       return result(LbfgsStop::no_progress);
-    } else {
-      curvature.forget();
     }
   }
   return result(LbfgsStop::converged);
@@ -174,27 +200,38 @@ LbfgsResult iterate(Objective& objective, Point& point, const LbfgsOptions& opti
 
 void check_arguments(const Variables& variables, const LbfgsOptions& options) {
   if (!executing_eagerly()) fail("{}: its line search needs values, so call it outside any graph or trace", kName);
-  if (options.max_iterations < 0)
+
+  if (options.max_iterations < 0) {
     fail("{}: max_iterations must not be negative, not {}", kName, options.max_iterations);
+  }
   if (options.history < 1) fail("{}: history must be at least 1, not {}", kName, options.history);
   if (!(options.gradient_tolerance >= 0)) {
     fail("{}: gradient_tolerance must not be negative, not {}", kName, options.gradient_tolerance);
   }
+
   check_variables(kName, variables);
-  const Variables moving = without_frozen(variables);
-  if (moving.empty()) fail("{}: all the variables are frozen; thaw those to train with set_trainable(true)", kName);
-  for (const Variable& variable : moving) {
-    check_floating(kName, variable);
-    if (variable.value().is_symbolic())
+  const Variables trained = without_frozen(variables);
+  if (trained.empty()) fail("{}: all the variables are frozen; thaw those to train with set_trainable(true)", kName);
+  for (const Variable& variable : trained) {
+    check_differentiable(kName, variable);
+    if (variable.value().is_symbolic()) {
       fail("{}: {} is a RefVariable, which only a Graph can read", kName, variable.name());
+    }
   }
 }
 
 }  // namespace
 
 std::string to_string(LbfgsStop stop) {
-  if (stop == LbfgsStop::converged) return "converged";
-  return stop == LbfgsStop::no_progress ? "no_progress" : "max_iterations";
+  switch (stop) {
+    case LbfgsStop::converged:
+      return "converged";
+    case LbfgsStop::no_progress:
+      return "no_progress";
+    case LbfgsStop::max_iterations:
+      break;
+  }
+  return "max_iterations";
 }
 
 std::ostream& operator<<(std::ostream& out, LbfgsStop stop) { return out << to_string(stop); }
@@ -203,12 +240,14 @@ LbfgsResult detail::run_lbfgs(const std::function<Tensor()>& loss, const Variabl
                               const LbfgsOptions& options) {
   check_arguments(variables, options);
   const ScopeGuard unrecorded = stop_recording();
-  const Variables moving = without_frozen(variables);
-  Objective objective(loss, moving);
+  const Variables trained = without_frozen(variables);
+  Objective objective(loss, trained);
+
   Point point = objective.evaluate();
   if (!std::isfinite(point.loss) || !std::isfinite(dot(point.gradient, point.gradient))) {
     fail("{}: the loss, {}, or its gradient is not finite at the start", kName, point.loss);
   }
+
   try {
     return iterate(objective, point, options);
   } catch (...) {

@@ -7,46 +7,71 @@
 namespace tapeflow::train {
 namespace {
 
+// The constants c1 and c2 of the Wolfe conditions, at their usual values for quasi-Newton methods.
 constexpr double kSufficientDecrease = 1e-4;
 constexpr double kCurvature = 0.9;
+
 constexpr int kMaxTrials = 50;
 
-// Not finite if the cubic through the two points has no minimum.
+/// The step at the minimum of the cubic with the values and slopes of the two points. Not finite if it has no minimum.
 double cubic_minimum(const LinePoint& a, const LinePoint& b) {
   const double d1 = a.slope + b.slope - 3 * (a.value - b.value) / (a.step - b.step);
   const double d2 = std::copysign(std::sqrt(d1 * d1 - a.slope * b.slope), b.step - a.step);
   return b.step - (b.step - a.step) * (b.slope + d2 - d1) / (b.slope - a.slope + 2 * d2);
 }
 
-// Keeps a tenth away from both ends, so that the bracket always shrinks.
-double step_between(const LinePoint& low, const LinePoint& high) {
+/// The next trial inside a bracket. It stays away from both ends, so that the bracket always shrinks.
+double interpolate(const LinePoint& low, const LinePoint& high) {
+  constexpr double kLeastFraction = 0.1;
+  constexpr double kMostFraction = 0.9;
+  constexpr double kFractionWithoutMinimum = 0.25;
+
   const double fraction = (cubic_minimum(low, high) - low.step) / (high.step - low.step);
-  return std::lerp(low.step, high.step, std::isfinite(fraction) ? std::clamp(fraction, 0.1, 0.9) : 0.25);
+  if (!std::isfinite(fraction)) return std::lerp(low.step, high.step, kFractionWithoutMinimum);
+  return std::lerp(low.step, high.step, std::clamp(fraction, kLeastFraction, kMostFraction));
 }
 
-double step_beyond(const LinePoint& before, const LinePoint& last) {
-  const double minimum = cubic_minimum(before, last);
-  return minimum > last.step ? std::clamp(minimum, 2 * last.step, 10 * last.step) : 10 * last.step;
+/// The next trial while there is no bracket yet.
+double extrapolate(const LinePoint& previous, const LinePoint& last) {
+  constexpr double kLeastGrowth = 2;
+  constexpr double kMostGrowth = 10;
+
+  const double shortest = kLeastGrowth * last.step;
+  const double longest = kMostGrowth * last.step;
+  const double minimum = cubic_minimum(previous, last);
+  return minimum > last.step ? std::clamp(minimum, shortest, longest) : longest;
+}
+
+bool is_too_high(const LinePoint& point, const LinePoint& start, const LinePoint& lowest) {
+  if (!std::isfinite(point.value) || !std::isfinite(point.slope)) return true;
+  const double sufficient_value = start.value + kSufficientDecrease * point.step * start.slope;
+  return point.value > sufficient_value || point.value >= lowest.value;
+}
+
+bool meets_curvature_condition(const LinePoint& point, const LinePoint& start) {
+  return std::abs(point.slope) <= -kCurvature * start.slope;
 }
 
 }  // namespace
 
 LinePoint search_line(const std::function<LinePoint(double)>& evaluate, const LinePoint& start, double first_step) {
-  LinePoint low = start;
+  LinePoint low = start;          // The lowest point so far that decreases the value enough.
   std::optional<LinePoint> high;  // Once there is one, an acceptable step lies between it and `low`.
   double step = first_step;
   for (int trial = 0; trial < kMaxTrials && step != low.step; ++trial) {
     const LinePoint point = evaluate(step);
-    const LinePoint before = low;
-    const bool finite = std::isfinite(point.value) && std::isfinite(point.slope);
-    if (!finite || point.value > start.value + kSufficientDecrease * step * start.slope || point.value >= low.value) {
+    const LinePoint previous_low = low;
+    if (is_too_high(point, start, low)) {
       high = point;
     } else {
-      if (std::abs(point.slope) <= -kCurvature * start.slope) return point;
-      if (point.slope * (high ? high->step - low.step : 1) >= 0) high = low;
+      if (meets_curvature_condition(point, start)) return point;
+
+      // If the function rises from here toward `high`, the minimum lies back toward the previous low point.
+      const double toward_high = high ? high->step - low.step : 1;
+      if (point.slope * toward_high >= 0) high = previous_low;
       low = point;
     }
-    step = high ? step_between(low, *high) : step_beyond(before, low);
+    step = high ? interpolate(low, *high) : extrapolate(previous_low, low);
   }
   return low;
 }

@@ -12,8 +12,9 @@ struct LinePoint {
   double slope;
 };
 
-/// Searches from `start`, which is at step 0 and slopes down. Where no step meets both conditions in a limited number
-/// of trials, it gives the lowest that decreases enough, or else `start`. Values that are not finite count as too high.
+/// Searches from `start`, which is at step 0 and has a negative slope. If no step meets both conditions in a limited
+/// number of trials, it gives the lowest point that meets the condition of sufficient decrease, or else `start`. Values
+/// that are not finite count as too high.
 LinePoint search_line(const std::function<LinePoint(double step)>& evaluate, const LinePoint& start, double first_step);
 
 }  // namespace tapeflow::train

@@ -37,46 +37,53 @@ Variable detail::OptimizerState::add(const std::string& state_name, const Tensor
   if (own_variables_.contains(state_name)) fail("{}: it already has state named {}", name, state_name);
   const Variable variable(initial_value, {.name = name + "/" + state_name, .trainable = false});
   exempt_from_list_parts(variable);
-  return own_variables_[state_name] = variable;
+  own_variables_.emplace(state_name, variable);
+  return variable;
 }
 
 const Variables& detail::OptimizerState::slots_of(const Variable& variable) {
   static const Variables kNone;
   if (slots.empty()) return kNone;
   const std::lock_guard lock(mutex_);
-  if (const auto found = by_id_.find(variable.id()); found != by_id_.end()) return found->second.slots;
-  if (by_id_.size() >= next_sweep_) forget_dead_variables();
+  if (const auto found = slots_by_id_.find(variable.id()); found != slots_by_id_.end()) return found->second.slots;
+
+  if (slots_by_id_.size() >= next_cleanup_) forget_dead_variables();
   Variables made;
   for (const Slot& slot : slots) {
-    made.push_back(
-        private_variable(initial_slot_value(slot, variable), variable.name() + "/" + name + "/" + slot.name));
+    const std::string slot_name = variable.name() + "/" + name + "/" + slot.name;
+    made.push_back(private_variable(initial_slot_value(slot, variable), slot_name));
   }
-  return (by_id_[variable.id()] = {by_handle(variable), std::move(made)}).slots;
+
+  VariableSlots& entry = slots_by_id_[variable.id()];
+  entry = {.variable = by_handle(variable), .slots = std::move(made)};
+  return entry.slots;
 }
 
 const Variables* detail::OptimizerState::find_slots(const Variable& variable) const {
   const std::lock_guard lock(mutex_);
-  const auto found = by_id_.find(variable.id());
-  return found == by_id_.end() ? nullptr : &found->second.slots;
+  const auto found = slots_by_id_.find(variable.id());
+  return found == slots_by_id_.end() ? nullptr : &found->second.slots;
 }
 
 void detail::OptimizerState::forget_slots(const Variable& variable) {
   const std::lock_guard lock(mutex_);
-  by_id_.erase(variable.id());
+  slots_by_id_.erase(variable.id());
 }
 
 Variables detail::OptimizerState::variables_with_slots() {
   const std::lock_guard lock(mutex_);
   forget_dead_variables();
   Variables variables;
-  for (const auto& [id, slotted] : by_id_) variables.push_back(slotted.variable);
+  for (const auto& [id, entry] : slots_by_id_) variables.push_back(entry.variable);
   return variables;
 }
 
 void detail::OptimizerState::forget_dead_variables() {
-  std::erase_if(by_id_,
-                [](const auto& item) { return impl(VariableAccess::handle(item.second.variable)).references == 1; });
-  next_sweep_ = 2 * by_id_.size();
+  std::erase_if(slots_by_id_, [](const auto& id_and_entry) {
+    const Tensor& handle = VariableAccess::handle(id_and_entry.second.variable);
+    return impl(handle).references == 1;
+  });
+  next_cleanup_ = 2 * slots_by_id_.size();  // Doubling keeps the amortised cost for each new variable constant.
 }
 
 Tensor initial_slot_value(const Slot& slot, const Variable& variable) {

@@ -1,4 +1,4 @@
-// What an optimizer's handles share.
+// The state that all the copies of one Optimizer share: its slots, step count, learning rate and other variables.
 #pragma once
 
 #include <map>
@@ -14,41 +14,44 @@ class detail::OptimizerState {
  public:
   explicit OptimizerState(const OptimizerOptions& options);
 
-  /// A variable's slots, made now if it has none. They stay where they are as long as the variable lives.
+  /// A variable's slots, made now if it has none. The reference is valid as long as the variable lives.
   const Variables& slots_of(const Variable& variable);
-  /// Null if the variable has none yet.
+  /// A variable's slots, or null if it has none yet.
   const Variables* find_slots(const Variable& variable) const;
-  /// Takes back slots that were just made, and that nothing has used.
+  /// Discards a variable's slots. Use it only for slots that were just made, which no traced step can hold.
   void forget_slots(const Variable& variable);
-  /// Those that anything but this optimizer still holds.
+  /// The variables that have slots, and that something other than this optimizer still holds.
   Variables variables_with_slots();
 
+  /// Makes a variable that belongs to the optimizer as a whole, and that checkpoints save under that name.
   Variable add(const std::string& state_name, const Tensor& initial_value);
-  /// Everything but the slots, by name.
+  /// The variables that `add` made, by name. They include `iterations` and `schedule`.
   const std::map<std::string, Variable>& own_variables() const { return own_variables_; }
 
   const std::string name;
   const bool use_locking;
   const std::vector<Slot> slots;
-  bool fused = false;  // Whether each update is one op, and so is atomic already.
-  Variable iterations;
-  Variable schedule;
+  bool is_fused = false;  // Whether each update is one op, and so is atomic already.
+  Variable iterations;    // The number of steps taken.
+  Variable schedule;      // The learning rate, in the form of schedule.hpp.
 
  private:
-  struct Slotted {
+  struct VariableSlots {
     Variable variable;
     Variables slots;
   };
 
+  /// Frees the slots of variables that only this optimizer holds. The caller holds the lock.
   void forget_dead_variables();
 
   std::map<std::string, Variable> own_variables_;
-  mutable std::mutex mutex_;
-  std::unordered_map<uint64_t, Slotted> by_id_;
-  size_t next_sweep_ = 0;  // The number of variables at which to look for dead ones again.
+  mutable std::mutex mutex_;  // Guards the members below.
+  std::unordered_map<uint64_t, VariableSlots> slots_by_id_;
+  size_t next_cleanup_ = 0;  // The number of variables at which to look for dead ones again.
 };
 
 struct OptimizerAccess {
+  /// Also makes a trace that is being built go stale if the Optimizer object is later assigned to.
   static const std::shared_ptr<detail::OptimizerState>& state(const Optimizer& optimizer) {
     HandleWatch::note_read(optimizer.identity_);
     return optimizer.state_;

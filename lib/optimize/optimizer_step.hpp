@@ -1,37 +1,50 @@
-// The second half of a step: from gradients to changed variables, in any mode.
+// The second half of a training step: from gradients to updated variables, eagerly, in a trace or in a Graph.
+// differentiate.hpp is the first half.
 #pragma once
 
 #include "lib/optimize/optimizer_state.hpp"
 
 namespace tapeflow::train {
 
+/// One call of `apply_gradients`. It refers to its arguments, which must outlive it.
 class detail::OptimizerStep {
  public:
+  /// Checks the arguments.
   OptimizerStep(const Optimizer& optimizer, const Gradients& gradients, const Variables& variables,
                 const ApplyOptions& options);
 
-  /// Gives a node only in a Graph.
+  /// In a Graph, gives the node that takes the step. Otherwise takes or traces the step, and gives an empty handle.
   Operation take();
 
  private:
-  void replace_gradients(Gradients gradients);
-  void drop_gradients(const std::vector<size_t>& positions);
-  /// Drops those of frozen variables, sums them over replicas, transforms them, and gives sparse ones distinct rows
-  /// that exist.
-  void settle_gradients();
-  void recover_conditions();
-  void transform_gradients();
+  Operation add_to_graph();
+
+  // The three stages, in order. The first does all the checking, so that a refused step changes nothing.
+  void prepare_gradients();
   void update_variables() const;
-  void update(const Update& update, const Gradient& gradient) const;
+  void advance_global_step() const;
+
+  void recover_conditions();
+  void drop_gradients(const std::vector<size_t>& positions);
+  void transform_gradients();
+  void prepare_sparse_gradients();
+
+  void update_variable(const Update& update, const Gradient& gradient) const;
+  void update_by_user_rule(const Update& update, const Gradient& gradient) const;
   void call_rule(const Update& update, const Gradient& gradient) const;
-  void count() const;
+
+  const Gradients& gradients() const { return *gradients_; }
+  Gradients& mutable_gradients();
+  void replace_gradients(Gradients gradients);
 
   const Optimizer& optimizer_;
   OptimizerState& state_;
-  const Gradients* gradients_;  // The caller's, until they have to change.
   const Variables& variables_;
   const ApplyOptions& options_;
-  Gradients replaced_;
+
+  // Copy on write: this points to the caller's gradients until one has to change, and then to `own_gradients_`.
+  const Gradients* gradients_;
+  Gradients own_gradients_;
 };
 
 }  // namespace tapeflow::train

@@ -1,3 +1,4 @@
+// The built-in optimizers. Each checks its options and picks its update ops, which are in lib/ops/train/update.cpp.
 #include "tapeflow/train/optimizers.hpp"
 
 #include <cmath>
@@ -14,9 +15,11 @@
 namespace tapeflow::train {
 namespace {
 
+/// The inputs of an update op, in the order that UpdateOps describes.
 pool::Vector<Input> inputs_of_update(const Update& update, std::initializer_list<Input> gradient) {
   pool::Vector<Input> inputs;
-  inputs.reserve(update.slots.size() + gradient.size() + 3);
+  constexpr size_t kOtherInputs = 3;  // The variable, the rate and what `prepare` gave.
+  inputs.reserve(update.slots.size() + gradient.size() + kOtherInputs);
   inputs.emplace_back(VariableAccess::handle(update.variable));
   for (const Variable& slot : update.slots) inputs.emplace_back(VariableAccess::handle(slot));
   inputs.emplace_back(update.rate);
@@ -26,18 +29,21 @@ pool::Vector<Input> inputs_of_update(const Update& update, std::initializer_list
 }
 
 OptimizerOptions base_options(const auto& options, std::vector<Slot> slots = {}) {
-  return {options.learning_rate, options.name, options.use_locking, std::move(slots)};
+  return {.learning_rate = options.learning_rate,
+          .name = options.name,
+          .use_locking = options.use_locking,
+          .slots = std::move(slots)};
 }
 
-/// Gives back the options of an optimizer that are in range, and throws for others.
-struct Checked {
+/// Each function gives an option's value back if it is in range, and throws otherwise.
+struct OptionChecker {
   double fraction(std::string_view option, double value) const {
     return require(value >= 0 && value <= 1, option, value, "from 0 to 1");
   }
   double below_one(std::string_view option, double value) const {
     return require(value >= 0 && value < 1, option, value, "at least 0 and below 1");
   }
-  double amount(std::string_view option, double value) const {
+  double not_negative(std::string_view option, double value) const {
     return require(value >= 0, option, value, "finite and not negative");
   }
   double positive(std::string_view option, double value) const {
@@ -52,13 +58,14 @@ struct Checked {
 };
 
 std::vector<Slot> adagrad_slots(const AdagradOptions& options) {
-  return {
-      {"accumulator", Checked{options.name}.positive("initial_accumulator_value", options.initial_accumulator_value)}};
+  const OptionChecker checked{options.name};
+  const double initial_value = checked.positive("initial_accumulator_value", options.initial_accumulator_value);
+  return {{.name = "accumulator", .initial_value = initial_value}};
 }
 
-std::vector<Slot> rmsprop_slots(bool centered) {
-  std::vector<Slot> slots{{"rms", 1}, {"momentum"}};
-  if (centered) slots.push_back({"mg"});
+std::vector<Slot> rmsprop_slots(const RMSPropOptions& options) {
+  std::vector<Slot> slots{{.name = "rms", .initial_value = 1}, {.name = "momentum"}};
+  if (options.centered) slots.push_back({.name = "mg"});
   return slots;
 }
 
@@ -66,7 +73,7 @@ std::vector<Slot> rmsprop_slots(bool centered) {
 
 detail::FusedOptimizer::FusedOptimizer(const OptimizerOptions& options, const UpdateOps& ops)
     : Optimizer(options), ops_(&ops) {
-  OptimizerAccess::state(*this)->fused = true;
+  OptimizerAccess::state(*this)->is_fused = true;
 }
 
 void detail::FusedOptimizer::apply_dense(const Update& update, const Tensor& gradient) const {
@@ -74,8 +81,11 @@ void detail::FusedOptimizer::apply_dense(const Update& update, const Tensor& gra
 }
 
 void detail::FusedOptimizer::apply_sparse(const Update& update, const IndexedSlices& gradient) const {
-  if (ops_->sparse == nullptr) return Optimizer::apply_sparse(update, gradient);
-  execute_all(*ops_->sparse, inputs_of_update(update, {gradient.values, gradient.indices}), attrs_);
+  if (ops_->sparse == nullptr) {
+    Optimizer::apply_sparse(update, gradient);  // This makes the gradient dense.
+  } else {
+    execute_all(*ops_->sparse, inputs_of_update(update, {gradient.values, gradient.indices}), attrs_);
+  }
 }
 
 GradientDescent::GradientDescent(const GradientDescentOptions& options)
@@ -83,35 +93,44 @@ GradientDescent::GradientDescent(const GradientDescentOptions& options)
 
 Momentum::Momentum(const MomentumOptions& options)
     : FusedOptimizer(base_options(options, {{"momentum"}}), kMomentumOps) {
-  attrs_ = {Checked{options.name}.fraction("momentum", options.momentum), options.use_nesterov};
+  const OptionChecker checked{options.name};
+  attrs_ = {checked.fraction("momentum", options.momentum), options.use_nesterov};
 }
 
 Adagrad::Adagrad(const AdagradOptions& options)
     : FusedOptimizer(base_options(options, adagrad_slots(options)), kAdagradOps) {}
 
 RMSProp::RMSProp(const RMSPropOptions& options)
-    : FusedOptimizer(base_options(options, rmsprop_slots(options.centered)),
+    : FusedOptimizer(base_options(options, rmsprop_slots(options)),
                      options.centered ? kCenteredRMSPropOps : kRMSPropOps) {
-  const Checked checked{options.name};
+  const OptionChecker checked{options.name};
   attrs_ = {checked.fraction("momentum", options.momentum), checked.fraction("decay", options.decay),
-            checked.amount("epsilon", options.epsilon)};
+            checked.not_negative("epsilon", options.epsilon)};
 }
 
 detail::AdaptiveMoments::AdaptiveMoments(const AdamWOptions& options)
     : FusedOptimizer(base_options(options, {{"m"}, {"v"}}), kAdamOps),
       powers_(add_state("beta_powers", ones({2}, float64))) {
-  const Checked checked{options.name};
+  const OptionChecker checked{options.name};
   attrs_ = {checked.below_one("beta1", options.beta1), checked.below_one("beta2", options.beta2),
-            checked.amount("epsilon", options.epsilon), checked.amount("weight_decay", options.weight_decay)};
+            checked.not_negative("epsilon", options.epsilon),
+            checked.not_negative("weight_decay", options.weight_decay)};
 }
 
 Tensor detail::AdaptiveMoments::prepare() const {
-  return advance_adam_powers(powers_, attrs_[0].get<double>(), attrs_[1].get<double>());
+  const auto beta1 = attrs_[0].get<double>();
+  const auto beta2 = attrs_[1].get<double>();
+  return advance_adam_powers(powers_, beta1, beta2);
 }
 
 Adam::Adam(const AdamOptions& options)
-    : AdaptiveMoments({options.learning_rate, 0, options.beta1, options.beta2, options.epsilon, options.name,
-                       options.use_locking}) {}
+    : AdaptiveMoments({.learning_rate = options.learning_rate,
+                       .weight_decay = 0,
+                       .beta1 = options.beta1,
+                       .beta2 = options.beta2,
+                       .epsilon = options.epsilon,
+                       .name = options.name,
+                       .use_locking = options.use_locking}) {}
 
 AdamW::AdamW(const AdamWOptions& options) : AdaptiveMoments(options) {}
 

@@ -13,14 +13,22 @@ namespace {
 
 using kernels::Curve;
 
-bool is_amount(double number) { return std::isfinite(number) && number >= 0; }
+bool is_finite_and_not_negative(double number) { return std::isfinite(number) && number >= 0; }
+
+/// Whether a stored number that is not negative names a Curve, with a period if that curve needs one.
+bool is_valid_curve(double curve, double period) {
+  constexpr Curve kLastCurve = Curve::cosine;
+  if (curve == static_cast<int>(Curve::constant)) return true;
+  return curve == std::floor(curve) && curve <= static_cast<int>(kLastCurve) && period >= 1;
+}
 
 Schedule decay(std::string_view caller, Curve curve, double initial, int64_t steps, double factor_or_final_rate) {
   if (steps < 1) fail("{}: the number of steps must be at least 1, not {}", caller, steps);
-  if (!is_amount(factor_or_final_rate)) {
-    fail("{}: the {} must be finite and not negative, not {}", caller, curve == Curve::cosine ? "final rate" : "factor",
-         factor_or_final_rate);
+  if (!is_finite_and_not_negative(factor_or_final_rate)) {
+    const std::string_view argument = curve == Curve::cosine ? "final rate" : "factor";
+    fail("{}: the {} must be finite and not negative, not {}", caller, argument, factor_or_final_rate);
   }
+
   Schedule schedule(initial);
   auto& numbers = ScheduleAccess::numbers(schedule);
   numbers[kernels::kCurve] = static_cast<int>(curve);
@@ -33,7 +41,7 @@ Schedule decay(std::string_view caller, Curve curve, double initial, int64_t ste
 
 Schedule::Schedule(double rate) : numbers_() {
   static_assert(std::tuple_size_v<decltype(numbers_)> == kernels::kScheduleSize);
-  if (!is_amount(rate)) fail("a learning rate must be finite and not negative, not {}", rate);
+  if (!is_finite_and_not_negative(rate)) fail("a learning rate must be finite and not negative, not {}", rate);
   numbers_[kernels::kInitialRate] = rate;
 }
 
@@ -72,11 +80,8 @@ Schedule to_schedule(const Tensor& tensor) {
   Schedule schedule(0);
   auto& numbers = ScheduleAccess::numbers(schedule);
   std::copy_n(tensor.values<double>().begin(), numbers.size(), numbers.begin());
-  const double curve = numbers[kernels::kCurve];
-  const bool decays =
-      curve == std::floor(curve) && curve <= static_cast<int>(Curve::cosine) && numbers[kernels::kPeriod] >= 1;
-  if (!std::all_of(numbers.begin(), numbers.end(), is_amount) ||
-      !(curve == static_cast<int>(Curve::constant) || decays)) {
+  if (!std::ranges::all_of(numbers, is_finite_and_not_negative) ||
+      !is_valid_curve(numbers[kernels::kCurve], numbers[kernels::kPeriod])) {
     fail("{} is not a learning rate schedule", to_string(tensor));
   }
   return schedule;

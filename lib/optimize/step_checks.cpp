@@ -1,7 +1,8 @@
 #include "lib/optimize/step_checks.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
-#include <functional>
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/core/pool.hpp"
@@ -16,9 +17,36 @@ std::string describe_variable(const Variable& variable) {
   return variable.name() + " " + describe(variable.dtype(), variable.shape());
 }
 
+std::string describe_variables(const Variables& variables) {
+  constexpr size_t kMostNamed = 20;
+  const size_t named = std::min(variables.size(), kMostNamed);
+  std::vector<std::string> descriptions;
+  for (size_t i = 0; i < named; ++i) descriptions.push_back(describe_variable(variables[i]));
+
+  std::string text = fmt::format("{}", fmt::join(descriptions, ", "));
+  if (variables.size() > named) text += fmt::format(" and {} more", variables.size() - named);
+  return text;
+}
+
+/// A variable that is listed more than once, or null.
+const Variable* find_repeated(const Variables& variables) {
+  // Variables are usually listed in the order in which they were made, and then nothing needs sorting.
+  const auto out_of_order = [](const Variable& a, const Variable& b) { return a.id() >= b.id(); };
+  if (std::ranges::adjacent_find(variables, out_of_order) == variables.end()) return nullptr;
+
+  pool::Vector<std::pair<uint64_t, const Variable*>> by_id;
+  by_id.reserve(variables.size());
+  for (const Variable& variable : variables) by_id.emplace_back(variable.id(), &variable);
+  std::sort(by_id.begin(), by_id.end());
+
+  const auto have_same_id = [](const auto& a, const auto& b) { return a.first == b.first; };
+  const auto repeated = std::adjacent_find(by_id.begin(), by_id.end(), have_same_id);
+  return repeated == by_id.end() ? nullptr : repeated->second;
+}
+
 void require_fit(std::string_view optimizer, DType dtype, const Shape& shape, const Variable& variable) {
   const TensorImpl& target = impl(VariableAccess::handle(variable));
-  check_floating(optimizer, variable);
+  check_differentiable(optimizer, variable);
   if (dtype != target.dtype || !shape.is_compatible_with(target.shape)) {
     fail("{}: the gradient {} does not fit the variable {}", optimizer, describe(dtype, shape),
          describe_variable(variable));
@@ -26,12 +54,11 @@ void require_fit(std::string_view optimizer, DType dtype, const Shape& shape, co
 }
 
 std::string_view why_unconnected(const Variables& variables) {
-  if (std::none_of(variables.begin(), variables.end(),
-                   [](const Variable& v) { return is_differentiable(v.dtype()); })) {
+  if (std::ranges::none_of(variables, is_differentiable, &Variable::dtype)) {
     return "only floating variables have one, so write 1.0F rather than 1";
   }
   if (without_frozen(variables).empty()) return "all are frozen; thaw those to train with set_trainable(true)";
-  if (std::none_of(variables.begin(), variables.end(), std::mem_fn(&Variable::trainable))) {
+  if (std::ranges::none_of(variables, &Variable::trainable)) {
     return "the loss must be computed from them while it is recorded, and a tape follows variables that are not "
            "trainable only after tape.watch";
   }
@@ -42,22 +69,16 @@ std::string_view why_unconnected(const Variables& variables) {
 
 void check_variables(std::string_view optimizer, const Variables& variables) {
   if (variables.empty()) fail("{}: there are no variables to optimize", optimizer);
-  const auto not_before = [](const Variable& a, const Variable& b) { return a.id() >= b.id(); };
-  if (std::adjacent_find(variables.begin(), variables.end(), not_before) == variables.end()) return;
-  pool::Vector<std::pair<uint64_t, const Variable*>> by_id;
-  by_id.reserve(variables.size());
-  for (const Variable& variable : variables) by_id.emplace_back(variable.id(), &variable);
-  std::sort(by_id.begin(), by_id.end());
-  const auto twice = std::adjacent_find(by_id.begin(), by_id.end(), [](auto a, auto b) { return a.first == b.first; });
-  if (twice != by_id.end()) {
+  if (const Variable* repeated = find_repeated(variables)) {
     fail("{}: the variable {} is listed twice, so it would take two steps; list it once", optimizer,
-         describe_variable(*twice->second));
+         describe_variable(*repeated));
   }
 }
 
-void check_floating(std::string_view optimizer, const Variable& variable) {
-  if (!is_differentiable(variable.dtype()))
+void check_differentiable(std::string_view optimizer, const Variable& variable) {
+  if (!is_differentiable(variable.dtype())) {
     fail("{}: the variable {} is not floating", optimizer, describe_variable(variable));
+  }
 }
 
 void check_gradients_fit(std::string_view optimizer, const Gradients& gradients, const Variables& variables) {
@@ -76,23 +97,19 @@ void check_gradients_fit(std::string_view optimizer, const Gradients& gradients,
 }
 
 void check_connected(std::string_view optimizer, const Gradients& gradients, const Variables& variables) {
-  if (std::any_of(gradients.begin(), gradients.end(), [](const Gradient& g) { return g.connected(); })) return;
-  constexpr size_t kMostNamed = 20;
-  std::string names;
-  for (size_t i = 0; i < std::min(variables.size(), kMostNamed); ++i) {
-    names += (i == 0 ? "" : ", ") + describe_variable(variables[i]);
-  }
-  if (variables.size() > kMostNamed) names += fmt::format(" and {} more", variables.size() - kMostNamed);
-  fail("{}: no gradient for any of the variables {}; {}", optimizer, names, why_unconnected(variables));
+  if (std::ranges::any_of(gradients, &Gradient::connected)) return;
+  fail("{}: no gradient for any of the variables {}; {}", optimizer, describe_variables(variables),
+       why_unconnected(variables));
 }
 
 void check_global_step(std::string_view optimizer, const Variable& global_step) {
   if (!global_step.defined()) return;
-  if (!kIndex.contains(global_step.dtype()) || global_step.rank() != 0) {
-    fail("{}: global_step must be an int32 or int64 scalar, not {}{}", optimizer, describe_variable(global_step),
-         // minimize(loss, {w}) compiles, with w as the first option.
-         global_step.trainable() ? "; to train it from a symbolic loss, write {.var_list = {w}}" : "");
-  }
+  if (kIndex.contains(global_step.dtype()) && global_step.rank() == 0) return;
+
+  // For a symbolic loss, `minimize(loss, {w})` compiles, and makes `w` the first option, which is global_step.
+  const std::string_view advice =
+      global_step.trainable() ? "; to train it from a symbolic loss, write {.var_list = {w}}" : "";
+  fail("{}: global_step must be an int32 or int64 scalar, not {}{}", optimizer, describe_variable(global_step), advice);
 }
 
 }  // namespace tapeflow::train

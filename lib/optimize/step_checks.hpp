@@ -1,4 +1,4 @@
-// What a step refuses, before it changes anything. Errors start with the optimizer's name.
+// The checks that a step makes on its arguments before it changes anything. Errors start with the name `optimizer`.
 #pragma once
 
 #include <string_view>
@@ -8,18 +8,19 @@
 
 namespace tapeflow::train {
 
-/// There are variables, and none is listed twice.
+/// Throws if there are no variables, or if one is listed twice.
 void check_variables(std::string_view optimizer, const Variables& variables);
 
-void check_floating(std::string_view optimizer, const Variable& variable);
+/// Throws unless the variable's dtype has gradients.
+void check_differentiable(std::string_view optimizer, const Variable& variable);
 
-/// There is a gradient for each variable, and each one that is connected has its variable's dtype and shape.
+/// Throws unless there is a gradient for each variable, and each connected one has its variable's dtype and shape.
 void check_gradients_fit(std::string_view optimizer, const Gradients& gradients, const Variables& variables);
 
-/// Some gradient is connected.
+/// Throws if no gradient is connected, with the likely reason.
 void check_connected(std::string_view optimizer, const Gradients& gradients, const Variables& variables);
 
-/// It is an empty handle or an integer scalar.
+/// Throws unless `global_step` is an empty handle, or an int32 or int64 scalar.
 void check_global_step(std::string_view optimizer, const Variable& global_step);
 
 }  // namespace tapeflow::train

@@ -13,9 +13,9 @@ namespace tapeflow::train {
 
 /// The options of `lbfgs_minimize`.
 struct LbfgsOptions {
-  int64_t max_iterations = 500;      ///< It stops after this many.
+  int64_t max_iterations = 500;      ///< The limit on the number of iterations.
   int64_t history = 20;              ///< How many recent steps estimate the curvature.
-  double gradient_tolerance = 1e-9;  ///< It has converged when no element of the gradient is larger.
+  double gradient_tolerance = 1e-9;  ///< It has converged when no element of the gradient is larger in magnitude.
   /// Called after each iteration, counted from 1, while the variables hold its result.
   std::function<void(int64_t iteration, double loss)> on_iteration = {};
 };
@@ -24,19 +24,19 @@ struct LbfgsOptions {
 enum class LbfgsStop {
   converged,       ///< The gradient is within the tolerance.
   no_progress,     ///< No step lowers the loss, as when it has reached the limit of its dtype's precision.
-  max_iterations,  ///< It might still go lower.
+  max_iterations,  ///< The limit was reached, and the loss might still go lower.
 };
 
-/// Its name, as in "converged".
+/// The enumerator's name, as in "converged".
 std::string to_string(LbfgsStop stop);
-/// Writes that.
+/// Writes `to_string(stop)`.
 std::ostream& operator<<(std::ostream& out, LbfgsStop stop);
 
 /// What `lbfgs_minimize` reached.
 struct LbfgsResult {
-  double loss = 0;                             ///< At the variables' final values.
-  int64_t iterations = 0;                      ///< The steps that were accepted.
-  int64_t evaluations = 0;                     ///< Of the loss and its gradient.
+  double loss = 0;                             ///< The loss at the variables' final values.
+  int64_t iterations = 0;                      ///< The number of steps that were accepted.
+  int64_t evaluations = 0;                     ///< How often the loss and its gradient were computed.
   LbfgsStop stop = LbfgsStop::max_iterations;  ///< Why it ended.
 };
 
@@ -45,8 +45,8 @@ LbfgsResult run_lbfgs(const std::function<Tensor()>& loss, const Variables& vari
 }
 
 /// Lowers the scalar `loss()` by L-BFGS with a strong Wolfe line search. It runs eagerly, and so does a traced
-/// function that the loss calls. The variables end at the last accepted point, also when the loss throws.
-/// Frozen ones stay as they are.
+/// function that the loss calls. The variables end at the last accepted point, even if the loss throws.
+/// Frozen variables stay as they are.
 template <LossFunction F>
 LbfgsResult lbfgs_minimize(F&& loss, const Variables& variables, const LbfgsOptions& options = {}) {
   return detail::run_lbfgs([&]() -> Tensor { return loss(); }, variables, options);

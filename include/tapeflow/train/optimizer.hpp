@@ -1,4 +1,4 @@
-// What all optimizers share, and the base of a new one.
+// Optimizer, the base class of the built-in optimizers and of your own, and the options of its functions.
 #pragma once
 
 #include <functional>
@@ -21,28 +21,28 @@ class OptimizerState;
 class OptimizerStep;
 }  // namespace detail
 
-/// Code that computes a loss. (A Tensor can be called too, to index it.)
+/// A function that computes a loss. A Tensor is excluded, although it can be called too, to index it.
 template <class F>
 concept LossFunction = std::convertible_to<std::invoke_result_t<F&>, Tensor> && !std::convertible_to<F, Tensor>;
 
-/// Changes a step's gradients, as by clipping, after replicas have summed them. It gives one for each that it gets.
+/// Changes a step's gradients, as by clipping, after replicas have summed them. It gives as many as it gets.
 using GradientTransform = std::function<Gradients(const Gradients&)>;
 
-/// What `compute_gradients` gives.
+/// The result of `compute_gradients`: each variable with its gradient.
 using GradientsAndVariables = std::vector<std::pair<Gradient, Variable>>;
 
 /// The options of `apply_gradients`.
 struct ApplyOptions {
   Variable global_step = {};         ///< An integer scalar that goes up by one after all updates.
   std::string name = {};             ///< The name scope of the new nodes; by default the optimizer's name.
-  GradientTransform transform = {};  ///< Applied before the updates.
+  GradientTransform transform = {};  ///< Applied to the gradients before the updates.
 };
 
 /// The options of `minimize` for a function.
 struct StepOptions {
   Variable global_step = {};         ///< An integer scalar that goes up by one after all updates.
-  Tensor grad_loss = {};             ///< The gradient of the loss, in place of ones.
-  GradientTransform transform = {};  ///< Applied before the updates.
+  Tensor grad_loss = {};             ///< The loss's upstream gradient; by default ones.
+  GradientTransform transform = {};  ///< Applied to the gradients before the updates.
 };
 
 /// What the gradients of a symbolic loss wait for before they are used.
@@ -52,15 +52,15 @@ enum class GateGradients {
   graph,  ///< All other gradients.
 };
 
-/// Some variables, or by default a graph's trainable ones. A `Variables` that is empty stays empty.
+/// A list of variables, or by default a graph's trainable variables. An empty `Variables` does not mean the default.
 class VariableChoice {
  public:
-  /// The default, or just these.
+  /// Chooses the graph's trainable variables, or just the given ones.
   VariableChoice() = default;
   VariableChoice(Variables variables) : chosen_(std::move(variables)) {}
   VariableChoice(std::initializer_list<Variable> variables) : chosen_(variables) {}
 
-  /// The choice for a graph.
+  /// The chosen variables, given the graph.
   Variables in(const Graph& graph) const;
 
  private:
@@ -69,56 +69,56 @@ class VariableChoice {
 
 /// The options of `compute_gradients` for a symbolic loss.
 struct ComputeOptions {
-  VariableChoice var_list = {};                                     ///< What to differentiate by.
+  VariableChoice var_list = {};                                     ///< The variables to differentiate by.
   GateGradients gate_gradients = GateGradients::op;                 ///< What gradients wait for.
   AggregationMethod aggregation_method = AggregationMethod::add_n;  ///< How several terms are summed.
   bool colocate_gradients_with_ops = false;  ///< Whether gradient nodes take their forward node's device.
-  Tensor grad_loss = {};                     ///< The gradient of the loss, in place of ones.
+  Tensor grad_loss = {};                     ///< The loss's upstream gradient; by default ones.
 };
 
 /// The options of `minimize` for a symbolic loss: those of `compute_gradients` and of `apply_gradients`.
 struct MinimizeOptions {
   Variable global_step = {};                         ///< An integer scalar that goes up by one after all updates.
-  VariableChoice var_list = {};                      ///< What to update.
+  VariableChoice var_list = {};                      ///< The variables to update.
   GateGradients gate_gradients = GateGradients::op;  ///< What gradients wait for.
   AggregationMethod aggregation_method = AggregationMethod::add_n;  ///< How several terms are summed.
   bool colocate_gradients_with_ops = false;  ///< Whether gradient nodes take their forward node's device.
   std::string name = {};                     ///< The name scope of the updates.
-  Tensor grad_loss = {};                     ///< The gradient of the loss, in place of ones.
-  GradientTransform transform = {};          ///< Applied before the updates.
+  Tensor grad_loss = {};                     ///< The loss's upstream gradient; by default ones.
+  GradientTransform transform = {};          ///< Applied to the gradients before the updates.
 };
 
 /// A tensor that an optimizer keeps for each variable, of the variable's dtype and shape.
 struct Slot {
   std::string name;          ///< For `get_slot`, and in checkpoints.
-  double initial_value = 0;  ///< Of every element.
+  double initial_value = 0;  ///< The value at which every element starts.
 };
 
-/// What a derived class tells Optimizer.
+/// The options that a derived class passes to Optimizer's constructor.
 struct OptimizerOptions {
   Schedule learning_rate;        ///< A number or a schedule.
   std::string name;              ///< For errors and for nodes. It must not be empty.
   bool use_locking = false;      ///< Whether each variable's update, slots included, is atomic among threads.
-  std::vector<Slot> slots = {};  ///< What to keep for each variable.
+  std::vector<Slot> slots = {};  ///< The slots to keep for each variable.
 };
 
-/// One variable's part in a step.
+/// What an update rule is given for one variable in one step.
 struct Update {
-  const Variable& variable;         ///< What to change.
-  std::span<const Variable> slots;  ///< In the order of their declaration.
+  const Variable& variable;         ///< The variable to update.
+  std::span<const Variable> slots;  ///< Its slots, in the order of `OptimizerOptions::slots`.
   const Tensor& rate;               ///< The step's learning rate, a float64 scalar.
-  const Tensor& prepared;           ///< What `prepare` gave.
+  const Tensor& prepared;           ///< The result of `prepare` for this step.
 
   /// The rate in the variable's dtype.
   Tensor learning_rate() const;
 };
 
 /// Replaces row `indices[i]` of a variable or slot by `rows[i]`, in time that does not depend on its other rows.
-/// Of several for one row, the last stays. If an index is out of range, nothing changes.
+/// If an index repeats, its last row wins. If an index is out of range, nothing changes.
 void assign_rows(const Variable& variable, const Tensor& indices, const Tensor& rows);
 
-/// Changes variables by their gradients, alike eagerly, in a traced function and in a Graph. It is a shared handle:
-/// copies have the same slots, step count and learning rate. docs/optimizers.md shows how to derive one.
+/// Updates variables from their gradients, in the same way eagerly, in a traced function and in a Graph. It is a shared
+/// handle: copies have the same slots, step count and learning rate. docs/optimizers.md shows how to derive one.
 class Optimizer {
  public:
   virtual ~Optimizer() = default;
@@ -130,14 +130,14 @@ class Optimizer {
     return take_step([&]() -> Tensor { return loss(); }, variables, options);
   }
 
-  /// Runs `loss()` under a tape, and pairs every variable with its gradient, which may be unconnected, as
-  /// that of a frozen variable is.
+  /// Runs `loss()` under a tape, and pairs every variable with its gradient. The gradient is unconnected if the
+  /// variable is frozen, or the loss does not depend on it.
   template <LossFunction F>
   GradientsAndVariables compute_gradients(F&& loss, const Variables& variables, const Tensor& grad_loss = {}) const {
     return pair_gradients([&]() -> Tensor { return loss(); }, variables, grad_loss);
   }
 
-  /// The same two for a symbolic loss, where running the Operation takes a step.
+  /// `minimize` and `compute_gradients` for a symbolic loss. Running the Operation in a Session takes a step.
   Operation minimize(const Tensor& loss, const MinimizeOptions& options = {}) const;
   GradientsAndVariables compute_gradients(const Tensor& loss, const ComputeOptions& options = {}) const;
 
@@ -154,8 +154,8 @@ class Optimizer {
   int64_t iterations() const;
   /// The rate of the next step. Throws while tracing.
   double learning_rate() const;
-  /// Replaces the rate, also for steps that were traced already. A schedule is read at `iterations()`.
-  /// Inside a traced function each call does so; anywhere else, a Graph included, it happens at once.
+  /// Replaces the rate, also for steps that were traced already. A schedule goes on from step `iterations()`.
+  /// Inside a traced function, each call sets the rate. Anywhere else, even under a Graph, it is set at once.
   void set_learning_rate(const Schedule& learning_rate) const;
 
   /// The names of its slots.
@@ -172,11 +172,12 @@ class Optimizer {
   /// Makes state that belongs to no variable, and that checkpoints hold. Call it from the constructor.
   Variable add_state(const std::string& state_name, const Tensor& initial_value);
 
-  /// Runs once in each step, before the updates, which get its result. It is the place to advance such state.
+  /// Runs once in each step, before the updates, which get its result. Advance the state from `add_state` here.
   virtual Tensor prepare() const { return {}; }
   /// Updates a variable and its slots. It must work through ops alone, since a traced step runs it only once.
   virtual void apply_dense(const Update& update, const Tensor& gradient) const = 0;
-  /// The same for some rows, whose indices are distinct and in range. By default other rows count as zeros.
+  /// Updates from a sparse gradient, whose indices are distinct and in range. The default fills the other rows with
+  /// zeros and calls `apply_dense`.
   virtual void apply_sparse(const Update& update, const IndexedSlices& gradient) const;
 
  private:
@@ -190,7 +191,7 @@ class Optimizer {
 
   std::shared_ptr<detail::OptimizerState> state_;
   tapeflow::detail::Anchor anchor_ = tapeflow::detail::Anchor::for_new_state();
-  Tensor identity_;  // Traced functions watch it, and so notice when this handle is assigned to.
+  Tensor identity_;  // Traced functions watch this handle, to notice when the Optimizer is assigned to.
 };
 
 }  // namespace tapeflow::train

@@ -22,7 +22,7 @@ class FusedOptimizer : public Optimizer {
  protected:
   FusedOptimizer(const OptimizerOptions& options, const tapeflow::detail::UpdateOps& ops);
 
-  std::vector<Attr> attrs_;
+  std::vector<Attr> attrs_;  // The attributes of the update ops, in the order in which the ops declare them.
 
  private:
   void apply_dense(const Update& update, const Tensor& gradient) const final;
@@ -50,7 +50,7 @@ class GradientDescent final : public detail::FusedOptimizer {
 /// The options of Momentum.
 struct MomentumOptions {
   Schedule learning_rate = 0.01;  ///< A number or a schedule.
-  double momentum = 0.9;          ///< What the velocity keeps of itself, from 0 to 1.
+  double momentum = 0.9;          ///< The velocity's decay factor for each step, from 0 to 1.
   bool use_nesterov = false;      ///< Whether the step looks ahead along the velocity.
   std::string name = "Momentum";  ///< For errors and for nodes.
   bool use_locking = false;       ///< Asks for atomic updates.
@@ -66,7 +66,7 @@ class Momentum final : public detail::FusedOptimizer {
 /// The options of Adagrad.
 struct AdagradOptions {
   Schedule learning_rate = 0.01;           ///< A number or a schedule.
-  double initial_accumulator_value = 0.1;  ///< Above 0.
+  double initial_accumulator_value = 0.1;  ///< The accumulator's starting value, above 0.
   std::string name = "Adagrad";            ///< For errors and for nodes.
   bool use_locking = false;                ///< Asks for atomic updates.
 };
@@ -81,9 +81,9 @@ class Adagrad final : public detail::FusedOptimizer {
 /// The options of RMSProp.
 struct RMSPropOptions {
   Schedule learning_rate = 0.001;  ///< A number or a schedule.
-  double decay = 0.9;              ///< What the mean square keeps of itself, from 0 to 1.
-  double momentum = 0;             ///< What the velocity keeps of itself, from 0 to 1.
-  double epsilon = 1e-10;          ///< Added under the root.
+  double decay = 0.9;              ///< The decay factor of the mean squared gradient, from 0 to 1.
+  double momentum = 0;             ///< The velocity's decay factor for each step, from 0 to 1.
+  double epsilon = 1e-10;          ///< Added to the mean square, under the square root.
   bool centered = false;           ///< Whether to divide by the standard deviation instead.
   std::string name = "RMSProp";    ///< For errors and for nodes.
   bool use_locking = false;        ///< Asks for atomic updates.
@@ -100,9 +100,9 @@ class RMSProp final : public detail::FusedOptimizer {
 /// The options of Adam.
 struct AdamOptions {
   Schedule learning_rate = 0.001;  ///< A number or a schedule.
-  double beta1 = 0.9;              ///< What the mean keeps of itself: at least 0, and below 1.
-  double beta2 = 0.999;            ///< Likewise for the mean square.
-  double epsilon = 1e-8;           ///< Added to the root of the uncorrected mean square.
+  double beta1 = 0.9;              ///< The decay factor of the mean gradient: at least 0, and below 1.
+  double beta2 = 0.999;            ///< The decay factor of the mean squared gradient, in the same range.
+  double epsilon = 1e-8;           ///< Added to the root of the mean square, before its bias correction.
   std::string name = "Adam";       ///< For errors and for nodes.
   bool use_locking = false;        ///< Asks for atomic updates.
 };
@@ -111,9 +111,9 @@ struct AdamOptions {
 struct AdamWOptions {
   Schedule learning_rate = 0.001;  ///< A number or a schedule.
   double weight_decay = 0.004;     ///< Each step first scales a variable by `1 - learning_rate * weight_decay`.
-  double beta1 = 0.9;              ///< What the mean keeps of itself.
-  double beta2 = 0.999;            ///< Likewise for the mean square.
-  double epsilon = 1e-8;           ///< Added to the root of the uncorrected mean square.
+  double beta1 = 0.9;              ///< The decay factor of the mean gradient: at least 0, and below 1.
+  double beta2 = 0.999;            ///< The decay factor of the mean squared gradient, in the same range.
+  double epsilon = 1e-8;           ///< Added to the root of the mean square, before its bias correction.
   std::string name = "AdamW";      ///< For errors and for nodes.
   bool use_locking = false;        ///< Asks for atomic updates.
 };
@@ -128,7 +128,7 @@ class AdaptiveMoments : public FusedOptimizer {
  private:
   Tensor prepare() const final;
 
-  Variable powers_;
+  Variable powers_;  // Each beta to the power of the number of steps taken, for the bias correction.
 };
 
 }  // namespace detail

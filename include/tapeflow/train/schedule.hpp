@@ -7,7 +7,7 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::train {
 
-/// A learning rate for each step. A number converts to a constant one; the functions below make the others.
+/// A learning rate for each step. A number converts to a constant schedule; the functions below make the others.
 class Schedule {
  public:
   /// A constant rate. Throws unless it is finite and not negative.
@@ -24,13 +24,13 @@ class Schedule {
 /// Starts at `initial`, and is multiplied by `factor` after each `steps` steps.
 Schedule step_decay(double initial, int64_t steps, double factor);
 
-/// The same, but smoothly: `initial * pow(factor, step / steps)`.
+/// Like `step_decay`, but smooth: `initial * pow(factor, step / steps)`.
 Schedule exponential_decay(double initial, int64_t steps, double factor);
 
 /// Goes from `initial` to `final_rate` along half a cosine in `steps` steps, and stays there.
 Schedule cosine_decay(double initial, int64_t steps, double final_rate = 0);
 
-/// Rises in `steps` equal steps to the first rate of `then`, which follows from its own step 0.
+/// Rises linearly over `steps` steps to the first rate of `then`. After that, `then` runs from its own step 0.
 Schedule warm_up(int64_t steps, const Schedule& then);
 
 }  // namespace tapeflow::train
