@@ -1,3 +1,4 @@
+// Saving and restoring: resuming a run, the file format, and failures that must change nothing.
 #include "tapeflow/train/checkpoint.hpp"
 
 #include <sys/resource.h>
@@ -39,6 +40,11 @@ struct Model : tf::nn::Module {
   tf::Variable calls{0.0F};
 };
 
+/// Five examples of three features.
+tf::Tensor examples() {
+  return tf::sin(tf::constant({{1.F, 2.F, 3.F}}) * tf::constant({1.F, 2.F, 3.F, 4.F, 5.F}, {5, 1}));
+}
+
 /// A run with every kind of part. Its epochs have three batches.
 struct Run {
   explicit Run(double learning_rate = 0.1) : adam({.learning_rate = tf::train::cosine_decay(learning_rate, 20)}) {
@@ -50,15 +56,15 @@ struct Run {
     while (steps > 0) {
       const auto batch = batches.next();
       if (!batch) continue;
-      adam.minimize([&] { return tf::reduce_mean(tf::square(model((*batch)[0]) - 1)); }, model.trainable_variables());
+      const tf::Tensor& x = batch->front();
+      adam.minimize([&] { return tf::reduce_mean(tf::square(model(x) - 1)); }, model.trainable_variables());
       --steps;
     }
   }
 
   Model model;
   tf::train::Adam adam;
-  tf::data::Batches batches{tf::sin(tf::constant({{1.F, 2.F, 3.F}}) * tf::constant({1.F, 2.F, 3.F, 4.F, 5.F}, {5, 1})),
-                            {.batch_size = 2}};
+  tf::data::Batches batches{examples(), {.batch_size = 2}};
   tf::Checkpoint checkpoint;
 };
 
@@ -68,6 +74,17 @@ std::string state_of(const tf::Checkpoint& checkpoint) {
   checkpoint.save(folder.path("state"));
   return folder.read("state");
 }
+
+/// A safetensors file with that JSON header and those bytes of values.
+std::string safetensors_bytes(const std::string& header, const std::string& values) {
+  const uint64_t length = header.size();
+  return std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + header + values;
+}
+
+// The exit statuses of the child in `save_with_limit`.
+constexpr int kSaved = 0;
+constexpr int kErrorNamesPath = 1;
+constexpr int kErrorLacksPath = 2;
 
 /// Saves in a child process whose files cannot grow beyond `limit` bytes, and gives its wait status.
 int save_with_limit(const tf::Checkpoint& checkpoint, const std::string& path, rlim_t limit, void (*at_limit)(int)) {
@@ -79,9 +96,10 @@ int save_with_limit(const tf::Checkpoint& checkpoint, const std::string& path, r
     try {
       checkpoint.save(path);
     } catch (const tf::Error& error) {
-      _exit(std::string(error.what()).find(path) == std::string::npos ? 2 : 1);
+      const bool names_path = std::string(error.what()).find(path) != std::string::npos;
+      _exit(names_path ? kErrorNamesPath : kErrorLacksPath);
     }
-    _exit(0);
+    _exit(kSaved);
   }
   int status = 0;
   waitpid(child, &status, 0);
@@ -161,9 +179,9 @@ TEST_CASE("a refused restore lists every fault and changes nothing", "[checkpoin
   tf::io::NamedTensors tensors = tf::io::load_safetensors(path, &metadata);
   Run run;
   const std::string before = state_of(run.checkpoint);
-  const auto expect_refusal = [&](std::initializer_list<const char*> mentions, bool partial = false) {
+  const auto expect_refusal = [&](std::initializer_list<const char*> mentions, tf::RestoreOptions options = {}) {
     tf::io::save_safetensors(path, tensors, metadata);
-    expect_error([&] { run.checkpoint.restore(path, {.partial = partial}); }, mentions);
+    expect_error([&] { run.checkpoint.restore(path, options); }, mentions);
     CHECK((state_of(run.checkpoint) == before));
   };
 
@@ -175,7 +193,7 @@ TEST_CASE("a refused restore lists every fault and changes nothing", "[checkpoin
     tensors["optimizer/m/model/bias"] = tf::zeros({2}, tf::float64);
     expect_refusal({path.c_str(), "optimizer/v/model/kernel", "'model/bias'", "stranger", "[2, 3]", "[3, 2]",
                     "float64[2]", "partial"});
-    expect_refusal({"[2, 3]"}, true);
+    expect_refusal({"[2, 3]"}, {.partial = true});
   }
   SECTION("values") {
     tensors["batches/position"] = tf::constant({0, 0, 6}, tf::int64);
@@ -193,7 +211,7 @@ TEST_CASE("a refused restore lists every fault and changes nothing", "[checkpoin
   }
   SECTION("nothing in common") {
     tensors = {{"stranger", tf::zeros({1})}};
-    expect_refusal({"stranger", "model/bias"}, true);
+    expect_refusal({"stranger", "model/bias"}, {.partial = true});
   }
 }
 
@@ -237,7 +255,7 @@ TEST_CASE("a kill or a full disk in mid-save leaves the previous checkpoint whol
   const rlim_t limit = previous.size() * GENERATE(0, 50, 99) / 100;
 
   const int full = save_with_limit(run.checkpoint, path, limit, SIG_IGN);
-  CHECK((WIFEXITED(full) && WEXITSTATUS(full) == 1));
+  CHECK((WIFEXITED(full) && WEXITSTATUS(full) == kErrorNamesPath));
   CHECK(folder.file_count() == 1);
   const int killed = save_with_limit(run.checkpoint, path, limit, [](int) { raise(SIGKILL); });
   CHECK((WIFSIGNALED(killed) && WTERMSIG(killed) == SIGKILL));
@@ -288,8 +306,7 @@ TEST_CASE("a restore holds no copy of the file", "[checkpoint]") {
 TEST_CASE("a restore leaves snapshots alone, and widens narrow types", "[checkpoint]") {
   const ScratchFolder folder;
   const std::string header = R"({"w":{"dtype":"I8","shape":[70000],"data_offsets":[0,70000]}})";
-  const uint64_t length = header.size();
-  folder.write("narrow", std::string(reinterpret_cast<const char*>(&length), 8) + header + std::string(70000, '\3'));
+  folder.write("narrow", safetensors_bytes(header, std::string(70000, '\3')));
   const tf::Variable w(tf::zeros({70000}, tf::int32));
   const tf::Tensor snapshot = w;
   tf::Checkpoint checkpoint;
@@ -303,9 +320,8 @@ TEST_CASE("a value that cannot be loaded, late in the file, changes nothing", "[
   const ScratchFolder folder;
   const std::string header = R"({"a":{"dtype":"U64","shape":[],"data_offsets":[0,8]},)"
                              R"("b":{"dtype":"U64","shape":[],"data_offsets":[8,16]}})";
-  const uint64_t length = header.size();
   const std::string values = std::string(8, '\0') + std::string(8, '\xff');
-  folder.write("wide", std::string(reinterpret_cast<const char*>(&length), 8) + header + values);
+  folder.write("wide", safetensors_bytes(header, values));
   const tf::Variable a(tf::constant(5, tf::int64));
   const tf::Variable b(tf::constant(6, tf::int64));
   tf::Checkpoint checkpoint;

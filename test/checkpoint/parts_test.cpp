@@ -9,8 +9,8 @@
 #include "tapeflow/train/checkpoint.hpp"
 #include "tapeflow/train/metrics.hpp"
 #include "tapeflow/train/optimizers.hpp"
+#include "test/checkpoint/with_checkpoint.hpp"
 #include "test/support/expect.hpp"
-#include "test/support/scratch_folder.hpp"
 
 namespace {
 
@@ -22,21 +22,6 @@ struct Scalar : tf::nn::Module {
   void list_parts(tf::nn::Parts& parts) const override { parts.add("w", w); }
 
   Variable w;
-};
-
-struct WithCheckpoint {
-  tf::io::NamedTensors saved() const {
-    checkpoint.save(path);
-    return tf::io::load_safetensors(path);
-  }
-  void expect_refusal(std::initializer_list<const char*> mentions) const {
-    expect_error([&] { checkpoint.save(path); }, mentions);
-    expect_error([&] { checkpoint.restore(path); }, mentions);
-  }
-
-  ScratchFolder folder;
-  std::string path = folder.path("run");
-  tf::Checkpoint checkpoint;
 };
 
 }  // namespace

@@ -1,31 +1,17 @@
-// A checkpoint's part is destroyed while other handles keep its state alive. Debug information tells why it was.
+// Parts whose objects are destroyed while other handles keep their state alive. Only debug information can tell
+// whether such an object was replaced or went out of scope.
 #include <functional>
 #include <optional>
 
 #include "tapeflow/tapeflow.hpp"
+#include "test/checkpoint/with_checkpoint.hpp"
 #include "test/support/expect.hpp"
-#include "test/support/scratch_folder.hpp"
 
 namespace {
 
 using tf::Variable;
 using tf::Variables;
 using tf::nn::Dense;
-
-struct WithCheckpoint {
-  tf::io::NamedTensors saved() const {
-    checkpoint.save(path);
-    return tf::io::load_safetensors(path);
-  }
-  void expect_refusal() const {
-    expect_error([&] { checkpoint.save(path); }, {"'part'", "new Checkpoint"});
-    expect_error([&] { checkpoint.restore(path); }, {"'part'", "new Checkpoint"});
-  }
-
-  ScratchFolder folder;
-  std::string path = folder.path("run");
-  tf::Checkpoint checkpoint;
-};
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): the copies are what is tested.
 void add_copies(tf::Checkpoint& checkpoint, Variable w, Variables list, tf::train::Adam adam) {
@@ -58,7 +44,7 @@ TEST_CASE_METHOD(WithCheckpoint, "a list that was given other variables is refus
     checkpoint.add("other", other_list);
     std::swap(list, other_list);
   }
-  expect_refusal();
+  expect_refusal({"'part'", "new Checkpoint"});
 }
 
 TEST_CASE_METHOD(WithCheckpoint, "a replaced module is refused although its variables are kept") {
@@ -75,7 +61,7 @@ TEST_CASE_METHOD(WithCheckpoint, "a replaced module is refused although its vari
     checkpoint.add("part", *optional);
     optional.emplace(1, 1);
   }
-  expect_refusal();
+  expect_refusal({"'part'", "new Checkpoint"});
 }
 
 TEST_CASE_METHOD(WithCheckpoint, "a replaced variable is refused although a copy is kept") {
@@ -85,7 +71,8 @@ TEST_CASE_METHOD(WithCheckpoint, "a replaced variable is refused although a copy
   auto pointer = std::make_unique<Variable>(kept);
   checkpoint.add("other", other);
   SECTION("by one that is in the checkpoint") {
-    if (GENERATE(false, true)) optional.emplace(4.0);  // Then no copy is kept.
+    const bool keeps_a_copy = GENERATE(true, false);
+    if (!keeps_a_copy) optional.emplace(4.0);
     checkpoint.add("part", *optional);
     optional.emplace(other);
   }
@@ -93,7 +80,7 @@ TEST_CASE_METHOD(WithCheckpoint, "a replaced variable is refused although a copy
     checkpoint.add("part", *pointer);
     pointer = std::make_unique<Variable>(3.0);
   }
-  expect_refusal();
+  expect_refusal({"'part'", "new Checkpoint"});
 }
 
 TEST_CASE_METHOD(WithCheckpoint, "copies that go out of scope are not taken for replaced") {

@@ -1,3 +1,4 @@
+// Batches and train_validation_split.
 #include "tapeflow/train/data.hpp"
 
 #include <algorithm>
@@ -20,12 +21,13 @@ Rows count_to(int count) {
   return rows;
 }
 
-// Each example is its own number, and that number times 1 and 2 as floats.
+// Example i has the int i in the first tensor, and the floats {i, 2 * i} in the second.
 tf::Tensors examples(int count) {
   const tf::Tensor numbers = tf::constant(count_to(count));
   return {numbers, tf::reshape(tf::cast(numbers, tf::float32), {-1, 1}) * tf::constant({1.0F, 2.0F})};
 }
 
+// Appends the numbers of a batch's examples, and checks that its two tensors are in the same order.
 void append(Rows& rows, const tf::Tensors& batch) {
   REQUIRE(batch.size() == 2);
   std::vector<double> features;
@@ -42,6 +44,7 @@ Rows rest_of_epoch(Batches batches) {
   return rows;
 }
 
+// Whether each of the first `count` numbers occurs exactly once.
 bool covers(Rows rows, int count) {
   std::sort(rows.begin(), rows.end());
   return rows == count_to(count);

@@ -20,6 +20,7 @@ tf::data::Batches numbers(int count, int batch_size) {
 
 tf::Tensor next_of(tf::data::Batches batches) { return batches.next().value()[0]; }
 
+/// A copy that has lost the mark of its batch.
 tf::Tensor through_the_host(const tf::Tensor& x) { return tf::constant(x.to_vector<double>(), tf::float64); }
 
 /// Takes a step on the mean of `w * x` in one way, and gives the gradient that was applied: the whole batch's mean.

@@ -12,10 +12,12 @@ namespace {
 /// A model in which each rank has its own batch norm statistics, which are listed for the optimizer too.
 class Training {
  public:
-  explicit Training(bool traced) : traced_(traced) {}
+  explicit Training(bool traced) {
+    if (traced) run_step_ = tf::function(run_step_);
+  }
 
   void take_steps(int count) {
-    for (int i = 0; i < count; ++i) traced_ ? traced_step_() : step();
+    for (int i = 0; i < count; ++i) run_step_();
   }
 
   const tf::Variable w{1.0, {.name = "scale"}};
@@ -29,9 +31,8 @@ class Training {
     adam.minimize([&] { return tf::reduce_mean(tf::square(w * norm_(x) - x)); }, variables);
   }
 
-  bool traced_;
   tf::nn::BatchNorm norm_{2, {.dtype = tf::float64}};
-  std::function<void()> traced_step_ = tf::function([this] { step(); });
+  std::function<void()> run_step_ = [this] { step(); };
 };
 
 void check_drift(const Replicas& replicas, bool traced) {

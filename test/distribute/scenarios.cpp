@@ -35,7 +35,8 @@ void require_refusal(const std::string& mention, const std::function<void()>& ac
   try {
     action();
   } catch (const tf::Error& error) {
-    return require(std::string(error.what()).find(mention) != std::string::npos, error.what());
+    require(std::string(error.what()).find(mention) != std::string::npos, error.what());
+    return;
   }
   require(false, "a refusal that mentions " + mention);
 }
@@ -57,8 +58,14 @@ struct Problem {
   }
   static bool has_first(const tf::Tensor& ids) { return tf::reduce_any(ids == 0).item<bool>(); }
 
-  tf::Variable table{draw({6, 3})}, kernel{draw({3, 1})}, mixed{draw({4, 1})}, narrow{tf::random::normal({1})};
-  tf::Variable rare_scalar{draw({})}, rare_vector{draw({1})}, rare_table{draw({4, 1})}, unused{draw({2})};
+  tf::Variable table{draw({6, 3})};
+  tf::Variable kernel{draw({3, 1})};
+  tf::Variable mixed{draw({4, 1})};
+  tf::Variable narrow{tf::random::normal({1})};  // The only float32 one.
+  tf::Variable rare_scalar{draw({})};
+  tf::Variable rare_vector{draw({1})};
+  tf::Variable rare_table{draw({4, 1})};
+  tf::Variable unused{draw({2})};
   tf::Variables variables{table, kernel, mixed, narrow, rare_scalar, rare_vector, rare_table, unused};
   tf::data::Batches batches{tf::range(11), {.batch_size = 5}};
 };

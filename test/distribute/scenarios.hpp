@@ -12,7 +12,9 @@ using tf::distribute::LossReduction;
 using tf::distribute::Replicas;
 using Arguments = std::vector<std::string>;
 
+/// Throws an error that says `what` unless the condition holds.
 void require(bool holds, const std::string& what);
+/// Throws unless `action` throws an error that contains `mention`.
 void require_refusal(const std::string& mention, const std::function<void()>& action);
 
 void batch_weights(const Arguments& arguments);

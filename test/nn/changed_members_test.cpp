@@ -107,7 +107,8 @@ TEST_CASE("a static that a constructor happens to make is borrowed") {
 
 TEST_CASE("an unlisted member is refused after it is assigned anew") {
   struct Headless : nn::Module {
-    Dense body{2, 2}, head{2, 2};
+    Dense body{2, 2};
+    Dense head{2, 2};
     void list_parts(nn::Parts& parts) const override { parts.add("body", body); }
     Tensor forward(const Tensor& x) const override { return head(body(x)); }
   };

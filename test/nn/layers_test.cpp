@@ -134,9 +134,9 @@ TEST_CASE("LSTM and GRU follow their equations") {
   const nn::GRU gru(1, 1, {.dtype = tf::float64});
   assign(gru,
          {tf::constant({0.1, 0.2, 0.3}), tf::constant({0.5, 0.6, 0.7}), tf::constant({1.0, 0.0, -1.0, 0.0, 0.5, 2.0})});
-  double h = 0;
-  double c = 0;
-  double g = 0;
+  double h = 0;  // The LSTM's output.
+  double c = 0;  // The LSTM's memory.
+  double g = 0;  // The GRU's output.
   for (const double v : inputs) {
     c = logistic(0.2 * v + 0.6 * h + 2) * c + logistic(0.1 * v + 0.5 * h + 1) * std::tanh(0.3 * v + 0.7 * h - 1);
     h = logistic(0.4 * v + 0.8 * h - 2) * std::tanh(c);
@@ -204,13 +204,16 @@ TEST_CASE("a causal MultiHeadAttention decodes from a cache, given the position"
 TEST_CASE("padding that is NaN reaches no gradient of MultiHeadAttention") {
   const bool causal = GENERATE(false, true);
   const nn::MultiHeadAttention attention(4, 2, {.causal = causal});
-  const tf::Tensor is_token = tf::range(5) < 3, clean = tf::random::normal({2, 5, 4});
+  const tf::Tensor is_token = tf::range(5) < 3;
+  const tf::Tensor clean = tf::random::normal({2, 5, 4});
   const auto result_and_gradients = [&](const tf::Tensor& x) {
     tf::GradientTape tape;
-    const tf::Tensor y = (causal ? attention(x) : attention.attend(x, x, x, is_token))(tf::all, tf::Slice{0, 3});
+    const tf::Tensor attended = causal ? attention(x) : attention.attend(x, x, x, is_token);
+    const tf::Tensor y = attended(tf::all, tf::Slice{0, 3});
     tf::Tensors results = {y};
-    for (const tf::Gradient& gradient : tape.gradient(y * y, attention.variables()))
+    for (const tf::Gradient& gradient : tape.gradient(y * y, attention.variables())) {
       results.push_back(gradient.dense());
+    }
     return results;
   };
   const tf::Tensors want = result_and_gradients(clean);
@@ -219,8 +222,9 @@ TEST_CASE("padding that is NaN reaches no gradient of MultiHeadAttention") {
     for (const tf::Tensors& got : {result_and_gradients(padded), tf::function(result_and_gradients)(padded)}) {
       for (size_t i = 0; i < want.size(); ++i) expect_close(got[i], want[i], 1e-4);
     }
-    CHECK(tf::reduce_all(tf::is_nan(attention.attend(clean, clean, padded, tf::constant(true))(tf::all, 4)))
-              .item<bool>());
+    // Padding that the mask does not hide still shows in the result.
+    const tf::Tensor unmasked = attention.attend(clean, clean, padded, tf::constant(true));
+    CHECK(tf::reduce_all(tf::is_nan(unmasked(tf::all, 4))).item<bool>());
   }
 }
 

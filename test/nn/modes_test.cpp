@@ -19,7 +19,7 @@ namespace nn = tf::nn;
 
 struct LayerCase {
   std::unique_ptr<nn::Module> layer;
-  tf::Shape example;
+  tf::Shape example;  // The input's shape without the batch axis.
   bool takes_ids = false;
 
   tf::Tensor input(int64_t batch, tf::DType dtype) const {
@@ -33,11 +33,13 @@ std::vector<LayerCase> all_layers(tf::DType dtype) {
   tf::random::set_seed(1);
   std::vector<LayerCase> rows;
   const auto add = [&]<class Layer>(Layer layer, const tf::Shape& example) {
-    // Away from their first values, which are often zeros and ones.
+    // Moves the weights off their initial values, which are often zeros and ones and would hide mistakes.
     for (const tf::Variable& variable : layer.variables()) {
-      variable.assign_add(tf::random::uniform(variable.shape(), {-0.3, 0.3, dtype}));
+      variable.assign_add(tf::random::uniform(variable.shape(), {.minval = -0.3, .maxval = 0.3, .dtype = dtype}));
     }
-    rows.push_back({std::make_unique<Layer>(std::move(layer)), example, std::is_same_v<Layer, nn::Embedding>});
+    rows.push_back({.layer = std::make_unique<Layer>(std::move(layer)),
+                    .example = example,
+                    .takes_ids = std::is_same_v<Layer, nn::Embedding>});
   };
   add(nn::Dense(4, 3, {.dtype = dtype}), {4});
   add(nn::Dense(4, 3, {.use_bias = false, .dtype = dtype}), {2, 4});
@@ -87,8 +89,8 @@ TEST_CASE("every layer agrees eagerly, cloned, traced and in a Session, in both 
       for (size_t i = 0; i < got.size(); ++i) expect_close(got[i], expected[i], tolerance);
     };
     expect_same(output_and_gradients(*row.layer->clone(), x), want);
-    expect_same(tf::function([&](const tf::Tensor& input) { return output_and_gradients(*row.layer, input); })(x),
-                want);
+    const auto traced = tf::function([&](const tf::Tensor& input) { return output_and_gradients(*row.layer, input); });
+    expect_same(traced(x), want);
 
     const tf::Graph graph;
     tf::Tensor fed;

@@ -1,3 +1,4 @@
+// Module itself: the names of its parts, modes, moving, cloning, weights and the summary.
 #include "tapeflow/nn/module.hpp"
 
 #include "tapeflow/arithmetic.hpp"

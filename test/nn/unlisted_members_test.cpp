@@ -1,3 +1,4 @@
+// Members that list_parts leaves out are refused, and borrowed modules are not. This needs debug information.
 #include <array>
 #include <map>
 #include <memory>
@@ -15,7 +16,7 @@ Tensor input() { return tf::ones({1, 2}); }
 nn::Dense dense() { return {2, 2}; }
 tf::Variable weight() { return tf::Variable(1.0F, {.name = "gain"}); }
 
-/// Lists one layer, and not what `make` gives.
+/// A module that lists one layer, and leaves out a second member, which `make` gives.
 template <auto make>
 struct Holder : nn::Module {
   nn::Dense listed{2, 2};
@@ -107,7 +108,8 @@ TEST_CASE("a member without variables is refused only if it reads its mode") {
 
 TEST_CASE("a member may be omitted on purpose, or listed further out") {
   struct Agent : nn::Module {
-    nn::Sequential online{dense()}, target{dense(), nn::Dropout(0.5)};
+    nn::Sequential online{dense()};
+    nn::Sequential target{dense(), nn::Dropout(0.5)};
     tf::Variable cache = weight();
     void list_parts(nn::Parts& parts) const override {
       parts.add("online", online);
@@ -167,7 +169,8 @@ TEST_CASE("a constructor may use its module while its own locals are alive") {
 TEST_CASE("a branch of a tree does not own its siblings") {
   struct Tree : nn::Module {
     explicit Tree(int depth) {
-      for (int i = 0; depth > 0 && i < 2; ++i) branches.push_back(std::make_unique<Tree>(depth - 1));
+      if (depth == 0) return;
+      for (int i = 0; i < 2; ++i) branches.push_back(std::make_unique<Tree>(depth - 1));
     }
     tf::Variable gain = weight();
     std::vector<std::unique_ptr<Tree>> branches;

@@ -12,8 +12,12 @@ namespace tf = tapeflow;
 /// Steps against the sum of all gradients so far, divided by the number of steps.
 class Averaging : public tf::train::Optimizer {
  public:
-  explicit Averaging(double rate, bool use_locking = false)
-      : Optimizer({.learning_rate = rate, .name = "Averaging", .use_locking = use_locking, .slots = {{"sum"}}}),
+  struct Options {
+    bool use_locking;
+  };
+
+  explicit Averaging(double rate, Options options = {.use_locking = false})
+      : Optimizer({.learning_rate = rate, .name = "Averaging", .use_locking = options.use_locking, .slots = {{"sum"}}}),
         steps_(add_state("steps", tf::constant(0.0))) {}
 
  private:

@@ -18,29 +18,31 @@ namespace {
 using tf::Tensor;
 using tf::Tensors;
 using tf::Variables;
-using X = const Tensor&;
-using Loss = std::function<Tensor(const Variables&, X)>;
+using Loss = std::function<Tensor(const Variables&, const Tensor&)>;
 
+/// The way in which a step gets from the loss to the update.
 enum class Style { minimize, transform, clip_by_hand, scale_by_hand, apply_outside };
+enum class Mode { eager, traced };
 
-Tensor squares(X x) { return tf::reduce_sum(tf::square(x)); }
-Tensor row(const tf::Variable& table, X index) { return tf::gather(table, tf::reshape(index, {1})); }
+Tensor squares(const Tensor& x) { return tf::reduce_sum(tf::square(x)); }
+Tensor row(const tf::Variable& table, const Tensor& index) { return tf::gather(table, tf::reshape(index, {1})); }
 
+/// Losses in which the int `n` decides which of the two variables, or which of their rows, are used.
 std::vector<Loss> losses() {
   return {
-      [](const Variables& w, X n) {
+      [](const Variables& w, const Tensor& n) {
         return tf::cond(
             n > 1, [&] { return squares(w[0]); }, [&] { return squares(w[1]); });
       },
       // The variables are read outside the branches.
-      [](const Variables& w, X n) {
+      [](const Variables& w, const Tensor& n) {
         const Tensor first = squares(w[0]);
         const Tensor second = squares(row(w[1], n));
         return tf::cond(
             n > 1, [&] { return first; }, [&] { return second; });
       },
       // One branch follows another.
-      [](const Variables& w, X n) {
+      [](const Variables& w, const Tensor& n) {
         const Tensors pair = tf::cond(
             n > 0,
             [&] {
@@ -52,37 +54,37 @@ std::vector<Loss> losses() {
         return tf::cond(
             n > 1, [&] { return squares(pair[0]); }, [&] { return squares(pair[1]); });
       },
-      // A loop may take no turn.
-      [](const Variables& w, X n) {
+      // A loop may run no iterations.
+      [](const Variables& w, const Tensor& n) {
         const auto turn = [&](const Tensors& now) { return Tensors{now[0] * w[1], now[1] + 1}; };
         return squares(
             tf::while_loop([&](const Tensors& now) { return now[1] < n; }, turn, {w[0], tf::constant(0)})[0]);
       },
       // The rows that a branch, a loop or a recomputed function does not gather.
-      [](const Variables& w, X n) {
+      [](const Variables& w, const Tensor& n) {
         return tf::cond(
             n > 0, [&] { return squares(row(w[0], n)); }, [&] { return squares(row(w[0], n + 1) * row(w[1], n)); });
       },
-      [](const Variables& w, X n) {
+      [](const Variables& w, const Tensor& n) {
         const auto turn = [&](const Tensors& now) { return Tensors{now[0] + squares(row(w[1], now[1])), now[1] + 1}; };
         return tf::while_loop([&](const Tensors& now) { return now[1] < n; }, turn,
                               {squares(w[0]), tf::constant(0)})[0];
       },
-      [](const Variables& w, X n) {
-        return tf::recompute_grad([&w, n](X x) { return squares(x * row(w[1], n)); })(w[0]);
+      [](const Variables& w, const Tensor& n) {
+        return tf::recompute_grad([&w, n](const Tensor& x) { return squares(x * row(w[1], n)); })(w[0]);
       },
       // One branch uses all of a variable, and the other some rows.
-      [](const Variables& w, X n) {
+      [](const Variables& w, const Tensor& n) {
         return tf::cond(
             n > 1, [&] { return squares(w[0] * w[1]); }, [&] { return squares(row(w[0], n)); });
       },
   };
 }
 
-Tensor train(const Loss& loss, const tf::train::Optimizer& optimizer, Style style, bool traced) {
+Tensor train(const Loss& loss, const tf::train::Optimizer& optimizer, Style style, Mode mode) {
   const Variables w{tf::Variable(tf::constant({1.0, 2.0, 3.0})), tf::Variable(tf::constant({0.5, -1.0, 1.5}))};
   const auto clip = [](const tf::Gradients& gradients) { return tf::clip_by_global_norm(gradients, 4); };
-  std::function<tf::Gradients(X)> step = [&](X n) {
+  std::function<tf::Gradients(const Tensor&)> step = [&](const Tensor& n) {
     if (style == Style::minimize || style == Style::transform) {
       optimizer.minimize([&] { return loss(w, n); }, w,
                          {.transform = style == Style::transform ? tf::train::GradientTransform(clip) : nullptr});
@@ -96,7 +98,7 @@ Tensor train(const Loss& loss, const tf::train::Optimizer& optimizer, Style styl
     if (style != Style::apply_outside) optimizer.apply_gradients(gradients, w);
     return gradients;
   };
-  if (traced) step = tf::function(step);
+  if (mode == Mode::traced) step = tf::function(step);
   for (const int n : {2, 0, 1, 0, 2}) {
     const tf::Gradients gradients = step(tf::constant(n));
     if (style == Style::apply_outside) optimizer.apply_gradients(gradients, w);
@@ -112,8 +114,8 @@ TEST_CASE("what a branch or a loop did not use is not moved") {
       GENERATE(Style::minimize, Style::transform, Style::clip_by_hand, Style::scale_by_hand, Style::apply_outside);
   INFO("loss " << index << ", style " << static_cast<int>(style));
   const Loss loss = losses()[index];
-  expect_close(train(loss, tf::train::Adam({.learning_rate = 0.1}), style, true),
-               train(loss, tf::train::Adam({.learning_rate = 0.1}), style, false), 1e-12);
-  expect_close(train(loss, tf::train::Momentum(), style, true), train(loss, tf::train::Momentum(), style, false),
-               1e-12);
+  expect_close(train(loss, tf::train::Adam({.learning_rate = 0.1}), style, Mode::traced),
+               train(loss, tf::train::Adam({.learning_rate = 0.1}), style, Mode::eager), 1e-12);
+  expect_close(train(loss, tf::train::Momentum(), style, Mode::traced),
+               train(loss, tf::train::Momentum(), style, Mode::eager), 1e-12);
 }

@@ -39,7 +39,11 @@ TEST_CASE("a step follows freezing and thawing, eagerly and traced", "[optimizer
     b.set_trainable(trainable);
     const double a_before = a.item<double>();
     const double b_before = b.item<double>();
-    traced ? traced_step() : plain_step();
+    if (traced) {
+      traced_step();
+    } else {
+      plain_step();
+    }
     CHECK(a.item<double>() < a_before);
     CHECK((b.item<double>() != b_before) == trainable);
   }

@@ -1,3 +1,4 @@
+// L-BFGS and its line search.
 #include "tapeflow/train/lbfgs.hpp"
 
 #include "tapeflow/arithmetic.hpp"
@@ -79,11 +80,16 @@ TEST_CASE("L-BFGS leaves the variables at the last accepted point", "[lbfgs]") {
   expect_values(rosenbrock(x), {limited.loss}, 0);
 
   int calls = 0;
-  const auto failing = [&] { return ++calls == 2 ? throw tf::Error("out of data") : rosenbrock(x); };
+  const auto failing = [&] {
+    ++calls;
+    if (calls == 2) throw tf::Error("out of data");
+    return rosenbrock(x);
+  };
   expect_error([&] { lbfgs_minimize(failing, {x}); }, {"out of data"});
   expect_values(rosenbrock(x), {limited.loss}, 0);
 
   const tf::Tensor before = x;
+  // This has the value of Rosenbrock's function, but the opposite gradient.
   const auto uphill = [&] { return tf::stop_gradient(2 * rosenbrock(x)) - rosenbrock(x); };
   CHECK(lbfgs_minimize(uphill, {x}).stop == LbfgsStop::no_progress);
   expect_close(x, before, 1e-12);

@@ -22,6 +22,7 @@ int count_nodes(const tf::Graph& graph, const std::function<bool(const tf::Opera
   return static_cast<int>(std::count_if(nodes.begin(), nodes.end(), counts));
 }
 
+/// Whether `node` depends on `other`, through any chain of inputs and control inputs.
 bool waits_for(const tf::Operation& node, const tf::Operation& other) {
   tf::Operations before = node.control_inputs();
   for (const tf::Tensor& input : node.inputs()) before.push_back(input.op());
@@ -56,12 +57,12 @@ TEST_CASE("a traced step reads the rate afresh, be it a number or a schedule", "
 }
 
 TEST_CASE("a step is the same eagerly, traced and in a Session", "[optimizers]") {
-  const int kind = GENERATE(0, 1, 2);
+  const std::string kind = GENERATE("built in", "derived", "derived and locking");
   const auto train = [&](const std::string& mode) {
     const AdamW adam({.learning_rate = cosine_decay(0.1, 5)});
-    const Averaging plain(0.1);
-    const Averaging locking(0.1, true);
-    const Optimizer& optimizer = *std::vector<const Optimizer*>{&adam, &plain, &locking}[kind];
+    const Averaging averaging(0.1, {.use_locking = kind == "derived and locking"});
+    const Optimizer& optimizer = kind == "built in" ? static_cast<const Optimizer&>(adam) : averaging;
+
     const tf::Graph graph;
     std::optional<tf::ScopeGuard> scope;
     if (mode == "session") scope.emplace(graph.as_default());
@@ -82,8 +83,9 @@ TEST_CASE("a step is the same eagerly, traced and in a Session", "[optimizers]")
     const auto step = [&](const tf::Tensor& rows) {
       optimizer.minimize([&] { return loss(rows); }, variables, {.transform = clip});
     };
-    auto traced = tf::function(step);
-    for (const tf::Tensor& batch : batches) mode == "traced" ? traced(batch) : step(batch);
+    std::function<void(const tf::Tensor&)> run_step = step;
+    if (mode == "traced") run_step = tf::function(step);
+    for (const tf::Tensor& batch : batches) run_step(batch);
     return tf::Tensors{variables[0], variables[1]};
   };
   const tf::Tensors eager = train("eager");
@@ -206,16 +208,17 @@ TEST_CASE("use_locking makes a variable's update atomic with its slots", "[optim
   const tf::Variable w(tf::zeros({3000}, tf::float64));
   const tf::Variable other(tf::zeros({3000}, tf::float64));
   const Momentum momentum({.learning_rate = 1, .momentum = 1, .use_locking = true});
-  const Averaging averaging(1, true);
+  const Averaging averaging(1, {.use_locking = true});
   const auto step = [&] {
     momentum.apply_gradients({tf::ones({3000}, tf::float64)}, {w});
     averaging.apply_gradients({tf::ones({3000}, tf::float64)}, {other});
   };
-  auto traced_step = tf::function(step);
+  std::function<void()> run_step = step;
+  if (traced) run_step = tf::function(step);
   std::vector<std::thread> threads;
   for (int thread = 0; thread < kThreads; ++thread) {
     threads.emplace_back([&] {
-      for (int i = 0; i < kSteps; ++i) traced ? traced_step() : step();
+      for (int i = 0; i < kSteps; ++i) run_step();
     });
   }
   for (std::thread& thread : threads) thread.join();

@@ -15,18 +15,32 @@ std::unique_ptr<tf::train::Optimizer> make_optimizer(const std::string& name, co
   const auto number = [&](const char* key) { return options.at(key).get<double>(); };
   const auto flag = [&](const char* key) { return options.at(key).get<bool>(); };
   const double rate = number("learning_rate");
-  if (name == "GradientDescent") return std::make_unique<GradientDescent>(GradientDescentOptions{rate});
-  if (name == "Momentum")
-    return std::make_unique<Momentum>(MomentumOptions{rate, number("momentum"), flag("use_nesterov")});
-  if (name == "Adagrad") return std::make_unique<Adagrad>(AdagradOptions{rate, number("initial_accumulator_value")});
-  if (name == "RMSProp") {
-    return std::make_unique<RMSProp>(
-        RMSPropOptions{rate, number("decay"), number("momentum"), number("epsilon"), flag("centered")});
+  if (name == "GradientDescent")
+    return std::make_unique<GradientDescent>(GradientDescentOptions{.learning_rate = rate});
+  if (name == "Momentum") {
+    return std::make_unique<Momentum>(
+        MomentumOptions{.learning_rate = rate, .momentum = number("momentum"), .use_nesterov = flag("use_nesterov")});
   }
-  if (name == "Adam")
-    return std::make_unique<Adam>(AdamOptions{rate, number("beta1"), number("beta2"), number("epsilon")});
-  return std::make_unique<AdamW>(
-      AdamWOptions{rate, number("weight_decay"), number("beta1"), number("beta2"), number("epsilon")});
+  if (name == "Adagrad") {
+    return std::make_unique<Adagrad>(
+        AdagradOptions{.learning_rate = rate, .initial_accumulator_value = number("initial_accumulator_value")});
+  }
+  if (name == "RMSProp") {
+    return std::make_unique<RMSProp>(RMSPropOptions{.learning_rate = rate,
+                                                    .decay = number("decay"),
+                                                    .momentum = number("momentum"),
+                                                    .epsilon = number("epsilon"),
+                                                    .centered = flag("centered")});
+  }
+  if (name == "Adam") {
+    return std::make_unique<Adam>(AdamOptions{
+        .learning_rate = rate, .beta1 = number("beta1"), .beta2 = number("beta2"), .epsilon = number("epsilon")});
+  }
+  return std::make_unique<AdamW>(AdamWOptions{.learning_rate = rate,
+                                              .weight_decay = number("weight_decay"),
+                                              .beta1 = number("beta1"),
+                                              .beta2 = number("beta2"),
+                                              .epsilon = number("epsilon")});
 }
 
 /// A dense gradient, or values and indices.
@@ -40,10 +54,10 @@ tf::Gradient gradient_of(const tf::Tensors& parts, const tf::Variable& variable)
   return tf::IndexedSlices{parts[0], parts[1], variable.shape()};
 }
 
-using Step = std::function<void(const tf::Tensors&)>;
+using TakeStep = std::function<void(const tf::Tensors&)>;
 
 /// `in_mode` is given the code of a step, and gives a way to run it.
-void check_all_runs(const std::function<Step(const Step&)>& in_mode) {
+void check_all_runs(const std::function<TakeStep(const TakeStep&)>& in_mode) {
   std::ifstream file("test/fixtures/reference/optimizers.jsonl");
   int runs = 0;
   for (std::string line; std::getline(file, line); ++runs) {
@@ -51,7 +65,7 @@ void check_all_runs(const std::function<Step(const Step&)>& in_mode) {
     INFO(run["id"].get<std::string>());
     const auto optimizer = make_optimizer(run["optimizer"], run["options"]);
     const tf::Variable variable(tensor_from_json(run["initial"]));
-    const Step step = in_mode(
+    const TakeStep step = in_mode(
         [&](const tf::Tensors& parts) { optimizer->apply_gradients({gradient_of(parts, variable)}, {variable}); });
     for (size_t i = 0; i < run["steps"].size(); ++i) {
       step(parts_of(run["steps"][i]));
@@ -60,7 +74,8 @@ void check_all_runs(const std::function<Step(const Step&)>& in_mode) {
       int wrong = 0;
       for (size_t j = 0; j < want.size(); ++j) {
         const double allowed = run["atol"].get<double>() + run["rtol"].get<double>() * std::abs(want[j]);
-        wrong += std::abs(got[j] - want[j]) <= allowed ? 0 : 1;
+        const bool is_close = std::abs(got[j] - want[j]) <= allowed;
+        if (!is_close) ++wrong;
       }
       CHECK(wrong == 0);
     }
@@ -71,9 +86,9 @@ void check_all_runs(const std::function<Step(const Step&)>& in_mode) {
 }  // namespace
 
 TEST_CASE("optimizers match the reference runs eagerly", "[optimizers]") {
-  check_all_runs([](const Step& step) { return step; });
+  check_all_runs([](const TakeStep& step) { return step; });
 }
 
 TEST_CASE("optimizers match the reference runs traced", "[optimizers]") {
-  check_all_runs([](const Step& step) -> Step { return tf::function(step); });
+  check_all_runs([](const TakeStep& step) -> TakeStep { return tf::function(step); });
 }
