@@ -23,14 +23,15 @@ constexpr std::array kBernoulli = {1.0 / 6,  -1.0 / 30,     1.0 / 42, -1.0 / 30,
 constexpr double kHighestOrder = 170;
 
 // The sum of (x + k)^-s over k >= 0, for x > 0 and s > 1, by the Euler-Maclaurin formula.
-double hurwitz_zeta(double s, double x) {
+template <class Real>
+Real hurwitz_zeta(Real s, Real x) {
   // Add the first terms one by one, until x is large enough for the asymptotic series to be accurate.
-  double sum = 0;
+  Real sum = 0;
   for (; x < 12 + s; x += 1) sum += std::pow(x, -s);
 
-  double tail = 1 / (s - 1) + 0.5 / x;
-  double term = s / (2 * x * x);
-  double index = 2;
+  Real tail = 1 / (s - 1) + 0.5 / x;
+  Real term = s / (2 * x * x);
+  Real index = 2;
   for (const double bernoulli : kBernoulli) {
     tail += bernoulli * term;
     term *= (s + index - 1) * (s + index) / ((index + 1) * (index + 2) * x * x);
@@ -84,7 +85,12 @@ double polygamma(double order, double x) {
   // polygamma(n, x) = (-1)^s n! zeta(s, x), where s = n + 1.
   const double s = order + 1;
   const double parity = std::fmod(s, 2) == 0 ? 1 : -1;
-  if (x > 0) return parity * std::tgamma(s) * hurwitz_zeta(s, x);
+  if (x > 0) {
+    const double zeta = hurwitz_zeta(s, x);
+    if (zeta >= std::numeric_limits<double>::min()) return parity * std::tgamma(s) * zeta;
+    // At a high order, zeta underflows long before its product with the factorial does.
+    return static_cast<double>(parity * std::tgamma(s) * hurwitz_zeta<long double>(s, x));
+  }
 
   // There is a pole at each integer up to 0. Its two sides have the same sign only if s is even.
   if (x == std::floor(x)) return parity > 0 && std::isfinite(x) ? kInfinity : kNan;

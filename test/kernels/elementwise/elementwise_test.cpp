@@ -368,6 +368,14 @@ TEST_CASE("digamma and polygamma take their known values", "[elementwise]") {
   for (size_t i = 0; i < x.size(); ++i) CHECK(std::abs(got[i] - want[i]) < 1e-14 * (1 + std::abs(want[i])));
 }
 
+TEST_CASE("polygamma of a high order does not underflow before its result does", "[elementwise]") {
+  const std::vector<double> orders = {170, 100};
+  const std::vector<double> x = {100, 2000};
+  const std::vector<double> want = {-8.884119378185605e-36, -7.547742835794974e-175};  // The series, to 40 digits.
+  const std::vector<double> got = run<double>(kernels::polygamma().float64, orders, x);
+  for (size_t i = 0; i < x.size(); ++i) CHECK(std::abs(got[i] / want[i] - 1) < 1e-13);
+}
+
 TEST_CASE("broadcasting follows NumPy's rules, on one thread and on several", "[elementwise]") {
   const ThreadLimit threads(3);
   check_broadcast({}, {}, {});
