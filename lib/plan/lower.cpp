@@ -1,7 +1,5 @@
 #include "lib/plan/lower.hpp"
 
-#include <algorithm>
-
 #include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/checked_call.hpp"
 #include "lib/ops/state/variable_state.hpp"
@@ -9,114 +7,169 @@
 namespace tapeflow {
 namespace {
 
-// A constant that is larger than this, and than what it is made from, is cheaper to make again than to keep and fetch.
-constexpr int64_t kMostFoldedElements = 4096;
+// A node is folded only if its outputs have at most this many elements more than its constant inputs. A larger
+// constant is cheaper to compute in each run than to keep and fetch from memory.
+constexpr int64_t kMostElementsAddedByFolding = 4096;
+
+/// All that lowering knows of RefVariable. A variable that is fed may reach a RefVariable's ops, such as Assign. Those
+/// take a symbolic tensor only if it is a reference, while the ops of a Variable take a reference as well.
+Role role_of_argument(const Tensor& fed) { return impl(fed).role == Role::value ? Role::value : Role::reference; }
+
+Provenance provenance_of(const Node& node) { return {.origin = node.origin.get(), .backward = node.backward}; }
+
+Step::Kind step_kind_for(const OpDef& op, const CheckedCall& checked) {
+  if (!checked.is_static() || behaviour(op).evaluate != nullptr) return Step::Kind::tensors;
+  return checked.aliases_input() ? Step::Kind::alias : Step::Kind::kernel;
+}
+
+void require_shapes_of(const Node& node, const CheckedCall& checked) {
+  for (size_t i = 0; i < node.outputs.size(); ++i) {
+    const Shape& inferred = checked.outputs[i].shape;
+    const Shape& built_for = node.outputs[i].spec.shape;
+    if (!inferred.is_compatible_with(built_for)) {
+      fail("{}: what was fed gives it the shape {}, but the graph was built for {}", node.op->name(), inferred,
+           built_for);
+    }
+  }
+}
 
 class Lowering {
  public:
   Lowering(const GraphImpl& graph, const GraphCut& cut)
-      : graph_(graph), cut_(cut), nodes_(needed_nodes(graph, cut)), uses_(graph, cut, nodes_), ids_(uses_.size(), -1) {}
+      : graph_(graph),
+        cut_(cut),
+        nodes_(needed_nodes(graph, cut)),
+        uses_(graph, cut, nodes_),
+        values_(uses_.size(), kNoValue) {}
 
   Program run(std::span<const Tensor> fed) {
-    for (size_t i = 0; i < fed.size(); ++i) {
-      const TensorImpl& tensor = impl(fed[i]);
-      const Role role = tensor.role == Role::value ? Role::value : Role::reference;
-      program_.arguments.push_back(id_at(cut_.feeds[i]) = program_.add_value(tensor.dtype, tensor.shape, role));
+    for (size_t i = 0; i < fed.size(); ++i) add_argument(cut_.feeds[i], fed[i]);
+    for (const int node : nodes_) lower_node(node);
+    for (const Endpoint at : cut_.fetches) {
+      program_.results.push_back(read_if_variable(value_at(at), graph_.node(at.node)));
     }
-    for (const int node : nodes_) {
-      const OriginScope in_node = OriginScope::in_node(graph_.node(node).origin.get());
-      lower_node(node);
-    }
-    for (const Endpoint at : cut_.fetches) program_.results.push_back(as_value(id_at(at), at.node));
     program_.remove_dead_steps();
     return std::move(program_);
   }
 
  private:
-  ValueId& id_at(Endpoint at) { return ids_[uses_.index(at)]; }
+  ValueId value_at(Endpoint at) const { return values_[uses_.index(at)]; }
+  void set_value_at(Endpoint at, ValueId value) { values_[uses_.index(at)] = value; }
 
-  // A RefVariable is read where it is used, which is what makes its tensor an alias of the storage.
-  ValueId as_value(ValueId value, int node) {
+  void add_argument(Endpoint at, const Tensor& fed) {
+    const ValueId argument = program_.add_value(impl(fed).dtype, impl(fed).shape, role_of_argument(fed));
+    program_.arguments.push_back(argument);
+    set_value_at(at, argument);
+  }
+
+  /// A variable is read anew for each node that wants its value, so that the node sees all earlier assignments.
+  ValueId read_if_variable(ValueId value, const Node& reader) {
     if (impl(program_.values[value]).role == Role::value) return value;
-    const ValueId read = program_.add_value(program_.dtype(value), program_.shape(value));
-    emit({&kReadVariable, Step::Kind::tensors, {value}, {read}, {}, node, true});
-    return read;
+    const ValueId snapshot = program_.add_value(program_.dtype(value), program_.shape(value));
+    emit({.op = &kReadVariable,
+          .kind = Step::Kind::tensors,
+          .inputs = {value},
+          .outputs = {snapshot},
+          .provenance = provenance_of(reader),
+          .has_effects = true});
+    return snapshot;
   }
 
   void emit(Step step) {
-    kept_.resize(program_.values.size());
-    for (const ValueId input : step.inputs) kept_[input] = 1;
+    is_step_input_.resize(program_.values.size());
+    for (const ValueId input : step.inputs) is_step_input_[input] = true;
     program_.steps.push_back(std::move(step));
   }
 
   void lower_node(int index) {
     const Node& node = graph_.node(index);
+    const OriginScope in_node = OriginScope::in_node(node.origin.get());
     if (node.op == &kPlaceholder) {
       const TensorSpec& spec = node.outputs[0].spec;
       fail("Placeholder: it must be fed a {} value", describe(spec.dtype, spec.shape));
     }
-    Step step{.op = node.op, .attrs = node.attrs, .node = index, .has_effects = node.has_effects};
-    for (const Endpoint at : node.inputs) {
-      const bool read =
-          graph_.output(at).role != Role::value && node.reads_value_at(static_cast<int>(step.inputs.size()));
-      step.inputs.push_back(read ? as_value(id_at(at), index) : id_at(at));
-    }
-    const std::vector<ValueId> outputs = node.is_source() ? std::vector{program_.add_constant(node.outputs[0].known)}
-                                                          : fold_or_emit(std::move(step), node);
+
+    const std::vector<ValueId> outputs =
+        node.is_source() ? std::vector{program_.add_constant(node.outputs[0].known)} : fold_or_emit(node);
     for (int i = 0; i < std::ssize(outputs); ++i) {
-      if (id_at({index, i}) < 0) id_at({index, i}) = outputs[i];  // Unless it was fed.
+      const Endpoint at{.node = index, .output = i};
+      const bool is_fed = value_at(at) != kNoValue;
+      if (!is_fed) set_value_at(at, outputs[i]);
     }
-    // A long chain of folded constants must not all be held at once.
-    kept_.resize(program_.values.size());
-    for (const Endpoint at : node.inputs) {
-      const ValueId input = id_at(at);
-      if (uses_.use(at) && program_.is_constant(input) && kept_[input] == 0) program_.values[input] = Tensor();
-    }
+    release_spent_constants(node);
   }
 
-  std::vector<ValueId> fold_or_emit(Step step, const Node& node) {
+  std::vector<ValueId> lower_inputs(const Node& node) {
+    std::vector<ValueId> inputs;
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      const Endpoint at = node.inputs[i];
+      const bool needs_read = graph_.output(at).role != Role::value && node.reads_value_at(i);
+      inputs.push_back(needs_read ? read_if_variable(value_at(at), node) : value_at(at));
+    }
+    return inputs;
+  }
+
+  /// Gives the values of the node's outputs.
+  std::vector<ValueId> fold_or_emit(const Node& node) {
+    Step step{.op = node.op,
+              .inputs = lower_inputs(node),
+              .attrs = node.attrs,
+              .provenance = provenance_of(node),
+              .has_effects = node.has_effects};
     const std::vector<Input> inputs = program_.inputs_of(step);
     const CheckedCall checked(*step.op, inputs, step.attrs);
+    require_shapes_of(node, checked);
+    step.kind = step_kind_for(*step.op, checked);
+    if (can_fold(step, checked)) return fold(checked);
+
+    std::vector<ValueId> outputs;
     for (size_t i = 0; i < node.outputs.size(); ++i) {
-      if (checked.outputs[i].shape.is_compatible_with(node.outputs[i].spec.shape)) continue;
-      fail("{}: what was fed gives it the shape {}, but the graph was built for {}", step.op->name(),
-           checked.outputs[i].shape, node.outputs[i].spec.shape);
+      const TensorSpec& spec = checked.outputs[i];
+      outputs.push_back(program_.add_value(spec.dtype, spec.shape, node.outputs[i].role));
     }
-    const bool has_kernel = checked.is_static() && behaviour(*step.op).evaluate == nullptr;
-    if (has_kernel && can_fold(step, checked)) {
-      Tensors constants(checked.outputs.size());
-      checked.run(constants);
-      for (Tensor& constant : constants) step.outputs.push_back(program_.add_constant(std::move(constant)));
-      return step.outputs;
-    }
-    step.kind = !has_kernel ? Step::Kind::tensors : checked.aliases_input() ? Step::Kind::alias : Step::Kind::kernel;
-    for (size_t i = 0; i < node.outputs.size(); ++i) {
-      step.outputs.push_back(
-          program_.add_value(checked.outputs[i].dtype, checked.outputs[i].shape, node.outputs[i].role));
-    }
-    std::vector<ValueId> outputs = step.outputs;
+    step.outputs = outputs;
     emit(std::move(step));
     return outputs;
   }
 
   bool can_fold(const Step& step, const CheckedCall& checked) const {
-    if (step.has_effects) return false;
-    const bool shape_only = step.op->has(Trait::shape_only);
-    int64_t budget = kMostFoldedElements;
+    if (step.kind == Step::Kind::tensors || step.has_effects) return false;
+    int64_t budget = kMostElementsAddedByFolding;
     for (const ValueId input : step.inputs) {
-      if (program_.is_constant(input)) budget += program_.size(input);
-      if (!program_.is_constant(input) && !shape_only) return false;
+      if (program_.is_constant(input)) {
+        budget += program_.size(input);
+      } else if (!step.op->has(Trait::shape_only)) {
+        return false;
+      }
     }
     for (const TensorSpec& output : checked.outputs) budget -= output.shape.num_elements();
     return budget >= 0;
+  }
+
+  std::vector<ValueId> fold(const CheckedCall& checked) {
+    Tensors constants(checked.outputs.size());
+    checked.run(constants);
+    std::vector<ValueId> outputs;
+    for (Tensor& constant : constants) outputs.push_back(program_.add_constant(std::move(constant)));
+    return outputs;
+  }
+
+  /// Frees the constants that only folded nodes used, so that a long chain of them is never held all at once.
+  void release_spent_constants(const Node& node) {
+    is_step_input_.resize(program_.values.size());
+    for (const Endpoint at : node.inputs) {
+      const ValueId input = value_at(at);
+      const bool was_last_use = uses_.use(at);
+      if (was_last_use && program_.is_constant(input) && !is_step_input_[input]) program_.values[input] = Tensor();
+    }
   }
 
   const GraphImpl& graph_;
   const GraphCut& cut_;
   std::vector<int> nodes_;
   OutputUses uses_;
-  std::vector<ValueId> ids_;
-  std::vector<char> kept_;  // Whether a step reads the value.
+  std::vector<ValueId> values_;      // For each output of a node, as `uses_` numbers them.
+  std::vector<bool> is_step_input_;  // For each value.
   Program program_;
 };
 

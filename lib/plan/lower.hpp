@@ -8,7 +8,8 @@
 
 namespace tapeflow {
 
-/// The needed nodes as steps, with shapes inferred again for tensors like `fed`, and constants and shapes folded.
+/// Makes steps of the nodes that the cut needs. Shapes are inferred again for arguments like `fed`, and nodes that
+/// depend only on constants and shapes are folded. The steps point to the origins of the graph's nodes.
 Program lower(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed);
 
 }  // namespace tapeflow

@@ -1,9 +1,12 @@
 library_sources += files(
-  'layout.cpp',
+  'graph_plan.cpp',
   'lower.cpp',
-  'plan.cpp',
-  'product.cpp',
+  'memory_layout.cpp',
+  'offset_allocator.cpp',
+  'plan_passes.cpp',
+  'product_step.cpp',
   'program.cpp',
+  'program_plan.cpp',
   'summed_results.cpp',
 )
 

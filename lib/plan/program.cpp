@@ -5,6 +5,16 @@
 #include "lib/dispatch/checked_call.hpp"
 
 namespace tapeflow {
+namespace {
+
+Tensor symbolic_tensor(DType dtype, const Shape& shape, Role role) {
+  Tensor tensor = bare_tensor(dtype, shape);
+  impl(tensor).symbolic = true;
+  impl(tensor).role = role;
+  return tensor;
+}
+
+}  // namespace
 
 ValueId Program::add_constant(Tensor tensor) {
   values.push_back(std::move(tensor));
@@ -12,10 +22,13 @@ ValueId Program::add_constant(Tensor tensor) {
 }
 
 ValueId Program::add_value(DType dtype, const Shape& shape, Role role) {
-  Tensor stand_in = bare_tensor(dtype, shape);
-  impl(stand_in).symbolic = true;
-  impl(stand_in).role = role;
-  return add_constant(std::move(stand_in));
+  values.push_back(symbolic_tensor(dtype, shape, role));
+  return static_cast<ValueId>(values.size() - 1);
+}
+
+void Program::set_shape(ValueId value, const Shape& shape) {
+  // Copies of the program share the old tensor, so it is replaced rather than changed.
+  values[value] = symbolic_tensor(dtype(value), shape, impl(values[value]).role);
 }
 
 std::vector<Input> Program::inputs_of(const Step& step) const {
@@ -26,7 +39,8 @@ std::vector<Input> Program::inputs_of(const Step& step) const {
 }
 
 Kernel Program::kernel_of(const Step& step) const {
-  if (step.fused != nullptr) return *step.fused;
+  if (step.fused_kernel != nullptr) return *step.fused_kernel;
+
   const std::vector<Input> inputs = inputs_of(step);
   const CheckedCall checked(*step.op, inputs, step.attrs);
   try {
@@ -37,13 +51,14 @@ Kernel Program::kernel_of(const Step& step) const {
 }
 
 void Program::remove_dead_steps() {
-  std::vector<char> used(values.size());
-  for (const ValueId result : results) used[result] = 1;
+  std::vector<bool> used(values.size());
+  for (const ValueId result : results) used[result] = true;
+
+  const auto is_used = [&](ValueId value) -> bool { return used[value]; };
   for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
     if (step->op == nullptr) continue;
-    if (step->changes_state() ||
-        std::any_of(step->outputs.begin(), step->outputs.end(), [&](ValueId v) { return used[v] != 0; })) {
-      for (const ValueId input : step->inputs) used[input] = 1;
+    if (step->changes_state() || std::ranges::any_of(step->outputs, is_used)) {
+      for (const ValueId input : step->inputs) used[input] = true;
     } else {
       step->op = nullptr;
     }
@@ -51,19 +66,16 @@ void Program::remove_dead_steps() {
   std::erase_if(steps, [](const Step& step) { return step.op == nullptr; });
 }
 
-DataFlow::DataFlow(const Program& program)
-    : producer(program.values.size(), -1), uses(program.values.size()), last_user(program.values.size(), -1) {
+ValueUses::ValueUses(const Program& program) : count(program.values.size()), last_user(program.values.size(), kNoStep) {
   const auto note_use = [&](ValueId value, int position) {
-    ++uses[value];
+    ++count[value];
     last_user[value] = position;
   };
-  int position = 0;
-  for (const Step& step : program.steps) {
-    for (const ValueId input : step.inputs) note_use(input, position);
-    for (const ValueId output : step.outputs) producer[output] = position;
-    ++position;
+  const auto num_steps = static_cast<int>(program.steps.size());
+  for (int position = 0; position < num_steps; ++position) {
+    for (const ValueId input : program.steps[position].inputs) note_use(input, position);
   }
-  for (const ValueId result : program.results) note_use(result, position);
+  for (const ValueId result : program.results) note_use(result, num_steps);
 }
 
 }  // namespace tapeflow

@@ -1,24 +1,45 @@
-// A graph specialised for one run: the form on which the passes work.
+// A list of steps over values of known dtypes and shapes. The passes rewrite it, and a plan is made from it.
 #pragma once
 
 #include <memory>
 #include <string>
-#include <utility>
+#include <string_view>
 #include <vector>
 
+#include "lib/core/errors/origin.hpp"
 #include "lib/core/tensor_impl.hpp"
 #include "tapeflow/extend/op_def.hpp"
 
 namespace tapeflow {
 
-struct Product;
-using ValueId = int;
+struct MatrixProduct;
 
+/// An index into `Program::values`.
+using ValueId = int;
+inline constexpr ValueId kNoValue = -1;
+
+/// Stands for "none" where the position of a step is expected.
+inline constexpr int kNoStep = -1;
+
+/// Where a step comes from, for errors and the profiler. A step that replaces several takes that of one of them.
+struct Provenance {
+  const Origin* origin = nullptr;  // The user's source line, or null. It is not owned, and must outlive the step.
+  bool backward = false;           // Whether the step is part of a gradient.
+};
+
+/// One instruction of a program.
 struct Step {
   enum class Kind {
-    kernel,   // Prepared once, and run on buffers.
-    alias,    // Its output is its first input's storage, or a part of that.
-    tensors,  // Checked and run on whole tensors each time: its shapes depend on data, or its op has no kernel.
+    kernel,   // A kernel that is prepared once and then run on buffers.
+    alias,    // The output shares the storage of the first input, or a part of that storage.
+    tensors,  // Checked and run on whole tensors each time, because its shapes depend on data or its op has no kernel.
+  };
+
+  /// The positions of an output and an input that may be the same memory.
+  struct InPlacePair {
+    int output;
+    int input;
+    bool operator==(const InPlacePair&) const = default;
   };
 
   const OpDef* op = nullptr;  // Null once a pass has removed the step.
@@ -26,25 +47,27 @@ struct Step {
   std::vector<ValueId> inputs = {};
   std::vector<ValueId> outputs = {};
   std::vector<Attr> attrs = {};
-  int node = -1;  // The graph node to name in errors.
+  Provenance provenance = {};
   bool has_effects = false;
-  /// The kernel of a step that a pass made. Other steps get their op's.
-  std::shared_ptr<const Kernel> fused = {};
-  /// For such a step: pairs of an output and an input, by position, that may be the same memory.
-  std::vector<std::pair<int, int>> in_place = {};
+  size_t alias_offset = 0;  // For an alias: how many bytes into its input the output starts.
 
-  std::shared_ptr<const Product> product = {};  // What such a step computes, if it is a matrix product.
-  std::string label = {};                       // What the profiler calls such a step.
-  size_t offset = 0;                            // For an alias, the bytes from the start of its input.
+  // A pass may give a step a kernel of its own making. `op` then only names the step in errors, and the members below
+  // describe that kernel.
+  std::shared_ptr<const Kernel> fused_kernel = {};
+  std::vector<InPlacePair> in_place = {};
+  std::shared_ptr<const MatrixProduct> product = {};  // Null unless the kernel is a matrix product.
+  std::string label = {};                             // The name for the profiler, if it is not the op's.
 
   std::string_view name() const { return label.empty() ? op->name() : label; }
   bool changes_state() const { return has_effects && !op->has(Trait::read_only); }
+  /// Whether the step runs its op's own kernel.
+  bool is_plain_kernel() const { return op != nullptr && kind == Kind::kernel && fused_kernel == nullptr; }
   bool is(const OpDef& pattern) const { return op == &pattern && is_plain_kernel(); }
-  bool is_plain_kernel() const { return op != nullptr && kind == Kind::kernel && fused == nullptr; }
 };
 
+/// Each value is a constant, an argument, or the output of exactly one step.
 struct Program {
-  /// A constant is its concrete tensor. Any other value is a symbolic stand-in with its dtype, shape and role.
+  /// A constant is its concrete tensor. Any other value is a symbolic tensor that has only a dtype, shape and role.
   Tensors values;
   std::vector<Step> steps;  // In the order in which they run.
   std::vector<ValueId> arguments;
@@ -52,26 +75,29 @@ struct Program {
 
   ValueId add_constant(Tensor tensor);
   ValueId add_value(DType dtype, const Shape& shape, Role role = Role::value);
+  /// Changes the shape of a value that is not a constant.
+  void set_shape(ValueId value, const Shape& shape);
+
   bool is_constant(ValueId value) const { return !impl(values[value]).symbolic; }
   const Shape& shape(ValueId value) const { return impl(values[value]).shape; }
   DType dtype(ValueId value) const { return impl(values[value]).dtype; }
   int64_t size(ValueId value) const { return impl(values[value]).size; }
+  size_t bytes(ValueId value) const { return impl(values[value]).bytes(); }
   std::vector<Input> inputs_of(const Step& step) const;
 
-  /// Prepares the kernel of a step of that kind.
+  /// Prepares the kernel of a step of Kind::kernel.
   Kernel kernel_of(const Step& step) const;
 
-  /// Drops the steps that were removed, and those that change nothing and whose outputs nobody uses.
+  /// Drops the steps that a pass has removed, and those that change no state and whose outputs are not used.
   void remove_dead_steps();
 };
 
-/// Who makes and who uses each value, as they were when it was built.
-struct DataFlow {
-  explicit DataFlow(const Program& program);
+/// Which steps use each value. It does not follow later changes to the program.
+struct ValueUses {
+  explicit ValueUses(const Program& program);
 
-  std::vector<int> producer;   // A step's position, or -1.
-  std::vector<int> uses;       // A result counts as one.
-  std::vector<int> last_user;  // A step's position, the number of steps for a result, or -1.
+  std::vector<int> count;      // Being a result counts as one use.
+  std::vector<int> last_user;  // The position of a step, the number of steps for a result, or kNoStep.
 };
 
 }  // namespace tapeflow

@@ -1,5 +1,5 @@
-// The results of a program that come from sums over the replicas. A sum has no batch weight, so those results take
-// theirs from their other sources alone.
+// Finding the results of a program that depend on a sum over the replicas. Such a sum has no batch weight, so these
+// results take their weight only from the sources that reach them without passing through a sum.
 #pragma once
 
 #include <map>
@@ -9,13 +9,13 @@
 
 namespace tapeflow {
 
-/// What reaches a result other than through a sum.
+/// The sources that reach a result without passing through a sum over the replicas.
 struct UnsummedSources {
   std::vector<size_t> arguments;  // By position.
   bool has_constants = false;
 };
 
-/// By the result's position.
+/// Has an entry, under the result's position, for each result that depends on a sum over the replicas.
 std::map<size_t, UnsummedSources> find_summed_results(const Program& program);
 
 }  // namespace tapeflow

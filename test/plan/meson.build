@@ -4,3 +4,8 @@ suites += {'plan': {'dependencies': [tapeflow_dep], 'sources': files(
   'random_program.cpp',
   'random_program_test.cpp',
 )}}
+
+# The executor is not part of the public API, so this suite links the static library.
+suites += {'executor': {'dependencies': [internal_dep], 'sources': files(
+  'program_plan_test.cpp',
+)}}

@@ -1,4 +1,5 @@
-// Switching off the optimisations of traced functions and Sessions, to measure one or to rule it out as a cause.
+// Switching off the optimisation passes of traced functions and Sessions, to measure a pass or to rule it out as the
+// cause of a fault.
 #pragma once
 
 #include <string>

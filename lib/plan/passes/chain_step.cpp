@@ -11,136 +11,171 @@
 namespace tapeflow {
 namespace {
 
-using Operand = kernels::Chain::Operand;
+using ChainOperand = kernels::Chain::Operand;
 
-/// The elements of `shape` along the axes [begin, end) of a result of that rank, to which it broadcasts.
+/// The product of the extents that `shape` has along the axes [begin, end) of a shape of `rank` to which it broadcasts.
 int64_t elements_along(const Shape& shape, int rank, int begin, int end) {
+  const int first_own_axis = rank - shape.rank();
   int64_t count = 1;
-  for (int axis = std::max(begin, rank - shape.rank()); axis < end; ++axis) count *= shape[axis - rank];
+  for (int axis = std::max(begin, first_own_axis); axis < end; ++axis) count *= shape[axis - first_own_axis];
   return count;
+}
+
+bool is_full_or_broadcast(const Shape& input, const Shape& result, int begin, int end) {
+  const int64_t count = elements_along(input, result.rank(), begin, end);
+  return count == 1 || count == elements_along(result, result.rank(), begin, end);
+}
+
+Kernel chain_kernel(kernels::Chain chain, int num_inputs, int num_outputs) {
+  return [chain = std::move(chain), num_inputs, num_outputs](Buffers buffers) {
+    const void* inputs[kMostLinks * kernels::kMaxLoopInputs];
+    void* outputs[kMostLinks];
+    for (int i = 0; i < num_inputs; ++i) inputs[i] = buffers.in<void>(i);
+    for (int i = 0; i < num_outputs; ++i) outputs[i] = buffers.out<void>(i);
+    kernels::run_chain(chain, inputs, outputs);
+  };
 }
 
 class ChainBuilder {
  public:
-  ChainBuilder(const Program& program, std::span<const Step* const> members, const std::vector<int>& uses)
-      : program_(program), members_(members), uses_(uses), shape_(program.shape(members[0]->outputs[0])) {
-    uint32_t splits = ~0U;
+  ChainBuilder(const Program& program, std::span<const Step* const> members, const std::vector<int>& use_counts)
+      : program_(program), members_(members), use_counts_(use_counts), shape_(program.shape(members[0]->outputs[0])) {
+    SplitSet splits = ~SplitSet{0};
     for (int link = 0; link < std::ssize(members); ++link) {
-      splits &= row_splits(program, *members[link]);
+      splits &= possible_splits(program, *members[link]);
       for (const ValueId input : members[link]->inputs) {
         ++reads_[input].count;
         reads_[input].last_link = link;
       }
     }
-    split_ = std::countr_zero(splits);  // The longest rows.
+    split_ = std::countr_zero(splits);  // The smallest split gives the longest rows.
   }
 
   Step build() {
-    step_ = {.op = members_.back()->op, .node = members_.back()->node};
-    chain_.rows = elements_along(shape_, shape_.rank(), 0, split_);
-    chain_.columns = elements_along(shape_, shape_.rank(), split_, shape_.rank());
+    chain_.rows = rows_of(shape_);
+    chain_.columns = columns_of(shape_);
     for (int link = 0; link < std::ssize(members_); ++link) add_link(link);
-    step_.fused = std::make_shared<Kernel>(
-        [chain = chain_, inputs = std::ssize(step_.inputs), outputs = std::ssize(step_.outputs)](Buffers buffers) {
-          const void* in[kMostLinks * kernels::kMaxLoopInputs];
-          void* out[kMostLinks];
-          for (int i = 0; i < inputs; ++i) in[i] = buffers.in<void>(i);
-          for (int i = 0; i < outputs; ++i) out[i] = buffers.out<void>(i);
-          kernels::run_chain(chain, in, out);
-        });
+
+    step_.op = members_.back()->op;
+    step_.provenance = members_.back()->provenance;
+    const auto num_inputs = static_cast<int>(step_.inputs.size());
+    const auto num_outputs = static_cast<int>(step_.outputs.size());
+    step_.fused_kernel = std::make_shared<Kernel>(chain_kernel(std::move(chain_), num_inputs, num_outputs));
     return std::move(step_);
   }
 
  private:
-  struct Reading {
+  /// How the chain's own links read a value.
+  struct ReadsInChain {
     int count = 0;
     int last_link = -1;
   };
 
+  int64_t rows_of(const Shape& shape) const { return elements_along(shape, shape_.rank(), 0, split_); }
+  int64_t columns_of(const Shape& shape) const { return elements_along(shape, shape_.rank(), split_, shape_.rank()); }
   int item_bytes(ValueId value) const { return static_cast<int>(size_of(program_.dtype(value))); }
 
-  Operand operand_for(ValueId value) {
-    if (operands_.contains(value)) return operands_[value];
-    const Shape& shape = program_.shape(value);
-    const int rank = shape_.rank();
-    const bool whole = program_.size(value) == chain_.rows * chain_.columns;
+  ChainOperand add_input(ValueId value) {
+    const auto input = static_cast<int>(step_.inputs.size());
     step_.inputs.push_back(value);
-    return operands_[value] = {Operand::Source::input, static_cast<int>(step_.inputs.size() - 1), item_bytes(value),
-                               whole || elements_along(shape, rank, 0, split_) > 1,
-                               whole || elements_along(shape, rank, split_, rank) > 1};
+
+    const Shape& shape = program_.shape(value);
+    const bool is_full = program_.size(value) == chain_.rows * chain_.columns;
+    return {.source = ChainOperand::Source::input,
+            .index = input,
+            .item_bytes = item_bytes(value),
+            .varies_by_row = is_full || rows_of(shape) > 1,
+            .varies_by_column = is_full || columns_of(shape) > 1};
   }
 
-  // An output may overwrite an input of its size that no later link reads.
-  Operand add_output(ValueId value, int link) {
+  ChainOperand add_output(ValueId value, int link) {
     const auto output = static_cast<int>(step_.outputs.size());
     step_.outputs.push_back(value);
+
+    // The output may overwrite an input of its own size that no later link reads.
     for (int input = 0; input < std::ssize(step_.inputs); ++input) {
       const ValueId candidate = step_.inputs[input];
       if (reads_[candidate].last_link <= link && program_.size(candidate) == program_.size(value)) {
-        step_.in_place.emplace_back(output, input);
+        step_.in_place.push_back({.output = output, .input = input});
       }
     }
-    return {Operand::Source::output, output, item_bytes(value)};
+    return {.source = ChainOperand::Source::output, .index = output, .item_bytes = item_bytes(value)};
   }
 
-  Operand add_temporary(ValueId value, int link) {
-    // One that this link reads can be written by it, unless the elements differ in size.
-    const auto is_free = [&](ValueId held) {
-      return reads_[held].last_link < link || (reads_[held].last_link == link && item_bytes(held) == item_bytes(value));
+  ChainOperand add_temporary(ValueId value, int link) {
+    // A link may write to a temporary that it is the last to read, provided that the elements have the same size.
+    const auto can_overwrite = [&](ValueId held) {
+      const int last_read = reads_[held].last_link;
+      return last_read < link || (last_read == link && item_bytes(held) == item_bytes(value));
     };
-    auto place = std::find_if(temporaries_.begin(), temporaries_.end(), is_free);
-    if (place == temporaries_.end()) place = temporaries_.insert(place, value);
-    *place = value;
-    chain_.temporaries = static_cast<int>(temporaries_.size());
-    return {Operand::Source::temporary, static_cast<int>(place - temporaries_.begin()), item_bytes(value)};
+    const auto index = static_cast<int>(std::ranges::find_if(temporaries_, can_overwrite) - temporaries_.begin());
+    if (index == chain_.temporaries) {
+      temporaries_.push_back(value);
+      ++chain_.temporaries;
+    } else {
+      temporaries_[index] = value;
+    }
+    return {.source = ChainOperand::Source::temporary, .index = index, .item_bytes = item_bytes(value)};
   }
 
   void add_link(int link) {
     const Step& member = *members_[link];
-    const kernels::Loops& loops = behaviour(*member.op).loops();
-    std::vector<Operand> inputs;
-    for (const ValueId input : member.inputs) inputs.push_back(operand_for(input));
+    std::vector<ChainOperand> inputs;
+    for (const ValueId input : member.inputs) {
+      if (!operands_.contains(input)) operands_[input] = add_input(input);
+      inputs.push_back(operands_[input]);
+    }
+
     const ValueId value = member.outputs[0];
-    operands_[value] = uses_[value] > reads_[value].count ? add_output(value, link) : add_temporary(value, link);
-    chain_.links.push_back(
-        {loop_for(loops, program_.dtype(member.inputs.back())), std::move(inputs), operands_[value]});
+    const bool is_used_outside = use_counts_[value] > reads_[value].count;
+    const ChainOperand output = is_used_outside ? add_output(value, link) : add_temporary(value, link);
+    operands_[value] = output;
+
+    const kernels::Loops& loops = behaviour(*member.op).loops();
+    const kernels::Loop loop = loop_for(loops, program_.dtype(member.inputs.back()));
+    chain_.links.push_back({.loop = loop, .inputs = std::move(inputs), .output = output});
     chain_.cost += loops.cost;
-    step_.label += (link > 0 ? "+" : "") + std::string(member.name());
+
+    if (link > 0) step_.label += '+';
+    step_.label += member.name();
   }
 
   const Program& program_;
   std::span<const Step* const> members_;
-  const std::vector<int>& uses_;
+  const std::vector<int>& use_counts_;
   const Shape& shape_;
-  int split_ = 0;
-  std::map<ValueId, Reading> reads_;
-  std::map<ValueId, Operand> operands_;
-  std::vector<ValueId> temporaries_;  // What each holds now.
+  int split_ = 0;  // How many of the axes of `shape_` count as rows.
+  std::map<ValueId, ReadsInChain> reads_;
+  std::map<ValueId, ChainOperand> operands_;
+  std::vector<ValueId> temporaries_;  // The value that each temporary holds at present.
   kernels::Chain chain_;
   Step step_;
 };
 
 }  // namespace
 
-uint32_t row_splits(const Program& program, const Step& step) {
+bool is_fusable_elementwise(const Program& program, const Step& step) {
+  if (!step.is_plain_kernel() || !is_elementwise(*step.op) || program.size(step.outputs[0]) == 0) return false;
+  // Integer loops can throw, as for a division by zero. The error must name that op, but a fused step has only one
+  // name.
+  return !is_integer(program.dtype(step.inputs.back()));
+}
+
+SplitSet possible_splits(const Program& program, const Step& step) {
   const Shape& result = program.shape(step.outputs[0]);
-  const int rank = result.rank();
-  uint32_t splits = 0;
-  for (int split = 0; split <= rank; ++split) {
+  SplitSet splits = 0;
+  for (int split = 0; split <= result.rank(); ++split) {
     const auto fits = [&](ValueId input) {
-      const auto whole_or_broadcast = [&](int begin, int end) {
-        const int64_t count = elements_along(program.shape(input), rank, begin, end);
-        return count == 1 || count == elements_along(result, rank, begin, end);
-      };
-      return whole_or_broadcast(0, split) && whole_or_broadcast(split, rank);
+      const Shape& shape = program.shape(input);
+      return is_full_or_broadcast(shape, result, 0, split) && is_full_or_broadcast(shape, result, split, result.rank());
     };
-    if (std::all_of(step.inputs.begin(), step.inputs.end(), fits)) splits |= 1U << split;
+    if (std::ranges::all_of(step.inputs, fits)) splits |= SplitSet{1} << split;
   }
   return splits;
 }
 
-Step chain_step(const Program& program, std::span<const Step* const> members, const std::vector<int>& uses) {
-  return ChainBuilder(program, members, uses).build();
+Step chain_step(const Program& program, std::span<const Step* const> members, const std::vector<int>& use_counts) {
+  return ChainBuilder(program, members, use_counts).build();
 }
 
 }  // namespace tapeflow

@@ -1,4 +1,4 @@
-// A product reads a transposed matrix where it lies, so a transpose before one need not run.
+// A product can read a matrix as if it were transposed, so a transpose before a product need not run.
 #include <numeric>
 
 #include "lib/ops/support/patterns.hpp"
@@ -10,10 +10,22 @@ namespace {
 
 bool swaps_last_two_axes(const Program& program, const Step* step) {
   if (step == nullptr || !step->is(patterns::transpose)) return false;
-  std::vector<int64_t> swapped(program.shape(step->inputs[0]).rank());
+  const int rank = program.shape(step->inputs[0]).rank();
+  std::vector<int64_t> swapped(rank);
   std::iota(swapped.begin(), swapped.end(), 0);
-  std::swap(swapped.back(), swapped[swapped.size() - 2]);
-  return program.values[step->inputs[1]].to_vector<int64_t>() == swapped;
+  std::swap(swapped[rank - 2], swapped[rank - 1]);
+
+  const Tensor& permutation = program.values[step->inputs[1]];
+  return permutation.to_vector<int64_t>() == swapped;
+}
+
+/// The attribute that says whether an operand is transposed has the same position as the operand.
+void fold_into(Step& product, int operand, const Program& program, const Rewriter& rewriter) {
+  while (swaps_last_two_axes(program, rewriter.producer(product.inputs[operand]))) {
+    const Step& transpose = *rewriter.producer(product.inputs[operand]);
+    product.inputs[operand] = transpose.inputs[0];
+    product.attrs[operand] = !product.attrs[operand].get<bool>();
+  }
 }
 
 }  // namespace
@@ -21,11 +33,8 @@ bool swaps_last_two_axes(const Program& program, const Step* step) {
 void fold_transposes(Program& program) {
   Rewriter rewriter(program);
   rewriter.run([&](Step& step) {
-    for (int side = 0; side < 2 && (step.is(patterns::matmul) || step.is(patterns::batch_matmul)); ++side) {
-      while (swaps_last_two_axes(program, rewriter.producer(step.inputs[side]))) {
-        step.inputs[side] = rewriter.producer(step.inputs[side])->inputs[0];
-        step.attrs[side] = !step.attrs[side].get<bool>();
-      }
+    if (step.is(patterns::matmul) || step.is(patterns::batch_matmul)) {
+      for (const int operand : {0, 1}) fold_into(step, operand, program, rewriter);
     }
     rewriter.emit(std::move(step));
   });

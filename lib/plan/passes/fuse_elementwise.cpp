@@ -1,58 +1,70 @@
-// Joins elementwise steps into chains, which run block by block through the same loops as eager ops.
+// Joins elementwise steps into chains, which run piece by piece through the same loops as eager ops.
 //
 // Going backwards, a step joins the chain of whichever of its users runs first. A chain runs where its last step stood,
 // so a step only ever moves later, and never past a use of its result.
 #include <algorithm>
 
-#include "lib/dispatch/op_access.hpp"
 #include "lib/plan/passes/chain_step.hpp"
 #include "lib/plan/passes/passes.hpp"
 
 namespace tapeflow {
 namespace {
 
-struct Group {
-  std::vector<const Step*> members = {};  // Last first. Empty unless a chain ends at this position.
-  uint32_t splits = 0;
+/// The steps that will run together at one position of the program.
+struct ChainGroup {
+  std::vector<int> members = {};  // Their present positions, last first. Empty unless a chain ends here.
+  SplitSet splits = 0;            // Those that all members allow.
 };
 
-uint32_t splits_if_fusable(const Program& program, const Step& step) {
-  if (!step.is_plain_kernel() || !is_elementwise(*step.op) || program.size(step.outputs[0]) == 0) return 0;
-  // Integer loops can throw, and the error must name their op.
-  return is_integer(program.dtype(step.inputs.back())) ? 0 : row_splits(program, step);
+bool can_join(const Program& program, const ChainGroup& group, const Step& step, SplitSet splits) {
+  if ((group.splits & splits) == 0 || group.members.size() >= kMostLinks) return false;
+  const Step& last_member = program.steps[group.members.front()];
+  return program.shape(last_member.outputs[0]) == program.shape(step.outputs[0]);
+}
+
+/// Gives a group for each position.
+std::vector<ChainGroup> find_groups(const Program& program) {
+  const auto num_steps = static_cast<int>(program.steps.size());
+  std::vector<ChainGroup> groups(num_steps);
+  std::vector<int> first_use(program.values.size(), num_steps);
+  // No step moves past a change of state. It might keep a snapshot of a variable alive across an assignment, which
+  // would then have to copy the variable.
+  int next_state_change = num_steps;
+
+  for (int position = num_steps - 1; position >= 0; --position) {
+    const Step& step = program.steps[position];
+    if (step.changes_state()) next_state_change = position;
+
+    int runs_at = position;
+    const SplitSet splits = is_fusable_elementwise(program, step) ? possible_splits(program, step) : 0;
+    if (splits != 0) {
+      const int user = first_use[step.outputs[0]];
+      if (user < next_state_change && can_join(program, groups[user], step, splits)) {
+        runs_at = user;
+        groups[user].splits &= splits;
+      } else {
+        groups[position].splits = splits;
+      }
+      groups[runs_at].members.push_back(position);
+    }
+    for (const ValueId input : step.inputs) first_use[input] = std::min(first_use[input], runs_at);
+  }
+  return groups;
 }
 
 }  // namespace
 
 void fuse_elementwise(Program& program) {
-  const auto count = static_cast<int>(program.steps.size());
-  std::vector<Group> groups(count);
-  std::vector<int> first_use(program.values.size(), count);
-  int next_change = count;  // A snapshot that lived past an assignment would make it copy the variable.
-  for (int position = count - 1; position >= 0; --position) {
-    const Step& step = program.steps[position];
-    if (step.changes_state()) next_change = position;
-    int runs_at = position;
-    if (const uint32_t splits = splits_if_fusable(program, step); splits != 0) {
-      const int user = first_use[step.outputs[0]];
-      const bool joins = user < next_change && (groups[user].splits & splits) != 0 &&
-                         groups[user].members.size() < kMostLinks &&
-                         program.shape(program.steps[user].outputs[0]) == program.shape(step.outputs[0]);
-      if (joins) runs_at = user;
-      groups[runs_at].splits = joins ? groups[user].splits & splits : splits;
-      groups[runs_at].members.push_back(&step);
-    }
-    for (const ValueId input : step.inputs) first_use[input] = std::min(first_use[input], runs_at);
-  }
+  const std::vector<int> use_counts = ValueUses(program).count;
+  for (const ChainGroup& group : find_groups(program)) {
+    if (group.members.size() < 2) continue;
+    std::vector<const Step*> members;
+    for (const int position : group.members) members.push_back(&program.steps[position]);
+    std::ranges::reverse(members);
 
-  const std::vector<int> uses = DataFlow(program).uses;
-  for (int position = 0; position < count; ++position) {
-    std::vector<const Step*>& members = groups[position].members;
-    if (members.size() < 2) continue;
-    std::reverse(members.begin(), members.end());
-    Step chain = chain_step(program, members, uses);
-    for (const Step* member : members) program.steps[member - program.steps.data()].op = nullptr;
-    program.steps[position] = std::move(chain);
+    Step chain = chain_step(program, members, use_counts);
+    for (const int position : group.members) program.steps[position].op = nullptr;
+    program.steps[group.members.front()] = std::move(chain);
   }
 }
 

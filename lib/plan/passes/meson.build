@@ -7,6 +7,7 @@ library_sources += files(
   'merge_equal_steps.cpp',
   'pack_weights.cpp',
   'passes.cpp',
+  'row_block_kernel.cpp',
   'row_block_step.cpp',
   'row_form.cpp',
   'shrink_pooled_gradients.cpp',

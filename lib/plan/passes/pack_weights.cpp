@@ -1,71 +1,95 @@
-// Packs a right operand that several products, or blocks of rows, share once for each run, and a constant one once and
-// for all.
+// Packs the right operand of a product ahead of the product, where that saves packing it several times. A weight that
+// several products or several blocks of rows share is packed once in each run, and a constant when the plan is made.
+#include <compare>
 #include <map>
 
 #include "lib/plan/passes/passes.hpp"
 #include "lib/plan/passes/rewriter.hpp"
 #include "lib/plan/passes/row_form.hpp"
-#include "lib/plan/product.hpp"
+#include "lib/plan/product_step.hpp"
 
 namespace tapeflow {
 namespace {
 
-using Weight = std::pair<ValueId, bool>;  // The operand, and whether it is read transposed.
+/// A right operand, which has a different packed form if it is read transposed.
+struct Weight {
+  ValueId value;
+  bool transposed;
+  auto operator<=>(const Weight&) const = default;
+};
 
-std::optional<Weight> weight_to_pack(const Program& program, const Step& step) {
-  const std::optional<Product> product = product_of(program, step);
-  if (!product) return std::nullopt;
-  const auto pays = [&]<class T>() { return kernels::packing_pays<T>(product->gemm); };
-  if (!visit_floating(program.dtype(step.inputs[1]), pays)) return std::nullopt;
-  return Weight{step.inputs[1], product->gemm.transpose_b};
-}
+class WeightPacker {
+ public:
+  explicit WeightPacker(Program& program) : program_(program), rewriter_(program) {}
 
-template <class T>
-ValueId add_packed(Program& program, Rewriter& rewriter, const Step& user, const kernels::Gemm& gemm) {
-  const ValueId weight = user.inputs[1];
-  const Shape shape{kernels::packed_size<T>(gemm)};
-  if (program.is_constant(weight)) {
-    const Tensor packed = allocate_tensor(dtype_of<T>(), shape);
-    kernels::pack(gemm, program.values[weight].values<T>().data(), mutable_data<T>(packed));
-    return program.add_constant(packed);
+  void run() {
+    for (const Step& step : program_.steps) {
+      if (const std::optional<Weight> weight = packable_weight(step)) ++num_users_[*weight];
+    }
+    rewriter_.run([&](Step& step) {
+      const std::optional<Weight> weight = packable_weight(step);
+      if (weight && is_worth_packing(*weight, step)) use_packed(*weight, step);
+      rewriter_.emit(std::move(step));
+    });
   }
-  const ValueId packed = program.add_value(dtype_of<T>(), shape);
-  const auto pack = [gemm](Buffers buffers) { kernels::pack(gemm, buffers.in<T>(0), buffers.out<T>()); };
-  rewriter.emit({.op = user.op,
-                 .inputs = {weight},
-                 .outputs = {packed},
-                 .node = user.node,
-                 .fused = std::make_shared<Kernel>(pack),
-                 .label = "PackWeight"});
-  return packed;
-}
+
+ private:
+  /// The right operand of a product whose kernel is faster with that operand packed.
+  std::optional<Weight> packable_weight(const Step& step) const {
+    const std::optional<MatrixProduct> product = product_of(program_, step);
+    if (!product) return std::nullopt;
+    const auto packing_pays = [&]<class T>() { return kernels::packing_pays<T>(product->gemm); };
+    if (!visit_floating(program_.dtype(step.inputs[1]), packing_pays)) return std::nullopt;
+    return Weight{.value = step.inputs[1], .transposed = product->gemm.transpose_b};
+  }
+
+  bool is_worth_packing(const Weight& weight, const Step& user) const {
+    // In row blocks, every block reads the whole right operand, unless the product sums rows. Then the operand is cut
+    // into rows itself, which its packed form cannot be.
+    if (const std::optional<RowForm> form = row_form(program_, user)) return !form->sums_rows;
+    return num_users_.at(weight) > 1 || program_.is_constant(weight.value);
+  }
+
+  void use_packed(const Weight& weight, Step& user) {
+    MatrixProduct product = *product_of(program_, user);
+    if (!packed_.contains(weight)) {
+      const auto pack = [&]<class T>() { return add_packed<T>(user, product.gemm); };
+      packed_[weight] = visit_floating(program_.dtype(weight.value), pack);
+    }
+    product.is_packed = true;
+    user.inputs[1] = packed_.at(weight);
+    set_product(program_, user, product);
+  }
+
+  template <class T>
+  ValueId add_packed(const Step& user, const kernels::Gemm& gemm) {
+    const ValueId weight = user.inputs[1];
+    const Shape shape{kernels::packed_size<T>(gemm)};
+    if (program_.is_constant(weight)) {
+      const Tensor packed = allocate_tensor(dtype_of<T>(), shape);
+      kernels::pack(gemm, program_.values[weight].template values<T>().data(), mutable_data<T>(packed));
+      return program_.add_constant(packed);
+    }
+
+    const ValueId packed = program_.add_value(dtype_of<T>(), shape);
+    const auto pack = [gemm](Buffers buffers) { kernels::pack(gemm, buffers.in<T>(0), buffers.out<T>()); };
+    rewriter_.emit({.op = user.op,
+                    .inputs = {weight},
+                    .outputs = {packed},
+                    .provenance = user.provenance,
+                    .fused_kernel = std::make_shared<Kernel>(pack),
+                    .label = "PackWeight"});
+    return packed;
+  }
+
+  Program& program_;
+  Rewriter rewriter_;
+  std::map<Weight, int> num_users_;
+  std::map<Weight, ValueId> packed_;
+};
 
 }  // namespace
 
-void pack_weights(Program& program) {
-  std::map<Weight, int> users;
-  for (const Step& step : program.steps) {
-    if (const auto weight = weight_to_pack(program, step)) ++users[*weight];
-  }
-  std::map<Weight, ValueId> packed;
-  Rewriter rewriter(program);
-  rewriter.run([&](Step& step) {
-    const auto weight = weight_to_pack(program, step);
-    const std::optional<RowForm> form = weight ? row_form(program, step) : std::nullopt;
-    const bool used_by_blocks = form && !form->sums_rows;
-    if (weight && !(form && form->sums_rows) &&
-        (users[*weight] > 1 || used_by_blocks || program.is_constant(weight->first))) {
-      Product product = *product_of(program, step);
-      if (!packed.contains(*weight)) {
-        const auto pack = [&]<class T>() { return add_packed<T>(program, rewriter, step, product.gemm); };
-        packed[*weight] = visit_floating(program.dtype(weight->first), pack);
-      }
-      product.is_packed = true;
-      step.inputs[1] = packed[*weight];
-      set_product(program, step, product);
-    }
-    rewriter.emit(std::move(step));
-  });
-}
+void pack_weights(Program& program) { WeightPacker(program).run(); }
 
 }  // namespace tapeflow

@@ -1,60 +1,43 @@
-#include "tapeflow/graph/plan_passes.hpp"
-
-#include <atomic>
-
-#include "lib/core/errors/fail.hpp"
-#include "lib/ops/state/host_state.hpp"
 #include "lib/plan/passes/passes.hpp"
 
 namespace tapeflow {
 namespace {
 
-struct Pass {
-  std::string_view name;
-  void (*run)(Program&);
-  std::atomic<bool> enabled = true;
-};
-
+// The passes run once each, in this order. passes.hpp says how to add one.
 constinit Pass passes[] = {
+    // These rewrite ops as other ops. They come first because they cannot see into a fused kernel.
     {"simplify", simplify},
     {"merge_equal_steps", merge_equal_steps},
     {"fold_transposes", fold_transposes},
     {"shrink_pooled_gradients", shrink_pooled_gradients},
+    // These make fused kernels. Products come first, and chains take the elementwise steps that remain.
     {"fuse_epilogues", fuse_epilogues},
     {"pack_weights", pack_weights},
     {"block_rows", block_rows},
     {"fuse_elementwise", fuse_elementwise},
+    // This comes last because the other passes assume that an alias covers all of its input.
     {"view_slices", view_slices},
 };
 
+void run_if_enabled(const Pass& pass, Program& program) {
+  if (!pass.enabled) return;
+  pass.function(program);
+  program.remove_dead_steps();
+}
+
 }  // namespace
 
-void run_pass(void (*run)(Program&), Program& program) {
+std::span<Pass> all_passes() { return passes; }
+
+void run_pass(PassFunction function, Program& program) {
   for (const Pass& pass : passes) {
-    if (pass.run != run || !pass.enabled) continue;
-    pass.run(program);
-    program.remove_dead_steps();
+    if (pass.function == function) run_if_enabled(pass, program);
   }
 }
 
-void optimize(Program& program) {
-  for (const Pass& pass : passes) run_pass(pass.run, program);
-}
-
-std::vector<std::string> plan_passes() {
-  std::vector<std::string> names;
-  for (const Pass& pass : passes) names.emplace_back(pass.name);
-  return names;
-}
-
-void set_plan_pass_enabled(std::string_view name, bool enabled) {
-  refuse_while_tracing("set_plan_pass_enabled");
-  for (Pass& pass : passes) {
-    if (pass.name != name) continue;
-    pass.enabled = enabled;
-    return;
-  }
-  fail("set_plan_pass_enabled: there is no pass named {}; tf::plan_passes() gives the names", name);
+Program optimized(Program program) {
+  for (const Pass& pass : passes) run_if_enabled(pass, program);
+  return program;
 }
 
 }  // namespace tapeflow

@@ -1,4 +1,4 @@
-// Rebuilding a program's steps in order, which is how most passes work.
+// Rebuilding a program's list of steps from first to last, which is how most passes work.
 #pragma once
 
 #include <numeric>
@@ -15,7 +15,8 @@ class Rewriter {
     std::iota(replacements_.begin(), replacements_.end(), 0);
   }
 
-  /// Calls `rewrite` with each step, whose inputs are already replaced. It emits what is to stand in its place.
+  /// Calls `rewrite(step)` for each step in order, with earlier calls of `replace` applied to the step's inputs.
+  /// `rewrite` must emit the step, or emit other steps that give its outputs, or replace its outputs.
   template <class Rewrite>
   void run(const Rewrite& rewrite) {
     std::vector<Step> old_steps = std::exchange(program_.steps, {});
@@ -27,23 +28,28 @@ class Rewriter {
     for (ValueId& result : program_.results) result = replacements_[result];
   }
 
+  /// Appends a step to the new list.
   void emit(Step step) {
-    producers_.resize(program_.values.size(), -1);
+    producers_.resize(program_.values.size(), kNoStep);
     for (const ValueId output : step.outputs) producers_[output] = static_cast<int>(program_.steps.size());
     program_.steps.push_back(std::move(step));
   }
 
-  /// Makes later steps use `with` for `value`.
+  /// Makes later steps and the results use `with` in place of `value`.
   void replace(ValueId value, ValueId with) { replacements_[value] = with; }
 
-  /// The emitted step that gives a value, or null. It is valid until the next is emitted.
+  /// The position of the emitted step that gives a value, or kNoStep.
+  int producer_position(ValueId value) const { return value < std::ssize(producers_) ? producers_[value] : kNoStep; }
+
+  /// The emitted step that gives a value, or null. The pointer is valid until the next `emit`.
   const Step* producer(ValueId value) const {
-    return value < std::ssize(producers_) && producers_[value] >= 0 ? &program_.steps[producers_[value]] : nullptr;
+    const int position = producer_position(value);
+    return position == kNoStep ? nullptr : &program_.steps[position];
   }
 
  private:
   Program& program_;
-  std::vector<ValueId> replacements_;
+  std::vector<ValueId> replacements_;  // For each value that the program had at the start.
   std::vector<int> producers_;
 };
 

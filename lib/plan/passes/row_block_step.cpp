@@ -1,249 +1,202 @@
-// A run of steps as a small program for one block of rows, and the loop that takes it over all blocks.
-#include <algorithm>
-#include <cstring>
+// The members are copied into a program of their own, the body, in which every value is a matrix that is cut into rows
+// or a vector that every block sees whole. The values that enter and leave the run become the body's arguments and
+// results. row_block_kernel.cpp then runs the body on each block.
+#include "lib/plan/passes/row_block_step.hpp"
+
+#include <fmt/format.h>
+
 #include <map>
 
-#include "kernels/elementwise/elementwise.hpp"
-#include "kernels/runtime/parallel.hpp"
-#include "kernels/runtime/scratch.hpp"
-#include "lib/core/loops.hpp"
+#include "kernels/elementwise/loop.hpp"
 #include "lib/dispatch/op_access.hpp"
-#include "lib/plan/layout.hpp"
 #include "lib/plan/passes/passes.hpp"
+#include "lib/plan/passes/row_block_kernel.hpp"
 #include "lib/plan/passes/row_form.hpp"
-#include "lib/plan/product.hpp"
+#include "lib/plan/product_step.hpp"
 
 namespace tapeflow {
 namespace {
 
-// A multiple of every register tile's height, and rows enough to hide the cost of calling a product.
-constexpr int64_t kBlockRows = 96;
+using Target = RowBlockWiring::Binding::Target;
 
-/// A buffer of the whole step, as a block sees it.
-struct Port {
-  enum class Kind { input, output, sum };
-  Kind kind;
-  int index;             // Among the step's inputs or outputs.
-  size_t row_bytes = 0;  // 0 if every block sees all of it.
-};
+// How many of a product's multiply-adds take as long as one streamed addition, which is the unit of cost.
+constexpr int64_t kMultiplyAddsPerCost = 16;
 
-/// An output that every block adds to.
-struct Sum {
-  int output;
-  int first_term = -1;  // The input to start from, or none for zeros.
-  int64_t size;
-  DType dtype;
-  size_t offset;  // In a thread's own memory for the sums.
-
-  size_t bytes() const { return size * size_of(dtype); }
-};
-
-/// The kernels for blocks of one height.
-struct BlockProgram {
-  struct Call {
-    Kernel kernel;
-    std::vector<Layout::Place> buffers;  // A box is a port.
-    size_t inputs;
-  };
-  std::vector<Call> calls;
-  size_t arena_bytes = 0;
-};
-
-struct Blocks {
-  int64_t rows = 0;
-  int64_t cost = 0;  // For one row.
-  std::vector<Port> ports;
-  std::vector<Sum> sums;
-  size_t sum_bytes = 0;
-  std::map<int64_t, BlockProgram> programs;  // By height.
-
-  void operator()(Buffers buffers) const;
-
- private:
-  void run_block(Buffers buffers, int64_t first, int64_t height, std::byte* own_sums) const;
-};
-
-size_t aligned(size_t bytes) { return (bytes + 63) / 64 * 64; }
-
-// Blocks are as many as suits the threads, and differ by at most one row of tiles.
-int64_t block_count(int64_t rows) { return (rows + 2 * kBlockRows - 1) / (2 * kBlockRows) * 2; }
-int64_t block_start(int64_t rows, int64_t block) {
-  return block == block_count(rows) ? rows : rows / 6 * block / block_count(rows) * 6;
+int64_t cost_per_row(const Program& program, const Step& member, int64_t rows) {
+  const int64_t outputs_per_row = program.size(member.outputs[0]) / rows;
+  const std::optional<MatrixProduct> product = product_of(program, member);
+  if (!product) return outputs_per_row * behaviour(*member.op).loops().cost;
+  const int64_t multiply_adds = product->gemm.m * product->gemm.n * product->gemm.k;
+  return multiply_adds / rows / kMultiplyAddsPerCost + outputs_per_row;
 }
 
-void Blocks::run_block(Buffers buffers, int64_t first, int64_t height, std::byte* own_sums) const {
-  const BlockProgram& program = programs.at(height);
-  const kernels::Scratch<std::byte> arena(static_cast<int64_t>(program.arena_bytes));
-  const auto address = [&](const Layout::Place& place) -> std::byte* {
-    if (place.kind == Layout::Place::Kind::arena) return arena.data() + place.offset;
-    const Port& port = ports[place.box];
-    if (port.kind == Port::Kind::sum) return own_sums + sums[port.index].offset;
-    const std::byte* whole =
-        port.kind == Port::Kind::input ? buffers.in<std::byte>(port.index) : buffers.out<std::byte>(port.index);
-    return const_cast<std::byte*>(whole) + first * port.row_bytes;
-  };
-  for (const BlockProgram::Call& call : program.calls) {
-    const kernels::Scratch<void*> pointers(std::ssize(call.buffers));
-    std::transform(call.buffers.begin(), call.buffers.end(), pointers.data(), address);
-    call.kernel({pointers.data(), pointers.data() + call.inputs});
-  }
+/// Appends a value to a list, and gives its position.
+int append(std::vector<ValueId>& list, ValueId value) {
+  list.push_back(value);
+  return static_cast<int>(list.size() - 1);
 }
 
-void Blocks::operator()(Buffers buffers) const {
-  const int64_t count = block_count(rows);
-  const int threads = kernels::threads_for(count, rows / count * cost);
-  const kernels::Scratch<std::byte> all_sums(static_cast<int64_t>(threads * sum_bytes));
-  kernels::parallel_parts(threads, [&](int thread) {
-    std::byte* own_sums = all_sums.data() + thread * sum_bytes;
-    std::fill_n(own_sums, sum_bytes, std::byte{0});
-    for (int64_t block = count * thread / threads; block < count * (thread + 1) / threads; ++block) {
-      run_block(buffers, block_start(rows, block), block_start(rows, block + 1) - block_start(rows, block), own_sums);
-    }
-  });
-  for (const Sum& sum : sums) {
-    void* total = buffers.out<void>(sum.output);
-    std::memcpy(total, all_sums.data() + sum.offset, sum.bytes());
-    const auto add = [&](const void* term) {
-      const kernels::LoopInput terms[] = {{total, 0, false}, {term, 0, false}};
-      loop_for(kernels::add(), sum.dtype)(terms, total, 0, 1, sum.size);
-    };
-    for (int thread = 1; thread < threads; ++thread) add(all_sums.data() + thread * sum_bytes + sum.offset);
-    if (sum.first_term >= 0) add(buffers.in<void>(sum.first_term));
-  }
-}
-
-class Builder {
+/// Values of the whole program are called "outer" here, and those of the body "inner".
+class RowBlockBuilder {
  public:
-  Builder(const Program& program, const std::vector<Step>& members, const std::vector<int>& uses)
-      : program_(program), members_(members), step_{.op = members.back().op, .node = members.back().node} {
-    std::map<ValueId, int> inner_uses;
+  RowBlockBuilder(const Program& program, const std::vector<Step>& members, const std::vector<int>& use_counts)
+      : program_(program), members_(members), use_counts_(use_counts) {
     for (const Step& member : members) {
-      forms_.push_back(*row_form(program, member));
-      for (const ValueId input : member.inputs) ++inner_uses[input];
-    }
-    blocks_.rows = forms_[0].rows;
-    for (size_t i = 0; i < members.size(); ++i) {
-      add_ports(members[i], forms_[i], uses[members[i].outputs[0]] > inner_uses[members[i].outputs[0]]);
+      for (const ValueId input : member.inputs) ++uses_by_members_[input];
     }
   }
 
   Step build() {
-    for (int64_t block = 0; block < block_count(blocks_.rows); ++block) {
-      const int64_t height = block_start(blocks_.rows, block + 1) - block_start(blocks_.rows, block);
-      if (!blocks_.programs.contains(height)) blocks_.programs.emplace(height, compile(height));
+    for (const Step& member : members_) {
+      const RowForm form = *row_form(program_, member);
+      wiring_.rows = form.rows;
+      wiring_.cost_per_row += cost_per_row(program_, member, form.rows);
+      if (form.sums_rows) {
+        add_summing_member(member);
+      } else {
+        add_rowwise_member(member, form);
+      }
     }
-    step_.label = "RowBlocks(" + std::to_string(members_.size()) + " steps)";
-    step_.fused = std::make_shared<Kernel>(std::move(blocks_));
+
+    step_.op = members_.back().op;
+    step_.provenance = members_.back().provenance;
+    step_.label = fmt::format("RowBlocks({} steps)", members_.size());
+    const auto program_for = [&](int64_t height) { return body_for(height); };
+    step_.fused_kernel = std::make_shared<Kernel>(row_block_kernel(std::move(wiring_), program_for));
     return std::move(step_);
   }
 
  private:
-  using Key = std::pair<ValueId, bool>;  // A value, and whether it is cut into rows.
+  bool is_used_outside(ValueId outer) { return use_counts_[outer] > uses_by_members_[outer]; }
+  size_t row_bytes(ValueId outer) const { return program_.bytes(outer) / wiring_.rows; }
 
-  static int append(std::vector<ValueId>& list, ValueId value) {
-    list.push_back(value);
-    return static_cast<int>(list.size() - 1);
+  ValueId add_cut_value(ValueId outer) {
+    const ValueId inner = body_.add_value(program_.dtype(outer), {wiring_.rows, program_.size(outer) / wiring_.rows});
+    cut_values_[outer] = inner;
+    return inner;
   }
 
-  size_t row_bytes(ValueId value) const { return impl(program_.values[value]).bytes() / blocks_.rows; }
+  ValueId add_whole_value(ValueId outer) { return body_.add_value(program_.dtype(outer), {program_.size(outer)}); }
 
-  void add_port(Key key, Port port) {
-    ports_[key] = static_cast<int>(blocks_.ports.size());
-    blocks_.ports.push_back(port);
+  void add_argument(ValueId inner, RowBlockWiring::Binding binding) {
+    body_.arguments.push_back(inner);
+    wiring_.arguments.push_back(binding);
   }
 
-  void add_ports(const Step& member, const RowForm& form, bool exported) {
-    const ValueId output = member.outputs[0];
-    for (size_t i = 0; i < (form.sums_rows ? 2 : member.inputs.size()); ++i) {
-      const Key key{member.inputs[i], form.by_row[i]};
-      if (ports_.contains(key)) continue;
-      add_port(key, {Port::Kind::input, append(step_.inputs, key.first), key.second ? row_bytes(key.first) : 0});
+  void add_result(ValueId inner, RowBlockWiring::Binding binding) {
+    body_.results.push_back(inner);
+    wiring_.results.push_back(binding);
+  }
+
+  /// A block's rows of a value, which becomes an input of the step unless an earlier member computes or reads them.
+  ValueId cut_input(ValueId outer) {
+    if (cut_values_.contains(outer)) return cut_values_.at(outer);
+    const ValueId inner = add_cut_value(outer);
+    const int input = append(step_.inputs, outer);
+    add_argument(inner, {.target = Target::input, .index = input, .row_bytes = row_bytes(outer)});
+    return inner;
+  }
+
+  /// All of a value, which becomes an input of the step unless an earlier member reads all of it too.
+  ValueId whole_input(ValueId outer) {
+    if (whole_inputs_.contains(outer)) return whole_inputs_.at(outer);
+    const ValueId inner = add_whole_value(outer);
+    whole_inputs_[outer] = inner;
+    const int input = append(step_.inputs, outer);
+    add_argument(inner, {.target = Target::input, .index = input});
+    return inner;
+  }
+
+  void add_rowwise_member(const Step& member, const RowForm& form) {
+    Step step = member;
+    for (size_t i = 0; i < member.inputs.size(); ++i) {
+      step.inputs[i] = form.is_cut[i] ? cut_input(member.inputs[i]) : whole_input(member.inputs[i]);
     }
-    const auto product = product_of(program_, member);
-    const int64_t width = program_.size(output) / blocks_.rows;
-    blocks_.cost += product ? product->gemm.m * product->gemm.n * product->gemm.k / blocks_.rows / 16 + width
-                            : width * behaviour(*member.op).loops().cost;
-    if (form.sums_rows) return add_sum(member, exported);
-    ports_[{output, true}] = -1;
-    if (exported) add_port({output, true}, {Port::Kind::output, append(step_.outputs, output), row_bytes(output)});
-  }
 
-  // A sum that goes on from an earlier one shares its memory.
-  void add_sum(const Step& member, bool exported) {
-    const ValueId output = member.outputs[0];
-    const ValueId addend = member.inputs.size() > 2 ? member.inputs[2] : -1;
-    const auto earlier = ports_.find({addend, false});
-    if (earlier != ports_.end() && blocks_.ports[earlier->second].kind == Port::Kind::sum) {
-      ports_[{output, false}] = earlier->second;
-    } else {
-      add_port({output, false}, {Port::Kind::sum, static_cast<int>(blocks_.sums.size())});
-      blocks_.sums.push_back({-1, addend < 0 ? -1 : append(step_.inputs, addend), program_.size(output),
-                              program_.dtype(output), blocks_.sum_bytes});
-      blocks_.sum_bytes += aligned(blocks_.sums.back().bytes());
+    const ValueId outer = member.outputs[0];
+    const ValueId inner = add_cut_value(outer);
+    step.outputs = {inner};
+    if (is_used_outside(outer)) {
+      const int output = append(step_.outputs, outer);
+      add_result(inner, {.target = Target::output, .index = output, .row_bytes = row_bytes(outer)});
     }
-    if (exported) blocks_.sums[blocks_.ports[ports_[{output, false}]].index].output = append(step_.outputs, output);
+
+    if (const std::optional<MatrixProduct> product = product_of(program_, member)) set_product(body_, step, *product);
+    body_.steps.push_back(std::move(step));
   }
 
-  BlockProgram compile(int64_t height) const {
-    Program block;
-    std::map<ValueId, int> port_of;
-    std::map<Key, ValueId> values;
-    const auto value_for = [&](Key key, bool written) {
-      if (values.contains(key)) return values[key];
-      const int64_t size = program_.size(key.first);
-      const ValueId value =
-          block.add_value(program_.dtype(key.first), key.second ? Shape{height, size / blocks_.rows} : Shape{size});
-      if (ports_.at(key) >= 0) {
-        port_of[value] = ports_.at(key);
-        (written ? block.results : block.arguments).push_back(value);
+  /// In the body, the product takes the thread's partial sum as its addend and gives the new partial sum in its place.
+  void add_summing_member(const Step& member) {
+    const ValueId a = cut_input(member.inputs[0]);
+    const ValueId b = cut_input(member.inputs[1]);
+
+    const ValueId outer = member.outputs[0];
+    const int sum = find_or_add_sum(member);
+    sum_of_[outer] = sum;
+    if (is_used_outside(outer)) wiring_.sums[sum].output = append(step_.outputs, outer);
+
+    const ValueId sum_before = add_whole_value(outer);
+    const ValueId sum_after = add_whole_value(outer);
+    add_argument(sum_before, {.target = Target::partial_sum, .index = sum});
+    add_result(sum_after, {.target = Target::partial_sum, .index = sum});
+
+    Step step = member;
+    step.inputs = {a, b, sum_before};
+    step.outputs = {sum_after};
+    set_product(body_, step, {.gemm = product_of(program_, member)->gemm, .has_addend = true});
+    body_.steps.push_back(std::move(step));
+  }
+
+  /// A member whose addend is an earlier member's sum just adds to that sum.
+  int find_or_add_sum(const Step& member) {
+    const bool has_addend = member.inputs.size() > MatrixProduct::kNumFactors;
+    const ValueId addend = has_addend ? member.inputs.back() : kNoValue;
+    if (sum_of_.contains(addend)) return sum_of_.at(addend);
+
+    RowBlockWiring::Sum sum{.dtype = program_.dtype(member.outputs[0]), .size = program_.size(member.outputs[0])};
+    if (has_addend) sum.addend = append(step_.inputs, addend);
+    wiring_.sums.push_back(sum);
+    return static_cast<int>(wiring_.sums.size() - 1);
+  }
+
+  /// The body, which is built for all the rows, cut down to a block of `height` rows.
+  Program body_for(int64_t height) const {
+    Program block = body_;
+    for (const auto& [outer, inner] : cut_values_) block.set_shape(inner, {height, body_.shape(inner)[1]});
+
+    for (Step& step : block.steps) {
+      if (step.product == nullptr) continue;
+      MatrixProduct product = *step.product;
+      if (product.gemm.transpose_a) {
+        product.gemm.k = height;
+      } else {
+        product.gemm.m = height;
       }
-      return values[key] = value;
-    };
-    for (size_t i = 0; i < members_.size(); ++i) {
-      const RowForm& form = forms_[i];
-      Step step = members_[i];
-      std::optional<Product> product = product_of(program_, step);
-      if (form.sums_rows) step.inputs.resize(2);
-      for (size_t k = 0; k < step.inputs.size(); ++k)
-        step.inputs[k] = value_for({step.inputs[k], form.by_row[k]}, false);
-      step.outputs[0] = value_for({step.outputs[0], !form.sums_rows}, true);
-      if (product) (form.sums_rows ? product->gemm.k : product->gemm.m) = height;
-      if (form.sums_rows) {
-        step.inputs.push_back(step.outputs[0]);
-        product = Product{.gemm = product->gemm, .has_addend = true};
-      }
-      if (product) set_product(block, step, *product);
-      block.steps.push_back(std::move(step));
+      set_product(block, step, product);
     }
     run_pass(fuse_elementwise, block);
-
-    const Layout layout = lay_out(block);
-    BlockProgram compiled{.calls = {}, .arena_bytes = layout.arena_bytes};
-    for (const Step& step : block.steps) {
-      BlockProgram::Call call{block.kernel_of(step), {}, step.inputs.size()};
-      for (const auto* list : {&step.inputs, &step.outputs}) {
-        for (const ValueId value : *list) {
-          call.buffers.push_back(layout.places[value]);
-          if (port_of.contains(value)) call.buffers.back().box = port_of[value];
-        }
-      }
-      compiled.calls.push_back(std::move(call));
-    }
-    return compiled;
+    return block;
   }
 
   const Program& program_;
   const std::vector<Step>& members_;
-  std::vector<RowForm> forms_;
-  std::map<Key, int> ports_;  // -1 for a value that never leaves its block.
-  Blocks blocks_;
+  const std::vector<int>& use_counts_;
+  std::map<ValueId, int> uses_by_members_;
+
+  // These are keyed by outer values. One value can be read both ways, as the x of matmul(x, x) is.
+  std::map<ValueId, ValueId> cut_values_;
+  std::map<ValueId, ValueId> whole_inputs_;
+  std::map<ValueId, int> sum_of_;  // For the output of a summing member, an index into `wiring_.sums`.
+
+  Program body_;
+  RowBlockWiring wiring_;
   Step step_;
 };
 
 }  // namespace
 
-Step row_block_step(const Program& program, const std::vector<Step>& members, const std::vector<int>& uses) {
-  return Builder(program, members, uses).build();
+Step row_block_step(const Program& program, const std::vector<Step>& members, const std::vector<int>& use_counts) {
+  return RowBlockBuilder(program, members, use_counts).build();
 }
 
 }  // namespace tapeflow

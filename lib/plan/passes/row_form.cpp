@@ -1,40 +1,58 @@
 #include "lib/plan/passes/row_form.hpp"
 
 #include "lib/dispatch/elementwise.hpp"
-#include "lib/plan/product.hpp"
+#include "lib/plan/passes/chain_step.hpp"
+#include "lib/plan/product_step.hpp"
 
 namespace tapeflow {
 namespace {
 
 constexpr int64_t kLeastRows = 128;
-// Every block goes through the whole matrix, so it must stay in the L2 cache beside a few others.
+// Every block goes through the whole of the matrix that is not cut, so that must fit the L2 cache beside a few others.
 constexpr size_t kMostMatrixBytes = 96 << 10;
 
-std::optional<RowForm> product_form(const Program& program, const Step& step, const Product& product) {
-  if (!kernels::gemm_tile_enabled()) return std::nullopt;  // OpenBLAS would pack the matrix again for each block.
-  const kernels::Gemm& gemm = product.gemm;
-  const int64_t matrix_elements = gemm.n * (gemm.transpose_a ? gemm.m : gemm.k);
-  if (matrix_elements * size_of(program.dtype(step.outputs[0])) > kMostMatrixBytes) return std::nullopt;
-  RowForm form{
-      .rows = gemm.transpose_a ? gemm.k : gemm.m, .by_row = {true, gemm.transpose_a}, .sums_rows = gemm.transpose_a};
-  if (form.sums_rows && (gemm.transpose_b || product.has_relu || product.is_packed)) return std::nullopt;
-  // Beside a sum of one row, a bias is an addend by another name; beside any other it would be added for each block.
-  if (form.sums_rows && product.has_bias && (gemm.m != 1 || product.has_addend)) return std::nullopt;
-  if (product.has_bias) form.by_row.push_back(false);
-  if (product.has_addend) form.by_row.push_back(!form.sums_rows);
+/// For a * b, where each row of a gives a row of the result.
+RowForm rowwise_product_form(const MatrixProduct& product) {
+  RowForm form{.rows = product.gemm.m, .is_cut = {true, false}};
+  if (product.has_bias) form.is_cut.push_back(false);
+  if (product.has_addend) form.is_cut.push_back(true);
   return form;
 }
 
+/// For transpose(a) * b, which is a sum with a term for each row of a and b.
+std::optional<RowForm> summing_product_form(const MatrixProduct& product) {
+  if (product.gemm.transpose_b || product.has_relu || product.is_packed) return std::nullopt;
+  // The total may have one more term, of its own shape. A bias has that shape only if the result is a single row.
+  if (product.has_bias && (product.gemm.m != 1 || product.has_addend)) return std::nullopt;
+
+  RowForm form{.rows = product.gemm.k, .is_cut = {true, true}, .sums_rows = true};
+  if (product.has_bias || product.has_addend) form.is_cut.push_back(false);
+  return form;
+}
+
+std::optional<RowForm> product_form(const MatrixProduct& product, DType dtype) {
+  if (!kernels::gemm_tile_enabled()) return std::nullopt;  // OpenBLAS would pack the matrix again for each block.
+  const kernels::Gemm& gemm = product.gemm;
+  const int64_t uncut_elements = gemm.transpose_a ? gemm.m * gemm.n : gemm.k * gemm.n;
+  if (uncut_elements * size_of(dtype) > kMostMatrixBytes) return std::nullopt;
+  if (gemm.transpose_a) return summing_product_form(product);
+  return rowwise_product_form(product);
+}
+
+int64_t rows_of(const Program& program, ValueId value) {
+  const Shape& shape = program.shape(value);
+  return shape.rank() == 0 ? 1 : program.size(value) / shape[-1];
+}
+
 std::optional<RowForm> elementwise_form(const Program& program, const Step& step) {
-  const Shape& shape = program.shape(step.outputs[0]);
-  const int64_t size = program.size(step.outputs[0]);
-  if (shape.rank() < 2 || size == 0 || behaviour(*step.op).shape != broadcast_inputs) return std::nullopt;
-  if (is_integer(program.dtype(step.inputs.back()))) return std::nullopt;  // Its errors must name its op.
-  RowForm form{.rows = size / shape[-1]};
+  const ValueId output = step.outputs[0];
+  if (program.shape(output).rank() < 2 || behaviour(*step.op).shape != broadcast_inputs) return std::nullopt;
+
+  RowForm form{.rows = rows_of(program, output)};
   for (const ValueId input : step.inputs) {
-    const int64_t rows = program.size(input) / (program.shape(input).rank() == 0 ? 1 : program.shape(input)[-1]);
+    const int64_t rows = rows_of(program, input);
     if (rows != 1 && rows != form.rows) return std::nullopt;
-    form.by_row.push_back(rows != 1);
+    form.is_cut.push_back(rows != 1);
   }
   return form;
 }
@@ -43,9 +61,13 @@ std::optional<RowForm> elementwise_form(const Program& program, const Step& step
 
 std::optional<RowForm> row_form(const Program& program, const Step& step) {
   std::optional<RowForm> form;
-  if (const auto product = product_of(program, step)) form = product_form(program, step, *product);
-  if (step.is_plain_kernel() && is_elementwise(*step.op)) form = elementwise_form(program, step);
-  return form && form->rows >= kLeastRows ? form : std::nullopt;
+  if (const std::optional<MatrixProduct> product = product_of(program, step)) {
+    form = product_form(*product, program.dtype(step.outputs[0]));
+  } else if (is_fusable_elementwise(program, step)) {
+    form = elementwise_form(program, step);
+  }
+  if (form && form->rows < kLeastRows) return std::nullopt;
+  return form;
 }
 
 }  // namespace tapeflow

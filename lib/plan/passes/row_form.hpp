@@ -1,6 +1,7 @@
-// Steps that can be done a few rows at a time.
+// Recognising the steps that can be computed a block of rows at a time.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <vector>
 
@@ -8,17 +9,17 @@
 
 namespace tapeflow {
 
+/// How a step divides into rows. A tensor counts as a matrix whose columns are its last axis.
 struct RowForm {
   int64_t rows = 0;
-  std::vector<bool> by_row = {};  // For each input: whether it is cut into rows too, or used whole by all.
-  bool sums_rows = false;         // Whether the output is a sum over all rows, rather than a row for each.
+  /// For each input: whether a block of rows needs only the same rows of it, rather than all of it.
+  std::vector<bool> is_cut = {};
+  /// Whether the output is a sum over all rows, as the gradient of a weight is. If not, it has a row for each row.
+  bool sums_rows = false;
 };
 
-/// That of a floating elementwise step, or of a product with a small matrix, if it has rows enough.
+/// The form of an elementwise step, or of a product with a small matrix, if the step has enough rows to be worth
+/// cutting.
 std::optional<RowForm> row_form(const Program& program, const Step& step);
-
-/// One step that does what `members` do, block by block. They have row forms with one number of rows, and a sum is used
-/// by no other member than as the addend of a later sum. Its outputs are those of theirs that have `uses` beyond them.
-Step row_block_step(const Program& program, const std::vector<Step>& members, const std::vector<int>& uses);
 
 }  // namespace tapeflow

@@ -1,5 +1,6 @@
-// The gradient of max pooling is mostly zeros. What only masks it or sums it can work on the pooled gradient instead,
-// which is a window's size smaller.
+// The gradient of max pooling spreads the upstream gradient over a larger tensor that is mostly zeros. A ReluGrad or a
+// sum for each channel that follows can work on the upstream gradient instead, which is smaller by the size of a
+// window.
 #include "lib/ops/support/patterns.hpp"
 #include "lib/plan/passes/passes.hpp"
 #include "lib/plan/passes/rewriter.hpp"
@@ -12,40 +13,57 @@ constexpr int kImages = 0;
 constexpr int kPooled = 1;
 constexpr int kPooledGradient = 2;
 
-/// Whether a ReluGrad masks by the very images that were pooled, so that each maximum's sign is its element's.
-bool masks_by_pooled_images(const Rewriter& rewriter, const Step& mask, const Step& spread) {
-  const Step* pool = rewriter.producer(spread.inputs[kPooled]);
-  return mask.inputs[1] == spread.inputs[kImages] && pool != nullptr && pool->is(patterns::max_pool) &&
-         pool->inputs[0] == spread.inputs[kImages] && pool->attrs == spread.attrs;
+/// Whether a ReluGrad takes its mask from the images that were pooled. The mask for an element that was its window's
+/// maximum can then be read from the pooled value.
+bool masks_by_pooled_images(const Rewriter& rewriter, const Step& relu_grad, const Step& pool_grad) {
+  const ValueId images = pool_grad.inputs[kImages];
+  if (relu_grad.inputs[1] != images) return false;
+  const Step* pool = rewriter.producer(pool_grad.inputs[kPooled]);
+  return pool != nullptr && pool->is(patterns::max_pool) && pool->inputs[0] == images && pool->attrs == pool_grad.attrs;
 }
 
 bool sums_each_channel(const Program& program, const Step& sum) {
-  return program.shape(sum.outputs[0]) == Shape{program.shape(sum.inputs[0])[-1]};
+  const int64_t channels = program.shape(sum.inputs[0])[-1];
+  return program.shape(sum.outputs[0]) == Shape{channels};
+}
+
+void emit_sum_of_pooled_gradient(const Program& program, Rewriter& rewriter, Step sum, const Step& pool_grad) {
+  sum.inputs[0] = pool_grad.inputs[kPooledGradient];
+  const bool has_nothing_to_add = program.size(sum.inputs[0]) == program.size(sum.outputs[0]);
+  if (has_nothing_to_add) sum.kind = Step::Kind::alias;
+  rewriter.emit(std::move(sum));
+}
+
+void emit_mask_before_spreading(Program& program, Rewriter& rewriter, const Step& relu_grad, Step pool_grad) {
+  const ValueId pooled = pool_grad.inputs[kPooled];
+  const ValueId masked = program.add_value(program.dtype(pooled), program.shape(pooled));
+  rewriter.emit({.op = relu_grad.op,
+                 .inputs = {pool_grad.inputs[kPooledGradient], pooled},
+                 .outputs = {masked},
+                 .provenance = relu_grad.provenance});
+
+  pool_grad.inputs[kPooledGradient] = masked;
+  pool_grad.outputs = relu_grad.outputs;
+  rewriter.emit(std::move(pool_grad));
 }
 
 }  // namespace
 
 void shrink_pooled_gradients(Program& program) {
-  const std::vector<int> uses = DataFlow(program).uses;
+  const std::vector<int> use_counts = ValueUses(program).count;
   Rewriter rewriter(program);
   rewriter.run([&](Step& step) {
     const Step* producer = step.inputs.empty() ? nullptr : rewriter.producer(step.inputs[0]);
-    if (producer == nullptr || !producer->is(patterns::max_pool_grad)) return rewriter.emit(std::move(step));
-    Step spread = *producer;
-    if (step.is(patterns::sum_to_shape) && sums_each_channel(program, step)) {
-      step.inputs[0] = spread.inputs[kPooledGradient];
-      if (program.size(step.inputs[0]) == program.size(step.outputs[0])) step.kind = Step::Kind::alias;
-    } else if (step.is(patterns::relu_grad) && uses[step.inputs[0]] == 1 &&
-               masks_by_pooled_images(rewriter, step, spread)) {
-      const ValueId pooled = spread.inputs[kPooled];
-      const ValueId masked = program.add_value(program.dtype(pooled), program.shape(pooled));
-      rewriter.emit(
-          {.op = step.op, .inputs = {spread.inputs[kPooledGradient], pooled}, .outputs = {masked}, .node = step.node});
-      spread.inputs[kPooledGradient] = masked;
-      spread.outputs = step.outputs;
-      return rewriter.emit(std::move(spread));
+    const bool follows_pool_grad = producer != nullptr && producer->is(patterns::max_pool_grad);
+
+    if (follows_pool_grad && step.is(patterns::sum_to_shape) && sums_each_channel(program, step)) {
+      emit_sum_of_pooled_gradient(program, rewriter, std::move(step), *producer);
+    } else if (follows_pool_grad && step.is(patterns::relu_grad) && use_counts[step.inputs[0]] == 1 &&
+               masks_by_pooled_images(rewriter, step, *producer)) {
+      emit_mask_before_spreading(program, rewriter, step, *producer);
+    } else {
+      rewriter.emit(std::move(step));
     }
-    rewriter.emit(std::move(step));
   });
 }
 

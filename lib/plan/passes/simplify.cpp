@@ -1,4 +1,5 @@
-// Drops steps that do nothing, and writes the several forms of a sum or a product in the one that other passes know.
+// Drops steps that do nothing, and rewrites the various forms of sums and matrix products as AddV2 and MatMul, which
+// are the forms that later passes look for.
 #include <algorithm>
 
 #include "lib/dispatch/elementwise.hpp"
@@ -9,85 +10,135 @@
 namespace tapeflow {
 namespace {
 
+// The positions of attributes.
+constexpr int kBiasAddDataFormat = 0;
+constexpr int kBatchMatMulTransposeA = 0;
+
 class Simplifier {
  public:
   explicit Simplifier(Program& program) : program_(program), rewriter_(program) {}
 
   void run() {
     rewriter_.run([&](Step& step) {
-      if (step.kind == Step::Kind::alias && program_.shape(step.inputs[0]) == program_.shape(step.outputs[0])) {
-        return rewriter_.replace(step.outputs[0], step.inputs[0]);
+      if (step.kind == Step::Kind::alias) {
+        simplify_alias(std::move(step));
+      } else if (step.is(patterns::add_n) && step.inputs.size() > 1) {
+        emit_additions(step);
+      } else if (step.is(patterns::batch_matmul) && is_batch_times_one_matrix(step)) {
+        emit_stacked_product(step);
+      } else {
+        simplify_arithmetic(std::move(step));
       }
-      if (step.kind == Step::Kind::alias) step.inputs.resize(1);
-      if (step.is(patterns::add_n) && step.inputs.size() > 1) return emit_additions(step);
-      if (step.is(patterns::batch_matmul) && has_one_right_matrix(step)) return emit_stacked_product(step);
-      if (step.is(patterns::bias_add) && step.attrs[0].get<std::string>() == "NHWC") {
-        step.op = &patterns::add;
-        step.attrs.clear();
-      }
-      if (step.is_plain_kernel() && is_elementwise(*step.op) && behaviour(*step.op).shape == broadcast_inputs) {
-        skip_broadcasts(step);
-      }
-      if (const ValueId factor = factor_beside_ones(step); factor >= 0)
-        return rewriter_.replace(step.outputs[0], factor);
-      rewriter_.emit(std::move(step));
     });
   }
 
  private:
-  void emit_additions(const Step& step) {
-    ValueId sum = step.inputs[0];
-    for (size_t term = 1; term < step.inputs.size(); ++term) {
-      const bool last = term + 1 == step.inputs.size();
-      const ValueId next = last ? step.outputs[0] : program_.add_value(program_.dtype(sum), program_.shape(sum));
-      rewriter_.emit({.op = &patterns::add, .inputs = {sum, step.inputs[term]}, .outputs = {next}, .node = step.node});
+  void simplify_alias(Step alias) {
+    if (program_.shape(alias.inputs[0]) == program_.shape(alias.outputs[0])) {
+      rewriter_.replace(alias.outputs[0], alias.inputs[0]);
+      return;
+    }
+    alias.inputs.resize(1);  // The other inputs only determined the output's shape, which is now known.
+    rewriter_.emit(std::move(alias));
+  }
+
+  void emit_additions(const Step& add_n) {
+    ValueId sum = add_n.inputs[0];
+    for (size_t term = 1; term < add_n.inputs.size(); ++term) {
+      const bool is_last = term + 1 == add_n.inputs.size();
+      const ValueId next = is_last ? add_n.outputs[0] : program_.add_value(program_.dtype(sum), program_.shape(sum));
+      rewriter_.emit({.op = &patterns::add,
+                      .inputs = {sum, add_n.inputs[term]},
+                      .outputs = {next},
+                      .provenance = add_n.provenance});
       sum = next;
     }
   }
 
-  bool has_one_right_matrix(const Step& step) const {
-    return program_.shape(step.inputs[1]).rank() == 2 && !step.attrs[0].get<bool>() &&
+  bool is_batch_times_one_matrix(const Step& step) const {
+    return program_.shape(step.inputs[1]).rank() == 2 && !step.attrs[kBatchMatMulTransposeA].get<bool>() &&
            program_.size(step.inputs[0]) > 0;
   }
 
-  // A batch of matrices times one matrix is their rows, stacked, times that matrix.
+  /// A batch of matrices times one matrix is a single product, with the rows of the whole batch as its left operand.
   void emit_stacked_product(const Step& step) {
-    const DType dtype = program_.dtype(step.outputs[0]);
-    const int64_t inner = program_.shape(step.inputs[0])[-1];
-    const int64_t rows = program_.size(step.inputs[0]) / inner;
-    const ValueId stacked = program_.add_value(dtype, {rows, inner});
-    const ValueId product = program_.add_value(dtype, {rows, program_.shape(step.outputs[0])[-1]});
-    rewriter_.emit({step.op, Step::Kind::alias, {step.inputs[0]}, {stacked}, {}, step.node});
-    rewriter_.emit(
-        {&patterns::matmul, Step::Kind::kernel, {stacked, step.inputs[1]}, {product}, step.attrs, step.node});
-    rewriter_.emit({step.op, Step::Kind::alias, {product}, step.outputs, {}, step.node});
+    const ValueId batch = step.inputs[0];
+    const ValueId output = step.outputs[0];
+    const int64_t inner = program_.shape(batch)[-1];
+    const int64_t rows = program_.size(batch) / inner;
+    const int64_t columns = program_.shape(output)[-1];
+    const ValueId stacked = program_.add_value(program_.dtype(output), {rows, inner});
+    const ValueId product = program_.add_value(program_.dtype(output), {rows, columns});
+
+    emit_reshape(step, batch, stacked);
+    rewriter_.emit({.op = &patterns::matmul,
+                    .inputs = {stacked, step.inputs[1]},
+                    .outputs = {product},
+                    .attrs = step.attrs,
+                    .provenance = step.provenance});
+    emit_reshape(step, product, output);
   }
 
-  // An elementwise op broadcasts by itself, so long as some input still gives the output its shape.
+  void emit_reshape(const Step& replaced, ValueId from, ValueId to) {
+    rewriter_.emit({.op = replaced.op,
+                    .kind = Step::Kind::alias,
+                    .inputs = {from},
+                    .outputs = {to},
+                    .provenance = replaced.provenance});
+  }
+
+  /// Emits any other step as it is.
+  void simplify_arithmetic(Step step) {
+    if (step.is(patterns::bias_add) && step.attrs[kBiasAddDataFormat].get<std::string>() == "NHWC") {
+      step.op = &patterns::add;
+      step.attrs.clear();
+    }
+    if (step.is_plain_kernel() && is_elementwise(*step.op) && behaviour(*step.op).shape == broadcast_inputs) {
+      skip_broadcasts(step);
+    }
+
+    const ValueId factor = factor_multiplied_by_ones(step);
+    if (factor != kNoValue) {
+      rewriter_.replace(step.outputs[0], factor);
+    } else {
+      rewriter_.emit(std::move(step));
+    }
+  }
+
+  /// An elementwise op broadcasts by itself, so it can skip a BroadcastTo as long as its output keeps its shape.
   void skip_broadcasts(Step& step) const {
     for (ValueId& input : step.inputs) {
       const Step* producer = rewriter_.producer(input);
       if (producer == nullptr || !producer->is(patterns::broadcast_to)) continue;
-      const ValueId wide = std::exchange(input, producer->inputs[0]);
-      Shape shape;
-      for (const ValueId other : step.inputs) shape = broadcast_shapes(shape, program_.shape(other));
-      if (shape != program_.shape(step.outputs[0])) input = wide;
+      const ValueId broadcast = input;
+      input = producer->inputs[0];
+      if (joint_shape(step.inputs) != program_.shape(step.outputs[0])) input = broadcast;
     }
   }
 
-  // Seeds of ones make such products.
-  ValueId factor_beside_ones(const Step& step) const {
-    for (int side = 0; side < 2 && step.is(patterns::multiply); ++side) {
-      const ValueId factor = step.inputs[1 - side];
-      if (!program_.is_constant(step.inputs[side]) || program_.shape(factor) != program_.shape(step.outputs[0]))
-        continue;
-      const bool ones = visit_dtype(program_.dtype(factor), [&]<class T>() {
-        const Values<T> values = program_.values[step.inputs[side]].values<T>();
-        return std::all_of(values.begin(), values.end(), [](T value) { return value == T{1}; });
-      });
-      if (ones) return factor;
-    }
-    return -1;
+  Shape joint_shape(const std::vector<ValueId>& values) const {
+    Shape shape;
+    for (const ValueId value : values) shape = broadcast_shapes(shape, program_.shape(value));
+    return shape;
+  }
+
+  /// The x of a step that computes x * 1 in the shape of x, or kNoValue. A gradient's default seed leads to such steps.
+  ValueId factor_multiplied_by_ones(const Step& step) const {
+    if (!step.is(patterns::multiply)) return kNoValue;
+    const ValueId a = step.inputs[0];
+    const ValueId b = step.inputs[1];
+    const Shape& shape = program_.shape(step.outputs[0]);
+    if (program_.shape(b) == shape && is_all_ones(a)) return b;
+    if (program_.shape(a) == shape && is_all_ones(b)) return a;
+    return kNoValue;
+  }
+
+  bool is_all_ones(ValueId value) const {
+    if (!program_.is_constant(value)) return false;
+    return visit_dtype(program_.dtype(value), [&]<class T>() {
+      const Values<T> elements = program_.values[value].values<T>();
+      return std::all_of(elements.begin(), elements.end(), [](T element) { return element == T{1}; });
+    });
   }
 
   Program& program_;

@@ -1,55 +1,70 @@
-// Pieces cut along the first axis that varies already lie one after another, so kernels can read them where they are.
+// Turns the pieces of a split or an unstack into aliases of the whole, so that kernels read them in place. That works
+// if every axis before the one that is cut has extent 1, since each piece is then contiguous.
 #include <algorithm>
+#include <optional>
 
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/support/patterns.hpp"
-#include "lib/plan/layout.hpp"
+#include "lib/plan/memory_layout.hpp"
 #include "lib/plan/passes/passes.hpp"
 #include "lib/plan/passes/rewriter.hpp"
 
 namespace tapeflow {
 namespace {
 
-/// The value that a step cuts into contiguous pieces, or -1.
-ValueId cut_contiguously(const Program& program, const Step& step) {
+constexpr int kUnstackAxisAttr = 1;
+constexpr int kSplitSizesAxisInput = 2;
+constexpr int kSplitAxisInput = 0;
+constexpr int kSplitValueInput = 1;
+
+struct Cut {
+  ValueId whole;
+  int64_t axis;
+};
+
+std::optional<Cut> cut_made_by(const Program& program, const Step& step) {
   const auto constant = [&](int input) { return program.values[step.inputs[input]].item<int64_t>(); };
-  ValueId whole = step.inputs.empty() ? -1 : step.inputs[0];
-  int64_t axis = 0;
   if (step.is(patterns::unstack)) {
-    axis = step.attrs[1].get<int64_t>();
-  } else if (step.is(patterns::split_sizes)) {
-    axis = constant(2);
-  } else if (step.is(patterns::split)) {
-    whole = step.inputs[1];
-    axis = constant(0);
-  } else {
-    return -1;
+    return Cut{.whole = step.inputs[0], .axis = step.attrs[kUnstackAxisAttr].get<int64_t>()};
   }
-  const Shape& shape = program.shape(whole);
-  const auto* cut = shape.begin() + normalize_axis(axis, shape.rank());
-  return std::all_of(shape.begin(), cut, [](int64_t extent) { return extent == 1; }) ? whole : -1;
+  if (step.is(patterns::split_sizes)) return Cut{.whole = step.inputs[0], .axis = constant(kSplitSizesAxisInput)};
+  if (step.is(patterns::split)) return Cut{.whole = step.inputs[kSplitValueInput], .axis = constant(kSplitAxisInput)};
+  return std::nullopt;
+}
+
+bool has_contiguous_pieces(const Program& program, const Cut& cut) {
+  const Shape& shape = program.shape(cut.whole);
+  const auto outer_extents = shape.dims().first(normalize_axis(cut.axis, shape.rank()));
+  return std::ranges::all_of(outer_extents, [](int64_t extent) { return extent == 1; });
+}
+
+void emit_aliases(const Program& program, Rewriter& rewriter, const Step& step, ValueId whole) {
+  size_t offset = 0;
+  for (const ValueId piece : step.outputs) {
+    rewriter.emit({.op = step.op,
+                   .kind = Step::Kind::alias,
+                   .inputs = {whole},
+                   .outputs = {piece},
+                   .provenance = step.provenance,
+                   .alias_offset = offset});
+    offset += program.bytes(piece);
+  }
 }
 
 }  // namespace
 
 void view_slices(Program& program) {
-  const std::vector<char> is_tensor = find_tensors(program);
+  // A boxed value is a Tensor, which can share all of another's storage but not a part of it.
+  const std::vector<char> boxed = find_boxed_values(program);
+  const auto is_boxed = [&](ValueId value) { return boxed[value] != 0; };
+
   Rewriter rewriter(program);
   rewriter.run([&](Step& step) {
-    const ValueId whole = cut_contiguously(program, step);
-    if (whole < 0 ||
-        std::any_of(step.outputs.begin(), step.outputs.end(), [&](ValueId v) { return is_tensor[v] != 0; })) {
-      return rewriter.emit(std::move(step));
-    }
-    size_t offset = 0;
-    for (const ValueId piece : step.outputs) {
-      rewriter.emit({.op = step.op,
-                     .kind = Step::Kind::alias,
-                     .inputs = {whole},
-                     .outputs = {piece},
-                     .node = step.node,
-                     .offset = offset});
-      offset += impl(program.values[piece]).bytes();
+    const std::optional<Cut> cut = cut_made_by(program, step);
+    if (cut && has_contiguous_pieces(program, *cut) && std::ranges::none_of(step.outputs, is_boxed)) {
+      emit_aliases(program, rewriter, step, cut->whole);
+    } else {
+      rewriter.emit(std::move(step));
     }
   });
 }

@@ -1,0 +1,47 @@
+#include "lib/plan/graph_plan.hpp"
+
+#include "lib/plan/lower.hpp"
+#include "lib/plan/passes/passes.hpp"
+
+namespace tapeflow {
+namespace {
+
+/// This reads the graph, because the constants that lowering folds lose their weights.
+BatchWeight weight_of_constants(const GraphImpl& graph, const GraphCut& cut) {
+  BatchWeight weight;
+  if (!batch_weights_are_followed()) return weight;
+  for (const int index : needed_nodes(graph, cut)) {
+    const Node& node = graph.node(index);
+    if (node.is_source()) weight.merge(batch_weight_of(node.outputs[0].known));
+  }
+  return weight;
+}
+
+}  // namespace
+
+GraphPlan::GraphPlan(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed)
+    : GraphPlan(lower(graph, cut, fed), graph, cut) {}
+
+GraphPlan::GraphPlan(Program lowered, const GraphImpl& graph, const GraphCut& cut)
+    : constants_weight_(weight_of_constants(graph, cut)),
+      summed_results_(find_summed_results(lowered)),
+      plan_(optimized(std::move(lowered))) {}
+
+pool::Vector<Tensor> GraphPlan::run_with_batch_weights(std::span<const Tensor> arguments) const {
+  const PlanWeightScope weight(constants_weight_, arguments);
+  pool::Vector<Tensor> results = plan_.run(arguments);
+  for (size_t i = 0; i < results.size(); ++i) mark_batch_weight({&results[i], 1}, weight_of_result(i, arguments));
+  return results;
+}
+
+BatchWeight GraphPlan::weight_of_result(size_t position, std::span<const Tensor> arguments) const {
+  const auto summed = summed_results_.find(position);
+  if (summed == summed_results_.end()) return PlanWeightScope::current();
+
+  const UnsummedSources& sources = summed->second;
+  BatchWeight weight = sources.has_constants ? constants_weight_ : BatchWeight();
+  for (const size_t argument : sources.arguments) weight.merge(batch_weight_of(arguments[argument]));
+  return weight;
+}
+
+}  // namespace tapeflow
