@@ -1,4 +1,4 @@
-// A step of a computation that tapes could not record, and through which they refuse to take a gradient.
+// A record that stands for work which a tape could not see, and that throws if a gradient reaches it.
 #pragma once
 
 #include <cstdint>
@@ -7,10 +7,11 @@
 
 namespace tapeflow {
 
-/// An op that never runs, and is only recorded. Its rule throws its one attribute as the message.
+/// An op that is recorded but never run. Its gradient rule throws an Error with its one attribute as the message.
 extern const OpDef kBarrier;
 
-/// Stands in a barrier's record for a floating tensor that is known only by its id.
+/// An empty floating tensor with the given id, to represent in a barrier's record a tensor of which only the id is
+/// known.
 Tensor stand_in_for(uint64_t id);
 
 }  // namespace tapeflow

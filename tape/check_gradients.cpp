@@ -24,38 +24,48 @@ struct Precision {
   double rtol;
   double atol;
 };
-constexpr Precision kFloat64{1e-6, 1e-5, 1e-7};
-constexpr Precision kFloat32{2e-3, 1e-2, 1e-3};
+constexpr Precision kFloat64{.step = 1e-6, .rtol = 1e-5, .atol = 1e-7};
+constexpr Precision kFloat32{.step = 2e-3, .rtol = 1e-2, .atol = 1e-3};
 
 Tensor tensor_like(const Tensor& like, const std::vector<double>& values) {
   return convert_tensor(copy_tensor(float64, like.shape(), values.data()), like.dtype());
 }
 
-/// Unequal weights from 0.5 to 1.5, of which the first is 1. A plain sum would hide faults: a softmax's is constant.
+/// A weight from 0.5 to 1.5 for each element of the results, starting with 1. A plain sum of the results would hide
+/// faults: the sum of a softmax, for one, is constant.
 Tensors weights_for(const Tensors& results) {
   Tensors weights;
-  double turn = 0.5;
+  double fraction = 0.5;  // Steps of the golden ratio spread it evenly over [0, 1).
   for (const Tensor& result : results) {
     std::vector<double> values(result.size());
-    for (double& value : values) value = 0.5 + std::exchange(turn, std::fmod(turn + std::numbers::phi, 1));
+    for (double& value : values) {
+      value = 0.5 + fraction;
+      fraction = std::fmod(fraction + std::numbers::phi, 1);
+    }
     weights.push_back(tensor_like(result, values));
   }
   return weights;
 }
 
-// Results are subtracted before they are summed, so that those that did not move add no rounding error.
+/// The change in the weighted sum of the results. They are subtracted before they are summed, so that the elements that
+/// did not change add no rounding error.
 double weighted_change(const Tensors& from, const Tensors& to, const Tensors& weights) {
   double change = 0;
   for (size_t i = 0; i < weights.size(); ++i) {
     if (!is_differentiable(weights[i].dtype())) continue;
-    if (from.size() != weights.size() || to.size() != weights.size() || from[i].shape() != weights[i].shape() ||
-        to[i].shape() != weights[i].shape()) {
+    const auto has_same_shape = [&](const Tensors& results) {
+      return results.size() == weights.size() && results[i].shape() == weights[i].shape();
+    };
+    if (!has_same_shape(from) || !has_same_shape(to)) {
       fail("check_gradients: the shape of result {} changes near this point; choose another", i);
     }
     const auto before = from[i].to_vector<double>();
     const auto after = to[i].to_vector<double>();
     const auto weight = weights[i].to_vector<double>();
-    for (size_t j = 0; j < weight.size(); ++j) change += after[j] == before[j] ? 0 : weight[j] * (after[j] - before[j]);
+    for (size_t j = 0; j < weight.size(); ++j) {
+      // An infinity that stayed the same would give NaN if it were subtracted.
+      if (after[j] != before[j]) change += weight[j] * (after[j] - before[j]);
+    }
   }
   return change;
 }
@@ -64,11 +74,13 @@ double central_difference(const FlatFunction& f, Tensors point, size_t argument,
                           const Tensors& weights, double step) {
   std::vector<double> values = point[argument].to_vector<double>();
   const double centre = values[element];
-  if (std::isinf(centre)) return 0;  // No step moves it, as with a masked logit.
+  if (std::isinf(centre)) return 0;  // No finite step moves it. A masked logit is such an element.
+
+  // Gives the new value of the element, as rounded to the dtype of the argument.
   const auto move_by = [&](double steps) {
     values[element] = centre + steps * step * std::max(1.0, std::abs(centre));
     point[argument] = tensor_like(point[argument], values);
-    return point[argument].to_vector<double>()[element];  // As rounded to the argument's dtype.
+    return point[argument].to_vector<double>()[element];
   };
   const double low = move_by(-1);
   const Tensors below = f(point);
@@ -78,7 +90,10 @@ double central_difference(const FlatFunction& f, Tensors point, size_t argument,
 
 std::vector<int64_t> index_of(int64_t element, const Shape& shape) {
   std::vector<int64_t> index(shape.rank());
-  for (int axis = shape.rank() - 1; axis >= 0; element /= shape[axis--]) index[axis] = element % shape[axis];
+  for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+    index[axis] = element % shape[axis];
+    element /= shape[axis];
+  }
   return index;
 }
 
@@ -87,7 +102,15 @@ double error_of(const GradientMismatch& pair) {
   return std::isnan(error) ? std::numeric_limits<double>::infinity() : error;
 }
 
-/// Compares one order, and gives the function whose gradient is the next.
+void add_to_report(const GradientMismatch& pair, const Precision& precision, GradientReport& report) {
+  const double error = error_of(pair);
+  ++report.checked;
+  report.largest_error = std::max(report.largest_error, error);
+  const double tolerance = precision.atol + precision.rtol * std::abs(pair.numeric);
+  if (std::isinf(error) || error > tolerance) report.mismatches.push_back(pair);
+}
+
+/// Checks the gradient of `f`, and gives the function that computes that gradient, for checking the next order.
 FlatFunction check_order(int order, const FlatFunction& f, const Tensors& point, const Precision& precision,
                          GradientReport& report) {
   const Tensors weights = weights_for(f(point));
@@ -99,14 +122,12 @@ FlatFunction check_order(int order, const FlatFunction& f, const Tensors& point,
     if (!is_differentiable(point[argument].dtype())) continue;
     const auto recorded = gradients[argument].to_vector<double>();
     for (int64_t element = 0; element < std::ssize(recorded); ++element) {
-      const GradientMismatch pair{order, argument, index_of(element, point[argument].shape()), recorded[element],
-                                  central_difference(f, point, argument, element, weights, precision.step)};
-      const double error = error_of(pair);
-      ++report.checked;
-      report.largest_error = std::max(report.largest_error, error);
-      if (std::isinf(error) || error > precision.atol + precision.rtol * std::abs(pair.numeric)) {
-        report.mismatches.push_back(pair);
-      }
+      const GradientMismatch pair{.order = order,
+                                  .argument = argument,
+                                  .index = index_of(element, point[argument].shape()),
+                                  .recorded = recorded[element],
+                                  .numeric = central_difference(f, point, argument, element, weights, precision.step)};
+      add_to_report(pair, precision, report);
     }
   }
   return gradient;
@@ -138,9 +159,22 @@ Tensors values_of(const Tensors& tensors) {
   return values;
 }
 
-bool has_float32(const Tensors& tensors) {
-  return std::any_of(tensors.begin(), tensors.end(), [](const Tensor& t) { return t.dtype() == float32; });
+/// Whether the tensor calls for kFloat32 instead of kFloat64.
+bool is_float32(const Tensor& tensor) {
+  switch (tensor.dtype()) {
+    case float32:
+      return true;
+    case float64:
+    case int32:
+    case int64:
+    case uint8:
+    case boolean:
+      return false;
+  }
+  detail::refuse_dtype("check_gradients", tensor.dtype());
 }
+
+bool has_float32(const Tensors& tensors) { return std::ranges::any_of(tensors, is_float32); }
 
 }  // namespace
 
@@ -150,6 +184,7 @@ GradientReport detail::check_flat_gradients(const FlatFunction& f, const Tensors
   const Tensors values = values_of(point);
   refuse_while_tracing("check_gradients");
   const IsolatedScope isolated;
+  // Every call of `f` must make the same random draws.
   FlatFunction checked = [&f, draws = random::get_state()](const Tensors& at) {
     random::set_state(draws);
     return f(at);
@@ -157,9 +192,11 @@ GradientReport detail::check_flat_gradients(const FlatFunction& f, const Tensors
 
   GradientReport report{.in_float32 = has_float32(values) || has_float32(values_of(checked(values)))};
   const Precision usual = report.in_float32 ? kFloat32 : kFloat64;
-  const Precision precision{options.step.value_or(usual.step), options.rtol.value_or(usual.rtol),
-                            options.atol.value_or(usual.atol)};
+  const Precision precision{.step = options.step.value_or(usual.step),
+                            .rtol = options.rtol.value_or(usual.rtol),
+                            .atol = options.atol.value_or(usual.atol)};
   for (int order = 1; order <= options.order; ++order) checked = check_order(order, checked, values, precision, report);
+
   std::stable_sort(report.mismatches.begin(), report.mismatches.end(),
                    [](const GradientMismatch& a, const GradientMismatch& b) { return error_of(a) > error_of(b); });
   return report;

@@ -15,12 +15,13 @@ constexpr TapeOptions kArgumentsOnly{.watch_accessed_variables = false};
 
 void require_floating(std::string_view caller, std::string_view what, const Tensors& tensors) {
   if (tensors.empty()) fail("{}: the function has no {}", caller, what);
-  if (std::none_of(tensors.begin(), tensors.end(), [](const Tensor& t) { return is_differentiable(t.dtype()); })) {
+  if (std::ranges::none_of(tensors, [](const Tensor& t) { return is_differentiable(t.dtype()); })) {
     fail("{}: the {} {} is not floating, so there is no derivative; write 3.0 for 3, or use tf::cast", caller, what,
          describe(tensors[0]));
   }
 }
 
+/// Checks that each tensor has a partner of its dtype and shape. `what` and `partner` name the two lists in errors.
 void require_alike(std::string_view caller, std::string_view what, const Tensors& tensors, std::string_view partner,
                    const Tensors& partners) {
   if (tensors.size() != partners.size()) {
@@ -33,7 +34,8 @@ void require_alike(std::string_view caller, std::string_view what, const Tensors
   }
 }
 
-/// Copies that the tape can tell from each other, and from the same tensors in a function's captures.
+/// Watches and gives copies with new ids. The tape can then tell two arguments apart even if they are the same tensor,
+/// and tell an argument from a capture of it.
 Tensors watched_copies(GradientTape& tape, const Tensors& tensors) {
   Tensors copies;
   for (const Tensor& tensor : tensors) copies.push_back(identity(tensor));
@@ -42,15 +44,17 @@ Tensors watched_copies(GradientTape& tape, const Tensors& tensors) {
 }
 
 Tensors dense_gradients(GradientTape& tape, const Tensors& targets, const Tensors& sources, Tensors seeds) {
+  const GradientOptions options{.output_gradients = std::move(seeds), .unconnected = Unconnected::zero};
   Tensors dense;
-  for (const Gradient& gradient : tape.gradient(targets, sources, {std::move(seeds), Unconnected::zero})) {
+  for (const Gradient& gradient : tape.gradient(targets, sources, options)) {
     dense.push_back(gradient.dense());
   }
   return dense;
 }
 
-/// Numbers between 1 and 2 that stand in no simple ratio. A sum with such weights has a symmetry only if each term has,
-/// which the rules for repeated eigenvalues rely on.
+/// A seed of numbers between 1 and 2, no two of which are in a simple ratio. A sum with such weights has a symmetry
+/// only if each of its terms has. The gradient rules for repeated eigenvalues rely on that, so a seed of ones would not
+/// do.
 Tensor generic_seed(const Tensor& result, size_t position) {
   const Tensor places = cast(range(size(result, int64)), float64);
   const Tensor fractions =
@@ -68,10 +72,12 @@ detail::Differentiated detail::pull_back(std::string_view caller, const FlatFunc
   const Tensors results = f(arguments);
   require_floating(caller, "result", results);
   if (cotangents != nullptr) require_alike(caller, "result", results, "cotangent", *cotangents);
-  return {results, dense_gradients(tape, results, arguments, cotangents != nullptr ? *cotangents : Tensors())};
+  Tensors seeds = cotangents != nullptr ? *cotangents : Tensors();
+  return {.values = results, .derivatives = dense_gradients(tape, results, arguments, std::move(seeds))};
 }
 
-// A backward pass is linear in its seeds, so its own backward pass multiplies by the Jacobian from the other side.
+// A backward pass computes seeds * J, which is linear in the seeds. Differentiating that with respect to the seeds,
+// with the tangents as the upstream gradient, gives J * tangents whatever the seeds were.
 detail::Differentiated detail::push_forward(std::string_view caller, const FlatFunction& f, const Tensors& point,
                                             const Tensors& tangents) {
   require_floating(caller, "argument", point);
@@ -83,10 +89,10 @@ detail::Differentiated detail::push_forward(std::string_view caller, const FlatF
 
   GradientTape backward(kArgumentsOnly);
   Tensors seeds;
-  for (const Tensor& result : results) seeds.push_back(generic_seed(result, seeds.size()));
+  for (size_t i = 0; i < results.size(); ++i) seeds.push_back(generic_seed(results[i], i));
   backward.watch(seeds);
   const Tensors gradients = dense_gradients(forward, results, arguments, seeds);
-  return {results, dense_gradients(backward, gradients, seeds, tangents)};
+  return {.values = results, .derivatives = dense_gradients(backward, gradients, seeds, tangents)};
 }
 
 Tensors detail::hessian_times(const FlatFunction& f, const Tensors& point, const Tensors& vectors) {

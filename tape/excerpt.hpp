@@ -8,9 +8,9 @@
 
 namespace tapeflow {
 
-/// A copy of the records that may lie between the sources and the targets, or null unless they are a small part of the
-/// recording. Sweeping the copy takes time for that part alone, so that many gradients from one tape take linear time.
-/// The slots of the original are the ids of the copy.
+/// A copy of the records that may lie between the sources and the targets, or null if they are not a small part of the
+/// recording. A sweep of the copy takes time for that part alone, so taking many gradients from one tape is not
+/// quadratic. `slot_of(slot)` on the copy translates a slot of the original.
 std::unique_ptr<const Recording> excerpt_between(const Recording& recording, std::span<const int> source_slots,
                                                  std::span<const int> target_slots);
 

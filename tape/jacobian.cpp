@@ -10,6 +10,11 @@ namespace {
 
 Shape without_leading(const Shape& shape, int axes) { return Shape(shape.dims().subspan(axes)); }
 
+bool may_share_first_axis(const Tensor& a, const Tensor& b) {
+  if (a.rank() == 0 || b.rank() == 0) return false;
+  return Shape{a.shape().dim(0)}.is_compatible_with({b.shape().dim(0)});
+}
+
 /// The extents of the target, and then those of the source after the batch axes that they share.
 Tensor jacobian_dims(const Tensor& target, const Tensor& source, int batch_axes) {
   Shape joined = target.shape();
@@ -18,6 +23,7 @@ Tensor jacobian_dims(const Tensor& target, const Tensor& source, int batch_axes)
   return concat({dims_of(target), slice(dims_of(source), batch_axes, -1)}, 0);
 }
 
+/// The first `batch_axes` axes of the target and the source are a batch, all of whose members share each sweep.
 Tensor jacobian_of(std::string_view caller, detail::Tape& tape, const Tensor& target, const Tensor& source,
                    int batch_axes, Unconnected unconnected) {
   const Shape row_shape = without_leading(target.shape(), batch_axes);
@@ -32,7 +38,7 @@ Tensor jacobian_of(std::string_view caller, detail::Tape& tape, const Tensor& ta
   tape.follow_lineage(target);
   if (unconnected == Unconnected::none) tape.require_connection(caller, {target}, source);
 
-  const std::shared_ptr<const Recording> recording = tape.use(caller);
+  const std::shared_ptr<const Recording> recording = tape.recording_to_sweep(caller);
   SweepOptions options;
   const int64_t count = row_shape.num_elements();
   Tensors rows;
@@ -46,6 +52,7 @@ Tensor jacobian_of(std::string_view caller, detail::Tape& tape, const Tensor& ta
     }
     rows.push_back(row.dense());
   }
+
   const Tensor dims = jacobian_dims(target, source, batch_axes);
   return rows.empty() ? zeros(dims, source.dtype()) : reshape(stack(rows, batch_axes), dims);
 }
@@ -53,17 +60,16 @@ Tensor jacobian_of(std::string_view caller, detail::Tape& tape, const Tensor& ta
 }  // namespace
 
 Tensor GradientTape::jacobian(const Tensor& target, const Source& source, Unconnected unconnected) {
-  return jacobian_of("jacobian", *tape_, target, VariableAccess::target(source), 0, unconnected);
+  return jacobian_of("jacobian", *tape_, target, VariableAccess::target(source), /*batch_axes=*/0, unconnected);
 }
 
 Tensor GradientTape::batch_jacobian(const Tensor& target, const Source& source, Unconnected unconnected) {
   const Tensor& wanted = VariableAccess::target(source);
-  if (target.rank() == 0 || wanted.rank() == 0 ||
-      !Shape{target.shape().dim(0)}.is_compatible_with({wanted.shape().dim(0)})) {
+  if (!may_share_first_axis(target, wanted)) {
     fail("batch_jacobian: the target {} and the source {} must share their first axis", describe(target),
          describe(wanted));
   }
-  return jacobian_of("batch_jacobian", *tape_, target, wanted, 1, unconnected);
+  return jacobian_of("batch_jacobian", *tape_, target, wanted, /*batch_axes=*/1, unconnected);
 }
 
 }  // namespace tapeflow

@@ -10,7 +10,7 @@ namespace tapeflow {
 
 Mask::Mask(const Tensor& flags, bool inside) {
   const bool is_known_scalar = !flags.is_symbolic() && flags.rank() == 0;
-  if (is_known_scalar && flags.item<bool>() == inside) return;
+  if (is_known_scalar && flags.item<bool>() == inside) return;  // The mask is full.
   flags_ = flags;
   inside_ = inside;
 }
@@ -50,28 +50,32 @@ Tensor Mask::zero_outside(Tensor values) const {
 
 Mask Mask::before_broadcast(const Tensor& narrow_dims, const Tensor& wide_dims) const {
   if (is_uniform()) return *this;
-  const Tensor copies_inside = sum_to_shape(broadcast_to(cast(true_inside(), float32), wide_dims), narrow_dims);
-  return Mask(copies_inside > 0, true).bounded_by(uniform_bound());
+  const Tensor ones_inside = cast(true_inside(), float32);
+  const Tensor copies_inside = sum_to_shape(broadcast_to(ones_inside, wide_dims), narrow_dims);
+  return where_true(copies_inside > 0).bounded_by(uniform_bound());
 }
 
-Mask intersection(const Mask& a, const Mask& b) {
+Mask intersection_of(const Mask& a, const Mask& b) {
   if (a.is_full() || a.is_same_as(b)) return b;
   if (b.is_full()) return a;
-  Mask both(a.true_inside() & b.true_inside(), true);
+  Mask both = Mask::where_true(a.true_inside() & b.true_inside());
   if (both.is_uniform()) return both;
-  return std::move(both).bounded_by(intersection(a.uniform_bound(), b.uniform_bound()));
+  return std::move(both).bounded_by(intersection_of(a.uniform_bound(), b.uniform_bound()));
 }
 
-Mask united(const Mask& a, const Mask& b) {
+Mask union_of(const Mask& a, const Mask& b) {
   if (a.is_full() || b.is_full()) return {};
   if (impl(a.flags_).id == impl(b.flags_).id) return a.inside_ == b.inside_ ? a : Mask();
-  Mask either(a.true_inside() | b.true_inside(), true);
+  Mask either = Mask::where_true(a.true_inside() | b.true_inside());
   if (either.is_uniform()) return either;
-  return std::move(either).bounded_by(united(a.uniform_bound(), b.uniform_bound()));
+  return std::move(either).bounded_by(union_of(a.uniform_bound(), b.uniform_bound()));
 }
 
 void Support::zero_outside(Gradient& gradient) {
-  if (std::exchange(is_zeroed, true) || mask.is_full() || !gradient.connected()) return;
+  if (is_zeroed) return;
+  is_zeroed = true;
+  if (mask.is_full() || !gradient.connected()) return;
+
   detail::GradientParts parts = detail::take_apart(std::exchange(gradient, {}));
   parts.slices.values = mask.zero_outside(std::move(parts.slices.values));
   gradient = detail::put_together(std::move(parts));

@@ -1,8 +1,9 @@
-// The elements of a gradient that `where` or a branch let through.
+// Masks: the elements of a gradient that a `where` or a branch let through.
 //
-// The others are exactly zero, whatever the slopes behind them. Multiplying would not keep that, since zero times an
-// infinite slope is NaN. So the backward pass carries a mask beside the gradient, lets the elements outside it hold
-// anything, and zeroes them where the gradient meets another or leaves the chain of elementwise ops.
+// The other elements must end up exactly zero, whatever the derivatives of the ops before the `where` are. Passing
+// zeros back would not ensure that, since zero times an infinite derivative is NaN. So the sweep carries a mask beside
+// the gradient, and lets the elements outside the mask hold anything. It zeroes them when the gradient is added to one
+// with another mask, or reaches an op that is not elementwise.
 #pragma once
 
 #include <memory>
@@ -16,45 +17,48 @@ class Mask {
  public:
   /// All elements.
   Mask() = default;
+  /// The elements where `flags` equals `inside`.
   Mask(const Tensor& flags, bool inside);
+  static Mask where_true(const Tensor& flags) { return {flags, /*inside=*/true}; }
 
   bool is_full() const { return !flags_.defined(); }
-  /// Whether it has all elements or none, and so holds for the gradients behind any op.
+  /// Whether the mask has either all elements or none. Such a mask stays valid through any op, elementwise or not.
   bool is_uniform() const { return is_full() || flags_.rank() == 0; }
-  /// A uniform mask that contains this one, from the uniform masks that went into it.
+  /// A uniform mask that contains this one. It is made of the uniform masks that this one was combined from.
   Mask uniform_bound() const;
-  /// Whether it is known to broadcast to a tensor of that shape.
+  /// Whether the mask is known to broadcast to a tensor of that shape.
   bool broadcasts_to(const Shape& shape) const;
-  /// Whether both are made from one tensor in one way.
+  /// Whether both have the same flags tensor and the same sense. Values are not compared.
   bool is_same_as(const Mask& other) const;
 
-  /// A bool tensor, or an empty handle if it is full.
+  /// A bool tensor that is true inside the mask, or an empty handle if the mask is full.
   Tensor true_inside() const;
   Tensor zero_outside(Tensor values) const;
-  /// For a tensor of `narrow_dims` that was broadcast to `wide_dims`: its elements that have a copy in this mask.
+  /// The mask for a tensor of `narrow_dims` that was broadcast to `wide_dims`. It has each element of which some copy
+  /// lies in this mask.
   Mask before_broadcast(const Tensor& narrow_dims, const Tensor& wide_dims) const;
 
-  friend Mask intersection(const Mask& a, const Mask& b);
-  friend Mask united(const Mask& a, const Mask& b);
+  friend Mask intersection_of(const Mask& a, const Mask& b);
+  friend Mask union_of(const Mask& a, const Mask& b);
 
  private:
   Mask bounded_by(const Mask& uniform) &&;
 
-  Tensor flags_;
-  bool inside_ = true;                 // The value of the flags that are in the set.
-  std::shared_ptr<const Mask> bound_;  // Null if it is uniform itself, or its bound is full.
+  Tensor flags_;                       // An empty handle if the mask is full.
+  bool inside_ = true;                 // The value that `flags_` has inside the mask.
+  std::shared_ptr<const Mask> bound_;  // For `uniform_bound`. Null if this mask is uniform, or its bound is full.
 };
 
 /// Where a gradient may differ from zero.
 struct Support {
   Mask mask = {};
   bool is_zeroed = true;  // Whether the elements outside the mask hold zeros already.
-  Mask connected = {};    // A uniform mask: whether any path leads here at all, which in a graph may hang on a branch.
+  Mask connected = {};    // A uniform mask: whether the gradient is connected, which a branch may decide at run time.
 
   bool is_full() const { return mask.is_full() && connected.is_full(); }
-  /// Makes the gradient right in all its elements.
+  /// Sets the gradient's elements outside the mask to zero, unless that has been done.
   void zero_outside(Gradient& gradient);
-  /// Does so, and gives the gradient its condition.
+  /// The gradient as a caller gets it: zeroed outside the mask, and connected only when `connected` holds.
   Gradient finish(Gradient gradient);
 };
 

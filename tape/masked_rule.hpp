@@ -10,16 +10,18 @@ namespace tapeflow {
 
 class MaskedRule {
  public:
-  /// Takes the gradient and the support of each output. It zeroes the gradients that the op's rule could mix up.
+  /// Takes the gradient and the support of each output. If the op's rule could mix the elements outside a mask with
+  /// those inside, this zeroes that gradient outside its mask.
   MaskedRule(const Record& record, std::span<Gradient> upstream, std::span<Support> supports);
 
   /// Whether an output's gradient is connected, as a uniform mask.
   const Mask& connected(int output) const { return supports_[output].connected; }
 
-  /// Makes what an elementwise rule gave for an input ready to be summed over the axes along which it was broadcast.
-  void before_sum(int input, Tensor& gradient) const;
+  /// If the input of an elementwise op was broadcast, zeroes its gradient outside the mask, so that it can be summed.
+  void prepare_for_sum(int input, Tensor& gradient) const;
 
-  /// The support of an input's gradient. It takes over the gradient's condition, if the rule gave it one.
+  /// The support of the gradient that the rule gave for an input. If the gradient has a condition, that is moved into
+  /// the support. If the mask cannot be carried further back, the gradient is zeroed outside it.
   Support support_of(const Recording& recording, int input, Gradient& gradient) const;
 
  private:
@@ -30,7 +32,7 @@ class MaskedRule {
 
   const Record& record_;
   std::span<Support> supports_;
-  Support shared_;  // What holds for all the outputs' gradients together.
+  Support shared_;  // A support that covers the gradients of all the outputs.
 };
 
 }  // namespace tapeflow

@@ -43,7 +43,7 @@ int Recording::track(uint64_t id) {
   return slot;
 }
 
-// For the record that is appended next.
+/// Tracks an output of the record that is appended next, and gives its slot.
 int Recording::track_output(uint64_t id) {
   const auto producer = static_cast<int>(records_.size());
   const int slots_before = slots_.size();
@@ -53,6 +53,7 @@ int Recording::track_output(uint64_t id) {
   return slot;
 }
 
+/// The same for an output that already has a slot.
 int Recording::track_output_again(uint64_t id, int slot) {
   const auto producer = static_cast<int>(records_.size());
   if (producers_[slot] == kNoProducer) {
@@ -64,11 +65,13 @@ int Recording::track_output_again(uint64_t id, int slot) {
 }
 
 void Recording::copy_record(const Record& original) {
+  const size_t num_tensors = original.num_inputs + original.num_outputs;
   Record copy = original;
-  copy.tensors = arena_.allocate<RecordedTensor>(original.num_inputs + original.num_outputs);
-  std::uninitialized_copy_n(original.tensors, original.num_inputs + original.num_outputs, copy.tensors);
+  copy.tensors = arena_.allocate<RecordedTensor>(num_tensors);
+  std::uninitialized_copy_n(original.tensors, num_tensors, copy.tensors);
   copy.first_attr = arena_.allocate<Attr>(original.num_attrs);
   std::uninitialized_copy_n(original.first_attr, original.num_attrs, copy.first_attr);
+
   for (RecordedTensor& input : copy.inputs()) {
     if (input.slot != SlotTable::kUntracked) input.slot = slot_of(input.slot);
   }
@@ -78,7 +81,8 @@ void Recording::copy_record(const Record& original) {
   records_.push_back(copy);
 }
 
-// Neighbouring tensors mostly have one shape, and a Shape is three times the size of the rest of a RecordedTensor.
+// Consecutive tensors share their Shape if it is equal. It mostly is, and a Shape is three times the size of the rest
+// of a RecordedTensor.
 const Shape* Recording::keep_shape(const Shape& shape) {
   if (last_shape_ == nullptr || *last_shape_ != shape) last_shape_ = new (arena_.allocate<Shape>(1)) Shape(shape);
   return last_shape_;
@@ -88,6 +92,7 @@ const Shape* Recording::keep_shape(const Shape& shape) {
                                         std::span<const Tensor> outputs, int node) {
   if (op.has(Trait::no_derivative)) return;
   if (!any_is_differentiable(outputs)) return;
+
   bool any_tracked = false;
   Reads reads = kNothing;
   if (input_slots_.size() < inputs.size()) input_slots_.resize(inputs.size());
@@ -102,11 +107,13 @@ const Shape* Recording::keep_shape(const Shape& shape) {
   auto* tensors = arena_.allocate<RecordedTensor>(inputs.size() + outputs.size());
   auto* kept_attrs = arena_.allocate<Attr>(attrs.size());
   RecordedTensor* next = tensors;
-  const auto add = [&](const Tensor& tensor, int slot, bool read) {
+  const auto add = [&](const Tensor& tensor, int slot, bool is_read) {
     const TensorImpl& head = impl(tensor);
     // Indices and axes are small and always read, and a symbolic tensor may be needed for its shape.
-    const bool keep = read || !is_differentiable(head.dtype) || head.symbolic;
-    new (next++) RecordedTensor{keep ? tensor : Tensor(), keep_shape(head.shape), slot, head.dtype};
+    const bool keep = is_read || !is_differentiable(head.dtype) || head.symbolic;
+    new (next) RecordedTensor{
+        .kept = keep ? tensor : Tensor(), .shape = keep_shape(head.shape), .slot = slot, .dtype = head.dtype};
+    ++next;
   };
   for (size_t i = 0; i < inputs.size(); ++i) {
     add(*inputs[i], input_slots_[i], includes(reads, reads_input(static_cast<int>(i))));
@@ -120,9 +127,18 @@ const Shape* Recording::keep_shape(const Shape& shape) {
     add(output, slot, includes(reads, kOutputs));
   }
   std::uninitialized_copy(attrs.begin(), attrs.end(), kept_attrs);
-  records_.push_back({&op, tensors, kept_attrs, static_cast<uint32_t>(inputs.size()),
-                      static_cast<uint32_t>(outputs.size()), static_cast<uint32_t>(attrs.size()), node});
-  if (may_have_origin(outputs[0])) records_.back().origin = origins_.emplace_back(forward_origin(outputs[0])).get();
+
+  records_.push_back({.op = &op,
+                      .tensors = tensors,
+                      .first_attr = kept_attrs,
+                      .num_inputs = static_cast<uint32_t>(inputs.size()),
+                      .num_outputs = static_cast<uint32_t>(outputs.size()),
+                      .num_attrs = static_cast<uint32_t>(attrs.size()),
+                      .node = node});
+  if (may_have_origin(outputs[0])) {
+    origins_.push_back(forward_origin(outputs[0]));
+    records_.back().origin = origins_.back().get();
+  }
 }
 
 }  // namespace tapeflow

@@ -1,4 +1,6 @@
-// The ops that depend on watched tensors, in order, each with only what its gradient will read.
+// What a tape holds: a record for each op that depends on a watched tensor, in order, with only those tensors that the
+// op's gradient rules will read. A tensor is "tracked" if it is watched or is the output of a record, and then has a
+// slot.
 #pragma once
 
 #include <span>
@@ -11,31 +13,35 @@
 
 namespace tapeflow {
 
+/// An input or output of a record.
 struct RecordedTensor {
-  Tensor kept;  // An empty handle unless a rule reads it.
+  Tensor kept;  // An empty handle unless a gradient rule may read the tensor.
   const Shape* shape;
-  int slot;
+  int slot;  // Or SlotTable::kUntracked.
   DType dtype;
 };
 
-/// Its shape as an int64 vector, which is right even where extents are unknown.
+/// The tensor's shape as an int64 vector, which is right even where extents are unknown.
 Tensor dims_of(const RecordedTensor& tensor);
 
+/// One use of an op. It points into its Recording's arena, and so is cheap to copy.
 struct Record {
+  static constexpr int kNoNode = -1;
+
   const OpDef* op;
-  RecordedTensor* tensors;
+  RecordedTensor* tensors;  // The inputs, and then the outputs.
   Attr* first_attr;
   uint32_t num_inputs;
   uint32_t num_outputs;
   uint32_t num_attrs;
-  int node;  // Where it came from, if it was taken from a graph.
+  int node;  // The graph node that the record was made from, or kNoNode.
   const Origin* origin = nullptr;
 
   std::span<RecordedTensor> inputs() const { return {tensors, num_inputs}; }
   std::span<RecordedTensor> outputs() const { return {tensors + num_inputs, num_outputs}; }
   std::span<const Attr> attrs() const { return {first_attr, num_attrs}; }
 
-  /// Lets go of the tensors that it kept.
+  /// Frees the kept tensors, after which the record's rules cannot run again.
   void release() const {
     for (RecordedTensor& tensor : std::span(tensors, num_inputs + num_outputs)) {
       if (tensor.kept.defined()) tensor.kept = Tensor();
@@ -49,30 +55,30 @@ class Recording {
   Recording(const Recording&) = delete;
   ~Recording();
 
-  /// Tracks a tensor, if it is floating.
+  /// Tracks a tensor, if its dtype has gradients.
   void watch(const Tensor& tensor);
-  /// Takes `alias` for the same tensor as the tracked `original`.
+  /// Treats `alias` as the same tensor as `original`, which must be tracked.
   void watch_as(const Tensor& alias, const Tensor& original) { slots_.share(impl(alias).id, slot_of(original)); }
   int slot_of(uint64_t id) const { return slots_.find(id); }
   int slot_of(const Tensor& tensor) const { return slot_of(impl(tensor).id); }
   bool tracks(const Tensor& tensor) const { return slot_of(tensor) != SlotTable::kUntracked; }
   int num_slots() const { return slots_.size(); }
 
-  /// Keeps the op if a gradient can pass through it to a tracked input, and then tracks its outputs.
-  /// An output that an earlier record gave counts as a new tensor from here on.
+  /// Records the op and tracks its outputs, if a gradient can pass through it to a tracked input.
+  /// An output that is also the output of an earlier record gets a new slot, as if it were a new tensor.
   void record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::span<const Tensor> outputs,
-              int node = -1);
+              int node = Record::kNoNode);
 
   size_t size() const { return records_.size(); }
   Record operator[](size_t index) const { return records_[index]; }
 
-  /// The position of the record that gave a slot's tensor.
   static constexpr int kNoProducer = -1;
+  /// The position of the record that has a slot's tensor as an output, or kNoProducer.
   int producer_of(int slot) const { return slot == SlotTable::kUntracked ? kNoProducer : producers_[slot]; }
 
-  /// Appends a record of another recording, which must outlive this one. Its slots there are the ids here.
+  // These two build an excerpt of another recording, which must outlive the excerpt. The excerpt uses the other's slots
+  // as its tensor ids, so `slot_of(original_slot)` translates a slot.
   void copy_record(const Record& original);
-  /// Tracks a slot of that recording.
   void watch_slot(int original_slot) { track(original_slot); }
 
  private:
@@ -84,9 +90,9 @@ class Recording {
   Arena arena_;
   SlotTable slots_;
   pool::Vector<Record> records_;
-  pool::Vector<OriginPointer> origins_;  // Keeps those of the records alive.
-  pool::Vector<int> input_slots_;
-  pool::Vector<int> producers_;  // For each slot.
+  pool::Vector<OriginPointer> origins_;  // Keeps the origins of the records alive.
+  pool::Vector<int> input_slots_;        // Scratch space for `record`.
+  pool::Vector<int> producers_;          // For each slot.
   const Shape* last_shape_ = nullptr;
 };
 

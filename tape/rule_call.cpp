@@ -36,7 +36,7 @@ const Tensor& RuleCall::upstream(int output) const {
 
 Tensor RuleCall::take_upstream() const {
   const Tensor& gradient = upstream(0);
-  if (!last_rule_ || !has_upstream(0)) return gradient;
+  if (!is_last_rule_ || !has_upstream(0)) return gradient;
   return std::move(GradientAccess::dense(upstream_[0]));
 }
 
@@ -61,14 +61,17 @@ bool RuleCall::needs(int input) const {
   return slot != SlotTable::kUntracked && wanted_[slot] != 0;
 }
 
+/// Gives a rule's result the shape of its input, or throws. A result that fits already costs only the comparison.
 inline void RuleCall::fit_to_input(int input, Tensor& gradient) const {
   const RecordedTensor& recorded = record_.inputs()[input];
   const Shape& shape = *recorded.shape;
-  if (masks_ != nullptr && op().has(Trait::elementwise)) masks_->before_sum(input, gradient);
+  if (masks_ != nullptr && op().has(Trait::elementwise)) masks_->prepare_for_sum(input, gradient);
   const TensorImpl& head = impl(gradient);
-  if (head.size < 0 || head.shape != shape || head.dtype != recorded.dtype) reduce_to_input(input, gradient);
+  const bool is_known_to_fit = head.size >= 0 && head.shape == shape && head.dtype == recorded.dtype;
+  if (!is_known_to_fit) reduce_to_input(input, gradient);
 }
 
+/// Sums over the axes along which the input was broadcast, and checks the dtype and shape that remain.
 void RuleCall::reduce_to_input(int input, Tensor& gradient) const {
   const RecordedTensor& recorded = record_.inputs()[input];
   const Shape& shape = *recorded.shape;
@@ -103,8 +106,9 @@ void RuleCall::run_input_rules() {
   if (last < 0 && !op().has_gradient()) {
     fail("{} has no gradient rule; give it one, or declare Trait::no_derivative", op().name());
   }
+
   for (int input = 0; input <= last; ++input) {
-    last_rule_ = input == last;
+    is_last_rule_ = input == last;
     if (!runs(input)) continue;
     Tensor& gradient = GradientAccess::dense(results_[input]);
     gradient = rules[input].rule(*this);

@@ -9,10 +9,11 @@
 
 namespace tapeflow {
 
+/// The Backward that a record's rules are given.
 class RuleCall final : public Backward {
  public:
-  /// `wanted` says for each slot whether its gradient leads to a source. `results` has an empty entry for each input.
-  /// `masks` is null unless some of the upstream gradients have a support.
+  /// `wanted` says for each slot whether its gradient is needed. `results` has an unconnected gradient for each input.
+  /// `masks` may be null if the supports of all the upstream gradients are full.
   RuleCall(const Record& record, std::span<Gradient> upstream, const char* wanted, std::span<Gradient> results,
            const MaskedRule* masks)
       : Backward(*record.op, record.attrs()),
@@ -25,7 +26,7 @@ class RuleCall final : public Backward {
   /// Fills in the results, each with the dtype and shape of its input.
   void run();
 
-  /// The bool scalar on which it hangs whether an output's gradient is connected, or an empty handle.
+  /// A bool scalar that says whether an output's gradient is connected in this run, or an empty handle if it always is.
   Tensor upstream_condition(int output) const;
 
   int num_inputs() const override { return static_cast<int>(record_.num_inputs); }
@@ -59,7 +60,7 @@ class RuleCall final : public Backward {
   std::span<Gradient> results_;
   const MaskedRule* masks_;
   mutable pool::Vector<Tensor> zeros_;  // For the outputs that no gradient reached.
-  bool last_rule_ = false;
+  bool is_last_rule_ = false;           // Only the last rule to run may take the upstream gradient away.
 };
 
 }  // namespace tapeflow

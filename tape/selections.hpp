@@ -1,7 +1,9 @@
-// The gradient of a tensor from which many slices were taken, as in a loop over its rows.
+// The gradient of a tensor from which many slices were taken, as in a loop over its rows. A slice is the output of any
+// op with Trait::selects.
 //
-// The rule of a slice gives a tensor as large as the whole, so n slices would cost n times that. Instead the same
-// slices are taken of a tensor of positions, and all their gradients are scattered to those positions at once.
+// The gradient rule of a slice gives a tensor as large as the whole, so n slices would cost n times the whole. Instead,
+// each slicing op is run again on a tensor that numbers the elements of the whole. That tells where each element of the
+// slice came from, and the gradients of all slices are then scattered to those positions at once.
 #pragma once
 
 #include <unordered_map>
@@ -16,38 +18,44 @@ class Selections {
   /// With fewer slices than this, their own rules are about as fast.
   static constexpr int kLeastCount = 9;
 
-  /// Finds the tensors that are worth it. For each slot, `is_end` says whether its own gradient is asked for or
-  /// stopped, and `wanted` whether it leads to a source.
+  /// Finds the tensors that have enough slices for this to pay. For each slot, `is_end` says whether it is a source or
+  /// a stop, and `wanted` whether it is a source or depends on one.
   Selections(const Recording& recording, std::span<const char> is_end, std::span<const char> wanted);
 
-  /// Whether the record takes one of the many slices of some tensor.
+  /// Whether the record takes a slice of one of those tensors.
   bool covers(const Record& record) const;
 
-  /// Takes the gradient of such a record's output, in place of its rule.
+  /// Holds back the gradient of such a record's output, to be scattered later. The record's rule must not run as well.
   void add(const Record& record, const Tensor& gradient, const Mask& connected, Sums& sums);
 
-  /// Adds to the sum of a slot what is still held back for it.
+  /// Scatters the gradients that are held back for a slot, and adds the result to the slot's sum.
   void flush(int slot, Sums& sums);
 
  private:
-  /// A tensor that is sliced, by itself or through other reads of its variable, reshapes and the like.
+  /// A tensor that is sliced, either directly or through ops that keep its elements, such as reshapes and reads.
   struct Whole {
-    const RecordedTensor* tensor = nullptr;  // In the earliest of those records, which is the last to be released.
+    const RecordedTensor* tensor = nullptr;  // As an input of its earliest record, which the sweep releases last.
     int64_t num_slices = 0;
     double elements_in_slices = 0;
 
+    // These two are made when the first gradient arrives.
     Tensor dims = {};
-    Tensor positions = {};  // A vector that counts from 1, since a gather may give 0 for an element that it skips.
+    Tensor positions = {};  // Counts from 1, because a gather may give 0 for an element that it skips.
+
+    // The gradients that are held back, flattened, with the position of each element.
     Tensors held_positions = {};
     Tensors held_values = {};
     int64_t held_elements = 0;
     Mask connected = {};
   };
 
+  static bool is_worth_scattering(const Whole& whole);
+  static void number_elements(Whole& whole);
   const RecordedTensor& whole_behind(const RecordedTensor& tensor) const;
 
-  std::unordered_map<int, const RecordedTensor*> same_elements_;  // For a slot, an earlier tensor with its elements.
-  std::unordered_map<int, Whole> wholes_;                         // By slot.
+  // Both are keyed by slot.
+  std::unordered_map<int, const RecordedTensor*> same_elements_;  // The earliest tensor with the same elements.
+  std::unordered_map<int, Whole> wholes_;
 };
 
 }  // namespace tapeflow

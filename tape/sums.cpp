@@ -5,24 +5,29 @@ namespace tapeflow {
 void Sums::add(int slot, Gradient& term, Support support) {
   if (term.is_sparse()) support.zero_outside(term);
   const bool is_first = !dense_[slot].defined() && !waiting_.contains(slot);
-  if (!is_first) {
-    Support earlier = take_support(slot);
-    if (!earlier.mask.is_same_as(support.mask)) {
-      Gradient sum = std::move(dense_[slot]);
-      earlier.zero_outside(sum);
-      dense_[slot] = std::move(GradientAccess::dense(sum));
-      support.zero_outside(term);
-    }
-    support = {.mask = united(earlier.mask, support.mask),
-               .is_zeroed = earlier.is_zeroed && support.is_zeroed,
-               .connected = united(earlier.connected, support.connected)};
-  }
+  if (!is_first) support = merge_supports(slot, term, std::move(support));
+
   if (support.mask.is_full() || term.is_sparse()) {
     add_values(slot, term);
   } else {
-    add_dense(slot, GradientAccess::dense(term));
+    add_dense(slot, GradientAccess::dense(term));  // It cannot wait, since it may not be zeroed yet.
   }
   if (!support.is_full()) supports_[slot] = std::move(support);
+}
+
+/// Gives the support that a slot's sum has once `term` is added. Unless the two have the same mask, both are first
+/// zeroed outside their own.
+Support Sums::merge_supports(int slot, Gradient& term, Support support) {
+  Support earlier = take_support(slot);
+  if (!earlier.mask.is_same_as(support.mask)) {
+    Gradient sum = std::move(dense_[slot]);
+    earlier.zero_outside(sum);
+    dense_[slot] = std::move(GradientAccess::dense(sum));
+    support.zero_outside(term);
+  }
+  return {.mask = union_of(earlier.mask, support.mask),
+          .is_zeroed = earlier.is_zeroed && support.is_zeroed,
+          .connected = union_of(earlier.connected, support.connected)};
 }
 
 Support Sums::take_support(int slot) {

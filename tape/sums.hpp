@@ -1,4 +1,4 @@
-// The terms of each tensor's gradient, as a backward pass gathers them.
+// The running sums of a sweep: for each slot, the terms of its tensor's gradient that have arrived so far.
 #pragma once
 
 #include <unordered_map>
@@ -12,28 +12,35 @@ namespace tapeflow {
 
 class Sums {
  public:
-  /// With `collect_terms`, a tensor's terms meet in one AddN, rather than being added as they come.
+  /// With `collect_terms`, the terms of each slot go into one AddN, instead of being added one by one.
   Sums(int slots, bool collect_terms) : dense_(slots), collect_terms_(collect_terms) {}
 
-  /// Takes a term away from the caller.
+  /// Moves a term into the slot's sum, and leaves `term` unconnected.
   void add(int slot, Gradient& term) {
-    if (!supports_.empty()) return add(slot, term, {});
-    add_values(slot, term);
+    if (supports_.empty()) {
+      add_values(slot, term);
+    } else {
+      add(slot, term, Support());
+    }
   }
-  /// The same for one that is zero but for some elements, or in some runs.
+  /// The same for a term that counts as zero outside `support`.
   void add(int slot, Gradient& term, Support support);
 
-  /// Whether any slot has such a support.
+  /// Whether any slot's sum has a support that is not full.
   bool has_supports() const { return !supports_.empty(); }
-  /// That of the sum, which is good only together with it.
+  /// Removes the support of a slot's sum. The sum is only meaningful together with it, so take both.
   Support take_support(int slot);
+  /// Removes a slot's sum, which is unconnected if it has no terms.
   Gradient take(int slot) { return waiting_.empty() ? Gradient(std::move(dense_[slot])) : take_with_waiting(slot); }
 
  private:
   void add_values(int slot, Gradient& term) {
     // Sparse terms wait too, because concatenating them one by one would take quadratic time.
-    if (collect_terms_ || term.is_sparse()) return waiting_[slot].push_back(std::exchange(term, {}));
-    add_dense(slot, GradientAccess::dense(term));
+    if (collect_terms_ || term.is_sparse()) {
+      waiting_[slot].push_back(std::exchange(term, {}));
+    } else {
+      add_dense(slot, GradientAccess::dense(term));
+    }
   }
   void add_dense(int slot, Tensor& addend) {
     Tensor& sum = dense_[slot];
@@ -43,10 +50,11 @@ class Sums {
       sum = std::move(addend);
     }
   }
+  Support merge_supports(int slot, Gradient& term, Support support);
   Gradient take_with_waiting(int slot);
 
-  pool::Vector<Tensor> dense_;
-  std::unordered_map<int, Gradients> waiting_;  // These are always zeroed.
+  pool::Vector<Tensor> dense_;                  // For each slot, the sum of the terms that did not wait.
+  std::unordered_map<int, Gradients> waiting_;  // Terms that `take` will add. They hold zeros outside their masks.
   std::unordered_map<int, Support> supports_;   // Only those that are not full.
   bool collect_terms_;
 };

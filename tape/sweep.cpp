@@ -19,11 +19,14 @@ namespace {
 
 using Slots = pool::Vector<int>;
 
-/// Such an op may find that an input is connected in some runs only, as the captures of a branch are.
+/// The rule of an op that runs a function may give a gradient that is connected only in some runs. That happens to a
+/// tensor which only one branch of a `cond` uses.
 bool may_run_function(const OpDef& op) {
   return behaviour(op).evaluate != nullptr && behaviour(op).joint_rule != nullptr;
 }
 
+/// Goes through the records from last to first. For each, it takes the summed gradients of the outputs, runs the
+/// gradient rules, and adds their results to the sums of the inputs.
 class Sweep {
  public:
   Sweep(const Recording& recording, const Slots& sources, const Slots& stops, const SweepOptions& options)
@@ -38,15 +41,7 @@ class Sweep {
     for (int number = 0; number < std::ssize(sources); ++number) {
       if (sources[number] != SlotTable::kUntracked) source_numbers_[sources[number]] = number;
     }
-    int num_selections = 0;
-    for (size_t i = 0; i < end_; ++i) {
-      const Record record = recording_[i];
-      if (!leads_to_source(record)) continue;
-      if (record.op->has(Trait::selects)) ++num_selections;
-      for (const RecordedTensor& output : record.outputs()) {
-        if (is_tracked(output) && is_stop_[output.slot] == 0) wanted_[output.slot] = 1;
-      }
-    }
+    const int num_selections = mark_wanted_slots();
     if (num_selections >= Selections::kLeastCount) {
       Slots ends = sources;
       ends.insert(ends.end(), stops.begin(), stops.end());
@@ -61,7 +56,8 @@ class Sweep {
   void run() {
     for (size_t i = end_; i-- > 0;) {
       const Record record = recording_[i];
-      if (leads_to_source(record) && take_upstream(record)) {
+      const bool has_gradient = leads_to_source(record) && take_upstream(record);
+      if (has_gradient) {
         pass_back(record);
       } else if (options_.release) {
         record.release();
@@ -69,6 +65,7 @@ class Sweep {
     }
   }
 
+  /// The gradient of a source, after `run`.
   Gradient result(int slot) {
     if (slot == SlotTable::kUntracked) return {};
     Finished& finished = finish(slot);
@@ -76,7 +73,7 @@ class Sweep {
   }
 
  private:
-  /// The whole gradient of a source, which is also passed on if the source has a producer.
+  /// The complete gradient of a source. If the source is the output of a record, this is also that record's upstream.
   struct Finished {
     Gradient gradient;
     Support support;
@@ -86,12 +83,27 @@ class Sweep {
 
   static bool is_tracked(const RecordedTensor& tensor) { return tensor.slot != SlotTable::kUntracked; }
 
+  /// For each slot of the recording, whether it is one of `slots`.
   pool::Vector<char> mark(const Slots& slots) const {
     pool::Vector<char> marks(recording_.num_slots());
     for (const int slot : slots) {
       if (slot != SlotTable::kUntracked) marks[slot] = 1;
     }
     return marks;
+  }
+
+  /// Extends `wanted_` from the sources to all that depends on them. Gives the number of slicing ops on the way.
+  int mark_wanted_slots() {
+    int num_selections = 0;
+    for (size_t i = 0; i < end_; ++i) {
+      const Record record = recording_[i];
+      if (!leads_to_source(record)) continue;
+      if (record.op->has(Trait::selects)) ++num_selections;
+      for (const RecordedTensor& output : record.outputs()) {
+        if (is_tracked(output) && is_stop_[output.slot] == 0) wanted_[output.slot] = 1;
+      }
+    }
+    return num_selections;
   }
 
   bool leads_to_source(const Record& record) const {
@@ -102,11 +114,13 @@ class Sweep {
     return false;
   }
 
+  /// Completes a source's gradient on the first call, after which no term may be added to it.
   Finished& finish(int slot) {
     std::optional<Finished>& finished = finished_[source_numbers_[slot]];
     if (finished) return *finished;
     if (selections_) selections_->flush(slot, sums_);
-    finished.emplace().gradient = sums_.take(slot);
+    finished.emplace();
+    finished->gradient = sums_.take(slot);
     if (sums_.has_supports()) {
       finished->support = sums_.take_support(slot);
       finished->support.zero_outside(finished->gradient);
@@ -114,7 +128,7 @@ class Sweep {
     return *finished;
   }
 
-  // Says whether any gradient reached the record.
+  /// Moves the gradients of the record's outputs to `upstream_` and `supports_`. Returns whether any is connected.
   bool take_upstream(const Record& record) {
     bool reached = false;
     upstream_.clear();
@@ -136,22 +150,25 @@ class Sweep {
     return reached;
   }
 
-  // For the output whose gradient was taken last.
+  /// Notes the support of the gradient that was appended to `upstream_` last.
   void keep_support(const Record& record, Support support) {
     if (support.is_full()) return;
     supports_.resize(record.num_outputs);
     supports_[upstream_.size() - 1] = std::move(support);
   }
 
-  // From the gradients of a record's outputs to the sums of its inputs.
+  /// Runs the record's rules on `upstream_`, and adds the results to the sums of its inputs.
   void pass_back(const Record& record) {
     if (results_.size() < record.num_inputs) results_.resize(record.num_inputs);
     const std::span results(results_.data(), record.num_inputs);
     if (selections_ && selections_->covers(record) && defer_selection(record, results)) return;
     const bool may_make_support = record.op == &patterns::select || may_run_function(*record.op);
-    if (may_make_support || !supports_.empty()) return pass_back_masked(record, results);
+    if (may_make_support || !supports_.empty()) {
+      pass_back_masked(record, results);
+      return;
+    }
 
-    run_rules(record, results, nullptr);
+    run_rules(record, results, /*masks=*/nullptr);
     if (options_.release) record.release();
     for (size_t input = 0; input < results.size(); ++input) {
       if (results[input].connected()) sums_.add(record.inputs()[input].slot, results[input]);
@@ -170,9 +187,10 @@ class Sweep {
     if (options_.release) record.release();
   }
 
-  // Says whether it did: the rows that a gather took stay a sparse gradient.
+  /// Hands the gradient of a slice to `selections_` instead of running its rule. Returns false, having done nothing,
+  /// for a gather of rows, whose gradient must stay sparse.
   bool defer_selection(const Record& record, std::span<Gradient> results) {
-    const RuleCall call(record, upstream_, wanted_.data(), results, nullptr);
+    const RuleCall call(record, upstream_, wanted_.data(), results, /*masks=*/nullptr);
     if (!selections_ || has_sparse_gradient(call)) return false;
     supports_.resize(1);
     supports_[0].zero_outside(upstream_[0]);
@@ -191,21 +209,23 @@ class Sweep {
     } else {
       call.run();
     }
-    upstream_.clear();  // A result that is the upstream itself can then be added to in place.
+    upstream_.clear();  // A result that is the upstream itself then has one owner, and can be added to in place.
   }
 
   const Recording& recording_;
   const SweepOptions& options_;
-  size_t end_;                        // A persistent tape records this pass too.
-  pool::Vector<int> source_numbers_;  // For each slot, its place among the sources.
-  pool::Vector<char> is_stop_;
-  pool::Vector<char> wanted_;  // Whether a source lies at or behind the slot.
+  size_t end_;                        // The number of records at the start. A persistent tape records the sweep too.
+  pool::Vector<int> source_numbers_;  // For each slot, its position among the sources, or kNoSource.
+  pool::Vector<char> is_stop_;        // For each slot.
+  pool::Vector<char> wanted_;         // For each slot, whether it is a source or depends on one.
   Sums sums_;
   std::optional<Selections> selections_;
   pool::Vector<std::optional<Finished>> finished_;  // For each source.
-  pool::Vector<Gradient> upstream_;
-  pool::Vector<Support> supports_;  // Of the upstream gradients, or none if all are full.
-  pool::Vector<Gradient> results_;
+
+  // These are for the record at hand, and are members only so that their memory is reused.
+  pool::Vector<Gradient> upstream_;  // For each output.
+  pool::Vector<Support> supports_;   // For each output, or empty if all are full.
+  pool::Vector<Gradient> results_;   // For each input.
 };
 
 Slots slots_of(const Recording& recording, const Tensors& tensors) {
@@ -214,6 +234,8 @@ Slots slots_of(const Recording& recording, const Tensors& tensors) {
   for (const Tensor& tensor : tensors) slots.push_back(recording.slot_of(tensor));
   return slots;
 }
+
+Tensor default_seed(const Tensor& target) { return fill(dims_of(target), scalar(1, target.dtype())); }
 
 void renumber_for(const Recording& excerpt, Slots& slots) {
   for (int& slot : slots) {
@@ -238,32 +260,32 @@ Tensors checked_seeds(const Tensors& targets, const Tensors& seeds) {
 
 Gradients sweep(const Recording& recording, const Tensors& targets, const Tensors& sources,
                 const SweepOptions& options) {
-  // Slots are looked up first, because a recording tape gives out more as it sees this pass.
+  // Slots are looked up first, because a tape that is still recording assigns more of them during the sweep.
   Slots target_slots = slots_of(recording, targets);
   Slots source_slots = slots_of(recording, sources);
   Slots stop_slots = slots_of(recording, options.stops);
-  // A recording that is swept only once gains nothing from being cut.
+
+  // A recording that is swept only once gains nothing from an excerpt.
   const auto excerpt = options.release ? nullptr : excerpt_between(recording, source_slots, target_slots);
   if (excerpt != nullptr) {
     for (Slots* slots : {&target_slots, &source_slots, &stop_slots}) renumber_for(*excerpt, *slots);
   }
 
   const BackwardScope backward;
-  Sweep pass(excerpt != nullptr ? *excerpt : recording, source_slots, stop_slots, options);
+  Sweep backward_pass(excerpt != nullptr ? *excerpt : recording, source_slots, stop_slots, options);
   for (size_t i = 0; i < targets.size(); ++i) {
-    if (!pass.wants(target_slots[i])) continue;
-    const bool given = !options.seeds.empty();
-    pass.seed(target_slots[i], given ? options.seeds[i] : fill(dims_of(targets[i]), scalar(1, targets[i].dtype())));
+    if (!backward_pass.wants(target_slots[i])) continue;
+    backward_pass.seed(target_slots[i], options.seeds.empty() ? default_seed(targets[i]) : options.seeds[i]);
   }
-  pass.run();
+  backward_pass.run();
 
   Gradients gradients;
   gradients.reserve(sources.size());
   for (size_t i = 0; i < sources.size(); ++i) {
-    Gradient& gradient = gradients.emplace_back(pass.result(source_slots[i]));
+    Gradient& gradient = gradients.emplace_back(backward_pass.result(source_slots[i]));
     if (options.unconnected != Unconnected::zero) continue;
     if (!gradient.connected()) gradient = zeros(dims_of(sources[i]), sources[i].dtype());
-    GradientAccess::condition(gradient) = Tensor();
+    GradientAccess::condition(gradient) = Tensor();  // In the runs where it is not connected, it holds zeros already.
   }
   return gradients;
 }

@@ -12,6 +12,10 @@
 namespace tapeflow {
 namespace {
 
+bool all_defined(const Tensors& tensors) {
+  return std::all_of(tensors.begin(), tensors.end(), [](const Tensor& tensor) { return tensor.defined(); });
+}
+
 std::string describe_source(const Tensor& source) {
   const Variable variable = variable_behind(source);
   return variable.defined() ? variable.name() + " " + describe(source) : describe(source);
@@ -24,7 +28,7 @@ std::string describe_source(const Tensor& source) {
       describe(tensor));
 }
 
-// A trace keeps ops, and not what its code did to the tapes that are open around it.
+// A trace keeps only ops. If its code stopped, paused or reset a tape outside it, later calls would not do so again.
 void refuse_from_inside_trace(std::string_view caller, const Recorder& tape) {
   if (!tape.is_outside_trace()) return;
   fail(
@@ -35,6 +39,7 @@ void refuse_from_inside_trace(std::string_view caller, const Recorder& tape) {
 
 }  // namespace
 
+/// Whether the tensor is a variable that this tape starts to watch as soon as an op uses it.
 bool detail::Tape::watches_on_access(const Tensor& tensor) const {
   if (impl(tensor).role == Role::value || !options.watch_accessed_variables) return false;
   const Variable variable = variable_behind(tensor);
@@ -55,18 +60,18 @@ bool detail::Tape::tracks(const Tensor& tensor) const {
   if (recording_->tracks(tensor) || watches_on_access(tensor)) return true;
   const Lineage::Roots* roots = foreign_roots(tensor);
   if (roots == nullptr) return false;
-  return roots->forgotten_until >= opened_at_ ||
-         std::any_of(roots->by_id.begin(), roots->by_id.end(), [&](const auto& root) { return cares_for(root); });
+  if (roots->forgotten_until >= opened_at_) return true;
+  return std::ranges::any_of(roots->by_id, [&](const Lineage::Root& root) { return would_have_recorded(root); });
 }
 
-/// Null unless another thread computed the tensor from something that a tape might track.
+/// The variables and tracked tensors from which another thread computed the tensor, or null if there are none.
 const Lineage::Roots* detail::Tape::foreign_roots(const Tensor& tensor) const {
   const Lineage* lineage = lineage_of(tensor);
   return lineage == nullptr || lineage->thread == thread_ ? nullptr : lineage->roots.get();
 }
 
-/// Whether it would have recorded that use of the tensor, had it been on its own thread.
-bool detail::Tape::cares_for(const Lineage::Root& root) const {
+/// Whether this tape would have recorded the other thread's use of a root, had that use been on the tape's own thread.
+bool detail::Tape::would_have_recorded(const Lineage::Root& root) const {
   if (root.time < opened_at_) return false;
   return recording_->slot_of(root.id) != SlotTable::kUntracked ||
          (root.variable.defined() && watches_on_access(root.variable));
@@ -76,13 +81,15 @@ void detail::Tape::follow_lineage(const Tensor& tensor) {
   const Lineage::Roots* roots = foreign_roots(tensor);
   if (roots == nullptr || recording_ == nullptr || recording_->tracks(tensor)) return;
   if (roots->forgotten_until >= opened_at_) fail_too_many_roots(tensor);
+
   Tensors tracked_roots;
   for (const Lineage::Root& root : roots->by_id) {
-    if (!cares_for(root)) continue;
+    if (!would_have_recorded(root)) continue;
     if (root.variable.defined()) watch(root.variable);
     tracked_roots.push_back(stand_in_for(root.id));
   }
   if (tracked_roots.empty()) return;
+
   const std::string message = fmt::format(
       "gradient: the tensor {} was computed on another thread, whose ops this tape cannot see; compute it on the "
       "tape's thread, give each thread a tape and add their gradients, or put tf::stop_gradient around it if it is "
@@ -129,7 +136,8 @@ void detail::Tape::require_connection(std::string_view caller, const Tensors& ta
     }
     fail("{}: the source {} was never watched; call tape.watch(x) before using it", caller, describe_source(source));
   }
-  if (std::any_of(targets.begin(), targets.end(), [&](const Tensor& t) { return recording_->tracks(t); })) return;
+
+  if (std::ranges::any_of(targets, [&](const Tensor& target) { return recording_->tracks(target); })) return;
   if (targets.empty()) fail("{}: there is no target", caller);
   if (!is_differentiable(targets[0].dtype())) fail("{}: the target {} is not floating", caller, describe(targets[0]));
   fail(
@@ -145,7 +153,7 @@ void detail::Tape::fail_no_path(std::string_view caller, const Tensor& source) {
       caller, describe_source(source));
 }
 
-std::shared_ptr<const Recording> detail::Tape::use(std::string_view caller) {
+std::shared_ptr<const Recording> detail::Tape::recording_to_sweep(std::string_view caller) {
   require_unused(caller);
   if (options.persistent) return recording_;
   stop();
@@ -193,15 +201,12 @@ Tensor GradientTape::gradient(const TensorList& targets, const Source& source, c
 
 Gradients GradientTape::gradient(const TensorList& targets, const Sources& sources, const GradientOptions& options) {
   const Tensors wanted = VariableAccess::targets(sources);
-  const auto defined = [](const Tensors& tensors) {
-    return std::all_of(tensors.begin(), tensors.end(), std::mem_fn(&Tensor::defined));
-  };
-  if (!defined(targets) || !defined(wanted)) fail("gradient: a target or a source is an empty handle");
+  if (!all_defined(targets) || !all_defined(wanted)) fail("gradient: a target or a source is an empty handle");
   for (const Tensor& target : targets) tape_->follow_lineage(target);
   const SweepOptions sweep_options{.seeds = checked_seeds(targets, options.output_gradients),
                                    .unconnected = options.unconnected,
                                    .release = !tape_->options.persistent};
-  return sweep(*tape_->use("gradient"), targets, wanted, sweep_options);
+  return sweep(*tape_->recording_to_sweep("gradient"), targets, wanted, sweep_options);
 }
 
 }  // namespace tapeflow

@@ -19,29 +19,32 @@ class Tape final : public Recorder {
   void record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::span<const Tensor> outputs) override;
   bool tracks(const Tensor& tensor) const override;
   void watch(const Tensor& tensor);
+  /// Forgets all that was recorded and watched, and records again.
   void restart();
-  /// If another thread computed the tensor from what this tape tracks, sees to it that no gradient passes through it.
+  /// If another thread computed the tensor from something that this tape tracks, records a barrier, so that a gradient
+  /// through the tensor is an error.
   void follow_lineage(const Tensor& tensor);
 
-  /// Throws if the tape is used up, or if it can tell already that no gradient reaches `source`, saying why.
+  /// Throws an Error that gives the reason if the tape is used up, or if it is clear without a sweep that no gradient
+  /// reaches `source`.
   void require_connection(std::string_view caller, const Tensors& targets, const Tensor& source) const;
   [[noreturn]] static void fail_no_path(std::string_view caller, const Tensor& source);
 
-  /// What to sweep. A tape that is not persistent stops, and gives its recording away.
-  std::shared_ptr<const Recording> use(std::string_view caller);
+  /// The recording, for a sweep. A tape that is not persistent stops and gives it away, and is then used up.
+  std::shared_ptr<const Recording> recording_to_sweep(std::string_view caller);
 
   const TapeOptions options;
-  Variables variables;
+  Variables variables;  // Those that are watched.
 
  private:
   bool watches_on_access(const Tensor& tensor) const;
   const Lineage::Roots* foreign_roots(const Tensor& tensor) const;
-  bool cares_for(const Lineage::Root& root) const;
+  bool would_have_recorded(const Lineage::Root& root) const;
   void require_unused(std::string_view caller) const;
 
   std::thread::id thread_ = std::this_thread::get_id();
-  uint64_t opened_at_ = advance_tape_clock();
-  std::shared_ptr<Recording> recording_ = std::make_shared<Recording>();
+  uint64_t opened_at_ = advance_tape_clock();                             // On the clock of lib/dispatch/lineage.hpp.
+  std::shared_ptr<Recording> recording_ = std::make_shared<Recording>();  // Null once the tape is used up.
 };
 
 }  // namespace tapeflow::detail

@@ -12,13 +12,13 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// The options of `check_gradients`. The defaults are for float64; those in brackets apply if any argument or result
-/// is float32.
+/// The options of `check_gradients`. Each comment ends in the default for float64, and then in brackets the default
+/// that applies if any argument or result is float32.
 struct CheckGradientsOptions {
-  int order = 1;                    ///< Up to which derivative to check: 1 to 4.
-  std::optional<double> step = {};  ///< How far an element moves, times its size if that is above 1: 1e-6 (2e-3).
-  std::optional<double> rtol = {};  ///< The error allowed as a share of the derivative: 1e-5 (1e-2).
-  std::optional<double> atol = {};  ///< The error allowed on top of that: 1e-7 (1e-3).
+  int order = 1;                    ///< The highest order of derivative to check, from 1 to 4.
+  std::optional<double> step = {};  ///< How far an element x is moved, in units of max(1, |x|): 1e-6 (2e-3).
+  std::optional<double> rtol = {};  ///< The error allowed relative to the derivative: 1e-5 (1e-2).
+  std::optional<double> atol = {};  ///< The absolute error allowed in addition: 1e-7 (1e-3).
 };
 
 /// A derivative on which the tape and finite differences disagree.
@@ -34,10 +34,10 @@ struct GradientMismatch {
 struct GradientReport {
   int64_t checked = 0;                            ///< How many derivatives were compared.
   double largest_error = 0;                       ///< The largest absolute difference among them.
-  std::vector<GradientMismatch> mismatches = {};  ///< Those that differ, worst first. NaN and infinity always do.
+  std::vector<GradientMismatch> mismatches = {};  ///< Those that differ or are not finite, worst first.
   bool in_float32 = false;                        ///< Whether differences were taken in float32, which is coarse.
 
-  /// Whether all agree.
+  /// Whether all derivatives agree.
   bool ok() const { return mismatches.empty(); }
 };
 
@@ -49,8 +49,9 @@ namespace detail {
 GradientReport check_flat_gradients(const FlatFunction& f, const Tensors& point, const CheckGradientsOptions& options);
 }
 
-/// Checks the gradient of `f` at `x`, which is as for `vjp` and must have values. It runs `f` eagerly, twice for each
-/// element and with the same random draws each time. Several result elements are summed with fixed, unequal weights.
+/// Compares the gradient of `f` at `x` with central differences. `x` takes the same forms as for `vjp`, and must have
+/// known values. `f` runs eagerly, twice for each element of `x`, and with the same random draws each time. If its
+/// results have several elements, they are summed with fixed, unequal weights.
 template <class F, class X = Tensors>
 GradientReport check_gradients(F f, const X& x, const CheckGradientsOptions& options = {}) {
   detail::Flattened flat(f, detail::as_point(x));

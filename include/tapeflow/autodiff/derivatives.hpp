@@ -1,8 +1,10 @@
-// Derivatives of functions. Each is taken with respect to the arguments alone, even if the function also captures the
-// same tensor, and is zero where nothing is connected. They compose, and work under tapes and in traced functions.
+// Derivatives of functions. A derivative is taken with respect to the arguments alone, even if the function also
+// captures one of those tensors, and is zero for an argument on which no result depends. These functions can be applied
+// to each other's results, and work under tapes and in traced functions.
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string_view>
 #include <tuple>
 #include <utility>
@@ -20,9 +22,11 @@ struct Differentiated {
   Tensors derivatives;
 };
 
-// Without `cotangents`, the results are summed.
+// Vector-Jacobian products. Without `cotangents` it gives the gradient of the sum of the results. `caller` is the name
+// for errors.
 Differentiated pull_back(std::string_view caller, const FlatFunction& f, const Tensors& point,
                          const Tensors* cotangents = nullptr);
+// Jacobian-vector products.
 Differentiated push_forward(std::string_view caller, const FlatFunction& f, const Tensors& point,
                             const Tensors& tangents);
 Tensors hessian_times(const FlatFunction& f, const Tensors& point, const Tensors& vectors);
@@ -61,7 +65,7 @@ auto call_at(F& f, Point point) {
   }
 }
 
-// A function at a point, seen as one from a list of tensors to another.
+// Adapts a function and its arguments to the functions above, which take and give flat lists of tensors.
 template <class F, class Point>
 class Flattened {
   using Returned = decltype(call_at(std::declval<F&>(), std::declval<Point>()));
@@ -72,10 +76,14 @@ class Flattened {
 
   Tensors point() const { return flatten(point_); }
   FlatFunction function() {
-    return [this](const Tensors& tensors) { return flatten(result_.emplace(call_at(f_, like_point(tensors)))); };
+    return [this](const Tensors& tensors) {
+      result_.emplace(call_at(f_, like_point(tensors)));
+      return flatten(*result_);
+    };
   }
+
+  // These give a flat list the structure of the point, or that of the result once the function has run.
   Point like_point(const Tensors& tensors) const { return pack_like(point_, tensors.data()); }
-  // Only after the function has run.
   Result like_result(const Tensors& tensors) const { return pack_like(result_.value(), tensors.data()); }
 
  private:
@@ -93,8 +101,9 @@ auto value_and_gradient(std::string_view caller, F& f, const Args&... args) {
 
 }  // namespace detail
 
-/// The function that gives the gradient of `f`, or of the sum of its results. It takes the arguments of `f`, each a
-/// tensor, a variable or a vector of them. For one it gives a Tensor or Tensors, and for several a tuple of those.
+/// Makes a function that computes the gradient of `f`, or of the sum of its results. That function takes the arguments
+/// of `f`, each of which is a tensor, a variable or a vector of them. For a single argument it gives a Tensor or
+/// Tensors, and for several arguments a tuple of those.
 template <class F>
 auto grad(F f) {
   return [f = std::move(f)](const auto&... args) { return detail::value_and_gradient("grad", f, args...).second; };
@@ -106,8 +115,8 @@ auto value_and_grad(F f) {
   return [f = std::move(f)](const auto&... args) { return detail::value_and_gradient("value_and_grad", f, args...); };
 }
 
-/// The pair of `f(x)` and `cotangent` times its Jacobian. `cotangent` is shaped like the result.
-/// Here and below `x` is a tensor, a vector of tensors, or a tuple with one of those for each argument of `f`.
+/// Gives a pair: `f(x)`, and the product of `cotangent` with the Jacobian of `f`. `cotangent` is shaped like the
+/// result. Here and below `x` is a tensor, a vector of tensors, or a tuple with one of those for each argument of `f`.
 template <class F, class X = Tensors, class V = Tensors>
 auto vjp(F f, const X& x, const V& cotangent) {
   detail::Flattened flat(f, detail::as_point(x));
@@ -116,31 +125,34 @@ auto vjp(F f, const X& x, const V& cotangent) {
   return std::pair(flat.like_result(found.values), flat.like_point(found.derivatives));
 }
 
-/// The pair of `f(x)` and its Jacobian times `tangent`, which is shaped like `x`. It costs two backward passes.
+/// Gives a pair: `f(x)`, and the product of the Jacobian of `f` with `tangent`. `tangent` is shaped like `x`.
+/// It costs two backward passes.
 template <class F, class X = Tensors, class V = Tensors>
 auto jvp(F f, const X& x, const V& tangent) {
   detail::Flattened flat(f, detail::as_point(x));
-  const detail::Differentiated found =
-      detail::push_forward("jvp", flat.function(), flat.point(), detail::flatten(detail::as_point(tangent)));
+  const Tensors tangents = detail::flatten(detail::as_point(tangent));
+  const detail::Differentiated found = detail::push_forward("jvp", flat.function(), flat.point(), tangents);
   return std::pair(flat.like_result(found.values), flat.like_result(found.derivatives));
 }
 
-/// The Hessian of `f` at `x` times `vector`, without forming it. `vector` and the result are shaped like `x`.
+/// The Hessian of `f` at `x` times `vector`, computed without forming the Hessian.
+/// `vector` and the result are shaped like `x`.
 template <class F, class X = Tensors, class V = Tensors>
 auto hvp(F f, const X& x, const V& vector) {
   detail::Flattened flat(f, detail::as_point(x));
-  return flat.like_point(
-      detail::hessian_times(flat.function(), flat.point(), detail::flatten(detail::as_point(vector))));
+  const Tensors vectors = detail::flatten(detail::as_point(vector));
+  return flat.like_point(detail::hessian_times(flat.function(), flat.point(), vectors));
 }
 
-/// The function that gives the Jacobian of `f`, which takes one tensor and gives one. It has the shape of the result
-/// followed by that of the argument, and costs a backward pass for each element of the result.
+/// Makes a function that computes the Jacobian of `f`, where `f` takes one tensor and gives one. The Jacobian has the
+/// shape of the result followed by that of the argument, and costs a backward pass for each element of the result.
 template <class F>
 auto jacobian(F f) {
   return [f = std::move(f)](const Tensor& x) { return detail::jacobian_at(std::cref(f), x); };
 }
 
-/// The function that gives the Hessian of `f`, or of the sum of its results, with the shape of the argument twice.
+/// Makes a function that computes the Hessian of `f`, or of the sum of its results. The Hessian's shape is that of the
+/// argument, followed by the same again.
 template <class F>
 auto hessian(F f) {
   return jacobian(grad(std::move(f)));

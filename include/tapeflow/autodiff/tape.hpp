@@ -17,18 +17,19 @@ class Tape;
 
 /// The options of a GradientTape.
 struct TapeOptions {
-  bool persistent = false;               ///< Whether it gives any number of gradients, and records on after each.
-  bool watch_accessed_variables = true;  ///< Whether it watches the trainable variables that are read.
+  bool persistent = false;  ///< Whether the tape can give many gradients, and goes on recording after each.
+  bool watch_accessed_variables = true;  ///< Whether the tape watches each trainable variable that is read.
 };
 
 /// The options of `GradientTape::gradient`.
 struct GradientOptions {
-  TensorList output_gradients = {};             ///< The seed of each target, in place of ones.
+  TensorList output_gradients = {};             ///< The upstream gradient of each target. The default is ones.
   Unconnected unconnected = Unconnected::none;  ///< What to give for a source that no target depends on.
 };
 
-/// Records the ops of its own thread that depend on what it watches. It starts when it is made, and ends at `stop`, at
-/// its destruction or, unless it is persistent, at its one `gradient` call.
+/// Records the ops of its own thread that depend on the tensors and variables that it watches. Recording starts when
+/// the tape is made. It ends at `stop`, at the tape's destruction or, unless the tape is persistent, at its one
+/// gradient.
 class GradientTape {
  public:
   /// Starts recording.
@@ -38,33 +39,35 @@ class GradientTape {
   GradientTape& operator=(const GradientTape&) = delete;
   ~GradientTape();
 
-  /// Records what depends on these from now on.
+  /// From now on, records the ops that depend on these tensors or variables.
   void watch(const Source& source);
   void watch(std::initializer_list<Source> sources) { watch(Sources(sources)); }
   void watch(const Sources& sources);
-  /// The variables that it has watched, in the order in which it met them.
+  /// The variables that the tape watches, in the order in which it started to watch them.
   Variables watched_variables() const;
 
   /// Ends the recording. Gradients can still be taken.
   void stop();
   /// Records nothing while the guard lives.
   ScopeGuard pause();
-  /// Forgets what it recorded and watched, and records again.
+  /// Forgets all that was recorded and watched, and starts recording again.
   void reset();
 
-  /// The gradient of the sum of `targets`. Throws if the source is unconnected, saying why.
+  /// The gradient of the sum of `targets` with respect to `source`. If no target depends on the source, it throws an
+  /// Error that says why, unless `options.unconnected` asks for zeros.
   Tensor gradient(const TensorList& targets, const Source& source, const GradientOptions& options = {});
-  /// The same for each of several sources, where a gradient may be unconnected or sparse.
+  /// The same for each of several sources. Here a gradient may be sparse, and an unconnected one is not an error.
   Gradients gradient(const TensorList& targets, const Sources& sources, const GradientOptions& options = {});
   Gradients gradient(const TensorList& targets, std::initializer_list<Source> sources,
                      const GradientOptions& options = {}) {
     return gradient(targets, Sources(sources), options);
   }
 
-  /// The derivative of each element of `target` by each of `source`, shaped as their shapes joined.
-  /// It costs one backward pass for each element of `target`.
+  /// The derivative of each element of `target` with respect to each element of `source`. Its shape is that of `target`
+  /// followed by that of `source`. It costs one backward pass for each element of `target`.
   Tensor jacobian(const Tensor& target, const Source& source, Unconnected unconnected = Unconnected::none);
-  /// The Jacobian of each row of `target` by the same row of `source`, given that rows depend on no others.
+  /// For each index along the first axis, the Jacobian of that row of `target` with respect to the same row of
+  /// `source`. It assumes that no row of `target` depends on any other row of `source`.
   Tensor batch_jacobian(const Tensor& target, const Source& source, Unconnected unconnected = Unconnected::none);
 
  private:

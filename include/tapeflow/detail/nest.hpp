@@ -33,8 +33,9 @@ concept Container = requires(T& container) {
   container.size();
 };
 
-/// Calls `on_tensor` for each tensor in `value`, which it may replace unless `value` is const, and `on_word` with
-/// numbers that tell apart everything else about it.
+/// Visits a value and all that is nested in it. `on_tensor` is called with each tensor, and may assign to it unless
+/// `value` is const. `on_word` is called with integers that encode everything else, such as lengths, plain numbers and
+/// strings: two values of one type that give the same words differ only in their tensors.
 template <class T, class OnTensor, class OnWord>
 void walk(T& value, OnTensor&& on_tensor, OnWord&& on_word) {
   using Plain = std::remove_cv_t<T>;
@@ -52,7 +53,8 @@ void walk(T& value, OnTensor&& on_tensor, OnWord&& on_word) {
   } else if constexpr (std::derived_from<Plain, Variable>) {
     on_word(value.defined() ? static_cast<int64_t>(value.id()) : 0);
   } else if constexpr (std::same_as<Plain, Operation>) {
-    if constexpr (!std::is_const_v<T>) value = Plain();  // Its effects belong to the call.
+    // The call itself runs the operation, so the caller gets an empty handle.
+    if constexpr (!std::is_const_v<T>) value = Plain();
   } else if constexpr (std::floating_point<Plain>) {
     on_word(std::bit_cast<int64_t>(static_cast<double>(value)));
   } else if constexpr (std::integral<Plain> || std::is_enum_v<Plain>) {
@@ -86,7 +88,7 @@ Tensors flatten(const T& value) {
   return tensors;
 }
 
-/// Numbers that tell apart everything about a value but its tensors.
+/// The words that `walk` gives for a value, which encode all of it except its tensors.
 template <class T>
 std::vector<int64_t> words_of(const T& value) {
   std::vector<int64_t> words;
@@ -95,7 +97,7 @@ std::vector<int64_t> words_of(const T& value) {
   return words;
 }
 
-/// A copy of `like` with its tensors replaced, in order, from `tensors` on.
+/// A copy of `like` whose tensors are replaced, in order, by the elements of the array `tensors`.
 template <class T>
 T pack_like(T like, const Tensor* tensors) {
   walk(
@@ -103,7 +105,7 @@ T pack_like(T like, const Tensor* tensors) {
   return like;
 }
 
-/// What a call gives, with an empty tuple for void, so that one piece of code serves both.
+/// Calls `f` and gives its result, or an empty tuple if it returns void, so that callers need no special case for that.
 template <class F, class... Args>
 auto call_for_value(F&& f, Args&&... args) {
   if constexpr (std::is_void_v<std::invoke_result_t<F, Args...>>) {
