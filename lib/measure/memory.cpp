@@ -1,4 +1,5 @@
-// The public face of the pool. It is here because the pool lies below traces, which would run these only once.
+// The public functions for the pool's statistics. They refuse to be traced, since a trace would run them only once. The
+// pool's own layer cannot check for that, which is why they are here.
 #include "lib/core/pool_stats.hpp"
 #include "lib/ops/state/host_state.hpp"
 

@@ -4,10 +4,10 @@
 
 #include "kernels/runtime/parallel.hpp"
 #include "kernels/simd/simd.hpp"
+#include "lib/core/errors/fail.hpp"
 #include "lib/core/version.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/ops/state/host_state.hpp"
-#include "tapeflow/error.hpp"
 
 namespace tapeflow {
 
@@ -15,6 +15,7 @@ std::string version() { return TAPEFLOW_VERSION; }
 
 int num_threads() {
   const int now = kernels::thread_limit();
+  // The traced code may depend on the answer, so the trace is valid only as long as the answer stays the same.
   if (is_tracing()) this_context.tracer->guard([now] { return kernels::thread_limit() == now; });
   return now;
 }
@@ -22,8 +23,7 @@ int num_threads() {
 void set_num_threads(int count) {
   refuse_while_tracing("set_num_threads");
   if (count < 1 || count > kernels::kMaxThreads) {
-    throw Error("set_num_threads: " + std::to_string(count) + " is not between 1 and " +
-                std::to_string(kernels::kMaxThreads));
+    fail("set_num_threads: {} is not between 1 and {}", count, kernels::kMaxThreads);
   }
   kernels::set_thread_limit(count);
 }

@@ -10,22 +10,22 @@ namespace tapeflow {
 
 /// The options of `benchmark`.
 struct BenchmarkOptions {
-  int warm_up_calls = 3;  ///< Not timed: they trace functions, and fill the caches and the pool.
+  int warm_up_calls = 3;  ///< Untimed calls at the start, which trace functions and fill the caches and the pool.
   double seconds = 0.5;   ///< How long to go on taking samples.
-  int min_samples = 11;   ///< How many to take even if that lasts longer.
+  int min_samples = 11;   ///< How many samples to take even if that lasts longer than `seconds`.
 };
 
-/// Seconds for one call.
+/// What `benchmark` measured. Each sample is the mean time of one call, in seconds.
 struct BenchmarkResult {
-  double median = 0;             ///< Among the samples.
-  double min = 0;                ///< The fastest sample's.
-  double lower_quartile = 0;     ///< Half of the samples lie between the two quartiles.
-  double upper_quartile = 0;     ///< A quarter of them are slower.
-  int64_t samples = 0;           ///< How many were taken.
-  int64_t calls_per_sample = 0;  ///< Above 1 where one call is too short for the clock.
+  double median = 0;             ///< The median of the samples.
+  double min = 0;                ///< The fastest sample.
+  double lower_quartile = 0;     ///< A quarter of the samples are faster than this.
+  double upper_quartile = 0;     ///< A quarter of the samples are slower than this.
+  int64_t samples = 0;           ///< How many samples were taken.
+  int64_t calls_per_sample = 0;  ///< More than 1 if a single call is too short to time.
 };
 
-/// Calls `body` again and again, and times it. Ops always run, so its result need not be used.
+/// Calls `body` repeatedly and times it. The compiler cannot remove an op, so `body` need not use its results.
 BenchmarkResult benchmark(const std::function<void()>& body, const BenchmarkOptions& options = {});
 
 /// As in "12.3 us (quartiles 12.1 us to 12.6 us, least 12 us; 4000 samples)".

@@ -13,13 +13,13 @@ struct MemoryStats {
   size_t cached_bytes = 0;  ///< Free, and kept for reuse.
 };
 
-/// The present figures.
+/// The pool's figures at this moment.
 MemoryStats memory_stats();
 
-/// Starts `peak_bytes` again from `live_bytes`.
+/// Resets `peak_bytes` to the present `live_bytes`.
 void reset_peak_memory();
 
-/// Gives the shared cache and this thread's back to the system.
+/// Returns cached memory to the system: the cache that all threads share, and that of the calling thread.
 void release_cached_memory();
 
 }  // namespace tapeflow

@@ -11,31 +11,31 @@ namespace tapeflow {
 
 /// All runs of one op on inputs of the same dtypes and shapes.
 struct ProfileEntry {
-  std::string op = {};      ///< Ops that a plan fused are joined with "+".
-  std::string inputs = {};  ///< As in "float32[32, 784] float32[784, 10]".
-  bool backward = false;    ///< Whether they were part of a gradient.
-  bool traced = false;      ///< Whether they ran in the plan of a traced function or a Session.
-  int64_t calls = 0;        ///< How many there were.
-  double seconds = 0;       ///< Over all calls.
-  int64_t bytes = 0;        ///< Of their inputs and outputs, over all calls.
+  std::string op = {};      ///< The name of the op. The names of ops that a plan fused are joined with "+".
+  std::string inputs = {};  ///< The inputs, as in "float32[32, 784] float32[784, 10]".
+  bool backward = false;    ///< Whether the runs were part of a gradient.
+  bool traced = false;      ///< Whether the op ran in the plan of a traced function or a Session.
+  int64_t calls = 0;        ///< The number of runs.
+  double seconds = 0;       ///< The total time of all runs.
+  int64_t bytes = 0;        ///< The total size of the inputs and outputs of all runs.
 };
 
-/// Times the ops of its own thread, on which it must also end, from construction until `stop` or destruction.
-/// A thread has one at a time.
+/// Times the ops of the thread that constructs it, until `stop` or its destruction. It must be stopped or destroyed on
+/// that same thread. A thread can have only one running Profiler at a time.
 class Profiler {
  public:
-  /// Starts.
+  /// Starts the measurement.
   Profiler();
   Profiler(const Profiler&) = delete;
   Profiler& operator=(const Profiler&) = delete;
   ~Profiler();
 
-  /// Ends the measurement. The results stay.
+  /// Ends the measurement. The results can still be read.
   void stop();
 
-  /// The results, the longest total first.
+  /// The results, sorted by total time with the longest first.
   std::vector<ProfileEntry> entries() const;
-  /// The first `rows` of them as a table.
+  /// The first `rows` entries, formatted as a table.
   std::string table(size_t rows = 30) const;
   /// Saves the first million runs as a file that chrome://tracing and Perfetto open.
   void save_chrome_trace(const std::string& path) const;

@@ -12,7 +12,7 @@ std::string version();
 /// How many threads a large op may use: TAPEFLOW_NUM_THREADS, or else the cores that the process may run on.
 int num_threads();
 
-/// Sets that number, from 1 to 1024, for the whole process. OpenMP's and OpenBLAS's own settings stay as they are.
+/// Sets `num_threads()`, from 1 to 1024, for the whole process. The settings of OpenMP and OpenBLAS stay as they are.
 void set_num_threads(int count);
 
 /// The instruction set that the vector loops use on this CPU, such as "AVX2".
