@@ -14,6 +14,11 @@
 
 namespace {
 
+struct Phase {
+  bool backward;
+  bool traced;
+};
+
 tf::Tensor slope(const tf::Tensor& x) {
   tf::GradientTape tape;
   tape.watch(x);
@@ -24,6 +29,7 @@ tf::Tensor slope(const tf::Tensor& x) {
 
 TEST_CASE("the profiler counts calls and bytes by op, shape, direction and mode") {
   const tf::Tensor x = tf::ones({4, 4});
+  constexpr int64_t kMatrixBytes = 4 * 4 * sizeof(float);
   const auto traced = tf::function(slope);
   traced(x);
   tf::Profiler profiler;
@@ -34,19 +40,19 @@ TEST_CASE("the profiler counts calls and bytes by op, shape, direction and mode"
   profiler.stop();
   slope(x);
 
-  const auto calls = [&](bool backward, bool is_traced) {
+  const auto calls = [&](Phase phase) {
     int64_t count = 0;
     for (const tf::ProfileEntry& entry : profiler.entries()) {
-      if (!entry.op.starts_with("MatMul") || entry.backward != backward || entry.traced != is_traced) continue;
+      if (!entry.op.starts_with("MatMul") || entry.backward != phase.backward || entry.traced != phase.traced) continue;
       count += entry.calls;
-      if (entry.op == "MatMul") CHECK(entry.bytes == entry.calls * 3 * 64);
+      if (entry.op == "MatMul") CHECK(entry.bytes == entry.calls * 3 * kMatrixBytes);
     }
     return count;
   };
-  CHECK(calls(false, false) == 2);
-  CHECK(calls(true, false) == 4);
-  CHECK(calls(false, true) == 0);  // Nobody asked for the product itself.
-  CHECK(calls(true, true) == 2);
+  CHECK(calls({.backward = false, .traced = false}) == 2);
+  CHECK(calls({.backward = true, .traced = false}) == 4);
+  CHECK(calls({.backward = false, .traced = true}) == 0);  // The plan drops the product, whose value is not used.
+  CHECK(calls({.backward = true, .traced = true}) == 2);
   CHECK(profiler.table().find("float32[4, 4] float32[4, 4]") != std::string::npos);
 
   const ScratchFolder folder;
@@ -78,11 +84,13 @@ TEST_CASE("benchmark warms up, takes its samples and orders its figures") {
   const tf::BenchmarkResult result =
       tf::benchmark([&] { ++calls; }, {.warm_up_calls = 5, .seconds = 0, .min_samples = 9});
   CHECK(result.samples == 9);
-  CHECK(calls == 5 + (2 * result.calls_per_sample - 1) + 9 * result.calls_per_sample);
+  const int64_t calls_to_calibrate = 2 * result.calls_per_sample - 1;  // 1 + 2 + 4 + ... + calls_per_sample
+  CHECK(calls == 5 + calls_to_calibrate + 9 * result.calls_per_sample);
   CHECK(result.min <= result.lower_quartile);
   CHECK(result.lower_quartile <= result.median);
   CHECK(result.median <= result.upper_quartile);
-  CHECK(to_string(tf::BenchmarkResult{2e-3, 5e-7, 1.5e-5, 2, 7, 1}) ==
-        "2 ms (quartiles 15 us to 2 s, least 500 ns; 7 samples)");
+  const tf::BenchmarkResult example{
+      .median = 2e-3, .min = 5e-7, .lower_quartile = 1.5e-5, .upper_quartile = 2, .samples = 7, .calls_per_sample = 1};
+  CHECK(to_string(example) == "2 ms (quartiles 15 us to 2 s, least 500 ns; 7 samples)");
   expect_error([] { tf::benchmark([] {}, {.min_samples = 0}); }, {"benchmark"});
 }

@@ -1,6 +1,7 @@
 #include "test/plan/program_builder.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -14,11 +15,7 @@ using tf::Shape;
 using tf::Tensor;
 using tf::Tensors;
 
-std::string text(const Dims& dims) {
-  std::string joined;
-  for (const int64_t extent : dims) joined += fmt::format("{}{}", joined.empty() ? "" : ", ", extent);
-  return "[" + joined + "]";
-}
+std::string text(const Dims& dims) { return fmt::format("[{}]", fmt::join(dims, ", ")); }
 
 std::string RandomProgram::listing() const {
   std::string lines = fmt::format("{}, with derivatives to order {}\n", to_string(dtype), order);
@@ -68,22 +65,26 @@ int ProgramBuilder::apply(std::string name, const Ids& inputs,
   name += " of";
   for (const int input : inputs) name += fmt::format(" v{}", input);
   used_.insert(used_.end(), inputs.begin(), inputs.end());
-  return add({name, [=](const Machine& machine) -> Tensors {
-                Tensors operands;
-                for (const int input : inputs) operands.push_back(machine.values[input]);
-                return function(operands);
-              }});
+  const auto run = [=](const Machine& machine) -> Tensors {
+    Tensors operands;
+    for (const int input : inputs) operands.push_back(machine.values[input]);
+    return function(operands);
+  };
+  return add({.text = name, .run = run});
 }
+
 int ProgramBuilder::apply(const std::string& name, int x, const std::function<tf::TensorList(X)>& function) {
   return apply(name, Ids{x}, [=](const Tensors& in) { return function(in[0]); });
 }
-int ProgramBuilder::apply(const Unary& op, int x) { return tamed(apply(op.name, x, op.apply)); }
+
+int ProgramBuilder::apply(const Unary& op, int x) { return scaled_down(apply(op.name, x, op.apply)); }
+
 int ProgramBuilder::apply(const Binary& op, int x, int y) {
   if (chance(2)) std::swap(x, y);
-  return tamed(apply(op.name, Ids{x, y}, [op](const Tensors& in) { return op.apply(in[0], in[1]); }));
+  return scaled_down(apply(op.name, Ids{x, y}, [op](const Tensors& in) { return op.apply(in[0], in[1]); }));
 }
 
-int ProgramBuilder::tamed(int x) {
+int ProgramBuilder::scaled_down(int x) {
   const double largest = size(x) == 0 ? 0 : tf::reduce_max(tf::abs(machine_.values[x])).item<double>();
   return largest < 16 ? x : apply(fmt::format("x / {}", largest), x, [=](X v) { return v / largest; });
 }
@@ -113,7 +114,8 @@ size_t ProgramBuilder::variable(const Dims& shape) {
 }
 
 int ProgramBuilder::read(size_t index) {
-  return add({fmt::format("w{}", index), [=](const Machine& m) { return Tensors{m.variables[index].value()}; }, true});
+  const auto run = [=](const Machine& machine) { return Tensors{machine.variables[index].value()}; };
+  return add({.text = fmt::format("w{}", index), .run = run, .is_stateful = true});
 }
 
 int ProgramBuilder::operand(const Dims& shape) {
@@ -135,10 +137,14 @@ Dims ProgramBuilder::broadcastable_with(int x) {
   for (int64_t& extent : shape) {
     if (chance(2)) extent = 1;
   }
-  if (const auto one = dims(x); std::count(one.begin(), one.end(), 1) > 0 && chance(2)) {
-    shape[std::find(one.begin(), one.end(), 1) - one.begin()] = extent_to_multiply(size(x));
-  }
-  shape.erase(shape.begin(), shape.begin() + (chance(2) ? 0 : below(rank(x) + 1)));
+
+  // Sometimes it is `x` that is broadcast, along its first axis of extent 1.
+  const Dims own = dims(x);
+  const auto unit_axis = std::find(own.begin(), own.end(), 1) - own.begin();
+  if (unit_axis < rank(x) && chance(2)) shape[unit_axis] = extent_to_multiply(size(x));
+
+  const int dropped_axes = chance(2) ? 0 : below(rank(x) + 1);
+  shape.erase(shape.begin(), shape.begin() + dropped_axes);
   return shape;
 }
 

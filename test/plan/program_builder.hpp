@@ -1,4 +1,5 @@
-// Adding instructions to a random program. Each runs as it is added, which tells its shapes and magnitudes.
+// Adding instructions to a random program. Each instruction runs as soon as it is added, so that later ones can be
+// chosen to suit the shapes and magnitudes of its values.
 #pragma once
 
 #include <random>
@@ -21,12 +22,12 @@ struct Binary {
 
 std::string text(const Dims& dims);
 
-/// Values are known by their numbers. What adds an instruction gives the number of its first value.
+/// Values are identified by their numbers. A function that adds an instruction gives the number of its first output.
 class ProgramBuilder {
  protected:
   ProgramBuilder(unsigned seed, Scale scale);
 
-  // The standard's distributions differ between libraries, and its engines do not.
+  // These use the engine directly, because the standard's distributions give different numbers in different libraries.
   int below(int64_t count) { return static_cast<int>(random_() % count); }
   bool chance(int one_in) { return below(one_in) == 0; }
   template <class T>
@@ -42,6 +43,7 @@ class ProgramBuilder {
 
   /// An extent that keeps a tensor with `others` elements along its other axes within `most_elements_`.
   int64_t extent_to_multiply(int64_t others);
+  /// A random shape that broadcasts with the value `x`.
   Dims broadcastable_with(int x);
 
   int add(Instruction instruction);
@@ -49,13 +51,13 @@ class ProgramBuilder {
   int apply(const std::string& name, int x, const std::function<tf::TensorList(X)>& function);
   int apply(const Unary& op, int x);
   int apply(const Binary& op, int x, int y);
-  /// Scales a large value down, since it would magnify rounding errors and in the end overflow.
-  int tamed(int x);
+  /// Scales `x` down if it is large, since it would magnify rounding errors and eventually overflow.
+  int scaled_down(int x);
 
   /// The index of the variable of that shape, which is made if there is none.
   size_t variable(const Dims& shape);
   int read(size_t index);
-  /// Mostly a value that exists already, else a new argument, variable, capture or constant.
+  /// A value of that shape: mostly one that exists already, else a new argument, variable, capture or constant.
   int operand(const Dims& shape);
 
   int reshaped(int x, const Dims& shape);
@@ -65,7 +67,7 @@ class ProgramBuilder {
   void choose_results();
 
   int64_t most_elements_;
-  Dims extents_;  // With few extents, values often fit each other.
+  Dims extents_;  // All shapes draw on these few extents, so that values often fit each other.
   RandomProgram program_;
 
  private:

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 
 #include "tapeflow/activation.hpp"
 #include "tapeflow/arithmetic.hpp"
@@ -71,19 +70,40 @@ const std::vector<Binary> kBinaries = {
     {"where(x > y, x, -y)", [](X x, X y) { return tf::where(x > y, x, -y); }},
     {"where(y < 0.2, x, 0)", [](X x, X y) { return tf::where(y < 0.2, x, 0); }},
     {"where(x > 0.1 & ~(y >= 0.3), y, x)", [](X x, X y) { return tf::where((x > 0.1) & ~(y >= 0.3), y, x); }},
-    // The branches that these do not choose are NaN, and so are their slopes.
+    // In these two, the branch that is not chosen is NaN, and so is its derivative.
     {"where(x > 0.2, sqrt(x) * y, y)", [](X x, X y) { return tf::where(x > 0.2, tf::sqrt(x) * y, y); }},
     {"where(y < 0.3, x, x * log(y) + rsqrt(y))",
      [](X x, X y) { return tf::where(y < 0.3, x, x * tf::log(y) + tf::rsqrt(y)); }},
 };
 
+int64_t number_of_parts(int64_t extent) {
+  if (extent % 4 == 0) return 4;
+  return extent % 3 == 0 ? 3 : 2;
+}
+
+struct Reduction {
+  const char* name;
+  decltype(&tf::reduce_sum) apply;
+};
+const Reduction kSum = {"sum", tf::reduce_sum};
+const std::vector<Reduction> kReductions = {kSum, {"mean", tf::reduce_mean}, {"max", tf::reduce_max}};
+
+struct Assignment {
+  const char* name;
+  decltype(&tf::Variable::assign) apply;
+};
+const std::vector<Assignment> kAssignments = {
+    {"<-", &tf::Variable::assign}, {"+=", &tf::Variable::assign_add}, {"-=", &tf::Variable::assign_sub}};
+
 /// Each move adds a few instructions that start from one value.
 class Generator : ProgramBuilder {
  public:
   Generator(unsigned seed, Scale scale) : ProgramBuilder(seed, scale) {
-    for (int moves = scale == Scale::large ? 6 : 2 + below(14); moves > 0; --moves) {
+    const int num_moves = scale == Scale::large ? 6 : 2 + below(14);
+    for (int i = 0; i < num_moves; ++i) {
       const bool dense = scale == Scale::tall && chance(2);
-      (this->*(dense ? &Generator::dense_layer : one_of(kMoves)))(any_value());
+      const Move move = dense ? &Generator::dense_layer : one_of(kMoves);
+      (this->*move)(any_value());
     }
     choose_results();
   }
@@ -91,7 +111,8 @@ class Generator : ProgramBuilder {
   const RandomProgram& program() const { return program_; }
 
  private:
-  static const std::vector<void (Generator::*)(int)> kMoves;
+  using Move = void (Generator::*)(int x);
+  static const std::vector<Move> kMoves;
 
   int with_an_axis(int x) { return rank(x) == 0 ? with_rank(x, 1) : x; }
   int transposed(int x) {
@@ -116,8 +137,11 @@ class Generator : ProgramBuilder {
 
   void chain(int x) {
     for (int links = 1 + below(6); links > 0; --links) {
-      x = chance(2) ? apply(one_of(kBinaries), x, operand(broadcastable_with(x)))
-                    : apply(one_of(chance(3) ? kActivations : kUnaries), x);
+      if (chance(2)) {
+        x = apply(one_of(kBinaries), x, operand(broadcastable_with(x)));
+      } else {
+        x = apply(one_of(chance(3) ? kActivations : kUnaries), x);
+      }
     }
   }
 
@@ -130,7 +154,8 @@ class Generator : ProgramBuilder {
     if (chance(3)) y = apply(kAdd, y, product(operand(dims(x)), columns));
     if (chance(4)) y = apply(kAdd, y, operand(chance(3) ? Dims{rows, 1} : dims(y)));
     if (!chance(3)) y = biased(y);
-    tamed(chance(4) ? y : apply(one_of(kActivations), y));
+    if (!chance(4)) y = apply(one_of(kActivations), y);
+    scaled_down(y);
   }
 
   void recurrence(int x) {
@@ -166,7 +191,7 @@ class Generator : ProgramBuilder {
     } else if (chance(2)) {
       x = apply("avg_pool", x, [](X v) { return tf::nn::avg_pool(v, 2, {.padding = tf::Padding::same}); });
     }
-    tamed(x);
+    scaled_down(x);
   }
 
   void join(int x) {
@@ -183,12 +208,12 @@ class Generator : ProgramBuilder {
           [=](const Tensors& in) { return stacks ? tf::stack(in, axis) : tf::concat(in, axis); });
   }
 
-  // As in the gates of an LSTM: the parts are worked on, and may meet again.
+  // Splits a value, works on the parts and may combine them again, as the gates of an LSTM do.
   void cut(int x) {
     x = with_an_axis(x);
     const int axis = below(rank(x));
     const int64_t extent = dims(x)[axis];
-    const int64_t count = extent % 4 == 0 ? 4 : extent % 3 == 0 ? 3 : 2;
+    const int64_t count = number_of_parts(extent);
     const bool unstacks = extent > 0 && extent < 9 && chance(2);
     const int64_t head = below(extent + 1);
     const int first = apply(fmt::format("{}(axis {})", unstacks ? "unstack" : "split", axis), x, [=](X v) {
@@ -196,7 +221,8 @@ class Generator : ProgramBuilder {
       return extent % count == 0 ? tf::split(v, count, axis) : tf::split(v, {head, -1}, axis);
     });
     Ids parts;
-    for (int part = first, end = last(); part <= end; ++part) {
+    const int last_part = last();
+    for (int part = first; part <= last_part; ++part) {
       parts.push_back(chance(2) ? part : apply(one_of(kActivations), part));
     }
     if (chance(2)) std::swap(parts.front(), parts.back());
@@ -243,11 +269,10 @@ class Generator : ProgramBuilder {
     for (int axis = 0; axis < rank(x); ++axis) {
       if (chance(2)) axes.push_back(axis);
     }
-    const int kind = size(x) == 0 ? 0 : below(3);
-    const auto reduction = std::array{tf::reduce_sum, tf::reduce_mean, tf::reduce_max}[kind];
+    const Reduction reduction = size(x) == 0 ? kSum : one_of(kReductions);
     const bool keepdims = chance(2);
-    const int y = tamed(apply(std::array{"sum", "mean", "max"}[kind] + text(axes), x,
-                              [=](X v) { return reduction(v, axes, {.keepdims = keepdims}); }));
+    const auto run = [=](X v) { return reduction.apply(v, axes, {.keepdims = keepdims}); };
+    const int y = scaled_down(apply(reduction.name + text(axes), x, run));
     if (keepdims) apply(one_of(kBinaries), x, y);
   }
 
@@ -256,7 +281,8 @@ class Generator : ProgramBuilder {
   }
 
   void sum_several(int x) {
-    tamed(apply("add_n", Ids{operand(dims(x)), x, operand(dims(x))}, [](const Tensors& in) { return tf::add_n(in); }));
+    scaled_down(
+        apply("add_n", Ids{operand(dims(x)), x, operand(dims(x))}, [](const Tensors& in) { return tf::add_n(in); }));
   }
 
   // Equal pure instructions may be merged; equal reads, assignments and draws may not.
@@ -271,10 +297,11 @@ class Generator : ProgramBuilder {
     if (!program_.variables.empty() && chance(2)) x = operand(one_of(program_.variables).to_vector());
     const size_t index = variable(dims(x));
     const int before = chance(2) ? read(index) : x;
-    const int kind = below(3);
-    const auto change = std::array{&tf::Variable::assign, &tf::Variable::assign_add, &tf::Variable::assign_sub}[kind];
-    add({fmt::format("w{} {} v{}", index, std::array{"<-", "+=", "-="}[kind], x),
-         [=](const Machine& m) { return Tensors{(m.variables[index].*change)(m.values[x])}; }, true});
+    const Assignment assignment = one_of(kAssignments);
+    const auto run = [=](const Machine& machine) {
+      return Tensors{(machine.variables[index].*assignment.apply)(machine.values[x])};
+    };
+    add({.text = fmt::format("w{} {} v{}", index, assignment.name, x), .run = run, .is_stateful = true});
     apply(one_of(kBinaries), before, read(index));
   }
 
@@ -283,13 +310,13 @@ class Generator : ProgramBuilder {
     const Binary first = one_of(kBinaries);
     const Unary second = one_of(kUnaries);
     const Ids inputs{x, operand(dims(x)), operand(dims(x)), operand({})};
-    tamed(apply(fmt::format("cond(c > 0, {}, {} of z)", first.name, second.name), inputs, [=](const Tensors& in) {
+    scaled_down(apply(fmt::format("cond(c > 0, {}, {} of z)", first.name, second.name), inputs, [=](const Tensors& in) {
       return tf::cond(
           in[3] > 0, [&] { return first.apply(in[0], in[1]); }, [&] { return second.apply(in[2]); });
     }));
   }
 
-  // The number of turns, from none to three, depends on a value.
+  // The number of iterations, from none to three, depends on a value.
   void loop(int x) {
     const Binary step = one_of(kBinaries);
     const Ids inputs{x, operand(broadcastable_with(x)), operand({})};
@@ -300,7 +327,7 @@ class Generator : ProgramBuilder {
     });
   }
 
-  // So many slices of one tensor have their gradients summed in one pass.
+  // This takes enough slices of one tensor that the sweep scatters their gradients together.
   void walk_along(int x) {
     x = with_an_axis(x);
     const int64_t extent = dims(x).back();
@@ -318,11 +345,11 @@ class Generator : ProgramBuilder {
       X v = machine.values[x];
       return Tensors{drops ? tf::nn::dropout(v, 0.25) : v + tf::random::normal(tf::shape(v), {.dtype = v.dtype()})};
     };
-    add({fmt::format("{} of v{}", drops ? "dropout" : "x + normal", x), run, true});
+    add({.text = fmt::format("{} of v{}", drops ? "dropout" : "x + normal", x), .run = run, .is_stateful = true});
   }
 };
 
-const std::vector<void (Generator::*)(int)> Generator::kMoves = {
+const std::vector<Generator::Move> Generator::kMoves = {
     &Generator::chain,       &Generator::chain,      &Generator::chain,       &Generator::dense_layer,
     &Generator::dense_layer, &Generator::recurrence, &Generator::convolution, &Generator::join,
     &Generator::cut,         &Generator::slice,      &Generator::rearrange,   &Generator::reduce,

@@ -1,4 +1,4 @@
-// Random programs, rich in what a plan's passes could get wrong.
+// Random programs, with many of the patterns that a plan's passes rewrite and could get wrong.
 #pragma once
 
 #include <functional>
@@ -25,7 +25,7 @@ struct Instruction {
 
 struct RandomProgram {
   tf::DType dtype = tf::float32;
-  int order = 0;  // Of the highest derivative among its results.
+  int order = 0;  // The order of the highest derivative among its results.
   tf::Shapes arguments;
   tf::Shapes variables;
   tf::Shapes captures;
@@ -37,8 +37,8 @@ struct RandomProgram {
 
 enum class Scale {
   small,
-  tall,   // Many narrow products, with rows enough to be taken in blocks.
-  large,  // Tensors that are worth two threads.
+  tall,   // Many narrow products, with enough rows to be computed in row blocks.
+  large,  // Tensors that are large enough for two threads.
 };
 
 RandomProgram make_random_program(unsigned seed, Scale scale);

@@ -47,7 +47,7 @@ Tensors run_instructions(const RandomProgram& program, Machine machine, Mode mod
   return results;
 }
 
-/// The program's results, and then for each order the gradients of a loss on what the order before gave.
+/// The program's results. Each further order appends the gradients of a loss that is made from all the values so far.
 Tensors run_to_order(const RandomProgram& program, const Machine& machine, Mode mode, int order) {
   if (order == 0) return run_instructions(program, machine, mode);
   tf::Sources sources(machine.arguments);
@@ -114,8 +114,8 @@ void rebind(const RandomProgram& program, Captured& captured, int nudge) {
   captured.tensors = std::move(tensors);
 }
 
-/// All that three calls give and leave, with the captures replaced before the last. It is read at the end, so that it
-/// shows what a later call overwrote.
+/// Calls the program three times, replacing the captures before the last call, and gives all results, arguments and
+/// variables. They are compared only afterwards, which reveals a call that overwrites the tensors of an earlier one.
 Tensors observe(const RandomProgram& program, Mode mode, uint64_t values_seed, int nudge = 0) {
   tf::random::set_seed(values_seed);
   Captured captured;
@@ -144,8 +144,8 @@ struct Bounds {
   Tensors high;
 };
 
-/// In float32 another order of a sum now and then puts an element on the other side of a kink or a comparison. That
-/// explains a difference only where eager code jumps as far when the same inputs are rounded otherwise.
+/// In float32, summing in another order now and then puts an element on the other side of a kink or a comparison. Such
+/// a difference is accepted only if eager code varies as much when its inputs are perturbed by rounding errors.
 Bounds bounds_under_rounding(const RandomProgram& program, uint64_t values_seed, Bounds bounds) {
   for (int nudge = 1; nudge <= 16; ++nudge) {
     const Tensors nudged = observe(program, Mode::eager, values_seed, nudge);
@@ -157,13 +157,15 @@ Bounds bounds_under_rounding(const RandomProgram& program, uint64_t values_seed,
   return bounds;
 }
 
-/// Empty if it is within the bounds. A pass may change the order of a sum, so errors count against the largest element.
+/// Describes how `got` is outside the bounds, or gives "" if it is not. A pass may change the order of a sum, so the
+/// tolerance is relative to the largest element.
 std::string difference(const Tensor& got, const Tensor& low, const Tensor& high) {
   if (got.dtype() != low.dtype() || got.shape() != low.shape()) return "the shape " + to_string(got.shape());
   if (got.size() == 0) return "";
   const double scale = std::fmax(1, tf::reduce_max(tf::abs(low)).item<double>());
   const auto error = tf::reduce_max(tf::maximum(low - got, got - high)).item<double>();
-  if (error <= scale * (got.dtype() == tf::float32 ? 2e-4 : 1e-10)) return "";
+  const double tolerance = got.dtype() == tf::float32 ? 2e-4 : 1e-10;
+  if (error <= scale * tolerance) return "";
   return fmt::format("an error of {} among values up to {}", error, scale);
 }
 
@@ -199,6 +201,8 @@ unsigned setting(const char* name, unsigned otherwise) {
   return text == nullptr ? otherwise : std::stoul(text);
 }
 
+unsigned num_seeds() { return setting("TAPEFLOW_TEST_SEEDS", 120); }
+
 void check_programs(Scale scale, unsigned count) {
   const unsigned first = setting("TAPEFLOW_TEST_FIRST_SEED", 0);
   for (unsigned seed = first; seed < first + count; ++seed) {
@@ -213,16 +217,21 @@ void check_programs(Scale scale, unsigned count) {
 }  // namespace
 
 TEST_CASE("random programs agree eagerly, traced and in a Session", "[random_program]") {
-  check_programs(Scale::small, setting("TAPEFLOW_TEST_SEEDS", 120));
+  check_programs(Scale::small, num_seeds());
 }
 
 TEST_CASE("random programs agree with any one pass off, or all", "[random_program]") {
   const std::vector<std::string> passes = tf::plan_passes();
-  for (size_t off = 0; off <= passes.size(); ++off) {
-    INFO("without " << (off < passes.size() ? passes[off] : "any pass"));
-    for (size_t i = 0; i < passes.size(); ++i) tf::set_plan_pass_enabled(passes[i], off < passes.size() && i != off);
-    check_programs(Scale::small, setting("TAPEFLOW_TEST_SEEDS", 120) / 4);
+  for (const std::string& pass : passes) {
+    INFO("without " << pass);
+    tf::set_plan_pass_enabled(pass, false);
+    check_programs(Scale::small, num_seeds() / 4);
+    tf::set_plan_pass_enabled(pass, true);
   }
+
+  INFO("without any pass");
+  for (const std::string& pass : passes) tf::set_plan_pass_enabled(pass, false);
+  check_programs(Scale::small, num_seeds() / 4);
   for (const std::string& pass : passes) tf::set_plan_pass_enabled(pass, true);
   CHECK_THROWS_AS(tf::set_plan_pass_enabled("no such pass", false), tf::Error);
 }
@@ -230,7 +239,7 @@ TEST_CASE("random programs agree with any one pass off, or all", "[random_progra
 TEST_CASE("random programs agree on two threads", "[random_program][threads]") {
   const int before = tf::num_threads();
   tf::set_num_threads(2);
-  check_programs(Scale::tall, setting("TAPEFLOW_TEST_SEEDS", 120) / 8);
-  check_programs(Scale::large, setting("TAPEFLOW_TEST_SEEDS", 120) / 40);
+  check_programs(Scale::tall, num_seeds() / 8);
+  check_programs(Scale::large, num_seeds() / 40);
   tf::set_num_threads(before);
 }

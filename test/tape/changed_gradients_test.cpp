@@ -17,9 +17,10 @@ using tf::Tensor;
 using X = const Tensor&;
 using Function = std::function<Tensor(X)>;
 
-/// No derivative passes through its own ops.
+/// exp(x) without a recorded derivative, so that only a custom gradient can supply one.
 Tensor opaque_exp(X x) { return tf::exp(tf::stop_gradient(x)); }
 
+/// Compares derivatives up to the third order: eagerly, inside a trace, and through a traced forward pass.
 void expect_derivatives_of(Function plain, Function custom) {
   const Tensor x = tf::constant({0.3, -1.2});
   const Function traced_forward = tf::function(custom);
@@ -66,11 +67,11 @@ TEST_CASE("a backward function may use several results, one computed from anothe
     const Tensor z = y * y;
     return std::pair{std::tuple{y, z}, [y, z](X dy, X dz) { return dy * y + dz * 2 * z; }};
   });
-  expect_derivatives_of([](X x) { return tf::exp(x) + tf::exp(2 * x); },
-                        [&](X x) {
-                          const auto [y, z] = both(x);
-                          return y + z;
-                        });
+  const auto sum_of_both = [&](X x) {
+    const auto [y, z] = both(x);
+    return y + z;
+  };
+  expect_derivatives_of([](X x) { return tf::exp(x) + tf::exp(2 * x); }, sum_of_both);
 }
 
 TEST_CASE("a higher derivative through too many ops on the result is refused, and the first is not") {

@@ -1,4 +1,4 @@
-// Many slices of one tensor, and many gradients from one tape, are right and cost only what they touch.
+// The gradient through many slices of one tensor, and many gradients from one long tape, are correct and stay cheap.
 #include <functional>
 
 #include "tapeflow/arithmetic.hpp"
@@ -22,25 +22,14 @@ using X = const Tensor&;
 using Pick = std::function<Tensor(X, int64_t)>;
 
 std::vector<Pick> ways_to_pick() {
-  return {
-      [](X x, int64_t t) { return x(t); },
-      [](X x, int64_t t) {
-        return x(tf::all, tf::Slice{t, t + 2});
-      },
-      [](X x, int64_t t) {
-        return tf::slice(x, {t, 1}, {2, 3});
-      },
-      [](X x, int64_t t) {
-        return x(tf::all, tf::constant({t, t, int64_t{0}}));
-      },
-      [](X x, int64_t t) {
-        return tf::gather(x, tf::constant({t, t}));
-      },
-      [](X x, int64_t t) {
-        return tf::gather_nd(x, tf::constant({{t, t}}));
-      },
-      [](X x, int64_t t) { return tf::reshape(x, -1)(3 * t); },
-  };
+  const auto row = [](X x, int64_t t) { return x(t); };
+  const auto columns = [](X x, int64_t t) { return x(tf::all, tf::Slice{t, t + 2}); };
+  const auto window = [](X x, int64_t t) { return tf::slice(x, {t, 1}, {2, 3}); };
+  const auto repeated_columns = [](X x, int64_t t) { return x(tf::all, tf::constant({t, t, int64_t{0}})); };
+  const auto repeated_rows = [](X x, int64_t t) { return tf::gather(x, tf::constant({t, t})); };
+  const auto element = [](X x, int64_t t) { return tf::gather_nd(x, tf::constant({{t, t}})); };
+  const auto element_of_reshape = [](X x, int64_t t) { return tf::reshape(x, -1)(3 * t); };
+  return {row, columns, window, repeated_columns, repeated_rows, element, element_of_reshape};
 }
 
 Tensor term(X part, int64_t t) { return tf::reduce_sum(tf::where(part > -0.5, tf::sin(part * (t + 1)), 0)); }

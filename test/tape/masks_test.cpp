@@ -1,4 +1,5 @@
-// `where` passes nothing to the branch not chosen, and no other zero hides a slope.
+// `where` passes no gradient to the branch that it did not choose, even where that has an infinite or NaN derivative.
+// An upstream gradient that is zero for any other reason does not hide such a derivative.
 #include <functional>
 
 #include "tapeflow/activation.hpp"
@@ -31,7 +32,8 @@ Tensor run_with_unknown_extents(const Function& f, X x) {
   return tf::Session(graph).run({f(fed)}, {{fed, x}})[0];
 }
 
-/// `guarded` is the same function with safe inputs for the branches that are not chosen.
+/// Compares the derivatives of `f`, up to the third order, with those of `guarded`. That is the same function, but it
+/// gives the branches that are not chosen inputs at which they are finite.
 void expect_derivatives_of(Function guarded, Function f, X x) {
   for (int order = 1; order <= 3; ++order) {
     INFO("order " << order);
@@ -45,18 +47,22 @@ void expect_derivatives_of(Function guarded, Function f, X x) {
   }
 }
 
+/// Each has a derivative that is not finite at or below zero.
+std::vector<Function> elementwise_chains() {
+  const auto arithmetic = [](X x) { return tf::log(x) * tf::sqrt(x) + 1 / x; };
+  const auto activation = [](X x) { return tf::nn::leaky_relu(tf::identity(tf::rsqrt(x))); };
+  const auto sum_and_cast = [](X x) { return tf::add_n({tf::pow(x, 1.5), -tf::cast(tf::log(x), tf::float64)}); };
+  const auto clipped = [](X x) { return tf::maximum(tf::tanh(tf::log(x)), -0.3); };
+  return {arithmetic, activation, sum_and_cast, clipped};
+}
+
 Tensor points() { return tf::constant({-2.0, 0.0, 0.5, 4.0}); }
 Tensor positive(X x) { return tf::where(x > 0, x, 1); }
 
 }  // namespace
 
 TEST_CASE("a mask passes through chains of elementwise ops") {
-  const Function chain =
-      GENERATE(Function([](X x) { return tf::log(x) * tf::sqrt(x) + 1 / x; }),
-               Function([](X x) { return tf::nn::leaky_relu(tf::identity(tf::rsqrt(x))); }), Function([](X x) {
-                 return tf::add_n({tf::pow(x, 1.5), -tf::cast(tf::log(x), tf::float64)});
-               }),
-               Function([](X x) { return tf::maximum(tf::tanh(tf::log(x)), -0.3); }));
+  const Function chain = GENERATE(from_range(elementwise_chains()));
   expect_derivatives_of([&](X x) { return tf::where(x > 0, chain(positive(x)), x * x); },
                         [&](X x) { return tf::where(x > 0, chain(x), x * x); }, points());
   expect_derivatives_of([&](X x) { return tf::where(x <= 0, x * x, chain(positive(x))); },
@@ -74,13 +80,11 @@ TEST_CASE("masks nest, and unite where a tensor is used twice") {
 TEST_CASE("a mask passes back through broadcasting") {
   const Tensor rows = tf::constant({{1.0}, {0.0}, {3.0}});
   const auto table = [&](X x, X root, X divisor) { return tf::where((x > 0) & (rows > 0), root / divisor, x); };
-  expect_derivatives_of([&](X x) { return table(x, tf::sqrt(positive(x)), positive(rows)); },
-                        [&](X x) { return table(x, tf::sqrt(x), rows); }, points());
-  expect_derivatives_of([&](X x) { return table(x, tf::sqrt(positive(x)), positive(rows)); },
-                        [&](X x) {
-                          return table(x, tf::broadcast_to(tf::sqrt(x), {3, 4}), rows);
-                        },
-                        points());
+  const auto guarded = [&](X x) { return table(x, tf::sqrt(positive(x)), positive(rows)); };
+  const auto implicitly = [&](X x) { return table(x, tf::sqrt(x), rows); };
+  const auto explicitly = [&](X x) { return table(x, tf::broadcast_to(tf::sqrt(x), {3, 4}), rows); };
+  expect_derivatives_of(guarded, implicitly, points());
+  expect_derivatives_of(guarded, explicitly, points());
 }
 
 TEST_CASE("forward mode and Hessians heed a mask") {
@@ -104,8 +108,9 @@ TEST_CASE("a branch that was not taken passes nothing through any op") {
   const auto f = [](X x) {
     const Tensor risky = tf::reduce_sum(tf::matmul(tf::sqrt(x), tf::log(x)));
     const Tensor is_safe = tf::reduce_min(x) > 0;
-    return tf::where(is_safe, risky, 0) + tf::cond(
-                                              is_safe, [&] { return risky; }, [&] { return tf::reduce_sum(x); });
+    const auto if_safe = [&] { return risky; };
+    const auto otherwise = [&] { return tf::reduce_sum(x); };
+    return tf::where(is_safe, risky, 0) + tf::cond(is_safe, if_safe, otherwise);
   };
   const Tensor x = tf::constant({{-1.0, 0.0}, {1.0, 2.0}});
   expect_values(tf::grad(f)(x), {1, 1, 1, 1});

@@ -38,12 +38,11 @@ TEST_CASE("a gradient through another thread's ops is refused", "[threads]") {
   refused([&](X) { return traced(tf::constant(1.0)); }, w);
   refused([&](X) { return traced(x); }, x);
   refused([&](X) { return on_another_thread([&] { return x * 2; }) + 1; }, x);
-  refused(
-      [&](X) {
-        const tf::GradientTape own;
-        return tf::recompute_grad([&](X v) { return v * x; })(w * 2) * 2;
-      },
-      x);
+  const auto recomputed_under_own_tape = [&](X) {
+    const tf::GradientTape own;
+    return tf::recompute_grad([&](X v) { return v * x; })(w * 2) * 2;
+  };
+  refused(recomputed_under_own_tape, x);
 }
 
 TEST_CASE("a target that another thread computed is refused", "[threads]") {
@@ -71,11 +70,11 @@ TEST_CASE("another thread's result is a constant where it would be one on the ta
   expect_values(slope_beside([&] { return earlier + teacher; }), {11});
   expect_values(slope_beside([&] { return tf::stop_gradient(w * w) + 1; }), {10});
   expect_values(slope_beside(tf::function([&] { return tf::stop_gradient(w * w) * 2; })), {18});
-  expect_values(slope_beside([&] {
-                  const auto constant = tf::stop_recording();
-                  return w * w;
-                }),
-                {9});
+  const auto unrecorded_square = [&] {
+    const auto constant = tf::stop_recording();
+    return w * w;
+  };
+  expect_values(slope_beside(unrecorded_square), {9});
 
   tf::GradientTape tape;
   const Tensor foreign = on_another_thread([&] { return w * w; });

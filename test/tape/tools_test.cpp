@@ -79,8 +79,8 @@ TEST_CASE("second derivatives pass through what a custom gradient captured") {
   for (const Unary& f : {softplus, recomputed(softplus)}) {
     for (const Unary& curvature : in_each_mode(curvature_of, f)) expect_values(curvature(tf::constant(0.0)), {0.25});
   }
-  CHECK(tf::check_gradients(Unary([&](const Tensor& x) { return x * softplus(x); }), tf::constant(0.3), {.order = 3})
-            .ok());
+  const Unary gated = [&](const Tensor& x) { return x * softplus(x); };
+  CHECK(tf::check_gradients(gated, tf::constant(0.3), {.order = 3}).ok());
 }
 
 TEST_CASE("a custom gradient may have several arguments and results") {
@@ -239,10 +239,8 @@ TEST_CASE("check_numerics sees through pauses and reused temporaries, and lets m
   };
   expect_values(slope_of(masked_loss)(tf::zeros({1, 3}, tf::float64)), {0, -0.5, 0.5});
   expect_values(slope_of([](const Tensor& t) { return tf::norm(t); })(tf::zeros({2})), {0, 0});
-  expect_values(slope_of([](const Tensor& t) {
-                  return tf::pow(t, tf::constant({0.0, 1.0, 2.0}));
-                })(tf::constant(0.0)),
-                {1});
+  const Unary powers = [](const Tensor& t) { return tf::pow(t, tf::constant({0.0, 1.0, 2.0})); };
+  expect_values(slope_of(powers)(tf::constant(0.0)), {1});
 }
 
 TEST_CASE("check_numerics of a tensor checks its values and its gradient") {

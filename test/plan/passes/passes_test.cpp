@@ -1,4 +1,4 @@
-// What each pass leaves of a function, as the profiler shows it, and that the results stay.
+// Each pass changes the kernels that the profiler shows for a function, and does not change its results.
 #include <algorithm>
 
 #include "tapeflow/activation.hpp"
@@ -32,6 +32,7 @@ Names kernels_of(F f, const Args&... args) {
   return names;
 }
 
+/// Checks that the traced function runs the kernels `with`, and other kernels if the pass is off.
 template <class F, class... Args>
 void check_pass(const char* pass, const Names& with, F f, const Args&... args) {
   INFO(pass);
@@ -47,30 +48,33 @@ void check_pass(const char* pass, const Names& with, F f, const Args&... args) {
 TEST_CASE("each pass changes what runs, and can be switched off") {
   using tf::Tensor;
   const Tensor m = tf::ones({64, 64});
-  check_pass(
-      "simplify", {"Tanh"}, [](Tensor x) { return tf::tanh(x * 1); }, m);
-  check_pass(
-      "merge_equal_steps", {"MatMul"},
-      [](Tensor x) {
-        return std::pair{tf::matmul(x, x), tf::matmul(x, x)};
-      },
-      m);
-  check_pass(
-      "fold_transposes", {"MatMul"}, [](Tensor x) { return tf::matmul(tf::transpose(x), x); }, m);
-  check_pass(
-      "fuse_epilogues", {"MatMul+AddV2+AddV2+Relu"},
-      [](Tensor x, Tensor b) { return tf::nn::relu(tf::matmul(x, x) + b + x); }, m, tf::ones({64}));
-  check_pass(
-      "fuse_epilogues", {"FusedConv2D"},
-      [](Tensor x, Tensor w, Tensor b) { return tf::nn::relu(tf::nn::conv2d(x, w) + b); }, tf::ones({1, 5, 5, 2}),
-      tf::ones({3, 3, 2, 4}), tf::ones({4}));
-  check_pass(
-      "pack_weights", {"MatMul", "MatMul", "PackWeight"},
-      [](Tensor x) { return tf::matmul(tf::matmul(x, x, {.transpose_b = true}), x, {.transpose_b = true}); }, m);
-  check_pass(
-      "fuse_elementwise", {"Mul+Tanh+AddV2"}, [](Tensor x) { return tf::tanh(x * x) + 1; }, m);
-  check_pass(
-      "view_slices", {"Sub"}, [](Tensor x) { return tf::unstack(x)[1] - tf::unstack(x)[2]; }, m);
+
+  const auto times_one = [](Tensor x) { return tf::tanh(x * 1); };
+  check_pass("simplify", {"Tanh"}, times_one, m);
+
+  const auto same_product_twice = [](Tensor x) { return std::pair(tf::matmul(x, x), tf::matmul(x, x)); };
+  check_pass("merge_equal_steps", {"MatMul"}, same_product_twice, m);
+
+  const auto transposed_product = [](Tensor x) { return tf::matmul(tf::transpose(x), x); };
+  check_pass("fold_transposes", {"MatMul"}, transposed_product, m);
+
+  const auto dense_layer = [](Tensor x, Tensor b) { return tf::nn::relu(tf::matmul(x, x) + b + x); };
+  check_pass("fuse_epilogues", {"MatMul+AddV2+AddV2+Relu"}, dense_layer, m, tf::ones({64}));
+
+  const auto convolution = [](Tensor x, Tensor w, Tensor b) { return tf::nn::relu(tf::nn::conv2d(x, w) + b); };
+  check_pass("fuse_epilogues", {"FusedConv2D"}, convolution, tf::ones({1, 5, 5, 2}), tf::ones({3, 3, 2, 4}),
+             tf::ones({4}));
+
+  const auto shared_weight = [](Tensor x) {
+    return tf::matmul(tf::matmul(x, x, {.transpose_b = true}), x, {.transpose_b = true});
+  };
+  check_pass("pack_weights", {"MatMul", "MatMul", "PackWeight"}, shared_weight, m);
+
+  const auto chain = [](Tensor x) { return tf::tanh(x * x) + 1; };
+  check_pass("fuse_elementwise", {"Mul+Tanh+AddV2"}, chain, m);
+
+  const auto difference_of_rows = [](Tensor x) { return tf::unstack(x)[1] - tf::unstack(x)[2]; };
+  check_pass("view_slices", {"Sub"}, difference_of_rows, m);
 }
 
 TEST_CASE("masks and sums of a pooled gradient work on the small side") {
@@ -112,8 +116,8 @@ TEST_CASE("a network taken in blocks of rows gives what eager code gives", "[thr
     const tf::Tensor y =
         tf::sin(tf::matmul(tf::nn::relu(tf::matmul(hidden, second) + hidden), second, {.transpose_b = true}));
     tf::Tensors results{hidden};
-    for (const tf::Gradient& g : outer.gradient({tf::square(inner.gradient(y, x)), y}, in))
-      results.push_back(g.dense());
+    const tf::Tensor slope = inner.gradient(y, x);
+    for (const tf::Gradient& g : outer.gradient({tf::square(slope), y}, in)) results.push_back(g.dense());
     return results;
   };
   const tf::Tensors inputs{pattern({rows, 3}), pattern({3, width}), pattern({width, width}), pattern({width}),
