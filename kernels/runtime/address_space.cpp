@@ -14,9 +14,10 @@ bool has_limit(int resource) {
 }
 
 bool never_overcommits() {
+  constexpr char kNeverOvercommit = '2';
   std::FILE* setting = std::fopen("/proc/sys/vm/overcommit_memory", "re");
   if (setting == nullptr) return false;
-  const bool never = std::fgetc(setting) == '2';
+  const bool never = std::fgetc(setting) == kNeverOvercommit;
   std::fclose(setting);
   return never;
 }

@@ -1,14 +1,14 @@
-// Asking for address space ahead of libraries that hang or exit when it is refused.
+// Checks for free address space. OpenBLAS hangs and OpenMP exits when a mapping fails, so we check before calling them.
 #pragma once
 
 #include <cstddef>
 
 namespace tapeflow::kernels {
 
-/// Whether a mapping of modest size can be refused: under `ulimit -v` or `-d`, or if the system does not overcommit.
+/// Whether even a modest mapping can fail: under `ulimit -v` or `ulimit -d`, or if the system does not overcommit.
 bool address_space_is_limited();
 
-/// Whether so many more bytes can be mapped at this moment.
+/// Whether a mapping of `bytes` bytes would succeed at this moment.
 bool has_room_for(size_t bytes);
 
 }  // namespace tapeflow::kernels

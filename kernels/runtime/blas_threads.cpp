@@ -8,40 +8,50 @@
 #include "kernels/runtime/blas_turn.hpp"
 #include "kernels/runtime/fork_safe_mutex.hpp"
 
-// How OpenBLAS ends its own pool before a fork. It starts the pool again when it next needs it.
+// Internals of OpenBLAS's thread pool. They are weak, because builds without a pool lack them.
+
+// Stops the pool, as OpenBLAS does before a fork. OpenBLAS restarts the pool when it next needs it.
 extern "C" [[gnu::weak]] int blas_thread_shutdown_();
-// Whether that pool is running, and how many of its threads a call may use.
+// Whether the pool is running.
 extern "C" [[gnu::weak]] int blas_server_avail;
+// How many of the pool's threads one call may use.
 extern "C" [[gnu::weak]] int blas_cpu_number;
 
 namespace tapeflow::kernels {
 namespace {
 
-bool has_pool() { return blas_thread_shutdown_ != nullptr && openblas_get_parallel() == OPENBLAS_THREAD; }
+bool blas_has_pool() { return blas_thread_shutdown_ != nullptr && openblas_get_parallel() == OPENBLAS_THREAD; }
 
-// A worker starts by mapping a buffer. If there is no room for it, the worker never ends, nor does a wait for it.
+// An OpenBLAS worker starts by mapping a buffer, and retries for ever if that fails. Joining such a worker would hang.
 bool workers_may_be_stuck() {
   const int workers = openblas_get_num_threads() - 1;
   return workers > 0 && address_space_is_limited() && !has_room_for(workers * kBlasBufferBytes);
 }
 
-// When OpenBLAS is loaded its workers spin for about 0.1 s, though we give them nothing to do, and on a shared core
-// that halves the speed of a short script. They can be ended safely if the process has no other thread that might use
-// them.
-[[gnu::constructor]] void end_idle_blas_workers() {
-  if (!has_pool() || workers_may_be_stuck()) return;
+// Returns 0 if /proc is not available.
+int threads_in_process() {
   struct stat tasks {};
-  if (stat("/proc/self/task", &tasks) != 0) return;
-  const auto threads = static_cast<int>(tasks.st_nlink) - 2;  // The folder has a link for each, beside its own two.
+  if (stat("/proc/self/task", &tasks) != 0) return 0;
+  constexpr int kLinksOfEmptyFolder = 2;  // Each thread's subfolder adds one.
+  return static_cast<int>(tasks.st_nlink) - kLinksOfEmptyFolder;
+}
+
+// When OpenBLAS is loaded its workers spin for about 0.1 s, though we give them nothing to do, and on a shared core
+// that halves the speed of a short script. Stopping them is safe only if the process has no other thread, since
+// that thread might be using them.
+[[gnu::constructor]] void stop_idle_blas_workers() {
+  if (!blas_has_pool() || workers_may_be_stuck()) return;
+  const int threads = threads_in_process();
   if (threads > 1 && threads == openblas_get_num_threads()) blas_thread_shutdown_();
 }
 
-// This runs before OpenBLAS's own destructor, which would wait for the workers.
+// Runs before OpenBLAS's own destructor, and keeps it from joining the workers by marking the pool as stopped.
 [[gnu::destructor]] void abandon_stuck_blas_workers() {
-  if (has_pool() && &blas_server_avail != nullptr && workers_may_be_stuck()) blas_server_avail = 0;
+  if (blas_has_pool() && &blas_server_avail != nullptr && workers_may_be_stuck()) blas_server_avail = 0;
 }
 
-// openblas_set_num_threads would start a pool that has ended, and its workers would take the buffers of our turns.
+// Avoids openblas_set_num_threads where possible. That function restarts a stopped pool, whose workers would then take
+// the buffers that BlasTurn has reserved for our threads.
 void set_blas_threads(int count) {
   if (&blas_cpu_number != nullptr) {
     blas_cpu_number = count;
@@ -50,8 +60,9 @@ void set_blas_threads(int count) {
   }
 }
 
-// With its own pool, OpenBLAS has one setting for the whole process.
-int guards = 0;
+// Unless it is built on OpenMP, OpenBLAS has one thread count for the whole process. The first guard saves it and the
+// last restores it. Both variables are guarded by fork_safe_mutex<SerialBlas>().
+int live_guards = 0;
 int host_threads = 1;
 
 }  // namespace
@@ -63,7 +74,8 @@ SerialBlas::SerialBlas() {
     return;
   }
   const std::lock_guard lock(fork_safe_mutex<SerialBlas>());
-  if (guards++ > 0) return;
+  ++live_guards;
+  if (live_guards > 1) return;
   host_threads = openblas_get_num_threads();
   if (host_threads != 1) set_blas_threads(1);
 }
@@ -74,7 +86,8 @@ SerialBlas::~SerialBlas() {
     return;
   }
   const std::lock_guard lock(fork_safe_mutex<SerialBlas>());
-  if (--guards == 0 && host_threads != 1) set_blas_threads(host_threads);
+  --live_guards;
+  if (live_guards == 0 && host_threads != 1) set_blas_threads(host_threads);
 }
 
 }  // namespace tapeflow::kernels

@@ -3,8 +3,8 @@
 
 namespace tapeflow::kernels {
 
-/// While one of these lives, BLAS and LAPACK calls run on the thread that makes them, workers of parallel.hpp
-/// included. The host program's setting is back when the last one ends, on whichever thread that is.
+/// A scope guard that makes BLAS and LAPACK calls run on the calling thread alone, also when that is a worker of
+/// parallel.hpp. The host program's thread count is restored when the last guard of any thread is destroyed.
 class SerialBlas {
  public:
   SerialBlas();
@@ -13,7 +13,7 @@ class SerialBlas {
   SerialBlas& operator=(const SerialBlas&) = delete;
 
  private:
-  int openmp_threads_ = 0;  // The caller's setting, if OpenBLAS was built on OpenMP.
+  int openmp_threads_ = 0;  // The caller's thread count if OpenBLAS was built on OpenMP, and otherwise 0.
 };
 
 }  // namespace tapeflow::kernels

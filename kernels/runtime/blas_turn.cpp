@@ -8,35 +8,38 @@
 #include <cstring>
 #include <new>
 #include <stdexcept>
+#include <string_view>
 #include <vector>
 
 #include "kernels/runtime/address_space.hpp"
 #include "kernels/runtime/fork_safe_mutex.hpp"
 
-// How OpenBLAS's routines take the first free buffer of its table, which is mapped on first use and stays mapped.
+// OpenBLAS's routines take the first free buffer of its table through these. A buffer is mapped on its first use, and
+// stays mapped when it is freed.
 extern "C" [[gnu::weak]] void* blas_memory_alloc(int purpose);
 extern "C" [[gnu::weak]] void blas_memory_free(void* buffer);
 
 namespace tapeflow::kernels {
 namespace {
 
-// A second buffer only adds speed, so it is not taken from a program that may need the room for its tensors.
+// Buffers after the first only add speed, so they are mapped only if that leaves the program room for its tensors.
 constexpr size_t kRoomForAnotherBuffer = 4 * kBlasBufferBytes;
 
+// The state of the process's turns, guarded by turns_mutex().
 struct Turns {
   int held = 0;
   int waiting = 0;
-  int mapped_buffers = 0;  // OpenBLAS has at least so many.
-  int wanted_buffers = 0;  // The most threads that have asked at once since buffers were last mapped.
+  int mapped_buffers = 0;  // A lower bound on the buffers that OpenBLAS has mapped.
+  int wanted_buffers = 0;  // The most threads that have asked for a turn at once since buffers were last mapped.
   std::condition_variable one_ended;
 };
 
 std::mutex& turns_mutex() { return fork_safe_mutex<Turns>(); }
 
-// Never destroyed: products may run after main has ended.
+// The state is never destroyed, because products may run after main has returned.
 Turns& turns() {
   static Turns* const instance = [] {
-    // Other threads do not survive a fork, and never give their buffers back.
+    // In a forked child the other threads are gone, and the buffers that they held are never freed.
     const auto forget_other_threads = [] {
       const int free_buffers = std::max(0, turns().mapped_buffers - turns().held);
       new (&turns()) Turns;
@@ -48,49 +51,60 @@ Turns& turns() {
   return *instance;
 }
 
-// Holds several buffers at once, so that OpenBLAS maps them now, just after the room for each was checked. No turn may
-// be held. Gives how many there are.
+// Makes OpenBLAS map up to `wanted` buffers now, each just after checking that there is room for it, by allocating them
+// all at once. Returns how many are mapped afterwards. No thread may hold a turn meanwhile.
 int map_buffers(int mapped, int wanted) {
   if (blas_memory_alloc == nullptr) return has_room_for(wanted * kBlasBufferBytes) ? wanted : mapped;
+
   std::vector<void*> buffers;
   buffers.reserve(wanted);
   for (int count = 0; count < wanted; ++count) {
-    if (count >= mapped && !has_room_for(count == 0 ? kBlasBufferBytes : kRoomForAnotherBuffer)) break;
-    buffers.push_back(blas_memory_alloc(0));
+    const size_t room_needed = count == 0 ? kBlasBufferBytes : kRoomForAnotherBuffer;
+    if (count >= mapped && !has_room_for(room_needed)) break;
+    buffers.push_back(blas_memory_alloc(/*purpose=*/0));
   }
   for (void* buffer : buffers) blas_memory_free(buffer);
   return static_cast<int>(buffers.size());
 }
 
+// Whether the calling thread may take a turn now. If no turn is held, it first maps the buffers that are wanted.
 bool may_enter(Turns& all) {
   if (all.held == 0 && all.wanted_buffers > all.mapped_buffers) {
     all.mapped_buffers = map_buffers(all.mapped_buffers, all.wanted_buffers);
     if (all.mapped_buffers > 0) all.wanted_buffers = all.mapped_buffers;
     all.one_ended.notify_all();
   }
+
   if (all.held < all.mapped_buffers) return true;
   if (all.held == 0) {
     throw std::length_error("out of memory: OpenBLAS needs 128 MiB of address space for its buffer; raise `ulimit -v`");
   }
+  // Without a limit on the address space, OpenBLAS can safely map another buffer itself.
   return all.held < max_blas_callers() && !address_space_is_limited();
+}
+
+// The MAX_THREADS with which OpenBLAS was built, or 0 if its configuration string does not say.
+int configured_max_threads() {
+  constexpr std::string_view kKey = "MAX_THREADS=";
+  const char* setting = std::strstr(openblas_get_config(), kKey.data());
+  return setting == nullptr ? 0 : std::atoi(setting + kKey.size());
 }
 
 }  // namespace
 
-// The table has twice MAX_THREADS buffers, and at least 50. OpenBLAS's own workers may hold half of them.
 int max_blas_callers() {
-  static const int callers = [] {
-    if (openblas_get_parallel() == OPENBLAS_SEQUENTIAL) return 1;
-    const char* setting = std::strstr(openblas_get_config(), "MAX_THREADS=");
-    return std::max(25, setting == nullptr ? 0 : std::atoi(std::strchr(setting, '=') + 1));
-  }();
+  // The table has 2 * MAX_THREADS buffers, and at least 50. OpenBLAS's own workers may hold half of them.
+  constexpr int kHalfOfSmallestTable = 25;
+  static const int callers =
+      openblas_get_parallel() == OPENBLAS_SEQUENTIAL ? 1 : std::max(kHalfOfSmallestTable, configured_max_threads());
   return callers;
 }
 
 BlasTurn::BlasTurn() {
   Turns& all = turns();
   std::unique_lock lock(turns_mutex());
-  all.wanted_buffers = std::clamp(all.held + all.waiting + 1, all.wanted_buffers, max_blas_callers());
+  const int asking = all.held + all.waiting + 1;
+  all.wanted_buffers = std::clamp(asking, all.wanted_buffers, max_blas_callers());
   while (!may_enter(all)) {
     ++all.waiting;
     all.one_ended.wait(lock);

@@ -1,21 +1,22 @@
-// Letting a thread into OpenBLAS only when it has a buffer for that thread.
+// Limits the threads inside OpenBLAS to the number of work buffers that it can give them.
 #pragma once
 
 #include <cstddef>
 
 namespace tapeflow::kernels {
 
-/// The address space that OpenBLAS maps for each caller and worker on x86-64, with its padding. It takes less on
-/// aarch64. If the mapping is refused, OpenBLAS tries again for ever.
+/// The size of the work buffer that OpenBLAS maps for each caller and worker on x86-64, padding included. It is smaller
+/// on aarch64. If the mapping fails, OpenBLAS retries for ever.
 inline constexpr size_t kBlasBufferBytes = size_t{129} << 20;
 
 /// How many threads may be inside OpenBLAS at once. Each takes a buffer from a table whose size was fixed when OpenBLAS
-/// was built; past its end OpenBLAS prints warnings, and may crash. A serial build has no lock on that table.
+/// was built. When the table overflows, OpenBLAS prints warnings and may crash. A serial build does not lock the table,
+/// so it allows one caller.
 int max_blas_callers();
 
-/// Held by each thread around its BLAS and LAPACK calls, and never twice. It waits while `max_blas_callers()` others
-/// are held or, if the address space is limited, while all buffers are taken. It throws if there is no room for even
-/// one.
+/// A scope guard that a thread must hold around its BLAS and LAPACK calls, one at a time: it is not recursive.
+/// The constructor blocks while `max_blas_callers()` other turns are held or, if the address space is limited, while
+/// all mapped buffers are in use. It throws if there is no room for even one buffer.
 class BlasTurn {
  public:
   BlasTurn();

@@ -1,4 +1,4 @@
-// A lock for state that belongs to the whole process.
+// A mutex for process-wide state that stays usable in a forked child.
 #pragma once
 
 #include <pthread.h>
@@ -7,12 +7,14 @@
 
 namespace tapeflow::kernels {
 
-/// One mutex for each `Guarded` type. A fork waits for it, since in the child no thread would be left to unlock it.
+/// Returns the process's one mutex for the tag type `Guarded`. `fork` locks it and then unlocks it in both processes.
+/// Otherwise the child could inherit it locked by a thread that does not exist there.
 template <class Guarded>
 std::mutex& fork_safe_mutex() {
   static constinit std::mutex mutex;
+  const auto lock = [] { mutex.lock(); };
   const auto unlock = [] { mutex.unlock(); };
-  [[maybe_unused]] static const int registered = pthread_atfork([] { mutex.lock(); }, unlock, unlock);
+  [[maybe_unused]] static const int registered = pthread_atfork(lock, unlock, unlock);
   return mutex;
 }
 

@@ -15,7 +15,7 @@ namespace {
 
 // OpenMP's workers do not survive a fork, and a child that waited for them would hang.
 std::atomic<bool> in_forked_child{false};
-// From the moment the library is loaded, since the workers may be the host's.
+// The handler is registered when the library is loaded, since the host program may start OpenMP's workers before we do.
 [[maybe_unused]] const int kWatchesForks = pthread_atfork(nullptr, nullptr, [] { in_forked_child = true; });
 
 int initial_limit() {
@@ -38,13 +38,14 @@ size_t thread_stack_bytes() {
   return bytes;
 }
 
-// OpenMP ends the process if it cannot start a thread. Without room for more stacks, the threads that this one has
-// already share the parts.
+// How many threads to ask OpenMP for. OpenMP ends the process if it cannot start a thread. So when there is no room for
+// more stacks, the parts are shared among the calling thread's last team, whose threads exist already.
 int team_size_for(int parts) {
   constexpr size_t kMarginBytes = 1 << 20;
   [[gnu::tls_model("initial-exec")]] constinit thread_local int last_team = 1;
   if (parts > last_team && address_space_is_limited()) {
-    if (!has_room_for((parts - last_team) * (thread_stack_bytes() + kMarginBytes))) return last_team;
+    const int new_threads = parts - last_team;
+    if (!has_room_for(new_threads * (thread_stack_bytes() + kMarginBytes))) return last_team;
   }
   last_team = parts;
   return parts;
@@ -57,9 +58,9 @@ int thread_limit() { return in_forked_child ? 1 : limit().load(std::memory_order
 void set_thread_limit(int count) { limit() = count; }
 
 int threads_for(int64_t items, int64_t cost) {
-  const double deserved = static_cast<double>(items) * static_cast<double>(cost) / kWorkPerThread;
-  if (deserved < 2 || omp_in_parallel() != 0) return 1;
-  return static_cast<int>(std::min({deserved, static_cast<double>(items), static_cast<double>(thread_limit())}));
+  const double worthwhile = static_cast<double>(items) * static_cast<double>(cost) / kWorkPerThread;
+  if (worthwhile < 2 || omp_in_parallel() != 0) return 1;
+  return static_cast<int>(std::min({worthwhile, static_cast<double>(items), static_cast<double>(thread_limit())}));
 }
 
 void run_parts(int parts, void (*task)(const void* context, int part), const void* context) {
@@ -68,7 +69,7 @@ void run_parts(int parts, void (*task)(const void* context, int part), const voi
   for (int part = 0; part < parts; ++part) {
     try {
       task(context, part);
-    } catch (...) {  // An exception that left the region would end the process.
+    } catch (...) {  // An exception that left the parallel region would end the process.
 #pragma omp critical(tapeflow_failure)
       failure = std::current_exception();
     }

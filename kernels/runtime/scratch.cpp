@@ -11,22 +11,27 @@ namespace {
 
 constexpr std::align_val_t kCacheLine{64};
 
-// A larger block goes back to the system. A sanitizer must see every loan as an allocation of its exact size.
+// Larger requests are allocated and freed each time. Under AddressSanitizer all are, so that it knows their exact size.
 constexpr size_t kMaxKeptBytes = HWY_IS_ASAN ? 0 : size_t{32} << 20;
+
+// So are requests that are nested deeper than this.
+constexpr size_t kMaxKeptBlocks = 12;
 
 struct Block {
   void* memory = nullptr;
   size_t bytes = 0;
 };
 
-// One block for each depth of nesting. It has no destructor, so kernels still run while a thread's objects are ending.
+// A thread's blocks, one for each depth of nesting. The stack has no destructor, so it stays usable by kernels that run
+// from the destructors of other thread-local objects.
 struct Stack {
-  std::array<Block, 12> blocks;
-  size_t depth = 0;
-  bool closed = false;
+  std::array<Block, kMaxKeptBlocks> blocks;
+  size_t depth = 0;     // How many blocks are borrowed.
+  bool closed = false;  // The thread is ending, and must keep no more blocks.
 };
 thread_local constinit Stack stack;
 
+// Frees a thread's blocks when the thread ends.
 struct StackCloser {
   ~StackCloser() {
     for (Block& block : stack.blocks) ::operator delete(block.memory, kCacheLine);
@@ -36,10 +41,10 @@ struct StackCloser {
 
 void grow(Block& block, size_t bytes) {
   thread_local const StackCloser closer;
-  const size_t capacity = std::bit_ceil(bytes);  // Pages that are never touched cost nothing.
+  const size_t capacity = std::bit_ceil(bytes);  // Rounding up is free: pages that are never touched take no memory.
   void* memory = ::operator new(capacity, kCacheLine);
   ::operator delete(block.memory, kCacheLine);
-  block = {memory, capacity};
+  block = {.memory = memory, .bytes = capacity};
 }
 
 }  // namespace
@@ -47,9 +52,12 @@ void grow(Block& block, size_t bytes) {
 void* borrow_scratch(size_t count, size_t element_size) {
   size_t bytes = 0;
   if (__builtin_mul_overflow(count, element_size, &bytes) || bytes > PTRDIFF_MAX) throw std::bad_alloc();
+
   Stack& mine = stack;
-  if (bytes > kMaxKeptBytes || mine.depth == mine.blocks.size() || mine.closed)
+  if (bytes > kMaxKeptBytes || mine.depth == kMaxKeptBlocks || mine.closed) {
     return ::operator new(bytes, kCacheLine);
+  }
+
   Block& block = mine.blocks[mine.depth];
   if (block.bytes < bytes) grow(block, bytes);
   ++mine.depth;

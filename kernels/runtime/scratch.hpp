@@ -1,4 +1,4 @@
-// Temporary memory for kernels. Each thread keeps its own and reuses it, so a steady step allocates nothing.
+// Temporary memory for kernels. Each thread keeps its own and reuses it, so repeating a kernel allocates nothing.
 #pragma once
 
 #include <cstddef>
@@ -6,11 +6,12 @@
 
 namespace tapeflow::kernels {
 
-/// Uninitialised memory, aligned to a cache line. Loans end in the reverse of the order in which they began.
+/// Borrows uninitialised memory that is aligned to a cache line. The same thread must return it, last in, first out.
 void* borrow_scratch(size_t count, size_t element_size);
 void return_scratch(void* memory);
 
-/// `count` uninitialised values that last as long as this local variable. Other threads may use them meanwhile.
+/// An array of `count` uninitialised values, borrowed for the life of a local variable. Other threads may read and
+/// write the values meanwhile.
 template <class T>
 class Scratch {
  public:
