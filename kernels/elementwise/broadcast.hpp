@@ -5,28 +5,23 @@
 #include <span>
 
 #include "kernels/elementwise/loop.hpp"
+#include "kernels/movement/strided_axes.hpp"
 
 namespace tapeflow::kernels {
 
 inline constexpr int kMaxBroadcastRank = 8;
 
-/// How the inputs are walked to fill a contiguous result, with every two axes merged that can be.
-struct Broadcast {
-  struct Axis {
-    int64_t size;
-    int64_t strides[kMaxLoopInputs];  // In elements; 0 where an input is broadcast.
-  };
-
-  Axis axes[kMaxBroadcastRank];  // Innermost first: a loop's columns, its rows, then the rest.
-  int64_t elements;
-  int rank;  // At least 2.
+/// The loops over the inputs that fill a contiguous result, with strides in elements. There are at least two axes: the
+/// columns and the rows of one call of a Loop. Any others go from call to call.
+struct Broadcast : StridedAxes<kMaxLoopInputs, kMaxBroadcastRank> {
   int inputs;
+  int64_t elements;  // Of the result.
 };
 
 /// Each of `in_dims` must broadcast to `out_dims` by NumPy's rules.
 Broadcast plan_broadcast(std::span<const int64_t> out_dims, std::span<const std::span<const int64_t>> in_dims);
 
-/// Fills `out` by calling `loop`, on several threads if `cost` for each element pays for them.
+/// Fills `out` by calling `loop`, on several threads if there is enough work. `cost` is the work for one element.
 void run_broadcast(const Broadcast& plan, Loop loop, int cost, const void* const* in, const int* in_item_bytes,
                    void* out, int out_item_bytes);
 

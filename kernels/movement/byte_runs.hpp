@@ -7,7 +7,7 @@
 
 namespace tapeflow::kernels {
 
-/// The work of copying some bytes, as parallel.hpp counts it.
+/// The cost of copying `bytes` bytes, in the unit of work of kernels/runtime/parallel.hpp.
 constexpr int64_t copy_cost(int64_t bytes) { return 1 + bytes / 8; }
 
 template <size_t kBytes>
@@ -15,23 +15,28 @@ struct CopyFixed {
   void operator()(std::byte* to, const std::byte* from) const { std::memcpy(to, from, kBytes); }
 };
 
-/// Calls `body(copy)`, where `copy(to, from)` moves `bytes` bytes. Single items and the commonest short rows get inline
-/// moves, because a call of memcpy would take longer than they do.
+/// Calls `body(copy)`, where `copy(to, from)` copies `bytes` bytes, which may be any number. The usual sizes of single
+/// items and of short rows get inline moves, because a call of memcpy would take longer than the move itself.
 template <class Body>
 void with_copier(int64_t bytes, const Body& body) {
   switch (bytes) {
     case 1:
-      return body(CopyFixed<1>());
+      body(CopyFixed<1>());
+      break;
     case 4:
-      return body(CopyFixed<4>());
+      body(CopyFixed<4>());
+      break;
     case 8:
-      return body(CopyFixed<8>());
+      body(CopyFixed<8>());
+      break;
     case 64:
-      return body(CopyFixed<64>());
+      body(CopyFixed<64>());
+      break;
     case 128:
-      return body(CopyFixed<128>());
+      body(CopyFixed<128>());
+      break;
     default:
-      return body([bytes](std::byte* to, const std::byte* from) { std::memcpy(to, from, bytes); });
+      body([bytes](std::byte* to, const std::byte* from) { std::memcpy(to, from, bytes); });
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
@@ -18,22 +19,30 @@ namespace {
                           " of the indices, is not in [0, " + std::to_string(extent) + ")");
 }
 
-/// Calls `write(row of the table, picked row)` for each pick, in order. Threads own disjoint rows of the table, so the
-/// result does not depend on how many there are.
+bool is_skipped(int64_t out_of_range_index, Skip skip) {
+  return skip == Skip::all || (skip == Skip::negative && out_of_range_index < 0);
+}
+
+// Calls `write(table_row, picked_row)` for each pick in order, with rows numbered through all batches. Each thread
+// looks at all the picks of its tables but writes only its own range of rows, so the result does not depend on the
+// number of threads.
 template <class Write>
 void for_each_write(const Picks& picks, const int64_t* rows, const Write& write) {
   const int64_t tables = picks.batches * picks.outer;
   const int64_t all_rows = tables * picks.table_rows;
   if (all_rows == 0 || picks.width == 0) return;
+
   const int parts = threads_for(tables * picks.picked_rows, picks.width);
   parallel_parts(parts, [&](int part) {
-    const int64_t begin = all_rows * part / parts;
-    const int64_t end = all_rows * (part + 1) / parts;
+    const int64_t begin = start_of_part(all_rows, part, parts);
+    const int64_t end = start_of_part(all_rows, part + 1, parts);
     for (int64_t table = begin / picks.table_rows; table * picks.table_rows < end; ++table) {
-      const int64_t* batch_rows = rows + table / picks.outer * picks.picked_rows;
+      const int64_t batch = table / picks.outer;
+      const int64_t* batch_rows = rows + batch * picks.picked_rows;
       for (int64_t pick = 0; pick < picks.picked_rows; ++pick) {
+        if (batch_rows[pick] == kNoRow) continue;
         const int64_t row = table * picks.table_rows + batch_rows[pick];
-        if (batch_rows[pick] != kNoRow && row >= begin && row < end) write(row, table * picks.picked_rows + pick);
+        if (row >= begin && row < end) write(row, table * picks.picked_rows + pick);
       }
     }
   });
@@ -44,7 +53,8 @@ T plus(T a, T b) {
   if constexpr (std::is_same_v<T, bool>) {
     return a || b;
   } else if constexpr (std::is_integral_v<T>) {
-    return static_cast<T>(static_cast<std::make_unsigned_t<T>>(a) + static_cast<std::make_unsigned_t<T>>(b));
+    using Unsigned = std::make_unsigned_t<T>;  // Unsigned arithmetic wraps around.
+    return static_cast<T>(static_cast<Unsigned>(a) + static_cast<Unsigned>(b));
   } else {
     return a + b;
   }
@@ -55,12 +65,14 @@ void add_row(const T* __restrict from, T* __restrict to, int64_t width) {
   for (int64_t i = 0; i < width; ++i) to[i] = plus(to[i], from[i]);
 }
 
+// Fibonacci hashing: the high bits of the result are well mixed. Both zeros hash alike.
 template <class T>
 uint64_t hash_of(T value) {
   uint64_t bits = 0;
+  static_assert(sizeof(T) <= sizeof(bits));
   if (value != T{0}) std::memcpy(&bits, &value, sizeof(T));
-  constexpr uint64_t kGoldenRatio = 0x9E37'79B9'7F4A'7C15;  // Its product has good high bits.
-  return (bits ^ bits >> 32) * kGoldenRatio;
+  constexpr uint64_t kGoldenRatio = 0x9E37'79B9'7F4A'7C15;
+  return (bits ^ (bits >> 32)) * kGoldenRatio;
 }
 
 }  // namespace
@@ -73,7 +85,7 @@ void find_rows(const Index* tuples, int64_t count, std::span<const int64_t> exte
     for (const int64_t extent : extents) {
       const int64_t index = tuples[position];
       const bool inside = index >= 0 && index < extent;
-      if (!inside && skip != Skip::all && (skip == Skip::none || index >= 0)) refuse_index(index, position, extent);
+      if (!inside && !is_skipped(index, skip)) refuse_index(index, position, extent);
       row = inside && row != kNoRow ? row * extent + index : kNoRow;
       ++position;
     }
@@ -85,10 +97,12 @@ void gather_rows(const Picks& picks, const int64_t* rows, const void* table, voi
   const int64_t row_bytes = picks.width * picks.item_bytes;
   const int64_t count = picks.picked_rows;
   parallel_for(picks.batches * picks.outer * count, copy_cost(row_bytes), [&](int64_t begin, int64_t end) {
-    while (begin < end) {
+    while (begin < end) {  // Each round takes the picks of one table.
       const int64_t table_number = begin / count;
-      const int64_t length = std::min(end - begin, count - begin % count);
-      const int64_t* wanted = rows + table_number / picks.outer * count + begin % count;
+      const int64_t first_pick = begin % count;
+      const int64_t length = std::min(end - begin, count - first_pick);
+      const int64_t batch = table_number / picks.outer;
+      const int64_t* wanted = rows + batch * count + first_pick;
       const auto* from = static_cast<const std::byte*>(table) + table_number * picks.table_rows * row_bytes;
       auto* to = static_cast<std::byte*>(picked) + begin * row_bytes;
       with_copier(row_bytes, [=](auto copy) {
@@ -122,20 +136,29 @@ void add_rows(const Picks& picks, const int64_t* rows, const T* picked, T* table
 
 template <class T>
 int64_t find_distinct(const T* values, int64_t count, T* distinct, int64_t* numbers) {
-  // An open-addressed table, at most half full, of positions in `distinct`.
+  // A hash table with linear probing, at most half full. A slot holds a position in `distinct`.
+  constexpr int64_t kEmpty = -1;
   const int bits = static_cast<int>(std::bit_width(static_cast<uint64_t>(count))) + 1;
   const int64_t slot_count = int64_t{1} << bits;
   const Scratch<int64_t> slots(slot_count);
-  std::fill_n(slots.data(), slot_count, kNoRow);
+  std::fill_n(slots.data(), slot_count, kEmpty);
+
   int64_t found = 0;
   for (int64_t i = 0; i < count; ++i) {
     const T value = values[i];
     auto slot = static_cast<int64_t>(hash_of(value) >> (64 - bits));
-    while (slots[slot] != kNoRow && distinct[slots[slot]] != value) slot = (slot + 1) & (slot_count - 1);
-    numbers[i] = slots[slot] == kNoRow ? found++ : slots[slot];
-    if (slots[slot] != kNoRow) continue;
-    distinct[numbers[i]] = value;
-    if (distinct[numbers[i]] == value) slots[slot] = numbers[i];  // NaNs stay out, or they would form one long chain.
+    while (slots[slot] != kEmpty && distinct[slots[slot]] != value) slot = (slot + 1) & (slot_count - 1);
+    if (slots[slot] != kEmpty) {
+      numbers[i] = slots[slot];
+      continue;
+    }
+
+    numbers[i] = found;
+    distinct[found] = value;
+    // NaNs stay out of the table. They never match, so they would form one long chain of probes.
+    const bool is_nan = distinct[found] != value;
+    if (!is_nan) slots[slot] = found;
+    ++found;
   }
   return found;
 }

@@ -1,4 +1,5 @@
 library_sources += files(
   'indexed.cpp',
   'strided_copy.cpp',
+  'strided_layout.cpp',
 )

@@ -1,72 +1,50 @@
-// Moving items between layouts: transposes, slices, reversals, tilings, and the joining and cutting of tensors.
+// Moving items between layouts: transposes, slices, reversals, tilings, and the joining and splitting of tensors.
+// Items are only bytes here, and may be of any size.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <span>
 
+#include "kernels/movement/strided_axes.hpp"
+#include "kernels/movement/strided_layout.hpp"
+
 namespace tapeflow::kernels {
 
-/// Where the items of an array lie in a buffer, counted in items. A stride may be zero or negative.
-struct StridedLayout {
-  static constexpr int kMaxRank = 16;  // Tiling splits each of a tensor's axes in two.
-  struct Axis {
-    int64_t size;
-    int64_t stride;
-  };
-
-  StridedLayout() = default;
-  /// A contiguous, row-major array.
-  explicit StridedLayout(std::span<const int64_t> dims);
-
-  void push_back(Axis axis) { axes[rank++] = axis; }
-  /// Keeps `size` positions of an axis, `step` apart from `start` on.
-  void select(int axis, int64_t start, int64_t size, int64_t step = 1);
-  /// A contiguous, row-major array of the same sizes.
-  StridedLayout packed() const;
-  /// Whether it is such an array.
-  bool is_packed() const;
-  /// The number of items.
-  int64_t size() const;
-
-  Axis axes[kMaxRank] = {};
-  int rank = 0;
-  int64_t offset = 0;
-};
-
-/// A copy between two layouts of the same sizes, with every two axes merged that can be.
+/// A prepared copy between two layouts of the same sizes. It moves runs: the longest pieces of memory that are
+/// contiguous in both the source and the destination.
 class StridedCopy {
  public:
-  struct Axis {
-    int64_t size;
-    int64_t from_stride;  // In bytes.
-    int64_t to_stride;
-  };
-
   StridedCopy(const StridedLayout& from, const StridedLayout& to, int64_t item_bytes);
   void operator()(const void* from, void* to) const;
 
  private:
-  void add_outer_axis(const Axis& axis);
+  void add_outer_axis(const StridedAxis<2>& axis);
   void copy_rows(const std::byte* from, std::byte* to, int64_t begin, int64_t end) const;
 
-  Axis axes_[StridedLayout::kMaxRank] = {};  // Innermost first: a block's columns, its rows, then the rest.
-  int rank_ = 0;
-  int64_t run_bytes_;  // Contiguous on both sides.
+  // The loops over the runs, with the source's and the destination's strides in bytes. The first two axes are the
+  // columns and the rows of a block, and the others go from block to block.
+  StridedAxes<2, StridedLayout::kMaxRank> loops_;
+  int64_t run_bytes_;
   int64_t runs_ = 1;
-  int64_t from_offset_;
+  int64_t from_offset_;  // In bytes.
   int64_t to_offset_;
 };
 
-/// Lays matrices of `rows` rows side by side; piece `i` has `widths[i]` bytes in a row.
+/// Concatenates matrices of `rows` rows side by side. A row of piece `i` has `widths[i]` bytes.
 void join_columns(int64_t rows, std::span<const int64_t> widths, const std::byte* const* pieces, std::byte* whole);
 
-/// The reverse.
+/// The inverse of `join_columns`.
 void split_columns(int64_t rows, std::span<const int64_t> widths, const std::byte* whole, std::byte* const* pieces);
 
-/// The diagonals of each matrix, from `below` under the main one to `above` over it.
+/// A band of diagonals in each matrix of a contiguous batch.
 struct Band {
-  int64_t matrices, rows, columns, below, above, item_bytes;
+  int64_t matrices;
+  int64_t rows;
+  int64_t columns;
+  int64_t below;  // How many diagonals under the main one belong to the band; not negative.
+  int64_t above;  // Likewise over the main one.
+  int64_t item_bytes;
 };
 
 /// Copies the band, and writes zeros around it.

@@ -1,9 +1,12 @@
 #include "kernels/nn/attention.hpp"
 
+#include <hwy/base.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
+#include "kernels/movement/strided_axes.hpp"
 #include "kernels/nn/softmax_loops.hpp"
 #include "kernels/product/gemm.hpp"
 #include "kernels/reduce/fold.hpp"
@@ -13,94 +16,142 @@
 namespace tapeflow::kernels {
 namespace {
 
-// Wide blocks read the keys less often. Narrow ones skip more of a causal mask, and keep many keys' scores in cache.
+// Blocks of many queries read the keys less often. Blocks of few skip more of the keys that causality hides, and their
+// scores stay in cache even with many keys. ScoreBlock needs a multiple of 16.
 int64_t queries_per_block(const Attention& shape) {
+  constexpr int64_t kManyKeys = 1024;
   if (shape.queries <= 16) return 16;
-  return shape.causal || shape.keys > 1024 ? 32 : 64;
+  return shape.causal || shape.keys > kManyKeys ? 32 : 64;
 }
 
-int64_t mask_offset(const MaskLayout& layout, int64_t batch) {
-  int64_t offset = 0;
-  for (int axis = layout.batch_rank - 1; axis >= 0; --axis) {
-    offset += batch % layout.batch_dims[axis] * layout.batch_strides[axis];
-    batch /= layout.batch_dims[axis];
+// In the unit of work of kernels/runtime/parallel.hpp.
+int64_t cost_per_query(const Attention& shape) {
+  constexpr int64_t kSoftmaxCostPerKey = 4;
+  constexpr int64_t kMultiplyAddsPerUnit = 8;
+  return shape.keys * (kSoftmaxCostPerKey + (shape.depth + shape.value_depth) / kMultiplyAddsPerUnit);
+}
+
+// Where one query's row of the mask starts.
+int64_t mask_row_offset(const MaskLayout& mask, int64_t batch, int64_t query) {
+  StridedAxes<1, MaskLayout::kMaxBatchRank> batch_axes;
+  for (int axis = mask.batch_rank - 1; axis >= 0; --axis) {
+    batch_axes.add_outer({.size = mask.batch_dims[axis], .strides = {mask.batch_strides[axis]}});
   }
-  return offset;
+  const auto [batch_offset] = batch_axes.offsets_at(batch);
+  return batch_offset + query * mask.query_stride;
 }
 
-// Some queries of one problem, with the keys that any of them sees.
+// Up to `width` consecutive queries of one batch, with the keys that causality lets any of them see. Their scores and
+// weights are matrices with a row for each key and a column for each query, as ScoreBlock describes.
 template <class T>
-class Block {
+class QueryBlock {
  public:
-  Block(const Attention& shape, int64_t width, int64_t batch, int64_t first)
-      : shape_(shape), batch_(batch), first_(first) {
-    const int64_t queries = std::min(width, shape.queries - first);
-    const int64_t position = shape.query_offset + first;
-    scores_ = shape.causal ? ScoreBlock{std::min(shape.keys, position + queries), queries, width, position}
-                           : ScoreBlock{shape.keys, queries, width, shape.keys};
+  QueryBlock(const Attention& shape, int64_t width, int64_t batch, int64_t first_query)
+      : shape_(shape), batch_(batch), first_query_(first_query) {
+    const int64_t queries = std::min(width, shape.queries - first_query);
+    scores_ = {.keys = shape.keys, .queries = queries, .stride = width, .diagonal = shape.keys};
+    if (shape.causal) {
+      scores_.diagonal = shape.query_offset + first_query;
+      scores_.keys = std::min(shape.keys, scores_.diagonal + queries);
+    }
   }
+
+  int64_t queries() const { return scores_.queries; }
+  // The number of the block's first query, counted through all batches.
+  int64_t first_query_row() const { return batch_ * shape_.queries + first_query_; }
 
   void compute_weights(const AttentionInputs<T>& in, T* weights) const {
-    pair_up(in.key, in.query, shape_.depth, weights);
+    dot_products(in.key, in.query, shape_.depth, weights);
     if (in.mask != nullptr) apply_mask(in.mask, weights);
     softmax_loops<T>().weigh(scores_, static_cast<T>(shape_.scale), weights);
   }
 
-  void compute_slopes(const AttentionInputs<T>& in, const T* upstream, const T* weights, T* slopes) const {
-    pair_up(in.value, upstream, shape_.value_depth, slopes);
-    softmax_loops<T>().weigh_backward(scores_, static_cast<T>(shape_.scale), weights, slopes);
+  void compute_score_gradients(const AttentionInputs<T>& in, const T* upstream, const T* weights, T* gradients) const {
+    dot_products(in.value, upstream, shape_.value_depth, gradients);
+    softmax_loops<T>().weigh_backward(scores_, static_cast<T>(shape_.scale), weights, gradients);
   }
 
-  // Gives each query the sum of the keys' rows, weighed by `factors`.
-  void mix_for_queries(const T* factors, const T* per_key, int64_t depth, T* per_query) const {
-    gemm({scores_.queries, depth, scores_.keys, true, false, scores_.stride, depth, depth}, factors,
-         per_key + first_key() * depth, per_query + first_query() * depth);
+  // In the next three functions, `per_key` and `per_query` are whole tensors with a row of `depth` values for each key
+  // or query, and `factors` is shaped like the scores.
+
+  // Sets each query's row to the sum of the keys' rows, weighted by `factors`.
+  void sum_over_keys(const T* factors, const T* per_key, int64_t depth, T* per_query) const {
+    const Gemm product = {.m = scores_.queries,
+                          .n = depth,
+                          .k = scores_.keys,
+                          .transpose_a = true,
+                          .transpose_b = false,
+                          .a_stride = scores_.stride,
+                          .b_stride = depth,
+                          .c_stride = depth};
+    gemm(product, factors, per_key + first_key_row() * depth, per_query + first_query_row() * depth);
   }
 
-  // Adds to each key the sum of the queries' rows, weighed by `factors`.
-  void add_to_keys(const T* factors, const T* per_query, int64_t depth, T* per_key) const {
-    T* sums = per_key + first_key() * depth;
-    gemm({scores_.keys, depth, scores_.queries, false, false, scores_.stride, depth, depth}, factors,
-         per_query + first_query() * depth, sums, {.addend = sums, .addend_stride = depth});
+  // Adds to each key's row the sum of the queries' rows, weighted by `factors`.
+  void add_over_queries(const T* factors, const T* per_query, int64_t depth, T* per_key) const {
+    const Gemm product = {.m = scores_.keys,
+                          .n = depth,
+                          .k = scores_.queries,
+                          .transpose_a = false,
+                          .transpose_b = false,
+                          .a_stride = scores_.stride,
+                          .b_stride = depth,
+                          .c_stride = depth};
+    T* sums = per_key + first_key_row() * depth;
+    gemm(product, factors, per_query + first_query_row() * depth, sums, {.addend = sums, .addend_stride = depth});
   }
 
  private:
-  int64_t first_query() const { return batch_ * shape_.queries + first_; }
-  int64_t first_key() const { return batch_ * shape_.keys; }
-
-  // The dot product of each key's row with each query's.
-  void pair_up(const T* per_key, const T* per_query, int64_t depth, T* out) const {
+  // Writes the dot product of each key's row with each query's, and zeros in the columns of padding.
+  void dot_products(const T* per_key, const T* per_query, int64_t depth, T* out) const {
     if (scores_.queries < scores_.stride) std::fill_n(out, scores_.keys * scores_.stride, T{0});
-    gemm({scores_.keys, scores_.queries, depth, false, true, depth, depth, scores_.stride},
-         per_key + first_key() * depth, per_query + first_query() * depth, out);
+    const Gemm product = {.m = scores_.keys,
+                          .n = scores_.queries,
+                          .k = depth,
+                          .transpose_a = false,
+                          .transpose_b = true,
+                          .a_stride = depth,
+                          .b_stride = depth,
+                          .c_stride = scores_.stride};
+    gemm(product, per_key + first_key_row() * depth, per_query + first_query_row() * depth, out);
   }
 
+  // Sets the hidden scores to minus infinity.
   void apply_mask(const bool* mask, T* scores) const {
     const MaskLayout& layout = shape_.mask;
-    mask += mask_offset(layout, batch_) + first_ * layout.query_stride;
-    for (int64_t key = 0; key < scores_.keys; ++key, mask += layout.key_stride, scores += scores_.stride) {
-      if (layout.query_stride == 0 && *mask) continue;
+    const bool* block_mask = mask + mask_row_offset(layout, batch_, first_query_);
+    for (int64_t key = 0; key < scores_.keys; ++key) {
+      const bool* visible = block_mask + key * layout.key_stride;
+      const bool visible_to_all = layout.query_stride == 0 && *visible;
+      if (visible_to_all) continue;
+
+      T* row = scores + key * scores_.stride;
       for (int64_t query = 0; query < scores_.queries; ++query) {
-        const T choices[] = {-std::numeric_limits<T>::infinity(), scores[query]};  // A branch would be hard to predict.
-        scores[query] = choices[mask[query * layout.query_stride] ? 1 : 0];
+        // A look-up instead of a branch, which would be hard to predict.
+        const T choices[] = {-std::numeric_limits<T>::infinity(), row[query]};
+        const bool is_visible = visible[query * layout.query_stride];
+        row[query] = choices[is_visible ? 1 : 0];
       }
     }
   }
 
+  int64_t first_key_row() const { return batch_ * shape_.keys; }
+
   const Attention& shape_;
-  int64_t batch_, first_;
+  int64_t batch_;
+  int64_t first_query_;
   ScoreBlock scores_{};
 };
 
-// The products of a Block give a hidden key a weight of zero, which does not stop NaN or infinity. Where a result shows
-// either, the work is done again on copies of the visible keys alone.
+// The slow path for NaN and infinity. A QueryBlock gives a hidden key a weight of zero, but zero times NaN or infinity
+// is still NaN. So where a result is not finite, the work is done again on copies of the visible keys alone.
 
 template <class T>
 bool hides_keys(const Attention& shape, const AttentionInputs<T>& in) {
   return shape.causal || in.mask != nullptr;
 }
 
-// It may also say no to finite values whose sum overflows.
+// It tests the sum, so it is also false for finite values whose sum overflows. That only costs time.
 template <class T>
 bool all_finite(const T* values, int64_t count) {
   T sum = 0;
@@ -108,117 +159,148 @@ bool all_finite(const T* values, int64_t count) {
   return std::isfinite(sum);
 }
 
-// Whether all queries of a problem see the same keys, as under a mask for padding.
-bool queries_see_alike(const Attention& shape) { return !shape.causal && shape.mask.query_stride == 0; }
+// Whether all queries of a batch see the same keys, as they do under a padding mask.
+bool queries_see_same_keys(const Attention& shape) { return !shape.causal && shape.mask.query_stride == 0; }
 
-// The keys and values that one query sees, packed together. Neighbours that see the same can share them.
+// Contiguous copies of the keys and values that one query sees. The queries after it can share the copies if they see
+// the same keys.
 template <class T>
 class VisibleKeys {
  public:
   VisibleKeys(const Attention& shape, const AttentionInputs<T>& in, int64_t batch, int64_t query)
       : shape_(shape),
-        row_(batch * shape.queries + query),
-        queries_(in.query + row_ * shape.depth),
-        places_(shape.keys),
+        query_row_(batch * shape.queries + query),
+        queries_(in.query + query_row_ * shape.depth),
+        key_rows_(shape.keys),
         keys_(shape.keys * shape.depth),
         values_(shape.keys * shape.value_depth) {
     const int64_t end = shape.causal ? std::min(shape.keys, shape.query_offset + query + 1) : shape.keys;
-    const int64_t mask_row = mask_offset(shape.mask, batch) + query * shape.mask.query_stride;
+    const int64_t mask_row = mask_row_offset(shape.mask, batch, query);
     for (int64_t key = 0; key < end; ++key) {
       if (in.mask != nullptr && !in.mask[mask_row + key * shape.mask.key_stride]) continue;
-      const int64_t place = batch * shape.keys + key;
-      std::copy_n(in.key + place * shape.depth, shape.depth, keys_.data() + count_ * shape.depth);
-      std::copy_n(in.value + place * shape.value_depth, shape.value_depth, values_.data() + count_ * shape.value_depth);
-      places_[count_++] = place;
+      const int64_t row = batch * shape.keys + key;
+      std::copy_n(in.key + row * shape.depth, shape.depth, keys_.data() + count_ * shape.depth);
+      std::copy_n(in.value + row * shape.value_depth, shape.value_depth, values_.data() + count_ * shape.value_depth);
+      key_rows_[count_] = row;
+      ++count_;
     }
   }
 
-  // Gives the results of that many queries, from this one on.
-  void forward(int64_t queries, T* out) const { attend(problem(queries), inputs(), out + row_ * shape_.value_depth); }
+  // Writes the results of `queries` queries, starting with the constructor's.
+  void forward(int64_t queries, T* out) const {
+    attend(unmasked_shape(queries), inputs(), out + query_row_ * shape_.value_depth);
+  }
 
-  // Gives their gradients, and adds to those of the keys and values.
+  // Writes the gradients of those queries, and adds to the gradients of the visible keys and values.
   void backward(int64_t queries, const T* upstream, const AttentionGradients<T>& out) const {
-    const Scratch<T> of_keys(count_ * shape_.depth), of_values(count_ * shape_.value_depth);
-    attend_backward<T>(problem(queries), inputs(), upstream + row_ * shape_.value_depth,
-                       {out.query + row_ * shape_.depth, of_keys.data(), of_values.data()});
-    add_to_places(of_keys.data(), shape_.depth, out.key);
-    add_to_places(of_values.data(), shape_.value_depth, out.value);
+    const Scratch<T> key_gradients(count_ * shape_.depth);
+    const Scratch<T> value_gradients(count_ * shape_.value_depth);
+    const AttentionGradients<T> gradients = {
+        .query = out.query + query_row_ * shape_.depth, .key = key_gradients.data(), .value = value_gradients.data()};
+    attend_backward(unmasked_shape(queries), inputs(), upstream + query_row_ * shape_.value_depth, gradients);
+
+    add_to_key_rows(gradients.key, shape_.depth, out.key);
+    add_to_key_rows(gradients.value, shape_.value_depth, out.value);
   }
 
  private:
-  Attention problem(int64_t queries) const {
-    return {1, queries, count_, shape_.depth, shape_.value_depth, shape_.scale, false, {}};
+  Attention unmasked_shape(int64_t queries) const {
+    return {.batches = 1,
+            .queries = queries,
+            .keys = count_,
+            .depth = shape_.depth,
+            .value_depth = shape_.value_depth,
+            .scale = shape_.scale,
+            .causal = false,
+            .mask = {}};
   }
 
-  AttentionInputs<T> inputs() const { return {queries_, keys_.data(), values_.data(), nullptr}; }
+  AttentionInputs<T> inputs() const {
+    return {.query = queries_, .key = keys_.data(), .value = values_.data(), .mask = nullptr};
+  }
 
-  void add_to_places(const T* packed, int64_t depth, T* sums) const {
+  void add_to_key_rows(const T* per_visible_key, int64_t depth, T* per_key) const {
     for (int64_t key = 0; key < count_; ++key) {
-      for (int64_t i = 0; i < depth; ++i) sums[places_[key] * depth + i] += packed[key * depth + i];
+      T* sums = per_key + key_rows_[key] * depth;
+      for (int64_t i = 0; i < depth; ++i) sums[i] += per_visible_key[key * depth + i];
     }
   }
 
   const Attention& shape_;
-  int64_t row_;
+  int64_t query_row_;  // Counted through all batches.
   const T* queries_;
-  Scratch<int64_t> places_;
-  Scratch<T> keys_, values_;
+  Scratch<int64_t> key_rows_;  // Where each visible key came from, likewise.
+  Scratch<T> keys_;
+  Scratch<T> values_;
   int64_t count_ = 0;
 };
 
 template <class T>
-void attend_to_visible(const Attention& shape, const AttentionInputs<T>& in, int64_t batch, int64_t first,
+void attend_to_visible(const Attention& shape, const AttentionInputs<T>& in, int64_t batch, int64_t first_query,
                        int64_t queries, T* out) {
-  const int64_t together = queries_see_alike(shape) ? queries : 1;
-  for (int64_t query = first; query < first + queries; query += together) {
-    VisibleKeys<T>(shape, in, batch, query).forward(together, out);
+  const int64_t queries_at_once = queries_see_same_keys(shape) ? queries : 1;
+  for (int64_t query = first_query; query < first_query + queries; query += queries_at_once) {
+    VisibleKeys<T>(shape, in, batch, query).forward(queries_at_once, out);
   }
 }
 
 template <class T>
-void clear_key_gradients(const Attention& shape, int64_t batch, const AttentionGradients<T>& out) {
+void clear_key_and_value_gradients(const Attention& shape, int64_t batch, const AttentionGradients<T>& out) {
   std::fill_n(out.key + batch * shape.keys * shape.depth, shape.keys * shape.depth, T{0});
   std::fill_n(out.value + batch * shape.keys * shape.value_depth, shape.keys * shape.value_depth, T{0});
 }
 
-// In self-attention the padding is also a query, whose result is NaN and is left out of the loss.
+// Skips the queries whose upstream gradient is all zeros. In self-attention over padding that holds NaN, a padded
+// position is also a query. Its result is NaN, but the loss leaves it out, so it must not spoil the gradients.
 template <class T>
 void attend_to_visible_backward(const Attention& shape, const AttentionInputs<T>& in, int64_t batch, const T* upstream,
                                 const AttentionGradients<T>& out) {
-  const auto is_used = [&](int64_t query) {
+  const auto has_upstream = [&](int64_t query) {
     const T* row = upstream + (batch * shape.queries + query) * shape.value_depth;
-    return std::any_of(row, row + shape.value_depth, [](T slope) { return slope != 0; });
+    return std::any_of(row, row + shape.value_depth, [](T gradient) { return gradient != 0; });
   };
-  clear_key_gradients(shape, batch, out);
+  clear_key_and_value_gradients(shape, batch, out);
   std::fill_n(out.query + batch * shape.queries * shape.depth, shape.queries * shape.depth, T{0});
-  for (int64_t first = 0; first < shape.queries;) {
-    int64_t end = first + 1;
-    if (is_used(first)) {
-      while (queries_see_alike(shape) && end < shape.queries && is_used(end)) ++end;
-      VisibleKeys<T>(shape, in, batch, first).backward(end - first, upstream, out);
+
+  int64_t begin = 0;
+  while (begin < shape.queries) {
+    int64_t end = begin + 1;
+    if (has_upstream(begin)) {
+      while (queries_see_same_keys(shape) && end < shape.queries && has_upstream(end)) ++end;
+      VisibleKeys<T>(shape, in, batch, begin).backward(end - begin, upstream, out);
     }
-    first = end;
+    begin = end;
   }
 }
 
-int64_t cost_per_query(const Attention& shape) { return shape.keys * (4 + (shape.depth + shape.value_depth) / 8); }
+// The values' gradient need not be checked. NaN in a key, a weight or a score's gradient reaches the queries' gradient,
+// and NaN in a query reaches the keys'.
+template <class T>
+bool gradients_are_finite(const Attention& shape, int64_t batch, const AttentionGradients<T>& gradients) {
+  const int64_t query_size = shape.queries * shape.depth;
+  const int64_t key_size = shape.keys * shape.depth;
+  return all_finite(gradients.query + batch * query_size, query_size) &&
+         all_finite(gradients.key + batch * key_size, key_size);
+}
 
 }  // namespace
 
 template <class T>
 void attend(const Attention& shape, const AttentionInputs<T>& in, T* out) {
-  const int64_t width = queries_per_block(shape), blocks = (shape.queries + width - 1) / width;
-  parallel_for(shape.batches * blocks, width * cost_per_query(shape), [&](int64_t begin, int64_t end) {
+  const int64_t width = queries_per_block(shape);
+  const int64_t blocks_per_batch = hwy::DivCeil(shape.queries, width);
+  parallel_for(shape.batches * blocks_per_batch, width * cost_per_query(shape), [&](int64_t begin, int64_t end) {
     const Scratch<T> weights(shape.keys * width);
     for (int64_t task = begin; task < end; ++task) {
-      const int64_t batch = task / blocks, first = task % blocks * width;
-      const Block<T> block(shape, width, batch, first);
+      const int64_t batch = task / blocks_per_batch;
+      const int64_t first_query = task % blocks_per_batch * width;
+      const QueryBlock<T> block(shape, width, batch, first_query);
       block.compute_weights(in, weights.data());
-      block.mix_for_queries(weights.data(), in.value, shape.value_depth, out);
-      const int64_t queries = std::min(width, shape.queries - first);
-      const T* results = out + (batch * shape.queries + first) * shape.value_depth;
-      if (hides_keys(shape, in) && !all_finite(results, queries * shape.value_depth)) {
-        attend_to_visible(shape, in, batch, first, queries, out);
+      block.sum_over_keys(weights.data(), in.value, shape.value_depth, out);
+
+      const T* results = out + block.first_query_row() * shape.value_depth;
+      if (hides_keys(shape, in) && !all_finite(results, block.queries() * shape.value_depth)) {
+        attend_to_visible(shape, in, batch, first_query, block.queries(), out);
       }
     }
   });
@@ -227,23 +309,23 @@ void attend(const Attention& shape, const AttentionInputs<T>& in, T* out) {
 template <class T>
 void attend_backward(const Attention& shape, const AttentionInputs<T>& in, const T* upstream,
                      const AttentionGradients<T>& out) {
+  // All the blocks of a batch add to the same keys' gradients, so a thread takes whole batches.
   const int64_t width = queries_per_block(shape);
   parallel_for(shape.batches, 2 * shape.queries * cost_per_query(shape), [&](int64_t begin, int64_t end) {
-    const Scratch<T> weights(shape.keys * width), slopes(shape.keys * width);
+    const Scratch<T> weights(shape.keys * width);
+    const Scratch<T> score_gradients(shape.keys * width);
     for (int64_t batch = begin; batch < end; ++batch) {
-      clear_key_gradients(shape, batch, out);
-      for (int64_t first = 0; first < shape.queries; first += width) {
-        const Block<T> block(shape, width, batch, first);
+      clear_key_and_value_gradients(shape, batch, out);
+      for (int64_t first_query = 0; first_query < shape.queries; first_query += width) {
+        const QueryBlock<T> block(shape, width, batch, first_query);
         block.compute_weights(in, weights.data());
-        block.compute_slopes(in, upstream, weights.data(), slopes.data());
-        block.add_to_keys(weights.data(), upstream, shape.value_depth, out.value);
-        block.add_to_keys(slopes.data(), in.query, shape.depth, out.key);
-        block.mix_for_queries(slopes.data(), in.key, shape.depth, out.query);
+        block.compute_score_gradients(in, upstream, weights.data(), score_gradients.data());
+        block.add_over_queries(weights.data(), upstream, shape.value_depth, out.value);
+        block.add_over_queries(score_gradients.data(), in.query, shape.depth, out.key);
+        block.sum_over_keys(score_gradients.data(), in.key, shape.depth, out.query);
       }
-      // NaN in a key, a weight or a slope reaches the queries' gradient, and NaN in a query reaches the keys'.
-      const int64_t query_size = shape.queries * shape.depth, key_size = shape.keys * shape.depth;
-      if (hides_keys(shape, in) && !(all_finite(out.query + batch * query_size, query_size) &&
-                                     all_finite(out.key + batch * key_size, key_size))) {
+
+      if (hides_keys(shape, in) && !gradients_are_finite(shape, batch, out)) {
         attend_to_visible_backward(shape, in, batch, upstream, out);
       }
     }

@@ -1,5 +1,5 @@
-// Scaled dot-product attention, for float and double. The weights are never held whole, so memory is linear in the
-// length of the sequences; the backward pass computes them again.
+// Scaled dot-product attention, for float and double. The matrix of weights is never stored whole, so memory is linear
+// in the length of the sequences. The backward pass computes the weights again.
 #pragma once
 
 #include <array>
@@ -7,41 +7,53 @@
 
 namespace tapeflow::kernels {
 
-/// How a mask is broadcast over the scores. A stride of 0 repeats it along that axis.
+/// The strides of a mask that is broadcast to the scores, [batch_dims..., queries, keys]. They are 0 along the axes
+/// where the mask repeats.
 struct MaskLayout {
+  static constexpr int kMaxBatchRank = 6;
+
   int batch_rank = 0;
-  std::array<int64_t, 6> batch_dims{}, batch_strides{};
-  int64_t query_stride = 0, key_stride = 0;
+  std::array<int64_t, kMaxBatchRank> batch_dims{};  // Outermost first.
+  std::array<int64_t, kMaxBatchRank> batch_strides{};
+  int64_t query_stride = 0;
+  int64_t key_stride = 0;
 };
 
-/// softmax(scale * query * transpose(key)) * value, for each of `batches` contiguous problems.
+/// The shape of softmax(scale * query * transpose(key)) * value, over `batches` contiguous matrices of each operand.
 struct Attention {
-  int64_t batches, queries, keys;
+  int64_t batches;
+  int64_t queries;
+  int64_t keys;
   int64_t depth;        // The width of a query and of a key.
   int64_t value_depth;  // The width of a value and of a result.
   double scale;         // Positive.
-  bool causal;          // Query `i` sees the keys up to `query_offset + i`.
+  bool causal;          // Query `i` sees only the keys up to and including `query_offset + i`.
   MaskLayout mask;
   int64_t query_offset = 0;  // From 0 to `keys`.
 };
 
 template <class T>
 struct AttentionInputs {
-  const T *query, *key, *value;
+  const T* query;
+  const T* key;
+  const T* value;
   const bool* mask;  // True where a query may see a key; may be null.
 };
 
 template <class T>
 struct AttentionGradients {
-  T *query, *key, *value;
+  T* query;
+  T* key;
+  T* value;
 };
 
-/// A query that sees no key gives zeros. A key or value that is hidden from a query does not reach it, even if it is
-/// NaN or infinite.
+/// A query that sees no key gives zeros. A key or value that is hidden from a query has no effect on that query's
+/// result, even if it is NaN or infinite.
 template <class T>
 void attend(const Attention& shape, const AttentionInputs<T>& in, T* out);
 
-/// With a mask or causality, a query whose upstream is all zeros adds nothing, whatever it holds or sees.
+/// With a mask or causality, a query whose upstream gradient is all zeros adds nothing to any gradient, even if the
+/// query or a key that it sees is NaN or infinite.
 template <class T>
 void attend_backward(const Attention& shape, const AttentionInputs<T>& in, const T* upstream,
                      const AttentionGradients<T>& out);

@@ -5,55 +5,81 @@
 #include "kernels/runtime/parallel.hpp"
 
 namespace tapeflow::kernels {
+namespace {
+
+constexpr int kFirst = 0;
+constexpr int kSecond = 1;
+
+// The cost of one product, in the unit of work of kernels/runtime/parallel.hpp.
+int64_t cost_of(const Gemm& shape) {
+  constexpr int64_t kCostOfCall = 256;
+  constexpr int64_t kMultiplyAddsPerUnit = 16;
+  return kCostOfCall + shape.m * shape.n / kMultiplyAddsPerUnit * shape.k;
+}
+
+}  // namespace
 
 BatchPairs::BatchPairs(std::span<const int64_t> first_dims, std::span<const int64_t> second_dims) {
-  Pair strides = {1, 1};
-  for (size_t from_end = 1; from_end <= std::max(first_dims.size(), second_dims.size()); ++from_end) {
-    const int64_t first = from_end <= first_dims.size() ? first_dims[first_dims.size() - from_end] : 1;
-    const int64_t second = from_end <= second_dims.size() ? second_dims[second_dims.size() - from_end] : 1;
-    const int64_t size = first == 1 ? second : first;
-    if (size == 1) continue;
-    axes_[rank_++] = {size, {first == 1 ? 0 : strides.first, second == 1 ? 0 : strides.second}};
-    strides = {strides.first * first, strides.second * second};
-    count_ *= size;
+  const size_t rank = std::max(first_dims.size(), second_dims.size());
+  if (rank == 0) return;
+
+  int64_t result_dims[kMaxRank];
+  for (size_t from_end = 1; from_end <= rank; ++from_end) {
+    const int64_t first = extent_from_end(first_dims, from_end);
+    result_dims[rank - from_end] = first == 1 ? extent_from_end(second_dims, from_end) : first;
   }
+  const std::span<const int64_t> operand_dims[] = {first_dims, second_dims};
+  count_ = batch_.add_broadcast({result_dims, rank}, operand_dims);
 }
 
 bool BatchPairs::shares_second() const {
-  return std::all_of(axes_, axes_ + rank_, [](const Axis& axis) { return axis.strides.second == 0; });
+  const auto repeats_second = [](const StridedAxis<2>& axis) { return axis.strides[kSecond] == 0; };
+  return std::all_of(batch_.axes, batch_.axes + batch_.rank, repeats_second);
 }
 
 BatchPairs::Pair BatchPairs::operator[](int64_t index) const {
-  Pair pair;
-  for (int axis = 0; axis < rank_; index /= axes_[axis++].size) {
-    pair.first += index % axes_[axis].size * axes_[axis].strides.first;
-    pair.second += index % axes_[axis].size * axes_[axis].strides.second;
-  }
-  return pair;
+  const auto matrices = batch_.offsets_at(index);
+  return {.first = matrices[kFirst], .second = matrices[kSecond]};
 }
 
 Gemm contiguous_gemm(int64_t m, int64_t n, int64_t k, bool transpose_a, bool transpose_b) {
-  return {m, n, k, transpose_a, transpose_b, transpose_a ? m : k, transpose_b ? k : n, n};
+  return {.m = m,
+          .n = n,
+          .k = k,
+          .transpose_a = transpose_a,
+          .transpose_b = transpose_b,
+          .a_stride = transpose_a ? m : k,
+          .b_stride = transpose_b ? k : n,
+          .c_stride = n};
 }
 
 template <class T>
 void batched_gemm(const Gemm& shape, const BatchPairs& pairs, const T* a, const T* b, T* c) {
+  // With a single b, the matrices of a lie one under the other and can be multiplied as one tall matrix.
   if (pairs.shares_second() && !shape.transpose_a) {
     Gemm stacked = shape;
     stacked.m *= pairs.count();
-    return gemm(stacked, a, b, c);
+    gemm(stacked, a, b, c);
+    return;
   }
+
   const auto multiply = [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
       const auto [first, second] = pairs[i];
       gemm(shape, a + first * shape.m * shape.k, b + second * shape.k * shape.n, c + i * shape.m * shape.n);
     }
   };
-  // A core does about 16 multiply-adds in the time of one streamed addition, and a call takes as long as 256 of those.
-  const int64_t cost = 256 + shape.m * shape.n / 16 * shape.k;
-  const bool few_and_large = pairs.count() < int64_t{4} * thread_limit() && cost >= kWorkPerThread * thread_limit();
-  if (few_and_large) return multiply(0, pairs.count());  // Each product is then shared among the threads.
-  parallel_for(pairs.count(), cost, multiply);
+
+  // A few large products would load the threads unevenly. They run one after another instead, each on all threads.
+  constexpr int64_t kEnoughProductsPerThread = 4;
+  const int64_t cost = cost_of(shape);
+  const bool few_and_large =
+      pairs.count() < kEnoughProductsPerThread * thread_limit() && cost >= kWorkPerThread * thread_limit();
+  if (few_and_large) {
+    multiply(0, pairs.count());
+  } else {
+    parallel_for(pairs.count(), cost, multiply);
+  }
 }
 
 template void batched_gemm(const Gemm&, const BatchPairs&, const float*, const float*, float*);
