@@ -270,6 +270,13 @@ void fill_items(const void* item, int64_t item_bytes, int64_t count, void* to) {
   if (count == 0) return;
   auto* items = static_cast<std::byte*>(to);
 
+  const bool divides_word = item_bytes == 1 || item_bytes == 2 || item_bytes == 4 || item_bytes == kWordBytes;
+  if (item != nullptr && !divides_word) {
+    const Axis repeats = make_axis(count, /*from_stride=*/0, item_bytes);
+    copy_runs(static_cast<const std::byte*>(item), items, repeats, item_bytes);
+    return;
+  }
+
   const uint64_t word = item == nullptr ? 0 : repeated_in_word(item, item_bytes);
   parallel_for(count, /*cost=*/1, [=](int64_t begin, int64_t end) {
     fill_with_word(word, (end - begin) * item_bytes, items + begin * item_bytes);

@@ -53,7 +53,7 @@ void copy_band(const Band& band, const std::byte* from, std::byte* to);
 /// Copies contiguous bytes, on several threads if there are many.
 void copy_bytes(const void* from, void* to, int64_t bytes);
 
-/// Writes `count` copies of one item of 1, 4 or 8 bytes, or zeros if `item` is null.
+/// Writes `count` copies of one item, or zeros if `item` is null.
 void fill_items(const void* item, int64_t item_bytes, int64_t count, void* to);
 
 }  // namespace tapeflow::kernels
