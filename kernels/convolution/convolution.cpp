@@ -13,38 +13,40 @@
 namespace tapeflow::kernels {
 namespace {
 
-// Few enough that their patches stay in cache, and enough to repay the packing of the filter.
+// The windows in a band: few enough that their input stays in cache, and enough to repay packing the filter.
 constexpr int64_t kBandWindows = 960;
 
 int64_t window_count(const Convolution& shape) { return shape.windows.batch * shape.windows.image_windows(); }
 
+// Whether the convolution can be done as a matrix product.
 bool suits_tile(const Convolution& shape) {
   return window_count(shape) > 0 && shape.filter_size() > 0 && shape.windows.image_size() > 0 &&
          padding_is_modest(shape.windows);
 }
 
-// The plain definition, for whatever does not suit the tile: `term(x, w, y)` gets the places of an input value, a
-// weight and the output that their product goes to.
+// The definition of a convolution, for integers and for shapes that do not suit the tile. Calls `term(x, w, y)` for
+// every multiplication, with the offsets of the input value, of the weight, and of the output that it adds to.
 template <class Term>
 void for_each_term(const Convolution& shape, const Term& term) {
   if (shape.filter_size() == 0) return;
-  for (WindowRuns runs(shape.windows, 0, shape.windows.output_rows()); const WindowRun* run = runs.next();) {
-    for (int64_t i = 0; i < run->count; ++i) {
-      for (int64_t t = 0; t < run->taps; ++t) {
-        for (int64_t c = 0; c < run->channels; ++c) {
-          const int64_t x = run->input + i * run->input_step + run->offsets[t] + c;
-          const int64_t w = (run->indices[t] * run->channels + c) * shape.filters;
-          const int64_t y = (run->first + i) * shape.filters;
-          for (int64_t f = 0; f < shape.filters; ++f) term(x, w + f, y + f);
+  for_each_run(shape.windows, 0, shape.windows.output_rows(), [&](const WindowRun& run) {
+    for (int64_t window = 0; window < run.count; ++window) {
+      for (int64_t tap = 0; tap < run.taps; ++tap) {
+        for (int64_t channel = 0; channel < run.channels; ++channel) {
+          const int64_t x = run.input + window * run.input_stride + run.offsets[tap] + channel;
+          const int64_t w = (run.indices[tap] * run.channels + channel) * shape.filters;
+          const int64_t y = (run.first + window) * shape.filters;
+          for (int64_t filter = 0; filter < shape.filters; ++filter) term(x, w + filter, y + filter);
         }
       }
     }
-  }
+  });
 }
 
 template <class T>
 void add_product(T& sum, T a, T b) {
-  using Wide = std::conditional_t<std::is_integral_v<T>, int64_t, T>;  // Narrowing wraps around.
+  // A product of int32_t cannot overflow int64_t, and narrowing it again wraps around.
+  using Wide = std::conditional_t<std::is_same_v<T, int32_t>, int64_t, T>;
   sum = static_cast<T>(sum + static_cast<Wide>(a) * b);
 }
 
@@ -53,13 +55,14 @@ int64_t output_row_cost(const TileKernels<T>& tile, const Convolution& shape) {
   return shape.windows.columns.output * tile.padded(shape.filters) * tile.cost(shape.patch_size());
 }
 
-// output = patches * filter.
+// output = patches * filter, where the filter is a matrix whose rows are `filter_stride` apart.
 template <class T>
 void multiply_patches(const Convolution& shape, const T* input, const T* filter, int64_t filter_stride, T* output,
                       const Epilogue<T>& epilogue) {
   if constexpr (std::is_same_v<T, float>) {
-    if (suits_winograd(shape) && winograd_convolve(shape, input, filter, filter_stride, output, epilogue)) return;
+    if (suits_winograd(shape) && try_winograd_convolve(shape, input, filter, filter_stride, output, epilogue)) return;
   }
+
   const TileKernels<T>& tile = tile_kernels<T>();
   const Windows& windows = shape.windows;
   parallel_for(windows.output_rows(), output_row_cost(tile, shape), [&](int64_t first_row, int64_t end_row) {
@@ -69,8 +72,8 @@ void multiply_patches(const Convolution& shape, const T* input, const T* filter,
                               .n = shape.filters,
                               .k = shape.patch_size(),
                               .a = patches.values(),
-                              .a_rows = {patches.window_offsets()},
-                              .a_steps = {patches.tap_offsets()},
+                              .a_rows = {.table = patches.window_offsets()},
+                              .a_columns = {.table = patches.tap_offsets()},
                               .b = filter,
                               .b_storage = Storage::plain,
                               .b_stride = filter_stride,
@@ -81,15 +84,15 @@ void multiply_patches(const Convolution& shape, const T* input, const T* filter,
   });
 }
 
-// gradient = transposed patches * upstream.
+// The filter's gradient = transpose(patches) * upstream.
 template <class T>
 void multiply_transposed_patches(const Convolution& shape, const T* input, const T* upstream, T* gradient) {
   if constexpr (std::is_same_v<T, float>) {
-    if (suits_winograd(shape) && winograd_filter_gradient(shape, input, upstream, gradient)) return;
+    if (suits_winograd(shape) && try_winograd_filter_gradient(shape, input, upstream, gradient)) return;
   }
+
   const TileKernels<T>& tile = tile_kernels<T>();
   const Windows& windows = shape.windows;
-  const int parts = threads_for_filter_gradient(windows, output_row_cost(tile, shape));
   const auto sum_rows = [&](int64_t first_row, int64_t end_row, T* sum) {
     Patches<T> patches(windows, input, band_rows(windows, kBandWindows));
     patches.for_each_band(first_row, end_row, [&](int64_t begin, int64_t end) {
@@ -97,8 +100,8 @@ void multiply_transposed_patches(const Convolution& shape, const T* input, const
                               .n = shape.filters,
                               .k = (end - begin) * windows.columns.output,
                               .a = patches.values(),
-                              .a_rows = {patches.tap_offsets()},
-                              .a_steps = {patches.window_offsets()},
+                              .a_rows = {.table = patches.tap_offsets()},
+                              .a_columns = {.table = patches.window_offsets()},
                               .b = upstream + begin * windows.columns.output * shape.filters,
                               .b_storage = Storage::plain,
                               .b_stride = shape.filters,
@@ -107,63 +110,93 @@ void multiply_transposed_patches(const Convolution& shape, const T* input, const
                               .accumulate = begin != first_row});
     });
   };
+  const int parts = threads_for_filter_gradient(windows, output_row_cost(tile, shape));
   sum_in_parts(parts, windows.output_rows(), gradient, shape.filter_size(), sum_rows);
 }
 
-WindowAxis reversed(const WindowAxis& axis) {
-  return {axis.output, axis.input, axis.taps, 1, axis.dilation, axis.span(1) - 1 - axis.padding};
+// The windows of the transposed convolution, which goes from the output back to the input. The stride must be 1.
+WindowAxis transposed(const WindowAxis& axis) {
+  return {.input = axis.output,
+          .output = axis.input,
+          .taps = axis.taps,
+          .stride = 1,
+          .dilation = axis.dilation,
+          .padding = axis.span(1) - 1 - axis.padding};
 }
 
-// Without strides, the input's gradient is a convolution by the filter flipped, with channels and filters exchanged.
+// With strides of 1, the input's gradient is itself a convolution: of the upstream gradient, by the filter with its
+// taps reversed and with channels and filters exchanged.
 template <class T>
-void convolve_backwards(const Convolution& shape, const T* filter, const T* upstream, T* gradient) {
+void convolve_by_flipped_filter(const Convolution& shape, const T* filter, const T* upstream, T* gradient) {
   const TileKernels<T>& tile = tile_kernels<T>();
   const Windows& windows = shape.windows;
-  const int64_t taps = windows.taps(), stride = tile.padded(windows.channels);
-  const Scratch<T> flipped(taps * shape.filters * stride);
-  parallel_for(taps, shape.filters * stride, [&](int64_t begin, int64_t end) {
+  const int64_t taps = windows.taps();
+  const int64_t flipped_stride = tile.padded(windows.channels);
+  const int64_t flipped_tap_size = shape.filters * flipped_stride;
+
+  const Scratch<T> flipped(taps * flipped_tap_size);
+  parallel_for(taps, flipped_tap_size, [&](int64_t begin, int64_t end) {
     for (int64_t tap = begin; tap < end; ++tap) {
-      tile.pack_transposed(filter + tap * windows.channels * shape.filters, shape.filters, shape.filters,
-                           windows.channels, &flipped[(taps - 1 - tap) * shape.filters * stride]);
+      const T* from = filter + tap * windows.channels * shape.filters;
+      T* to = flipped.data() + (taps - 1 - tap) * flipped_tap_size;
+      tile.pack_transposed(from, /*stride=*/shape.filters, /*depth=*/shape.filters, windows.channels, to);
     }
   });
-  const Windows backwards = {windows.batch, reversed(windows.rows), reversed(windows.columns), shape.filters};
-  multiply_patches<T>({backwards, windows.channels}, upstream, flipped.data(), stride, gradient, {});
+
+  const Convolution backwards = {.windows = {.batch = windows.batch,
+                                             .rows = transposed(windows.rows),
+                                             .columns = transposed(windows.columns),
+                                             .channels = shape.filters},
+                                 .filters = windows.channels};
+  multiply_patches<T>(backwards, upstream, flipped.data(), flipped_stride, gradient, /*epilogue=*/{});
 }
 
-// The gradient of each patch is upstream * transposed filter; those of a band are then added to where they came from.
+// The input's gradient by col2im. For each band, it computes the patches' gradient, upstream * transpose(filter), and
+// adds each entry to the pixel that it belongs to. Patches overlap, so a thread takes whole images.
 template <class T>
 void scatter_patch_gradients(const Convolution& shape, const T* filter, const T* upstream, T* gradient) {
   const TileKernels<T>& tile = tile_kernels<T>();
   const auto scatter = window_loops<T>().scatter_patches;
   const Windows& windows = shape.windows;
-  const int64_t height = windows.rows.output, width = windows.columns.output;
-  const int64_t stride = tile.padded(shape.patch_size());
-  const Scratch<T> packed(shape.filters * stride);
-  pack_panels(tile, filter, Storage::transposed, shape.filters, shape.filters, shape.patch_size(), packed.data());
+  const int64_t height = windows.rows.output;
+  const int64_t width = windows.columns.output;
+  const int64_t patch_stride = tile.padded(shape.patch_size());
 
-  const int64_t band = std::max<int64_t>(1, 2 * kChunkRows / width);  // Patches take far more room than images.
+  const Scratch<T> packed_filter(shape.filters * patch_stride);
+  pack_panels(tile, filter, Storage::transposed, /*stride=*/shape.filters, /*k=*/shape.filters, shape.patch_size(),
+              packed_filter.data());
+
+  // These bands are small, because their patches are written out, and take far more room than the pixels under them.
+  const int64_t band_height = std::max<int64_t>(1, 2 * kChunkRows / width);
   parallel_for(windows.batch, height * output_row_cost(tile, shape), [&](int64_t first_image, int64_t end_image) {
     std::fill(gradient + first_image * windows.image_size(), gradient + end_image * windows.image_size(), T{0});
-    const Scratch<T> patches(band * width * stride);
-    for (int64_t begin = first_image * height; begin < end_image * height; begin += band) {
-      const int64_t end = std::min(begin + band, end_image * height);
+    const Scratch<T> patches(band_height * width * patch_stride);
+    for (int64_t begin = first_image * height; begin < end_image * height; begin += band_height) {
+      const int64_t end = std::min(begin + band_height, end_image * height);
+      const int64_t first_window = begin * width;
       multiply_blocked(tile, {.m = (end - begin) * width,
-                              .n = stride,
+                              .n = patch_stride,
                               .k = shape.filters,
-                              .a = upstream + begin * width * shape.filters,
+                              .a = upstream + first_window * shape.filters,
                               .a_rows = {.stride = shape.filters},
-                              .a_steps = {.stride = 1},
-                              .b = packed.data(),
+                              .a_columns = {.stride = 1},
+                              .b = packed_filter.data(),
                               .b_storage = Storage::packed,
                               .b_stride = 0,
                               .c = patches.data(),
-                              .c_stride = stride});
-      for (WindowRuns runs(windows, begin, end); const WindowRun* run = runs.next();) {
-        scatter(*run, &patches[(run->first - begin * width) * stride], stride, gradient);
-      }
+                              .c_stride = patch_stride});
+      for_each_run(windows, begin, end, [&](const WindowRun& run) {
+        scatter(run, &patches[(run.first - first_window) * patch_stride], patch_stride, gradient);
+      });
     }
   });
+}
+
+// With larger strides, most of the transposed convolution's products would be with zeros. With few channels, most lanes
+// of its vectors would be unused.
+bool suits_flipped_filter(const Windows& windows) {
+  constexpr int64_t kLeastChannels = 4;
+  return windows.rows.stride == 1 && windows.columns.stride == 1 && windows.channels >= kLeastChannels;
 }
 
 }  // namespace
@@ -172,9 +205,11 @@ template <class T>
 void convolve(const Convolution& shape, const T* input, const T* filter, T* output, const T* bias, bool relu) {
   if constexpr (std::is_floating_point_v<T>) {
     if (suits_tile(shape)) {
-      return multiply_patches(shape, input, filter, shape.filters, output, {.bias = bias, .relu = relu});
+      multiply_patches(shape, input, filter, shape.filters, output, {.bias = bias, .relu = relu});
+      return;
     }
   }
+
   const int64_t size = window_count(shape) * shape.filters;
   std::fill_n(output, size, T{0});
   for_each_term(shape, [&](int64_t x, int64_t w, int64_t y) { add_product(output[y], input[x], filter[w]); });
@@ -186,24 +221,30 @@ void convolve(const Convolution& shape, const T* input, const T* filter, T* outp
 
 template <class T>
 void convolve_input_gradient(const Convolution& shape, const T* filter, const T* upstream, T* gradient) {
-  const Windows& windows = shape.windows;
   if constexpr (std::is_floating_point_v<T>) {
     if (suits_tile(shape)) {
-      // With strides most taps of the backward convolution would be zeros, and with few channels most of its lanes.
-      const bool dense = windows.rows.stride == 1 && windows.columns.stride == 1;
-      return dense && windows.channels > 3 ? convolve_backwards(shape, filter, upstream, gradient)
-                                           : scatter_patch_gradients(shape, filter, upstream, gradient);
+      if (suits_flipped_filter(shape.windows)) {
+        convolve_by_flipped_filter(shape, filter, upstream, gradient);
+      } else {
+        scatter_patch_gradients(shape, filter, upstream, gradient);
+      }
+      return;
     }
   }
-  std::fill_n(gradient, windows.batch * windows.image_size(), T{0});
+
+  std::fill_n(gradient, shape.windows.batch * shape.windows.image_size(), T{0});
   for_each_term(shape, [&](int64_t x, int64_t w, int64_t y) { add_product(gradient[x], filter[w], upstream[y]); });
 }
 
 template <class T>
 void convolve_filter_gradient(const Convolution& shape, const T* input, const T* upstream, T* gradient) {
   if constexpr (std::is_floating_point_v<T>) {
-    if (suits_tile(shape)) return multiply_transposed_patches(shape, input, upstream, gradient);
+    if (suits_tile(shape)) {
+      multiply_transposed_patches(shape, input, upstream, gradient);
+      return;
+    }
   }
+
   std::fill_n(gradient, shape.filter_size(), T{0});
   for_each_term(shape, [&](int64_t x, int64_t w, int64_t y) { add_product(gradient[w], input[x], upstream[y]); });
 }

@@ -7,7 +7,7 @@
 
 namespace tapeflow::kernels {
 
-/// The filter is [rows.taps, columns.taps, channels, filters].
+/// The shape of a convolution. The filter is [rows.taps, columns.taps, channels, filters].
 struct Convolution {
   Windows windows;
   int64_t filters;
@@ -16,7 +16,8 @@ struct Convolution {
   int64_t filter_size() const { return patch_size() * filters; }
 };
 
-// The output has `filters` channels. For float and double, and for int32_t, which wraps around.
+// Ordinary convolutions, whose output has `filters` channels. For float and double, and for int32_t, which wraps
+// around.
 
 /// Adds `bias`, one value for each filter, unless it is null; then applies ReLU if asked to.
 template <class T>
@@ -29,7 +30,8 @@ void convolve_input_gradient(const Convolution& shape, const T* filter, const T*
 template <class T>
 void convolve_filter_gradient(const Convolution& shape, const T* input, const T* upstream, T* gradient);
 
-// Each channel has `filters` filters of its own, so the output has channels * filters channels. For float and double.
+// Depthwise convolutions: each channel has `filters` filters of its own, so the output has channels * filters channels.
+// For float and double.
 
 template <class T>
 void depthwise_convolve(const Convolution& shape, const T* input, const T* filter, T* output);

@@ -1,3 +1,4 @@
+// The depthwise convolutions of convolution.hpp.
 #include <algorithm>
 #include <numeric>
 
@@ -9,46 +10,55 @@
 namespace tapeflow::kernels {
 namespace {
 
-// One image at a time, with each channel repeated once for each of its filters, so that channels and filters pair up.
+// The SIMD loops pair each input channel with one output channel. For several filters on each channel, they work on a
+// copy of one image in which each channel is repeated once for each of its filters. With one filter nothing is copied.
 template <class T>
 class RepeatedImage {
  public:
   explicit RepeatedImage(const Convolution& shape)
-      : windows_{1, shape.windows.rows, shape.windows.columns, shape.windows.channels * shape.filters},
+      : windows_{.batch = 1,
+                 .rows = shape.windows.rows,
+                 .columns = shape.windows.columns,
+                 .channels = shape.windows.channels * shape.filters},
         repeats_(shape.filters),
-        size_(shape.windows.image_size()),
+        original_size_(shape.windows.image_size()),
         buffer_(repeats_ == 1 ? 0 : windows_.image_size()) {}
 
-  int64_t output_start(int64_t image) const { return image * windows_.image_windows() * windows_.channels; }
+  // Where an image's results start in the output of the whole batch.
+  int64_t output_offset(int64_t image) const { return image * windows_.image_windows() * windows_.channels; }
 
   template <class Body>
   void for_each_run(const Body& body) const {
-    for (WindowRuns runs(windows_, 0, windows_.rows.output); const WindowRun* run = runs.next();) body(*run);
+    kernels::for_each_run(windows_, 0, windows_.rows.output, body);
   }
 
+  // Returns one image of the batch with its channels repeated. It is valid until the next call.
   const T* read(const T* images, int64_t image) const {
-    const T* values = images + image * size_;
+    const T* values = images + image * original_size_;
     if (repeats_ == 1) return values;
-    for (int64_t i = 0; i < size_; ++i) std::fill_n(buffer_.data() + i * repeats_, repeats_, values[i]);
+    for (int64_t i = 0; i < original_size_; ++i) std::fill_n(buffer_.data() + i * repeats_, repeats_, values[i]);
     return buffer_.data();
   }
 
-  // `add_to` receives a repeated image of zeros, whose repeats are then summed into `images`.
+  // The transpose of `read`. Calls `add_to` with a repeated image of zeros, and then sets one image of the batch to the
+  // sums over its repeats.
   template <class AddTo>
   void write(T* images, int64_t image, const AddTo& add_to) const {
-    T* const values = images + image * size_;
+    T* const values = images + image * original_size_;
     T* const repeated = repeats_ == 1 ? values : buffer_.data();
     std::fill_n(repeated, windows_.image_size(), T{0});
     add_to(repeated);
     if (repeats_ == 1) return;
-    for (int64_t i = 0; i < size_; ++i) {
+
+    for (int64_t i = 0; i < original_size_; ++i) {
       values[i] = std::accumulate(repeated + i * repeats_, repeated + (i + 1) * repeats_, T{0});
     }
   }
 
  private:
-  Windows windows_;
-  int64_t repeats_, size_;
+  Windows windows_;  // Over one repeated image.
+  int64_t repeats_;
+  int64_t original_size_;
   Scratch<T> buffer_;
 };
 
@@ -58,12 +68,13 @@ int64_t image_cost(const Convolution& shape) { return shape.windows.image_window
 
 template <class T>
 void depthwise_convolve(const Convolution& shape, const T* input, const T* filter, T* output) {
-  const auto loop = window_loops<T>().weigh;
+  const auto loop = window_loops<T>().weighted_sum;
   parallel_for(shape.windows.batch, image_cost(shape), [&](int64_t begin, int64_t end) {
     const RepeatedImage<T> image(shape);
     for (int64_t i = begin; i < end; ++i) {
       const T* values = image.read(input, i);
-      image.for_each_run([&](const WindowRun& run) { loop(run, values, filter, output + image.output_start(i)); });
+      T* image_output = output + image.output_offset(i);
+      image.for_each_run([&](const WindowRun& run) { loop(run, values, filter, image_output); });
     }
   });
 }
@@ -74,8 +85,9 @@ void depthwise_input_gradient(const Convolution& shape, const T* filter, const T
   parallel_for(shape.windows.batch, image_cost(shape), [&](int64_t begin, int64_t end) {
     const RepeatedImage<T> image(shape);
     for (int64_t i = begin; i < end; ++i) {
+      const T* image_upstream = upstream + image.output_offset(i);
       image.write(gradient, i, [&](T* sums) {
-        image.for_each_run([&](const WindowRun& run) { loop(run, upstream + image.output_start(i), filter, sums); });
+        image.for_each_run([&](const WindowRun& run) { loop(run, image_upstream, filter, sums); });
       });
     }
   });
@@ -84,15 +96,17 @@ void depthwise_input_gradient(const Convolution& shape, const T* filter, const T
 template <class T>
 void depthwise_filter_gradient(const Convolution& shape, const T* input, const T* upstream, T* gradient) {
   const auto loop = window_loops<T>().add_to_weights;
-  const int64_t batch = shape.windows.batch, size = shape.filter_size();
-  sum_in_parts(threads_for(batch, image_cost(shape)), batch, gradient, size, [&](int64_t begin, int64_t end, T* sum) {
+  const auto sum_images = [&](int64_t begin, int64_t end, T* sum) {
     const RepeatedImage<T> image(shape);
-    std::fill_n(sum, size, T{0});
+    std::fill_n(sum, shape.filter_size(), T{0});
     for (int64_t i = begin; i < end; ++i) {
       const T* values = image.read(input, i);
-      image.for_each_run([&](const WindowRun& run) { loop(run, values, upstream + image.output_start(i), sum); });
+      const T* image_upstream = upstream + image.output_offset(i);
+      image.for_each_run([&](const WindowRun& run) { loop(run, values, image_upstream, sum); });
     }
-  });
+  };
+  const int parts = threads_for(shape.windows.batch, image_cost(shape));
+  sum_in_parts(parts, shape.windows.batch, gradient, shape.filter_size(), sum_images);
 }
 
 template void depthwise_convolve(const Convolution&, const float*, const float*, float*);

@@ -1,36 +1,44 @@
-// The matrix with a row for each window and a column for each tap and channel, which is never written out: the tile
-// reads its entries from the images through tables of offsets.
+// The im2col matrix of a convolution, which has a row for each window (its patch) and a column for each tap and
+// channel. It is never written out: the tile of kernels/product/ reads its entries from the images through tables of
+// offsets. The work goes band by band, where a band is a range of output rows that may span several images.
 #pragma once
 
 #include <cstdint>
 
 #include "kernels/convolution/windows.hpp"
+#include "kernels/runtime/parallel.hpp"
 #include "kernels/runtime/scratch.hpp"
 
 namespace tapeflow::kernels {
 
-/// How many output rows make a band of at most `most_windows`; but at least one.
+/// The height of a band that has at most `most_windows` windows, or 1 if a single row has more.
 int64_t band_rows(const Windows& windows, int64_t most_windows);
 
-/// Each thread writes a whole gradient of its own, which takes some windows to repay.
+/// How many threads should share a filter's gradient. Each writes a whole gradient of its own, which pays only if the
+/// thread has enough windows.
 int threads_for_filter_gradient(const Windows& windows, int64_t row_cost);
 
-/// Whether a padded image is of a reasonable size. Enormous dilations and paddings make one that is nearly all zeros.
+/// Whether a padded copy of an image is small enough to make. With enormous dilations or paddings it would be nearly
+/// all zeros.
 bool padding_is_modest(const Windows& windows);
 
-/// The patches of a band of output rows. Entry (i, j) is values()[window_offsets()[i] + tap_offsets()[j]].
+/// The im2col matrix of one band at a time. Entry (i, j) is values()[window_offsets()[i] + tap_offsets()[j]].
 template <class T>
 class Patches {
  public:
+  /// Bands have at most `band_rows` output rows.
   Patches(const Windows& windows, const T* images, int64_t band_rows);
 
-  /// Moves through output rows [first, last) in bands of nearly equal height, and calls `body(begin, end)` at each.
+  /// Splits output rows [first_row, end_row) into bands of nearly equal height. Makes each the current band in turn,
+  /// and calls `body(begin, end)` with its rows.
   template <class Body>
-  void for_each_band(int64_t first, int64_t last, const Body& body) {
-    const int64_t rows = last - first, bands = (rows + band_rows_ - 1) / band_rows_;
+  void for_each_band(int64_t first_row, int64_t end_row, const Body& body) {
+    const int64_t rows = end_row - first_row;
+    const int64_t bands = (rows + band_rows_ - 1) / band_rows_;
     for (int64_t band = 0; band < bands; ++band) {
-      const int64_t begin = first + rows * band / bands, end = first + rows * (band + 1) / bands;
-      select(begin, end);
+      const int64_t begin = first_row + start_of_part(rows, band, bands);
+      const int64_t end = first_row + start_of_part(rows, band + 1, bands);
+      select_band(begin, end);
       body(begin, end);
     }
   }
@@ -42,16 +50,17 @@ class Patches {
   const int64_t* tap_offsets() const { return tap_offsets_.data(); }
 
  private:
-  void select(int64_t begin, int64_t end);
+  void select_band(int64_t begin, int64_t end);
   void copy_padded(int64_t image, int64_t first_row, int64_t rows, T* to) const;
 
   const Windows& windows_;
   const T* images_;
   int64_t band_rows_;
-  bool padded_;  // Windows reach outside the images, so the band is copied with a border of zeros.
+  bool padded_;  // Windows reach outside the images, so each band's input is copied with a border of zeros.
   int64_t row_size_;
   Scratch<T> copy_;
-  Scratch<int64_t> window_offsets_, tap_offsets_;
+  Scratch<int64_t> window_offsets_;
+  Scratch<int64_t> tap_offsets_;
 };
 
 }  // namespace tapeflow::kernels

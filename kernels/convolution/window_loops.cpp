@@ -15,15 +15,16 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-// A vector's worth of one window's channels.
+// The position of one vector of channels in one window, with loads and stores of that vector's width.
 template <class D>
 struct Channels {
   using T = hn::TFromD<D>;
   static constexpr D d = {};
 
-  int64_t window;  // Within the run.
-  int64_t first;
-  int64_t input, output;  // Where the first lies in the images, at the window's first tap, and in the outputs.
+  int64_t window;   // Its number within the run.
+  int64_t channel;  // The vector's first.
+  int64_t input;    // That channel's offset in the images, at the window's first tap.
+  int64_t output;   // And in the outputs.
 
   static HWY_INLINE hn::Vec<D> load(const T* from) { return hn::LoadU(d, from); }
   static HWY_INLINE hn::Vec<D> load_prefetching(const T* from) {
@@ -34,13 +35,15 @@ struct Channels {
   static HWY_INLINE void add(hn::Vec<D> value, T* to) { store(hn::Add(load(to), value), to); }
 };
 
-// Channels that are left over go to narrower vectors. Masks would do, but a load waits long for a masked store that it
-// overlaps, which with few channels is every one.
+// Calls `body(Channels)` for one window's channels from `first` on. Those that do not fill a vector of `kLanes` go to
+// narrower vectors, not to a masked one: a load stalls on an earlier masked store that it overlaps, and with few
+// channels every load would.
 template <class T, size_t kLanes, class Body>
 HWY_INLINE void for_channels_from(int64_t first, int64_t channels, int64_t window, int64_t input, int64_t output,
                                   const Body& body) {
   for (; first + int64_t{kLanes} <= channels; first += kLanes) {
-    body(Channels<hn::CappedTag<T, kLanes>>{window, first, input + first, output + first});
+    body(Channels<hn::CappedTag<T, kLanes>>{
+        .window = window, .channel = first, .input = input + first, .output = output + first});
   }
   if constexpr (kLanes > 1) {
     constexpr size_t kNarrower = kLanes > 4 ? kLanes / 2 : 1;
@@ -48,23 +51,35 @@ HWY_INLINE void for_channels_from(int64_t first, int64_t channels, int64_t windo
   }
 }
 
+template <class T>
+constexpr size_t kWidestLanes = hn::MaxLanes(hn::ScalableTag<T>());
+
+// Calls `body(Channels)` for all channels of all windows of the run.
 template <class T, class Body>
 HWY_INLINE void for_each_vector(const WindowRun& run, const Body& body) {
-  const int64_t count = run.count, channels = run.channels, input_step = run.input_step;
-  int64_t input = run.input, output = run.first * channels;
-  for (int64_t window = 0; window < count; ++window, input += input_step, output += channels) {
-    for_channels_from<T, hn::MaxLanes(hn::ScalableTag<T>())>(0, channels, window, input, output, body);
+  // Local copies, since the compiler must assume that a vector store changes `run`.
+  const int64_t count = run.count;
+  const int64_t channels = run.channels;
+  const int64_t input_stride = run.input_stride;
+
+  int64_t input = run.input;
+  int64_t output = run.first * channels;
+  for (int64_t window = 0; window < count; ++window) {
+    for_channels_from<T, kWidestLanes<T>>(/*first=*/0, channels, window, input, output, body);
+    input += input_stride;
+    output += channels;
   }
 }
 
-// For loops that go through the run's windows themselves.
+// The same for the first window alone, for a `body` that loops over the run's windows itself.
 template <class T, class Body>
-HWY_INLINE void for_each_vector_of_first(const WindowRun& run, const Body& body) {
-  for_channels_from<T, hn::MaxLanes(hn::ScalableTag<T>())>(0, run.channels, 0, run.input, run.first * run.channels,
-                                                           body);
+HWY_INLINE void for_each_vector_of_first_window(const WindowRun& run, const Body& body) {
+  const int64_t output = run.first * run.channels;
+  for_channels_from<T, kWidestLanes<T>>(/*first=*/0, run.channels, /*window=*/0, run.input, output, body);
 }
 
-// The offsets of a run's taps. The four of the usual 2 by 2 pool are copied, so that they stay in registers.
+// Two forms of a run's tap offsets. The four of the common 2 by 2 pool are held by value, so that they stay in
+// registers.
 struct AnyTaps {
   int64_t count;
   const int64_t* offsets;
@@ -76,11 +91,15 @@ struct FourTaps {
 
 template <class Body>
 HWY_INLINE void with_taps(const WindowRun& run, const Body& body) {
-  if (run.taps == FourTaps::count) return body(FourTaps{{0, run.offsets[1], run.offsets[2], run.offsets[3]}});
-  body(AnyTaps{run.taps, run.offsets});
+  if (run.taps == FourTaps::count) {
+    body(FourTaps{.offsets = {0, run.offsets[1], run.offsets[2], run.offsets[3]}});
+  } else {
+    body(AnyTaps{.count = run.taps, .offsets = run.offsets});
+  }
 }
 
-// The earlier value wins a tie, and a NaN beats every number.
+// The lanes in which a later tap replaces the maximum so far. The earlier value wins a tie, and a NaN beats every
+// number.
 template <class V>
 HWY_INLINE auto beats(V later, V best) {
   return hn::AndNot(hn::Le(later, best), hn::Eq(best, best));
@@ -107,6 +126,7 @@ HWY_FLATTEN void scatter_to_max(const WindowRun& run, const T* keys, const T* ou
     for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
       using Index = hwy::MakeSigned<T>;
       const hn::Rebind<Index, std::remove_const_t<decltype(at.d)>> indices;
+
       auto best = at.load_prefetching(keys + at.input);
       auto winner = hn::Zero(indices);
 #pragma GCC unroll 4
@@ -116,6 +136,7 @@ HWY_FLATTEN void scatter_to_max(const WindowRun& run, const T* keys, const T* ou
         best = hn::IfThenElse(wins, key, best);
         winner = hn::IfThenElse(hn::RebindMask(indices, wins), hn::Set(indices, static_cast<Index>(t)), winner);
       }
+
       const auto value = at.load(outputs + at.output);
 #pragma GCC unroll 4
       for (int64_t t = 0; t < taps.count; ++t) {
@@ -161,29 +182,33 @@ HWY_FLATTEN void scatter_evenly(const WindowRun& run, const T* outputs, T* image
   });
 }
 
-// `kWindows` neighbours, from the run's i-th on, share each weight and hide each other's latency.
+// Computes `kWindows` consecutive windows, from the run's i-th on. They share each load of a weight, and their
+// independent sums hide the latency of the multiply-adds.
 template <int kWindows, class At, class T>
-HWY_INLINE void weigh_windows(const WindowRun& run, const At& at, int64_t i, const T* images, const T* weights,
-                              T* outputs) {
+HWY_INLINE void sum_windows(const WindowRun& run, const At& at, int64_t i, const T* images, const T* weights,
+                            T* outputs) {
   decltype(at.load(images)) sums[kWindows];
 #pragma GCC unroll 4
   for (int j = 0; j < kWindows; ++j) sums[j] = hn::Zero(at.d);
   for (int64_t t = 0; t < run.taps; ++t) {
-    const auto weight = at.load(weights + run.indices[t] * run.channels + at.first);
-    const T* input = images + at.input + i * run.input_step + run.offsets[t];
+    const auto weight = at.load(weights + run.indices[t] * run.channels + at.channel);
+    const T* input = images + at.input + i * run.input_stride + run.offsets[t];
 #pragma GCC unroll 4
-    for (int j = 0; j < kWindows; ++j) sums[j] = hn::MulAdd(weight, at.load(input + j * run.input_step), sums[j]);
+    for (int j = 0; j < kWindows; ++j) sums[j] = hn::MulAdd(weight, at.load(input + j * run.input_stride), sums[j]);
   }
 #pragma GCC unroll 4
   for (int j = 0; j < kWindows; ++j) at.store(sums[j], outputs + at.output + (i + j) * run.channels);
 }
 
 template <class T>
-HWY_FLATTEN void weigh(const WindowRun& run, const T* images, const T* weights, T* outputs) {
-  for_each_vector_of_first<T>(run, [=](const auto at) HWY_ATTR {
+HWY_FLATTEN void weighted_sum(const WindowRun& run, const T* images, const T* weights, T* outputs) {
+  for_each_vector_of_first_window<T>(run, [=](const auto at) HWY_ATTR {
+    constexpr int kWindowsAtOnce = 4;
     int64_t i = 0;
-    for (; i + 4 <= run.count; i += 4) weigh_windows<4>(run, at, i, images, weights, outputs);
-    for (; i < run.count; ++i) weigh_windows<1>(run, at, i, images, weights, outputs);
+    for (; i + kWindowsAtOnce <= run.count; i += kWindowsAtOnce) {
+      sum_windows<kWindowsAtOnce>(run, at, i, images, weights, outputs);
+    }
+    for (; i < run.count; ++i) sum_windows<1>(run, at, i, images, weights, outputs);
   });
 }
 
@@ -192,7 +217,7 @@ HWY_FLATTEN void scatter_weighted(const WindowRun& run, const T* outputs, const 
   for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
     const auto value = at.load(outputs + at.output);
     for (int64_t t = 0; t < run.taps; ++t) {
-      const auto weight = at.load(weights + run.indices[t] * run.channels + at.first);
+      const auto weight = at.load(weights + run.indices[t] * run.channels + at.channel);
       at.add(hn::Mul(weight, value), images + at.input + run.offsets[t]);
     }
   });
@@ -200,14 +225,14 @@ HWY_FLATTEN void scatter_weighted(const WindowRun& run, const T* outputs, const 
 
 template <class T>
 HWY_FLATTEN void add_to_weights(const WindowRun& run, const T* images, const T* outputs, T* weights) {
-  for_each_vector_of_first<T>(run, [=](const auto at) HWY_ATTR {
+  for_each_vector_of_first_window<T>(run, [=](const auto at) HWY_ATTR {
     for (int64_t t = 0; t < run.taps; ++t) {
       const T* input = images + at.input + run.offsets[t];
       auto sum = hn::Zero(at.d);
       for (int64_t i = 0; i < run.count; ++i) {
-        sum = hn::MulAdd(at.load(input + i * run.input_step), at.load(outputs + at.output + i * run.channels), sum);
+        sum = hn::MulAdd(at.load(input + i * run.input_stride), at.load(outputs + at.output + i * run.channels), sum);
       }
-      at.add(sum, weights + run.indices[t] * run.channels + at.first);
+      at.add(sum, weights + run.indices[t] * run.channels + at.channel);
     }
   });
 }
@@ -215,7 +240,7 @@ HWY_FLATTEN void add_to_weights(const WindowRun& run, const T* images, const T* 
 template <class T>
 HWY_FLATTEN void scatter_patches(const WindowRun& run, const T* patches, int64_t stride, T* images) {
   for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
-    const T* patch = patches + at.window * stride + at.first;
+    const T* patch = patches + at.window * stride + at.channel;
     for (int64_t t = 0; t < run.taps; ++t) {
       at.add(at.load(patch + run.indices[t] * run.channels), images + at.input + run.offsets[t]);
     }
@@ -224,8 +249,16 @@ HWY_FLATTEN void scatter_patches(const WindowRun& run, const T* patches, int64_t
 
 template <class T>
 constexpr WindowLoops<T> kLoops = {
-    max<T>,   scatter_to_max<T>,   gather_at_max<T>,  average<T>,        scatter_evenly<T>,
-    weigh<T>, scatter_weighted<T>, add_to_weights<T>, scatter_patches<T>};
+    .max = max<T>,
+    .scatter_to_max = scatter_to_max<T>,
+    .gather_at_max = gather_at_max<T>,
+    .average = average<T>,
+    .scatter_evenly = scatter_evenly<T>,
+    .weighted_sum = weighted_sum<T>,
+    .scatter_weighted = scatter_weighted<T>,
+    .add_to_weights = add_to_weights<T>,
+    .scatter_patches = scatter_patches<T>,
+};
 
 const WindowLoops<float>* float_window_loops() { return &kLoops<float>; }
 const WindowLoops<double>* double_window_loops() { return &kLoops<double>; }

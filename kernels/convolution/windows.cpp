@@ -9,7 +9,8 @@ int64_t most_taps_inside(const Windows& windows) {
   return std::min(windows.rows.taps, windows.rows.input) * std::min(windows.columns.taps, windows.columns.input);
 }
 
-int64_t position(const WindowAxis& axis, int64_t output, int64_t tap) {
+// Negative, or beyond the input's extent, if the tap is in the padding.
+int64_t input_position(const WindowAxis& axis, int64_t output, int64_t tap) {
   return output * axis.stride + tap * axis.dilation - axis.padding;
 }
 
@@ -26,59 +27,71 @@ WindowRuns::WindowRuns(const Windows& windows, int64_t begin, int64_t end)
            .count = 0,
            .channels = windows.channels,
            .input = 0,
-           .input_step = windows.columns.stride * windows.channels,
+           .input_stride = windows.columns.stride * windows.channels,
            .taps = 0,
            .offsets = offsets_.data(),
            .indices = indices_.data()} {
   const WindowAxis& columns = windows.columns;
-  const int64_t room = columns.input + columns.padding - columns.span(1);
-  whole_end_ = room < 0 ? 0 : std::min(columns.output, room / columns.stride + 1);
+  const int64_t room_to_slide = columns.input + columns.padding - columns.span(1);
+  end_of_whole_windows_ = room_to_slide < 0 ? 0 : std::min(columns.output, room_to_slide / columns.stride + 1);
 }
 
-WindowRuns::Taps WindowRuns::taps_inside(const WindowAxis& axis, int64_t output) {
-  const int64_t start = position(axis, output, 0);
-  if (start >= 0 && start + axis.span(1) <= axis.input) return {0, axis.taps};
-  const auto taps_before = [&](int64_t limit) {
-    return std::clamp<int64_t>((limit - start + axis.dilation - 1) / axis.dilation, 0, axis.taps);
+WindowRuns::TapRange WindowRuns::taps_inside(const WindowAxis& axis, int64_t output) {
+  const int64_t start = input_position(axis, output, /*tap=*/0);
+  if (start >= 0 && start + axis.span(1) <= axis.input) return {.begin = 0, .end = axis.taps};
+
+  const auto taps_before = [&](int64_t position) {
+    return std::clamp<int64_t>((position - start + axis.dilation - 1) / axis.dilation, 0, axis.taps);
   };
-  return {taps_before(0), taps_before(axis.input)};
+  return {.begin = taps_before(0), .end = taps_before(axis.input)};
 }
 
-void WindowRuns::list_taps(Taps rows, Taps columns) {
-  const int64_t row_step = windows_.rows.dilation * windows_.columns.input;
-  run_.taps = 0;
+void WindowRuns::list_taps(TapRange rows, TapRange columns) {
+  const int64_t pixels_between_rows = windows_.rows.dilation * windows_.columns.input;
+  int64_t count = 0;
   for (int64_t i = rows.begin; i < rows.end; ++i) {
-    for (int64_t j = columns.begin; j < columns.end; ++j, ++run_.taps) {
-      const int64_t pixels = (i - rows.begin) * row_step + (j - columns.begin) * windows_.columns.dilation;
-      offsets_[run_.taps] = pixels * windows_.channels;
-      indices_[run_.taps] = i * windows_.columns.taps + j;
+    for (int64_t j = columns.begin; j < columns.end; ++j) {
+      const int64_t pixels = (i - rows.begin) * pixels_between_rows + (j - columns.begin) * windows_.columns.dilation;
+      offsets_[count] = pixels * windows_.channels;
+      indices_[count] = i * windows_.columns.taps + j;
+      ++count;
     }
   }
+  run_.taps = count;
   listed_rows_ = rows;
   listed_columns_ = columns;
 }
 
+inline void WindowRuns::advance(int64_t windows) {
+  column_ += windows;
+  if (column_ != windows_.columns.output) return;
+
+  column_ = 0;
+  --rows_left_;
+  ++row_;
+  if (row_ != windows_.rows.output) return;
+
+  row_ = 0;
+  ++image_;
+}
+
 const WindowRun* WindowRuns::next() {
   if (rows_left_ == 0) return nullptr;
-  const Taps rows = taps_inside(windows_.rows, row_);
-  const Taps columns = taps_inside(windows_.columns, column_);
+  const TapRange rows = taps_inside(windows_.rows, row_);
+  const TapRange columns = taps_inside(windows_.columns, column_);
   if (rows != listed_rows_ || columns != listed_columns_) list_taps(rows, columns);
 
-  const int64_t input_row = image_ * windows_.rows.input + position(windows_.rows, row_, rows.begin);
-  const int64_t input_pixel = input_row * windows_.columns.input + position(windows_.columns, column_, columns.begin);
+  const int64_t input_row = image_ * windows_.rows.input + input_position(windows_.rows, row_, rows.begin);
+  const int64_t input_column = input_position(windows_.columns, column_, columns.begin);
+  const int64_t input_pixel = input_row * windows_.columns.input + input_column;
   run_.input = run_.taps == 0 ? 0 : input_pixel * windows_.channels;
-  run_.first += run_.count;
-  run_.count = columns == Taps{0, windows_.columns.taps} ? whole_end_ - column_ : 1;
 
-  column_ += run_.count;
-  if (column_ == windows_.columns.output) {
-    column_ = 0;
-    --rows_left_;
-    if (++row_ == windows_.rows.output) {
-      row_ = 0;
-      ++image_;
-    }
-  }
+  // A window that crosses the left or right edge is a run of its own.
+  const bool has_all_columns = columns.begin == 0 && columns.end == windows_.columns.taps;
+  run_.first += run_.count;
+  run_.count = has_all_columns ? end_of_whole_windows_ - column_ : 1;
+
+  advance(run_.count);
   return &run_;
 }
 

@@ -1,5 +1,7 @@
 #include "kernels/convolution/winograd.hpp"
 
+#include <hwy/base.h>
+
 #include <algorithm>
 #include <atomic>
 
@@ -12,53 +14,79 @@
 namespace tapeflow::kernels {
 namespace {
 
-constexpr int kPoints = 16;
+constexpr int kPoints = kInputTileSide * kInputTileSide;
 
-// A tile reads the input as a window of 4 by 4 with a stride of 2 would.
+// The tiles, described as windows: each reads 4 by 4 input pixels, and the next starts two pixels on.
 Windows tiles_of(const Windows& windows) {
-  const auto halved = [](const WindowAxis& axis) {
-    return WindowAxis{axis.input, (axis.output + 1) / 2, 4, 2, 1, axis.padding};
+  const auto tile_axis = [](const WindowAxis& axis) {
+    return WindowAxis{.input = axis.input,
+                      .output = hwy::DivCeil(axis.output, kOutputTileSide),
+                      .taps = kInputTileSide,
+                      .stride = kOutputTileSide,
+                      .dilation = 1,
+                      .padding = axis.padding};
   };
-  return {windows.batch, halved(windows.rows), halved(windows.columns), windows.channels};
+  return {.batch = windows.batch,
+          .rows = tile_axis(windows.rows),
+          .columns = tile_axis(windows.columns),
+          .channels = windows.channels};
 }
 
+// The most tiles in a band. With a small filter, a band should stay in cache. With a large one, it should be long
+// enough to repay fetching the filter.
+int64_t tiles_per_band(const Convolution& shape) {
+  constexpr int64_t kWeightsPerTile = 256;
+  constexpr int64_t kLeastTiles = 2 * kChunkRows;
+  constexpr int64_t kMostTiles = 6 * kChunkRows;
+  return std::clamp(shape.windows.channels * shape.filters / kWeightsPerTile, kLeastTiles, kMostTiles);
+}
+
+// Planes in scratch memory.
 class PlaneBuffer {
  public:
-  // One more cache line puts the planes in different sets of the cache.
   PlaneBuffer(int64_t rows, int64_t row_stride)
-      : memory_(kPoints * (rows * row_stride + 16)), planes_{memory_.data(), rows * row_stride + 16, row_stride} {}
+      : memory_(kPoints * plane_stride(rows, row_stride)),
+        planes_{.data = memory_.data(), .plane_stride = plane_stride(rows, row_stride), .row_stride = row_stride} {}
 
   const Planes& planes() const { return planes_; }
 
  private:
+  // An extra cache line after each plane keeps the planes from mapping to the same sets of the cache.
+  static int64_t plane_stride(int64_t rows, int64_t row_stride) {
+    constexpr int64_t kFloatsPerCacheLine = 16;
+    return rows * row_stride + kFloatsPerCacheLine;
+  }
+
   Scratch<float> memory_;
   Planes planes_;
 };
 
+// After the transforms, a convolution is one matrix product for each of the 16 points:
+// outputs[tiles, filters] = inputs[tiles, channels] * weights[channels, filters]. Rows here are rows of tiles.
 class Winograd {
  public:
   explicit Winograd(const Convolution& shape)
       : shape_(shape),
         tiles_(tiles_of(shape.windows)),
         channels_(shape.windows.channels),
-        padded_filters_(tile_.padded(shape.filters)),
-        // Small filters want bands that stay in cache; large ones want bands that repay fetching them.
-        band_rows_(band_rows(tiles_, std::clamp<int64_t>(channels_ * shape.filters / 256, 96, 288))) {}
+        padded_filters_(gemm_.padded(shape.filters)),
+        band_rows_(band_rows(tiles_, tiles_per_band(shape))) {}
 
   bool convolve(const float* input, const float* filter, int64_t filter_stride, float* output,
                 const Epilogue<float>& epilogue) const {
     const PlaneBuffer weights(channels_, padded_filters_);
     transform_filter(filter, filter_stride, weights.planes());
+
     std::atomic<bool> finite = true;
     parallel_for(tiles_.output_rows(), row_cost(), [&](int64_t first_row, int64_t end_row) {
       for_each_band(input, first_row, end_row, [&](int64_t begin, int64_t end, Planes inputs, Planes outputs) {
         for (int point = 0; point < kPoints; ++point) {
-          multiply_blocked(tile_, {.m = (end - begin) * tiles_.columns.output,
+          multiply_blocked(gemm_, {.m = (end - begin) * tiles_.columns.output,
                                    .n = padded_filters_,
                                    .k = channels_,
                                    .a = inputs.plane(point),
                                    .a_rows = {.stride = inputs.row_stride},
-                                   .a_steps = {.stride = 1},
+                                   .a_columns = {.stride = 1},
                                    .b = weights.planes().plane(point),
                                    .b_storage = Storage::packed,
                                    .b_stride = 0,
@@ -73,6 +101,7 @@ class Winograd {
     return finite;
   }
 
+  // For each point, the gradient of the weights is transpose(inputs) * the gradient of the outputs.
   bool filter_gradient(const float* input, const float* upstream, float* gradient) const {
     std::atomic<bool> finite = true;
     const auto sum_rows = [&](int64_t first_row, int64_t end_row, float* sum) {
@@ -82,12 +111,12 @@ class Winograd {
           transforms_.output_gradient(upstream + offset, row, to);
         });
         for (int point = 0; point < kPoints; ++point) {
-          multiply_blocked(tile_, {.m = channels_,
+          multiply_blocked(gemm_, {.m = channels_,
                                    .n = padded_filters_,
                                    .k = (end - begin) * tiles_.columns.output,
                                    .a = inputs.plane(point),
                                    .a_rows = {.stride = 1},
-                                   .a_steps = {.stride = inputs.row_stride},
+                                   .a_columns = {.stride = inputs.row_stride},
                                    .b = outputs.plane(point),
                                    .b_storage = Storage::plain,
                                    .b_stride = outputs.row_stride,
@@ -96,66 +125,80 @@ class Winograd {
                                    .accumulate = begin != first_row});
         }
       });
-      const FilterTaps taps = {channels_, shape_.filters, shape_.filters};
+
+      const FilterTaps taps = {.rows = channels_, .columns = shape_.filters, .row_stride = shape_.filters};
       if (!transforms_.filter_gradient(weights.planes(), taps, sum)) finite = false;
     };
-    sum_in_parts(threads_for_filter_gradient(tiles_, row_cost()), tiles_.output_rows(), gradient, shape_.filter_size(),
-                 sum_rows);
+
+    const int parts = threads_for_filter_gradient(tiles_, row_cost());
+    sum_in_parts(parts, tiles_.output_rows(), gradient, shape_.filter_size(), sum_rows);
     return finite;
   }
 
  private:
-  int64_t row_cost() const { return kPoints * tiles_.columns.output * padded_filters_ * tile_.cost(channels_); }
+  int64_t row_cost() const { return kPoints * tiles_.columns.output * padded_filters_ * gemm_.cost(channels_); }
 
-  // Each plane is written as a packed right-hand operand.
+  // Writes each plane panel by panel, which is the layout of Storage::packed.
   void transform_filter(const float* filter, int64_t stride, const Planes& to) const {
-    const int64_t width = tile_.panel_width, panels = (shape_.filters + width - 1) / width;
+    const int64_t width = gemm_.panel_width;
+    const int64_t panels = hwy::DivCeil(shape_.filters, width);
     parallel_for(panels, kPoints * channels_ * width, [&](int64_t begin, int64_t end) {
       for (int64_t column = begin * width; column < end * width; column += width) {
         const int64_t columns = std::min(width, shape_.filters - column);
-        transforms_.filter(filter + column, {channels_, columns, stride},
-                           {to.data + column * channels_, to.plane_stride, tile_.padded(columns)});
+        const FilterTaps taps = {.rows = channels_, .columns = columns, .row_stride = stride};
+        const Planes panel = {
+            .data = to.data + column * channels_, .plane_stride = to.plane_stride, .row_stride = gemm_.padded(columns)};
+        transforms_.filter(filter + column, taps, panel);
       }
     });
   }
 
-  // Calls `body(begin, end, inputs, outputs)` with each band's transformed input, and room for its transformed output.
+  // Calls `body(begin, end, inputs, outputs)` for each band of rows [begin, end). `inputs` is the band's transformed
+  // input, and `outputs` is uninitialised room for its transformed output.
   template <class Body>
   void for_each_band(const float* input, int64_t first_row, int64_t end_row, const Body& body) const {
     const int64_t width = tiles_.columns.output;
     Patches<float> patches(tiles_, input, band_rows_);
-    const PlaneBuffer inputs(band_rows_ * width, tile_.padded(channels_));
+    const PlaneBuffer inputs(band_rows_ * width, gemm_.padded(channels_));
     const PlaneBuffer outputs(band_rows_ * width, padded_filters_);
     patches.for_each_band(first_row, end_row, [&](int64_t begin, int64_t end) {
-      for (int64_t tile = 0; tile < (end - begin) * width; tile += width) {
-        transforms_.input(patches.values() + patches.window_offsets()[tile], patches.row_size(), width, channels_,
-                          inputs.planes().from_row(tile));
+      for (int64_t first_tile = 0; first_tile < (end - begin) * width; first_tile += width) {
+        const float* pixels = patches.values() + patches.window_offsets()[first_tile];
+        transforms_.input(pixels, patches.row_size(), width, channels_, inputs.planes().from_row(first_tile));
       }
       body(begin, end, inputs.planes(), outputs.planes());
     });
   }
 
-  // Calls `body(planes, row, offset)` with each tile row's part of a band's planes, and its place in the output.
+  // Calls `body(planes, row, offset)` for each row of tiles in a band, with its part of the band's planes, the output
+  // pixels that it covers, and their offset in the output.
   template <class Body>
   void for_each_tile_row(int64_t begin, int64_t end, const Planes& planes, const Body& body) const {
-    const int64_t height = shape_.windows.rows.output, width = shape_.windows.columns.output;
-    int64_t image = begin / tiles_.rows.output, row = begin % tiles_.rows.output * 2;
-    for (int64_t i = begin; i < end; ++i, row += 2) {
-      if (row >= height) {
-        row = 0;
+    const int64_t height = shape_.windows.rows.output;
+    const int64_t width = shape_.windows.columns.output;
+    int64_t image = begin / tiles_.rows.output;
+    int64_t pixel_row = begin % tiles_.rows.output * kOutputTileSide;
+    for (int64_t i = begin; i < end; ++i) {
+      const TileRow row = {
+          .height = std::min<int64_t>(kOutputTileSide, height - pixel_row), .width = width, .channels = shape_.filters};
+      const int64_t offset = (image * height + pixel_row) * width * shape_.filters;
+      body(planes.from_row((i - begin) * tiles_.columns.output), row, offset);
+
+      pixel_row += kOutputTileSide;
+      if (pixel_row >= height) {
+        pixel_row = 0;
         ++image;
       }
-      body(planes.from_row((i - begin) * tiles_.columns.output),
-           TileRow{std::min<int64_t>(2, height - row), width, shape_.filters},
-           (image * height + row) * width * shape_.filters);
     }
   }
 
-  const TileKernels<float>& tile_ = tile_kernels<float>();
+  const TileKernels<float>& gemm_ = tile_kernels<float>();
   const WinogradTransforms& transforms_ = winograd_transforms();
   const Convolution& shape_;
   Windows tiles_;
-  int64_t channels_, padded_filters_, band_rows_;
+  int64_t channels_;
+  int64_t padded_filters_;
+  int64_t band_rows_;
 };
 
 }  // namespace
@@ -163,21 +206,27 @@ class Winograd {
 bool suits_winograd(const Convolution& shape) {
   const Windows& windows = shape.windows;
   const auto suits = [](const WindowAxis& axis) {
-    return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1 && axis.output >= 4;
+    return axis.taps == kFilterSide && axis.stride == 1 && axis.dilation == 1 && axis.output >= 2 * kOutputTileSide;
   };
   if (!suits(windows.rows) || !suits(windows.columns)) return false;
-  // Transforming the images takes enough of both channels and filters to repay, and the filter enough windows.
+
+  // Transforming the images pays only with enough of both channels and filters, and transforming the filter only with
+  // enough windows.
+  constexpr int64_t kLeastChannelsAndFilters = 12;
+  constexpr int64_t kLeastWeightsPerTap = 256;
+  constexpr int64_t kLeastWindows = 128;
   const int64_t narrower = std::min(windows.channels, shape.filters);
-  return narrower >= 12 && windows.channels * shape.filters >= 256 &&
-         windows.batch * windows.image_windows() >= std::max<int64_t>(128, narrower);
+  return narrower >= kLeastChannelsAndFilters && windows.channels * shape.filters >= kLeastWeightsPerTap &&
+         windows.batch * windows.image_windows() >= std::max(kLeastWindows, narrower);
 }
 
-bool winograd_convolve(const Convolution& shape, const float* input, const float* filter, int64_t filter_stride,
-                       float* output, const Epilogue<float>& epilogue) {
+bool try_winograd_convolve(const Convolution& shape, const float* input, const float* filter, int64_t filter_stride,
+                           float* output, const Epilogue<float>& epilogue) {
   return Winograd(shape).convolve(input, filter, filter_stride, output, epilogue);
 }
 
-bool winograd_filter_gradient(const Convolution& shape, const float* input, const float* upstream, float* gradient) {
+bool try_winograd_filter_gradient(const Convolution& shape, const float* input, const float* upstream,
+                                  float* gradient) {
   return Winograd(shape).filter_gradient(input, upstream, gradient);
 }
 

@@ -10,16 +10,16 @@
 
 namespace tapeflow::kernels {
 
-/// Whether it applies, and has enough channels, filters and tiles to repay the transforms.
+/// Whether the method applies to the shape, and there are enough channels, filters and tiles to repay the transforms.
 bool suits_winograd(const Convolution& shape);
 
-// The transforms subtract inputs from each other, which would turn an infinity into NaN. So these return false when a
-// result is not finite, and the caller then sums directly.
+// The transforms subtract inputs from each other, which would turn an infinity into NaN. So these two functions return
+// false if any result is not finite, and the caller must then compute the direct sum.
 
-/// The rows of the filter are `filter_stride` apart. The epilogue has no addend.
-bool winograd_convolve(const Convolution& shape, const float* input, const float* filter, int64_t filter_stride,
-                       float* output, const Epilogue<float>& epilogue);
+/// The filter is a matrix whose rows are `filter_stride` apart. The epilogue must have no addend.
+bool try_winograd_convolve(const Convolution& shape, const float* input, const float* filter, int64_t filter_stride,
+                           float* output, const Epilogue<float>& epilogue);
 
-bool winograd_filter_gradient(const Convolution& shape, const float* input, const float* upstream, float* gradient);
+bool try_winograd_filter_gradient(const Convolution& shape, const float* input, const float* upstream, float* gradient);
 
 }  // namespace tapeflow::kernels

@@ -12,7 +12,7 @@
 
 #include "kernels/simd/partial-inl.hpp"
 
-// The extents that a lambda is called with are mostly constants, which only inlining can make use of.
+// The lambdas here are mostly called with constant indices and extents, which the compiler can use only if it inlines.
 #define TAPEFLOW_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
 
 HWY_BEFORE_NAMESPACE();
@@ -25,18 +25,21 @@ constexpr hn::ScalableTag<float> kFloats;
 constexpr int64_t kLanes = kLanesOf<hn::ScalableTag<float>>;
 using Vector = hn::Vec<hn::ScalableTag<float>>;
 
+// One row or column of a tile. Each entry is a vector of channels.
 template <int N>
 struct Line {
   Vector at[N];
 
-  HWY_INLINE Line() {}  // An implicit one is not compiled for the target, and could not construct NEON's vectors.
+  // An implicit constructor is not compiled for the SIMD target, so it could not construct NEON's vectors.
+  HWY_INLINE Line() {}
   template <class... Rest>
   HWY_INLINE Line(Vector first, Rest... rest) : at{first, rest...} {}
 };
 
 HWY_INLINE Vector halve(Vector value) { return hn::Mul(value, hn::Set(kFloats, 0.5F)); }
 
-// In one dimension, two outputs of a filter g over four inputs x are to_output(from_filter(g) * from_input(x)).
+// The transforms in one dimension. The two outputs of a filter g over four inputs x are
+// to_output(from_filter(g) * from_input(x)), with an elementwise product.
 HWY_INLINE Line<4> from_input(const Line<4>& x) {
   return {Sub(x.at[0], x.at[2]), Add(x.at[1], x.at[2]), Sub(x.at[2], x.at[1]), Sub(x.at[1], x.at[3])};
 }
@@ -59,7 +62,8 @@ HWY_INLINE Line<3> from_filter_transposed(const Line<4>& m) {
   return {Add(m.at[0], middle), halve(Sub(m.at[1], m.at[2])), Add(middle, m.at[3])};
 }
 
-// Applies `kTransform` along the rows of the square that `load(i, j)` gives, then along its columns.
+// The transform in two dimensions. Reads a square with `load(i, j)`, applies `kTransform` to its rows and then to its
+// columns, and writes the result with `store(i, j, value)`.
 template <int kIn, int kOut, Line<kOut> (*kTransform)(const Line<kIn>&), class Load, class Store>
 HWY_INLINE void transform_square(const Load& load, const Store& store) {
   Line<kOut> rows[kIn];
@@ -70,6 +74,7 @@ HWY_INLINE void transform_square(const Load& load, const Store& store) {
     for (int j = 0; j < kIn; ++j) line.at[j] = load(i, j);
     rows[i] = kTransform(line);
   }
+
 #pragma GCC unroll 4
   for (int j = 0; j < kOut; ++j) {
 #pragma GCC unroll 4
@@ -90,109 +95,133 @@ HWY_INLINE void for_each_vector(int64_t rows, int64_t columns, const Body& body)
   }
 }
 
-// Calls `body(tile, channel, lanes, height, width)` for each vector of a row of tiles. The last two say how much of the
-// tile lies inside the image, and for all tiles but those at an odd edge they are constants.
+// Calls `body(tile, channel, lanes, height, width)` for each vector of channels in a row of output tiles. The tile's
+// rows from `height` on and its columns from `width` on lie outside the image. For whole tiles those two are constants.
 template <class Body>
 HWY_INLINE void for_each_tile_vector(const TileRow& row, const Body& body) {
-  const int64_t whole = row.height == 2 ? row.width / 2 : 0;
-  for_each_vector(whole, row.channels,
-                  [&](int64_t tile, int64_t c, int64_t lanes) TAPEFLOW_INLINE_LAMBDA { body(tile, c, lanes, 2, 2); });
-  for (int64_t tile = whole; 2 * tile < row.width; ++tile) {
+  const int64_t whole_tiles = row.height == kOutputTileSide ? row.width / kOutputTileSide : 0;
+  for_each_vector(whole_tiles, row.channels, [&](int64_t tile, int64_t c, int64_t lanes) TAPEFLOW_INLINE_LAMBDA {
+    body(tile, c, lanes, kOutputTileSide, kOutputTileSide);
+  });
+
+  for (int64_t tile = whole_tiles; kOutputTileSide * tile < row.width; ++tile) {
     for (int64_t c = 0; c < row.channels; c += kLanes) {
-      body(tile, c, std::min(kLanes, row.channels - c), row.height, row.width - 2 * tile);
+      body(tile, c, std::min(kLanes, row.channels - c), row.height, row.width - kOutputTileSide * tile);
     }
   }
 }
 
-// One vector's place in each of the planes.
+// The 4 by 4 points of one vector, which lie at the same place in each of the planes. It serves `transform_square` as
+// either its `load` or its `store`.
 class Points {
  public:
   Points(const Planes& planes, int64_t row, int64_t column)
       : first_(planes.data + row * planes.row_stride + column), stride_(planes.plane_stride) {}
 
-  HWY_INLINE Vector operator()(int i, int j) const { return hn::LoadU(kFloats, first_ + (4 * i + j) * stride_); }
-  HWY_INLINE void operator()(int i, int j, Vector value) const {
-    hn::StoreU(value, kFloats, first_ + (4 * i + j) * stride_);
-  }
+  HWY_INLINE Vector operator()(int i, int j) const { return hn::LoadU(kFloats, address(i, j)); }
+  HWY_INLINE void operator()(int i, int j, Vector value) const { hn::StoreU(value, kFloats, address(i, j)); }
 
  private:
+  HWY_INLINE float* address(int i, int j) const { return first_ + (kInputTileSide * i + j) * stride_; }
+
   float* first_;
   int64_t stride_;
 };
 
-// A sum stays finite only if all its terms are. One that overflows on its own merely costs a slower second try.
+// The offset of element (`row`, `column`) of a filter's tap (i, j).
+HWY_INLINE int64_t tap_offset(const FilterTaps& taps, int i, int j, int64_t row, int64_t column) {
+  return ((kFilterSide * i + j) * taps.rows + row) * taps.row_stride + column;
+}
+
+// The offset of a channel of pixel (i, j) of an output tile.
+HWY_INLINE int64_t pixel_offset(const TileRow& row, int64_t tile, int i, int j, int64_t channel) {
+  return (i * row.width + kOutputTileSide * tile + j) * row.channels + channel;
+}
+
+// Tests many values through their sum, which is finite only if they all are. If finite values overflow the sum, the
+// caller merely falls back on the direct method.
 HWY_INLINE bool all_finite(Vector sum) { return hn::AllTrue(kFloats, hn::Eq(Sub(sum, sum), hn::Zero(kFloats))); }
 
 void input(const float* pixels, int64_t row_size, int64_t tiles, int64_t channels, Planes to) {
   for_each_vector(tiles, channels, [&](int64_t tile, int64_t c, int64_t lanes) TAPEFLOW_INLINE_LAMBDA {
-    const float* first = pixels + 2 * tile * channels + c;
+    const float* first = pixels + kOutputTileSide * tile * channels + c;
     const auto load = [&](int i, int j) TAPEFLOW_INLINE_LAMBDA {
       return load_first(kFloats, first + i * row_size + j * channels, lanes);
     };
-    transform_square<4, 4, from_input>(load, Points(to, tile, c));
+    transform_square<kInputTileSide, kInputTileSide, from_input>(load, Points(to, tile, c));
   });
 }
 
 void filter(const float* filter, FilterTaps taps, Planes to) {
   for_each_vector(taps.rows, taps.columns, [&](int64_t row, int64_t column, int64_t lanes) TAPEFLOW_INLINE_LAMBDA {
     const auto load = [&](int i, int j) TAPEFLOW_INLINE_LAMBDA {
-      return load_first(kFloats, filter + ((3 * i + j) * taps.rows + row) * taps.row_stride + column, lanes);
+      return load_first(kFloats, filter + tap_offset(taps, i, j, row, column), lanes);
     };
-    transform_square<3, 4, from_filter>(load, Points(to, row, column));
+    transform_square<kFilterSide, kInputTileSide, from_filter>(load, Points(to, row, column));
   });
 }
 
 bool output(Planes from, const float* bias, bool relu, TileRow row, float* pixels) {
   const Vector zero = hn::Zero(kFloats);
-  // Max may drop a NaN, but a NaN is reported anyway.
+  // Max may drop a NaN on some targets. That is harmless, since the result is then reported as not finite.
   const Vector floor = hn::Set(kFloats, relu ? 0 : -std::numeric_limits<float>::infinity());
   Vector total = zero;
-  for_each_tile_vector(row, [&](int64_t tile, int64_t c, int64_t lanes, int64_t height,
-                                int64_t width) TAPEFLOW_INLINE_LAMBDA {
+
+  const auto transform_tile = [&](int64_t tile, int64_t c, int64_t lanes, int64_t height,
+                                  int64_t width) TAPEFLOW_INLINE_LAMBDA {
     const Vector shift = bias == nullptr ? zero : load_first(kFloats, bias + c, lanes);
     Vector sum = zero;
-    transform_square<4, 2, to_output>(Points(from, tile, c), [&](int i, int j, Vector value) TAPEFLOW_INLINE_LAMBDA {
+    const auto store = [&](int i, int j, Vector value) TAPEFLOW_INLINE_LAMBDA {
       if (i == height || j == width) return;
       value = Add(value, shift);
       sum = Add(sum, value);
-      float* const to = pixels + (i * row.width + 2 * tile + j) * row.channels + c;
+      float* const to = pixels + pixel_offset(row, tile, i, j, c);
       prefetch_ahead(to);
       store_first(hn::Max(value, floor), kFloats, to, lanes);
-    });
+    };
+    transform_square<kInputTileSide, kOutputTileSide, to_output>(Points(from, tile, c), store);
     total = Add(total, sum);
-  });
+  };
+  for_each_tile_vector(row, transform_tile);
   return all_finite(total);
 }
 
 void output_gradient(const float* pixels, TileRow row, Planes to) {
-  for_each_tile_vector(
-      row, [&](int64_t tile, int64_t c, int64_t lanes, int64_t height, int64_t width) TAPEFLOW_INLINE_LAMBDA {
-        const auto load = [&](int i, int j) TAPEFLOW_INLINE_LAMBDA {
-          if (i == height || j == width) return hn::Zero(kFloats);
-          const float* from = pixels + (i * row.width + 2 * tile + j) * row.channels + c;
-          prefetch_ahead(from);
-          return load_first(kFloats, from, lanes);
-        };
-        transform_square<2, 4, to_output_transposed>(load, Points(to, tile, c));
-      });
+  const auto transform_tile = [&](int64_t tile, int64_t c, int64_t lanes, int64_t height,
+                                  int64_t width) TAPEFLOW_INLINE_LAMBDA {
+    const auto load = [&](int i, int j) TAPEFLOW_INLINE_LAMBDA {
+      if (i == height || j == width) return hn::Zero(kFloats);
+      const float* from = pixels + pixel_offset(row, tile, i, j, c);
+      prefetch_ahead(from);
+      return load_first(kFloats, from, lanes);
+    };
+    transform_square<kOutputTileSide, kInputTileSide, to_output_transposed>(load, Points(to, tile, c));
+  };
+  for_each_tile_vector(row, transform_tile);
 }
 
 bool filter_gradient(Planes from, FilterTaps taps, float* gradient) {
   Vector total = hn::Zero(kFloats);
   for_each_vector(taps.rows, taps.columns, [&](int64_t row, int64_t column, int64_t lanes) TAPEFLOW_INLINE_LAMBDA {
     Vector sum = hn::Zero(kFloats);
-    transform_square<4, 3, from_filter_transposed>(
-        Points(from, row, column), [&](int i, int j, Vector value) TAPEFLOW_INLINE_LAMBDA {
-          sum = Add(sum, value);
-          store_first(value, kFloats, gradient + ((3 * i + j) * taps.rows + row) * taps.row_stride + column, lanes);
-        });
+    const auto store = [&](int i, int j, Vector value) TAPEFLOW_INLINE_LAMBDA {
+      sum = Add(sum, value);
+      store_first(value, kFloats, gradient + tap_offset(taps, i, j, row, column), lanes);
+    };
+    transform_square<kInputTileSide, kFilterSide, from_filter_transposed>(Points(from, row, column), store);
     total = Add(total, sum);
   });
   return all_finite(total);
 }
 
 const WinogradTransforms* transforms() {
-  static constexpr WinogradTransforms kTransforms = {input, filter, output, output_gradient, filter_gradient};
+  static constexpr WinogradTransforms kTransforms = {
+      .input = input,
+      .filter = filter,
+      .output = output,
+      .output_gradient = output_gradient,
+      .filter_gradient = filter_gradient,
+  };
   return &kTransforms;
 }
 

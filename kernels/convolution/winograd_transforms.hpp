@@ -1,38 +1,54 @@
-// The changes of basis in winograd.hpp, as compiled for this CPU. Each works on all channels of a row of tiles.
+// The changes of basis of Winograd's method (see winograd.hpp), as compiled for this CPU. The input's tiles and the
+// filter are transformed to 4 by 4 points, multiplied point by point, and transformed back to the output's tiles.
 #pragma once
 
 #include <cstdint>
 
 namespace tapeflow::kernels {
 
-/// Sixteen matrices, one for each point of a transformed tile. Their rows are padded with zeros to whole vectors.
+inline constexpr int kFilterSide = 3;
+inline constexpr int kOutputTileSide = 2;
+inline constexpr int kInputTileSide = kOutputTileSide + kFilterSide - 1;
+
+/// Sixteen matrices, one for each point. For images they have a row for each tile, and for a filter one for each input
+/// channel. The rows are padded with zeros to whole vectors.
 struct Planes {
   float* data;
-  int64_t plane_stride, row_stride;
+  int64_t plane_stride;
+  int64_t row_stride;
 
   float* plane(int point) const { return data + point * plane_stride; }
-  Planes from_row(int64_t row) const { return {data + row * row_stride, plane_stride, row_stride}; }
+  /// The same planes without their first `row` rows.
+  Planes from_row(int64_t row) const {
+    return {.data = data + row * row_stride, .plane_stride = plane_stride, .row_stride = row_stride};
+  }
 };
 
-/// One or two rows of an image, which a row of 2 by 2 tiles covers.
+/// The output pixels that one row of tiles covers.
 struct TileRow {
-  int64_t height, width, channels;
+  int64_t height;  // 2, or 1 at the bottom of an image of odd height.
+  int64_t width;
+  int64_t channels;
 };
 
-/// The nine taps of a filter, each a matrix of `rows` by `columns`.
+/// The shape of each of a filter's nine taps, which are matrices that lie one under the other.
 struct FilterTaps {
-  int64_t rows, columns, row_stride;
+  int64_t rows;
+  int64_t columns;
+  int64_t row_stride;
 };
 
 struct WinogradTransforms {
-  /// Reads `tiles` overlapping tiles of 4 by 4 pixels, two pixels apart.
+  /// Transforms a row of `tiles` overlapping input tiles, two pixels apart. Rows of pixels are `row_size` apart.
   void (*input)(const float* pixels, int64_t row_size, int64_t tiles, int64_t channels, Planes to);
   void (*filter)(const float* filter, FilterTaps taps, Planes to);
-  /// Adds `bias` unless it is null. Returns whether every value was finite before the ReLU.
+  /// Transforms back, adds `bias` unless it is null, and applies ReLU if asked to. Returns whether every value was
+  /// finite before the ReLU.
   bool (*output)(Planes from, const float* bias, bool relu, TileRow row, float* pixels);
 
-  // The transposes of the last two, for the filter's gradient.
+  // For the filter's gradient: the transposes of `output` and of `filter`.
   void (*output_gradient)(const float* pixels, TileRow row, Planes to);
+  /// Returns whether every value is finite.
   bool (*filter_gradient)(Planes from, FilterTaps taps, float* gradient);
 };
 

@@ -1,5 +1,7 @@
 #include "kernels/product/blocked_product.hpp"
 
+#include <hwy/base.h>
+
 #include <algorithm>
 #include <array>
 
@@ -8,7 +10,8 @@
 namespace tapeflow::kernels {
 namespace {
 
-// A block of b this large leaves room for the rows of a and c in the smallest L2 cache that is common, 512 KiB.
+// The width of a block of b. With kMaxBlockDepth rows, the block leaves room for some rows of a and c in the smallest
+// L2 cache that is common, 512 KiB.
 constexpr int64_t kBlockRowBytes = 1024;
 constexpr int64_t kL1Bytes = 32 << 10;
 constexpr int64_t kStreamedRows = 16;  // As many as the CPU's prefetcher follows at once.
@@ -19,24 +22,31 @@ constexpr std::array<int64_t, kMaxBlockDepth> multiples_of(int64_t stride) {
   return table;
 }
 constexpr auto kConsecutive = multiples_of(1);
-constexpr auto kChunkSteps = multiples_of(kChunkRows);
+constexpr auto kPackedChunkColumns = multiples_of(kChunkRows);
 
-// Presents Offsets to the tile, which reads only tables, as a start and a table of at most N entries.
+// The tile reads offsets only from tables. This presents any Offsets to it, at most N at a time: the offset of number
+// `first + i` is start(first) + table(first)[i].
 template <int64_t N>
 class OffsetTable {
  public:
   OffsetTable(const Offsets& offsets, int64_t count) : offsets_(offsets) {
     if (offsets.table != nullptr || offsets.stride == 1) return;
-    const int64_t stride = offsets.stride, size = std::min(count, N);
+    const int64_t stride = offsets.stride;
+    const int64_t size = std::min(count, N);
 #pragma GCC unroll 4
     for (int64_t i = 0; i < size; ++i) multiples_[i] = i * stride;
   }
 
-  int64_t distance() const { return table(0)[1] - table(0)[0]; }
   int64_t start(int64_t first) const { return first * offsets_.stride; }
   const int64_t* table(int64_t first) const {
     if (offsets_.table != nullptr) return offsets_.table + first;
     return offsets_.stride == 1 ? kConsecutive.data() : multiples_;
+  }
+
+  // The distance between the first two offsets, which must exist.
+  int64_t first_gap() const {
+    const int64_t* offsets = table(0);
+    return offsets[1] - offsets[0];
   }
 
  private:
@@ -44,142 +54,179 @@ class OffsetTable {
   int64_t multiples_[N];
 };
 
-// Blocks of equal depth, so that the last is not a short one.
+// Cuts k into blocks of nearly equal depth, at most `most`, so that the last is not a short one.
 int64_t block_depth(int64_t k, int64_t most) {
   if (k <= most) return k;
-  const int64_t blocks = (k + most - 1) / most;
-  return (k + blocks - 1) / blocks;
+  const int64_t blocks = hwy::DivCeil(k, most);
+  return hwy::DivCeil(k, blocks);
 }
 
+// A rectangle of b.
+struct Block {
+  int64_t first_row;
+  int64_t depth;
+  int64_t begin_column;
+  int64_t end_column;
+};
+
+// The loops, from the outside in: blocks of b, chunks of the rows of a, and the panels of the block.
 template <class T>
 class BlockedProduct {
  public:
-  BlockedProduct(const TileKernels<T>& tile, const Product<T>& product)
+  BlockedProduct(const TileKernels<T>& tile, const BlockedOperands<T>& operands)
       : tile_(tile),
-        product_(product),
-        depth_(block_depth(product.k, product.stream ? kStreamedRows : kMaxBlockDepth)),
-        width_(product.stream ? product.n : kBlockRowBytes / sizeof(T)),
-        first_copied_(first_copied_column()),
-        rows_(product.a_rows, product.m),
-        steps_(product.a_steps, depth_),
-        block_(depth_ * tile.padded(std::min(width_, product.n - first_copied_))),
-        chunk_(packs_left() ? depth_ * kChunkRows : 0) {}
+        in_(operands),
+        block_depth_(block_depth(operands.k, operands.stream ? kStreamedRows : kMaxBlockDepth)),
+        block_width_(operands.stream ? operands.n : kBlockRowBytes / sizeof(T)),
+        first_column_to_pack_(first_column_to_pack()),
+        a_rows_(operands.a_rows, operands.m),
+        a_columns_(operands.a_columns, block_depth_),
+        packed_block_(block_depth_ * tile.padded(std::min(block_width_, operands.n - first_column_to_pack_))),
+        packed_chunk_(should_pack_a() ? block_depth_ * kChunkRows : 0) {}
 
   void run() const {
-    for (int64_t column = 0; column < product_.n; column += width_) {
-      for (int64_t step = 0; step < product_.k; step += depth_) {
-        multiply_block(column, std::min(product_.n, column + width_), step, std::min(depth_, product_.k - step));
+    for (int64_t column = 0; column < in_.n; column += block_width_) {
+      for (int64_t row = 0; row < in_.k; row += block_depth_) {
+        multiply_block({.first_row = row,
+                        .depth = std::min(block_depth_, in_.k - row),
+                        .begin_column = column,
+                        .end_column = std::min(in_.n, column + block_width_)});
       }
     }
   }
 
  private:
-  // Columns before this one are read where they lie. A last panel that ends within a vector never is.
-  int64_t first_copied_column() const {
-    const Product<T>& p = product_;
-    if (p.b_storage == Storage::packed) return p.n;
-    if (p.b_storage == Storage::transposed || packs_plain(tile_, p.m, p.k, p.b_stride)) return 0;
-    return tile_.padded(p.n) == p.n ? p.n : p.n & -tile_.panel_width;
+  // The columns of b before this one are read in place, and the rest are packed. The tile loads whole vectors, so a
+  // last panel that ends within a vector is always packed.
+  int64_t first_column_to_pack() const {
+    if (in_.b_storage == Storage::packed) return in_.n;
+    if (in_.b_storage == Storage::transposed || should_pack_plain(tile_, in_.m, in_.k, in_.b_stride)) return 0;
+    if (tile_.padded(in_.n) == in_.n) return in_.n;
+    return in_.n & -tile_.panel_width;  // The start of the last panel.
   }
 
-  // A transposed `a` takes a cache line for each step. When those lie far apart they crowd into a few of the cache's
-  // sets, and each panel would fetch them anew.
-  bool packs_left() const {
-    const Product<T>& p = product_;
-    if (p.n < 8 * tile_.panel_width || p.m < kChunkRows || p.k < 16) return false;
-    return rows_.distance() == 1 && steps_.distance() > 2 * kChunkRows;
+  // Each column of a transposed `a` is in a cache line of its own. When those lines lie far apart they compete for a
+  // few of the cache's sets, and would be fetched again for every panel. Packing pays if there are enough panels.
+  bool should_pack_a() const {
+    constexpr int64_t kLeastPanels = 8;
+    constexpr int64_t kLeastDepth = 16;
+    if (in_.n < kLeastPanels * tile_.panel_width || in_.m < kChunkRows || in_.k < kLeastDepth) return false;
+    return a_rows_.first_gap() == 1 && a_columns_.first_gap() > 2 * kChunkRows;
   }
 
-  void multiply_block(int64_t begin, int64_t end, int64_t step, int64_t depth) const {
-    const Product<T>& p = product_;
-    const int64_t copied = std::max(begin, first_copied_);
-    if (copied < end) {
-      const int64_t offset = p.b_storage == Storage::plain ? step * p.b_stride + copied : copied * p.b_stride + step;
-      pack_panels(tile_, p.b + offset, p.b_storage, p.b_stride, depth, end - copied, block_.data());
+  void multiply_block(const Block& block) const {
+    const int64_t packed_from = std::max(block.begin_column, first_column_to_pack_);
+    if (packed_from < block.end_column) {
+      const int64_t offset = in_.b_storage == Storage::plain ? block.first_row * in_.b_stride + packed_from
+                                                             : packed_from * in_.b_stride + block.first_row;
+      pack_panels(tile_, in_.b + offset, in_.b_storage, in_.b_stride, block.depth, block.end_column - packed_from,
+                  packed_block_.data());
     }
 
     Strip<T> strip;
-    strip.depth = depth;
-    strip.c_stride = p.c_stride;
-    strip.accumulate = p.accumulate || step > 0;
-    for (int64_t row = 0; row < p.m; row += kChunkRows) {
-      strip.rows = std::min(kChunkRows, p.m - row);
-      strip.a = p.a + rows_.start(row) + steps_.start(step);
-      strip.a_rows = rows_.table(row);
-      strip.a_steps = steps_.table(step);
-      if (chunk_.data() != nullptr) {
-        tile_.pack_left(strip.a, strip.a_rows, strip.a_steps, strip.rows, depth, chunk_.data());
-        strip.a = chunk_.data();
-        strip.a_rows = kConsecutive.data();
-        strip.a_steps = kChunkSteps.data();
-      }
-      for (int64_t column = begin; column < end; column += tile_.panel_width) {
-        strip.columns = std::min(tile_.panel_width, end - column);
-        strip.b_stride = tile_.padded(strip.columns);
-        if (column >= copied) {
-          strip.b = block_.data() + (column - copied) * depth;
-        } else if (p.b_storage == Storage::packed) {
-          strip.b = p.b + column * p.k + step * strip.b_stride;
-        } else {
-          strip.b = p.b + step * p.b_stride + column;
-          strip.b_stride = p.b_stride;
-        }
-        strip.c = p.c + row * p.c_stride + column;
-        if (p.epilogue != nullptr && step + depth == p.k) take_epilogue(*p.epilogue, row, column, strip.epilogue);
+    strip.depth = block.depth;
+    strip.c_stride = in_.c_stride;
+    strip.accumulate = in_.accumulate || block.first_row > 0;
+    const bool applies_epilogue = in_.epilogue != nullptr && block.first_row + block.depth == in_.k;
+
+    for (int64_t row = 0; row < in_.m; row += kChunkRows) {
+      select_chunk(block, row, strip);
+      for (int64_t column = block.begin_column; column < block.end_column; column += tile_.panel_width) {
+        select_panel(block, packed_from, column, strip);
+        strip.c = in_.c + row * in_.c_stride + column;
+        if (applies_epilogue) offset_epilogue(*in_.epilogue, row, column, strip.epilogue);
         tile_.multiply(strip);
       }
     }
   }
 
+  // Points `strip` at the chunk of `a` that starts at `row`, packing the chunk first if that pays.
+  void select_chunk(const Block& block, int64_t row, Strip<T>& strip) const {
+    strip.rows = std::min(kChunkRows, in_.m - row);
+    strip.a = in_.a + a_rows_.start(row) + a_columns_.start(block.first_row);
+    strip.a_rows = a_rows_.table(row);
+    strip.a_columns = a_columns_.table(block.first_row);
+    if (packed_chunk_.data() == nullptr) return;
+
+    tile_.pack_left(strip.a, strip.a_rows, strip.a_columns, strip.rows, block.depth, packed_chunk_.data());
+    strip.a = packed_chunk_.data();
+    strip.a_rows = kConsecutive.data();
+    strip.a_columns = kPackedChunkColumns.data();
+  }
+
+  // Points `strip` at the block's panel that starts at `column`. The columns from `packed_from` on are in
+  // packed_block_.
+  void select_panel(const Block& block, int64_t packed_from, int64_t column, Strip<T>& strip) const {
+    strip.columns = std::min(tile_.panel_width, block.end_column - column);
+    strip.b_stride = tile_.padded(strip.columns);
+    if (column >= packed_from) {
+      strip.b = packed_block_.data() + (column - packed_from) * block.depth;
+    } else if (in_.b_storage == Storage::packed) {
+      strip.b = in_.b + column * in_.k + block.first_row * strip.b_stride;
+    } else {
+      strip.b = in_.b + block.first_row * in_.b_stride + column;
+      strip.b_stride = in_.b_stride;
+    }
+  }
+
   const TileKernels<T>& tile_;
-  const Product<T>& product_;
-  int64_t depth_, width_;  // Of a block of b.
-  int64_t first_copied_;
-  OffsetTable<kChunkRows> rows_;
-  OffsetTable<kMaxBlockDepth> steps_;
-  Scratch<T> block_, chunk_;
+  const BlockedOperands<T>& in_;
+  int64_t block_depth_;
+  int64_t block_width_;
+  int64_t first_column_to_pack_;
+  OffsetTable<kChunkRows> a_rows_;
+  OffsetTable<kMaxBlockDepth> a_columns_;
+  Scratch<T> packed_block_;  // Of b.
+  Scratch<T> packed_chunk_;  // Of a; null if a is read in place.
 };
 
 }  // namespace
 
 template <class T>
-void multiply_blocked(const TileKernels<T>& tile, const Product<T>& product) {
-  BlockedProduct<T>(tile, product).run();
+void multiply_blocked(const TileKernels<T>& tile, const BlockedOperands<T>& operands) {
+  BlockedProduct<T>(tile, operands).run();
 }
 
 template <class T>
-bool packs_plain(const TileKernels<T>& tile, int64_t m, int64_t k, int64_t b_stride) {
+bool should_pack_plain(const TileKernels<T>& tile, int64_t m, int64_t k, int64_t b_stride) {
+  // Rows that lie far apart can fall into too few of the L2 cache's sets.
+  constexpr int64_t kFarApartBytes = 2048;
   const int64_t row_bytes = b_stride * static_cast<int64_t>(sizeof(T));
-  const bool crowds_l2 = row_bytes > 2048;             // Rows this far apart can fall into too few of the cache's sets.
-  if (m <= (crowds_l2 ? 16 : 64)) return false;        // Too few rows share the cost.
-  if (tile.padded(b_stride) != b_stride) return true;  // Loads would straddle cache lines.
-  if (b_stride <= tile.panel_width) return false;      // It is a panel already.
-  if (tile.panel_width * sizeof(T) >= 256 && !crowds_l2) return false;  // So wide a panel streams as fast in place.
+  const bool crowds_l2 = row_bytes > kFarApartBytes;
+
+  const int64_t too_few_rows_to_repay = crowds_l2 ? 16 : 64;
+  if (m <= too_few_rows_to_repay) return false;
+  if (tile.padded(b_stride) != b_stride) return true;  // In place, loads would straddle cache lines.
+  if (b_stride <= tile.panel_width) return false;      // b is a single panel already.
+
+  // A panel this wide is read as fast in place.
+  constexpr size_t kWidePanelBytes = 256;
+  if (tile.panel_width * sizeof(T) >= kWidePanelBytes && !crowds_l2) return false;
   return std::min(k, kMaxBlockDepth) * row_bytes > kL1Bytes;
 }
 
 template <class T>
 void pack_panels(const TileKernels<T>& tile, const T* b, Storage storage, int64_t stride, int64_t k, int64_t n,
                  T* packed) {
-  // Either way `b` is read along its rows, a few at a time, which the CPU's prefetcher can follow.
-  const int64_t band = storage == Storage::transposed ? k : kStreamedRows;
-  for (int64_t step = 0; step < k; step += band) {
+  // In both cases `b` is read along a few of its stored rows at a time, which the CPU's prefetcher can follow.
+  const int64_t rows_per_pass = storage == Storage::transposed ? k : kStreamedRows;
+  for (int64_t row = 0; row < k; row += rows_per_pass) {
     for (int64_t column = 0; column < n; column += tile.panel_width) {
       const int64_t columns = std::min(tile.panel_width, n - column);
-      T* const to = packed + column * k + step * tile.padded(columns);
+      T* const to = packed + column * k + row * tile.padded(columns);
       if (storage == Storage::transposed) {
         tile.pack_transposed(b + column * stride, stride, k, columns, to);
       } else {
-        tile.pack(b + step * stride + column, stride, std::min(band, k - step), columns, to);
+        tile.pack(b + row * stride + column, stride, std::min(rows_per_pass, k - row), columns, to);
       }
     }
   }
 }
 
-template void multiply_blocked(const TileKernels<float>&, const Product<float>&);
-template void multiply_blocked(const TileKernels<double>&, const Product<double>&);
-template bool packs_plain(const TileKernels<float>&, int64_t, int64_t, int64_t);
-template bool packs_plain(const TileKernels<double>&, int64_t, int64_t, int64_t);
+template void multiply_blocked(const TileKernels<float>&, const BlockedOperands<float>&);
+template void multiply_blocked(const TileKernels<double>&, const BlockedOperands<double>&);
+template bool should_pack_plain(const TileKernels<float>&, int64_t, int64_t, int64_t);
+template bool should_pack_plain(const TileKernels<double>&, int64_t, int64_t, int64_t);
 template void pack_panels(const TileKernels<float>&, const float*, Storage, int64_t, int64_t, int64_t, float*);
 template void pack_panels(const TileKernels<double>&, const double*, Storage, int64_t, int64_t, int64_t, double*);
 

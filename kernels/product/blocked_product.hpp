@@ -7,40 +7,46 @@
 
 namespace tapeflow::kernels {
 
-/// Steps that are summed in registers before the sum goes to memory: a panel of so many rows stays near the L1 cache.
+/// The largest extent of a block along k, which is how many products are summed in registers before the sum goes to
+/// memory. A panel of b with this many rows is about the size of the L1 cache.
 inline constexpr int64_t kMaxBlockDepth = 320;
 
-/// Where the i-th row or step of the left operand lies: at table[i], or without a table at i * stride.
+/// The offsets of the rows, or of the columns, of the left operand: table[i] if there is a table, and else i * stride.
 struct Offsets {
   const int64_t* table = nullptr;
   int64_t stride = 0;
 };
 
+/// How the right operand is stored: as [k, n], as [n, k], or as `pack_panels` writes it.
 enum class Storage { plain, transposed, packed };
 
+/// The operands of c[m, n] = a[m, k] * b[k, n]. Element (i, p) of `a` is at the sum of its row's and column's offsets.
 template <class T>
-struct Product {
-  int64_t m, n, k;  // All positive.
+struct BlockedOperands {
+  int64_t m;  // All three extents are positive.
+  int64_t n;
+  int64_t k;
   const T* a;
-  Offsets a_rows, a_steps;
+  Offsets a_rows;
+  Offsets a_columns;
   const T* b;
   Storage b_storage;
-  int64_t b_stride;
+  int64_t b_stride;  // Between rows as they are stored. A packed `b` has none.
   T* c;
   int64_t c_stride;
-  bool stream = false;                    // Goes through a plain `b` once, in the order of its memory. For few rows.
-  bool accumulate = false;                // Adds to what `c` holds.
-  const Epilogue<T>* epilogue = nullptr;  // Its addend may be `c` only if one block holds all k steps.
+  bool stream = false;                    // Reads a plain `b` once, in the order of its memory. Suits a small m.
+  bool accumulate = false;                // Adds the product to `c` instead of overwriting it.
+  const Epilogue<T>* epilogue = nullptr;  // Its addend may be `c` only if one block spans all of k.
 };
 
 template <class T>
-void multiply_blocked(const TileKernels<T>& tile, const Product<T>& product);
+void multiply_blocked(const TileKernels<T>& tile, const BlockedOperands<T>& operands);
 
-/// Whether `multiply_blocked` would pack all of a plain `b`, rather than read it where it lies.
+/// Whether it is faster to pack all of a plain `b` than to read it in place.
 template <class T>
-bool packs_plain(const TileKernels<T>& tile, int64_t m, int64_t k, int64_t b_stride);
+bool should_pack_plain(const TileKernels<T>& tile, int64_t m, int64_t k, int64_t b_stride);
 
-/// Writes the `k * tile.padded(n)` values of the packed form: panel after panel, each with all its k rows.
+/// Packs a plain or transposed b[k, n] into `k * tile.padded(n)` values: panel after panel, each with all its k rows.
 template <class T>
 void pack_panels(const TileKernels<T>& tile, const T* b, Storage storage, int64_t stride, int64_t k, int64_t n,
                  T* packed);

@@ -7,8 +7,8 @@ namespace {
 
 bool contains(std::string_view labels, char label) { return labels.find(label) != std::string_view::npos; }
 
-/// The labels in order of appearance, once each. Axes of extent 1 change no layout, and so are left out, which is also
-/// all that broadcasting needs.
+// The tensor's labels in order of appearance, once each. Axes of extent 1 are left out, since they change no layout.
+// That also takes care of broadcasting: the label then belongs to the other operand alone.
 std::string labels_of(const Labelled& tensor) {
   std::string labels;
   for (size_t axis = 0; axis < tensor.dims.size(); ++axis) {
@@ -17,59 +17,81 @@ std::string labels_of(const Labelled& tensor) {
   return labels;
 }
 
-std::string select(std::string labels, std::string_view others, bool shared) {
-  std::erase_if(labels, [&](char label) { return contains(others, label) != shared; });
+std::string shared_with(std::string labels, std::string_view others) {
+  std::erase_if(labels, [&](char label) { return !contains(others, label); });
   return labels;
 }
-std::string shared_with(const std::string& labels, std::string_view others) { return select(labels, others, true); }
-std::string without(const std::string& labels, std::string_view others) { return select(labels, others, false); }
 
-/// The tensor with one axis for each label of `order`. Stepping along all axes of a label at once walks their diagonal.
+std::string without(std::string labels, std::string_view others) {
+  std::erase_if(labels, [&](char label) { return contains(others, label); });
+  return labels;
+}
+
+// A view of the tensor with one axis for each label of `order`. For a repeated label, the sum of its axes' strides
+// walks their diagonal.
 StridedLayout view(const Labelled& tensor, std::string_view order) {
   const StridedLayout stored(tensor.dims);
   StridedLayout layout;
   for (const char label : order) {
-    StridedLayout::Axis merged = {1, 0};
+    StridedLayout::Axis merged = {.size = 1, .stride = 0};
     for (int axis = 0; axis < stored.rank; ++axis) {
-      if (tensor.labels[axis] == label) merged = {stored.axes[axis].size, merged.stride + stored.axes[axis].stride};
+      if (tensor.labels[axis] != label) continue;
+      merged.size = stored.axes[axis].size;
+      merged.stride += stored.axes[axis].stride;
     }
     layout.push_back(merged);
   }
   return layout;
 }
 
+// The product of the extents that `labels` have in the tensor.
+int64_t size_along(const Labelled& tensor, std::string_view labels) { return view(tensor, labels).size(); }
+
 }  // namespace
 
 Contraction::Arrangement::Arrangement(const Labelled& operand, std::string_view order, int64_t item_bytes)
-    : size(view(operand, order).size()) {
+    : size(size_along(operand, order)) {
+  // The labels to sum over go last, so that the sum is one along the rows of a matrix.
   const std::string summed = without(labels_of(operand), order);
   const StridedLayout arranged = view(operand, std::string(order) + summed);
   copied_size = arranged.size();
   if (!arranged.is_packed()) copy.emplace(arranged, arranged.packed(), item_bytes);
-  const int64_t dims[] = {size, view(operand, summed).size()};
-  if (!summed.empty()) sum = plan_reduction(dims, 0b10);
+
+  if (!summed.empty()) {
+    const int64_t dims[] = {size, size_along(operand, summed)};
+    constexpr uint32_t kSecondAxis = 0b10;
+    sum = plan_reduction(dims, kSecondAxis);
+  }
 }
 
 template <class T>
 const T* Contraction::Arrangement::apply(const T* operand, T* space) const {
-  const Scratch<T> unsummed(copy && sum ? copied_size : 0);
-  T* copied = sum ? unsummed.data() : space;
-  if (copy) (*copy)(operand, copied);
-  if (sum) reduce(Reducer::sum, *sum, copy ? copied : operand, space);
-  return is_free() ? operand : space;
+  if (is_identity()) return operand;
+  if (!sum) {
+    (*copy)(operand, space);
+  } else if (!copy) {
+    reduce(Reducer::sum, *sum, operand, space);
+  } else {
+    const Scratch<T> copied(copied_size);
+    (*copy)(operand, copied.data());
+    reduce(Reducer::sum, *sum, copied.data(), space);
+  }
+  return space;
 }
 
-/// Returns whether the factor is left transposed, which saves copying it.
-bool Contraction::arrange_factor(int position, const Labelled& operand, const std::string& batch,
-                                 const std::string& rows, const std::string& columns) {
+// Sets `arrangement` to make a batch of matrices of an operand, whose labels are given in three groups. If the operand
+// needs no copy as a batch of their transposes, it is left so, and this returns true.
+bool Contraction::arrange_matrices(const Labelled& operand, const std::string& batch, const std::string& rows,
+                                   const std::string& columns, Arrangement& arrangement) const {
   const Arrangement plain(operand, batch + rows + columns, item_bytes_);
-  const Arrangement turned(operand, batch + columns + rows, item_bytes_);
-  const bool transposed = plain.copy && !turned.copy;
-  factors_[position] = transposed ? turned : plain;
-  return transposed;
+  const Arrangement transposed(operand, batch + columns + rows, item_bytes_);
+  const bool saves_copy = plain.copy && !transposed.copy;
+  arrangement = saves_copy ? transposed : plain;
+  return saves_copy;
 }
 
-void Contraction::place_result(const Labelled& output, std::string_view order) {
+// Plans how a contiguous result, whose labels are in `order`, gets into the output.
+void Contraction::plan_placement(const Labelled& output, std::string_view order) {
   const StridedLayout places = view(output, order);
   result_size_ = places.size();
   output_size_ = StridedLayout(output.dims).size();
@@ -77,50 +99,60 @@ void Contraction::place_result(const Labelled& output, std::string_view order) {
 }
 
 Contraction::Contraction(const Labelled& operand, const Labelled& output, int64_t item_bytes)
-    : item_bytes_(item_bytes) {
-  factors_[0] = Arrangement(operand, labels_of(output), item_bytes);
-  place_result(output, labels_of(output));
+    : item_bytes_(item_bytes), left_(operand, labels_of(output), item_bytes) {
+  plan_placement(output, labels_of(output));
 }
 
 Contraction::Contraction(const Labelled& first, const Labelled& second, const Labelled& output, int64_t item_bytes)
     : item_bytes_(item_bytes) {
+  // If only the first operand has the output's last label, it goes on the right and gives the product's columns. The
+  // result is then more likely to be in the output's order already.
   const std::string kept = labels_of(output);
-  // The operand that has the output's last axis to itself gives the columns, so that the result may need no moving.
   swapped_ = !kept.empty() && !contains(labels_of(second), kept.back());
   const Labelled& a = swapped_ ? second : first;
   const Labelled& b = swapped_ ? first : second;
+
   const std::string common = shared_with(labels_of(a), labels_of(b));
   const std::string batch = shared_with(kept, common);
   const std::string rows = without(kept, labels_of(b));
   const std::string columns = without(kept, labels_of(a));
   const std::string inner = without(common, kept);
 
-  const bool transpose_a = arrange_factor(0, a, batch, rows, inner);
-  const bool transpose_b = arrange_factor(1, b, batch, inner, columns);
-  gemm_ =
-      contiguous_gemm(view(a, rows).size(), view(b, columns).size(), view(a, inner).size(), transpose_a, transpose_b);
-  const int64_t batches[] = {view(a, batch).size()};
-  pairs_ = BatchPairs(batches, batches);
-  place_result(output, batch + rows + columns);
+  const bool transpose_a = arrange_matrices(a, batch, rows, inner, left_);
+  const bool transpose_b = arrange_matrices(b, batch, inner, columns, right_);
+  gemm_ = contiguous_gemm(size_along(a, rows), size_along(b, columns), size_along(a, inner), transpose_a, transpose_b);
+  const int64_t batch_dims[] = {size_along(a, batch)};
+  pairs_ = BatchPairs(batch_dims, batch_dims);
+  plan_placement(output, batch + rows + columns);
+}
+
+template <class T>
+void Contraction::compute_result(const T* first, const T* second, T* result) const {
+  if (gemm_) {
+    const Scratch<T> left_space(left_.space_needed());
+    const Scratch<T> right_space(right_.space_needed());
+    const T* a = left_.apply(swapped_ ? second : first, left_space.data());
+    const T* b = right_.apply(swapped_ ? first : second, right_space.data());
+    batched_gemm(*gemm_, pairs_, a, b, result);
+  } else if (left_.is_identity()) {
+    copy_bytes(first, result, result_size_ * item_bytes_);
+  } else {
+    left_.apply(first, result);
+  }
 }
 
 template <class T>
 void Contraction::run(const T* first, const T* second, T* output) const {
-  const Scratch<T> unplaced(placement_ ? result_size_ : 0);
-  T* result = placement_ ? unplaced.data() : output;
-  if (gemm_) {
-    const Scratch<T> a(factors_[0].is_free() ? 0 : factors_[0].size);
-    const Scratch<T> b(factors_[1].is_free() ? 0 : factors_[1].size);
-    batched_gemm(*gemm_, pairs_, factors_[0].apply(swapped_ ? second : first, a.data()),
-                 factors_[1].apply(swapped_ ? first : second, b.data()), result);
-  } else if (factors_[0].is_free()) {
-    copy_bytes(first, result, result_size_ * item_bytes_);
-  } else {
-    factors_[0].apply(first, result);
+  if (!placement_) {
+    compute_result(first, second, output);
+    return;
   }
-  if (!placement_) return;
-  if (result_size_ < output_size_) fill_items(nullptr, item_bytes_, output_size_, output);
-  (*placement_)(result, output);
+
+  const Scratch<T> result(result_size_);
+  compute_result(first, second, result.data());
+  const bool fills_only_diagonal = result_size_ < output_size_;
+  if (fills_only_diagonal) fill_items(/*item=*/nullptr, item_bytes_, output_size_, output);
+  (*placement_)(result.data(), output);
 }
 
 template void Contraction::run(const float*, const float*, float*) const;

@@ -1,4 +1,4 @@
-// Sums of products over labelled axes, as batched matrix products.
+// Einsum for one or two operands, computed with copies, sums and a batched matrix product.
 #pragma once
 
 #include <optional>
@@ -12,8 +12,8 @@
 
 namespace tapeflow::kernels {
 
-/// A contiguous tensor with a character for each axis. A label has one extent wherever it appears, but for broadcast
-/// axes of extent 1. One that repeats within a tensor stands for the diagonal.
+/// The shape of a contiguous tensor, with a character that labels each axis. A label has the same extent wherever it
+/// appears, except on broadcast axes of extent 1. A label that repeats within one tensor selects its diagonal.
 struct Labelled {
   std::string_view labels;
   std::span<const int64_t> dims;
@@ -25,38 +25,45 @@ class Contraction {
   Contraction(const Labelled& operand, const Labelled& output, int64_t item_bytes);
   Contraction(const Labelled& first, const Labelled& second, const Labelled& output, int64_t item_bytes);
 
-  /// For the types of `gemm`. With one operand, `second` is not read.
+  /// For the same types as `gemm`. With one operand, `second` is not read.
   template <class T>
   void run(const T* first, const T* second, T* output) const;
 
  private:
-  /// Brings an operand's axes into an order, and sums over those that the order lacks.
+  /// How an operand is prepared: a copy that puts its axes in a given order of labels, and then a sum over the labels
+  /// that the order lacks. Either is left out if it would change nothing.
   struct Arrangement {
     Arrangement() = default;
     Arrangement(const Labelled& operand, std::string_view order, int64_t item_bytes);
-    bool is_free() const { return !copy && !sum; }
-    /// Returns `operand` if it is already so, and else `space`, which has room for `size` values.
+
+    bool is_identity() const { return !copy && !sum; }
+    /// How many values `apply` needs in `space`.
+    int64_t space_needed() const { return is_identity() ? 0 : size; }
+    /// Returns the arranged values, which are in `space` unless the arrangement is the identity.
     template <class T>
     const T* apply(const T* operand, T* space) const;
 
     std::optional<StridedCopy> copy;
     std::optional<Reduction> sum;
-    int64_t copied_size = 0;
-    int64_t size = 0;
+    int64_t copied_size = 0;  // The number of values after the copy.
+    int64_t size = 0;         // And after the sum.
   };
 
-  bool arrange_factor(int position, const Labelled& operand, const std::string& batch, const std::string& rows,
-                      const std::string& columns);
-  void place_result(const Labelled& output, std::string_view order);
+  bool arrange_matrices(const Labelled& operand, const std::string& batch, const std::string& rows,
+                        const std::string& columns, Arrangement& arrangement) const;
+  void plan_placement(const Labelled& output, std::string_view order);
+  template <class T>
+  void compute_result(const T* first, const T* second, T* result) const;
 
   int64_t item_bytes_;
-  Arrangement factors_[2];
-  bool swapped_ = false;
-  std::optional<Gemm> gemm_;
+  Arrangement left_;  // Also for a single operand.
+  Arrangement right_;
+  bool swapped_ = false;      // Whether the second operand is the product's left one.
+  std::optional<Gemm> gemm_;  // Only for two operands.
   BatchPairs pairs_;
-  std::optional<StridedCopy> placement_;  // From the result to the output, unless they are laid out alike.
+  std::optional<StridedCopy> placement_;  // Copies the result into the output, unless they are laid out alike.
   int64_t result_size_ = 0;
-  int64_t output_size_ = 0;
+  int64_t output_size_ = 0;  // Larger than the result if the output repeats a label.
 };
 
 }  // namespace tapeflow::kernels

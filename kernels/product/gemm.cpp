@@ -1,6 +1,7 @@
 #include "kernels/product/gemm.hpp"
 
 #include <cblas.h>
+#include <hwy/base.h>
 #include <strings.h>
 
 #include <algorithm>
@@ -28,215 +29,319 @@ std::atomic<bool>& tile_enabled() {
   return enabled;
 }
 
-// The distances between neighbours along m and k in a, and along k and n in b.
-int64_t a_row_stride(const Gemm& g) { return g.transpose_a ? 1 : g.a_stride; }
-int64_t a_step_stride(const Gemm& g) { return g.transpose_a ? g.a_stride : 1; }
-int64_t b_step_stride(const Gemm& g) { return g.transpose_b ? 1 : g.b_stride; }
-int64_t b_column_stride(const Gemm& g) { return g.transpose_b ? g.b_stride : 1; }
+// The strides of a[m, k] and b[k, n] as they enter the product, however they are stored.
+int64_t a_row_stride(const Gemm& shape) { return shape.transpose_a ? 1 : shape.a_stride; }
+int64_t a_column_stride(const Gemm& shape) { return shape.transpose_a ? shape.a_stride : 1; }
+int64_t b_row_stride(const Gemm& shape) { return shape.transpose_b ? 1 : shape.b_stride; }
+int64_t b_column_stride(const Gemm& shape) { return shape.transpose_b ? shape.b_stride : 1; }
 
-Storage b_storage(const Gemm& g) { return b_column_stride(g) == 1 || g.n == 1 ? Storage::plain : Storage::transposed; }
+// A transposed b of one row or one column can be read as a plain one.
+Storage b_storage(const Gemm& shape) {
+  return b_column_stride(shape) == 1 || shape.n == 1 ? Storage::plain : Storage::transposed;
+}
 
-// Holds references because copying a struct that was just written stalls the CPU for longer than a tiny product takes.
+// The arguments of one product. The structs are held by reference, because copying a struct that was just written
+// defeats the CPU's store forwarding, and that stall takes longer than a tiny product.
 template <class T>
-struct Call {
+struct GemmArguments {
   const Gemm& shape;
   const T* a;
   const T* b;
   T* c;
   const Epilogue<T>& epilogue;
-  bool packed = false;
+  bool b_is_packed = false;
 };
 
-// Calls `body` with the part of `whole` that starts at (`row`, `column`) and is m by n.
+// A rectangle of the result.
+struct Region {
+  int64_t row = 0;
+  int64_t column = 0;
+  int64_t rows;
+  int64_t columns;
+};
+
+// Calls `body` with the arguments of the smaller product that computes one region of the result.
 template <class T, class Body>
-void with_part(const Call<T>& whole, int64_t row, int64_t column, int64_t m, int64_t n, const Body& body) {
+void with_region(const GemmArguments<T>& whole, const Region& region, const Body& body) {
   Gemm shape = whole.shape;
-  shape.m = m;
-  shape.n = n;
+  shape.m = region.rows;
+  shape.n = region.columns;
   Epilogue<T> epilogue;
-  take_epilogue(whole.epilogue, row, column, epilogue);
-  const T* b = whole.b + column * (whole.packed ? shape.k : b_column_stride(shape));
-  T* c = whole.c + row * shape.c_stride + column;
-  body(Call<T>{shape, whole.a + row * a_row_stride(shape), b, c, epilogue, whole.packed});
+  offset_epilogue(whole.epilogue, region.row, region.column, epilogue);
+
+  const int64_t b_values_per_column = whole.b_is_packed ? shape.k : b_column_stride(shape);
+  body(GemmArguments<T>{.shape = shape,
+                        .a = whole.a + region.row * a_row_stride(shape),
+                        .b = whole.b + region.column * b_values_per_column,
+                        .c = whole.c + region.row * shape.c_stride + region.column,
+                        .epilogue = epilogue,
+                        .b_is_packed = whole.b_is_packed});
 }
 
-// For integers, and for products with nothing to sum.
+// Scalar loops, for integers and for products with k = 0.
 template <class T>
-void multiply_with_loops(const Call<T>& call) {
+void multiply_with_loops(const GemmArguments<T>& args) {
   using Sum = std::conditional_t<std::is_integral_v<T>, uint64_t, T>;  // Unsigned arithmetic wraps around.
-  const auto& [g, a, b, c, epilogue, packed] = call;
-  const Scratch<Sum> sums(g.n);
-  for (int64_t i = 0; i < g.m; ++i) {
-    std::fill_n(sums.data(), g.n, Sum{0});
-    for (int64_t p = 0; p < g.k; ++p) {
-      const auto factor = static_cast<Sum>(a[i * a_row_stride(g) + p * a_step_stride(g)]);
-      const T* row = b + p * b_step_stride(g);
-      for (int64_t j = 0; j < g.n; ++j) sums[j] += factor * static_cast<Sum>(row[j * b_column_stride(g)]);
+  const auto& [shape, a, b, c, epilogue, b_is_packed] = args;
+  const Scratch<Sum> sums(shape.n);
+  for (int64_t i = 0; i < shape.m; ++i) {
+    std::fill_n(sums.data(), shape.n, Sum{0});
+    for (int64_t p = 0; p < shape.k; ++p) {
+      const auto factor = static_cast<Sum>(a[i * a_row_stride(shape) + p * a_column_stride(shape)]);
+      const T* row = b + p * b_row_stride(shape);
+      for (int64_t j = 0; j < shape.n; ++j) sums[j] += factor * static_cast<Sum>(row[j * b_column_stride(shape)]);
     }
-    for (int64_t j = 0; j < g.n; ++j) {
+
+    for (int64_t j = 0; j < shape.n; ++j) {
       if (epilogue.bias != nullptr) sums[j] += static_cast<Sum>(epilogue.bias[j]);
       if (epilogue.addend != nullptr) sums[j] += static_cast<Sum>(epilogue.addend[i * epilogue.addend_stride + j]);
       const auto value = static_cast<T>(sums[j]);
-      c[i * g.c_stride + j] = epilogue.relu ? std::max(value, T{0}) : value;
+      c[i * shape.c_stride + j] = epilogue.relu ? std::max(value, T{0}) : value;
     }
   }
 }
 
+// The ways to multiply floating matrices.
+enum class Method {
+  tile,    // The register tile, on blocks that stay in cache.
+  stream,  // The register tile, reading b once in the order of its memory.
+  column,  // A matrix by a vector.
+  row,     // A vector by a transposed matrix.
+  blas,
+};
+
+// A second pass over c, for the methods that cannot apply the epilogue in registers.
 template <class T>
-void apply_epilogue(const TileKernels<T>& tile, const Call<T>& call) {
-  const Epilogue<T>& epilogue = call.epilogue;
+void apply_epilogue(const TileKernels<T>& tile, const GemmArguments<T>& args) {
+  const Epilogue<T>& epilogue = args.epilogue;
   if (epilogue.bias == nullptr && epilogue.addend == nullptr && !epilogue.relu) return;
-  tile.finish(call.c, call.shape.c_stride, call.shape.m, call.shape.n, epilogue);
+  tile.apply_epilogue(args.c, args.shape.c_stride, args.shape.m, args.shape.n, epilogue);
 }
 
-// Few rows use each value of b too little to hide the wait for it, if it comes from beyond the L2 cache.
-bool should_stream(const Gemm& g) { return g.m <= 4 && !g.transpose_b && g.n >= 256 && g.n * g.k >= 1 << 18; }
+// With few rows, each value of b is used too little to hide the latency of fetching it from beyond the L2 cache.
+bool should_stream(const Gemm& shape) {
+  constexpr int64_t kMostRows = 4;
+  constexpr int64_t kLeastColumns = 256;
+  constexpr int64_t kLeastValues = 1 << 18;
+  return shape.m <= kMostRows && !shape.transpose_b && shape.n >= kLeastColumns && shape.n * shape.k >= kLeastValues;
+}
 
 template <class T>
-void multiply_with_tile(const TileKernels<T>& tile, const Call<T>& call, bool stream) {
-  const Gemm& g = call.shape;
-  const Storage storage = call.packed ? Storage::packed : b_storage(g);
-  multiply_blocked(tile, {.m = g.m,
-                          .n = g.n,
-                          .k = g.k,
-                          .a = call.a,
-                          .a_rows = {.stride = a_row_stride(g)},
-                          .a_steps = {.stride = a_step_stride(g)},
-                          .b = call.b,
+void multiply_with_tile(const TileKernels<T>& tile, const GemmArguments<T>& args, bool stream) {
+  const Gemm& shape = args.shape;
+  const Storage storage = args.b_is_packed ? Storage::packed : b_storage(shape);
+  multiply_blocked(tile, {.m = shape.m,
+                          .n = shape.n,
+                          .k = shape.k,
+                          .a = args.a,
+                          .a_rows = {.stride = a_row_stride(shape)},
+                          .a_columns = {.stride = a_column_stride(shape)},
+                          .b = args.b,
                           .b_storage = storage,
-                          .b_stride = storage == Storage::plain ? b_step_stride(g) : g.b_stride,
-                          .c = call.c,
-                          .c_stride = g.c_stride,
+                          .b_stride = storage == Storage::plain ? b_row_stride(shape) : shape.b_stride,
+                          .c = args.c,
+                          .c_stride = shape.c_stride,
                           .stream = stream,
-                          .epilogue = &call.epilogue});
+                          .epilogue = &args.epilogue});
 }
 
-// One column, which would fill one lane of the tile: the vectors run along whichever way `a` is stored.
+// A result of one column would use only one lane of the tile. So the SIMD vectors run along the stored rows of `a`.
 template <class T>
-void multiply_column(const TileKernels<T>& tile, const Call<T>& call) {
-  const Gemm& g = call.shape;
-  if (g.transpose_a) {
-    const Gemm as_row = {1, g.m, g.k, true, false, b_step_stride(g), g.a_stride, g.m};
-    multiply_with_tile(tile, {as_row, call.b, call.a, call.c, {}}, should_stream(as_row));
+void multiply_column(const TileKernels<T>& tile, const GemmArguments<T>& args) {
+  const Gemm& shape = args.shape;
+  if (shape.transpose_a) {
+    // The transpose of the result is one row: the transpose of b times `a` as it is stored.
+    const Gemm as_row = {.m = 1,
+                         .n = shape.m,
+                         .k = shape.k,
+                         .transpose_a = true,
+                         .transpose_b = false,
+                         .a_stride = b_row_stride(shape),
+                         .b_stride = shape.a_stride,
+                         .c_stride = shape.m};
+    const Epilogue<T> none;
+    multiply_with_tile(tile, {.shape = as_row, .a = args.b, .b = args.a, .c = args.c, .epilogue = none},
+                       should_stream(as_row));
   } else {
-    tile.dots(call.a, g.a_stride, g.m, g.k, call.b, call.c, g.c_stride);
+    tile.dots(args.a, shape.a_stride, shape.m, shape.k, args.b, args.c, shape.c_stride);
   }
-  apply_epilogue(tile, call);
+  apply_epilogue(tile, args);
 }
 
-// One row by a transposed matrix, which is not worth packing for it.
+// Packing a transposed b is not worth it for one row, so this takes dot products with its stored rows.
 template <class T>
-void multiply_row(const TileKernels<T>& tile, const Call<T>& call) {
-  tile.dots(call.b, call.shape.b_stride, call.shape.n, call.shape.k, call.a, call.c, 1);
-  apply_epilogue(tile, call);
+void multiply_row(const TileKernels<T>& tile, const GemmArguments<T>& args) {
+  tile.dots(args.b, args.shape.b_stride, args.shape.n, args.shape.k, args.a, args.c, /*out_stride=*/1);
+  apply_epilogue(tile, args);
 }
 
+constexpr auto* blas_gemm_for(const float* /*values*/) { return &cblas_sgemm; }
+constexpr auto* blas_gemm_for(const double* /*values*/) { return &cblas_dgemm; }
+
 template <class T>
-void multiply_with_blas(const TileKernels<T>& tile, const Call<T>& call) {
-  const Gemm& g = call.shape;
+void multiply_with_blas(const TileKernels<T>& tile, const GemmArguments<T>& args) {
+  const Gemm& shape = args.shape;
   const auto narrow = [](int64_t extent) { return static_cast<blasint>(extent); };
   const auto flag = [](bool transposed) { return transposed ? CblasTrans : CblasNoTrans; };
-  const auto run = [&](auto* routine) {
+
+  // The stride of a matrix of one row means nothing, but BLAS still wants it to be at least the row's length.
+  const int64_t a_stride = std::max(shape.a_stride, shape.transpose_a ? shape.m : shape.k);
+  const int64_t b_stride = std::max(shape.b_stride, shape.transpose_b ? shape.k : shape.n);
+  const int64_t c_stride = std::max(shape.c_stride, shape.n);
+  constexpr T kAlpha = 1;
+  constexpr T kBeta = 0;
+  {
     const BlasTurn turn;
-    // The stride of a single row means nothing, but BLAS wants it to be no less than the row's length.
-    routine(CblasRowMajor, flag(g.transpose_a), flag(g.transpose_b), narrow(g.m), narrow(g.n), narrow(g.k), 1, call.a,
-            narrow(std::max(g.a_stride, g.transpose_a ? g.m : g.k)), call.b,
-            narrow(std::max(g.b_stride, g.transpose_b ? g.k : g.n)), 0, call.c, narrow(std::max(g.c_stride, g.n)));
-  };
-  if constexpr (std::is_same_v<T, float>) {
-    run(cblas_sgemm);
-  } else {
-    run(cblas_dgemm);
+    blas_gemm_for(args.c)(CblasRowMajor, flag(shape.transpose_a), flag(shape.transpose_b), narrow(shape.m),
+                          narrow(shape.n), narrow(shape.k), kAlpha, args.a, narrow(a_stride), args.b, narrow(b_stride),
+                          kBeta, args.c, narrow(c_stride));
   }
-  apply_epilogue(tile, call);
+  apply_epilogue(tile, args);
 }
 
-enum class Method { tile, stream, column, row, blas };
-
-bool fits_blas(const Gemm& g) {
-  return std::max({g.m, g.n, g.k, g.a_stride, g.b_stride, g.c_stride}) <= std::numeric_limits<blasint>::max();
+bool fits_blas(const Gemm& shape) {
+  const int64_t largest = std::max({shape.m, shape.n, shape.k, shape.a_stride, shape.b_stride, shape.c_stride});
+  return largest <= std::numeric_limits<blasint>::max();
 }
 
-// Once the operands are far larger than the L2 cache, OpenBLAS's packing of both is 5 to 10% faster than our blocks.
-bool is_large(const Gemm& g) { return std::min({g.m, g.n, g.k}) >= 256 && g.m * g.n >= (1 << 28) / g.k; }
-
-// On a CPU newer than itself, OpenBLAS may run kernels with narrower vectors than ours, at half the speed or less. On
-// one with more cores than it was built for, it would leave the others waiting.
-bool blas_keeps_up(size_t vector_bytes) {
-  static const size_t blas_vector_bytes = []() -> size_t {
-    const auto runs = [](const char* core) { return strcasecmp(openblas_get_corename(), core) == 0; };
-    if (runs("SkylakeX") || runs("Cooperlake") || runs("SapphireRapids")) return 64;
-    return runs("Haswell") || runs("Zen") ? 32 : 16;
-  }();
-  return blas_vector_bytes >= vector_bytes && thread_limit() <= max_blas_callers();
+// Once the operands are far larger than the L2 cache, OpenBLAS, which packs both, is 5 to 10% faster than the tile.
+bool is_large(const Gemm& shape) {
+  constexpr int64_t kLeastExtent = 256;
+  constexpr int64_t kLeastMultiplyAdds = 1 << 28;
+  return std::min({shape.m, shape.n, shape.k}) >= kLeastExtent && shape.m * shape.n >= kLeastMultiplyAdds / shape.k;
 }
 
-template <class T>
-Method choose_method(const TileKernels<T>& tile, const Gemm& g) {
-  // A build without vectors for this CPU is no match for OpenBLAS.
-  if ((!gemm_tile_enabled() || tile.lanes == 1) && fits_blas(g)) return Method::blas;
-  if (g.n == 1 && (g.transpose_a ? g.c_stride == 1 : b_step_stride(g) == 1)) return Method::column;
-  if (g.m == 1 && g.transpose_b && a_step_stride(g) == 1) return Method::row;
-  if (should_stream(g)) return Method::stream;
-  return is_large(g) && fits_blas(g) && blas_keeps_up(tile.lanes * sizeof(T)) ? Method::blas : Method::tile;
+// The width of the SIMD vectors in the kernels that OpenBLAS chose for this CPU.
+size_t blas_vector_bytes() {
+  const auto runs = [](const char* core) { return strcasecmp(openblas_get_corename(), core) == 0; };
+  if (runs("SkylakeX") || runs("Cooperlake") || runs("SapphireRapids")) return 64;  // AVX-512
+  if (runs("Haswell") || runs("Zen")) return 32;                                    // AVX2
+  return 16;
+}
+
+// On a CPU that it does not know, OpenBLAS may use narrower vectors than the tile's, at half the speed or less. And if
+// we have more threads than it was built for, the extra ones would only wait.
+bool blas_keeps_up(size_t tile_vector_bytes) {
+  static const size_t vector_bytes = blas_vector_bytes();
+  return vector_bytes >= tile_vector_bytes && thread_limit() <= max_blas_callers();
 }
 
 template <class T>
-void multiply_by(Method method, const TileKernels<T>& tile, const Call<T>& call) {
+Method choose_method(const TileKernels<T>& tile, const Gemm& shape) {
+  // If this build has no SIMD target for the CPU, the tile is no match for OpenBLAS.
+  const bool avoids_tile = !gemm_tile_enabled() || tile.lanes == 1;
+  if (avoids_tile && fits_blas(shape)) return Method::blas;
+
+  // These two methods need the vector that they step along to be contiguous.
+  if (shape.n == 1) {
+    const int64_t vector_stride = shape.transpose_a ? shape.c_stride : b_row_stride(shape);
+    if (vector_stride == 1) return Method::column;
+  }
+  if (shape.m == 1 && shape.transpose_b && a_column_stride(shape) == 1) return Method::row;
+
+  if (should_stream(shape)) return Method::stream;
+  if (is_large(shape) && fits_blas(shape) && blas_keeps_up(tile.lanes * sizeof(T))) return Method::blas;
+  return Method::tile;
+}
+
+template <class T>
+void multiply_by(Method method, const TileKernels<T>& tile, const GemmArguments<T>& args) {
   switch (method) {
     case Method::tile:
     case Method::stream:
-      return multiply_with_tile(tile, call, method == Method::stream);
+      multiply_with_tile(tile, args, /*stream=*/method == Method::stream);
+      break;
     case Method::column:
-      return multiply_column(tile, call);
+      multiply_column(tile, args);
+      break;
     case Method::row:
-      return multiply_row(tile, call);
+      multiply_row(tile, args);
+      break;
     case Method::blas:
-      return multiply_with_blas(tile, call);
+      multiply_with_blas(tile, args);
+      break;
   }
 }
 
-// Gives each thread whole panels of a wide product, so that none packs what another does, and else whole rows.
+// Splits a wide product into whole panels of columns, so that no two threads pack the same part of b. Any other product
+// is split into groups of rows.
 template <class T>
-void multiply_in_parallel(Method method, const TileKernels<T>& tile, const Call<T>& call) {
-  const Gemm& g = call.shape;
-  // A single column waits for memory more than for arithmetic, and a few take as long as a vector of them.
-  const int threads = threads_for(g.m * (g.n == 1 ? 2 : tile.padded(g.n)), tile.cost(g.k));
-  if (threads == 1) return multiply_by(method, tile, call);
+void multiply_in_parallel(Method method, const TileKernels<T>& tile, const GemmArguments<T>& args) {
+  const Gemm& shape = args.shape;
+  // A few columns take as long as a whole vector of them. A single one has its own method, which is bound by memory.
+  const int64_t effective_columns = shape.n == 1 ? 2 : tile.padded(shape.n);
+  const int threads = threads_for(shape.m * effective_columns, tile.cost(shape.k));
+  if (threads == 1) {
+    multiply_by(method, tile, args);
+    return;
+  }
 
-  const bool by_columns = g.n > g.m && g.n >= threads * tile.panel_width;
-  const int64_t extent = by_columns ? g.n : g.m;
-  const int64_t unit = by_columns ? tile.panel_width : 4;
-  const int64_t units = (extent + unit - 1) / unit;
-  const int parts = static_cast<int>(std::min<int64_t>(threads, units));
+  constexpr int64_t kRowsPerGroup = 4;
+  const bool by_columns = shape.n > shape.m && shape.n >= threads * tile.panel_width;
+  const int64_t extent = by_columns ? shape.n : shape.m;
+  const int64_t group_size = by_columns ? tile.panel_width : kRowsPerGroup;
+  const int64_t groups = hwy::DivCeil(extent, group_size);
+  const int parts = static_cast<int>(std::min<int64_t>(threads, groups));
+
   parallel_parts(parts, [&](int part) {
-    const int64_t begin = units * part / parts * unit;
-    const int64_t end = std::min(extent, units * (part + 1) / parts * unit);
-    const auto multiply = [&](const Call<T>& piece) { multiply_by(method, tile, piece); };
-    if (by_columns) return with_part(call, 0, begin, g.m, end - begin, multiply);
-    with_part(call, begin, 0, end - begin, g.n, multiply);
+    const int64_t begin = start_of_part(groups, part, parts) * group_size;
+    const int64_t end = std::min(extent, start_of_part(groups, part + 1, parts) * group_size);
+    const Region region = by_columns ? Region{.column = begin, .rows = shape.m, .columns = end - begin}
+                                     : Region{.row = begin, .rows = end - begin, .columns = shape.n};
+    with_region(args, region, [&](const GemmArguments<T>& piece) { multiply_by(method, tile, piece); });
   });
 }
 
 template <class T>
-void multiply_floats(const Call<T>& call) {
-  const Gemm& g = call.shape;
-  if (g.m == 0 || g.n == 0) return;
-  if (g.k == 0) return multiply_with_loops(call);
-  const TileKernels<T>& tile = tile_kernels<T>();
-  const Method method = call.packed ? Method::tile : choose_method(tile, g);
+void multiply_floats(const GemmArguments<T>& args);
 
-  // Unless the whole sum is made in registers, c is written before the addend is read.
-  if (call.epilogue.addend == call.c && (method != Method::tile || g.k > kMaxBlockDepth)) {
-    const Scratch<T> saved(g.m * g.n);
-    for (int64_t i = 0; i < g.m; ++i) std::copy_n(call.c + i * call.epilogue.addend_stride, g.n, &saved[i * g.n]);
-    const Epilogue<T> epilogue = {call.epilogue.bias, saved.data(), g.n, call.epilogue.relu};
-    return multiply_floats<T>({g, call.a, call.b, call.c, epilogue, call.packed});
+// For a product whose addend is c itself, and which would overwrite c before reading the addend.
+template <class T>
+void multiply_with_saved_addend(const GemmArguments<T>& args) {
+  const Gemm& shape = args.shape;
+  const Scratch<T> saved(shape.m * shape.n);
+  for (int64_t i = 0; i < shape.m; ++i) {
+    std::copy_n(args.c + i * args.epilogue.addend_stride, shape.n, &saved[i * shape.n]);
   }
 
-  if (method != Method::blas) return multiply_in_parallel(method, tile, call);
-  const SerialBlas serial;
-  multiply_in_parallel(method, tile, call);
+  Epilogue<T> epilogue = args.epilogue;
+  epilogue.addend = saved.data();
+  epilogue.addend_stride = shape.n;
+  multiply_floats<T>(
+      {.shape = shape, .a = args.a, .b = args.b, .c = args.c, .epilogue = epilogue, .b_is_packed = args.b_is_packed});
+}
+
+template <class T>
+void multiply_floats(const GemmArguments<T>& args) {
+  const Gemm& shape = args.shape;
+  if (shape.m == 0 || shape.n == 0) return;
+  if (shape.k == 0) {
+    multiply_with_loops(args);
+    return;
+  }
+
+  const TileKernels<T>& tile = tile_kernels<T>();
+  const Method method = args.b_is_packed ? Method::tile : choose_method(tile, shape);
+  const bool sums_in_registers = method == Method::tile && shape.k <= kMaxBlockDepth;
+  if (args.epilogue.addend == args.c && !sums_in_registers) {
+    multiply_with_saved_addend(args);
+  } else if (method == Method::blas) {
+    const SerialBlas serial;
+    multiply_in_parallel(method, tile, args);
+  } else {
+    multiply_in_parallel(method, tile, args);
+  }
+}
+
+template <class T>
+void multiply_integers(const GemmArguments<T>& args) {
+  static_assert(std::is_integral_v<T>);
+  const Gemm& shape = args.shape;
+  if (shape.n == 0) return;
+  constexpr int64_t kCostOfMultiplyAdd = 4;
+  parallel_for(shape.m, shape.n * shape.k * kCostOfMultiplyAdd, [&](int64_t begin, int64_t end) {
+    with_region(args, {.row = begin, .rows = end - begin, .columns = shape.n}, multiply_with_loops<T>);
+  });
 }
 
 }  // namespace
@@ -247,13 +352,11 @@ void set_gemm_tile_enabled(bool enabled) { tile_enabled() = enabled; }
 
 template <class T>
 void gemm(const Gemm& shape, const T* a, const T* b, T* c, const Epilogue<T>& epilogue) {
-  const Call<T> call = {shape, a, b, c, epilogue};
+  const GemmArguments<T> args = {.shape = shape, .a = a, .b = b, .c = c, .epilogue = epilogue};
   if constexpr (std::is_floating_point_v<T>) {
-    multiply_floats(call);
-  } else if (shape.n > 0) {
-    parallel_for(shape.m, shape.n * shape.k * 4, [&](int64_t begin, int64_t end) {
-      with_part(call, begin, 0, end - begin, shape.n, multiply_with_loops<T>);
-    });
+    multiply_floats(args);
+  } else {
+    multiply_integers(args);
   }
 }
 
@@ -261,8 +364,9 @@ template <class T>
 bool packing_pays(const Gemm& shape) {
   const TileKernels<T>& tile = tile_kernels<T>();
   if (shape.m == 0 || shape.n == 0 || shape.k == 0 || choose_method(tile, shape) != Method::tile) return false;
-  return b_storage(shape) == Storage::transposed || tile.padded(shape.n) != shape.n ||
-         packs_plain(tile, /*m=*/std::numeric_limits<int64_t>::max(), shape.k, b_step_stride(shape));
+  if (b_storage(shape) == Storage::transposed || tile.padded(shape.n) != shape.n) return true;
+  // Packing once costs next to nothing for each product, as if there were endless rows to share it.
+  return should_pack_plain(tile, /*m=*/std::numeric_limits<int64_t>::max(), shape.k, b_row_stride(shape));
 }
 
 template <class T>
@@ -278,7 +382,7 @@ void pack(const Gemm& shape, const T* b, T* packed) {
 
 template <class T>
 void gemm_packed(const Gemm& shape, const T* a, const T* packed, T* c, const Epilogue<T>& epilogue) {
-  multiply_floats<T>({shape, a, packed, c, epilogue, true});
+  multiply_floats<T>({.shape = shape, .a = a, .b = packed, .c = c, .epilogue = epilogue, .b_is_packed = true});
 }
 
 template void gemm(const Gemm&, const float*, const float*, float*, const Epilogue<float>&);

@@ -5,15 +5,21 @@
 
 namespace tapeflow::kernels {
 
-/// c[m, n] = a[m, k] * b[k, n], all row-major. A transposed operand is stored the other way round, and each stride is
-/// the distance between rows as they are stored.
+/// The shape of c[m, n] = a[m, k] * b[k, n], all row-major. A transposed `a` is stored as [k, m], and a transposed `b`
+/// as [n, k]. Each stride is the distance between rows as they are stored.
 struct Gemm {
-  int64_t m, n, k;
-  bool transpose_a, transpose_b;
-  int64_t a_stride, b_stride, c_stride;
+  int64_t m;
+  int64_t n;
+  int64_t k;
+  bool transpose_a;
+  bool transpose_b;
+  int64_t a_stride;
+  int64_t b_stride;
+  int64_t c_stride;
 };
 
-/// What happens to a product on its way out: c = relu((a * b + bias) + addend). It rounds as the separate steps would.
+/// Optional elementwise work that is fused into a product: c = relu((a * b + bias) + addend). The result has the same
+/// bits as the separate ops would give.
 template <class T>
 struct Epilogue {
   const T* bias = nullptr;    // n values.
@@ -22,16 +28,16 @@ struct Epilogue {
   bool relu = false;  // NaN passes through.
 };
 
-/// For float and double, and for int32_t, int64_t and uint8_t, which wrap around. Uses threads when they pay, and none
-/// inside a parallel region. `c` overlaps neither `a` nor `b`.
+/// For float and double, and for int32_t, int64_t and uint8_t, which wrap around. Large products use several threads,
+/// unless the caller is in a parallel region. `c` must overlap neither `a` nor `b`.
 template <class T>
 void gemm(const Gemm& shape, const T* a, const T* b, T* c, const Epilogue<T>& epilogue = {});
 
-// A float or double `b` that takes part in many products can be rearranged once instead of in each. The packed form
-// depends on n and k alone, and is fastest at an address that is a multiple of 64.
+// A float or double `b` that takes part in many products can be packed once instead of in each. The packed layout
+// depends on n and k alone, and is read fastest from an address that is a multiple of 64.
 
-/// Whether `gemm` would spend time on packing `b`, or lose some by not doing so. If so, `gemm_packed` gives the same
-/// bits sooner.
+/// Whether `gemm_packed` would be faster than `gemm`, which either packs `b` every time or reads it more slowly in
+/// place. When this is true, the two give the same bits.
 template <class T>
 bool packing_pays(const Gemm& shape);
 
@@ -45,7 +51,8 @@ void pack(const Gemm& shape, const T* b, T* packed);
 template <class T>
 void gemm_packed(const Gemm& shape, const T* a, const T* packed, T* c, const Epilogue<T>& epilogue = {});
 
-/// Whether products may use our register tile. They may unless the environment has TAPEFLOW_GEMM=blas.
+/// Whether `gemm` may use the register tile of tile.hpp instead of OpenBLAS. It starts as true, unless the environment
+/// has TAPEFLOW_GEMM=blas.
 bool gemm_tile_enabled();
 void set_gemm_tile_enabled(bool enabled);
 

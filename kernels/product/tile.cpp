@@ -26,16 +26,23 @@ constexpr int64_t kLanes = kLanesOf<Tag<T>>;
 constexpr int kRegisters = HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) ? 32 : 16;
 constexpr int kMaxVectors = kRegisters / 8;
 
-// Eight sums keep two FMA units busy, and more than eight rows would run out of registers for their addresses.
+// The height of a tile. Eight sums keep two FMA units busy, and more than eight rows would run out of registers for
+// their addresses. The widest tile has vector registers for only six.
 constexpr int rows_for(int vectors) { return vectors == kMaxVectors ? 6 : 8; }
 
+template <class T>
+constexpr int64_t round_up_to_vectors(int64_t count) {
+  return (count + kLanes<T> - 1) & -kLanes<T>;
+}
+
+// Unlike Max, this keeps NaN on every target.
 template <class T>
 HWY_INLINE Vector<T> relu(Vector<T> value) {
   return hn::IfThenZeroElse(hn::Lt(value, hn::Zero(Tag<T>())), value);
 }
 
 template <class T>
-void finish(T* c, int64_t stride, int64_t rows, int64_t columns, const Epilogue<T>& epilogue) {
+void apply_epilogue(T* c, int64_t stride, int64_t rows, int64_t columns, const Epilogue<T>& epilogue) {
   const Tag<T> d;
   const auto [bias, addend, addend_stride, rectify] = epilogue;
   for (int64_t i = 0; i < rows; ++i, c += stride) {
@@ -49,25 +56,28 @@ void finish(T* c, int64_t stride, int64_t rows, int64_t columns, const Epilogue<
   }
 }
 
-// The sums of one tile. Every loop over them is unrolled, so that they never leave their registers.
+// The sums of one tile of R rows by V vectors. Every loop over them is unrolled, so that they never leave their
+// registers. At the edges of c, only the first `rows` rows and `last_lanes` lanes of the last vector touch memory.
 template <class T, int R, int V>
 struct Tile {
   Vector<T> sums[R * V];
 
-  HWY_INLINE Tile() {}  // An implicit one is not compiled for the target, and could not construct NEON's vectors.
+  // An implicit constructor is not compiled for the SIMD target, so it could not construct NEON's vectors.
+  HWY_INLINE Tile() {}
 
   HWY_INLINE void clear() {
 #pragma GCC unroll 32
     for (int i = 0; i < R * V; ++i) sums[i] = hn::Zero(Tag<T>());
   }
 
-  HWY_INLINE void add_outer_product(const T* const (&a)[R], int64_t step, const T* b) {
+  // Adds the outer product of a column of a, which lies at offset `column` in each of its rows, and a row of b.
+  HWY_INLINE void add_outer_product(const T* const (&a)[R], int64_t column, const T* b) {
     Vector<T> row[V];
 #pragma GCC unroll 4
     for (int v = 0; v < V; ++v) row[v] = hn::LoadU(Tag<T>(), b + v * kLanes<T>);
 #pragma GCC unroll 16
     for (int r = 0; r < R; ++r) {
-      const auto factor = hn::Set(Tag<T>(), a[r][step]);
+      const auto factor = hn::Set(Tag<T>(), a[r][column]);
 #pragma GCC unroll 4
       for (int v = 0; v < V; ++v) sums[r * V + v] = hn::MulAdd(factor, row[v], sums[r * V + v]);
     }
@@ -111,8 +121,8 @@ struct Tile {
   }
 };
 
-// Rows [begin, end) of a strip. A last tile that is too tall repeats the last row, and drops the repeats.
-// `kRagged` says that the strip ends within its last vector.
+// Multiplies rows [begin, end) of a strip in tiles of R rows by V vectors. If fewer than R rows are left, the tile is
+// filled up with repeats of the last row, which are not stored. `kRagged` says that the last vector is a partial one.
 template <class T, int R, int V, bool kRagged>
 HWY_NOINLINE void multiply_rows(const Strip<T>& strip, int64_t begin, int64_t end) {
   for (int64_t first = begin; first < end; first += R) {
@@ -129,13 +139,15 @@ HWY_NOINLINE void multiply_rows(const Strip<T>& strip, int64_t begin, int64_t en
     Tile<T, R, V> tile;
     tile.clear();
     const T* b = strip.b;
-    const int64_t* step = strip.a_steps;
+    const int64_t* column = strip.a_columns;
     do {
-      tile.add_outer_product(a, *step, b);
+      tile.add_outer_product(a, *column, b);
       b += strip.b_stride;
-    } while (++step != strip.a_steps + strip.depth);
+      ++column;
+    } while (column != strip.a_columns + strip.depth);
 
-    const int64_t rows = end - first, last_lanes = kRagged ? strip.columns - (V - 1) * kLanes<T> : kLanes<T>;
+    const int64_t rows = end - first;
+    const int64_t last_lanes = kRagged ? strip.columns - (V - 1) * kLanes<T> : kLanes<T>;
     T* const c = strip.c + first * strip.c_stride;
     const auto& [bias, addend, addend_stride, rectify] = strip.epilogue;
     if (strip.accumulate) tile.add(c, strip.c_stride, rows, last_lanes);
@@ -146,34 +158,58 @@ HWY_NOINLINE void multiply_rows(const Strip<T>& strip, int64_t begin, int64_t en
   }
 }
 
+// Chooses the heights of the tiles for a strip that is V vectors wide.
 template <class T, int V, bool kRagged>
 void multiply_vectors(const Strip<T>& strip) {
   constexpr int kRows = rows_for(V);
-  if constexpr (kRows == 8 && V <= 2) {  // The gradient of a 3 by 3 filter on one channel: 8 + 1 takes twice as long.
-    if (strip.rows == 9) return multiply_rows<T, 9, V, kRagged>(strip, 0, 9);
+  constexpr int kShortRows = 4;
+
+  // The gradient of a 3 by 3 filter on one channel has nine rows. Tiles of 8 and 1 would take twice as long as one
+  // of 9.
+  if constexpr (kRows == 8 && V <= 2) {
+    constexpr int kFilterRows = 9;
+    if (strip.rows == kFilterRows) {
+      multiply_rows<T, kFilterRows, V, kRagged>(strip, 0, kFilterRows);
+      return;
+    }
   }
-  // The last rows go to tiles of four where that wastes less: 6 + 2 becomes 4 + 4, and 8 + 3 becomes 8 + 4.
-  int64_t left = strip.rows % kRows;
-  if (left > 4) left = 0;
-  if (kRows == 6 && (left == 1 || left == 2) && strip.rows > kRows) left += kRows;
-  const int64_t split = strip.rows - left;
-  if (split > 0) multiply_rows<T, kRows, V, kRagged>(strip, 0, split);
-  if (left == 1) return multiply_rows<T, 1, V, kRagged>(strip, split, strip.rows);
-  if (left > 0) multiply_rows<T, 4, V, kRagged>(strip, split, strip.rows);
+
+  // The last rows go to short tiles where that wastes less: 6 + 2 rows become 4 + 4, and 8 + 3 become 8 + 4.
+  int64_t tail_rows = strip.rows % kRows;
+  if (tail_rows > kShortRows) tail_rows = 0;
+  if (kRows == 6 && (tail_rows == 1 || tail_rows == 2) && strip.rows > kRows) tail_rows += kRows;
+
+  const int64_t tail_begin = strip.rows - tail_rows;
+  if (tail_begin > 0) multiply_rows<T, kRows, V, kRagged>(strip, 0, tail_begin);
+  if (tail_rows == 1) {
+    multiply_rows<T, 1, V, kRagged>(strip, tail_begin, strip.rows);
+  } else if (tail_rows > 0) {
+    multiply_rows<T, kShortRows, V, kRagged>(strip, tail_begin, strip.rows);
+  }
 }
 
+// Chooses the narrowest tile that covers the strip's columns.
 template <class T, int V = kMaxVectors>
 void multiply(const Strip<T>& strip) {
   if constexpr (V > 1) {
-    if (strip.columns <= (V - 1) * kLanes<T>) return multiply<T, V - 1>(strip);
+    if (strip.columns <= (V - 1) * kLanes<T>) {
+      multiply<T, V - 1>(strip);
+      return;
+    }
   }
-  if (strip.columns == V * kLanes<T>) return multiply_vectors<T, V, false>(strip);
-  multiply_vectors<T, V, (kLanes<T> > 1)>(strip);
+  if (strip.columns == V * kLanes<T>) {
+    multiply_vectors<T, V, /*kRagged=*/false>(strip);
+  } else {
+    constexpr bool kCanBeRagged = kLanes<T> > 1;
+    multiply_vectors<T, V, kCanBeRagged>(strip);
+  }
 }
 
-constexpr int64_t kRowsAhead = 16;
+// How far ahead along k the packing loops prefetch.
+constexpr int64_t kPrefetchDepth = 16;
 
-// With `kPad`, writes zeros after the values, up to a whole vector. A later copy will read `ahead` values further on.
+// Copies `count` values, and prefetches those that lie `ahead` values further on. With `kPad`, it also writes zeros up
+// to a whole vector.
 template <bool kPad, class T>
 HWY_INLINE void copy(const T* from, int64_t count, T* to, int64_t ahead) {
   const Tag<T> d;
@@ -187,22 +223,30 @@ HWY_INLINE void copy(const T* from, int64_t count, T* to, int64_t ahead) {
 
 template <class T>
 void pack(const T* b, int64_t stride, int64_t depth, int64_t columns, T* panel) {
-  const int64_t width = (columns + kLanes<T> - 1) & -kLanes<T>;
-  for (int64_t p = 0; p < depth; ++p) copy<true>(b + p * stride, columns, panel + p * width, kRowsAhead * stride);
-}
-
-template <class T>
-void pack_left(const T* a, const int64_t* a_rows, const int64_t* a_steps, int64_t rows, int64_t depth, T* to) {
-  for (int64_t begin = 0, end = 0; begin < rows; begin = end) {
-    for (end = begin + 1; end < rows && a_rows[end] == a_rows[end - 1] + 1;) ++end;
-    for (int64_t p = 0; p < depth; ++p) {
-      copy<false>(a + a_rows[begin] + a_steps[p], end - begin, to + p * kChunkRows + begin,
-                  a_steps[std::min(p + kRowsAhead, depth - 1)] - a_steps[p]);
-    }
+  const int64_t width = round_up_to_vectors<T>(columns);
+  for (int64_t p = 0; p < depth; ++p) {
+    copy</*kPad=*/true>(b + p * stride, columns, panel + p * width, kPrefetchDepth * stride);
   }
 }
 
-// Shuffles are cheap only within 128 bits, so a transpose works on squares of that size, side by side in a vector.
+template <class T>
+void pack_left(const T* a, const int64_t* a_rows, const int64_t* a_columns, int64_t rows, int64_t depth, T* to) {
+  int64_t begin = 0;
+  while (begin < rows) {
+    // Rows with consecutive offsets are copied together, as vectors.
+    int64_t end = begin + 1;
+    while (end < rows && a_rows[end] == a_rows[end - 1] + 1) ++end;
+
+    for (int64_t p = 0; p < depth; ++p) {
+      const int64_t ahead = a_columns[std::min(p + kPrefetchDepth, depth - 1)] - a_columns[p];
+      copy</*kPad=*/false>(a + a_rows[begin] + a_columns[p], end - begin, to + p * kChunkRows + begin, ahead);
+    }
+    begin = end;
+  }
+}
+
+// Shuffles are cheap only within 128 bits. So a transpose works on squares whose side is 128 bits, or kSquare values,
+// several of which lie side by side in a wider vector.
 template <class T>
 constexpr int kSquare = static_cast<int>(std::min<int64_t>(kLanes<T>, 16 / sizeof(T)));
 
@@ -217,7 +261,7 @@ HWY_INLINE hn::Vec<D> load_across(D d, const T* const* rows, int64_t offset) {
   }
 }
 
-// Writes kSquare vectors, the i-th of which holds the value at `offset + i` of each row.
+// Writes kSquare vectors, `stride` apart. Vector i holds the value at `offset + i` of each row.
 template <class T>
 HWY_INLINE void transpose_squares(const T* const* rows, int64_t offset, T* to, int64_t stride) {
   const Tag<T> d;
@@ -232,8 +276,10 @@ HWY_INLINE void transpose_squares(const T* const* rows, int64_t offset, T* to, i
     const auto second = load_across(d, rows + 1, offset);
     const auto third = load_across(d, rows + 2, offset);
     const auto fourth = load_across(d, rows + 3, offset);
-    const auto even_low = InterleaveLower(d, first, third), even_high = InterleaveUpper(d, first, third);
-    const auto odd_low = InterleaveLower(d, second, fourth), odd_high = InterleaveUpper(d, second, fourth);
+    const auto even_low = InterleaveLower(d, first, third);
+    const auto even_high = InterleaveUpper(d, first, third);
+    const auto odd_low = InterleaveLower(d, second, fourth);
+    const auto odd_high = InterleaveUpper(d, second, fourth);
     hn::StoreU(InterleaveLower(d, even_low, odd_low), d, to);
     hn::StoreU(InterleaveUpper(d, even_low, odd_low), d, to + stride);
     hn::StoreU(InterleaveLower(d, even_high, odd_high), d, to + 2 * stride);
@@ -243,10 +289,11 @@ HWY_INLINE void transpose_squares(const T* const* rows, int64_t offset, T* to, i
 
 template <class T>
 void pack_transposed(const T* b, int64_t stride, int64_t depth, int64_t columns, T* panel) {
-  const int64_t width = (columns + kLanes<T> - 1) & -kLanes<T>;
+  const int64_t width = round_up_to_vectors<T>(columns);
   for (int64_t j = 0; j < columns; j += kLanes<T>) {
     const T* rows[kLanes<T>];  // The padding repeats the last column.
     for (int64_t lane = 0; lane < kLanes<T>; ++lane) rows[lane] = b + std::min(j + lane, columns - 1) * stride;
+
     int64_t p = 0;
     for (; p + kSquare<T> <= depth; p += kSquare<T>) transpose_squares(rows, p, panel + p * width + j, width);
     for (; p < depth; ++p) {
@@ -255,16 +302,21 @@ void pack_transposed(const T* b, int64_t stride, int64_t depth, int64_t columns,
   }
 }
 
+// The dot products of `vector` with R rows, which share each load of it.
 template <class T, int R>
 HWY_INLINE void dot_rows(const T* matrix, int64_t stride, int64_t depth, const T* vector, T* out, int64_t out_stride) {
   const Tag<T> d;
   Tile<T, R, 1> tile;
   tile.clear();
+
+  // Summing in blocks keeps the rounding error of a long row small.
+  constexpr int64_t kBlockValues = 1024 * kLanes<T>;
   int64_t p = 0;
-  while (p + kLanes<T> <= depth) {  // In blocks, because one long running sum would drift.
+  while (p + kLanes<T> <= depth) {
+    const int64_t block_end = std::min(depth, p + kBlockValues);
     Tile<T, R, 1> block;
     block.clear();
-    for (const int64_t end = std::min(depth, p + 1024 * kLanes<T>); p + kLanes<T> <= end; p += kLanes<T>) {
+    for (; p + kLanes<T> <= block_end; p += kLanes<T>) {
       const auto factor = hn::LoadU(d, vector + p);
 #pragma GCC unroll 8
       for (int r = 0; r < R; ++r) {
@@ -274,6 +326,7 @@ HWY_INLINE void dot_rows(const T* matrix, int64_t stride, int64_t depth, const T
 #pragma GCC unroll 8
     for (int r = 0; r < R; ++r) tile.sums[r] = hn::Add(tile.sums[r], block.sums[r]);
   }
+
   if (p < depth) {
     const auto factor = load_first(d, vector + p, depth - p);
 #pragma GCC unroll 8
@@ -281,22 +334,32 @@ HWY_INLINE void dot_rows(const T* matrix, int64_t stride, int64_t depth, const T
       tile.sums[r] = hn::MulAdd(factor, load_first(d, matrix + r * stride + p, depth - p), tile.sums[r]);
     }
   }
+
 #pragma GCC unroll 8
   for (int r = 0; r < R; ++r) out[r * out_stride] = hn::GetLane(hn::SumOfLanes(d, tile.sums[r]));
 }
 
 template <class T>
 void dots(const T* matrix, int64_t stride, int64_t rows, int64_t depth, const T* vector, T* out, int64_t out_stride) {
+  constexpr int kRowsAtOnce = 4;
   int64_t i = 0;
-  for (; i + 4 <= rows; i += 4) {
-    dot_rows<T, 4>(matrix + i * stride, stride, depth, vector, out + i * out_stride, out_stride);
+  for (; i + kRowsAtOnce <= rows; i += kRowsAtOnce) {
+    dot_rows<T, kRowsAtOnce>(matrix + i * stride, stride, depth, vector, out + i * out_stride, out_stride);
   }
   for (; i < rows; ++i) dot_rows<T, 1>(matrix + i * stride, stride, depth, vector, out + i * out_stride, out_stride);
 }
 
 template <class T>
-constexpr TileKernels<T> kKernels = {kLanes<T>,          kMaxVectors* kLanes<T>, multiply<T>, pack<T>,
-                                     pack_transposed<T>, pack_left<T>,           dots<T>,     finish<T>};
+constexpr TileKernels<T> kKernels = {
+    .lanes = kLanes<T>,
+    .panel_width = kLanes<T> * kMaxVectors,
+    .multiply = multiply<T>,
+    .pack = pack<T>,
+    .pack_transposed = pack_transposed<T>,
+    .pack_left = pack_left<T>,
+    .dots = dots<T>,
+    .apply_epilogue = apply_epilogue<T>,
+};
 
 const TileKernels<float>* float_tile_kernels() { return &kKernels<float>; }
 const TileKernels<double>* double_tile_kernels() { return &kKernels<double>; }

@@ -1,4 +1,10 @@
-// The register tile under matrix products and convolutions, and the loops that feed it, as compiled for this CPU.
+// The SIMD micro-kernel under matrix products and convolutions, and its packing loops, as compiled for this CPU.
+//
+// In c[m, n] = a[m, k] * b[k, n]:
+// - a tile is a small rectangle of c whose sums stay in registers;
+// - a panel is as many columns of b as the widest tile has;
+// - a chunk is kChunkRows rows of a;
+// - depth is an extent along k.
 #pragma once
 
 #include <bit>
@@ -8,28 +14,31 @@
 
 namespace tapeflow::kernels {
 
-/// Rows that share one pass over a block of b: a multiple of every tile's height.
+/// How many rows of a share one pass over a block of b. It is a multiple of the usual heights of tiles, 4, 6 and 8.
 inline constexpr int64_t kChunkRows = 48;
 
-/// A product at most one panel wide. The left operand is read through two tables, a(i, p) = a[a_rows[i] + a_steps[p]],
-/// which describe a matrix, its transpose and the patches of an image equally well, for one integer load a step.
+/// A product that is at most one panel wide. The left operand is read through two tables of offsets, as
+/// a(i, p) = a[a_rows[i] + a_columns[p]]. That describes a matrix, its transpose and the patches of an image equally
+/// well, and costs one integer load for each p.
 template <class T>
 struct Strip {
-  int64_t rows, columns, depth;
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
   const T* a;
   const int64_t* a_rows;
-  const int64_t* a_steps;
-  const T* b;  // Each row can be read up to a whole number of vectors.
+  const int64_t* a_columns;
+  const T* b;  // Each row must be readable up to a whole number of vectors.
   int64_t b_stride;
   T* c;
   int64_t c_stride;
-  bool accumulate;  // `c` holds the sum over earlier steps, which is added before the epilogue.
+  bool accumulate;  // `c` holds a partial sum, which is added before the epilogue.
   Epilogue<T> epilogue;
 };
 
 template <class T>
 struct TileKernels {
-  int64_t lanes;        // Values in a vector; a power of two.
+  int64_t lanes;        // Values in a SIMD vector; a power of two.
   int64_t panel_width;  // Columns in the widest tile; a power of two.
 
   void (*multiply)(const Strip<T>& strip);
@@ -39,28 +48,31 @@ struct TileKernels {
   /// The same from a `b` that is stored transposed.
   void (*pack_transposed)(const T* b, int64_t stride, int64_t depth, int64_t columns, T* panel);
 
-  /// Copies a(i, p) to to[p * kChunkRows + i]. Fast where the offsets of the rows mostly increase by one.
-  void (*pack_left)(const T* a, const int64_t* a_rows, const int64_t* a_steps, int64_t rows, int64_t depth, T* to);
+  /// Copies a(i, p) to to[p * kChunkRows + i]. It is fast if the offsets of the rows mostly increase by one.
+  void (*pack_left)(const T* a, const int64_t* a_rows, const int64_t* a_columns, int64_t rows, int64_t depth, T* to);
 
-  /// out[i * out_stride] is the dot product of `vector` and row i of `matrix`.
+  /// Sets out[i * out_stride] to the dot product of `vector` and row i of `matrix`.
   void (*dots)(const T* matrix, int64_t stride, int64_t rows, int64_t depth, const T* vector, T* out,
                int64_t out_stride);
 
   /// Applies an epilogue in place to a finished product.
-  void (*finish)(T* c, int64_t stride, int64_t rows, int64_t columns, const Epilogue<T>& epilogue);
+  void (*apply_epilogue)(T* c, int64_t stride, int64_t rows, int64_t columns, const Epilogue<T>& epilogue);
 
+  /// Rounds up to whole vectors.
   int64_t padded(int64_t columns) const { return (columns + lanes - 1) & -lanes; }
 
-  /// The work of one result that sums `depth` products, as parallel.hpp counts it.
+  /// The cost of one result that sums `depth` products, in the unit of work of kernels/runtime/parallel.hpp. Two
+  /// vectors of multiply-adds count as one unit.
   int64_t cost(int64_t depth) const { return 1 + (depth >> std::countr_zero(static_cast<uint64_t>(2 * lanes))); }
 };
 
+/// For float and double.
 template <class T>
 const TileKernels<T>& tile_kernels();
 
 /// Sets `part` to the epilogue of the part of a product that starts at (`row`, `column`).
 template <class T>
-void take_epilogue(const Epilogue<T>& whole, int64_t row, int64_t column, Epilogue<T>& part) {
+void offset_epilogue(const Epilogue<T>& whole, int64_t row, int64_t column, Epilogue<T>& part) {
   part.bias = whole.bias == nullptr ? nullptr : whole.bias + column;
   part.addend = whole.addend == nullptr ? nullptr : whole.addend + row * whole.addend_stride + column;
   part.addend_stride = whole.addend_stride;
