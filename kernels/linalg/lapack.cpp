@@ -5,10 +5,11 @@
 #include <limits>
 #include <stdexcept>
 #include <string>
+#include <utility>
 #include <vector>
 #include <xtensor-blas/xlinalg.hpp>
 
-#include "kernels/linalg/spectrum.hpp"
+#include "kernels/linalg/generic_basis.hpp"
 #include "kernels/linalg/xtensor_compat.hpp"
 #include "kernels/runtime/blas_threads.hpp"
 #include "kernels/runtime/blas_turn.hpp"
@@ -19,6 +20,7 @@ namespace {
 
 using Int = xt::blas_index_t;
 
+// Column-major, as LAPACK wants. The batches that come in and go out are row-major.
 template <class T>
 using Matrix = xt::xtensor<T, 2, xt::layout_type::column_major>;
 
@@ -47,33 +49,54 @@ Matrix<T> identity(int64_t rows, int64_t columns) {
   return result;
 }
 
-/// Matrix `index` of a batch. Its rows are the columns of the transpose, which so needs no rearranging.
+// Copies matrix `index` of a batch, or its transpose.
 template <class T, class Stored>
 Matrix<T> load(const Stored* batch, int64_t index, int64_t rows, int64_t columns, bool transpose = false) {
   const Stored* from = batch + index * rows * columns;
-  Matrix<T> result = transpose ? filled<T>(columns, rows, 0) : filled<T>(rows, columns, 0);
+  if (transpose) {  // A row-major matrix is its own transpose in column-major order.
+    Matrix<T> result = filled<T>(columns, rows, 0);
+    std::copy_n(from, rows * columns, result.data());
+    return result;
+  }
+
+  Matrix<T> result = filled<T>(rows, columns, 0);
+  T* to = result.data();
   for (int64_t i = 0; i < rows; ++i) {
-    for (int64_t j = 0; j < columns; ++j) result.data()[transpose ? i * columns + j : j * rows + i] = *from++;
+    for (int64_t j = 0; j < columns; ++j) to[j * rows + i] = from[i * columns + j];
   }
   return result;
 }
 
+// Writes matrix `index` of a batch.
 template <class T, class Stored>
 void store(const Matrix<T>& a, Stored* batch, int64_t index) {
-  Stored* to = batch + index * static_cast<int64_t>(a.size());
+  Stored* row = batch + index * static_cast<int64_t>(a.size());
   for (Int i = 0; i < rows_of(a); ++i) {
-    for (Int j = 0; j < columns_of(a); ++j) *to++ = static_cast<Stored>(a(i, j));
+    for (Int j = 0; j < columns_of(a); ++j) row[j] = static_cast<Stored>(a(i, j));
+    row += columns_of(a);
+  }
+}
+
+// Likewise for the first `rows` rows of `a`, with zeros below the diagonal.
+template <class T, class Stored>
+void store_upper_triangle(const Matrix<T>& a, Int rows, Stored* batch, int64_t index) {
+  Stored* row = batch + index * rows * columns_of(a);
+  for (Int i = 0; i < rows; ++i) {
+    for (Int j = 0; j < columns_of(a); ++j) row[j] = j < i ? 0 : static_cast<Stored>(a(i, j));
+    row += columns_of(a);
   }
 }
 
 template <class T>
 Vectors<T> columns_as_vectors(Matrix<T>& a) {
-  return {a.data(), rows_of(a), columns_of(a), 1, rows_of(a)};
+  return {
+      .data = a.data(), .length = rows_of(a), .count = columns_of(a), .element_stride = 1, .vector_stride = rows_of(a)};
 }
 
 template <class T>
 Vectors<T> rows_as_vectors(Matrix<T>& a) {
-  return {a.data(), columns_of(a), rows_of(a), rows_of(a), 1};
+  return {
+      .data = a.data(), .length = columns_of(a), .count = rows_of(a), .element_stride = rows_of(a), .vector_stride = 1};
 }
 
 template <class T>
@@ -87,41 +110,51 @@ bool is_finite(const Matrix<T>& a) {
   return std::all_of(a.data(), a.data() + a.size(), [](T value) { return std::isfinite(value); });
 }
 
-/// LAPACK's code is negative for a bad argument, and positive when the matrix is as `problem` says.
-void check(int code, const Matrices& shape, int64_t index, const char* problem) {
-  if (code < 0) throw std::domain_error("LAPACK refused its argument " + std::to_string(-code));
-  const auto name = [&] {
-    return shape.count > 1 ? "matrix " + std::to_string(index) + " of the batch" : "the matrix";
-  };
-  if (code > 0) throw std::domain_error(name() + " " + problem);
-}
-
+// The ends of error messages.
 constexpr const char* kSingular = "is singular";
+constexpr const char* kNotFactored = "could not be factored";
 constexpr const char* kDiverged = "has a spectrum for which LAPACK did not converge";
 
-/// Runs `routine(work, size)` once to ask for the size of its workspace, and then with it. The size comes back as a T,
-/// which may have rounded it down; xt::lapack's wrappers do not allow for that, so these calls go to the layer below.
+[[noreturn]] void refuse_matrix(const Matrices& shape, int64_t index, const char* problem) {
+  const std::string name = shape.count > 1 ? "matrix " + std::to_string(index) + " of the batch" : "the matrix";
+  throw std::domain_error(name + " " + problem);
+}
+
+// Throws unless a routine's `info` is 0. It is negative for a bad argument, and positive if the matrix has `problem`.
+void check_info(int info, const Matrices& shape, int64_t index, const char* problem) {
+  if (info < 0) throw std::domain_error("LAPACK refused its argument " + std::to_string(-info));
+  if (info > 0) refuse_matrix(shape, index, problem);
+}
+
+// Calls `routine(work, size)` once to ask for the size of its workspace, and again with that workspace. Returns its
+// `info`. The size comes back as a T, which may have rounded it down. xt::lapack's wrappers do not allow for that,
+// which is why these routines are called through cxxlapack.
 template <class T, class Routine>
 int with_workspace(const Routine& routine) {
+  constexpr Int kQuerySize = -1;
   T wanted = 0;
-  if (const int code = routine(&wanted, -1); code != 0) return code;
+  const int info = routine(&wanted, kQuerySize);
+  if (info != 0) return info;
+
   const double size = std::ceil(std::nextafter(wanted, std::numeric_limits<T>::max()));
   if (size > std::numeric_limits<Int>::max()) throw std::domain_error("the matrix is too large for LAPACK's workspace");
   std::vector<T> work(static_cast<size_t>(size));
   return routine(work.data(), static_cast<Int>(size));
 }
 
+// Calls `body(index)` for each matrix. The batch is split among our threads, and LAPACK uses none of its own.
 template <class Body>
 void for_each_matrix(const Matrices& shape, const Body& body) {
+  constexpr int64_t kCostOfCall = 1024;
+  const int64_t cost = kCostOfCall + shape.rows * shape.columns * std::min(shape.rows, shape.columns);
   const SerialBlas serial;
-  const int64_t cost = 1024 + shape.rows * shape.columns * std::min(shape.rows, shape.columns);
   parallel_for(shape.count, cost, [&](int64_t begin, int64_t end) {
     const BlasTurn turn;
     for (int64_t index = begin; index < end; ++index) body(index);
   });
 }
 
-/// Overwrites `a` with its LU factors and `b` with the solution, and returns LAPACK's code.
+// Overwrites `a` with its LU factors and `b` with the solution, and returns LAPACK's `info`.
 template <class T>
 int solve_in_place(Matrix<T>& a, Matrix<T>& b) {
   if (is_finite(a)) return xt::lapack::gesv(a, b);
@@ -129,7 +162,8 @@ int solve_in_place(Matrix<T>& a, Matrix<T>& b) {
   return 0;
 }
 
-/// Whether elimination cancelled nearly all the digits of a pivot. It is a cheap sign of a singular matrix.
+// Whether elimination cancelled more than half the digits of a pivot. It is a cheap sign that the matrix may be
+// singular.
 template <class T>
 bool has_cancelled_pivot(const Matrix<T>& lu) {
   for (Int k = 1; k < rows_of(lu); ++k) {
@@ -140,14 +174,17 @@ bool has_cancelled_pivot(const Matrix<T>& lu) {
   return false;
 }
 
-/// The test of LAPACK's expert drivers: a reciprocal condition number, after equilibration, below the unit roundoff.
+// Scales the rows and columns of a square matrix to like sizes, and returns the 1-norm of the result.
 template <class T>
-bool is_singular_to_working_precision(Matrix<T> a) {
+T equilibrate(Matrix<T>& a) {
   const Int n = rows_of(a);
-  std::vector<T> row_scales(n), column_scales(n), work(size_t{4} * n);
-  std::vector<Int> integers(n);
-  T row_ratio = 0, column_ratio = 0, largest = 0;
+  std::vector<T> row_scales(n);
+  std::vector<T> column_scales(n);
+  T row_ratio = 0;
+  T column_ratio = 0;
+  T largest = 0;
   cxxlapack::geequb<Int>(n, n, a.data(), n, row_scales.data(), column_scales.data(), row_ratio, column_ratio, largest);
+
   T one_norm = 0;
   for (Int j = 0; j < n; ++j) {
     T column_sum = 0;
@@ -157,25 +194,38 @@ bool is_singular_to_working_precision(Matrix<T> a) {
     }
     one_norm = std::max(one_norm, column_sum);
   }
+  return one_norm;
+}
+
+// The test of LAPACK's expert drivers: a reciprocal condition number, after equilibration, below the unit roundoff.
+template <class T>
+bool is_singular_to_working_precision(Matrix<T> a) {
+  const Int n = rows_of(a);
+  const T one_norm = equilibrate(a);
+  std::vector<Int> integers(n);  // The pivots, and then gecon's integer workspace.
   if (xt::lapack::getrf(a, integers) != 0) return true;
+
+  constexpr char kOneNorm = '1';
+  std::vector<T> work(size_t{4} * n);  // The size that gecon documents.
   T reciprocal_condition = 0;
-  cxxlapack::gecon<Int>('1', n, a.data(), n, one_norm, reciprocal_condition, work.data(), integers.data());
+  cxxlapack::gecon<Int>(kOneNorm, n, a.data(), n, one_norm, reciprocal_condition, work.data(), integers.data());
   return reciprocal_condition < std::numeric_limits<T>::epsilon() / 2;
 }
 
-/// Solves with matrix `index` of a batch, or throws if no digit of the solution could be trusted.
+// Overwrites `b` with the solution for matrix `index` of a batch. Throws if no digit of it could be trusted.
 template <class T>
 void solve_or_throw(const Matrices& shape, const T* batch, int64_t index, bool transpose, Matrix<T>& b) {
   const auto matrix = [&] { return load<T>(batch, index, shape.rows, shape.rows, transpose); };
   Matrix<T> factors = matrix();
-  check(solve_in_place(factors, b), shape, index, kSingular);
+  check_info(solve_in_place(factors, b), shape, index, kSingular);
   if (has_cancelled_pivot(factors) && is_finite(factors) && is_singular_to_working_precision(matrix())) {
-    check(1, shape, index, "is singular to working precision; add a small multiple of the identity, or use svd");
+    refuse_matrix(shape, index, "is singular to working precision; add a small multiple of the identity, or use svd");
   }
 }
 
-/// The first half of a QR factorisation. LAPACK would ask for a workspace of 32 rows even if `a` has only two, and
-/// from 2^26 columns on its count of that overflows.
+// The first half of a QR factorisation: leaves R in the upper triangle of `a`, and Householder reflectors below it.
+// The workspace is sized here. LAPACK would ask for 32 rows of it even if `a` has only two, and from 2^26 columns on
+// its count of that overflows.
 template <class T>
 int find_reflectors(Matrix<T>& a, T* scales) {
   constexpr Int kMaxBlockRows = 32;
@@ -184,7 +234,7 @@ int find_reflectors(Matrix<T>& a, T* scales) {
   return cxxlapack::geqrf<Int>(rows_of(a), columns_of(a), a.data(), rows_of(a), scales, work.data(), size);
 }
 
-/// A determinant as `fraction * 2^exponent`, so that no partial product overflows.
+// A determinant as `fraction * 2^exponent`, so that no partial product overflows.
 struct Determinant {
   double fraction = 1;
   int exponent = 0;
@@ -194,14 +244,17 @@ struct Determinant {
 
 template <class T>
 Determinant determinant_of(Matrix<T> a) {
-  if (a.size() == 0) return {};
-  if (!is_finite(a)) return {kNaN<double>};
+  if (a.size() == 0) return {.fraction = 1};
+  if (!is_finite(a)) return {.fraction = kNaN<double>};
   std::vector<Int> pivots(rows_of(a));
-  if (xt::lapack::getrf(a, pivots) != 0) return {0};
+  if (xt::lapack::getrf(a, pivots) != 0) return {.fraction = 0};
+
   Determinant result;
   for (Int i = 0; i < rows_of(a); ++i) {
+    const bool rows_were_swapped = pivots[i] != i + 1;  // LAPACK counts rows from 1.
+    const T factor = rows_were_swapped ? -a(i, i) : a(i, i);
     int exponent = 0;
-    result.fraction = std::frexp(result.fraction * (pivots[i] == i + 1 ? a(i, i) : -a(i, i)), &exponent);
+    result.fraction = std::frexp(result.fraction * factor, &exponent);
     result.exponent += exponent;
   }
   return result;
@@ -212,91 +265,114 @@ struct SingularFactors {
   std::vector<T> s;
   Matrix<T> u;
   Matrix<T> v_transposed;
-  int code = 0;
+  int info = 0;
 };
 
-/// `job` is LAPACK's: 'N' for no vectors, 'S' for as many as there are values, and 'A' for all.
+// Which singular vectors to compute, as gesdd's `jobz` says it. `thin` is one on each side for each value.
+enum class SingularVectors : char { none = 'N', thin = 'S', full = 'A' };
+
 template <class T>
-SingularFactors<T> singular_factors(Matrix<T> a, char job) {
+SingularFactors<T> singular_factors(Matrix<T> a, SingularVectors wanted) {
   const Int m = rows_of(a);
   const Int n = columns_of(a);
   const Int k = std::min(m, n);
-  const auto vector_count = [&](Int all) { return job == 'A' ? all : (job == 'S' ? k : 1); };
-  SingularFactors<T> f{std::vector<T>(k, kNaN<T>), identity<T>(m, vector_count(m)), identity<T>(vector_count(n), n)};
+  const auto vector_count = [&](Int length) -> Int {
+    if (wanted == SingularVectors::none) return 1;  // LAPACK still wants a leading dimension of at least 1.
+    return wanted == SingularVectors::full ? length : k;
+  };
+
+  SingularFactors<T> factors = {.s = std::vector<T>(k, kNaN<T>),
+                                .u = identity<T>(m, vector_count(m)),
+                                .v_transposed = identity<T>(vector_count(n), n)};
   if (!is_finite(a)) {
-    f.u.fill(kNaN<T>);
-    f.v_transposed.fill(kNaN<T>);
+    factors.u.fill(kNaN<T>);
+    factors.v_transposed.fill(kNaN<T>);
   } else if (k > 0) {
-    std::vector<Int> integers(size_t{8} * k);
-    f.code = with_workspace<T>([&](T* work, Int size) {
-      return cxxlapack::gesdd<Int>(job, m, n, a.data(), m, f.s.data(), f.u.data(), m, f.v_transposed.data(),
-                                   vector_count(n), work, size, integers.data());
+    std::vector<Int> integers(size_t{8} * k);  // The size that gesdd documents.
+    factors.info = with_workspace<T>([&](T* work, Int size) {
+      return cxxlapack::gesdd<Int>(static_cast<char>(wanted), m, n, a.data(), m, factors.s.data(), factors.u.data(), m,
+                                   factors.v_transposed.data(), vector_count(n), work, size, integers.data());
     });
   }
-  return f;
+  return factors;
 }
 
-/// Each singular value is replaced by the product of the others, which needs no division.
+// The cofactors of a square matrix are det(u) det(v) u * diag(p) * transpose(v), where p[k] is the product of all the
+// singular values but the k-th. That needs no division, so it holds for singular matrices too.
 template <class T>
-Matrix<T> cofactors_from(const SingularFactors<T>& f) {
-  const Int n = rows_of(f.u);
-  const double sign = std::copysign(1, determinant_of(f.u).fraction * determinant_of(f.v_transposed).fraction);
+Matrix<T> cofactors_from(const SingularFactors<T>& factors) {
+  const Matrix<T>& u = factors.u;
+  const Matrix<T>& v_transposed = factors.v_transposed;
+  const Int n = rows_of(u);
+  const double sign = std::copysign(1, determinant_of(u).fraction * determinant_of(v_transposed).fraction);
+
   Matrix<T> result = filled<T>(n, n, 0);
   for (Int k = 0; k < n; ++k) {
     double others = sign;
-    for (Int i = n - 1; i >= 0; --i) others *= i == k ? 1 : f.s[i];
+    for (Int i = n - 1; i >= 0; --i) {
+      if (i != k) others *= factors.s[i];
+    }
     for (Int j = 0; j < n; ++j) {
-      for (Int i = 0; i < n; ++i) result(i, j) += static_cast<T>(others * f.u(i, k) * f.v_transposed(k, j));
+      for (Int i = 0; i < n; ++i) result(i, j) += static_cast<T>(others * u(i, k) * v_transposed(k, j));
     }
   }
   return result;
 }
 
-// LAPACK adds term after term, which in float32 loses digits over a long row or column, and past 2^24 terms all of
-// them.
-bool has_long_sums(const Matrices& shape) { return std::max(shape.rows, shape.columns) > 16'384; }
+// Whether to factor in double, whatever the type of the matrices. LAPACK sums sequentially, which in float32 loses
+// digits over a long row or column, and past 2^24 terms loses all of them.
+bool has_long_sums(const Matrices& shape) {
+  constexpr int64_t kLongestFloatSum = 16'384;
+  return std::max(shape.rows, shape.columns) > kLongestFloatSum;
+}
+
+// These two compute in T, on matrices that are stored as Stored.
 
 template <class T, class Stored>
 void qr_in(const Matrices& shape, bool full, const Stored* a, Stored* q, Stored* r) {
   const auto m = static_cast<Int>(shape.rows);
   const auto n = static_cast<Int>(shape.columns);
   const Int k = std::min(m, n);
-  const Int inner = full ? m : k;
+  const Int q_columns = full ? m : k;
   for_each_matrix(shape, [&](int64_t index) {
-    Matrix<T> packed = load<T>(a, index, m, n);
-    Matrix<T> orthogonal = identity<T>(m, inner);
-    if (!is_finite(packed)) {
-      packed.fill(kNaN<T>);
+    Matrix<T> factored = load<T>(a, index, m, n);
+    Matrix<T> orthogonal = identity<T>(m, q_columns);
+    if (!is_finite(factored)) {
+      factored.fill(kNaN<T>);
       orthogonal.fill(kNaN<T>);
     } else if (k > 0) {
       std::vector<T> scales(k);
-      const auto unpack = [&](T* work, Int size) {
-        return cxxlapack::orgqr<Int>(m, inner, k, orthogonal.data(), m, scales.data(), work, size);
-      };
-      check(find_reflectors(packed, scales.data()), shape, index, "could not be factored");
-      std::copy_n(packed.data(), shape.rows * k, orthogonal.data());
-      check(with_workspace<T>(unpack), shape, index, "could not be factored");
+      check_info(find_reflectors(factored, scales.data()), shape, index, kNotFactored);
+
+      // orgqr multiplies the reflectors out in place.
+      std::copy_n(factored.data(), shape.rows * k, orthogonal.data());
+      const int info = with_workspace<T>([&](T* work, Int size) {
+        return cxxlapack::orgqr<Int>(m, q_columns, k, orthogonal.data(), m, scales.data(), work, size);
+      });
+      check_info(info, shape, index, kNotFactored);
     }
     store(orthogonal, q, index);
-    Stored* to = r + index * inner * n;
-    for (Int i = 0; i < inner; ++i) {
-      for (Int j = 0; j < n; ++j) *to++ = j < i ? 0 : static_cast<Stored>(packed(i, j));
-    }
+    store_upper_triangle(factored, q_columns, r, index);
   });
 }
 
 template <class T, class Stored>
 void svd_in(const Matrices& shape, bool full, const Stored* a, Stored* s, Stored* u, Stored* v) {
-  const char job = u == nullptr ? 'N' : (full ? 'A' : 'S');
+  SingularVectors wanted = SingularVectors::none;
+  if (u != nullptr) wanted = full ? SingularVectors::full : SingularVectors::thin;
+
   for_each_matrix(shape, [&](int64_t index) {
-    SingularFactors<T> f = singular_factors(load<T>(a, index, shape.rows, shape.columns), job);
-    check(f.code, shape, index, kDiverged);
-    std::copy(f.s.begin(), f.s.end(), s + index * f.s.size());
-    if (u == nullptr) return;
-    mix_repeated_singular_vectors(f.s.data(), std::ssize(f.s), columns_as_vectors(f.u),
-                                  rows_as_vectors(f.v_transposed));
-    store(f.u, u, index);
-    std::copy_n(f.v_transposed.data(), f.v_transposed.size(), v + index * f.v_transposed.size());
+    SingularFactors<T> factors = singular_factors(load<T>(a, index, shape.rows, shape.columns), wanted);
+    check_info(factors.info, shape, index, kDiverged);
+    std::copy(factors.s.begin(), factors.s.end(), s + index * factors.s.size());
+    if (wanted == SingularVectors::none) return;
+
+    mix_repeated_singular_vectors(factors.s.data(), std::ssize(factors.s), columns_as_vectors(factors.u),
+                                  rows_as_vectors(factors.v_transposed));
+    store(factors.u, u, index);
+    // The column-major transpose of v is v in row-major order.
+    const size_t v_size = factors.v_transposed.size();
+    std::copy_n(factors.v_transposed.data(), v_size, v + index * v_size);
   });
 }
 
@@ -306,14 +382,16 @@ template <class T>
 void Lapack<T>::cholesky(const Matrices& shape, const T* a, T* lower) {
   for_each_matrix(shape, [&](int64_t index) {
     Matrix<T> factor = lower_triangle(load<T>(a, index, shape.rows, shape.rows));
-    if (!is_finite(factor) || xt::lapack::potr(factor, 'L') != 0) factor.fill(kNaN<T>);
+    const bool factored = is_finite(factor) && xt::lapack::potr(factor, 'L') == 0;
+    if (!factored) factor.fill(kNaN<T>);
     store(lower_triangle(std::move(factor)), lower, index);
   });
 }
 
 template <class T>
 void Lapack<T>::solve(const Matrices& shape, bool transpose, const T* a, const T* rhs, T* x) {
-  for_each_matrix({shape.count, shape.rows, shape.rows}, [&](int64_t index) {
+  const Matrices shape_of_a = {.count = shape.count, .rows = shape.rows, .columns = shape.rows};
+  for_each_matrix(shape_of_a, [&](int64_t index) {
     Matrix<T> b = load<T>(rhs, index, shape.rows, shape.columns);
     solve_or_throw(shape, a, index, transpose, b);
     store(b, x, index);
@@ -323,13 +401,18 @@ void Lapack<T>::solve(const Matrices& shape, bool transpose, const T* a, const T
 template <class T>
 void Lapack<T>::solve_triangular(const Matrices& shape, const BatchPairs& pairs, bool lower, bool transpose, const T* a,
                                  const T* rhs, T* x) {
+  // `a` is not copied, so LAPACK sees its transpose. Both the triangle and the transposition are therefore reversed.
+  const char triangle = lower ? 'U' : 'L';
+  const char transposition = transpose ? 'N' : 'T';
+  constexpr char kNonUnitDiagonal = 'N';
   const auto n = static_cast<Int>(shape.rows);
+
   for_each_matrix(shape, [&](int64_t index) {
-    Matrix<T> b = load<T>(rhs, pairs[index].second, n, shape.columns);
-    // LAPACK reads the rows of `a` as columns, so both the triangle and the transposition are the other way round.
-    const int code = cxxlapack::trtrs<Int>(lower ? 'U' : 'L', transpose ? 'N' : 'T', 'N', n, columns_of(b),
-                                           a + pairs[index].first * n * n, n, b.data(), n);
-    check(code, shape, pairs[index].first, "is singular: its diagonal has a zero");
+    const auto [a_index, rhs_index] = pairs[index];
+    Matrix<T> b = load<T>(rhs, rhs_index, n, shape.columns);
+    const int info = cxxlapack::trtrs<Int>(triangle, transposition, kNonUnitDiagonal, n, columns_of(b),
+                                           a + a_index * n * n, n, b.data(), n);
+    check_info(info, shape, a_index, "is singular: its diagonal has a zero");
     store(b, x, index);
   });
 }
@@ -361,51 +444,65 @@ void Lapack<T>::log_determinant(const Matrices& shape, const T* a, T* signs, T* 
 
 template <class T>
 void Lapack<T>::cofactors(const Matrices& shape, const T* a, T* result) {
+  const int64_t n = shape.rows;
   for_each_matrix(shape, [&](int64_t index) {
-    const Matrix<T> transposed = load<T>(a, index, shape.rows, shape.rows, true);
-    Matrix<T> inverse = identity<T>(shape.rows, shape.rows);
+    // If the matrix has an inverse, its cofactors are the determinant times the inverse of the transpose.
+    const Matrix<T> transposed = load<T>(a, index, n, n, /*transpose=*/true);
+    Matrix<T> inverse = identity<T>(n, n);
     Matrix<T> factored = transposed;
     if (solve_in_place(factored, inverse) == 0 && is_finite(inverse)) {
       const auto [fraction, exponent] = determinant_of(transposed);
       for (T& value : inverse.storage()) value = static_cast<T>(std::ldexp(value * fraction, exponent));
-      return store(inverse, result, index);
+      store(inverse, result, index);
+      return;
     }
-    const SingularFactors<T> factors = singular_factors(load<T>(a, index, shape.rows, shape.rows), 'A');
-    check(factors.code, shape, index, kDiverged);
+
+    const SingularFactors<T> factors = singular_factors(load<T>(a, index, n, n), SingularVectors::full);
+    check_info(factors.info, shape, index, kDiverged);
     store(cofactors_from(factors), result, index);
   });
 }
 
 template <class T>
 void Lapack<T>::qr(const Matrices& shape, bool full, const T* a, T* q, T* r) {
-  if (has_long_sums(shape)) return qr_in<double>(shape, full, a, q, r);
-  qr_in<T>(shape, full, a, q, r);
+  if (has_long_sums(shape)) {
+    qr_in<double>(shape, full, a, q, r);
+  } else {
+    qr_in<T>(shape, full, a, q, r);
+  }
 }
 
 template <class T>
 void Lapack<T>::svd(const Matrices& shape, bool full, const T* a, T* s, T* u, T* v) {
-  if (has_long_sums(shape)) return svd_in<double>(shape, full, a, s, u, v);
-  svd_in<T>(shape, full, a, s, u, v);
+  if (has_long_sums(shape)) {
+    svd_in<double>(shape, full, a, s, u, v);
+  } else {
+    svd_in<T>(shape, full, a, s, u, v);
+  }
 }
 
 template <class T>
 void Lapack<T>::eigh(const Matrices& shape, const T* a, T* values, T* vectors) {
   const auto n = static_cast<Int>(shape.rows);
+  const bool wants_vectors = vectors != nullptr;
+  const char job = wants_vectors ? 'V' : 'N';
+
   for_each_matrix(shape, [&](int64_t index) {
-    Matrix<T> matrix = lower_triangle(load<T>(a, index, n, n));
+    Matrix<T> matrix = lower_triangle(load<T>(a, index, n, n));  // syevd overwrites it with the vectors.
+    T* const eigenvalues = values + index * n;
     if (is_finite(matrix)) {
-      std::vector<Int> integers(3 + size_t{5} * n);
-      const int code = with_workspace<T>([&](T* work, Int size) {
-        return cxxlapack::syevd<Int>(vectors != nullptr ? 'V' : 'N', 'L', n, matrix.data(), n, values + index * n, work,
-                                     size, integers.data(), static_cast<Int>(integers.size()));
+      std::vector<Int> integers(3 + size_t{5} * n);  // The size that syevd documents.
+      const int info = with_workspace<T>([&](T* work, Int size) {
+        return cxxlapack::syevd<Int>(job, 'L', n, matrix.data(), n, eigenvalues, work, size, integers.data(),
+                                     static_cast<Int>(integers.size()));
       });
-      check(code, shape, index, kDiverged);
-      if (vectors != nullptr) mix_repeated_eigenvectors(values + index * n, columns_as_vectors(matrix));
+      check_info(info, shape, index, kDiverged);
+      if (wants_vectors) mix_repeated_eigenvectors(eigenvalues, columns_as_vectors(matrix));
     } else {
       matrix.fill(kNaN<T>);
-      std::fill_n(values + index * n, n, kNaN<T>);
+      std::fill_n(eigenvalues, n, kNaN<T>);
     }
-    if (vectors != nullptr) store(matrix, vectors, index);
+    if (wants_vectors) store(matrix, vectors, index);
   });
 }
 

@@ -7,25 +7,28 @@
 
 namespace tapeflow::kernels {
 
-/// LAPACK counts in 32 bits. Its workspace for a spectrum is up to 5 times the square of the smaller extent.
+/// The largest extent of a matrix, since LAPACK counts in 32 bits.
 inline constexpr int64_t kMaxLapackExtent = INT32_MAX;
+/// The limit on the smaller extent for `svd` and `eigh`, whose workspace is up to 5 times its square.
 inline constexpr int64_t kMaxSpectrumExtent = 16'384;
 
+/// The shape of a batch of matrices.
 struct Matrices {
   int64_t count;
   int64_t rows;
   int64_t columns;
 };
 
-/// For float and double. A matrix that holds NaN or infinity gives NaN, since LAPACK may not return from one. A
-/// failure, such as a singular matrix, throws std::domain_error.
+/// For float and double. A matrix that holds NaN or infinity gives NaN without being factored, since LAPACK may loop
+/// for ever on one. A failure, such as a singular matrix, throws std::domain_error.
 template <class T>
 struct Lapack {
-  /// Reads the lower triangle, and gives NaN there if the matrix is not positive definite.
+  /// Reads only the lower triangle. If the matrix is not positive definite, the factor's lower triangle is NaN.
   static void cholesky(const Matrices& shape, const T* a, T* lower);
 
-  /// `shape` is that of the right-hand sides and the solutions.
+  /// Solves a * x = rhs, or transpose(a) * x = rhs. `shape` is that of `rhs` and `x`.
   static void solve(const Matrices& shape, bool transpose, const T* a, const T* rhs, T* x);
+  /// Likewise with one triangle of `a`. The batches of `a` and `rhs` broadcast as `pairs` says.
   static void solve_triangular(const Matrices& shape, const BatchPairs& pairs, bool lower, bool transpose, const T* a,
                                const T* rhs, T* x);
   static void invert(const Matrices& shape, bool transpose, const T* a, T* inverse);
@@ -35,10 +38,12 @@ struct Lapack {
   /// The derivative of the determinant by each element, also for singular matrices.
   static void cofactors(const Matrices& shape, const T* a, T* result);
 
-  /// With `full` the orthogonal factors are square. Vectors are columns, and are not computed if they are null.
+  /// With `full`, `q` is square.
   static void qr(const Matrices& shape, bool full, const T* a, T* q, T* r);
+  /// The singular vectors are the columns of `u` and `v`, which with `full` are square. If `u` is null, only the values
+  /// are computed.
   static void svd(const Matrices& shape, bool full, const T* a, T* s, T* u, T* v);
-  /// Reads the lower triangle.
+  /// Reads only the lower triangle. The eigenvectors are columns, and are not computed if `vectors` is null.
   static void eigh(const Matrices& shape, const T* a, T* values, T* vectors);
 };
 

@@ -1,4 +1,4 @@
-// xtensor's headers, which version 0.26 moved into folders.
+// Includes xtensor's headers from wherever this version keeps them: 0.26 moved them into folders.
 #pragma once
 
 #if __has_include(<xtensor/containers/xarray.hpp>)
