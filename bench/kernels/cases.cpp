@@ -1,6 +1,7 @@
 #include "bench/kernels/cases.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "bench/kernels/baselines.hpp"
 #include "tapeflow/activation.hpp"
@@ -22,11 +23,7 @@ using Cases = std::vector<Case>;
 constexpr int64_t kMaxElements = int64_t{1} << 28;
 constexpr int kChainLength = 1000;
 
-std::string to_text(const Extents& extents) {
-  std::string text;
-  for (const int64_t extent : extents) text += (text.empty() ? "" : "x") + std::to_string(extent);
-  return text;
-}
+std::string to_text(const Extents& extents) { return fmt::format("{}", fmt::join(extents, "x")); }
 
 double product_of(const Extents& extents) {
   double product = 1;
@@ -34,6 +31,7 @@ double product_of(const Extents& extents) {
   return product;
 }
 
+// Throws if the case that was `asked` for needs too large an array.
 void check_sizes(const Extents& asked, const std::vector<Extents>& arrays) {
   for (const Extents& array : arrays) {
     if (product_of(array) <= kMaxElements) continue;
@@ -42,21 +40,25 @@ void check_sizes(const Extents& asked, const std::vector<Extents>& arrays) {
   }
 }
 
-// The contenders for one op on two random operands.
+// One op on two random operands, which several contenders implement. Each contender becomes a Case.
 struct Contest {
   Cases& cases;
   std::string name;
   Work work;
   DType dtype;
-  Extents first, second;
+  Extents first;  // The shapes of the operands.
+  Extents second;
 
+  // Adds a contender that makes a Body from the operands.
   void enter(const char* contender, const std::function<Body(const Tensor&, const Tensor&)>& bind) const {
-    cases.push_back({name + "/" + contender, work, [bind, dtype = dtype, first = first, second = second] {
-                       const random::UniformOptions range{.minval = -1, .maxval = 1, .dtype = dtype};
-                       return bind(random::uniform(first, range), random::uniform(second, range));
-                     }});
+    const auto prepare = [bind, dtype = dtype, first = first, second = second] {
+      const random::UniformOptions range{.minval = -1, .maxval = 1, .dtype = dtype};
+      return bind(random::uniform(first, range), random::uniform(second, range));
+    };
+    cases.push_back({.name = name + "/" + contender, .work = work, .prepare = prepare});
   }
 
+  // Adds a contender that needs no set-up.
   void enter_call(const char* contender, const std::function<void(const Tensor&, const Tensor&)>& call) const {
     enter(contender, [call](const Tensor& x, const Tensor& y) -> Body { return [=] { call(x, y); }; });
   }
@@ -64,23 +66,26 @@ struct Contest {
 
 // A dense layer's product, and the two transposed forms that gradients use.
 void add_products(Cases& cases, const Extents& extents, DType dtype) {
-  const int64_t m = extents[0], k = extents[1], n = extents[2];
+  const int64_t m = extents[0];
+  const int64_t k = extents[1];
+  const int64_t n = extents[2];
   check_sizes(extents, {{m, k}, {k, n}, {m, n}});
-  const std::pair<const char*, MatMulOptions> forms[] = {
-      {"matmul", {}}, {"matmul_ta", {.transpose_a = true}}, {"matmul_tb", {.transpose_b = true}}};
-  for (const auto& form : forms) {
-    const MatMulOptions options = form.second;
-    const Contest contest{cases,
-                          fmt::format("product/{}/{}", form.first, to_text(extents)),
-                          {.flops = 2 * product_of(extents)},
-                          dtype,
-                          options.transpose_a ? Extents{k, m} : Extents{m, k},
-                          options.transpose_b ? Extents{n, k} : Extents{k, n}};
+
+  const auto add_form = [&](const char* form, const MatMulOptions& options) {
+    const Contest contest{.cases = cases,
+                          .name = fmt::format("product/{}/{}", form, to_text(extents)),
+                          .work = {.flops = 2 * product_of(extents)},
+                          .dtype = dtype,
+                          .first = options.transpose_a ? Extents{k, m} : Extents{m, k},
+                          .second = options.transpose_b ? Extents{n, k} : Extents{k, n}};
     contest.enter_call("tapeflow", [=](const Tensor& a, const Tensor& b) { matmul(a, b, options); });
     contest.enter("openblas", [=](const Tensor& a, const Tensor& b) {
       return openblas_product(a, b, options.transpose_a, options.transpose_b);
     });
-  }
+  };
+  add_form("matmul", {});
+  add_form("matmul_ta", {.transpose_a = true});
+  add_form("matmul_tb", {.transpose_b = true});
 }
 
 Tensor convolve(const Tensor& images, const Tensor& filters) {
@@ -95,24 +100,40 @@ void convolve_and_differentiate(const Tensor& images, const Tensor& filters) {
 }
 
 void add_convolutions(Cases& cases, const Extents& extents, DType dtype) {
-  const int64_t batch = extents[0], height = extents[1], width = extents[2];
-  const int64_t channels = extents[3], count = extents[4], window = extents[5];
-  const Extents images{batch, height, width, channels}, filters{window, window, channels, count};
-  check_sizes(extents, {images, filters, {batch, height, width, count}, {height, width, window, window, channels}});
-  const double flops = 2 * product_of({batch, height, width}) * product_of(filters);
+  const int64_t batch = extents[0];
+  const int64_t height = extents[1];
+  const int64_t width = extents[2];
+  const int64_t channels = extents[3];
+  const int64_t filter_count = extents[4];
+  const int64_t window = extents[5];
 
-  const Contest forward{cases, "convolution/conv2d/" + to_text(extents), {.flops = flops}, dtype, images, filters};
+  const Extents images{batch, height, width, channels};
+  const Extents filters{window, window, channels, filter_count};
+  const Extents outputs{batch, height, width, filter_count};
+  const Extents patches_of_image{height, width, window, window, channels};
+  check_sizes(extents, {images, filters, outputs, patches_of_image});
+
+  const auto contest = [&](const std::string& name, double flops) {
+    return Contest{.cases = cases,
+                   .name = fmt::format("convolution/{}/{}", name, to_text(extents)),
+                   .work = {.flops = flops},
+                   .dtype = dtype,
+                   .first = images,
+                   .second = filters};
+  };
+  const double flops = 2 * product_of({batch, height, width}) * product_of(filters);
+  const Contest forward = contest("conv2d", flops);
   forward.enter_call("tapeflow", convolve);
   forward.enter("openblas", openblas_convolution);
-  const Contest step{cases,  "convolution/with_gradients/" + to_text(extents), {.flops = 3 * flops}, dtype, images,
-                     filters};
-  step.enter_call("tapeflow", convolve_and_differentiate);
+  // Each of the two gradients takes as much arithmetic as the forward pass.
+  contest("with_gradients", 3 * flops).enter_call("tapeflow", convolve_and_differentiate);
 }
 
 struct ArrayCase {
   const char* name;
   ArrayOp op;
-  int reads, writes;
+  int reads;  // Whole arrays, as in Traffic.
+  int writes;
   void (*call)(const Tensor& x, const Tensor& y);
 };
 
@@ -137,12 +158,14 @@ int64_t bytes_of(const Extents& matrix, DType dtype) {
 void add_array_ops(Cases& cases, const Extents& shape, DType dtype) {
   check_sizes(shape, {shape});
   for (const ArrayCase& array : kArrayCases) {
-    const Contest contest{cases,
-                          fmt::format("{}/{}", array.name, to_text(shape)),
-                          {.traffic = {bytes_of(shape, dtype), array.reads, array.writes}},
-                          dtype,
-                          shape,
-                          array.reads == 2 ? shape : Extents{1, shape[1]}};
+    const Traffic traffic{.array_bytes = bytes_of(shape, dtype), .reads = array.reads, .writes = array.writes};
+    const Extents one_row{1, shape[1]};
+    const Contest contest{.cases = cases,
+                          .name = fmt::format("{}/{}", array.name, to_text(shape)),
+                          .work = {.traffic = traffic},
+                          .dtype = dtype,
+                          .first = shape,
+                          .second = array.reads == 2 ? shape : one_row};
     contest.enter_call("tapeflow", array.call);
     contest.enter("xtensor",
                   [op = array.op](const Tensor& x, const Tensor& y) { return xtensor_expression(op, x, y); });
@@ -155,13 +178,20 @@ Tensor add_repeatedly(const Tensor& x, const Tensor& y) {
   return sum;
 }
 
-// Adds so short that their time is the framework's.
+// Additions of so few elements that they measure the framework's overhead for an op.
 void add_dispatch(Cases& cases, DType dtype) {
   const Extents shape{1, 16};
-  const Traffic traffic{bytes_of(shape, dtype), 2, 1};
-  const std::string name = "dispatch/add/" + to_text(shape);
+  const Traffic traffic{.array_bytes = bytes_of(shape, dtype), .reads = 2, .writes = 1};
+  const auto contest = [&](int ops_per_call) {
+    return Contest{.cases = cases,
+                   .name = "dispatch/add/" + to_text(shape),
+                   .work = {.traffic = traffic, .ops_per_call = ops_per_call},
+                   .dtype = dtype,
+                   .first = shape,
+                   .second = shape};
+  };
 
-  const Contest chain{cases, name, {.traffic = traffic, .ops_per_call = kChainLength}, dtype, shape, shape};
+  const Contest chain = contest(kChainLength);
   chain.enter_call("eager", add_repeatedly);
   chain.enter_call("recorded", [](const Tensor& x, const Tensor& y) {
     GradientTape tape;
@@ -175,7 +205,7 @@ void add_dispatch(Cases& cases, DType dtype) {
   });
   chain.enter_call("traced", function(add_repeatedly));
 
-  const Contest single{cases, name, {.traffic = traffic}, dtype, shape, shape};
+  const Contest single = contest(/*ops_per_call=*/1);
   single.enter_call("traced_call", function([](const Tensor& x, const Tensor& y) { return x + y; }));
   single.enter("xtensor", [](const Tensor& x, const Tensor& y) { return xtensor_expression(ArrayOp::add, x, y); });
 }

@@ -1,6 +1,7 @@
-// The pieces of work that are timed.
+// The cases that `tapeflow bench` times.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <vector>
@@ -12,7 +13,7 @@ namespace tapeflow::bench {
 /// Does the work once. It owns its operands.
 using Body = std::function<void()>;
 
-/// A pass over arrays of one size, of which it reads one or two and writes at most one.
+/// The memory traffic of an op, which reads one or two arrays and writes at most one, all of the same size.
 struct Traffic {
   int64_t array_bytes = 0;
   int reads = 1;
@@ -22,20 +23,20 @@ struct Traffic {
   auto operator<=>(const Traffic&) const = default;
 };
 
-/// What one op has to do: arithmetic, or if there is too little of that to matter, moving bytes.
+/// The work of one op. A case is rated by its arithmetic if `flops` is set, and otherwise by its memory traffic.
 struct Work {
   double flops = 0;
   Traffic traffic = {};
-  int ops_per_call = 1;
+  int ops_per_call = 1;  // How many such ops one call of the Body does.
 };
 
 struct Case {
   std::string name;  // FAMILY/OP/SHAPE/CONTENDER
   Work work;
-  std::function<Body()> prepare;
+  std::function<Body()> prepare;  // Allocates the operands.
 };
 
-/// Those that the options ask for, before the filter. Nothing is allocated until a case is prepared.
+/// The cases that the options ask for, not yet filtered by name. Nothing is allocated until a case is prepared.
 std::vector<Case> make_cases(const Options& options);
 
 }  // namespace tapeflow::bench

@@ -1,9 +1,10 @@
-// tapeflow bench
+// `tapeflow bench`: runs the cases with Google Benchmark, and prints each one's share of this machine's peak.
 #include <benchmark/benchmark.h>
 #include <cblas.h>
 #include <fmt/format.h>
 #include <regex.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <map>
 
@@ -29,7 +30,8 @@ std::vector<Case> matching(std::vector<Case> cases, const std::string& filter) {
   return cases;
 }
 
-// Google Benchmark enters a case many times, so its operands and its peak are kept.
+// Google Benchmark runs a case many times in a row. This keeps the case's operands between those runs, and measures
+// each peak only once.
 class Runner {
  public:
   explicit Runner(const Options& options)
@@ -52,12 +54,12 @@ class Runner {
 
  private:
   void prepare(const Case& one) {
-    body_ = nullptr;
+    body_ = nullptr;  // Frees the last case's operands first.
     if (one.work.flops == 0 && !bandwidths_.contains(one.work.traffic)) {
       bandwidths_[one.work.traffic] = peak_bandwidth(one.work.traffic, threads_);
     }
     body_ = one.prepare();
-    body_();  // Traces, and touches the memory.
+    body_();  // A warm-up, which traces any function and touches the memory.
     current_ = &one;
   }
 
@@ -89,7 +91,10 @@ class Table final : public ::benchmark::BenchmarkReporter {
     std::map<std::string, const Run*> statistics;
     for (const Run& run : runs) statistics[run.aggregate_name] = &run;
     const Run& median = *statistics.at("median");
-    const double spread = statistics.at("stddev")->GetAdjustedRealTime() / statistics.at("mean")->GetAdjustedRealTime();
+    const Run& mean = *statistics.at("mean");
+    const Run& deviation = *statistics.at("stddev");
+
+    const double spread = deviation.GetAdjustedRealTime() / mean.GetAdjustedRealTime();
     const std::string rate = median.counters.contains("flops_per_second")
                                  ? fmt::format("{:.1f} GFLOP/s", median.counters.at("flops_per_second") / 1e9)
                                  : fmt::format("{:.1f} GB/s   ", median.counters.at("bytes_per_second") / 1e9);
@@ -109,7 +114,7 @@ class Table final : public ::benchmark::BenchmarkReporter {
 };
 
 void start_google_benchmark(const Options& options) {
-  static char program[] = "tapeflow bench";  // It keeps the pointer.
+  static char program[] = "tapeflow bench";  // Google Benchmark keeps the pointer.
   std::string json_flag = "--benchmark_out=" + options.json;
   char* arguments[] = {program, json_flag.data(), nullptr};
   int count = options.json.empty() ? 1 : 2;
@@ -138,11 +143,13 @@ void run(const Options& options) {
     for (const Case& one : cases) fmt::print("{}\n", one.name);
     return;
   }
+
   set_num_threads(options.threads);
   openblas_set_num_threads(options.threads);
   start_google_benchmark(options);
   Runner runner(options);
   describe_setting(options, runner.arithmetic_peak());
+
   for (const Case& one : cases) {
     ::benchmark::RegisterBenchmark(one.name.c_str(), [&](::benchmark::State& state) { runner.run(state, one); })
         ->MinTime(options.seconds / kRepetitions)

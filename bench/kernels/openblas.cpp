@@ -1,25 +1,39 @@
+// The baselines that call OpenBLAS directly.
 #include <cblas.h>
 
 #include <algorithm>
+#include <memory>
+#include <new>
 
 #include "bench/kernels/baselines.hpp"
 
 namespace tapeflow::bench {
 namespace {
 
-struct Product {
-  int64_t m, k, n;
-  bool transpose_a = false, transpose_b = false;
+// out[m, n] = a[m, k] * b[k, n], all contiguous.
+struct GemmShape {
+  int64_t m;
+  int64_t k;
+  int64_t n;
+  bool transpose_a = false;
+  bool transpose_b = false;
 };
 
+constexpr auto* blas_gemm_for(const float* /*values*/) { return &cblas_sgemm; }
+constexpr auto* blas_gemm_for(const double* /*values*/) { return &cblas_dgemm; }
+
 template <class T>
-void multiply(const Product& p, const T* a, const T* b, T* out) {
-  const auto gemm = std::get<std::is_same_v<T, double>>(std::pair(&cblas_sgemm, &cblas_dgemm));
-  gemm(CblasRowMajor, p.transpose_a ? CblasTrans : CblasNoTrans, p.transpose_b ? CblasTrans : CblasNoTrans, p.m, p.n,
-       p.k, 1, a, p.transpose_a ? p.m : p.k, b, p.transpose_b ? p.k : p.n, 0, out, p.n);
+void multiply(const GemmShape& shape, const T* a, const T* b, T* out) {
+  const auto flag = [](bool transposed) { return transposed ? CblasTrans : CblasNoTrans; };
+  const int64_t a_stride = shape.transpose_a ? shape.m : shape.k;
+  const int64_t b_stride = shape.transpose_b ? shape.k : shape.n;
+  constexpr T kAlpha = 1;
+  constexpr T kBeta = 0;
+  blas_gemm_for(out)(CblasRowMajor, flag(shape.transpose_a), flag(shape.transpose_b), shape.m, shape.n, shape.k, kAlpha,
+                     a, a_stride, b, b_stride, kBeta, out, shape.n);
 }
 
-// Zeros that start on a cache line, so that OpenBLAS has no handicap from split stores.
+// Zeros that start on a cache line, so that OpenBLAS is not slowed by stores that straddle two.
 template <class T>
 std::shared_ptr<T> aligned_buffer(int64_t count) {
   static constexpr std::align_val_t kCacheLine{64};
@@ -27,37 +41,49 @@ std::shared_ptr<T> aligned_buffer(int64_t count) {
 }
 
 template <class T>
-Body product(const Product& p, const Tensor& a, const Tensor& b) {
-  return [p, left = a.values<T>(), right = b.values<T>(), out = aligned_buffer<T>(p.m * p.n)] {
-    multiply(p, left.data(), right.data(), out.get());
-  };
+Body product(const GemmShape& shape, const Tensor& a, const Tensor& b) {
+  const auto left = a.values<T>();
+  const auto right = b.values<T>();
+  const auto out = aligned_buffer<T>(shape.m * shape.n);
+  return [=] { multiply(shape, left.data(), right.data(), out.get()); };
 }
 
-// Leaves the padding alone, which is zero from the start.
+// im2col for one image. It never writes the entries that lie in the padding, which stay zero.
 template <class T>
 void copy_patches(const T* image, int64_t height, int64_t width, int64_t channels, int64_t window, T* patches) {
-  const int64_t before = (window - 1) / 2;
-  for (int64_t top = -before; top < height - before; ++top) {
-    for (int64_t left = -before; left < width - before; ++left, patches += window * window * channels) {
-      const int64_t first = std::max<int64_t>(left, 0), last = std::min(left + window, width);
+  const int64_t padding = (window - 1) / 2;
+  T* patch = patches;
+  for (int64_t top = -padding; top < height - padding; ++top) {
+    for (int64_t left = -padding; left < width - padding; ++left) {
+      const int64_t first_column = std::max<int64_t>(left, 0);
+      const int64_t end_column = std::min(left + window, width);
       for (int64_t row = std::max<int64_t>(top, 0); row < std::min(top + window, height); ++row) {
-        std::copy_n(image + (row * width + first) * channels, (last - first) * channels,
-                    patches + ((row - top) * window + first - left) * channels);
+        const T* from = image + (row * width + first_column) * channels;
+        T* to = patch + ((row - top) * window + first_column - left) * channels;
+        std::copy_n(from, (end_column - first_column) * channels, to);
       }
+      patch += window * window * channels;
     }
   }
 }
 
 template <class T>
 Body convolution(const Tensor& images, const Tensor& filters) {
-  const int64_t batch = images.shape()[0], height = images.shape()[1], width = images.shape()[2];
-  const int64_t window = filters.shape()[0], channels = filters.shape()[2];
-  const Product p{height * width, window * window * channels, filters.shape()[3]};
-  return [=, pixels = images.values<T>(), weights = filters.values<T>(), patches = aligned_buffer<T>(p.m * p.k),
-          out = aligned_buffer<T>(batch * p.m * p.n)] {
+  const int64_t batch = images.shape()[0];
+  const int64_t height = images.shape()[1];
+  const int64_t width = images.shape()[2];
+  const int64_t window = filters.shape()[0];
+  const int64_t channels = filters.shape()[2];
+  const GemmShape shape{.m = height * width, .k = window * window * channels, .n = filters.shape()[3]};
+
+  const auto pixels = images.values<T>();
+  const auto weights = filters.values<T>();
+  const auto patches = aligned_buffer<T>(shape.m * shape.k);
+  const auto out = aligned_buffer<T>(batch * shape.m * shape.n);
+  return [=] {
     for (int64_t i = 0; i < batch; ++i) {
-      copy_patches(pixels.data() + i * p.m * channels, height, width, channels, window, patches.get());
-      multiply(p, patches.get(), weights.data(), out.get() + i * p.m * p.n);
+      copy_patches(pixels.data() + i * shape.m * channels, height, width, channels, window, patches.get());
+      multiply(shape, patches.get(), weights.data(), out.get() + i * shape.m * shape.n);
     }
   };
 }
@@ -65,13 +91,16 @@ Body convolution(const Tensor& images, const Tensor& filters) {
 }  // namespace
 
 Body openblas_product(const Tensor& a, const Tensor& b, bool transpose_a, bool transpose_b) {
-  const Product p{a.shape()[transpose_a ? 1 : 0], a.shape()[transpose_a ? 0 : 1], b.shape()[transpose_b ? 0 : 1],
-                  transpose_a, transpose_b};
-  return a.dtype() == float32 ? product<float>(p, a, b) : product<double>(p, a, b);
+  const GemmShape shape{.m = a.shape()[transpose_a ? 1 : 0],
+                        .k = a.shape()[transpose_a ? 0 : 1],
+                        .n = b.shape()[transpose_b ? 0 : 1],
+                        .transpose_a = transpose_a,
+                        .transpose_b = transpose_b};
+  return visit_floating(a.dtype(), [&]<class T>() { return product<T>(shape, a, b); });
 }
 
 Body openblas_convolution(const Tensor& images, const Tensor& filters) {
-  return images.dtype() == float32 ? convolution<float>(images, filters) : convolution<double>(images, filters);
+  return visit_floating(images.dtype(), [&]<class T>() { return convolution<T>(images, filters); });
 }
 
 }  // namespace tapeflow::bench

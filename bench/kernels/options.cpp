@@ -10,21 +10,32 @@
 namespace tapeflow::bench {
 namespace {
 
+// Reads numbers that are joined by 'x', as many as `form` has names.
 Extents read_extents(std::string_view option, std::string_view text, std::string_view form) {
   const auto refusal = [&] {
     return Error(fmt::format("{} {}: expected {}, in whole numbers from 1 to {}", option, text, form, INT32_MAX));
   };
   if (std::count(text.begin(), text.end(), 'x') != std::count(form.begin(), form.end(), 'x')) throw refusal();
+
   Extents extents;
-  for (size_t start = 0; start <= text.size();) {
+  size_t start = 0;
+  while (start <= text.size()) {
     const std::string_view digits = text.substr(start, text.find('x', start) - start);
     const char* end = digits.data() + digits.size();
     int32_t extent = 0;
-    if (std::from_chars(digits.data(), end, extent).ptr != end || extent < 1) throw refusal();
+    const std::from_chars_result parsed = std::from_chars(digits.data(), end, extent);
+    if (parsed.ptr != end || extent < 1) throw refusal();
     extents.push_back(extent);
     start += digits.size() + 1;
   }
   return extents;
+}
+
+DType read_dtype(const std::string& name) {
+  for (const DType dtype : {float32, float64}) {
+    if (name == to_string(dtype)) return dtype;
+  }
+  throw Error(fmt::format("--dtype {}: expected float32 or float64", name));
 }
 
 void choose_default_cases(Options& options) {
@@ -39,7 +50,8 @@ void choose_default_cases(Options& options) {
 Options read_options(std::span<char*> words) {
   Options options;
   for (size_t i = 0; i + 1 < words.size(); i += 2) {
-    const std::string name = words[i], value = words[i + 1];
+    const std::string name = words[i];
+    const std::string value = words[i + 1];
     if (name == "FILTER") {
       options.filter = value;
     } else if (name == "--product") {
@@ -49,7 +61,7 @@ Options read_options(std::span<char*> words) {
     } else if (name == "--shape") {
       options.shapes.push_back(read_extents(name, value, "ROWSxCOLUMNS"));
     } else if (name == "--dtype") {
-      options.dtype = value == "float64" ? float64 : float32;
+      options.dtype = read_dtype(value);
     } else if (name == "--threads") {
       options.threads = std::stoi(value);
     } else if (name == "--seconds") {

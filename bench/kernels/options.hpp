@@ -1,4 +1,4 @@
-// What `tapeflow bench` was asked for.
+// The command-line options of `tapeflow bench`.
 #pragma once
 
 #include <cstdint>
@@ -17,7 +17,7 @@ struct Options {
   std::vector<Extents> products;      // M, K, N
   std::vector<Extents> convolutions;  // Batch, height, width, channels, filters, window
   std::vector<Extents> shapes;        // Rows, columns
-  bool dispatch = false;
+  bool dispatch = false;              // Whether to time the overhead of tiny ops.
   DType dtype = float32;
   int threads = 1;
   double seconds = 0.25;
@@ -25,7 +25,8 @@ struct Options {
   bool list = false;
 };
 
-/// Reads the pairs of name and value that lib/cli/main.cpp hands over. With no shapes among them, all families run.
+/// Reads the pairs of name and value that lib/cli/main.cpp hands over. If they give no product, convolution or
+/// shape, every family of cases runs at its default sizes.
 Options read_options(std::span<char*> words);
 
 }  // namespace tapeflow::bench

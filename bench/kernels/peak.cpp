@@ -18,12 +18,13 @@ namespace hn = hwy::HWY_NAMESPACE;
 // Enough independent sums to keep the units busy, and few enough to stay in 16 registers, or in 32.
 constexpr int kSums = HWY_ARCH_X86 && HWY_MAX_BYTES < 64 ? 12 : 24;
 
-// Gives the number of operations done.
+// Returns how many floating-point operations it did.
 template <class T>
 double multiply_add(int steps) {
   const hn::ScalableTag<T> d;
   volatile T opaque = 0.5;  // The compiler may assume nothing about the operands, and must keep the result.
-  const auto factor = hn::Set(d, opaque), addend = hn::Set(d, opaque);
+  const auto factor = hn::Set(d, opaque);
+  const auto addend = hn::Set(d, opaque);
   hn::Vec<decltype(d)> sums[kSums];
 #pragma GCC unroll 24
   for (auto& sum : sums) sum = hn::Set(d, opaque);
@@ -37,17 +38,29 @@ double multiply_add(int steps) {
 }
 
 double arithmetic(DType dtype, int steps) {
+  switch (dtype) {
+    case float32:
+      return multiply_add<float>(steps);
+    case float64:
 #if HWY_HAVE_FLOAT64
-  if (dtype == float64) return multiply_add<double>(steps);
+      return multiply_add<double>(steps);
 #endif
-  return multiply_add<float>(steps);
+    case int32:
+    case int64:
+    case uint8:
+    case boolean:
+      break;
+  }
+  detail::refuse_dtype("peak_flops", dtype);
 }
 
-// The arrays lie one after the other, `count` floats each, which is a multiple of four vectors.
+// One pass of `traffic`, with next to no arithmetic. The arrays lie one after the other. Each has `count` floats, which
+// must be a multiple of four vectors.
 void stream(const Traffic& traffic, float* arrays, size_t count) {
   const hn::ScalableTag<float> d;
   const size_t lanes = hn::Lanes(d);
-  const float *x = arrays, *y = arrays + count;
+  const float* x = arrays;
+  const float* y = arrays + count;
   float* out = arrays + traffic.reads * count;
   if (traffic.writes == 0) {
     hn::Vec<decltype(d)> bits[] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
@@ -75,7 +88,7 @@ namespace {
 HWY_EXPORT(arithmetic);
 HWY_EXPORT(stream);
 
-// The least time for all threads to do their part. A part must be long enough to hide the start of the threads.
+// The best time for each thread to do its part once. A part must take far longer than starting the threads.
 double least_seconds(int threads, const std::function<void(int part)>& do_part) {
   const auto do_all = [&] {
 #pragma omp parallel for num_threads(threads) schedule(static)
@@ -87,17 +100,24 @@ double least_seconds(int threads, const std::function<void(int part)>& do_part) 
 }  // namespace
 
 double peak_flops(DType dtype, int threads) {
-  const auto run = [dtype](int /*part*/) { return HWY_DYNAMIC_DISPATCH(arithmetic)(dtype, 50'000); };
-  return run(0) * threads / least_seconds(threads, run);
+  constexpr int kSteps = 50'000;
+  const auto run = [dtype](int /*part*/) { return HWY_DYNAMIC_DISPATCH(arithmetic)(dtype, kSteps); };
+  const double flops_per_part = run(0);
+  return flops_per_part * threads / least_seconds(threads, run);
 }
 
 double peak_bandwidth(const Traffic& traffic, int threads) {
-  constexpr size_t kBlock = 64, kFloatsPerPart = 1 << 20;
-  const size_t count = hwy::RoundUpTo(hwy::DivCeil(traffic.array_bytes, sizeof(float) * threads), kBlock);
-  const size_t floats = count * (traffic.reads + traffic.writes), passes = hwy::DivCeil(kFloatsPerPart, count);
+  // Each thread gets its share of every array, and passes over it often enough to take a measurable time.
+  constexpr size_t kFourWidestVectors = 64;
+  constexpr size_t kLeastFloatsPerPart = 1 << 20;
+  const size_t count = hwy::RoundUpTo(hwy::DivCeil(traffic.array_bytes, sizeof(float) * threads), kFourWidestVectors);
+  const size_t floats = count * (traffic.reads + traffic.writes);
+  const size_t passes = hwy::DivCeil(kLeastFloatsPerPart, count);
+
   const auto arrays = hwy::AllocateAligned<float>(floats * threads);
   if (!arrays) throw std::bad_alloc();
   std::fill_n(arrays.get(), floats * threads, 1.0F);
+
   const double seconds = least_seconds(threads, [&](int part) {
     const auto pass = HWY_DYNAMIC_DISPATCH(stream);
     for (size_t i = 0; i < passes; ++i) pass(traffic, arrays.get() + part * floats, count);

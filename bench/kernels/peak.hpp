@@ -8,7 +8,7 @@ namespace tapeflow::bench {
 /// Floating-point operations a second, in multiply-adds that never leave the registers.
 double peak_flops(DType dtype, int threads);
 
-/// Bytes a second of a bare loop over such arrays, which so stay in whichever cache holds them.
+/// Bytes a second of a bare loop with this traffic. Its arrays are the size of the op's, so they fit in the same cache.
 double peak_bandwidth(const Traffic& traffic, int threads);
 
 }  // namespace tapeflow::bench

@@ -1,4 +1,7 @@
+// The baselines that are xtensor expressions.
 #include <algorithm>
+#include <array>
+#include <memory>
 
 #include "bench/kernels/baselines.hpp"
 #include "kernels/linalg/xtensor_compat.hpp"
@@ -6,6 +9,7 @@
 namespace tapeflow::bench {
 namespace {
 
+// The operands and results of every ArrayOp.
 template <class T>
 class Arrays {
  public:
@@ -73,8 +77,11 @@ class Arrays {
     return xt::amax(matrix, Axis{1}, xt::evaluation_strategy::immediate);
   }
 
-  Matrix x_, y_, out_;
-  Vector bias_, reduced_;
+  Matrix x_;
+  Matrix y_;
+  Matrix out_;
+  Vector bias_;
+  Vector reduced_;
   T total_ = 0;
 };
 
@@ -86,7 +93,7 @@ Body expression(ArrayOp op, const Tensor& x, const Tensor& y) {
 }  // namespace
 
 Body xtensor_expression(ArrayOp op, const Tensor& x, const Tensor& y) {
-  return x.dtype() == float32 ? expression<float>(op, x, y) : expression<double>(op, x, y);
+  return visit_floating(x.dtype(), [&]<class T>() { return expression<T>(op, x, y); });
 }
 
 }  // namespace tapeflow::bench
