@@ -8,4 +8,5 @@ suites += {'kernels': {'dependencies': [internal_dep], 'sources': files(
   'random/random_test.cpp',
   'reduce/reduce_test.cpp',
   'runtime/parallel_test.cpp',
+  'runtime/scratch_test.cpp',
 )}}

@@ -1,3 +1,4 @@
+// Convolutions, pools and their gradients against their definitions, on every SIMD target.
 #include "kernels/convolution/convolution.hpp"
 
 #include <algorithm>
@@ -18,42 +19,70 @@ using kernels::Windows;
 
 namespace {
 
-WindowAxis axis(int64_t input, int64_t taps, int64_t stride, int64_t dilation, int64_t before, int64_t after) {
-  const int64_t room = input + before + after - ((taps - 1) * dilation + 1);
-  return {input, room < 0 ? 0 : room / stride + 1, taps, stride, dilation, before};
+struct AxisOptions {
+  int64_t stride = 1;
+  int64_t dilation = 1;
+  int64_t before = 0;  // Padding.
+  int64_t after = 0;
+};
+
+WindowAxis axis(int64_t input, int64_t taps, const AxisOptions& options = {}) {
+  const int64_t window_span = (taps - 1) * options.dilation + 1;
+  const int64_t room_to_slide = input + options.before + options.after - window_span;
+  return {.input = input,
+          .output = room_to_slide < 0 ? 0 : room_to_slide / options.stride + 1,
+          .taps = taps,
+          .stride = options.stride,
+          .dilation = options.dilation,
+          .padding = options.before};
 }
 
-Windows random_windows(unsigned seed, bool for_pooling) {
+// Three taps, padded so that the output is as long as the input.
+WindowAxis same_axis(int64_t input) { return axis(input, 3, {.before = 1, .after = 1}); }
+
+Convolution convolution(int64_t batch, WindowAxis rows, WindowAxis columns, int64_t channels, int64_t filters) {
+  return {.windows = {.batch = batch, .rows = rows, .columns = columns, .channels = channels}, .filters = filters};
+}
+
+// Pools have no dilation, and no window that lies wholly in the padding.
+enum class Use { convolution, pooling };
+
+Windows random_windows(unsigned seed, Use use) {
   std::mt19937 random(seed);
   const auto between = [&](int64_t low, int64_t high) {
     return low + static_cast<int64_t>(random() % (high - low + 1));
   };
   const auto random_axis = [&] {
-    const int64_t input = between(1, 7), taps = between(1, 3), stride = seed % 2 == 0 ? 1 : between(1, 3);
-    const int64_t dilation = for_pooling ? 1 : between(1, 2), most_padding = for_pooling ? taps - 1 : 3;
-    const int64_t before = between(0, most_padding);
-    return axis(input, taps, stride, dilation, before, between(0, most_padding));
+    const int64_t input = between(1, 7);
+    const int64_t taps = between(1, 3);
+    const int64_t most_padding = use == Use::pooling ? taps - 1 : 3;
+    return axis(input, taps,
+                {.stride = seed % 2 == 0 ? 1 : between(1, 3),
+                 .dilation = use == Use::pooling ? 1 : between(1, 2),
+                 .before = between(0, most_padding),
+                 .after = between(0, most_padding)});
   };
   const int64_t channels[] = {1, 2, 3, 5, 8, 16, 21};
-  return {between(1, 3), random_axis(), random_axis(), channels[seed % 7]};
+  return {.batch = between(1, 3), .rows = random_axis(), .columns = random_axis(), .channels = channels[seed % 7]};
 }
 
 // Calls `visit(window, tap, pixel)` for every tap that lies inside an image.
 template <class Visit>
 void for_each_tap(const Windows& w, const Visit& visit) {
   for (int64_t window = 0; window < w.batch * w.image_windows(); ++window) {
-    const int64_t image = window / w.image_windows(), row = window / w.columns.output % w.rows.output;
+    const int64_t image = window / w.image_windows();
+    const int64_t row = window / w.columns.output % w.rows.output;
+    const int64_t column = window % w.columns.output;
     for (int64_t tap = 0; tap < w.taps(); ++tap) {
       const int64_t y = row * w.rows.stride + tap / w.columns.taps * w.rows.dilation - w.rows.padding;
-      const int64_t x =
-          window % w.columns.output * w.columns.stride + tap % w.columns.taps * w.columns.dilation - w.columns.padding;
+      const int64_t x = column * w.columns.stride + tap % w.columns.taps * w.columns.dilation - w.columns.padding;
       if (y < 0 || y >= w.rows.input || x < 0 || x >= w.columns.input) continue;
       visit(window, tap, (image * w.rows.input + y) * w.columns.input + x);
     }
   }
 }
 
-// Whether `kernel`, given memory full of something else, writes exactly `expected`.
+// Whether `kernel` overwrites a buffer of other values with exactly `expected`.
 template <class T, class Kernel>
 bool writes(const std::vector<T>& expected, const Kernel& kernel) {
   std::vector<T> result(expected.size(), T{99});
@@ -61,6 +90,7 @@ bool writes(const std::vector<T>& expected, const Kernel& kernel) {
   return result == expected;
 }
 
+// Operands for a convolution, with its output and both gradients computed from the definition.
 template <class T>
 struct Solved {
   Solved(const Convolution& shape, bool depthwise) {
@@ -69,13 +99,15 @@ struct Solved {
     input = exact_values<T>(w.batch * w.image_size(), 1);
     filter = exact_values<T>(shape.filter_size(), 2);
     upstream = exact_values<T>(w.batch * w.image_windows() * depth, 3);
+
     output.resize(upstream.size());
     input_gradient.resize(input.size());
     filter_gradient.resize(filter.size());
     for_each_tap(w, [&](int64_t window, int64_t tap, int64_t pixel) {
       for (int64_t c = 0; c < w.channels; ++c) {
         for (int64_t f = 0; f < shape.filters; ++f) {
-          const int64_t x = pixel * w.channels + c, weight = (tap * w.channels + c) * shape.filters + f;
+          const int64_t x = pixel * w.channels + c;
+          const int64_t weight = (tap * w.channels + c) * shape.filters + f;
           const int64_t y = window * depth + (depthwise ? c * shape.filters : 0) + f;
           output[y] += input[x] * filter[weight];
           input_gradient[x] += filter[weight] * upstream[y];
@@ -85,19 +117,26 @@ struct Solved {
     });
   }
 
-  std::vector<T> input, filter, upstream, output, input_gradient, filter_gradient;
+  std::vector<T> input;
+  std::vector<T> filter;
+  std::vector<T> upstream;
+  std::vector<T> output;
+  std::vector<T> input_gradient;
+  std::vector<T> filter_gradient;
 };
 
 template <class T>
 void check_convolution(const Convolution& shape) {
-  const Solved<T> solved(shape, false);
-  const T *x = solved.input.data(), *w = solved.filter.data(), *dy = solved.upstream.data();
+  const Solved<T> solved(shape, /*depthwise=*/false);
+  const T* x = solved.input.data();
+  const T* w = solved.filter.data();
+  const T* dy = solved.upstream.data();
   const std::vector<T> bias = exact_values<T>(shape.filters, 4);
   std::vector<T> activated = solved.output;
   for (size_t i = 0; i < activated.size(); ++i) activated[i] = std::max<T>(0, activated[i] + bias[i % bias.size()]);
   on_every_target([&] {
     REQUIRE(writes(solved.output, [&](T* y) { kernels::convolve(shape, x, w, y); }));
-    REQUIRE(writes(activated, [&](T* y) { kernels::convolve(shape, x, w, y, bias.data(), true); }));
+    REQUIRE(writes(activated, [&](T* y) { kernels::convolve(shape, x, w, y, bias.data(), /*relu=*/true); }));
     REQUIRE(writes(solved.input_gradient, [&](T* dx) { kernels::convolve_input_gradient(shape, w, dy, dx); }));
     REQUIRE(writes(solved.filter_gradient, [&](T* dw) { kernels::convolve_filter_gradient(shape, x, dy, dw); }));
   });
@@ -105,8 +144,10 @@ void check_convolution(const Convolution& shape) {
 
 template <class T>
 void check_depthwise(const Convolution& shape) {
-  const Solved<T> solved(shape, true);
-  const T *x = solved.input.data(), *w = solved.filter.data(), *dy = solved.upstream.data();
+  const Solved<T> solved(shape, /*depthwise=*/true);
+  const T* x = solved.input.data();
+  const T* w = solved.filter.data();
+  const T* dy = solved.upstream.data();
   on_every_target([&] {
     REQUIRE(writes(solved.output, [&](T* y) { kernels::depthwise_convolve(shape, x, w, y); }));
     REQUIRE(writes(solved.input_gradient, [&](T* dx) { kernels::depthwise_input_gradient(shape, w, dy, dx); }));
@@ -117,9 +158,13 @@ void check_depthwise(const Convolution& shape) {
 template <class T>
 void check_pooling(const Windows& w) {
   const size_t outputs = w.batch * w.image_windows() * w.channels;
-  const std::vector<T> x = exact_values<T>(w.batch * w.image_size(), 1), values = exact_values<T>(x.size(), 2);
-  std::vector<T> dy = exact_values<T>(outputs, 3), counts(outputs), averages(outputs);
-  std::vector<int64_t> winners(outputs, -1);
+  const std::vector<T> x = exact_values<T>(w.batch * w.image_size(), 1);
+  const std::vector<T> values = exact_values<T>(x.size(), 2);
+  const std::vector<T> dy = exact_values<T>(outputs, 3);
+
+  std::vector<T> counts(outputs);
+  std::vector<T> averages(outputs);
+  std::vector<int64_t> winners(outputs, -1);  // Where in `x` each maximum is.
   const auto for_each_value = [&](const auto& visit) {
     for_each_tap(w, [&](int64_t window, int64_t /*tap*/, int64_t pixel) {
       for (int64_t c = 0; c < w.channels; ++c) visit(pixel * w.channels + c, window * w.channels + c);
@@ -131,7 +176,10 @@ void check_pooling(const Windows& w) {
     counts[out] += 1;
   });
 
-  std::vector<T> maxima(outputs), selected(outputs), max_gradient(x.size()), average_gradient(x.size());
+  std::vector<T> maxima(outputs);
+  std::vector<T> selected(outputs);
+  std::vector<T> max_gradient(x.size());
+  std::vector<T> average_gradient(x.size());
   for_each_value([&](int64_t in, int64_t out) { average_gradient[in] += dy[out] / counts[out]; });
   for (size_t out = 0; out < outputs; ++out) {
     maxima[out] = x[winners[out]];
@@ -139,6 +187,7 @@ void check_pooling(const Windows& w) {
     max_gradient[winners[out]] += dy[out];
     averages[out] /= counts[out];
   }
+
   on_every_target([&] {
     REQUIRE(writes(maxima, [&](T* y) { kernels::max_pool(w, x.data(), y); }));
     if constexpr (std::is_floating_point_v<T>) {
@@ -156,48 +205,59 @@ TEMPLATE_TEST_CASE("convolutions and pools of random geometry match their defini
   for (unsigned seed = 0; seed < 140; ++seed) {
     CAPTURE(seed);
     const int64_t filters[] = {1, 3, 10, 16, 35};
-    check_convolution<TestType>({random_windows(seed, false), filters[seed % 5]});
-    check_pooling<TestType>(random_windows(seed, true));
+    check_convolution<TestType>({.windows = random_windows(seed, Use::convolution), .filters = filters[seed % 5]});
+    check_pooling<TestType>(random_windows(seed, Use::pooling));
     if constexpr (std::is_floating_point_v<TestType>) {
-      check_depthwise<TestType>({random_windows(seed, false), 1 + seed % 3});
+      check_depthwise<TestType>({.windows = random_windows(seed, Use::convolution), .filters = 1 + seed % 3});
     }
   }
 }
 
 TEST_CASE("convolutions and pools of several bands are right on any number of threads", "[threads]") {
   const ThreadLimit threads(GENERATE(1, 3));
-  const WindowAxis same = axis(28, 3, 1, 1, 1, 1), halved = axis(29, 3, 2, 1, 1, 1), small = axis(4, 3, 1, 1, 1, 1);
-  check_convolution<float>({{7, same, same, 1}, 16});
-  check_convolution<float>({{3, same, same, 5}, 9});
-  check_convolution<float>({{9, halved, halved, 4}, 12});
-  check_convolution<double>({{9, small, small, 40}, 70});
-  check_convolution<float>({{1, small, small, 101}, 130});
-  check_convolution<float>({{2, axis(1, 1, 1, 1, 0, 0), axis(2100, 3, 1, 4, 0, 0), 4}, 8});
-  check_depthwise<float>({{5, same, halved, 9}, 2});
-  check_pooling<float>({9, axis(28, 2, 2, 1, 0, 0), axis(27, 2, 2, 1, 0, 1), 17});
-  check_pooling<float>({5, halved, halved, 16});
+  const WindowAxis same = same_axis(28);
+  const WindowAxis halved = axis(29, 3, {.stride = 2, .before = 1, .after = 1});
+  const WindowAxis small = same_axis(4);
+  check_convolution<float>(convolution(7, same, same, /*channels=*/1, /*filters=*/16));
+  check_convolution<float>(convolution(3, same, same, /*channels=*/5, /*filters=*/9));
+  check_convolution<float>(convolution(9, halved, halved, /*channels=*/4, /*filters=*/12));
+  check_convolution<double>(convolution(9, small, small, /*channels=*/40, /*filters=*/70));
+  check_convolution<float>(convolution(1, small, small, /*channels=*/101, /*filters=*/130));
+  check_convolution<float>(convolution(2, axis(1, 1), axis(2100, 3, {.dilation = 4}), /*channels=*/4, /*filters=*/8));
+  check_depthwise<float>(convolution(5, same, halved, /*channels=*/9, /*filters=*/2));
+
+  const WindowAxis even_pairs = axis(28, 2, {.stride = 2});
+  const WindowAxis padded_pairs = axis(27, 2, {.stride = 2, .after = 1});
+  check_pooling<float>({.batch = 9, .rows = even_pairs, .columns = padded_pairs, .channels = 17});
+  check_pooling<float>({.batch = 5, .rows = halved, .columns = halved, .channels = 16});
 }
 
 TEST_CASE("convolutions by Winograd's method match their definition") {
   const ThreadLimit threads(GENERATE(1, 3));
-  for (const Convolution& shape :
-       std::vector<Convolution>{{{3, axis(14, 3, 1, 1, 1, 1), axis(14, 3, 1, 1, 1, 1), 16}, 32},
-                                {{4, axis(7, 3, 1, 1, 1, 1), axis(7, 3, 1, 1, 0, 0), 13}, 21},
-                                {{2, axis(10, 3, 1, 1, 0, 0), axis(12, 3, 1, 1, 0, 0), 19}, 14},
-                                {{2, axis(7, 3, 1, 1, 3, 0), axis(10, 3, 1, 1, 0, 4), 12}, 70}}) {
+  const Convolution shapes[] = {
+      convolution(3, same_axis(14), same_axis(14), /*channels=*/16, /*filters=*/32),
+      convolution(4, same_axis(7), axis(7, 3), /*channels=*/13, /*filters=*/21),
+      convolution(2, axis(10, 3), axis(12, 3), /*channels=*/19, /*filters=*/14),
+      convolution(2, axis(7, 3, {.before = 3}), axis(10, 3, {.after = 4}), /*channels=*/12, /*filters=*/70),
+  };
+  for (const Convolution& shape : shapes) {
     REQUIRE(kernels::suits_winograd(shape));
     check_convolution<float>(shape);
   }
 }
 
 TEST_CASE("Winograd's method is as accurate as a direct sum, and an infinity stays one") {
-  const WindowAxis same = axis(12, 3, 1, 1, 1, 1);
-  const Convolution shape = {{1, same, same, 16}, 16};
+  const Convolution shape = convolution(1, same_axis(12), same_axis(12), /*channels=*/16, /*filters=*/16);
   REQUIRE(kernels::suits_winograd(shape));
-  std::vector<float> x(12 * 12 * 16), w(9 * 16 * 16), y(x.size()), dw(w.size());
+  std::vector<float> x(shape.windows.image_size());
+  std::vector<float> w(shape.filter_size());
+  std::vector<float> y(x.size());
+  std::vector<float> dw(w.size());
   for (size_t i = 0; i < x.size(); ++i) x[i] = 1.1F + std::sin(static_cast<float>(i));
   for (size_t i = 0; i < w.size(); ++i) w[i] = 1.1F + std::cos(static_cast<float>(i));
-  const std::vector<double> wide_x(x.begin(), x.end()), wide_w(w.begin(), w.end());
+
+  const std::vector<double> wide_x(x.begin(), x.end());
+  const std::vector<double> wide_w(w.begin(), w.end());
   std::vector<double> wide_y(y.size());
   kernels::convolve(shape, wide_x.data(), wide_w.data(), wide_y.data());
   kernels::convolve(shape, x.data(), w.data(), y.data());
@@ -205,6 +265,7 @@ TEST_CASE("Winograd's method is as accurate as a direct sum, and an infinity sta
   for (size_t i = 0; i < y.size(); ++i) worst = std::max(worst, std::abs(y[i] / wide_y[i] - 1));
   CHECK(worst < 1e-6);
 
+  // One infinite input value reaches 9 outputs and 9 weights of each of the 16 filters.
   const std::vector<float> upstream = y;
   const float infinity = std::numeric_limits<float>::infinity();
   x[(5 * 12 + 6) * 16] = infinity;
@@ -217,20 +278,27 @@ TEST_CASE("Winograd's method is as accurate as a direct sum, and an infinity sta
 }
 
 TEST_CASE("convolutions with nothing to sum, or with enormous dilations, are right") {
-  const WindowAxis plain = axis(4, 3, 1, 1, 1, 1), spread = axis(4, 3, 1, 1 << 30, 1 << 30, 1 << 30);
-  for (const Convolution& shape : std::vector<Convolution>{{{0, plain, plain, 2}, 3},
-                                                           {{2, plain, plain, 0}, 3},
-                                                           {{2, plain, plain, 2}, 0},
-                                                           {{2, axis(0, 1, 1, 1, 1, 1), plain, 2}, 3},
-                                                           {{2, spread, spread, 4}, 3}}) {
+  const WindowAxis plain = same_axis(4);
+  const WindowAxis only_padding = axis(0, 1, {.before = 1, .after = 1});
+  const WindowAxis spread = axis(4, 3, {.dilation = 1 << 30, .before = 1 << 30, .after = 1 << 30});
+  const Convolution shapes[] = {
+      convolution(/*batch=*/0, plain, plain, /*channels=*/2, /*filters=*/3),
+      convolution(2, plain, plain, /*channels=*/0, /*filters=*/3),
+      convolution(2, plain, plain, /*channels=*/2, /*filters=*/0),
+      convolution(2, only_padding, plain, /*channels=*/2, /*filters=*/3),
+      convolution(2, spread, spread, /*channels=*/4, /*filters=*/3),
+  };
+  for (const Convolution& shape : shapes) {
     check_convolution<float>(shape);
     check_depthwise<float>(shape);
   }
 }
 
 TEST_CASE("a max pool takes a window's first NaN") {
-  const float nan = std::numeric_limits<float>::quiet_NaN(), upstream = 5;
-  const Windows windows = {1, axis(2, 2, 2, 1, 0, 0), axis(2, 2, 2, 1, 0, 0), 1};
+  const float nan = std::numeric_limits<float>::quiet_NaN();
+  const float upstream = 5;
+  const WindowAxis pair = axis(2, 2, {.stride = 2});
+  const Windows windows = {.batch = 1, .rows = pair, .columns = pair, .channels = 1};
   const std::vector<float> input = {1, nan, 7, nan};
   on_every_target([&] {
     float maximum = 0;

@@ -1,3 +1,4 @@
+// Matrix products against plain loops, by every method, and how they share OpenBLAS with the host program.
 #include "kernels/product/gemm.hpp"
 
 #include <cblas.h>
@@ -10,9 +11,9 @@
 #include <thread>
 #include <vector>
 
+#include "kernels/product/batches.hpp"
 #include "kernels/runtime/blas_threads.hpp"
 #include "kernels/runtime/blas_turn.hpp"
-#include "kernels/runtime/scratch.hpp"
 #include "test/kernels/elementwise/exact_values.hpp"
 #include "test/support/catch.hpp"
 
@@ -21,49 +22,92 @@ using kernels::Gemm;
 
 namespace {
 
+// Sends the products in its scope to OpenBLAS.
 struct TileOff {
   TileOff() { kernels::set_gemm_tile_enabled(false); }
   ~TileOff() { kernels::set_gemm_tile_enabled(true); }
 };
 
-// The bits of `variant` choose the transposes, gaps between rows, and each part of the epilogue.
+enum class Addend { none, separate, in_place };
+
+// The options of a product.
+struct Variant {
+  bool transpose_a = false;
+  bool transpose_b = false;
+  bool gaps_between_rows = false;
+  bool bias = false;
+  bool relu = false;
+  Addend addend = Addend::none;
+};
+
+// Five flags, and three kinds of addend.
+constexpr unsigned kVariants = 32 * 3;
+
+// Coprime to kVariants, so that stepping by it reaches every variant, and changes several options each time.
+constexpr unsigned kVariantStride = 37;
+
+Variant variant_numbered(unsigned number) {
+  const auto bit = [&](int position) { return ((number >> position) & 1) != 0; };
+  return {.transpose_a = bit(0),
+          .transpose_b = bit(1),
+          .gaps_between_rows = bit(2),
+          .bias = bit(3),
+          .relu = bit(4),
+          .addend = static_cast<Addend>(number / 32 % 3)};
+}
+
+Gemm plain_gemm(int64_t m, int64_t n, int64_t k) {
+  return kernels::contiguous_gemm(m, n, k, /*transpose_a=*/false, /*transpose_b=*/false);
+}
+
+Gemm gemm_by_transposed(int64_t m, int64_t n, int64_t k) {
+  return kernels::contiguous_gemm(m, n, k, /*transpose_a=*/false, /*transpose_b=*/true);
+}
+
+// A product with its operands. `c` holds the addend, and is also what the result's memory holds beforehand.
 template <class T>
 struct Problem {
-  Problem(int64_t m, int64_t n, int64_t k, unsigned variant)
-      : shape{m, n, k, (variant & 1) != 0, (variant & 2) != 0, 0, 0, 0},
-        with_bias((variant & 8) != 0),
-        relu((variant & 16) != 0),
-        addend_kind(variant / 32 % 3) {
-    const int64_t gap = (variant & 4) != 0 ? 3 : 0;
-    const auto matrix = [&](int64_t rows, int64_t columns, int64_t& stride, unsigned seed) {
-      stride = columns + gap;
+  Problem(int64_t m, int64_t n, int64_t k, const Variant& options = {})
+      : shape(kernels::contiguous_gemm(m, n, k, options.transpose_a, options.transpose_b)), variant(options) {
+    const int64_t gap = variant.gaps_between_rows ? 3 : 0;
+    shape.a_stride += gap;
+    shape.b_stride += gap;
+    shape.c_stride += gap;
+
+    // No gap follows the last row, so that a sanitizer sees any access beyond it.
+    const auto matrix = [&](int64_t rows, int64_t stride, unsigned seed) {
       return exact_values<T>(rows == 0 ? 0 : rows * stride - gap, seed);
     };
-    a = shape.transpose_a ? matrix(k, m, shape.a_stride, 1) : matrix(m, k, shape.a_stride, 1);
-    b = shape.transpose_b ? matrix(n, k, shape.b_stride, 2) : matrix(k, n, shape.b_stride, 2);
-    c = matrix(m, n, shape.c_stride, 3);
-    bias = exact_values<T>(n, 4);
+    a = matrix(shape.transpose_a ? k : m, shape.a_stride, /*seed=*/1);
+    b = matrix(shape.transpose_b ? n : k, shape.b_stride, /*seed=*/2);
+    c = matrix(m, shape.c_stride, /*seed=*/3);
+    bias = exact_values<T>(n, /*seed=*/4);
   }
 
   std::vector<T> expected() const {
     std::vector<T> result = c;
-    const int64_t a_step = shape.transpose_a ? shape.a_stride : 1, b_step = shape.transpose_b ? 1 : shape.b_stride;
+    const int64_t a_column_stride = shape.transpose_a ? shape.a_stride : 1;
+    const int64_t b_row_stride = shape.transpose_b ? 1 : shape.b_stride;
     for (int64_t i = 0; i < shape.m; ++i) {
       for (int64_t j = 0; j < shape.n; ++j) {
         const T* row = a.data() + i * (shape.transpose_a ? 1 : shape.a_stride);
         const T* column = b.data() + j * (shape.transpose_b ? shape.b_stride : 1);
         T& out = result[i * shape.c_stride + j];
-        T sum = (with_bias ? bias[j] : 0) + (addend_kind != 0 ? out : 0);
-        for (int64_t p = 0; p < shape.k; ++p) sum += row[p * a_step] * column[p * b_step];
-        out = relu && sum < T{1} ? 0 : sum;
+        T sum = variant.bias ? bias[j] : 0;
+        if (variant.addend != Addend::none) sum += out;
+        for (int64_t p = 0; p < shape.k; ++p) sum += row[p * a_column_stride] * column[p * b_row_stride];
+        out = variant.relu && sum < T{1} ? 0 : sum;
       }
     }
     return result;
   }
 
   kernels::Epilogue<T> epilogue(const T* result) const {
-    const std::array<const T*, 3> addends = {nullptr, c.data(), result};
-    return {with_bias ? bias.data() : nullptr, addends[addend_kind], shape.c_stride, relu};
+    kernels::Epilogue<T> epilogue = {.addend_stride = shape.c_stride, .relu = variant.relu};
+    if (variant.bias) epilogue.bias = bias.data();
+    if (variant.addend == Addend::separate) epilogue.addend = c.data();
+    if (variant.addend == Addend::in_place) epilogue.addend = result;
+    return epilogue;
   }
 
   std::vector<T> computed() const {
@@ -73,22 +117,25 @@ struct Problem {
   }
 
   std::vector<T> computed_packed() const {
-    std::vector<T> result = c, packed(kernels::packed_size<T>(shape));
+    std::vector<T> result = c;
+    std::vector<T> packed(kernels::packed_size<T>(shape));
     kernels::pack(shape, b.data(), packed.data());
     kernels::gemm_packed(shape, a.data(), packed.data(), result.data(), epilogue(result.data()));
     return result;
   }
 
   Gemm shape;
-  bool with_bias, relu;
-  unsigned addend_kind;
-  std::vector<T> a, b, c, bias;
+  Variant variant;
+  std::vector<T> a;
+  std::vector<T> b;
+  std::vector<T> c;
+  std::vector<T> bias;
 };
 
 template <class T>
 void check_product(int64_t m, int64_t n, int64_t k, unsigned variant) {
   CAPTURE(m, n, k, variant);
-  const Problem<T> problem(m, n, k, variant);
+  const Problem<T> problem(m, n, k, variant_numbered(variant));
   const std::vector<T> expected = problem.expected();
   on_every_target([&] {
     REQUIRE((problem.computed() == expected));
@@ -105,7 +152,10 @@ TEMPLATE_TEST_CASE("products of odd shapes match plain loops", "", float, double
   for (const int64_t m : {0, 1, 2, 5, 8, 9, 13, 67}) {
     for (const int64_t n : {0, 1, 3, 8, 10, 16, 23, 32, 48, 64, 83}) {
       for (const int64_t k : {0, 1, 2, 7, 37}) {
-        for (int repeat = 0; repeat < 3; ++repeat) check_product<TestType>(m, n, k, variant += 37);
+        for (int repeat = 0; repeat < 3; ++repeat) {
+          variant += kVariantStride;
+          check_product<TestType>(m, n, k, variant);
+        }
       }
     }
   }
@@ -123,38 +173,51 @@ TEMPLATE_TEST_CASE("products of several blocks match plain loops, on any number 
                                                                   {3, 300, 9},
                                                                   {5, 300, 450},
                                                                   {101, 515, 17}}) {
-    for (int repeat = 0; repeat < 4; ++repeat) check_product<TestType>(m, n, k, variant += 37);
+    for (int repeat = 0; repeat < 4; ++repeat) {
+      variant += kVariantStride;
+      check_product<TestType>(m, n, k, variant);
+    }
   }
 }
 
 TEMPLATE_TEST_CASE("integer products match plain loops", "", int32_t, int64_t, uint8_t) {
-  for (unsigned variant = 0; variant < 96; ++variant) check_product<TestType>(3, 5, 4, variant);
+  for (unsigned variant = 0; variant < kVariants; ++variant) check_product<TestType>(3, 5, 4, variant);
 }
 
 TEST_CASE("packing and the epilogue change no bit of a product") {
-  const int64_t m = 70, n = 83, k = GENERATE(50, 700);
-  const Gemm shape = {m, n, k, false, true, k, k, n};
+  const int64_t m = 70;
+  const int64_t n = 83;
+  const int64_t k = GENERATE(50, 700);
+  const Gemm shape = gemm_by_transposed(m, n, k);
   std::vector<float> numbers(n * k);
   for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = std::sin(static_cast<float>(i));
   const float* values = numbers.data();
   on_every_target([&] {
     if (!kernels::packing_pays<float>(shape)) return;  // OpenBLAS takes the products of a target without vectors.
-    std::vector<float> separate(m * n), fused(m * n, 0.3F), packed(kernels::packed_size<float>(shape));
+    std::vector<float> separate(m * n);
     kernels::gemm(shape, values, values, separate.data());
     for (int64_t i = 0; i < m * n; ++i) separate[i] = (separate[i] + values[i % n]) + 0.3F;
+
+    std::vector<float> fused(m * n, 0.3F);
+    std::vector<float> packed(kernels::packed_size<float>(shape));
     kernels::pack(shape, values, packed.data());
-    kernels::gemm_packed(shape, values, packed.data(), fused.data(), {values, fused.data(), n});
+    kernels::gemm_packed(shape, values, packed.data(), fused.data(),
+                         {.bias = values, .addend = fused.data(), .addend_stride = n});
     CHECK((fused == separate));
   });
 }
 
 TEST_CASE("a product large enough for OpenBLAS is right") {
-  const int64_t m = 640, n = 650, k = 660;
-  const std::vector<float> a = exact_values<float>(m * k, 1), b = exact_values<float>(k * n, 2);
-  std::vector<float> whole(m * n), halves(m * n);
-  kernels::gemm({m, n, k, false, false, k, n, n}, a.data(), b.data(), whole.data(), {.bias = b.data()});
+  const int64_t m = 640;
+  const int64_t n = 650;
+  const int64_t k = 660;
+  const std::vector<float> a = exact_values<float>(m * k, /*seed=*/1);
+  const std::vector<float> b = exact_values<float>(k * n, /*seed=*/2);
+  std::vector<float> whole(m * n);
+  std::vector<float> halves(m * n);
+  kernels::gemm(plain_gemm(m, n, k), a.data(), b.data(), whole.data(), {.bias = b.data()});
   for (const int64_t row : {int64_t{0}, m / 2}) {  // Each half is small enough for the tile.
-    kernels::gemm({m / 2, n, k, false, false, k, n, n}, &a[row * k], b.data(), &halves[row * n], {.bias = b.data()});
+    kernels::gemm(plain_gemm(m / 2, n, k), &a[row * k], b.data(), &halves[row * n], {.bias = b.data()});
   }
   CHECK((whole == halves));
 }
@@ -163,22 +226,23 @@ TEST_CASE("a long dot product does not drift") {
   const int64_t k = 2'000'003;
   const std::vector<float> values(k, 0.3F);
   float sum = 0;
-  const Gemm shape = {1, 1, k, false, false, k, 1, 1};
-  if (!kernels::packing_pays<float>({8, 8, 8, false, true, 8, 8, 8})) return;  // OpenBLAS takes every product here.
+  const Gemm shape = plain_gemm(1, 1, k);
+  if (!kernels::packing_pays<float>(gemm_by_transposed(8, 8, 8))) return;  // OpenBLAS takes every product here.
   kernels::gemm(shape, values.data(), values.data(), &sum);
   CHECK(sum == Approx(0.09 * k).epsilon(2e-5));
 }
 
 TEST_CASE("integer products wrap around") {
-  const int32_t large = std::numeric_limits<int32_t>::max(), two = 2;
+  const int32_t large = std::numeric_limits<int32_t>::max();
+  const int32_t two = 2;
   int32_t product = 0;
-  kernels::gemm({1, 1, 1, false, false, 1, 1, 1}, &large, &two, &product);
+  kernels::gemm(plain_gemm(1, 1, 1), &large, &two, &product);
   CHECK(product == -2);
 }
 
 TEST_CASE("NaN passes through a product's relu, and stays in its own row") {
   const int64_t n = GENERATE(1, 10, 64);
-  Problem<float> problem(12, n, 5, 16);
+  Problem<float> problem(12, n, 5, {.relu = true});
   problem.a[0] = std::numeric_limits<float>::quiet_NaN();
   problem.c.assign(problem.c.size(), problem.a[0]);
   on_every_target([&] {
@@ -189,9 +253,13 @@ TEST_CASE("NaN passes through a product's relu, and stays in its own row") {
 
 TEST_CASE("a stride that BLAS cannot take is still multiplied") {
   const TileOff blas;
-  const std::array<float, 2> a = {2, 3}, b = {5, 7};
+  const std::array<float, 2> a = {2, 3};
+  const std::array<float, 2> b = {5, 7};
+  Gemm shape = plain_gemm(1, 1, 2);
+  shape.a_stride = int64_t{1} << 32;
+  shape.c_stride = int64_t{1} << 32;
   float c = 0;
-  kernels::gemm({1, 1, 2, false, false, int64_t{1} << 32, 1, int64_t{1} << 32}, a.data(), b.data(), &c);
+  kernels::gemm(shape, a.data(), b.data(), &c);
   CHECK(c == 31);
 }
 
@@ -200,13 +268,16 @@ TEST_CASE("products on several threads at once leave OpenBLAS's thread count as 
   const int before = openblas_get_num_threads();
   openblas_set_num_threads(2);
   const int host = openblas_get_num_threads();
-  const Problem<float> problem(40, 40, 40, 0);
+  const Problem<float> problem(40, 40, 40);
   const std::vector<float> expected = problem.expected();
-  std::array<int, 3> right{};
+
+  std::array<int, 3> right{};  // How many of its products each thread got right.
   std::vector<std::thread> threads;
   for (int& count : right) {
     threads.emplace_back([&] {
-      for (int i = 0; i < 200; ++i) count += problem.computed() == expected;
+      for (int i = 0; i < 200; ++i) {
+        if (problem.computed() == expected) ++count;
+      }
     });
   }
   for (std::thread& thread : threads) thread.join();
@@ -217,7 +288,7 @@ TEST_CASE("products on several threads at once leave OpenBLAS's thread count as 
 
 TEST_CASE("a product waits while OpenBLAS has as many callers as it was built for", "[threads]") {
   const TileOff blas;
-  const Problem<float> problem(4, 4, 4, 0);
+  const Problem<float> problem(4, 4, 4);
   std::atomic<bool> done = false;
   std::thread caller;
   {
@@ -232,15 +303,4 @@ TEST_CASE("a product waits while OpenBLAS has as many callers as it was built fo
 
 TEST_CASE("only a threaded build of OpenBLAS gets several callers at once") {
   CHECK((kernels::max_blas_callers() == 1) == (openblas_get_parallel() == OPENBLAS_SEQUENTIAL));
-}
-
-TEST_CASE("nested scratch buffers do not overlap, however deep or large") {
-  const auto nest = [](const auto& self, int depth) -> void {
-    const int64_t count = depth == 3 ? 9'000'000 : 100 * depth;
-    const kernels::Scratch<int> scratch(count);
-    scratch[0] = scratch[count - 1] = depth;
-    if (depth < 20) self(self, depth + 1);
-    CHECK(scratch[0] + scratch[count - 1] == 2 * depth);
-  };
-  nest(nest, 1);
 }

@@ -1,3 +1,4 @@
+// Splitting loops among threads.
 #include "kernels/runtime/parallel.hpp"
 
 #include <algorithm>
@@ -19,7 +20,7 @@ TEST_CASE("a parallel loop visits every item once", "[threads]") {
   CHECK(std::count(visits.begin(), visits.end(), 1) == 1001);
 }
 
-TEST_CASE("short loops stay on one thread") { CHECK(kernels::threads_for(100, 1) == 1); }
+TEST_CASE("short loops stay on one thread") { CHECK(kernels::threads_for(/*items=*/100, /*cost=*/1) == 1); }
 
 TEST_CASE("an exception on a worker reaches the caller", "[threads]") {
   const auto throw_on_worker = [](int part) {
