@@ -63,12 +63,12 @@ class QueryBlock {
   void compute_weights(const AttentionInputs<T>& in, T* weights) const {
     dot_products(in.key, in.query, shape_.depth, weights);
     if (in.mask != nullptr) apply_mask(in.mask, weights);
-    softmax_loops<T>().weigh(scores_, static_cast<T>(shape_.scale), weights);
+    softmax_loops<T>().attention_weights(scores_, static_cast<T>(shape_.scale), weights);
   }
 
   void compute_score_gradients(const AttentionInputs<T>& in, const T* upstream, const T* weights, T* gradients) const {
     dot_products(in.value, upstream, shape_.value_depth, gradients);
-    softmax_loops<T>().weigh_backward(scores_, static_cast<T>(shape_.scale), weights, gradients);
+    softmax_loops<T>().attention_weights_backward(scores_, static_cast<T>(shape_.scale), weights, gradients);
   }
 
   // In the next three functions, `per_key` and `per_query` are whole tensors with a row of `depth` values for each key

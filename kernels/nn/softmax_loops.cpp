@@ -123,7 +123,7 @@ HWY_INLINE void weigh_lanes(const ScoreBlock& block, int64_t first_masked, int64
 }
 
 template <class T>
-HWY_FLATTEN void weigh_columns(const ScoreBlock& block, T scale, T* scores) {
+HWY_FLATTEN void attention_weights(const ScoreBlock& block, T scale, T* scores) {
   constexpr int64_t kLanes = VectorSlice<T>::kLanes;
   static_assert(ScoreBlock::kStrideMultiple % kLanes == 0, "a row of scores must hold a whole number of vectors");
   for (int64_t column = 0; column < block.queries; column += kLanes) {
@@ -136,7 +136,7 @@ HWY_FLATTEN void weigh_columns(const ScoreBlock& block, T scale, T* scores) {
 
 // The formula of `backward_rows`, down the columns and times `scale`.
 template <class T>
-void weigh_columns_backward(const ScoreBlock& block, T scale, const T* weights, T* gradients) {
+void attention_weights_backward(const ScoreBlock& block, T scale, const T* weights, T* gradients) {
   const hn::ScalableTag<T> d;
   const int64_t stride = block.stride;
   const int64_t end = block.keys * stride;
@@ -165,8 +165,8 @@ constexpr SoftmaxLoops<T> kLoops = {
     .log_softmax = log_softmax_rows<T>,
     .backward = backward_rows<T>,
     .cross_entropy = cross_entropy_row<T>,
-    .weigh = weigh_columns<T>,
-    .weigh_backward = weigh_columns_backward<T>,
+    .attention_weights = attention_weights<T>,
+    .attention_weights_backward = attention_weights_backward<T>,
 };
 
 }  // namespace

@@ -29,9 +29,9 @@ struct SoftmaxLoops {
 
   /// Turns each column of scores into attention weights, softmax(scale * column), for a positive `scale`. Masked keys
   /// get a weight of zero, and so does a whole column whose other scores are all minus infinity.
-  void (*weigh)(const ScoreBlock& block, T scale, T* scores);
+  void (*attention_weights)(const ScoreBlock& block, T scale, T* scores);
   /// Turns `gradients` from the gradient of the attention weights into the gradient of the scores.
-  void (*weigh_backward)(const ScoreBlock& block, T scale, const T* weights, T* gradients);
+  void (*attention_weights_backward)(const ScoreBlock& block, T scale, const T* weights, T* gradients);
 };
 
 /// The loops for this CPU, for float or double.

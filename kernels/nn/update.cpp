@@ -31,7 +31,7 @@ class Updater {
         one_minus_momentum_(splat(static_cast<T>(1 - settings.momentum))),
         one_minus_decay_(splat(static_cast<T>(1 - settings.decay))),
         epsilon_(splat(static_cast<T>(settings.epsilon))),
-        weight_decay_(splat(static_cast<T>(settings.shrink))) {}
+        weight_decay_(splat(static_cast<T>(settings.weight_decay))) {}
 
   template <UpdateRule kRule>
   HWY_INLINE void update(Slice at, V gradient) const {

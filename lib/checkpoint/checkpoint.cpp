@@ -112,7 +112,7 @@ std::unique_ptr<io::SafetensorsFile> open_and_verify(const std::string& path) {
   ReplicaGroup* replicas = replica_group();
   if (replicas != nullptr) replicas->meet("opening a checkpoint", {});
   auto file = std::make_unique<io::SafetensorsFile>(path);
-  const Tensors hash = {constant(static_cast<int64_t>(file->read_through()))};
+  const Tensors hash = {constant(static_cast<int64_t>(file->validate_and_hash()))};
   if (replicas != nullptr) replicas->meet("restoring a checkpoint", hash);
   return file;
 }

@@ -173,7 +173,7 @@ void SafetensorsFile::read_into(const Entry& entry, void* values) {
   entry.array.read_into(file_, values);
 }
 
-uint64_t SafetensorsFile::read_through() {
+uint64_t SafetensorsFile::validate_and_hash() {
   constexpr int64_t kElementsPerBlock = 1 << 15;
   constexpr uint64_t kFnvPrime = 0x100'0000'01b3;  // Multiplying by it makes the hash depend on the blocks' order.
   const size_t largest_element = *element_sizes().begin();

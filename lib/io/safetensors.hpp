@@ -28,7 +28,7 @@ class SafetensorsFile {
   /// Reads a tensor's elements into `values`, converted to `entry.array.type->dtype`.
   void read_into(const Entry& entry, void* values);
   /// Reads every element through a small buffer, and returns a hash of them all. Throws if any cannot be loaded.
-  uint64_t read_through();
+  uint64_t validate_and_hash();
 
  private:
   InputFile file_;

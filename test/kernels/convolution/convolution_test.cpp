@@ -9,7 +9,7 @@
 
 #include "kernels/convolution/pooling.hpp"
 #include "kernels/convolution/winograd.hpp"
-#include "test/kernels/elementwise/exact_values.hpp"
+#include "test/kernels/support.hpp"
 #include "test/support/catch.hpp"
 
 namespace kernels = tapeflow::kernels;

@@ -17,7 +17,7 @@
 
 #include "kernels/elementwise/broadcast.hpp"
 #include "kernels/runtime/parallel.hpp"
-#include "test/kernels/elementwise/exact_values.hpp"
+#include "test/kernels/support.hpp"
 #include "test/support/catch.hpp"
 
 namespace {

@@ -9,7 +9,7 @@
 #include "kernels/nn/attention.hpp"
 #include "kernels/nn/normalization.hpp"
 #include "kernels/nn/softmax.hpp"
-#include "test/kernels/elementwise/exact_values.hpp"
+#include "test/kernels/support.hpp"
 #include "test/support/catch.hpp"
 
 namespace {

@@ -14,7 +14,7 @@
 #include "kernels/product/batches.hpp"
 #include "kernels/runtime/blas_threads.hpp"
 #include "kernels/runtime/blas_turn.hpp"
-#include "test/kernels/elementwise/exact_values.hpp"
+#include "test/kernels/support.hpp"
 #include "test/support/catch.hpp"
 
 namespace kernels = tapeflow::kernels;

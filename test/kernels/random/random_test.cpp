@@ -8,7 +8,7 @@
 #include <map>
 #include <vector>
 
-#include "test/kernels/elementwise/exact_values.hpp"
+#include "test/kernels/support.hpp"
 #include "test/support/catch.hpp"
 
 namespace {

@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <vector>
 
-#include "test/kernels/elementwise/exact_values.hpp"
+#include "test/kernels/support.hpp"
 #include "test/support/catch.hpp"
 
 namespace {
