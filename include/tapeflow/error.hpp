@@ -1,4 +1,4 @@
-// The exception that all bad input ends in.
+// The exception that the library throws for all bad input.
 #pragma once
 
 #include <memory>
@@ -11,13 +11,14 @@ namespace tapeflow {
 /// What the library throws. The message names the op or file, the offending values and, where there is one, the fix.
 class Error : public std::runtime_error {
  public:
-  /// From a message. It notes the calls that led here.
+  /// From a message. It records the call stack, from which `what` finds the line in the user's program.
   explicit Error(const std::string& message);
   explicit Error(const char* message);
-  /// A new message for an error that was caught, with the location of that one.
+  /// Rewords an error that was caught, and keeps the location of `cause`.
   Error(const std::string& message, const Error& cause);
 
-  /// The message, followed by the layer and the program's line. The first call reads the debug information.
+  /// The message, followed by the layer and the source line where the error arose, if they are known. The first call
+  /// reads the program's debug information.
   const char* what() const noexcept override;
   /// The message alone.
   const char* message() const noexcept { return std::runtime_error::what(); }

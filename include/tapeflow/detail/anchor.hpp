@@ -1,4 +1,5 @@
-// How a Checkpoint finds the program's objects again, after they were assigned to, moved or destroyed.
+// The member through which checkpoints and modules keep track of a user's object when it is moved, assigned to or
+// destroyed. It is not for users; lib/core/tracking/follower.hpp describes the mechanism.
 #pragma once
 
 #include <memory>
@@ -8,24 +9,25 @@
 namespace tapeflow::detail {
 
 struct AnchorAccess;
-struct Place;
+struct AnchorHistory;
 
-/// A member of each class that a Checkpoint takes. It reports what happens to its object, if anything follows that.
+/// A member of each class that a Checkpoint takes. Its special member functions run along with those of its object, and
+/// record what happens to that object if anything is following it. A copy is a new object, which nothing follows yet.
 class Anchor {
  public:
-  /// For an empty handle, or one that the library keeps for itself.
+  /// For an empty handle, or for a copy that the library keeps and that should not count as one of the user's.
   Anchor() = default;
-  /// For the program's first handle to some state.
+  /// For the user's first handle to a new variable, optimizer or Batches.
   static Anchor for_new_state();
 
   Anchor(const Anchor& other) noexcept : holders_(other.holders_) {}
   Anchor(Anchor&& other) noexcept : holders_(std::move(other.holders_)) {
-    if (other.place_ != nullptr) report_move_from(other);
+    if (other.history_ != nullptr) report_move_from(other);
   }
   Anchor& operator=(const Anchor& other) noexcept;
   Anchor& operator=(Anchor&& other) noexcept;
   ~Anchor() {
-    if (place_ != nullptr) report_destruction();
+    if (history_ != nullptr) report_destruction();
   }
 
  private:
@@ -35,8 +37,8 @@ class Anchor {
   void report_assignment() noexcept;
   void report_destruction() noexcept;
 
-  std::shared_ptr<const void> holders_;   // Shared by the program's handles to one state, so it ends with the last.
-  mutable std::shared_ptr<Place> place_;  // Null until something follows this object.
+  std::shared_ptr<const void> holders_;             // A token that the user's handles to one state share, and so count.
+  mutable std::shared_ptr<AnchorHistory> history_;  // Null until something follows this object.
 };
 
 }  // namespace tapeflow::detail

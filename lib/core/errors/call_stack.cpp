@@ -9,21 +9,25 @@
 namespace tapeflow {
 namespace {
 
-// Bounds the cost under deep recursion. An unoptimised library is about 30 calls deep where an op fails.
-constexpr size_t kMostCalls = 128;
+// Bounds the cost under deep recursion. In an unoptimised build, about 30 frames at a failing op are the library's own.
+constexpr size_t kMaxCalls = 128;
 
 struct Unwinding {
   uintptr_t outermost_frame;
   size_t count = 0;
-  std::array<uintptr_t, kMostCalls> calls = {};
+  std::array<uintptr_t, kMaxCalls> calls = {};
 };
 
+/// The unwinder calls this for each frame, innermost first. Outer frames have higher addresses.
 _Unwind_Reason_Code add_call(_Unwind_Context* context, void* argument) {
   auto& unwinding = *static_cast<Unwinding*>(argument);
   const uintptr_t return_address = _Unwind_GetIP(context);
   const bool is_past_end = return_address == 0 || _Unwind_GetCFA(context) > unwinding.outermost_frame;
-  if (is_past_end || unwinding.count == kMostCalls) return _URC_END_OF_STACK;
-  unwinding.calls[unwinding.count++] = return_address - 1;  // The return address may be on the next line.
+  if (is_past_end || unwinding.count == kMaxCalls) return _URC_END_OF_STACK;
+
+  // The return address may belong to the next source line, whereas the byte before it is in the call instruction.
+  unwinding.calls[unwinding.count] = return_address - 1;
+  ++unwinding.count;
   return _URC_NO_REASON;
 }
 
@@ -44,17 +48,19 @@ StackBounds bounds_of_this_stack() {
 }  // namespace
 
 CallStack call_stack(const void* outermost_frame) {
-  Unwinding unwinding{outermost_frame == nullptr ? UINTPTR_MAX : reinterpret_cast<uintptr_t>(outermost_frame)};
+  Unwinding unwinding{.outermost_frame = UINTPTR_MAX};
+  if (outermost_frame != nullptr) unwinding.outermost_frame = reinterpret_cast<uintptr_t>(outermost_frame);
   _Unwind_Backtrace(add_call, &unwinding);
   return {unwinding.calls.begin(), unwinding.calls.begin() + unwinding.count};
 }
 
 bool is_on_this_stack(const void* address) {
   thread_local const StackBounds bounds = bounds_of_this_stack();
+  const uintptr_t top = reinterpret_cast<uintptr_t>(bounds.lowest) + bounds.size;
+  // Not `bounds.lowest`: if the main thread's stack has no size limit, glibc reports that it reaches down to the heap.
+  const auto bottom = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
   const auto number = reinterpret_cast<uintptr_t>(address);
-  // Without a limit on its size, the main thread's stack is said to reach down to the heap.
-  return number > reinterpret_cast<uintptr_t>(__builtin_frame_address(0)) &&
-         number < reinterpret_cast<uintptr_t>(bounds.lowest) + bounds.size;
+  return bottom < number && number < top;
 }
 
 }  // namespace tapeflow

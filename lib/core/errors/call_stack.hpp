@@ -1,4 +1,5 @@
-// The calls that are in progress, as raw addresses. source_lines.hpp says what they mean.
+// Capturing the call stack as raw addresses, which reads no files. source_lines.hpp turns them into source lines later,
+// and only if they are needed.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +10,8 @@ namespace tapeflow {
 /// An address within each call instruction, innermost first.
 using CallStack = std::vector<uintptr_t>;
 
-/// This thread's calls. Given the frame address of one of the callers, it leaves out those that led to that one.
+/// This thread's call stack. If `outermost_frame` is the frame address of a function on the stack, the callers of that
+/// function are left out.
 CallStack call_stack(const void* outermost_frame = nullptr);
 
 /// Whether an address is that of a local variable of this thread.

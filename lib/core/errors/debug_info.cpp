@@ -17,25 +17,30 @@
 namespace tapeflow {
 namespace {
 
+// DWARF describes a program as a tree of "debugging information entries" (DIEs), such as functions and their blocks.
 using Dies = std::vector<Dwarf_Die>;
 
 Dies children_of(Dwarf_Die parent) {
   Dies children;
   Dwarf_Die child;
-  for (int status = dwarf_child(&parent, &child); status == 0; status = dwarf_siblingof(&child, &child)) {
+  int status = dwarf_child(&parent, &child);
+  while (status == 0) {
     children.push_back(child);
+    status = dwarf_siblingof(&child, &child);
   }
   return children;
 }
 
-std::optional<Dwarf_Die> find_holder(const Dies& dies, Dwarf_Addr address) {
+/// The entry whose code contains the address.
+std::optional<Dwarf_Die> find_containing(const Dies& dies, Dwarf_Addr address) {
   for (Dwarf_Die die : dies) {
     if (dwarf_haspc(&die, address) > 0) return die;
   }
   return std::nullopt;
 }
 
-// dwarf_getscopes misses lambdas, whose entries lie inside that of a function which does not hold their code.
+// libdw's dwarf_getscopes misses lambdas: a lambda's entry is a child of the enclosing function's, but its code lies
+// outside that function's addresses. So this lists every function that has code, at any depth.
 void collect_functions(Dwarf_Die parent, Dies& functions) {
   for (Dwarf_Die child : children_of(parent)) {
     const bool has_code = dwarf_hasattr(&child, DW_AT_low_pc) != 0 || dwarf_hasattr(&child, DW_AT_ranges) != 0;
@@ -44,7 +49,7 @@ void collect_functions(Dwarf_Die parent, Dies& functions) {
   }
 }
 
-Dwarf_Word number_of(Dwarf_Die die, unsigned attribute_name) {
+Dwarf_Word integer_attribute(Dwarf_Die die, unsigned attribute_name) {
   Dwarf_Attribute attribute;
   Dwarf_Word number = 0;
   dwarf_formudata(dwarf_attr(&die, attribute_name, &attribute), &number);
@@ -54,10 +59,10 @@ Dwarf_Word number_of(Dwarf_Die die, unsigned attribute_name) {
 /// One compilation unit.
 class Unit {
  public:
-  /// The two differ under -gsplit-dwarf.
+  /// `lines` has the line table and `entries` the functions. They are the same entry, except under -gsplit-dwarf.
   Unit(Dwarf_Die lines, Dwarf_Die entries) : lines_(lines), entries_(entries) {}
 
-  bool holds(Dwarf_Addr address) { return dwarf_haspc(&lines_, address) > 0; }
+  bool contains(Dwarf_Addr address) { return dwarf_haspc(&lines_, address) > 0; }
 
   std::vector<SourceFrame> frames_at(Dwarf_Addr address) {
     Dwarf_Line* row = dwarf_getsrc_die(&lines_, address);
@@ -79,12 +84,14 @@ class Unit {
   }
 
  private:
-  /// Innermost first.
+  /// The function at an address and those that it was inlined into, innermost first.
   Dies functions_at(Dwarf_Addr address) {
     if (functions_.empty()) collect_functions(entries_, functions_);
     Dies nested;
-    for (auto scope = find_holder(functions_, address); scope; scope = find_holder(children_of(*scope), address)) {
+    std::optional<Dwarf_Die> scope = find_containing(functions_, address);
+    while (scope) {
       if (dwarf_tag(&*scope) != DW_TAG_lexical_block) nested.insert(nested.begin(), *scope);
+      scope = find_containing(children_of(*scope), address);
     }
     return nested;
   }
@@ -92,8 +99,8 @@ class Unit {
   SourceFrame call_site_of(Dwarf_Die inlined) {
     Dwarf_Files* files = nullptr;
     if (dwarf_getsrcfiles(&lines_, &files, nullptr) != 0) return {};
-    return {.file = absolute(dwarf_filesrc(files, number_of(inlined, DW_AT_call_file), nullptr, nullptr)),
-            .line = static_cast<int>(number_of(inlined, DW_AT_call_line))};
+    const char* file = dwarf_filesrc(files, integer_attribute(inlined, DW_AT_call_file), nullptr, nullptr);
+    return {.file = absolute(file), .line = static_cast<int>(integer_attribute(inlined, DW_AT_call_line))};
   }
 
   std::string absolute(const char* file) {
@@ -108,12 +115,12 @@ class Unit {
   Dies functions_;
 };
 
-// The standard search for a separate file of debug information may go to the network.
+// Tells libdw that there is no separate file of debug information. Its standard search may use the network.
 int no_separate_file(Dwfl_Module*, void**, const char*, Dwarf_Addr, const char*, const char*, GElf_Word, char**) {
   return -1;
 }
 
-/// The program or a shared library. It stays open.
+/// The executable or a shared library. It stays open until the process ends.
 class ObjectFile {
  public:
   explicit ObjectFile(const std::string& path) {
@@ -124,7 +131,7 @@ class ObjectFile {
     Dwarf_Addr bias = 0;
     Dwarf* dwarf = dwfl_module_getdwarf(module_, &bias);
 
-    // dwarf_addrdie would need an index of addresses, which Clang does not write.
+    // The units are searched one by one, because dwarf_addrdie needs an index of addresses that Clang does not write.
     Dwarf_CU* unit = nullptr;
     uint8_t type = 0;
     Dwarf_Die die;
@@ -137,7 +144,7 @@ class ObjectFile {
 
   std::vector<SourceFrame> frames_at(Dwarf_Addr address) {
     for (Unit& unit : units_) {
-      if (unit.holds(address)) return unit.frames_at(address);
+      if (unit.contains(address)) return unit.frames_at(address);
     }
     return {};
   }
@@ -153,7 +160,7 @@ class ObjectFile {
   std::vector<Unit> units_;
 };
 
-/// What has been read so far. Its functions need the lock.
+/// The open files, and a cache of the answers so far. Callers hold fork_safe_mutex<DebugInfo>.
 class DebugInfo {
  public:
   static DebugInfo& instance() {
@@ -164,31 +171,34 @@ class DebugInfo {
   const std::vector<SourceFrame>& frames_at(uintptr_t address) {
     const auto [entry, is_new] = frames_.try_emplace(address);
     if (!is_new) return entry->second;
-    if (const auto place = locate(address)) entry->second = place->file.frames_at(place->address);
+    if (const auto found = locate(address)) entry->second = found->file.frames_at(found->address);
     return entry->second;
   }
 
   const std::string& symbol_at(uintptr_t address) {
     const auto [entry, is_new] = symbols_.try_emplace(address);
     if (!is_new) return entry->second;
-    if (const auto place = locate(address)) entry->second = place->file.symbol_at(place->address);
+    if (const auto found = locate(address)) entry->second = found->file.symbol_at(found->address);
     return entry->second;
   }
 
  private:
-  struct Place {
+  struct FileAddress {
     ObjectFile& file;
-    Dwarf_Addr address;
+    Dwarf_Addr address;  // Relative to where the file was loaded.
   };
 
-  std::optional<Place> locate(uintptr_t address) {
+  std::optional<FileAddress> locate(uintptr_t address) {
     Dl_info symbol;
     void* found = nullptr;
     if (dladdr1(reinterpret_cast<void*>(address), &symbol, &found, RTLD_DL_LINKMAP) == 0) return std::nullopt;
     const auto& object = *static_cast<const link_map*>(found);
-    // This link works even after a running script was evicted from the cache.
+
+    // The executable has an empty name. /proc/self/exe opens it even after it was deleted, as happens when a running
+    // script is evicted from the cache.
     const std::string path = *object.l_name == '\0' ? "/proc/self/exe" : object.l_name;
-    return Place{files_.try_emplace(path, path).first->second, address - object.l_addr};
+    ObjectFile& file = files_.try_emplace(path, path).first->second;
+    return FileAddress{.file = file, .address = address - object.l_addr};
   }
 
   std::map<std::string, ObjectFile> files_;

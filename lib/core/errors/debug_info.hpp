@@ -1,4 +1,4 @@
-// Looking up an address of the running program in its debug information and its symbol table.
+// Looking up one code address of the running program in its DWARF debug information and its symbol table.
 #pragma once
 
 #include <cstdint>
@@ -12,14 +12,15 @@ struct SourceFrame {
   std::string file;  // An absolute path.
   int line = 0;
   std::string function = {};  // Its unqualified name, or "" if that was not recorded.
-  uint64_t instance = 0;      // Tells apart the copies of an inlined function.
+  uint64_t instance = 0;      // Differs between the inlined copies of one function.
 };
 
 /// The function at an address, then those that it was inlined into. Empty for code without debug information.
 /// The first call for an address reads files; the result lives as long as the process.
 const std::vector<SourceFrame>& source_frames(uintptr_t address);
 
-/// The function at an address, as in "Net::Net(int)", which takes no debug information. It is "" in a stripped program.
+/// The demangled symbol at an address, as in "Net::Net(int)". It needs no debug information, but is "" in a stripped
+/// program.
 const std::string& symbol_at(uintptr_t address);
 
 /// The readable form of a symbol's or a type's name.

@@ -1,5 +1,8 @@
 #include "lib/core/errors/fail.hpp"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 namespace tapeflow {
 
 void fail_with(fmt::string_view format, fmt::format_args arguments) { throw Error(fmt::vformat(format, arguments)); }
@@ -12,10 +15,6 @@ std::string describe(DType dtype, const Shape& shape) { return to_string(dtype) 
 
 std::string describe(const Tensor& tensor) { return describe(tensor.dtype(), tensor.shape()); }
 
-std::string list_to_string(std::span<const int64_t> numbers) {
-  std::string text;
-  for (const int64_t number : numbers) text += (text.empty() ? "" : ", ") + std::to_string(number);
-  return "[" + text + "]";
-}
+std::string list_to_string(std::span<const int64_t> numbers) { return fmt::format("[{}]", fmt::join(numbers, ", ")); }
 
 }  // namespace tapeflow

@@ -8,19 +8,21 @@
 
 namespace tapeflow {
 
+/// The part of `fail` that does not depend on the types of the arguments.
 [[noreturn]] void fail_with(fmt::string_view format, fmt::format_args arguments);
 
+/// Throws an Error with a message in fmt's syntax. Being cold and out of line, it adds little code to its callers.
 template <class... Arguments>
 [[noreturn, gnu::cold, gnu::noinline]] void fail(fmt::format_string<const Arguments&...> format,
                                                  const Arguments&... arguments) {
-#if FMT_VERSION >= 100000  // The implicit conversion is deprecated, and `get` is new.
+#if FMT_VERSION >= 100000  // Newer versions deprecate the implicit conversion, and older ones have no `get`.
   fail_with(format.get(), fmt::make_format_args(arguments...));
 #else
   fail_with(format, fmt::make_format_args(arguments...));
 #endif
 }
 
-/// Throws a caught error on with "CONTEXT: " before its message. Unlike `fail`, it keeps the error's location.
+/// Rethrows a caught error with "CONTEXT: " before its message. Unlike `fail`, it keeps the error's original location.
 [[noreturn]] void fail_in(std::string_view context, const Error& cause);
 
 /// As in "float32[2, 3]".

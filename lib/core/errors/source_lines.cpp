@@ -10,11 +10,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Templates that are compiled into the program, and the runtimes that start its threads.
+// Code that is not the user's: headers whose templates are compiled into the program, and the runtimes that start its
+// threads.
 constexpr std::string_view kForeignFolders[] = {"/include/tapeflow/", "/include/c++/", "/usr/include/", "/sysdeps/",
                                                 "/libstdc++-v3/",     "/libgomp/",     "/compiler-rt/"};
 
-// A static library has the same addresses as the program, so its code is known by the paths of its sources.
+// When the library is linked statically, addresses cannot tell its code from the user's, but source paths can. This
+// finds the root of the library's sources by looking up its own address.
 std::vector<std::string> library_folders() {
   const std::vector<SourceFrame>& here = source_frames(reinterpret_cast<uintptr_t>(&library_folders));
   if (here.empty()) return {};
@@ -42,7 +44,7 @@ std::string from_working_folder(const std::string& file) {
 
 std::string_view without_template_arguments(std::string_view name) { return name.substr(0, name.find('<')); }
 
-/// `reset` for `void std::unique_ptr<T>::reset<U>(U*) const`.
+/// A symbol's bare function name: "reset" for "void std::unique_ptr<T>::reset<U>(U*) const".
 std::string unqualified_name(std::string_view symbol) {
   std::string outside_brackets;
   int depth = 0;
@@ -61,6 +63,34 @@ std::string function_name(const SourceFrame& frame, uintptr_t call) {
   return std::string(without_template_arguments(frame.function));
 }
 
+/// Whether the debug information names the functions at an address. If not, only the symbol table can.
+bool has_function_names(const std::vector<SourceFrame>& frames) {
+  return !frames.empty() && !frames.back().function.empty();
+}
+
+/// The innermost frame that is a constructor of the class, or null.
+const SourceFrame* find_constructor(std::string_view class_name, const std::vector<SourceFrame>& frames) {
+  for (const SourceFrame& frame : frames) {
+    if (without_template_arguments(frame.function) == class_name) return &frame;
+  }
+  return nullptr;
+}
+
+bool is_in_constructor(std::string_view class_name, uintptr_t call) {
+  const std::vector<SourceFrame>& frames = source_frames(call);
+  if (has_function_names(frames)) return find_constructor(class_name, frames) != nullptr;
+  return symbol_at(call).find("::" + std::string(class_name) + "(") != std::string::npos;
+}
+
+/// Whether `other` is in the same copy of the constructor as `call` is. Each inlining makes a separate copy.
+bool is_in_same_copy(std::string_view class_name, uintptr_t call, uintptr_t other) {
+  const std::vector<SourceFrame>& frames = source_frames(call);
+  if (!has_function_names(frames)) return symbol_at(other) == symbol_at(call);
+  const uint64_t instance = find_constructor(class_name, frames)->instance;
+  return std::ranges::any_of(source_frames(other),
+                             [&](const SourceFrame& frame) { return frame.instance == instance; });
+}
+
 }  // namespace
 
 std::vector<std::string> user_lines(const CallStack& calls) {
@@ -76,6 +106,7 @@ std::vector<std::string> user_lines(const CallStack& calls) {
 }
 
 std::string call_that_destroyed(const CallStack& calls) {
+  // Walks outwards to the user's first function that is not a destructor, and returns the name of the frame before it.
   std::string callee;
   for (const uintptr_t call : calls) {
     const std::vector<SourceFrame>& frames = source_frames(call);
@@ -91,26 +122,16 @@ std::string call_that_destroyed(const CallStack& calls) {
 
 bool is_in_same_constructor(std::string_view class_name, const CallStack& earlier, const CallStack& later) {
   const std::string_view name = without_template_arguments(class_name);
-  const auto is_constructor = [&](const SourceFrame& frame) {
-    return without_template_arguments(frame.function) == name;
-  };
-  const std::string in_symbol = "::" + std::string(name) + "(";
-  for (auto call = earlier.begin(); call != earlier.end(); ++call) {
-    const std::vector<SourceFrame>& frames = source_frames(*call);
-    const auto constructor = std::ranges::find_if(frames, is_constructor);
-    const bool has_names = !frames.empty() && !frames.back().function.empty();
-    if (has_names ? constructor == frames.end() : symbol_at(*call).find(in_symbol) == std::string::npos) continue;
+  const auto earlier_call =
+      std::ranges::find_if(earlier, [&](uintptr_t call) { return is_in_constructor(name, call); });
+  if (earlier_call == earlier.end()) return false;
 
-    // The same callers must lead to the same copy of the constructor.
-    const auto depth = earlier.end() - call;
-    if (std::ssize(later) < depth) return false;
-    const auto later_call = later.end() - depth;
-    if (!std::equal(call + 1, earlier.end(), later_call + 1)) return false;
-    if (!has_names) return symbol_at(*later_call) == symbol_at(*call);
-    const auto is_same_copy = [&](const SourceFrame& frame) { return frame.instance == constructor->instance; };
-    return std::ranges::any_of(source_frames(*later_call), is_same_copy);
-  }
-  return false;
+  // Stacks are innermost first, so their shared callers line up at the end.
+  const auto depth = earlier.end() - earlier_call;
+  if (std::ssize(later) < depth) return false;
+  const auto later_call = later.end() - depth;
+  const bool has_same_callers = std::equal(earlier_call + 1, earlier.end(), later_call + 1);
+  return has_same_callers && is_in_same_copy(name, *earlier_call, *later_call);
 }
 
 }  // namespace tapeflow

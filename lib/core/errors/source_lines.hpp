@@ -1,4 +1,5 @@
-// Finding the user's own code in a call stack.
+// Answering questions about the user's code from a captured call stack. Frames of this library, the standard library
+// and the system are told from the user's by the paths of their source files.
 #pragma once
 
 #include <string>
@@ -9,15 +10,16 @@
 
 namespace tapeflow {
 
-/// The lines of the calls that the program made itself, as in "train.cpp:12", innermost first and each once.
+/// The user's lines in a call stack, as in "train.cpp:12", innermost first and without repeats.
 std::vector<std::string> user_lines(const CallStack& calls);
 
-/// What the program called, such as "operator=" or "~vector", when it destroyed the object whose destructor was
-/// running. It is "" without debug information.
+/// Given a stack that was captured in a destructor, the name of the function that the user's code called to get there:
+/// "clear" for `list.clear()`, or "~vector" when the list goes out of scope. It is "" without debug information.
 std::string call_that_destroyed(const CallStack& calls);
 
-/// Whether `later` was taken inside the call of the class's constructor that was in progress at `earlier`, or inside a
-/// repeat of that call. It takes debug information to see a constructor that was inlined.
+/// Given a stack `earlier` that was captured while a constructor of the class was running, whether `later` was captured
+/// in the same constructor with the same callers. That is the same call, or a repeat of it as in a loop. An inlined
+/// constructor is found only with debug information.
 bool is_in_same_constructor(std::string_view class_name, const CallStack& earlier, const CallStack& later);
 
 }  // namespace tapeflow

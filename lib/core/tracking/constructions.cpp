@@ -2,16 +2,20 @@
 
 #include <array>
 #include <map>
+#include <utility>
 
 #include "kernels/runtime/fork_safe_mutex.hpp"
 
 namespace tapeflow {
 namespace {
 
+constexpr size_t kRecentEntries = 1024;
+
 struct Log {
-  std::map<uint64_t, std::weak_ptr<const Construction>> entries;
-  // An entry's holder is its contents. These let it outlive them, for a member that is assigned anew before it is used.
-  std::array<ConstructionPointer, 1024> latest;
+  std::map<uint64_t, std::weak_ptr<const Construction>> entries;  // By serial number.
+  // An entry is owned by the variable's state or the module's record. This ring keeps recent entries alive beyond that,
+  // so that a member is still found if it is assigned new contents before its module is first used.
+  std::array<ConstructionPointer, kRecentEntries> recent;
 };
 
 constinit std::atomic<int64_t> watchers{0};
@@ -20,7 +24,7 @@ constinit std::atomic<void (*)(const ConstructionPointer&)> variable_listener{nu
 constinit thread_local int unlogged_scopes = 0;
 
 Log& the_log() {
-  static auto* const log = new Log;  // Never freed: a static model may outlive it.
+  static auto* const log = new Log;  // Never freed, because the destructor of a static module still uses it.
   return *log;
 }
 
@@ -32,11 +36,13 @@ void delete_entry(const Construction* entry) {
 }
 
 void insert(const ConstructionPointer& entry) {
-  ConstructionPointer oldest;  // It is released after the lock, which its deleter takes.
+  ConstructionPointer evicted;  // Declared first so that it is released after the lock, which its deleter takes.
   const std::lock_guard lock(log_mutex());
   Log& log = the_log();
   log.entries.emplace(entry->serial, entry);
-  oldest = std::exchange(log.latest[entry->serial % log.latest.size()], entry);
+  ConstructionPointer& slot = log.recent[entry->serial % kRecentEntries];
+  evicted = std::move(slot);
+  slot = entry;
 }
 
 }  // namespace
@@ -59,9 +65,13 @@ ConstructionPointer log_construction(Construction construction) {
   construction.serial = ++last_serial;
   construction.thread = std::this_thread::get_id();
   if (ConstructionWatch::is_any_on()) construction.calls = call_stack();
+
   ConstructionPointer entry(new Construction(std::move(construction)), delete_entry);
   insert(entry);
-  if (const auto listener = variable_listener.load(); listener != nullptr && entry->variable_id != 0) listener(entry);
+
+  const auto listener = variable_listener.load();
+  const bool is_variable = entry->variable_id != 0;
+  if (listener != nullptr && is_variable) listener(entry);
   return entry;
 }
 
@@ -87,6 +97,7 @@ std::vector<ConstructionPointer> variable_constructions() {
     const std::lock_guard lock(log_mutex());
     for (const auto& [serial, entry] : the_log().entries) found.push_back(entry.lock());
   }
+  // Outside the lock, because dropping the last pointer to an entry takes it.
   std::erase_if(found, [](const ConstructionPointer& entry) { return entry == nullptr || entry->variable_id == 0; });
   return found;
 }

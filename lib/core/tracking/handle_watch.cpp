@@ -9,6 +9,7 @@
 namespace tapeflow {
 namespace {
 
+// For each watched Tensor object, the traces that read it.
 using WatchTable = std::unordered_multimap<const Tensor*, HandleWatch*>;
 
 // It is never destroyed, because tensors in static variables may outlive it.
@@ -19,13 +20,16 @@ WatchTable& watch_table() {
 
 std::mutex& table_mutex() { return kernels::fork_safe_mutex<WatchTable>(); }
 
-/// How many entries of the table have an address like this one. Where it is zero, a copy that ends needs no lock.
-std::atomic<uint32_t>& entries_near(const Tensor* handle) {
-  static constinit std::array<std::atomic<uint32_t>, 1 << 14> counts{};
-  return counts[reinterpret_cast<uintptr_t>(handle) / sizeof(Tensor) % counts.size()];
+/// A filter in front of the table: the number of entries whose address hashes like that of `handle`. If it is zero the
+/// handle is not watched, so most copies of a watched tensor can be destroyed without taking the lock.
+std::atomic<uint32_t>& entries_in_bucket(const Tensor* handle) {
+  constexpr size_t kBuckets = 1 << 14;
+  static constinit std::array<std::atomic<uint32_t>, kBuckets> counts{};
+  return counts[reinterpret_cast<uintptr_t>(handle) / sizeof(Tensor) % kBuckets];
 }
 
-/// The tensor behind a handle, unless it has none or is symbolic. A trace that captures a symbolic one is not kept.
+/// The tensor behind a handle, or null if it is empty or symbolic. Symbolic tensors need no watching, because a trace
+/// that captures one is never reused.
 TensorImpl* concrete_tensor(const Tensor& handle) {
   TensorImpl* tensor = detail::Access::impl(handle);
   return tensor == nullptr || tensor->symbolic ? nullptr : tensor;
@@ -36,7 +40,8 @@ TensorImpl* concrete_tensor(const Tensor& handle) {
 HandleWatch::Scope::Scope(HandleWatch& watch) : watch_(watch) {
   watch.first_new_id_ = tensor_id_boundary();
   watch.is_open_ = true;
-  watch.outer_ = std::exchange(innermost_, &watch);
+  watch.outer_ = innermost_;
+  innermost_ = &watch;
 }
 
 HandleWatch::Scope::~Scope() {
@@ -50,8 +55,9 @@ HandleWatch::~HandleWatch() {
   const std::lock_guard lock(table_mutex());
   for (const auto& [handle, is_local] : is_local_) {
     const auto [first, last] = watch_table().equal_range(handle);
-    watch_table().erase(std::find_if(first, last, [this](const auto& entry) { return entry.second == this; }));
-    --entries_near(handle);
+    const auto own_entry = std::find_if(first, last, [this](const auto& entry) { return entry.second == this; });
+    watch_table().erase(own_entry);
+    --entries_in_bucket(handle);
   }
 }
 
@@ -60,9 +66,10 @@ void HandleWatch::add_to_open_watches(const Tensor& handle) {
   for (HandleWatch* watch = innermost_; watch != nullptr; watch = watch->outer_) {
     if (!watch->has_started_) continue;
     const bool is_local = impl(handle).id > watch->first_new_id_ || watch->written_.contains(&handle);
-    if (!watch->is_local_.emplace(&handle, is_local).second) continue;
+    const bool is_first_read = watch->is_local_.emplace(&handle, is_local).second;
+    if (!is_first_read) continue;
     watch_table().emplace(&handle, watch);
-    ++entries_near(&handle);
+    ++entries_in_bucket(&handle);
   }
 }
 
@@ -99,7 +106,8 @@ void HandleWatch::note_read_while_tracing(const Tensor& handle) {
 void HandleWatch::note_copy_while_tracing(const Tensor& original, const Tensor& copy) {
   TensorImpl* tensor = concrete_tensor(original);
   if (tensor == nullptr) return;
-  tensor->is_watched.store(true, std::memory_order_relaxed);  // So that the copy is followed when it moves.
+  // Set even for a read that is not recorded, so that moving the copy reports its destination as a local too.
+  tensor->is_watched.store(true, std::memory_order_relaxed);
   note_read_while_tracing(original);
   note_write(copy);
 }
@@ -109,7 +117,7 @@ void HandleWatch::note_write_while_tracing(const Tensor& handle) {
 }
 
 void HandleWatch::note_change(const Tensor& handle) {
-  if (entries_near(&handle).load(std::memory_order_relaxed) != 0) stop_watching(handle);
+  if (entries_in_bucket(&handle).load(std::memory_order_relaxed) != 0) stop_watching(handle);
 }
 
 void HandleWatch::stop_watching(const Tensor& handle) {
@@ -118,8 +126,9 @@ void HandleWatch::stop_watching(const Tensor& handle) {
   for (auto entry = first; entry != last; ++entry) {
     HandleWatch& watch = *entry->second;
     const bool was_local = watch.is_local_.extract(&handle).mapped();
-    if (!watch.is_open_ || !was_local) watch.is_stale_ = true;
-    --entries_near(&handle);
+    const bool is_changing_own_local = watch.is_open_ && was_local;
+    if (!is_changing_own_local) watch.is_stale_ = true;
+    --entries_in_bucket(&handle);
   }
   watch_table().erase(first, last);
 }
@@ -128,7 +137,7 @@ Tensor new_identity() { return bare_tensor(uint8, {0}); }
 
 void detail::note_assigned_handle(const Tensor& from, const Tensor& to) noexcept {
   HandleWatch::note_change(from);
-  if (Access::impl(from) == Access::impl(to)) return;
+  if (Access::impl(from) == Access::impl(to)) return;  // `to` keeps the tensor that it has.
   HandleWatch::note_change(to);
   HandleWatch::note_write(to);
 }

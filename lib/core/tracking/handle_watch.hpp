@@ -1,8 +1,17 @@
-// Noticing that a Tensor which a traced function captured now refers to something else.
+// Detecting that a Tensor which a traced function captured has changed, so that the function is traced again:
 //
-// The captures of a lambda cannot be listed. But while a function is traced, each Tensor object that it reads is noted
-// by its address. Assigning to such an object, moving from it or destroying it makes the trace stale. Copies have
-// other addresses, so they come and go unnoticed. Variables, layers, metrics and optimizers all hold a Tensor.
+//   auto f = tf::function([&](const tf::Tensor& x) { return x * scale; });  // The trace holds `scale` as a constant.
+//   scale = scale * 2;                                                      // The next call of `f` must see this.
+//
+// C++ cannot list the captures of a lambda. So while a function is traced, the address of each Tensor object (or
+// "handle") that it reads goes into a global table. Assigning to such an object, moving from it or destroying it marks
+// the trace as stale. Copies have other addresses, so they do not affect the trace. Variables, layers, metrics and
+// optimizers are covered too, because each holds a Tensor.
+//
+// Anchor (follower.hpp) hooks the same three events, but the two do not share their logic. An Anchor finds its object
+// again after any number of moves, and for that it puts two shared_ptrs into the object. A trace only needs to know
+// that something changed, and a Tensor must stay one pointer that is cheap to copy. So the state here lives outside the
+// Tensor, and a tensor that no trace has read pays only the test of a flag.
 #pragma once
 
 #include <atomic>
@@ -17,7 +26,7 @@ namespace tapeflow::detail {
 /// The Tensor objects that one trace read.
 class HandleWatch {
  public:
-  /// Lasts while the function is traced. Scopes nest, as functions do.
+  /// Open while the function is being traced. Scopes nest when one traced function calls another.
   class Scope {
    public:
     explicit Scope(HandleWatch& watch);
@@ -32,30 +41,33 @@ class HandleWatch {
   HandleWatch(const HandleWatch&) = delete;
   ~HandleWatch();
 
-  /// Reads count from now on. The arguments are copied before, since they are no captures.
+  /// Starts recording reads. The caller copies the function's arguments first, since they are not captures.
   void start() { has_started_ = true; }
-  /// Whether an object that was read has changed since.
+  /// Whether an object that the trace read has changed since.
   bool is_stale() const { return is_stale_.load(std::memory_order_relaxed); }
   void mark_stale() { is_stale_ = true; }
-  /// Whether it read an object in that range of addresses, other than the traced code's own.
+  /// Whether the trace read an object in that range of addresses. The traced code's own locals do not count.
   bool has_read_between(uintptr_t begin, uintptr_t end) const;
-  /// Whether a tensor with that id existed before any function that this thread is tracing was called.
+  /// Whether the tensor with that id was made before any of the traces that this thread has in progress began.
   static bool is_older_than_open_traces(uint64_t id);
-  /// Counts its objects as read by the functions that are being traced, which are taking its trace in.
+  /// Adds this trace's reads to the traces that this thread has in progress. Call it when they inline this trace, since
+  /// its code does not run again.
   void repeat_reads() const;
 
-  /// Reads are ignored in eager mode, as under `init_scope`, whose code is meant to run once.
+  /// Reads are recorded only in graph mode. Eager code within a trace, as under `init_scope`, is meant to run once.
   static void set_building_graph(bool building) { is_building_graph_ = building; }
 
+  /// Reports that the tensor in `handle` is being used.
   static void note_read(const Tensor& handle) {
     if (innermost_ != nullptr) note_read_while_tracing(handle);
   }
+  /// Reports a copy, which reads `original` and writes `copy`.
   static void note_copy(const Tensor& original, const Tensor& copy) {
     if (innermost_ != nullptr) note_copy_while_tracing(original, copy);
   }
-  /// The object is about to be destroyed, or to refer to another tensor or to none.
+  /// Reports that `handle` is being destroyed, moved from or assigned to. Any thread may call it.
   static void note_change(const Tensor& handle);
-  /// The object has been given a tensor by the code that this thread is tracing, if it is tracing any.
+  /// Reports that `handle` has been given a tensor. The traces in progress then treat it as a local, not a capture.
   static void note_write(const Tensor& handle) {
     if (innermost_ != nullptr) note_write_while_tracing(handle);
   }
@@ -72,16 +84,17 @@ class HandleWatch {
   [[gnu::tls_model("initial-exec")]] static inline constinit thread_local bool is_building_graph_ = false;
 
   std::atomic<bool> is_stale_{false};
-  // Each object that was read, and whether it belongs to the traced code, which may change its own locals freely.
-  // This and `is_open_` are guarded by the lock of the table of watched objects.
+
+  // These two are guarded by the lock of the global table.
+  // Each object that was read, and whether it is a local of the traced code, which may change it while it is traced.
   std::unordered_map<const Tensor*, bool> is_local_;
   bool is_open_ = false;
 
-  // These are used only by the tracing thread, while the scope lasts.
+  // These are used only by the tracing thread, while the scope is open.
   HandleWatch* outer_ = nullptr;
   bool has_started_ = false;
-  uint64_t first_new_id_ = 0;
-  std::unordered_set<const Tensor*> written_;
+  uint64_t first_new_id_ = 0;                  // Tensors with a higher id were made after the trace began.
+  std::unordered_set<const Tensor*> written_;  // The objects to which the traced code gave a tensor.
 };
 
 }  // namespace tapeflow::detail
@@ -90,7 +103,7 @@ namespace tapeflow {
 
 using detail::HandleWatch;
 
-/// An empty tensor for an object to hold, so that it can be watched although it has no other.
+/// A tensor with no elements. An object that has no other Tensor member holds one, so that traces can watch it.
 Tensor new_identity();
 
 }  // namespace tapeflow
