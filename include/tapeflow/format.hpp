@@ -2,7 +2,7 @@
 #pragma once
 
 #include <fmt/core.h>
-#if FMT_VERSION >= 110000  // From then on fmt::format is declared here.
+#if FMT_VERSION >= 110000  // Since fmt 11, fmt::format is declared in <fmt/format.h>.
 #include <fmt/format.h>
 #endif
 
@@ -15,7 +15,8 @@ template <class T>
 struct ToStringFormatter {
   constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
   auto format(const T& value, fmt::format_context& context) const {
-    // Not fmt::format_to: in fmt 9, Clang and GCC give it different symbols, so one cannot link the other's build.
+    // This avoids fmt::format_to, which Clang and GCC mangle differently in fmt 9: a program built with one compiler
+    // would not link against a library built with the other.
     auto out = context.out();
     for (const char letter : tapeflow::to_string(value)) *out++ = letter;
     return out;

@@ -46,7 +46,7 @@ class Shape {
   /// Whether the two could be equal once their unknown extents are known.
   bool is_compatible_with(const Shape& other) const;
 
-  /// The extents, with -1 for unknown ones. The view is of this object, so a temporary has none.
+  /// The extents, with -1 for unknown ones. The span points into this object, so it cannot be taken of a temporary.
   std::span<const int64_t> dims() const& { return {dims_, static_cast<size_t>(rank_)}; }
   std::span<const int64_t> dims() const&& = delete;
   /// A copy of the extents.
@@ -60,7 +60,7 @@ class Shape {
   /// Replaces the extent of an axis, counted from the end if negative.
   void set(int64_t axis, int64_t extent);
 
-  /// Whether the two are written alike. Two unknown extents compare equal here, though they may differ when run.
+  /// Whether the ranks and extents are equal. Two unknown extents compare equal, though they may differ at run time.
   friend bool operator==(const Shape& a, const Shape& b) {
     if (a.rank_ != b.rank_) return false;
     for (int axis = 0; axis < a.rank_; ++axis) {

@@ -27,18 +27,22 @@ class Values;
 namespace detail {
 struct Access;
 
-// The part of a tensor that its handles read inline.
+// The fields that Tensor's inline functions read. TensorImpl, which is private to the library, adds the rest.
 struct TensorBase {
-  // Whether a traced function has used it, and so must be told when one of its handles changes.
+  // Whether a traced function has read the tensor. If so, moving, assigning or destroying a Tensor object that points
+  // to it may make that trace stale, and must be reported.
   std::atomic<bool> is_watched{false};
 };
 
+// Reference counting. These also take the Tensor objects, because traces identify what they captured by address.
 void retain(TensorBase* tensor, const Tensor& original, const Tensor& copy) noexcept;
 void release(TensorBase* tensor, const Tensor& handle) noexcept;
+
+// Report a move or an assignment that involves a watched tensor.
 void note_moved_handle(const Tensor& from, const Tensor& to) noexcept;
 void note_assigned_handle(const Tensor& from, const Tensor& to) noexcept;
 
-// The type through which elements are read as a T.
+// The Element type that values are converted to on their way to a T: T itself, or else the widest type of its kind.
 template <Number T>
 using ReadAs = std::conditional_t<Element<T>, T, std::conditional_t<std::floating_point<T>, double, int64_t>>;
 }  // namespace detail
@@ -62,16 +66,19 @@ class Tensor {
     if (is_watched() || other.is_watched()) [[unlikely]] {
       detail::note_assigned_handle(other, *this);
     }
-    Tensor previous;
-    previous.impl_ = std::exchange(impl_, std::exchange(other.impl_, nullptr));
+    detail::TensorBase* const incoming = other.impl_;
+    other.impl_ = nullptr;  // Before `impl_` is read, so that a move to itself releases nothing.
+    Tensor previous;        // Releases the old tensor once this handle is in its new state.
+    previous.impl_ = impl_;
+    impl_ = incoming;
     return *this;
   }
   ~Tensor() {
     if (impl_ != nullptr) detail::release(impl_, *this);
   }
 
-  /// Views the caller's memory without a copy. The library never writes to it. It must stay unchanged and alive as long
-  /// as the tensor or a reshape of it does; `owner`, if given, is held for just that long.
+  /// Views the caller's memory without a copy. The library never writes to it. The memory must stay alive and unchanged
+  /// while the tensor or any reshape of it exists; `owner`, if given, is kept alive for exactly that long.
   template <Element T>
   static Tensor borrow(const T* data, const Shape& shape, std::shared_ptr<const void> owner = nullptr) {
     return borrow(dtype_of<T>(), data, shape, std::move(owner));
@@ -95,7 +102,9 @@ class Tensor {
   T item() const {
     using Stored = detail::ReadAs<T>;
     require_one_element();
-    return static_cast<T>(*static_cast<const Stored*>(converted(dtype_of<Stored>()).data(dtype_of<Stored>())));
+    const Tensor stored = converted(dtype_of<Stored>());
+    const auto* element = static_cast<const Stored*>(stored.data(dtype_of<Stored>()));
+    return static_cast<T>(*element);
   }
   /// All elements in row-major order, converted as by `cast`.
   template <Number T>
@@ -118,7 +127,7 @@ class Tensor {
 
   /// A symbolic tensor's name, `node:index`.
   std::string name() const;
-  /// The node that gives a symbolic tensor.
+  /// The graph node of which a symbolic tensor is an output.
   Operation op() const;
 
  private:

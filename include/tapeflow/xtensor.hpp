@@ -1,4 +1,4 @@
-// Between tensors and xtensor's arrays.
+// Conversions between tensors and xtensor's arrays.
 #pragma once
 
 #if __has_include(<xtensor/containers/xarray.hpp>)  // Version 0.26 moved the headers into folders.
@@ -12,6 +12,7 @@
 #endif
 
 #include <memory>
+#include <tuple>
 #include <vector>
 
 #include "tapeflow/tensor.hpp"
@@ -28,10 +29,13 @@ Tensor take_over(Array array) {
   return Tensor::borrow(owner->data(), shape, owner);
 }
 
-// In the order of DType.
+// The C++ type of each dtype, in the order of the enum.
+using ElementTypes = std::tuple<float, double, int32_t, int64_t, uint8_t, bool>;
+static_assert(std::tuple_size_v<ElementTypes> == std::size(kDTypeTable), "each dtype needs an element type");
+
+// The type in which a tensor stores values of type T.
 template <Number T>
-using ElementFor = std::tuple_element_t<static_cast<size_t>(dtype_of<T>()),
-                                        std::tuple<float, double, int32_t, int64_t, uint8_t, bool>>;
+using ElementFor = std::tuple_element_t<static_cast<size_t>(dtype_of<T>()), ElementTypes>;
 
 }  // namespace detail
 

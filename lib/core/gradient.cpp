@@ -1,3 +1,4 @@
+// The parts of Gradient that need no ops. The rest is in lib/ops/support/gradient.cpp.
 #include "tapeflow/autodiff/gradient.hpp"
 
 #include "lib/core/errors/fail.hpp"
@@ -10,11 +11,12 @@ Gradient::Gradient(IndexedSlices slices) {
     fail("IndexedSlices: the indices must be an int32 or int64 vector, not {}", describe(indices));
   }
   if (slices.dense_shape.rank() == 0) fail("IndexedSlices: the dense shape [] has no rows");
-  Shape rows = slices.dense_shape;
-  rows.set(0, indices.shape().dim(0));
-  if (!rows.is_compatible_with(slices.values.shape())) {
-    fail("IndexedSlices: {} indices into {} need values of shape {}, not {}", rows.dim(0), slices.dense_shape, rows,
-         slices.values.shape());
+
+  Shape expected = slices.dense_shape;
+  expected.set(0, indices.shape().dim(0));
+  if (!expected.is_compatible_with(slices.values.shape())) {
+    fail("IndexedSlices: {} indices into {} need values of shape {}, not {}", expected.dim(0), slices.dense_shape,
+         expected, slices.values.shape());
   }
   slices_ = std::make_shared<const IndexedSlices>(std::move(slices));
 }

@@ -12,7 +12,7 @@ inline constexpr size_t kAlignment = 64;
 /// Uninitialised memory. Throws an Error when the system has none.
 void* allocate(size_t bytes);
 
-/// Takes a block back, with the size that was asked for. Any thread may call it, at any time up to the process's end.
+/// Frees a block; `bytes` must be what was passed to `allocate`. Any thread may call it, even after main has returned.
 void release(void* block, size_t bytes) noexcept;
 
 struct Releaser {
@@ -23,6 +23,7 @@ using Block = std::unique_ptr<std::byte[], Releaser>;
 
 inline Block make_block(size_t bytes) { return Block(static_cast<std::byte*>(allocate(bytes)), {bytes}); }
 
+/// A standard allocator over the pool.
 template <class T>
 struct Allocator {
   using value_type = T;
@@ -36,7 +37,7 @@ struct Allocator {
   bool operator==(const Allocator&) const = default;
 };
 
-/// A vector for what is built and dropped in every step: it costs neither malloc nor page faults.
+/// A vector for data that is built and dropped in every training step. Once warm, it costs no malloc or page faults.
 template <class T>
 using Vector = std::vector<T, Allocator<T>>;
 

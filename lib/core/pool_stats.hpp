@@ -1,4 +1,4 @@
-// The pool's side of tapeflow/measure/memory.hpp.
+// The pool's counters and caches, which tapeflow/measure/memory.hpp exposes to users.
 #pragma once
 
 #include "tapeflow/measure/memory.hpp"

@@ -45,6 +45,7 @@ int64_t Shape::operator[](int64_t axis) const {
 }
 
 int64_t Shape::num_elements() const {
+  // Extents of 0 are left out of the product, so that the strides of an empty tensor cannot overflow either.
   int64_t product = 1;
   bool empty = false;
   for (const int64_t extent : *this) {
@@ -73,7 +74,10 @@ void Shape::push_back(int64_t extent) {
   ++rank_;
 }
 
-void Shape::set(int64_t axis, int64_t extent) { dims_[position_of(axis, *this)] = checked_extent(extent); }
+void Shape::set(int64_t axis, int64_t extent) {
+  const int64_t checked = checked_extent(extent);
+  dims_[position_of(axis, *this)] = checked;
+}
 
 std::string to_string(const Shape& shape) { return list_to_string(shape.dims()); }
 

@@ -1,3 +1,4 @@
+// Allocating, sharing and freeing tensors, and reading their values.
 #include <cstring>
 #include <new>
 
@@ -10,10 +11,10 @@
 namespace tapeflow {
 namespace {
 
-constexpr size_t kHeadBytes = 2 * pool::kAlignment;
-static_assert(sizeof(TensorImpl) <= kHeadBytes);
+constexpr size_t kHeaderBytes = 2 * pool::kAlignment;
+static_assert(sizeof(TensorImpl) <= kHeaderBytes);
 
-// Each thread takes ids in blocks, so that making a tensor needs no atomic operation.
+// Each thread reserves ids a block at a time, so that making a tensor needs no atomic operation.
 constexpr uint64_t kIdsPerBlock = 1 << 16;
 constinit std::atomic<uint64_t> next_id_block{kIdsPerBlock};
 [[gnu::tls_model("initial-exec")]] constinit thread_local uint64_t next_id = 0;
@@ -23,37 +24,37 @@ struct BorrowedBuffer : Payload {
   std::shared_ptr<const void> owner;
 };
 
-TensorImpl* make_head(DType dtype, const Shape& shape, int64_t size, size_t data_bytes) {
-  // Given braces, GCC first clears the head with a string instruction, which is a tenth of a small op's time.
-  auto* head = new (pool::allocate(kHeadBytes + data_bytes)) TensorImpl;
-  head->id = fresh_tensor_id();
-  head->data = nullptr;
-  head->size = size;
-  head->dtype = dtype;
-  head->shape = shape;
-  return head;
+TensorImpl* make_header(DType dtype, const Shape& shape, int64_t size, size_t data_bytes) {
+  // With `TensorImpl{...}`, GCC would first zero the whole header with `rep stos`: a tenth of a small op's time.
+  auto* header = new (pool::allocate(kHeaderBytes + data_bytes)) TensorImpl;
+  header->id = fresh_tensor_id();
+  header->data = nullptr;
+  header->size = size;
+  header->dtype = dtype;
+  header->shape = shape;
+  return header;
 }
 
-[[gnu::noinline]] void destroy(TensorImpl* head) noexcept {
-  const size_t bytes = kHeadBytes + (head->owns_data ? head->bytes() : 0);
-  head->~TensorImpl();
-  pool::release(head, bytes);
+[[gnu::noinline]] void destroy(TensorImpl* header) noexcept {
+  const size_t bytes = kHeaderBytes + (header->owns_data ? header->bytes() : 0);
+  header->~TensorImpl();
+  pool::release(header, bytes);
 }
 
-void drop_reference(TensorImpl* head) noexcept {
+void drop_reference(TensorImpl* header) noexcept {
   // The last owner needs no atomic write, and most tensors only ever have one.
-  const bool is_last = head->references.load(std::memory_order_acquire) == 1 ||
-                       head->references.fetch_sub(1, std::memory_order_acq_rel) == 1;
-  if (is_last) destroy(head);
+  const bool is_last = header->references.load(std::memory_order_acquire) == 1 ||
+                       header->references.fetch_sub(1, std::memory_order_acq_rel) == 1;
+  if (is_last) destroy(header);
 }
 
 // This and `destroy` are out of line so that the common path of `release` needs no stack frame.
-[[gnu::noinline]] void release_watched(TensorImpl* head, const Tensor& handle) noexcept {
+[[gnu::noinline]] void release_watched(TensorImpl* header, const Tensor& handle) noexcept {
   HandleWatch::note_change(handle);
-  drop_reference(head);
+  drop_reference(header);
 }
 
-/// The tensor behind a handle, for an answer that a trace would keep.
+/// `impl` for an accessor. A trace may build the accessor's answer into its graph, so it must watch the handle.
 const TensorImpl& inspected(const Tensor& tensor) {
   HandleWatch::note_read(tensor);
   return impl(tensor);
@@ -77,9 +78,12 @@ void detail::retain(TensorBase* tensor, const Tensor& original, const Tensor& co
 }
 
 void detail::release(TensorBase* tensor, const Tensor& handle) noexcept {
-  auto* head = static_cast<TensorImpl*>(tensor);
-  if (head->is_watched.load(std::memory_order_relaxed)) return release_watched(head, handle);
-  drop_reference(head);
+  auto* header = static_cast<TensorImpl*>(tensor);
+  if (header->is_watched.load(std::memory_order_relaxed)) {
+    release_watched(header, handle);
+  } else {
+    drop_reference(header);
+  }
 }
 
 void fail_empty_handle() { fail("the tensor is an empty handle: it was never assigned, or was moved from"); }
@@ -90,16 +94,17 @@ uint64_t fresh_tensor_id() {
 }
 
 uint64_t tensor_id_boundary() {
-  next_id = 0;  // Leaves the rest of this thread's block, which may lie below those of other threads.
+  // Other threads may have reserved higher blocks than this thread's, so give up the rest of it and reserve a new one.
+  next_id = 0;
   return fresh_tensor_id();
 }
 
 [[gnu::flatten]] Tensor allocate_tensor(DType dtype, const Shape& shape) {
   const int64_t size = shape.num_elements();
-  TensorImpl* head = make_head(dtype, shape, size, size * size_of(dtype));
-  head->data = reinterpret_cast<std::byte*>(head) + kHeadBytes;
-  head->owns_data = true;
-  return detail::Access::adopt(head);
+  TensorImpl* header = make_header(dtype, shape, size, size * size_of(dtype));
+  header->data = reinterpret_cast<std::byte*>(header) + kHeaderBytes;
+  header->owns_data = true;
+  return detail::Access::adopt(header);
 }
 
 Tensor copy_tensor(DType dtype, const Shape& shape, const void* data) {
@@ -110,16 +115,17 @@ Tensor copy_tensor(DType dtype, const Shape& shape, const void* data) {
 
 Tensor view_tensor(const Tensor& tensor, const Shape& shape) {
   const TensorImpl& source = impl(tensor);
-  TensorImpl* head = make_head(source.dtype, shape, source.size, 0);
-  head->data = source.data;
-  head->viewed = source.viewed.defined() ? source.viewed : tensor;
-  return detail::Access::adopt(head);
+  TensorImpl* header = make_header(source.dtype, shape, source.size, /*data_bytes=*/0);
+  header->data = source.data;
+  header->viewed = source.viewed.defined() ? source.viewed : tensor;
+  return detail::Access::adopt(header);
 }
 
 Tensor bare_tensor(DType dtype, const Shape& shape, std::unique_ptr<Payload> payload) {
-  TensorImpl* head = make_head(dtype, shape, shape.is_fully_defined() ? shape.num_elements() : -1, 0);
-  head->payload = std::move(payload);
-  return detail::Access::adopt(head);
+  const int64_t size = shape.is_fully_defined() ? shape.num_elements() : Shape::kUnknown;
+  TensorImpl* header = make_header(dtype, shape, size, /*data_bytes=*/0);
+  header->payload = std::move(payload);
+  return detail::Access::adopt(header);
 }
 
 Tensor Tensor::borrow(DType dtype, const void* data, const Shape& shape, std::shared_ptr<const void> owner) {
@@ -135,8 +141,8 @@ Shape Tensor::shape() const { return inspected(*this).shape; }
 int Tensor::rank() const { return inspected(*this).shape.rank(); }
 
 int64_t Tensor::size() const {
-  const TensorImpl& head = inspected(*this);
-  return head.size >= 0 ? head.size : head.shape.num_elements();
+  const TensorImpl& header = inspected(*this);
+  return header.size >= 0 ? header.size : header.shape.num_elements();
 }
 
 void Tensor::require_one_element() const {
@@ -146,19 +152,22 @@ void Tensor::require_one_element() const {
 }
 
 const void* Tensor::data(DType expected) const {
-  const TensorImpl& head = concrete(*this);
-  if (head.dtype != expected) {
+  const TensorImpl& header = concrete(*this);
+  if (header.dtype != expected) {
     fail("values: the tensor {} cannot be viewed as {}; to_vector converts", describe(*this), expected);
   }
-  return head.data;
+  return header.data;
 }
 
 Tensor Tensor::converted(DType dtype) const {
-  const TensorImpl& head = concrete(*this);
-  if (head.dtype == dtype) return *this;
-  Tensor result = allocate_tensor(dtype, head.shape);
-  const kernels::LoopInput input{head.data, 0, false};
-  if (head.size > 0) loop_for(conversion_to(dtype), head.dtype)(&input, impl(result).data, 0, 1, head.size);
+  const TensorImpl& header = concrete(*this);
+  if (header.dtype == dtype) return *this;
+  Tensor result = allocate_tensor(dtype, header.shape);
+  if (header.size > 0) {
+    const kernels::Loop convert = loop_for(conversion_to(dtype), header.dtype);
+    const kernels::LoopInput input{.data = header.data, .row_stride = 0, .repeated = false};
+    convert(&input, impl(result).data, /*out_stride=*/0, /*rows=*/1, /*columns=*/header.size);
+  }
   return result;
 }
 

@@ -1,4 +1,4 @@
-// Tensors as NumPy prints them.
+// Formatting tensors as NumPy prints them.
 #include <algorithm>
 #include <cmath>
 #include <ostream>
@@ -9,7 +9,8 @@
 namespace tapeflow {
 namespace {
 
-constexpr int64_t kMostPrintedWhole = 1000;
+// NumPy's defaults. A tensor with more elements than the threshold shows only the ends of each axis.
+constexpr int64_t kSummaryThreshold = 1000;
 constexpr int64_t kEdgeItems = 3;
 constexpr size_t kLineWidth = 75;
 
@@ -17,7 +18,7 @@ std::string element_text(const TensorImpl& tensor, int64_t at) {
   return visit_dtype(tensor.dtype, [&]<class T>() -> std::string {
     const T value = static_cast<const T*>(tensor.data)[at];
     if constexpr (std::floating_point<T>) {
-      if (std::isnan(value)) return "nan";  // Whatever its sign bit.
+      if (std::isnan(value)) return "nan";  // fmt would print "-nan" if the sign bit is set.
     }
     return fmt::format("{}", value);
   });
@@ -36,6 +37,7 @@ class Printer {
   }
 
  private:
+  /// Writes the sub-array over the axes from `axis` on. `position` is its row-major index over the earlier axes.
   void write(int axis, int64_t position) {
     if (axis == tensor_.shape.rank()) {
       const std::string element = element_text(tensor_, position);
@@ -43,8 +45,9 @@ class Printer {
       text_ += std::string(width_ - element.size(), ' ') + element;
       return;
     }
+
     const int64_t extent = tensor_.shape[axis];
-    const bool shortened = tensor_.size > kMostPrintedWhole && extent > 2 * kEdgeItems;
+    const bool shortened = tensor_.size > kSummaryThreshold && extent > 2 * kEdgeItems;
     text_ += '[';
     for (int64_t i = 0; i < extent; ++i) {
       if (i > 0) separate(axis);
@@ -58,12 +61,24 @@ class Printer {
     text_ += ']';
   }
 
+  /// Writes what goes between two items of an axis: a space between elements, a line break between rows, a blank line
+  /// between matrices, and so on.
   void separate(int axis) {
-    const size_t column = text_.size() - (text_.rfind('\n') + 1);
     const int inner_axes = tensor_.shape.rank() - 1 - axis;
-    const bool full = column + 1 + width_ + tensor_.shape.rank() > kLineWidth;  // With room for closing brackets.
-    const int line_ends = inner_axes == 0 && full ? 1 : inner_axes;
-    text_ += std::string(line_ends, '\n') + std::string(line_ends > 0 ? axis + 1 : 1, ' ');
+    if (inner_axes == 0 && has_room_for_element()) {
+      text_ += ' ';
+      return;
+    }
+    text_.append(std::max(inner_axes, 1), '\n');
+    text_.append(axis + 1, ' ');
+  }
+
+  /// Whether the current line can take a space, another element and all the closing brackets.
+  bool has_room_for_element() const {
+    const size_t last_break = text_.rfind('\n');
+    const size_t line_start = last_break == std::string::npos ? 0 : last_break + 1;
+    const size_t column = text_.size() - line_start;
+    return column + 1 + width_ + tensor_.shape.rank() <= kLineWidth;
   }
 
   const TensorImpl& tensor_;
