@@ -1,4 +1,4 @@
-// Parameters that take a tensor or something written in its place.
+// Parameter types that accept a tensor, or plain numbers in its place.
 #pragma once
 
 #include <initializer_list>
@@ -12,8 +12,8 @@ namespace tapeflow {
 
 class Variable;
 
-/// A parameter that takes a Tensor, a Variable or a number. A number takes the dtype of the tensor beside it.
-/// It refers to a named tensor rather than copying it, so it is only for passing arguments.
+/// A parameter that takes a Tensor, a Variable or a number. A number takes the dtype of the op's tensor operand.
+/// An Operand refers to a named tensor rather than copying it, so use it only for passing arguments.
 class Operand {
  public:
   /// From any of the three.
@@ -40,8 +40,10 @@ class Operand {
   friend struct OperandAccess;
   const Tensor& held() const { return borrowed_ != nullptr ? *borrowed_ : owned_; }
 
-  const Tensor* borrowed_ = nullptr;
-  Tensor owned_;
+  const Tensor* borrowed_ = nullptr;  // Set for a named tensor.
+  Tensor owned_;                      // Set for a temporary or a variable.
+
+  // A number is kept in two forms, since neither holds every value of the other exactly.
   bool is_literal_ = false;
   DType literal_dtype_ = float32;
   int64_t integer_ = 0;

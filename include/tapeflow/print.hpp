@@ -12,6 +12,7 @@
 namespace tapeflow {
 namespace detail {
 
+// Collects the arguments of `print`. Tensors are formatted when the op runs, and everything else as it is added.
 class PrintedLine {
  public:
   void add(const Tensor& tensor);
@@ -38,7 +39,7 @@ class PrintedLine {
  private:
   void separate();
 
-  std::vector<std::string> texts_ = {""};  // What stands before, between and after the tensors.
+  std::vector<std::string> texts_ = {""};  // The text before, between and after the tensors.
   Tensors tensors_;
   bool empty_ = true;
 };
@@ -46,7 +47,7 @@ class PrintedLine {
 }  // namespace detail
 
 /// Writes tensors, variables, gradients, shapes, dtypes, numbers, strings and vectors of them to standard output,
-/// spaced, on one line. In a traced function it prints the values of each call.
+/// on one line and separated by spaces. In a traced function it prints the values of each call.
 template <class... Items>
 void print(const Items&... items) {
   detail::PrintedLine line;

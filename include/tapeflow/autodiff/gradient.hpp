@@ -10,11 +10,11 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// A tensor of `dense_shape` that is zero but for some rows: row `indices[i]` has `values[i]` added to it.
+/// A sparse tensor: zeros of `dense_shape`, with `values[i]` added to row `indices[i]`.
 struct IndexedSlices {
-  Tensor values;      ///< The rows, which may repeat.
-  Tensor indices;     ///< An integer vector with the place of each.
-  Shape dense_shape;  ///< Of the whole tensor.
+  Tensor values;      ///< The rows.
+  Tensor indices;     ///< An integer vector with the position of each row. Positions may repeat.
+  Shape dense_shape;  ///< The shape of the whole tensor.
 };
 
 /// What to give for a source that the target does not depend on.
@@ -30,8 +30,8 @@ class Gradient {
   /// A sparse one. Throws unless `indices` is an integer vector with one entry for each row of `values`.
   Gradient(IndexedSlices slices);
 
-  /// Whether the target depends on the source. In a graph that may hang on a branch or a loop: it is then true, the
-  /// values are zeros in a run that has no path, and optimizers skip the variable in that run.
+  /// Whether the target depends on the source. In a graph the answer may depend on a branch or a loop. This then
+  /// returns true; in a run with no path from source to target the values are zeros, and optimizers skip the variable.
   bool connected() const { return dense_.defined() || is_sparse(); }
   /// Whether it is held as IndexedSlices.
   bool is_sparse() const { return slices_ != nullptr; }
@@ -45,7 +45,7 @@ class Gradient {
 
   Tensor dense_;
   std::shared_ptr<const IndexedSlices> slices_;
-  Tensor condition_;  // A symbolic bool that says whether it is connected, if only a run can tell.
+  Tensor condition_;  // If only a run can tell whether the gradient is connected, the symbolic bool that says so.
 };
 
 /// A list of gradients.
@@ -53,7 +53,7 @@ using Gradients = std::vector<Gradient>;
 
 namespace detail {
 
-// A gradient as tensors, any of which may be an empty handle. A dense one has no indices.
+// A gradient as plain tensors. A dense one has only `slices.values`, and an unconnected one only empty handles.
 struct GradientParts {
   IndexedSlices slices;
   Tensor condition;

@@ -26,6 +26,7 @@ void refuse_while_tracing(std::string_view caller, std::string_view instead) {
 
 void refuse_to_reuse_trace(std::string_view caller, std::string_view instead) {
   if (!is_tracing()) return;
+  // A trace's guards are evaluated before it is reused, so this one throws at that point.
   this_context.tracer->guard(
       [caller = std::string(caller), instead = std::string(instead)]() -> bool { fail_runs_once(caller, instead); });
 }

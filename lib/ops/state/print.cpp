@@ -9,6 +9,7 @@ namespace {
 
 using Texts = std::vector<std::string>;
 
+// "texts" has one more item than there are inputs: the text before, between and after them.
 void write_line(const Evaluation& e) {
   const auto texts = e.call.attr<Texts>("texts");
   std::string line = texts[0];
@@ -39,7 +40,8 @@ OpList print_ops() {
 }
 
 void detail::PrintedLine::separate() {
-  if (!std::exchange(empty_, false)) texts_.back() += ' ';
+  if (!empty_) texts_.back() += ' ';
+  empty_ = false;
 }
 
 void detail::PrintedLine::add(const Tensor& tensor) {
@@ -49,8 +51,11 @@ void detail::PrintedLine::add(const Tensor& tensor) {
 }
 
 void detail::PrintedLine::add(const Gradient& gradient) {
-  if (gradient.connected()) return add(gradient.dense());
-  add("<unconnected>");
+  if (gradient.connected()) {
+    add(gradient.dense());
+  } else {
+    add("<unconnected>");
+  }
 }
 
 void detail::PrintedLine::add(std::string_view text) {

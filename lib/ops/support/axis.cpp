@@ -10,16 +10,16 @@ namespace tapeflow {
 
 kernels::AroundAxis around_axis(const Shape& shape, int64_t axis) {
   const int middle = normalize_axis(axis, shape.rank());
-  kernels::AroundAxis extents = {1, shape[middle], 1};
-  for (int other = 0; other < shape.rank(); ++other) {
-    if (other != middle) (other < middle ? extents.outer : extents.inner) *= shape[other];
-  }
+  kernels::AroundAxis extents = {.outer = 1, .extent = shape[middle], .inner = 1};
+  for (int before = 0; before < middle; ++before) extents.outer *= shape[before];
+  for (int after = middle + 1; after < shape.rank(); ++after) extents.inner *= shape[after];
   return extents;
 }
 
 std::optional<int> axis_input(const OpCall& call, int input) {
   const auto axis = int_input(call, input, "the axis");
-  return axis ? std::optional(normalize_axis(*axis, call.shape(0).rank())) : std::nullopt;
+  if (!axis) return std::nullopt;
+  return normalize_axis(*axis, call.shape(0).rank());
 }
 
 Shape without_axis(const Shape& shape, int64_t axis) {

@@ -6,10 +6,10 @@
 
 namespace tapeflow {
 
-/// A known shape as the extents before, of and after an axis, which is counted from the end if negative.
+/// Views a known shape as [outer, extent, inner], with `axis` in the middle. A negative axis counts from the end.
 kernels::AroundAxis around_axis(const Shape& shape, int64_t axis);
 
-/// The axis of the first input that a scalar input names, as a position from the front, if it is known.
+/// Reads a scalar input as an axis of the first input, and makes it non-negative. Gives nothing if it is not yet known.
 std::optional<int> axis_input(const OpCall& call, int input);
 
 /// The shape with one axis left out.
@@ -18,11 +18,15 @@ Shape without_axis(const Shape& shape, int64_t axis);
 /// Throws if positions along an axis of that extent would not fit in `index_type`.
 void require_room_for_positions(int64_t extent, DType index_type);
 
-/// Like `visit_dtype`, for a dtype that is known not to be boolean.
+/// Like `visit_dtype`, for preparing the kernel of an op on numbers. `body` is not instantiated for bool, which throws.
 template <class Body>
 Kernel visit_numeric(DType dtype, const Body& body) {
-  return visit_dtype(dtype, [&]<class T>() {
-    return body.template operator()<std::conditional_t<std::same_as<T, bool>, uint8_t, T>>();
+  return visit_dtype(dtype, [&]<class T>() -> Kernel {
+    if constexpr (std::same_as<T, bool>) {
+      detail::refuse_dtype("visit_numeric", dtype);
+    } else {
+      return body.template operator()<T>();
+    }
   });
 }
 

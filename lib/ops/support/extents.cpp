@@ -56,12 +56,14 @@ Tensor widen_indices(const Tensor& indices) {
 Tensor narrow_extents(std::string_view what, const Tensor& extents) {
   if (!is_integer(extents.dtype())) fail("{} must hold integers, but is {}", what, describe(extents));
   if (extents.dtype() == int32) return extents;
+
   const Tensor* known = known_value(extents);
   if (known == nullptr) {
     // A cast alone would wrap a huge extent around to a valid one.
     const Tensor narrow = cast(extents, int32);
     return where(cast(narrow, extents.dtype()) == extents, narrow, -1);
   }
+
   const auto wide = known->to_vector<int64_t>();
   if (!std::all_of(wide.begin(), wide.end(), std::in_range<int32_t, int64_t>)) {
     fail("{} {} is too large: it must fit in int32", what, list_to_string(wide));
@@ -70,7 +72,8 @@ Tensor narrow_extents(std::string_view what, const Tensor& extents) {
 }
 
 std::vector<int64_t> fixed_ints(const Tensor& tensor) {
-  return (tensor.is_symbolic() ? symbol_of(tensor)->graph->specialize(tensor) : tensor).to_vector<int64_t>();
+  if (!tensor.is_symbolic()) return tensor.to_vector<int64_t>();
+  return symbol_of(tensor)->graph->specialize(tensor).to_vector<int64_t>();
 }
 
 uint32_t axis_mask(const std::vector<int64_t>& axes, const Shape& shape) {
@@ -85,12 +88,14 @@ uint32_t axis_mask(const std::vector<int64_t>& axes, const Shape& shape) {
 
 Tensor dims_between(const Tensor& x, int begin, int end) {
   const Shape known = sub_shape(x.shape(), begin, end);
-  return known.is_fully_defined() ? IntList(known).tensor() : slice(shape(x, int64), begin, known.rank());
+  if (known.is_fully_defined()) return IntList(known).tensor();
+  return slice(shape(x, int64), begin, known.rank());
 }
 
 Tensor extent_of(const Tensor& x, int axis) {
   const int64_t known = x.shape().dim(axis);
-  return known != kUnknown ? scalar(known, int64) : shape(x, int64)(axis);
+  if (known != kUnknown) return scalar(known, int64);
+  return shape(x, int64)(axis);
 }
 
 Kernel read_part(const OpCall& call, const kernels::StridedLayout& part) {
@@ -103,7 +108,8 @@ Kernel write_part(const OpCall& call, const kernels::StridedLayout& part, int in
   const int64_t bytes = item_bytes(call);
   const kernels::StridedCopy copy(part.packed(), part, bytes);
   return [=, count = call.output_shape().num_elements()](Buffers buffers) {
-    kernels::fill_items(fill ? buffers.in<void>(*fill) : nullptr, bytes, count, buffers.out<void>());
+    const void* fill_item = fill ? buffers.in<void>(*fill) : nullptr;
+    kernels::fill_items(fill_item, bytes, count, buffers.out<void>());
     copy(buffers.in<void>(input), buffers.out<void>());
   };
 }

@@ -1,16 +1,20 @@
 #include "lib/ops/support/gradient_sum.hpp"
 
-#include "lib/dispatch/tracer.hpp"
+#include <algorithm>
+
 #include "lib/ops/support/extents.hpp"
 #include "tapeflow/array.hpp"
 
 namespace tapeflow {
 namespace {
 
+/// The sum of sparse gradients. Indices may repeat, so it is enough to put all their rows together.
 IndexedSlices concatenated(const std::vector<IndexedSlices>& terms) {
   if (terms.size() == 1) return terms[0];
-  bool mixed_dtypes = false;
-  for (const IndexedSlices& term : terms) mixed_dtypes |= term.indices.dtype() != terms[0].indices.dtype();
+  const DType first_dtype = terms[0].indices.dtype();
+  const bool mixed_dtypes =
+      std::ranges::any_of(terms, [&](const IndexedSlices& term) { return term.indices.dtype() != first_dtype; });
+
   Tensors values;
   Tensors indices;
   for (const IndexedSlices& term : terms) {
@@ -20,18 +24,10 @@ IndexedSlices concatenated(const std::vector<IndexedSlices>& terms) {
     values.push_back(term.values);
     indices.push_back(mixed_dtypes ? widen_indices(term.indices) : term.indices);
   }
-  return {concat(values, 0), concat(indices, 0), terms[0].dense_shape};
+  return {.values = concat(values, 0), .indices = concat(indices, 0), .dense_shape = terms[0].dense_shape};
 }
 
 }  // namespace
-
-Tensor Gradient::dense() const {
-  if (!connected()) fail("dense: the gradient is unconnected; check connected(), or ask for Unconnected::zero");
-  Tensor values =
-      is_sparse() ? scatter_nd(expand_dims(slices_->indices, 1), slices_->values, slices_->dense_shape) : dense_;
-  if (condition_.defined() && values.is_symbolic()) symbol_of(values)->graph->note_condition(values, condition_);
-  return values;
-}
 
 Gradient connected_when(Tensor condition, Gradient gradient) {
   if (condition.defined() && !condition.is_symbolic()) {
@@ -40,16 +36,6 @@ Gradient connected_when(Tensor condition, Gradient gradient) {
   }
   GradientAccess::condition(gradient) = std::move(condition);
   return gradient;
-}
-
-detail::GradientParts detail::take_apart(const Gradient& gradient) {
-  const IndexedSlices slices = gradient.is_sparse() ? gradient.slices() : IndexedSlices{values_of(gradient), {}, {}};
-  return {slices, GradientAccess::condition(gradient)};
-}
-
-Gradient detail::put_together(GradientParts parts) {
-  const bool is_sparse = parts.slices.indices.defined();
-  return connected_when(std::move(parts.condition), is_sparse ? Gradient(parts.slices) : Gradient(parts.slices.values));
 }
 
 Gradients map_values(Gradients gradients, const std::function<Tensor(const Tensor&)>& change) {
@@ -64,15 +50,19 @@ Gradients map_values(Gradients gradients, const std::function<Tensor(const Tenso
 
 IndexedSlices as_rows(const Gradient& gradient, const TensorSpec& tensor) {
   if (gradient.is_sparse()) return gradient.slices();
-  if (gradient.connected()) return {gradient.dense(), range(tensor.shape[0]), tensor.shape};
+  if (gradient.connected()) {
+    return {.values = gradient.dense(), .indices = range(tensor.shape[0]), .dense_shape = tensor.shape};
+  }
   Shape no_rows = tensor.shape;
   no_rows.set(0, 0);
-  return {zeros(no_rows, tensor.dtype), zeros({0}, int64), tensor.shape};
+  return {.values = zeros(no_rows, tensor.dtype), .indices = zeros({0}, int64), .dense_shape = tensor.shape};
 }
 
 IndexedSlices sum_repeated_rows(const IndexedSlices& slices) {
-  const auto [rows, places] = unique(slices.indices, int64);
-  return {unsorted_segment_sum(slices.values, places, extent_of(rows, 0)), rows, slices.dense_shape};
+  const auto [distinct_rows, segment_ids] = unique(slices.indices, int64);
+  return {.values = unsorted_segment_sum(slices.values, segment_ids, extent_of(distinct_rows, 0)),
+          .indices = distinct_rows,
+          .dense_shape = slices.dense_shape};
 }
 
 void make_rows_distinct(Gradient& gradient) {
@@ -91,6 +81,7 @@ Gradient sum_gradients(const Gradients& terms) {
       dense.push_back(term.dense());
     }
   }
+
   if (sparse.empty()) return add_n(dense);
   const IndexedSlices rows = concatenated(sparse);
   if (dense.empty()) return rows;

@@ -1,4 +1,4 @@
-// Adding up the terms of a gradient.
+// Summing and transforming Gradients, whether they are dense or sparse.
 #pragma once
 
 #include <functional>
@@ -8,9 +8,10 @@
 
 namespace tapeflow {
 
-/// The sum of one or more connected gradients. Sparse terms concatenate, and become dense if any term is.
+/// The sum of one or more connected gradients. It is sparse if all the terms are, and then holds all their rows.
 Gradient sum_gradients(const Gradients& terms);
 
+/// The library's access to the private members of Gradient.
 struct GradientAccess {
   static Tensor& dense(Gradient& gradient) { return gradient.dense_; }
   static const Tensor& values(const Gradient& gradient) {
@@ -20,22 +21,22 @@ struct GradientAccess {
   static Tensor& condition(Gradient& gradient) { return gradient.condition_; }
 };
 
-/// The same gradient, connected only when the bool scalar `condition` holds, or always if that is an empty handle.
-/// Its values must be zeros otherwise. A concrete condition is settled at once.
+/// The same gradient, connected only in the runs in which the bool scalar `condition` is true; in the others its values
+/// must be zeros. An empty handle means always. A concrete condition is applied at once, and not kept.
 Gradient connected_when(Tensor condition, Gradient gradient);
 
 /// The tensor of a dense gradient, the rows of a sparse one, or an empty handle.
 inline const Tensor& values_of(const Gradient& gradient) { return GradientAccess::values(gradient); }
 
-/// Replaces those values in each connected gradient.
+/// Applies `change` to the `values_of` each connected gradient, keeping its indices and its condition.
 Gradients map_values(Gradients gradients, const std::function<Tensor(const Tensor&)>& change);
 
-/// Rows can stand for any gradient of such a tensor: all of them for a dense one, and none for an unconnected one.
+/// Any gradient of `tensor` in sparse form: a dense gradient gives every row, and an unconnected one gives none.
 IndexedSlices as_rows(const Gradient& gradient, const TensorSpec& tensor);
 
-/// The same gradient with each index once.
+/// Sums the rows that have the same index, so that each index occurs once.
 IndexedSlices sum_repeated_rows(const IndexedSlices& slices);
-/// Does that to a gradient if it is sparse.
+/// Applies `sum_repeated_rows` to a gradient if it is sparse.
 void make_rows_distinct(Gradient& gradient);
 
 }  // namespace tapeflow

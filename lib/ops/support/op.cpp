@@ -1,6 +1,20 @@
 #include "lib/ops/support/op.hpp"
 
 namespace tapeflow {
+namespace {
+
+bool may_broadcast(const Shape& narrow, const Shape& wide) {
+  if (narrow.rank() > wide.rank()) return false;
+  // Broadcasting aligns the last axes, so count from the end.
+  for (int axis = -narrow.rank(); axis < 0; ++axis) {
+    const int64_t from = narrow.dim(axis);
+    const int64_t to = wide.dim(axis);
+    if (from != 1 && from != to && from != Shape::kUnknown && to != Shape::kUnknown) return false;
+  }
+  return true;
+}
+
+}  // namespace
 
 std::vector<Input> inputs_of(const Tensors& list, std::initializer_list<Input> rest) {
   std::vector<Input> inputs;
@@ -14,7 +28,8 @@ Tensor scalar(const Operand& number, DType dtype) { return number.tensor(dtype);
 
 Tensor dims_of(const Tensor& x) {
   const Shape known = x.shape();
-  return known.is_fully_defined() ? IntList(known).tensor() : shape(x, int64);
+  if (known.is_fully_defined()) return IntList(known).tensor();
+  return shape(x, int64);
 }
 
 Shape like_first_input(const OpCall& call) { return call.shape(0); }
@@ -34,12 +49,7 @@ Shape merge_shapes(const Shape& a, const Shape& b, std::string_view what) {
 }
 
 void require_broadcast(const Shape& narrow, const Shape& wide, std::string_view what) {
-  bool fits = narrow.rank() <= wide.rank();
-  for (int axis = -narrow.rank(); fits && axis < 0; ++axis) {
-    const int64_t from = narrow.dim(axis);
-    fits = from == 1 || from == wide.dim(axis) || from == Shape::kUnknown || wide.dim(axis) == Shape::kUnknown;
-  }
-  if (!fits) fail("{} {} does not broadcast to {}", what, narrow, wide);
+  if (!may_broadcast(narrow, wide)) fail("{} {} does not broadcast to {}", what, narrow, wide);
 }
 
 void require_floating(std::string_view function, const Tensor& x) {
@@ -55,7 +65,8 @@ std::optional<int64_t> int_input(const OpCall& call, int input, std::string_view
   const Shape& shape = call.shape(input);
   if (shape.rank() > 0 && !shape.is_compatible_with({1})) fail("{} must be a scalar, but has shape {}", what, shape);
   const Tensor* value = call.value(input);
-  return value != nullptr ? std::optional(value->item<int64_t>()) : std::nullopt;
+  if (value == nullptr) return std::nullopt;
+  return value->item<int64_t>();
 }
 
 Shape shape_input(const OpCall& call, int input) {
@@ -63,6 +74,7 @@ Shape shape_input(const OpCall& call, int input) {
   const int64_t rank = call.shape(input).dim(0);
   if (rank == Shape::kUnknown) fail("the length of a shape must be known while the graph is built");
   if (rank > Shape::kMaxRank) fail("a shape cannot have {} axes: the highest rank is {}", rank, Shape::kMaxRank);
+
   const auto dims = call.ints(input);
   if (!dims) return std::vector<int64_t>(rank, Shape::kUnknown);
   for (const int64_t extent : *dims) {

@@ -1,4 +1,4 @@
-// Turning numbers into tensors of the dtype that their place calls for.
+// Turning the operands that are numbers ("literals") into tensors of the dtype that the op calls for.
 #include "tapeflow/operand.hpp"
 
 #include <algorithm>
@@ -18,12 +18,14 @@ struct OperandAccess {
     operand.owned_ = std::move(tensor);
     operand.is_literal_ = false;
   }
+  static const Tensor& held(const Operand& operand) { return operand.held(); }
   static bool is_tensor(const Operand& operand) { return !operand.is_literal_ && operand.held().defined(); }
 };
 
 namespace {
 
-// That of the tensor beside it, else the attribute's default, else its own C++ type.
+/// The dtype for the literal at `position` among `count` operands. Unless the op fixes it, the first of these applies:
+/// the dtype of a tensor operand with the same type attribute, the attribute's default, and the literal's own dtype.
 template <class OperandAt>
 DType literal_dtype(const Signature& signature, int position, int count, const OperandAt& operand_at) {
   const InputLayout layout(signature, count);
@@ -32,21 +34,39 @@ DType literal_dtype(const Signature& signature, int position, int count, const O
   const AttrDef& type = signature.attrs[arg.type_index];
   DType own = operand_at(position).dtype();
   if (type.kind == AttrKind::type_list) return own;
-  for (int other = 0; other < count; ++other) {
-    const Operand& beside = operand_at(other);
-    if (layout.arg_at(other).type_index != arg.type_index) continue;
-    if (OperandAccess::is_tensor(beside)) return beside.dtype();
-    if (beside.is_literal() && is_floating(beside.dtype()) && !is_floating(own)) own = beside.dtype();
+
+  for (int i = 0; i < count; ++i) {
+    if (layout.arg_at(i).type_index != arg.type_index) continue;
+    const Operand& other = operand_at(i);
+    if (OperandAccess::is_tensor(other)) return other.dtype();
+    // If all are literals, as in `add(1, 0.5)`, a floating one makes the others floating.
+    if (other.is_literal() && is_floating(other.dtype()) && !is_floating(own)) own = other.dtype();
   }
+
   if (!type.has_default) return own;
-  const auto fallback = type.default_value().get<DType>();
-  return is_floating(own) && !is_floating(fallback) ? own : fallback;
+  const auto default_dtype = type.default_value().get<DType>();
+  const bool would_lose_fraction = is_floating(own) && !is_floating(default_dtype);
+  return would_lose_fraction ? own : default_dtype;
+}
+
+/// Whether a literal, given in both of Operand's forms, is in the range of `dtype`. Only integer dtypes have limits.
+bool is_in_range(int64_t integer, double floating, DType dtype) {
+  return visit_dtype(dtype, [&]<class T>() {
+    if constexpr (is_integer(dtype_of<T>())) {
+      // An unsigned number above the range of int64 has wrapped to a negative one, but its floating form has not.
+      const bool has_wrapped = (integer < 0) != (floating < 0);
+      return !has_wrapped && std::in_range<T>(integer);
+    } else {
+      return true;
+    }
+  });
 }
 
 Tensor number_as_tensor(int64_t integer, double floating, DType dtype) {
   Tensor result = allocate_tensor(dtype, {});
   visit_dtype(dtype, [&]<class T>() {
-    *mutable_data<T>(result) = std::floating_point<T> ? static_cast<T>(floating) : static_cast<T>(integer);
+    // Of the Element types, only the integers and bool are exact in the integer form.
+    *mutable_data<T>(result) = std::integral<T> ? static_cast<T>(integer) : static_cast<T>(floating);
   });
   return result;
 }
@@ -59,7 +79,7 @@ Tensor literal_for(const OpDef& op, const Operand& literal, DType dtype) {
   }
 }
 
-// Kept out of line, so that two tensors, the commonest operands, pay for none of it.
+// Kept out of line, so that the commonest call, with two tensors, does not pay for this function's stack frame.
 [[gnu::noinline]] Tensor execute_general(const OpDef& op, std::initializer_list<Operand*> operands, ListOf<Attr> attrs,
                                          std::string_view name) {
   const auto operand_at = [&](int position) -> Operand& { return *operands.begin()[position]; };
@@ -69,6 +89,8 @@ Tensor literal_for(const OpDef& op, const Operand& literal, DType dtype) {
     const DType dtype = literal_dtype(op.signature(), i, count, operand_at);
     OperandAccess::replace_literal(operand_at(i), literal_for(op, operand_at(i), dtype));
   }
+
+  // The usual numbers of inputs need no vector.
   const auto input = [&](int position) { return OperandAccess::input(operand_at(position)); };
   if (count == 2) return execute(op, {input(0), input(1)}, attrs, name);
   if (count == 3) return execute(op, {input(0), input(1), input(2)}, attrs, name);
@@ -88,10 +110,8 @@ Tensor Operand::tensor(DType dtype) const {
   if ((dtype == boolean) != (literal_dtype_ == boolean)) {
     fail("a {} literal cannot stand beside a {} tensor; use tf::cast", literal_dtype_, dtype);
   }
-  // An unsigned number above the range of int64 has wrapped, which its floating form still shows.
-  const bool fits = (integer_ < 0) == (floating_ < 0) && (dtype != int32 || std::in_range<int32_t>(integer_)) &&
-                    (dtype != uint8 || std::in_range<uint8_t>(integer_));
-  if (is_integer(dtype) && !fits) fail("the literal {} does not fit in {}; use tf::cast", floating_, dtype);
+  if (!is_in_range(integer_, floating_, dtype))
+    fail("the literal {} does not fit in {}; use tf::cast", floating_, dtype);
   return number_as_tensor(integer_, floating_, dtype);
 }
 
@@ -105,8 +125,8 @@ Tensor execute_operands(const OpDef& op, std::initializer_list<Operand*> operand
                         std::string_view name) {
   Operand& first = **operands.begin();
   Operand& last = **std::rbegin(operands);
-  if (operands.size() != 2 || first.is_literal() || last.is_literal())
-    return execute_general(op, operands, attrs, name);
+  const bool is_two_tensors = operands.size() == 2 && !first.is_literal() && !last.is_literal();
+  if (!is_two_tensors) return execute_general(op, operands, attrs, name);
   return execute(op, {OperandAccess::input(first), OperandAccess::input(last)}, attrs, name);
 }
 
@@ -115,8 +135,12 @@ Tensors resolve_operands(const OpDef& op, ListOf<Operand> operands) {
   const auto count = static_cast<int>(operands.size());
   Tensors tensors;
   for (int i = 0; i < count; ++i) {
-    const DType dtype = operands[i].is_literal() ? literal_dtype(op.signature(), i, count, operand_at) : float32;
-    tensors.push_back(literal_for(op, operands[i], dtype));
+    const Operand& operand = operands[i];
+    if (operand.is_literal()) {
+      tensors.push_back(literal_for(op, operand, literal_dtype(op.signature(), i, count, operand_at)));
+    } else {
+      tensors.push_back(OperandAccess::held(operand));
+    }
   }
   return tensors;
 }

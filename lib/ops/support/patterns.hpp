@@ -1,5 +1,5 @@
-// The ops that the backward pass and the passes of a plan know by more than their traits.
-// Each is defined beside its op.
+// The ops that the backward pass and a plan's passes recognise by identity, as in `&op == &patterns::matmul`.
+// Each reference is defined in the file of its op.
 #pragma once
 
 #include "tapeflow/extend/op_def.hpp"
