@@ -9,8 +9,8 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// The numbers from `start` (or 0) up to but without `limit`, `delta` apart. Unless it is given, the dtype is that of a
-/// tensor among the arguments, or else the widest of their C++ types.
+/// The numbers from `start` (or 0) up to but excluding `limit`, `delta` apart. The default dtype is that of a tensor
+/// among the arguments, or else the widest of their C++ types.
 Tensor range(const Operand& limit, std::optional<DType> dtype = {});
 Tensor range(const Operand& start, const Operand& limit, const Operand& delta = 1, std::optional<DType> dtype = {});
 
@@ -18,7 +18,7 @@ Tensor range(const Operand& start, const Operand& limit, const Operand& delta = 
 /// float32.
 Tensor linspace(const Operand& start, const Operand& stop, int64_t num);
 
-/// The options of `eye`. A dtype alone may stand in their place.
+/// The options of `eye`. A dtype can also be passed alone.
 struct EyeOptions {
   std::optional<int64_t> num_columns = {};  ///< By default the matrix is square.
   Shape batch_shape = {};                   ///< Leading axes, along which the matrix repeats.
@@ -29,7 +29,7 @@ struct EyeOptions {
 Tensor eye(int64_t num_rows, const EyeOptions& options = {});
 Tensor eye(int64_t num_rows, DType dtype);
 
-/// The options of `one_hot`. A dtype alone may stand in their place.
+/// The options of `one_hot`. A dtype can also be passed alone.
 struct OneHotOptions {
   double on_value = 1;    ///< At each index.
   double off_value = 0;   ///< Everywhere else.
@@ -37,12 +37,13 @@ struct OneHotOptions {
   DType dtype = float32;  ///< Of the result.
 };
 
-/// Adds an axis of extent `depth` along which each index marks its position. One that is out of range marks nothing.
+/// Adds an axis of extent `depth`, which holds `on_value` at each index and `off_value` elsewhere. An index that is out
+/// of range gives only `off_value`.
 Tensor one_hot(const Tensor& indices, const Operand& depth, const OneHotOptions& options = {});
 Tensor one_hot(const Tensor& indices, const Operand& depth, DType dtype);
 
-/// `x`, which must have that shape; -1 stands for any extent. A graph takes the extents as known from there on, and
-/// checks them whenever it computes the result.
+/// Returns `x`, and throws unless it has the given shape, in which -1 matches any extent. In a graph the result has
+/// those extents, and they are checked whenever it is computed.
 Tensor ensure_shape(const Tensor& x, const Shape& shape);
 
 /// Drops the given axes, whose extent must be 1, or all such axes if none is given. It costs no copy.
@@ -77,11 +78,11 @@ Tensors split(const Tensor& x, T count, int64_t axis = 0) {
 /// Cuts an axis into parts of the given sizes. One may be -1, to take what the others leave.
 Tensors split(const Tensor& x, const IntList& sizes, int64_t axis = 0);
 
-/// Lays `multiples[i]` copies of `x` end to end along each axis `i`.
+/// Concatenates `multiples[i]` copies of `x` along each axis `i`.
 Tensor tile(const Tensor& x, const IntList& multiples);
 
-/// Repeats each slice along `axis`, or without one each element of the flattened `x`. `repeats` has one count for all,
-/// or a count for each.
+/// Repeats each slice along `axis`. Without an axis, it repeats each element of the flattened `x`. `repeats` is either
+/// one count for all slices, or a count for each.
 Tensor repeat(const Tensor& x, const IntList& repeats, std::optional<int64_t> axis = {});
 
 /// How much to add before and after each axis: `{{1, 1}, {0, 2}}`, or an integer Tensor of shape [rank, 2].
@@ -94,7 +95,7 @@ class Paddings {
     int64_t after;
   };
 
-  /// From either.
+  /// From a pair of amounts for each axis, or from a tensor.
   Paddings(std::initializer_list<Amounts> amounts);
   Paddings(Tensor amounts) : tensor_(std::move(amounts)) {}
 
@@ -127,37 +128,39 @@ Tensor strided_slice(const Tensor& x, const IntList& begin, const IntList& end);
 Tensor strided_slice(const Tensor& x, const IntList& begin, const IntList& end, const IntList& strides,
                      const StridedSliceOptions& options = {});
 
-/// The options of `gather`. An axis alone may stand in their place.
+/// The options of `gather`. An axis can also be passed alone.
 struct GatherOptions {
   std::optional<int64_t> axis = {};  ///< By default the first after the batch axes.
   int64_t batch_dims = 0;            ///< How many leading axes `params` and `indices` share.
 };
 
-/// The slices at `indices` along an axis, which the axes of `indices` replace. An index that is negative or too large
-/// is an error. Along axis 0 the gradient is sparse.
+/// The slices of `params` at `indices` along an axis. In the result, the axes of `indices` replace that axis. An index
+/// that is negative or too large is an error. Along axis 0 the gradient is sparse.
 Tensor gather(const Tensor& params, const Tensor& indices, const GatherOptions& options = {});
 Tensor gather(const Tensor& params, const Tensor& indices, int64_t axis);
 
-/// The slices that `indices` names: its last axis holds positions along the first axes of `params`.
+/// The slices of `params` at tuples of indices. The last axis of `indices` holds the tuples, each of which is a
+/// position along the first axes of `params`.
 Tensor gather_nd(const Tensor& params, const Tensor& indices);
 
 /// Zeros of `shape`, with `updates` added at the places that `gather_nd` would read.
 Tensor scatter_nd(const Tensor& indices, const Tensor& updates, const IntList& shape);
 
-/// `tensor` with `updates` written at those places. Of several for one place, the last stays.
+/// `tensor` with `updates` written at the places that `gather_nd` would read. At a repeated index the last one wins.
 Tensor tensor_scatter_nd_update(const Tensor& tensor, const Tensor& indices, const Tensor& updates);
 
-/// `tensor` with `updates` added at those places.
+/// `tensor` with `updates` added at the places that `gather_nd` would read.
 Tensor tensor_scatter_nd_add(const Tensor& tensor, const Tensor& indices, const Tensor& updates);
 
 /// Row `s` of the result sums the slices of `data` whose id is `s`. The ids have the shape of the first axes of `data`;
-/// slices with a negative one are left out.
+/// slices with a negative id are left out.
 Tensor unsorted_segment_sum(const Tensor& data, const Tensor& segment_ids, const Operand& num_segments);
 
 /// The positions of the elements that are true or not zero, in row-major order, as int64 of shape [count, rank].
 Tensor where(const Tensor& condition);
 
-/// The slices of `x` where the bool `mask` is true. The mask covers the axes from `axis` on, which become one.
+/// The slices of `x` where the bool `mask` is true. The mask's axes match those of `x` from `axis` on, and the result
+/// has a single axis in their place.
 Tensor boolean_mask(const Tensor& x, const Tensor& mask, int64_t axis = 0);
 
 /// What `unique` gives.

@@ -11,7 +11,7 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// The options of `constant`. A dtype or a Shape alone may stand in their place.
+/// The options of `constant`. A dtype or a Shape can also be passed alone.
 struct ConstantOptions {
   std::optional<DType> dtype = {};  ///< By default that of the C++ type. Floating values do not become integers.
   std::optional<Shape> shape = {};  ///< Of the same size as the values; one extent may be -1.
@@ -19,9 +19,6 @@ struct ConstantOptions {
 };
 
 namespace detail {
-
-template <class T>
-using List = std::initializer_list<T>;
 
 // The numbers of nested lists in row-major order, and the shape that they form.
 class NestedValues {
@@ -54,6 +51,7 @@ class NestedValues {
   Tensor to_tensor() const;
 
  private:
+  // Appends a number, or a list that is nested `depth` deep.
   template <class T>
   void add(const T& item, int depth) {
     if constexpr (Number<T>) {
@@ -63,15 +61,18 @@ class NestedValues {
         append(&value, sizeof(value));
       });
     } else if constexpr (Element<typename T::value_type> && requires { std::data(item); }) {
+      // A contiguous list that needs no conversion is copied in one piece.
       enter_list(depth, item.size());
       dtype_ = dtype_of<typename T::value_type>();
       append(std::data(item), item.size() * sizeof(typename T::value_type));
     } else {
       enter_list(depth, item.size());
+      // An empty list has no number to set the dtype.
       if constexpr (Number<typename T::value_type>) dtype_ = dtype_of<typename T::value_type>();
       for (const typename T::value_type& inner : item) add(inner, depth + 1);
     }
   }
+  // The first list at a depth sets the extent of that axis. Throws if a later one has another length.
   void enter_list(int depth, size_t length);
   void append(const void* data, size_t bytes);
 

@@ -1,4 +1,4 @@
-// What may stand between the parentheses of `x(1, tf::Slice{0, 2}, tf::all)`.
+// The indices of a tensor's `operator()`, as in `x(1, tf::Slice{0, 2}, tf::all)`.
 #pragma once
 
 #include <concepts>
@@ -10,11 +10,11 @@ namespace tapeflow {
 
 class Tensor;
 
-/// Python's `start:stop:step`. A bound that is left out reaches the end, and a negative one counts from it.
+/// Python's `start:stop:step`. An omitted bound extends to that end of the axis; a negative one counts from the end.
 struct Slice {
   std::optional<int64_t> start = {};  ///< The first position.
-  std::optional<int64_t> stop = {};   ///< The first one that is left out.
-  int64_t step = 1;                   ///< Not 0. A negative one goes backwards.
+  std::optional<int64_t> stop = {};   ///< The position at which to stop, which is excluded.
+  int64_t step = 1;                   ///< Must not be 0. A negative step goes backwards.
 };
 
 /// A whole axis in an index (Python's `:`), and every axis in a reduction.

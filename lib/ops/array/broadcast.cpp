@@ -2,7 +2,6 @@
 #include "lib/ops/array/broadcast.hpp"
 
 #include "kernels/elementwise/broadcast.hpp"
-
 #include "kernels/reduce/reduce.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/dispatch/tracer.hpp"
@@ -25,11 +24,14 @@ Kernel broadcast_to_kernel(const OpCall& call) {
 Kernel sum_to_shape_kernel(const OpCall& call) {
   const Shape& wide = call.shape(0);
   const Shape& narrow = call.output_shape();
+
+  // Sum over the axes that broadcasting would add in front, and those that it would stretch from an extent of 1.
+  const int added_axes = wide.rank() - narrow.rank();
   uint32_t axes = 0;
   for (int axis = 0; axis < wide.rank(); ++axis) {
-    const int from_end = axis - wide.rank();
-    if (from_end < -narrow.rank() || narrow[from_end] != wide[axis]) axes |= 1U << axis;
+    if (axis < added_axes || narrow[axis - added_axes] != wide[axis]) axes |= 1U << axis;
   }
+
   return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
     return [plan = kernels::plan_reduction(wide.dims(), axes)](Buffers buffers) {
       kernels::reduce(kernels::Reducer::sum, plan, buffers.in<T>(0), buffers.out<T>());
@@ -67,6 +69,15 @@ constexpr OpDef kSumToShape =
         .kernel(sum_to_shape_kernel)
         .gradient(0, kNothing, [](const Backward& b) { return broadcast_to(b.upstream(), b.input_dims(0)); });
 
+/// Gives `x`, or throws when it runs unless `x` has the shape `dims`.
+///
+/// No op compares a tensor with a shape that is itself a tensor: EnsureShape takes an attribute. But two shapes are
+/// equal exactly if each broadcasts to the other, so this broadcasts `x` to `dims` and then back to its own shape. If
+/// the shapes are equal, both ops share the storage of their input and copy nothing.
+Tensor require_shape_by_broadcasting(const Tensor& x, const Tensor& dims) {
+  return broadcast_to(broadcast_to(x, dims), dims_of(x));
+}
+
 }  // namespace
 
 constinit const OpDef& patterns::broadcast_to = kBroadcastTo;
@@ -79,10 +90,10 @@ OpList broadcast_ops() {
 
 Tensor broadcast_to(const Tensor& x, const IntList& shape) { return execute(kBroadcastTo, {x, shape.tensor()}); }
 
-// Only equal shapes broadcast to each other, and then neither op copies.
 Tensor checked_when_run(const Tensor& x, const Tensor& dims) {
   if (x.shape().is_fully_defined() && !dims.is_symbolic()) return x;
-  const Tensor checked = broadcast_to(broadcast_to(x, dims), dims_of(x));
+  const Tensor checked = require_shape_by_broadcasting(x, dims);
+  // If `x` has any unknown extent, BroadcastTo's result has only unknown ones. Restore those that `x` knows.
   return symbol_of(checked)->graph->narrow(checked, x.shape());
 }
 

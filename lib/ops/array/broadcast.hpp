@@ -1,11 +1,12 @@
-// Keeping an op from broadcasting what must have equal shapes.
+// A run-time check that a tensor has a given shape, for callers whose next op would silently broadcast a wrong one.
 #pragma once
 
 #include "tapeflow/tensor.hpp"
 
 namespace tapeflow {
 
-/// `x`, which a graph refuses when it runs unless it has the extents `dims`. The caller checks what is known already.
+/// Returns `x`. If its shape or the int64 vector `dims` is unknown until the graph runs, the result also throws in any
+/// run in which the two differ. Extents that are known now are for the caller to compare, with a better message.
 Tensor checked_when_run(const Tensor& x, const Tensor& dims);
 
 }  // namespace tapeflow

@@ -2,7 +2,6 @@
 #include "lib/ops/array/constant.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "lib/core/tensor_impl.hpp"
 #include "lib/ops/support/op.hpp"
@@ -11,21 +10,44 @@
 
 namespace tapeflow {
 
-constexpr OpDef kConst =
-    evaluated_by([](const Evaluation& e) { e.outputs[0] = e.call.attr<Tensor>("value"); }, OpDef("Const"))
-        .output("output", "dtype")
-        .attr("value", AttrKind::tensor)
-        .type("dtype", kAnyType)
-        .trait(Trait::no_derivative)
-        .shape([](const OpCall& call) {
-          const auto value = call.attr<Tensor>("value");
-          if (value.is_symbolic() || value.dtype() != call.attr<DType>("dtype")) {
-            fail("the value {} is not a concrete {} tensor", describe(value), call.attr<DType>("dtype"));
-          }
-          return value.shape();
-        });
+namespace {
+
+Shape const_shape(const OpCall& call) {
+  const auto value = call.attr<Tensor>("value");
+  const auto dtype = call.attr<DType>("dtype");
+  if (value.is_symbolic() || value.dtype() != dtype) {
+    fail("the value {} is not a concrete {} tensor", describe(value), dtype);
+  }
+  return value.shape();
+}
+
+// Const has no kernel: its output is the attribute itself, with no copy.
+void evaluate_const(const Evaluation& e) { e.outputs[0] = e.call.attr<Tensor>("value"); }
+
+}  // namespace
+
+constexpr OpDef kConst = evaluated_by(evaluate_const, OpDef("Const"))
+                             .output("output", "dtype")
+                             .attr("value", AttrKind::tensor)
+                             .type("dtype", kAnyType)
+                             .trait(Trait::no_derivative)
+                             .shape(const_shape);
 
 namespace {
+
+Shape fill_shape(const OpCall& call) {
+  require_rank(call, 1, 0, "the value");
+  return shape_input(call, 0);
+}
+
+Kernel fill_kernel(const OpCall& call) {
+  return visit_dtype(call.dtype(1), [&]<class T>() -> Kernel {
+    return [count = call.output_shape().num_elements()](Buffers buffers) {
+      const T value = *buffers.in<T>(1);
+      std::fill_n(buffers.out<T>(), count, value);
+    };
+  });
+}
 
 constexpr OpDef kFill = OpDef("Fill")
                             .input("dims", "index_type")
@@ -33,17 +55,8 @@ constexpr OpDef kFill = OpDef("Fill")
                             .output("output", "T")
                             .type("T", kAnyType)
                             .type("index_type", kIndex, int32)
-                            .shape([](const OpCall& call) {
-                              require_rank(call, 1, 0, "the value");
-                              return shape_input(call, 0);
-                            })
-                            .kernel([](const OpCall& call) {
-                              return visit_dtype(call.dtype(1), [&]<class T>() -> Kernel {
-                                return [count = call.output_shape().num_elements()](Buffers buffers) {
-                                  std::fill_n(buffers.out<T>(), count, T{*buffers.in<T>(1)});
-                                };
-                              });
-                            })
+                            .shape(fill_shape)
+                            .kernel(fill_kernel)
                             .gradient(1, kNothing, [](const Backward& b) { return reduce_sum(b.upstream()); });
 
 template <int kValue>
@@ -68,15 +81,23 @@ constexpr OpDef filled_like_op(std::string_view name) {
 constexpr OpDef kZerosLike = filled_like_op("ZerosLike").kernel(fill_with<0>);
 constexpr OpDef kOnesLike = filled_like_op("OnesLike").kernel(fill_with<1>);
 
+/// Converts the values of a constant. Unlike `cast`, it throws rather than truncate or wrap them.
 Tensor with_dtype(const Tensor& values, DType dtype) {
   if (is_floating(values.dtype()) && !is_floating(dtype)) {
     fail("constant: {} values cannot be made {}; use tf::cast", values.dtype(), dtype);
   }
   Tensor converted = convert_tensor(values, dtype);
-  if (!is_floating(dtype) && converted.to_vector<int64_t>() != values.to_vector<int64_t>()) {
+  const bool must_be_exact = is_integer(dtype) || dtype == boolean;
+  if (must_be_exact && converted.to_vector<int64_t>() != values.to_vector<int64_t>()) {
     fail("constant: some of the values do not fit in {}; use tf::cast", dtype);
   }
   return converted;
+}
+
+/// A scalar 0 or 1 of any dtype. `scalar` alone would refuse to make a bool from a number.
+Tensor zero_or_one(int number, DType dtype) {
+  if (dtype == boolean) return scalar(number != 0, dtype);
+  return scalar(number, dtype);
 }
 
 }  // namespace
@@ -104,10 +125,11 @@ Tensor constant(const detail::NestedValues& values, const ConstantOptions& optio
   Tensor value = values.to_tensor();
   if (options.dtype && *options.dtype != value.dtype()) value = with_dtype(value, *options.dtype);
   if (options.shape) {
-    const auto eager = init_scope();
+    const auto eager = init_scope();  // Reshape the value itself, rather than add a node to a graph.
     value = reshape(value, *options.shape);
   }
-  return executing_eagerly() ? value : execute(kConst, {}, {value, value.dtype()}, options.name);
+  if (executing_eagerly()) return value;
+  return execute(kConst, {}, {value, value.dtype()}, options.name);
 }
 
 Tensor constant(const detail::NestedValues& values, DType dtype) { return constant(values, {.dtype = dtype}); }
@@ -119,11 +141,11 @@ Tensor constant(const detail::NestedValues& values, std::initializer_list<Intege
 Tensor fill(const IntList& shape, Operand value) { return execute(kFill, {shape.tensor(), value.tensor()}); }
 
 Tensor zeros(const IntList& shape, DType dtype) {
-  return execute(kFill, {shape.tensor(), dtype == boolean ? scalar(false, dtype) : scalar(0, dtype)}, {}, "zeros");
+  return execute(kFill, {shape.tensor(), zero_or_one(0, dtype)}, {}, "zeros");
 }
 
 Tensor ones(const IntList& shape, DType dtype) {
-  return execute(kFill, {shape.tensor(), dtype == boolean ? scalar(true, dtype) : scalar(1, dtype)}, {}, "ones");
+  return execute(kFill, {shape.tensor(), zero_or_one(1, dtype)}, {}, "ones");
 }
 
 Tensor zeros_like(const Tensor& x) { return execute(kZerosLike, {x}); }

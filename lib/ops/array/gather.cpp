@@ -1,4 +1,4 @@
-// Gathering along one axis.
+// Gathering slices along one axis, and the op for its dense gradient. scatter.cpp has `gather_nd`.
 #include "lib/ops/array/gather.hpp"
 
 #include "lib/ops/array/picking.hpp"
@@ -8,7 +8,10 @@
 namespace tapeflow {
 namespace {
 
-// In both ops input 1 holds the indices, and input 2 the axis.
+// The positions of the inputs that both ops have, after the values. GatherGrad has one more.
+constexpr int kIndices = 1;
+constexpr int kAxis = 2;
+constexpr int kParamsShape = 3;
 
 int batch_dims_of(const OpAttributes& call, const Shape& indices) {
   const auto given = call.attr<int64_t>("batch_dims");
@@ -18,31 +21,40 @@ int batch_dims_of(const OpAttributes& call, const Shape& indices) {
   return static_cast<int>(given < 0 ? given + indices.rank() : given);
 }
 
+/// From params of [batch..., outer..., axis, inner...] and indices of [batch..., picked...], the result has the shape
+/// [batch..., outer..., picked..., inner...].
 Shape gathered_shape(const OpCall& call, const Shape& params) {
-  const Shape& indices = call.shape(1);
+  const Shape& indices = call.shape(kIndices);
   const int batch_dims = batch_dims_of(call, indices);
   if (batch_dims >= params.rank()) fail("{} has no axis to gather along after {} batch axes", params, batch_dims);
   const Shape batch = merge_shapes(sub_shape(params, 0, batch_dims), sub_shape(indices, 0, batch_dims),
                                    "the batch shapes of params and indices");
-  const auto given = int_input(call, 2, "the axis");
-  if (!given) return unknown_shape(params.rank() - 1 + indices.rank() - batch_dims);
-  const int axis = normalize_axis(*given, params.rank());
-  if (axis < batch_dims) fail("the axis {} is one of the {} batch axes", *given, batch_dims);
-  return joined(
-      {batch, sub_shape(params, batch_dims, axis), sub_shape(indices, batch_dims), sub_shape(params, axis + 1)});
+
+  const auto given_axis = int_input(call, kAxis, "the axis");
+  if (!given_axis) return unknown_shape(params.rank() - 1 + indices.rank() - batch_dims);
+  const int axis = normalize_axis(*given_axis, params.rank());
+  if (axis < batch_dims) fail("the axis {} is one of the {} batch axes", *given_axis, batch_dims);
+
+  const Shape outer = sub_shape(params, batch_dims, axis);
+  const Shape picked = sub_shape(indices, batch_dims);
+  const Shape inner = sub_shape(params, axis + 1);
+  return joined({batch, outer, picked, inner});
 }
 
 Picking picking_of(const OpCall& call, const Shape& params) {
-  const Shape& indices = call.shape(1);
+  const Shape& indices = call.shape(kIndices);
   const int batch_dims = batch_dims_of(call, indices);
-  const int axis = normalize_axis(*int_input(call, 2, "the axis"), params.rank());
-  return {{1, call.dtype(1), indices.num_elements(), {params[axis]}},
-          {.batches = sub_shape(params, 0, batch_dims).num_elements(),
-           .outer = sub_shape(params, batch_dims, axis).num_elements(),
-           .table_rows = params[axis],
-           .picked_rows = sub_shape(indices, batch_dims).num_elements(),
-           .width = sub_shape(params, axis + 1).num_elements(),
-           .item_bytes = item_bytes(call)}};
+  const int axis = normalize_axis(*int_input(call, kAxis, "the axis"), params.rank());
+  return {.addressing = {.input = kIndices,
+                         .dtype = call.dtype(kIndices),
+                         .count = indices.num_elements(),
+                         .extents = {params[axis]}},
+          .picks = {.batches = sub_shape(params, 0, batch_dims).num_elements(),
+                    .outer = sub_shape(params, batch_dims, axis).num_elements(),
+                    .table_rows = params[axis],
+                    .picked_rows = sub_shape(indices, batch_dims).num_elements(),
+                    .width = sub_shape(params, axis + 1).num_elements(),
+                    .item_bytes = item_bytes(call)}};
 }
 
 constexpr OpDef gathering_op(std::string_view name, std::string_view values, DTypes types) {
@@ -57,29 +69,43 @@ constexpr OpDef gathering_op(std::string_view name, std::string_view values, DTy
       .type("Taxis", kIndex);
 }
 
+Shape gather_grad_shape(const OpCall& call) {
+  const Shape params = shape_input(call, kParamsShape);
+  // Called only for its check.
+  merge_shapes(gathered_shape(call, params), call.shape(0), "the shapes of the gathered slices and of grad");
+  return params;
+}
+
+Kernel gather_grad_kernel(const OpCall& call) {
+  return scatter_add_kernel(call, picking_of(call, call.output_shape()), /*updates=*/0);
+}
+
+// The two ops are each other's gradient, so this rule is defined after kGather.
 Tensor gather_upstream(const Backward& b);
 
-constexpr OpDef kGatherGrad =
-    gathering_op("GatherGrad", "grad", kFloating)
-        .input("params_shape", int64)
-        .shape([](const OpCall& call) {
-          const Shape params = shape_input(call, 3);
-          merge_shapes(gathered_shape(call, params), call.shape(0), "the shapes of the gathered slices and of grad");
-          return params;
-        })
-        .kernel([](const OpCall& call) { return scatter_add_kernel(call, picking_of(call, call.output_shape()), 0); })
-        .gradient(0, kNothing, gather_upstream);
+/// Adds each slice of `grad` to zeros of `params_shape`, at the place that it was gathered from.
+constexpr OpDef kGatherGrad = gathering_op("GatherGrad", "grad", kFloating)
+                                  .input("params_shape", int64)
+                                  .shape(gather_grad_shape)
+                                  .kernel(gather_grad_kernel)
+                                  .gradient(0, kNothing, gather_upstream);
 
-void gather_gradient(Backward& b) {
+/// The gradient of a gather along axis 0: one row of the upstream gradient for each index.
+IndexedSlices sparse_gradient(const Backward& b) {
   const Shape& params = b.input_shape(0);
-  const Tensor& indices = b.input(1);
-  if (!has_sparse_gradient(b)) {
-    return b.set(0, execute(kGatherGrad, {b.upstream(), indices, b.input(2), b.input_dims(0)}, b.attrs()));
-  }
-  if (indices.rank() == 1) return b.set(0, IndexedSlices{b.upstream(), indices, params});
+  const Tensor& indices = b.input(kIndices);
+  if (indices.rank() == 1) return {.values = b.upstream(), .indices = indices, .dense_shape = params};
   Shape rows = params;
   rows.set(0, -1);
-  b.set(0, IndexedSlices{reshape(b.upstream(), rows), reshape(indices, -1), params});
+  return {.values = reshape(b.upstream(), rows), .indices = reshape(indices, -1), .dense_shape = params};
+}
+
+void gather_gradient(Backward& b) {
+  if (has_sparse_gradient(b)) {
+    b.set(0, sparse_gradient(b));
+  } else {
+    b.set(0, execute(kGatherGrad, {b.upstream(), b.input(kIndices), b.input(kAxis), b.input_dims(0)}, b.attrs()));
+  }
 }
 
 constexpr OpDef kGather = gathering_op("GatherV2", "params", kAnyType)
@@ -89,7 +115,7 @@ constexpr OpDef kGather = gathering_op("GatherV2", "params", kAnyType)
                               .gradients(kNothing, gather_gradient);
 
 Tensor gather_upstream(const Backward& b) {
-  return execute(kGather, {b.upstream(), b.input(1), b.input(2)}, b.attrs());
+  return execute(kGather, {b.upstream(), b.input(kIndices), b.input(kAxis)}, b.attrs());
 }
 
 }  // namespace
@@ -99,8 +125,9 @@ constinit const OpDef& patterns::gather = kGather;
 bool has_sparse_gradient(const Backward& b) {
   if (&b.op() != &kGather) return false;
   const Shape& params = b.input_shape(0);
-  const bool takes_rows = batch_dims_of(b, b.input_shape(1)) == 0 && normalize_axis(b.ints(2)[0], params.rank()) == 0;
-  return takes_rows && params.is_fully_defined() && params.num_elements() > 0;
+  if (batch_dims_of(b, b.input_shape(kIndices)) != 0) return false;
+  const int axis = normalize_axis(b.ints(kAxis)[0], params.rank());
+  return axis == 0 && params.is_fully_defined() && params.num_elements() > 0;
 }
 
 OpList gather_ops() {
@@ -109,8 +136,9 @@ OpList gather_ops() {
 }
 
 Tensor gather(const Tensor& params, const Tensor& indices, const GatherOptions& options) {
-  const int64_t after_batch = options.batch_dims < 0 ? options.batch_dims + indices.rank() : options.batch_dims;
-  return execute(kGather, {params, indices, scalar(options.axis.value_or(after_batch), int64)}, {options.batch_dims});
+  const int64_t first_after_batch = options.batch_dims < 0 ? options.batch_dims + indices.rank() : options.batch_dims;
+  const int64_t axis = options.axis.value_or(first_after_batch);
+  return execute(kGather, {params, indices, scalar(axis, int64)}, {options.batch_dims});
 }
 
 Tensor gather(const Tensor& params, const Tensor& indices, int64_t axis) {

@@ -10,20 +10,22 @@
 namespace tapeflow {
 namespace {
 
-/// The pieces of a whole, seen as matrices that lie side by side and have a row for each position before the axis.
+/// Joining along any axis is laying matrices side by side. Each piece is seen as a matrix with a row for each position
+/// along the earlier axes, and all its remaining elements in that row.
 struct Columns {
   int64_t rows;
-  std::vector<int64_t> widths;
+  std::vector<int64_t> widths;  // The bytes in one row of each piece.
 };
 
 template <class ShapeOfPiece>
 Columns columns_of(const OpCall& call, const Shape& whole, int64_t axis, int count, ShapeOfPiece piece) {
   const int position = normalize_axis(axis, whole.rank());
-  Columns columns{sub_shape(whole, 0, position).num_elements(), std::vector<int64_t>(count)};
+  Columns columns{.rows = sub_shape(whole, 0, position).num_elements(), .widths = std::vector<int64_t>(count)};
   for (int i = 0; i < count; ++i) columns.widths[i] = sub_shape(piece(i), position).num_elements() * item_bytes(call);
   return columns;
 }
 
+/// A kernel that joins the first `count` inputs.
 Kernel join_kernel(const OpCall& call, int64_t axis, int count) {
   const auto piece = [&](int i) -> const Shape& { return call.shape(i); };
   return [count, columns = columns_of(call, call.output_shape(), axis, count, piece)](Buffers buffers) {
@@ -33,6 +35,7 @@ Kernel join_kernel(const OpCall& call, int64_t axis, int count) {
   };
 }
 
+/// A kernel that cuts one input into all the outputs.
 Kernel cut_kernel(const OpCall& call, int input, int64_t axis) {
   const int count = call.num_outputs();
   const auto piece = [&](int i) -> const Shape& { return call.output_shape(i); };
@@ -52,8 +55,18 @@ Tensors upstreams(const Backward& b) {
   return gradients;
 }
 
-void set_all(Backward& b, Tensors gradients) {
+void set_gradients(Backward& b, Tensors gradients) {
   for (size_t input = 0; input < gradients.size(); ++input) b.set(static_cast<int>(input), std::move(gradients[input]));
+}
+
+// ConcatV2. Its last input is the axis.
+
+bool may_join(const Shape& a, const Shape& b, int axis) {
+  if (a.rank() != b.rank()) return false;
+  for (int other = 0; other < a.rank(); ++other) {
+    if (other != axis && differ(a.dim(other), b.dim(other))) return false;
+  }
+  return true;
 }
 
 Shape concat_shape(const OpCall& call) {
@@ -63,21 +76,24 @@ Shape concat_shape(const OpCall& call) {
   const auto axis = given_axis(call, count);
   if (!axis) return unknown_shape(first.rank());
   const int position = normalize_axis(*axis, first.rank());
+
   Shape result = first;
   for (int i = 1; i < count; ++i) {
     const Shape& next = call.shape(i);
-    const auto refuse = [&] {
+    if (!may_join(result, next, position)) {
       fail("cannot join {} and {} along axis {}: their other axes differ", first, next, *axis);
-    };
-    if (next.rank() != first.rank()) refuse();
+    }
     for (int other = 0; other < first.rank(); ++other) {
-      if (other == position) continue;
-      if (differ(result.dim(other), next.dim(other))) refuse();
-      result.set(other, std::max(result.dim(other), next.dim(other)));
+      if (other != position && result.dim(other) == kUnknown) result.set(other, next.dim(other));
     }
     result.set(position, add_extents(result.dim(position), next.dim(position)));
   }
   return result;
+}
+
+Kernel concat_kernel(const OpCall& call) {
+  const int count = call.num_inputs() - 1;
+  return join_kernel(call, *given_axis(call, count), count);
 }
 
 void concat_gradients(Backward& b) {
@@ -85,11 +101,16 @@ void concat_gradients(Backward& b) {
   const int axis = normalize_axis(b.ints(count)[0], b.input_shape(0).rank());
   std::vector<int64_t> sizes(count);
   for (int i = 0; i < count; ++i) sizes[i] = b.input_shape(i).dim(axis);
-  // One unknown size is written -1, which `split` reads as the rest.
-  if (std::count(sizes.begin(), sizes.end(), kUnknown) <= 1) return set_all(b, split(b.upstream(), sizes, axis));
-  Tensors extents;
-  for (int i = 0; i < count; ++i) extents.push_back(b.input_dims(i)(axis));
-  set_all(b, split(b.upstream(), stack(extents), axis));
+
+  // An unknown extent is -1, which `split` reads as "the rest". That works for one of them.
+  if (std::count(sizes.begin(), sizes.end(), kUnknown) <= 1) {
+    set_gradients(b, split(b.upstream(), sizes, axis));
+    return;
+  }
+
+  Tensors sizes_at_run_time;
+  for (int i = 0; i < count; ++i) sizes_at_run_time.push_back(b.input_dims(i)(axis));
+  set_gradients(b, split(b.upstream(), stack(sizes_at_run_time), axis));
 }
 
 constexpr OpDef kConcat = OpDef("ConcatV2")
@@ -101,11 +122,10 @@ constexpr OpDef kConcat = OpDef("ConcatV2")
                               .type("T", kAnyType)
                               .type("Tidx", kIndex, int32)
                               .shape(concat_shape)
-                              .kernel([](const OpCall& call) {
-                                const int count = call.num_inputs() - 1;
-                                return join_kernel(call, *given_axis(call, count), count);
-                              })
+                              .kernel(concat_kernel)
                               .gradients(kNothing, concat_gradients);
+
+// Pack and Unpack, which are `stack` and `unstack`. Their axis is an attribute.
 
 int64_t axis_attr(const OpAttributes& call) { return call.attr<int64_t>("axis"); }
 
@@ -126,7 +146,8 @@ constexpr OpDef kPack =
         .attr("axis", 0)
         .shape(pack_shape)
         .kernel([](const OpCall& call) { return join_kernel(call, axis_attr(call), call.num_inputs()); })
-        .gradients(kNothing, [](Backward& b) { set_all(b, unstack(b.upstream(), axis_attr(b), b.num_inputs())); });
+        .gradients(kNothing,
+                   [](Backward& b) { set_gradients(b, unstack(b.upstream(), axis_attr(b), b.num_inputs())); });
 
 Shapes unpack_shapes(const OpCall& call) {
   const Shape& whole = call.shape(0);
@@ -148,6 +169,8 @@ constexpr OpDef kUnpack =
         .kernel([](const OpCall& call) { return cut_kernel(call, 0, axis_attr(call)); })
         .gradient(0, kNothing, [](const Backward& b) { return stack(upstreams(b), axis_attr(b)); });
 
+// Split cuts into equal parts, and SplitV into parts of given sizes. As in TensorFlow, Split takes its axis first.
+
 Shapes split_shapes(const OpCall& call) {
   Shape each = call.shape(1);
   const auto count = call.attr<int64_t>("num_split");
@@ -165,16 +188,23 @@ std::vector<int64_t> resolve_sizes(std::vector<int64_t> sizes, const Shape& whol
   const auto refuse = [&](std::string_view why) {
     fail("cannot cut axis {} of {} into the sizes {}: {}", axis, whole, list_to_string(sizes), why);
   };
+
   int64_t total = 0;
   int64_t* rest = nullptr;
   for (int64_t& size : sizes) {
     if (size < -1) refuse("one is negative");
-    if (size == -1 && std::exchange(rest, &size) != nullptr) refuse("only one may be -1");
-    if (size != -1) total = add_extents(total, size);
+    if (size == -1) {
+      if (rest != nullptr) refuse("only one may be -1");
+      rest = &size;
+    } else {
+      total = add_extents(total, size);
+    }
   }
+
   const int64_t extent = whole.dim(axis);
   if (extent == kUnknown) return sizes;
-  if (rest != nullptr ? total > extent : total != extent) refuse(fmt::format("they add up to {}", total));
+  const bool fits = rest != nullptr ? total <= extent : total == extent;
+  if (!fits) refuse(fmt::format("they add up to {}", total));
   if (rest != nullptr) *rest = extent - total;
   return sizes;
 }
@@ -186,10 +216,12 @@ Shapes split_v_shapes(const OpCall& call) {
   const auto axis = given_axis(call, 2);
   if (!axis) return Shapes(count, unknown_shape(whole.rank()));
   const int position = normalize_axis(*axis, whole.rank());
-  auto sizes = call.ints(1);
-  sizes = sizes ? resolve_sizes(std::move(*sizes), whole, position) : std::vector<int64_t>(count, kUnknown);
+
+  auto given_sizes = call.ints(1);
+  const std::vector<int64_t> sizes =
+      given_sizes ? resolve_sizes(std::move(*given_sizes), whole, position) : std::vector<int64_t>(count, kUnknown);
   Shapes parts(count, whole);
-  for (int64_t i = 0; i < count; ++i) parts[i].set(position, (*sizes)[i]);
+  for (int64_t i = 0; i < count; ++i) parts[i].set(position, sizes[i]);
   return parts;
 }
 
@@ -224,6 +256,7 @@ OpList join_ops() {
 Tensor concat(const Tensors& values, int64_t axis) {
   if (values.empty()) fail("concat: there are no tensors to join");
   if (values.size() > 1) return execute(kConcat, inputs_of(values, {scalar(axis, int64)}));
+  // ConcatV2 needs two inputs or more. A single one is its own result, once the axis has been checked.
   axis_of("concat", axis, values[0]);
   return identity(values[0]);
 }
@@ -242,8 +275,9 @@ Tensors detail::split_evenly(const Tensor& x, int64_t count, int64_t axis) {
 
 Tensors split(const Tensor& x, const IntList& sizes, int64_t axis) {
   const Shape list = sizes.tensor().shape();
-  if (list.rank() != 1 || !list.is_fully_defined())
+  if (list.rank() != 1 || !list.is_fully_defined()) {
     fail("split: the sizes must be a vector of known length, not {}", list);
+  }
   return execute_all(kSplitV, {x, sizes.tensor(), scalar(axis, int32)}, {list[0]});
 }
 

@@ -2,6 +2,7 @@ library_sources += files(
   'broadcast.cpp',
   'constant.cpp',
   'gather.cpp',
+  'index.cpp',
   'join.cpp',
   'picking.cpp',
   'rearrange.cpp',
@@ -10,5 +11,4 @@ library_sources += files(
   'sequence.cpp',
   'shape.cpp',
   'slice.cpp',
-  'subscript.cpp',
 )

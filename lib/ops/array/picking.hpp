@@ -1,4 +1,5 @@
-// What gathers and scatters share: reading an input of indices, and the kernels that follow it.
+// What gathers and scatters share. Both see one tensor as a table of rows, and an input of indices as picking some of
+// those rows. A gather reads the picked rows, and a scatter writes them.
 #pragma once
 
 #include "kernels/movement/indexed.hpp"
@@ -7,34 +8,34 @@
 
 namespace tapeflow {
 
-/// How an input's `count` tuples of indices name rows.
+/// How to turn an input of indices into row numbers. The input holds tuples, each with one position for every extent.
 struct Addressing {
-  int input;
-  DType dtype;
-  int64_t count;
-  Shape extents;
-  kernels::Skip skip = kernels::Skip::none;
+  int input;                                 // The position of the indices among the op's inputs.
+  DType dtype;                               // Of the indices.
+  int64_t count;                             // The number of tuples.
+  Shape extents;                             // Of the axes that a tuple indexes.
+  kernels::Skip skip = kernels::Skip::none;  // Which out-of-range indices are ignored rather than refused.
 };
 
-/// The checked row numbers, for as long as this local variable lives.
+/// The row number of each tuple, checked against the extents. It uses scratch memory, so it must be a local variable.
 class RowNumbers : public kernels::Scratch<int64_t> {
  public:
   RowNumbers(const Addressing& addressing, Buffers buffers);
 };
 
-/// The rows of a table that an op reads or writes.
+/// All that a kernel needs to read or write the picked rows: where the indices are, and the sizes of the table.
 struct Picking {
   Addressing addressing;
   kernels::Picks picks;
 };
 
-/// The picking of slices of `table` by `count` tuples of positions along its first `depth` axes.
+/// The Picking for an input `indices` that holds `count` tuples of positions along the first `depth` axes of `table`.
 Picking pick_slices(const OpCall& call, int indices, int64_t count, const Shape& table, int depth, kernels::Skip skip);
 
-/// A kernel that reads the rows from the first input.
+/// A kernel that copies the picked rows of the first input to the output.
 Kernel gather_kernel(const Picking& picking);
 
-/// A kernel that adds the rows of the input `updates` to zeros, or to the input `base`.
+/// A kernel that starts from zeros, or from the input `base`, and adds the input `updates` to the picked rows.
 Kernel scatter_add_kernel(const OpCall& call, const Picking& picking, int updates, std::optional<int> base = {});
 
 }  // namespace tapeflow

@@ -15,14 +15,18 @@ Shape squeeze_shape(const OpCall& call) {
   const Shape& input = call.shape(0);
   const auto axes = call.attr<std::vector<int64_t>>("squeeze_dims");
   if (axes.empty() && !input.is_fully_defined()) fail("cannot tell which extents of {} are 1; name the axes", input);
-  bool named[Shape::kMaxRank] = {};
+
+  bool is_named[Shape::kMaxRank] = {};
   for (const int64_t axis : axes) {
-    named[normalize_axis(axis, input.rank())] = true;
-    if (differ(input.dim(axis), 1)) fail("cannot drop axis {} of {}: its extent is not 1", axis, input);
+    const int position = normalize_axis(axis, input.rank());
+    if (differ(input.dim(position), 1)) fail("cannot drop axis {} of {}: its extent is not 1", axis, input);
+    is_named[position] = true;
   }
+
   Shape result;
   for (int axis = 0; axis < input.rank(); ++axis) {
-    if (axes.empty() ? input[axis] != 1 : !named[axis]) result.push_back(input.dim(axis));
+    const bool is_dropped = axes.empty() ? input[axis] == 1 : is_named[axis];
+    if (!is_dropped) result.push_back(input.dim(axis));
   }
   return result;
 }
@@ -43,8 +47,9 @@ Shape transpose_shape(const OpCall& call) {
   require_entry_per_axis(call, 1, input, "the permutation");
   const auto perm = call.ints(1);
   if (!perm) return unknown_shape(input.rank());
+  axis_mask(*perm, input);  // Throws if an axis is out of range or repeated.
+
   Shape result;
-  axis_mask(*perm, input);
   for (const int64_t axis : *perm) result.push_back(input.dim(axis));
   return result;
 }
@@ -77,7 +82,7 @@ constexpr OpDef kTranspose = OpDef("Transpose")
 
 Shape reverse_shape(const OpCall& call) {
   require_rank(call, 1, 1, "the list of axes");
-  if (const auto axes = call.ints(1)) axis_mask(*axes, call.shape(0));
+  if (const auto axes = call.ints(1)) axis_mask(*axes, call.shape(0));  // Throws if one is out of range or repeated.
   return call.shape(0);
 }
 
@@ -85,7 +90,10 @@ Kernel reverse_kernel(const OpCall& call) {
   const Shape& input = call.shape(0);
   StridedLayout reversed(input.dims());
   const std::vector<int64_t> axes = *call.ints(1);
-  for (const int64_t axis : axes) reversed.select(normalize_axis(axis, input.rank()), input[axis] - 1, input[axis], -1);
+  for (const int64_t axis : axes) {
+    const int64_t extent = input[axis];
+    reversed.select(normalize_axis(axis, input.rank()), /*start=*/extent - 1, /*size=*/extent, /*step=*/-1);
+  }
   return read_part(call, reversed);
 }
 
@@ -106,13 +114,15 @@ Shape tile_shape(const OpCall& call) {
   const auto multiples = call.ints(1);
   if (!multiples) return unknown_shape(input.rank());
   Shape result;
-  for (const int64_t multiple : *multiples) {
+  for (int axis = 0; axis < input.rank(); ++axis) {
+    const int64_t multiple = (*multiples)[axis];
     if (multiple < 0) fail("the multiples {} include a negative one", list_to_string(*multiples));
-    result.push_back(multiply_extents(input.dim(result.rank()), multiple));
+    result.push_back(multiply_extents(input.dim(axis), multiple));
   }
   return result;
 }
 
+// Each axis of the output is read as two: one that counts the copies and has a stride of 0, and the input's own.
 Kernel tile_kernel(const OpCall& call) {
   const StridedLayout input(call.shape(0).dims());
   StridedLayout tiled;
@@ -123,19 +133,32 @@ Kernel tile_kernel(const OpCall& call) {
   return read_part(call, tiled);
 }
 
+/// Sums the copies one axis at a time, by giving them an axis of their own. It needs known, non-empty shapes.
+Tensor sum_copies_by_axis(const Tensor& tiled, const Shape& input) {
+  const Shape tiled_shape = tiled.shape();
+  Tensor sum = tiled;
+  for (int axis = 0; axis < input.rank(); ++axis) {
+    const int64_t copies = tiled_shape[axis] / input[axis];
+    if (copies <= 1) continue;
+    const int64_t outer = sub_shape(input, 0, axis).num_elements();
+    sum = reduce_sum(reshape(sum, {outer, copies, -1}), 1);
+  }
+  return sum;
+}
+
+/// Works for any shapes: it numbers the input's elements, tiles those numbers, and sums the upstream gradient by them.
+Tensor sum_copies_by_segment(const Backward& b) {
+  const Tensor count = size(zeros(b.input_dims(0), boolean), int64);
+  const Tensor element_numbers = reshape(range(count), b.input_dims(0));
+  return unsorted_segment_sum(b.upstream(), tile(element_numbers, b.input(1)), count);
+}
+
+// The gradient of each input element is the sum of the upstream gradient over all its copies.
 Tensor tile_gradient(const Backward& b) {
   const Shape& input = b.input_shape(0);
-  const Shape tiled = b.upstream().shape();
-  Tensor sum = b.upstream();
-  if (input.is_fully_defined() && tiled.is_fully_defined() && sum.size() > 0) {
-    for (int axis = 0; axis < input.rank(); ++axis) {
-      const int64_t copies = tiled[axis] / input[axis];
-      if (copies > 1) sum = reduce_sum(reshape(sum, {sub_shape(input, 0, axis).num_elements(), copies, -1}), 1);
-    }
-  } else {
-    const Tensor count = size(zeros(b.input_dims(0), boolean), int64);
-    sum = unsorted_segment_sum(sum, tile(reshape(range(count), b.input_dims(0)), b.input(1)), count);
-  }
+  const Tensor& upstream = b.upstream();
+  const bool can_sum_by_axis = input.is_fully_defined() && upstream.shape().is_fully_defined() && upstream.size() > 0;
+  const Tensor sum = can_sum_by_axis ? sum_copies_by_axis(upstream, input) : sum_copies_by_segment(b);
   return reshape(sum, b.input_dims(0));
 }
 
@@ -150,19 +173,26 @@ constexpr OpDef kTile = OpDef("Tile")
                             .kernel(tile_kernel)
                             .gradient(0, kNothing, tile_gradient);
 
+// Pad fills with zeros. PadV2 has one more input, the constant to fill with.
+constexpr int kPadConstant = 2;
+
+bool has_pad_constant(const OpCall& call) { return call.num_inputs() > kPadConstant; }
+
 Shape pad_shape(const OpCall& call) {
   const Shape& input = call.shape(0);
   if (!call.shape(1).is_compatible_with({input.rank(), 2})) {
     fail("the paddings of {} must have shape [{}, 2], not {}", input, input.rank(), call.shape(1));
   }
-  if (call.num_inputs() > 2) require_rank(call, 2, 0, "the constant");
+  if (has_pad_constant(call)) require_rank(call, kPadConstant, 0, "the constant");
   const auto amounts = call.ints(1);
   if (!amounts) return unknown_shape(input.rank());
+
   Shape result = input;
   for (size_t i = 0; i < amounts->size(); ++i) {
-    if ((*amounts)[i] < 0) fail("the paddings {} include a negative one", list_to_string(*amounts));
-    const auto axis = static_cast<int64_t>(i / 2);
-    result.set(axis, add_extents(result.dim(axis), (*amounts)[i]));
+    const int64_t amount = (*amounts)[i];
+    if (amount < 0) fail("the paddings {} include a negative one", list_to_string(*amounts));
+    const auto axis = static_cast<int64_t>(i / 2);  // Each axis has two amounts: before and after.
+    result.set(axis, add_extents(result.dim(axis), amount));
   }
   return result;
 }
@@ -170,8 +200,24 @@ Shape pad_shape(const OpCall& call) {
 Kernel pad_kernel(const OpCall& call) {
   const std::vector<int64_t> amounts = *call.ints(1);
   StridedLayout inside(call.output_shape().dims());
-  for (int axis = 0; axis < inside.rank; ++axis) inside.select(axis, amounts[size_t{2} * axis], call.shape(0)[axis]);
-  return write_part(call, inside, 0, call.num_inputs() > 2 ? std::optional(2) : std::nullopt);
+  for (int axis = 0; axis < inside.rank; ++axis) {
+    const int64_t before = amounts[size_t{2} * axis];
+    inside.select(axis, before, call.shape(0)[axis]);
+  }
+  if (has_pad_constant(call)) return write_part(call, inside, 0, kPadConstant);
+  return write_part(call, inside, 0);
+}
+
+// The upstream gradient with the padding cut off.
+Tensor pad_gradient(const Backward& b) {
+  const Tensor& paddings = b.input(1);
+  return slice(b.upstream(), /*begin=*/paddings(all, 0), /*size=*/b.input_dims(0));
+}
+
+// The sum of the upstream gradient over the padding.
+Tensor pad_constant_gradient(const Backward& b) {
+  const Tensor is_padding = pad(zeros(b.input_dims(0), boolean), b.input(1), true);
+  return reduce_sum(where(is_padding, b.upstream(), 0));
 }
 
 constexpr OpDef padding_op(std::string_view name) {
@@ -184,16 +230,13 @@ constexpr OpDef padding_op(std::string_view name) {
       .trait(Trait::aliases_input)
       .shape(pad_shape)
       .kernel(pad_kernel)
-      .gradient(0, kNothing,
-                [](const Backward& b) { return slice(b.upstream(), b.input(1)(all, 0), b.input_dims(0)); });
+      .gradient(0, kNothing, pad_gradient);
 }
 
 constexpr OpDef kPad = padding_op("Pad");
 
-constexpr OpDef kPadV2 = padding_op("PadV2").input("constant_values", "T").gradient(2, kNothing, [](const Backward& b) {
-  const Tensor is_padding = pad(zeros(b.input_dims(0), boolean), b.input(1), true);
-  return reduce_sum(where(is_padding, b.upstream(), 0));
-});
+constexpr OpDef kPadV2 =
+    padding_op("PadV2").input("constant_values", "T").gradient(kPadConstant, kNothing, pad_constant_gradient);
 
 }  // namespace
 
@@ -207,8 +250,9 @@ OpList rearrange_ops() {
 
 Tensor squeeze(const Tensor& x, const IntList& axes) {
   const Tensor& list = axes.tensor();
-  if (!is_integer(list.dtype()) || list.rank() > 1)
+  if (!is_integer(list.dtype()) || list.rank() > 1) {
     fail("Squeeze: the axes must be a list of integers, not {}", describe(list));
+  }
   return execute(kSqueeze, {x}, {fixed_ints(list)});
 }
 

@@ -1,4 +1,4 @@
-// Ops that look through values, and whose results have a size that depends on what they find.
+// Ops whose output size depends on the values of their input. So their shape rules read the values, if they are known.
 #include <algorithm>
 
 #include "lib/ops/array/picking.hpp"
@@ -13,20 +13,29 @@ Shape where_shape(const OpCall& call) {
   if (input == nullptr) return {kUnknown, call.shape(0).rank()};
   return visit_dtype(input->dtype(), [&]<class T>() -> Shape {
     const Values<T> values = input->values<T>();
-    return {input->size() - std::count(values.begin(), values.end(), T{0}), input->rank()};
+    const int64_t nonzero = input->size() - std::count(values.begin(), values.end(), T{0});
+    return {nonzero, input->rank()};
   });
+}
+
+/// Steps a multi-index to the next element in row-major order.
+void advance(int64_t* position, std::span<const int64_t> dims) {
+  for (int64_t axis = std::ssize(dims) - 1; axis >= 0; --axis) {
+    ++position[axis];
+    if (position[axis] < dims[axis]) return;
+    position[axis] = 0;
+  }
 }
 
 Kernel where_kernel(const OpCall& call) {
   return visit_dtype(call.dtype(0), [&]<class T>() -> Kernel {
     return [shape = call.shape(0)](Buffers buffers) {
-      const std::span<const int64_t> dims = shape.dims();
       const int64_t count = shape.num_elements();
       int64_t position[Shape::kMaxRank] = {};
       auto* out = buffers.out<int64_t>();
       for (int64_t i = 0; i < count; ++i) {
         if (buffers.in<T>(0)[i] != T{0}) out = std::copy_n(position, shape.rank(), out);
-        for (int axis = shape.rank() - 1; axis >= 0 && ++position[axis] == dims[axis]; --axis) position[axis] = 0;
+        advance(position, shape.dims());
       }
     };
   });
@@ -56,10 +65,17 @@ Shapes unique_shapes(const OpCall& call) {
 
 Kernel unique_kernel(const OpCall& call) {
   return visit_dtype(call.dtype(0), [&]<class T>() -> Kernel {
-    return [count = call.shape(0)[0], narrow = call.output_dtype(1) == int32](Buffers buffers) {
-      const kernels::Scratch<int64_t> wide(narrow ? count : 0);
-      kernels::find_distinct(buffers.in<T>(0), count, buffers.out<T>(), narrow ? wide.data() : buffers.out<int64_t>(1));
-      if (narrow) std::copy_n(wide.data(), count, buffers.out<int32_t>(1));
+    const int64_t count = call.shape(0)[0];
+    if (call.output_dtype(1) == int64) {
+      return [count](Buffers buffers) {
+        kernels::find_distinct(buffers.in<T>(0), count, buffers.out<T>(0), buffers.out<int64_t>(1));
+      };
+    }
+    // The signature allows only int32 besides, and the kernel writes int64.
+    return [count](Buffers buffers) {
+      const kernels::Scratch<int64_t> positions(count);
+      kernels::find_distinct(buffers.in<T>(0), count, buffers.out<T>(0), positions.data());
+      std::copy_n(positions.data(), count, buffers.out<int32_t>(1));
     };
   });
 }
@@ -85,7 +101,7 @@ Tensor where(const Tensor& condition) { return execute(kWhere, {condition}); }
 
 Unique unique(const Tensor& x, DType out_idx) {
   Tensors results = execute_all(kUnique, {x}, {out_idx});
-  return {std::move(results[0]), std::move(results[1])};
+  return {.y = std::move(results[0]), .idx = std::move(results[1])};
 }
 
 }  // namespace tapeflow

@@ -1,6 +1,6 @@
-// Ops that read a tensor's shape, or give its values another.
+// Ops that read a tensor's shape, and ops that give its values another shape without copying them.
 #include <algorithm>
-#include <limits>
+#include <utility>
 
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/support/patterns.hpp"
@@ -9,13 +9,16 @@
 namespace tapeflow {
 namespace {
 
+/// A kernel whose output is `numbers`, which are known from the input's shape alone. The signatures limit the output to
+/// int32 and int64.
 Kernel write_numbers(const OpCall& call, const Shape& numbers) {
-  const bool narrow = call.output_dtype() == int32;
-  if (narrow && std::any_of(numbers.begin(), numbers.end(), [](int64_t n) { return !std::in_range<int32_t>(n); })) {
+  if (call.output_dtype() == int64) {
+    return [=](Buffers buffers) { std::copy(numbers.begin(), numbers.end(), buffers.out<int64_t>()); };
+  }
+  if (!std::ranges::all_of(numbers, [](int64_t number) { return std::in_range<int32_t>(number); })) {
     fail("the result for shape {} does not fit in int32; ask for int64", call.shape(0));
   }
-  if (narrow) return [=](Buffers buffers) { std::copy(numbers.begin(), numbers.end(), buffers.out<int32_t>()); };
-  return [=](Buffers buffers) { std::copy(numbers.begin(), numbers.end(), buffers.out<int64_t>()); };
+  return [=](Buffers buffers) { std::copy(numbers.begin(), numbers.end(), buffers.out<int32_t>()); };
 }
 
 constexpr OpDef measuring_op(std::string_view name) {
@@ -37,9 +40,9 @@ constexpr OpDef kSize =
         .shape(scalar_shape)
         .kernel([](const OpCall& call) { return write_numbers(call, {call.shape(0).num_elements()}); });
 
-constexpr OpDef kRank = measuring_op("Rank").output("output", int32).shape(scalar_shape).kernel([](const OpCall& call) {
-  return write_numbers(call, {call.shape(0).rank()});
-});
+Kernel rank_kernel(const OpCall& call) { return write_numbers(call, {call.shape(0).rank()}); }
+
+constexpr OpDef kRank = measuring_op("Rank").output("output", int32).shape(scalar_shape).kernel(rank_kernel);
 
 Tensor reshape_back(const Backward& b) { return reshape(b.upstream(), b.input_dims(0)); }
 
@@ -51,15 +54,18 @@ Shape reshape_shape(const OpCall& call) {
   const auto refuse = [&](std::string_view why) {
     fail("cannot reshape {} to {}: {}", input, list_to_string(*dims), why);
   };
+
   Shape result(*dims);
-  const auto open_extents = std::count(dims->begin(), dims->end(), -1);
-  if (open_extents > 1) refuse("only one extent may be -1");
+  const auto extents_to_infer = std::count(dims->begin(), dims->end(), -1);
+  if (extents_to_infer > 1) refuse("only one extent may be -1");
   if (!input.is_fully_defined()) return result;
-  if (open_extents == 1) {
-    const int64_t open_axis = std::find(dims->begin(), dims->end(), -1) - dims->begin();
-    result.set(open_axis, 1);
-    if (result.num_elements() == 0) refuse("beside an extent of 0, the -1 could be anything");
-    result.set(open_axis, input.num_elements() / result.num_elements());
+
+  if (extents_to_infer == 1) {
+    const int64_t inferred_axis = std::find(dims->begin(), dims->end(), -1) - dims->begin();
+    result.set(inferred_axis, 1);
+    const int64_t product_of_others = result.num_elements();
+    if (product_of_others == 0) refuse("beside an extent of 0, the -1 could be anything");
+    result.set(inferred_axis, input.num_elements() / product_of_others);
   }
   if (result.num_elements() != input.num_elements()) refuse(fmt::format("it has {} elements", input.num_elements()));
   return result;

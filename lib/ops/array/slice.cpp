@@ -1,4 +1,4 @@
-// Blocks and strided slices.
+// Slice, which takes a block, and StridedSlice, which is Python's slicing. StridedSliceGrad is the gradient of both.
 #include <algorithm>
 #include <bit>
 
@@ -10,43 +10,61 @@ namespace {
 
 using kernels::StridedLayout;
 
-/// What a strided slice takes from one axis.
-struct Stretch {
+// The positions of the inputs of StridedSlice and StridedSliceGrad. Only the second has `dy`.
+constexpr int kBegin = 1;
+constexpr int kEnd = 2;
+constexpr int kStrides = 3;
+constexpr int kDy = 4;
+
+/// The positions that a strided slice takes from one axis. By default they are unknown until the graph runs.
+struct AxisRange {
   int64_t start = 0;
   int64_t size = kUnknown;
   int64_t step = 1;
 };
 
+/// What a strided slice takes from a tensor.
 struct Selection {
-  Stretch axes[Shape::kMaxRank];
-  Shape result;
+  AxisRange ranges[Shape::kMaxRank];  // One for each axis of the tensor.
+  Shape result;                       // With new axes inserted, and those of single positions dropped.
 };
 
-Stretch stretch_of(const Slice& slice, int64_t extent) {
+/// Python's `slice.indices(extent)`: negative bounds count from the end, and bounds beyond either end are clamped.
+AxisRange resolve_slice(const Slice& slice, int64_t extent) {
   if (extent == kUnknown) return {};
-  const bool forward = slice.step > 0;
-  const int64_t low = forward ? 0 : -1;
-  const int64_t high = forward ? extent : extent - 1;
-  const auto resolve = [&](int64_t bound) { return std::clamp(bound < 0 ? bound + extent : bound, low, high); };
-  const int64_t start = slice.start ? resolve(*slice.start) : (forward ? low : high);
-  const int64_t stop = slice.stop ? resolve(*slice.stop) : (forward ? high : low);
-  if (forward ? stop <= start : stop >= start) return {.size = 0};
-  return {start, (stop - start + (forward ? -1 : 1)) / slice.step + 1, slice.step};
+  const bool is_forward = slice.step > 0;
+  const int64_t default_start = is_forward ? 0 : extent - 1;
+  const int64_t default_stop = is_forward ? extent : -1;
+  const auto resolve = [&](int64_t bound) {
+    const int64_t from_front = bound < 0 ? bound + extent : bound;
+    return std::clamp(from_front, std::min(default_start, default_stop), std::max(default_start, default_stop));
+  };
+  const int64_t start = slice.start ? resolve(*slice.start) : default_start;
+  const int64_t stop = slice.stop ? resolve(*slice.stop) : default_stop;
+
+  const bool is_empty = is_forward ? stop <= start : stop >= start;
+  if (is_empty) return {.size = 0};
+  const int64_t last_allowed = is_forward ? stop - 1 : stop + 1;
+  return {.start = start, .size = (last_allowed - start) / slice.step + 1, .step = slice.step};
 }
 
 StridedSliceOptions masks_of(const OpAttributes& call) {
-  return {call.attr<int64_t>("begin_mask"), call.attr<int64_t>("end_mask"), call.attr<int64_t>("ellipsis_mask"),
-          call.attr<int64_t>("new_axis_mask"), call.attr<int64_t>("shrink_axis_mask")};
+  return {.begin_mask = call.attr<int64_t>("begin_mask"),
+          .end_mask = call.attr<int64_t>("end_mask"),
+          .ellipsis_mask = call.attr<int64_t>("ellipsis_mask"),
+          .new_axis_mask = call.attr<int64_t>("new_axis_mask"),
+          .shrink_axis_mask = call.attr<int64_t>("shrink_axis_mask")};
 }
 
-/// The entries of a strided slice, which are inputs 1 to 3 and the masks.
-class Entries {
+/// The indices of a strided slice, as in `x[1, 2:5, ..., None]`. Each is an "entry": element `i` of begin, end and
+/// strides, together with bit `i` of each mask.
+class SliceEntries {
  public:
-  explicit Entries(const OpCall& call)
-      : masks_(masks_of(call)), begin_(call.ints(1)), end_(call.ints(2)), strides_(call.ints(3)) {
-    require_rank(call, 1, 1, "begin");
-    const Shape bounds = merge_shapes(call.shape(1), call.shape(2), "the shapes of begin and end");
-    count_ = merge_shapes(bounds, call.shape(3), "the shapes of the bounds and the strides").dim(0);
+  explicit SliceEntries(const OpCall& call)
+      : masks_(masks_of(call)), begin_(call.ints(kBegin)), end_(call.ints(kEnd)), strides_(call.ints(kStrides)) {
+    require_rank(call, kBegin, 1, "begin");
+    const Shape bounds = merge_shapes(call.shape(kBegin), call.shape(kEnd), "the shapes of begin and end");
+    count_ = merge_shapes(bounds, call.shape(kStrides), "the shapes of the bounds and the strides").dim(0);
     if (count_ == kUnknown) fail("the length of begin must be known while the graph is built");
     if (count_ > kMaxEntries) fail("cannot take {} indices: the highest rank is {}", count_, Shape::kMaxRank);
   }
@@ -56,40 +74,48 @@ class Entries {
     if (ellipses > 1) fail("only one index may be an ellipsis, but {} are", ellipses);
     const int64_t indexed_axes = count_ - count_set(masks_.ellipsis_mask | masks_.new_axis_mask);
     if (indexed_axes > input.rank()) fail("{} indices are too many for {}", indexed_axes, input);
+    const int64_t ellipsis_axes = input.rank() - indexed_axes;
 
     Selection selection;
-    int axis = 0;
-    const auto keep = [&](const Stretch& stretch) {
-      selection.axes[axis++] = stretch;
-      selection.result.push_back(stretch.size);
+    int axis = 0;  // The next axis of the input.
+    const auto keep_axis = [&](const AxisRange& range) {
+      selection.ranges[axis] = range;
+      selection.result.push_back(range.size);
+      ++axis;
     };
+    const auto keep_whole_axis = [&] { keep_axis({.size = input.dim(axis)}); };
+
     for (int entry = 0; entry < count_; ++entry) {
       if (is_set(masks_.ellipsis_mask, entry)) {
-        for (int64_t i = indexed_axes; i < input.rank(); ++i) keep({.size = input.dim(axis)});
+        for (int64_t i = 0; i < ellipsis_axes; ++i) keep_whole_axis();
       } else if (is_set(masks_.new_axis_mask, entry)) {
         selection.result.push_back(1);
       } else if (strides_ && (*strides_)[entry] == 0) {
         fail("the strides {} include 0", list_to_string(*strides_));
       } else if (is_set(masks_.shrink_axis_mask, entry)) {
-        selection.axes[axis] = position(entry, input, axis);
+        selection.ranges[axis] = single_position(entry, input, axis);
         ++axis;
       } else {
-        keep(stretch(entry, input.dim(axis)));
+        keep_axis(range_of(entry, input.dim(axis)));
       }
     }
-    while (axis < input.rank()) keep({.size = input.dim(axis)});
+    while (axis < input.rank()) keep_whole_axis();
     return selection;
   }
 
  private:
-  static constexpr int kMaxEntries = 2 * Shape::kMaxRank + 1;  // Each axis dropped, as many new ones, and an ellipsis.
+  // A position for every axis of the input, a new axis for every axis of the result, and an ellipsis.
+  static constexpr int kMaxEntries = 2 * Shape::kMaxRank + 1;
 
   static bool is_set(int64_t mask, int entry) { return (mask >> entry & 1) != 0; }
+
+  /// Bits beyond the last entry are ignored.
   int count_set(int64_t mask) const {
-    return std::popcount(static_cast<uint64_t>(mask) & ((uint64_t{1} << count_) - 1));
+    const uint64_t all_entries = (uint64_t{1} << count_) - 1;
+    return std::popcount(static_cast<uint64_t>(mask) & all_entries);
   }
 
-  Stretch position(int entry, const Shape& input, int axis) const {
+  AxisRange single_position(int entry, const Shape& input, int axis) const {
     const int64_t extent = input.dim(axis);
     if (!begin_ || extent == kUnknown) return {};
     const int64_t index = (*begin_)[entry];
@@ -97,27 +123,31 @@ class Entries {
     return {.start = index < 0 ? index + extent : index, .size = 1};
   }
 
-  Stretch stretch(int entry, int64_t extent) const {
+  AxisRange range_of(int entry, int64_t extent) const {
     const bool has_start = !is_set(masks_.begin_mask, entry);
     const bool has_stop = !is_set(masks_.end_mask, entry);
     if (!strides_ || (has_start && !begin_) || (has_stop && !end_)) return {};
     Slice slice{.step = (*strides_)[entry]};
     if (has_start) slice.start = (*begin_)[entry];
     if (has_stop) slice.stop = (*end_)[entry];
-    return stretch_of(slice, extent);
+    return resolve_slice(slice, extent);
   }
 
   StridedSliceOptions masks_;
-  std::optional<std::vector<int64_t>> begin_, end_, strides_;
+  // Each is empty if its values are unknown until the graph runs.
+  std::optional<std::vector<int64_t>> begin_;
+  std::optional<std::vector<int64_t>> end_;
+  std::optional<std::vector<int64_t>> strides_;
   int64_t count_ = 0;
 };
 
+/// Where the elements that the call selects lie in a tensor of shape `whole`.
 StridedLayout selected_part(const OpCall& call, const Shape& whole) {
-  const Selection selection = Entries(call).select_from(whole);
+  const Selection selection = SliceEntries(call).select_from(whole);
   StridedLayout part(whole.dims());
   for (int axis = 0; axis < whole.rank(); ++axis) {
-    const auto [start, size, step] = selection.axes[axis];
-    part.select(axis, start, size, step);
+    const AxisRange& range = selection.ranges[axis];
+    part.select(axis, range.start, range.size, range.step);
   }
   return part;
 }
@@ -138,30 +168,34 @@ constexpr OpDef strided_op(const OpDef& op) {
 
 Shape strided_slice_grad_shape(const OpCall& call) {
   const Shape whole = shape_input(call, 0);
-  merge_shapes(Entries(call).select_from(whole).result, call.shape(4), "the shapes of the slice and of dy");
+  const Shape sliced = SliceEntries(call).select_from(whole).result;
+  merge_shapes(sliced, call.shape(kDy), "the shapes of the slice and of dy");  // Called only for its check.
   return whole;
 }
 
+Tensor slice_upstream(const Backward& b) {
+  return strided_slice(b.upstream(), b.input(kBegin), b.input(kEnd), b.input(kStrides), masks_of(b));
+}
+
+/// Zeros of `shape`, with `dy` written where the strided slice would read.
 constexpr OpDef kStridedSliceGrad =
     strided_op(OpDef("StridedSliceGrad").input("shape", "Index"))
         .input("dy", "T")
         .shape(strided_slice_grad_shape)
-        .kernel([](const OpCall& call) { return write_part(call, selected_part(call, call.output_shape()), 4); })
-        .gradient(4, kNothing, [](const Backward& b) {
-          return strided_slice(b.upstream(), b.input(1), b.input(2), b.input(3), masks_of(b));
-        });
+        .kernel([](const OpCall& call) { return write_part(call, selected_part(call, call.output_shape()), kDy); })
+        .gradient(kDy, kNothing, slice_upstream);
 
 Tensor strided_slice_gradient(const Backward& b) {
-  return execute(
-      kStridedSliceGrad,
-      {b.input_dims(0), widen_indices(b.input(1)), widen_indices(b.input(2)), widen_indices(b.input(3)), b.upstream()},
-      b.attrs());
+  // The shape is int64, and the op needs the bounds in the same dtype.
+  const auto wide = [&](int input) { return widen_indices(b.input(input)); };
+  return execute(kStridedSliceGrad, {b.input_dims(0), wide(kBegin), wide(kEnd), wide(kStrides), b.upstream()},
+                 b.attrs());
 }
 
 constexpr OpDef kStridedSlice =
     strided_op(OpDef("StridedSlice").input("input", "T"))
         .trait(Trait::selects)
-        .shape([](const OpCall& call) { return Entries(call).select_from(call.shape(0)).result; })
+        .shape([](const OpCall& call) { return SliceEntries(call).select_from(call.shape(0)).result; })
         .kernel([](const OpCall& call) { return read_part(call, selected_part(call, call.shape(0))); })
         .gradient(0, kNothing, strided_slice_gradient);
 
@@ -172,14 +206,22 @@ Shape slice_shape(const OpCall& call) {
   const auto begin = call.ints(1);
   const auto size = call.ints(2);
   Shape result = unknown_shape(input.rank());
-  for (int axis = 0; size && axis < input.rank(); ++axis) {
+  if (!size) return result;
+
+  for (int axis = 0; axis < input.rank(); ++axis) {
     const int64_t extent = input.dim(axis);
     const int64_t start = begin ? (*begin)[axis] : 0;
     const int64_t length = (*size)[axis];
-    if (start < 0 || length < -1 || (extent != kUnknown && std::max<int64_t>(length, 0) > extent - start)) {
+    const bool runs_past_end = start >= 0 && extent != kUnknown && std::max<int64_t>(length, 0) > extent - start;
+    if (start < 0 || length < -1 || runs_past_end) {
       fail("axis {} of {} has no block of size {} that begins at {}", axis, input, length, start);
     }
-    result.set(axis, length == -1 && begin && extent != kUnknown ? extent - start : length);
+    // A length of -1 means up to the end of the axis. If the start or the end is unknown, so is the result's extent.
+    if (length != -1) {
+      result.set(axis, length);
+    } else if (begin && extent != kUnknown) {
+      result.set(axis, extent - start);
+    }
   }
   return result;
 }
@@ -191,11 +233,13 @@ Kernel slice_kernel(const OpCall& call) {
   return read_part(call, block);
 }
 
+// A block is a strided slice with strides of 1 and no masks.
 Tensor slice_gradient(const Backward& b) {
+  constexpr int kNoMask = 0;
   const Tensor begin = widen_indices(b.input(1));
   const Tensor strides = IntList(std::vector<int64_t>(b.input_shape(0).rank(), 1)).tensor();
   return execute(kStridedSliceGrad, {b.input_dims(0), begin, begin + dims_of(b.upstream()), strides, b.upstream()},
-                 {0, 0, 0, 0, 0});
+                 {kNoMask, kNoMask, kNoMask, kNoMask, kNoMask});
 }
 
 constexpr OpDef kSlice = OpDef("Slice")
