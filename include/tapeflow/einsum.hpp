@@ -12,7 +12,7 @@ namespace tapeflow {
 /// Multiplies the operands and sums over the labels that the output lacks, as in `einsum("bij,bjk->bik", {a, b})`.
 /// A label is a letter; one that repeats in a term takes the diagonal; `...` stands for further axes, which broadcast.
 /// Without `->` the output has `...` and then the labels that appear once, in the order of their character codes.
-/// Of three or more operands, up to 64, the two with the smallest product are multiplied first.
+/// With three or more operands, up to 64, it repeatedly contracts the pair whose result is smallest.
 Tensor einsum(std::string_view equation, const Tensors& operands);
 
 /// The same with the operands written out, as in `einsum("ij,j", a, b)`.

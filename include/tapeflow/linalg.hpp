@@ -1,5 +1,5 @@
-// Linear algebra. Matrices lie in the last two axes, and any axes before them form a batch. To solve or factor they
-// must be floating, and a matrix that holds NaN or infinity gives NaN.
+// Linear algebra. Matrices lie in the last two axes, and any axes before them form a batch. Solvers and factorizations
+// need a floating dtype, and give NaN for a matrix that holds NaN or infinity.
 #pragma once
 
 #include "tapeflow/einsum.hpp"
@@ -9,7 +9,7 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::linalg {
 
-/// Here too, as in TensorFlow.
+/// The products are also in this namespace, as in TensorFlow.
 using tapeflow::einsum;
 using tapeflow::matmul;
 using tapeflow::tensordot;
@@ -56,10 +56,12 @@ struct TriangularSolveOptions {
 /// `solve` for triangular matrices. The batch axes broadcast. Throws if a diagonal has a zero.
 Tensor triangular_solve(const Tensor& matrix, const Tensor& rhs, const TriangularSolveOptions& options = {});
 
-/// The inverse. It throws where `solve` does, which is faster and more accurate than multiplying by it.
+/// The inverse. Throws if a matrix is singular to working precision. `solve` is faster and more accurate than
+/// multiplying by the inverse.
 Tensor inv(const Tensor& a, const SolveOptions& options = {});
 
-/// The determinant. Its derivatives are right at singular matrices too. Each order after the first costs n times more.
+/// The determinant. Its derivatives are correct at singular matrices too. For n by n matrices, each order of derivative
+/// after the first costs n times as much as the one before.
 Tensor det(const Tensor& a);
 
 /// What `slogdet` gives.
@@ -80,8 +82,8 @@ Tensor cholesky_solve(const Tensor& factor, const Tensor& rhs);
 
 /// The options of `qr` and `svd`.
 struct FactorOptions {
-  /// Whether the orthogonal factors are completed to squares. Otherwise they have min(rows, columns) columns. Added
-  /// columns are arbitrary, so there is no gradient through them, except for a single one in `svd`.
+  /// Whether the orthogonal factors are completed to square matrices. Otherwise they have min(rows, columns) columns.
+  /// The added columns are not unique, so a gradient through such a factor throws, unless `svd` added only one column.
   bool full_matrices = false;
 };
 
@@ -102,8 +104,9 @@ struct Svd {
   Tensor v;  ///< The right ones, as columns.
 };
 
-/// The factors with `u * diag(s) * transpose(v) = a`. The vectors of equal singular values are an arbitrary basis of
-/// their space. There a gradient is the true one where the factors determine it, as for `u * transpose(v)`, or NaN.
+/// The factors with `u * diag(s) * transpose(v) = a`. At repeated singular values the singular vectors are an arbitrary
+/// basis of their subspace, and are not differentiable. The gradient there is the true one where it can be computed
+/// from the factors, as for a function of `u * transpose(v)`, and otherwise NaN.
 Svd svd(const Tensor& a, const FactorOptions& options = {});
 
 /// The singular values alone.
@@ -115,8 +118,8 @@ struct Eigh {
   Tensor v;  ///< The eigenvectors, as columns.
 };
 
-/// The eigenvalues and eigenvectors of symmetric matrices. It reads only the lower triangle, and only that has a
-/// gradient. Equal eigenvalues are treated as in `svd`.
+/// The eigenvalues and eigenvectors of symmetric matrices. It reads only the lower triangle, so the gradient is zero
+/// above the diagonal. At repeated eigenvalues the eigenvectors are not differentiable; see `svd` for the gradient.
 Eigh eigh(const Tensor& a);
 
 /// The eigenvalues alone.

@@ -1,4 +1,4 @@
-// The diagonals and bands of matrices.
+// The diagonals and bands of matrices, and the small functions of linalg.hpp that need no op of their own.
 #include "tapeflow/linalg.hpp"
 
 #include <algorithm>
@@ -12,6 +12,7 @@ namespace tapeflow {
 namespace {
 
 Shape band_part_shape(const OpCall& call) {
+  // These three are called for their checks, and so that the kernel may read the two numbers.
   batch_shape(call.shape(0));
   int_input(call, 1, "num_lower");
   int_input(call, 2, "num_upper");
@@ -20,6 +21,7 @@ Shape band_part_shape(const OpCall& call) {
 
 Kernel band_part_kernel(const OpCall& call) {
   const Shape& shape = call.shape(0);
+  // A negative width keeps the whole triangle.
   const auto width = [&](int input, int64_t whole) {
     const auto given = call.value(input)->item<int64_t>();
     return given < 0 ? whole : std::min(given, whole);
@@ -33,6 +35,8 @@ Kernel band_part_kernel(const OpCall& call) {
   return [band](Buffers buffers) { kernels::copy_band(band, buffers.in<std::byte>(0), buffers.out<std::byte>()); };
 }
 
+Tensor band_part_gradient(const Backward& b) { return linalg::band_part(b.upstream(), b.input(1), b.input(2)); }
+
 constexpr OpDef kBandPart = OpDef("MatrixBandPart")
                                 .input("input", "T")
                                 .input("num_lower", "Tindex")
@@ -42,10 +46,9 @@ constexpr OpDef kBandPart = OpDef("MatrixBandPart")
                                 .type("Tindex", kIndex, int64)
                                 .shape(band_part_shape)
                                 .kernel(band_part_kernel)
-                                .gradient(0, kNothing, [](const Backward& b) {
-                                  return linalg::band_part(b.upstream(), b.input(1), b.input(2));
-                                });
+                                .gradient(0, kNothing, band_part_gradient);
 
+/// Where the main diagonals lie in a batch of matrices. Their stride is that of a row plus that of a column.
 kernels::StridedLayout diagonals_of(const Shape& matrices) {
   kernels::StridedLayout layout(matrices.dims());
   layout.rank -= 2;
@@ -53,21 +56,30 @@ kernels::StridedLayout diagonals_of(const Shape& matrices) {
   return layout;
 }
 
+Shape diag_shape(const OpCall& call) {
+  const Shape& diagonal = call.shape(0);
+  if (diagonal.rank() == 0) fail("the diagonal must be a vector or a batch of them, not a scalar");
+  return joined({diagonal, {diagonal.dim(-1)}});
+}
+
 constexpr OpDef kDiag =
     OpDef("MatrixDiag")
         .input("diagonal", "T")
         .output("output", "T")
         .type("T", kAnyType)
-        .shape([](const OpCall& call) {
-          if (call.shape(0).rank() == 0) fail("the diagonal must be a vector or a batch of them, not a scalar");
-          return joined({call.shape(0), {call.shape(0).dim(-1)}});
-        })
+        .shape(diag_shape)
         .kernel([](const OpCall& call) { return write_part(call, diagonals_of(call.output_shape()), 0); })
         .gradient(0, kNothing, [](const Backward& b) { return linalg::diag_part(b.upstream()); });
 
+Shape diag_part_shape(const OpCall& call) {
+  const Shape batch = batch_shape(call.shape(0));
+  return joined({batch, {diagonal_extent(call.shape(0))}});
+}
+
+// The upstream gradient on the diagonal, padded with zero rows or columns if the input was not square.
 Tensor diag_part_gradient(const Backward& b) {
   Tensor square = linalg::diag(b.upstream());
-  if (b.input_shape(0).dim(-1) != kUnknown && b.input_shape(0).dim(-1) == b.input_shape(0).dim(-2)) return square;
+  if (is_known_to_be_square(b.input_shape(0))) return square;
   const Tensor missing = b.input_dims(0) - dims_of(square);
   return pad(square, stack({zeros_like(missing), missing}, 1));
 }
@@ -76,10 +88,7 @@ constexpr OpDef kDiagPart = OpDef("MatrixDiagPart")
                                 .input("input", "T")
                                 .output("diagonal", "T")
                                 .type("T", kAnyType)
-                                .shape([](const OpCall& call) {
-                                  const Shape batch = batch_shape(call.shape(0));
-                                  return joined({batch, {diagonal_extent(call.shape(0))}});
-                                })
+                                .shape(diag_part_shape)
                                 .kernel([](const OpCall& call) { return read_part(call, diagonals_of(call.shape(0))); })
                                 .gradient(0, kNothing, diag_part_gradient);
 

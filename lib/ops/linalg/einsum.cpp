@@ -1,4 +1,4 @@
-// Einsum. The op takes one or two operands, and the typed function chains it for more.
+// `einsum` and `tensordot`. The op takes one or two operands, and `einsum` contracts more than that a pair at a time.
 #include "tapeflow/einsum.hpp"
 
 #include <algorithm>
@@ -16,7 +16,7 @@
 namespace tapeflow {
 namespace {
 
-// Choosing their order takes a time that grows with the fourth power of their number.
+// The time to choose the order of contraction grows with the fourth power of the number of operands.
 constexpr size_t kMaxOperands = 64;
 
 Equation equation_of(const OpAttributes& call) { return Equation::parse(call.attr<std::string>("equation")); }
@@ -30,18 +30,22 @@ BoundEquation bound_equation(const OpCall& call) {
 
 kernels::Contraction contraction_of(const OpCall& call, DType dtype) {
   const BoundEquation equation = bound_equation(call);
-  const auto operand = [&](int input) { return kernels::Labelled{equation.inputs[input], call.shape(input).dims()}; };
-  const kernels::Labelled output{equation.output, call.output_shape().dims()};
+  const auto operand = [&](int input) {
+    return kernels::Labelled{.labels = equation.inputs[input], .dims = call.shape(input).dims()};
+  };
+  const kernels::Labelled output{.labels = equation.output, .dims = call.output_shape().dims()};
   const auto bytes = static_cast<int64_t>(size_of(dtype));
   if (call.num_inputs() == 1) return {operand(0), output, bytes};
   return {operand(0), operand(1), output, bytes};
 }
 
-/// A sum of bools is true if the count of its true terms is not zero.
+/// For bools, a product is "and" and a sum is "or". This contracts them as integers, and tests each count against zero.
 Kernel logical_einsum_kernel(const OpCall& call) {
-  const int last = call.num_inputs() - 1;
-  return [last, contraction = contraction_of(call, int64), first_size = call.shape(0).num_elements(),
-          last_size = call.shape(last).num_elements(), size = call.output_shape().num_elements()](Buffers buffers) {
+  const int last = call.num_inputs() - 1;  // With one operand, the contraction ignores its second argument.
+  const int64_t first_size = call.shape(0).num_elements();
+  const int64_t last_size = call.shape(last).num_elements();
+  const int64_t size = call.output_shape().num_elements();
+  return [=, contraction = contraction_of(call, int64)](Buffers buffers) {
     const kernels::Scratch<int64_t> first(first_size);
     const kernels::Scratch<int64_t> second(last_size);
     const kernels::Scratch<int64_t> counts(size);
@@ -61,56 +65,79 @@ Kernel einsum_kernel(const OpCall& call) {
   });
 }
 
-/// The letters of a term, once each, that are or are not among `others`.
-std::string letters_of(std::string_view term, std::string_view others, bool shared) {
-  std::string letters;
+/// The distinct letters of a term, in order, split by whether some other terms have them too.
+struct Letters {
+  std::string shared;
+  std::string own;
+};
+
+Letters letters_of(std::string_view term, std::string_view other_terms) {
+  Letters letters;
   for (const char label : term) {
-    if (label != kEllipsis && !has_label(letters, label) && has_label(others, label) == shared) letters += label;
+    if (label == kEllipsis) continue;
+    std::string& group = has_label(other_terms, label) ? letters.shared : letters.own;
+    if (!has_label(group, label)) group += label;
   }
   return letters;
 }
 
 std::string ellipsis_of(std::string_view term) { return has_label(term, kEllipsis) ? std::string{kEllipsis} : ""; }
 
-/// The extents of an operand's ellipsis, and then those of some of its letters.
-Tensor operand_dims(const Backward& b, int input, const std::string& term, std::string_view letters) {
-  const Shape& shape = b.input_shape(input);
-  const size_t dots = term.find(kEllipsis);
-  const size_t extra = shape.rank() - term.size();  // How many more axes than one the ellipsis has.
-  std::vector<int64_t> axes(dots == std::string::npos ? 0 : extra + 1);
-  std::iota(axes.begin(), axes.end(), dots);
-  for (const char label : letters) {
-    const size_t at = term.find(label);
-    axes.push_back(static_cast<int64_t>(at < dots ? at : at + extra));
+/// The axes of an operand of that rank that lie under its ellipsis, followed by the first axis of each of `letters`.
+std::vector<int64_t> axes_of(std::string_view term, int rank, std::string_view letters) {
+  const size_t ellipsis_at = term.find(kEllipsis);
+  const int64_t ellipsis_rank = ellipsis_at == std::string_view::npos ? 0 : rank - (std::ssize(term) - 1);
+  std::vector<int64_t> axes(ellipsis_rank);
+  std::iota(axes.begin(), axes.end(), ellipsis_at);
+  for (const char letter : letters) {
+    const size_t at = term.find(letter);
+    // In the term, the ellipsis is a single character.
+    const int64_t shift = at > ellipsis_at ? ellipsis_rank - 1 : 0;
+    axes.push_back(static_cast<int64_t>(at) + shift);
   }
-  if (!shape.is_fully_defined()) return gather(b.input_dims(input), IntList(axes).tensor());
-  for (int64_t& axis : axes) axis = shape[axis];
-  return IntList(axes).tensor();
+  return axes;
 }
 
+/// The extents of those axes of an input, as an int64 vector.
+Tensor operand_dims(const Backward& b, int input, std::string_view term, std::string_view letters) {
+  const Shape& shape = b.input_shape(input);
+  const std::vector<int64_t> axes = axes_of(term, shape.rank(), letters);
+  if (!shape.is_fully_defined()) return gather(b.input_dims(input), IntList(axes).tensor());
+  Shape extents;
+  for (const int64_t axis : axes) extents.push_back(shape[axis]);
+  return IntList(extents).tensor();
+}
+
+// The gradient of an operand is another einsum, in which its term and the output's change places: for "ij,jk->ik", that
+// of the first operand is "ik,jk->ij". The later steps handle what this alone cannot express.
 Tensor einsum_gradient(const Backward& b, int input) {
   const Equation forward = equation_of(b);
   const std::string& term = forward.inputs[input];
+
   Equation backward{.inputs = {forward.output}, .output = ""};
   Tensors operands = {b.upstream()};
-  std::string elsewhere = forward.output;
+  std::string other_terms = forward.output;
   if (b.num_inputs() == 2) {
-    backward.inputs.push_back(forward.inputs[1 - input]);
-    operands.push_back(b.input(1 - input));
-    elsewhere += forward.inputs[1 - input];
+    const int other = 1 - input;
+    backward.inputs.push_back(forward.inputs[other]);
+    operands.push_back(b.input(other));
+    other_terms += forward.inputs[other];
   }
-  const std::string shared = letters_of(term, elsewhere, true);
+  const auto [shared, own] = letters_of(term, other_terms);
   backward.output = ellipsis_of(forward.output) + shared;
   Tensor gradient = einsum(backward.text(), operands);
+
+  // Undo the broadcasting of the ellipsis.
   if (has_label(forward.output, kEllipsis)) gradient = sum_to_shape(gradient, operand_dims(b, input, term, shared));
 
-  // Along a label that this operand alone has, the gradient is constant.
-  const std::string own = letters_of(term, elsewhere, false);
+  // A letter that only this operand has was summed over, so the gradient is constant along its axis.
   for (size_t i = 0; i < own.size(); ++i) gradient = expand_dims(gradient, -1);
   if (!own.empty()) gradient = broadcast_to(gradient, operand_dims(b, input, term, shared + own));
 
-  const Equation into_place{.inputs = {ellipsis_of(term) + shared + own}, .output = term};
-  return into_place.inputs[0] == term ? gradient : einsum(into_place.text(), gradient);
+  // Put the axes in the operand's order. If a letter repeats in its term, this also writes the values on that diagonal.
+  const std::string current_term = ellipsis_of(term) + shared + own;
+  if (current_term == term) return gradient;
+  return einsum(Equation{.inputs = {current_term}, .output = term}.text(), gradient);
 }
 
 constexpr OpDef kEinsum = OpDef("Einsum")
@@ -125,7 +152,7 @@ constexpr OpDef kEinsum = OpDef("Einsum")
                               .gradient(0, kInput1, [](const Backward& b) { return einsum_gradient(b, 0); })
                               .gradient(1, kInput0, [](const Backward& b) { return einsum_gradient(b, 1); });
 
-/// Multiplying two of the operands, and keeping the labels that are still needed.
+/// The contraction of two of the operands. Its output keeps the labels that another operand or the final output has.
 struct Pairing {
   size_t first;
   size_t second;
@@ -133,28 +160,36 @@ struct Pairing {
 };
 
 Pairing pair_up(const Equation& whole, size_t first, size_t second) {
-  std::string elsewhere = whole.output;
+  std::string other_terms = whole.output;
   for (size_t i = 0; i < whole.inputs.size(); ++i) {
-    if (i != first && i != second) elsewhere += whole.inputs[i];
+    if (i != first && i != second) other_terms += whole.inputs[i];
   }
   const std::string both = whole.inputs[first] + whole.inputs[second];
-  return {first,
-          second,
-          {{whole.inputs[first], whole.inputs[second]}, ellipsis_of(both) + letters_of(both, elsewhere, true)}};
+  return {.first = first,
+          .second = second,
+          .equation = {.inputs = {whole.inputs[first], whole.inputs[second]},
+                       .output = ellipsis_of(both) + letters_of(both, other_terms).shared}};
 }
 
+/// About how many elements a tensor with that term has.
+double estimated_size(std::string_view term, const std::map<char, int64_t>& extents) {
+  constexpr double kGuessedExtent = 32;  // For ellipses and unknown extents, which are mostly batch axes.
+  double size = 1;
+  for (const char label : term) {
+    const int64_t extent = label == kEllipsis ? kUnknown : extents.at(label);
+    size *= extent == kUnknown ? kGuessedExtent : static_cast<double>(extent);
+  }
+  return size;
+}
+
+/// The greedy choice of the next contraction: the pair with the smallest result.
 Pairing smallest_pairing(const Equation& whole, const std::map<char, int64_t>& extents) {
-  constexpr double kGuessedExtent = 32;  // For ellipses and unknown extents, which are mostly batches.
   Pairing best = pair_up(whole, 0, 1);
   double best_size = std::numeric_limits<double>::infinity();
   for (size_t second = 1; second < whole.inputs.size(); ++second) {
     for (size_t first = 0; first < second; ++first) {
       Pairing pairing = pair_up(whole, first, second);
-      double size = 1;
-      for (const char label : pairing.equation.output) {
-        size *= label == kEllipsis || extents.at(label) == kUnknown ? kGuessedExtent
-                                                                    : static_cast<double>(extents.at(label));
-      }
+      const double size = estimated_size(pairing.equation.output, extents);
       if (size < best_size) best = std::move(pairing);
       best_size = std::min(size, best_size);
     }
@@ -162,11 +197,12 @@ Pairing smallest_pairing(const Equation& whole, const std::map<char, int64_t>& e
   return best;
 }
 
+/// Replaces pairs of operands by their contraction, until the op can take those that remain.
 Tensor einsum_in_pairs(Equation equation, Tensors operands, const std::map<char, int64_t>& extents) {
   while (operands.size() > 2) {
-    const auto [first, second, step] = smallest_pairing(equation, extents);
-    operands[first] = execute(kEinsum, {operands[first], operands[second]}, {step.text()});
-    equation.inputs[first] = step.output;
+    const auto [first, second, pair_equation] = smallest_pairing(equation, extents);
+    operands[first] = execute(kEinsum, {operands[first], operands[second]}, {pair_equation.text()});
+    equation.inputs[first] = pair_equation.output;
     operands.erase(operands.begin() + static_cast<ptrdiff_t>(second));
     equation.inputs.erase(equation.inputs.begin() + static_cast<ptrdiff_t>(second));
   }
@@ -190,6 +226,7 @@ Tensor einsum(std::string_view equation, const Tensors& operands) {
     parsed = Equation::parse(equation);
     Shapes shapes;
     for (const Tensor& operand : operands) shapes.push_back(operand.shape());
+    // With one or two operands there is no order to choose, and the op's shape rule makes these checks.
     if (operands.size() != 1 && operands.size() != 2) extents = BoundEquation(parsed, shapes).extents;
   } catch (...) {
     rethrow_from(kEinsum.name());
@@ -215,6 +252,8 @@ Tensor tensordot(const Tensor& a, const Tensor& b, const std::vector<int64_t>& a
          list_to_string(axes_b), b.shape(), why);
   };
   if (axes_a.size() != axes_b.size()) refuse("their numbers differ");
+
+  // Every axis starts with a label of its own. Each paired axis of `b` then takes the label of its partner in `a`.
   std::string term_a("abcdefgh", a.rank());
   std::string term_b("ABCDEFGH", b.rank());
   for (size_t i = 0; i < axes_a.size(); ++i) {
@@ -224,7 +263,9 @@ Tensor tensordot(const Tensor& a, const Tensor& b, const std::vector<int64_t>& a
     if (differ(a.shape().dim(axes_a[i]), b.shape().dim(axes_b[i]))) refuse("their extents differ");
     paired = label;
   }
-  const Equation equation{{term_a, term_b}, letters_of(term_a, term_b, false) + letters_of(term_b, term_a, false)};
+
+  const std::string unpaired = letters_of(term_a, term_b).own + letters_of(term_b, term_a).own;
+  const Equation equation{.inputs = {term_a, term_b}, .output = unpaired};
   return einsum(equation.text(), a, b);
 }
 

@@ -1,4 +1,5 @@
-// The equations of einsum.
+// Parsing an einsum equation such as "bij,bjk->bik", and matching it against shapes. A "term" is the text for one
+// operand or for the output, and has a "label" for each axis.
 #pragma once
 
 #include <map>
@@ -18,18 +19,20 @@ struct Equation {
   std::vector<std::string> inputs;
   std::string output;
 
-  /// Throws for bad text. An output that is left out is worked out.
+  /// Throws if the text is malformed. Without "->", the output is inferred as in NumPy.
   static Equation parse(std::string_view text);
+  /// The equation with an explicit output and no spaces.
   std::string text() const;
 };
 
-/// An equation applied to shapes. Each ellipsis is replaced by a digit for each of its axes.
+/// An equation matched against the shapes of its operands. Each ellipsis is replaced by one digit for each of its axes,
+/// so that every axis has a label.
 struct BoundEquation : Equation {
   /// Throws unless the shapes fit.
   BoundEquation(const Equation& equation, const Shapes& shapes);
   Shape output_shape() const;
 
-  std::map<char, int64_t> extents;
+  std::map<char, int64_t> extents;  // Of each label.
 };
 
 inline bool has_label(std::string_view term, char label) { return term.find(label) != std::string_view::npos; }

@@ -1,4 +1,7 @@
-// The Cholesky, QR, eigenvalue and singular value decompositions.
+// The Cholesky, QR, symmetric eigenvalue and singular value decompositions, and their gradients.
+//
+// In the formulas, dX is the gradient of the loss with respect to X, and Phi(X) is the lower triangle of X with its
+// diagonal halved.
 #include <limits>
 
 #include "lib/ops/linalg/lapack_op.hpp"
@@ -22,17 +25,20 @@ constexpr MatMulOptions kSecondTransposed = {.transpose_b = true};
 Tensor plus_transpose(const Tensor& a) { return a + matrix_transpose(a); }
 Tensor minus_transpose(const Tensor& a) { return a - matrix_transpose(a); }
 
+// Cholesky: A = L L^T.
+
 Kernel cholesky_kernel(const OpCall& call) {
   return lapack_kernel(call, call.shape(0), []<class T>(Matrices m, Buffers buffers) {
     Lapack<T>::cholesky(m, buffers.in<T>(0), buffers.out<T>());
   });
 }
 
+// dA = (S + S^T) / 2, where S = L^-T Phi(L^T dL) L^-1.
 Tensor cholesky_gradient(const Backward& b) {
   const Tensor& l = b.output();
-  const Tensor middle = lower_with_half_diagonal(matmul(l, b.upstream(), kFirstTransposed));
-  const Tensor half_solved = linalg::triangular_solve(l, middle, {.adjoint = true});
-  return 0.5 * plus_transpose(linalg::triangular_solve(l, matrix_transpose(half_solved), {.adjoint = true}));
+  const Tensor phi = lower_with_half_diagonal(matmul(l, b.upstream(), kFirstTransposed));
+  const Tensor left_solved = linalg::triangular_solve(l, phi, {.adjoint = true});
+  return 0.5 * plus_transpose(linalg::triangular_solve(l, matrix_transpose(left_solved), {.adjoint = true}));
 }
 
 constexpr OpDef kCholesky = matrix_op("Cholesky")
@@ -41,6 +47,8 @@ constexpr OpDef kCholesky = matrix_op("Cholesky")
                                 .kernel(cholesky_kernel)
                                 .gradient(0, kOutputs, cholesky_gradient);
 
+// The option full_matrices of QR and SVD, which completes an orthogonal factor to a square matrix.
+
 bool is_full(const OpAttributes& call) { return call.attr<bool>("full_matrices"); }
 
 /// How many columns an orthogonal factor with that many rows has.
@@ -48,7 +56,7 @@ int64_t vector_count(const OpCall& call, int64_t rows) { return is_full(call) ? 
 
 Shape check_added_columns(const OpCall& call) {
   const Shape& vectors = call.shape(0);
-  batch_shape(vectors);
+  batch_shape(vectors);  // Throws unless they are matrices.
   const Shape factored = shape_input(call, 1);
   const int64_t needed = diagonal_extent(factored);
   if (needed != kUnknown && vectors.dim(-1) - needed > call.attr<int64_t>("allowed")) {
@@ -58,7 +66,8 @@ Shape check_added_columns(const OpCall& call) {
   return vectors;
 }
 
-/// Hands on the gradient of an orthogonal factor. It is an op because a graph may learn the extents only when it runs.
+/// The identity on the gradient of an orthogonal factor, but throws if full_matrices added more than `allowed` columns
+/// to that factor. The check is an op because a graph may learn the extents only when it runs.
 constexpr OpDef kCheckAddedColumns = matrix_op("CheckAddedColumns")
                                          .input("factored_shape", int64)
                                          .output("output", "T")
@@ -68,11 +77,14 @@ constexpr OpDef kCheckAddedColumns = matrix_op("CheckAddedColumns")
                                          .shape(check_added_columns)
                                          .gradient(0, kNothing, [](const Backward& b) { return b.upstream(); });
 
-/// The gradient of an orthogonal factor, to which `full_matrices` may have added up to `allowed` columns.
-Tensor vectors_upstream(const Backward& b, int output, int allowed) {
+/// The upstream gradient of an orthogonal factor, checked in that way.
+Tensor vectors_upstream(const Backward& b, int output, int allowed_columns) {
   if (!is_full(b)) return b.upstream(output);
-  return execute(kCheckAddedColumns, {b.upstream(output), b.input_dims(0)}, {std::string(b.op().name()), allowed});
+  const std::string factorization(b.op().name());
+  return execute(kCheckAddedColumns, {b.upstream(output), b.input_dims(0)}, {factorization, allowed_columns});
 }
+
+// QR: A = Q R.
 
 Shapes qr_shapes(const OpCall& call) {
   const Shape& a = call.shape(0);
@@ -87,30 +99,33 @@ Kernel qr_kernel(const OpCall& call) {
   });
 }
 
-/// The triangle, with NaN in each column that depends on those before it: its diagonal element is rounding noise.
+/// `r`, with NaN in each column that is linearly dependent on the earlier ones, where QR is not differentiable. The
+/// diagonal element of such a column is rounding noise, and dividing by it would give a huge but finite gradient.
 Tensor with_nan_if_dependent(const Tensor& r) {
-  const Tensor known = stop_gradient(r);
-  const double noise =
-      visit_floating(r.dtype(), []<class T>() -> double { return 8 * std::numeric_limits<T>::epsilon(); });
-  const Tensor is_dependent = abs(linalg::diag_part(known)) < noise * norm(known, {.axis = -2});
+  constexpr double kNoiseInEpsilons = 8;
+  const double noise = kNoiseInEpsilons * epsilon_of(r.dtype());
+  const Tensor constant_r = stop_gradient(r);
+  const Tensor is_dependent = abs(linalg::diag_part(constant_r)) < noise * norm(constant_r, {.axis = -2});
   return where(expand_dims(is_dependent, -2), std::numeric_limits<double>::quiet_NaN(), r);
 }
 
+// dA = (dQ + Q (Phi(M) + Phi(M)^T)) R^-T, where M = R dR^T - dQ^T Q.
 Tensor qr_gradient_for_square_r(const Tensor& q, const Tensor& r, const Tensor& dq, const Tensor& dr) {
   const Tensor m = matmul(r, dr, kSecondTransposed) - matmul(dq, q, kFirstTransposed);
-  const Tensor times_r = dq + matmul(q, plus_transpose(lower_with_half_diagonal(m)));
+  const Tensor numerator = dq + matmul(q, plus_transpose(lower_with_half_diagonal(m)));
   return matrix_transpose(
-      linalg::triangular_solve(with_nan_if_dependent(r), matrix_transpose(times_r), {.lower = false}));
+      linalg::triangular_solve(with_nan_if_dependent(r), matrix_transpose(numerator), {.lower = false}));
 }
 
 Tensor qr_gradient(const Backward& b) {
-  const Tensor q_upstream = vectors_upstream(b, 0, 0);
+  const Tensor q_upstream = vectors_upstream(b, 0, /*allowed_columns=*/0);
   const Tensor& q = b.output(0);
-  const Shape r_shape = b.output(1).shape();
-  if (r_shape.dim(-1) != kUnknown && r_shape.dim(-1) == r_shape.dim(-2)) {
+  if (is_known_to_be_square(b.output(1).shape())) {
     return qr_gradient_for_square_r(q, b.output(1), q_upstream, b.upstream(1));
   }
-  // The leading square of a wide matrix fixes q, and the rest of r is q's transpose times the remaining columns.
+
+  // Split a wide matrix as A = [A0 A1] and R = [R0 R1], with A0 and R0 square. Then A0 = Q R0 is a square problem, and
+  // R1 = Q^T A1. That gives dA1 = Q dR1, and adds A1 dR1^T to dQ.
   const Tensor sizes = stack({extent_of(q, -1), scalar(-1, int64)});
   const Tensors r = split(b.output(1), sizes, -1);
   const Tensors dr = split(b.upstream(1), sizes, -1);
@@ -126,6 +141,8 @@ constexpr OpDef kQr = matrix_op("Qr")
                           .kernel(qr_kernel)
                           .gradient(0, kOutputs, qr_gradient);
 
+// The symmetric eigendecomposition: A = V diag(e) V^T.
+
 /// The shape of the eigenvalues or singular values.
 Shape spectrum_shape(const Shape& matrices) {
   const Shape batch = batch_shape(matrices);
@@ -135,38 +152,50 @@ Shape spectrum_shape(const Shape& matrices) {
   return joined({batch, {diagonal_extent(matrices)}});
 }
 
-/// The norm of each column, as a constant.
-Tensor magnitudes_of(const Tensor& matrices) { return norm(stop_gradient(matrices), {.axis = -2}); }
+/// The norm of each column. No gradient passes through it.
+Tensor column_norms(const Tensor& matrices) { return norm(stop_gradient(matrices), {.axis = -2}); }
 
+// As in TensorFlow, vectors that were not asked for have the shape [0].
 Shapes eigh_shapes(const OpCall& call) {
   const Shape square = square_shape(call.shape(0));
   return {spectrum_shape(square), call.attr<bool>("compute_v") ? square : Shape{0}};
 }
 
 Kernel eigh_kernel(const OpCall& call) {
-  return lapack_kernel(call, call.shape(0),
-                       [vectors = call.attr<bool>("compute_v")]<class T>(Matrices m, Buffers buffers) {
-                         Lapack<T>::eigh(m, buffers.in<T>(0), buffers.out<T>(0), vectors ? buffers.out<T>(1) : nullptr);
-                       });
+  const bool has_vectors = call.attr<bool>("compute_v");
+  return lapack_kernel(call, call.shape(0), [has_vectors]<class T>(Matrices m, Buffers buffers) {
+    T* v = has_vectors ? buffers.out<T>(1) : nullptr;
+    Lapack<T>::eigh(m, buffers.in<T>(0), buffers.out<T>(0), v);
+  });
 }
 
+// The gradient with respect to the symmetric matrix is
+//
+//   G = V (diag(de) + W / 2) V^T,  where W[i, j] = (V^T dV - dV^T V)[i, j] / (e[j] - e[i]).
+//
+// The op reads only the lower triangle, in which an element off the diagonal stands for two. So dA = Phi(G + G^T).
+//
+// At repeated eigenvalues the eigenvectors are not differentiable, and W divides by zero: see spectral_gaps.hpp.
 Tensor eigh_gradient(const Backward& b) {
   const bool has_vectors = b.attr<bool>("compute_v");
   const Tensor v = has_vectors ? b.output(1) : linalg::eigh(b.input(0)).v;
   const bool uses_vectors = has_vectors && b.has_upstream(1);
-  const Tensor lower_twice = 2 * lower_with_half_diagonal(stop_gradient(b.input(0)));  // `eigh` reads no more.
+
+  // 2 Phi(A) has the same quadratic form v^T A v as the symmetric matrix, and needs only the triangle that the op read.
+  const Tensor lower_twice = 2 * lower_with_half_diagonal(stop_gradient(b.input(0)));
   Spectrum spectrum = {.values = b.output(0),
                        .gradient = b.upstream(0),
-                       .errors = errors_of(b.output(0), lower_twice, v, v),
+                       .errors = rounding_errors(b.output(0), lower_twice, v, v),
                        .uses_values = b.has_upstream(0)};
   if (uses_vectors) {
-    spectrum.magnitudes = magnitudes_of(b.upstream(1));
+    spectrum.magnitudes = column_norms(b.upstream(1));
     spectrum.core = core_matrix(spectrum, b.input(0), v, v);
   }
+
   Tensor middle = diagonal_of_gradient(spectrum);
   if (uses_vectors) {
-    const Tensor turning = minus_transpose(matmul(v, b.upstream(1), kFirstTransposed));
-    middle += 0.5 * divide_by_gaps(turning, Gap::difference, spectrum);
+    const Tensor skew = minus_transpose(matmul(v, b.upstream(1), kFirstTransposed));
+    middle += 0.5 * divide_by_gaps(skew, Gap::difference, spectrum);
   }
   return lower_with_half_diagonal(plus_transpose(matmul(matmul(v, middle), v, kSecondTransposed)));
 }
@@ -179,6 +208,13 @@ constexpr OpDef kEigh = matrix_op("SelfAdjointEigV2")
                             .kernel(eigh_kernel)
                             .gradient(0, kInput0 | kOutputs, eigh_gradient);
 
+// The singular value decomposition: A = U diag(s) V^T.
+
+// The positions of its outputs.
+constexpr int kS = 0;
+constexpr int kU = 1;
+constexpr int kV = 2;
+
 Shapes svd_shapes(const OpCall& call) {
   const Shape& a = call.shape(0);
   const Shape values = spectrum_shape(a);
@@ -188,64 +224,85 @@ Shapes svd_shapes(const OpCall& call) {
 }
 
 Kernel svd_kernel(const OpCall& call) {
-  const bool vectors = call.attr<bool>("compute_uv");
-  return lapack_kernel(call, call.shape(0), [vectors, full = is_full(call)]<class T>(Matrices m, Buffers buffers) {
-    Lapack<T>::svd(m, full, buffers.in<T>(0), buffers.out<T>(0), vectors ? buffers.out<T>(1) : nullptr,
-                   buffers.out<T>(2));
+  const bool has_vectors = call.attr<bool>("compute_uv");
+  return lapack_kernel(call, call.shape(0), [has_vectors, full = is_full(call)]<class T>(Matrices m, Buffers buffers) {
+    T* u = has_vectors ? buffers.out<T>(kU) : nullptr;
+    Lapack<T>::svd(m, full, buffers.in<T>(0), buffers.out<T>(kS), u, buffers.out<T>(kV));
   });
 }
 
-/// The columns that have a singular value, and with `full_matrices` also those that it added.
-Tensors split_vectors(const Backward& b, const Tensor& vectors) {
-  if (!is_full(b)) return {vectors};
-  return split(vectors, stack({extent_of(b.output(0), -1), scalar(-1, int64)}), -1);
-}
-
-/// What reaches the left or the right singular vectors.
-struct SideGradient {
-  Tensor turning;  // Of each vector toward each other one: an antisymmetric matrix.
-  Tensor outward;  // Out of the space that they span, divided by their values. An empty handle if there is no outside.
+/// The columns of U or V, or of their gradients, in two groups.
+struct SplitColumns {
+  Tensor thin;   // Those that have a singular value.
+  Tensor added;  // Those that full_matrices added. An empty handle without that option.
 };
 
-SideGradient side_gradient(const Backward& b, int output, const Tensor& vectors, const Spectrum& spectrum) {
-  if (!b.has_upstream(output)) return {scalar(0, vectors.dtype()), {}};
-  const Tensors upstream = split_vectors(b, vectors_upstream(b, output, 1));
-  const Tensor overlap = matmul(vectors, upstream[0], kFirstTransposed);
-  const Shape shape = vectors.shape();
-  if (shape.dim(-1) != kUnknown && shape.dim(-1) == shape.dim(-2)) return {minus_transpose(overlap), {}};
-  Tensor outside = upstream[0] - matmul(vectors, overlap);
-  if (is_full(b)) {
-    outside -= matmul(split_vectors(b, b.output(output))[1], matmul(upstream[1], vectors, kFirstTransposed));
-  }
-  return {minus_transpose(overlap), divide_by_gaps(outside, Gap::from_zero, spectrum)};
+SplitColumns split_columns(const Backward& b, const Tensor& columns) {
+  if (!is_full(b)) return {.thin = columns, .added = {}};
+  const Tensors parts = split(columns, stack({extent_of(b.output(kS), -1), scalar(-1, int64)}), -1);
+  return {.thin = parts[0], .added = parts[1]};
 }
 
-Tensor svd_gradient(const Backward& b) {
-  const bool has_vectors = b.attr<bool>("compute_uv");
-  const auto needed = [&](int output) { return split_vectors(b, b.output(output))[0]; };
-  const auto [s, u, v] = has_vectors ? linalg::Svd{b.output(0), needed(1), needed(2)} : linalg::svd(b.input(0));
-  Spectrum spectrum = {.values = b.output(0),
-                       .gradient = b.upstream(0),
-                       .errors = errors_of(b.output(0), b.input(0), u, v),
-                       .singular = true,
-                       .uses_values = b.has_upstream(0)};
-  if (!has_vectors || !(b.has_upstream(1) || b.has_upstream(2))) {
-    return matmul(matmul(u, diagonal_of_gradient(spectrum)), v, kSecondTransposed);
-  }
+/// The factors without any added columns. If the op gave only the singular values, they are computed now.
+linalg::Svd thin_factors(const Backward& b) {
+  if (!b.attr<bool>("compute_uv")) return linalg::svd(b.input(0));
+  return {.s = b.output(kS), .u = split_columns(b, b.output(kU)).thin, .v = split_columns(b, b.output(kV)).thin};
+}
 
-  const auto magnitudes = [&](int output) { return magnitudes_of(split_vectors(b, b.upstream(output))[0]); };
-  spectrum.magnitudes = magnitudes(1) + magnitudes(2);
+/// The terms that the gradient of U contributes, or likewise that of V.
+struct VectorTerms {
+  Tensor skew;        // U^T dU - dU^T U, from rotations of the vectors within their span.
+  Tensor complement;  // (I - U U^T) dU diag(1 / s), from their leaving that span. An empty handle if it is zero.
+};
+
+VectorTerms vector_terms(const Backward& b, int output, const Tensor& vectors, const Spectrum& spectrum) {
+  if (!b.has_upstream(output)) return {.skew = scalar(0, vectors.dtype()), .complement = {}};
+
+  // A single added column is determined, up to its sign, by being orthogonal to the others. Several are not.
+  const SplitColumns upstream = split_columns(b, vectors_upstream(b, output, /*allowed_columns=*/1));
+  const Tensor overlap = matmul(vectors, upstream.thin, kFirstTransposed);
+  if (is_known_to_be_square(vectors.shape())) return {.skew = minus_transpose(overlap), .complement = {}};
+
+  Tensor outside = upstream.thin - matmul(vectors, overlap);
+  if (is_full(b)) {
+    // To stay orthogonal, the added column N moves whenever the others leave their span. That gives the term -N dN^T U.
+    outside -= matmul(split_columns(b, b.output(output)).added, matmul(upstream.added, vectors, kFirstTransposed));
+  }
+  return {.skew = minus_transpose(overlap), .complement = divide_by_gaps(outside, Gap::from_zero, spectrum)};
+}
+
+// With J = U^T dU - dU^T U and K = V^T dV - dV^T V,
+//
+//   dA = U (diag(ds) + W / 2) V^T + (I - U U^T) dU diag(1 / s) V^T + U diag(1 / s) dV^T (I - V V^T),
+//   where W[i, j] = (J + K)[i, j] / (s[j] - s[i]) + (J - K)[i, j] / (s[j] + s[i]).
+//
+// The usual form of W has the single denominator s[j]^2 - s[i]^2. Partial fractions are better in two ways. At repeated
+// singular values, where the singular vectors are not differentiable, only the first fraction divides by zero, so
+// spectral_gaps.hpp can deal with it alone. And there are no squares that could underflow.
+Tensor svd_gradient(const Backward& b) {
+  const auto [s, u, v] = thin_factors(b);
+  Spectrum spectrum = {.values = b.output(kS),
+                       .gradient = b.upstream(kS),
+                       .errors = rounding_errors(b.output(kS), b.input(0), u, v),
+                       .singular = true,
+                       .uses_values = b.has_upstream(kS)};
+  const bool uses_vectors = b.attr<bool>("compute_uv") && (b.has_upstream(kU) || b.has_upstream(kV));
+  if (!uses_vectors) return matmul(matmul(u, diagonal_of_gradient(spectrum)), v, kSecondTransposed);
+
+  const auto magnitudes = [&](int output) { return column_norms(split_columns(b, b.upstream(output)).thin); };
+  spectrum.magnitudes = magnitudes(kU) + magnitudes(kV);
   spectrum.core = core_matrix(spectrum, b.input(0), u, v);
-  const SideGradient left = side_gradient(b, 1, u, spectrum);
-  const SideGradient right = side_gradient(b, 2, v, spectrum);
-  // Only turning both sides together is singular at equal values. The usual form, over the difference of the values'
-  // squares, would not set that part aside, and its squares could underflow.
-  const Tensor together = divide_by_gaps(left.turning + right.turning, Gap::difference, spectrum);
-  const Tensor apart = divide_by_gaps(left.turning - right.turning, Gap::sum, spectrum);
-  Tensor times_v = matmul(u, diagonal_of_gradient(spectrum) + 0.5 * (together + apart));
-  if (left.outward.defined()) times_v += left.outward;
-  Tensor gradient = matmul(times_v, v, kSecondTransposed);
-  if (right.outward.defined()) gradient += matmul(u, right.outward, kSecondTransposed);
+
+  const VectorTerms left = vector_terms(b, kU, u, spectrum);
+  const VectorTerms right = vector_terms(b, kV, v, spectrum);
+  const Tensor over_differences = divide_by_gaps(left.skew + right.skew, Gap::difference, spectrum);
+  const Tensor over_sums = divide_by_gaps(left.skew - right.skew, Gap::sum, spectrum);
+
+  // The first two terms of dA both end in V^T, so they share that product.
+  Tensor left_factor = matmul(u, diagonal_of_gradient(spectrum) + 0.5 * (over_differences + over_sums));
+  if (left.complement.defined()) left_factor += left.complement;
+  Tensor gradient = matmul(left_factor, v, kSecondTransposed);
+  if (right.complement.defined()) gradient += matmul(u, right.complement, kSecondTransposed);
   return gradient;
 }
 
@@ -270,21 +327,23 @@ Tensor linalg::cholesky(const Tensor& a) { return execute(kCholesky, {a}); }
 
 linalg::Qr linalg::qr(const Tensor& a, const FactorOptions& options) {
   const Tensors results = execute_all(kQr, {a}, {options.full_matrices});
-  return {results[0], results[1]};
+  return {.q = results[0], .r = results[1]};
 }
 
 linalg::Eigh linalg::eigh(const Tensor& a) {
-  const Tensors results = execute_all(kEigh, {a}, {true});
-  return {results[0], results[1]};
+  const Tensors results = execute_all(kEigh, {a}, {/*compute_v=*/true});
+  return {.e = results[0], .v = results[1]};
 }
 
-Tensor linalg::eigvalsh(const Tensor& a) { return execute_all(kEigh, {a}, {false})[0]; }
+Tensor linalg::eigvalsh(const Tensor& a) { return execute_all(kEigh, {a}, {/*compute_v=*/false})[0]; }
 
 linalg::Svd linalg::svd(const Tensor& a, const FactorOptions& options) {
-  const Tensors results = execute_all(kSvd, {a}, {true, options.full_matrices});
-  return {results[0], results[1], results[2]};
+  const Tensors results = execute_all(kSvd, {a}, {/*compute_uv=*/true, options.full_matrices});
+  return {.s = results[kS], .u = results[kU], .v = results[kV]};
 }
 
-Tensor linalg::svdvals(const Tensor& a) { return execute_all(kSvd, {a}, {false, false})[0]; }
+Tensor linalg::svdvals(const Tensor& a) {
+  return execute_all(kSvd, {a}, {/*compute_uv=*/false, /*full_matrices=*/false})[kS];
+}
 
 }  // namespace tapeflow

@@ -6,7 +6,7 @@
 
 namespace tapeflow {
 
-/// The start of an op on one batch of matrices.
+/// The start of the definition of an op whose first input is a batch of floating matrices.
 constexpr OpDef matrix_op(std::string_view name) { return OpDef(name).input("input", "T").type("T", kFloating); }
 
 /// A known shape as LAPACK's kernels take it.
@@ -14,10 +14,10 @@ inline kernels::Matrices matrices_of(const Shape& shape) {
   if (shape[-2] > kernels::kMaxLapackExtent || shape[-1] > kernels::kMaxLapackExtent) {
     fail("the matrices of {} are too large: LAPACK takes extents up to {}", shape, kernels::kMaxLapackExtent);
   }
-  return {batch_shape(shape).num_elements(), shape[-2], shape[-1]};
+  return {.count = batch_shape(shape).num_elements(), .rows = shape[-2], .columns = shape[-1]};
 }
 
-/// The shape rule of an op from square matrices to others.
+/// The shape rule of an op that takes square matrices and gives matrices of the same shape.
 inline Shape like_square_input(const OpCall& call) { return square_shape(call.shape(0)); }
 
 /// A kernel that calls `body.operator()<T>(matrices, buffers)`, with the matrices of `shape`.

@@ -1,4 +1,4 @@
-// Matrix products.
+// Matrix products: MatMul for two matrices, and BatchMatMulV2 for batches of them that broadcast.
 #include "tapeflow/matmul.hpp"
 
 #include "lib/ops/linalg/matrices.hpp"
@@ -8,29 +8,39 @@
 namespace tapeflow {
 namespace {
 
-// Both ops give the two flags first, under different names.
+// The two flags are the first attributes of both ops, but under different names, so they are read by position.
 MatMulOptions transposes(const OpAttributes& call) {
-  return {call.attrs()[0].get<bool>(), call.attrs()[1].get<bool>()};
+  return {.transpose_a = call.attrs()[0].get<bool>(), .transpose_b = call.attrs()[1].get<bool>()};
+}
+
+/// The extents of an operand's matrices, after any transposition.
+struct MatrixExtents {
+  int64_t rows;
+  int64_t columns;
+};
+
+MatrixExtents extents_of(const Shape& shape, bool transposed) {
+  if (transposed) return {.rows = shape.dim(-1), .columns = shape.dim(-2)};
+  return {.rows = shape.dim(-2), .columns = shape.dim(-1)};
 }
 
 /// The shape of one matrix of the result.
 Shape product_shape(const OpCall& call) {
-  const Shape& a = call.shape(0);
-  const Shape& b = call.shape(1);
   const auto [transpose_a, transpose_b] = transposes(call);
-  const int64_t inner_a = a.dim(transpose_a ? -2 : -1);
-  const int64_t inner_b = b.dim(transpose_b ? -1 : -2);
-  if (differ(inner_a, inner_b)) {
-    fail("cannot multiply {}{} by {}{}: the inner dimensions {} and {} differ", a, transpose_a ? " transposed" : "", b,
-         transpose_b ? " transposed" : "", inner_a, inner_b);
+  const MatrixExtents a = extents_of(call.shape(0), transpose_a);
+  const MatrixExtents b = extents_of(call.shape(1), transpose_b);
+  if (differ(a.columns, b.rows)) {
+    fail("cannot multiply {}{} by {}{}: the inner dimensions {} and {} differ", call.shape(0),
+         transpose_a ? " transposed" : "", call.shape(1), transpose_b ? " transposed" : "", a.columns, b.rows);
   }
-  return {a.dim(transpose_a ? -1 : -2), b.dim(transpose_b ? -2 : -1)};
+  return {a.rows, b.columns};
 }
 
 kernels::Gemm gemm_of(const OpCall& call) {
   const auto [transpose_a, transpose_b] = transposes(call);
-  const Shape& c = call.output_shape();
-  return kernels::contiguous_gemm(c[-2], c[-1], call.shape(0)[transpose_a ? -2 : -1], transpose_a, transpose_b);
+  const Shape& product = call.output_shape();
+  const int64_t inner = call.shape(0)[transpose_a ? -2 : -1];
+  return kernels::contiguous_gemm(product[-2], product[-1], inner, transpose_a, transpose_b);
 }
 
 Shape matmul_shape(const OpCall& call) {
@@ -48,15 +58,18 @@ Kernel matmul_kernel(const OpCall& call) {
   });
 }
 
+// For C = A B with upstream gradient dC, the gradients are dA = dC B^T and dB = A^T dC. An operand that was transposed
+// gets the transpose of that: B dC^T, or dC^T A. The flags do all the transposing, so nothing is copied.
+
 Tensor gradient_of_a(const Backward& b) {
   const auto [transpose_a, transpose_b] = transposes(b);
-  if (transpose_a) return matmul(b.input(1), b.upstream(), {transpose_b, true});
-  return matmul(b.upstream(), b.input(1), {false, !transpose_b});
+  if (transpose_a) return matmul(b.input(1), b.upstream(), {.transpose_a = transpose_b, .transpose_b = true});
+  return matmul(b.upstream(), b.input(1), {.transpose_b = !transpose_b});
 }
 
-Tensor gradient_of_b(const Tensor& a, const Tensor& upstream, const MatMulOptions& options) {
-  if (options.transpose_b) return matmul(upstream, a, {true, options.transpose_a});
-  return matmul(a, upstream, {!options.transpose_a, false});
+Tensor gradient_of_b(const Tensor& a, const Tensor& upstream, const MatMulOptions& forward) {
+  if (forward.transpose_b) return matmul(upstream, a, {.transpose_a = true, .transpose_b = forward.transpose_a});
+  return matmul(a, upstream, {.transpose_a = !forward.transpose_a});
 }
 
 constexpr OpDef kMatMul =
@@ -67,7 +80,7 @@ constexpr OpDef kMatMul =
         .attr("transpose_a", false)
         .attr("transpose_b", false)
         .type("T", kNumeric)
-        .attr("grad_a", false)  // These two are hints for other devices.
+        .attr("grad_a", false)  // TensorFlow's graphs carry these two as hints for other devices. They are ignored.
         .attr("grad_b", false)
         .shape(matmul_shape)
         .kernel(matmul_kernel)
@@ -87,9 +100,10 @@ Kernel batch_matmul_kernel(const OpCall& call) {
   });
 }
 
+/// Sums a gradient over the batch axes along which the input was broadcast.
 Tensor summed_to_input(const Backward& b, int input, const Tensor& gradient) {
-  const bool fits = gradient.shape().is_fully_defined() && gradient.shape() == b.input_shape(input);
-  return fits ? gradient : sum_to_shape(gradient, b.input_dims(input));
+  const bool has_input_shape = gradient.shape().is_fully_defined() && gradient.shape() == b.input_shape(input);
+  return has_input_shape ? gradient : sum_to_shape(gradient, b.input_dims(input));
 }
 
 Tensor batch_gradient_of_b(const Backward& b) {
@@ -97,8 +111,10 @@ Tensor batch_gradient_of_b(const Backward& b) {
   const MatMulOptions options = transposes(b);
   const int64_t inner = a.shape().dim(-1);
   const int64_t columns = b.upstream().shape().dim(-1);
-  if (b.input_shape(1).rank() == 2 && !options.transpose_a && inner > 0 && columns > 0) {
-    // With the batch stacked into rows, one product also sums over it.
+  const bool b_is_one_matrix = b.input_shape(1).rank() == 2;
+  const bool are_known_and_not_empty = inner > 0 && columns > 0;
+  if (b_is_one_matrix && !options.transpose_a && are_known_and_not_empty) {
+    // With the matrices of the batch stacked into one tall matrix, a single product also does the sum over the batch.
     return gradient_of_b(reshape(a, {-1, inner}), reshape(b.upstream(), {-1, columns}), options);
   }
   return summed_to_input(b, 1, gradient_of_b(a, b.upstream(), options));
@@ -112,7 +128,7 @@ constexpr OpDef kBatchMatMul =
         .type("T", kNumeric)
         .attr("adj_x", false)
         .attr("adj_y", false)
-        .attr("grad_x", false)  // These two are hints for other devices.
+        .attr("grad_x", false)  // Ignored, like MatMul's grad_a and grad_b.
         .attr("grad_y", false)
         .shape(batch_matmul_shape)
         .kernel(batch_matmul_kernel)
@@ -131,7 +147,7 @@ OpList matmul_ops() {
 
 Tensor matmul(const Tensor& a, const Tensor& b, const MatMulOptions& options) {
   const OpDef& op = a.rank() > 2 || b.rank() > 2 ? kBatchMatMul : kMatMul;
-  return execute(op, {a, b}, {options.transpose_a, options.transpose_b, false, false});
+  return execute(op, {a, b}, {options.transpose_a, options.transpose_b, /*grad_a=*/false, /*grad_b=*/false});
 }
 
 }  // namespace tapeflow

@@ -1,6 +1,7 @@
 #include "lib/ops/linalg/matrices.hpp"
 
 #include <algorithm>
+#include <limits>
 
 #include "tapeflow/linalg.hpp"
 
@@ -14,7 +15,7 @@ Shape batch_shape(const Shape& matrices) {
 Shape square_shape(const Shape& matrices) {
   const Shape batch = batch_shape(matrices);
   if (differ(matrices.dim(-2), matrices.dim(-1))) fail("needs square matrices, but got the shape {}", matrices);
-  const int64_t order = std::max(matrices.dim(-2), matrices.dim(-1));
+  const int64_t order = std::max(matrices.dim(-2), matrices.dim(-1));  // kUnknown is -1, so a known extent wins.
   return joined({batch, {order, order}});
 }
 
@@ -32,7 +33,16 @@ kernels::BatchPairs batch_pairs(const Shape& first, const Shape& second) {
   return {first.dims().first(first.rank() - 2), second.dims().first(second.rank() - 2)};
 }
 
+// kUnknown is -1, so it wins over any known extent.
 int64_t diagonal_extent(const Shape& matrices) { return std::min(matrices.dim(-2), matrices.dim(-1)); }
+
+bool is_known_to_be_square(const Shape& matrices) {
+  return matrices.dim(-1) != kUnknown && matrices.dim(-1) == matrices.dim(-2);
+}
+
+double epsilon_of(DType dtype) {
+  return visit_floating(dtype, []<class T>() -> double { return std::numeric_limits<T>::epsilon(); });
+}
 
 Tensor per_matrix(const Tensor& numbers) { return expand_dims(expand_dims(numbers, -1), -1); }
 

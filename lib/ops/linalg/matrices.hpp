@@ -6,25 +6,32 @@
 
 namespace tapeflow {
 
-/// The axes before the matrices. Throws if there are no matrices.
+/// The axes before the last two. Throws if the rank is below 2.
 Shape batch_shape(const Shape& matrices);
 
-/// The shape of square matrices, with what one extent says of the other. Throws if they are not square.
+/// The shape of a batch of square matrices. If only one of the last two extents is known, the other is set to it.
+/// Throws if they differ.
 Shape square_shape(const Shape& matrices);
 
 /// The batch axes that those of two operands broadcast to.
 Shape broadcast_batches(const Shape& first, const Shape& second);
 
-/// Which of their matrices meet.
+/// For each matrix of the broadcast batch, which matrix of each operand it is computed from.
 kernels::BatchPairs batch_pairs(const Shape& first, const Shape& second);
 
-/// The smaller of a matrix's extents, if both are known.
+/// The length of the diagonal, min(rows, columns). It is unknown if either of those is.
 int64_t diagonal_extent(const Shape& matrices);
 
-/// Gives one number for each matrix two more axes, so that it broadcasts against them.
+/// Whether the last two extents are known and equal.
+bool is_known_to_be_square(const Shape& matrices);
+
+/// The machine epsilon of a floating dtype.
+double epsilon_of(DType dtype);
+
+/// Appends two axes of extent 1 to a batch of numbers, so that each broadcasts over one matrix of a batch.
 Tensor per_matrix(const Tensor& numbers);
 
-/// The lower triangle of each matrix, with half of its diagonal.
+/// The lower triangle of each matrix, with its diagonal halved. Formulas for gradients call this Phi.
 Tensor lower_with_half_diagonal(const Tensor& matrices);
 
 }  // namespace tapeflow

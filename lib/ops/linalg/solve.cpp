@@ -1,4 +1,4 @@
-// Linear systems, inverses and determinants.
+// Linear systems, inverses and determinants. In the formulas, dX is the gradient of the loss with respect to X.
 #include "lib/ops/linalg/lapack_op.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
@@ -24,14 +24,15 @@ Shape solution_shape(const OpCall& call) {
   return {std::max(matrix.dim(-1), rhs.dim(-2)), rhs.dim(-1)};
 }
 
-/// Solves the transposed system for the right-hand side's gradient, from which the matrix's follows.
-template <class Restrict>
-void solve_gradients(Backward& b, const Tensor& rhs_gradient, const Restrict& restrict_to_matrix) {
+/// For X = A^-1 B, the gradients are dB = A^-T dX and dA = -dB X^T. The caller computes dB with its own solver.
+/// `keep_read_part` zeroes the elements of a matrix that the solver does not read.
+template <class KeepReadPart>
+void solve_gradients(Backward& b, const Tensor& rhs_gradient, const KeepReadPart& keep_read_part) {
   if (b.needs(1)) b.set(1, sum_to_shape(rhs_gradient, b.input_dims(1)));
   if (!b.needs(0)) return;
   const Tensor product = is_adjoint(b) ? matmul(b.output(), rhs_gradient, {.transpose_b = true})
                                        : matmul(rhs_gradient, b.output(), {.transpose_b = true});
-  b.set(0, -restrict_to_matrix(sum_to_shape(product, b.input_dims(0))));
+  b.set(0, -keep_read_part(sum_to_shape(product, b.input_dims(0))));
 }
 
 constexpr OpDef solving_op(std::string_view name) {
@@ -49,14 +50,16 @@ Kernel solve_kernel(const OpCall& call) {
   });
 }
 
+void general_solve_gradients(Backward& b) {
+  const Tensor rhs_gradient = linalg::solve(b.input(0), b.upstream(), {.adjoint = !is_adjoint(b)});
+  solve_gradients(b, rhs_gradient, [](Tensor whole) { return whole; });
+}
+
 constexpr OpDef kSolve = solving_op("MatrixSolve")
                              .attr("adjoint", false)
                              .shape(solve_shape)
                              .kernel(solve_kernel)
-                             .gradients(kInput0 | kOutputs, [](Backward& b) {
-                               const Tensor solved = linalg::solve(b.input(0), b.upstream(), {!is_adjoint(b)});
-                               solve_gradients(b, solved, [](Tensor whole) { return whole; });
-                             });
+                             .gradients(kInput0 | kOutputs, general_solve_gradients);
 
 Shape triangular_solve_shape(const OpCall& call) {
   const Shape batch = broadcast_batches(call.shape(0), call.shape(1));
@@ -74,8 +77,12 @@ Kernel triangular_solve_kernel(const OpCall& call) {
 
 void triangular_solve_gradients(Backward& b) {
   const bool lower = b.attr<bool>("lower");
-  solve_gradients(b, linalg::triangular_solve(b.input(0), b.upstream(), {lower, !is_adjoint(b)}),
-                  [&](const Tensor& whole) { return linalg::band_part(whole, lower ? -1 : 0, lower ? 0 : -1); });
+  const Tensor rhs_gradient =
+      linalg::triangular_solve(b.input(0), b.upstream(), {.lower = lower, .adjoint = !is_adjoint(b)});
+  const auto keep_triangle = [&](const Tensor& whole) {
+    return lower ? linalg::band_part(whole, -1, 0) : linalg::band_part(whole, 0, -1);
+  };
+  solve_gradients(b, rhs_gradient, keep_triangle);
 }
 
 constexpr OpDef kTriangularSolve = solving_op("MatrixTriangularSolve")
@@ -91,9 +98,11 @@ Kernel inverse_kernel(const OpCall& call) {
   });
 }
 
+// For Y = A^-1, dA = -Y^T dY Y^T. With `adjoint`, Y = A^-T and dA = -Y dY^T Y.
 Tensor inverse_gradient(const Backward& b) {
-  const bool adjoint = is_adjoint(b);
-  return -matmul(b.output(), matmul(b.upstream(), b.output(), {adjoint, !adjoint}), {.transpose_a = !adjoint});
+  const Tensor& y = b.output();
+  if (is_adjoint(b)) return -matmul(y, matmul(b.upstream(), y, {.transpose_a = true}));
+  return -matmul(y, matmul(b.upstream(), y, {.transpose_b = true}), {.transpose_a = true});
 }
 
 constexpr OpDef kInverse = matrix_op("MatrixInverse")
@@ -109,28 +118,35 @@ Kernel cofactors_kernel(const OpCall& call) {
   });
 }
 
-/// The largest magnitude in each row, or 1 for a row of zeros, as a constant.
+/// The largest magnitude in each row, or 1 for a row of zeros. No gradient passes through it.
 Tensor row_scales(const Tensor& matrices) {
   const Tensor largest = reduce_max(abs(stop_gradient(matrices)), -1, {.keepdims = true});
   return where(largest > 0, largest, 1);
 }
 
-// Cofactors are affine in each row, so a whole step in one row at a time gives their exact derivative; as the Hessian
-// of the determinant it is symmetric. The formula with the inverse takes 1 / n of the time, but cancels to noise near
-// a singular matrix.
+// The cofactors are the gradient of the determinant, so their Jacobian is its Hessian, which is symmetric. The gradient
+// is therefore the directional derivative of the cofactors along the upstream gradient. They are affine in each row of
+// the matrix, so a finite difference in one row is exact for any step, and the n rows' differences sum to the
+// derivative.
+//
+// The closed form with the inverse would be n times faster, but near a singular matrix it cancels to rounding noise.
 Tensor cofactors_gradient(const Backward& b) {
   const Tensor& a = b.input(0);
   const Tensor order = extent_of(a, -1);
   const Tensor is_moved_row = expand_dims(one_hot(range(order), order, boolean), -1);
-  // A step of the size of its row is not lost to rounding.
-  const Tensor row_scale = row_scales(a), upstream_scale = row_scales(b.upstream());
+
+  // Each row's step is scaled to the size of that row, so that it is not lost to rounding.
+  const Tensor row_scale = row_scales(a);
+  const Tensor upstream_scale = row_scales(b.upstream());
   const Tensor moved = a + b.upstream() / upstream_scale * row_scale;
+
+  // A new batch axis holds n copies of the matrix, with row i moved in copy i. That row's own cofactors do not change.
   const Tensor each_moved = where(is_moved_row, expand_dims(moved, -3), expand_dims(a, -3));
   const Tensor changes = where(is_moved_row, 0, execute(b.op(), {each_moved}) - expand_dims(b.output(), -3));
   return reduce_sum(changes / expand_dims(row_scale, -1) * expand_dims(upstream_scale, -1), -3);
 }
 
-/// The determinant times the transposed inverse, where that exists.
+/// The matrix of cofactors. It equals det(A) A^-T, but is also defined for a singular matrix.
 constexpr OpDef kCofactors = matrix_op("MatrixCofactors")
                                  .output("output", "T")
                                  .shape(like_square_input)
@@ -145,13 +161,14 @@ Kernel determinant_kernel(const OpCall& call) {
   });
 }
 
+// Jacobi's formula: the gradient of the determinant is the matrix of cofactors.
+Tensor determinant_gradient(const Backward& b) { return per_matrix(b.upstream()) * execute(kCofactors, {b.input(0)}); }
+
 constexpr OpDef kDeterminant = matrix_op("MatrixDeterminant")
                                    .output("output", "T")
                                    .shape(one_per_matrix)
                                    .kernel(determinant_kernel)
-                                   .gradient(0, kInput0, [](const Backward& b) {
-                                     return per_matrix(b.upstream()) * execute(kCofactors, {b.input(0)});
-                                   });
+                                   .gradient(0, kInput0, determinant_gradient);
 
 Kernel log_determinant_kernel(const OpCall& call) {
   return lapack_kernel(call, call.shape(0), []<class T>(Matrices m, Buffers buffers) {
@@ -159,16 +176,18 @@ Kernel log_determinant_kernel(const OpCall& call) {
   });
 }
 
-constexpr OpDef kLogDeterminant =
-    matrix_op("LogMatrixDeterminant")
-        .output("sign", "T")
-        .output("log_abs_determinant", "T")
-        .shapes([](const OpCall& call) { return Shapes(2, one_per_matrix(call)); })
-        .kernel(log_determinant_kernel)
-        .gradients(kInput0, [](Backward& b) {
-          if (!b.has_upstream(1)) return;
-          b.set(0, per_matrix(b.upstream(1)) * linalg::inv(b.input(0), {.adjoint = true}));
-        });
+// The gradient of log|det(A)| is A^-T. The sign is piecewise constant, and so adds nothing.
+void log_determinant_gradients(Backward& b) {
+  if (!b.has_upstream(1)) return;
+  b.set(0, per_matrix(b.upstream(1)) * linalg::inv(b.input(0), {.adjoint = true}));
+}
+
+constexpr OpDef kLogDeterminant = matrix_op("LogMatrixDeterminant")
+                                      .output("sign", "T")
+                                      .output("log_abs_determinant", "T")
+                                      .shapes([](const OpCall& call) { return Shapes(2, one_per_matrix(call)); })
+                                      .kernel(log_determinant_kernel)
+                                      .gradients(kInput0, log_determinant_gradients);
 
 }  // namespace
 
@@ -196,7 +215,7 @@ Tensor linalg::det(const Tensor& a) { return execute(kDeterminant, {a}); }
 
 linalg::LogDeterminant linalg::slogdet(const Tensor& a) {
   const Tensors results = execute_all(kLogDeterminant, {a});
-  return {results[0], results[1]};
+  return {.sign = results[0], .log_abs_determinant = results[1]};
 }
 
 }  // namespace tapeflow
