@@ -1,4 +1,4 @@
-// Limiting gradients. Unconnected ones pass through, and sparse ones have their repeated rows summed first.
+// Clipping gradients. Unconnected ones pass through, and sparse ones have their repeated rows summed first.
 #pragma once
 
 #include "tapeflow/autodiff/gradient.hpp"
@@ -6,12 +6,12 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// The Euclidean norm of all their elements together. It is float64 if any gradient is, and else float32. Its own
-/// gradient at zero is zero.
+/// The Euclidean norm of the elements of all the gradients together. It is float64 if any gradient is, and else
+/// float32. Where the norm is zero, its own gradient is zero.
 Tensor global_norm(const Gradients& gradients);
 
-/// Scales them all by one factor, so that their global norm is at most `clip_norm`. If their norm is not finite, all
-/// are NaN. An infinite `clip_norm` changes nothing.
+/// Scales all the gradients by one factor, so that their global norm is at most `clip_norm`. If the norm is not finite,
+/// every result is NaN. An infinite `clip_norm` changes nothing.
 Gradients clip_by_global_norm(const Gradients& gradients, double clip_norm);
 
 /// The same for one tensor, or for each gradient by its own norm.

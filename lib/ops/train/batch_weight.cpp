@@ -9,19 +9,20 @@
 namespace tapeflow {
 namespace {
 
-constinit thread_local Recorder* this_thread_passer = nullptr;  // The thread's list of recorders owns it.
+constinit thread_local Recorder* this_thread_passer = nullptr;  // Owned by the thread's list of recorders.
 
+/// Sees each eager op of its thread, as a tape does, and passes the marks of the inputs on to the outputs.
 class MarkPasser final : public Recorder {
  public:
   ~MarkPasser() override { this_thread_passer = nullptr; }
 
-  // Plans pass marks on themselves, so a traced function need not run op by op.
+  // Tracking a tensor would make traced functions run op by op. There is no need, since plans pass marks on too.
   bool tracks(const Tensor& /*tensor*/) const override { return false; }
 
   void record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> /*attrs*/, std::span<const Tensor> outputs) override {
     BatchWeight weight;
     for (const Input& input : inputs) weight.merge(batch_weight_of(*input));
-    // A sum over the replicas is the same in all of them, and so is of no shard.
+    // A sum over the replicas is the same in all of them, so it no longer belongs to one shard.
     if (weight.is_set() && !is_sum_over_replicas(op)) mark_batch_weight(outputs, weight);
   }
 };
@@ -38,6 +39,7 @@ BatchWeight batch_weight_of(const Tensor& tensor) {
 
 void mark_batch_weight(std::span<const Tensor> tensors, BatchWeight weight) {
   if (!weight.is_set()) return;
+  // A Lineage stores the merge of different weights as NaN, as BatchWeight does.
   for (const Tensor& tensor : tensors) {
     if (Lineage* lineage = lineage_to_fill(tensor)) lineage->batch_weight = weight.value().value_or(NAN);
   }

@@ -1,5 +1,8 @@
-// Following which batch a tensor came from, so that a replica's gradient gets the weight of that batch.
-// A batch's tensors carry a mark, and ops and plans pass it on to their results. Without replicas nothing is marked.
+// Tracking which batch a tensor was computed from, so that the sum over replicas can weight each replica's gradient by
+// the size of its shard.
+//
+// The tensors of a batch are marked with its weight, and ops and plans pass the mark on to their results. Without
+// replicas nothing is marked.
 #pragma once
 
 #include <cmath>
@@ -13,16 +16,16 @@ namespace tapeflow {
 /// This replica's share of a batch, or its number of examples if batches are not sharded.
 class BatchWeight {
  public:
-  /// For what came from no batch.
+  /// The weight of a tensor that was computed from no batch.
   BatchWeight() = default;
   explicit BatchWeight(double value) : value_(value) {}
 
   bool is_set() const { return value_.has_value(); }
   bool is_of_empty_shard() const { return value_ == 0; }
-  /// Nothing if it came from no batch, or from several whose weights differ.
+  /// Nothing if the tensor came from no batch, or from several whose weights differ.
   std::optional<double> value() const { return value_ && !std::isnan(*value_) ? value_ : std::nullopt; }
 
-  /// Makes it the weight of something that came from both.
+  /// Adds the weight of another input of the same op.
   void merge(const BatchWeight& other) {
     if (!value_) {
       value_ = other.value_;
@@ -32,21 +35,22 @@ class BatchWeight {
   }
 
  private:
-  std::optional<double> value_;
+  std::optional<double> value_;  // NaN once two different weights were merged.
 };
 
+/// The mark on a tensor, which is unset if it has none.
 BatchWeight batch_weight_of(const Tensor& tensor);
 
 /// Marks concrete tensors that an op or a copy has just made, and that no other thread has seen.
 void mark_batch_weight(std::span<const Tensor> tensors, BatchWeight weight);
 
-/// Makes this thread's ops, and the plans of all threads, pass marks on.
+/// Makes this thread's eager ops, and the plans of all threads, pass marks on from their inputs to their outputs.
 void follow_batch_weights();
 /// Stops that for plans and for this thread.
 void stop_following_batch_weights();
 bool batch_weights_are_followed();
 
-/// Stands for the marks during a plan's run, whose inner tensors have none.
+/// Holds the weight of a plan's inputs while the plan runs, since its intermediate values carry no marks.
 class PlanWeightScope {
  public:
   /// `captured` is the weight of the plan's constants.
@@ -54,7 +58,7 @@ class PlanWeightScope {
   PlanWeightScope(const PlanWeightScope&) = delete;
   ~PlanWeightScope();
 
-  /// That of all the inputs of the plans that this thread is running.
+  /// The merged weight of the inputs of all the plans that this thread is running.
   static BatchWeight current();
 
  private:

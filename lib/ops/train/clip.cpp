@@ -25,26 +25,37 @@ Shape global_norm_shape(const OpCall& call) {
   return {};
 }
 
+/// The norm of two parts together, given the norm of each.
+double combine_norms(double a, double b) {
+  // The sum propagates NaN, whereas std::hypot of an infinity and a NaN is infinite.
+  return std::isfinite(a) && std::isfinite(b) ? std::hypot(a, b) : a + b;
+}
+
 Kernel global_norm_kernel(const OpCall& call) {
-  std::vector<std::pair<DType, int64_t>> parts;
+  struct Part {
+    DType dtype;
+    int64_t size;
+  };
+  std::vector<Part> parts;
   parts.reserve(call.num_inputs());
   for (int input = 0; input < call.num_inputs(); ++input) {
-    parts.emplace_back(call.dtype(input), call.shape(input).num_elements());
+    parts.push_back({.dtype = call.dtype(input), .size = call.shape(input).num_elements()});
   }
+
   return [parts = std::move(parts)](Buffers buffers) {
     double total = 0;
     for (int input = 0; input < std::ssize(parts); ++input) {
-      const double part = visit_floating(parts[input].first, [&]<class T>() {
-        return kernels::euclidean_norm(buffers.in<T>(input), parts[input].second);
-      });
-      total = std::isfinite(total) && std::isfinite(part) ? std::hypot(total, part) : total + part;
+      const Part& part = parts[input];
+      const double norm = visit_floating(
+          part.dtype, [&]<class T>() { return kernels::euclidean_norm(buffers.in<T>(input), part.size); });
+      total = combine_norms(total, norm);
     }
     *buffers.out<double>() = total;
   };
 }
 
 void global_norm_gradients(Backward& b) {
-  // Dividing by a norm that overflowed would give zeros, so that is made NaN.
+  // Dividing by a norm that overflowed would give a gradient of zeros. Infinity times 0 turns such a norm into NaN.
   const Tensor length = b.output() + b.output() * 0;
   for (int input = 0; input < b.num_inputs(); ++input) {
     if (!b.needs(input)) continue;
@@ -80,19 +91,26 @@ Kernel clip_to_norm_kernel(const OpCall& call) {
       const double norm = *buffers.in<double>(1);
       const T factor =
           std::isfinite(norm) ? static_cast<T>(limit / std::max(norm, limit)) : std::numeric_limits<T>::quiet_NaN();
-      if (factor < std::numeric_limits<T>::min()) {  // The factor underflows, which the results need not.
+      if (factor < std::numeric_limits<T>::min()) {
+        // The factor underflows in T although the results may not, so scale each element in double.
         for (int64_t i = 0; i < count; ++i) out[i] = static_cast<T>(x[i] / norm * limit);
         return;
       }
+
       kernels::parallel_for(count, 1, [&](int64_t begin, int64_t end) {
-        const kernels::LoopInput operands[] = {{x + begin, 0, false}, {&factor, 0, true}};
-        multiply(operands, out + begin, 0, 1, end - begin);
+        const kernels::LoopInput operands[] = {{.data = x + begin, .row_stride = 0, .repeated = false},
+                                               {.data = &factor, .row_stride = 0, .repeated = true}};
+        multiply(operands, out + begin, /*out_stride=*/0, /*rows=*/1, /*columns=*/end - begin);
       });
     };
   });
 }
 
-Tensor clip_gradient_for_norm(const Backward& b) {
+// For a fixed norm the op is a scaling, so the upstream gradient is scaled in the same way.
+Tensor gradient_of_x(const Backward& b) { return execute(b.op(), {b.upstream(), b.input(1)}, b.attrs()); }
+
+// Above the limit y = x * limit / norm, so dy/dnorm = -y / norm. Below it, y does not depend on the norm.
+Tensor gradient_of_norm(const Backward& b) {
   const auto limit = b.attr<double>("limit");
   const Tensor& norm = b.input(1);
   return where(norm > limit, -cast(reduce_sum(b.upstream() * b.output()), float64) / maximum(norm, limit), 0);
@@ -107,12 +125,10 @@ constexpr OpDef kClipToNorm = OpDef("ClipToNorm")
                                   .type("T", kFloating)
                                   .shape(clip_to_norm_shape)
                                   .kernel(clip_to_norm_kernel)
-                                  .gradient(0, kInput1,
-                                            [](const Backward& b) {
-                                              return execute(b.op(), {b.upstream(), b.input(1)}, b.attrs());
-                                            })
-                                  .gradient(1, kInput1 | kOutputs, clip_gradient_for_norm);
+                                  .gradient(0, kInput1, gradient_of_x)
+                                  .gradient(1, kInput1 | kOutputs, gradient_of_norm);
 
+/// Prepares gradients for clipping. A row that is split over several entries must be clipped as their sum.
 Gradients with_distinct_rows(std::string_view caller, Gradients gradients) {
   require_reduced_gradients(caller);
   for (Gradient& gradient : gradients) make_rows_distinct(gradient);
@@ -139,6 +155,7 @@ OpList clip_ops() {
 }
 
 Tensor global_norm(const Gradients& gradients) {
+  // The op refuses gradients that are not floating, and its float64 result is narrowed unless one of them is as wide.
   DType dtype = float32;
   for (const Gradient& gradient : gradients) {
     if (gradient.connected() && values_of(gradient).dtype() == float64) dtype = float64;
@@ -172,8 +189,10 @@ Gradients clip_by_value(const Gradients& gradients, double clip_value_min, doubl
     fail("clip_by_value: no number lies from {} to {}", clip_value_min, clip_value_max);
   }
   Gradients distinct = with_distinct_rows("clip_by_value", gradients);
+  // If the range excludes zero, clipping also changes the rows that a sparse gradient leaves out.
+  const bool excludes_zero = clip_value_min > 0 || clip_value_max < 0;
   for (Gradient& gradient : distinct) {
-    if (gradient.is_sparse() && (clip_value_min > 0 || clip_value_max < 0)) {
+    if (gradient.is_sparse() && excludes_zero) {
       gradient = connected_when(GradientAccess::condition(gradient), gradient.dense());
     }
   }

@@ -36,16 +36,18 @@ const ReplicaHooks* replica_hooks() { return current_hooks; }
 void set_replica_hooks(const ReplicaHooks* hooks) { current_hooks = hooks; }
 
 bool has_replicas() {
-  const bool now = replica_hooks() != nullptr;
-  if (this_context.tracer != nullptr) this_context.tracer->guard([now] { return (replica_hooks() != nullptr) == now; });
-  return now;
+  const bool has_any = replica_hooks() != nullptr;
+  if (this_context.tracer != nullptr) {
+    this_context.tracer->guard([has_any] { return (replica_hooks() != nullptr) == has_any; });
+  }
+  return has_any;
 }
 
 Tensor sum_over_replicas(const Tensor& x) { return execute(kReplicaSum, {x}); }
 
 bool is_sum_over_replicas(const OpDef& op) { return &op == &kReplicaSum; }
 
-ReducedGradientsScope::ReducedGradientsScope() : before_(std::exchange(gradients_are_reduced, true)) {}
+ReducedGradientsScope::ReducedGradientsScope() : before_(gradients_are_reduced) { gradients_are_reduced = true; }
 
 ReducedGradientsScope::~ReducedGradientsScope() { gradients_are_reduced = before_; }
 

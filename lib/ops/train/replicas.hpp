@@ -1,4 +1,5 @@
-// The hooks through which replicas reach the layers below the optimizers.
+// What ops and variables need to know about data-parallel replicas. The replicas are implemented in a later layer
+// (lib/optimize/replicas/), which installs these hooks.
 #pragma once
 
 #include <string>
@@ -22,15 +23,15 @@ struct ReplicaHooks {
 const ReplicaHooks* replica_hooks();
 void set_replica_hooks(const ReplicaHooks* hooks);
 
-/// Whether the process has replicas. A trace that asks is made again when the answer changes.
+/// Whether the process has replicas. A function that asks while it is traced is traced again when the answer changes.
 bool has_replicas();
 
-/// The op that sums over the replicas there are when it runs. tapeflow-mpi calls it too.
+/// Sums `x` over the replicas that exist when the op runs; without any, it gives `x`. Exported for tapeflow-mpi.
 [[gnu::visibility("default")]] Tensor sum_over_replicas(const Tensor& x);
 
 bool is_sum_over_replicas(const OpDef& op);
 
-/// Marks the gradients that this thread sees as summed over the replicas.
+/// While it exists, the gradients that this thread handles count as already summed over the replicas.
 class ReducedGradientsScope {
  public:
   ReducedGradientsScope();
@@ -41,7 +42,8 @@ class ReducedGradientsScope {
   bool before_;
 };
 
-/// Throws if there are replicas, unless inside such a scope.
+/// Throws if there are replicas and no ReducedGradientsScope is open, since `caller` would then see only a part of the
+/// gradient.
 void require_reduced_gradients(std::string_view caller);
 
 }  // namespace tapeflow

@@ -17,7 +17,8 @@ namespace {
 using kernels::UpdateRule;
 using kernels::UpdateSettings;
 
-constexpr int kMostUpdateInputs = kernels::kMaxSlots + 4;
+// Besides the slots: the variable, the learning rate, Adam's bias correction and the gradient.
+constexpr int kMaxDenseInputs = kernels::kMaxSlots + 4;
 
 void require_shape(const OpCall& call, int input, const Shape& shape) {
   if (call.shape(input).is_compatible_with(shape)) return;
@@ -25,106 +26,148 @@ void require_shape(const OpCall& call, int input, const Shape& shape) {
        call.shape(input));
 }
 
+/// Calls `body` with a typed pointer to an input whose dtype the op's signature limits to kIndex.
 template <class Body>
 void visit_indices(DType dtype, Buffers buffers, int input, const Body& body) {
-  if (dtype == int32) return body(buffers.in<int32_t>(input));
-  body(buffers.in<int64_t>(input));
+  if (dtype == int32) {
+    body(buffers.in<int32_t>(input));
+  } else if (dtype == int64) {
+    body(buffers.in<int64_t>(input));
+  } else {
+    detail::refuse_dtype("visit_indices", dtype);
+  }
 }
 
 void require_rows(const auto* indices, int64_t count, int64_t rows, std::string_view owner) {
   for (int64_t i = 0; i < count; ++i) {
-    if (indices[i] < 0 || indices[i] >= rows)
+    if (indices[i] < 0 || indices[i] >= rows) {
       fail("the index {} is outside the {} rows of {}", indices[i], rows, owner);
+    }
   }
 }
 
-/// Where an update op has its inputs: first the variable and its slots, then the factors of the rate.
+/// The positions of an update op's inputs, found from its signature. They come in this order: the variable and its
+/// slots, the float64 scalars (the learning rate and Adam's correction), the gradient, and a sparse op's indices.
 struct UpdateInputs {
   explicit UpdateInputs(const OpDef& op) {
     const auto& inputs = op.signature().inputs;
-    while (inputs[variables].role == ArgRole::variable) ++variables;
-    gradient = variables;
-    while (inputs[gradient].type_index < 0) ++gradient;
-    sparse = gradient + 1 < inputs.size();
+    while (inputs[num_variables].role == ArgRole::variable) ++num_variables;
+    gradient = num_variables;
+    while (inputs[gradient].type_index < 0) ++gradient;  // The scalars have a fixed dtype, and so no type attribute.
+    is_sparse = indices() < inputs.size();
   }
 
-  int variables = 0;
+  int learning_rate() const { return num_variables; }
+  int correction() const { return num_variables + 1; }
+  int indices() const { return gradient + 1; }
+
+  int num_variables = 0;  // The variable and its slots.
   int gradient;
-  bool sparse;
+  bool is_sparse;
 };
 
+/// The shape rule. An update has no outputs, so it only checks the inputs.
 Shapes check_update(const OpCall& call) {
   const UpdateInputs inputs(call.op());
-  for (int slot = 1; slot < inputs.variables; ++slot) require_shape(call, slot, call.shape(0));
-  for (int factor = inputs.variables; factor < inputs.gradient; ++factor) require_shape(call, factor, Shape());
+  for (int slot = 1; slot < inputs.num_variables; ++slot) require_shape(call, slot, call.shape(0));
+  for (int input = inputs.num_variables; input < inputs.gradient; ++input) require_shape(call, input, Shape());
+
   Shape gradient = call.shape(0);
-  if (inputs.sparse) {
+  if (inputs.is_sparse) {
     if (gradient.rank() == 0) fail("a scalar variable has no rows");
-    require_rank(call, inputs.gradient + 1, 1, "the indices");
-    gradient.set(0, call.shape(inputs.gradient + 1).dim(0));
+    require_rank(call, inputs.indices(), 1, "the indices");
+    gradient.set(0, call.shape(inputs.indices()).dim(0));
   }
   require_shape(call, inputs.gradient, gradient);
   return {};
 }
 
-/// Holds the locks of a variable and its slots.
+/// Writable pointers to a variable and its slots, which are the first `count` inputs. It holds their locks.
 template <class T>
 class LockedTargets : public kernels::UpdateTargets<T> {
  public:
   LockedTargets(Buffers buffers, int count) {
-    for (int input = 0; input < count; ++input) {
-      for (int earlier = 0; earlier < input; ++earlier) {
-        if (buffers.in<void>(input) == buffers.in<void>(earlier)) fail("one variable is given twice");
-      }
-      (input == 0 ? this->variable : this->slots[input - 1]) =
-          writes_[input].emplace(buffers, input).template data<T>();
-    }
+    this->variable = lock(buffers, 0);
+    for (int input = 1; input < count; ++input) this->slots[input - 1] = lock(buffers, input);
   }
 
  private:
+  T* lock(Buffers buffers, int input) {
+    // Locking one variable twice would deadlock.
+    for (int earlier = 0; earlier < input; ++earlier) {
+      if (buffers.in<void>(input) == buffers.in<void>(earlier)) fail("one variable is given twice");
+    }
+    VariableWrite& write = writes_[input].emplace(buffers, input);
+    return write.data<T>();
+  }
+
   std::optional<VariableWrite> writes_[1 + kernels::kMaxSlots];
 };
 
-// Attributes are read by position, which is faster than by name. `shrink` is still a multiple of the learning rate.
+/// The settings that the attributes give. They are read by position, which is faster than by name. `shrink` is left as
+/// the weight decay, for `with_rate` to multiply by the learning rate.
 UpdateSettings settings_of(UpdateRule rule, ListOf<Attr> attrs) {
+  constexpr size_t kMomentumAttr = 0;
+  constexpr size_t kUseNesterovAttr = 1;  // The second attribute of the momentum rule.
+  constexpr size_t kDecayAttr = 1;        // The second of RMSProp and Adam.
+  constexpr size_t kEpsilonAttr = 2;
+  constexpr size_t kWeightDecayAttr = 3;
+
   if (attrs.empty()) return {.rule = rule};
   const auto number = [&](size_t position) { return position < attrs.size() ? attrs[position].get<double>() : 0; };
-  if (rule == UpdateRule::momentum)
-    return {.rule = attrs[1].get<bool>() ? UpdateRule::nesterov : rule, .momentum = number(0)};
-  return {.rule = rule, .momentum = number(0), .decay = number(1), .epsilon = number(2), .shrink = number(3)};
+  if (rule == UpdateRule::momentum) {
+    const bool use_nesterov = attrs[kUseNesterovAttr].get<bool>();
+    return {.rule = use_nesterov ? UpdateRule::nesterov : rule, .momentum = number(kMomentumAttr)};
+  }
+  return {.rule = rule,
+          .momentum = number(kMomentumAttr),
+          .decay = number(kDecayAttr),
+          .epsilon = number(kEpsilonAttr),
+          .shrink = number(kWeightDecayAttr)};
 }
 
+/// Completes the settings with the learning rate, which is an input and so is known only when the kernel runs.
 UpdateSettings with_rate(UpdateSettings settings, Buffers buffers, UpdateInputs inputs) {
-  settings.rate = *buffers.in<double>(inputs.variables);
+  settings.rate = *buffers.in<double>(inputs.learning_rate());
   settings.shrink *= settings.rate;
-  if (settings.rule == UpdateRule::adam) settings.rate *= *buffers.in<double>(inputs.variables + 1);
+  if (settings.rule == UpdateRule::adam) settings.rate *= *buffers.in<double>(inputs.correction());
   return settings;
 }
 
 template <class T>
 void run_dense(const UpdateSettings& settings, UpdateInputs inputs, int64_t size, Buffers buffers) {
-  kernels::update_dense<T>(with_rate(settings, buffers, inputs), LockedTargets<T>(buffers, inputs.variables),
-                           buffers.in<T>(inputs.gradient), size);
+  const LockedTargets<T> targets(buffers, inputs.num_variables);
+  kernels::update_dense<T>(with_rate(settings, buffers, inputs), targets, buffers.in<T>(inputs.gradient), size);
+}
+
+template <class T>
+Kernel sparse_update_kernel(const OpCall& call, const UpdateSettings& settings, UpdateInputs inputs) {
+  const int64_t size = call.shape(inputs.gradient).num_elements();
+  const int64_t count = call.shape(inputs.gradient)[0];
+  const int64_t variable_rows = call.shape(0)[0];
+  const DType index_type = call.dtype(inputs.indices());
+  return [=](Buffers buffers) {
+    if (count == 0) return;
+    visit_indices(index_type, buffers, inputs.indices(), [&](const auto* indices) {
+      require_rows(indices, count, variable_rows, "the variable");
+      const LockedTargets<T> targets(buffers, inputs.num_variables);
+      kernels::update_rows<T>(with_rate(settings, buffers, inputs), targets, buffers.in<T>(inputs.gradient), indices,
+                              count, size / count);
+    });
+  };
 }
 
 Kernel update_kernel(const OpCall& call, UpdateRule rule) {
   const UpdateSettings settings = settings_of(rule, call.attrs());
   const UpdateInputs inputs(call.op());
-  const int64_t size = call.shape(inputs.gradient).num_elements();
   return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
-    if (!inputs.sparse) return [=](Buffers buffers) { run_dense<T>(settings, inputs, size, buffers); };
-    const int64_t count = call.shape(inputs.gradient)[0];
-    return [=, rows = call.shape(0)[0], index_type = call.dtype(inputs.gradient + 1)](Buffers buffers) {
-      if (count == 0) return;
-      visit_indices(index_type, buffers, inputs.gradient + 1, [&](const auto* indices) {
-        require_rows(indices, count, rows, "the variable");
-        kernels::update_rows<T>(with_rate(settings, buffers, inputs), LockedTargets<T>(buffers, inputs.variables),
-                                buffers.in<T>(inputs.gradient), indices, count, size / count);
-      });
-    };
+    if (inputs.is_sparse) return sparse_update_kernel<T>(call, settings, inputs);
+    const int64_t size = call.shape(inputs.gradient).num_elements();
+    return [=](Buffers buffers) { run_dense<T>(settings, inputs, size, buffers); };
   });
 }
 
+/// An update op up to its learning rate. `dense` or `sparse` adds the gradient.
 template <UpdateRule kRule>
 constexpr OpDef updating(std::string_view name, std::initializer_list<std::string_view> slots) {
   OpDef op = OpDef(name).type("T", kFloating).input("var", "T", ArgRole::variable);
@@ -176,14 +219,21 @@ constexpr OpDef kAdam = dense(with_moments(updating<UpdateRule::adam>("UpdateAda
                                   .input("correction", float64));
 
 Kernel assign_rows_kernel(const OpCall& call) {
-  const int64_t count = call.shape(2)[0];
-  const size_t row_bytes = count == 0 ? 0 : call.shape(1).num_elements() / count * size_of(call.dtype(0));
-  return [=, rows = call.shape(0)[0], index_type = call.dtype(2)](Buffers buffers) {
-    visit_indices(index_type, buffers, 2, [&](const auto* indices) {
-      require_rows(indices, count, rows, "the variable");
-      const VariableWrite target(buffers, 0);
+  constexpr int kVariable = 0;
+  constexpr int kRows = 1;
+  constexpr int kIndices = 2;
+
+  const int64_t count = call.shape(kIndices)[0];
+  const int64_t row_size = count == 0 ? 0 : call.shape(kRows).num_elements() / count;
+  const size_t row_bytes = row_size * size_of(call.dtype(kVariable));
+  const int64_t variable_rows = call.shape(kVariable)[0];
+  const DType index_type = call.dtype(kIndices);
+  return [=](Buffers buffers) {
+    visit_indices(index_type, buffers, kIndices, [&](const auto* indices) {
+      require_rows(indices, count, variable_rows, "the variable");
+      const VariableWrite target(buffers, kVariable);
       for (int64_t i = 0; i < count; ++i) {
-        std::copy_n(buffers.in<char>(1) + i * row_bytes, row_bytes, target.data<char>() + indices[i] * row_bytes);
+        std::copy_n(buffers.in<char>(kRows) + i * row_bytes, row_bytes, target.data<char>() + indices[i] * row_bytes);
       }
     });
   };
@@ -200,6 +250,7 @@ constexpr OpDef kAssignRows = OpDef("AssignRows")
                                   .shapes(check_update)
                                   .kernel(assign_rows_kernel);
 
+/// The start of an op that gives one of the float64 scalars which the update ops take.
 constexpr OpDef giving_a_factor(std::string_view name) {
   return OpDef(name).output("factor", float64).trait(Trait::stateful).trait(Trait::no_derivative);
 }
@@ -207,7 +258,9 @@ constexpr OpDef giving_a_factor(std::string_view name) {
 void count_step(Buffers buffers) {
   const VariableWrite steps(buffers, 0);
   const VariableWrite schedule(buffers, 1);
-  *buffers.out<double>() = kernels::scheduled_rate(schedule.data<double>(), (*steps.data<int64_t>())++);
+  int64_t& step = *steps.data<int64_t>();
+  *buffers.out<double>() = kernels::scheduled_rate(schedule.data<double>(), step);
+  ++step;
 }
 
 constexpr OpDef kBeginStep = giving_a_factor("BeginStep")
@@ -222,15 +275,20 @@ constexpr OpDef kBeginStep = giving_a_factor("BeginStep")
                                  })
                                  .kernel([](const OpCall&) { return Kernel(count_step); });
 
+/// `power * beta`, flushed to zero before it becomes denormal.
+double next_power(double power, double beta) {
+  const double next = power * beta;
+  return next < std::numeric_limits<double>::min() ? 0 : next;
+}
+
 Kernel adam_powers_kernel(const OpCall& call) {
   return [beta1 = call.attr<double>("beta1"), beta2 = call.attr<double>("beta2")](Buffers buffers) {
-    const auto advance = [](double& power, double beta) {
-      power = power * beta < std::numeric_limits<double>::min() ? 0 : power * beta;  // Never denormal.
-      return 1 - power;
-    };
     const VariableWrite powers(buffers, 0);
-    *buffers.out<double>() =
-        std::sqrt(advance(powers.data<double>()[1], beta2)) / advance(*powers.data<double>(), beta1);
+    double& beta1_power = powers.data<double>()[0];
+    double& beta2_power = powers.data<double>()[1];
+    beta1_power = next_power(beta1_power, beta1);
+    beta2_power = next_power(beta2_power, beta2);
+    *buffers.out<double>() = std::sqrt(1 - beta2_power) / (1 - beta1_power);
   };
 }
 
@@ -263,12 +321,14 @@ constexpr OpDef kCheckRowIndices = OpDef("CheckRowIndices")
 
 }  // namespace
 
-const UpdateOps kGradientDescentOps{UpdateRule::gradient_descent, &kGradientDescent, &kSparseGradientDescent};
-const UpdateOps kMomentumOps{UpdateRule::momentum, &kMomentum, &kSparseMomentum};
-const UpdateOps kAdagradOps{UpdateRule::adagrad, &kAdagrad, &kSparseAdagrad};
-const UpdateOps kRMSPropOps{UpdateRule::rmsprop, &kRMSProp, &kSparseRMSProp};
-const UpdateOps kCenteredRMSPropOps{UpdateRule::centered_rmsprop, &kCenteredRMSProp, &kSparseCenteredRMSProp};
-const UpdateOps kAdamOps{UpdateRule::adam, &kAdam, nullptr};
+const UpdateOps kGradientDescentOps{
+    .rule = UpdateRule::gradient_descent, .dense = &kGradientDescent, .sparse = &kSparseGradientDescent};
+const UpdateOps kMomentumOps{.rule = UpdateRule::momentum, .dense = &kMomentum, .sparse = &kSparseMomentum};
+const UpdateOps kAdagradOps{.rule = UpdateRule::adagrad, .dense = &kAdagrad, .sparse = &kSparseAdagrad};
+const UpdateOps kRMSPropOps{.rule = UpdateRule::rmsprop, .dense = &kRMSProp, .sparse = &kSparseRMSProp};
+const UpdateOps kCenteredRMSPropOps{
+    .rule = UpdateRule::centered_rmsprop, .dense = &kCenteredRMSProp, .sparse = &kSparseCenteredRMSProp};
+const UpdateOps kAdamOps{.rule = UpdateRule::adam, .dense = &kAdam, .sparse = nullptr};
 
 OpList update_ops() {
   static constexpr const OpDef* kOps[] = {&kGradientDescent,   &kSparseGradientDescent, &kMomentum,  &kSparseMomentum,
@@ -279,15 +339,19 @@ OpList update_ops() {
 }
 
 void update_checked(const UpdateOps& ops, ListOf<Input> inputs, ListOf<Attr> attrs) {
-  if (this_context.tracer != nullptr || this_context.effects != nullptr || this_context.observer != nullptr) {
+  const bool needs_dispatch =
+      this_context.tracer != nullptr || this_context.effects != nullptr || this_context.observer != nullptr;
+  if (needs_dispatch) {
     execute_all(*ops.dense, inputs, attrs);
     return;
   }
-  const void* data[kMostUpdateInputs];
+
+  const void* data[kMaxDenseInputs];
   std::transform(inputs.begin(), inputs.end(), data, [](const Input& input) { return impl(*input).data; });
+  const Buffers buffers(data, /*outputs=*/nullptr);
   const TensorImpl& variable = impl(*inputs[0]);
   visit_floating(variable.dtype, [&]<class T>() {
-    run_dense<T>(settings_of(ops.rule, attrs), UpdateInputs(*ops.dense), variable.size, {data, nullptr});
+    run_dense<T>(settings_of(ops.rule, attrs), UpdateInputs(*ops.dense), variable.size, buffers);
   });
 }
 

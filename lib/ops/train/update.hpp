@@ -1,4 +1,4 @@
-// The ops of an optimizer's step.
+// The ops that make up an optimizer's step: the update rules, the step counter, and the handling of sparse gradients.
 #pragma once
 
 #include "kernels/nn/update.hpp"
@@ -9,8 +9,8 @@ namespace tapeflow {
 
 namespace detail {
 
-/// A rule's ops. Their inputs are the variable, its slots, the float64 learning rate, Adam's correction, the gradient,
-/// and for the sparse one its indices. Each is atomic among threads, slots included.
+/// The ops of one update rule. Their inputs are the variable, its slots, the float64 learning rate, the bias correction
+/// (Adam only), the gradient, and its indices (sparse only). An op locks the variable and its slots while it runs.
 struct UpdateOps {
   kernels::UpdateRule rule;
   const OpDef* dense;
@@ -32,15 +32,17 @@ extern const UpdateOps kAdamOps;
 /// would take twice as long as the update of a small variable.
 void update_checked(const UpdateOps& ops, ListOf<Input> inputs, ListOf<Attr> attrs);
 
-/// Gives the learning rate of the step that `steps` has reached, and counts that step.
+/// Gives the scheduled learning rate for the current value of `steps`, and then increments `steps`.
 Tensor begin_step(const Variable& steps, const Variable& schedule);
 
-/// Multiplies the two `powers` by the betas, and gives the factor that undoes the bias of Adam's moments.
+/// Multiplies `powers`, which holds beta1^t and beta2^t, by the betas. Gives Adam's bias correction for the new t,
+/// sqrt(1 - beta2^t) / (1 - beta1^t).
 Tensor advance_adam_powers(const Variable& powers, double beta1, double beta2);
 
+/// Overwrites row `indices[i]` of the variable with `rows[i]`.
 void assign_variable_rows(const Variable& variable, const Tensor& indices, const Tensor& rows);
 
-/// Throws unless every index is one of `rows` rows. It is stateful, so that in a trace it stays ahead of the updates.
+/// Throws unless every index is in [0, rows). The op is stateful, so that in a trace it still runs before the updates.
 void check_row_indices(const Tensor& indices, int64_t rows, const std::string& variable_name);
 
 }  // namespace tapeflow
