@@ -35,7 +35,7 @@ Tensor cycle(int64_t count, int period, tf::DType dtype) {
 Tensor row_terms(tf::DType dtype) { return cycle(kRows, 7, dtype); }
 Tensor column_terms(tf::DType dtype) { return cycle(kColumns, 11, dtype); }
 
-/// Each element is the sum of its row's term and its column's.
+/// A large matrix whose sums are known in closed form: each element is its row's term plus its column's term.
 Tensor grid(tf::DType dtype) { return tf::reshape(row_terms(dtype), {kRows, 1}) + column_terms(dtype); }
 
 /// The sums along the rows of the grid.
@@ -47,6 +47,7 @@ Tensor column_sums() { return column_terms(tf::int64) * kRows + tf::reduce_sum(r
 Tensor last_row(tf::DType dtype) { return row_terms(dtype)(-1) + column_terms(dtype); }
 Tensor last_column(tf::DType dtype) { return row_terms(dtype) + column_terms(dtype)(-1); }
 
+/// Modulo 256, as sums in uint8 are.
 Tensor wrapped(const Tensor& numbers) { return tf::cast(numbers, tf::uint8); }
 
 void expect_equal(const Tensor& got, const Tensor& want) { expect_close(got, want, 0); }
@@ -111,7 +112,7 @@ TEST_CASE("the elements of a large tensor are moved", "[.large]") {
   expect_equal(tf::pad(x, {{1, 0}, {0, 0}})(-1), bottom);
 }
 
-// Rows and columns sum to less than 2^24, and so exactly.
+// Each row and column sums to less than 2^24, so its sum is exact in float32.
 TEST_CASE("a large float32 matrix is reduced, multiplied and differentiated", "[.large]") {
   const Tensor x = grid(tf::float32);
   const Tensor along = tf::cast(row_sums(), tf::float32);

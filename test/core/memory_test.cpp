@@ -13,7 +13,7 @@ namespace {
 
 using tf::Tensor;
 
-constexpr int kCount = 1000;  // Enough for a temporary to be worth reusing.
+constexpr int kCount = 1000;  // Large enough that an elementwise op reuses the storage of a temporary.
 
 const float* address_of(const Tensor& x) { return x.values<float>().data(); }
 
@@ -121,7 +121,7 @@ TEST_CASE("a variable's updates are atomic, and its snapshots whole", "[threads]
   int torn = 0;
   for (int i = 0; i < 2000; ++i) {
     const auto seen = w.assign_add(step).values<float>();
-    torn += seen[0] == seen[kCount - 1] ? 0 : 1;
+    if (seen[0] != seen[kCount - 1]) ++torn;
   }
   worker.join();
   CHECK(torn == 0);

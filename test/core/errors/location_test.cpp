@@ -1,3 +1,4 @@
+// An error names the user's source line, the layer and the graph node, in every way of running an op.
 #include <algorithm>
 #include <future>
 #include <string>
@@ -11,7 +12,7 @@ namespace nn = tf::nn;
 using tf::Tensor;
 using tf::Tensors;
 
-/// Remembers the line on which an expression stands.
+/// Records the source line on which `mark` is called. `mark` returns its argument, so it can wrap any expression.
 class Line {
  public:
   template <class Value>
@@ -35,7 +36,7 @@ std::string error_of(const Action& action) {
   return "no error";
 }
 
-/// The file's name and the line that follow `words`.
+/// The "file:line" that follows the last occurrence of `words` in a message, without the file's folders.
 std::string line_after(const std::string& words, const std::string& message) {
   UNSCOPED_INFO(message);
   const size_t found = message.rfind(words);
@@ -144,8 +145,9 @@ TEST_CASE("the line is found through inner functions, branches and loops") {
         index > 0, [&] { return inner(index); }, [] { return tf::zeros({2}); });
   };
   const auto loop = [&](const Tensor& index) {
-    const auto turn = [&](const Tensors& now) { return Tensors{now[0] + 1, branch(now[0])}; };
-    return tf::while_loop([&](const Tensors& now) { return now[0] < index; }, turn, {index * 0, tf::zeros({2})})[1];
+    const auto body = [&](const Tensors& state) { return Tensors{state[0] + 1, branch(state[0])}; };
+    const auto condition = [&](const Tensors& state) { return state[0] < index; };
+    return tf::while_loop(condition, body, {index * 0, tf::zeros({2})})[1];
   };
   const auto recomputed = [&](const Tensor& index) { return tf::recompute_grad(pick)(index); };
   const auto nested = [&](const Tensor& index) { return inner(index) * 2; };

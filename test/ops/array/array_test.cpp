@@ -35,12 +35,17 @@ std::vector<double> transposed_by_hand(const tf::Tensor& x, const std::vector<in
   const tf::Shape shape = x.shape();
   std::vector<int64_t> strides(perm.size(), 1);
   for (int axis = shape.rank() - 1; axis > 0; --axis) strides[axis - 1] = strides[axis] * shape[axis];
+
   std::vector<double> result(from.size());
   for (int64_t i = 0; i < x.size(); ++i) {
+    // Take the result's multi-index off `i`, last axis first, and follow it in the input.
     int64_t source = 0;
     int64_t rest = i;
-    for (int axis = shape.rank() - 1; axis >= 0; rest /= shape[perm[axis--]]) {
-      source += rest % shape[perm[axis]] * strides[perm[axis]];
+    for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+      const int64_t input_axis = perm[axis];
+      const int64_t position = rest % shape[input_axis];
+      source += position * strides[input_axis];
+      rest /= shape[input_axis];
     }
     result[i] = from[source];
   }
@@ -96,7 +101,8 @@ TEST_CASE("indexing follows NumPy", "[array]") {
   expect(x(all, two, ints({1, 2})), {2, 2}, {9, 2, 21, 14});
   expect(x(two(all, tf::newaxis), two, 1), {2, 2}, {21, 13, 9, 1});
   expect(x(two, all, two), {2, 3}, {15, 19, 23, 0, 4, 8});
-  expect(x(0, all, two), {2, 3}, {3, 7, 11, 0, 4, 8});  // A position apart from a tensor also sends its axis first.
+  // A slice separates the position from the tensor, so the tensor's axis comes first.
+  expect(x(0, all, two), {2, 3}, {3, 7, 11, 0, 4, 8});
   expect(x(x > 20), {3}, {21, 22, 23});
   expect(x(tf::ellipsis, x(0) < 2), {2, 2}, {0, 1, 12, 13});
   expect(tf::boolean_mask(x(0), tf::constant({true, false, false, true}), -1), {3, 2}, {0, 3, 4, 7, 8, 11});
@@ -109,7 +115,7 @@ TEST_CASE("indexing follows NumPy", "[array]") {
   expect_error([&] { return x(x(0) > 0); }, {"mask", "[3, 4]"});
 }
 
-TEST_CASE("sequences, marks and repeats", "[array]") {
+TEST_CASE("sequences, one-hot encodings, repeats and distinct values", "[array]") {
   CHECK(tf::range(3).dtype() == tf::int32);
   expect_close(tf::range(0, 1.0, 0.25), tf::constant({0.0, 0.25, 0.5, 0.75}), 0);
   expect_close(tf::range(tf::constant(2), tf::float32), tf::constant({0.0F, 1.0F}), 0);

@@ -24,6 +24,7 @@ using tf::Tensor;
 /// A function of a [3, 4] matrix and of the integers {1, 2}.
 using Function = std::function<Tensor(const Tensor&, const Tensor&)>;
 
+/// The gradient with respect to the matrix. The sine makes every order of derivative nonzero, even for a linear op.
 Function slope_of(const Function& function) {
   return [=](const Tensor& x, const Tensor& n) {
     tf::GradientTape tape;
@@ -92,17 +93,20 @@ TEST_CASE("a graph refuses the gradient of arbitrary columns once it knows the e
   const tf::Graph graph;
   const auto scope = graph.as_default();
   const Tensor x = tf::placeholder(tf::float64, {-1, -1});
-  const Tensor slope = slope_of([](const Tensor& a, const Tensor& /*n*/) { return la::svd(a, {true}).u; })(x, x);
+  const auto full_u = [](const Tensor& a, const Tensor& /*n*/) { return la::svd(a, {.full_matrices = true}).u; };
+  const Tensor slope = slope_of(full_u)(x, x);
   expect_error([&] { return tf::Session(graph).run(slope, {{x, tall}}); }, {"Svd", "[4, 2]", "full_matrices"});
 }
 
 TEST_CASE("what is refused eagerly is refused when a graph learns it") {
   const tf::Graph graph;
   const auto building = graph.as_default();
-  const tf::Tensor labels = tf::placeholder(tf::float32, {-1, -1}),
-                   predictions = tf::placeholder(tf::float32, {-1, -1});
-  const tf::Tensor depth = tf::placeholder(tf::int64, {});
-  const tf::Tensor loss = tf::nn::mean_squared_error(labels, predictions), marks = tf::one_hot(integer(1), depth);
+  const Tensor labels = tf::placeholder(tf::float32, {-1, -1});
+  const Tensor predictions = tf::placeholder(tf::float32, {-1, -1});
+  const Tensor depth = tf::placeholder(tf::int64, {});
+  const Tensor loss = tf::nn::mean_squared_error(labels, predictions);
+  const Tensor encoded = tf::one_hot(integer(1), depth);
+
   const auto eager = tf::init_scope();
   const tf::Session session(graph);
   const auto loss_against = [&](const tf::Shape& shape) {
@@ -111,19 +115,21 @@ TEST_CASE("what is refused eagerly is refused when a graph learns it") {
   expect_values(loss_against({2, 3}), {1});
   expect_error([&] { return loss_against({3, 2}); }, {"[3, 2]", "[2, 3]"});
   expect_error([&] { return loss_against({2, 1}); }, {"[2, 1]", "[2, 3]"});
-  expect_values(session.run(marks, {{depth, tf::constant(int64_t{3})}}), {0, 1, 0});
-  expect_error([&] { return session.run(marks, {{depth, tf::constant((int64_t{1} << 32) + 3)}}); }, {"OneHot"});
+  expect_values(session.run(encoded, {{depth, tf::constant(int64_t{3})}}), {0, 1, 0});
+  expect_error([&] { return session.run(encoded, {{depth, tf::constant((int64_t{1} << 32) + 3)}}); }, {"OneHot"});
 }
 
 TEST_CASE("a transposed convolution refuses a fed shape that does not fit in int32") {
   const tf::Graph graph;
-  const Tensor fitting = tf::constant({3, 3}, tf::int64), wrapping = fitting + (int64_t{1} << 32);
+  const Tensor fitting = tf::constant({3, 3}, tf::int64);
+  const Tensor wrapping = fitting + (int64_t{1} << 32);  // A plain cast to int32 would turn it into `fitting`.
   const auto building = graph.as_default();
   const auto images_of = [](const Tensor& sizes) {
     return tf::nn::conv2d_transpose(tf::ones({1, 2, 2, 1}), tf::ones({2, 2, 1, 1}), sizes);
   };
   CHECK(images_of(tf::identity(fitting)).shape() == tf::Shape{1, 3, 3, 1});
-  const Tensor sizes = tf::placeholder(tf::int64, {2}), images = images_of(sizes);
+  const Tensor sizes = tf::placeholder(tf::int64, {2});
+  const Tensor images = images_of(sizes);
   expect_values(tf::Session(graph).run(images, {{sizes, fitting}}), {1, 2, 1, 2, 4, 2, 1, 2, 1});
   expect_error([&] { return tf::Session(graph).run(images, {{sizes, wrapping}}); }, {"Conv2DBackpropInput"});
 }

@@ -74,12 +74,12 @@ TEST_CASE("factors are orthonormal and multiply back to their matrix", "[linalg]
       INFO(to_string(dtype) << to_string(shape));
       const tf::Tensor a = values(shape, -1, 1, dtype);
       for (const bool full : {false, true}) {
-        const auto [q, r] = la::qr(a, {full});
+        const auto [q, r] = la::qr(a, {.full_matrices = full});
         CHECK(q.shape()[-1] == (full ? shape[-2] : std::min(shape[-2], shape[-1])));
         expect_orthonormal_columns(q);
         expect_close(tf::matmul(q, la::band_part(r, 0, -1)), a);
 
-        const auto [s, u, v] = la::svd(a, {full});
+        const auto [s, u, v] = la::svd(a, {.full_matrices = full});
         const tf::Slice needed{0, s.shape()[-1]};
         CHECK(u.shape() == q.shape());
         expect_orthonormal_columns(u);
@@ -111,12 +111,16 @@ TEST_CASE("NaN and infinity spoil their own matrix only", "[linalg]") {
 
 TEST_CASE("the determinant has the derivatives of its polynomial at and near singular matrices", "[linalg]") {
   const auto expanded = [](const tf::Tensor& a) {
+    // Laplace expansion along the first row.
     const auto term = [&](int j) {
-      return a(0, j) * (a(1, (j + 1) % 3) * a(2, (j + 2) % 3) - a(1, (j + 2) % 3) * a(2, (j + 1) % 3));
+      const int next = (j + 1) % 3;
+      const int last = (j + 2) % 3;
+      return a(0, j) * (a(1, next) * a(2, last) - a(1, last) * a(2, next));
     };
     return term(0) + term(1) + term(2);
   };
-  const tf::Tensor counting = tf::reshape(tf::range(1.0, 10.0), {3, 3}), direction = values({3, 3}) * 1e-30;
+  const tf::Tensor counting = tf::reshape(tf::range(1.0, 10.0), {3, 3});
+  const tf::Tensor direction = values({3, 3}) * 1e-30;
   for (const tf::Tensor& a : {counting, counting / 10, tf::ones_like(counting), tf::zeros_like(counting)}) {
     expect_close(tf::hessian(la::det)(a), tf::hessian(expanded)(a), 1e-12);
     expect_close(tf::hvp(&la::det, a, direction) * 1e30, tf::hvp(expanded, a, direction) * 1e30, 1e-12);

@@ -22,7 +22,7 @@ Tensor symmetric(const Tensor& a) { return 0.5 * (a + tf::transpose(a)); }
 
 Tensor orthonormal(int64_t rows, int64_t columns) { return la::qr(values({rows, columns})).q; }
 
-// These have the given values only up to rounding.
+// Random matrices with the given singular values or eigenvalues, up to rounding.
 Tensor with_singular_values(const std::vector<double>& s, int64_t rows, int64_t columns) {
   return times_transposed(orthonormal(rows, std::ssize(s)) * tf::constant(s), orthonormal(columns, std::ssize(s)));
 }
@@ -47,6 +47,7 @@ Tensor logarithm(const Tensor& a) {
   return times_transposed(v * tf::log(e), v);
 }
 
+/// A scalar loss: the weighted sum of the function's elements.
 UnaryFunction weighted(const UnaryFunction& function, const Tensor& weights) {
   return [=](const Tensor& a) { return tf::reduce_sum(function(a) * tf::cast(weights, a.dtype())); };
 }
@@ -79,7 +80,7 @@ double relative_error(const Tensor& got, const Tensor& want) {
   return (tf::norm(tf::cast(got, want.dtype()) - want) / tf::norm(want)).item<double>();
 }
 
-// In float32, the gradient must agree with that in float64, where the same gaps are wide.
+/// Compares the float32 gradient with the float64 one, for which the gaps between the values are far above rounding.
 void expect_single_precision_gradient(const UnaryFunction& loss, const Tensor& a, double tolerance) {
   CHECK(relative_error(tf::grad(loss)(tf::cast(a, tf::float32)), tf::grad(loss)(a)) < tolerance);
 }
@@ -93,7 +94,8 @@ TEST_CASE("the polar factor has its true derivative at repeated singular values"
       for (const Tensor& a : {with_singular_values({1 + gap, 1, 1 - gap}, rows, columns),
                               with_singular_values({2, 1 + gap, 1}, rows, columns)}) {
         const UnaryFunction loss = weighted(polar_factor, values(a.shape()));
-        const Tensor want = gradient_by_differences(loss, a), direction = values(a.shape());
+        const Tensor want = gradient_by_differences(loss, a);
+        const Tensor direction = values(a.shape());
         expect_eager_and_traced(tf::grad(loss), a, want, 1e-6);
         expect_close(tf::grad(loss)(a * 1e-200) * 1e-200, want, 1e-6);
         expect_close(tf::grad(loss)(a * 1e200) * 1e200, want, 1e-6);
@@ -184,7 +186,8 @@ TEST_CASE("gradients that the factors determine have true derivatives of their o
                                                     {largest, with_singular_values({3, 0, 0}, 4, 3)}};
   int number = 0;
   for (const auto& [function, a] : cases) {
-    INFO("case " << number++);
+    INFO("case " << number);
+    ++number;
     const Tensor direction = values(a.shape());
     const UnaryFunction loss = weighted(function, values(function(a).shape()));
     const UnaryFunction second = [&](const Tensor& t) { return tf::hvp(loss, t, direction); };
@@ -209,8 +212,9 @@ TEST_CASE("a derivative that the factors do not determine is never a wrong numbe
       {reconstruction, with_singular_values({2, 1, 0}, 3, 5)}};
   int number = 0;
   for (const auto& [function, a] : cases) {
-    INFO("case " << number++);
-    // Single elements and their plain sum are the losses most easily mistaken for ones that ignore the vectors.
+    INFO("case " << number);
+    ++number;
+    // One element, or the plain sum, is the loss most easily mistaken for one that does not depend on the basis.
     tf::Tensors choices = tf::unstack(tf::eye(a.size(), tf::float64));
     choices.push_back(tf::ones({a.size()}, tf::float64));
     choices.push_back(values({a.size()}));
@@ -227,7 +231,8 @@ TEST_CASE("a derivative that the factors do not determine is never a wrong numbe
   expect_right_or_nan(tf::hvp(frobenius, 3 * identity, direction), 2 * symmetric(direction));
   const auto distance = [&](const Tensor& a) { return tf::reduce_sum(tf::square(reconstruction(a) - identity)); };
   expect_right_or_nan(tf::hvp(distance, identity, direction), 2 * direction);
-  // Over the repeated values these weights are a multiple of the identity, but only at this very matrix.
+  // On the subspace of the repeated values, the symmetric part of these weights is a multiple of the identity. That
+  // holds only at this very matrix, so it does not carry over to the second derivative.
   const UnaryFunction linear =
       weighted(reconstruction, tf::constant({{2.0, 1.0, 3.0}, {-1.0, 1.0, 0.0}, {4.0, 0.0, 1.0}}));
   expect_right_or_nan(tf::hvp(linear, la::diag(tf::constant({2.0, 1.0, 1.0})), direction), 0 * direction);
@@ -256,13 +261,14 @@ TEST_CASE("small values are not repeated just because another is large", "[linal
   const auto log_singular_values = [](const Tensor& a) { return tf::log(la::svdvals(a)); };
   for (const float largest : {1e6F, 1e10F, 1e30F}) {
     CAPTURE(largest);
-    const Tensor diagonal = tf::constant({largest, 2.0F, 1.0F}), a = la::diag(diagonal);
+    const Tensor diagonal = tf::constant({largest, 2.0F, 1.0F});
+    const Tensor a = la::diag(diagonal);
     expect_eager_and_traced(tf::grad(log_eigenvalues), a, la::diag(1 / diagonal));
     expect_eager_and_traced(tf::grad(log_singular_values), a, la::diag(1 / diagonal));
     expect_close(tf::grad(&la::svdvals)(a), tf::eye(3));
     expect_values(tf::grad([](const Tensor& t) { return logarithm(t)(1, 2); })(a)(1, 2), {std::log(2.0) / 2});
   }
-  // The exponential cannot tell these two apart, though LAPACK can.
+  // LAPACK resolves the two small eigenvalues, but their exponentials are equal in float32.
   const auto exponential = [](const Tensor& a) {
     const auto [e, v] = la::eigh(symmetric(a));
     return times_transposed(v * tf::exp(e), v)(0, 1);
@@ -301,7 +307,8 @@ TEST_CASE("small values that differ only by the rounding of a large one are repe
 }
 
 TEST_CASE("a second derivative near repeated values has correct digits or is NaN", "[linalg]") {
-  const Tensor direction = tf::constant({{1.0, 2.0}, {6.0, 3.0}}), identity = tf::eye(2, tf::float64);
+  const Tensor direction = tf::constant({{1.0, 2.0}, {6.0, 3.0}});
+  const Tensor identity = tf::eye(2, tf::float64);
   const UnaryFunction loss = weighted(logarithm, direction);
   const UnaryFunction off_diagonal = [](const Tensor& a) { return logarithm(a)(0, 1); };
   for (const auto& [dtype, wide_gap] : {std::pair{tf::float32, 5e-3}, {tf::float64, 1e-6}}) {
@@ -310,7 +317,8 @@ TEST_CASE("a second derivative near repeated values has correct digits or is NaN
       CAPTURE(dtype, gap);
       const auto check = [&, dtype = dtype, wide_gap = wide_gap](const UnaryFunction& f, const Tensor& split,
                                                                  const Tensor& want) {
-        const Tensor a = tf::cast(identity + gap * split, dtype), along = tf::cast(direction, dtype);
+        const Tensor a = tf::cast(identity + gap * split, dtype);
+        const Tensor along = tf::cast(direction, dtype);
         for (const Tensor& got : {tf::hvp(f, a, along), tf::jvp(tf::grad(f), a, along).second}) {
           if (gap > wide_gap || !has_nan(got)) CHECK(relative_error(got, want) < 0.25);
         }
@@ -344,7 +352,7 @@ TEST_CASE("the vectors of repeated values are orthonormal and multiply back to t
   for (const Tensor& a : {square, tall, tf::transpose(tall), 0 * tall}) {
     expect_close(reconstruction(a), a, 1e-14);
     for (const bool full : {false, true}) {
-      const auto [s, u, v] = la::svd(a, {full});
+      const auto [s, u, v] = la::svd(a, {.full_matrices = full});
       for (const Tensor& q : {u, v}) {
         expect_close(tf::matmul(q, q, {.transpose_a = true}), tf::eye(q.shape()[1], tf::float64), 1e-14);
       }

@@ -1,4 +1,4 @@
-// Rows for products and linear algebra.
+// The op table's rows for products and linear algebra.
 #include "test/ops/table/rows.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
@@ -7,23 +7,24 @@
 
 namespace {
 
-// A heavy diagonal keeps the matrices far from singular, and their symmetric parts positive definite.
+// A dominant diagonal keeps the matrices far from singular, and their symmetric parts positive definite.
 tf::Tensor regular(const tf::Shape& shape) { return values(shape, -1, 1) + 3 * tf::eye(shape[-1], tf::float64); }
 
-// Cholesky's gradient is that of a function of symmetric matrices.
+// Cholesky's gradient assumes a symmetric input, so finite differences must keep it symmetric.
 tf::Tensors cholesky_of_symmetric_part(const tf::Tensors& inputs) {
   return {tf::linalg::cholesky(inputs[0] + tf::linalg::matrix_transpose(inputs[0]))};
 }
 
-// These two take a matrix's own factors, and a diagonal core.
+// CoreMatrix's gradient holds only if the other inputs are the factors of the matrix.
 tf::Tensors core_of_factors(const tf::Tensors& inputs) {
   const auto [s, u, v] = tf::linalg::svd(inputs[0]);
   return tf::execute_op("CoreMatrix", {s, inputs[0], u, v}, {{"singular", true}});
 }
 
+// DivideByGaps needs a diagonal core. A verdict of 3 allows derivatives up to that order.
 tf::Tensors divide_by_sums(const tf::Tensors& inputs) {
-  const tf::Tensor sound_orders = 3 * tf::ones_like(inputs[0]);
-  return tf::execute_op("DivideByGaps", {inputs[0], tf::linalg::diag(inputs[1]), sound_orders}, {{"sign", 1}});
+  const tf::Tensor verdicts = 3 * tf::ones_like(inputs[0]);
+  return tf::execute_op("DivideByGaps", {inputs[0], tf::linalg::diag(inputs[1]), verdicts}, {{"sign", 1}});
 }
 
 Row einsum(const char* equation, tf::Tensors inputs) { return {"Einsum", std::move(inputs), {{"equation", equation}}}; }
