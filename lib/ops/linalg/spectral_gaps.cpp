@@ -1,5 +1,5 @@
-// Four internal ops. They are ops, and not expressions of other ops, so that each can define its own derivative at
-// repeated values. In the formulas, dX is the gradient of the loss with respect to X.
+// Four internal ops, which let the gradients of `eigh` and `svd` define their own derivatives at repeated values.
+// In the formulas, dX is the gradient of the loss with respect to X.
 #include "lib/ops/linalg/spectral_gaps.hpp"
 
 #include <algorithm>

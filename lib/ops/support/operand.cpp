@@ -65,7 +65,6 @@ bool is_in_range(int64_t integer, double floating, DType dtype) {
 Tensor number_as_tensor(int64_t integer, double floating, DType dtype) {
   Tensor result = allocate_tensor(dtype, {});
   visit_dtype(dtype, [&]<class T>() {
-    // Of the Element types, only the integers and bool are exact in the integer form.
     *mutable_data<T>(result) = std::integral<T> ? static_cast<T>(integer) : static_cast<T>(floating);
   });
   return result;
