@@ -12,17 +12,18 @@ namespace tapeflow::io {
 
 /// The options of `import_graph_def`.
 struct ImportOptions {
-  /// Shapes by placeholder's name, in place of the file's. One that has no rank in the file needs one.
+  /// Shapes for placeholders, by name, which replace those in the file. A placeholder of unknown rank needs one.
   std::map<std::string, Shape> input_shapes = {};
 };
 
 /// Reads a frozen GraphDef in binary form. The nodes keep their names and devices, and can be run and differentiated
-/// like any others. If it has ops that tapeflow lacks, one error lists them all.
+/// like any others. If the file has ops that tapeflow lacks, one error lists them all.
 Graph import_graph_def(const std::string& path, const ImportOptions& options = {});
 
 /// Writes the nodes that `outputs` need, under their names and with their devices and colocation. Variables become
-/// constants with their present values, and tapeflow's fused ops become TensorFlow's. If there are ops that cannot be
-/// frozen, such as random draws, assignments and control flow, one error lists them all.
+/// constants with their present values. An op that TensorFlow lacks is replaced by its decomposition; an op of your own
+/// must also have been passed to `register_op` for that. If there are ops that cannot be frozen, such as random draws,
+/// assignments and control flow, one error lists them all.
 void export_graph_def(const std::string& path, const TensorList& outputs);
 
 }  // namespace tapeflow::io

@@ -1,25 +1,55 @@
+// Writing a graph as a frozen GraphDef.
 #include "tapeflow/graph_def.hpp"
 
 #include <algorithm>
 #include <set>
 
-#include "lib/graphdef/lowering.hpp"
+#include "lib/graphdef/tensorflow_ops.hpp"
 #include "lib/graphdef/values.hpp"
 #include "lib/io/support/atomic_file.hpp"
+#include "tapeflow/extend/registry.hpp"
 #include "tapeflow/graph/session.hpp"
 
 namespace tapeflow::graphdef {
 namespace {
 
-// The name in the file of each node of a graph, or of the tensor that a node stands in for.
-using Names = std::map<std::string, std::string>;
+// The parts of a decomposition may be decomposed in turn. This limit stops one that leads back to its own op.
+constexpr int kMaxRewriteDepth = 16;
 
 bool is_variable(const Operation& node) { return node.type() == "VarHandleOp" || node.type() == "VariableV2"; }
 
-// Those that `roots` need, each after its inputs.
+// The attributes of a node as `execute` takes them: those that are not inferred, in the order of their declaration.
+std::vector<Attr> given_attrs(const OpDef& op, const Operation& node) {
+  std::vector<Attr> attrs;
+  for (const AttrDef& attr : op.signature().attrs) {
+    if (attr.bound_by < 0) attrs.push_back(node.attr(attr.name));
+  }
+  return attrs;
+}
+
+bool can_decompose(const Operation& node) {
+  const std::vector<std::string> registered = list_ops();
+  if (!std::binary_search(registered.begin(), registered.end(), node.type())) return false;
+  const OpDef& op = find_op(node.type());
+  return op.has_decomposition() && op.can_decompose(given_attrs(op, node));
+}
+
+Tensors decompose(const Operation& node, const Tensors& inputs) {
+  const OpDef& op = find_op(node.type());
+  return op.decompose(inputs, given_attrs(op, node));
+}
+
+// Null if TensorFlow can run the node as it is, or if there is no other way to write it.
+Rewrite find_rewrite(const Operation& node) {
+  if (is_tensorflow_op(node.type())) return find_workaround(node);
+  return can_decompose(node) ? decompose : nullptr;
+}
+
+// The nodes that `roots` need, each after its inputs.
 Operations needed_nodes(const Operations& roots) {
   std::set<std::string> needed;
   for (const Operation& root : roots) needed.insert(root.name());
+
   const Operations all_nodes = roots.front().graph().operations();
   Operations nodes;
   for (auto node = all_nodes.rbegin(); node != all_nodes.rend(); ++node) {
@@ -28,22 +58,23 @@ Operations needed_nodes(const Operations& roots) {
     for (const Tensor& input : node->inputs()) needed.insert(input.op().name());
     for (const Operation& control : node->control_inputs()) needed.insert(control.name());
   }
-  return {nodes.rbegin(), nodes.rend()};
+  std::reverse(nodes.begin(), nodes.end());
+  return nodes;
 }
 
-void require_exportable(const Operations& nodes) {
-  std::map<std::string, std::string> first_users;
+// The error puts `name_prefix` before the names of the nodes.
+void require_exportable(const Operations& nodes, const std::string& name_prefix = {}) {
+  FirstUsers refused;
   for (const Operation& node : nodes) {
-    const bool freezes = is_variable(node) || node.type() == "ReadVariableOp";
-    if (!freezes && !is_tensorflow_op(node.type()) && find_lowering(node) == nullptr) {
-      first_users.emplace(node.type(), node.name());
-    }
+    const bool gets_frozen = is_variable(node) || node.type() == "ReadVariableOp";
+    if (gets_frozen || is_tensorflow_op(node.type()) || can_decompose(node)) continue;
+    refused.emplace(node.type(), name_prefix + node.name());
   }
-  if (first_users.empty()) return;
+  if (refused.empty()) return;
   fail(
       "these ops have no place in a frozen TensorFlow graph: {}; export a forward pass with no random draws, "
       "assignments or control flow, and with its modules out of training mode",
-      list_ops_and_users(first_users));
+      list_ops_and_users(refused));
 }
 
 // TensorFlow's rule is [A-Za-z0-9.][A-Za-z0-9_./>-]*.
@@ -63,94 +94,136 @@ void add_attr(schema::Node& stored, std::string_view name, const Attr& value) {
   *attr.mutable_value() = write_value(value);
 }
 
-std::string input_name(const Tensor& tensor, const Names& names) {
-  const std::string node = tensor.op().name();
-  const std::string output = tensor.name().substr(node.size());
-  return names.at(node) + (output == ":0" ? "" : output);
-}
+// A graph whose nodes are being written: the user's graph, or the parts into which one node was rewritten.
+struct SourceGraph {
+  Session session;  // Reads the variables.
+  // The name in the file of each node. A placeholder that stands in for an input has the name of that input's tensor.
+  std::map<std::string, std::string> names = {};
+  // For parts, the node of the user's graph that they replace, and how many rewrites lie in between.
+  Operation replaced = {};
+  int depth = 0;
+
+  // The node of the user's graph whose device and colocation `node` gets in the file.
+  const Operation& origin_of(const Operation& node) const { return replaced.defined() ? replaced : node; }
+
+  std::string input_name(const Tensor& tensor) const {
+    const std::string node = tensor.op().name();
+    const std::string output_suffix = tensor.name().substr(node.size());
+    return names.at(node) + (output_suffix == ":0" ? "" : output_suffix);
+  }
+
+  std::string control_input_name(const Operation& node) const {
+    const std::string name = names.at(node.name());
+    return "^" + name.substr(0, name.find(':'));
+  }
+};
 
 class Exporter {
  public:
-  explicit Exporter(const Operations& nodes) : session_(nodes.front().graph()) {
-    for (const Operation& node : nodes) {
-      require_valid_name(node.name());
-      names_[node.name()] = node.name();
-      taken_.insert(io::lower_case(node.name()));
-    }
+  explicit Exporter(const Operations& nodes) : user_graph_{.session = Session(nodes.front().graph())} {
+    for (const Operation& node : nodes) user_graph_.names[node.name()] = claim_name(node.name());
     stored_.mutable_versions()->set_producer(nodes.front().graph().producer_version());
-    for (const Operation& node : nodes) add(node);
+    for (const Operation& node : nodes) add(node, user_graph_);
   }
 
   const schema::Graph& stored() const { return stored_; }
 
  private:
-  void add(const Operation& node) {
-    schema::Node* stored = nullptr;
-    if (is_variable(node)) {
-      const Tensor value = session_.run(node.output());
-      stored = &append(node.name(), node, "Const", {{"dtype", value.dtype()}, {"value", value}});
-    } else if (node.type() == "ReadVariableOp") {
-      stored = &append_identity(node, node.inputs(), names_);
-    } else if (const Lowering lowering = find_lowering(node)) {
-      stored = &append_lowered(node, lowering);
-    } else {
-      stored = &append(node.name(), node, node.type(), node.attrs(), node.inputs(), names_);
-    }
-    for (const Operation& control : node.control_inputs()) stored->add_inputs("^" + control.name());
+  // Reserves a name in the file. It is `name`, with underscores added if that is taken.
+  std::string claim_name(std::string name) {
+    require_valid_name(name);
+    while (taken_names_.contains(io::lower_case(name))) name += "_";
+    taken_names_.insert(io::lower_case(name));
+    return name;
   }
 
-  // `origin` is the node of the exported graph that this one is, or is a part of.
+  void add(const Operation& node, const SourceGraph& source) {
+    schema::Node& stored = append_equivalent(node, source);
+    for (const Operation& control : node.control_inputs()) stored.add_inputs(source.control_input_name(control));
+  }
+
+  // Appends what takes the place of `node` in the file, and returns the stored node that bears its name.
+  schema::Node& append_equivalent(const Operation& node, const SourceGraph& source) {
+    const std::string name = source.names.at(node.name());
+    const Operation& origin = source.origin_of(node);
+    if (is_variable(node)) {
+      const Tensor value = source.session.run(node.output());
+      return append(name, origin, "Const", {{"dtype", value.dtype()}, {"value", value}}, /*inputs=*/{}, source);
+    }
+    if (node.type() == "ReadVariableOp") return append_identity(name, origin, node.inputs(), source);
+    if (const Rewrite rewrite = find_rewrite(node)) return append_rewritten(node, rewrite, source);
+    return append(name, origin, node.type(), node.attrs(), node.inputs(), source);
+  }
+
+  // The inputs are tensors of `source`. The device and the colocation are those of `origin`.
   schema::Node& append(const std::string& name, const Operation& origin, const std::string& op, const Attrs& attrs,
-                       const Tensors& inputs = {}, const Names& names = {}) {
+                       const Tensors& inputs, const SourceGraph& source) {
     schema::Node& stored = *stored_.add_nodes();
     stored.set_name(name);
     stored.set_op(op);
     stored.set_device(origin.device());
-    for (const Tensor& input : inputs) stored.add_inputs(input_name(input, names));
+    for (const Tensor& input : inputs) stored.add_inputs(source.input_name(input));
     for (const auto& [attr_name, value] : attrs) add_attr(stored, attr_name, value);
+
     // TensorFlow refuses a colocation with a node that is not in the file.
     const Operation partner = origin.colocated_with();
-    if (partner.defined() && names_.contains(partner.name())) {
+    if (partner.defined() && user_graph_.names.contains(partner.name())) {
       add_attr(stored, kColocationAttr, std::vector{std::string(kColocationPrefix) + partner.name()});
     }
     return stored;
   }
 
-  // Gives `values` the names of the node's outputs.
-  schema::Node& append_identity(const Operation& node, const Tensors& values, const Names& names) {
-    if (values.size() == 1) return append(node.name(), node, "Identity", {{"T", values[0].dtype()}}, values, names);
+  // Appends a node whose outputs are `values`.
+  schema::Node& append_identity(const std::string& name, const Operation& origin, const Tensors& values,
+                                const SourceGraph& source) {
+    if (values.size() == 1) return append(name, origin, "Identity", {{"T", values[0].dtype()}}, values, source);
     std::vector<DType> dtypes;
     for (const Tensor& value : values) dtypes.push_back(value.dtype());
-    return append(node.name(), node, "IdentityN", {{"T", dtypes}}, values, names);
+    return append(name, origin, "IdentityN", {{"T", dtypes}}, values, source);
   }
 
-  // The parts are built in a graph of their own, which leaves the user's as it is.
-  schema::Node& append_lowered(const Operation& node, Lowering lowering) {
-    const Graph parts;
-    const auto scope = parts.as_default();
-    Names names;
+  // Appends the parts of a node under "NAME/", and then an identity that gives their results the node's own name.
+  // The parts are built in a graph of their own, which leaves the user's graph unchanged.
+  schema::Node& append_rewritten(const Operation& node, Rewrite rewrite, const SourceGraph& source) {
+    const std::string name = source.names.at(node.name());
+    const Operation& origin = source.origin_of(node);
+    if (source.depth == kMaxRewriteDepth) {
+      fail("the node {} still has a {} after {} rounds of decomposition; a decomposition must not lead back to its op",
+           io::quote(origin.name()), io::quote(node.type()), kMaxRewriteDepth);
+    }
+
+    const Graph graph;
+    const auto scope = graph.as_default();
+    SourceGraph parts{.session = Session(graph), .replaced = origin, .depth = source.depth + 1};
     Tensors stand_ins;
     for (const Tensor& input : node.inputs()) {
-      stand_ins.push_back(placeholder(input.dtype(), input.shape()));
-      names[stand_ins.back().op().name()] = input_name(input, names_);
+      const Tensor stand_in = placeholder(input.dtype(), input.shape());
+      parts.names[stand_in.op().name()] = source.input_name(input);
+      stand_ins.push_back(stand_in);
     }
-    const Tensors results = lowering(node, stand_ins);
-    for (const Operation& part : parts.operations()) {
-      if (names.contains(part.name())) continue;
-      std::string name = node.name() + "/" + part.name();
-      while (!taken_.insert(io::lower_case(name)).second) name += "_";
-      names[part.name()] = name;
-      append(name, node, part.type(), part.attrs(), part.inputs(), names);
+
+    Tensors results = rewrite(node, stand_ins);
+    for (Tensor& result : results) {
+      // A rule may return a tensor from outside, such as a constant, which has no node here yet.
+      if (!result.is_symbolic() || result.op().graph() != graph) result = identity(result);
     }
-    return append_identity(node, results, names);
+
+    require_exportable(graph.operations(), name + "/");
+    for (const Operation& part : graph.operations()) {
+      const bool is_stand_in = parts.names.contains(part.name());
+      if (is_stand_in) continue;
+      parts.names[part.name()] = claim_name(name + "/" + part.name());
+      add(part, parts);
+    }
+    return append_identity(name, origin, results, parts);
   }
 
-  Session session_;
-  Names names_;
-  std::set<std::string> taken_;  // In lower case, as names that differ only in case count as one.
+  SourceGraph user_graph_;
+  std::set<std::string> taken_names_;  // In lower case, since names that differ only in case count as one.
   schema::Graph stored_;
 };
 
+// `effects` are nodes to export although no output needs them.
 std::string serialize(const Tensors& outputs, const Operations& effects = {}) {
   if (outputs.empty()) fail("there are no outputs to export");
   Operations roots = effects;
@@ -161,6 +234,7 @@ std::string serialize(const Tensors& outputs, const Operations& effects = {}) {
     roots.push_back(output.op());
     if (roots.back().graph() != roots.front().graph()) fail("the outputs belong to different graphs");
   }
+
   const Operations nodes = needed_nodes(roots);
   require_exportable(nodes);
   const Exporter exporter(nodes);
@@ -185,7 +259,7 @@ void detail::export_function(const std::string& path, const std::function<Tensor
     const auto scope = graph.as_default();
     const Tensor x = placeholder(dtype, shape, {.name = "x"});
     Tensors results;
-    // Under a scope, so that the names of the results stay free.
+    // The name scope keeps the function's own nodes from taking the names "Identity", "Identity_1" and so on.
     const Operation effects = group_effects([&] {
       const auto inside = name_scope("forward");
       results = forward(x);

@@ -8,9 +8,9 @@ schema = custom_target('schema', input: 'schema.proto', output: ['schema.pb.cc',
   command: [protoc, '--proto_path=' + meson.project_source_root(), '--cpp_out=' + meson.project_build_root(),
             meson.current_source_dir() / 'schema.proto'])
 
-graphdef_sources = [schema, files('export.cpp', 'import.cpp', 'lowering.cpp', 'values.cpp')]
+graphdef_sources = [schema, files('export.cpp', 'import.cpp', 'tensorflow_ops.cpp', 'values.cpp')]
 
-# The main library hides its helpers for files and errors, so this one has its own copy.
+# libtapeflow does not export its helpers for files and errors, so this library compiles its own copy of them.
 optional_libraries += {'graphdef': {'dependencies': protobuf_dep,
   'sources': graphdef_sources + files('../core/errors/fail.cpp', '../io/support/atomic_file.cpp', '../io/support/file_access.cpp',
                                       '../io/support/files.cpp', '../io/support/temporary_files.cpp', '../io/support/text.cpp')}}

@@ -91,7 +91,7 @@ void write_list(const Attr& attr, schema::Value::List& list) {
 
 }  // namespace
 
-std::string list_ops_and_users(const std::map<std::string, std::string>& first_users) {
+std::string list_ops_and_users(const FirstUsers& first_users) {
   std::string listed;
   for (const auto& [op, node] : first_users) {
     listed += fmt::format("{}{} (in {})", listed.empty() ? "" : ", ", io::quote(op), io::quote(node));

@@ -13,9 +13,13 @@ inline constexpr uint64_t kMaxFileBytes = (uint64_t{2} << 30) - 1;
 inline constexpr std::string_view kColocationAttr = "_class";
 inline constexpr std::string_view kColocationPrefix = "loc:@";
 
-/// For an error, from ops and the first node that uses each.
-std::string list_ops_and_users(const std::map<std::string, std::string>& first_users);
+/// For each of some ops, the name of the first node that uses it.
+using FirstUsers = std::map<std::string, std::string>;
 
+/// For an error message, as in "'FFT' (in 'a'), 'Switch' (in 'b')".
+std::string list_ops_and_users(const FirstUsers& first_users);
+
+/// An attribute's value as a GraphDef stores it.
 schema::Value write_value(const Attr& attr);
 
 /// Reads the values of one file.

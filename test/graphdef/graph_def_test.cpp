@@ -6,6 +6,8 @@
 #include "tapeflow/autodiff/derivatives.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/convolution.hpp"
+#include "tapeflow/extend/execute.hpp"
+#include "tapeflow/extend/registry.hpp"
 #include "tapeflow/graph/function.hpp"
 #include "tapeflow/graph/gradients.hpp"
 #include "tapeflow/graph/session.hpp"
@@ -77,6 +79,47 @@ void expect_round_trip(const Forward& forward, const tf::Tensor& x) {
     INFO(type);
     CHECK((standard.contains(type) || type == "Const" || type == "Placeholder" || type == "IdentityN"));
   }
+}
+
+tf::Kernel cube_kernel(const tf::OpCall& call) {
+  return [count = call.shape(0).num_elements()](tf::Buffers buffers) {
+    const auto* x = buffers.in<float>(0);
+    for (int64_t i = 0; i < count; ++i) buffers.out<float>()[i] = x[i] * x[i] * x[i];
+  };
+}
+
+// An op of a user's that cubes its input, and has no decomposition yet.
+constexpr tf::OpDef cube_op(std::string_view name) {
+  return tf::OpDef(name)
+      .input("x", tf::float32)
+      .output("y", tf::float32)
+      .trait(tf::Trait::no_derivative)
+      .shape([](const tf::OpCall& call) { return call.shape(0); })
+      .kernel(cube_kernel);
+}
+
+tf::Tensors as_product(const tf::FusedCall& call) { return {call.input(0) * tf::square(call.input(0))}; }
+
+constexpr tf::OpDef kCube = cube_op("Cube").decomposition(as_product);
+constexpr tf::OpDef kOpaqueCube = cube_op("OpaqueCube");
+
+// These parts need decomposing in turn. They give the cube, since silu(y) - silu(-y) = y.
+tf::Tensors through_fused_ops(const tf::FusedCall& call) {
+  const tf::Tensor cube = tf::execute(kCube, {call.input(0)});
+  return {tf::nn::silu(cube) - tf::nn::silu(-cube)};
+}
+
+tf::Tensors through_opaque_op(const tf::FusedCall& call) { return {tf::execute(kOpaqueCube, {call.input(0)})}; }
+tf::Tensors through_itself(const tf::FusedCall& call) { return {tf::execute(call.op(), {call.input(0)})}; }
+
+constexpr tf::OpDef kNestedCube = cube_op("NestedCube").decomposition(through_fused_ops);
+constexpr tf::OpDef kHalfOpaqueCube = cube_op("HalfOpaqueCube").decomposition(through_opaque_op);
+constexpr tf::OpDef kEndlessCube = cube_op("EndlessCube").decomposition(through_itself);
+
+// Registers the op, and gives the function that runs it.
+Forward registered(const tf::OpDef& op) {
+  tf::register_op(op);
+  return [&op](const tf::Tensor& x) { return tf::execute(op, {x}); };
 }
 
 }  // namespace
@@ -199,6 +242,27 @@ TEST_CASE("fused ops are exported as standard ones") {
       expect_round_trip(forward, draw({2, 6, 7, 4}));
     }
   }
+}
+
+TEST_CASE("a user's op is exported through its decomposition, whose parts may have their own") {
+  const tf::Tensor x = tf::constant({{1.0F, -2.0F}, {0.5F, 3.0F}});
+  expect_round_trip(registered(kCube), x);
+  expect_round_trip(registered(kNestedCube), x);
+}
+
+TEST_CASE("an op is refused unless its decomposition ends in TensorFlow's ops") {
+  const ScratchFolder folder;
+  const auto refuse = [&](const Forward& forward, std::initializer_list<const char*> mentions) {
+    expect_error([&] { tf::io::export_graph_def(folder.path("a.pb"), forward, tf::float32, {-1, 2}); }, mentions);
+  };
+  refuse(registered(kOpaqueCube), {"no place", "'OpaqueCube' (in 'forward/OpaqueCube')"});
+  refuse(registered(kHalfOpaqueCube), {"no place", "'OpaqueCube' (in 'forward/HalfOpaqueCube/OpaqueCube')"});
+  refuse(registered(kEndlessCube), {"'forward/EndlessCube'", "lead back"});
+
+  const tf::Tensor ones = tf::ones({2});
+  const auto in_training = [&](const tf::Tensor& x) { return tf::nn::fused_batch_norm(x, ones, ones).y; };
+  refuse(in_training, {"no place", "'BatchNorm'", "training mode"});
+  CHECK(folder.file_count() == 0);
 }
 
 TEST_CASE("exported causal attention still refuses fewer queries than keys without an offset") {

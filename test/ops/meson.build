@@ -16,6 +16,7 @@ suites += {'ops': {'dependencies': [tapeflow_dep, json_dep], 'sources': files(
   'state/rows.cpp',
   'state/rows_tools.cpp',
   'table/both_modes.cpp',
+  'table/decomposition_test.cpp',
   'table/mutation_test.cpp',
   'table/reference_test.cpp',
   'table/rows.cpp',

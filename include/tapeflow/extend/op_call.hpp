@@ -1,4 +1,4 @@
-// What an op's shape rule, kernel and gradient rule are given.
+// The arguments of an op's shape rule, kernel, gradient rules and decomposition.
 #pragma once
 
 #include <cstddef>
@@ -22,7 +22,7 @@ class OpDef;
 template <class T>
 class ListOf : public std::span<const T> {
  public:
-  /// From nothing, or from any of those.
+  /// An empty list, or a view of the items.
   ListOf() = default;
   ListOf(std::initializer_list<T> items) : std::span<const T>(items.begin(), items.size()) {}
   template <class Range>
@@ -30,7 +30,7 @@ class ListOf : public std::span<const T> {
   ListOf(const Range& items) : std::span<const T>(items) {}
 };
 
-/// One input of `execute`. An elementwise op may take over the storage of a temporary, and leave it an empty handle.
+/// One input of `execute`. An elementwise op may reuse the storage of a temporary, which becomes an empty handle.
 class Input {
  public:
   /// Refers to the tensor, for the length of a call.
@@ -39,7 +39,7 @@ class Input {
 
   /// The tensor.
   const Tensor& operator*() const { return *tensor_; }
-  /// Whether the caller has no more use for it.
+  /// Whether the caller passed an rvalue, and so has no more use for the tensor.
   bool is_temporary() const { return temporary_; }
 
  private:
@@ -74,12 +74,12 @@ class OpAttributes {
 struct TensorSpec {
   DType dtype = float32;  ///< Of the elements.
   Shape shape = {};       ///< In a graph, perhaps with unknown extents.
-  /// Whether both are equal.
+  /// Whether the dtypes and the shapes are equal.
   friend bool operator==(const TensorSpec&, const TensorSpec&) = default;
 };
 
 /// One use of an op, as its shape rule and kernel see it. Inputs are numbered with lists flattened.
-/// An Error thrown from either gets the op's name put before its message.
+/// If either throws an Error, the op's name is put before the message.
 class OpCall : public OpAttributes {
  public:
   /// Views the inputs and attributes. `execute` makes one for each call.
@@ -92,13 +92,13 @@ class OpCall : public OpAttributes {
   /// An input's shape. A shape rule may meet unknown extents; a kernel never does.
   const Shape& shape(int input) const;
 
-  /// An input's values, or null if they are unknown until a graph runs; a shape rule then answers with unknown extents.
+  /// An input's values, or null if they are unknown until a graph runs; a shape rule then returns unknown extents.
   /// Preparing a kernel may rely on the values that the shape rule asked for, and on no others.
   const Tensor* value(int input) const;
-  /// Likewise for an integer input, flattened.
+  /// The values of an integer input in row-major order, or nothing if they are unknown.
   std::optional<std::vector<int64_t>> ints(int input) const;
 
-  /// For a kernel: how many outputs there are, and their shapes and dtypes.
+  /// How many outputs there are, and their shapes and dtypes. A shape rule cannot ask for these.
   int num_outputs() const { return static_cast<int>(outputs_.size()); }
   const Shape& output_shape(int output = 0) const { return outputs_[output].shape; }
   DType output_dtype(int output = 0) const { return outputs_[output].dtype; }
@@ -108,13 +108,26 @@ class OpCall : public OpAttributes {
 
   ListOf<Input> inputs_;
   std::span<const TensorSpec> outputs_;
-  mutable bool missed_value_ = false;
+  mutable bool missed_value_ = false;  // Whether `value` was asked for values that are unknown.
+};
+
+/// One use of an op, as its decomposition sees it: the call, which the shape rule has accepted, and its input tensors.
+class FusedCall : public OpCall {
+ public:
+  /// Views the inputs. `OpDef::decompose` makes one for each call.
+  FusedCall(const OpCall& checked, ListOf<Tensor> inputs) : OpCall(checked), tensors_(inputs) {}
+
+  /// An input, concrete or symbolic. Its extents may be unknown.
+  const Tensor& input(int input) const { return tensors_[input]; }
+
+ private:
+  ListOf<Tensor> tensors_;
 };
 
 /// The memory that a kernel works on: contiguous and row-major. Outputs start uninitialised and overlap no input.
 class Buffers {
  public:
-  /// Views two lists of pointers, as for testing a kernel alone.
+  /// Views two arrays of pointers. Make one yourself to test a kernel on its own.
   Buffers(const void* const* inputs, void* const* outputs) : inputs_(inputs), outputs_(outputs) {}
 
   /// An input's elements.
@@ -137,16 +150,17 @@ class Buffers {
 /// plan prepares it once and runs it many times, from several threads at once.
 class Kernel {
  public:
-  /// Keeps `body`, without allocating if it is a plain block of numbers.
+  /// Stores `body`. That allocates nothing if it is small and trivially copyable.
   template <std::invocable<Buffers> Body>
     requires(!std::same_as<Body, Kernel>)
   Kernel(Body body) {
-    if constexpr (std::is_trivially_copyable_v<Body> && sizeof(Body) <= sizeof(block_) && alignof(Body) <= 8) {
-      new (block_) Body(body);
-      run_ = [](const Kernel& self, Buffers buffers) { (*reinterpret_cast<const Body*>(self.block_))(buffers); };
+    constexpr bool kFitsInline = sizeof(Body) <= kInlineBytes && alignof(Body) <= kInlineAlignment;
+    if constexpr (kFitsInline && std::is_trivially_copyable_v<Body>) {
+      new (inline_body_) Body(body);
+      run_ = [](const Kernel& self, Buffers buffers) { (*reinterpret_cast<const Body*>(self.inline_body_))(buffers); };
     } else {
-      object_ = std::make_shared<Body>(std::move(body));
-      run_ = [](const Kernel& self, Buffers buffers) { (*static_cast<const Body*>(self.object_.get()))(buffers); };
+      heap_body_ = std::make_shared<Body>(std::move(body));
+      run_ = [](const Kernel& self, Buffers buffers) { (*static_cast<const Body*>(self.heap_body_.get()))(buffers); };
     }
   }
 
@@ -154,9 +168,12 @@ class Kernel {
   void operator()(Buffers buffers) const { run_(*this, buffers); }
 
  private:
+  static constexpr size_t kInlineBytes = 360;
+  static constexpr size_t kInlineAlignment = 8;
+
   void (*run_)(const Kernel&, Buffers);
-  std::shared_ptr<const void> object_;
-  alignas(8) std::byte block_[360];
+  std::shared_ptr<const void> heap_body_;
+  alignas(kInlineAlignment) std::byte inline_body_[kInlineBytes];
 };
 
 /// One recorded use of an op, as its gradient rule sees it. Rules are written with ops, so they have gradients too.
@@ -169,9 +186,10 @@ class Backward : public OpAttributes {
   virtual int num_inputs() const = 0;
   virtual int num_outputs() const = 0;
 
-  /// The gradient of an output, dense; zeros if none reached it.
+  /// The upstream gradient of an output, as a dense tensor. It is zeros if no gradient reached that output.
   virtual const Tensor& upstream(int output = 0) const = 0;
-  /// The same for a rule that uses it only once, so that an elementwise op may reuse its storage.
+  /// The upstream gradient of the first output, for a rule that uses it only once. An elementwise op may then reuse its
+  /// storage.
   virtual Tensor take_upstream() const = 0;
   /// Whether any gradient reached an output.
   virtual bool has_upstream(int output) const = 0;
@@ -182,13 +200,15 @@ class Backward : public OpAttributes {
   /// An input's dtype and shape, which are always kept. The shape may have unknown extents.
   virtual DType input_dtype(int input) const = 0;
   virtual const Shape& input_shape(int input) const = 0;
-  /// An input's shape as an int64 vector, which is right even where extents are unknown.
+  /// An input's shape as an int64 tensor. A graph computes it at run time if some extents are unknown.
   virtual Tensor input_dims(int input) const = 0;
-  /// The values of an integer input that the rule cannot do without, such as an axis. Throws if a graph has none.
+  /// The values of an integer input that the rule cannot do without, such as an axis. Throws if a graph cannot
+  /// know them while it is built.
   virtual std::vector<int64_t> ints(int input) const = 0;
 
-  /// For a joint rule: whether anybody asked for an input's gradient, and the way to give it.
+  /// For a joint rule: whether an input's gradient is wanted.
   virtual bool needs(int input) const = 0;
+  /// For a joint rule: sets an input's gradient.
   virtual void set(int input, Gradient gradient) = 0;
 
  protected:

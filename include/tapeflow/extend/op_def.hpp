@@ -1,4 +1,4 @@
-// Defining an op.
+// OpDef, which holds everything that the library knows about one op.
 #pragma once
 
 #include <cstdint>
@@ -16,10 +16,13 @@ struct Loops;
 }
 
 /// The floating tensors of the forward pass that a gradient rule reads, joined with `|`. A tape keeps only those.
-enum class Reads : uint32_t {};
+enum class Reads : uint32_t {};  // Bit 0 stands for all outputs, and each of the other bits for an input.
 constexpr Reads operator|(Reads a, Reads b) { return Reads{static_cast<uint32_t>(a) | static_cast<uint32_t>(b)}; }
-/// The input at a position, with lists flattened.
-constexpr Reads reads_input(int position) { return Reads{2U << (position < 30 ? position : 30)}; }
+/// The input at a position, with lists flattened. All positions from 30 on count as one.
+constexpr Reads reads_input(int position) {
+  constexpr int kLastDistinct = 30;
+  return Reads{2U << (position < kLastDistinct ? position : kLastDistinct)};
+}
 inline constexpr Reads kNothing{0};
 inline constexpr Reads kOutputs{1};
 inline constexpr Reads kInputs{~1U};
@@ -29,25 +32,29 @@ inline constexpr Reads kInput2 = reads_input(2);
 
 /// What dispatch, the tape and plans may assume about an op.
 enum class Trait : uint8_t {
-  /// Inputs broadcast to the output's shape. Rules give gradients of that shape, and the sweep sums them back.
+  /// The inputs broadcast to the output's shape. Gradient rules return that shape, and the tape sums each gradient down
+  /// to the shape of its input.
   broadcasts,
-  /// It has an effect, or its result varies: it is never merged or folded, and keeps its order in a traced function.
+  /// The op has a side effect, or its result varies. It is never merged with an equal op or folded to a constant, and
+  /// it keeps its order in a traced function.
   stateful,
-  /// A stateful op that changes nothing, and so is dropped when its result is not used.
+  /// The op is stateful but changes nothing, so it is dropped when its result is not used.
   read_only,
-  /// When the output has the dtype and size of the first input it has its values, and shares them without a kernel.
+  /// Whenever the output has the dtype and size of the first input, it has the same values. It then shares the input's
+  /// storage, and no kernel runs.
   aliases_input,
-  /// The kernel never reads its inputs' values, so a plan can run it in advance.
+  /// The kernel reads only the shapes of its inputs, so a plan can run it in advance.
   shape_only,
-  /// The first input's gradient is the output's, dense or sparse. It stands in place of a rule.
+  /// The upstream gradient, dense or sparse, passes unchanged to the first input. The op needs no gradient rule.
   passes_gradient,
-  /// No gradient passes through it. It stands in place of a rule.
+  /// No gradient passes through the op. It needs no gradient rule.
   no_derivative,
-  /// Each element of the output depends only on the inputs' elements at its own place. The elements that `where` did
-  /// not choose then pass no gradient back through it, even if their slopes are not finite.
+  /// Each element of the output depends only on the input elements at the same position. Elements that a later `where`
+  /// did not choose then get a gradient of zero, even if the op's derivative is not finite there.
   elementwise,
-  /// Each element of the output is one of the first input's, or zero. The other inputs are integers that say which, and
-  /// it also runs on integer tensors. The gradients of many such ops on one tensor are then summed in one pass.
+  /// Each element of the output is an element of the first input, or zero, and the other inputs are integers that say
+  /// which. The op must accept an integer first input too. A tape sums the gradients of many such ops on one tensor in
+  /// a single pass.
   selects,
 };
 
@@ -60,16 +67,19 @@ struct InputRule {
   Reads reads = kNothing;
 };
 
+// The functions and traits of an OpDef. A null pointer means that the op has no such function.
 struct Behaviour {
-  uint32_t traits = 0;
-  Shape (*shape)(const OpCall&) = nullptr;
-  Shapes (*shapes)(const OpCall&) = nullptr;
-  Kernel (*prepare)(const OpCall&) = nullptr;
-  const kernels::Loops& (*loops)() = nullptr;
-  void (*evaluate)(const Evaluation&) = nullptr;
-  InputRule rules[12] = {};
-  void (*joint_rule)(Backward&) = nullptr;
+  uint32_t traits = 0;                            // One bit for each Trait.
+  Shape (*shape)(const OpCall&) = nullptr;        // The shape rule of an op with one output.
+  Shapes (*shapes)(const OpCall&) = nullptr;      // The shape rule of an op with any number of outputs.
+  Kernel (*prepare)(const OpCall&) = nullptr;     // Makes the kernel for a call.
+  const kernels::Loops& (*loops)() = nullptr;     // The SIMD loops of a built-in elementwise op.
+  void (*evaluate)(const Evaluation&) = nullptr;  // Works on whole tensors, in place of a kernel.
+  InputRule rules[12] = {};                       // A gradient rule for each input that a Signature can hold.
+  void (*joint_rule)(Backward&) = nullptr;        // Or one gradient rule for all inputs.
   Reads joint_reads = kNothing;
+  Tensors (*decomposition)(const FusedCall&) = nullptr;
+  bool (*decomposition_applies)(const OpAttributes&) = nullptr;  // Null if it applies to every call.
 };
 
 struct OpAccess;
@@ -91,12 +101,13 @@ class OpDef {
   /// Starts a definition.
   constexpr explicit OpDef(std::string_view name) { signature_.name = name; }
 
-  /// Adds an input that binds a type attribute, or one of a fixed dtype.
+  /// Adds an input whose dtype sets a type attribute, or an input of a fixed dtype.
   constexpr OpDef input(std::string_view name, std::string_view type_attr, ArgRole role = ArgRole::value) const {
     return with_input({.name = name, .type_attr = type_attr, .role = role});
   }
   constexpr OpDef input(std::string_view name, DType dtype) const { return with_input({.name = name, .dtype = dtype}); }
-  /// Adds a list of inputs: counted, if `number_attr` is given, and else mixed. All lists of an op are equally long.
+  /// Adds a list of inputs. With a `number_attr`, which holds their number, they share one dtype. Without one they may
+  /// have mixed dtypes, which `type_attr` lists. All lists of an op are equally long.
   constexpr OpDef inputs(std::string_view name, std::string_view type_attr, std::string_view number_attr = {}) const {
     return with_input({.name = name, .type_attr = type_attr, .number_attr = number_attr, .is_list = true});
   }
@@ -112,7 +123,8 @@ class OpDef {
     return with_output({.name = name, .type_attr = type_attr, .number_attr = number_attr, .is_list = true});
   }
 
-  /// Adds a type attribute. It is inferred if an input binds it; its default then serves for literals.
+  /// Adds a type attribute. If an input uses it, it is inferred from that input, and the default is then the dtype that
+  /// a plain number gets there.
   constexpr OpDef type(std::string_view name, DTypes allowed) const {
     return with_attr({.name = name, .kind = AttrKind::type, .allowed_types = allowed});
   }
@@ -122,7 +134,7 @@ class OpDef {
 
   /// Adds an attribute with no default.
   constexpr OpDef attr(std::string_view name, AttrKind kind) const { return with_attr({.name = name, .kind = kind}); }
-  /// Adds an attribute of the kind of its default.
+  /// Adds an attribute with a default, whose C++ type decides the kind.
   constexpr OpDef attr(std::string_view name, bool fallback) const {
     return attr(name, AttrKind::boolean).with_default(fallback ? 1 : 0);
   }
@@ -141,16 +153,16 @@ class OpDef {
     for (const int16_t item : fallback) list.stored_default.list.push_back(item);
     return with_attr(list);
   }
-  /// Gives the last attribute a least value, or a least length.
+  /// Gives the attribute that was added last a minimum value, or a minimum length if it is a list.
   constexpr OpDef at_least(int minimum) const {
     return edited([&](OpDef& op) { op.signature_.attrs.back().minimum = minimum; });
   }
-  /// Limits the last attribute to some strings, as in "SAME|VALID".
+  /// Limits the attribute that was added last to some strings, as in "SAME|VALID".
   constexpr OpDef one_of(std::string_view choices) const {
     return edited([&](OpDef& op) { op.signature_.attrs.back().allowed_strings = choices; });
   }
 
-  /// Makes graphs refuse the op from a producer version on.
+  /// Makes graphs refuse the op if their producer version is `version` or later.
   constexpr OpDef deprecated(int version, std::string_view reason) const {
     return edited([&](OpDef& op) {
       op.signature_.removed_in_version = version;
@@ -160,10 +172,10 @@ class OpDef {
 
   /// Declares a trait.
   constexpr OpDef trait(Trait trait) const {
-    return edited([&](OpDef& op) { op.behaviour_.traits |= 1U << static_cast<int>(trait); });
+    return edited([&](OpDef& op) { op.behaviour_.traits |= bit_of(trait); });
   }
 
-  /// Sets the shape rule, which also refuses bad input: it gives one shape, or one for each output.
+  /// Sets the shape rule, which returns the shape of the output, or of each output, and throws for invalid input.
   constexpr OpDef shape(Shape (*rule)(const OpCall&)) const {
     return edited([&](OpDef& op) { op.behaviour_.shape = rule; });
   }
@@ -171,20 +183,31 @@ class OpDef {
     return edited([&](OpDef& op) { op.behaviour_.shapes = rule; });
   }
 
-  /// Sets the function that prepares the kernel. It is not called when there are outputs and all are empty.
+  /// Sets the function that prepares the kernel. It is skipped when the op has outputs and all are empty.
   constexpr OpDef kernel(Kernel (*prepare)(const OpCall&)) const {
     return edited([&](OpDef& op) { op.behaviour_.prepare = prepare; });
   }
 
   /// Sets the rule for one input's gradient. An input with no rule gets none.
   constexpr OpDef gradient(int input, Reads reads, Tensor (*rule)(const Backward&)) const {
-    return edited([&](OpDef& op) { op.behaviour_.rules[input] = {rule, reads}; });
+    return edited([&](OpDef& op) { op.behaviour_.rules[input] = {.rule = rule, .reads = reads}; });
   }
-  /// Sets one joint rule instead, for lists, sparse gradients, or gradients that share their work.
+  /// Sets one joint rule for all inputs instead. Use it for lists, sparse gradients, or gradients that share work.
   constexpr OpDef gradients(Reads reads, void (*rule)(Backward&)) const {
     return edited([&](OpDef& op) {
       op.behaviour_.joint_rule = rule;
       op.behaviour_.joint_reads = reads;
+    });
+  }
+
+  /// Sets the rule that computes the op's outputs with simpler ops, so that an exporter can write an op that its format
+  /// lacks. The rule must accept symbolic inputs, whose extents and values may be unknown. It may use ops that have
+  /// decompositions of their own. If it holds only for some values of the attributes, `applies` says for which.
+  constexpr OpDef decomposition(Tensors (*rule)(const FusedCall&),
+                                bool (*applies)(const OpAttributes&) = nullptr) const {
+    return edited([&](OpDef& op) {
+      op.behaviour_.decomposition = rule;
+      op.behaviour_.decomposition_applies = applies;
     });
   }
 
@@ -193,16 +216,27 @@ class OpDef {
   /// Its inputs, outputs and attributes.
   constexpr const Signature& signature() const { return signature_; }
   /// Whether it declared a trait.
-  constexpr bool has(Trait trait) const { return (behaviour_.traits >> static_cast<int>(trait) & 1U) != 0; }
+  constexpr bool has(Trait trait) const { return (behaviour_.traits & bit_of(trait)) != 0; }
   /// Whether any input has a gradient.
   constexpr bool has_gradient() const {
-    bool found = has(Trait::passes_gradient) || behaviour_.joint_rule != nullptr;
-    for (const detail::InputRule& input : behaviour_.rules) found = found || input.rule != nullptr;
-    return found;
+    for (const detail::InputRule& input : behaviour_.rules) {
+      if (input.rule != nullptr) return true;
+    }
+    return has(Trait::passes_gradient) || behaviour_.joint_rule != nullptr;
   }
+
+  /// Whether it has a decomposition, for at least some values of its attributes.
+  constexpr bool has_decomposition() const { return behaviour_.decomposition != nullptr; }
+  /// Whether it has a decomposition for these attributes, which are given as to `execute`.
+  bool can_decompose(ListOf<Attr> attrs) const;
+  /// Like `execute_all`, but runs the decomposition in place of the op. The results are the kernel's, apart from
+  /// rounding and overflow. Throws if the call is invalid or has no decomposition.
+  Tensors decompose(ListOf<Tensor> inputs, ListOf<Attr> attrs = {}) const;
 
  private:
   friend struct detail::OpAccess;
+
+  static constexpr uint32_t bit_of(Trait trait) { return 1U << static_cast<int>(trait); }
 
   constexpr OpDef with_input(const ArgDef& arg) const {
     return edited([&](OpDef& op) { op.signature_.inputs.push_back(arg); }).linked();
@@ -220,26 +254,30 @@ class OpDef {
     });
   }
 
+  // Stores the attribute's index in each of `args` that names it. Returns the position of the first of those, or -1.
   template <class Args>
-  static constexpr int8_t link(Args& args, const AttrDef& attr, int8_t index) {
+  static constexpr int8_t link(Args& args, const AttrDef& attr, int8_t attr_index) {
     int8_t first_user = -1;
     for (ArgDef& arg : args) {
-      if (arg.type_attr == attr.name) arg.type_index = index;
-      if (arg.number_attr == attr.name) arg.number_index = index;
-      const bool uses = arg.type_index == index || arg.number_index == index;
-      if (uses && first_user < 0) first_user = static_cast<int8_t>(&arg - args.begin());
+      if (arg.type_attr == attr.name) arg.type_index = attr_index;
+      if (arg.number_attr == attr.name) arg.number_index = attr_index;
+      const bool uses_attr = arg.type_index == attr_index || arg.number_index == attr_index;
+      if (uses_attr && first_user < 0) first_user = static_cast<int8_t>(&arg - args.begin());
     }
     return first_user;
   }
-  // Turns names into positions now, so that a call compares no strings.
+  // Resolves the names of attributes to positions at compile time, so that a call compares no strings.
   constexpr OpDef linked() const {
     OpDef op = *this;
-    int8_t index = 0;
-    int8_t position = 0;
+    int8_t attr_index = 0;
+    int8_t given_attrs = 0;
     for (AttrDef& attr : op.signature_.attrs) {
-      link(op.signature_.outputs, attr, index);
-      attr.bound_by = link(op.signature_.inputs, attr, index++);
-      attr.position = attr.bound_by < 0 ? position++ : int8_t{-1};
+      link(op.signature_.outputs, attr, attr_index);
+      attr.bound_by = link(op.signature_.inputs, attr, attr_index);
+      const bool is_inferred = attr.bound_by >= 0;
+      attr.position = is_inferred ? int8_t{-1} : given_attrs;
+      if (!is_inferred) ++given_attrs;
+      ++attr_index;
     }
     return op;
   }

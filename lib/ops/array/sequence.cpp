@@ -131,6 +131,25 @@ Shape repeated_range_shape(const OpCall& call) {
   return {repeats->size() == 1 ? multiply_extents(total, *limit) : total};
 }
 
+Kernel repeated_range_kernel(const OpCall& call) {
+  const bool has_one_count = call.shape(1).num_elements() == 1;
+  return [has_one_count](Buffers buffers) {
+    const int64_t limit = *buffers.in<int64_t>(0);
+    const auto* counts = buffers.in<int64_t>(1);
+    auto* out = buffers.out<int64_t>();
+    for (int64_t i = 0; i < limit; ++i) out = std::fill_n(out, counts[has_one_count ? 0 : i], i);
+  };
+}
+
+// Builds a mask whose row i starts with counts[i] true elements, and lists the row of each true element.
+Tensors decompose_repeated_range(const FusedCall& call) {
+  const Tensor& limit = call.input(0);
+  const Tensor counts = broadcast_to(reshape(call.input(1), {-1}), expand_dims(limit, 0));
+  const Tensor columns = range(maximum(reduce_max(counts), 0));
+  const Tensor positions = where(columns < expand_dims(counts, -1));
+  return {positions(all, 0)};
+}
+
 /// The numbers below `limit`, each as often as `repeats` says.
 constexpr OpDef kRepeatedRange = OpDef("RepeatedRange")
                                      .input("limit", int64)
@@ -138,14 +157,8 @@ constexpr OpDef kRepeatedRange = OpDef("RepeatedRange")
                                      .output("output", int64)
                                      .trait(Trait::no_derivative)
                                      .shape(repeated_range_shape)
-                                     .kernel([](const OpCall& call) -> Kernel {
-                                       return [shared = call.shape(1).num_elements() == 1](Buffers buffers) {
-                                         auto* out = buffers.out<int64_t>();
-                                         for (int64_t i = 0; i < *buffers.in<int64_t>(0); ++i) {
-                                           out = std::fill_n(out, buffers.in<int64_t>(1)[shared ? 0 : i], i);
-                                         }
-                                       };
-                                     });
+                                     .kernel(repeated_range_kernel)
+                                     .decomposition(decompose_repeated_range);
 
 /// The dtype of the first tensor, or else the widest of the numbers'.
 DType common_dtype(std::initializer_list<const Operand*> operands) {

@@ -166,18 +166,35 @@ constexpr OpDef kGeluTanhGrad =
     backprop_op("GeluTanhGrad", kernels::gelu_tanh_grad).gradient(1, kInputs, through<gelu_tanh_curvature>);
 constexpr OpDef kSiluGrad = backprop_op("SiluGrad", kernels::silu_grad).gradient(1, kInputs, through<silu_curvature>);
 
-constexpr OpDef kGelu = activation_op("Gelu", kFloating, kernels::gelu).gradient(0, kInput0, [](const Backward& b) {
-  return execute(kGeluGrad, {b.take_upstream(), b.input(0)});
-});
+Tensor gelu_gradient(const Backward& b) { return execute(kGeluGrad, {b.take_upstream(), b.input(0)}); }
 
-constexpr OpDef kGeluTanh =
-    activation_op("GeluTanh", kFloating, kernels::gelu_tanh).gradient(0, kInput0, [](const Backward& b) {
-      return execute(kGeluTanhGrad, {b.take_upstream(), b.input(0)});
-    });
+Tensors decompose_gelu(const FusedCall& call) {
+  const Tensor& x = call.input(0);
+  return {x * 0.5 * erfc(x * (-1 / std::numbers::sqrt2))};
+}
 
-constexpr OpDef kSilu = activation_op("Silu", kFloating, kernels::silu).gradient(0, kInput0, [](const Backward& b) {
-  return execute(kSiluGrad, {b.take_upstream(), b.input(0)});
-});
+constexpr OpDef kGelu =
+    activation_op("Gelu", kFloating, kernels::gelu).gradient(0, kInput0, gelu_gradient).decomposition(decompose_gelu);
+
+Tensor gelu_tanh_gradient(const Backward& b) { return execute(kGeluTanhGrad, {b.take_upstream(), b.input(0)}); }
+
+// x * (1 + tanh(u)) / 2 is written as x * sigmoid(2 * u), which does not cancel for negative x.
+Tensors decompose_gelu_tanh(const FusedCall& call) {
+  const Tensor& x = call.input(0);
+  const Tensor u = (x + x * square(x) * 0.044715) * (std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
+  return {x * sigmoid(u * 2)};
+}
+
+constexpr OpDef kGeluTanh = activation_op("GeluTanh", kFloating, kernels::gelu_tanh)
+                                .gradient(0, kInput0, gelu_tanh_gradient)
+                                .decomposition(decompose_gelu_tanh);
+
+Tensor silu_gradient(const Backward& b) { return execute(kSiluGrad, {b.take_upstream(), b.input(0)}); }
+
+Tensors decompose_silu(const FusedCall& call) { return {call.input(0) * sigmoid(call.input(0))}; }
+
+constexpr OpDef kSilu =
+    activation_op("Silu", kFloating, kernels::silu).gradient(0, kInput0, silu_gradient).decomposition(decompose_silu);
 
 }  // namespace
 

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "lib/ops/support/op.hpp"
+#include "tapeflow/math.hpp"
 #include "tapeflow/reduction.hpp"
 
 namespace tapeflow {
@@ -22,6 +23,13 @@ void require_per_channel(const OpCall& call, int input, std::string_view what, c
 void require_epsilon(const OpCall& call) {
   const auto epsilon = call.attr<double>("epsilon");
   if (!std::isfinite(epsilon) || epsilon < 0) fail("epsilon is {}, but must be finite and not negative", epsilon);
+}
+
+Tensor normalize_with_moments(const FusedCall& call, const Tensor& mean, const Tensor& variance) {
+  const Tensor& x = call.input(0);
+  const Tensor& scale = call.input(1);
+  const Tensor& offset = call.input(2);
+  return (x - mean) * (rsqrt(variance + call.attr<double>("epsilon")) * scale) + offset;
 }
 
 Tensor channel_sums(const Tensor& x, int axis) {

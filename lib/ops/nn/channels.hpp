@@ -16,6 +16,10 @@ void require_per_channel(const OpCall& call, int input, std::string_view what, c
 /// Throws unless the op's `epsilon` is finite and not negative.
 void require_epsilon(const OpCall& call);
 
+/// (x - mean) / sqrt(variance + epsilon) * scale + offset, for the decomposition of an op that has the attribute
+/// `epsilon` and whose first three inputs are x, the scale and the offset.
+Tensor normalize_with_moments(const FusedCall& call, const Tensor& mean, const Tensor& variance);
+
 /// Sums over every axis but one.
 Tensor channel_sums(const Tensor& x, int axis = -1);
 

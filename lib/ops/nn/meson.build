@@ -1,5 +1,6 @@
 library_sources += files(
   'attention.cpp',
+  'attention_formula.cpp',
   'normalization/batch_norm.cpp',
   'bias_add.cpp',
   'channels.cpp',

@@ -52,6 +52,8 @@ void guard_gradients(Backward& b) {
   }
 }
 
+Tensors decompose_guard(const FusedCall& call) { return {identity(call.input(0))}; }
+
 /// Hands on the gradient of a norm's input, and keeps its own derivatives at a norm of zero from being wrong.
 constexpr OpDef kGuardNormGradient = OpDef("GuardNormGradient")
                                          .input("gradient", "T")
@@ -63,7 +65,8 @@ constexpr OpDef kGuardNormGradient = OpDef("GuardNormGradient")
                                          .trait(Trait::broadcasts)
                                          .trait(Trait::elementwise)
                                          .shape(guard_shape)
-                                         .gradients(kInput1 | kInput2, guard_gradients);
+                                         .gradients(kInput1 | kInput2, guard_gradients)
+                                         .decomposition(decompose_guard);
 
 // x / norm. Dividing by a norm that overflowed would give zeros, so that is made NaN.
 Tensor two_norm_slope(const Tensor& x, const Tensor& length) { return divide_no_nan(x, length + length * 0); }
@@ -90,12 +93,35 @@ Tensor norm_gradient(const Backward& b) {
   return chain_through_norm(slope, upstream, length);
 }
 
+// The largest magnitude along the axes, or 1 if that is zero or not finite. The decompositions divide by it first, so
+// that no power overflows or underflows.
+Tensor unit_along(const Tensor& x, const Tensor& axes) {
+  const Tensor largest = reduce_max(abs(stop_gradient(x)), axes, {.keepdims = true});
+  return where((largest > 0) & is_finite(largest), largest, 1);
+}
+
+Tensors decompose_norm(const FusedCall& call) {
+  const Tensor& x = call.input(0);
+  const Tensor& axes = call.input(1);
+  const auto ord = call.attr<double>("ord");
+  const auto reduce = call.attr<bool>("average") ? reduce_mean : reduce_sum;
+
+  const Tensor unit = unit_along(x, axes);
+  const Tensor powers = ord == 2 ? square(x / unit) : pow(abs(x / unit), ord);
+  const Tensor total = reduce(powers, axes, {.keepdims = call.attr<bool>("keep_dims")});
+  // At zero the derivative of the root is infinite, but that of the norm is defined as zero.
+  const Tensor is_zero = total == 0;
+  const Tensor root = where(is_zero, 0, pow(where(is_zero, 1, total), 1 / ord));
+  return {root * reshape(unit, shape(total))};
+}
+
 constexpr OpDef kNorm =
     with_axes(OpDef("Norm").input("input", "T").output("output", "T").type("T", kFloating), norm_kernel)
         .attr("ord", 2.0)
         .attr("average", false)
         .shape(norm_shape)
-        .gradient(0, kInput0 | kOutputs, norm_gradient);
+        .gradient(0, kInput0 | kOutputs, norm_gradient)
+        .decomposition(decompose_norm);
 
 Kernel mean_square_kernel(const OpCall& call) {
   return visit_floating(call.dtype(0), [reduction = reduction_of(call)]<class T>() -> Kernel {
@@ -105,9 +131,19 @@ Kernel mean_square_kernel(const OpCall& call) {
 
 Tensor mean_square_gradient(const Backward& b) { return b.input(0) * with_reduced_axes(b, 2 * upstream_per_term(b)); }
 
+Tensors decompose_mean_square(const FusedCall& call) {
+  const Tensor& x = call.input(0);
+  const Tensor& axes = call.input(1);
+  const Tensor unit = unit_along(x, axes);
+  const Tensor mean = reduce_mean(square(x / unit), axes, {.keepdims = call.attr<bool>("keep_dims")});
+  const Tensor reduced_unit = reshape(unit, shape(mean));
+  return {mean * reduced_unit * reduced_unit};
+}
+
 constexpr OpDef kMeanSquare =
     with_axes(OpDef("MeanSquare").input("input", "T").output("output", "T").type("T", kFloating), mean_square_kernel)
-        .gradient(0, kInput0, mean_square_gradient);
+        .gradient(0, kInput0, mean_square_gradient)
+        .decomposition(decompose_mean_square);
 
 Kernel sum_of_squares_kernel(const OpCall& call) {
   return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {

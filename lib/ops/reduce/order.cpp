@@ -94,6 +94,17 @@ constexpr OpDef kTopK = OpDef("TopKV2")
                             .kernel([](const OpCall& call) { return selection_kernel(call, true); })
                             .gradient(0, kOutputs, selection_gradient);
 
+// TopKV2 of a whole row sorts it in descending order, so an ascending sort negates the keys.
+Tensors decompose_sort(const FusedCall& call) {
+  const Tensor& x = call.input(0);
+  Tensor keys = x;
+  if (!call.attr<bool>("descending")) {
+    keys = is_integer(x.dtype()) ? -1 - cast(x, int64) : -x;  // Unlike -x, -1 - x never overflows.
+  }
+  const Tensor order = execute_all(kTopK, {keys, shape(x)(-1)}, {/*sorted=*/true, int32})[1];
+  return {gather(x, order, {.batch_dims = x.rank() - 1}), cast(order, call.output_dtype(1))};
+}
+
 constexpr OpDef kSort =
     OpDef("Sort")
         .input("input", "T")
@@ -104,7 +115,8 @@ constexpr OpDef kSort =
         .type("index_type", kIndex, int32)
         .shapes(sorted_shapes)
         .kernel([](const OpCall& call) { return selection_kernel(call, call.attr<bool>("descending")); })
-        .gradient(0, kOutputs, selection_gradient);
+        .gradient(0, kOutputs, selection_gradient)
+        .decomposition(decompose_sort);
 
 Tensor sort_output(int output, const Tensor& x, int64_t axis, Direction direction) {
   const Tensors sorted =

@@ -252,9 +252,22 @@ constexpr OpDef kFusedBatchNorm =
                  "NHWC|NCHW|NDHWC|NCDHW")
         .shapes(fused_batch_norm_shapes);
 
+bool is_channels_last_inference(const OpAttributes& op) {
+  return !op.attr<bool>("is_training") && op.attr<std::string>("data_format") == "NHWC";
+}
+
+// At inference the given moments are both the new running moments and the ones that normalise x.
+Tensors decompose_inference(const FusedCall& call) {
+  const Tensor& mean = call.input(kMean);
+  const Tensor& variance = call.input(kVariance);
+  const Tensor y = normalize_with_moments(call, mean, variance);
+  return {y, mean, variance, mean, variance, zeros({0}, call.output_dtype(kUnused))};
+}
+
 // The same op without TensorFlow's limits on rank and dtype.
-constexpr OpDef kBatchNorm =
-    with_options(batch_norm_op("BatchNorm", "T").type("T", kFloating), "NHWC|NCHW").shapes(batch_norm_shapes);
+constexpr OpDef kBatchNorm = with_options(batch_norm_op("BatchNorm", "T").type("T", kFloating), "NHWC|NCHW")
+                                 .shapes(batch_norm_shapes)
+                                 .decomposition(decompose_inference, is_channels_last_inference);
 
 }  // namespace
 

@@ -98,6 +98,13 @@ void layer_norm_gradients(Backward& b) {
   for (int input = 0; input < 3; ++input) b.set(input, std::move(gradients[input]));
 }
 
+Tensors decompose_layer_norm(const FusedCall& call) {
+  const Tensor& x = call.input(0);
+  const Tensor mean = row_means(x);
+  const Tensor variance = row_means(square(x - mean));
+  return {normalize_with_moments(call, mean, variance)};
+}
+
 constexpr OpDef kLayerNorm = OpDef("LayerNorm")
                                  .input("x", "T")
                                  .input("scale", "T")
@@ -107,7 +114,8 @@ constexpr OpDef kLayerNorm = OpDef("LayerNorm")
                                  .type("T", kFloating)
                                  .shape(layer_norm_shape)
                                  .kernel(layer_norm_kernel)
-                                 .gradients(kInput0 | kInput1, layer_norm_gradients);
+                                 .gradients(kInput0 | kInput1, layer_norm_gradients)
+                                 .decomposition(decompose_layer_norm);
 
 }  // namespace
 
