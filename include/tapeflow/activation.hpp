@@ -1,4 +1,4 @@
-// Activation functions, of floating tensors unless they say otherwise. NaN passes through them all.
+// Activation functions. They take floating tensors unless they say otherwise, and all of them map NaN to NaN.
 #pragma once
 
 #include "tapeflow/math.hpp"
@@ -6,13 +6,13 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::nn {
 
-/// Here too, as in TensorFlow.
+/// `sigmoid` and `tanh` are in `tf::nn` too, as in TensorFlow.
 using tapeflow::sigmoid;
 using tapeflow::tanh;
 
-/// max(x, 0), also of integers. Its slope at 0 is 0.
+/// max(x, 0). It takes integers too. Its derivative at 0 is 0.
 Tensor relu(Tensor x);
-/// min(max(x, 0), 6), also of integers. Its slope at 0 and at 6 is 0.
+/// min(max(x, 0), 6). It takes integers too. Its derivative at 0 and at 6 is 0.
 Tensor relu6(Tensor x);
 
 /// The options of `leaky_relu`.
@@ -39,7 +39,7 @@ struct GeluOptions {
   bool approximate = false;  ///< Use x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3))).
 };
 
-/// x times the chance that a standard normal variable is below x.
+/// x times the probability that a standard normal variable is below x.
 Tensor gelu(Tensor x, const GeluOptions& options = {});
 
 }  // namespace tapeflow::nn

@@ -19,7 +19,7 @@ Tensor greater(Operand x, Operand y);
 /// x >= y.
 Tensor greater_equal(Operand x, Operand y);
 
-/// The same as operators. A result of one element can be the condition of an `if`.
+/// The comparisons as operators. A result of one element can be the condition of an `if`.
 Tensor operator==(Operand x, Operand y);
 Tensor operator!=(Operand x, Operand y);
 Tensor operator<(Operand x, Operand y);
@@ -29,30 +29,32 @@ Tensor operator>=(Operand x, Operand y);
 
 /// Which elements of a floating tensor are NaN.
 Tensor is_nan(const Tensor& x);
-/// Which are infinite.
+/// Which elements are infinite.
 Tensor is_inf(const Tensor& x);
-/// Which are neither.
+/// Which elements are neither NaN nor infinite.
 Tensor is_finite(const Tensor& x);
 
-/// Where both of two boolean tensors are true.
+/// True where both boolean tensors are true.
 Tensor logical_and(Operand x, Operand y);
-/// Where either is true.
+/// True where at least one of the boolean tensors is true.
 Tensor logical_or(Operand x, Operand y);
-/// Where a boolean tensor is false.
+/// True where the boolean tensor is false.
 Tensor logical_not(const Tensor& x);
 
-/// The same as operators, as in `(x > 0) & ~is_nan(y)`. `&&`, `||` and `!` keep their C++ meaning, for one element.
+/// The logical ops as operators, as in `(x > 0) & ~is_nan(y)`. `&&`, `||` and `!` keep their C++ meaning, for one
+/// element.
 Tensor operator&(Operand x, Operand y);
 Tensor operator|(Operand x, Operand y);
 Tensor operator~(const Tensor& x);
 
 /// `x` where the boolean `condition` holds, and `y` elsewhere.
-/// The operand that is not chosen gets a gradient of 0, which does not hide an infinite or NaN slope before it.
+/// An element that is not chosen gets a gradient of 0. That stays 0 back through the elementwise ops that computed the
+/// element, even where their derivatives are infinite or NaN.
 Tensor where(Operand condition, Operand x, Operand y);
 
 /// The larger of each pair, or NaN if either is. In a tie `x` gets the gradient.
 Tensor maximum(Operand x, Operand y);
-/// The smaller of each pair, likewise.
+/// The smaller of each pair, or NaN if either is. In a tie `x` gets the gradient.
 Tensor minimum(Operand x, Operand y);
 
 /// `maximum(minimum(t, clip_value_max), clip_value_min)`. The bounds must broadcast to the shape of `t`.

@@ -11,27 +11,29 @@ namespace tapeflow {
 
 /// A height and a width, written `{3, 5}`, or `3` for both.
 struct Size2D {
-  /// From either.
+  /// From one number for both, or from a height and a width.
   constexpr Size2D(int64_t both) : height(both), width(both) {}
   constexpr Size2D(Integer rows, Integer columns) : height(rows.value), width(columns.value) {}
-  int64_t height, width;  ///< In pixels.
+
+  int64_t height;  ///< In pixels.
+  int64_t width;   ///< In pixels.
 };
 
-/// How far windows reach past the edges of the input. A convolution finds zeros there, and a pool finds nothing.
+/// How far windows reach past the edges of the input. A convolution reads zeros there, and a pool ignores it.
 class Padding {
  public:
-  /// Not at all.
+  /// No padding.
   static const Padding valid;
-  /// Far enough for ceil(input / stride) outputs. Where that is an odd amount, the end gets more than the start.
+  /// Enough padding for ceil(input / stride) outputs. If the total is odd, the end gets one more than the start.
   static const Padding same;
 
-  /// That far on every side.
+  /// The same amount on every side.
   static constexpr Padding exactly(int64_t amount) { return exactly(amount, amount); }
-  /// That far before and after each spatial axis. `exactly(width - 1, 0)` makes a `conv1d` causal.
+  /// These amounts before and after each spatial axis. `exactly(width - 1, 0)` makes a `conv1d` causal.
   static constexpr Padding exactly(int64_t before, int64_t after) { return exactly(before, after, before, after); }
-  /// That far on each side of an image.
+  /// An amount for each side of an image.
   static constexpr Padding exactly(int64_t top, int64_t bottom, int64_t left, int64_t right) {
-    return {false, {top, bottom, left, right}};
+    return {/*is_same=*/false, {top, bottom, left, right}};
   }
 
   /// The amounts at the top, bottom, left and right. Those of `same` depend on the input, and read as zero.
@@ -47,22 +49,22 @@ class Padding {
   std::array<int64_t, 4> amounts_;
 };
 
-inline constexpr Padding Padding::valid = {false, {}};
-inline constexpr Padding Padding::same = {true, {}};
+inline constexpr Padding Padding::valid = {/*is_same=*/false, {}};
+inline constexpr Padding Padding::same = {/*is_same=*/true, {}};
 
 namespace nn {
 
 /// The options of the convolutions of images.
 struct Conv2DOptions {
   Size2D strides = 1;                ///< The distance between windows.
-  Padding padding = Padding::valid;  ///< How far they reach past the edges.
+  Padding padding = Padding::valid;  ///< How far windows reach past the edges.
   Size2D dilations = 1;              ///< The distance between the taps of a window.
 };
 
 /// The options of the convolutions of sequences.
 struct Conv1DOptions {
   int64_t stride = 1;                ///< The distance between windows.
-  Padding padding = Padding::valid;  ///< How far they reach past the ends.
+  Padding padding = Padding::valid;  ///< How far windows reach past the ends.
   int64_t dilation = 1;              ///< The distance between the taps of a window.
 };
 
@@ -93,12 +95,13 @@ Tensor depthwise_conv2d(const Tensor& input, const Tensor& filter, const Conv2DO
 Tensor conv2d_transpose(const Tensor& input, const Tensor& filters, const IntList& output_shape,
                         const Conv2DOptions& options = {});
 
-/// Likewise for `conv1d`: `filters` is [width, out_channels, in_channels], and `output_shape` has all three extents,
-/// or just the length.
+/// The transpose of `conv1d`. `filters` is [width, out_channels, in_channels], and `output_shape` has all three
+/// extents, or just the length.
 Tensor conv1d_transpose(const Tensor& input, const Tensor& filters, const IntList& output_shape,
                         const Conv1DOptions& options = {});
 
-/// The largest value of each window, channel by channel; NaN if it holds one. The first such value gets the gradient.
+/// The largest value of each window, channel by channel, or NaN if the window holds one. In a tie the first of the
+/// values gets the gradient.
 Tensor max_pool(const Tensor& input, Size2D window, const Pool2DOptions& options = {});
 Tensor max_pool1d(const Tensor& input, int64_t window, const Pool1DOptions& options = {});
 

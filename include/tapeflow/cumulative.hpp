@@ -15,7 +15,7 @@ struct CumulativeOptions {
 /// The running sum along an axis.
 Tensor cumsum(const Tensor& x, int64_t axis = 0, const CumulativeOptions& options = {});
 
-/// The running product along an axis. Its derivatives are right where `x` has zeros.
+/// The running product along an axis. Its derivatives are correct even where `x` has zeros.
 Tensor cumprod(const Tensor& x, int64_t axis = 0, const CumulativeOptions& options = {});
 
 }  // namespace tapeflow

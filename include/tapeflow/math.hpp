@@ -7,11 +7,11 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// |x|, also of signed integers. Its slope at 0 is 0.
+/// |x|. It takes signed integers too. Its derivative at 0 is 0.
 Tensor abs(Tensor x);
-/// -1, 0 or 1 as `x` is negative, zero or positive, also of signed integers. NaN stays NaN.
+/// -1, 0 or 1 as `x` is negative, zero or positive. It takes signed integers too. NaN stays NaN.
 Tensor sign(Tensor x);
-/// x * x, also of integers.
+/// x * x. It takes integers too.
 Tensor square(Tensor x);
 /// The square root.
 Tensor sqrt(Tensor x);
@@ -20,7 +20,7 @@ Tensor rsqrt(Tensor x);
 /// 1 / x. For signed integers the fraction is dropped, and 0 is an error.
 Tensor reciprocal(Tensor x);
 
-/// The greatest whole number that is not above `x`. No gradient passes through it, or through the next two.
+/// The greatest whole number that is not above `x`. No gradient passes through `floor`, `ceil` or `round`.
 Tensor floor(Tensor x);
 /// The least whole number that is not below `x`.
 Tensor ceil(Tensor x);
@@ -77,18 +77,18 @@ Tensor digamma(Tensor x);
 /// The `a`-th derivative of `digamma` at `x`. `a` must be a whole number from 0 to 170, and gets no gradient.
 Tensor polygamma(Operand a, Operand x);
 
-/// x to the power y. Signed integers are taken too, and a negative power of one is an error.
+/// x to the power y. It takes signed integers too, for which a negative `y` is an error.
 /// Where `x` is not positive, the gradient for `y` is 0.
 Tensor pow(Operand x, Operand y);
-/// (x - y)^2, also of signed integers.
+/// (x - y)^2. It takes signed integers too.
 Tensor squared_difference(Operand x, Operand y);
 /// x / y, but 0 wherever `y` is 0.
 Tensor divide_no_nan(Operand x, Operand y);
 /// x * log(y), but 0 wherever `x` is 0.
 Tensor xlogy(Operand x, Operand y);
-/// x / y rounded down, also of integers, for which a zero `y` is an error. No gradient passes through it.
+/// x / y rounded down. It takes integers too, for which a zero `y` is an error. No gradient passes through it.
 Tensor floordiv(Operand x, Operand y);
-/// What `floordiv` leaves over, which has the sign of `y`.
+/// The remainder of `floordiv`, which has the sign of `y`.
 Tensor floormod(Operand x, Operand y);
 
 }  // namespace tapeflow

@@ -11,14 +11,14 @@ struct ArgOptions {
   DType output_type = int64;  ///< int32 or int64.
 };
 
-/// The position of the first largest, or smallest, value along an axis; that of the first NaN if there is one.
+/// The position of the first largest, or smallest, value along an axis. If there is a NaN, it is that of the first NaN.
 Tensor argmax(const Tensor& x, int64_t axis = 0, const ArgOptions& options = {});
 Tensor argmin(const Tensor& x, int64_t axis = 0, const ArgOptions& options = {});
 
 /// The result of `top_k`.
 struct TopK {
   Tensor values;   ///< Largest first.
-  Tensor indices;  ///< Where they were, as int32.
+  Tensor indices;  ///< Their positions in the input, as int32.
 };
 
 /// The `k` largest values along the last axis.

@@ -1,5 +1,5 @@
-// Random draws. They follow from the seed alone, whatever the threads or the CPU, and a traced function draws afresh
-// on each call.
+// Random draws. They depend on the seed, and not on the number of threads or the CPU. A traced function draws new
+// values on each call.
 #pragma once
 
 #include "tapeflow/operand.hpp"
@@ -28,14 +28,14 @@ struct NormalOptions {
 /// Values from a normal distribution.
 Tensor normal(const IntList& shape, const NormalOptions& options = {});
 
-/// The same, with those that fall two deviations or more from the mean drawn again.
+/// Like `normal`, but values that fall two standard deviations or more from the mean are drawn again.
 Tensor truncated_normal(const IntList& shape, const NormalOptions& options = {});
 
 /// Integers in [minval, maxval), all equally likely, as int32 or int64.
 Tensor integers(const IntList& shape, int64_t minval, int64_t maxval, DType dtype = int32);
 
-/// For logits [..., classes], `num_samples` classes from each softmax: [..., num_samples], as int32 or int64.
-/// A logit of minus infinity is never drawn.
+/// Draws `num_samples` classes from the softmax of each row of `logits`, [..., classes]. The result is
+/// [..., num_samples], as int32 or int64. A class whose logit is minus infinity is never drawn.
 Tensor categorical(const Tensor& logits, int64_t num_samples, DType dtype = int64);
 
 /// The numbers from 0 to `count` - 1 in random order, as int32 or int64.

@@ -12,10 +12,10 @@ struct State {
   uint64_t draws = 0;  ///< How many random ops have run since the seed was set.
 };
 
-/// Starts the sequence of a seed. It is the same eagerly and traced, and for any number of threads.
+/// Restarts the draws from a seed. They are the same eagerly and traced, and for any number of threads.
 void set_seed(uint64_t seed);
 
-/// Reads the state, or goes back to one that was read.
+/// Reads the state, or restores one that was read earlier.
 State get_state();
 void set_state(const State& state);
 

@@ -11,7 +11,7 @@ namespace tapeflow {
 /// The axes to reduce: `1`, `{0, -1}`, a vector, a Tensor, or `tf::all`. An empty list reduces nothing.
 class Axes {
  public:
-  /// From any of those.
+  /// From `tf::all`, a braced list, or anything that makes an IntList.
   Axes(All /*tag*/) {}
   Axes(std::initializer_list<Integer> axes) : list_(IntList(axes)) {}
   template <std::convertible_to<IntList> T>
@@ -21,7 +21,7 @@ class Axes {
   Tensor tensor(int rank) const;
 
  private:
-  std::optional<IntList> list_;
+  std::optional<IntList> list_;  // Empty for `tf::all`.
 };
 
 /// The options of a reduction.
@@ -32,10 +32,10 @@ struct ReduceOptions {
 /// The sum. Its rounding error does not grow with the number of terms.
 Tensor reduce_sum(const Tensor& x, const Axes& axes = all, const ReduceOptions& options = {});
 
-/// The mean. That of equal values is exactly that value, and that of integers is rounded toward zero.
+/// The mean. The mean of equal values is exactly that value, and the mean of integers is rounded toward zero.
 Tensor reduce_mean(const Tensor& x, const Axes& axes = all, const ReduceOptions& options = {});
 
-/// The product. Its derivatives are right where `x` has zeros.
+/// The product. Its derivatives are correct even where `x` has zeros.
 Tensor reduce_prod(const Tensor& x, const Axes& axes = all, const ReduceOptions& options = {});
 
 /// The largest, or smallest, value; NaN if there is one. Elements that tie share the gradient equally.

@@ -6,19 +6,19 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// log(sum(exp(x))), without overflow. Where all terms are minus infinity so is the result, and the gradient is zero.
+/// log(sum(exp(x))), without overflow. If all of `x` is minus infinity, so is the result, and the gradient is zero.
 Tensor reduce_logsumexp(const Tensor& x, const Axes& axes = all, const ReduceOptions& options = {});
 
-/// The mean squared distance from the mean: the biased variance. That of equal values is exactly zero.
+/// The mean squared distance from the mean: the biased variance. For equal values it is exactly zero.
 Tensor reduce_variance(const Tensor& x, const Axes& axes = all, const ReduceOptions& options = {});
 
-/// The square root of that. Where it is zero, so is its gradient.
+/// The square root of `reduce_variance`. Where the result is zero, so is its gradient.
 Tensor reduce_std(const Tensor& x, const Axes& axes = all, const ReduceOptions& options = {});
 
 /// The options of `norm`.
 struct NormOptions {
   double ord = 2;         ///< The power p: at least 1, or infinity.
-  Axes axis = all;        ///< The axes that make up one vector, so two give a matrix's Frobenius norm.
+  Axes axis = all;        ///< The axes that make up one vector. Two axes give a matrix's Frobenius norm.
   bool keepdims = false;  ///< Whether those axes stay, with extent 1.
 };
 

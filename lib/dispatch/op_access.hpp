@@ -8,12 +8,13 @@
 namespace tapeflow {
 namespace detail {
 
-/// The call of an op that works on whole tensors rather than buffers: it reads a variable or runs a function.
+/// The arguments of an op that works on whole tensors rather than buffers, such as one that reads a variable or runs a
+/// function.
 struct Evaluation {
   const OpCall& call;
   ListOf<Input> inputs;
   std::span<Tensor> outputs;
-  bool last_output_used;  // If not, it may be left an empty handle.
+  bool last_output_used;  // If false, the op may leave its last output an empty handle.
 };
 
 struct OpAccess {
@@ -29,29 +30,31 @@ using OpList = std::span<const OpDef* const>;
 
 constexpr const detail::Behaviour& behaviour(const OpDef& op) { return detail::OpAccess::behaviour(op); }
 
-/// Gives an op a function over tensors in place of a kernel.
+/// Gives an op a function that works on whole tensors, in place of a kernel.
 constexpr OpDef evaluated_by(void (*evaluate)(const Evaluation&), OpDef op) {
   detail::OpAccess::behaviour(op).evaluate = evaluate;
   return op;
 }
 
-/// Whether each result depends only on the inputs' values at its own place, so that calls can be fused or run in place.
+/// Whether the op runs on the shared elementwise loops, so that its calls can be fused or run in place. That is a
+/// stronger condition than Trait::elementwise, which an op with a kernel of its own can have too.
 inline bool is_elementwise(const OpDef& op) { return behaviour(op).loops != nullptr; }
 
-/// A function of the library's own, which can say whether it has stateful ops.
+/// A Callable that the library traced, and that therefore knows whether it contains stateful ops.
 class Subgraph : public Callable {
  public:
   virtual bool has_effects() const = 0;
 };
 
-/// Whether this use of an op is stateful: always, or through a function that it runs.
+/// Whether this use of an op is stateful, because the op is or because a function among its attributes is.
 bool has_effects(const OpAttributes& call);
 
+/// Whether `reads` has any of the tensors in `part`.
 constexpr bool includes(Reads reads, Reads part) {
   return (static_cast<uint32_t>(reads) & static_cast<uint32_t>(part)) != 0;
 }
 
-/// What the gradient of one input reads.
+/// The tensors of the forward pass that the gradient of one input reads.
 inline Reads reads_of(const OpDef& op, size_t input) {
   const detail::Behaviour& rules = behaviour(op);
   return input < std::size(rules.rules) ? rules.rules[input].reads | rules.joint_reads : rules.joint_reads;

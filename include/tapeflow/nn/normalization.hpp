@@ -14,14 +14,14 @@ struct NormalizationOptions {
 /// Gives each vector along the last axis mean 0 and variance 1, then multiplies by `scale` and adds `offset`.
 Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& offset, const NormalizationOptions& options = {});
 
-/// (x - mean) / sqrt(variance + epsilon) * scale + offset, as at inference. All five have gradients.
+/// (x - mean) / sqrt(variance + epsilon) * scale + offset, as at inference. All five tensors get gradients.
 Tensor batch_normalization(const Tensor& x, const Tensor& mean, const Tensor& variance, const Tensor& offset,
                            const Tensor& scale, const NormalizationOptions& options = {});
 
 /// The options of `fused_batch_norm`.
 struct FusedBatchNormOptions {
   Tensor mean = {};         ///< The running mean, which is needed unless training with a factor of 1.
-  Tensor variance = {};     ///< Likewise the running variance.
+  Tensor variance = {};     ///< The running variance, which is needed whenever the mean is.
   double epsilon = 1e-3;    ///< Added to the variance before its square root is taken.
   bool is_training = true;  ///< Whether to normalise by the batch's own moments, rather than the running ones.
   double exponential_avg_factor = 1;  ///< In training, the batch's share of the new running moments, in [0, 1].
@@ -35,7 +35,7 @@ struct BatchNormResult {
 };
 
 /// Normalises each channel over all the other axes, and updates the running moments, for any rank from 2. An
-/// empty batch leaves them as they were.
+/// empty batch leaves the running moments unchanged.
 BatchNormResult fused_batch_norm(const Tensor& x, const Tensor& scale, const Tensor& offset,
                                  const FusedBatchNormOptions& options = {});
 

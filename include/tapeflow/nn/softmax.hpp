@@ -15,7 +15,7 @@ Tensor log_softmax(const Tensor& logits, int64_t axis = -1);
 /// -sum(labels * log_softmax(logits)) along the last axis, for labels of the same shape: one loss for each example.
 Tensor softmax_cross_entropy_with_logits(const Tensor& labels, const Tensor& logits);
 
-/// The same for logits [..., classes] and integer labels [...], each of which must be in [0, classes).
+/// The cross-entropy of logits [..., classes] and integer labels [...], each of which must be in [0, classes).
 Tensor sparse_softmax_cross_entropy_with_logits(const Tensor& labels, const Tensor& logits);
 
 }  // namespace tapeflow::nn
