@@ -265,6 +265,13 @@ TEST_CASE("an op is refused unless its decomposition ends in TensorFlow's ops") 
   CHECK(folder.file_count() == 0);
 }
 
+TEST_CASE("an exported sort is stable, and puts NaN above infinity") {
+  const tf::Tensor x = tf::constant({{0.0F, NAN, -2.0F, -0.0F, INFINITY, -2.0F, NAN}});
+  for (const tf::Direction direction : {tf::Direction::ascending, tf::Direction::descending}) {
+    expect_round_trip([=](const tf::Tensor& t) { return tf::argsort(t, -1, direction); }, x);
+  }
+}
+
 TEST_CASE("exported causal attention still refuses fewer queries than keys without an offset") {
   const ScratchFolder folder;
   const tf::Tensor cache = tf::ones({3, 2});

@@ -94,14 +94,22 @@ constexpr OpDef kTopK = OpDef("TopKV2")
                             .kernel([](const OpCall& call) { return selection_kernel(call, true); })
                             .gradient(0, kOutputs, selection_gradient);
 
-// TopKV2 of a whole row sorts it in descending order, so an ascending sort negates the keys.
+// The positions of each row's values from the largest to the smallest. Equal values keep their order.
+Tensor descending_order(const Tensor& x, const Tensor& length) {
+  return execute_all(kTopK, {x, length}, {/*sorted=*/true, int32})[1];
+}
+
+// The descending order, reversed. Reversing the rows beforehand as well keeps equal values in their order. Sorting -x
+// instead would put NaN first rather than last.
+Tensor ascending_order(const Tensor& x, const Tensor& length) {
+  const Tensor counted_from_end = reverse(descending_order(reverse(x, -1), length), -1);
+  return length - 1 - counted_from_end;
+}
+
 Tensors decompose_sort(const FusedCall& call) {
   const Tensor& x = call.input(0);
-  Tensor keys = x;
-  if (!call.attr<bool>("descending")) {
-    keys = is_integer(x.dtype()) ? -1 - cast(x, int64) : -x;  // Unlike -x, -1 - x never overflows.
-  }
-  const Tensor order = execute_all(kTopK, {keys, shape(x)(-1)}, {/*sorted=*/true, int32})[1];
+  const Tensor length = shape(x)(-1);
+  const Tensor order = call.attr<bool>("descending") ? descending_order(x, length) : ascending_order(x, length);
   return {gather(x, order, {.batch_dims = x.rank() - 1}), cast(order, call.output_dtype(1))};
 }
 
