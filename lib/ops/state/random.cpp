@@ -1,32 +1,22 @@
-// Random draws, each a pure function of a key.
+// Random draws. Each op is a pure function of its key, which the typed function gets from `next_random_key`.
 #include "tapeflow/random.hpp"
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
+#include <utility>
 
 #include "kernels/random/random.hpp"
 #include "lib/ops/state/random_state.hpp"
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "tapeflow/array.hpp"
-#include "tapeflow/nn/dropout.hpp"
 
 namespace tapeflow {
 namespace {
 
-// In all these ops the key is the second input.
-void require_key(const OpCall& call) {
-  if (!call.shape(1).is_compatible_with({2})) fail("the key must have shape [2], but has shape {}", call.shape(1));
-}
-
-kernels::RandomKey key_of(Buffers buffers) {
-  const auto* key = buffers.in<int64_t>(1);
-  return {static_cast<uint64_t>(key[0]), static_cast<uint64_t>(key[1])};
-}
-
+// The shape rule of an op whose first input is the shape to fill.
 Shape drawn_shape(const OpCall& call) {
-  require_key(call);
+  require_random_key(call);
   return shape_input(call, 0);
 }
 
@@ -41,7 +31,8 @@ constexpr OpDef draw_op(std::string_view name, DTypes types, DType fallback) {
 }
 
 Shape uniform_shape(const OpCall& call) {
-  const auto low = call.attr<double>("minval"), high = call.attr<double>("maxval");
+  const auto low = call.attr<double>("minval");
+  const auto high = call.attr<double>("maxval");
   const auto dtype = call.attr<DType>("dtype");
   const bool valid = visit_floating(dtype, [&]<class T>() {
     const T width = static_cast<T>(high) - static_cast<T>(low);
@@ -54,8 +45,9 @@ Shape uniform_shape(const OpCall& call) {
 Kernel uniform_kernel(const OpCall& call) {
   const int64_t count = call.output_shape().num_elements();
   return visit_floating(call.output_dtype(), [&]<class T>() -> Kernel {
-    const auto low = static_cast<T>(call.attr<double>("minval")), high = static_cast<T>(call.attr<double>("maxval"));
-    return [=](Buffers buffers) { kernels::draw_uniform(key_of(buffers), low, high, count, buffers.out<T>()); };
+    const auto low = static_cast<T>(call.attr<double>("minval"));
+    const auto high = static_cast<T>(call.attr<double>("maxval"));
+    return [=](Buffers buffers) { kernels::draw_uniform(random_key_of(buffers), low, high, count, buffers.out<T>()); };
   });
 }
 
@@ -66,7 +58,8 @@ constexpr OpDef kDrawUniform = draw_op("DrawUniform", kFloating, float32)
                                    .kernel(uniform_kernel);
 
 Shape normal_shape(const OpCall& call) {
-  const auto mean = call.attr<double>("mean"), stddev = call.attr<double>("stddev");
+  const auto mean = call.attr<double>("mean");
+  const auto stddev = call.attr<double>("stddev");
   if (!std::isfinite(mean) || !std::isfinite(stddev) || stddev < 0) {
     fail("the mean {} and the stddev {} must be finite, and the stddev not negative", mean, stddev);
   }
@@ -75,11 +68,12 @@ Shape normal_shape(const OpCall& call) {
 
 Kernel normal_kernel(const OpCall& call) {
   const int64_t count = call.output_shape().num_elements();
-  const auto mean = call.attr<double>("mean"), stddev = call.attr<double>("stddev");
+  const auto mean = call.attr<double>("mean");
+  const auto stddev = call.attr<double>("stddev");
   const auto truncated = call.attr<bool>("truncated");
   return visit_floating(call.output_dtype(), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
-      kernels::draw_normal(key_of(buffers), mean, stddev, truncated, count, buffers.out<T>());
+      kernels::draw_normal(random_key_of(buffers), mean, stddev, truncated, count, buffers.out<T>());
     };
   });
 }
@@ -92,10 +86,11 @@ constexpr OpDef kDrawNormal = draw_op("DrawNormal", kFloating, float32)
                                   .kernel(normal_kernel);
 
 Shape integers_shape(const OpCall& call) {
-  using Narrow = std::numeric_limits<int32_t>;
-  const auto low = call.attr<int64_t>("minval"), high = call.attr<int64_t>("maxval");
+  const auto low = call.attr<int64_t>("minval");
+  const auto high = call.attr<int64_t>("maxval");
   if (low >= high) fail("the range [{}, {}) is empty", low, high);
-  if (call.attr<DType>("dtype") == int32 && (low < Narrow::min() || high - 1 > Narrow::max())) {
+  const bool fits_int32 = std::in_range<int32_t>(low) && std::in_range<int32_t>(high - 1);
+  if (call.attr<DType>("dtype") == int32 && !fits_int32) {
     fail("the range [{}, {}) does not fit in int32; ask for int64", low, high);
   }
   return drawn_shape(call);
@@ -103,9 +98,11 @@ Shape integers_shape(const OpCall& call) {
 
 Kernel integers_kernel(const OpCall& call) {
   const int64_t count = call.output_shape().num_elements();
-  const auto low = call.attr<int64_t>("minval"), high = call.attr<int64_t>("maxval");
-  return [=, wide = call.output_dtype() == int64](Buffers buffers) {
-    kernels::draw_integers(key_of(buffers), low, high, count, {buffers.out<void>(), wide});
+  const auto low = call.attr<int64_t>("minval");
+  const auto high = call.attr<int64_t>("maxval");
+  const bool wide = call.output_dtype() == int64;
+  return [=](Buffers buffers) {
+    kernels::draw_integers(random_key_of(buffers), low, high, count, {.data = buffers.out<void>(), .wide = wide});
   };
 }
 
@@ -123,9 +120,14 @@ Shape permutation_shape(const OpCall& call) {
 }
 
 Kernel permutation_kernel(const OpCall& call) {
-  return [count = call.output_shape()[0], wide = call.output_dtype() == int64](Buffers buffers) {
-    if (wide) return kernels::draw_permutation(key_of(buffers), count, buffers.out<int64_t>());
-    kernels::draw_permutation(key_of(buffers), count, buffers.out<int32_t>());
+  const int64_t count = call.output_shape()[0];
+  const bool wide = call.output_dtype() == int64;  // The signature allows only int32 and int64.
+  return [=](Buffers buffers) {
+    if (wide) {
+      kernels::draw_permutation(random_key_of(buffers), count, buffers.out<int64_t>());
+    } else {
+      kernels::draw_permutation(random_key_of(buffers), count, buffers.out<int32_t>());
+    }
   };
 }
 
@@ -133,7 +135,7 @@ constexpr OpDef kDrawPermutation =
     draw_op("DrawPermutation", kIndex, int32).shape(permutation_shape).kernel(permutation_kernel);
 
 Shape categorical_shape(const OpCall& call) {
-  require_key(call);
+  require_random_key(call);
   Shape shape = call.shape(0);
   if (shape.rank() == 0 || shape.dim(-1) == 0) fail("logits of shape {} have no classes to draw from", shape);
   require_room_for_positions(shape.dim(-1), call.attr<DType>("dtype"));
@@ -141,12 +143,15 @@ Shape categorical_shape(const OpCall& call) {
   return shape;
 }
 
+// Throws unless each row of logits has a softmax to draw from.
 template <class T>
 void require_distributions(const T* logits, const kernels::AroundAxis& rows) {
-  for (int64_t r = 0; r < rows.outer; ++r, logits += rows.extent) {
-    const T* end = logits + rows.extent;
-    if (std::any_of(logits, end, [](T x) { return std::isnan(x); }) || std::isinf(*std::max_element(logits, end))) {
-      fail("row {} of the logits has a NaN, plus infinity or nothing but minus infinity", r);
+  for (int64_t row = 0; row < rows.outer; ++row) {
+    const T* begin = logits + row * rows.extent;
+    const T* end = begin + rows.extent;
+    const bool has_nan = std::any_of(begin, end, [](T x) { return std::isnan(x); });
+    if (has_nan || std::isinf(*std::max_element(begin, end))) {
+      fail("row {} of the logits has a NaN, plus infinity or nothing but minus infinity", row);
     }
   }
 }
@@ -154,11 +159,12 @@ void require_distributions(const T* logits, const kernels::AroundAxis& rows) {
 Kernel categorical_kernel(const OpCall& call) {
   const kernels::AroundAxis rows = around_axis(call.shape(0), -1);
   const auto samples = call.attr<int64_t>("num_samples");
-  return visit_floating(call.dtype(0), [&, wide = call.output_dtype() == int64]<class T>() -> Kernel {
+  const bool wide = call.output_dtype() == int64;
+  return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
       require_distributions(buffers.in<T>(0), rows);
-      kernels::draw_categorical(key_of(buffers), buffers.in<T>(0), rows.outer, rows.extent, samples,
-                                {buffers.out<void>(), wide});
+      kernels::draw_categorical(random_key_of(buffers), buffers.in<T>(0), rows.outer, rows.extent, samples,
+                                {.data = buffers.out<void>(), .wide = wide});
     };
   });
 }
@@ -175,34 +181,7 @@ constexpr OpDef kDrawCategorical = OpDef("DrawCategorical")
                                        .shape(categorical_shape)
                                        .kernel(categorical_kernel);
 
-Shape dropout_shape(const OpCall& call) {
-  require_key(call);
-  const auto rate = call.attr<double>("rate");
-  if (!(rate >= 0 && rate < 1)) fail("the rate is {}, but must be in [0, 1)", rate);
-  return call.shape(0);
-}
-
-Kernel dropout_kernel(const OpCall& call) {
-  const int64_t count = call.shape(0).num_elements();
-  return visit_floating(call.dtype(0), [&, rate = call.attr<double>("rate")]<class T>() -> Kernel {
-    return [=](Buffers buffers) { kernels::dropout(key_of(buffers), rate, count, buffers.in<T>(0), buffers.out<T>()); };
-  });
-}
-
-// The same key drops the same elements of the gradient, so no mask is kept.
-constexpr OpDef kDropout = OpDef("Dropout")
-                               .input("x", "T")
-                               .input("key", int64)
-                               .output("y", "T")
-                               .attr("rate", AttrKind::floating)
-                               .type("T", kFloating)
-                               .trait(Trait::elementwise)
-                               .shape(dropout_shape)
-                               .kernel(dropout_kernel)
-                               .gradient(0, kNothing, [](const Backward& b) {
-                                 return execute(b.op(), {b.upstream(), b.input(1)}, b.attrs());
-                               });
-
+// Runs a random op on its first input and a new key.
 Tensor draw(const OpDef& op, const Tensor& first, ListOf<Attr> attrs) {
   return execute(op, {first, next_random_key()}, attrs);
 }
@@ -210,8 +189,8 @@ Tensor draw(const OpDef& op, const Tensor& first, ListOf<Attr> attrs) {
 }  // namespace
 
 OpList random_ops() {
-  static constexpr const OpDef* kOps[] = {&kDrawUniform,     &kDrawNormal,      &kDrawIntegers,
-                                          &kDrawPermutation, &kDrawCategorical, &kDropout};
+  static constexpr const OpDef* kOps[] = {&kDrawUniform, &kDrawNormal, &kDrawIntegers, &kDrawPermutation,
+                                          &kDrawCategorical};
   return kOps;
 }
 
@@ -220,11 +199,11 @@ Tensor random::uniform(const IntList& shape, const UniformOptions& options) {
 }
 
 Tensor random::normal(const IntList& shape, const NormalOptions& options) {
-  return draw(kDrawNormal, shape.tensor(), {options.dtype, options.mean, options.stddev, false});
+  return draw(kDrawNormal, shape.tensor(), {options.dtype, options.mean, options.stddev, /*truncated=*/false});
 }
 
 Tensor random::truncated_normal(const IntList& shape, const NormalOptions& options) {
-  return draw(kDrawNormal, shape.tensor(), {options.dtype, options.mean, options.stddev, true});
+  return draw(kDrawNormal, shape.tensor(), {options.dtype, options.mean, options.stddev, /*truncated=*/true});
 }
 
 Tensor random::integers(const IntList& shape, int64_t minval, int64_t maxval, DType dtype) {
@@ -242,10 +221,6 @@ Tensor random::permutation(int64_t count, DType dtype) {
 Tensor random::shuffle(const Tensor& x) {
   if (x.rank() == 0) fail("shuffle: the input must have an axis to shuffle, but is a scalar");
   return gather(x, draw(kDrawPermutation, dims_between(x, 0, 1), {int64}));
-}
-
-Tensor nn::dropout(const Tensor& x, double rate) {
-  return rate == 0 && is_floating(x.dtype()) ? x : draw(kDropout, x, {rate});
 }
 
 }  // namespace tapeflow

@@ -9,7 +9,8 @@
 namespace tapeflow {
 namespace {
 
-// Replicas share the state, so that a checkpoint suits any number of them, but draw from seeds far apart.
+// All replicas hold the same state, so that a checkpoint suits any number of them. To draw different values, each adds
+// its own multiple of this constant, 2^64 over the golden ratio, to the seed.
 constexpr uint64_t kSeedsBetweenReplicas = 0x9E3779B97F4A7C15;
 
 constinit random::State current_state;
@@ -18,8 +19,10 @@ void write_next_key(Buffers buffers) {
   const ReplicaHooks* replicas = replica_hooks();
   const uint64_t stream = replicas == nullptr ? 0 : replicas->random_stream();
   const std::lock_guard lock(kernels::fork_safe_mutex<random::State>());
-  buffers.out<int64_t>()[0] = static_cast<int64_t>(current_state.seed + kSeedsBetweenReplicas * stream);
-  buffers.out<int64_t>()[1] = static_cast<int64_t>(current_state.draws++);
+  auto* key = buffers.out<int64_t>();
+  key[0] = static_cast<int64_t>(current_state.seed + kSeedsBetweenReplicas * stream);
+  key[1] = static_cast<int64_t>(current_state.draws);
+  ++current_state.draws;
 }
 
 constexpr OpDef kNextRandomKey = OpDef("NextRandomKey")
@@ -37,6 +40,11 @@ OpList random_state_ops() {
 }
 
 Tensor next_random_key() { return execute(kNextRandomKey, {}); }
+
+void require_random_key(const OpCall& call) {
+  const Shape& key = call.shape(kRandomKeyInput);
+  if (!key.is_compatible_with({2})) fail("the key must have shape [2], but has shape {}", key);
+}
 
 void random::set_seed(uint64_t seed) {
   refuse_while_tracing("random::set_seed", "seed before calling the traced function");

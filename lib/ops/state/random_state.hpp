@@ -1,11 +1,24 @@
-// The one stateful random op. Every draw is a pure function of the key that it gives.
+// The keys of random ops. Only the op that hands out keys is stateful; every draw is a pure function of its key.
 #pragma once
 
-#include "tapeflow/tensor.hpp"
+#include "kernels/random/random.hpp"
+#include "tapeflow/extend/op_call.hpp"
 
 namespace tapeflow {
 
-/// An int64[2] that no other draw of this seed gets: the seed and the draw's number.
+/// A new key, as an int64[2]: the seed, and the number of keys that were handed out before it.
 Tensor next_random_key();
+
+/// Every random op takes its key as its second input.
+inline constexpr int kRandomKeyInput = 1;
+
+/// For a random op's shape rule: throws unless the key has the right shape.
+void require_random_key(const OpCall& call);
+
+/// For a random op's kernel: the key.
+inline kernels::RandomKey random_key_of(Buffers buffers) {
+  const auto* key = buffers.in<int64_t>(kRandomKeyInput);
+  return {static_cast<uint64_t>(key[0]), static_cast<uint64_t>(key[1])};
+}
 
 }  // namespace tapeflow

@@ -1,0 +1,55 @@
+#include "tapeflow/nn/dropout.hpp"
+
+#include "kernels/random/random.hpp"
+#include "lib/ops/state/random_state.hpp"
+#include "lib/ops/support/op.hpp"
+
+namespace tapeflow {
+namespace {
+
+Shape dropout_shape(const OpCall& call) {
+  require_random_key(call);
+  const auto rate = call.attr<double>("rate");
+  if (!(rate >= 0 && rate < 1)) fail("the rate is {}, but must be in [0, 1)", rate);
+  return call.shape(0);
+}
+
+Kernel dropout_kernel(const OpCall& call) {
+  const int64_t count = call.shape(0).num_elements();
+  const auto rate = call.attr<double>("rate");
+  return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
+    return [=](Buffers buffers) {
+      kernels::dropout(random_key_of(buffers), rate, count, buffers.in<T>(0), buffers.out<T>());
+    };
+  });
+}
+
+// The same key drops the same elements of the upstream gradient, so the tape keeps no mask.
+Tensor dropout_gradient(const Backward& b) {
+  return execute(b.op(), {b.upstream(), b.input(kRandomKeyInput)}, b.attrs());
+}
+
+constexpr OpDef kDropout = OpDef("Dropout")
+                               .input("x", "T")
+                               .input("key", int64)
+                               .output("y", "T")
+                               .attr("rate", AttrKind::floating)
+                               .type("T", kFloating)
+                               .trait(Trait::elementwise)
+                               .shape(dropout_shape)
+                               .kernel(dropout_kernel)
+                               .gradient(0, kNothing, dropout_gradient);
+
+}  // namespace
+
+OpList dropout_ops() {
+  static constexpr const OpDef* kOps[] = {&kDropout};
+  return kOps;
+}
+
+Tensor nn::dropout(const Tensor& x, double rate) {
+  if (rate == 0 && is_floating(x.dtype())) return x;  // Any other dtype goes on, for the op to refuse.
+  return execute(kDropout, {x, next_random_key()}, {rate});
+}
+
+}  // namespace tapeflow
