@@ -1,3 +1,4 @@
+// Reading a frozen GraphDef into a Graph.
 #include "tapeflow/graph_def.hpp"
 
 #include <algorithm>
@@ -15,17 +16,18 @@ namespace {
 using io::quote;
 using io::with_context;
 
-// A few bytes of a file can ask for a million outputs, each of which takes memory.
+// A limit on the outputs of all nodes, not counting the first of each. Every output takes memory, and a few bytes of a
+// file can ask for a million of them.
 constexpr int64_t kMaxExtraOutputs = 1 << 20;
 
-// The op that does the work of an older one.
+// The name of the op that has replaced an older op of TensorFlow's. Any other name is returned as it is.
 std::string_view current_name(std::string_view op) {
   constexpr std::pair<std::string_view, std::string_view> kSuccessors[] = {
       {"Add", "AddV2"},
       {"BatchMatMul", "BatchMatMulV2"},
       {"FusedBatchNorm", "FusedBatchNormV3"},
       {"FusedBatchNormV2", "FusedBatchNormV3"},
-      {"PlaceholderWithDefault", "Identity"},  // Any tensor can be fed.
+      {"PlaceholderWithDefault", "Identity"},  // A Session can feed any tensor.
   };
   for (const auto& [older, newer] : kSuccessors) {
     if (op == older) return newer;
@@ -35,10 +37,10 @@ std::string_view current_name(std::string_view op) {
 
 void require_known_ops(const schema::Graph& stored) {
   const std::vector<std::string> known = list_ops();
-  std::map<std::string, std::string> first_users;
+  FirstUsers first_users;
   for (const schema::Node& node : stored.nodes()) {
-    if (!std::binary_search(known.begin(), known.end(), current_name(node.op())))
-      first_users.emplace(node.op(), node.name());
+    const bool is_known = std::binary_search(known.begin(), known.end(), current_name(node.op()));
+    if (!is_known) first_users.emplace(node.op(), node.name());
   }
   if (first_users.empty()) return;
   const bool has_variables = first_users.contains("VarHandleOp") || first_users.contains("VariableV2");
@@ -46,7 +48,7 @@ void require_known_ops(const schema::Graph& stored) {
        has_variables ? "freeze it first, with convert_variables_to_constants_v2" : "tf::register_op adds one");
 }
 
-// One entry of a node's inputs.
+// One entry of a node's inputs: "node", "node:output", or "^node" for a control input.
 struct Edge {
   explicit Edge(std::string_view text) : node(text), is_control(text.starts_with('^')) {
     if (is_control) node.remove_prefix(1);
@@ -62,21 +64,24 @@ struct Edge {
   int output = 0;
 };
 
-// A file's nodes may stand in any order. This gives the one nearest to it in which each comes after its inputs.
+// The nodes of a file may come in any order. This sorts them topologically, and otherwise keeps the file's order.
 std::vector<const schema::Node*> in_dependency_order(const schema::Graph& stored) {
   std::map<std::string_view, int> index_of;
   for (const schema::Node& node : stored.nodes()) {
-    if (!index_of.emplace(node.name(), index_of.size()).second) fail("two nodes are called {}", quote(node.name()));
+    const bool is_new = index_of.emplace(node.name(), index_of.size()).second;
+    if (!is_new) fail("two nodes are called {}", quote(node.name()));
   }
+
   std::vector<std::vector<int>> users(stored.nodes_size());
-  std::vector<int> waiting_for(stored.nodes_size());
+  std::vector<int> waiting_for(stored.nodes_size());  // How many of its inputs are not in the order yet.
   std::set<int> ready;
   for (int index = 0; index < stored.nodes_size(); ++index) {
     const schema::Node& node = stored.nodes(index);
     for (const std::string& input : node.inputs()) {
       const auto source = index_of.find(Edge(input).node);
-      if (source == index_of.end())
+      if (source == index_of.end()) {
         fail("the input {} of the node {} does not exist", quote(input), quote(node.name()));
+      }
       users[source->second].push_back(index);
     }
     waiting_for[index] = node.inputs_size();
@@ -85,10 +90,12 @@ std::vector<const schema::Node*> in_dependency_order(const schema::Graph& stored
 
   std::vector<const schema::Node*> order;
   while (!ready.empty()) {
-    const int index = ready.extract(ready.begin()).value();
+    const int index = *ready.begin();
+    ready.erase(ready.begin());
     order.push_back(&stored.nodes(index));
     for (const int user : users[index]) {
-      if (--waiting_for[user] == 0) ready.insert(user);
+      --waiting_for[user];
+      if (waiting_for[user] == 0) ready.insert(user);
     }
   }
   for (int index = 0; index < stored.nodes_size(); ++index) {
@@ -99,7 +106,8 @@ std::vector<const schema::Node*> in_dependency_order(const schema::Graph& stored
 
 class Importer {
  public:
-  Importer(Graph graph, const io::ImportOptions& options) : graph_(std::move(graph)), shapes_(options.input_shapes) {}
+  Importer(Graph graph, const io::ImportOptions& options)
+      : graph_(std::move(graph)), unused_shapes_(options.input_shapes) {}
 
   void add(const schema::Node& node) {
     Tensors inputs;
@@ -113,17 +121,31 @@ class Importer {
         inputs.push_back(source.output(edge.output));
       }
     }
-    const auto after = control_dependencies(controls);
-    const auto beside = colocate_with(colocation_of(node));
-    const auto on = device(node.device());
+
+    const auto control_scope = control_dependencies(controls);
+    const auto colocation_scope = colocate_with(colocation_of(node));
+    const auto device_scope = device(node.device());
     const Tensors outputs = execute_op(current_name(node.op()), inputs, attrs_of(node), {.name = node.name()});
+    count_outputs(outputs);
+    added_names_.insert(node.name());
+    require_name_kept(node);
+  }
+
+  void require_shapes_used() const {
+    if (!unused_shapes_.empty())
+      fail("it has no placeholder {}, which .input_shapes names", quote(unused_shapes_.begin()->first));
+  }
+
+ private:
+  void count_outputs(const Tensors& outputs) {
     if (!outputs.empty()) extra_outputs_ += std::ssize(outputs) - 1;
     if (extra_outputs_ > kMaxExtraOutputs) {
       fail("with it, the nodes pass the limit of {} outputs besides the first of each", kMaxExtraOutputs);
     }
-    added_.insert(node.name());
+  }
 
-    // A graph gives a node another name if one like it exists, and then a fetch by name could get the wrong tensor.
+  // A Graph renames a node whose name it has already, ignoring case. A fetch by name could then get the wrong tensor.
+  void require_name_kept(const schema::Node& node) const {
     try {
       graph_.get_operation(node.name());
     } catch (const Error&) {
@@ -131,17 +153,13 @@ class Importer {
     }
   }
 
-  void require_shapes_used() const {
-    if (!shapes_.empty()) fail("it has no placeholder {}, which .input_shapes names", quote(shapes_.begin()->first));
-  }
-
- private:
+  // The first of the node's colocation partners that has been added already, or an empty handle.
   Operation colocation_of(const schema::Node& node) const {
     for (const schema::Node::Attr& attr : node.attrs()) {
       if (attr.name() != kColocationAttr) continue;
       for (const std::string_view entry : attr.value().list().texts()) {
         const std::string_view name = entry.substr(std::min(kColocationPrefix.size(), entry.size()));
-        if (added_.contains(name)) return graph_.get_operation(name);
+        if (added_names_.contains(name)) return graph_.get_operation(name);
       }
     }
     return {};
@@ -149,28 +167,33 @@ class Importer {
 
   Attrs attrs_of(const schema::Node& node) {
     Attrs attrs;
-    if (node.op() == "PlaceholderWithDefault") return attrs;
+    if (node.op() == "PlaceholderWithDefault") return attrs;  // It becomes an Identity, which takes no attributes.
+
+    const bool is_placeholder = node.op() == "Placeholder";
     const Signature& signature = find_op(current_name(node.op())).signature();
     for (const schema::Node::Attr& attr : node.attrs()) {
-      if (attr.name().starts_with('_')) continue;  // TensorFlow's notes to itself.
+      if (attr.name().starts_with('_')) continue;  // Internal to TensorFlow, and in no op's signature.
       const auto* def = std::find_if(signature.attrs.begin(), signature.attrs.end(),
                                      [&](const AttrDef& known) { return known.name == attr.name(); });
       if (def == signature.attrs.end()) fail("{} has no attribute {}", signature.name, quote(attr.name()));
-      if (def->bound_by >= 0 || (node.op() == "Placeholder" && attr.value().shape().unknown_rank())) continue;
-      attrs[attr.name()] = with_context(attr.name(), [&] { return values_.read(attr.value(), def->kind); });
+      const bool is_inferred = def->bound_by >= 0;
+      const bool is_unranked_shape = is_placeholder && attr.value().shape().unknown_rank();
+      if (is_inferred || is_unranked_shape) continue;
+      attrs[attr.name()] = with_context(attr.name(), [&] { return value_reader_.read(attr.value(), def->kind); });
     }
-    if (node.op() == "Placeholder") {
-      if (auto given = shapes_.extract(node.name())) attrs["shape"] = given.mapped();
+
+    if (is_placeholder) {
+      if (auto given = unused_shapes_.extract(node.name())) attrs["shape"] = given.mapped();
       if (!attrs.contains("shape")) fail("the placeholder has no rank; give its shape in .input_shapes");
     }
     return attrs;
   }
 
   Graph graph_;
-  std::map<std::string, Shape> shapes_;  // Those not used yet.
-  std::set<std::string_view> added_;
+  std::map<std::string, Shape> unused_shapes_;  // The entries of `input_shapes` that no placeholder has taken yet.
+  std::set<std::string_view> added_names_;
   int64_t extra_outputs_ = 0;
-  ValueReader values_;
+  ValueReader value_reader_;
 };
 
 schema::Graph parse(const std::string& path) {

@@ -1,27 +1,39 @@
 #include "lib/graphdef/values.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cstring>
+#include <functional>
 
 #include "lib/io/support/files.hpp"
 
 namespace tapeflow::graphdef {
 namespace {
 
-// A few bytes of a file can stand for any number of equal elements.
+// A tensor's last listed element stands for all the rest, so a few bytes of a file could ask for any amount of memory.
 constexpr uint64_t kMaxRepeatedBytes = uint64_t{1} << 30;
 
-// TensorFlow's numbers for them, in the order of DType.
-constexpr int32_t kTypeCodes[] = {1, 2, 3, 9, 4, 10};
+// The number that TensorFlow's DataType enum has for each dtype.
+struct TypeCode {
+  DType dtype;
+  int32_t code;
+};
+constexpr TypeCode kTypeCodes[] = {{float32, 1}, {float64, 2}, {int32, 3}, {uint8, 4}, {int64, 9}, {boolean, 10}};
+static_assert(std::size(kTypeCodes) == std::size(detail::kDTypeTable), "each dtype needs TensorFlow's number for it");
 
-int32_t write_type(DType dtype) { return kTypeCodes[static_cast<int>(dtype)]; }
+int32_t write_type(DType dtype) {
+  for (const TypeCode& entry : kTypeCodes) {
+    if (entry.dtype == dtype) return entry.code;
+  }
+  fail("TensorFlow has no number for the dtype {}", dtype);
+}
 
 DType read_type(int32_t code) {
-  const int32_t* found = std::find(std::begin(kTypeCodes), std::end(kTypeCodes), code);
-  if (found == std::end(kTypeCodes)) {
-    fail("TensorFlow's dtype number {} is none of float32, float64, int32, int64, uint8 and bool", code);
+  for (const TypeCode& entry : kTypeCodes) {
+    if (entry.code == code) return entry.dtype;
   }
-  return static_cast<DType>(found - kTypeCodes);
+  fail("TensorFlow's dtype number {} is none of float32, float64, int32, int64, uint8 and bool", code);
 }
 
 schema::Shape write_shape(const Shape& shape) {
@@ -48,6 +60,7 @@ schema::Tensor write_tensor(const Tensor& tensor) {
   return stored;
 }
 
+// The field in which a tensor of that type lists its elements, unless it holds them as raw `content`.
 template <class T>
 const auto& listed_elements(const schema::Tensor& stored) {
   if constexpr (std::same_as<T, float>) {
@@ -59,7 +72,23 @@ const auto& listed_elements(const schema::Tensor& stored) {
   } else if constexpr (std::same_as<T, bool>) {
     return stored.flags();
   } else {
+    static_assert(std::same_as<T, int32_t> || std::same_as<T, uint8_t>, "say which field lists this type");
     return stored.int32s();
+  }
+}
+
+// Fills `size` elements from a stored tensor whose sizes have been checked. They start as zeros.
+template <class T>
+void copy_elements(const schema::Tensor& stored, int64_t size, T* elements) {
+  const std::string& content = stored.content();
+  if (content.empty()) {
+    const auto& listed = listed_elements<T>(stored);
+    T* rest = std::copy(listed.begin(), listed.end(), elements);
+    if (!listed.empty()) std::fill(rest, elements + size, rest[-1]);
+  } else if (std::same_as<T, bool>) {
+    std::copy(content.begin(), content.end(), elements);  // Any byte but 0 becomes true.
+  } else {
+    std::memcpy(elements, content.data(), content.size());
   }
 }
 
@@ -84,7 +113,7 @@ void write_list(const Attr& attr, schema::Value::List& list) {
     case AttrKind::string_list:
       for (const std::string& text : attr.get<std::vector<std::string>>()) list.add_texts(text);
       break;
-    default:  // No op that is exported has one.
+    default:  // No op that is exported has a list of another kind.
       fail("an attribute of the kind {} cannot be written", to_string(attr.kind()));
   }
 }
@@ -92,11 +121,11 @@ void write_list(const Attr& attr, schema::Value::List& list) {
 }  // namespace
 
 std::string list_ops_and_users(const FirstUsers& first_users) {
-  std::string listed;
-  for (const auto& [op, node] : first_users) {
-    listed += fmt::format("{}{} (in {})", listed.empty() ? "" : ", ", io::quote(op), io::quote(node));
-  }
-  return listed;
+  std::vector<std::string> entries;
+  entries.reserve(first_users.size());
+  for (const auto& [op, node] : first_users)
+    entries.push_back(fmt::format("{} (in {})", io::quote(op), io::quote(node)));
+  return fmt::format("{}", fmt::join(entries, ", "));
 }
 
 schema::Value write_value(const Attr& attr) {
@@ -174,15 +203,9 @@ Tensor ValueReader::read_tensor(const schema::Tensor& stored) {
       fail("with {}, the constants that repeat one value pass the limit of {} bytes", describe(dtype, shape),
            kMaxRepeatedBytes);
     }
+
     const std::shared_ptr<T[]> elements = std::make_unique<T[]>(size);
-    if (content.empty()) {
-      T* rest = std::copy(listed.begin(), listed.end(), elements.get());
-      if (!listed.empty()) std::fill(rest, elements.get() + size, rest[-1]);
-    } else if (dtype == boolean) {
-      std::copy(content.begin(), content.end(), elements.get());  // Any byte but 0 becomes true.
-    } else {
-      std::memcpy(elements.get(), content.data(), content.size());
-    }
+    copy_elements(stored, size, elements.get());
     return Tensor::borrow(elements.get(), shape, elements);
   });
 }

@@ -1,6 +1,11 @@
 // What reading and writing a GraphDef share: mostly, the form of attribute values.
 #pragma once
 
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+
 #include "lib/graphdef/schema.pb.h"
 #include "tapeflow/extend/attr.hpp"
 
@@ -9,7 +14,7 @@ namespace tapeflow::graphdef {
 /// Protobuf's own limit on a message.
 inline constexpr uint64_t kMaxFileBytes = (uint64_t{2} << 30) - 1;
 
-/// The attribute that lists the nodes whose device a node shares, each name after the prefix.
+/// The attribute that lists the nodes whose device a node shares. Each entry is the prefix and then a node's name.
 inline constexpr std::string_view kColocationAttr = "_class";
 inline constexpr std::string_view kColocationPrefix = "loc:@";
 
@@ -22,7 +27,7 @@ std::string list_ops_and_users(const FirstUsers& first_users);
 /// An attribute's value as a GraphDef stores it.
 schema::Value write_value(const Attr& attr);
 
-/// Reads the values of one file.
+/// Reads the attribute values of one file, and limits the memory that its abbreviated tensors take together.
 class ValueReader {
  public:
   /// Throws unless the value is of that kind.
@@ -31,7 +36,7 @@ class ValueReader {
  private:
   Tensor read_tensor(const schema::Tensor& stored);
 
-  uint64_t repeated_bytes_ = 0;
+  uint64_t repeated_bytes_ = 0;  // Of the elements so far that the file implied rather than held.
 };
 
 }  // namespace tapeflow::graphdef

@@ -1,7 +1,8 @@
-// Tensors that count or mark positions.
+// Tensors that count or mark positions: range, linspace, one_hot, repeat and eye.
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "lib/ops/array/picking.hpp"
 #include "tapeflow/array.hpp"
@@ -12,6 +13,21 @@
 namespace tapeflow {
 namespace {
 
+// The most elements that a Shape allows.
+constexpr double kMaxRangeSize = 0x1p48;
+
+// The number of steps of `delta` from `start` to a different `limit`, rounded up. It computes with unsigned numbers,
+// because the distance may exceed the largest int64.
+uint64_t count_integer_steps(int64_t start, int64_t limit, int64_t delta) {
+  uint64_t distance = static_cast<uint64_t>(limit) - static_cast<uint64_t>(start);
+  auto step = static_cast<uint64_t>(delta);
+  if (delta < 0) {
+    distance = -distance;
+    step = -step;
+  }
+  return (distance - 1) / step + 1;
+}
+
 template <class T>
 int64_t range_size(T start, T limit, T delta) {
   const auto refuse = [&](std::string_view why) {
@@ -19,19 +35,17 @@ int64_t range_size(T start, T limit, T delta) {
   };
   if (!std::isfinite(start) || !std::isfinite(limit) || !std::isfinite(delta)) refuse("all three must be finite");
   if (delta == 0) refuse("the step is zero");
-  if (delta > 0 ? start > limit : start < limit) refuse("the step leads away from the limit");
+  const bool leads_away = delta > 0 ? start > limit : start < limit;
+  if (leads_away) refuse("the step leads away from the limit");
   if (start == limit) return 0;
+
   double size = 0;
   if constexpr (std::floating_point<T>) {
     size = std::ceil((limit - start) / delta);
   } else {
-    // Unsigned, because the distance may exceed the largest T.
-    const auto forward = [&](uint64_t difference) { return delta > 0 ? difference : -difference; };
-    const uint64_t distance = forward(static_cast<uint64_t>(limit) - static_cast<uint64_t>(start));
-    const uint64_t steps = (distance - 1) / forward(static_cast<uint64_t>(delta)) + 1;
-    size = static_cast<double>(steps);
+    size = static_cast<double>(count_integer_steps(start, limit, delta));
   }
-  if (size > 0x1p48) refuse("there would be too many elements");
+  if (size > kMaxRangeSize) refuse("there would be too many elements");
   return static_cast<int64_t>(size);
 }
 
@@ -44,12 +58,14 @@ Shape range_shape(const OpCall& call) {
   const Tensor* delta = call.value(2);
   if (start == nullptr || limit == nullptr || delta == nullptr) return {kUnknown};
   const auto size_as = [&]<class T>() { return range_size(start->item<T>(), limit->item<T>(), delta->item<T>()); };
-  return {is_floating(call.dtype(0)) ? visit_floating(call.dtype(0), size_as) : size_as.operator()<int64_t>()};
+  if (is_integer(call.dtype(0))) return {size_as.operator()<int64_t>()};
+  return {visit_floating(call.dtype(0), size_as)};
 }
 
 Kernel range_kernel(const OpCall& call) {
   return visit_dtype(call.dtype(0), [&]<class T>() -> Kernel {
     return [count = call.output_shape()[0]](Buffers buffers) {
+      // Integers are computed as unsigned, where an intermediate overflow wraps around harmlessly.
       using Wide = std::conditional_t<std::floating_point<T>, double, uint64_t>;
       const auto start = static_cast<Wide>(*buffers.in<T>(0));
       const auto delta = static_cast<Wide>(*buffers.in<T>(2));
@@ -68,12 +84,16 @@ constexpr OpDef kRange = OpDef("Range")
                              .shape(range_shape)
                              .kernel(range_kernel);
 
+// The inputs of OneHot.
+enum : uint8_t { kIndices, kDepth, kOnValue, kOffValue };
+
+// The position of the axis that OneHot adds.
 int new_axis(const OpCall& call) { return normalize_axis(call.attr<int64_t>("axis"), call.shape(0).rank() + 1); }
 
 Shape one_hot_shape(const OpCall& call) {
-  require_rank(call, 2, 0, "on_value");
-  require_rank(call, 3, 0, "off_value");
-  const auto depth = int_input(call, 1, "the depth");
+  require_rank(call, kOnValue, 0, "on_value");
+  require_rank(call, kOffValue, 0, "off_value");
+  const auto depth = int_input(call, kDepth, "the depth");
   if (depth && *depth < 0) fail("the depth is {}, but cannot be negative", *depth);
   const int axis = new_axis(call);
   return joined({sub_shape(call.shape(0), 0, axis), {depth.value_or(kUnknown)}, sub_shape(call.shape(0), axis)});
@@ -82,23 +102,31 @@ Shape one_hot_shape(const OpCall& call) {
 Kernel one_hot_kernel(const OpCall& call) {
   const int64_t depth = call.output_shape()[new_axis(call)];
   const int64_t inner = sub_shape(call.shape(0), new_axis(call)).num_elements();
-  const Addressing addressing{0, call.dtype(0), call.shape(0).num_elements(), {depth}, kernels::Skip::all};
-  return [=, bytes = item_bytes(call)](Buffers buffers) {
-    const RowNumbers marks(addressing, buffers);
-    kernels::fill_items(buffers.in<void>(3), bytes, addressing.count * depth, buffers.out<void>());
+  const Addressing addressing = {.input = kIndices,
+                                 .dtype = call.dtype(kIndices),
+                                 .count = call.shape(kIndices).num_elements(),
+                                 .extents = {depth},
+                                 .skip = kernels::Skip::all};
+  const int64_t bytes = item_bytes(call);
+  return [=](Buffers buffers) {
+    const RowNumbers indices(addressing, buffers);
+    kernels::fill_items(buffers.in<void>(kOffValue), bytes, addressing.count * depth, buffers.out<void>());
     for (int64_t i = 0; i < addressing.count; ++i) {
-      if (marks[i] == kernels::kNoRow) continue;
-      const int64_t position = (i / inner * depth + marks[i]) * inner + i % inner;
-      std::memcpy(buffers.out<std::byte>() + position * bytes, buffers.in<void>(2), bytes);
+      if (indices[i] == kernels::kNoRow) continue;
+      // The indices are [outer, inner], and the output is [outer, depth, inner].
+      const int64_t position = (i / inner * depth + indices[i]) * inner + i % inner;
+      std::memcpy(buffers.out<std::byte>() + position * bytes, buffers.in<void>(kOnValue), bytes);
     }
   };
 }
 
-template <bool kOn>
+// The gradient of `on_value` or of `off_value`: the sum of the upstream gradient wherever the output has that value.
+template <int kInput>
 Tensor one_hot_gradient(const Backward& b) {
-  const Tensor chosen =
-      execute(b.op(), {b.input(0), b.input(1), scalar(kOn, boolean), scalar(!kOn, boolean)}, b.attrs());
-  return reduce_sum(where(chosen, b.upstream(), 0));
+  const Tensor on = scalar(kInput == kOnValue, boolean);
+  const Tensor off = scalar(kInput == kOffValue, boolean);
+  const Tensor has_value = execute(b.op(), {b.input(kIndices), b.input(kDepth), on, off}, b.attrs());
+  return reduce_sum(where(has_value, b.upstream(), 0));
 }
 
 constexpr OpDef kOneHot = OpDef("OneHot")
@@ -112,8 +140,8 @@ constexpr OpDef kOneHot = OpDef("OneHot")
                               .type("TI", DTypes{int32, int64, uint8}, int64)
                               .shape(one_hot_shape)
                               .kernel(one_hot_kernel)
-                              .gradient(2, kNothing, one_hot_gradient<true>)
-                              .gradient(3, kNothing, one_hot_gradient<false>);
+                              .gradient(kOnValue, kNothing, one_hot_gradient<kOnValue>)
+                              .gradient(kOffValue, kNothing, one_hot_gradient<kOffValue>);
 
 Shape repeated_range_shape(const OpCall& call) {
   if (call.shape(1).rank() > 1) fail("repeats must be a scalar or a vector, but has shape {}", call.shape(1));
@@ -123,6 +151,7 @@ Shape repeated_range_shape(const OpCall& call) {
   if (*limit < 0 || (repeats->size() != 1 && std::cmp_not_equal(repeats->size(), *limit))) {
     fail("{} slices need one count, or one each, but repeats has {}", *limit, repeats->size());
   }
+
   int64_t total = 0;
   for (const int64_t count : *repeats) {
     if (count < 0) fail("cannot repeat a slice {} times", count);
@@ -160,7 +189,7 @@ constexpr OpDef kRepeatedRange = OpDef("RepeatedRange")
                                      .kernel(repeated_range_kernel)
                                      .decomposition(decompose_repeated_range);
 
-/// The dtype of the first tensor, or else the widest of the numbers'.
+/// The dtype of the first operand that is a tensor. If all are numbers, the widest of their dtypes.
 DType common_dtype(std::initializer_list<const Operand*> operands) {
   for (const Operand* operand : operands) {
     if (!operand->is_literal()) return operand->dtype();
@@ -173,7 +202,7 @@ DType common_dtype(std::initializer_list<const Operand*> operands) {
   return int32;
 }
 
-/// An option's value as a scalar of any dtype that can hold it.
+/// The value of an option that is a double, as a scalar of `dtype`. Throws if an integer dtype cannot hold it.
 Tensor scalar_option(double value, DType dtype) {
   if (dtype == boolean) return scalar(value != 0, dtype);
   const bool is_whole = value == std::trunc(value) && std::abs(value) < 0x1p63;
@@ -203,22 +232,24 @@ Tensor linspace(const Operand& start, const Operand& stop, int64_t num) {
   DType dtype = common_dtype({&start, &stop});
   if (!is_floating(dtype) && start.is_literal() && stop.is_literal()) dtype = float32;
   if (!is_floating(dtype)) fail("linspace: the ends must be floating, not {}; use tf::cast", dtype);
+
   const Tensor first = start.tensor(dtype);
   const Tensor last = stop.tensor(dtype);
   const Tensor length = last - first;
-  std::vector<int64_t> column(length.rank() + 1, 1);
-  column[0] = num;
-  // Counted in integers, since float32 cannot hold every `num`.
-  const Tensor steps = reshape(cast(range(num, int64), dtype), column);
+  std::vector<int64_t> steps_shape(length.rank() + 1, 1);
+  steps_shape[0] = num;
+  // The steps are counted in integers, since float32 cannot hold every `num`.
+  const Tensor steps = reshape(cast(range(num, int64), dtype), steps_shape);
   const Tensor values = first + steps * (length / std::max<int64_t>(num - 1, 1));
+  // Rounding could make the last value miss `stop`.
   return num > 1 ? where(equal(steps, num - 1), last, values) : values;
 }
 
 Tensor one_hot(const Tensor& indices, const Operand& depth, const OneHotOptions& options) {
-  return execute(kOneHot,
-                 {indices, narrow_extents("OneHot: the depth", depth.tensor(int64)),
-                  scalar_option(options.on_value, options.dtype), scalar_option(options.off_value, options.dtype)},
-                 {options.axis});
+  const Tensor int32_depth = narrow_extents("OneHot: the depth", depth.tensor(int64));
+  const Tensor on_value = scalar_option(options.on_value, options.dtype);
+  const Tensor off_value = scalar_option(options.off_value, options.dtype);
+  return execute(kOneHot, {indices, int32_depth, on_value, off_value}, {options.axis});
 }
 
 Tensor one_hot(const Tensor& indices, const Operand& depth, DType dtype) {

@@ -1,4 +1,4 @@
-// Activation functions, and the fused ops that multiply a gradient by their slopes.
+// Activation functions, and the fused ops that multiply an upstream gradient by their derivatives.
 #include "tapeflow/activation.hpp"
 
 #include <numbers>
@@ -13,45 +13,46 @@
 namespace tapeflow {
 namespace {
 
-// These rules run their own op again: each is linear in the input that it is the rule for.
-Tensor same_op_on_first(const Backward& b) { return execute(b.op(), {b.take_upstream(), b.input(1)}); }
-Tensor same_op_on_second(const Backward& b) { return execute(b.op(), {b.input(0), b.take_upstream()}); }
+// The gradient rules for the first and the second input of a binary elementwise op that is linear in that input: the
+// same op, with the upstream gradient in that input's place.
+Tensor linear_in_first(const Backward& b) { return execute(b.op(), {b.take_upstream(), b.input(1)}); }
+Tensor linear_in_second(const Backward& b) { return execute(b.op(), {b.input(0), b.take_upstream()}); }
 
-// -2 * y * dy * ddx. Losses on derivatives of tanh networks spend much of their time here, and it is its own gradient.
+// Likewise for an op with three inputs.
+Tensor linear_in_y(const Backward& b) { return execute(b.op(), {b.take_upstream(), b.input(1), b.input(2)}); }
+Tensor linear_in_dy(const Backward& b) { return execute(b.op(), {b.input(0), b.take_upstream(), b.input(2)}); }
+Tensor linear_in_ddx(const Backward& b) { return execute(b.op(), {b.input(0), b.input(1), b.take_upstream()}); }
+
+/// -2 * y * dy * ddx. It is one op because losses on the derivatives of tanh networks spend much of their time here.
 constexpr OpDef kTanhGradGrad = elementwise(kernels::tanh_grad_grad, OpDef("TanhGradGrad"))
                                     .input("y", "T")
                                     .input("dy", "T")
                                     .input("ddx", "T")
                                     .output("z", "T")
                                     .type("T", kFloating)
-                                    .gradient(0, kInput1 | kInput2,
-                                              [](const Backward& b) {
-                                                return execute(b.op(), {b.take_upstream(), b.input(1), b.input(2)});
-                                              })
-                                    .gradient(1, kInput0 | kInput2,
-                                              [](const Backward& b) {
-                                                return execute(b.op(), {b.input(0), b.take_upstream(), b.input(2)});
-                                              })
-                                    .gradient(2, kInput0 | kInput1, [](const Backward& b) {
-                                      return execute(b.op(), {b.input(0), b.input(1), b.take_upstream()});
-                                    });
+                                    .gradient(0, kInput1 | kInput2, linear_in_y)
+                                    .gradient(1, kInput0 | kInput2, linear_in_dy)
+                                    .gradient(2, kInput0 | kInput1, linear_in_ddx);
 
+Tensor tanh_grad_gradient(const Backward& b) {
+  return execute(kTanhGradGrad, {b.input(0), b.input(1), b.take_upstream()});
+}
+
+/// dy * (1 - y^2), where y is the output of Tanh.
 constexpr OpDef kTanhGrad = binary_op("TanhGrad", kFloating, kernels::tanh_grad, "y", "dy")
-                                .gradient(0, kInput0 | kInput1,
-                                          [](const Backward& b) {
-                                            return execute(kTanhGradGrad, {b.input(0), b.input(1), b.take_upstream()});
-                                          })
-                                .gradient(1, kInput0, same_op_on_second);
+                                .gradient(0, kInput0 | kInput1, tanh_grad_gradient)
+                                .gradient(1, kInput0, linear_in_second);
 
 constexpr OpDef kTanh = unary_op("Tanh", kFloating, kernels::tanh).gradient(0, kOutputs, [](const Backward& b) {
   return execute(kTanhGrad, {b.output(), b.take_upstream()});
 });
 
-constexpr OpDef kSigmoidGrad =
-    binary_op("SigmoidGrad", kFloating, kernels::sigmoid_grad, "y", "dy")
-        .gradient(0, kInput0 | kInput1,
-                  [](const Backward& b) { return b.take_upstream() * b.input(1) * (1 - 2 * b.input(0)); })
-        .gradient(1, kInput0, same_op_on_second);
+Tensor sigmoid_grad_gradient(const Backward& b) { return b.take_upstream() * b.input(1) * (1 - 2 * b.input(0)); }
+
+/// dy * y * (1 - y), where y is the output of Sigmoid.
+constexpr OpDef kSigmoidGrad = binary_op("SigmoidGrad", kFloating, kernels::sigmoid_grad, "y", "dy")
+                                   .gradient(0, kInput0 | kInput1, sigmoid_grad_gradient)
+                                   .gradient(1, kInput0, linear_in_second);
 
 constexpr OpDef kSigmoid =
     unary_op("Sigmoid", kFloating, kernels::sigmoid).gradient(0, kOutputs, [](const Backward& b) {
@@ -62,21 +63,22 @@ constexpr OpDef activation_op(std::string_view name, DTypes types, LoopsGetter l
   return unary_op(name, types, loops, "features", "activations");
 }
 
-/// `gradients` times the slope of an activation at `features`.
+/// An op that multiplies `gradients` by the derivative of an activation at `features`.
 constexpr OpDef backprop_op(std::string_view name, LoopsGetter loops) {
   return elementwise(loops, OpDef(name))
       .input("gradients", "T")
       .input("features", "T")
       .output("backprops", "T")
       .type("T", kFloating)
-      .gradient(0, kInput1, same_op_on_first);
+      .gradient(0, kInput1, linear_in_first);
 }
 
 constexpr OpDef kReluGrad = backprop_op("ReluGrad", kernels::relu_grad).gradient(1, kNothing, [](const Backward& b) {
   return zeros_like(b.upstream());
 });
 
-// The output has the sign of the input, and the next layer keeps it anyway.
+// The rule reads the output rather than the input. The two are positive in the same places, and the tape usually keeps
+// the output anyway, for the next layer.
 constexpr OpDef kRelu = activation_op("Relu", kNumeric, kernels::relu).gradient(0, kOutputs, [](const Backward& b) {
   return execute(kReluGrad, {b.take_upstream(), b.output()});
 });
@@ -89,16 +91,22 @@ constexpr OpDef kRelu6 = activation_op("Relu6", kNumeric, kernels::relu6).gradie
 double alpha_of(const OpAttributes& call) { return static_cast<float>(call.attr<double>("alpha")); }
 
 Kernel leaky_relu_kernel(const OpCall& call) {
-  const std::span<const int64_t> dims[] = {call.shape(0).dims(), {}};
-  const kernels::Broadcast plan = kernels::plan_broadcast(dims[0], dims);
+  // The loop takes alpha as a second input, a scalar.
+  const std::span<const int64_t> input_dims[] = {call.shape(0).dims(), {}};
+  const kernels::Broadcast plan = kernels::plan_broadcast(call.shape(0).dims(), input_dims);
   const kernels::Loop loop = loop_for(kernels::leaky_relu(), call.dtype(0));
   return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
-    return [plan, loop, alpha = static_cast<T>(alpha_of(call))](Buffers buffers) {
+    const auto alpha = static_cast<T>(alpha_of(call));
+    return [plan, loop, alpha](Buffers buffers) {
       const void* const inputs[] = {buffers.in<T>(0), &alpha};
       const int item_bytes[] = {sizeof(T), sizeof(T)};
-      kernels::run_broadcast(plan, loop, 1, inputs, item_bytes, buffers.out<T>(), sizeof(T));
+      kernels::run_broadcast(plan, loop, /*cost=*/1, inputs, item_bytes, buffers.out<T>(), sizeof(T));
     };
   });
+}
+
+Tensor leaky_relu_gradient(const Backward& b) {
+  return where(b.input(0) > 0, b.upstream(), b.upstream() * alpha_of(b));
 }
 
 constexpr OpDef kLeakyRelu = OpDef("LeakyRelu")
@@ -109,17 +117,15 @@ constexpr OpDef kLeakyRelu = OpDef("LeakyRelu")
                                  .trait(Trait::elementwise)
                                  .shape(like_first_input)
                                  .kernel(leaky_relu_kernel)
-                                 .gradient(0, kInput0, [](const Backward& b) {
-                                   return where(b.input(0) > 0, b.upstream(), b.upstream() * alpha_of(b));
-                                 });
+                                 .gradient(0, kInput0, leaky_relu_gradient);
 
 constexpr OpDef kElu = activation_op("Elu", kFloating, kernels::elu).gradient(0, kOutputs, [](const Backward& b) {
   return b.take_upstream() * where(b.output() < 0, b.output() + 1, 1);
 });
 
 constexpr OpDef kSelu = activation_op("Selu", kFloating, kernels::selu).gradient(0, kOutputs, [](const Backward& b) {
-  return b.take_upstream() *
-         where(b.output() < 0, b.output() + kernels::kSeluScale * kernels::kSeluAlpha, kernels::kSeluScale);
+  constexpr double kScale = kernels::kSeluScale;
+  return b.take_upstream() * where(b.output() < 0, b.output() + kScale * kernels::kSeluAlpha, kScale);
 });
 
 constexpr OpDef kSoftplus =
@@ -132,39 +138,46 @@ constexpr OpDef kSoftsign =
       return b.take_upstream() / square(1 + abs(b.input(0)));
     });
 
-// Far out the curvatures are 0, where their formulas would multiply 0 by an overflow.
-Tensor within_reach(const Tensor& x) { return clip_by_value(x, -1000, 1000); }
+// Beyond this range the second derivatives below are 0, but their formulas could multiply 0 by an overflow.
+Tensor clip_to_safe_range(const Tensor& x) { return clip_by_value(x, -1000, 1000); }
 
-Tensor gelu_curvature(const Tensor& x) {
-  const Tensor squared = square(within_reach(x));
+Tensor gelu_second_derivative(const Tensor& x) {
+  const Tensor squared = square(clip_to_safe_range(x));
   return exp(squared * -0.5) * (2 - squared) * (std::numbers::inv_sqrtpi / std::numbers::sqrt2);
 }
 
 // The second derivative of x * sigmoid(u), for u = linear * x + cubic * x^3.
-Tensor gated_curvature(const Tensor& x, double linear, double cubic) {
+Tensor gated_second_derivative(const Tensor& x, double linear, double cubic) {
   const Tensor cubic_part = square(x) * cubic;
   const Tensor u = x * (linear + cubic_part);
-  const Tensor u_slope = linear + 3 * cubic_part;
-  const Tensor open = sigmoid(u);
-  const Tensor shut = sigmoid(-u);
-  return open * shut * (2 * u_slope + 6 * cubic_part + x * square(u_slope) * (shut - open));
+  const Tensor du_dx = linear + 3 * cubic_part;
+  const Tensor gate = sigmoid(u);
+  const Tensor one_minus_gate = sigmoid(-u);
+  return gate * one_minus_gate * (2 * du_dx + 6 * cubic_part + x * square(du_dx) * (one_minus_gate - gate));
 }
 
-Tensor silu_curvature(const Tensor& x) { return gated_curvature(within_reach(x), 1, 0); }
-
-Tensor gelu_tanh_curvature(const Tensor& x) {
-  return gated_curvature(within_reach(x), kernels::kGeluGateLinear, kernels::kGeluGateCubic);
+Tensor silu_second_derivative(const Tensor& x) {
+  return gated_second_derivative(clip_to_safe_range(x), /*linear=*/1, /*cubic=*/0);
 }
 
-template <Tensor (*curvature)(const Tensor& x)>
-Tensor through(const Backward& b) {
-  return b.take_upstream() * b.input(0) * curvature(b.input(1));
+Tensor gelu_tanh_second_derivative(const Tensor& x) {
+  return gated_second_derivative(clip_to_safe_range(x), kernels::kGeluGateLinear, kernels::kGeluGateCubic);
 }
 
-constexpr OpDef kGeluGrad = backprop_op("GeluGrad", kernels::gelu_grad).gradient(1, kInputs, through<gelu_curvature>);
-constexpr OpDef kGeluTanhGrad =
-    backprop_op("GeluTanhGrad", kernels::gelu_tanh_grad).gradient(1, kInputs, through<gelu_tanh_curvature>);
-constexpr OpDef kSiluGrad = backprop_op("SiluGrad", kernels::silu_grad).gradient(1, kInputs, through<silu_curvature>);
+// The gradient rule for the `features` of a `backprop_op`.
+template <Tensor (*second_derivative)(const Tensor& x)>
+Tensor features_gradient(const Backward& b) {
+  return b.take_upstream() * b.input(0) * second_derivative(b.input(1));
+}
+
+constexpr OpDef kGeluGrad =
+    backprop_op("GeluGrad", kernels::gelu_grad).gradient(1, kInputs, features_gradient<gelu_second_derivative>);
+
+constexpr OpDef kGeluTanhGrad = backprop_op("GeluTanhGrad", kernels::gelu_tanh_grad)
+                                    .gradient(1, kInputs, features_gradient<gelu_tanh_second_derivative>);
+
+constexpr OpDef kSiluGrad =
+    backprop_op("SiluGrad", kernels::silu_grad).gradient(1, kInputs, features_gradient<silu_second_derivative>);
 
 Tensor gelu_gradient(const Backward& b) { return execute(kGeluGrad, {b.take_upstream(), b.input(0)}); }
 

@@ -1,4 +1,4 @@
-// The four operations, negation and AddN.
+// Addition, subtraction, multiplication, division, negation and AddN.
 #include "tapeflow/arithmetic.hpp"
 
 #include <algorithm>
@@ -11,13 +11,14 @@
 namespace tapeflow {
 namespace {
 
-Tensor upstream(const Backward& b) { return b.take_upstream(); }
+Tensor pass_upstream(const Backward& b) { return b.take_upstream(); }
 
-constexpr OpDef kAdd =
-    binary_op("AddV2", kNumeric, kernels::add).gradient(0, kNothing, upstream).gradient(1, kNothing, upstream);
+constexpr OpDef kAdd = binary_op("AddV2", kNumeric, kernels::add)
+                           .gradient(0, kNothing, pass_upstream)
+                           .gradient(1, kNothing, pass_upstream);
 
 constexpr OpDef kSub = binary_op("Sub", kNumeric, kernels::subtract)
-                           .gradient(0, kNothing, upstream)
+                           .gradient(0, kNothing, pass_upstream)
                            .gradient(1, kNothing, [](const Backward& b) { return -b.take_upstream(); });
 
 constexpr OpDef kMul = binary_op("Mul", kNumeric, kernels::multiply)
@@ -42,15 +43,22 @@ Shape add_n_shape(const OpCall& call) {
 Kernel add_n_kernel(const OpCall& call) {
   const kernels::Loop add = loop_for(kernels::add(), call.dtype(0));
   const size_t item_bytes = size_of(call.dtype(0));
-  return [=, terms = call.num_inputs(), size = call.shape(0).num_elements()](Buffers buffers) {
+  const int terms = call.num_inputs();
+  const int64_t count = call.shape(0).num_elements();
+  return [=](Buffers buffers) {
     auto* sum = buffers.out<std::byte>();
-    if (terms == 1) std::copy_n(buffers.in<std::byte>(0), size * item_bytes, sum);
+    if (terms == 1) std::copy_n(buffers.in<std::byte>(0), count * item_bytes, sum);
     for (int term = 1; term < terms; ++term) {
-      const kernels::LoopInput pair[] = {{term == 1 ? buffers.in<void>(0) : sum, 0, false},
-                                         {buffers.in<void>(term), 0, false}};
-      add(pair, sum, 0, 1, size);
+      const void* so_far = term == 1 ? buffers.in<void>(0) : sum;
+      const kernels::LoopInput pair[] = {{.data = so_far, .row_stride = 0, .repeated = false},
+                                         {.data = buffers.in<void>(term), .row_stride = 0, .repeated = false}};
+      add(pair, sum, /*out_stride=*/0, /*rows=*/1, count);
     }
   };
+}
+
+void add_n_gradients(Backward& b) {
+  for (int input = 0; input < b.num_inputs(); ++input) b.set(input, b.upstream());
 }
 
 constexpr OpDef kAddN = OpDef("AddN")
@@ -62,13 +70,13 @@ constexpr OpDef kAddN = OpDef("AddN")
                             .trait(Trait::elementwise)
                             .shape(add_n_shape)
                             .kernel(add_n_kernel)
-                            .gradients(kNothing, [](Backward& b) {
-                              for (int input = 0; input < b.num_inputs(); ++input) b.set(input, b.upstream());
-                            });
+                            .gradients(kNothing, add_n_gradients);
 
+// RealDiv takes integers, as TensorFlow's does, but `divide` and `/` refuse them rather than drop the fraction.
 Tensor true_divide(Operand& x, Operand& y) {
-  const bool y_decides = x.is_literal() && (!y.is_literal() || is_floating(y.dtype()));
-  const DType dtype = y_decides ? y.dtype() : x.dtype();
+  // A number takes the dtype of the tensor beside it. Of two numbers, a floating one decides.
+  const bool x_takes_dtype_of_y = x.is_literal() && (!y.is_literal() || is_floating(y.dtype()));
+  const DType dtype = x_takes_dtype_of_y ? y.dtype() : x.dtype();
   if (is_integer(dtype)) fail("RealDiv: cannot divide {} tensors; use tf::cast for a fraction, or tf::floordiv", dtype);
   return execute_operands(kRealDiv, {&x, &y}, {}, "truediv");
 }
@@ -86,6 +94,7 @@ OpList arithmetic_ops() {
   return kOps;
 }
 
+// Where a name is passed, it is the one that TensorFlow gives to the node in a graph.
 Tensor add(Operand x, Operand y) { return execute_operands(kAdd, {&x, &y}, {}, "Add"); }
 Tensor subtract(Operand x, Operand y) { return execute_operands(kSub, {&x, &y}); }
 Tensor multiply(Operand x, Operand y) { return execute_operands(kMul, {&x, &y}); }
@@ -99,10 +108,25 @@ Tensor operator*(Operand x, Operand y) { return execute_operands(kMul, {&x, &y},
 Tensor operator/(Operand x, Operand y) { return true_divide(x, y); }
 Tensor operator-(Tensor x) { return negative(std::move(x)); }
 
-// `x` is not given up as a temporary, so that it keeps its value if the op throws.
-Tensor& operator+=(Tensor& x, Operand y) { return x = x + std::move(y); }
-Tensor& operator-=(Tensor& x, Operand y) { return x = x - std::move(y); }
-Tensor& operator*=(Tensor& x, Operand y) { return x = x * std::move(y); }
-Tensor& operator/=(Tensor& x, Operand y) { return x = x / std::move(y); }
+// These pass `x` as an lvalue, so that its storage is not reused and it keeps its value if the op throws.
+Tensor& operator+=(Tensor& x, Operand y) {
+  x = x + std::move(y);
+  return x;
+}
+
+Tensor& operator-=(Tensor& x, Operand y) {
+  x = x - std::move(y);
+  return x;
+}
+
+Tensor& operator*=(Tensor& x, Operand y) {
+  x = x * std::move(y);
+  return x;
+}
+
+Tensor& operator/=(Tensor& x, Operand y) {
+  x = x / std::move(y);
+  return x;
+}
 
 }  // namespace tapeflow

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "kernels/elementwise/elementwise.hpp"
+#include "lib/ops/support/extents.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/support/patterns.hpp"
 
@@ -19,32 +20,36 @@ constexpr OpDef kLessEqual = elementwise(kernels::less_equal, comparison_op("Les
 constexpr OpDef kGreater = elementwise(kernels::greater, comparison_op("Greater", kNumeric));
 constexpr OpDef kGreaterEqual = elementwise(kernels::greater_equal, comparison_op("GreaterEqual", kNumeric));
 
-// Equality can be asked to answer with one boolean, in place of an error, for shapes that do not broadcast.
-bool answers_for_shapes(const OpCall& call) {
+// Without `incompatible_shape_error`, tensors whose shapes do not broadcast simply count as unequal, and the result is
+// one boolean. This says whether a call is such a case.
+bool is_unequal_by_shape(const OpCall& call) {
   if (call.attr<bool>("incompatible_shape_error")) return false;
   const Shape& x = call.shape(0);
   const Shape& y = call.shape(1);
   for (int axis = -std::min(x.rank(), y.rank()); axis < 0; ++axis) {
-    const auto [shorter, longer] = std::minmax({x.dim(axis), y.dim(axis)});
-    if (shorter != longer && shorter != Shape::kUnknown && shorter != 1 && longer != 1) return true;
+    if (differ(x.dim(axis), y.dim(axis)) && x.dim(axis) != 1 && y.dim(axis) != 1) return true;
   }
   return false;
 }
 
-Shape equality_shape(const OpCall& call) { return answers_for_shapes(call) ? Shape() : broadcast_inputs(call); }
+Shape equality_shape(const OpCall& call) { return is_unequal_by_shape(call) ? Shape() : broadcast_inputs(call); }
 
-template <bool kWhenEqual>
-Kernel equality_kernel(const OpCall& call) {
-  if (answers_for_shapes(call)) return [](Buffers buffers) { *buffers.out<bool>() = !kWhenEqual; };
-  return loop_kernel(call, kWhenEqual ? kernels::equal() : kernels::not_equal());
+Kernel equal_kernel(const OpCall& call) {
+  if (is_unequal_by_shape(call)) return [](Buffers buffers) { *buffers.out<bool>() = false; };
+  return loop_kernel(call, kernels::equal());
+}
+
+Kernel not_equal_kernel(const OpCall& call) {
+  if (is_unequal_by_shape(call)) return [](Buffers buffers) { *buffers.out<bool>() = true; };
+  return loop_kernel(call, kernels::not_equal());
 }
 
 constexpr OpDef equality_op(std::string_view name) {
   return comparison_op(name, kAnyType).attr("incompatible_shape_error", true).shape(equality_shape);
 }
 
-constexpr OpDef kEqual = equality_op("Equal").kernel(equality_kernel<true>);
-constexpr OpDef kNotEqual = equality_op("NotEqual").kernel(equality_kernel<false>);
+constexpr OpDef kEqual = equality_op("Equal").kernel(equal_kernel);
+constexpr OpDef kNotEqual = equality_op("NotEqual").kernel(not_equal_kernel);
 
 constexpr OpDef predicate_op(std::string_view name, LoopsGetter loops) {
   return elementwise(loops, OpDef(name).input("x", "T").output("y", boolean).type("T", kFloating))
@@ -73,19 +78,16 @@ constexpr OpDef kSelect =
         .gradient(1, kNothing, [](const Backward& b) { return where(b.input(0), b.take_upstream(), 0); })
         .gradient(2, kNothing, [](const Backward& b) { return where(b.input(0), 0, b.take_upstream()); });
 
+// In a tie, the first input of Maximum and Minimum gets the whole gradient.
 constexpr OpDef kMaximum =
     binary_op("Maximum", kNumeric, kernels::maximum)
-        .gradient(0, kInput0 | kInput1,
-                  [](const Backward& b) { return where(b.input(0) >= b.input(1), b.take_upstream(), 0); })
-        .gradient(1, kInput0 | kInput1,
-                  [](const Backward& b) { return where(b.input(0) >= b.input(1), 0, b.take_upstream()); });
+        .gradient(0, kInputs, [](const Backward& b) { return where(b.input(0) >= b.input(1), b.take_upstream(), 0); })
+        .gradient(1, kInputs, [](const Backward& b) { return where(b.input(0) >= b.input(1), 0, b.take_upstream()); });
 
 constexpr OpDef kMinimum =
     binary_op("Minimum", kNumeric, kernels::minimum)
-        .gradient(0, kInput0 | kInput1,
-                  [](const Backward& b) { return where(b.input(0) <= b.input(1), b.take_upstream(), 0); })
-        .gradient(1, kInput0 | kInput1,
-                  [](const Backward& b) { return where(b.input(0) <= b.input(1), 0, b.take_upstream()); });
+        .gradient(0, kInputs, [](const Backward& b) { return where(b.input(0) <= b.input(1), b.take_upstream(), 0); })
+        .gradient(1, kInputs, [](const Backward& b) { return where(b.input(0) <= b.input(1), 0, b.take_upstream()); });
 
 Shape clip_shape(const OpCall& call) {
   const Shape shape = broadcast_inputs(call);
@@ -95,7 +97,8 @@ Shape clip_shape(const OpCall& call) {
   return shape;
 }
 
-// The lower bound is applied last, and so wins where the bounds cross.
+// Which elements were raised to the lower bound, and which lowered to the upper one. The lower bound is applied last,
+// so it wins where the bounds cross.
 Tensor raised(const Backward& b) { return minimum(b.input(0), b.input(2)) < b.input(1); }
 Tensor lowered(const Backward& b) { return b.input(0) > b.input(2); }
 
@@ -123,8 +126,12 @@ OpList comparison_ops() {
   return kOps;
 }
 
-Tensor equal(Operand x, Operand y) { return execute_operands(kEqual, {&x, &y}, {true}); }
-Tensor not_equal(Operand x, Operand y) { return execute_operands(kNotEqual, {&x, &y}, {true}); }
+Tensor equal(Operand x, Operand y) { return execute_operands(kEqual, {&x, &y}, {/*incompatible_shape_error=*/true}); }
+
+Tensor not_equal(Operand x, Operand y) {
+  return execute_operands(kNotEqual, {&x, &y}, {/*incompatible_shape_error=*/true});
+}
+
 Tensor less(Operand x, Operand y) { return execute_operands(kLess, {&x, &y}); }
 Tensor less_equal(Operand x, Operand y) { return execute_operands(kLessEqual, {&x, &y}); }
 Tensor greater(Operand x, Operand y) { return execute_operands(kGreater, {&x, &y}); }

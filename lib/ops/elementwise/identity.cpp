@@ -1,8 +1,10 @@
-// Ops that hand a tensor's values on unchanged, or in another dtype.
+// Ops that pass a tensor's values on unchanged, or in another dtype. The functions of identity.hpp that read or change
+// a shape are in lib/ops/array/.
 #include "tapeflow/identity.hpp"
 
 #include <bit>
 #include <cmath>
+#include <limits>
 
 #include "lib/core/loops.hpp"
 #include "lib/ops/support/op.hpp"
@@ -11,7 +13,7 @@
 namespace tapeflow {
 namespace {
 
-constexpr OpDef handing_on_op(std::string_view name) {
+constexpr OpDef pass_through_op(std::string_view name) {
   return OpDef(name)
       .input("input", "T")
       .output("output", "T")
@@ -20,8 +22,8 @@ constexpr OpDef handing_on_op(std::string_view name) {
       .shape(like_first_input);
 }
 
-constexpr OpDef kIdentity = handing_on_op("Identity").trait(Trait::passes_gradient).trait(Trait::elementwise);
-constexpr OpDef kStopGradient = handing_on_op("StopGradient").trait(Trait::no_derivative);
+constexpr OpDef kIdentity = pass_through_op("Identity").trait(Trait::passes_gradient).trait(Trait::elementwise);
+constexpr OpDef kStopGradient = pass_through_op("StopGradient").trait(Trait::no_derivative);
 
 Shapes shapes_of_inputs(const OpCall& call) {
   Shapes shapes;
@@ -29,34 +31,38 @@ Shapes shapes_of_inputs(const OpCall& call) {
   return shapes;
 }
 
-void hand_all_on(const Evaluation& e) {
-  for (size_t i = 0; i < e.outputs.size(); ++i) e.outputs[i] = *e.inputs[i];
+void pass_inputs_through(const Evaluation& evaluation) {
+  for (size_t i = 0; i < evaluation.outputs.size(); ++i) evaluation.outputs[i] = *evaluation.inputs[i];
 }
 
-constexpr OpDef kIdentityN = evaluated_by(hand_all_on, OpDef("IdentityN"))
+void identity_n_gradients(Backward& b) {
+  for (int i = 0; i < b.num_inputs(); ++i) {
+    if (b.has_upstream(i)) b.set(i, b.upstream(i));
+  }
+}
+
+constexpr OpDef kIdentityN = evaluated_by(pass_inputs_through, OpDef("IdentityN"))
                                  .inputs("input", "T")
                                  .outputs("output", "T")
                                  .attr("T", AttrKind::type_list)
                                  .at_least(1)
                                  .shapes(shapes_of_inputs)
-                                 .gradients(kNothing, [](Backward& b) {
-                                   for (int i = 0; i < b.num_inputs(); ++i) {
-                                     if (b.has_upstream(i)) b.set(i, b.upstream(i));
-                                   }
-                                 });
+                                 .gradients(kNothing, identity_n_gradients);
+
+// Converts by dropping the low bits of the mantissa, where a plain conversion would round to the nearest.
+float truncate_to_float(double value) {
+  if (std::isnan(value)) return static_cast<float>(value);  // Dropping bits could turn a NaN into an infinity.
+  constexpr int kDroppedBits = std::numeric_limits<double>::digits - std::numeric_limits<float>::digits;
+  constexpr uint64_t kKeptBits = ~uint64_t{0} << kDroppedBits;
+  return static_cast<float>(std::bit_cast<double>(std::bit_cast<uint64_t>(value) & kKeptBits));
+}
 
 Kernel cast_kernel(const OpCall& call) {
-  if (call.attr<bool>("Truncate") && call.dtype(0) == float64 && call.output_dtype() == float32) {
-    return [count = call.shape(0).num_elements()](Buffers buffers) {
-      constexpr uint64_t kBitsThatFit = ~uint64_t{0} << (52 - 23);
-      for (int64_t i = 0; i < count; ++i) {
-        const double value = buffers.in<double>(0)[i];
-        const auto cut = std::bit_cast<double>(std::bit_cast<uint64_t>(value) & kBitsThatFit);
-        buffers.out<float>()[i] = static_cast<float>(std::isnan(value) ? value : cut);
-      }
-    };
-  }
-  return loop_kernel(call, conversion_to(call.output_dtype()));
+  const bool truncates = call.attr<bool>("Truncate") && call.dtype(0) == float64 && call.output_dtype() == float32;
+  if (!truncates) return loop_kernel(call, conversion_to(call.output_dtype()));
+  return [count = call.shape(0).num_elements()](Buffers buffers) {
+    for (int64_t i = 0; i < count; ++i) buffers.out<float>()[i] = truncate_to_float(buffers.in<double>(0)[i]);
+  };
 }
 
 constexpr OpDef kCast =
@@ -87,6 +93,6 @@ Tensor identity(const Tensor& x, const NameOptions& options) { return execute(kI
 
 Tensor stop_gradient(const Tensor& x) { return execute(kStopGradient, {x}); }
 
-Tensor cast(const Tensor& x, DType dtype) { return execute(kCast, {x}, {dtype, false}); }
+Tensor cast(const Tensor& x, DType dtype) { return execute(kCast, {x}, {dtype, /*Truncate=*/false}); }
 
 }  // namespace tapeflow

@@ -1,4 +1,5 @@
-// Powers, roots, rounding, exponentials and special functions of one tensor.
+// Powers, roots, rounding, exponentials and special functions. The rest of math.hpp is in binary_math.cpp and
+// trigonometry.cpp, and tanh and sigmoid are in activation.cpp.
 #include "tapeflow/math.hpp"
 
 #include <numbers>
@@ -54,14 +55,14 @@ constexpr OpDef kLog1p = unary_op("Log1p", kFloating, kernels::log1p).gradient(0
   return b.take_upstream() / (1 + b.input(0));
 });
 
-Tensor erf_slope(const Tensor& x) { return exp(-square(x)) * (2 * std::numbers::inv_sqrtpi); }
+Tensor erf_derivative(const Tensor& x) { return exp(-square(x)) * (2 * std::numbers::inv_sqrtpi); }
 
 constexpr OpDef kErf = unary_op("Erf", kFloating, kernels::erf).gradient(0, kInput0, [](const Backward& b) {
-  return b.take_upstream() * erf_slope(b.input(0));
+  return b.take_upstream() * erf_derivative(b.input(0));
 });
 
 constexpr OpDef kErfc = unary_op("Erfc", kFloating, kernels::erfc).gradient(0, kInput0, [](const Backward& b) {
-  return -b.take_upstream() * erf_slope(b.input(0));
+  return -b.take_upstream() * erf_derivative(b.input(0));
 });
 
 constexpr OpDef kLgamma = unary_op("Lgamma", kFloating, kernels::lgamma).gradient(0, kInput0, [](const Backward& b) {
@@ -72,10 +73,11 @@ constexpr OpDef kDigamma = unary_op("Digamma", kFloating, kernels::digamma).grad
   return b.take_upstream() * polygamma(1, b.input(0));
 });
 
-constexpr OpDef kPolygamma = binary_op("Polygamma", kFloating, kernels::polygamma, "a", "x")
-                                 .gradient(1, kInput0 | kInput1, [](const Backward& b) {
-                                   return b.take_upstream() * polygamma(b.input(0) + 1, b.input(1));
-                                 });
+Tensor polygamma_gradient(const Backward& b) { return b.take_upstream() * polygamma(b.input(0) + 1, b.input(1)); }
+
+// The order `a` is a whole number, and so has no gradient.
+constexpr OpDef kPolygamma =
+    binary_op("Polygamma", kFloating, kernels::polygamma, "a", "x").gradient(1, kInputs, polygamma_gradient);
 
 }  // namespace
 

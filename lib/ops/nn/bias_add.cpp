@@ -20,17 +20,22 @@ Shape bias_add_shape(const OpCall& call) {
 
 Kernel bias_add_kernel(const OpCall& call) {
   const Shape& value = call.shape(0);
+  // Give the bias an extent of 1 for each axis after the channels, so that it broadcasts against the value.
   Shape bias = call.shape(1);
   for (int axis = channel_axis(call, value.rank()) + 1; axis < value.rank(); ++axis) bias.push_back(1);
+
   const std::span<const int64_t> input_dims[] = {value.dims(), bias.dims()};
   const kernels::Broadcast plan = kernels::plan_broadcast(value.dims(), input_dims);
   const kernels::Loop add = loop_for(kernels::add(), call.dtype(0));
-  return [=, bytes = static_cast<int>(size_of(call.dtype(0)))](Buffers buffers) {
+  const auto bytes = static_cast<int>(size_of(call.dtype(0)));
+  return [=](Buffers buffers) {
     const void* inputs[] = {buffers.in<void>(0), buffers.in<void>(1)};
     const int item_bytes[] = {bytes, bytes};
-    kernels::run_broadcast(plan, add, 1, inputs, item_bytes, buffers.out<void>(), bytes);
+    kernels::run_broadcast(plan, add, /*cost=*/1, inputs, item_bytes, buffers.out<void>(), bytes);
   };
 }
+
+Tensor bias_gradient(const Backward& b) { return channel_sums(b.upstream(), channel_axis(b, b.upstream().rank())); }
 
 constexpr OpDef kBiasAdd = OpDef("BiasAdd")
                                .input("value", "T")
@@ -42,9 +47,7 @@ constexpr OpDef kBiasAdd = OpDef("BiasAdd")
                                .shape(bias_add_shape)
                                .kernel(bias_add_kernel)
                                .gradient(0, kNothing, [](const Backward& b) { return b.upstream(); })
-                               .gradient(1, kNothing, [](const Backward& b) {
-                                 return channel_sums(b.upstream(), channel_axis(b, b.upstream().rank()));
-                               });
+                               .gradient(1, kNothing, bias_gradient);
 
 }  // namespace
 

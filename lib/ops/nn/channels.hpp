@@ -7,10 +7,10 @@
 
 namespace tapeflow {
 
-/// The axis that an op's `data_format` gives to the channels: the second or the last.
+/// The axis of the channels, according to the op's `data_format`: the second or the last.
 int channel_axis(const OpAttributes& op, int rank);
 
-/// Throws unless an input, called `what`, is a vector as long as that axis of `x`.
+/// Throws unless an input, called `what`, is a vector with an entry for each channel, along `axis` of `x`.
 void require_per_channel(const OpCall& call, int input, std::string_view what, const Shape& x, int axis = -1);
 
 /// Throws unless the op's `epsilon` is finite and not negative.
@@ -20,7 +20,7 @@ void require_epsilon(const OpCall& call);
 /// `epsilon` and whose first three inputs are x, the scale and the offset.
 Tensor normalize_with_moments(const FusedCall& call, const Tensor& mean, const Tensor& variance);
 
-/// Sums over every axis but one.
+/// The sum for each channel: it reduces every axis but `axis`.
 Tensor channel_sums(const Tensor& x, int axis = -1);
 
 }  // namespace tapeflow

@@ -1,7 +1,9 @@
-// Plain and depthwise convolutions. A convolution is linear in its input and in its filter, so it and its two
-// gradients are each other's derivatives.
+// Plain and depthwise convolutions. Each kind has three ops: the convolution, and its gradients for the input and for
+// the filter. A convolution is linear in both, so the gradient rules of all three use only the other two ops.
+// pooling.cpp has the rest of convolution.hpp.
 #include "tapeflow/convolution.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 #include "kernels/convolution/convolution.hpp"
@@ -15,12 +17,12 @@ namespace {
 
 enum Kind { kPlain, kDepthwise };
 
-struct Family {
+struct ConvolutionOps {
   const OpDef& forward;
   const OpDef& input_gradient;
   const OpDef& filter_gradient;
 };
-Family family(Kind kind);
+ConvolutionOps ops_of(Kind kind);
 
 kernels::Convolution convolution_of(const OpCall& call, const Shape& input, const Shape& filter) {
   if (filter.rank() != 4) fail("the filter must be [height, width, channels, filters], but has shape {}", filter);
@@ -29,17 +31,20 @@ kernels::Convolution convolution_of(const OpCall& call, const Shape& input, cons
   if (!Shape{input.dim(3)}.is_compatible_with({filter.dim(2)})) {
     fail("the input {} has {} channels, but the filter {} is for {}", input, input.dim(3), filter, filter.dim(2));
   }
-  return {windows, filter.dim(3)};
+  return {.windows = windows, .filters = filter.dim(3)};
 }
 
 Shape convolved_shape(Kind kind, const OpCall& call, const Shape& input, const Shape& filter) {
   const auto [windows, filters] = convolution_of(call, input, filter);
   if (kind == kPlain) return shape_of_outputs(windows, filters);
+
+  // A depthwise convolution has an output channel for each pair of an input channel and a filter. The input and the
+  // filter both give the number of channels, and `max` picks the one that is known.
   const Shape pairs = {std::max(windows.channels, filter.dim(2)), filters};
   return shape_of_outputs(windows, pairs.is_fully_defined() ? pairs.num_elements() : Shape::kUnknown);
 }
 
-// Both gradient ops take the output's gradient as their third input.
+// Checks the third input of either gradient op, which is the gradient of the convolution's output.
 void check_upstream(Kind kind, const OpCall& call, const Shape& input, const Shape& filter) {
   const Shape output = convolved_shape(kind, call, input, filter);
   if (output.is_compatible_with(call.shape(2))) return;
@@ -56,9 +61,11 @@ template <Kind kKind>
 Shape input_gradient_shape(const OpCall& call) {
   require_rank(call, 1, 4, "the filter");
   require_rank(call, 2, 4, "out_backprop");
+
   Shape input = shape_input(call, 0);
   if (input.rank() == 2) input = {Shape::kUnknown, input.dim(0), input.dim(1), Shape::kUnknown};
   if (input.rank() != 4) fail("input_sizes must hold 4 extents, or just the height and width, but is {}", input);
+  // The batch size and the channels also follow from the other two inputs.
   if (input.dim(0) == Shape::kUnknown) input.set(0, call.shape(2).dim(0));
   if (input.dim(3) == Shape::kUnknown) input.set(3, call.shape(1).dim(2));
   check_upstream(kKind, call, input, call.shape(1));
@@ -82,7 +89,7 @@ Shape fused_shape(const OpCall& call) {
 
 // Like `visit_dtype`, for the dtypes that a kind of convolution takes.
 template <Kind kKind, class Body>
-Kernel visit_convolved(DType dtype, const Body& body) {
+Kernel visit_convolution_dtype(DType dtype, const Body& body) {
   if constexpr (kKind == kPlain) {
     if (dtype == int32) return body.template operator()<int32_t>();
   }
@@ -92,36 +99,36 @@ Kernel visit_convolved(DType dtype, const Body& body) {
 template <Kind kKind>
 Kernel forward_kernel(const OpCall& call) {
   const kernels::Convolution shape = convolution_of(call, call.shape(0), call.shape(1));
-  return visit_convolved<kKind>(call.output_dtype(), [&]<class T>() -> Kernel {
-    return [=](Buffers b) {
+  return visit_convolution_dtype<kKind>(call.output_dtype(), [&]<class T>() -> Kernel {
+    return [=](Buffers buffers) {
       if constexpr (kKind == kPlain) {
-        kernels::convolve(shape, b.in<T>(0), b.in<T>(1), b.out<T>());
+        kernels::convolve(shape, buffers.in<T>(0), buffers.in<T>(1), buffers.out<T>());
       } else {
-        kernels::depthwise_convolve(shape, b.in<T>(0), b.in<T>(1), b.out<T>());
+        kernels::depthwise_convolve(shape, buffers.in<T>(0), buffers.in<T>(1), buffers.out<T>());
       }
     };
   });
 }
 
-// An empty tensor may have huge extents, which a kernel would walk through only to add nothing.
+// A gradient op gives zeros if an operand is empty. Its kernel is skipped then, because it would still loop over the
+// other extents, which can be huge.
 bool either_is_empty(const Shape& a, const Shape& b) { return a.num_elements() == 0 || b.num_elements() == 0; }
 
 Kernel zeros_kernel(const OpCall& call) {
-  return [bytes = call.output_shape().num_elements() * size_of(call.output_dtype())](Buffers b) {
-    std::memset(b.out<void>(), 0, bytes);
-  };
+  const size_t bytes = call.output_shape().num_elements() * size_of(call.output_dtype());
+  return [bytes](Buffers buffers) { std::memset(buffers.out<void>(), 0, bytes); };
 }
 
 template <Kind kKind>
 Kernel input_gradient_kernel(const OpCall& call) {
   if (either_is_empty(call.shape(1), call.shape(2))) return zeros_kernel(call);
   const kernels::Convolution shape = convolution_of(call, call.output_shape(), call.shape(1));
-  return visit_convolved<kKind>(call.output_dtype(), [&]<class T>() -> Kernel {
-    return [=](Buffers b) {
+  return visit_convolution_dtype<kKind>(call.output_dtype(), [&]<class T>() -> Kernel {
+    return [=](Buffers buffers) {
       if constexpr (kKind == kPlain) {
-        kernels::convolve_input_gradient(shape, b.in<T>(1), b.in<T>(2), b.out<T>());
+        kernels::convolve_input_gradient(shape, buffers.in<T>(1), buffers.in<T>(2), buffers.out<T>());
       } else {
-        kernels::depthwise_input_gradient(shape, b.in<T>(1), b.in<T>(2), b.out<T>());
+        kernels::depthwise_input_gradient(shape, buffers.in<T>(1), buffers.in<T>(2), buffers.out<T>());
       }
     };
   });
@@ -131,12 +138,12 @@ template <Kind kKind>
 Kernel filter_gradient_kernel(const OpCall& call) {
   if (either_is_empty(call.shape(0), call.shape(2))) return zeros_kernel(call);
   const kernels::Convolution shape = convolution_of(call, call.shape(0), call.output_shape());
-  return visit_convolved<kKind>(call.output_dtype(), [&]<class T>() -> Kernel {
-    return [=](Buffers b) {
+  return visit_convolution_dtype<kKind>(call.output_dtype(), [&]<class T>() -> Kernel {
+    return [=](Buffers buffers) {
       if constexpr (kKind == kPlain) {
-        kernels::convolve_filter_gradient(shape, b.in<T>(0), b.in<T>(2), b.out<T>());
+        kernels::convolve_filter_gradient(shape, buffers.in<T>(0), buffers.in<T>(2), buffers.out<T>());
       } else {
-        kernels::depthwise_filter_gradient(shape, b.in<T>(0), b.in<T>(2), b.out<T>());
+        kernels::depthwise_filter_gradient(shape, buffers.in<T>(0), buffers.in<T>(2), buffers.out<T>());
       }
     };
   });
@@ -145,37 +152,43 @@ Kernel filter_gradient_kernel(const OpCall& call) {
 Kernel fused_kernel(const OpCall& call) {
   const kernels::Convolution shape = convolution_of(call, call.shape(0), call.shape(1));
   const bool relu = call.attr<bool>("relu");
-  return visit_convolved<kPlain>(call.output_dtype(), [&]<class T>() -> Kernel {
-    return [=](Buffers b) { kernels::convolve(shape, b.in<T>(0), b.in<T>(1), b.out<T>(), b.in<T>(2), relu); };
+  return visit_convolution_dtype<kPlain>(call.output_dtype(), [&]<class T>() -> Kernel {
+    return [=](Buffers buffers) {
+      kernels::convolve(shape, buffers.in<T>(0), buffers.in<T>(1), buffers.out<T>(), buffers.in<T>(2), relu);
+    };
   });
 }
 
-// The three ops of a family take the same attributes, so a rule hands on its own. The result of the last two is
-// shaped like the first input of the op being differentiated, and like its second.
+// Gradient rules run the three ops through the next three functions. The ops of a kind all take the same attributes,
+// so each passes on those of the op being differentiated.
 template <Kind kKind>
 Tensor convolve(const Backward& b, const Tensor& input, const Tensor& filter) {
-  return execute(family(kKind).forward, {input, filter}, b.attrs());
+  return execute(ops_of(kKind).forward, {input, filter}, b.attrs());
 }
 
+// The result has the shape of the first input of the op being differentiated.
 template <Kind kKind>
 Tensor input_gradient(const Backward& b, const Tensor& filter, const Tensor& upstream) {
-  // Where only the batch is unknown, the height and width say more to the shape rule than a Shape op would.
-  const Shape plane = {b.input_shape(0).dim(1), b.input_shape(0).dim(2)};
-  const bool brief = kKind == kPlain && plane.is_fully_defined();
-  const Tensor sizes = int32_sizes(brief ? IntList(plane).tensor() : b.input_dims(0));
-  return execute(family(kKind).input_gradient, {sizes, filter, upstream}, b.attrs());
+  // Pass just the height and width if they are known. With an unknown batch size, the full shape would come from a
+  // Shape op, and the shape rule would then know neither.
+  const Shape image_size = {b.input_shape(0).dim(1), b.input_shape(0).dim(2)};
+  const bool image_size_suffices = kKind == kPlain && image_size.is_fully_defined();
+  const Tensor sizes = int32_sizes(image_size_suffices ? IntList(image_size).tensor() : b.input_dims(0));
+  return execute(ops_of(kKind).input_gradient, {sizes, filter, upstream}, b.attrs());
 }
 
+// The result has the shape of the second input of the op being differentiated.
 template <Kind kKind>
 Tensor filter_gradient(const Backward& b, const Tensor& input, const Tensor& upstream) {
-  return execute(family(kKind).filter_gradient, {input, int32_sizes(b.input_dims(1)), upstream}, b.attrs());
+  return execute(ops_of(kKind).filter_gradient, {input, int32_sizes(b.input_dims(1)), upstream}, b.attrs());
 }
 
+// Adds the output and the attributes.
 constexpr OpDef with_convolution_attrs(Kind kind, OpDef op) {
   op = op.output("output", "T")
            .type("T", kind == kPlain ? DTypes{float32, float64, int32} : kFloating)
            .attr("strides", AttrKind::integer_list);
-  if (kind == kPlain) op = op.attr("use_cudnn_on_gpu", true);  // A hint for other devices.
+  if (kind == kPlain) op = op.attr("use_cudnn_on_gpu", true);  // Part of TensorFlow's signature, and unused here.
   return with_padding(op).attr("dilations", {1, 1, 1, 1});
 }
 
@@ -214,9 +227,13 @@ constexpr OpDef kDepthwiseConv2d = forward_op<kDepthwise>("DepthwiseConv2dNative
 constexpr OpDef kDepthwiseBackpropInput = input_gradient_op<kDepthwise>("DepthwiseConv2dNativeBackpropInput");
 constexpr OpDef kDepthwiseBackpropFilter = filter_gradient_op<kDepthwise>("DepthwiseConv2dNativeBackpropFilter");
 
-Family family(Kind kind) {
-  if (kind == kPlain) return {kConv2D, kConv2DBackpropInput, kConv2DBackpropFilter};
-  return {kDepthwiseConv2d, kDepthwiseBackpropInput, kDepthwiseBackpropFilter};
+ConvolutionOps ops_of(Kind kind) {
+  if (kind == kPlain) {
+    return {.forward = kConv2D, .input_gradient = kConv2DBackpropInput, .filter_gradient = kConv2DBackpropFilter};
+  }
+  return {.forward = kDepthwiseConv2d,
+          .input_gradient = kDepthwiseBackpropInput,
+          .filter_gradient = kDepthwiseBackpropFilter};
 }
 
 std::vector<Attr> attrs_for(Kind kind, const nn::Conv2DOptions& options) {
@@ -226,20 +243,25 @@ std::vector<Attr> attrs_for(Kind kind, const nn::Conv2DOptions& options) {
   return attrs;
 }
 
-nn::Conv2DOptions along_row(std::string_view function, const nn::Conv1DOptions& options) {
-  return {{1, options.stride}, padding_along_row(function, options.padding), {1, options.dilation}};
+nn::Conv2DOptions as_2d_options(std::string_view function, const nn::Conv1DOptions& options) {
+  return {.strides = {1, options.stride},
+          .padding = padding_along_row(function, options.padding),
+          .dilations = {1, options.dilation}};
 }
 
+// Turns the output shape of a transposed 1-D convolution into that of the 2-D one, by inserting a 1 before the length.
 Tensor with_height_of_one(const Tensor& sizes) {
   if (sizes.shape() != Shape{1} && sizes.shape() != Shape{3}) {
     fail("conv1d_transpose: output_shape must hold 3 extents, or just the length, but has shape {}", sizes.shape());
   }
-  const int64_t position = sizes.shape()[0] == 1 ? 0 : 1;
+  const bool has_batch = sizes.shape()[0] == 3;
+  const int64_t position = has_batch ? 1 : 0;
   if (sizes.is_symbolic()) {
     const Tensors parts = split(sizes, {position, -1});
     return concat({parts[0], constant({1}), parts[1]}, 0);
   }
-  auto numbers = sizes.to_vector<int64_t>();  // Staying concrete keeps the result's shape known in a graph.
+  // A concrete list stays concrete, so that a graph knows the shape of the result.
+  auto numbers = sizes.to_vector<int64_t>();
   numbers.insert(numbers.begin() + position, 1);
   return IntList(numbers).tensor();
 }
@@ -270,7 +292,7 @@ Tensor conv2d(const Tensor& input, const Tensor& filters, const Conv2DOptions& o
 
 Tensor conv1d(const Tensor& input, const Tensor& filters, const Conv1DOptions& options) {
   const Tensor images = sequences_as_images("conv1d", input);
-  return images_as_sequences(conv2d(images, filter_as_row("conv1d", filters), along_row("conv1d", options)));
+  return images_as_sequences(conv2d(images, filter_as_row("conv1d", filters), as_2d_options("conv1d", options)));
 }
 
 Tensor depthwise_conv2d(const Tensor& input, const Tensor& filter, const Conv2DOptions& options) {
@@ -288,7 +310,8 @@ Tensor conv1d_transpose(const Tensor& input, const Tensor& filters, const IntLis
   constexpr std::string_view kName = "conv1d_transpose";
   const Tensor sizes = with_height_of_one(int32_sizes(output_shape.tensor()));
   const Tensor images = sequences_as_images(kName, input);
-  return images_as_sequences(conv2d_transpose(images, filter_as_row(kName, filters), sizes, along_row(kName, options)));
+  const Tensor result = conv2d_transpose(images, filter_as_row(kName, filters), sizes, as_2d_options(kName, options));
+  return images_as_sequences(result);
 }
 
 }  // namespace nn

@@ -1,4 +1,4 @@
-// The convolution ops that plans look for and make.
+// The convolution ops that a plan needs in order to fuse a bias and a ReLU into a convolution.
 #pragma once
 
 #include "tapeflow/extend/op_def.hpp"

@@ -21,11 +21,13 @@ namespace {
 Kernel l2_loss_kernel(const OpCall& call) {
   const int64_t count = call.shape(0).num_elements();
   const kernels::Loop square_all = loop_for(kernels::square(), call.dtype(0));
-  return visit_floating(call.dtype(0), [&, plan = kernels::plan_reduction(std::array{count}, 1)]<class T>() -> Kernel {
+  constexpr uint32_t kFirstAxis = 1;  // A mask with a bit for each reduced axis.
+  const kernels::Reduction plan = kernels::plan_reduction(std::array{count}, kFirstAxis);
+  return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
       const kernels::Scratch<T> squares(count);
-      const kernels::LoopInput input = {buffers.in<T>(0), 0, false};
-      if (count > 0) square_all(&input, squares.data(), 0, 1, count);
+      const kernels::LoopInput input = {.data = buffers.in<T>(0), .row_stride = 0, .repeated = false};
+      if (count > 0) square_all(&input, squares.data(), /*out_stride=*/0, /*rows=*/1, count);
       kernels::reduce(kernels::Reducer::sum, plan, squares.data(), buffers.out<T>());
       *buffers.out<T>() /= 2;
     };
@@ -40,7 +42,8 @@ constexpr OpDef kL2Loss = OpDef("L2Loss")
                               .kernel(l2_loss_kernel)
                               .gradient(0, kInput0, [](const Backward& b) { return b.input(0) * b.upstream(); });
 
-// Broadcasting a column against a row would give a plausible loss that trains the wrong thing.
+// Returns the labels, after checking that they have the shape and the dtype of the predictions. Broadcasting a column
+// against a row would give a plausible loss that trains the wrong thing. An error names `loss`.
 Tensor matched_labels(std::string_view loss, const Tensor& labels, const Tensor& predictions) {
   if (!labels.shape().is_compatible_with(predictions.shape())) {
     fail("{}: the labels have shape {} and the predictions {}; reshape one to match the other", loss, labels.shape(),

@@ -17,11 +17,17 @@ Shape logits_shape(const OpCall& call) {
   return call.shape(0);
 }
 
-template <bool kLogarithm>
 Kernel softmax_kernel(const OpCall& call) {
-  return visit_floating(call.dtype(0), [rows = around_axis(call.shape(0), -1)]<class T>() -> Kernel {
-    const auto run = kLogarithm ? kernels::log_softmax<T> : kernels::softmax<T>;
-    return [=](Buffers buffers) { run(buffers.in<T>(0), rows.outer, rows.extent, buffers.out<T>()); };
+  const kernels::AroundAxis rows = around_axis(call.shape(0), -1);
+  return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
+    return [=](Buffers buffers) { kernels::softmax(buffers.in<T>(0), rows.outer, rows.extent, buffers.out<T>()); };
+  });
+}
+
+Kernel log_softmax_kernel(const OpCall& call) {
+  const kernels::AroundAxis rows = around_axis(call.shape(0), -1);
+  return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
+    return [=](Buffers buffers) { kernels::log_softmax(buffers.in<T>(0), rows.outer, rows.extent, buffers.out<T>()); };
   });
 }
 
@@ -29,37 +35,51 @@ constexpr OpDef softmax_op(std::string_view name, std::string_view output) {
   return OpDef(name).input("logits", "T").output(output, "T").type("T", kFloating).shape(logits_shape);
 }
 
+Tensor softmax_gradient(const Backward& b) { return softmax_grad(b.output(), b.upstream()); }
+
 constexpr OpDef kSoftmax =
-    softmax_op("Softmax", "softmax").kernel(softmax_kernel<false>).gradient(0, kOutputs, [](const Backward& b) {
-      return softmax_grad(b.output(), b.upstream());
-    });
+    softmax_op("Softmax", "softmax").kernel(softmax_kernel).gradient(0, kOutputs, softmax_gradient);
+
+Tensor log_softmax_gradient(const Backward& b) {
+  return b.upstream() - nn::softmax(b.input(0)) * row_sums(b.upstream());
+}
 
 constexpr OpDef kLogSoftmax =
-    softmax_op("LogSoftmax", "logsoftmax").kernel(softmax_kernel<true>).gradient(0, kInput0, [](const Backward& b) {
-      return b.upstream() - nn::softmax(b.input(0)) * row_sums(b.upstream());
-    });
+    softmax_op("LogSoftmax", "logsoftmax").kernel(log_softmax_kernel).gradient(0, kInput0, log_softmax_gradient);
+
+Shape softmax_grad_shape(const OpCall& call) { return merge_shapes(logits_shape(call), call.shape(1)); }
 
 Kernel softmax_grad_kernel(const OpCall& call) {
-  return visit_floating(call.dtype(0), [rows = around_axis(call.shape(0), -1)]<class T>() -> Kernel {
+  const kernels::AroundAxis rows = around_axis(call.shape(0), -1);
+  return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
       kernels::softmax_backward(buffers.in<T>(0), buffers.in<T>(1), rows.outer, rows.extent, buffers.out<T>());
     };
   });
 }
 
-constexpr OpDef kSoftmaxGrad =
-    OpDef("SoftmaxGrad")
-        .input("softmax", "T")
-        .input("dy", "T")
-        .output("dx", "T")
-        .type("T", kFloating)
-        .shape([](const OpCall& call) { return merge_shapes(logits_shape(call), call.shape(1)); })
-        .kernel(softmax_grad_kernel)
-        .gradient(0, kInputs,
-                  [](const Backward& b) { return softmax_grad_to_softmax(b.input(0), b.input(1), b.upstream()); })
-        .gradient(1, kInput0, [](const Backward& b) { return softmax_grad(b.input(0), b.upstream()); });
+Tensor gradient_for_softmax(const Backward& b) { return softmax_grad_to_softmax(b.input(0), b.input(1), b.upstream()); }
 
-// Both cross-entropies give the loss and its gradient. Unlike TensorFlow's, they take any leading axes.
+// The Jacobian of a softmax is symmetric, so the op is its own gradient for dy.
+Tensor gradient_for_dy(const Backward& b) { return softmax_grad(b.input(0), b.upstream()); }
+
+/// softmax * (dy - sum(softmax * dy)) in each row.
+constexpr OpDef kSoftmaxGrad = OpDef("SoftmaxGrad")
+                                   .input("softmax", "T")
+                                   .input("dy", "T")
+                                   .output("dx", "T")
+                                   .type("T", kFloating)
+                                   .shape(softmax_grad_shape)
+                                   .kernel(softmax_grad_kernel)
+                                   .gradient(0, kInputs, gradient_for_softmax)
+                                   .gradient(1, kInput0, gradient_for_dy);
+
+// The inputs and the outputs of both cross-entropies. `backprop` is the derivative of the loss for the logits:
+// softmax(logits) * sum(labels) - labels.
+enum : uint8_t { kLogits, kLabels };
+enum : uint8_t { kLoss, kBackprop };
+
+// Unlike TensorFlow's, these ops take any number of leading axes.
 constexpr OpDef cross_entropy_op(std::string_view name, std::string_view label_type) {
   return OpDef(name)
       .input("features", "T")
@@ -69,32 +89,37 @@ constexpr OpDef cross_entropy_op(std::string_view name, std::string_view label_t
       .type("T", kFloating);
 }
 
-// Only a second derivative reaches the second output, which is the softmax times the labels' sum, less the labels.
-template <bool kSparse>
+enum class Labels : uint8_t { dense, sparse };
+
+template <Labels kKind>
 Tensor logits_gradient(const Backward& b) {
-  Tensor through_loss = expand_dims(b.upstream(0), -1) * b.output(1);
-  if (!b.has_upstream(1)) return through_loss;
-  const Tensor through_softmax = softmax_grad(nn::softmax(b.input(0)), b.upstream(1));
-  return through_loss + (kSparse ? through_softmax : through_softmax * row_sums(b.input(1)));
+  Tensor through_loss = expand_dims(b.upstream(kLoss), -1) * b.output(kBackprop);
+  if (!b.has_upstream(kBackprop)) return through_loss;  // Only second derivatives send a gradient to `backprop`.
+
+  const Tensor through_softmax = softmax_grad(nn::softmax(b.input(kLogits)), b.upstream(kBackprop));
+  if (kKind == Labels::sparse) return through_loss + through_softmax;  // A one-hot row sums to 1.
+  return through_loss + through_softmax * row_sums(b.input(kLabels));
 }
 
 Tensor labels_gradient(const Backward& b) {
-  Tensor gradient = row_sums(b.upstream(1) * nn::softmax(b.input(0))) - b.upstream(1);
-  // Left out when it is not needed, since a masked logit would make it zero times infinity.
-  if (b.has_upstream(0)) gradient -= expand_dims(b.upstream(0), -1) * nn::log_softmax(b.input(0));
+  const Tensor& logits = b.input(kLogits);
+  Tensor gradient = row_sums(b.upstream(kBackprop) * nn::softmax(logits)) - b.upstream(kBackprop);
+  // Without an upstream gradient the loss's term is left out, since a masked logit would make it zero times infinity.
+  if (b.has_upstream(kLoss)) gradient -= expand_dims(b.upstream(kLoss), -1) * nn::log_softmax(logits);
   return gradient;
 }
 
 Shapes dense_shapes(const OpCall& call) {
-  const Shape logits = merge_shapes(call.shape(1), logits_shape(call), "the shapes of the labels and the logits");
+  const Shape logits = merge_shapes(call.shape(kLabels), logits_shape(call), "the shapes of the labels and the logits");
   return {without_axis(logits, -1), logits};
 }
 
 Kernel dense_kernel(const OpCall& call) {
-  return visit_floating(call.dtype(0), [rows = around_axis(call.shape(0), -1)]<class T>() -> Kernel {
+  const kernels::AroundAxis rows = around_axis(call.shape(kLogits), -1);
+  return visit_floating(call.dtype(kLogits), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
-      kernels::cross_entropy(buffers.in<T>(0), buffers.in<T>(1), rows.outer, rows.extent, buffers.out<T>(0),
-                             buffers.out<T>(1));
+      kernels::cross_entropy(buffers.in<T>(kLogits), buffers.in<T>(kLabels), rows.outer, rows.extent,
+                             buffers.out<T>(kLoss), buffers.out<T>(kBackprop));
     };
   });
 }
@@ -102,36 +127,44 @@ Kernel dense_kernel(const OpCall& call) {
 constexpr OpDef kCrossEntropy = cross_entropy_op("SoftmaxCrossEntropyWithLogits", "T")
                                     .shapes(dense_shapes)
                                     .kernel(dense_kernel)
-                                    .gradient(0, kInputs | kOutputs, logits_gradient<false>)
-                                    .gradient(1, kInput0, labels_gradient);
+                                    .gradient(kLogits, kInputs | kOutputs, logits_gradient<Labels::dense>)
+                                    .gradient(kLabels, kInput0, labels_gradient);
 
 Shapes sparse_shapes(const OpCall& call) {
   const Shape logits = logits_shape(call);
+  const Shape& labels = call.shape(kLabels);
   const Shape examples = without_axis(logits, -1);
-  if (!call.shape(1).is_compatible_with(examples)) {
+  if (!labels.is_compatible_with(examples)) {
     fail("logits of shape {} need one class for each example, of shape {}, but the labels have shape {}", logits,
-         examples, call.shape(1));
+         examples, labels);
   }
-  return {merge_shapes(examples, call.shape(1)), logits};
+  return {merge_shapes(examples, labels), logits};
+}
+
+template <class Label>
+void require_valid_labels(const Label* labels, int64_t examples, int64_t classes) {
+  for (int64_t i = 0; i < examples; ++i) {
+    if (labels[i] < 0 || labels[i] >= classes) {
+      fail("the label of example {} is {}, but must be in [0, {}), the number of classes", i, labels[i], classes);
+    }
+  }
 }
 
 template <class T, class Label>
 Kernel sparse_kernel_for(const kernels::AroundAxis& rows) {
   return [=](Buffers buffers) {
-    const auto* labels = buffers.in<Label>(1);
-    for (int64_t i = 0; i < rows.outer; ++i) {
-      if (labels[i] >= 0 && labels[i] < rows.extent) continue;
-      fail("the label of example {} is {}, but must be in [0, {}), the number of classes", i, labels[i], rows.extent);
-    }
-    kernels::sparse_cross_entropy(buffers.in<T>(0), labels, rows.outer, rows.extent, buffers.out<T>(0),
-                                  buffers.out<T>(1));
+    const auto* labels = buffers.in<Label>(kLabels);
+    require_valid_labels(labels, rows.outer, rows.extent);
+    kernels::sparse_cross_entropy(buffers.in<T>(kLogits), labels, rows.outer, rows.extent, buffers.out<T>(kLoss),
+                                  buffers.out<T>(kBackprop));
   };
 }
 
 Kernel sparse_kernel(const OpCall& call) {
-  const kernels::AroundAxis rows = around_axis(call.shape(0), -1);
-  return visit_floating(call.dtype(0), [&]<class T>() {
-    return call.dtype(1) == int32 ? sparse_kernel_for<T, int32_t>(rows) : sparse_kernel_for<T, int64_t>(rows);
+  const kernels::AroundAxis rows = around_axis(call.shape(kLogits), -1);
+  return visit_floating(call.dtype(kLogits), [&]<class T>() {
+    // The signature allows only int32 and int64 labels.
+    return call.dtype(kLabels) == int32 ? sparse_kernel_for<T, int32_t>(rows) : sparse_kernel_for<T, int64_t>(rows);
   });
 }
 
@@ -139,8 +172,9 @@ constexpr OpDef kSparseCrossEntropy = cross_entropy_op("SparseSoftmaxCrossEntrop
                                           .type("Tlabels", kIndex, int64)
                                           .shapes(sparse_shapes)
                                           .kernel(sparse_kernel)
-                                          .gradient(0, kInput0 | kOutputs, logits_gradient<true>);
+                                          .gradient(kLogits, kInput0 | kOutputs, logits_gradient<Labels::sparse>);
 
+// Runs an op that works along the last axis along any other.
 Tensor along_axis(const OpDef& op, const Tensor& logits, int64_t axis) {
   return swap_with_last(op, execute(op, {swap_with_last(op, logits, axis)}), axis);
 }
@@ -156,8 +190,8 @@ Tensor softmax_grad(const Tensor& softmax, const Tensor& upstream) {
   return execute(kSoftmaxGrad, {softmax, upstream});
 }
 
-Tensor softmax_grad_to_softmax(const Tensor& softmax, const Tensor& upstream, const Tensor& of_result) {
-  return of_result * (upstream - row_sums(softmax * upstream)) - upstream * row_sums(of_result * softmax);
+Tensor softmax_grad_to_softmax(const Tensor& softmax, const Tensor& upstream, const Tensor& grad_result) {
+  return grad_result * (upstream - row_sums(softmax * upstream)) - upstream * row_sums(grad_result * softmax);
 }
 
 Tensor nn::softmax(const Tensor& logits, int64_t axis) { return along_axis(kSoftmax, logits, axis); }
@@ -165,7 +199,7 @@ Tensor nn::softmax(const Tensor& logits, int64_t axis) { return along_axis(kSoft
 Tensor nn::log_softmax(const Tensor& logits, int64_t axis) { return along_axis(kLogSoftmax, logits, axis); }
 
 Tensor nn::softmax_cross_entropy_with_logits(const Tensor& labels, const Tensor& logits) {
-  return execute_all(kCrossEntropy, {logits, labels}).front();
+  return execute_all(kCrossEntropy, {logits, labels})[kLoss];
 }
 
 Tensor nn::sparse_softmax_cross_entropy_with_logits(const Tensor& labels, const Tensor& logits) {
@@ -173,7 +207,8 @@ Tensor nn::sparse_softmax_cross_entropy_with_logits(const Tensor& labels, const 
     fail("{}: the labels are {} and the logits {}; the labels come first", kSparseCrossEntropy.name(), describe(labels),
          describe(logits));
   }
-  return execute_all(kSparseCrossEntropy, {logits, labels.dtype() == uint8 ? cast(labels, int32) : labels}).front();
+  const Tensor indices = labels.dtype() == uint8 ? cast(labels, int32) : labels;
+  return execute_all(kSparseCrossEntropy, {logits, indices})[kLoss];
 }
 
 }  // namespace tapeflow

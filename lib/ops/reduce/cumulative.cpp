@@ -7,12 +7,20 @@
 namespace tapeflow {
 namespace {
 
-template <bool kProduct>
+enum class Accumulation : uint8_t { sum, product };
+
+Shape cumulative_shape(const OpCall& call) {
+  axis_input(call, 1);  // Throws for an axis that is out of range.
+  return call.shape(0);
+}
+
+template <Accumulation kAccumulation>
 Kernel cumulative_kernel(const OpCall& call) {
-  const kernels::Scan scan = {around_axis(call.shape(0), *axis_input(call, 1)), call.attr<bool>("exclusive"),
-                              call.attr<bool>("reverse")};
+  const kernels::Scan scan = {.shape = around_axis(call.shape(0), *axis_input(call, 1)),
+                              .exclusive = call.attr<bool>("exclusive"),
+                              .reverse = call.attr<bool>("reverse")};
   return visit_numeric(call.dtype(0), [&]<class T>() -> Kernel {
-    const auto run = kProduct ? kernels::cumulative_product<T> : kernels::cumulative_sum<T>;
+    const auto run = kAccumulation == Accumulation::sum ? kernels::cumulative_sum<T> : kernels::cumulative_product<T>;
     return [=](Buffers buffers) { run(scan, buffers.in<T>(0), buffers.out<T>()); };
   });
 }
@@ -26,36 +34,28 @@ constexpr OpDef cumulative_op(std::string_view name) {
       .attr("reverse", false)
       .type("T", kNumeric)
       .type("Tidx", kIndex, int32)
-      .shape([](const OpCall& call) {
-        axis_input(call, 1);
-        return call.shape(0);
-      });
+      .shape(cumulative_shape);
 }
-
-// Scans `total = factor * total + term` against the direction of the op in `b`, leaving out each element's own step.
-// The gradient of a product is such a recurrence, with no division by a factor that may be zero; so is its own
-// gradient.
-Tensor recur_backward(const Backward& b, const Tensor& factors, const Tensor& terms);
 
 Tensor cumsum_gradient(const Backward& b) {
   return execute(b.op(), {b.upstream(), b.input(1)}, {b.attr<bool>("exclusive"), !b.attr<bool>("reverse")});
 }
 
-Tensor cumprod_gradient(const Backward& b) {
-  const Tensor& x = b.input(0);
-  if (b.attr<bool>("exclusive")) return b.output() * recur_backward(b, x, b.upstream());
-  const Tensor before = execute(b.op(), {x, b.input(1)}, {true, b.attr<bool>("reverse")});
-  return before * (b.upstream() + recur_backward(b, x, b.upstream() * x));
+constexpr OpDef kCumsum =
+    cumulative_op("Cumsum").kernel(cumulative_kernel<Accumulation::sum>).gradient(0, kNothing, cumsum_gradient);
+
+// Runs LinearRecurrence along the axis of the op being differentiated, in the opposite direction.
+Tensor opposite_recurrence(const Backward& b, const Tensor& factors, const Tensor& terms);
+
+Shape recurrence_shape(const OpCall& call) {
+  axis_input(call, 2);  // Throws for an axis that is out of range.
+  return merge_shapes(call.shape(0), call.shape(1));
 }
 
-constexpr OpDef kCumsum =
-    cumulative_op("Cumsum").kernel(cumulative_kernel<false>).gradient(0, kNothing, cumsum_gradient);
-
-constexpr OpDef kCumprod =
-    cumulative_op("Cumprod").kernel(cumulative_kernel<true>).gradient(0, kInput0 | kOutputs, cumprod_gradient);
-
 Kernel recurrence_kernel(const OpCall& call) {
-  const kernels::Scan scan = {around_axis(call.shape(0), *axis_input(call, 2)), true, call.attr<bool>("reverse")};
+  const kernels::Scan scan = {.shape = around_axis(call.shape(0), *axis_input(call, 2)),
+                              .exclusive = true,
+                              .reverse = call.attr<bool>("reverse")};
   return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
       kernels::linear_recurrence(scan, buffers.in<T>(0), buffers.in<T>(1), buffers.out<T>());
@@ -63,6 +63,14 @@ Kernel recurrence_kernel(const OpCall& call) {
   });
 }
 
+void recurrence_gradients(Backward& b) {
+  const Tensor grad_terms = opposite_recurrence(b, b.input(0), b.upstream());
+  if (b.needs(0)) b.set(0, grad_terms * b.output());
+  b.set(1, grad_terms);
+}
+
+/// The exclusive scan of `total = factor * total + term`, starting from zero. The gradient of Cumprod is such a
+/// recurrence, which avoids dividing by a factor that may be zero. So is the gradient of this op.
 constexpr OpDef kLinearRecurrence = OpDef("LinearRecurrence")
                                         .input("factors", "T")
                                         .input("terms", "T")
@@ -71,21 +79,25 @@ constexpr OpDef kLinearRecurrence = OpDef("LinearRecurrence")
                                         .attr("reverse", false)
                                         .type("T", kFloating)
                                         .type("Tidx", kIndex, int32)
-                                        .shape([](const OpCall& call) {
-                                          axis_input(call, 2);
-                                          return merge_shapes(call.shape(0), call.shape(1));
-                                        })
+                                        .shape(recurrence_shape)
                                         .kernel(recurrence_kernel)
-                                        .gradients(kInput0 | kOutputs, [](Backward& b) {
-                                          const Tensor of_terms = recur_backward(b, b.input(0), b.upstream());
-                                          if (b.needs(0)) b.set(0, of_terms * b.output());
-                                          b.set(1, of_terms);
-                                        });
+                                        .gradients(kInput0 | kOutputs, recurrence_gradients);
 
-Tensor recur_backward(const Backward& b, const Tensor& factors, const Tensor& terms) {
+Tensor opposite_recurrence(const Backward& b, const Tensor& factors, const Tensor& terms) {
   const Tensor& axis = b.input(b.num_inputs() - 1);
   return execute(kLinearRecurrence, {factors, terms, axis}, {!b.attr<bool>("reverse")});
 }
+
+Tensor cumprod_gradient(const Backward& b) {
+  const Tensor& x = b.input(0);
+  if (b.attr<bool>("exclusive")) return b.output() * opposite_recurrence(b, x, b.upstream());
+  const Tensor exclusive_products = execute(b.op(), {x, b.input(1)}, {/*exclusive=*/true, b.attr<bool>("reverse")});
+  return exclusive_products * (b.upstream() + opposite_recurrence(b, x, b.upstream() * x));
+}
+
+constexpr OpDef kCumprod = cumulative_op("Cumprod")
+                               .kernel(cumulative_kernel<Accumulation::product>)
+                               .gradient(0, kInput0 | kOutputs, cumprod_gradient);
 
 }  // namespace
 

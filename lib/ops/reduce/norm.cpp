@@ -16,19 +16,6 @@
 namespace tapeflow {
 namespace {
 
-Shape norm_shape(const OpCall& call) {
-  const auto ord = call.attr<double>("ord");
-  if (!(ord >= 1) || std::isinf(ord)) fail("ord is {}, but must be finite and at least 1", ord);
-  return reduced_shape(call);
-}
-
-Kernel norm_kernel(const OpCall& call) {
-  const kernels::Norm shape = {reduction_of(call), call.attr<double>("ord"), call.attr<bool>("average")};
-  return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
-    return [=](Buffers buffers) { kernels::norm(shape, buffers.in<T>(0), buffers.out<T>()); };
-  });
-}
-
 Shape guard_shape(const OpCall& call) {
   if (!broadcast_inputs(call).is_compatible_with(call.shape(0))) {
     fail("the slope {} and the norm {} must broadcast to the gradient {}", call.shape(1), call.shape(2), call.shape(0));
@@ -36,25 +23,30 @@ Shape guard_shape(const OpCall& call) {
   return call.shape(0);
 }
 
-// At zero a norm has slope 0, which is only a convention. Where the loss's slope for the norm is 0 too, as that of its
-// square is, the loss may be smooth, with a second derivative that the convention would lose. So NaN goes to that
-// slope instead, and reaches the result only if the slope varies.
+// At zero, a norm's derivative is 0 only by convention. If the norm's upstream gradient, `loss_slope`, is 0 there too,
+// as it is for square(norm(x)), the loss may well be smooth, and the convention would lose its second derivative. So at
+// such points this rule gives `loss_slope` a gradient of NaN. The NaN reaches the result only if `loss_slope` depends
+// on x, which is when the result would have been wrong.
 void guard_gradients(Backward& b) {
   b.set(0, b.upstream());
   if (!b.needs(1)) return;
+
   const Tensor& loss_slope = b.input(1);
-  const Tensor is_lost = (b.input(2) == 0) & ((loss_slope == 0) | is_nan(loss_slope)) & (b.upstream() != 0);
+  const Tensor& length = b.input(2);
+  const Tensor is_lost = (length == 0) & ((loss_slope == 0) | is_nan(loss_slope)) & (b.upstream() != 0);
   if (b.needs(2)) {
     b.set(1, where(is_lost, std::numeric_limits<double>::quiet_NaN(), zeros_like(loss_slope)));
   } else {
-    // This only transposes the first derivative, as `jvp` does. The root adds zero, and has no derivative itself.
+    // The norm is not being differentiated, so this pass only transposes the first derivative, as `jvp` does, and
+    // nothing is lost yet. sqrt(0) adds zero now, and its infinite derivative marks any derivative taken later.
     b.set(1, where(is_lost, sqrt(where(is_lost, loss_slope, 1)), 0));
   }
 }
 
 Tensors decompose_guard(const FusedCall& call) { return {identity(call.input(0))}; }
 
-/// Hands on the gradient of a norm's input, and keeps its own derivatives at a norm of zero from being wrong.
+/// The identity on `gradient`, the gradient of a norm's input. It exists for its gradient rule, which guards second
+/// derivatives at a norm of zero. `loss_slope` is the norm's upstream gradient.
 constexpr OpDef kGuardNormGradient = OpDef("GuardNormGradient")
                                          .input("gradient", "T")
                                          .input("loss_slope", "T")
@@ -68,18 +60,34 @@ constexpr OpDef kGuardNormGradient = OpDef("GuardNormGradient")
                                          .gradients(kInput1 | kInput2, guard_gradients)
                                          .decomposition(decompose_guard);
 
-// x / norm. Dividing by a norm that overflowed would give zeros, so that is made NaN.
-Tensor two_norm_slope(const Tensor& x, const Tensor& length) { return divide_no_nan(x, length + length * 0); }
+Shape norm_shape(const OpCall& call) {
+  const auto ord = call.attr<double>("ord");
+  if (!(ord >= 1) || std::isinf(ord)) fail("ord is {}, but must be finite and at least 1", ord);
+  return reduced_shape(call);
+}
 
-// sign(x) * (|x| / norm)^(ord - 1). A high power would magnify the norm's rounding error, so the sum is taken again.
-Tensor power_norm_slope(const Backward& b) {
+Kernel norm_kernel(const OpCall& call) {
+  const kernels::Norm shape = {
+      .reduction = reduction_of(call), .ord = call.attr<double>("ord"), .average = call.attr<bool>("average")};
+  return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
+    return [=](Buffers buffers) { kernels::norm(shape, buffers.in<T>(0), buffers.out<T>()); };
+  });
+}
+
+// x / norm. Dividing by a norm that overflowed would silently give zeros, so `length * 0` turns an infinity into NaN.
+Tensor two_norm_derivative(const Tensor& x, const Tensor& length) { return divide_no_nan(x, length + length * 0); }
+
+// sign(x) * (|x| / norm)^(ord - 1). A high power would magnify the rounding error of the op's output, so this sums the
+// powers again.
+Tensor power_norm_derivative(const Backward& b) {
   const auto ord = b.attr<double>("ord");
   const Tensor& axes = b.input(1);
-  // The slope is the same for any multiple of x, so the scale needs no gradient.
+  // The derivative is the same for any positive multiple of x, so the divisor needs no gradient.
   const Tensor largest = reduce_max(abs(stop_gradient(b.input(0))), axes, {.keepdims = true});
   const Tensor is_zero = largest == 0;
   const Tensor scaled = where(is_zero, 1, divide_no_nan(b.input(0), largest));
-  // An even norm is smooth where an element is zero, which `sign` and `abs` are not.
+
+  // For an even `ord` the norm is smooth where an element is zero, so avoid `sign` and `abs`, which are not.
   const Tensor powers = std::fmod(ord, 2) == 0 ? pow(scaled, ord - 1) : sign(scaled) * pow(abs(scaled), ord - 1);
   const auto reduce = b.attr<bool>("average") ? reduce_mean : reduce_sum;
   const Tensor total = reduce(powers * scaled, axes, {.keepdims = true});
@@ -89,8 +97,9 @@ Tensor power_norm_slope(const Backward& b) {
 Tensor norm_gradient(const Backward& b) {
   const Tensor upstream = with_reduced_axes(b, b.attr<bool>("average") ? upstream_per_term(b) : b.upstream());
   const Tensor length = with_reduced_axes(b, b.output());
-  const Tensor slope = b.attr<double>("ord") == 2 ? two_norm_slope(b.input(0), length) : power_norm_slope(b);
-  return chain_through_norm(slope, upstream, length);
+  const bool is_two_norm = b.attr<double>("ord") == 2;
+  const Tensor derivative = is_two_norm ? two_norm_derivative(b.input(0), length) : power_norm_derivative(b);
+  return chain_through_norm(derivative, upstream, length);
 }
 
 // The largest magnitude along the axes, or 1 if that is zero or not finite. The decompositions divide by it first, so
@@ -115,6 +124,7 @@ Tensors decompose_norm(const FusedCall& call) {
   return {root * reshape(unit, shape(total))};
 }
 
+/// sum(|x|^ord)^(1 / ord) over the axes. With `average`, the mean of the powers takes the place of their sum.
 constexpr OpDef kNorm =
     with_axes(OpDef("Norm").input("input", "T").output("output", "T").type("T", kFloating), norm_kernel)
         .attr("ord", 2.0)
@@ -153,6 +163,7 @@ Kernel sum_of_squares_kernel(const OpCall& call) {
   });
 }
 
+/// The sum of the squares of all elements, in float64 whatever the dtype of the input.
 constexpr OpDef kSumOfSquares =
     OpDef("SumOfSquares")
         .input("x", "T")
@@ -169,8 +180,8 @@ OpList norm_ops() {
   return kOps;
 }
 
-Tensor chain_through_norm(const Tensor& norm_slope, const Tensor& loss_slope, const Tensor& length) {
-  return execute(kGuardNormGradient, {norm_slope * loss_slope, loss_slope, length});
+Tensor chain_through_norm(const Tensor& derivative, const Tensor& upstream, const Tensor& length) {
+  return execute(kGuardNormGradient, {derivative * upstream, upstream, length});
 }
 
 Tensor mean_square(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
@@ -178,17 +189,18 @@ Tensor mean_square(const Tensor& x, const Axes& axes, const ReduceOptions& optio
 }
 
 Tensor root_mean_square(const Tensor& x, const Axes& axes, const ReduceOptions& options) {
-  return execute(kNorm, {x, axes.tensor(x.rank())}, {options.keepdims, 2.0, true});
+  return execute(kNorm, {x, axes.tensor(x.rank())}, {options.keepdims, /*ord=*/2.0, /*average=*/true});
 }
 
 Tensor norm(const Tensor& x, const NormOptions& options) {
   require_floating("norm", x);
   const double ord = options.ord;
   if (!(ord >= 1)) fail("norm: ord is {}, but must be at least 1", ord);
-  const ReduceOptions keep = {options.keepdims};
-  if (std::isinf(ord)) return maximum(reduce_max(abs(x), options.axis, keep), 0);  // No elements have norm 0.
+  const ReduceOptions keep = {.keepdims = options.keepdims};
+  // The maximum of no elements is minus infinity, but their norm is 0.
+  if (std::isinf(ord)) return maximum(reduce_max(abs(x), options.axis, keep), 0);
   if (ord == 1) return reduce_sum(abs(x), options.axis, keep);
-  return execute(kNorm, {x, options.axis.tensor(x.rank())}, {options.keepdims, ord, false});
+  return execute(kNorm, {x, options.axis.tensor(x.rank())}, {options.keepdims, ord, /*average=*/false});
 }
 
 }  // namespace tapeflow

@@ -20,12 +20,16 @@ Shape arg_shape(const OpCall& call) {
   return without_axis(input, *axis);
 }
 
-template <bool kLargest>
+enum class Extreme : uint8_t { smallest, largest };
+
+template <Extreme kExtreme>
 Kernel arg_kernel(const OpCall& call) {
+  constexpr bool kLargest = kExtreme == Extreme::largest;
   const kernels::AroundAxis shape = around_axis(call.shape(0), *axis_input(call, 1));
-  return visit_dtype(call.dtype(0), [&, wide = call.output_dtype() == int64]<class T>() -> Kernel {
+  const bool wide = call.output_dtype() == int64;  // The signature allows only int32 and int64.
+  return visit_dtype(call.dtype(0), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
-      kernels::find_extreme(shape, kLargest, buffers.in<T>(0), {buffers.out<void>(), wide});
+      kernels::find_extreme(shape, kLargest, buffers.in<T>(0), {.data = buffers.out<void>(), .wide = wide});
     };
   });
 }
@@ -42,8 +46,11 @@ constexpr OpDef arg_op(std::string_view name) {
       .shape(arg_shape);
 }
 
-constexpr OpDef kArgMax = arg_op("ArgMax").kernel(arg_kernel<true>);
-constexpr OpDef kArgMin = arg_op("ArgMin").kernel(arg_kernel<false>);
+constexpr OpDef kArgMax = arg_op("ArgMax").kernel(arg_kernel<Extreme::largest>);
+constexpr OpDef kArgMin = arg_op("ArgMin").kernel(arg_kernel<Extreme::smallest>);
+
+// The outputs of TopKV2 and Sort.
+enum : uint8_t { kValues, kIndices };
 
 Shapes sorted_shapes(const OpCall& call) {
   const Shape& input = call.shape(0);
@@ -55,32 +62,45 @@ Shapes sorted_shapes(const OpCall& call) {
 Shapes top_k_shapes(const OpCall& call) {
   Shape result = sorted_shapes(call).front();
   const auto k = int_input(call, 1, "k");
-  if (k && (*k < 0 || (*k > result.dim(-1) && result.dim(-1) != Shape::kUnknown))) {
+  const int64_t length = result.dim(-1);
+  const bool exceeds_length = k && length != kUnknown && *k > length;
+  if (exceeds_length || (k && *k < 0)) {
     fail("k is {}, but must be from 0 to the last extent of {}", *k, result);
   }
   result.set(-1, k.value_or(Shape::kUnknown));
   return {result, result};
 }
 
-Kernel selection_kernel(const OpCall& call, bool largest) {
+// Writes the first values of each sorted row, as many as the output has room for, and their positions.
+Kernel selection_kernel(const OpCall& call, Direction direction) {
   const kernels::AroundAxis shape = around_axis(call.shape(0), -1);
-  const kernels::Selection selection = {shape.outer, shape.extent, call.output_shape()[-1], largest};
-  return visit_numeric(call.dtype(0), [&, wide = call.output_dtype(1) == int64]<class T>() -> Kernel {
+  const kernels::Selection selection = {.rows = shape.outer,
+                                        .columns = shape.extent,
+                                        .count = call.output_shape()[-1],
+                                        .largest = direction == Direction::descending};
+  const bool wide = call.output_dtype(kIndices) == int64;  // The signature allows only int32 and int64.
+  return visit_numeric(call.dtype(0), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
-      kernels::select_sorted(selection, buffers.in<T>(0), buffers.out<T>(0), {buffers.out<void>(1), wide});
+      const kernels::IndexOutput indices = {.data = buffers.out<void>(kIndices), .wide = wide};
+      kernels::select_sorted(selection, buffers.in<T>(0), buffers.out<T>(kValues), indices);
     };
   });
 }
 
-// Sends each gradient back to where its value came from, with both tensors seen as flat.
+// Scatters each upstream gradient back to the position that its value came from, with both tensors flattened.
 Tensor selection_gradient(const Backward& b) {
   const Tensor dims = b.input_dims(0);
-  const Tensor columns = reshape(cast(b.output(1), int64), {-1});
-  const Tensor rows = floordiv(cumsum(ones_like(columns), 0, {.exclusive = true}), extent_of(b.output(1), -1));
-  return reshape(unsorted_segment_sum(reshape(b.upstream(), {-1}), rows * dims(-1) + columns, reduce_prod(dims)), dims);
+  const Tensor& indices = b.output(kIndices);
+  const Tensor columns = reshape(cast(indices, int64), {-1});
+  // The running count numbers the outputs 0, 1, 2 and so on, even where a graph does not know how many there are.
+  const Tensor rows = floordiv(cumsum(ones_like(columns), 0, {.exclusive = true}), extent_of(indices, -1));
+  const Tensor positions = rows * dims(-1) + columns;
+  return reshape(unsorted_segment_sum(reshape(b.upstream(), {-1}), positions, reduce_prod(dims)), dims);
 }
 
-// Its results are in order even when `sorted` does not ask for that.
+Kernel top_k_kernel(const OpCall& call) { return selection_kernel(call, Direction::descending); }
+
+// The results are always in order, even when `sorted` is false.
 constexpr OpDef kTopK = OpDef("TopKV2")
                             .input("input", "T")
                             .input("k", "Tk")
@@ -91,12 +111,16 @@ constexpr OpDef kTopK = OpDef("TopKV2")
                             .type("Tk", kIndex, int32)
                             .type("index_type", kIndex, int32)
                             .shapes(top_k_shapes)
-                            .kernel([](const OpCall& call) { return selection_kernel(call, true); })
+                            .kernel(top_k_kernel)
                             .gradient(0, kOutputs, selection_gradient);
+
+Kernel sort_kernel(const OpCall& call) {
+  return selection_kernel(call, call.attr<bool>("descending") ? Direction::descending : Direction::ascending);
+}
 
 // The positions of each row's values from the largest to the smallest. Equal values keep their order.
 Tensor descending_order(const Tensor& x, const Tensor& length) {
-  return execute_all(kTopK, {x, length}, {/*sorted=*/true, int32})[1];
+  return execute_all(kTopK, {x, length}, {/*sorted=*/true, int32})[kIndices];
 }
 
 // The descending order, reversed. Reversing the rows beforehand as well keeps equal values in their order. Sorting -x
@@ -110,22 +134,22 @@ Tensors decompose_sort(const FusedCall& call) {
   const Tensor& x = call.input(0);
   const Tensor length = shape(x)(-1);
   const Tensor order = call.attr<bool>("descending") ? descending_order(x, length) : ascending_order(x, length);
-  return {gather(x, order, {.batch_dims = x.rank() - 1}), cast(order, call.output_dtype(1))};
+  return {gather(x, order, {.batch_dims = x.rank() - 1}), cast(order, call.output_dtype(kIndices))};
 }
 
-constexpr OpDef kSort =
-    OpDef("Sort")
-        .input("input", "T")
-        .output("values", "T")
-        .output("indices", "index_type")
-        .attr("descending", false)
-        .type("T", kNumeric)
-        .type("index_type", kIndex, int32)
-        .shapes(sorted_shapes)
-        .kernel([](const OpCall& call) { return selection_kernel(call, call.attr<bool>("descending")); })
-        .gradient(0, kOutputs, selection_gradient)
-        .decomposition(decompose_sort);
+constexpr OpDef kSort = OpDef("Sort")
+                            .input("input", "T")
+                            .output("values", "T")
+                            .output("indices", "index_type")
+                            .attr("descending", false)
+                            .type("T", kNumeric)
+                            .type("index_type", kIndex, int32)
+                            .shapes(sorted_shapes)
+                            .kernel(sort_kernel)
+                            .gradient(0, kOutputs, selection_gradient)
+                            .decomposition(decompose_sort);
 
+// One output of Sort, along any axis.
 Tensor sort_output(int output, const Tensor& x, int64_t axis, Direction direction) {
   const Tensors sorted =
       execute_all(kSort, {swap_with_last(kSort, x, axis)}, {direction == Direction::descending, int32});
@@ -148,12 +172,12 @@ Tensor argmin(const Tensor& x, int64_t axis, const ArgOptions& options) {
 }
 
 TopK top_k(const Tensor& x, int64_t k) {
-  const Tensors found = execute_all(kTopK, {x, scalar(k, int64)}, {true, int32});
-  return {found[0], found[1]};
+  const Tensors found = execute_all(kTopK, {x, scalar(k, int64)}, {/*sorted=*/true, int32});
+  return {.values = found[kValues], .indices = found[kIndices]};
 }
 
-Tensor sort(const Tensor& x, int64_t axis, Direction direction) { return sort_output(0, x, axis, direction); }
+Tensor sort(const Tensor& x, int64_t axis, Direction direction) { return sort_output(kValues, x, axis, direction); }
 
-Tensor argsort(const Tensor& x, int64_t axis, Direction direction) { return sort_output(1, x, axis, direction); }
+Tensor argsort(const Tensor& x, int64_t axis, Direction direction) { return sort_output(kIndices, x, axis, direction); }
 
 }  // namespace tapeflow

@@ -1,6 +1,7 @@
 // Reductions over axes.
 #include "tapeflow/reduction.hpp"
 
+#include <algorithm>
 #include <numeric>
 
 #include "lib/ops/reduce/reduction.hpp"
@@ -11,22 +12,32 @@
 #include "tapeflow/math.hpp"
 
 namespace tapeflow {
+namespace {
+
+bool has_axis(uint32_t axis_mask, int axis) { return (axis_mask >> axis & 1U) != 0; }
+
+}  // namespace
 
 Shape reduced_shape(const OpCall& call) {
   const Shape& input = call.shape(0);
   const bool keep_dims = call.attr<bool>("keep_dims");
   if (call.shape(1).rank() > 1) fail("the axes must be a scalar or a vector, but have shape {}", call.shape(1));
+
   const auto axes = call.ints(1);
-  if (!axes) {
+  if (!axes) {  // A graph that does not know the axes yet still knows how many there are.
     const int64_t rank = keep_dims ? input.rank() : input.rank() - call.shape(1).num_elements();
     if (rank < 0) fail("cannot reduce {} axes of {}", call.shape(1).num_elements(), input);
-    return std::vector<int64_t>(rank, Shape::kUnknown);
+    return unknown_shape(rank);
   }
+
   const uint32_t mask = axis_mask(*axes, input);
   Shape result;
   for (int axis = 0; axis < input.rank(); ++axis) {
-    const bool reduced = (mask >> axis & 1U) != 0;
-    if (!reduced || keep_dims) result.push_back(reduced ? 1 : input.dim(axis));
+    if (!has_axis(mask, axis)) {
+      result.push_back(input.dim(axis));
+    } else if (keep_dims) {
+      result.push_back(1);
+    }
   }
   return result;
 }
@@ -39,12 +50,13 @@ Tensor with_reduced_axes(const Backward& b, Tensor reduced) {
   if (b.attr<bool>("keep_dims") || reduced.rank() == 0) return reduced;
   const uint32_t mask = axis_mask(b.ints(1), b.input_shape(0));
   for (int axis = 0; axis < b.input_shape(0).rank(); ++axis) {
-    if ((mask >> axis & 1U) != 0) reduced = expand_dims(reduced, axis);
+    if (has_axis(mask, axis)) reduced = expand_dims(reduced, axis);
   }
   return reduced;
 }
 
 Tensor upstream_per_term(const Backward& b) {
+  // Both divisors are kept at 1 or more, since either tensor may be empty.
   const Tensor& upstream = b.upstream();
   if (b.input_shape(0).is_fully_defined() && upstream.shape().is_fully_defined()) {
     const int64_t terms = b.input_shape(0).num_elements() / std::max<int64_t>(upstream.size(), 1);
@@ -68,22 +80,22 @@ constexpr OpDef reduction_op(std::string_view name, Kernel (*kernel)(const OpCal
   return with_axes(OpDef(name).input("input", "T").output("output", "T").type("T", kNumeric), kernel);
 }
 
-Tensor spread(const Backward& b, const Tensor& reduced) {
+Tensor broadcast_to_input(const Backward& b, const Tensor& reduced) {
   return broadcast_to(with_reduced_axes(b, reduced), b.input_dims(0));
 }
 
-Tensor mean_gradient(const Backward& b) { return spread(b, upstream_per_term(b)); }
+Tensor sum_gradient(const Backward& b) { return broadcast_to_input(b, b.upstream()); }
 
-constexpr OpDef kSum =
-    reduction_op("Sum", reduction_kernel<kernels::Reducer::sum>).gradient(0, kNothing, [](const Backward& b) {
-      return spread(b, b.upstream());
-    });
+constexpr OpDef kSum = reduction_op("Sum", reduction_kernel<kernels::Reducer::sum>).gradient(0, kNothing, sum_gradient);
+
+Tensor mean_gradient(const Backward& b) { return broadcast_to_input(b, upstream_per_term(b)); }
 
 constexpr OpDef kMean =
     reduction_op("Mean", reduction_kernel<kernels::Reducer::mean>).gradient(0, kNothing, mean_gradient);
 
-// Each element's slope is the product of the others: those before it times those after it, one axis at a time.
-// Dividing the whole product by the element would go wrong at zero.
+// The derivative for an element is the product of all the others. Along one axis at a time, that is the product of
+// those before it times the product of those after it. Dividing the whole product by the element would go wrong at
+// zero.
 Tensor product_gradient(const Backward& b) {
   Tensor gradient = with_reduced_axes(b, b.upstream());
   Tensor factors = b.input(0);

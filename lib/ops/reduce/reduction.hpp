@@ -1,4 +1,4 @@
-// What the ops that reduce over axes share. Their inputs are the tensor and the axes.
+// What the ops that reduce over axes share. Each has two inputs: the tensor, and the axes.
 #pragma once
 
 #include "kernels/reduce/reduce.hpp"
@@ -6,13 +6,13 @@
 
 namespace tapeflow {
 
-/// The shape rule.
+/// The shape rule: the input's shape without the reduced axes, or with 1 for each of them if `keep_dims` is set.
 Shape reduced_shape(const OpCall& call);
 
-/// The input's shape as the kernels take it.
+/// The input's shape and the axes, in the form that the kernels take.
 kernels::Reduction reduction_of(const OpCall& call);
 
-/// Completes an op that has its first input and its output.
+/// Adds the axes, `keep_dims`, the shape rule and the kernel to an op that has its first input and its output.
 constexpr OpDef with_axes(const OpDef& op, Kernel (*kernel)(const OpCall&)) {
   return op.input("reduction_indices", "Tidx")
       .attr("keep_dims", false)
@@ -21,10 +21,10 @@ constexpr OpDef with_axes(const OpDef& op, Kernel (*kernel)(const OpCall&)) {
       .kernel(kernel);
 }
 
-/// Gives a tensor shaped like the output its reduced axes back, so that it broadcasts against the input.
+/// Inserts the reduced axes, with extent 1, into a tensor shaped like the output, so that it broadcasts to the input.
 Tensor with_reduced_axes(const Backward& b, Tensor reduced);
 
-/// The upstream gradient, divided by the number of terms that each output has.
+/// The upstream gradient, divided by the number of input elements that went into each output element.
 Tensor upstream_per_term(const Backward& b);
 
 }  // namespace tapeflow

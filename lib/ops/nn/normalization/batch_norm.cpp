@@ -14,61 +14,79 @@
 namespace tapeflow {
 namespace {
 
-// The inputs of all three ops. The gradient op has the gradient of y in place of the offset.
+// The inputs of all three ops. BatchNormGrad has dy, the gradient of y, in place of the offset. Its outputs are the
+// gradients of x, the scale and the offset, in that order.
 enum : uint8_t { kX, kScale, kOffset, kMean, kVariance, kDy = kOffset };
 
-// The outputs of the forward ops, after y: the running moments, then the moments that normalised x.
-enum : uint8_t { kRunningMean = 1, kRunningVariance, kUsedMean, kUsedVariance, kUnused };
+// The outputs of the two forward ops: y, the new running moments, and the moments by which x was normalised. The last
+// is an empty vector, which only TensorFlow's signature calls for.
+enum : uint8_t { kY, kRunningMean, kRunningVariance, kUsedMean, kUsedVariance, kUnused };
 
-// How many values each channel has, as a scalar of the dtype of x, whose channels are last. It is a divisor, so it is 1
-// for an empty batch.
+// How many values each channel of x has, as a scalar of the dtype of x. The channels must be the last axis. Callers
+// divide by the count, so it is 1 for an empty batch.
 Tensor values_per_channel(const Tensor& x, const Tensor& scale) {
   if (x.shape().is_fully_defined()) return scalar(std::max<int64_t>(around_axis(x.shape(), -1).outer, 1), x.dtype());
-  return cast(maximum(floordiv(size(x, int64), maximum(size(scale, int64), 1)), 1), x.dtype());
+  const Tensor channels = maximum(size(scale, int64), 1);
+  return cast(maximum(floordiv(size(x, int64), channels), 1), x.dtype());
 }
 
-Shapes grad_shapes(const OpCall& call) {
+Shapes batch_norm_grad_shapes(const OpCall& call) {
   const Shape x = merge_shapes(call.shape(kX), call.shape(kDy));
   require_epsilon(call);
   for (const int input : {kScale, kMean, kVariance}) require_per_channel(call, input, "each parameter", x);
   return {x, call.shape(kScale), call.shape(kScale)};
 }
 
-Kernel grad_kernel(const OpCall& call) {
+Kernel batch_norm_grad_kernel(const OpCall& call) {
   const kernels::AroundAxis rows = around_axis(call.shape(kX), -1);
-  const kernels::Normalization shape = {rows.outer, rows.extent, call.attr<double>("epsilon")};
-  return visit_floating(call.dtype(kX), [&, training = call.attr<bool>("is_training")]<class T>() -> Kernel {
+  const kernels::Normalization shape = {
+      .rows = rows.outer, .columns = rows.extent, .epsilon = call.attr<double>("epsilon")};
+  const auto training = call.attr<bool>("is_training");
+  return visit_floating(call.dtype(kX), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
-      kernels::batch_norm_backward<T>(shape, training, buffers.in<T>(kX),
-                                      {buffers.in<T>(kMean), buffers.in<T>(kVariance)}, buffers.in<T>(kScale),
-                                      buffers.in<T>(kDy), {buffers.out<T>(0), buffers.out<T>(1), buffers.out<T>(2)});
+      const kernels::ColumnStatistics<T> moments = {.mean = buffers.in<T>(kMean), .variance = buffers.in<T>(kVariance)};
+      const kernels::NormGradients<T> gradients = {
+          .x = buffers.out<T>(kX), .gain = buffers.out<T>(kScale), .bias = buffers.out<T>(kOffset)};
+      kernels::batch_norm_backward(shape, training, buffers.in<T>(kX), moments, buffers.in<T>(kScale),
+                                   buffers.in<T>(kDy), gradients);
     };
   });
 }
 
-// The op gives doffset = sum(dy), dscale = sum(dy * normal) and dx = scale * inverse * remainder. The remainder is dy,
-// less in training the mean of doffset + normal * dscale.
-void grad_gradients(Backward& b) {
-  const Tensor &x = b.input(kX), &scale = b.input(kScale), &dy = b.input(kDy);
-  const Tensor inverse = rsqrt(b.input(kVariance) + b.attr<double>("epsilon"));
-  const Tensor normal = (x - b.input(kMean)) * inverse;
-  const Tensor of_remainder = b.upstream(0) * (scale * inverse);
-  Tensor remainder = dy, of_dscale = b.upstream(1), of_doffset = b.upstream(2), of_normal = of_dscale * dy;
+// BatchNormGrad computes the following, and this rule goes through it backwards. `grad_z` is the gradient of z.
+//   doffset  = channel_sums(dy)
+//   dscale   = channel_sums(dy * normalized)
+//   residual = dy - (doffset + normalized * dscale) / count in training, and dy at inference
+//   dx       = scale * inverse_stddev * residual
+void batch_norm_grad_gradients(Backward& b) {
+  const Tensor& x = b.input(kX);
+  const Tensor& scale = b.input(kScale);
+  const Tensor& dy = b.input(kDy);
+  const Tensor& grad_dx = b.upstream(kX);
+  const Tensor inverse_stddev = rsqrt(b.input(kVariance) + b.attr<double>("epsilon"));
+  const Tensor normalized = (x - b.input(kMean)) * inverse_stddev;
+
+  const Tensor grad_residual = grad_dx * (scale * inverse_stddev);
+  Tensor residual = dy;
+  Tensor grad_dscale = b.upstream(kScale);
+  Tensor grad_doffset = b.upstream(kOffset);
+  Tensor grad_normalized = grad_dscale * dy;
   if (b.attr<bool>("is_training")) {
     const Tensor count = values_per_channel(x, scale);
-    const Tensor tilt = b.output(1) / count;
-    remainder -= b.output(2) / count + normal * tilt;
-    of_dscale -= channel_sums(of_remainder * normal) / count;
-    of_doffset -= channel_sums(of_remainder) / count;
-    of_normal = of_dscale * dy - of_remainder * tilt;
+    const Tensor mean_dscale = b.output(kScale) / count;
+    residual -= b.output(kOffset) / count + normalized * mean_dscale;
+    grad_dscale -= channel_sums(grad_residual * normalized) / count;
+    grad_doffset -= channel_sums(grad_residual) / count;
+    grad_normalized = grad_dscale * dy - grad_residual * mean_dscale;
   }
-  const Tensor of_x = of_normal * inverse;
-  const Tensor of_scale = channel_sums(b.upstream(0) * remainder) * inverse;
-  b.set(kX, of_x);
-  b.set(kScale, of_scale);
-  b.set(kDy, of_remainder + of_dscale * normal + of_doffset);
-  b.set(kMean, -channel_sums(of_x));
-  b.set(kVariance, (of_scale * scale + channel_sums(of_normal * normal)) * square(inverse) * -0.5);
+
+  const Tensor grad_x = grad_normalized * inverse_stddev;
+  const Tensor grad_scale = channel_sums(grad_dx * residual) * inverse_stddev;
+  b.set(kX, grad_x);
+  b.set(kScale, grad_scale);
+  b.set(kDy, grad_residual + grad_dscale * normalized + grad_doffset);
+  b.set(kMean, -channel_sums(grad_x));
+  b.set(kVariance, (grad_scale * scale + channel_sums(grad_normalized * normalized)) * square(inverse_stddev) * -0.5);
 }
 
 constexpr OpDef kBatchNormGrad = OpDef("BatchNormGrad")
@@ -83,12 +101,12 @@ constexpr OpDef kBatchNormGrad = OpDef("BatchNormGrad")
                                      .attr("epsilon", 1e-4)
                                      .attr("is_training", true)
                                      .type("T", kFloating)
-                                     .shapes(grad_shapes)
-                                     .kernel(grad_kernel)
-                                     .gradients(kInputs | kOutputs, grad_gradients);
+                                     .shapes(batch_norm_grad_shapes)
+                                     .kernel(batch_norm_grad_kernel)
+                                     .gradients(kInputs | kOutputs, batch_norm_grad_gradients);
 
-// The batch's share of the new running moments.
-double batch_share(const OpAttributes& op) {
+// The weight of the batch's moments in the new running moments. The old running moments have the rest.
+double averaging_factor(const OpAttributes& op) {
   return op.attr<bool>("is_training") ? op.attr<double>("exponential_avg_factor") : 0;
 }
 
@@ -98,10 +116,11 @@ Shapes batch_norm_shapes(const OpCall& call) {
   const auto factor = call.attr<double>("exponential_avg_factor");
   if (!(factor >= 0 && factor <= 1)) fail("exponential_avg_factor is {}, but must be in [0, 1]", factor);
   require_epsilon(call);
+
   const int axis = channel_axis(call, x.rank());
   require_per_channel(call, kScale, "the scale", x, axis);
   require_per_channel(call, kOffset, "the offset", x, axis);
-  if (batch_share(call) < 1) {
+  if (averaging_factor(call) < 1) {  // Otherwise the old moments are not needed, and may be empty.
     require_per_channel(call, kMean, "the mean", x, axis);
     require_per_channel(call, kVariance, "the variance", x, axis);
   }
@@ -115,28 +134,43 @@ Shapes fused_batch_norm_shapes(const OpCall& call) {
   return batch_norm_shapes(call);
 }
 
+// Transposes each of `count` matrices of `height` by `width`.
+template <class T>
+void transpose_matrices(const T* in, int64_t count, int64_t height, int64_t width, T* out) {
+  for (int64_t matrix = 0; matrix < count; ++matrix) {
+    const int64_t start = matrix * height * width;
+    for (int64_t j = 0; j < width; ++j) {
+      for (int64_t i = 0; i < height; ++i) out[start + j * height + i] = in[start + i * width + j];
+    }
+  }
+}
+
 template <class T>
 struct BatchNormKernel {
-  kernels::AroundAxis channels;
-  double epsilon, share;
+  kernels::AroundAxis shape;  // x as [outer, channels, inner].
+  double epsilon;
+  double factor;  // See `averaging_factor`.
   bool training;
   bool has_old_moments;
 
   void operator()(Buffers buffers) const {
-    if (training && rows() == 0) return keep_moments(buffers);
-    if (channels.inner <= 1) return channels_last(buffers, buffers.in<T>(kX), buffers.out<T>());
-    const kernels::Scratch<T> x(rows() * channels.extent), y(rows() * channels.extent);
-    transpose_each(buffers.in<T>(kX), channels.extent, channels.inner, x.data());
-    channels_last(buffers, x.data(), y.data());
-    transpose_each(y.data(), channels.inner, channels.extent, buffers.out<T>());
+    if (training && rows() == 0) {
+      write_moments_of_empty_batch(buffers);
+    } else if (shape.inner <= 1) {
+      normalize_channels_last(buffers, buffers.in<T>(kX), buffers.out<T>(kY));
+    } else {
+      normalize_channels_first(buffers);
+    }
   }
 
-  int64_t rows() const { return channels.outer * channels.inner; }
+  int64_t rows() const { return shape.outer * shape.inner; }
+  int64_t channels() const { return shape.extent; }
 
-  // An empty batch says nothing of the moments. The used ones normalise nothing, but must keep the gradients finite.
-  void keep_moments(Buffers buffers) const {
+  // An empty batch has no moments, so the running ones stay as they are. The used moments normalise nothing, and are
+  // set only to keep the gradients finite.
+  void write_moments_of_empty_batch(Buffers buffers) const {
     constexpr T kUnknownMoment = std::numeric_limits<T>::quiet_NaN();
-    for (int64_t j = 0; j < channels.extent; ++j) {
+    for (int64_t j = 0; j < channels(); ++j) {
       buffers.out<T>(kRunningMean)[j] = has_old_moments ? buffers.in<T>(kMean)[j] : kUnknownMoment;
       buffers.out<T>(kRunningVariance)[j] = has_old_moments ? buffers.in<T>(kVariance)[j] : kUnknownMoment;
       buffers.out<T>(kUsedMean)[j] = 0;
@@ -144,33 +178,40 @@ struct BatchNormKernel {
     }
   }
 
-  void transpose_each(const T* in, int64_t height, int64_t width, T* out) const {
-    for (int64_t example = 0; example < channels.outer; ++example, in += height * width) {
-      for (int64_t j = 0; j < width; ++j) {
-        for (int64_t i = 0; i < height; ++i) *out++ = in[i * width + j];
-      }
-    }
+  // The kernels need the channels last, so this transposes x for them, and transposes y back.
+  void normalize_channels_first(Buffers buffers) const {
+    const kernels::Scratch<T> x(rows() * channels());
+    const kernels::Scratch<T> y(rows() * channels());
+    transpose_matrices(buffers.in<T>(kX), shape.outer, channels(), shape.inner, x.data());
+    normalize_channels_last(buffers, x.data(), y.data());
+    transpose_matrices(y.data(), shape.outer, shape.inner, channels(), buffers.out<T>(kY));
   }
 
-  void channels_last(Buffers buffers, const T* x, T* y) const {
-    T *mean = buffers.out<T>(kUsedMean), *variance = buffers.out<T>(kUsedVariance);
+  void normalize_channels_last(Buffers buffers, const T* x, T* y) const {
+    T* mean = buffers.out<T>(kUsedMean);
+    T* variance = buffers.out<T>(kUsedVariance);
     if (training) {
-      kernels::column_moments(x, rows(), channels.extent, mean, variance);
+      kernels::column_moments(x, rows(), channels(), mean, variance);
     } else {
-      std::copy_n(buffers.in<T>(kMean), channels.extent, mean);
-      std::copy_n(buffers.in<T>(kVariance), channels.extent, variance);
+      std::copy_n(buffers.in<T>(kMean), channels(), mean);
+      std::copy_n(buffers.in<T>(kVariance), channels(), variance);
     }
-    kernels::batch_norm<T>({rows(), channels.extent, epsilon}, x, {mean, variance}, buffers.in<T>(kScale),
-                           buffers.in<T>(kOffset), y);
-    const double unbias = static_cast<double>(rows()) / static_cast<double>(std::max<int64_t>(rows() - 1, 1));
-    blend(buffers.in<T>(kMean), mean, 1, buffers.out<T>(kRunningMean));
-    blend(buffers.in<T>(kVariance), variance, unbias, buffers.out<T>(kRunningVariance));
+
+    kernels::batch_norm<T>({.rows = rows(), .columns = channels(), .epsilon = epsilon}, x,
+                           {.mean = mean, .variance = variance}, buffers.in<T>(kScale), buffers.in<T>(kOffset), y);
+
+    // The running variance takes the unbiased estimate.
+    const double bessel = static_cast<double>(rows()) / static_cast<double>(std::max<int64_t>(rows() - 1, 1));
+    update_running_moment(buffers.in<T>(kMean), mean, /*correction=*/1, buffers.out<T>(kRunningMean));
+    update_running_moment(buffers.in<T>(kVariance), variance, bessel, buffers.out<T>(kRunningVariance));
   }
 
-  // A side with no share is not read: the old moments may be absent, and the batch's may be NaN.
-  void blend(const T* old, const T* batch, double correction, T* out) const {
-    for (int64_t j = 0; j < channels.extent; ++j) {
-      out[j] = static_cast<T>((share < 1 ? (1 - share) * old[j] : 0) + (share > 0 ? share * correction * batch[j] : 0));
+  // A term with a weight of zero is not read, since the old moments may be absent and those of the batch may be NaN.
+  void update_running_moment(const T* old, const T* batch, double correction, T* out) const {
+    for (int64_t j = 0; j < channels(); ++j) {
+      const double from_old = factor < 1 ? (1 - factor) * old[j] : 0;
+      const double from_batch = factor > 0 ? factor * correction * batch[j] : 0;
+      out[j] = static_cast<T>(from_old + from_batch);
     }
   }
 };
@@ -179,47 +220,67 @@ Kernel batch_norm_kernel(const OpCall& call) {
   const Shape& x = call.shape(kX);
   const bool has_old_moments = call.shape(kMean) == call.shape(kScale) && call.shape(kVariance) == call.shape(kScale);
   return visit_floating(call.dtype(kX), [&]<class T>() -> Kernel {
-    return BatchNormKernel<T>{around_axis(x, channel_axis(call, x.rank())), call.attr<double>("epsilon"),
-                              batch_share(call), call.attr<bool>("is_training"), has_old_moments};
+    return BatchNormKernel<T>{.shape = around_axis(x, channel_axis(call, x.rank())),
+                              .epsilon = call.attr<double>("epsilon"),
+                              .factor = averaging_factor(call),
+                              .training = call.attr<bool>("is_training"),
+                              .has_old_moments = has_old_moments};
   });
 }
 
-// What reaches x, whose channels are last, through the moments that a training step gives out.
-Tensor through_moments(const Backward& b, const Tensor& x) {
+bool any_moment_has_upstream(const Backward& b) {
+  return b.has_upstream(kRunningMean) || b.has_upstream(kRunningVariance) || b.has_upstream(kUsedMean) ||
+         b.has_upstream(kUsedVariance);
+}
+
+// In training the moments among the outputs depend on x. This is the gradient that reaches x, whose channels must be
+// last, through them.
+Tensor gradient_through_moments(const Backward& b, const Tensor& x) {
+  const double factor = averaging_factor(b);
   const Tensor count = values_per_channel(x, b.input(kScale));
-  const Tensor of_mean = b.upstream(kUsedMean) + b.upstream(kRunningMean) * batch_share(b);
-  const Tensor of_variance =
-      b.upstream(kUsedVariance) / count + b.upstream(kRunningVariance) * batch_share(b) / maximum(count - 1, 1);
-  return of_mean / count + (x - b.output(kUsedMean)) * (of_variance * 2);
+  const Tensor grad_mean = b.upstream(kUsedMean) + b.upstream(kRunningMean) * factor;
+  const Tensor grad_sum_of_squares =
+      b.upstream(kUsedVariance) / count + b.upstream(kRunningVariance) * factor / maximum(count - 1, 1);
+  return grad_mean / count + (x - b.output(kUsedMean)) * (grad_sum_of_squares * 2);
+}
+
+// Sets the gradients of the mean and the variance among the inputs, given those of the scale and the offset.
+void set_old_moment_gradients(Backward& b, const Tensor& x, const Tensor& grad_scale, const Tensor& grad_offset) {
+  const Shape& channels = b.input_shape(kScale);
+  const bool has_old_moments = b.input_shape(kMean) == channels && b.input_shape(kVariance) == channels;
+  if (averaging_factor(b) == 1 && !has_old_moments) return;
+
+  // An empty batch passes the old moments on unchanged.
+  const Tensor old_weight = where(size(x, int64) == 0, 1, scalar(1 - averaging_factor(b), x.dtype()));
+  Tensor grad_mean = b.upstream(kRunningMean) * old_weight;
+  Tensor grad_variance = b.upstream(kRunningVariance) * old_weight;
+  if (!b.attr<bool>("is_training")) {  // Then the old moments also normalise x.
+    const Tensor& scale = b.input(kScale);
+    const Tensor& variance = b.output(kUsedVariance);
+    const auto epsilon = b.attr<double>("epsilon");
+    grad_mean += b.upstream(kUsedMean) - grad_offset * scale * rsqrt(variance + epsilon);
+    grad_variance += b.upstream(kUsedVariance) - grad_scale * scale / ((variance + epsilon) * 2);
+  }
+  b.set(kMean, grad_mean);
+  b.set(kVariance, grad_variance);
 }
 
 void batch_norm_gradients(Backward& b) {
+  // BatchNormGrad needs the channels last.
   const int axis = channel_axis(b, b.input_shape(kX).rank());
+  const Tensor x = swap_with_last(b.op(), b.input(kX), axis);
+  const Tensor dy = swap_with_last(b.op(), b.upstream(kY), axis);
   const auto training = b.attr<bool>("is_training");
-  const auto epsilon = b.attr<double>("epsilon");
-  const Tensor x = swap_with_last(b.op(), b.input(kX), axis), dy = swap_with_last(b.op(), b.upstream(), axis);
-  const Tensor &scale = b.input(kScale), &variance = b.output(kUsedVariance);
-  const Tensors slopes =
-      execute_all(kBatchNormGrad, {x, scale, dy, b.output(kUsedMean), variance}, {epsilon, training});
+  const Tensors gradients =
+      execute_all(kBatchNormGrad, {x, b.input(kScale), dy, b.output(kUsedMean), b.output(kUsedVariance)},
+                  {b.attr<double>("epsilon"), training});
 
-  bool moments_used = false;
-  for (int output = kRunningMean; output < kUnused; ++output) moments_used = moments_used || b.has_upstream(output);
-  b.set(kX, swap_with_last(b.op(), training && moments_used ? slopes[0] + through_moments(b, x) : slopes[0], axis));
-  b.set(kScale, slopes[1]);
-  b.set(kOffset, slopes[2]);
-
-  if (!(b.needs(kMean) || b.needs(kVariance))) return;
-  const Shape& channels = b.input_shape(kScale);
-  if (batch_share(b) == 1 && (b.input_shape(kMean) != channels || b.input_shape(kVariance) != channels)) return;
-  const Tensor old_share = where(size(x, int64) == 0, 1, scalar(1 - batch_share(b), x.dtype()));
-  Tensor of_mean = b.upstream(kRunningMean) * old_share;
-  Tensor of_variance = b.upstream(kRunningVariance) * old_share;
-  if (!training) {
-    of_mean += b.upstream(kUsedMean) - slopes[2] * scale * rsqrt(variance + epsilon);
-    of_variance += b.upstream(kUsedVariance) - slopes[1] * scale / ((variance + epsilon) * 2);
-  }
-  b.set(kMean, of_mean);
-  b.set(kVariance, of_variance);
+  Tensor grad_x = gradients[kX];
+  if (training && any_moment_has_upstream(b)) grad_x += gradient_through_moments(b, x);
+  b.set(kX, swap_with_last(b.op(), grad_x, axis));
+  b.set(kScale, gradients[kScale]);
+  b.set(kOffset, gradients[kOffset]);
+  if (b.needs(kMean) || b.needs(kVariance)) set_old_moment_gradients(b, x, gradients[kScale], gradients[kOffset]);
 }
 
 constexpr OpDef batch_norm_op(std::string_view name, std::string_view moment_type) {
@@ -239,7 +300,7 @@ constexpr OpDef batch_norm_op(std::string_view name, std::string_view moment_typ
       .gradients(kInput0 | kInput1 | kOutputs, batch_norm_gradients);
 }
 
-constexpr OpDef with_options(const OpDef& op, std::string_view formats) {
+constexpr OpDef with_batch_norm_attrs(const OpDef& op, std::string_view formats) {
   return op.attr("epsilon", 1e-4)
       .attr("exponential_avg_factor", 1.0)
       .attr("data_format", "NHWC")
@@ -248,8 +309,8 @@ constexpr OpDef with_options(const OpDef& op, std::string_view formats) {
 }
 
 constexpr OpDef kFusedBatchNorm =
-    with_options(batch_norm_op("FusedBatchNormV3", "U").type("T", {float32}).type("U", {float32}),
-                 "NHWC|NCHW|NDHWC|NCDHW")
+    with_batch_norm_attrs(batch_norm_op("FusedBatchNormV3", "U").type("T", {float32}).type("U", {float32}),
+                          "NHWC|NCHW|NDHWC|NCDHW")
         .shapes(fused_batch_norm_shapes);
 
 bool is_channels_last_inference(const OpAttributes& op) {
@@ -264,8 +325,8 @@ Tensors decompose_inference(const FusedCall& call) {
   return {y, mean, variance, mean, variance, zeros({0}, call.output_dtype(kUnused))};
 }
 
-// The same op without TensorFlow's limits on rank and dtype.
-constexpr OpDef kBatchNorm = with_options(batch_norm_op("BatchNorm", "T").type("T", kFloating), "NHWC|NCHW")
+// FusedBatchNormV3 without TensorFlow's limits on rank and dtype.
+constexpr OpDef kBatchNorm = with_batch_norm_attrs(batch_norm_op("BatchNorm", "T").type("T", kFloating), "NHWC|NCHW")
                                  .shapes(batch_norm_shapes)
                                  .decomposition(decompose_inference, is_channels_last_inference);
 
@@ -282,17 +343,18 @@ nn::BatchNormResult nn::fused_batch_norm(const Tensor& x, const Tensor& scale, c
   if (needs_moments && !(options.mean.defined() && options.variance.defined())) {
     fail("fused_batch_norm: give the running mean and variance, unless training with an exponential_avg_factor of 1");
   }
-  const auto given = [&](const Tensor& moment) { return moment.defined() ? moment : zeros({0}, x.dtype()); };
-  const Tensors results = execute_all(kBatchNorm, {x, scale, offset, given(options.mean), given(options.variance)},
-                                      {options.epsilon, options.exponential_avg_factor, "NHWC", options.is_training});
-  return {results[0], results[kRunningMean], results[kRunningVariance]};
+  const auto or_empty = [&](const Tensor& moment) { return moment.defined() ? moment : zeros({0}, x.dtype()); };
+  const Tensors results =
+      execute_all(kBatchNorm, {x, scale, offset, or_empty(options.mean), or_empty(options.variance)},
+                  {options.epsilon, options.exponential_avg_factor, "NHWC", options.is_training});
+  return {.y = results[kY], .mean = results[kRunningMean], .variance = results[kRunningVariance]};
 }
 
 Tensor nn::batch_normalization(const Tensor& x, const Tensor& mean, const Tensor& variance, const Tensor& offset,
                                const Tensor& scale, const NormalizationOptions& options) {
-  return fused_batch_norm(x, scale, offset,
-                          {.mean = mean, .variance = variance, .epsilon = options.epsilon, .is_training = false})
-      .y;
+  const FusedBatchNormOptions inference = {
+      .mean = mean, .variance = variance, .epsilon = options.epsilon, .is_training = false};
+  return fused_batch_norm(x, scale, offset, inference).y;
 }
 
 }  // namespace tapeflow

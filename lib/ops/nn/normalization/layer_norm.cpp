@@ -14,57 +14,77 @@
 namespace tapeflow {
 namespace {
 
-kernels::Normalization plan(const OpCall& call) {
-  const kernels::AroundAxis rows = around_axis(call.shape(0), -1);
-  return {rows.outer, rows.extent, call.attr<double>("epsilon")};
+// The inputs of both ops. LayerNormGrad has dy, the gradient of LayerNorm's output, in place of the offset. Its outputs
+// are the gradients of LayerNorm's inputs, in the same order.
+enum : uint8_t { kX, kScale, kOffset, kDy = kOffset };
+
+kernels::Normalization normalization_of(const OpCall& call) {
+  const kernels::AroundAxis rows = around_axis(call.shape(kX), -1);
+  return {.rows = rows.outer, .columns = rows.extent, .epsilon = call.attr<double>("epsilon")};
 }
 
-Shapes grad_shapes(const OpCall& call) {
-  const Shape x = merge_shapes(call.shape(0), call.shape(2));
+Shapes layer_norm_grad_shapes(const OpCall& call) {
+  const Shape x = merge_shapes(call.shape(kX), call.shape(kDy));
   require_epsilon(call);
-  require_per_channel(call, 1, "the scale", x);
-  return {x, call.shape(1), call.shape(1)};
+  require_per_channel(call, kScale, "the scale", x);
+  return {x, call.shape(kScale), call.shape(kScale)};
 }
 
-Kernel grad_kernel(const OpCall& call) {
-  return visit_floating(call.dtype(0), [shape = plan(call)]<class T>() -> Kernel {
+Kernel layer_norm_grad_kernel(const OpCall& call) {
+  const kernels::Normalization shape = normalization_of(call);
+  return visit_floating(call.dtype(kX), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
-      kernels::layer_norm_backward<T>(shape, buffers.in<T>(0), buffers.in<T>(1), buffers.in<T>(2),
-                                      {buffers.out<T>(0), buffers.out<T>(1), buffers.out<T>(2)});
+      const kernels::NormGradients<T> gradients = {
+          .x = buffers.out<T>(kX), .gain = buffers.out<T>(kScale), .bias = buffers.out<T>(kOffset)};
+      kernels::layer_norm_backward(shape, buffers.in<T>(kX), buffers.in<T>(kScale), buffers.in<T>(kDy), gradients);
     };
   });
 }
 
 Tensor row_means(const Tensor& x) { return reduce_mean(x, -1, {.keepdims = true}); }
 
-// 1 / sqrt(variance + epsilon), in a unit that keeps the squares in range. Any unit will do, so it needs no gradient.
-Tensor inverse_deviations(const Tensor& centred, double epsilon) {
-  const double floor = std::sqrt(epsilon);
-  const Tensor unit = maximum(root_mean_square(stop_gradient(centred), -1, {.keepdims = true}), floor);
-  return rsqrt(row_means(square(centred / unit)) + square(floor / unit)) / unit;
+// 1 / sqrt(variance + epsilon) for each row. The row is divided by `unit` first, so that its squares neither overflow
+// nor underflow. The result does not depend on the unit, which therefore needs no gradient.
+Tensor inverse_stddevs(const Tensor& centred, double epsilon) {
+  const double sqrt_epsilon = std::sqrt(epsilon);
+  const Tensor unit = maximum(root_mean_square(stop_gradient(centred), -1, {.keepdims = true}), sqrt_epsilon);
+  return rsqrt(row_means(square(centred / unit)) + square(sqrt_epsilon / unit)) / unit;
 }
 
-void grad_gradients(Backward& b) {
-  const Tensor &x = b.input(0), &scale = b.input(1), &dy = b.input(2);
-  const Tensor &of_dx = b.upstream(0), &of_dscale = b.upstream(1), &of_doffset = b.upstream(2);
+// LayerNormGrad computes the following, where J is the Jacobian of `normalized` for x, which is symmetric. This rule
+// goes through it backwards, and `grad_z` is the gradient of z.
+//   dx      = J * (dy * scale)
+//   dscale  = channel_sums(dy * normalized)
+//   doffset = channel_sums(dy)
+void layer_norm_grad_gradients(Backward& b) {
+  const Tensor& x = b.input(kX);
+  const Tensor& scale = b.input(kScale);
+  const Tensor& dy = b.input(kDy);
+  const Tensor& grad_dx = b.upstream(kX);
+  const Tensor& grad_dscale = b.upstream(kScale);
+  const Tensor& grad_doffset = b.upstream(kOffset);
+
   const Tensor centred = x - row_means(x);
-  const Tensor inverse = inverse_deviations(centred, b.attr<double>("epsilon"));
-  const Tensor normal = centred * inverse;
-  // Multiplies by the Jacobian of `normal`, which is symmetric. The op's dx is this of dy * scale.
-  const auto pull = [&](const Tensor& z) { return (z - row_means(z) - normal * row_means(z * normal)) * inverse; };
+  const Tensor inverse_stddev = inverse_stddevs(centred, b.attr<double>("epsilon"));
+  const Tensor normalized = centred * inverse_stddev;
+  const auto times_jacobian = [&](const Tensor& z) {
+    return (z - row_means(z) - normalized * row_means(z * normalized)) * inverse_stddev;
+  };
 
-  const Tensor pulled = pull(of_dx);
-  if (b.needs(0)) {
-    const Tensor scaled = dy * scale;
-    const Tensor of_normal =
-        of_dscale * dy - (of_dx * row_means(scaled * normal) + scaled * row_means(of_dx * normal)) * inverse;
-    b.set(0, pull(of_normal) - normal * (row_means(pulled * scaled) * inverse));
+  const Tensor grad_scaled_dy = times_jacobian(grad_dx);
+  if (b.needs(kX)) {
+    const Tensor scaled_dy = dy * scale;
+    const Tensor grad_normalized =
+        grad_dscale * dy -
+        (grad_dx * row_means(scaled_dy * normalized) + scaled_dy * row_means(grad_dx * normalized)) * inverse_stddev;
+    b.set(kX, times_jacobian(grad_normalized) - normalized * (row_means(grad_scaled_dy * scaled_dy) * inverse_stddev));
   }
-  if (b.needs(1)) b.set(1, channel_sums(pulled * dy));
-  if (b.needs(2)) b.set(2, pulled * scale + of_dscale * normal + of_doffset);
+  if (b.needs(kScale)) b.set(kScale, channel_sums(grad_scaled_dy * dy));
+  if (b.needs(kDy)) b.set(kDy, grad_scaled_dy * scale + grad_dscale * normalized + grad_doffset);
 }
 
-// It finds the moments again: they cost little once a row is in cache, and the tape keeps less.
+// This op computes each row's mean and variance again. That costs little once the row is in cache, and the tape then
+// need not keep them.
 constexpr OpDef kLayerNormGrad = OpDef("LayerNormGrad")
                                      .input("x", "T")
                                      .input("scale", "T")
@@ -74,32 +94,33 @@ constexpr OpDef kLayerNormGrad = OpDef("LayerNormGrad")
                                      .output("doffset", "T")
                                      .attr("epsilon", 1e-3)
                                      .type("T", kFloating)
-                                     .shapes(grad_shapes)
-                                     .kernel(grad_kernel)
-                                     .gradients(kInputs, grad_gradients);
+                                     .shapes(layer_norm_grad_shapes)
+                                     .kernel(layer_norm_grad_kernel)
+                                     .gradients(kInputs, layer_norm_grad_gradients);
 
 Shape layer_norm_shape(const OpCall& call) {
   require_epsilon(call);
-  require_per_channel(call, 1, "the scale", call.shape(0));
-  require_per_channel(call, 2, "the offset", call.shape(0));
-  return call.shape(0);
+  require_per_channel(call, kScale, "the scale", call.shape(kX));
+  require_per_channel(call, kOffset, "the offset", call.shape(kX));
+  return call.shape(kX);
 }
 
 Kernel layer_norm_kernel(const OpCall& call) {
-  return visit_floating(call.dtype(0), [shape = plan(call)]<class T>() -> Kernel {
+  const kernels::Normalization shape = normalization_of(call);
+  return visit_floating(call.dtype(kX), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
-      kernels::layer_norm(shape, buffers.in<T>(0), buffers.in<T>(1), buffers.in<T>(2), buffers.out<T>());
+      kernels::layer_norm(shape, buffers.in<T>(kX), buffers.in<T>(kScale), buffers.in<T>(kOffset), buffers.out<T>());
     };
   });
 }
 
 void layer_norm_gradients(Backward& b) {
-  Tensors gradients = execute_all(kLayerNormGrad, {b.input(0), b.input(1), b.upstream()}, b.attrs());
-  for (int input = 0; input < 3; ++input) b.set(input, std::move(gradients[input]));
+  Tensors gradients = execute_all(kLayerNormGrad, {b.input(kX), b.input(kScale), b.upstream()}, b.attrs());
+  for (const int input : {kX, kScale, kOffset}) b.set(input, std::move(gradients[input]));
 }
 
 Tensors decompose_layer_norm(const FusedCall& call) {
-  const Tensor& x = call.input(0);
+  const Tensor& x = call.input(kX);
   const Tensor mean = row_means(x);
   const Tensor variance = row_means(square(x - mean));
   return {normalize_with_moments(call, mean, variance)};
