@@ -1,3 +1,4 @@
+// Importing and exporting frozen GraphDefs.
 #include "tapeflow/graph_def.hpp"
 
 #include "tapeflow/activation.hpp"
@@ -33,30 +34,47 @@ tf::Tensor run(const tf::Graph& graph, const tf::Tensor& x, const char* fetch = 
   return tf::Session(graph).run(graph.get_tensor(fetch), {{graph.get_tensor("x:0"), x}});
 }
 
-// Protobuf's wire format, written here so that these files owe nothing to the library's schema.
+// Protobuf's wire format, written out here so that these tests do not depend on the library's own schema.
 std::string varint(uint64_t number) {
-  return number < 128 ? std::string(1, static_cast<char>(number))
-                      : static_cast<char>(number | 128) + varint(number >> 7);
+  if (number < 128) return std::string(1, static_cast<char>(number));
+  return static_cast<char>(number | 128) + varint(number >> 7);
 }
 std::string field(int number, uint64_t value) { return varint(number << 3) + varint(value); }
 std::string field(int number, const std::string& bytes) {
-  return varint(number << 3 | 2) + varint(bytes.size()) + bytes;
+  constexpr int kLengthDelimited = 2;
+  return varint(number << 3 | kLengthDelimited) + varint(bytes.size()) + bytes;
 }
+
+// The numbers of the fields of TensorFlow's messages.
+enum GraphField { kNode = 1, kVersions = 4 };
+enum VersionsField { kMinConsumer = 2 };
+enum NodeField { kName = 1, kOp = 2, kInput = 3, kAttr = 5 };
+enum AttrField { kKey = 1, kValue = 2 };
+enum ValueField { kInteger = 3, kFlag = 5, kType = 6, kShape = 7, kTensor = 8 };
+enum ShapeField { kAxis = 2, kUnknownRank = 3 };
+enum AxisField { kExtent = 1 };
+enum TensorField { kTensorType = 1, kTensorShape = 2, kContent = 4, kInt32Element = 7 };
+
+// TensorFlow's numbers for two dtypes.
+constexpr uint64_t kInt32 = 3;
+constexpr uint64_t kFloat16 = 19;
+
 std::string attr(const std::string& name, const std::string& value) {
-  return field(5, field(1, name) + field(2, value));
+  return field(kAttr, field(kKey, name) + field(kValue, value));
 }
 
 std::string node(const std::string& name, const std::string& op, const std::vector<std::string>& inputs = {},
                  const std::string& attrs = "") {
-  std::string bytes = field(1, name) + field(2, op);
-  for (const std::string& input : inputs) bytes += field(3, input);
-  return field(1, bytes + attrs);
+  std::string bytes = field(kName, name) + field(kOp, op);
+  for (const std::string& input : inputs) bytes += field(kInput, input);
+  return field(kNode, bytes + attrs);
 }
 
 // An int32 vector.
 std::string constant_node(const std::string& name, uint64_t length, const std::string& elements) {
-  const std::string tensor = field(1, 3) + field(2, field(2, field(1, length))) + elements;
-  return node(name, "Const", {}, attr("dtype", field(6, 3)) + attr("value", field(8, tensor)));
+  const std::string shape = field(kAxis, field(kExtent, length));
+  const std::string tensor = field(kTensorType, kInt32) + field(kTensorShape, shape) + elements;
+  return node(name, "Const", {}, attr("dtype", field(kType, kInt32)) + attr("value", field(kTensor, tensor)));
 }
 
 tf::Graph import_bytes(const std::string& bytes, const tf::io::ImportOptions& options = {}) {
@@ -64,7 +82,8 @@ tf::Graph import_bytes(const std::string& bytes, const tf::io::ImportOptions& op
   return tf::io::import_graph_def(folder.write("model.pb", bytes), options);
 }
 
-// Exports with an open batch size, and checks what comes back against the function itself.
+// Exports with an unknown batch size and imports again. The graph must compute what the function does, with no ops
+// other than TensorFlow's.
 void expect_round_trip(const Forward& forward, const tf::Tensor& x) {
   const ScratchFolder folder;
   tf::Shape shape = x.shape();
@@ -113,7 +132,7 @@ tf::Tensors through_opaque_op(const tf::FusedCall& call) { return {tf::execute(k
 tf::Tensors through_itself(const tf::FusedCall& call) { return {tf::execute(call.op(), {call.input(0)})}; }
 
 constexpr tf::OpDef kNestedCube = cube_op("NestedCube").decomposition(through_fused_ops);
-constexpr tf::OpDef kHalfOpaqueCube = cube_op("HalfOpaqueCube").decomposition(through_opaque_op);
+constexpr tf::OpDef kFloat16OpaqueCube = cube_op("HalfOpaqueCube").decomposition(through_opaque_op);
 constexpr tf::OpDef kEndlessCube = cube_op("EndlessCube").decomposition(through_itself);
 
 // Registers the op, and gives the function that runs it.
@@ -136,7 +155,8 @@ TEST_CASE("frozen Keras models give TensorFlow's results and can be differentiat
     expect_close(run(graph, tf::gather(x, rows)), tf::gather(y, rows));
   }
 
-  // The first weight has the whole model after it. The slope along its gradient is that gradient's length.
+  // The gradient of the first weight passes through the whole model. Check it by finite differences: the derivative of
+  // the loss in the direction of the gradient must be the gradient's length.
   const tf::Operations nodes = graph.operations();
   const auto is_weight = [](const tf::Operation& node) { return node.type() == "Const" && node.output().rank() > 1; };
   const tf::Tensor weight = std::find_if(nodes.begin(), nodes.end(), is_weight)->output();
@@ -154,8 +174,10 @@ TEST_CASE("frozen Keras models give TensorFlow's results and can be differentiat
 
 TEST_CASE("nodes may come in any order, with older ops and abbreviated constants") {
   const std::string graph =
-      node("Identity", "Add", {"x:0", "c", "^x"}) + constant_node("c", 3, field(7, 1) + field(7, 5)) +
-      node("x", "Placeholder", {}, attr("dtype", field(6, 3)) + attr("shape", field(7, field(3, 1))));
+      node("Identity", "Add", {"x:0", "c", "^x"}) +
+      constant_node("c", 3, field(kInt32Element, 1) + field(kInt32Element, 5)) +
+      node("x", "Placeholder", {},
+           attr("dtype", field(kType, kInt32)) + attr("shape", field(kShape, field(kUnknownRank, 1))));
   expect_values(run(import_bytes(graph, {.input_shapes = {{"x", {-1}}}}), tf::constant({10, 20, 30})), {11, 25, 35});
   expect_error([&] { import_bytes(graph); }, {"model.pb", "'x'", "input_shapes"});
   expect_error([&] { import_bytes(graph, {.input_shapes = {{"x", {3}}, {"y", {3}}}}); }, {"'y'", "input_shapes"});
@@ -171,23 +193,23 @@ TEST_CASE("bad graphs are refused by name") {
   refuse("", {"model.pb", "not a GraphDef"});
   refuse("node { name: \"x\" }", {"binary"});
   refuse(c.substr(0, c.size() - 1), {"truncated"});
-  refuse(c + field(4, field(2, 99999)), {"99999"});
+  refuse(c + field(kVersions, field(kMinConsumer, 99999)), {"99999"});
   refuse(c + c, {"two nodes", "'c'"});
   refuse(c + node("C", "Neg", {"c"}), {"'C'", "case"});
   refuse(node("a", "Neg", {"b"}), {"'b'", "does not exist"});
   refuse(node("a", "Neg", {"b"}) + node("b", "Neg", {"a"}), {"cycle"});
   refuse(c + node("a", "Neg", {"c:1"}), {"'a'", "no output 1"});
   refuse(c + node("a", "Neg", {"c", "c"}), {"'a'", "Neg"});
-  refuse(c + node("a", "Neg", {"c"}, attr("fast", field(5, 1))), {"'a'", "'fast'"});
-  refuse(c + node("a", "Cast", {"c"}, attr("DstT", field(6, 19))), {"'a'", "DstT", "19"});
-  refuse(c + node("a", "Cast", {"c"}, attr("DstT", field(3, 1))), {"'a'", "DstT", "kind"});
-  refuse(constant_node("c", 2, field(4, "abc")), {"8 bytes", "there are 3"});
-  refuse(constant_node("c", 1, field(7, 1) + field(7, 2)), {"2 elements"});
-  refuse(constant_node("c", uint64_t{1} << 40, field(7, 1)), {"limit"});
+  refuse(c + node("a", "Neg", {"c"}, attr("fast", field(kFlag, 1))), {"'a'", "'fast'"});
+  refuse(c + node("a", "Cast", {"c"}, attr("DstT", field(kType, kFloat16))), {"'a'", "DstT", "19"});
+  refuse(c + node("a", "Cast", {"c"}, attr("DstT", field(kInteger, 1))), {"'a'", "DstT", "kind"});
+  refuse(constant_node("c", 2, field(kContent, "abc")), {"8 bytes", "there are 3"});
+  refuse(constant_node("c", 1, field(kInt32Element, 1) + field(kInt32Element, 2)), {"2 elements"});
+  refuse(constant_node("c", uint64_t{1} << 40, field(kInt32Element, 1)), {"limit"});
   refuse(constant_node("c", -1, ""), {"unknown"});
   refuse(std::string(100000, '\x7b'), {"not a GraphDef"});  // Each byte opens a group.
 
-  const std::string many = attr("num", field(3, 530000));
+  const std::string many = attr("num", field(kInteger, 530000));
   refuse(constant_node("c", 530000, "") + node("a", "Unpack", {"c"}, many) + node("b", "Unpack", {"c"}, many),
          {"'b'", "limit", "outputs"});
 }
@@ -196,7 +218,9 @@ TEST_CASE("fused ops are exported as standard ones") {
   tf::random::set_seed(1);
   for (const tf::DType dtype : {tf::float32, tf::float64}) {
     const auto draw = [&](const tf::IntList& shape) { return tf::random::normal(shape, {.dtype = dtype}); };
-    const tf::Variable scale(draw({4})), offset(draw({4})), filter(draw({3, 2, 4, 2}));
+    const tf::Variable scale(draw({4}));
+    const tf::Variable offset(draw({4}));
+    const tf::Variable filter(draw({3, 2, 4, 2}));
     const tf::Tensor mask = tf::constant({true, false, true, true, true, true, true}, {7, 1});
     for (const Forward& forward : std::vector<Forward>{
              [](auto x) { return tf::nn::gelu(x) + tf::nn::gelu(x, {.approximate = true}) * tf::nn::silu(x); },
@@ -204,7 +228,7 @@ TEST_CASE("fused ops are exported as standard ones") {
              [&](auto x) { return tf::nn::batch_normalization(x, offset, tf::exp(scale), offset, scale); },
              [](auto x) { return tf::nn::scaled_dot_product_attention(x, x * 0.5, -x); },
              [&](auto x) {
-               return tf::nn::scaled_dot_product_attention(x, -x, x, {mask, true, 0.3});
+               return tf::nn::scaled_dot_product_attention(x, -x, x, {.mask = mask, .causal = true, .scale = 0.3});
              },
              [](auto x) {
                const tf::Tensor query = x(tf::all, tf::all, tf::Slice{2, 4});
@@ -256,7 +280,7 @@ TEST_CASE("an op is refused unless its decomposition ends in TensorFlow's ops") 
     expect_error([&] { tf::io::export_graph_def(folder.path("a.pb"), forward, tf::float32, {-1, 2}); }, mentions);
   };
   refuse(registered(kOpaqueCube), {"no place", "'OpaqueCube' (in 'forward/OpaqueCube')"});
-  refuse(registered(kHalfOpaqueCube), {"no place", "'OpaqueCube' (in 'forward/HalfOpaqueCube/OpaqueCube')"});
+  refuse(registered(kFloat16OpaqueCube), {"no place", "'OpaqueCube' (in 'forward/HalfOpaqueCube/OpaqueCube')"});
   refuse(registered(kEndlessCube), {"'forward/EndlessCube'", "lead back"});
 
   const tf::Tensor ones = tf::ones({2});

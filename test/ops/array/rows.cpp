@@ -1,11 +1,29 @@
-// Rows for the ops that move elements.
+// Rows for the ops of lib/ops/array/: constants, shapes, and the ops that move elements.
 #include "test/ops/table/rows.hpp"
 
 namespace {
 
+// An int32 matrix of two columns.
 tf::Tensor pairs(std::initializer_list<int> numbers) { return tf::constant(std::vector<int>(numbers), {-1, 2}); }
 
-const RowFamily kFamily([] {
+const RowFamily kConstantsAndShapes([] {
+  return std::vector<Row>{
+      {"Const", {}, {{"value", values({2})}, {"dtype", tf::float64}}},
+      {"Fill", {ints({2, 3}), values({})}},
+      {"ZerosLike", {values({2, 3})}},
+      {"OnesLike", {values({2, 3})}},
+      {"Shape", {values({2, 3})}},
+      {"Size", {values({2, 3})}},
+      {"Rank", {values({2, 3})}},
+      {"Reshape", {values({2, 3}), ints({3, -1})}},
+      {"ExpandDims", {values({2, 3}), integer(-2)}},
+      {"EnsureShape", {values({2, 3})}, {{"shape", tf::Shape{-1, 3}}}},
+      {"BroadcastTo", {values({2, 1}), ints({2, 2, 3})}},
+      {"SumToShape", {values({2, 2, 3}), ints({2, 1})}},
+  };
+});
+
+const RowFamily kMovements([] {
   const tf::Attrs masks = {{"ellipsis_mask", 2}, {"new_axis_mask", 4}, {"shrink_axis_mask", 1}, {"end_mask", 8}};
   const tf::Attrs ignore = {{"bad_indices_policy", "IGNORE"}};
   const tf::Tensor begin = ints({-1, 0, 0, 2});

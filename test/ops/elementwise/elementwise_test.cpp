@@ -32,45 +32,47 @@ tf::Tensor gelu_tanh(tf::Tensor x) { return tf::nn::gelu(std::move(x), {.approxi
 }  // namespace
 
 TEST_CASE("each typed function of one tensor runs its op, and is right at third order", "[elementwise]") {
-  const std::pair<const char*, tf::Tensor (*)(tf::Tensor)> functions[] = {{"Abs", tf::abs},
-                                                                          {"Sign", tf::sign},
-                                                                          {"Square", tf::square},
-                                                                          {"Sqrt", tf::sqrt},
-                                                                          {"Rsqrt", tf::rsqrt},
-                                                                          {"Reciprocal", tf::reciprocal},
-                                                                          {"Floor", tf::floor},
-                                                                          {"Ceil", tf::ceil},
-                                                                          {"Round", tf::round},
-                                                                          {"Exp", tf::exp},
-                                                                          {"Expm1", tf::expm1},
-                                                                          {"Log", tf::log},
-                                                                          {"Log1p", tf::log1p},
-                                                                          {"Sigmoid", tf::sigmoid},
-                                                                          {"Sin", tf::sin},
-                                                                          {"Cos", tf::cos},
-                                                                          {"Tan", tf::tan},
-                                                                          {"Asin", tf::asin},
-                                                                          {"Acos", tf::acos},
-                                                                          {"Atan", tf::atan},
-                                                                          {"Sinh", tf::sinh},
-                                                                          {"Cosh", tf::cosh},
-                                                                          {"Tanh", tf::tanh},
-                                                                          {"Asinh", tf::asinh},
-                                                                          {"Acosh", tf::acosh},
-                                                                          {"Atanh", tf::atanh},
-                                                                          {"Erf", tf::erf},
-                                                                          {"Erfc", tf::erfc},
-                                                                          {"Lgamma", tf::lgamma},
-                                                                          {"Digamma", tf::digamma},
-                                                                          {"Relu", tf::nn::relu},
-                                                                          {"Relu6", tf::nn::relu6},
-                                                                          {"Elu", tf::nn::elu},
-                                                                          {"Selu", tf::nn::selu},
-                                                                          {"Softplus", tf::nn::softplus},
-                                                                          {"Softsign", tf::nn::softsign},
-                                                                          {"Silu", tf::nn::silu},
-                                                                          {"Gelu", gelu},
-                                                                          {"GeluTanh", gelu_tanh}};
+  const std::pair<const char*, tf::Tensor (*)(tf::Tensor)> functions[] = {
+      {"Abs", tf::abs},
+      {"Sign", tf::sign},
+      {"Square", tf::square},
+      {"Sqrt", tf::sqrt},
+      {"Rsqrt", tf::rsqrt},
+      {"Reciprocal", tf::reciprocal},
+      {"Floor", tf::floor},
+      {"Ceil", tf::ceil},
+      {"Round", tf::round},
+      {"Exp", tf::exp},
+      {"Expm1", tf::expm1},
+      {"Log", tf::log},
+      {"Log1p", tf::log1p},
+      {"Sigmoid", tf::sigmoid},
+      {"Sin", tf::sin},
+      {"Cos", tf::cos},
+      {"Tan", tf::tan},
+      {"Asin", tf::asin},
+      {"Acos", tf::acos},
+      {"Atan", tf::atan},
+      {"Sinh", tf::sinh},
+      {"Cosh", tf::cosh},
+      {"Tanh", tf::tanh},
+      {"Asinh", tf::asinh},
+      {"Acosh", tf::acosh},
+      {"Atanh", tf::atanh},
+      {"Erf", tf::erf},
+      {"Erfc", tf::erfc},
+      {"Lgamma", tf::lgamma},
+      {"Digamma", tf::digamma},
+      {"Relu", tf::nn::relu},
+      {"Relu6", tf::nn::relu6},
+      {"Elu", tf::nn::elu},
+      {"Selu", tf::nn::selu},
+      {"Softplus", tf::nn::softplus},
+      {"Softsign", tf::nn::softsign},
+      {"Silu", tf::nn::silu},
+      {"Gelu", gelu},
+      {"GeluTanh", gelu_tanh},
+  };
   const tf::Tensor x = tf::constant({-0.6, 0.3, 1.2, 6.7});
   for (const auto& [name, f] : functions) {
     INFO(name);
@@ -87,10 +89,15 @@ TEST_CASE("each typed function of two tensors runs its op", "[elementwise]") {
       {"Atan2", tf::atan2}, {"Polygamma", tf::polygamma}, {"Pow", tf::pow},
       {"SquaredDifference", tf::squared_difference}, {"DivNoNan", tf::divide_no_nan}, {"Xlogy", tf::xlogy},
       {"FloorDiv", tf::floordiv}, {"FloorMod", tf::floormod}, {"Maximum", tf::maximum}, {"Minimum", tf::minimum},
-      {"Equal", tf::operator== },
-       {"NotEqual", tf::operator!= },
-        {"Less", tf::operator<},
-         {"LessEqual", tf::operator<= }, {"Greater", tf::operator> }, {"GreaterEqual", tf::operator>= } };
+      // clang-format off
+      {"Equal", tf::operator==},
+      {"NotEqual", tf::operator!=},
+      {"Less", tf::operator<},
+      {"LessEqual", tf::operator<=},
+      {"Greater", tf::operator>},
+      {"GreaterEqual", tf::operator>=},
+           // clang-format on
+          };
   const tf::Tensor x = tf::constant({1.0F, 2.0F, 5.0F});
   for (const auto& [name, f] : functions) {
     INFO(name);
@@ -155,8 +162,9 @@ TEST_CASE("xlogy has its true slopes at x = 0", "[elementwise]") {
   const tf::Tensor y = tf::constant({2.0, 0.0, kNan});
   const tf::Tensor zeros = tf::zeros({3}, tf::float64);
   expect_values(derivative([&](const tf::Tensor& x) { return tf::xlogy(x, y); }, zeros), {std::log(2.0), 0, 0});
-  for (const int order : {1, 2})
+  for (const int order : {1, 2}) {
     expect_values(derivative([](const tf::Tensor& t) { return tf::xlogy(0, t); }, y, order), {0, 0, 0});
+  }
 }
 
 TEST_CASE("smooth activations flatten far out, without NaN", "[elementwise]") {

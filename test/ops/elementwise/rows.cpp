@@ -1,10 +1,33 @@
-// Rows for elementwise functions, comparisons and activations.
+// Rows for the ops of lib/ops/elementwise/: identities, arithmetic, mathematical functions, comparisons and
+// activations.
 #include "test/ops/table/rows.hpp"
 #include "tapeflow/math.hpp"
 
 namespace {
 
-std::vector<Row> elementwise_rows() {
+const RowFamily kIdentities([] {
+  return std::vector<Row>{
+      {"Identity", {values({3})}},
+      {"IdentityN", {values({3}), ints({1, 2}), values({})}},
+      {"StopGradient", {values({3})}},
+      {"Cast", {values({3})}, {{"DstT", tf::float64}}},
+      {"Cast", {values({3})}, {{"DstT", tf::float32}}},
+  };
+});
+
+const RowFamily kArithmetic([] {
+  return std::vector<Row>{
+      {"AddV2", {values({2, 3}), values({3})}},
+      {"Sub", {values({2, 1}), values({1, 3})}},
+      {"Mul", {values({}), values({2, 3})}},
+      {"Mul", {values({2, 3}), values({2, 3})}},
+      {"RealDiv", {values({2, 3}), values({2, 1}, 0.5, 2)}},
+      {"Neg", {values({3})}},
+      {"AddN", {values({2}), values({2}), values({2})}},
+  };
+});
+
+std::vector<Row> function_rows() {
   const tf::Tensor mask = tf::constant({true, false, true});
   const auto trigamma = [](const tf::Tensors& x) { return tf::Tensors{tf::polygamma(1, x[0])}; };
   std::vector<Row> rows = {
@@ -23,13 +46,16 @@ std::vector<Row> elementwise_rows() {
       {"ClipByValue", {values({2, 3}, -3, 3), values({3}, -1, 0), values({}, 0.5, 1)}},
       {"ClipByValue", {tf::constant({-2.0, 0.0, 2.0}), tf::constant(1.0), tf::constant(-1.0)}},
   };
+
+  // The other ops share a row with those that have the same domain.
   for (const char* op :
        {"Abs", "Sign", "Square", "Reciprocal", "Floor", "Ceil",  "Round", "Exp",     "Expm1", "Erf",   "Erfc",
         "Sin", "Cos",  "Atan",   "Sinh",       "Cosh",  "Asinh", "Tanh",  "Sigmoid", "IsNan", "IsInf", "IsFinite"}) {
     rows.push_back({op, {tf::constant({-1.7, -0.4, 0.6, 1.3})}});
   }
-  for (const char* op : {"Sqrt", "Rsqrt", "Log", "Log1p", "Lgamma", "Digamma"})
+  for (const char* op : {"Sqrt", "Rsqrt", "Log", "Log1p", "Lgamma", "Digamma"}) {
     rows.push_back({op, {values({3}, 0.5, 3)}});
+  }
   for (const char* op : {"Tan", "Asin", "Acos", "Atanh"}) rows.push_back({op, {values({3}, -0.8, 0.8)}});
   for (const char* op :
        {"Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Softplus", "Softsign", "Silu", "Gelu", "GeluTanh"}) {
@@ -43,6 +69,6 @@ std::vector<Row> elementwise_rows() {
   return rows;
 }
 
-const RowFamily kFamily(elementwise_rows);
+const RowFamily kFunctions(function_rows);
 
 }  // namespace

@@ -1,4 +1,4 @@
-// What attention hides, and where its queries stand.
+// Attention: its formula, its masks, the positions of its queries, and its refusals.
 #include "tapeflow/nn/attention.hpp"
 
 #include <limits>
@@ -11,8 +11,8 @@
 #include "tapeflow/identity.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/reduction.hpp"
+#include "test/ops/table/numerics.hpp"
 #include "test/ops/table/rows.hpp"
-#include "test/support/eager_and_traced.hpp"
 
 namespace {
 
@@ -20,7 +20,7 @@ using tf::Tensor;
 using Limits = std::numeric_limits<double>;
 constexpr auto attend = tf::nn::scaled_dot_product_attention;
 
-// Compares the value, the gradient, and the derivatives in both second-order forms.
+// Compares the value, the gradient, a Hessian-vector product and a Jacobian-vector product.
 void expect_same_to_second_order(const UnaryFunction& function, const Tensor& x, const UnaryFunction& reference,
                                  const Tensor& reference_x) {
   const Tensor direction = values(x.shape());
@@ -37,10 +37,45 @@ void expect_same_to_second_order(const UnaryFunction& function, const Tensor& x,
 
 }  // namespace
 
+TEST_CASE("attention equals its formula under every broadcast of a mask", "[nn]") {
+  const Tensor query = values({2, 3, 5, 4});
+  const Tensor key = values({2, 3, 6, 4});
+  const Tensor value = values({2, 3, 6, 2});
+  const tf::Shape shape =
+      GENERATE(tf::Shape{}, tf::Shape{6}, tf::Shape{5, 1}, tf::Shape{2, 1, 1, 6}, tf::Shape{3, 5, 6});
+  const Tensor visible = tf::cast(tf::cast(values(shape), tf::int32), tf::boolean);
+  const Tensor scores = tf::reduce_sum(tf::expand_dims(query, -2) * tf::expand_dims(key, -3), -1) / 2;
+  const Tensor odds = tf::exp(scores) * tf::cast(visible, tf::float64);
+  const Tensor weights = odds / (tf::reduce_sum(odds, -1, {.keepdims = true}) + 1e-300);
+  expect_close(tf::nn::scaled_dot_product_attention(query, key, value, {.mask = visible}),
+               tf::reduce_sum(tf::expand_dims(weights, -1) * tf::expand_dims(value, -3), -2), 1e-12);
+}
+
+TEST_CASE("attention refuses shapes that do not fit and a scale that is not positive", "[nn]") {
+  const Tensor x = values({2, 3, 4});
+  expect_error([&] { return attend(x, values({2, 3, 5}), x, {}); }, {"Attention", "[2, 3, 5]"});
+  expect_error([&] { return attend(x, x, values({1, 3, 4}), {}); }, {"[1, 3, 4]"});
+  expect_error(
+      [&] {
+        return attend(x, x, x, {.mask = tf::ones({2, 3}, tf::boolean)});
+      },
+      {"mask", "[2, 3]", "[2, 3, 3]"});
+  expect_error([&] { return attend(x, x, x, {.mask = tf::ones({3, 3})}); }, {"mask", "bool"});
+  for (const double scale : {0.0, -1.0, kNan}) {
+    expect_error([&] { return attend(x, x, x, {.scale = scale}); }, {"scale"});
+  }
+}
+
+TEST_CASE("second derivatives of attention in a graph need no known extents", "[nn]") {
+  const auto self_attention = [](const Tensor& t) { return attend(t, t, t, {.causal = true}); };
+  expect_second_derivative_needs_no_extents(self_attention, values({2, 3}));
+}
+
 TEST_CASE("hidden keys and values reach no result and no derivative", "[nn]") {
   const double junk = GENERATE(Limits::quiet_NaN(), Limits::infinity(), -Limits::max());
   CAPTURE(junk);
-  constexpr int kLength = 70, kReal = 37;
+  constexpr int kLength = 70;
+  constexpr int kReal = 37;
   const Tensor is_real = tf::range(kLength) < kReal;
   const Tensor clean = values({3, 2, kLength, 3});  // The queries, keys and values of two heads.
   const Tensor padded = tf::where(tf::expand_dims(is_real, -1), clean, junk);
@@ -59,7 +94,8 @@ TEST_CASE("hidden keys and values reach no result and no derivative", "[nn]") {
   }
   int number = 0;
   for (const UnaryFunction& function : functions) {
-    INFO("function " << number++);
+    INFO("function " << number);
+    ++number;
     expect_same_to_second_order(function, padded, function, clean);
   }
 }
@@ -81,7 +117,8 @@ TEST_CASE("queries at an offset get their rows of causal attention over the whol
   const auto [first, count] = GENERATE(std::pair{0, 5}, std::pair{13, 1}, std::pair{21, 40}, std::pair{69, 1});
   CAPTURE(first, count);
   const tf::Slice rows{first, first + count};
-  const Tensor x = values({3, 70, 4}), mask = values({70}) > -1;
+  const Tensor x = values({3, 70, 4});
+  const Tensor mask = values({70}) > -1;
   const auto whole = [&](const Tensor& t) { return attend(t(0), t(1), t(2), {.mask = mask, .causal = true})(rows); };
   const auto part = [&, first = first](const Tensor& t) {
     return attend(t(0, rows), t(1), t(2), {.mask = mask, .causal = true, .query_offset = first});
@@ -90,7 +127,8 @@ TEST_CASE("queries at an offset get their rows of causal attention over the whol
 }
 
 TEST_CASE("a decoding step and its derivatives are traced once for all positions", "[nn]") {
-  const Tensor cache = values({2, 6, 4}), query = values({2, 1, 4});
+  const Tensor cache = values({2, 6, 4});
+  const Tensor query = values({2, 1, 4});
   const auto step = [&](const Tensor& keys, const Tensor& position) {
     const auto result = [&](const Tensor& t) {
       return attend(query, t, t, {.causal = true, .query_offset = position});
@@ -113,7 +151,8 @@ TEST_CASE("a decoding step and its derivatives are traced once for all positions
 }
 
 TEST_CASE("causal attention must be told where fewer queries than keys stand", "[nn]") {
-  const Tensor query = values({2, 4}), cache = values({5, 4});
+  const Tensor query = values({2, 4});
+  const Tensor cache = values({5, 4});
   expect_error([&] { return attend(query, cache, cache, {.causal = true}); }, {"Attention", ".query_offset = 3"});
   expect_error([&] { return attend(query, cache, cache, {.query_offset = 3}); }, {"query_offset", "causal"});
   expect_error(

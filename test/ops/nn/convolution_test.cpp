@@ -25,7 +25,8 @@ void expect_result(const tf::Tensor& got, const tf::Shape& shape, const std::vec
 }  // namespace
 
 TEST_CASE("conv2d and depthwise_conv2d follow their options") {
-  const tf::Tensor x = counting({1, 2, 3, 1}), pair = tf::ones({1, 2, 1, 1}, tf::float64);
+  const tf::Tensor x = counting({1, 2, 3, 1});
+  const tf::Tensor pair = tf::ones({1, 2, 1, 1}, tf::float64);
   expect_result(nn::conv2d(x, pair), {1, 2, 2, 1}, {3, 5, 9, 11});
   expect_result(nn::conv2d(x, pair, {.padding = Padding::same}), {1, 2, 3, 1}, {3, 5, 3, 9, 11, 6});
   expect_result(nn::conv2d(x, pair, {.strides = {2, 1}}), {1, 1, 2, 1}, {3, 5});
@@ -36,7 +37,8 @@ TEST_CASE("conv2d and depthwise_conv2d follow their options") {
 }
 
 TEST_CASE("conv1d can be causal, strided and dilated") {
-  const tf::Tensor x = counting({1, 4, 1}), filters = counting({2, 1, 1});
+  const tf::Tensor x = counting({1, 4, 1});
+  const tf::Tensor filters = counting({2, 1, 1});
   expect_result(nn::conv1d(x, filters, {.padding = Padding::exactly(1, 0)}), {1, 4, 1}, {2, 5, 8, 11});
   expect_result(nn::conv1d(x, filters, {.stride = 2}), {1, 2, 1}, {5, 11});
   expect_result(nn::conv1d(x, filters, {.dilation = 3}), {1, 1, 1}, {9});
@@ -44,18 +46,22 @@ TEST_CASE("conv1d can be causal, strided and dilated") {
 
 TEST_CASE("a transposed convolution is the adjoint of the plain one") {
   const nn::Conv2DOptions options = {.strides = {2, 3}, .padding = Padding::same};
-  const tf::Tensor x = values({2, 5, 6, 3}), w = values({3, 2, 3, 4}), y = values({2, 3, 2, 4});
+  const tf::Tensor x = values({2, 5, 6, 3});
+  const tf::Tensor w = values({3, 2, 3, 4});
+  const tf::Tensor y = values({2, 3, 2, 4});
   const tf::Tensor back = nn::conv2d_transpose(y, w, x.shape(), options);
   expect_close(tf::reduce_sum(back * x), tf::reduce_sum(nn::conv2d(x, w, options) * y), 1e-12);
   expect_close(nn::conv2d_transpose(y, w, {5, 6}, options), back, 0);
 
-  const tf::Tensor sequence = counting({1, 2, 1}), filters = counting({2, 1, 1});
+  const tf::Tensor sequence = counting({1, 2, 1});
+  const tf::Tensor filters = counting({2, 1, 1});
   expect_result(nn::conv1d_transpose(sequence, filters, {1, 4, 1}, {.stride = 2}), {1, 4, 1}, {1, 2, 2, 4});
   expect_result(nn::conv1d_transpose(sequence, filters, 3), {1, 3, 1}, {1, 4, 4});
 }
 
 TEST_CASE("a pool's strides default to its window") {
-  const tf::Tensor x = counting({1, 2, 4, 1}), sequence = counting({1, 5, 1});
+  const tf::Tensor x = counting({1, 2, 4, 1});
+  const tf::Tensor sequence = counting({1, 5, 1});
   expect_result(nn::max_pool(x, {2, 2}), {1, 1, 2, 1}, {6, 8});
   expect_result(nn::max_pool(x, 2, {.strides = 1}), {1, 1, 3, 1}, {6, 7, 8});
   expect_result(nn::max_pool(-x, {1, 3}, {.padding = Padding::exactly(0, 0, 2, 0)}), {1, 2, 2, 1}, {-1, -2, -5, -6});
@@ -74,7 +80,9 @@ TEST_CASE("FusedConv2D adds a bias and rectifies") {
 }
 
 TEST_CASE("convolutions and pools refuse what they cannot do, and say why") {
-  const tf::Tensor x = values({1, 3, 3, 2}), w = values({2, 2, 2, 1}), sequence = values({1, 4, 2});
+  const tf::Tensor x = values({1, 3, 3, 2});
+  const tf::Tensor w = values({2, 2, 2, 1});
+  const tf::Tensor sequence = values({1, 4, 2});
   expect_error([&] { nn::conv2d(x, values({2, 2, 3, 1})); }, {"Conv2D", "2 channels", "[2, 2, 3, 1]"});
   expect_error([&] { nn::conv2d(x, w, {.dilations = 3}); }, {"4 by 4", "[1, 3, 3, 2]"});
   expect_error([&] { nn::conv2d(x, w, {.strides = int64_t{1} << 62}); }, {"strides"});
@@ -96,7 +104,8 @@ TEST_CASE("convolutions and pools refuse what they cannot do, and say why") {
 }
 
 TEST_CASE("the filter's gradient over a huge batch of empty images is zero at once") {
-  const tf::Tensor images = tf::zeros({int64_t{1} << 40, 0, 3, 2}), filter = tf::ones({1, 1, 2, 1});
+  const tf::Tensor images = tf::zeros({int64_t{1} << 40, 0, 3, 2});
+  const tf::Tensor filter = tf::ones({1, 1, 2, 1});
   const tf::Attrs attrs = {{"strides", {1, 1, 1, 1}}, {"padding", "SAME"}};
   const tf::Tensors inputs = {images, tf::constant({1, 1, 2, 1}), images};
   expect_close(tf::execute_op("DepthwiseConv2dNativeBackpropFilter", inputs, attrs)[0], tf::zeros_like(filter), 0);

@@ -1,6 +1,4 @@
 // Norms and statistics where the plain formula overflows, underflows or leaves a rounding residue.
-#include <limits>
-
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/autodiff/check_numerics.hpp"
@@ -11,26 +9,16 @@
 #include "tapeflow/nn/normalization.hpp"
 #include "tapeflow/statistics.hpp"
 #include "tapeflow/train/clip.hpp"
+#include "test/ops/table/numerics.hpp"
 #include "test/ops/table/rows.hpp"
-#include "test/support/eager_and_traced.hpp"
 
 namespace {
 
 using tf::Tensor;
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
-struct Scale {
-  tf::DType dtype;
-  double factor;
-};
-
-const std::vector<Scale> kScales = {
-    {tf::float32, 1e30}, {tf::float32, 1e-21}, {tf::float32, 1e-30}, {tf::float64, 1e300}, {tf::float64, 1e-300}};
-
-// `function` must scale with its argument, so that its gradient does not change.
+// Checks that function(c * x) = c * function(x) at extreme c, and so that the gradient there is the one at x.
 void expect_scales_with_its_argument(const UnaryFunction& function, const tf::Shape& shape) {
-  for (const auto& [dtype, factor] : kScales) {
+  for (const auto& [dtype, factor] : kExtremeScales) {
     CAPTURE(factor);
     const Tensor x = values(shape, -2, 2, dtype);
     const auto unscaled = [&, factor = factor](const Tensor& t) { return function(t) / factor; };
@@ -93,7 +81,8 @@ TEST_CASE("a second derivative that the slope of a norm at zero hides is NaN", "
                                   [](const Tensor& x) { return tf::exp(-tf::square(tf::norm(x - 1, {.ord = 3}))); },
                                   [](const Tensor& x) { return tf::square(tf::global_norm({x - 1})); },
                                   [](const Tensor& x) { return tf::square(tf::reduce_std(x)); }};
-  const Tensor x = tf::ones({2}), direction = tf::constant({1.0F, 2.0F});
+  const Tensor x = tf::ones({2});
+  const Tensor direction = tf::constant({1.0F, 2.0F});
   for (const UnaryFunction& loss : losses) {
     const UnaryFunction slope = [&](const Tensor& t) { return tf::jvp(loss, t, direction).second; };
     expect_eager_and_traced(tf::grad(loss), x, tf::zeros({2}));
@@ -107,8 +96,10 @@ TEST_CASE("a second derivative that the slope of a norm at zero hides is NaN", "
 
 TEST_CASE("norms of zero that hide nothing leave second derivatives finite", "[reduce]") {
   const auto lengths = [](const Tensor& x) { return tf::norm(x, {.axis = -1}); };
-  const Tensor padded = tf::constant({{3.0, 4.0}, {0.0, 0.0}}), direction = tf::constant({{1.0, 2.0}, {3.0, 5.0}});
-  const Tensor is_real = tf::constant({true, false}), weights = tf::cast(is_real, tf::float64);
+  const Tensor padded = tf::constant({{3.0, 4.0}, {0.0, 0.0}});
+  const Tensor direction = tf::constant({{1.0, 2.0}, {3.0, 5.0}});
+  const Tensor is_real = tf::constant({true, false});
+  const Tensor weights = tf::cast(is_real, tf::float64);
   const auto squares = [](const Tensor& x) { return tf::reduce_sum(tf::square(x), -1); };
   const auto differences = [](const Tensor& x) { return x - tf::expand_dims(x, 1); };
   // Each loss, and the same without a norm of zero.
@@ -127,7 +118,8 @@ TEST_CASE("norms of zero that hide nothing leave second derivatives finite", "[r
        [&](const Tensor& x) { return tf::square(x(1)); }}};
   int number = 0;
   for (const auto& [loss, plain] : cases) {
-    INFO("case " << number++);
+    INFO("case " << number);
+    ++number;
     const Tensor want = tf::hvp(plain, padded, direction);
     expect_eager_and_traced([&, &loss = loss](const Tensor& x) { return tf::hvp(loss, x, direction); }, padded, want);
     expect_close(tf::jvp(tf::grad(loss), padded, direction).second, want);
@@ -138,34 +130,6 @@ TEST_CASE("norms of zero that hide nothing leave second derivatives finite", "[r
     return tf::square(lengths(slopes) - 1);
   };
   expect_eager_and_traced(tf::grad(penalty), tf::constant(1.0), tf::constant(360.0));
-}
-
-TEST_CASE("clipping by norm works at every scale", "[clip]") {
-  for (const auto& [dtype, factor] : kScales) {
-    CAPTURE(factor);
-    const Tensor x = tf::cast(tf::constant({3.0, -4.0}), dtype);
-    const auto clip_to = [](double limit) {
-      return [=](const Tensor& t) { return tf::clip_by_global_norm({t, t * 0}, limit)[0].dense(); };
-    };
-    expect_values(clip_to(factor)(x * factor) / factor, {0.6, -0.8});
-    expect_values(tf::clip_by_norm(x * factor, 6 * factor) / factor, {3, -4});
-    expect_eager_and_traced(tf::grad(clip_to(factor)), x * factor, tf::grad(clip_to(1))(x));
-    if (factor > 1) expect_values(tf::clip_by_norm(x * factor, 1 / factor) * factor, {0.6, -0.8});
-  }
-}
-
-TEST_CASE("an infinite limit clips nothing", "[clip]") {
-  const Tensor x = tf::constant({3e300, kInfinity, -4.0});
-  const UnaryFunction forms[] = {
-      [](const Tensor& t) { return tf::clip_by_norm(t, kInfinity); },
-      [](const Tensor& t) { return tf::clip_by_norm(tf::Gradients{t}, kInfinity)[0].dense(); },
-      [](const Tensor& t) { return tf::clip_by_global_norm({t}, kInfinity)[0].dense(); }};
-  for (const UnaryFunction& clip : forms) {
-    expect_eager_and_traced(clip, x, x);
-    expect_eager_and_traced(tf::grad(clip), x, tf::ones_like(x));
-  }
-  expect_error([&] { return tf::clip_by_norm(x, kNan); }, {"clip_norm"});
-  expect_error([] { return tf::clip_by_norm(ints({1}), 1); }, {"clip_by_norm", "int32"});
 }
 
 TEST_CASE("logsumexp takes rows of minus infinity, at every order", "[reduce]") {
@@ -184,8 +148,10 @@ TEST_CASE("a constant column has no spread", "[reduce][nn]") {
   const Tensor levels = tf::cast(tf::constant({0.1, -1000000.7, 1e-20 / 3, 3e38}), dtype);
   for (const int count : {3, 7, 49, 1000, 100'003}) {
     CAPTURE(dtype, count);
-    const Tensor columns = tf::broadcast_to(levels, {count, 4}), rows = tf::transpose(columns);
-    const Tensor zeros = tf::zeros_like(levels), ones = tf::ones_like(levels);
+    const Tensor columns = tf::broadcast_to(levels, {count, 4});
+    const Tensor rows = tf::transpose(columns);
+    const Tensor zeros = tf::zeros_like(levels);
+    const Tensor ones = tf::ones_like(levels);
     expect_close(tf::reduce_mean(columns, 0) - levels, zeros, 0);
     expect_close(tf::reduce_mean(tf::stack({rows, rows, rows}), {0, 2}) - levels, zeros, 0);
     for (int row = 0; row < 4; ++row) expect_close(tf::reduce_mean(rows(row)), levels(row), 0);
@@ -218,17 +184,4 @@ TEST_CASE("a variance and its root do not overflow on the way", "[reduce]") {
   expect_values(variance(tf::cast(spike, tf::float64) * 3.2e154), {1.12e308});
   expect_values(variance(tf::zeros({0, 2})), {kNan, kNan});
   expect_values(tf::hessian(variance)(tf::ones({2})), {0.5, -0.5, -0.5, 0.5});
-}
-
-TEST_CASE("normalising huge values does not give zeros", "[nn]") {
-  const Tensor x = values({2, 5}, -2, 2, tf::float32), gain = values({5}, 1, 2, tf::float32);
-  const auto normalize = [&](const Tensor& t) { return tf::nn::layer_norm(t, gain, gain, {.epsilon = 0}); };
-  const auto slope = tf::grad(normalize);
-  for (const double factor : {1e25, 1e-25}) {
-    const auto scaled = [&](const Tensor& t) { return normalize(t * factor); };
-    expect_close(scaled(x), normalize(x));
-    expect_close(tf::grad(scaled)(x), slope(x), 1e-4);
-    expect_close(tf::jvp(scaled, x, x * x).second, tf::jvp(normalize, x, x * x).second, 1e-4);
-  }
-  CHECK(tf::reduce_all(tf::is_nan(tf::nn::fused_batch_norm(x * 1e25, gain, gain).y)).item<bool>());
 }

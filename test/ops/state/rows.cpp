@@ -1,6 +1,8 @@
-// Rows for the ops of variables, graphs and control flow, and the others that have effects.
+// Rows for the ops of lib/ops/state/: variables, random draws, printing and numerical checks. Also those of the few ops
+// that graphs and control flow define.
 #include "test/ops/table/rows.hpp"
 #include "tapeflow/arithmetic.hpp"
+#include "tapeflow/autodiff/custom_gradient.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/context.hpp"
 #include "tapeflow/graph/control_flow.hpp"
@@ -19,25 +21,29 @@ tf::Variable outside_any_trace(const Tensor& initial) {
   return tf::Variable(initial);
 }
 
+// Assigns its input to a new variable.
 Row variable_row(const std::string& op, Assignment assignment) {
-  return {op, {values({2, 3})}, {}, [=, initial = values({2, 3})](const Tensors& inputs) {
-            return Tensors{(outside_any_trace(initial).*assignment)(inputs[0])};
-          }};
+  const Tensor input = values({2, 3});
+  const Tensor initial = values({2, 3});
+  const auto assign = [=](const Tensors& in) { return Tensors{(outside_any_trace(initial).*assignment)(in[0])}; };
+  return {.op = op, .inputs = {input}, .call = assign};
 }
 
-/// For an op that exists only in a Graph: it runs in a Session of its own, whatever the mode.
+// For an op that exists only in a Graph: it runs in a Session of its own, whatever the mode.
 Row graph_row(const std::string& op, const std::function<Tensor(const Tensor& fed)>& build) {
-  return {op, {}, {}, [=, value = values({2, 3})](const Tensors&) {
-            const tf::Graph graph;
-            const auto building = graph.as_default();
-            const Tensor fed = tf::placeholder(tf::float64, {-1, 3});
-            return Tensors{tf::Session(graph).run(build(fed), {{fed, value}})};
-          }};
+  const auto run_in_session = [build, value = values({2, 3})](const Tensors&) {
+    const tf::Graph graph;
+    const auto building = graph.as_default();
+    const Tensor fed = tf::placeholder(tf::float64, {-1, 3});
+    return Tensors{tf::Session(graph).run(build(fed), {{fed, value}})};
+  };
+  return {.op = op, .inputs = {}, .call = run_in_session};
 }
 
+// Assigns to a new RefVariable.
 Row reference_row(const std::string& op, Assignment assignment) {
-  return graph_row(
-      op, [=, initial = values({2, 3})](const Tensor& fed) { return (tf::RefVariable(initial).*assignment)(fed); });
+  const Tensor initial = values({2, 3});
+  return graph_row(op, [=](const Tensor& fed) { return (tf::RefVariable(initial).*assignment)(fed); });
 }
 
 Tensors branch(const Tensors& in) {
@@ -46,32 +52,55 @@ Tensors branch(const Tensors& in) {
 }
 
 Tensors loop(const Tensors& in) {
-  return tf::while_loop([](const Tensors& now) { return now[0] < 3; },
-                        [&](const Tensors& now) {
-                          return Tensors{now[0] + 1, tf::tanh(now[1] * in[1])};
-                        },
-                        {integer(0), in[0]});
+  const auto goes_on = [](const Tensors& state) { return state[0] < 3; };
+  const auto body = [&](const Tensors& state) { return Tensors{state[0] + 1, tf::tanh(state[1] * in[1])}; };
+  return tf::while_loop(goes_on, body, {integer(0), in[0]});
 }
 
-const RowFamily kFamily([] {
+const RowFamily kVariables([] {
+  const auto read = [variable = tf::Variable(values({2}))](const Tensors& in) { return Tensors{in[0] * variable}; };
   return std::vector<Row>{
-      {"ReadVariableOp",
-       {values({2})},
-       {},
-       [variable = tf::Variable(values({2}))](const Tensors& in) { return Tensors{in[0] * variable}; }},
+      {.op = "ReadVariableOp", .inputs = {values({2})}, .call = read},
       variable_row("AssignVariableOp", &tf::Variable::assign),
       variable_row("AssignAddVariableOp", &tf::Variable::assign_add),
       variable_row("AssignSubVariableOp", &tf::Variable::assign_sub),
       reference_row("Assign", &tf::Variable::assign),
       reference_row("AssignAdd", &tf::Variable::assign_add),
       reference_row("AssignSub", &tf::Variable::assign_sub),
+  };
+});
+
+const RowFamily kDraws([] {
+  return std::vector<Row>{
+      {"NextRandomKey", {}},
+      {"DrawUniform", {ints({2, 3}), random_key()}},
+      {"DrawNormal", {ints({5}), random_key()}, {{"truncated", true}, {"dtype", tf::float64}}},
+      {"DrawIntegers", {ints({4}), random_key()}, {{"minval", -3}, {"maxval", 9}}},
+      {"DrawPermutation", {ints({6}), random_key()}},
+      {"DrawCategorical", {values({2, 3}), random_key()}, {{"num_samples", 4}}},
+  };
+});
+
+const RowFamily kDiagnostics([] {
+  return std::vector<Row>{
+      {"PrintLine", {values({2})}, {{"texts", std::vector<std::string>{"PrintLine's row prints ", ""}}}},
+      {"CheckNumerics", {values({3})}, {{"message", "x"}}},
+      {"CheckResults", {values({3}), values({2})}, {{"op", "Slice"}, {"num_inputs", 1}}},
+  };
+});
+
+const RowFamily kGraphsAndControlFlow([] {
+  const auto exponential = tf::custom_gradient([](const Tensors& x) {
+    const Tensor y = tf::exp(x[0]);
+    return std::pair(Tensors{y}, [y](const Tensors& dy) { return dy[0] * y; });
+  });
+  return std::vector<Row>{
       graph_row("Placeholder", [](const Tensor& fed) { return fed; }),
       {"NoOp", {}},
-      {"NextRandomKey", {}},
-      {"PrintLine", {values({2})}, {{"texts", std::vector<std::string>{"PrintLine's row prints ", ""}}}},
-      {"Call", {values({3}, 0.5, 2), values({3})}, {}, branch},
-      {"Call", {values({3}, -2, -0.5), values({3})}, {}, branch},
-      {"Call", {values({3}), values({3})}, {}, loop},
+      {.op = "Call", .inputs = {values({3}, 0.5, 2), values({3})}, .call = branch},
+      {.op = "Call", .inputs = {values({3}, -2, -0.5), values({3})}, .call = branch},
+      {.op = "Call", .inputs = {values({3}), values({3})}, .call = loop},
+      {.op = "CustomGradient", .inputs = {values({3})}, .call = exponential},
   };
 });
 

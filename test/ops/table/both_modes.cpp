@@ -12,7 +12,7 @@ namespace {
 
 bool agree(const tf::Tensor& a, const tf::Tensor& b) {
   if (a.dtype() != b.dtype() || a.shape() != b.shape()) return false;
-  if (!is_floating(a.dtype())) return a.to_vector<int64_t>() == b.to_vector<int64_t>();
+  if (is_integer(a.dtype()) || a.dtype() == tf::boolean) return a.to_vector<int64_t>() == b.to_vector<int64_t>();
   const auto close = [](double x, double y) {
     return x == y || (std::isnan(x) && std::isnan(y)) || std::abs(x - y) <= 1e-4 * std::fmax(1, std::abs(y));
   };
@@ -28,11 +28,11 @@ Code with_gradients(const Code& code) {
     tape.watch(inputs);
     tf::Tensors results = code(inputs);
     tf::Tensors targets = results;
-    std::erase_if(targets, [](const tf::Tensor& target) { return !is_floating(target.dtype()); });
+    std::erase_if(targets, [](const tf::Tensor& target) { return !is_differentiable(target.dtype()); });
     if (targets.empty()) return results;
-    for (const tf::Gradient& gradient : tape.gradient(targets, inputs, {targets, tf::Unconnected::zero})) {
-      results.push_back(gradient.dense());
-    }
+    const tf::Gradients gradients =
+        tape.gradient(targets, inputs, {.output_gradients = targets, .unconnected = tf::Unconnected::zero});
+    for (const tf::Gradient& gradient : gradients) results.push_back(gradient.dense());
     return results;
   };
 }

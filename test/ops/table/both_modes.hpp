@@ -1,4 +1,5 @@
-// Running code that may be refused, eagerly and traced. Faults are thrown, because it runs in a child process.
+// Comparing eager and traced runs of code that may throw a tf::Error. A mismatch throws too, because these checks run
+// in a child process, where Catch's macros cannot report.
 #pragma once
 
 #include <functional>
@@ -10,10 +11,10 @@ namespace tf = tapeflow;
 
 using Code = std::function<tf::Tensors(const tf::Tensors&)>;
 
-/// The results of `code` and then its gradients. Each result seeds its own, so that no further op is involved.
+/// The results of `code` and then its gradients. Each result is its own upstream gradient, so no loss adds other ops.
 Code with_gradients(const Code& code);
 
-/// What a run from a fixed random seed gave.
+/// The results of running code from a fixed random seed, or the message of the error that it threw.
 struct Outcome {
   Outcome(const Code& code, const tf::Tensors& inputs);
 
@@ -23,8 +24,8 @@ struct Outcome {
   std::string refusal;
 };
 
-/// Demands that both gave the same results, or that both were refused. `mode` is that of `other`.
+/// Demands that both gave the same results, or that both were refused. `mode` says how `other` was run.
 void demand_alike(const Outcome& eager, const Outcome& other, const std::string& mode);
 
-/// Whether both modes gave results, rather than both refusing.
+/// Demands that `code` behaves alike eagerly and traced. Returns whether it gave results, rather than being refused.
 bool check_both_modes(const Code& code, const tf::Tensors& inputs);

@@ -5,6 +5,7 @@
 #include <limits>
 #include <random>
 #include <sstream>
+#include <utility>
 
 #include "tapeflow/extend/registry.hpp"
 #include "tapeflow/identity.hpp"
@@ -23,7 +24,8 @@ class Mutator {
   explicit Mutator(uint64_t seed) : generator_(seed) {}
 
   Row mutate(Row row) {
-    // A trace checks the branch that is not taken, so control flow rightly refuses more there.
+    // A trace also checks the branch that is not taken, so it rightly refuses more than eager code does. Call is
+    // therefore always run by name, never through its row's code.
     if (row.op == "Call" || (row.call && one_in(4))) call_by_name(row);
     do {
       change_something(row);
@@ -39,7 +41,7 @@ class Mutator {
     return choices.begin()[below(choices.size())];
   }
 
-  // Nothing between small and huge, so that a result is either cheap or cannot be allocated.
+  // Numbers are small or huge and never in between, so that a result is either cheap or too large to allocate.
   int64_t number() {
     if (!one_in(3)) return pick<int64_t>({0, 0, 1, 1, 2, 3, 4, 8, 9, -1, -1, -2, -3, -9});
     return pick<int64_t>({INT32_MAX, INT32_MIN, 1LL << 32, (1LL << 32) + 1, 1LL << 44, 1LL << 62, -(1LL << 62),
@@ -50,6 +52,7 @@ class Mutator {
   int64_t huge_extent() { return pick<int64_t>({INT32_MAX, (1LL << 32) + 1, 1LL << 44}); }
   tf::DType dtype() { return pick({tf::float32, tf::float64, tf::int32, tf::int64, tf::uint8, tf::boolean}); }
 
+  // The list with `entry` inserted, with an entry removed, or, most often, with one replaced by `entry`.
   List changed(List list, int64_t entry) {
     const auto place = list.begin() + static_cast<int64_t>(below(std::max<size_t>(list.size(), 1)));
     if (list.empty() || one_in(6)) {
@@ -62,7 +65,7 @@ class Mutator {
     return list;
   }
 
-  /// The tensor's values, repeated to fill other extents. It stays as it is if they are too many.
+  /// The tensor's values, repeated to fill other extents. It stays as it is if that would be too large.
   static tf::Tensor resized(const tf::Tensor& tensor, const List& extents) {
     double product = 1;
     for (const int64_t extent : extents) product *= static_cast<double>(std::max<int64_t>(extent, 1));
@@ -84,8 +87,9 @@ class Mutator {
       return tf::cast(tf::constant(numbers, tensor.shape()), tensor.dtype());
     }
     List numbers = tensor.to_vector<int64_t>();
-    const int64_t odd = numbers[below(numbers.size())] = number();
-    return tf::cast(tf::constant(numbers, tensor.shape()), odd == static_cast<int>(odd) ? tensor.dtype() : tf::int64);
+    const int64_t odd = number();
+    numbers[below(numbers.size())] = odd;
+    return tf::cast(tf::constant(numbers, tensor.shape()), std::in_range<int32_t>(odd) ? tensor.dtype() : tf::int64);
   }
 
   tf::Attr attr_for(const tf::AttrDef& def, const tf::Attr& old) {
@@ -111,19 +115,21 @@ class Mutator {
     }
   }
 
+  // Edits an einsum equation, and replaces any other string.
   std::string text(std::string old) {
     if (old.find("->") == std::string::npos) return pick({"SAME", "VALID", "EXPLICIT", "NCHW", "IGNORE", ""});
     return old.replace(below(old.size()), below(2), pick({"i", "j", "k", "...", ".", ",", ""}));
   }
 
-  /// Gives what a row reaches through a variable or a graph to the op directly.
+  /// Drops the row's own code, so that its op is run by name, on made-up inputs and attributes.
   void call_by_name(Row& row) {
     const tf::Signature& signature = tf::find_op(row.op).signature();
     row.call = nullptr;
     row.inputs.clear();
     for (const tf::ArgDef& input : signature.inputs) {
-      row.inputs.push_back(
-          values(one_in(2) ? tf::Shape{3} : tf::Shape{}, 0, 2, input.type_attr.empty() ? input.dtype : tf::float64));
+      const tf::Shape shape = one_in(2) ? tf::Shape{3} : tf::Shape{};
+      const tf::DType type = input.type_attr.empty() ? input.dtype : tf::float64;
+      row.inputs.push_back(values(shape, 0, 2, type));
     }
     for (const tf::AttrDef& def : signature.attrs) {
       if (def.bound_by < 0 && !def.has_default) row.attrs[std::string(def.name)] = attr_for(def, {});
@@ -142,45 +148,71 @@ class Mutator {
     }
   }
 
-  /// Changes all inputs alike, so that those that had to agree still do.
+  enum class JointChange {
+    empty_and_huge,  // One extent becomes 0 and another huge.
+    resize,          // One extent changes.
+    resize_all,      // The same, in the inputs of other dtypes too.
+    add_axes,
+    cast,
+  };
+
+  /// Changes the inputs that have the dtype of `model` in the same way, so that those that had to agree still do.
   void change_together(tf::Tensors& inputs, const tf::Tensor& model) {
     const auto some_extent = [&] { return model.rank() == 0 ? 1 : model.shape()[below(model.rank())]; };
-    const int64_t from = some_extent(), other = some_extent(), to = extent(), huge = huge_extent();
-    const size_t way = below(5), axes = 1 + below(6);
+    const int64_t from = some_extent();
+    const int64_t other = some_extent();
+    const int64_t to = extent();
+    const int64_t huge = huge_extent();
+    using enum JointChange;
+    const JointChange change = pick({empty_and_huge, resize, resize_all, add_axes, cast});
+    const size_t new_axes = 1 + below(6);
     const tf::DType type = dtype();
+
     for (tf::Tensor& input : inputs) {
       if (!input.defined()) continue;
-      const bool alike = input.dtype() == model.dtype();
+      if (input.dtype() != model.dtype() && change != resize_all) continue;
       List extents = input.shape().to_vector();
       for (int64_t& extent : extents) {
-        if (way == 0 && alike) extent = extent == from ? 0 : extent == other ? huge : extent;
-        if (way == 1 || way == 2) extent = extent == from && (alike || way == 2) ? to : extent;
+        if (change == empty_and_huge && extent == from) {
+          extent = 0;
+        } else if (change == empty_and_huge && extent == other) {
+          extent = huge;
+        } else if ((change == resize || change == resize_all) && extent == from) {
+          extent = to;
+        }
       }
-      if (way == 3 && alike) extents.insert(extents.begin(), axes, std::min<int64_t>(to, 2));
+      if (change == add_axes) extents.insert(extents.begin(), new_axes, std::min<int64_t>(to, 2));
       if (extents != input.shape().to_vector()) input = resized(input, extents);
-      if (way == 4 && alike) input = tf::cast(input, type);
+      if (change == cast) input = tf::cast(input, type);
     }
   }
 
   void change_something(Row& row) {
-    if (row.inputs.empty() || one_in(4)) return change_attr(row);
+    if (row.inputs.empty() || one_in(4)) {
+      change_attr(row);
+      return;
+    }
     tf::Tensor& input = row.inputs[below(row.inputs.size())];
     if (!input.defined()) return;
-    const size_t way = below(40);
-    if (way < 15) {
+
+    // The width of each range is the weight of that change.
+    const size_t roll = below(40);
+    if (roll < 15) {
       change_together(row.inputs, tf::Tensor(input));
-    } else if (way < 28) {
+    } else if (roll < 28) {
       input = with_odd_value(input);
-    } else if (way < 33) {
+    } else if (roll < 33) {
       input = resized(input, changed(input.shape().to_vector(), extent()));
-    } else if (way < 36) {
+    } else if (roll < 36) {
       input = resized(input, changed(changed(input.shape().to_vector(), huge_extent()), 0));
-    } else if (way == 36) {
+    } else if (roll == 36) {
       input = tf::cast(input, dtype());
-    } else if (way == 37) {
+    } else if (roll == 37) {
       const tf::Tensor moved_away = std::move(input);
-    } else if (!row.call) {
-      way == 38 ? row.inputs.pop_back() : row.inputs.push_back(tf::identity(input));
+    } else if (roll == 38 && !row.call) {
+      row.inputs.pop_back();
+    } else if (roll == 39 && !row.call) {
+      row.inputs.push_back(tf::identity(input));
     }
   }
 

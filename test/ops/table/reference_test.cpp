@@ -44,6 +44,7 @@ tf::Tensors tensors_from_json(const Json& list) {
   return tensors;
 }
 
+// The gradients of the results that have a weight, which serves as their upstream gradient.
 tf::Tensors weighted_gradients(tf::GradientTape& tape, const tf::Tensors& results, const tf::Tensors& weights,
                                const tf::Tensors& inputs) {
   tf::Tensors targets;
@@ -60,6 +61,7 @@ tf::Tensors weighted_gradients(tf::GradientTape& tape, const tf::Tensors& result
   return gradients;
 }
 
+// One line of the reference data: a call, and what TensorFlow gave for it.
 struct Case {
   explicit Case(const Json& json) : op(json["op"]), inputs(tensors_from_json(json["inputs"])) {
     for (const auto& [name, value] : json["attrs"].items()) attrs[name] = attr_from_json(value);
@@ -92,7 +94,8 @@ struct Case {
 
   bool matches(const tf::Tensor& got, const tf::Tensor& want) const {
     if (got.dtype() != want.dtype() || got.shape() != want.shape()) return false;
-    if (!is_floating(want.dtype())) return got.to_vector<int64_t>() == want.to_vector<int64_t>();
+    const bool is_exact = is_integer(want.dtype()) || want.dtype() == tf::boolean;
+    if (is_exact) return got.to_vector<int64_t>() == want.to_vector<int64_t>();
     const auto close = [&](double a, double b) {
       return a == b || (std::isnan(a) && std::isnan(b)) ||
              (std::isfinite(b) && std::abs(a - b) <= atol + rtol * std::abs(b));
@@ -172,8 +175,11 @@ TEST_CASE("signatures, values, derivatives and refusals match TensorFlow's, eage
         const Case c(json);
         const auto check = [&](const char* mode, const auto& run) {
           INFO(mode);
-          if (json.contains("error")) return expect_error([&] { return run(c.inputs); }, {c.op.c_str()});
-          CHECK_NOTHROW(c.check(run(c.inputs)));
+          if (json.contains("error")) {
+            expect_error([&] { return run(c.inputs); }, {c.op.c_str()});
+          } else {
+            CHECK_NOTHROW(c.check(run(c.inputs)));
+          }
         };
         const auto eager = [&](const tf::Tensors& inputs) { return c.run(inputs); };
         check("eager", eager);

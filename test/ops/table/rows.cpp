@@ -24,13 +24,16 @@ tf::Tensors Row::run(const tf::Tensors& values) const {
 
 tf::Tensor values(const tf::Shape& shape, double low, double high, tf::DType dtype) {
   std::vector<double> numbers(shape.num_elements());
-  for (double& number : numbers) number = low + (high - low) * static_cast<double>(generator()()) / 4294967296.0;
+  // The standard distributions differ between libraries, so this scales the 32 random bits itself.
+  for (double& number : numbers) number = low + (high - low) * static_cast<double>(generator()()) / 0x1p32;
   return tf::cast(tf::constant(numbers, shape), dtype);
 }
 
 tf::Tensor ints(std::initializer_list<int> numbers) { return tf::constant(std::vector<int>(numbers)); }
 
 tf::Tensor integer(int number) { return tf::constant(number); }
+
+tf::Tensor random_key() { return tf::constant({7, 3}, tf::int64); }
 
 RowFamily::RowFamily(std::vector<Row> (*make_rows)()) { families().push_back(make_rows); }
 

@@ -1,4 +1,5 @@
-// The table of ops. Each row is one valid call, whose gradients are checked against finite differences.
+// The table of ops. Each row is one valid call, which the tests in this folder check against finite differences, in
+// every mode, and with random changes. The rows of an op in lib/ops/FAMILY/ go in test/ops/FAMILY/rows.cpp.
 #pragma once
 
 #include <functional>
@@ -13,11 +14,12 @@ namespace tf = tapeflow;
 
 struct Row {
   std::string op;
-  tf::Tensors inputs;  // Keep them small, and away from kinks: each floating element is moved in turn.
+  tf::Tensors inputs;  // Keep them small and away from kinks, since each floating element is perturbed in turn.
   tf::Attrs attrs = {};
-  /// For an op that cannot be run on any values of its inputs, or not by name: code that uses it.
+  /// Code that uses the op, for one that cannot be run by name, or that accepts only special inputs.
   std::function<tf::Tensors(const tf::Tensors&)> call = {};
 
+  /// Makes the call, with `values` in place of `inputs`.
   tf::Tensors run(const tf::Tensors& values) const;
 };
 
@@ -26,8 +28,10 @@ tf::Tensor values(const tf::Shape& shape, double low = -2, double high = 2, tf::
 /// An int32 vector, and an int32 scalar.
 tf::Tensor ints(std::initializer_list<int> numbers);
 tf::Tensor integer(int number);
+/// A fixed key for a random op.
+tf::Tensor random_key();
 
-/// A file adds its family's rows to the table by defining one of these at namespace scope.
+/// Defining one of these at namespace scope adds a group of rows to the table.
 struct RowFamily {
   explicit RowFamily(std::vector<Row> (*make_rows)());
 };

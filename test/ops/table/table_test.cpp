@@ -1,5 +1,5 @@
 // Every row of the table of ops, against finite differences and in every mode.
-// Run one op's with: test_ops "[table]" -c MatMul
+// To run the rows of one op: test_ops "[table]" -c MatMul
 #include <algorithm>
 #include <set>
 
@@ -18,11 +18,12 @@ namespace {
 
 using Objective = std::function<tf::Tensor(const tf::Tensors&)>;
 
-// Not linear in the tensors, so that second derivatives also pass through each rule's upstream gradient.
-tf::Tensor mix(const tf::Tensors& tensors) {
+// A loss that weights every element differently. It is not linear, so that second derivatives also pass through each
+// rule's upstream gradient.
+tf::Tensor scalar_loss(const tf::Tensors& tensors) {
   tf::Tensor total = tf::constant(0.0);
   for (const tf::Tensor& tensor : tensors) {
-    if (!is_floating(tensor.dtype())) continue;
+    if (!is_differentiable(tensor.dtype())) continue;
     std::vector<double> weights(tensor.size());
     for (size_t i = 0; i < weights.size(); ++i) weights[i] = std::sin(1.0 + 2.3 * static_cast<double>(i));
     const tf::Tensor wide = tf::cast(tensor, tf::float64);
@@ -37,6 +38,7 @@ tf::Tensor gradient_of(const Objective& objective, const tf::Tensors& inputs, si
   return tape.gradient(objective(inputs), inputs[watched], {.unconnected = tf::Unconnected::zero});
 }
 
+// The gradient for the input `moved`, by central differences.
 std::vector<double> differences_of(const Objective& objective, tf::Tensors inputs, size_t moved, double step) {
   const tf::Tensor start = inputs[moved];
   std::vector<double> slopes;
@@ -58,48 +60,59 @@ bool has_float32(const tf::Tensors& tensors) {
 
 void check_derivatives(const Row& row) {
   const bool coarse = has_float32(row.inputs) || has_float32(row.run(row.inputs));
+  const double step = coarse ? 4e-3 : 1e-6;
+  const double tolerance = coarse ? 1e-2 : 1e-6;
   const auto check = [&](const Objective& objective, size_t input) {
     const tf::Tensor gradient = gradient_of(objective, row.inputs, input);
     CHECK(gradient.shape() == row.inputs[input].shape());
-    expect_values(gradient, differences_of(objective, row.inputs, input, coarse ? 4e-3 : 1e-6), coarse ? 1e-2 : 1e-6);
+    expect_values(gradient, differences_of(objective, row.inputs, input, step), tolerance);
   };
-  const Objective first = [&](const tf::Tensors& inputs) { return mix(row.run(inputs)); };
+
+  const Objective first = [&](const tf::Tensors& inputs) { return scalar_loss(row.run(inputs)); };
   for (size_t i = 0; i < row.inputs.size(); ++i) {
-    if (!is_floating(row.inputs[i].dtype())) continue;
+    if (!is_differentiable(row.inputs[i].dtype())) continue;
     INFO("the gradient for input " << i);
     check(first, i);
-    const Objective second = [&](const tf::Tensors& inputs) { return mix({gradient_of(first, inputs, i)}); };
+    const Objective second = [&](const tf::Tensors& inputs) { return scalar_loss({gradient_of(first, inputs, i)}); };
     for (size_t j = 0; j < row.inputs.size(); ++j) {
       INFO("differentiated again by input " << j);
-      if (is_floating(row.inputs[j].dtype())) check(second, j);
+      if (is_differentiable(row.inputs[j].dtype())) check(second, j);
     }
   }
 }
 
+void check_unconnected(const Row& row) {
+  tf::GradientTape tape;
+  tape.watch(row.inputs);
+  for (const tf::Gradient& gradient : tape.gradient(row.run(row.inputs), row.inputs)) CHECK(!gradient.connected());
+}
+
 using Code = std::function<tf::Tensors(const tf::Tensors&)>;
 
-// Not linear either, and it needs no extents, which a graph may not know.
+// A nonlinear loss on each tensor. Unlike `scalar_loss` it needs no extents, which a graph may not know.
 tf::Tensors losses_of(const tf::Tensors& tensors) {
   tf::Tensors losses;
   for (const tf::Tensor& tensor : tensors) {
-    if (is_floating(tensor.dtype())) losses.push_back(tf::reduce_sum(tensor * (1 + 0.25 * tensor)));
+    if (is_differentiable(tensor.dtype())) losses.push_back(tf::reduce_sum(tensor * (1 + 0.25 * tensor)));
   }
   return losses;
 }
 
-/// The results of `code`, and then the gradients of a loss on them all: by a tape, or else by `tf::gradients`.
-Code with_gradients(const Code& code, bool by_tape = true) {
+// Whether gradients come from a GradientTape or from `tf::gradients`.
+enum class Method { tape, graph };
+
+/// The results of `code`, and then the gradients of a loss on them all.
+Code with_gradients(const Code& code, Method method = Method::tape) {
   return [=](const tf::Tensors& inputs) {
     tf::GradientTape tape;
     tape.watch(inputs);
     tf::Tensors results = code(inputs);
     const tf::Tensors losses = losses_of(results);
     if (losses.empty()) return results;
-    for (const tf::Gradient& gradient : by_tape
-                                            ? tape.gradient(losses, inputs, {.unconnected = tf::Unconnected::zero})
-                                            : tf::gradients(losses, inputs, {.unconnected = tf::Unconnected::zero})) {
-      results.push_back(gradient.dense());
-    }
+    const tf::Gradients gradients = method == Method::tape
+                                        ? tape.gradient(losses, inputs, {.unconnected = tf::Unconnected::zero})
+                                        : tf::gradients(losses, inputs, {.unconnected = tf::Unconnected::zero});
+    for (const tf::Gradient& gradient : gradients) results.push_back(gradient.dense());
     return results;
   };
 }
@@ -113,12 +126,14 @@ tf::Tensors run_in_session(const Code& code, const tf::Tensors& inputs, Unknown 
   tf::Tensors nodes = inputs;
   tf::Feeds feeds;
   for (tf::Tensor& input : nodes) {
-    if (!is_floating(input.dtype())) continue;
+    if (!is_differentiable(input.dtype())) continue;
     tf::Shape shape = input.shape();
     for (int axis = 0; axis < shape.rank(); ++axis) {
       if (unknown == Unknown::all_extents || (unknown == Unknown::first_extents && axis == 0)) shape.set(axis, -1);
     }
-    input = feeds.emplace_back(tf::placeholder(input.dtype(), shape), input).first;
+    const tf::Tensor placeholder = tf::placeholder(input.dtype(), shape);
+    feeds.emplace_back(placeholder, input);
+    input = placeholder;
   }
   tf::Tensors fetches;
   const tf::Operation effects = tf::group_effects([&] { fetches = code(nodes); });
@@ -145,7 +160,7 @@ void check_modes(const Row& row) {
   check("traced, under tapes", with_gradients(with_gradients(tf::function(op))));
   const auto in_session = [&](Unknown unknown) {
     return [&, unknown](const tf::Tensors& inputs) {
-      return run_in_session(with_gradients(with_gradients(op, false), false), inputs, unknown);
+      return run_in_session(with_gradients(with_gradients(op, Method::graph), Method::graph), inputs, unknown);
     };
   };
   check("in a Session", in_session(Unknown::nothing));
@@ -163,8 +178,9 @@ void for_each_row(const std::function<void(const Row&)>& check) {
       int number = 0;
       for (const Row& row : all_rows()) {
         if (row.op != op) continue;
-        INFO("row " << number++ << " of " << op);
+        INFO("row " << number << " of " << op);
         check(row);
+        ++number;
       }
     }
   }
@@ -174,10 +190,11 @@ void for_each_row(const std::function<void(const Row&)>& check) {
 
 TEST_CASE("gradients match finite differences to second order, with each input watched alone", "[table]") {
   for_each_row([](const Row& row) {
-    if (tf::find_op(row.op).has_gradient()) return check_derivatives(row);
-    tf::GradientTape tape;
-    tape.watch(row.inputs);
-    for (const tf::Gradient& gradient : tape.gradient(row.run(row.inputs), row.inputs)) CHECK(!gradient.connected());
+    if (tf::find_op(row.op).has_gradient()) {
+      check_derivatives(row);
+    } else {
+      check_unconnected(row);
+    }
   });
 }
 

@@ -38,8 +38,8 @@ namespace nn = tf::nn;
 using tf::Tensor;
 using List = std::vector<int64_t>;
 
-/// The arguments of one call: mostly ones that suit each other, and now and then an odd one. A seed always gives the
-/// same, but each tensor is replaced by its stand-in, if there is one.
+/// Makes the arguments of one call: mostly ones that suit each other, and now and then an odd one. A seed always gives
+/// the same arguments. If `stand_ins` are given, such as a trace's inputs, they replace the tensors in order.
 class Arguments {
  public:
   Arguments(uint64_t seed, tf::Tensors stand_ins) : generator_(seed), stand_ins_(std::move(stand_ins)) {}
@@ -66,7 +66,7 @@ class Arguments {
   tf::Padding padding() { return pick({tf::Padding::valid, tf::Padding::same, tf::Padding::exactly(count(), 1)}); }
   std::optional<int64_t> optional(int64_t number) { return flag() ? std::optional(number) : std::nullopt; }
 
-  tf::Tensors made;
+  tf::Tensors made;  // Every tensor so far, before it was replaced by a stand-in.
 
  private:
   size_t below(size_t count) { return generator_() % count; }
@@ -76,10 +76,10 @@ class Arguments {
     return choices.begin()[below(choices.size())];
   }
 
-  // A result must be cheap or impossible.
+  // Numbers are small or huge, so that a result is either cheap or too large to allocate.
   int64_t huge() { return pick<int64_t>({INT32_MAX, (1LL << 32) + 1, 1LL << 44}); }
   int64_t odd_number() { return pick<int64_t>({0, 0, -1, 8, 9, -9, huge(), 1LL << 62, INT64_MAX, INT64_MIN}); }
-  int64_t extent() { return sparse_ ? pick<int64_t>({0, 1, 2, huge()}) : pick<int64_t>({1, 2, 3, 3, 4}); }
+  int64_t extent() { return extreme_extents_ ? pick<int64_t>({0, 1, 2, huge()}) : pick<int64_t>({1, 2, 3, 3, 4}); }
 
   List draw_batch() {
     List batch(pick<size_t>({0, 0, 0, 1, 1, 2, 5, 6}));
@@ -92,8 +92,11 @@ class Arguments {
     for (const char axis : axes) {
       if (axis == '.') {
         extents.insert(extents.end(), batch_.begin(), batch_.end());
+      } else if (std::isdigit(axis) != 0) {
+        extents.push_back(axis - '0');
       } else {
-        extents.push_back(std::isdigit(axis) != 0 ? axis - '0' : named_.try_emplace(axis, extent()).first->second);
+        named_.try_emplace(axis, extent());
+        extents.push_back(named_.at(axis));
       }
     }
     if (odd()) extents.resize(below(tf::Shape::kMaxRank + 1), 1);
@@ -122,17 +125,17 @@ class Arguments {
   }
 
   Tensor hand_out(Tensor tensor) {
-    if (odd() && odd()) return {};  // A handle that was moved from is just such a one.
+    if (odd() && odd()) return {};  // An empty handle, like one that was moved from.
     made.push_back(std::move(tensor));
     return made.size() <= stand_ins_.size() ? stand_ins_[made.size() - 1] : made.back();
   }
 
   std::mt19937_64 generator_;
   tf::Tensors stand_ins_;
-  bool sparse_ = below(4) == 0;
+  bool extreme_extents_ = below(4) == 0;  // Whether extents may be 0 or huge.
   tf::DType dtype_ = below(5) == 0 ? dtype() : tf::float64;
   List batch_ = draw_batch();
-  std::map<char, int64_t> named_;
+  std::map<char, int64_t> named_;  // The extent of each letter so far.
 };
 
 using A = Arguments&;
@@ -255,7 +258,7 @@ Code with_unknown_extents(const Code& code) {
 
 bool ran_out_of_memory(const Outcome& outcome) { return outcome.refusal.find("out of memory") != std::string::npos; }
 
-/// Whether the call was accepted.
+/// Demands that all modes agree, and returns whether the call was accepted.
 bool check_all_modes(const Code& code, const tf::Tensors& inputs) {
   const Outcome eager(code, inputs);
   if (ran_out_of_memory(eager)) return false;  // A plan may do without the tensor that was too large.

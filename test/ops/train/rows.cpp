@@ -1,4 +1,5 @@
-// Rows for the ops of an optimizer's step, which take variables and so are reached through an optimizer.
+// Rows for the ops of lib/ops/train/: clipping, replicas and updates. The update ops take variables, so their rows
+// reach them through an optimizer.
 #include "test/ops/table/rows.hpp"
 #include "tapeflow/context.hpp"
 #include "tapeflow/train/optimizers.hpp"
@@ -18,7 +19,7 @@ Row step_row(const std::string& op, const Options& options, const tf::Tensors& g
     optimizer.apply_gradients({step}, {variable});
     return tf::Tensors{variable.value()};
   };
-  return {op, gradient, {}, take_step};
+  return {.op = op, .inputs = gradient, .call = take_step};
 }
 
 tf::Tensors assign_rows(const tf::Tensors& inputs) {
@@ -30,14 +31,21 @@ tf::Tensors assign_rows(const tf::Tensors& inputs) {
   return {variable.value()};
 }
 
-const RowFamily kFamily([] {
+const RowFamily kClipping([] {
+  return std::vector<Row>{
+      {"GlobalNorm", {values({2, 3}), values({2})}},
+      {"ClipToNorm", {values({2, 3}), tf::constant(3.0)}, {{"limit", 2.0}}},
+      {"ClipToNorm", {values({3}), tf::constant(1.0)}, {{"limit", 2.0}}},
+  };
+});
+
+const RowFamily kUpdates([] {
   using namespace tf::train;
   const tf::Tensors dense{values({3, 2})};
   const tf::Tensors sparse{values({3, 2}), ints({2, 0, 2})};
   std::vector<Row> rows{
       {"ReplicaSum", dense},
-      {"SumOfSquares", {values({5, 4})}},
-      {"AssignRows", sparse, {}, assign_rows},
+      {.op = "AssignRows", .inputs = sparse, .call = assign_rows},
       step_row<GradientDescent>("BeginStep", GradientDescentOptions{warm_up(4, 0.5)}, dense),
       step_row<GradientDescent>("CheckRowIndices", GradientDescentOptions{}, sparse),
       step_row<Adam>("AdvanceAdamPowers", AdamOptions{}, dense),

@@ -1,0 +1,94 @@
+// Rows for the ops of lib/ops/nn/: convolutions, pools, softmax, losses, normalisation and attention.
+#include "test/ops/table/rows.hpp"
+
+namespace {
+
+using List = std::vector<int64_t>;
+
+const RowFamily kConvolutionsAndPools([] {
+  // With a 2 by 2 window, both sets of attributes take [1, 4, 3, channels] to [1, 2, 3, channels].
+  const tf::Attrs same = {{"strides", List{1, 2, 1, 1}}, {"padding", "SAME"}};
+  const tf::Attrs dilated = {{"strides", List{1, 1, 1, 1}},
+                             {"padding", "EXPLICIT"},
+                             {"explicit_paddings", List{0, 0, 0, 0, 1, 0, 0, 0}},
+                             {"dilations", List{1, 2, 1, 1}}};
+  tf::Attrs pool = same;
+  pool["ksize"] = List{1, 2, 2, 1};
+  tf::Attrs rectified = same;
+  rectified["relu"] = true;
+
+  const tf::Tensor images = values({1, 4, 3, 2});
+  const tf::Tensor filter = values({2, 2, 2, 2});
+  const tf::Tensor outputs = values({1, 2, 3, 2});
+  const tf::Tensor depthwise_outputs = values({1, 2, 3, 4});
+  const tf::Tensor image_sizes = ints({1, 4, 3, 2});
+  const tf::Tensor filter_sizes = ints({2, 2, 2, 2});
+  return std::vector<Row>{
+      {"Conv2D", {images, filter}, same},
+      {"Conv2D", {values({1, 4, 3, 4}), values({2, 2, 4, 1})}, dilated},
+      {"Conv2DBackpropInput", {image_sizes, filter, outputs}, same},
+      {"Conv2DBackpropInput", {ints({4, 3}), filter, outputs}, dilated},
+      {"Conv2DBackpropFilter", {images, filter_sizes, outputs}, same},
+      {"FusedConv2D", {images, filter, values({2})}, rectified},
+      {"DepthwiseConv2dNative", {images, filter}, same},
+      {"DepthwiseConv2dNativeBackpropInput", {image_sizes, filter, depthwise_outputs}, dilated},
+      {"DepthwiseConv2dNativeBackpropFilter", {images, filter_sizes, depthwise_outputs}, same},
+      {"MaxPool", {images}, pool},
+      {"MaxPoolGrad", {images, outputs, values({1, 2, 3, 2})}, pool},
+      {"MaxPoolGradGrad", {images, outputs, values({1, 4, 3, 2})}, pool},
+      {"AvgPool", {images}, pool},
+      {"AvgPoolGrad", {image_sizes, outputs}, pool},
+  };
+});
+
+const RowFamily kSimpleLayers([] {
+  return std::vector<Row>{
+      {"BiasAdd", {values({2, 3}), values({3})}},
+      {"BiasAdd", {values({1, 2, 3}), values({2})}, {{"data_format", "NCHW"}}},
+      {"Dropout", {values({2, 4}), random_key()}, {{"rate", 0.4}}},
+      {"L2Loss", {values({2, 3})}},
+  };
+});
+
+const RowFamily kSoftmaxes([] {
+  return std::vector<Row>{
+      {"Softmax", {values({2, 3})}},
+      {"LogSoftmax", {values({2, 1, 3})}},
+      {"SoftmaxGrad", {values({2, 3}), values({2, 3})}},
+      {"SoftmaxCrossEntropyWithLogits", {values({2, 3}), values({2, 3}, 0, 1)}},
+      {"SparseSoftmaxCrossEntropyWithLogits", {values({2, 3}), ints({2, 0})}},
+      {"SparseSoftmaxCrossEntropyWithLogits", {values({3}), integer(1)}},
+  };
+});
+
+// x, a scale, a third input (the offset, or dy for the gradient op), a mean and a variance.
+tf::Tensors batch_norm_inputs(const tf::Shape& x, const tf::Shape& third = {2}, tf::DType dtype = tf::float64) {
+  return {values(x, -2, 2, dtype), values({2}, -1, 1, dtype), values(third, -1, 1, dtype), values({2}, -1, 1, dtype),
+          values({2}, 1, 2, dtype)};
+}
+
+const RowFamily kNormalizations([] {
+  return std::vector<Row>{
+      {"LayerNorm", {values({2, 3}), values({3}), values({3})}, {{"epsilon", 0.1}}},
+      {"LayerNormGrad", {values({2, 1, 3}), values({3}), values({2, 1, 3})}, {{"epsilon", 0.1}}},
+      {"FusedBatchNormV3", batch_norm_inputs({2, 1, 2, 2}, {2}, tf::float32), {{"epsilon", 0.1}}},
+      {"BatchNorm", batch_norm_inputs({3, 2}), {{"epsilon", 0.1}, {"exponential_avg_factor", 0.25}}},
+      {"BatchNorm", batch_norm_inputs({1, 2, 3}), {{"epsilon", 0.1}, {"data_format", "NCHW"}}},
+      {"BatchNorm", batch_norm_inputs({3, 2}), {{"epsilon", 0.1}, {"is_training", false}}},
+      {"BatchNormGrad", batch_norm_inputs({3, 2}, {3, 2}), {{"epsilon", 0.1}}},
+      {"BatchNormGrad", batch_norm_inputs({3, 2}, {3, 2}), {{"epsilon", 0.1}, {"is_training", false}}},
+  };
+});
+
+const RowFamily kAttention([] {
+  const tf::Tensor no_mask = tf::constant(true);
+  const tf::Tensor mask = tf::constant({{false, false, false}, {true, false, true}});  // The first query sees nothing.
+  return std::vector<Row>{
+      {"Attention", {values({2, 3, 2}), values({2, 3, 2}), values({2, 3, 1}), no_mask}, {{"causal", true}}},
+      {"Attention", {values({2, 2}), values({3, 2}), values({3, 2}), mask}, {{"scale", 0.4}}},
+      {"Attention", {values({2, 2}), values({4, 2}), values({4, 1}), no_mask, integer(1)}, {{"causal", true}}},
+      {"AttentionGrad", {values({2, 2}), values({3, 2}), values({3, 1}), mask, values({2, 1})}},
+  };
+});
+
+}  // namespace
