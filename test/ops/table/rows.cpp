@@ -3,6 +3,7 @@
 #include <random>
 
 #include "tapeflow/extend/registry.hpp"
+#include "test/support/catch.hpp"
 
 namespace {
 
@@ -11,8 +12,17 @@ std::vector<std::vector<Row> (*)()>& families() {
   return list;
 }
 
+constexpr unsigned kSeed = 1;
+
+// It restarts in each test case, so that a test gets the same values whichever tests ran before it.
 std::mt19937& generator() {
   static std::mt19937 instance;
+  static std::string seeded_for;
+  const std::string test_case = Catch::getResultCapture().getCurrentTestName();
+  if (test_case != seeded_for) {
+    instance.seed(kSeed);
+    seeded_for = test_case;
+  }
   return instance;
 }
 
@@ -25,7 +35,8 @@ tf::Tensors Row::run(const tf::Tensors& values) const {
 tf::Tensor values(const tf::Shape& shape, double low, double high, tf::DType dtype) {
   std::vector<double> numbers(shape.num_elements());
   // The standard distributions differ between libraries, so this scales the 32 random bits itself.
-  for (double& number : numbers) number = low + (high - low) * static_cast<double>(generator()()) / 0x1p32;
+  std::mt19937& random_bits = generator();
+  for (double& number : numbers) number = low + (high - low) * static_cast<double>(random_bits()) / 0x1p32;
   return tf::cast(tf::constant(numbers, shape), dtype);
 }
 
@@ -39,11 +50,13 @@ RowFamily::RowFamily(std::vector<Row> (*make_rows)()) { families().push_back(mak
 
 const std::vector<Row>& all_rows() {
   static const std::vector<Row> rows = [] {
+    const std::mt19937 callers_state = generator();
     std::vector<Row> made;
     for (const auto make_rows : families()) {
-      generator().seed(1);  // A family's values do not depend on the others.
+      generator().seed(kSeed);  // A family's values do not depend on the others.
       for (Row& row : make_rows()) made.push_back(std::move(row));
     }
+    generator() = callers_state;
     return made;
   }();
   return rows;

@@ -23,7 +23,7 @@ struct Row {
   tf::Tensors run(const tf::Tensors& values) const;
 };
 
-/// Seeded values between `low` and `high`.
+/// Random values between `low` and `high`. Each test case, and each group of rows, starts from the same seed.
 tf::Tensor values(const tf::Shape& shape, double low = -2, double high = 2, tf::DType dtype = tf::float64);
 /// An int32 vector, and an int32 scalar.
 tf::Tensor ints(std::initializer_list<int> numbers);
