@@ -1,6 +1,4 @@
 // The derivatives of eigh and svd at repeated values: the true ones, or NaN.
-#include <random>
-
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/autodiff/check_numerics.hpp"
@@ -11,6 +9,7 @@
 #include "tapeflow/linalg.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/statistics.hpp"
+#include "test/ops/table/rows.hpp"
 #include "test/support/eager_and_traced.hpp"
 
 namespace {
@@ -18,26 +17,11 @@ namespace {
 namespace la = tf::linalg;
 using tf::Tensor;
 
-// Some draws have values so close together that they miss the tolerances here. So these tests do not share the op
-// table's generator, whose state depends on which tests ran before, and each starts its own afresh.
-std::mt19937 generator;
-
-struct FreshDraws {
-  FreshDraws() { generator.seed(); }
-};
-
-Tensor random_values(const tf::Shape& shape, double low = -2, double high = 2, tf::DType dtype = tf::float64) {
-  constexpr double kRange = 0x1p32;
-  std::vector<double> numbers(shape.num_elements());
-  for (double& number : numbers) number = low + (high - low) * static_cast<double>(generator()) / kRange;
-  return tf::cast(tf::constant(numbers, shape), dtype);
-}
-
 Tensor times_transposed(const Tensor& a, const Tensor& b) { return tf::matmul(a, b, {.transpose_b = true}); }
 
 Tensor symmetric(const Tensor& a) { return 0.5 * (a + tf::transpose(a)); }
 
-Tensor orthonormal(int64_t rows, int64_t columns) { return la::qr(random_values({rows, columns})).q; }
+Tensor orthonormal(int64_t rows, int64_t columns) { return la::qr(values({rows, columns})).q; }
 
 // Random matrices with the given singular values or eigenvalues, up to rounding.
 Tensor with_singular_values(const std::vector<double>& s, int64_t rows, int64_t columns) {
@@ -106,15 +90,15 @@ void expect_single_precision_gradient(const UnaryFunction& loss, const Tensor& a
 
 }  // namespace
 
-TEST_CASE_METHOD(FreshDraws, "the polar factor has its true derivative at repeated singular values", "[linalg]") {
+TEST_CASE("the polar factor has its true derivative at repeated singular values", "[linalg]") {
   for (const auto& [rows, columns] : {std::pair{3, 3}, {5, 3}, {3, 4}}) {
     for (const double gap : {0.0, 1e-15, 1e-13, 1e-10, 1e-7, 1e-4}) {
       CAPTURE(rows, columns, gap);
       for (const Tensor& a : {with_singular_values({1 + gap, 1, 1 - gap}, rows, columns),
                               with_singular_values({2, 1 + gap, 1}, rows, columns)}) {
-        const UnaryFunction loss = weighted(polar_factor, random_values(a.shape()));
+        const UnaryFunction loss = weighted(polar_factor, values(a.shape()));
         const Tensor want = gradient_by_differences(loss, a);
-        const Tensor direction = random_values(a.shape());
+        const Tensor direction = values(a.shape());
         expect_eager_and_traced(tf::grad(loss), a, want, 1e-6);
         expect_close(tf::grad(loss)(a * 1e-200) * 1e-200, want, 1e-6);
         expect_close(tf::grad(loss)(a * 1e200) * 1e200, want, 1e-6);
@@ -123,41 +107,41 @@ TEST_CASE_METHOD(FreshDraws, "the polar factor has its true derivative at repeat
     }
   }
   const auto checking = tf::check_numerics();
-  expect_true_gradient(weighted(polar_factor, random_values({3, 3})), tf::eye(3, tf::float64));
+  expect_true_gradient(weighted(polar_factor, values({3, 3})), tf::eye(3, tf::float64));
 }
 
-TEST_CASE_METHOD(FreshDraws, "rounding is not mistaken for a loss that depends on the basis", "[linalg]") {
+TEST_CASE("rounding is not mistaken for a loss that depends on the basis", "[linalg]") {
   for (const tf::DType dtype : {tf::float32, tf::float64}) {
     for (const auto& [count, size] : {std::pair{2000, 2}, {2000, 3}, {200, 8}, {4, 64}}) {
       CAPTURE(dtype, size);
-      const Tensor rotations = la::qr(random_values({count, size, size}, -1, 1, dtype)).q;
-      const Tensor weights = random_values({count, size, size}, -1, 1, dtype);
+      const Tensor rotations = la::qr(values({count, size, size}, -1, 1, dtype)).q;
+      const Tensor weights = values({count, size, size}, -1, 1, dtype);
       const Tensor want = 0.5 * (weights - tf::matmul(times_transposed(rotations, weights), rotations));
       expect_close(tf::grad(weighted(polar_factor, weights))(rotations), want, dtype == tf::float32 ? 1e-4 : 1e-12);
     }
   }
 }
 
-TEST_CASE_METHOD(FreshDraws, "other losses that the factors determine have their true gradient", "[linalg]") {
+TEST_CASE("other losses that the factors determine have their true gradient", "[linalg]") {
   const auto nearest_rotation = [](const Tensor& a) {
     const auto [s, u, v] = la::svd(a);
     const Tensor last = tf::cast(tf::one_hot(tf::constant(2), 3), a.dtype());
     return times_transposed(u * (1 + last * (la::det(times_transposed(u, v)) - 1)), v);
   };
-  expect_true_gradient(weighted(nearest_rotation, random_values({3, 3})), with_singular_values({1, 1, 0}, 3, 3));
-  expect_true_gradient(weighted(reconstruction, random_values({3, 3})), with_singular_values({2, 1, 0}, 3, 3));
+  expect_true_gradient(weighted(nearest_rotation, values({3, 3})), with_singular_values({1, 1, 0}, 3, 3));
+  expect_true_gradient(weighted(reconstruction, values({3, 3})), with_singular_values({2, 1, 0}, 3, 3));
 
   const auto polar_and_scale = [](const Tensor& a) {
     const auto [s, u, v] = la::svd(a);
     return times_transposed(u, v) * tf::reduce_sum(s);
   };
-  expect_true_gradient(weighted(polar_and_scale, random_values({3, 3})), tf::eye(3, tf::float64));
+  expect_true_gradient(weighted(polar_and_scale, values({3, 3})), tf::eye(3, tf::float64));
 
   const auto projector = [](const Tensor& a) {
     const Tensor lowest = la::eigh(symmetric(a)).v(tf::all, tf::Slice{0, 2});
     return times_transposed(lowest, lowest);
   };
-  expect_true_gradient(weighted(projector, random_values({4, 4})), with_eigenvalues({1, 1, 3, 3}));
+  expect_true_gradient(weighted(projector, values({4, 4})), with_eigenvalues({1, 1, 3, 3}));
 
   const auto squared_values = [](const Tensor& a) { return tf::reduce_sum(tf::square(la::svdvals(a))); };
   expect_true_gradient(squared_values, with_singular_values({2, 0, 0}, 4, 3));
@@ -167,7 +151,7 @@ TEST_CASE_METHOD(FreshDraws, "other losses that the factors determine have their
   expect_true_gradient(log_determinant, with_eigenvalues({1, 1, 5, 5}));
 }
 
-TEST_CASE_METHOD(FreshDraws, "repeated values that the loss does not touch are no obstacle", "[linalg]") {
+TEST_CASE("repeated values that the loss does not touch are no obstacle", "[linalg]") {
   const auto rank_one = [](const Tensor& a) {
     const auto [s, u, v] = la::svd(a);
     const tf::Slice first{0, 1};
@@ -183,15 +167,15 @@ TEST_CASE_METHOD(FreshDraws, "repeated values that the loss does not touch are n
                                                     {top_eigenpair, with_eigenvalues({1, 1, 3})},
                                                     {top_eigenpair, la::diag(tf::constant({0.0, 0.0, 3.0}))}};
   for (const auto& [function, a] : cases) {
-    const UnaryFunction loss = weighted(function, random_values(a.shape()));
-    const Tensor direction = random_values(a.shape());
+    const UnaryFunction loss = weighted(function, values(a.shape()));
+    const Tensor direction = values(a.shape());
     expect_true_gradient(loss, a);
     expect_close(tf::jvp(function, a, direction).second, central_difference(function, a, direction), 1e-6);
     expect_right_or_nan(tf::hvp(loss, a, direction), central_difference(tf::grad(loss), a, direction, 1e-3));
   }
 }
 
-TEST_CASE_METHOD(FreshDraws, "gradients that the factors determine have true derivatives of their own", "[linalg]") {
+TEST_CASE("gradients that the factors determine have true derivatives of their own", "[linalg]") {
   const auto top_projector = [](const Tensor& a) {
     const Tensor top = la::eigh(symmetric(a)).v(tf::all, tf::Slice{2});
     return times_transposed(top, top);
@@ -207,15 +191,15 @@ TEST_CASE_METHOD(FreshDraws, "gradients that the factors determine have true der
   for (const auto& [function, a] : cases) {
     INFO("case " << number);
     ++number;
-    const Tensor direction = random_values(a.shape());
-    const UnaryFunction loss = weighted(function, random_values(function(a).shape()));
+    const Tensor direction = values(a.shape());
+    const UnaryFunction loss = weighted(function, values(function(a).shape()));
     const UnaryFunction second = [&](const Tensor& t) { return tf::hvp(loss, t, direction); };
     expect_eager_and_traced(second, a, central_difference(tf::grad(loss), a, direction, 1e-4), 1e-5);
     expect_right_or_nan(tf::grad(weighted(second, direction))(a), central_difference(second, a, direction, 1e-4));
   }
 }
 
-TEST_CASE_METHOD(FreshDraws, "a derivative that the factors do not determine is never a wrong number", "[linalg]") {
+TEST_CASE("a derivative that the factors do not determine is never a wrong number", "[linalg]") {
   const auto squared_eigenvalues = [](const Tensor& a) { return tf::square(la::eigvalsh(symmetric(a))); };
   const Tensor identity = tf::eye(3, tf::float64);
   const std::pair<UnaryFunction, Tensor> cases[] = {
@@ -236,7 +220,7 @@ TEST_CASE_METHOD(FreshDraws, "a derivative that the factors do not determine is 
     // One element, or the plain sum, is the loss most easily mistaken for one that does not depend on the basis.
     tf::Tensors choices = tf::unstack(tf::eye(a.size(), tf::float64));
     choices.push_back(tf::ones({a.size()}, tf::float64));
-    choices.push_back(random_values({a.size()}));
+    choices.push_back(values({a.size()}));
     for (const Tensor& choice : choices) {
       const Tensor weights = tf::reshape(choice, a.shape());
       const UnaryFunction loss = weighted(function, weights);
@@ -245,7 +229,7 @@ TEST_CASE_METHOD(FreshDraws, "a derivative that the factors do not determine is 
     }
   }
 
-  const Tensor direction = random_values({3, 3});
+  const Tensor direction = values({3, 3});
   const auto frobenius = [&](const Tensor& a) { return tf::reduce_sum(squared_eigenvalues(a)); };
   expect_right_or_nan(tf::hvp(frobenius, 3 * identity, direction), 2 * symmetric(direction));
   const auto distance = [&](const Tensor& a) { return tf::reduce_sum(tf::square(reconstruction(a) - identity)); };
@@ -257,25 +241,25 @@ TEST_CASE_METHOD(FreshDraws, "a derivative that the factors do not determine is 
   expect_right_or_nan(tf::hvp(linear, la::diag(tf::constant({2.0, 1.0, 1.0})), direction), 0 * direction);
 }
 
-TEST_CASE_METHOD(FreshDraws, "a derivative that does not exist is NaN, in its own matrix only", "[linalg]") {
+TEST_CASE("a derivative that does not exist is NaN, in its own matrix only", "[linalg]") {
   const UnaryFunction losses[] = {[](const Tensor& a) { return la::eigvalsh(a)(tf::all, 0); },
                                   [](const Tensor& a) { return la::eigh(a).v(tf::all, tf::all, 0); },
                                   [](const Tensor& a) { return la::svdvals(a)(tf::all, 2); },
                                   [](const Tensor& a) { return la::svd(a).u(tf::all, tf::all, 2); }};
   const Tensor batch = tf::stack({with_eigenvalues({1, 1, 2}), tf::eye(3, tf::float64), with_eigenvalues({1, 2, 3})});
   for (const UnaryFunction& loss : losses) {
-    for (const Tensor& slopes : {tf::grad(loss)(batch), tf::jvp(loss, batch, random_values({3, 3, 3})).second}) {
+    for (const Tensor& slopes : {tf::grad(loss)(batch), tf::jvp(loss, batch, values({3, 3, 3})).second}) {
       CHECK(has_nan(slopes(0)));
       CHECK(has_nan(slopes(1)));
       CHECK(!has_nan(slopes(2)));
     }
   }
-  CHECK(has_nan(tf::grad(weighted(polar_factor, random_values({3, 3})))(with_singular_values({1, 0, 0}, 3, 3))));
-  CHECK(has_nan(tf::grad(weighted(polar_factor, random_values({4, 2})))(with_singular_values({1, 0}, 4, 2))));
+  CHECK(has_nan(tf::grad(weighted(polar_factor, values({3, 3})))(with_singular_values({1, 0, 0}, 3, 3))));
+  CHECK(has_nan(tf::grad(weighted(polar_factor, values({4, 2})))(with_singular_values({1, 0}, 4, 2))));
   CHECK(has_nan(tf::grad(&la::svdvals)(with_singular_values({1, 0}, 2, 2))));
 }
 
-TEST_CASE_METHOD(FreshDraws, "small values are not repeated just because another is large", "[linalg]") {
+TEST_CASE("small values are not repeated just because another is large", "[linalg]") {
   const auto log_eigenvalues = [](const Tensor& a) { return tf::log(la::eigvalsh(a)); };
   const auto log_singular_values = [](const Tensor& a) { return tf::log(la::svdvals(a)); };
   for (const float largest : {1e6F, 1e10F, 1e30F}) {
@@ -295,7 +279,7 @@ TEST_CASE_METHOD(FreshDraws, "small values are not repeated just because another
   expect_right_or_nan(tf::grad(exponential)(la::diag(tf::constant({1e-8F, 2e-8F, 1.0F})))(0, 1), tf::constant(0.5F));
 }
 
-TEST_CASE_METHOD(FreshDraws, "ordinary float32 matrices with a wide spectrum have gradients", "[linalg]") {
+TEST_CASE("ordinary float32 matrices with a wide spectrum have gradients", "[linalg]") {
   for (const int size : {50, 200}) {
     const auto log_determinant = [size](const Tensor& length) {  // Of a Gaussian process.
       const Tensor x = tf::cast(tf::range(size), length.dtype()) / size;
@@ -304,18 +288,18 @@ TEST_CASE_METHOD(FreshDraws, "ordinary float32 matrices with a wide spectrum hav
     };
     expect_single_precision_gradient(log_determinant, tf::constant(0.1), 1e-3);
   }
-  expect_single_precision_gradient(&la::svdvals, random_values({128, 128}) + 100, 0.05);
+  expect_single_precision_gradient(&la::svdvals, values({128, 128}) + 100, 0.05);
 
   const auto whitening = [](const Tensor& x) {
     const auto [e, v] = la::eigh(tf::matmul(x, x, {.transpose_a = true}));
     return times_transposed(v * tf::rsqrt(e), v);
   };
   const Tensor scales = tf::concat({tf::constant({100.0}), tf::ones({63}, tf::float64)}, 0);
-  const Tensor samples = random_values({256, 64}) * scales;
-  expect_single_precision_gradient(weighted(whitening, random_values({64, 64})), samples, 1e-2);
+  const Tensor samples = values({256, 64}) * scales;
+  expect_single_precision_gradient(weighted(whitening, values({64, 64})), samples, 1e-2);
 }
 
-TEST_CASE_METHOD(FreshDraws, "small values that differ only by the rounding of a large one are repeated", "[linalg]") {
+TEST_CASE("small values that differ only by the rounding of a large one are repeated", "[linalg]") {
   const auto smallest = [](const Tensor& a) { return la::eigvalsh(a)(0); };
   for (const tf::DType dtype : {tf::float32, tf::float64}) {
     CHECK(has_nan(tf::grad(smallest)(tf::ones({3, 3}, dtype))));
@@ -326,7 +310,7 @@ TEST_CASE_METHOD(FreshDraws, "small values that differ only by the rounding of a
   }
 }
 
-TEST_CASE_METHOD(FreshDraws, "a second derivative near repeated values has correct digits or is NaN", "[linalg]") {
+TEST_CASE("a second derivative near repeated values has correct digits or is NaN", "[linalg]") {
   const Tensor direction = tf::constant({{1.0, 2.0}, {6.0, 3.0}});
   const Tensor identity = tf::eye(2, tf::float64);
   const UnaryFunction loss = weighted(logarithm, direction);
@@ -349,16 +333,16 @@ TEST_CASE_METHOD(FreshDraws, "a second derivative near repeated values has corre
   }
 }
 
-TEST_CASE_METHOD(FreshDraws, "second derivatives in which nothing cancels survive a small gap", "[linalg]") {
+TEST_CASE("second derivatives in which nothing cancels survive a small gap", "[linalg]") {
   const auto top_projector = [](const Tensor& a) {
     const Tensor top = la::eigh(symmetric(a)).v(tf::all, tf::Slice{2});
     return times_transposed(top, top);
   };
-  const Tensor direction = random_values({3, 3});
+  const Tensor direction = values({3, 3});
   for (const double gap : {1e-2, 3e-3, 1e-3, 5e-4, 2e-4}) {
     for (const UnaryFunction& function : {UnaryFunction(polar_factor), UnaryFunction(top_projector)}) {
       CAPTURE(gap);
-      const UnaryFunction loss = weighted(function, random_values({3, 3}));
+      const UnaryFunction loss = weighted(function, values({3, 3}));
       const Tensor a = with_eigenvalues({0.5, 1, 1 + gap});
       const Tensor got = tf::hvp(loss, tf::cast(a, tf::float32), tf::cast(direction, tf::float32));
       CHECK(relative_error(got, tf::hvp(loss, a, direction)) < 0.05);
@@ -366,8 +350,7 @@ TEST_CASE_METHOD(FreshDraws, "second derivatives in which nothing cancels surviv
   }
 }
 
-TEST_CASE_METHOD(FreshDraws, "the vectors of repeated values are orthonormal and multiply back to their matrix",
-                 "[linalg]") {
+TEST_CASE("the vectors of repeated values are orthonormal and multiply back to their matrix", "[linalg]") {
   const Tensor square = la::diag(tf::constant({2.0, 2.0, 0.0, 0.0}));
   const Tensor tall = tf::concat({square, 0 * square}, 0);
   for (const Tensor& a : {square, tall, tf::transpose(tall), 0 * tall}) {
@@ -384,7 +367,7 @@ TEST_CASE_METHOD(FreshDraws, "the vectors of repeated values are orthonormal and
   expect_close(times_transposed(v, v), tf::eye(4, tf::float64), 1e-14);
 }
 
-TEST_CASE_METHOD(FreshDraws, "jvp of a function that treats repeated values alike is true", "[linalg]") {
+TEST_CASE("jvp of a function that treats repeated values alike is true", "[linalg]") {
   const Tensor direction = tf::constant({{1.0, 2.0}, {2.0, 3.0}});
   const auto slope_of = [&](const auto& f) { return tf::jvp(f, tf::eye(2, tf::float64), direction).second; };
   const auto eigenvalues = [](const Tensor& a) { return tf::linalg::eigvalsh(a); };

@@ -32,6 +32,10 @@ Row einsum(const char* equation, tf::Tensors inputs) { return {"Einsum", std::mo
 const RowFamily kFamily([] {
   const tf::Attrs full = {{"full_matrices", true}};
   return std::vector<Row>{
+      {"MatMul", {values({2, 3}), values({3, 4})}},
+      {"MatMul", {values({3, 2}), values({3, 4})}, {{"transpose_a", true}}},
+      {"MatMul", {values({2, 3}), values({4, 3})}, {{"transpose_b", true}}},
+      {"MatMul", {values({3, 2}), values({4, 3})}, {{"transpose_a", true}, {"transpose_b", true}}},
       {"BatchMatMulV2", {values({2, 2, 3}), values({3, 2})}},
       {"BatchMatMulV2", {values({2, 2, 3}), values({2, 3})}, {{"adj_y", true}}},
       {"BatchMatMulV2", {values({2, 3, 2}), values({3, 1})}, {{"adj_x", true}}},
