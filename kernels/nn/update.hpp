@@ -25,8 +25,7 @@ struct UpdateSettings {
   double momentum = 0;  // The fraction of a velocity, or of Adam's mean (beta1), that each update keeps.
   double decay = 0;     // The same for a mean square (Adam's beta2), and for the mean of centered RMSProp.
   double epsilon = 0;
-  double weight_decay =
-      0;  // Decoupled weight decay: the fraction of the variable that Adam subtracts before its update.
+  double weight_decay = 0;  // Decoupled: the fraction of the variable that Adam subtracts before its update.
 };
 
 template <class T>

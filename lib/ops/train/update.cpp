@@ -104,8 +104,8 @@ class LockedTargets : public kernels::UpdateTargets<T> {
   std::optional<VariableWrite> writes_[1 + kernels::kMaxSlots];
 };
 
-/// The settings that the attributes give. They are read by position, which is faster than by name. `shrink` is left as
-/// the weight decay, for `with_rate` to multiply by the learning rate.
+/// The settings that the attributes give. They are read by position, which is faster than by name. `with_rate` later
+/// multiplies `weight_decay` by the learning rate.
 UpdateSettings settings_of(UpdateRule rule, ListOf<Attr> attrs) {
   constexpr size_t kMomentumAttr = 0;
   constexpr size_t kUseNesterovAttr = 1;  // The second attribute of the momentum rule.
@@ -123,13 +123,13 @@ UpdateSettings settings_of(UpdateRule rule, ListOf<Attr> attrs) {
           .momentum = number(kMomentumAttr),
           .decay = number(kDecayAttr),
           .epsilon = number(kEpsilonAttr),
-          .shrink = number(kWeightDecayAttr)};
+          .weight_decay = number(kWeightDecayAttr)};
 }
 
 /// Completes the settings with the learning rate, which is an input and so is known only when the kernel runs.
 UpdateSettings with_rate(UpdateSettings settings, Buffers buffers, UpdateInputs inputs) {
   settings.rate = *buffers.in<double>(inputs.learning_rate());
-  settings.shrink *= settings.rate;
+  settings.weight_decay *= settings.rate;
   if (settings.rule == UpdateRule::adam) settings.rate *= *buffers.in<double>(inputs.correction());
   return settings;
 }
