@@ -1,3 +1,4 @@
+// Naming and comparing attributes.
 #include "tapeflow/extend/attr.hpp"
 
 #include <algorithm>
@@ -5,25 +6,32 @@
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/core/tensor_impl.hpp"
+#include "lib/dispatch/visit_attr.hpp"
 
 namespace tapeflow {
 namespace {
 
-bool same_tensor(const Tensor& a, const Tensor& b) { return impl(a).id == impl(b).id; }
+// In the order of AttrKind.
+constexpr std::string_view kKindNames[] = {"bool",        "int",        "float",        "type",        "string",
+                                           "shape",       "tensor",     "func",         "list(bool)",  "list(int)",
+                                           "list(float)", "list(type)", "list(string)", "list(shape)", "list(tensor)"};
+static_assert(std::size(kKindNames) == static_cast<size_t>(AttrKind::tensor_list) + 1, "each kind needs a name");
 
 template <class T>
-bool same_object(const std::shared_ptr<const void>& a, const std::shared_ptr<const void>& b) {
-  return *static_cast<const T*>(a.get()) == *static_cast<const T*>(b.get());
+bool is_same_value(const T& a, const T& b) {
+  return a == b;
+}
+
+bool is_same_value(const Tensor& a, const Tensor& b) { return impl(a).id == impl(b).id; }
+
+bool is_same_value(const Tensors& a, const Tensors& b) {
+  const auto is_same_tensor = [](const Tensor& x, const Tensor& y) { return is_same_value(x, y); };
+  return std::equal(a.begin(), a.end(), b.begin(), b.end(), is_same_tensor);
 }
 
 }  // namespace
 
-std::string to_string(AttrKind kind) {
-  constexpr const char* kNames[] = {"bool",        "int",        "float",        "type",        "string",
-                                    "shape",       "tensor",     "func",         "list(bool)",  "list(int)",
-                                    "list(float)", "list(type)", "list(string)", "list(shape)", "list(tensor)"};
-  return kNames[static_cast<int>(kind)];
-}
+std::string to_string(AttrKind kind) { return std::string(kKindNames[static_cast<size_t>(kind)]); }
 
 Attr::Attr(const char* value) : Attr(std::string(value)) {}
 Attr::Attr(std::initializer_list<int64_t> values) : Attr(std::vector<int64_t>(values)) {}
@@ -34,37 +42,16 @@ void Attr::fail_kind(AttrKind wanted) const {
 
 bool Attr::operator==(const Attr& other) const {
   if (kind_ != other.kind_) return false;
-  switch (kind_) {
-    case AttrKind::floating:
+  return visit_attr_kind(kind_, [&]<class T>() {
+    if constexpr (std::same_as<T, double>) {
+      // By their bits, so that a NaN equals itself and -0.0 differs from 0.0.
       return std::bit_cast<uint64_t>(floating_) == std::bit_cast<uint64_t>(other.floating_);
-    case AttrKind::string:
-      return same_object<std::string>(object_, other.object_);
-    case AttrKind::shape:
-      return same_object<Shape>(object_, other.object_);
-    case AttrKind::tensor:
-      return same_tensor(get<Tensor>(), other.get<Tensor>());
-    case AttrKind::function:
-      return same_object<std::shared_ptr<const Callable>>(object_, other.object_);
-    case AttrKind::boolean_list:
-      return same_object<std::vector<bool>>(object_, other.object_);
-    case AttrKind::integer_list:
-      return same_object<std::vector<int64_t>>(object_, other.object_);
-    case AttrKind::floating_list:
-      return same_object<std::vector<double>>(object_, other.object_);
-    case AttrKind::type_list:
-      return same_object<std::vector<DType>>(object_, other.object_);
-    case AttrKind::string_list:
-      return same_object<std::vector<std::string>>(object_, other.object_);
-    case AttrKind::shape_list:
-      return same_object<Shapes>(object_, other.object_);
-    case AttrKind::tensor_list: {
-      const auto mine = get<Tensors>();
-      const auto theirs = other.get<Tensors>();
-      return std::equal(mine.begin(), mine.end(), theirs.begin(), theirs.end(), same_tensor);
-    }
-    default:
+    } else if constexpr (std::is_scalar_v<T>) {
       return integer_ == other.integer_;
-  }
+    } else {
+      return is_same_value(*static_cast<const T*>(object_.get()), *static_cast<const T*>(other.object_.get()));
+    }
+  });
 }
 
 }  // namespace tapeflow

@@ -5,41 +5,22 @@
 #include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/elementwise.hpp"
 #include "lib/dispatch/signature.hpp"
-#include "lib/dispatch/tracer.hpp"
 
 namespace tapeflow {
+namespace {
 
-const Attr& OpAttributes::find(std::string_view name) const {
-  for (const AttrDef& attr : op_->signature().attrs) {
-    if (attr.name == name && attr.bound_by < 0) return attrs_[attr.position];
-  }
-  fail("no attribute {} is given to {}", name, op_->name());
+bool is_function_with_effects(const Attr& attr) {
+  if (attr.kind() != AttrKind::function) return false;
+  const auto function = attr.get<std::shared_ptr<const Callable>>();
+  const auto* subgraph = dynamic_cast<const Subgraph*>(function.get());
+  return subgraph != nullptr && subgraph->has_effects();
 }
+
+}  // namespace
 
 bool has_effects(const OpAttributes& call) {
-  const auto runs_effects = [](const Attr& attr) {
-    if (attr.kind() != AttrKind::function) return false;
-    const auto* subgraph = dynamic_cast<const Subgraph*>(attr.get<std::shared_ptr<const Callable>>().get());
-    return subgraph != nullptr && subgraph->has_effects();
-  };
   const ListOf<Attr> attrs = call.attrs();
-  return call.op().has(Trait::stateful) || std::any_of(attrs.begin(), attrs.end(), runs_effects);
-}
-
-DType OpCall::dtype(int input) const { return impl(*inputs_[input]).dtype; }
-
-const Shape& OpCall::shape(int input) const { return impl(*inputs_[input]).shape; }
-
-const Tensor* OpCall::value(int input) const {
-  const Tensor* known = known_value(*inputs_[input]);
-  missed_value_ = missed_value_ || known == nullptr;
-  return known;
-}
-
-std::optional<std::vector<int64_t>> OpCall::ints(int input) const {
-  const Tensor* known = value(input);
-  if (known == nullptr) return std::nullopt;
-  return known->to_vector<int64_t>();
+  return call.op().has(Trait::stateful) || std::any_of(attrs.begin(), attrs.end(), is_function_with_effects);
 }
 
 void rethrow_from(std::string_view where) {
@@ -47,7 +28,7 @@ void rethrow_from(std::string_view where) {
     throw;
   } catch (const Error& error) {
     fail_in(where, error);
-  } catch (const std::logic_error& error) {  // Kernels know no Error, and throw std::domain_error and its kin.
+  } catch (const std::logic_error& error) {  // Kernels cannot include Error, so they throw the standard exceptions.
     fail("{}: {}", where, error.what());
   } catch (const std::bad_alloc&) {
     fail("{}: out of memory", where);
@@ -59,10 +40,13 @@ CheckedCall::CheckedCall(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> att
   const detail::Behaviour& rules = behaviour(op);
   check_inputs(signature, inputs);
   check_attrs(signature, attrs);
-  const bool single = signature.outputs.size() == 1 && !signature.outputs[0].is_list && rules.shape != nullptr;
-  const std::vector<DType> dtypes = single ? std::vector<DType>() : output_dtypes(signature, inputs, attrs);
+
+  // Most ops have one output, which is worth checking without the vectors that several need.
+  const bool has_one_output = signature.outputs.size() == 1 && !signature.outputs[0].is_list && rules.shape != nullptr;
+  std::vector<DType> dtypes;
+  if (!has_one_output) dtypes = output_dtypes(signature, inputs, attrs);
   try {
-    if (single) {
+    if (has_one_output) {
       outputs.push_back({output_dtype(signature, signature.outputs[0], inputs, attrs), rules.shape(call)});
     } else {
       const Shapes shapes = rules.shapes != nullptr ? rules.shapes(call) : Shapes();
@@ -102,12 +86,16 @@ Kernel CheckedCall::prepare() const {
 void CheckedCall::run(std::span<Tensor> results, bool last_output_used) const try {
   const OpDef& op = call.op();
   const ListOf<Input> inputs = call.inputs_;
-  if (behaviour(op).evaluate != nullptr) return behaviour(op).evaluate({call, inputs, results, last_output_used});
+  if (const auto evaluate = behaviour(op).evaluate) {
+    evaluate({.call = call, .inputs = inputs, .outputs = results, .last_output_used = last_output_used});
+    return;
+  }
   if (aliases_input()) {
     results[0] = view_tensor(*inputs[0], outputs[0].shape);
     return;
   }
-  pool::Vector<void*> buffers;
+
+  pool::Vector<void*> buffers;  // Those of the inputs, then those of the outputs.
   buffers.reserve(inputs.size() + results.size());
   for (const Input& input : inputs) buffers.push_back(impl(*input).data);
   for (size_t i = 0; i < results.size(); ++i) {
@@ -115,7 +103,10 @@ void CheckedCall::run(std::span<Tensor> results, bool last_output_used) const tr
     results[i] = is_elementwise(op) ? reuse_or_allocate(op, inputs, dtype, shape) : allocate_tensor(dtype, shape);
     buffers.push_back(impl(results[i]).data);
   }
-  if (!has_nothing_to_compute()) prepare()({buffers.data(), buffers.data() + inputs.size()});
+  if (has_nothing_to_compute()) return;
+
+  const Kernel kernel = prepare();
+  kernel(Buffers(buffers.data(), buffers.data() + inputs.size()));
 } catch (...) {
   rethrow_from(call.op().name());
 }

@@ -1,4 +1,4 @@
-// A call that has passed its signature and its shape rule. Eager ops, graphs and plans all go through it.
+// One use of an op, checked against its signature and its shape rule. Eager ops, graphs and plans all go through it.
 #pragma once
 
 #include <span>
@@ -9,6 +9,7 @@
 namespace tapeflow {
 
 struct CheckedCall {
+  /// Infers the dtypes and shapes of the outputs. Throws if the signature or the shape rule refuses the call.
   CheckedCall(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs);
   CheckedCall(const CheckedCall&) = delete;
 
@@ -16,18 +17,20 @@ struct CheckedCall {
   bool is_static() const;
   /// Whether the output can share the first input's storage.
   bool aliases_input() const;
-  /// Whether there are outputs and none has an element.
+  /// Whether the kernel can be skipped: the op is not stateful, and it has outputs, all of which are empty.
   bool has_nothing_to_compute() const;
   Kernel prepare() const;
 
-  /// Computes the outputs of concrete inputs, and tells no tape.
+  /// Computes the outputs from concrete inputs, without telling any recorder. If `last_output_used` is false, the op
+  /// may leave its last output an empty handle.
   void run(std::span<Tensor> results, bool last_output_used = true) const;
 
   OpCall call;
   pool::Vector<TensorSpec> outputs;
 };
 
-/// In a catch block: throws the exception on, as an Error that starts with `where` if it is about bad input.
+/// For a catch block. Rethrows an Error, a std::logic_error or a std::bad_alloc as an Error whose message starts with
+/// `where`, and any other exception as it is.
 [[noreturn]] void rethrow_from(std::string_view where);
 
 }  // namespace tapeflow

@@ -7,6 +7,7 @@ library_sources += files(
   'forward_origin.cpp',
   'hash.cpp',
   'lineage.cpp',
+  'op_call.cpp',
   'op_def.cpp',
   'signature.cpp',
   'signature_text.cpp',

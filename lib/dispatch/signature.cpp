@@ -4,6 +4,7 @@
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/core/tensor_impl.hpp"
+#include "lib/dispatch/visit_attr.hpp"
 
 namespace tapeflow {
 namespace {
@@ -11,12 +12,13 @@ namespace {
 // Each output costs memory before any shape rule can refuse the call.
 constexpr int64_t kMaxOutputs = 1 << 20;
 
+/// A mixed list has a dtype for each item. A counted list has one dtype, and an attribute for its length.
 bool is_mixed_list(const ArgDef& arg) { return arg.is_list && arg.number_index < 0; }
 
 void check_role(const Signature& signature, const ArgDef& arg, const TensorImpl& input) {
-  // A running graph gives the variable's handle where the node has its tensor.
-  const bool reference = input.role == Role::reference || (input.role == Role::variable && !input.symbolic);
-  if (arg.role == ArgRole::reference && !reference) {
+  // When a graph runs, the variable's concrete handle takes the place of a RefVariable's tensor.
+  const bool is_reference = input.role == Role::reference || (input.role == Role::variable && !input.symbolic);
+  if (arg.role == ArgRole::reference && !is_reference) {
     fail("{}: the input {} must be a RefVariable's tensor", signature.name, arg.name);
   }
   if (arg.role == ArgRole::variable && input.role == Role::value) {
@@ -31,28 +33,31 @@ void check_list_length(const Signature& signature, const ArgDef& arg, int length
   }
 }
 
-size_t list_length(const Attr& attr) {
-  switch (attr.kind()) {
-    case AttrKind::boolean_list:
-      return attr.get<std::vector<bool>>().size();
-    case AttrKind::integer_list:
-      return attr.get<std::vector<int64_t>>().size();
-    case AttrKind::floating_list:
-      return attr.get<std::vector<double>>().size();
-    case AttrKind::type_list:
-      return attr.get<std::vector<DType>>().size();
-    case AttrKind::string_list:
-      return attr.get<std::vector<std::string>>().size();
-    case AttrKind::shape_list:
-      return attr.get<Shapes>().size();
-    default:
-      return attr.get<Tensors>().size();
+int64_t list_length(const Attr& attr) {
+  return visit_attr_kind(attr.kind(), [&]<class T>() {
+    // A minimum on an attribute that is no list is a mistake in the op's definition. Asking for a list then throws.
+    using List = std::conditional_t<kIsAttrList<T>, T, Tensors>;
+    return std::ssize(attr.get<List>());
+  });
+}
+
+void check_minimum(const Signature& signature, const AttrDef& def, const Attr& attr) {
+  const bool is_number = def.kind == AttrKind::integer;
+  const int64_t amount = is_number ? attr.get<int64_t>() : list_length(attr);
+  if (amount < *def.minimum) {
+    fail("{}: the attribute {} is {}, below the minimum {}of {}", signature.name, def.name, to_string(attr),
+         is_number ? "" : "length ", *def.minimum);
   }
 }
 
-bool is_one_of(const std::string& text, std::string_view choices) {
-  return text.find('|') == std::string::npos &&
-         ("|" + std::string(choices) + "|").find("|" + text + "|") != std::string::npos;
+/// `choices` is as in "SAME|VALID".
+bool is_one_of(std::string_view text, std::string_view choices) {
+  while (true) {
+    const size_t bar = choices.find('|');
+    if (choices.substr(0, bar) == text) return true;
+    if (bar == std::string_view::npos) return false;
+    choices.remove_prefix(bar + 1);
+  }
 }
 
 void check_attr(const Signature& signature, const AttrDef& def, const Attr& attr) {
@@ -60,13 +65,7 @@ void check_attr(const Signature& signature, const AttrDef& def, const Attr& attr
     fail("{}: the attribute {} must be a {}, not the {} {}", signature.name, def.name, to_string(def.kind),
          to_string(attr.kind()), to_string(attr));
   }
-  if (def.minimum) {
-    const bool integer = def.kind == AttrKind::integer;
-    if ((integer ? attr.get<int64_t>() : static_cast<int64_t>(list_length(attr))) < *def.minimum) {
-      fail("{}: the attribute {} is {}, below the minimum {}of {}", signature.name, def.name, to_string(attr),
-           integer ? "" : "length ", *def.minimum);
-    }
-  }
+  if (def.minimum) check_minimum(signature, def, attr);
   if (def.kind == AttrKind::type && !def.allowed_types.contains(attr.get<DType>())) {
     fail("{}: the attribute {} is {}, but must be one of {}", signature.name, def.name, attr.get<DType>(),
          to_string(def.allowed_types));
@@ -77,20 +76,48 @@ void check_attr(const Signature& signature, const AttrDef& def, const Attr& attr
   }
 }
 
+/// Checks the dtype of one item of the argument `arg`. An argument that is no list has only item 0.
+void check_dtype(const Signature& signature, const InputLayout& layout, ListOf<Input> inputs, const ArgDef& arg,
+                 int item, DType dtype) {
+  if (arg.type_index < 0) {
+    if (dtype != arg.dtype) fail("{}: the input {} must be {}, not {}", signature.name, arg.name, arg.dtype, dtype);
+    return;
+  }
+
+  // The first argument that uses a type attribute binds it, and the others must agree. Mixed lists agree item by item.
+  const AttrDef& type = signature.attrs[arg.type_index];
+  const int binding_position = layout.start_of(type.bound_by) + (is_mixed_list(arg) ? item : 0);
+  const DType bound = impl(*inputs[binding_position]).dtype;
+  if (dtype != bound) {
+    fail("{}: the input {} is {}, but the input {} made {} {}; tensors are never promoted, so use tf::cast",
+         signature.name, arg.name, dtype, signature.inputs[type.bound_by].name, type.name, bound);
+  }
+  if (!type.allowed_types.contains(dtype)) {
+    fail("{}: the input {} is {}, but must be one of {}; use tf::cast", signature.name, arg.name, dtype,
+         to_string(type.allowed_types));
+  }
+}
+
 }  // namespace
 
 InputLayout::InputLayout(const Signature& signature, size_t count) : signature_(signature) {
   int lists = 0;
-  for (const ArgDef& arg : signature.inputs) lists += arg.is_list ? 1 : 0;
-  const int spare = static_cast<int>(count) - (signature.inputs.size() - lists);
-  if (spare < 0) {
-    fail("{}: the input {} is missing: {} given", signature.name, signature.inputs[static_cast<int>(count)].name,
-         count);
+  for (const ArgDef& arg : signature.inputs) {
+    if (arg.is_list) ++lists;
   }
-  if (lists == 0 && spare > 0) fail("{}: takes {} inputs, not {}", signature.name, signature.inputs.size(), count);
-  if (lists == 0) return;
-  if (spare % lists != 0) fail("{}: {} tensors do not fill {} lists of one length", signature.name, spare, lists);
-  list_length_ = spare / lists;
+  const int given = static_cast<int>(count);
+  const int single_inputs = signature.inputs.size() - lists;
+  if (given < single_inputs) {
+    fail("{}: the input {} is missing: {} given", signature.name, signature.inputs[given].name, count);
+  }
+
+  const int in_lists = given - single_inputs;
+  if (lists == 0) {
+    if (in_lists > 0) fail("{}: takes {} inputs, not {}", signature.name, signature.inputs.size(), count);
+    return;
+  }
+  if (in_lists % lists != 0) fail("{}: {} tensors do not fill {} lists of one length", signature.name, in_lists, lists);
+  list_length_ = in_lists / lists;
 }
 
 int InputLayout::start_of(int arg) const {
@@ -101,63 +128,59 @@ int InputLayout::start_of(int arg) const {
 
 const ArgDef& InputLayout::arg_at(int position) const {
   const ArgDef* arg = signature_.inputs.begin();
-  while (position >= length_of(*arg)) position -= length_of(*arg++);
+  while (position >= length_of(*arg)) {
+    position -= length_of(*arg);
+    ++arg;
+  }
   return *arg;
 }
 
 void check_inputs(const Signature& signature, ListOf<Input> inputs) {
   const InputLayout layout(signature, inputs.size());
-  int position = 0;
+  int start = 0;
   for (const ArgDef& arg : signature.inputs) {
     if (arg.is_list) check_list_length(signature, arg, layout.list_length());
-    for (int item = 0; item < layout.length_of(arg); ++item, ++position) {
-      if (!(*inputs[position]).defined()) {
+    for (int item = 0; item < layout.length_of(arg); ++item) {
+      const Tensor& input = *inputs[start + item];
+      if (!input.defined()) {
         fail("{}: the input {} is an empty handle: it was never assigned, or was moved from", signature.name, arg.name);
       }
-      const TensorImpl& input = impl(*inputs[position]);
-      if (arg.role != ArgRole::value) check_role(signature, arg, input);
-      if (arg.type_index < 0) {
-        if (input.dtype == arg.dtype) continue;
-        fail("{}: the input {} must be {}, not {}", signature.name, arg.name, arg.dtype, input.dtype);
-      }
-      const AttrDef& type = signature.attrs[arg.type_index];
-      const DType bound = impl(*inputs[layout.start_of(type.bound_by) + (is_mixed_list(arg) ? item : 0)]).dtype;
-      if (input.dtype != bound) {
-        fail("{}: the input {} is {}, but the input {} made {} {}; tensors are never promoted, so use tf::cast",
-             signature.name, arg.name, input.dtype, signature.inputs[type.bound_by].name, type.name, bound);
-      }
-      if (!type.allowed_types.contains(input.dtype)) {
-        fail("{}: the input {} is {}, but must be one of {}; use tf::cast", signature.name, arg.name, input.dtype,
-             to_string(type.allowed_types));
-      }
+      if (arg.role != ArgRole::value) check_role(signature, arg, impl(input));
+      check_dtype(signature, layout, inputs, arg, item, impl(input).dtype);
     }
+    start += layout.length_of(arg);
   }
 }
 
 void check_attrs(const Signature& signature, ListOf<Attr> attrs) {
   size_t expected = 0;
   for (const AttrDef& def : signature.attrs) {
-    if (def.bound_by >= 0) continue;
+    if (is_inferred(def)) continue;
     if (expected == attrs.size()) fail("{}: the attribute {} is missing", signature.name, def.name);
-    check_attr(signature, def, attrs[expected++]);
+    check_attr(signature, def, attrs[expected]);
+    ++expected;
   }
   if (expected != attrs.size()) fail("{}: takes {} attributes, not {}", signature.name, expected, attrs.size());
 }
 
 Attr attr_value(const Signature& signature, const AttrDef& attr, ListOf<Input> inputs, ListOf<Attr> attrs) {
-  if (attr.bound_by < 0) return attrs[attr.position];
+  if (!is_inferred(attr)) return attrs[attr.position];
+
+  // An inferred attribute is the length of a list, the dtype of an argument, or the dtypes of a mixed list.
   const InputLayout layout(signature, inputs.size());
   if (attr.kind == AttrKind::integer) return layout.list_length();
-  const auto bound = inputs.subspan(layout.start_of(attr.bound_by), layout.length_of(signature.inputs[attr.bound_by]));
-  if (attr.kind == AttrKind::type) return bound.empty() ? attr.default_value() : Attr(impl(*bound[0]).dtype);
+  const ArgDef& binding_arg = signature.inputs[attr.bound_by];
+  const auto tensors = inputs.subspan(layout.start_of(attr.bound_by), layout.length_of(binding_arg));
+  if (attr.kind == AttrKind::type) return tensors.empty() ? attr.default_value() : Attr(impl(*tensors[0]).dtype);
   std::vector<DType> dtypes;
-  for (const Input& input : bound) dtypes.push_back(impl(*input).dtype);
+  for (const Input& input : tensors) dtypes.push_back(impl(*input).dtype);
   return dtypes;
 }
 
 DType output_dtype(const Signature& signature, const ArgDef& output, ListOf<Input> inputs, ListOf<Attr> attrs) {
   if (output.type_index < 0) return output.dtype;
   const AttrDef& type = signature.attrs[output.type_index];
+  // The commonest case needs no InputLayout.
   if (type.bound_by == 0 && !signature.inputs[0].is_list) return impl(*inputs[0]).dtype;
   return attr_value(signature, type, inputs, attrs).get<DType>();
 }
@@ -180,21 +203,33 @@ std::vector<DType> output_dtypes(const Signature& signature, ListOf<Input> input
 }
 
 Attr AttrDef::default_value() const {
-  if (!has_default) fail("the attribute {} has no default", name);
-  switch (kind) {
-    case AttrKind::boolean:
-      return stored_default.number != 0;
-    case AttrKind::integer:
-      return static_cast<int64_t>(stored_default.number);
-    case AttrKind::type:
-      return static_cast<DType>(stored_default.number);
-    case AttrKind::string:
-      return std::string(stored_default.string);
-    case AttrKind::integer_list:
-      return std::vector<int64_t>(stored_default.list.begin(), stored_default.list.end());
-    default:
-      return stored_default.number;
+  if (has_default) {
+    switch (kind) {
+      case AttrKind::boolean:
+        return stored_default.number != 0;
+      case AttrKind::integer:
+        return static_cast<int64_t>(stored_default.number);
+      case AttrKind::floating:
+        return stored_default.number;
+      case AttrKind::type:
+        return static_cast<DType>(stored_default.number);
+      case AttrKind::string:
+        return std::string(stored_default.string);
+      case AttrKind::integer_list:
+        return std::vector<int64_t>(stored_default.list.begin(), stored_default.list.end());
+      case AttrKind::shape:
+      case AttrKind::tensor:
+      case AttrKind::function:
+      case AttrKind::boolean_list:
+      case AttrKind::floating_list:
+      case AttrKind::type_list:
+      case AttrKind::string_list:
+      case AttrKind::shape_list:
+      case AttrKind::tensor_list:
+        break;  // OpDef cannot store a default of these kinds.
+    }
   }
+  fail("the attribute {} has no default", name);
 }
 
 }  // namespace tapeflow

@@ -9,12 +9,16 @@
 
 namespace tapeflow {
 
-/// How the flat inputs of a call divide among the arguments of a signature.
+/// Whether an attribute is inferred from the inputs, rather than given by the caller.
+constexpr bool is_inferred(const AttrDef& attr) { return attr.bound_by >= 0; }
+
+/// How a call's inputs, in which lists are flattened, divide among the arguments of a signature.
 class InputLayout {
  public:
-  /// Throws if `count` inputs cannot fill them.
+  /// Throws if `count` inputs do not fit the signature.
   InputLayout(const Signature& signature, size_t count);
 
+  /// All the lists of one call have this length.
   int list_length() const { return list_length_; }
   int length_of(const ArgDef& arg) const { return arg.is_list ? list_length_ : 1; }
   /// The flat position at which an argument starts.
@@ -27,6 +31,7 @@ class InputLayout {
   int list_length_ = 1;
 };
 
+/// These throw if the inputs, or the attributes that the caller gave, do not fit the signature.
 void check_inputs(const Signature& signature, ListOf<Input> inputs);
 void check_attrs(const Signature& signature, ListOf<Attr> attrs);
 

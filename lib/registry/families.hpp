@@ -7,6 +7,7 @@
 
 namespace tapeflow {
 
+/// One list of ops for each family.
 std::vector<OpList> built_in_families();
 
 }  // namespace tapeflow

@@ -1,9 +1,11 @@
+// The table of ops by name, the checks on a user's op, and running an op with named attributes.
 #include "tapeflow/extend/registry.hpp"
 
 #include <algorithm>
 #include <map>
 
 #include "kernels/runtime/fork_safe_mutex.hpp"
+#include "lib/dispatch/signature.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/registry/families.hpp"
 
@@ -21,19 +23,21 @@ struct Registry {
   std::map<std::string_view, const OpDef*> ops;
 };
 
-// Never destroyed, so that ops can be found while statics are.
+// It is never destroyed, so that the destructors of other statics can still find ops.
 Registry& registry() {
   static auto* const instance = new Registry;
   return *instance;
 }
 
+/// Checks that the op declares the attributes which an input or output names, with the right kinds.
 void check_arg(const OpDef& op, const ArgDef& arg) {
   const auto require = [&](std::string_view attr, int index, AttrKind kind) {
-    if (attr.empty() || (index >= 0 && op.signature().attrs[index].kind == kind)) return;
+    if (attr.empty()) return;
+    if (index >= 0 && op.signature().attrs[index].kind == kind) return;
     fail("register_op: {} of {} needs the {} attribute {}", arg.name, op.name(), to_string(kind), attr);
   };
-  const bool mixed = arg.is_list && arg.number_attr.empty();
-  require(arg.type_attr, arg.type_index, mixed ? AttrKind::type_list : AttrKind::type);
+  const bool is_mixed_list = arg.is_list && arg.number_attr.empty();
+  require(arg.type_attr, arg.type_index, is_mixed_list ? AttrKind::type_list : AttrKind::type);
   require(arg.number_attr, arg.number_index, AttrKind::integer);
 }
 
@@ -62,20 +66,25 @@ Attr coerce(const Attr& attr, AttrKind kind) {
   return attr;
 }
 
-std::vector<Attr> positional_attrs(const Signature& signature, const Attrs& given) {
-  for (const auto& entry : given) {
-    const auto named = [&](const AttrDef& def) { return def.name == entry.first; };
-    const AttrDef* def = std::find_if(signature.attrs.begin(), signature.attrs.end(), named);
-    if (def == signature.attrs.end())
-      fail("{}: has no attribute {}; it is {}", signature.name, entry.first, to_string(signature));
-    if (def->bound_by >= 0) {
-      fail("{}: the attribute {} is inferred from the input {}, and cannot be given", signature.name, def->name,
-           signature.inputs[def->bound_by].name);
-    }
+void check_attr_name(const Signature& signature, const std::string& name) {
+  const auto has_name = [&](const AttrDef& def) { return def.name == name; };
+  const AttrDef* def = std::find_if(signature.attrs.begin(), signature.attrs.end(), has_name);
+  if (def == signature.attrs.end()) {
+    fail("{}: has no attribute {}; it is {}", signature.name, name, to_string(signature));
   }
+  if (is_inferred(*def)) {
+    fail("{}: the attribute {} is inferred from the input {}, and cannot be given", signature.name, def->name,
+         signature.inputs[def->bound_by].name);
+  }
+}
+
+/// The attributes in the order that `execute` takes them, with defaults for those that are not given.
+std::vector<Attr> positional_attrs(const Signature& signature, const Attrs& given) {
+  for (const auto& [name, value] : given) check_attr_name(signature, name);
+
   std::vector<Attr> attrs;
   for (const AttrDef& def : signature.attrs) {
-    if (def.bound_by >= 0) continue;
+    if (is_inferred(def)) continue;
     const auto found = given.find(std::string(def.name));
     if (found == given.end() && !def.has_default) {
       fail("{}: the attribute {} is missing, and has no default", signature.name, def.name);
@@ -104,7 +113,8 @@ const OpDef& find_op(std::string_view name) {
 void register_op(const OpDef& op) {
   check_definition(op);
   const std::lock_guard lock(registry().mutex);
-  if (registry().ops.emplace(op.name(), &op).first->second != &op) fail("register_op: the name {} is taken", op.name());
+  const auto [entry, is_new] = registry().ops.emplace(op.name(), &op);
+  if (!is_new && entry->second != &op) fail("register_op: the name {} is taken", op.name());
 }
 
 Tensors execute_op(std::string_view name, const Tensors& inputs, const Attrs& attrs, const NameOptions& options) {

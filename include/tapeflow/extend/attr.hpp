@@ -12,7 +12,7 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// A function that travels as an attribute, such as the body of a loop.
+/// A function that is passed to an op as an attribute, such as the body of a loop.
 class Callable {
  public:
   virtual ~Callable() = default;
@@ -39,7 +39,7 @@ enum class AttrKind : uint8_t {
   tensor_list,    ///< Tensors
 };
 
-/// TensorFlow's name for it, such as "list(int)".
+/// TensorFlow's name for the kind, such as "list(int)".
 std::string to_string(AttrKind kind);
 
 namespace detail {
@@ -54,7 +54,7 @@ constexpr int position_among() {
   return -1;
 }
 
-// In the order of AttrKind.
+// The AttrKind that holds a `T`, as a number, or -1 if none does. The types are in the order of AttrKind.
 template <class T>
 constexpr int kAttrKindOf =
     position_among<T, bool, int64_t, double, DType, std::string, Shape, Tensor, std::shared_ptr<const Callable>,
@@ -105,6 +105,8 @@ class Attr {
  private:
   [[noreturn]] void fail_kind(AttrKind wanted) const;
 
+  // The kinds before AttrKind::string are stored inline, so that an eager op's plain attributes allocate nothing.
+  // The others are stored in `object_`.
   AttrKind kind_;
   union {
     int64_t integer_;

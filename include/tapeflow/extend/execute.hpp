@@ -8,8 +8,8 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// Runs an op with one output, or adds it to the current graph, and offers it to the tapes. `attrs` are all those that
-/// are not inferred, in the order of their declaration. `name` is for the node, if one is made.
+/// Runs an op that has one output, or adds it to the current graph, and lets the open tapes record it. `attrs` has
+/// every attribute that is not inferred from the inputs, in the order of declaration. `name` is for its node, if any.
 Tensor execute(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs = {}, std::string_view name = {});
 
 /// The same for any number of outputs.

@@ -34,7 +34,7 @@ inline constexpr DTypes kSigned{float32, float64, int32, int64};
 inline constexpr DTypes kNumeric{float32, float64, int32, int64, uint8};
 inline constexpr DTypes kAnyType{float32, float64, int32, int64, uint8, boolean};
 
-/// A list with room for `kCapacity` items, which a constant can hold.
+/// A list of at most `kCapacity` items. Unlike a `std::vector`, it can be part of a `constexpr` object.
 template <class T, int kCapacity>
 class FixedList {
  public:
@@ -59,25 +59,25 @@ class FixedList {
 /// What an input takes.
 enum class ArgRole : uint8_t {
   value,      ///< A tensor.
-  variable,   ///< A variable of either kind.
+  variable,   ///< A Variable or a RefVariable.
   reference,  ///< A RefVariable's tensor.
 };
 
-/// One input or output.
+/// One input or output. It may be a list of tensors: a counted list has one dtype, and a mixed list one for each item.
 struct ArgDef {
   std::string_view name = {};         ///< For errors and for the op reference.
   std::string_view type_attr = {};    ///< The attribute with its dtype, or dtypes for a mixed list. Empty if fixed.
   std::string_view number_attr = {};  ///< For a counted list, the attribute with its length.
-  DType dtype = float32;              ///< The fixed dtype.
+  DType dtype = float32;              ///< Its dtype, if `type_attr` is empty.
   ArgRole role = ArgRole::value;      ///< What it takes.
   bool is_list = false;               ///< Whether it is any number of tensors.
-  int8_t type_index = -1;             ///< Where `type_attr` stands in the signature's attributes, or -1.
+  int8_t type_index = -1;             ///< The index of `type_attr` among the signature's attributes, or -1.
   int8_t number_index = -1;           ///< Likewise for `number_attr`.
 };
 
 namespace detail {
 
-// An attribute's default, in a form that a constant can hold.
+// An attribute's default, in a form that can be part of a constexpr object. A bool or a dtype is stored as a number.
 struct StoredDefault {
   double number = 0;
   std::string_view string = {};
@@ -88,7 +88,7 @@ struct StoredDefault {
 
 /// One attribute.
 struct AttrDef {
-  std::string_view name = {};                 ///< By which callers and rules find it.
+  std::string_view name = {};                 ///< The name by which callers and rules find it.
   AttrKind kind = AttrKind::boolean;          ///< What it holds.
   DTypes allowed_types = kAnyType;            ///< For a type or a list of types.
   int8_t bound_by = -1;                       ///< The first input from which it is inferred, or -1 if callers give it.
@@ -104,12 +104,12 @@ struct AttrDef {
 
 /// Everything that a call is checked against.
 struct Signature {
-  std::string_view name = {};            ///< The op's.
+  std::string_view name = {};            ///< The op's name.
   FixedList<ArgDef, 12> inputs = {};     ///< In the order of a call.
   FixedList<ArgDef, 8> outputs = {};     ///< In the order of the results.
   FixedList<AttrDef, 12> attrs = {};     ///< Both given and inferred ones.
   int removed_in_version = 0;            ///< The producer version from which a graph refuses the op, or 0.
-  std::string_view removal_reason = {};  ///< What the refusal says.
+  std::string_view removal_reason = {};  ///< The explanation in that error message.
 };
 
 /// As in "MatMul(a: T, b: T, transpose_a: bool = false) -> (product: T) where T in {float32, float64}".
