@@ -1,4 +1,4 @@
-// This thread's mode, and whether its tapes record.
+// Whether this thread's ops run eagerly, and whether its tapes record them.
 #pragma once
 
 #include "tapeflow/scope_guard.hpp"

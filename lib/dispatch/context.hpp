@@ -1,4 +1,4 @@
-// The state of one thread: its mode, and who listens to its ops.
+// The state of one thread: whether its ops run eagerly or go into a graph, and which recorders are told of them.
 #pragma once
 
 #include <atomic>
@@ -11,32 +11,43 @@
 namespace tapeflow {
 
 class EffectScope;
+class HiddenScope;
 class ModeScope;
 class Observer;
 class Recorder;
 
-// Plain pointers only, so that it needs no construction and is still there while the thread's statics are destroyed.
+/// It holds only plain pointers and numbers, so it needs no constructor and stays usable while the thread's other
+/// thread-local objects are destroyed. Each list is linked through its members, and starts with the newest.
 struct Context {
-  Tracer* tracer = nullptr;  // Null in eager mode.
-  ModeScope* modes = nullptr;
-  Recorder* recorders = nullptr;  // Youngest first.
-  uint64_t recorders_started = 0;
-  uint64_t recorders_hidden = 0;  // Those started before this count see nothing. Each HiddenScope has its own.
+  Tracer* tracer = nullptr;  // The graph that gets the thread's ops. Null in eager mode.
+  ModeScope* mode_scopes = nullptr;
+
+  // Recorders and HiddenScopes take serial numbers from one counter, so a scope hides the recorders with lower numbers.
+  Recorder* recorders = nullptr;
+  HiddenScope* hidden_scopes = nullptr;
+  uint64_t last_serial = 0;
+  uint64_t hidden_below = 0;   // The serial number of the newest HiddenScope, or 0 if none is open.
+  bool has_exit_hook = false;  // Whether the thread will stop its recorders when it exits.
+
   EffectScope* effects = nullptr;
   Observer* observer = nullptr;
+  const OpDef* differentiated_op = nullptr;  // The op whose gradient rule is running, if any.
   bool in_backward_pass = false;
 };
 
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local Context this_context;
 
-/// The number of threads that have a recorder open, plus that of those which are building a graph.
+/// The number of threads that have a recorder open, plus the number of threads that are building a graph.
 extern constinit std::atomic<int> recording_threads;
 
+/// False only if no other thread has a recorder open or is building a graph. It is also true while this thread builds
+/// a graph itself.
 inline bool other_threads_record() {
-  return recording_threads.load(std::memory_order_relaxed) > (this_context.recorders != nullptr ? 1 : 0);
+  const int this_thread = this_context.recorders != nullptr ? 1 : 0;
+  return recording_threads.load(std::memory_order_relaxed) > this_thread;
 }
 
-/// Puts the thread in a graph's mode, or in eager mode for null. Scopes may end in any order.
+/// Sends the thread's ops to a graph, or makes them run eagerly if `tracer` is null. Scopes may end in any order.
 class ModeScope {
  public:
   explicit ModeScope(std::shared_ptr<Tracer> tracer);
@@ -45,76 +56,87 @@ class ModeScope {
 
  private:
   std::shared_ptr<Tracer> tracer_;
-  ModeScope* outer_;
+  ModeScope* older_;
 };
 
-/// Whether the thread is in a HiddenScope, or under `stop_recording`.
-inline bool ops_are_hidden() { return this_context.recorders_hidden != 0; }
-
-/// Hides ops from the recorders that are open.
+/// Hides ops from the recorders that are open now. A recorder that starts inside the scope sees them as usual.
+/// Scopes may end in any order, because `stop_recording` hands one to the user.
 class HiddenScope {
  public:
-  HiddenScope() : before_(std::exchange(this_context.recorders_hidden, ++this_context.recorders_started)) {}
+  HiddenScope();
   HiddenScope(const HiddenScope&) = delete;
-  ~HiddenScope() { this_context.recorders_hidden = before_; }
+  ~HiddenScope();
 
  private:
-  uint64_t before_;
+  HiddenScope* older_;
+  uint64_t hidden_below_before_;
 };
 
-/// Marks ops as part of a gradient, for the profiler.
+/// Whether the thread is in a HiddenScope.
+inline bool ops_are_hidden() { return this_context.hidden_below != 0; }
+
+/// Marks ops as part of a backward pass, for the profiler.
 class BackwardScope {
  public:
-  BackwardScope() : before_(std::exchange(this_context.in_backward_pass, true)) {}
+  BackwardScope() : was_in_backward_pass_(this_context.in_backward_pass) { this_context.in_backward_pass = true; }
   BackwardScope(const BackwardScope&) = delete;
-  ~BackwardScope() { this_context.in_backward_pass = before_; }
+  ~BackwardScope() { this_context.in_backward_pass = was_in_backward_pass_; }
 
  private:
-  bool before_;
+  bool was_in_backward_pass_;
 };
 
-/// Is told of the ops that its thread runs in the mode in which it was started.
+/// A listener to ops, such as a tape. It is told of the ops that its thread runs in the mode in which it was started.
 class Recorder : public std::enable_shared_from_this<Recorder> {
  public:
   virtual ~Recorder() = default;
 
   virtual void record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::span<const Tensor> outputs) = 0;
-  /// Whether it wants to see the ops that use a tensor. If none does, a traced function may run as one plan.
+  /// Whether it needs to see the ops that use a tensor. If no recorder does, a traced function may run as one plan.
   virtual bool tracks(const Tensor& tensor) const = 0;
+  /// Whether it reads the values of every op's inputs and outputs, as `check_numerics()` does.
+  virtual bool checks_values() const { return false; }
 
   void start();
+  /// Any thread may stop a recorder, but it stays in its own thread's list until that thread next starts or stops one.
   void stop();
   void pause() { ++pauses_; }
   void resume() { --pauses_; }
-  /// Whether the present code is being traced, and the recorder was started outside that trace.
-  bool is_outside_trace() const {
-    return this_context.tracer != nullptr && !this_context.tracer->is_graph() && this_context.tracer != graph_.get();
-  }
-  /// Makes it listen even inside `stop_recording`, as a check on values must.
+  /// Makes it listen even inside a HiddenScope. Call this after `start`.
   void never_hide() { serial_ = UINT64_MAX; }
 
-  /// Offers an op to the recorders of the present mode, and those of the graph in which its node was made.
+  /// Whether the running code is being traced, and the recorder was started outside that trace.
+  bool is_outside_trace() const {
+    const Tracer* tracer = this_context.tracer;
+    return tracer != nullptr && !tracer->is_graph() && tracer != graph_.get();
+  }
+
+  /// Tells the thread's recorders of an op: those of the present mode, and those started in `graph`, which is the graph
+  /// that got the op's node, or null if the op ran eagerly.
   static void offer(const Tracer* graph, const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs,
                     std::span<const Tensor> outputs) {
-    if (other_threads_record()) tell_other_threads(graph, op, inputs, outputs);
-    for (Recorder* recorder = this_context.recorders; recorder != nullptr; recorder = recorder->next_) {
+    if (other_threads_record()) protect_tapes_of_other_threads(graph, op, inputs, outputs);
+    for (Recorder* recorder = this_context.recorders; recorder != nullptr; recorder = recorder->older_) {
       if (recorder->listens(graph)) recorder->record(op, inputs, attrs, outputs);
     }
   }
+
+  /// `tracks` and `checks_values`, asked of all the recorders that would be told of an op now.
   static bool any_tracks(const Tensor& tensor);
+  static bool any_checks_values();
 
  private:
   bool listens(const Tracer* graph) const {
-    return pauses_ == 0 && serial_ >= this_context.recorders_hidden && !stopped_.load(std::memory_order_relaxed) &&
-           (graph_.get() == this_context.tracer || graph_.get() == graph);
+    if (pauses_ != 0 || serial_ < this_context.hidden_below || stopped_.load(std::memory_order_relaxed)) return false;
+    return graph_.get() == this_context.tracer || graph_.get() == graph;
   }
   static void unlink_stopped();
-  static void tell_other_threads(const Tracer* graph, const OpDef& op, ListOf<Input> inputs,
-                                 std::span<const Tensor> outputs);
+  static void protect_tapes_of_other_threads(const Tracer* graph, const OpDef& op, ListOf<Input> inputs,
+                                             std::span<const Tensor> outputs);
 
-  Recorder* next_ = nullptr;
-  std::shared_ptr<Recorder> linked_;  // Itself while in the list, from which only the list's own thread can take it.
-  std::shared_ptr<Tracer> graph_;
+  Recorder* older_ = nullptr;
+  std::shared_ptr<Recorder> self_;  // Keeps the recorder alive for as long as it is in its thread's list.
+  std::shared_ptr<Tracer> graph_;   // The graph in which it was started. Null for eager mode.
   uint64_t serial_ = 0;
   int pauses_ = 0;
   std::atomic<bool> stopped_{false};
@@ -131,35 +153,41 @@ class RecorderScope {
   Recorder& recorder_;
 };
 
-/// The results of the stateful ops of some code, in order.
+/// The outputs of each stateful op that some code ran, in order.
 using EffectLog = std::vector<Tensors>;
 
-/// Lets code run twice with its effects once. The first run logs what each stateful op gave. In the second those ops
-/// do not run but give the same again, so that random draws and reads repeat and assignments do not.
+/// Lets code run twice while its side effects happen once. The first run logs the outputs of each stateful op. The
+/// second run skips those ops and takes their outputs from the log, so it gets the same random draws and variable
+/// reads, and repeats no assignment.
 class EffectScope {
  public:
   static EffectScope logging(EffectLog& log) { return {&log, nullptr}; }
   static EffectScope repeating(const EffectLog& log) { return {nullptr, &log}; }
+  /// Stateful ops run as usual, whatever scopes are open around this one.
   static EffectScope suspended() { return {nullptr, nullptr}; }
   EffectScope(const EffectScope&) = delete;
   ~EffectScope() { this_context.effects = outer_; }
 
-  /// Gives the outputs of a stateful op, calling `run` for them unless they are repeated.
+  /// Gives the outputs of a stateful op. It calls `run` for them, unless they come from a log.
   Tensors intercept(const std::function<Tensors()>& run);
-  /// Code that traces a sub-graph has its effects only when that runs.
+  /// Whether the thread is in the mode in which the scope was opened. Ops that are traced into another graph meanwhile
+  /// are not intercepted, because they have their effects only when that graph runs.
   bool applies() const { return graph_ == this_context.tracer; }
 
  private:
-  EffectScope(EffectLog* to, const EffectLog* from);
+  EffectScope(EffectLog* log_to_write, const EffectLog* log_to_read);
 
-  EffectLog* to_;
-  const EffectLog* from_;
-  size_t next_ = 0;
+  Tensors run_in_outer_scope(const std::function<Tensors()>& run);
+
+  EffectLog* log_to_write_;
+  const EffectLog* log_to_read_;
+  size_t next_to_read_ = 0;
   const Tracer* graph_;
   EffectScope* outer_;
 };
 
-/// Eager mode with nobody listening: how a function's ops run when it is part of one op, or of a Session's run.
+/// Runs ops eagerly, unseen by the open recorders and effect logs. This is `init_scope`, and also how a function's ops
+/// run when the function is part of a single op.
 struct IsolatedScope {
   ModeScope eager{nullptr};
   HiddenScope hidden;

@@ -13,26 +13,32 @@
 namespace tapeflow {
 namespace {
 
-// Reuse saves cache rather than allocation, which costs the same as the view that reuse needs.
+// Reusing an input's storage takes a view, which costs as much as an allocation. The gain is in cache misses, so small
+// tensors have none.
 constexpr int64_t kLeastReusedElements = 512;
 
-bool tape_may_keep(const OpDef& op, size_t input, size_t count) {
+/// Whether a recorder may read the input at this position after the op has run.
+bool recorder_may_read(const OpDef& op, size_t position, size_t num_inputs) {
   if (this_context.recorders == nullptr) return false;
   if (values_are_checked()) return true;
-  for (size_t other = 0; other < count; ++other) {
-    if (includes(reads_of(op, other), reads_input(static_cast<int>(input)))) return true;
+  for (size_t differentiated = 0; differentiated < num_inputs; ++differentiated) {
+    if (includes(reads_of(op, differentiated), reads_input(static_cast<int>(position)))) return true;
   }
   return false;
 }
 
+/// For an op whose only attribute is its type: the dtype of an input or output when that attribute is `type`.
+DType dtype_of_arg(const ArgDef& arg, DType type) { return arg.type_index == 0 ? type : arg.dtype; }
+
+/// Runs `loop` over one row, for a result shaped like `widest`. Gives an empty handle if the loop refuses a value.
 Tensor run_flat(const OpDef& op, ListOf<Input> inputs, kernels::Loop loop, const kernels::LoopInput* operands,
                 const TensorImpl& widest, DType dtype) {
   Tensor result = widest.size < kLeastReusedElements ? allocate_tensor(dtype, widest.shape)
                                                      : reuse_or_allocate(op, inputs, dtype, widest.shape);
   try {
-    loop(operands, impl(result).data, 0, 1, widest.size);
+    loop(operands, impl(result).data, /*out_stride=*/0, /*rows=*/1, /*columns=*/widest.size);
   } catch (const std::domain_error&) {
-    result = Tensor();  // The general path meets it again, and names the op.
+    result = Tensor();  // The general path will meet the same error, and report it with the op's name.
   }
   return result;
 }
@@ -43,10 +49,10 @@ Shape broadcast_shapes(const Shape& a, const Shape& b) {
   const Shape& shorter = a.rank() < b.rank() ? a : b;
   Shape result = a.rank() < b.rank() ? b : a;
   for (int axis = -shorter.rank(); axis < 0; ++axis) {
-    const int64_t mine = result.dim(axis);
+    const int64_t extent = result.dim(axis);
     const int64_t other = shorter.dim(axis);
-    if (other == mine || other == 1) continue;
-    if (mine == 1 || mine == Shape::kUnknown) {
+    if (other == extent || other == 1) continue;
+    if (extent == 1 || extent == Shape::kUnknown) {
       result.set(axis, other);
     } else if (other != Shape::kUnknown) {
       fail("the shapes {} and {} do not broadcast: the extents {} and {} differ", a, b, a.dim(axis), b.dim(axis));
@@ -69,6 +75,7 @@ Kernel loop_kernel(const OpCall& call, const kernels::Loops& loops) {
     dims[input] = call.shape(input).dims();
     item_bytes[input] = static_cast<int>(size_of(call.dtype(input)));
   }
+
   const kernels::Broadcast plan = kernels::plan_broadcast(call.output_shape().dims(), std::span(dims).first(count));
   const kernels::Loop loop = loop_for(loops, call.dtype(count - 1));
   const int out_bytes = static_cast<int>(size_of(call.output_dtype()));
@@ -82,13 +89,14 @@ Kernel loop_kernel(const OpCall& call, const kernels::Loops& loops) {
 Kernel elementwise_kernel(const OpCall& call) { return loop_kernel(call, behaviour(call.op()).loops()); }
 
 Tensor reuse_or_allocate(const OpDef& op, ListOf<Input> inputs, DType dtype, const Shape& shape) {
-  // Integer loops can throw half-way, which would leave the temporary half-changed.
-  for (size_t i = 0; i < inputs.size() && is_differentiable(dtype); ++i) {
+  // An integer loop can throw half-way, which would leave the temporary half overwritten.
+  if (!is_floating(dtype)) return allocate_tensor(dtype, shape);
+
+  for (size_t i = 0; i < inputs.size(); ++i) {
     const TensorImpl& input = impl(*inputs[i]);
-    if (inputs[i].is_temporary() && input.size >= kLeastReusedElements && input.dtype == dtype &&
-        input.shape == shape && is_sole_owner(*inputs[i]) && !tape_may_keep(op, i, inputs.size())) {
-      return view_tensor(*inputs[i], shape);
-    }
+    if (!inputs[i].is_temporary() || input.size < kLeastReusedElements) continue;
+    if (input.dtype != dtype || input.shape != shape) continue;
+    if (is_sole_owner(*inputs[i]) && !recorder_may_read(op, i, inputs.size())) return view_tensor(*inputs[i], shape);
   }
   return allocate_tensor(dtype, shape);
 }
@@ -104,30 +112,32 @@ void drop_viewed_input(ListOf<Input> inputs, const Tensor& output) {
 
 Tensor try_flat_elementwise(const OpDef& op, ListOf<Input> inputs) {
   const Signature& signature = op.signature();
-  const bool plain = behaviour(op).shape == broadcast_inputs && signature.attrs.size() == 1;
-  if (!plain || std::ssize(inputs) != signature.inputs.size()) return {};
-
-  kernels::LoopInput operands[kernels::kMaxLoopInputs];
+  // The op must have the common shape rule, and no attribute but its type, which the last input binds.
+  const bool is_plain_op = behaviour(op).shape == broadcast_inputs && signature.attrs.size() == 1;
+  if (!is_plain_op || std::ssize(inputs) != signature.inputs.size()) return {};
   const int last = signature.inputs.size() - 1;
-  const TensorImpl* widest = detail::Access::impl(*inputs[last]);
+  const TensorImpl* widest = detail::Access::impl(*inputs[last]);  // In the end, an input with the result's shape.
   if (widest == nullptr || signature.inputs[last].type_index != 0) return {};
   const DType type = widest->dtype;
+
+  kernels::LoopInput operands[kernels::kMaxLoopInputs];
   for (int i = 0; i <= last; ++i) {
     const TensorImpl* input = detail::Access::impl(*inputs[i]);
     if (input == nullptr || input->symbolic) return {};
-    if (input->dtype != (signature.inputs[i].type_index == 0 ? type : signature.inputs[i].dtype)) return {};
+    if (input->dtype != dtype_of_arg(signature.inputs[i], type)) return {};
     if (widest->shape.rank() == 0) widest = input;
-    if (input->shape.rank() != 0 && input != widest && input->shape != widest->shape) return {};
-    operands[i] = {input->data, 0, input->shape.rank() == 0};
+    const bool is_scalar = input->shape.rank() == 0;
+    if (!is_scalar && input != widest && input->shape != widest->shape) return {};
+    operands[i] = {.data = input->data, .row_stride = 0, .repeated = is_scalar};
   }
-  const kernels::Loops& loops = behaviour(op).loops();
-  // What is long enough for threads is long enough not to notice the general path.
-  const bool short_loop = widest->size > 0 && widest->size * loops.cost < 2 * kernels::kWorkPerThread;
-  if (!short_loop || !signature.attrs[0].allowed_types.contains(type)) return {};
 
-  const ArgDef& output = signature.outputs[0];
-  const DType dtype = output.type_index == 0 ? type : output.dtype;
-  return run_flat(op, inputs, loop_for(loops, type), operands, *widest, dtype);
+  // A loop that is long enough to share among threads takes the general path, whose overhead is small beside it.
+  const kernels::Loops& loops = behaviour(op).loops();
+  const bool is_short_loop = widest->size > 0 && widest->size * loops.cost < 2 * kernels::kWorkPerThread;
+  if (!is_short_loop || !signature.attrs[0].allowed_types.contains(type)) return {};
+
+  const DType output_dtype = dtype_of_arg(signature.outputs[0], type);
+  return run_flat(op, inputs, loop_for(loops, type), operands, *widest, output_dtype);
 }
 
 }  // namespace tapeflow

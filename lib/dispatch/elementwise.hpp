@@ -7,7 +7,7 @@
 
 namespace tapeflow {
 
-/// NumPy's rule for two shapes, which may have unknown extents.
+/// Broadcasts two shapes by NumPy's rule. They may have unknown extents.
 Shape broadcast_shapes(const Shape& a, const Shape& b);
 
 /// The shape rule: all inputs broadcast together.
@@ -16,7 +16,7 @@ Shape broadcast_inputs(const OpCall& call);
 /// A kernel that runs one of `loops` over the broadcast inputs.
 Kernel loop_kernel(const OpCall& call, const kernels::Loops& loops);
 
-/// The kernel of an op that has loops of its own.
+/// `loop_kernel` with the loops that `elementwise` gave to the op.
 Kernel elementwise_kernel(const OpCall& call);
 
 /// Gives an op the shape rule, kernel and traits of an elementwise one.
@@ -25,19 +25,20 @@ constexpr OpDef elementwise(LoopsGetter loops, OpDef op) {
   return op.shape(broadcast_inputs).kernel(elementwise_kernel).trait(Trait::broadcasts).trait(Trait::elementwise);
 }
 
-/// The output of an elementwise op: on the storage of a temporary input that nothing else needs, or else new.
+/// The tensor for an elementwise op's output: a view of a temporary input that nothing else needs, or else a new one.
 Tensor reuse_or_allocate(const OpDef& op, ListOf<Input> inputs, DType dtype, const Shape& shape);
 
-/// Empties the temporary of which `output` is a view.
+/// The out-of-line part of `drop_reused_input`.
 void drop_viewed_input(ListOf<Input> inputs, const Tensor& output);
 
-/// Does so if `output` took a temporary's storage, so that the next op can take it in turn.
+/// If `output` took over the storage of a temporary input, makes that input an empty handle. The output is then the
+/// storage's sole owner, so the next op can take it over in turn.
 inline void drop_reused_input(ListOf<Input> inputs, const Tensor& output) {
   if (impl(output).viewed.defined()) drop_viewed_input(inputs, output);
 }
 
-/// The commonest call, without the general machinery: concrete inputs that are scalars or of one shape.
-/// Gives an empty handle for any other, and for any that should be refused.
+/// The fast path of eager elementwise ops, for small concrete inputs that are scalars or all of one shape. Gives an
+/// empty handle for any other call, including an invalid one, which the general path then runs or refuses.
 Tensor try_flat_elementwise(const OpDef& op, ListOf<Input> inputs);
 
 }  // namespace tapeflow

@@ -1,4 +1,5 @@
-// The one entry point of all ops, and its three branches.
+// The one entry point of all ops. An op runs at once, or becomes a node of the current graph, or, in eager mode with a
+// symbolic input, becomes a node of that input's graph. Then the recorders are told of it.
 #include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/checked_call.hpp"
 #include "lib/dispatch/context.hpp"
@@ -17,7 +18,7 @@ Tracer* graph_for(ListOf<Input> inputs) {
   return nullptr;
 }
 
-// Tapes tell tensors apart by id, so a result must not be a tensor that existed before.
+// Tapes tell tensors apart by id, so a result that may have existed before is replaced by a view, which has a new id.
 void refresh_ids(std::span<Tensor> results) {
   for (Tensor& result : results) {
     const TensorImpl& head = impl(result);
@@ -28,15 +29,31 @@ void refresh_ids(std::span<Tensor> results) {
 void run_observed(const CheckedCall& checked, ListOf<Input> inputs, std::span<Tensor> results) {
   const auto start = std::chrono::steady_clock::now();
   checked.run(results);
-  this_context.observer->ran({checked.call.op().name(), inputs, results, checked.call.attrs(),
-                              this_context.in_backward_pass, false, start, std::chrono::steady_clock::now()});
+  const auto end = std::chrono::steady_clock::now();
+  this_context.observer->ran({.op = checked.call.op().name(),
+                              .inputs = inputs,
+                              .outputs = results,
+                              .attrs = checked.call.attrs(),
+                              .backward = this_context.in_backward_pass,
+                              .traced = false,
+                              .start = start,
+                              .end = end});
 }
 
-void compute(const CheckedCall& checked, Tracer* graph, ListOf<Input> inputs, std::string_view name,
-             std::span<Tensor> results) {
+void run_eagerly(const CheckedCall& checked, ListOf<Input> inputs, std::span<Tensor> results) {
+  if (this_context.observer == nullptr) {
+    checked.run(results);
+  } else {
+    run_observed(checked, inputs, results);
+  }
+  // A kernel's outputs are always new tensors, but an `evaluate` function may return existing ones.
+  if (behaviour(checked.call.op()).evaluate != nullptr) refresh_ids(results);
+}
+
+void run_or_add_node(const CheckedCall& checked, Tracer* graph, ListOf<Input> inputs, std::string_view name,
+                     std::span<Tensor> results) {
   if (graph == nullptr) {
-    this_context.observer == nullptr ? checked.run(results) : run_observed(checked, inputs, results);
-    if (behaviour(checked.call.op()).evaluate != nullptr) refresh_ids(results);
+    run_eagerly(checked, inputs, results);
     return;
   }
   const ModeScope mode(graph->shared_from_this());
@@ -44,11 +61,12 @@ void compute(const CheckedCall& checked, Tracer* graph, ListOf<Input> inputs, st
   std::move(outputs.begin(), outputs.end(), results.begin());
 }
 
-void compute_or_repeat(const CheckedCall& checked, Tracer* graph, ListOf<Input> inputs, std::string_view name,
-                       std::span<Tensor> results) {
+/// The same for a stateful op in an EffectScope, which logs the outputs or supplies them from a log.
+void run_in_effect_scope(const CheckedCall& checked, Tracer* graph, ListOf<Input> inputs, std::string_view name,
+                         std::span<Tensor> results) {
   Tensors outputs = this_context.effects->intercept([&] {
     Tensors computed(results.size());
-    compute(checked, graph, inputs, name, computed);
+    run_or_add_node(checked, graph, inputs, name, computed);
     return computed;
   });
   if (outputs.size() != results.size()) fail("a recomputed function ran other stateful ops than it did the first time");
@@ -60,15 +78,15 @@ void dispatch(const CheckedCall& checked, ListOf<Input> inputs, std::string_view
   const OpDef& op = checked.call.op();
   Tracer* graph = graph_for(inputs);
   if (this_context.effects != nullptr && this_context.effects->applies() && has_effects(checked.call)) {
-    compute_or_repeat(checked, graph, inputs, name, results);
+    run_in_effect_scope(checked, graph, inputs, name, results);
   } else {
-    compute(checked, graph, inputs, name, results);
+    run_or_add_node(checked, graph, inputs, name, results);
   }
   Recorder::offer(graph, op, inputs, checked.call.attrs(), results);
   if (is_elementwise(op)) drop_reused_input(inputs, results[0]);
 }
 
-// Kept out of line, so that the flat path does not set up its large stack frame.
+// Kept out of line, so that the fast path of `execute` does not pay for this function's large stack frame.
 [[gnu::noinline]] void execute_checked(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::string_view name,
                                        Tensor& result) {
   const CheckedCall checked(op, inputs, attrs);

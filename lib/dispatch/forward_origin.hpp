@@ -1,4 +1,4 @@
-// What a tape keeps of where an op was made, so that an error in its gradient can name that line.
+// The source location that a tape keeps for an op, so that an error in the op's gradient can name the forward line.
 #pragma once
 
 #include <atomic>
@@ -11,7 +11,8 @@ namespace tapeflow {
 /// How many guards of `check_numerics()` are open, on all threads.
 inline constinit std::atomic<int> open_numerics_checks{0};
 
-/// Whether `forward_origin` may find something. A plain eager op costs less than unwinding the stack, and gets none.
+/// A cheap test of whether `forward_origin` may find anything. A plain eager op has no origin, because unwinding the
+/// stack would cost more than the op does.
 inline bool may_have_origin(const Tensor& output) {
   return impl(output).symbolic || OriginScope::running_node() != nullptr ||
          open_numerics_checks.load(std::memory_order_relaxed) > 0;

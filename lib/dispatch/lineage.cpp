@@ -9,12 +9,16 @@ namespace {
 using Root = Lineage::Root;
 using RootsPointer = std::shared_ptr<const Lineage::Roots>;
 
-// A thread that sums the loss of every step would otherwise gather roots without end.
+// Without a limit, a thread that sums the loss of every training step would collect roots without end.
 constexpr size_t kMostRootsBesidesVariables = 256;
 
 constinit std::atomic<uint64_t> tape_clock{0};
 
 bool has_lower_id(const Root& a, const Root& b) { return a.id < b.id; }
+
+bool has_same_id(const Root& a, const Root& b) { return a.id == b.id; }
+
+bool by_id_then_latest_first(const Root& a, const Root& b) { return a.id != b.id ? a.id < b.id : a.time > b.time; }
 
 /// Whether `other` would add nothing to `roots`.
 bool covers(const Lineage::Roots& roots, const Lineage::Roots& other) {
@@ -25,6 +29,7 @@ bool covers(const Lineage::Roots& roots, const Lineage::Roots& other) {
   });
 }
 
+/// If too many of the roots are not variables, drops the older half of those.
 void forget_oldest_tensors(Lineage::Roots& roots) {
   if (roots.by_id.size() <= kMostRootsBesidesVariables) return;
   std::vector<uint64_t> times;
@@ -32,6 +37,7 @@ void forget_oldest_tensors(Lineage::Roots& roots) {
     if (!root.variable.defined()) times.push_back(root.time);
   }
   if (times.size() <= kMostRootsBesidesVariables) return;
+
   const auto median = times.begin() + std::ssize(times) / 2;
   std::nth_element(times.begin(), median, times.end());
   std::erase_if(roots.by_id, [&](const Root& root) { return !root.variable.defined() && root.time <= *median; });
@@ -42,15 +48,15 @@ RootsPointer united(const RootsPointer& a, const RootsPointer& b) {
   if (a == nullptr) return b;
   if (b == nullptr || a == b || covers(*a, *b)) return a;
   if (covers(*b, *a)) return b;
+
   const auto both = std::make_shared<Lineage::Roots>();
   both->forgotten_until = std::max(a->forgotten_until, b->forgotten_until);
   std::vector<Root>& roots = both->by_id;
   roots.reserve(a->by_id.size() + b->by_id.size());
-  // Of two entries for one tensor the later comes first, and is the one that stays.
+  // When both lists have a tensor, std::unique keeps the first entry, which is the one with the later time.
   std::merge(a->by_id.begin(), a->by_id.end(), b->by_id.begin(), b->by_id.end(), std::back_inserter(roots),
-             [](const Root& x, const Root& y) { return x.id != y.id ? x.id < y.id : x.time > y.time; });
-  roots.erase(std::unique(roots.begin(), roots.end(), [](const Root& x, const Root& y) { return x.id == y.id; }),
-              roots.end());
+             by_id_then_latest_first);
+  roots.erase(std::unique(roots.begin(), roots.end(), has_same_id), roots.end());
   forget_oldest_tensors(*both);
   return both;
 }
@@ -60,7 +66,7 @@ bool is_root(const Tensor& tensor) {
   if (impl(tensor).role == Role::variable) return true;
   const Tracking tracking = impl(tensor).tracking.load(std::memory_order_relaxed);
   if (tracking != Tracking::as_result) return tracking == Tracking::watched;
-  // What this thread computed under a tape of its own is covered by its lineage.
+  // A result that this thread computed under its own tape is no root, because its lineage already lists its roots.
   const Lineage* lineage = lineage_of(tensor);
   return lineage == nullptr || lineage->roots == nullptr || lineage->thread != std::this_thread::get_id();
 }
@@ -68,7 +74,8 @@ bool is_root(const Tensor& tensor) {
 RootsPointer only_root(const Tensor& tensor) {
   const auto roots = std::make_shared<Lineage::Roots>();
   const bool is_variable = impl(tensor).role == Role::variable;
-  roots->by_id.push_back({impl(tensor).id, tape_clock.load(), is_variable ? tensor : Tensor()});
+  roots->by_id.push_back(
+      {.id = impl(tensor).id, .time = tape_clock.load(), .variable = is_variable ? tensor : Tensor()});
   return roots;
 }
 
@@ -93,6 +100,7 @@ void pass_on_lineage(ListOf<Input> inputs, std::span<const Tensor> outputs) {
     if (is_root(*input)) roots = united(roots, only_root(*input));
   }
   if (roots == nullptr) return;
+
   for (const Tensor& output : outputs) {
     if (!is_differentiable(impl(output).dtype)) continue;
     if (Lineage* lineage = lineage_to_fill(output)) lineage->roots = united(lineage->roots, roots);

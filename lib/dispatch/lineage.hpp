@@ -1,8 +1,9 @@
-// What a tensor was computed from, where the tapes of other threads or the replicas need to know.
+// A tensor's lineage: the variables and tracked tensors, called its roots, from which it was computed.
 //
-// A tape records only the ops of its own thread. So that it never gives a partial gradient, an op that runs while
-// another thread has a tape open notes on its results the variables and tracked tensors behind them. A tape that meets
-// such a result refuses to take a gradient through it. Likewise a graph that is being built refuses to capture one.
+// A tape records only the ops of its own thread, so work on another thread could give it a partial gradient. To prevent
+// that, an op that runs while another thread has a tape open marks its results with their roots. A tape that meets a
+// marked tensor refuses to take a gradient through it, and a graph that is being built refuses to capture it.
+// Replicas use the same payload to carry a batch's weight along with the tensors that are computed from the batch.
 #pragma once
 
 #include <memory>
@@ -16,14 +17,14 @@
 
 namespace tapeflow {
 
-/// Time, counted in tapes and graphs opened by any thread. This advances it for a new one, and gives its time.
+/// The tape clock counts the tapes and graphs that all threads have opened. This counts one more, and gives its time.
 uint64_t advance_tape_clock();
 
-/// The payload of such a result.
+/// The payload of a marked tensor.
 struct Lineage : Payload {
   struct Root {
     uint64_t id;
-    uint64_t time;    // When it was used last. Only tapes that were open by then are concerned.
+    uint64_t time;    // The tape clock at its last use. A tape that was opened later has missed nothing.
     Tensor variable;  // Its handle, if it is a variable.
   };
   struct Roots {
@@ -32,19 +33,20 @@ struct Lineage : Payload {
   };
 
   std::shared_ptr<const Roots> roots;                   // Null if there are none.
-  std::thread::id thread = std::this_thread::get_id();  // The one that computed the tensor.
-  std::optional<double> batch_weight;                   // As in BatchWeight.
+  std::thread::id thread = std::this_thread::get_id();  // The thread that computed the tensor.
+  std::optional<double> batch_weight;                   // The value of its BatchWeight, if it has one.
 };
 
-/// Null if the tensor has none.
+/// Null if the tensor is not marked.
 inline const Lineage* lineage_of(const Tensor& tensor) {
   return impl(tensor).has_lineage ? static_cast<const Lineage*>(impl(tensor).payload.get()) : nullptr;
 }
 
-/// That of a tensor which no other thread has seen yet, made if need be. Null if its payload is something else.
+/// The tensor's lineage, which is created if need be. No other thread may have seen the tensor yet. Gives null if the
+/// tensor has a payload of another kind.
 Lineage* lineage_to_fill(const Tensor& tensor);
 
-/// Gives new floating tensors the roots of the inputs from which they were computed.
+/// Marks the differentiable outputs of an op with the roots of its inputs.
 void pass_on_lineage(ListOf<Input> inputs, std::span<const Tensor> outputs);
 
 }  // namespace tapeflow

@@ -1,4 +1,4 @@
-// What a profiler hears of the kernels that its thread runs.
+// The interface through which a profiler is told of each kernel that its thread runs.
 #pragma once
 
 #include <chrono>
@@ -14,8 +14,8 @@ struct KernelRun {
   ListOf<Input> inputs;  // Only their dtypes and shapes may be read.
   std::span<const Tensor> outputs;
   ListOf<Attr> attrs;
-  bool backward;
-  bool traced;
+  bool backward;  // Whether it is part of a backward pass.
+  bool traced;    // Whether a plan ran it, rather than an eager op.
   std::chrono::steady_clock::time_point start;
   std::chrono::steady_clock::time_point end;
 };

@@ -1,4 +1,4 @@
-// What dispatch needs from a graph.
+// The interface through which dispatch and ops reach a graph, and the link from a symbolic tensor to its node.
 #pragma once
 
 #include <atomic>
@@ -13,6 +13,8 @@
 
 namespace tapeflow {
 
+/// What takes ops as nodes: a user's Graph, or the trace of a function, a branch or a loop body. Below, a parameter
+/// named `symbolic` is a tensor of this graph.
 class Tracer : public std::enable_shared_from_this<Tracer> {
  public:
   virtual ~Tracer() = default;
@@ -25,34 +27,36 @@ class Tracer : public std::enable_shared_from_this<Tracer> {
   /// Adds a node for a checked call, capturing the inputs that come from outside, and gives its outputs.
   virtual Tensors add_node(const OpCall& call, ListOf<Input> inputs, std::string_view name) = 0;
 
-  /// Where the node of one of its tensors was made.
+  /// Where in the user's program the tensor's node was made.
   virtual OriginPointer origin_of(const Tensor& symbolic) const = 0;
 
-  /// Computes one of its tensors now, for a variable's initial value.
+  /// Computes the tensor now, for a variable's initial value.
   virtual Tensor evaluate(const Tensor& symbolic) = 0;
 
-  /// The value of an integer tensor on which the structure of the graph depends. A trace is then good for it alone.
+  /// The values of an integer tensor, such as an axis, that decides which nodes are made. The graph is then valid only
+  /// for those values. Throws if they cannot be known while the graph is built.
   virtual Tensor specialize(const Tensor& symbolic) = 0;
 
-  /// One of its tensors with what `shape` adds to the knowledge of its extents.
+  /// Fills in the tensor's unknown extents from `shape`, and gives a handle with the merged shape.
   virtual Tensor narrow(const Tensor& symbolic, const Shape& shape) = 0;
 
-  /// Makes the node of `symbolic` wait for the stateful node added before it.
+  /// Makes the tensor's node wait for the last stateful node that was added before it.
   virtual void order_after_last_effect(const Tensor& symbolic) = 0;
 
+  /// Is called for each Variable that is constructed while this graph is the current one.
   virtual void variable_created(const Tensor& handle) = 0;
 
-  /// Notes that one of its tensors is a gradient which is connected only when the bool `condition` holds.
+  /// Notes that the symbolic `values` are a gradient which is connected only in runs where the bool `condition` holds.
   virtual void note_condition(const Tensor& values, const Tensor& condition) = 0;
 
-  /// Notes host state that was read while tracing: the trace is used only while `holds` does.
+  /// Notes that the traced code depends on some host state. The trace is reused only while `holds` returns true.
   virtual void guard(std::function<bool()> holds) = 0;
 
-  /// The other tensors of the trace that are this very tensor in the eager call, like both arguments of `f(x, x)`.
-  /// Once this is asked, the trace is used only for calls whose arguments coincide in the same way.
+  /// The tensors that would be the same tensor as this one if the traced call ran eagerly, like the two parameters in
+  /// `f(x, x)`. Once this is asked, the trace is reused only for calls whose arguments alias in the same way.
   virtual Tensors aliases_of(const Tensor& /*tensor*/) { return {}; }
 
-  std::atomic<int> open_recorders{0};  // Those of all threads that listen to this graph.
+  std::atomic<int> open_recorders{0};  // How many recorders, on all threads, were started in this graph and are open.
 };
 
 /// The payload of a symbolic tensor.
@@ -63,10 +67,10 @@ struct Symbol : Payload {
   std::shared_ptr<Tracer> graph;
   int node;
   int output;
-  Tensor known;  // The values if the graph knows them already; for a RefVariable's tensor, its handle.
+  Tensor known;  // Its values if the graph knows them already, or the concrete handle if it stands for a variable.
 };
 
-/// Null for a concrete tensor, and for the stand-ins with which a plan infers shapes.
+/// Null for a concrete tensor, and for the symbolic tensors without a graph that a plan uses to infer shapes.
 inline const Symbol* symbol_of(const Tensor& tensor) {
   return impl(tensor).symbolic ? static_cast<const Symbol*>(impl(tensor).payload.get()) : nullptr;
 }

@@ -5,28 +5,23 @@
 
 namespace tapeflow {
 
-/// Whether the ops of the present mode are being checked. A check is the only recorder that cannot be hidden.
-inline bool values_are_checked() {
-  const HiddenScope tapes;
-  return Recorder::any_tracks(Tensor());
-}
+/// Whether a guard of `check_numerics()` is checking the ops of the present mode.
+inline bool values_are_checked() { return Recorder::any_checks_values(); }
 
-/// The node that checks the one before it, and runs whenever that does.
+/// The op that `check_numerics()` adds to a graph right after a node, to check it. It runs whenever that node does.
 extern const OpDef kCheckResults;
 
-/// Marks the ops that a gradient rule runs, so that a failed check can name the op that the user wrote.
+/// Marks ops as part of the gradient rule of `op`, so that a failed check can name the op that the user wrote.
 class RuleScope {
  public:
-  explicit RuleScope(const OpDef& op) : outer_(std::exchange(current_, &op)) {}
+  explicit RuleScope(const OpDef& op) : outer_op_(this_context.differentiated_op) {
+    this_context.differentiated_op = &op;
+  }
   RuleScope(const RuleScope&) = delete;
-  ~RuleScope() { current_ = outer_; }
-
-  /// Null outside a backward pass.
-  static const OpDef* differentiated_op() { return current_; }
+  ~RuleScope() { this_context.differentiated_op = outer_op_; }
 
  private:
-  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local const OpDef* current_ = nullptr;
-  const OpDef* outer_;
+  const OpDef* outer_op_;
 };
 
 }  // namespace tapeflow

@@ -12,7 +12,7 @@ TraceGraph::TraceGraph(Kind kind)
     : GraphImpl(current_graph() != nullptr ? current_graph()->producer_version : GraphOptions{}.producer_version),
       kind_(kind),
       outer_(current_graph() != nullptr ? GraphAccess::shared(*current_graph()) : nullptr),
-      hidden_at_start_(this_context.recorders_hidden) {}
+      hidden_at_start_(this_context.hidden_below) {}
 
 void TraceGraph::require_open() const {
   if (closed_) {
@@ -22,7 +22,7 @@ void TraceGraph::require_open() const {
   }
 }
 
-bool TraceGraph::is_hidden() const { return this_context.recorders_hidden != hidden_at_start_; }
+bool TraceGraph::is_hidden() const { return this_context.hidden_below != hidden_at_start_; }
 
 // Says whether `graph` is around this trace, and notes its use on every trace in between.
 bool TraceGraph::reach_out_to(const GraphImpl& graph) {

@@ -1,6 +1,5 @@
 // The rules by which a call is checked against its op's definition, which are the same in both modes.
 #include <algorithm>
-#include <optional>
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/constant.hpp"
@@ -12,7 +11,7 @@ using tf::Tensor;
 
 namespace {
 
-/// Gives its input.
+/// An op that gives its input unchanged.
 constexpr tf::OpDef handing_on(std::string_view name) {
   return tf::OpDef(name)
       .input("x", "T")
@@ -44,12 +43,15 @@ constexpr tf::OpDef kKinds = handing_on("TestKinds")
                                  .attr("shapes", AttrKind::shape_list)
                                  .attr("tensors", AttrKind::tensor_list);
 
+enum class Mode { eager, graph };
+
+/// Registers the ops above.
 struct EitherMode {
   EitherMode() {
     for (const tf::OpDef* op : {&kOld, &kLimited, &kKinds}) tf::register_op(*op);
   }
-  static std::optional<tf::ScopeGuard> enter(bool graph_mode) {
-    return graph_mode ? std::optional(tf::Graph().as_default()) : std::nullopt;
+  static tf::ScopeGuard enter(Mode mode) {
+    return mode == Mode::graph ? tf::Graph().as_default() : tf::ScopeGuard(nullptr);
   }
 };
 
@@ -71,7 +73,7 @@ TEST_CASE("an op runs by name, and its signature can be read") {
 }
 
 TEST_CASE_METHOD(EitherMode, "unknown, missing and inferred parts of a call are refused") {
-  const auto mode = enter(GENERATE(false, true));
+  const auto mode = enter(GENERATE(Mode::eager, Mode::graph));
   const Tensor m = tf::ones({2, 2});
   expect_refusal("MatMull", {m, m}, {}, {"MatMull"});
   expect_refusal("MatMul", {m, m}, {{"transpose", true}}, {"MatMul", "transpose"});
@@ -84,7 +86,7 @@ TEST_CASE_METHOD(EitherMode, "unknown, missing and inferred parts of a call are 
 }
 
 TEST_CASE_METHOD(EitherMode, "an input has a fixed dtype or binds one, and is never promoted") {
-  const auto mode = enter(GENERATE(false, true));
+  const auto mode = enter(GENERATE(Mode::eager, Mode::graph));
   const Tensor x = tf::ones({2});
   expect_refusal("Tanh", {tf::constant(1)}, {}, {"Tanh", "int32", "float32"});
   expect_refusal("AddV2", {x, tf::constant(1.0)}, {}, {"input y is float64", "input x", "float32"});
@@ -93,7 +95,7 @@ TEST_CASE_METHOD(EitherMode, "an input has a fixed dtype or binds one, and is ne
 }
 
 TEST_CASE_METHOD(EitherMode, "a literal takes the dtype beside it, else the default, else its own") {
-  const auto mode = enter(GENERATE(false, true));
+  const auto mode = enter(GENERATE(Mode::eager, Mode::graph));
   CHECK(tf::execute_op("AddV2", {1, tf::constant(1.0)})[0].dtype() == tf::float64);
   CHECK(tf::execute_op("TestLimited", {1})[0].dtype() == tf::int64);
   CHECK(tf::execute_op("Neg", {0.0})[0].dtype() == tf::float64);
@@ -105,7 +107,7 @@ TEST_CASE_METHOD(EitherMode, "a literal takes the dtype beside it, else the defa
 }
 
 TEST_CASE_METHOD(EitherMode, "lists are counted or mixed, and have minimums") {
-  const auto mode = enter(GENERATE(false, true));
+  const auto mode = enter(GENERATE(Mode::eager, Mode::graph));
   const Tensor x = tf::ones({4});
   const Tensor n = tf::constant(0);
   expect_refusal("AddN", {}, {}, {"AddN", "minimum"});
@@ -120,13 +122,14 @@ TEST_CASE_METHOD(EitherMode, "lists are counted or mixed, and have minimums") {
 
 TEST_CASE_METHOD(EitherMode, "a node keeps attributes of every kind: given, defaulted and inferred") {
   const Tensor concrete = tf::ones({2});
-  const auto mode = enter(true);
+  const auto mode = enter(Mode::graph);
   const Tensor x = tf::ones({2});
   const tf::Attrs defaults{{"T", tf::float32}, {"count", 3},  {"sizes", {1, 2}},
                            {"mode", "up"},     {"rate", 0.5}, {"flag", true}};
   CHECK(tf::execute_op("TestLimited", {x})[0].op().attrs() == defaults);
   CHECK(tf::execute_op("AddN", {x, x, x})[0].op().attr("N").get<int64_t>() == 3);
   CHECK(tf::execute_op("IdentityN", {x, 1})[0].op().attr("T") == tf::Attr(std::vector{tf::float32, tf::int32}));
+
   tf::Attrs given{{"shape", tf::Shape{2, -1}},
                   {"tensor", concrete},
                   {"function", std::shared_ptr<const tf::Callable>()},
@@ -137,11 +140,14 @@ TEST_CASE_METHOD(EitherMode, "a node keeps attributes of every kind: given, defa
                   {"shapes", tf::Shapes{{1}}},
                   {"tensors", tf::Tensors{}}};
   const tf::Operation node = tf::execute_op("TestKinds", {x}, given, {.name = "named"})[0].op();
+
+  // A symbolic tensor can be an attribute only if its values are known.
   tf::Attrs symbolic = given;
   symbolic["tensor"] = tf::constant(7);
   expect_values(tf::execute_op("TestKinds", {x}, symbolic)[0].op().attr("tensor").get<Tensor>(), {7});
   symbolic["tensors"] = tf::Tensors{x};
   expect_refusal("TestKinds", {x}, symbolic, {"attribute", "init_scope"});
+
   given["T"] = tf::float32;
   CHECK(node.attrs() == given);
   CHECK(node.name() == "named");

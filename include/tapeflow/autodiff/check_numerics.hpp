@@ -9,11 +9,12 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// While the guard lives, an op of this thread throws if it gives a NaN, or an infinity where no input has one, in
-/// backward passes too. Traced functions run op by op meanwhile. Opened in a trace or a Graph, it adds checking nodes.
+/// While the guard lives, an op of this thread throws if it gives a NaN, or gives an infinity although no input has
+/// one. That includes the ops of backward passes. Traced functions run op by op meanwhile. If the guard is opened in a
+/// trace or a Graph, it adds nodes that do the checks when the graph runs.
 ScopeGuard check_numerics();
 
-/// `x`, unless it or the gradient that comes back to it holds a NaN or an infinity: that throws, with `message`.
+/// Gives `x`. Throws an error that includes `message` if `x`, or later its gradient, holds a NaN or an infinity.
 Tensor check_numerics(const Tensor& x, const std::string& message);
 
 }  // namespace tapeflow

@@ -1,5 +1,7 @@
+// Finding NaNs and infinities: in one tensor with the op CheckNumerics, or in every op's results with a recorder.
 #include "tapeflow/autodiff/check_numerics.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "lib/core/scope_exit.hpp"
@@ -17,20 +19,25 @@ struct Faults {
   bool any() const { return nans + infinities > 0; }
 };
 
-Faults faults_in(const Tensor& tensor) {
+bool can_have_faults(const Tensor& tensor) {
   const TensorImpl& head = impl(tensor);
+  return head.role == Role::value && !is_integer(head.dtype) && head.dtype != boolean;
+}
+
+Faults faults_in(const Tensor& tensor) {
   Faults faults;
-  if (head.role != Role::value) return faults;
-  visit_dtype(head.dtype, [&]<class T>() {
-    if constexpr (std::floating_point<T>) {
-      for (const T value : std::span(static_cast<const T*>(head.data), head.size)) {
-        faults.nans += std::isnan(value) ? 1 : 0;
-        faults.infinities += std::isinf(value) ? 1 : 0;
-      }
+  if (!can_have_faults(tensor)) return faults;
+  const TensorImpl& head = impl(tensor);
+  visit_floating(head.dtype, [&]<class T>() {
+    for (const T value : std::span(static_cast<const T*>(head.data), head.size)) {
+      faults.nans += std::isnan(value) ? 1 : 0;
+      faults.infinities += std::isinf(value) ? 1 : 0;
     }
   });
   return faults;
 }
+
+bool has_infinity(const Input& input) { return faults_in(*input).infinities > 0; }
 
 /// As in "float32[3] with NaN in 1 element".
 std::string describe_faults(const Tensor& tensor) {
@@ -44,18 +51,24 @@ std::string describe_faults(const Tensor& tensor) {
   return text;
 }
 
-// An infinity that is handed on is allowed, since masked logits are made of them.
+/// Throws if an output has a NaN, or has an infinity although no input does. An op may pass an infinity on, because
+/// masked logits are infinite on purpose. `culprit` is the subject of the message.
 void check_results(std::string_view culprit, ListOf<Input> inputs, ListOf<Input> outputs) {
   for (const Input& output : outputs) {
     const Faults made = faults_in(*output);
     if (!made.any()) continue;
-    bool given_infinity = false;
-    for (const Input& input : inputs) given_infinity = given_infinity || faults_in(*input).infinities > 0;
-    if (made.nans == 0 && given_infinity) continue;
+    if (made.nans == 0 && std::any_of(inputs.begin(), inputs.end(), has_infinity)) continue;
+
     std::string from;
     for (const Input& input : inputs) from += (from.empty() ? ", from " : " and ") + describe_faults(*input);
     fail("{} gave {}{}", culprit, describe_faults(*output), from);
   }
+}
+
+Shapes check_num_inputs(const OpCall& call) {
+  const auto count = call.attr<int64_t>("num_inputs");
+  if (count > call.num_inputs()) fail("num_inputs is {}, but there are {} tensors", count, call.num_inputs());
+  return {};
 }
 
 void evaluate_check_results(const Evaluation& e) {
@@ -73,13 +86,7 @@ constexpr OpDef kCheckResults = evaluated_by(evaluate_check_results, OpDef("Chec
                                     .at_least(0)
                                     .trait(Trait::stateful)
                                     .trait(Trait::no_derivative)
-                                    .shapes([](const OpCall& call) {
-                                      const auto count = call.attr<int64_t>("num_inputs");
-                                      if (count > call.num_inputs()) {
-                                        fail("num_inputs is {}, but there are {} tensors", count, call.num_inputs());
-                                      }
-                                      return Shapes();
-                                    });
+                                    .shapes(check_num_inputs);
 
 namespace {
 
@@ -102,33 +109,37 @@ constexpr OpDef kCheckNumerics =
           return check_numerics(b.upstream(), "the gradient at " + b.attr<std::string>("message"));
         });
 
+/// Checks an eager op at once, and adds a CheckResults node after a symbolic one.
 class NumericsCheck final : public Recorder {
  public:
   NumericsCheck() { ++open_numerics_checks; }
   ~NumericsCheck() override { --open_numerics_checks; }
 
   bool tracks(const Tensor& /*tensor*/) const override { return true; }
+  bool checks_values() const override { return true; }
 
   void record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> /*attrs*/, std::span<const Tensor> outputs) override {
     if (inputs.empty()) return;  // A constant may be infinite on purpose.
-    std::vector<Input> tensors;
-    const auto add_if_floating = [&](const Tensor& tensor) {
-      if (impl(tensor).role == Role::value && is_floating(tensor.dtype())) tensors.emplace_back(tensor);
-    };
-    for (const Input& input : inputs) add_if_floating(*input);
-    const size_t count = tensors.size();
-    for (const Tensor& output : outputs) add_if_floating(output);
-    if (tensors.size() == count) return;
+
+    std::vector<Input> tensors;  // The inputs, then the outputs.
+    for (const Input& input : inputs) {
+      if (can_have_faults(*input)) tensors.emplace_back(*input);
+    }
+    const size_t num_inputs = tensors.size();
+    for (const Tensor& output : outputs) {
+      if (can_have_faults(output)) tensors.emplace_back(output);
+    }
+    if (tensors.size() == num_inputs) return;
 
     std::string culprit(op.name());
-    if (const OpDef* forward = RuleScope::differentiated_op()) {
+    if (const OpDef* forward = this_context.differentiated_op) {
       culprit += fmt::format(", in the gradient of {},", forward->name());
     }
     if (outputs[0].is_symbolic()) {
-      execute_all(kCheckResults, tensors, {culprit, count});
+      execute_all(kCheckResults, tensors, {culprit, num_inputs});
     } else {
       const std::span<const Input> all = tensors;
-      check_results("check_numerics: " + culprit, all.first(count), all.subspan(count));
+      check_results("check_numerics: " + culprit, all.first(num_inputs), all.subspan(num_inputs));
     }
   }
 };
