@@ -1,4 +1,4 @@
-// Tensors that can change.
+// Variables, whose values can change, and the sources that gradients are taken with respect to.
 #pragma once
 
 #include <cstdint>
@@ -14,11 +14,12 @@ namespace tapeflow {
 /// The options of a variable.
 struct VariableOptions {
   std::string name = "Variable";  ///< For errors, and for its node in a graph.
-  bool trainable = true;          ///< Whether tapes watch it when it is read. Only floating variables can be.
+  bool trainable = true;          ///< Whether tapes watch it when it is read. Only a floating variable is trainable.
 };
 
-/// A shared handle to a value of fixed dtype and shape, which can be replaced. It goes wherever a Tensor does.
-/// It owns its value from construction, in either mode, and may be read and assigned from several threads.
+/// A shared handle to a value that can be assigned to, and whose dtype and shape are fixed. It can be passed wherever a
+/// Tensor can. It has its value from construction on, in a graph as well as eagerly, so there is no initializer to run.
+/// Several threads may read it and assign to it at once.
 class Variable {
  public:
   /// An empty handle.
@@ -34,16 +35,16 @@ class Variable {
   std::string name() const;
   /// Whether tapes watch it when it is read.
   bool trainable() const;
-  /// Changes that. Traced functions that used the variable trace again.
+  /// Sets whether it is trainable. Traced functions that used the variable are traced again on their next call.
   void set_trainable(bool trainable) const;
 
-  /// As for a Tensor.
+  /// The dtype, shape, rank and number of elements of its value.
   DType dtype() const;
   Shape shape() const;
   int rank() const { return shape().rank(); }
   int64_t size() const { return shape().num_elements(); }
 
-  /// A snapshot, which later assignments leave alone. It costs no copy.
+  /// A snapshot of the value, which later assignments do not change. Taking it copies nothing.
   Tensor value() const;
   operator Tensor() const { return value(); }
 
@@ -62,8 +63,8 @@ class Variable {
     return value()(indices...);
   }
 
-  /// Replaces the value, or adds or subtracts one of the same dtype and shape, in place unless a snapshot is alive.
-  /// Gives the new value; in a Graph, running that does the assignment.
+  /// Replaces the value by a tensor of the same dtype and shape, or adds or subtracts such a tensor. It works in place
+  /// unless a snapshot is alive. Gives the new value; in a Graph, the assignment happens when that result is run.
   Tensor assign(Operand value) const;
   Tensor assign_add(Operand delta) const;
   Tensor assign_sub(Operand delta) const;
@@ -76,7 +77,7 @@ class Variable {
   friend struct detail::AnchorAccess;
 
   Tensor handle_;
-  Tensor reference_;  // Only a RefVariable has one.
+  Tensor reference_;  // A RefVariable's symbolic tensor. It is an empty handle in a plain Variable.
   detail::Anchor anchor_;
 };
 
@@ -86,7 +87,7 @@ using Variables = std::vector<Variable>;
 /// What a gradient is taken with respect to: a Tensor or a Variable.
 class Source {
  public:
-  /// From either.
+  /// From a Tensor or a Variable.
   Source(Tensor tensor) : target_(std::move(tensor)) {}
   Source(const Variable& variable);
 
@@ -98,7 +99,7 @@ class Source {
 /// A list of sources: `{x, w}`, a `Tensors` or a `Variables`.
 class Sources : public std::vector<Source> {
  public:
-  /// From nothing, or from any of those.
+  /// An empty list, or a list of the given tensors and variables.
   Sources() = default;
   Sources(std::initializer_list<Source> sources);
   Sources(const Tensors& tensors);

@@ -4,5 +4,7 @@ library_sources += files(
   'print.cpp',
   'random.cpp',
   'random_state.cpp',
+  'ref_variable_ops.cpp',
   'variable.cpp',
+  'variable_ops.cpp',
 )

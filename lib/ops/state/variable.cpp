@@ -1,111 +1,57 @@
-// Variable, and the ops that read and assign one.
-#include <cstring>
+// The class Variable. The ops that its methods run are in variable_ops.cpp.
+#include "tapeflow/variable.hpp"
 
-#include "kernels/elementwise/elementwise.hpp"
-#include "lib/core/loops.hpp"
+#include <optional>
+
 #include "lib/core/tracking/handle_watch.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/ops/state/host_state.hpp"
+#include "lib/ops/state/ref_variable_ops.hpp"
+#include "lib/ops/state/variable_ops.hpp"
 #include "lib/ops/state/variable_state.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/train/replicas.hpp"
 
 namespace tapeflow {
-
-constexpr OpDef kReadVariable =
-    evaluated_by([](const Evaluation& e) { e.outputs[0] = state_of(*e.inputs[0]).snapshot(); }, OpDef("ReadVariableOp"))
-        .input("resource", "dtype", ArgRole::variable)
-        .output("value", "dtype")
-        .type("dtype", kAnyType)
-        .trait(Trait::stateful)
-        .trait(Trait::read_only)
-        .trait(Trait::passes_gradient)
-        .shape(like_first_input);
-
 namespace {
 
-enum class Change { replace, add, subtract };
-
-Shape assigned_shape(const OpCall& call) {
-  return merge_shapes(call.shape(0), call.shape(1), "the shapes of the variable and of the value");
+const OpDef& op_for(Assignment assignment) {
+  if (assignment == Assignment::replace) return kAssignVariable;
+  return assignment == Assignment::add ? kAssignAddVariable : kAssignSubVariable;
 }
 
-void apply(Change change, const VariableWrite& target, const void* value, DType dtype, int64_t size) {
-  if (size == 0) return;
-  if (change == Change::replace) {
-    std::memcpy(target.data<void>(), value, size * size_of(dtype));
-    return;
-  }
-  const kernels::LoopInput operands[] = {{target.data<void>(), 0, false}, {value, 0, false}};
-  loop_for(change == Change::add ? kernels::add() : kernels::subtract(), dtype)(operands, target.data<void>(), 0, 1,
-                                                                                size);
+/// Reads the value that an assignment has just given to a variable. No gradient passes through the result.
+Tensor read_after_assignment(const Tensor& handle) {
+  const HiddenScope hidden;  // Otherwise a tape would start to watch the variable.
+  Tensor value = execute(kReadVariable, {handle});
+  if (!value.is_symbolic()) return value;
+  symbol_of(value)->graph->order_after_last_effect(value);
+  return stop_gradient(value);  // `tf::gradients` walks the graph, so it sees even the nodes that were hidden.
 }
 
-template <Change kChange>
-constexpr OpDef assign_op(std::string_view name) {
-  return OpDef(name)
-      .input("resource", "dtype", ArgRole::variable)
-      .input("value", "dtype")
-      .type("dtype", kChange == Change::replace ? kAnyType : kNumeric)
-      .trait(Trait::stateful)
-      .trait(Trait::no_derivative)
-      .shapes([](const OpCall& call) {
-        assigned_shape(call);
-        return Shapes();
-      })
-      .kernel([](const OpCall& call) -> Kernel {
-        return [dtype = call.dtype(0), size = call.shape(0).num_elements()](Buffers buffers) {
-          apply(kChange, VariableWrite(buffers, 0), buffers.in<void>(1), dtype, size);
-        };
-      });
-}
-
-template <Change kChange>
-constexpr OpDef assign_ref_op(std::string_view name) {
-  const auto evaluate = [](const Evaluation& e) {
-    const TensorImpl& value = impl(*e.inputs[1]);
-    apply(kChange, VariableWrite(state_of(*e.inputs[0])), value.data, value.dtype, value.size);
-    e.outputs[0] = *e.inputs[0];
-  };
-  return evaluated_by(evaluate, OpDef(name))
-      .input("ref", "T", ArgRole::reference)
-      .input("value", "T")
-      .output("output_ref", "T", ArgRole::reference)
-      .type("T", kChange == Change::replace ? kAnyType : kNumeric)
-      .trait(Trait::stateful)
-      .trait(Trait::no_derivative)
-      .shape(assigned_shape);
-}
-
-constexpr OpDef kAssignVariable = assign_op<Change::replace>("AssignVariableOp");
-constexpr OpDef kAssignAddVariable = assign_op<Change::add>("AssignAddVariableOp");
-constexpr OpDef kAssignSubVariable = assign_op<Change::subtract>("AssignSubVariableOp");
-constexpr OpDef kAssign = assign_ref_op<Change::replace>("Assign");
-constexpr OpDef kAssignAdd = assign_ref_op<Change::add>("AssignAdd");
-constexpr OpDef kAssignSub = assign_ref_op<Change::subtract>("AssignSub");
-
-Tensor assign_with(const OpDef& op, const OpDef& ref_op, const Tensor& handle, const Tensor& reference,
-                   const Operand& operand) {
+Tensor assign_to(const Variable& variable, Assignment assignment, const Operand& operand) {
+  const Tensor& handle = VariableAccess::handle(variable);
   const Tensor value = operand.tensor(handle.dtype());
-  if (reference.defined()) return execute(ref_op, {reference, value});
+  const Tensor& reference = VariableAccess::reference(variable);
+  if (reference.defined()) return assign_to_reference(assignment, reference, value);
+
+  // A symbolic value puts the assignment in its graph even in eager mode, and the read must follow it there.
   std::optional<ModeScope> graph_of_value;
   if (this_context.tracer == nullptr && value.is_symbolic()) graph_of_value.emplace(symbol_of(value)->graph);
-  execute_all(op, {handle, value});
-  const HiddenScope not_an_access;
-  Tensor after = execute(kReadVariable, {handle});
-  if (!after.is_symbolic()) return after;
-  symbol_of(after)->graph->order_after_last_effect(after);
-  return stop_gradient(after);  // `gradients` sees the nodes that tapes do not.
+  execute_all(op_for(assignment), {handle, value});
+  return read_after_assignment(handle);
 }
 
+/// The concrete tensor that a new variable starts with.
 Tensor initial_tensor(const Operand& initial_value, const std::string& name) {
   Tensor value = initial_value.tensor();
   if (const Symbol* symbol = symbol_of(value)) value = symbol->graph->evaluate(value);
   if (const ReplicaHooks* replicas = replica_hooks()) return replicas->share_initial_value(name, value);
+
   // The owner of a borrowed buffer is free to change it once the tensor is gone, and a lineage would keep other
   // variables alive.
-  if (!storage_of(value).owns_data || impl(value).has_lineage)
-    value = copy_tensor(value.dtype(), value.shape(), impl(value).data);
+  const bool needs_copy = !storage_of(value).owns_data || impl(value).has_lineage;
+  if (needs_copy) return copy_tensor(value.dtype(), value.shape(), impl(value).data);
   return value;
 }
 
@@ -117,7 +63,8 @@ Tensor make_handle(const Tensor& value, const VariableOptions& options) {
 }
 
 ConstructionPointer log_variable(const Variable& variable) {
-  // These show whether it was a module's constructor that moved it to where it is, or copied it and destroyed it.
+  // The call stacks of the object's moves and of its destruction show whether a module's constructor moved it to where
+  // it is now, or copied it and then destroyed it.
   constexpr detail::StacksToKeep kInConstructor{.of_destruction = true, .of_moves = 8};
   const detail::StacksToKeep stacks = ConstructionWatch::is_any_on() ? kInConstructor : detail::StacksToKeep();
   return log_construction({.address = &variable,
@@ -128,12 +75,6 @@ ConstructionPointer log_variable(const Variable& variable) {
 }
 
 }  // namespace
-
-OpList variable_ops() {
-  static constexpr const OpDef* kOps[] = {&kReadVariable, &kAssignVariable, &kAssignAddVariable, &kAssignSubVariable,
-                                          &kAssign,       &kAssignAdd,      &kAssignSub};
-  return kOps;
-}
 
 VariableWrite::VariableWrite(VariableState& state) : lock_(state.mutex_) {
   Tensor& value = state.value_;
@@ -162,8 +103,8 @@ Variable VariableAccess::make(Tensor handle, Tensor reference) {
 }
 
 Variable variable_behind(const Tensor& tensor) {
+  if (is_reference(tensor)) return VariableAccess::make(handle_behind_reference(tensor), tensor);
   const TensorImpl& head = impl(tensor);
-  if (head.role == Role::reference) return VariableAccess::make(symbol_of(tensor)->known, tensor);
   return head.role == Role::variable && !head.symbolic ? VariableAccess::make(tensor) : Variable();
 }
 
@@ -192,8 +133,9 @@ bool Variable::trainable() const {
 }
 
 void Variable::set_trainable(bool trainable) const {
-  if (trainable && !is_differentiable(dtype()))
+  if (trainable && !is_differentiable(dtype())) {
     fail("set_trainable: the variable {} is {}, not floating", name(), dtype());
+  }
   VariableState& state = state_of(VariableAccess::handle(*this));
   guard_setter("set_trainable", [handle = handle_, trainable] {
     return state_of(handle).trainable == trainable && state_of(handle).frozen == !trainable;
@@ -206,17 +148,9 @@ Tensor Variable::value() const {
   return reference_.defined() ? reference_ : execute(kReadVariable, {VariableAccess::handle(*this)});
 }
 
-Tensor Variable::assign(Operand value) const {
-  return assign_with(kAssignVariable, kAssign, VariableAccess::handle(*this), reference_, value);
-}
-
-Tensor Variable::assign_add(Operand delta) const {
-  return assign_with(kAssignAddVariable, kAssignAdd, VariableAccess::handle(*this), reference_, delta);
-}
-
-Tensor Variable::assign_sub(Operand delta) const {
-  return assign_with(kAssignSubVariable, kAssignSub, VariableAccess::handle(*this), reference_, delta);
-}
+Tensor Variable::assign(Operand value) const { return assign_to(*this, Assignment::replace, value); }
+Tensor Variable::assign_add(Operand delta) const { return assign_to(*this, Assignment::add, delta); }
+Tensor Variable::assign_sub(Operand delta) const { return assign_to(*this, Assignment::subtract, delta); }
 
 const Variable& Variable::operator+=(Operand delta) const {
   assign_add(std::move(delta));

@@ -1,4 +1,7 @@
-// What a variable's handles share, and how ops reach it.
+// The state that all handles to a variable share, and the library's ways to reach it.
+//
+// A variable's "handle" is a Tensor with Role::variable, whose data pointer is the VariableState. Ops take it as an
+// input like any other tensor.
 #pragma once
 
 #include <atomic>
@@ -24,11 +27,13 @@ class VariableState : public Payload {
     return value_;
   }
 
-  ConstructionPointer construction;  // Tells a module that list_parts has left it out.
+  ConstructionPointer construction;  // The log entry from which a module learns that its list_parts omits the variable.
   const std::string name;
   std::atomic<bool> trainable;
-  std::atomic<bool> frozen{false};  // By set_trainable(false), or as a module's state. Optimizers leave it alone.
-  std::atomic<bool> is_module_state{false};  // Replicas may each have their own value in such a one.
+  // Optimizers skip a frozen variable. It is frozen by set_trainable(false), or by being a module's state.
+  std::atomic<bool> frozen{false};
+  // A module's state, such as a running mean, may have a different value in each replica.
+  std::atomic<bool> is_module_state{false};
 
  private:
   friend class VariableWrite;
@@ -37,7 +42,8 @@ class VariableState : public Payload {
   Tensor value_;
 };
 
-/// Holds a variable's lock and gives storage that no snapshot shares. A kernel locks a variable before its slots.
+/// Holds a variable's lock and gives its storage, after copying that if a snapshot shares it. To avoid deadlock, a
+/// kernel locks a variable before the optimizer's slots for it.
 class VariableWrite {
  public:
   /// For the input of a kernel that was declared with ArgRole::variable.
@@ -61,7 +67,9 @@ inline VariableState& state_of(const Tensor& handle) { return *static_cast<Varia
 struct VariableAccess {
   /// The tensor to pass for an input declared with ArgRole::variable.
   static const Tensor& handle(const Variable& variable);
-  /// The tensor by whose id tapes and graphs know a source.
+  /// A RefVariable's tensor, or an empty handle for a plain Variable.
+  static const Tensor& reference(const Variable& variable) { return variable.reference_; }
+  /// The tensor whose id tapes and graphs use for a source: a Variable's handle, or a RefVariable's tensor.
   static const Tensor& target(const Source& source) { return source.target_; }
   static const Tensor& target(const Variable& variable) {
     return variable.reference_.defined() ? variable.reference_ : handle(variable);
@@ -70,13 +78,13 @@ struct VariableAccess {
   static Variable make(Tensor handle, Tensor reference = {});
 };
 
-/// The same storage as a plain Variable, which unlike a RefVariable works in any mode.
+/// A plain Variable that shares the storage of `variable`. Unlike a RefVariable, it works in any mode.
 inline Variable by_handle(const Variable& variable) { return VariableAccess::make(VariableAccess::handle(variable)); }
 
-/// A variable of the library's own, made from a concrete value unknown to any graph or other replica.
+/// A variable for the library's own use, made from a concrete value. No graph and no other replica is told of it.
 Variable private_variable(const Tensor& value, const std::string& name);
 
-/// Says that a metric or an optimizer holds the variable, so that a module which holds that need not list it.
+/// For a variable that belongs to a metric or an optimizer: a module that has such a member need not list the variable.
 inline void exempt_from_list_parts(const Variable& variable) {
   const ConstructionPointer entry = std::move(state_of(VariableAccess::handle(variable)).construction);
   if (entry != nullptr) remove_from_log(*entry);
@@ -85,7 +93,7 @@ inline void exempt_from_list_parts(const Variable& variable) {
 /// The variable of a concrete handle or of a RefVariable's tensor; an empty handle for any other tensor.
 Variable variable_behind(const Tensor& tensor);
 
-/// Takes a snapshot through the handle.
+/// The op that takes a variable's handle and gives a snapshot of its value.
 extern const OpDef kReadVariable;
 
 }  // namespace tapeflow
