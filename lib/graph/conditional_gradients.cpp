@@ -9,7 +9,7 @@
 namespace tapeflow {
 namespace {
 
-/// The inputs that the node only scales or clips, so that its output says nothing new where one of them is zero.
+/// The inputs of which the node's output is only a scaled or clipped copy.
 std::span<const Endpoint> scaled_inputs(const Node& node) {
   if (node.op == &patterns::multiply) return node.inputs;
   for (const OpDef* op : {&patterns::divide, &patterns::negative, &patterns::clip_by_value, &patterns::identity}) {
@@ -27,6 +27,7 @@ void GraphImpl::note_condition(const Tensor& values, const Tensor& condition) {
 Tensor condition_behind(const Tensor& values) {
   GraphImpl& graph = graph_of(values);
   if (graph.gradient_conditions.empty()) return {};
+
   std::unordered_set<int> seen;
   std::vector<Endpoint> pending{endpoint_of(values)};
   while (!pending.empty()) {

@@ -1,14 +1,16 @@
-// Gradients that are connected in some runs only, after the user has taken their values with `dense()`.
+// Recovering the condition of a gradient that is connected in some runs only, such as one that passes through `cond`.
 //
-// Eager code scales a gradient if it is connected, and an optimizer skips it otherwise. In a graph the scaling always
-// happens, and gives a plain tensor. Its condition is found again here, so that the optimizer can still skip it.
+// Eager code that scales or clips gradients tests `connected()` first, and an optimizer skips the unconnected ones. In
+// a graph that test is always true, and `dense()` gives a plain tensor with no condition. So the graph remembers the
+// condition, and the optimizer looks it up here in order to skip the same updates as in eager mode.
 #pragma once
 
 #include "tapeflow/tensor.hpp"
 
 namespace tapeflow {
 
-/// The condition of the gradient of which `values` is a multiple or a clipped copy, or an empty handle.
+/// If the symbolic `values` are a conditional gradient, or one that was scaled or clipped, gives that gradient's
+/// condition. Otherwise gives an empty handle.
 Tensor condition_behind(const Tensor& values);
 
 }  // namespace tapeflow

@@ -12,13 +12,20 @@ namespace {
 std::string escaped(std::string_view text) {
   std::string result;
   for (const char c : text) {
-    if (c == '"' || c == '\\') result += '\\';
-    result += static_cast<unsigned char>(c) < ' ' ? ' ' : c;
-    if (c == '&') result += "amp;";
+    const bool is_control_character = static_cast<unsigned char>(c) < ' ';
+    if (c == '"' || c == '\\') {
+      result += '\\';
+      result += c;
+    } else if (c == '&') {
+      result += "&amp;";
+    } else {
+      result += is_control_character ? ' ' : c;
+    }
   }
   return result;
 }
 
+/// Splits a node's name at its slashes.
 std::vector<std::string_view> parts_of(std::string_view name) {
   std::vector<std::string_view> parts;
   for (size_t slash = name.find('/'); slash != std::string_view::npos; slash = name.find('/')) {
@@ -29,44 +36,67 @@ std::vector<std::string_view> parts_of(std::string_view name) {
   return parts;
 }
 
-// A literal's Const is named inside its user's name, as in `mul/x`, but one literal makes a poor cluster.
+/// The name scopes in which to draw a node, outermost first.
 std::vector<std::string_view> scopes_of(const GraphImpl& graph, const Node& node) {
   std::vector<std::string_view> scopes = parts_of(node.name);
   scopes.pop_back();
-  const std::string_view name = node.name;
-  if (node.is_source() && !scopes.empty() && graph.find_node(name.substr(0, name.rfind('/')))) scopes.pop_back();
+  if (scopes.empty() || !node.is_source()) return scopes;
+
+  // A literal's Const is named after the node that uses it, as in `mul/x`. It is drawn beside that node, rather than
+  // alone in a cluster.
+  const std::string_view prefix = std::string_view(node.name).substr(0, node.name.rfind('/'));
+  if (graph.find_node(prefix)) scopes.pop_back();
   return scopes;
 }
 
+/// Writes lines inside nested clusters, one cluster for each name scope.
+class ClusterWriter {
+ public:
+  /// Closes and opens clusters until those of exactly these scopes are open.
+  void move_to(const std::vector<std::string_view>& scopes) {
+    const auto first_to_close = std::mismatch(open_.begin(), open_.end(), scopes.begin(), scopes.end()).first;
+    const auto depth_in_common = static_cast<size_t>(first_to_close - open_.begin());
+    while (open_.size() > depth_in_common) {
+      open_.pop_back();
+      write_line("}");
+    }
+    while (open_.size() < scopes.size()) {
+      const std::string_view scope = scopes[open_.size()];
+      write_line(fmt::format("subgraph cluster_{} {{ label=\"{}\";", num_clusters_, escaped(scope)));
+      ++num_clusters_;
+      open_.push_back(scope);
+    }
+  }
+
+  void write_line(const std::string& line) {
+    const std::string indent(2 * (open_.size() + 1), ' ');
+    text_ += indent + line + "\n";
+  }
+
+  const std::string& text() const { return text_; }
+
+ private:
+  std::string text_;
+  std::vector<std::string_view> open_;
+  int num_clusters_ = 0;
+};
+
 std::string nodes_text(const GraphImpl& graph) {
+  // Sorting by name brings the nodes of each scope together.
   std::vector<int> order(graph.size());
   std::iota(order.begin(), order.end(), 0);
   std::sort(order.begin(), order.end(), [&](int a, int b) { return graph.node(a).name < graph.node(b).name; });
 
-  std::string text;
-  std::vector<std::string_view> open;
-  int clusters = 0;
-  const auto indent = [&] { return std::string(2 * (open.size() + 1), ' '); };
-  const auto close_to = [&](size_t depth) {
-    while (open.size() > depth) {
-      open.pop_back();
-      text += indent() + "}\n";
-    }
-  };
+  ClusterWriter writer;
   for (const int index : order) {
     const Node& node = graph.node(index);
-    const std::vector<std::string_view> scopes = scopes_of(graph, node);
-    close_to(std::mismatch(open.begin(), open.end(), scopes.begin(), scopes.end()).first - open.begin());
-    while (open.size() < scopes.size()) {
-      text +=
-          fmt::format("{}subgraph cluster_{} {{ label=\"{}\";\n", indent(), clusters++, escaped(scopes[open.size()]));
-      open.push_back(scopes[open.size()]);
-    }
-    text += fmt::format("{}n{} [label=\"{}\\n{}\"{}];\n", indent(), index, escaped(parts_of(node.name).back()),
-                        escaped(node.op->name()), node.inputs.empty() ? ", shape=ellipse" : "");
+    const std::string name = escaped(parts_of(node.name).back());
+    const char* shape = node.inputs.empty() ? ", shape=ellipse" : "";
+    writer.move_to(scopes_of(graph, node));
+    writer.write_line(fmt::format("n{} [label=\"{}\\n{}\"{}];", index, name, escaped(node.op->name()), shape));
   }
-  close_to(0);
-  return text;
+  writer.move_to({});
+  return writer.text();
 }
 
 std::string edges_text(const GraphImpl& graph) {
@@ -75,8 +105,9 @@ std::string edges_text(const GraphImpl& graph) {
     for (const Endpoint from : graph.node(index).inputs) {
       text += fmt::format("  n{} -> n{} [label=\" {}\"];\n", from.node, index, graph.output(from).spec.shape);
     }
-    for (const int from : graph.node(index).control_inputs)
+    for (const int from : graph.node(index).control_inputs) {
       text += fmt::format("  n{} -> n{} [style=dashed];\n", from, index);
+    }
   }
   return text;
 }

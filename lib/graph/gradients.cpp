@@ -4,6 +4,8 @@
 #include <algorithm>
 
 #include "lib/dispatch/context.hpp"
+#include "lib/graph/first_generation/gating.hpp"
+#include "lib/graph/first_generation/placement.hpp"
 #include "lib/graph/scopes.hpp"
 #include "lib/ops/state/variable_state.hpp"
 #include "lib/ops/support/op.hpp"
@@ -12,8 +14,24 @@
 namespace tapeflow {
 namespace {
 
-/// Each tensor as the graph knows it. One that it never captured stays as it is, and nothing connects to it.
-Tensors within(GraphImpl& graph, Tensors tensors) {
+/// The open graph to which all the `ys` belong. Throws if there is none.
+GraphImpl& common_graph(const Tensors& ys) {
+  const auto is_symbolic = [](const Tensor& y) { return y.is_symbolic(); };
+  if (ys.empty() || !std::all_of(ys.begin(), ys.end(), is_symbolic)) {
+    fail("gradients: the ys must be one or more symbolic tensors; in eager mode use a tf::GradientTape");
+  }
+  GraphImpl& graph = graph_of(ys[0]);
+  graph.require_open();
+  for (const Tensor& y : ys) {
+    if (&graph_of(y) != &graph) fail("gradients: {} and {} belong to different graphs", ys[0].name(), y.name());
+  }
+  return graph;
+}
+
+/// The graph's own tensor for each source. A source that the graph never captured is left as it is, so its gradient
+/// comes out unconnected.
+Tensors tensors_in(GraphImpl& graph, const Sources& sources) {
+  Tensors tensors = VariableAccess::targets(sources);
   for (Tensor& tensor : tensors) {
     if (const auto at = graph.find(tensor)) {
       tensor = graph.tensor(*at);
@@ -24,81 +42,59 @@ Tensors within(GraphImpl& graph, Tensors tensors) {
   return tensors;
 }
 
+/// Records the nodes that depend on one of the `xs`, up to the last of the `ys`, as a tape would have recorded them.
 void record_nodes(GraphImpl& graph, const Tensors& ys, const Tensors& xs, Recording& recording) {
+  std::vector<bool> depends_on_x(graph.size());
   int first = graph.size();
-  int last = 0;
-  std::vector<char> reached(graph.size());
   for (const Tensor& x : xs) {
     if (!graph.find(x)) continue;
     recording.watch(x);
-    reached[endpoint_of(x).node] = 1;
-    first = std::min(first, endpoint_of(x).node);
+    const int index = endpoint_of(x).node;
+    depends_on_x[index] = true;
+    first = std::min(first, index);
   }
+  int last = 0;
   for (const Tensor& y : ys) last = std::max(last, endpoint_of(y).node);
 
+  const auto comes_from_x = [&](Endpoint at) -> bool { return depends_on_x[at.node]; };
   for (int index = first; index <= last; ++index) {
     const Node& node = graph.node(index);
-    if (std::none_of(node.inputs.begin(), node.inputs.end(), [&](Endpoint at) { return reached[at.node] != 0; }))
-      continue;
+    if (std::none_of(node.inputs.begin(), node.inputs.end(), comes_from_x)) continue;
     const Operation operation = GraphAccess::operation(graph, index);
     recording.record(*node.op, inputs_of(operation.inputs()), node.attrs, operation.outputs(), index);
-    reached[index] = 1;
-  }
-}
-
-void gate(std::span<Gradient> results) {
-  Tensors values;
-  for (const Gradient& result : results) {
-    if (result.connected()) values.push_back(result.is_sparse() ? result.slices().values : result.dense());
-  }
-  if (values.size() < 2) return;
-  const auto scope = name_scope("tuple");
-  const auto after_all = control_dependencies({group(values)});
-  auto value = values.begin();
-  for (Gradient& result : results) {
-    if (!result.connected()) continue;
-    detail::GradientParts parts = detail::take_apart(result);
-    parts.slices.values = identity(*value++, {.name = "control_dependency"});
-    result = detail::put_together(std::move(parts));
+    depends_on_x[index] = true;
   }
 }
 
 }  // namespace
 
 Gradients gradients(const TensorList& ys, const Sources& xs, const GradientsOptions& options) {
-  const auto is_symbolic = [](const Tensor& y) { return y.is_symbolic(); };
-  if (ys.empty() || !std::all_of(ys.begin(), ys.end(), is_symbolic)) {
-    fail("gradients: the ys must be one or more symbolic tensors; in eager mode use a tf::GradientTape");
-  }
-  GraphImpl& graph = graph_of(ys[0]);
-  graph.require_open();
-  for (const Tensor& y : ys) {
-    if (&graph_of(y) != &graph) fail("gradients: {} and {} belong to different graphs", ys[0].name(), y.name());
-  }
-  const Tensors sources = within(graph, VariableAccess::targets(xs));
+  GraphImpl& graph = common_graph(ys);
+  const Tensors sources = tensors_in(graph, xs);
   Recording recording;
   record_nodes(graph, ys, sources, recording);
 
-  const auto around = [&](const Record& record, const std::function<void()>& run_rules, std::span<Gradient> results) {
+  // The nodes that one forward node's rules make go in a name scope of their own, as in `gradients/mul_grad/`.
+  const auto around_rules = [&](const Record& record, const std::function<void()>& run_rules,
+                                std::span<Gradient> results) {
     const Node& forward = graph.node(record.node);
     const SettingsScope scope(graph);
     graph.settings.scope = graph.names.claim(graph.settings.scope, forward.name + "_grad");
-    if (options.colocate_gradients_with_ops) {
-      graph.settings.device = forward.device;
-      graph.settings.colocated_with = forward.colocated_with >= 0 ? forward.colocated_with : record.node;
-    }
+    if (options.colocate_gradients_with_ops)
+      graph.settings.placement = placement_beside(record.node, forward.placement);
     run_rules();
-    if (options.gate_gradients) gate(results);
+    if (options.gate_gradients) gate_results_of_rule(results);
   };
+
   const ModeScope mode(graph.shared_from_this());
   const auto scope = name_scope(options.name);
   return sweep(recording, ys, sources,
                {.seeds = checked_seeds(ys, options.grad_ys),
-                .stops = within(graph, VariableAccess::targets(options.stop_gradients)),
+                .stops = tensors_in(graph, options.stop_gradients),
                 .unconnected = options.unconnected,
                 .release = true,
                 .collect_terms = options.aggregation_method == AggregationMethod::add_n,
-                .around = around});
+                .around = around_rules});
 }
 
 }  // namespace tapeflow

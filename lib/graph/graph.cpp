@@ -6,29 +6,14 @@
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/signature.hpp"
 #include "lib/graph/graph_impl.hpp"
-#include "lib/ops/state/variable_state.hpp"
 #include "lib/ops/support/op.hpp"
 #include "tapeflow/context.hpp"
 
 namespace tapeflow {
 namespace {
 
-const Node& node_of(const Operation& operation) {
-  return GraphAccess::graph_of(operation).node(GraphAccess::node_of(operation));
-}
-
 void require_index(const Node& node, std::string_view what, int index, size_t count) {
   if (index < 0 || static_cast<size_t>(index) >= count) fail("the node {} has no {} {}", node.name, what, index);
-}
-
-Variable make_ref_variable(const Operand& initial_value, const VariableOptions& options) {
-  GraphImpl* graph = current_graph();
-  if (graph == nullptr || !graph->is_graph()) {
-    fail("RefVariable: it exists only in a Graph; make it under graph.as_default(), or use tf::Variable");
-  }
-  const ModeScope eager(nullptr);
-  const Tensor handle = VariableAccess::handle(Variable(initial_value, options));
-  return variable_behind(graph->tensor(graph->add_variable(handle, Role::reference)));
 }
 
 }  // namespace
@@ -50,6 +35,10 @@ Operation GraphAccess::operation(GraphImpl& graph, int node) {
   return operation;
 }
 
+const Node& node_behind(const Operation& operation) {
+  return GraphAccess::graph_of(operation).node(GraphAccess::node_of(operation));
+}
+
 Operation Tensor::op() const {
   GraphImpl& graph = graph_of(*this);
   return GraphAccess::operation(graph, endpoint_of(*this).node);
@@ -60,43 +49,42 @@ std::string Tensor::name() const {
   return node + ":" + std::to_string(endpoint_of(*this).output);
 }
 
-std::string Operation::name() const { return node_of(*this).name; }
-std::string Operation::type() const { return std::string(node_of(*this).op->name()); }
-std::string Operation::device() const { return node_of(*this).device; }
+std::string Operation::name() const { return node_behind(*this).name; }
+std::string Operation::type() const { return std::string(node_behind(*this).op->name()); }
 Graph Operation::graph() const { return GraphAccess::graph(GraphAccess::graph_of(*this)); }
 
 Tensors Operation::inputs() const {
   Tensors tensors;
-  for (const Endpoint at : node_of(*this).inputs) tensors.push_back(graph_->tensor(at));
+  for (const Endpoint at : node_behind(*this).inputs) tensors.push_back(graph_->tensor(at));
   return tensors;
 }
 
 Tensor Operation::input(int index) const {
-  const Node& node = node_of(*this);
+  const Node& node = node_behind(*this);
   require_index(node, "input", index, node.inputs.size());
   return graph_->tensor(node.inputs[index]);
 }
 
 Tensors Operation::outputs() const {
   Tensors tensors;
-  for (int i = 0; i < std::ssize(node_of(*this).outputs); ++i) tensors.push_back(output(i));
+  for (int i = 0; i < std::ssize(node_behind(*this).outputs); ++i) tensors.push_back(output(i));
   return tensors;
 }
 
 Tensor Operation::output(int index) const {
-  const Node& node = node_of(*this);
+  const Node& node = node_behind(*this);
   require_index(node, "output", index, node.outputs.size());
   return graph_->tensor({node_, index});
 }
 
 Operations Operation::control_inputs() const {
   Operations operations;
-  for (const int node : node_of(*this).control_inputs) operations.push_back(GraphAccess::operation(*graph_, node));
+  for (const int node : node_behind(*this).control_inputs) operations.push_back(GraphAccess::operation(*graph_, node));
   return operations;
 }
 
 Attrs Operation::attrs() const {
-  const Node& node = node_of(*this);
+  const Node& node = node_behind(*this);
   const Signature& signature = node.op->signature();
   const Tensors tensors = inputs();
   Attrs attrs;
@@ -111,11 +99,6 @@ Attr Operation::attr(std::string_view attr_name) const {
   const auto found = all_attrs.find(std::string(attr_name));
   if (found == all_attrs.end()) fail("the {} node {} has no attribute {}", type(), name(), attr_name);
   return found->second;
-}
-
-Operation Operation::colocated_with() const {
-  const int other = node_of(*this).colocated_with;
-  return other < 0 ? Operation() : GraphAccess::operation(*graph_, other);
 }
 
 Graph::Graph(const GraphOptions& options) : impl_(std::make_shared<GraphImpl>(options.producer_version)) {}
@@ -138,6 +121,7 @@ Tensor Graph::get_tensor(std::string_view name) const {
   if (error != std::errc() || end != digits.data() + digits.size()) {
     fail("get_tensor: {0} is not a tensor's name, which has the form node:index, as in {0}:0", name);
   }
+
   const auto node = GraphAccess::impl(*this).find_node(name.substr(0, colon));
   if (!node) fail("get_tensor: the graph has no tensor named {}", name);
   return GraphAccess::operation(*impl_, *node).output(index);
@@ -170,8 +154,5 @@ Tensor placeholder(DType dtype, const Shape& shape, const NameOptions& options) 
   }
   return execute(kPlaceholder, {}, {dtype, shape}, options.name);
 }
-
-RefVariable::RefVariable(const Operand& initial_value, const VariableOptions& options)
-    : Variable(make_ref_variable(initial_value, options)) {}
 
 }  // namespace tapeflow

@@ -6,6 +6,8 @@
 #include "lib/dispatch/checked_call.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/signature.hpp"
+#include "lib/graph/first_generation/deprecated_ops.hpp"
+#include "lib/graph/first_generation/ref_variable.hpp"
 #include "lib/graph/replay.hpp"
 #include "lib/ops/array/constant.hpp"
 #include "lib/ops/state/variable_state.hpp"
@@ -31,25 +33,43 @@ Tensor attribute_value(const OpDef& op, const Tensor& tensor) {
   return graph_of(tensor).specialize(tensor);
 }
 
-// A symbolic tensor in a node would keep the node's own graph alive, and give its kernel no values.
+// A symbolic tensor in an attribute would keep the node's own graph alive, and would give the kernel no values.
 std::vector<Attr> concrete_attrs(const OpCall& call) {
   const ListOf<Attr> given = call.attrs();
   std::vector<Attr> attrs(given.begin(), given.end());
   for (Attr& attr : attrs) {
-    if (attr.kind() == AttrKind::tensor) attr = attribute_value(call.op(), attr.get<Tensor>());
-    if (attr.kind() != AttrKind::tensor_list) continue;
-    auto tensors = attr.get<Tensors>();
-    for (Tensor& tensor : tensors) tensor = attribute_value(call.op(), tensor);
-    attr = tensors;
+    if (attr.kind() == AttrKind::tensor) {
+      attr = attribute_value(call.op(), attr.get<Tensor>());
+    } else if (attr.kind() == AttrKind::tensor_list) {
+      auto tensors = attr.get<Tensors>();
+      for (Tensor& tensor : tensors) tensor = attribute_value(call.op(), tensor);
+      attr = tensors;
+    }
   }
   return attrs;
 }
 
-// Computes shapes and axes as they are built, so that the shape rules of later nodes can use them.
+std::vector<NodeOutput> new_outputs(const OpCall& call) {
+  std::vector<NodeOutput> outputs;
+  for (int i = 0; i < call.num_outputs(); ++i) {
+    outputs.push_back({.spec = {call.output_dtype(i), call.output_shape(i)}, .id = fresh_tensor_id()});
+  }
+  return outputs;
+}
+
+OriginPointer origin_of_new_node(const std::string& name) {
+  Origin origin = origin_of_op();
+  origin.node = name;
+  return std::make_shared<Origin>(std::move(origin));
+}
+
+// Folds small integer tensors, such as shapes and axes, as their nodes are added, so that the shape rules of later
+// nodes can use their values.
 void propagate_values(Node& node, ListOf<Input> inputs) {
   if (node.op == &kConst) node.outputs[0].known = node.attrs[0].get<Tensor>();
   if (node.has_effects || behaviour(*node.op).evaluate != nullptr) return;
   if (node.outputs.empty() || !std::all_of(node.outputs.begin(), node.outputs.end(), is_small_integer)) return;
+
   std::vector<Input> known_inputs;
   for (const Input& input : inputs) {
     const bool shape_suffices = node.op->has(Trait::shape_only) && impl(*input).size >= 0;
@@ -57,11 +77,12 @@ void propagate_values(Node& node, ListOf<Input> inputs) {
     if (known == nullptr) return;
     known_inputs.emplace_back(*known);
   }
+
   Tensors values(node.outputs.size());
   try {
     CheckedCall(*node.op, known_inputs, node.attrs).run(values);
   } catch (const Error&) {
-    return;  // It is reported if the node ever runs, which one in a branch may never do.
+    return;  // The error is reported when the node runs. A node in a branch may never run.
   }
   for (size_t i = 0; i < values.size(); ++i) node.outputs[i].known = values[i];
 }
@@ -80,41 +101,28 @@ Endpoint endpoint_of(const Tensor& symbolic) { return {symbol_of(symbolic)->node
 
 int GraphImpl::append(Node node) {
   const int index = size();
-  nodes_by_name_.emplace(nodes_.emplace_back(std::move(node)).name, index);
+  nodes_.push_back(std::move(node));
+  nodes_by_name_.emplace(nodes_.back().name, index);
   return index;
 }
 
 Tensors GraphImpl::add_node(const OpCall& call, ListOf<Input> inputs, std::string_view name) {
   require_open();
   const Signature& signature = call.op().signature();
-  if (signature.removed_in_version > 0 && producer_version >= signature.removed_in_version) {
-    fail("{}: the op was removed in graph version {}, and this graph has version {}: {}", signature.name,
-         signature.removed_in_version, producer_version, signature.removal_reason);
-  }
+  refuse_removed_op(signature, producer_version);
+
   Node node{.op = &call.op(),
             .name = names.claim(settings.scope, name.empty() ? signature.name : name),
             .control_inputs = settings.control_inputs,
             .attrs = concrete_attrs(call),
-            .device = settings.device,
-            .colocated_with = settings.colocated_with,
+            .placement = settings.placement,
             .has_effects = has_effects(call),
             .backward = this_context.in_backward_pass,
             .hidden = is_hidden()};
-  const InputLayout layout(signature, inputs.size());
-  node.inputs.reserve(inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    node.inputs.push_back(capture(*inputs[i], node.name, layout.arg_at(static_cast<int>(i)).name));
-  }
-  for (int i = 0; i < call.num_outputs(); ++i) {
-    node.outputs.push_back({.spec = {call.output_dtype(i), call.output_shape(i)}, .id = fresh_tensor_id()});
-  }
-  if (signature.outputs.size() > 0 && signature.outputs[0].role == ArgRole::reference) {
-    node.outputs[0].role = Role::reference;
-    node.outputs[0].known = output(node.inputs[0]).known;
-  }
-  Origin origin = origin_of_op();
-  origin.node = node.name;
-  node.origin = std::make_shared<Origin>(std::move(origin));
+  node.inputs = capture_inputs(node, inputs);
+  node.outputs = new_outputs(call);
+  node.origin = origin_of_new_node(node.name);
+  pass_reference_through(*this, node);
   propagate_values(node, inputs);
 
   const int index = append(std::move(node));
@@ -123,11 +131,25 @@ Tensors GraphImpl::add_node(const OpCall& call, ListOf<Input> inputs, std::strin
   return outputs;
 }
 
-Endpoint GraphImpl::add_source(const OpDef& op, std::string name, const TensorSpec& like, Role role, Tensor known) {
-  Node node{.op = &op, .name = std::move(name), .device = settings.device};
-  node.attrs = &op == &kConst ? std::vector<Attr>{known, like.dtype} : std::vector<Attr>{like.dtype, like.shape};
-  node.outputs.push_back({like, fresh_tensor_id(), role, std::move(known)});
-  return {append(std::move(node)), 0};
+// A captured constant is named after the node and the argument that use it, as in `mul/x`.
+std::vector<Endpoint> GraphImpl::capture_inputs(const Node& node, ListOf<Input> inputs) {
+  const InputLayout layout(node.op->signature(), inputs.size());
+  std::vector<Endpoint> endpoints;
+  endpoints.reserve(inputs.size());
+  for (int i = 0; i < std::ssize(inputs); ++i)
+    endpoints.push_back(capture(*inputs[i], node.name, layout.arg_at(i).name));
+  return endpoints;
+}
+
+Endpoint GraphImpl::add_source(const OpDef& op, std::string name, const TensorSpec& spec, Role role, Tensor known) {
+  Node node{.op = &op, .name = std::move(name), .placement = placement_of_source(settings.placement)};
+  if (&op == &kConst) {
+    node.attrs = {known, spec.dtype};
+  } else {
+    node.attrs = {spec.dtype, spec.shape};
+  }
+  node.outputs.push_back({.spec = spec, .id = fresh_tensor_id(), .role = role, .known = std::move(known)});
+  return {.node = append(std::move(node)), .output = 0};
 }
 
 void GraphImpl::replace_by_constant(int node, const Tensor& value) {
@@ -145,8 +167,8 @@ std::optional<int> GraphImpl::find_node(std::string_view name) const {
 
 Tensor GraphImpl::tensor(Endpoint at) {
   const NodeOutput& out = output(at);
-  Tensor handle = bare_tensor(out.spec.dtype, out.spec.shape,
-                              std::make_unique<Symbol>(shared_from_this(), at.node, at.output, out.known));
+  auto symbol = std::make_unique<Symbol>(shared_from_this(), at.node, at.output, out.known);
+  Tensor handle = bare_tensor(out.spec.dtype, out.spec.shape, std::move(symbol));
   impl(handle).id = out.id;
   impl(handle).role = out.role;
   impl(handle).symbolic = true;
@@ -159,7 +181,8 @@ std::optional<Endpoint> GraphImpl::find(const Tensor& tensor) const {
   return found == captured_.end() ? std::nullopt : std::optional(found->second);
 }
 
-// Other threads are eager, so their ops would happen once, and be missing from every run and every gradient.
+// Other threads run eagerly, so their result would enter the graph as a constant. Their ops would then be missing from
+// every run and every gradient.
 void GraphImpl::refuse_work_of_other_thread(const Tensor& tensor, std::string_view scope) const {
   const Lineage* lineage = lineage_of(tensor);
   if (lineage == nullptr || lineage->roots == nullptr || lineage->thread == thread_) return;
@@ -192,22 +215,19 @@ Endpoint GraphImpl::import(const Tensor& tensor, std::string_view scope, std::st
   return add_source(kVarHandle, names.claim({}, state_of(tensor).name), spec, Role::variable, tensor);
 }
 
-Endpoint GraphImpl::add_variable(const Tensor& handle, Role role) {
-  const Endpoint at =
-      add_source(role == Role::reference ? kVariableV2 : kVarHandle, names.claim(settings.scope, state_of(handle).name),
-                 {handle.dtype(), handle.shape()}, role, handle);
+Endpoint GraphImpl::add_variable(const OpDef& op, const Tensor& handle, Role role) {
+  std::string name = names.claim(settings.scope, state_of(handle).name);
+  const Endpoint at = add_source(op, std::move(name), {handle.dtype(), handle.shape()}, role, handle);
   captured_.emplace(impl(handle).id, at);
   variables_.push_back(at);
   return at;
 }
 
-void GraphImpl::variable_created(const Tensor& handle) { add_variable(handle, Role::variable); }
+void GraphImpl::variable_created(const Tensor& handle) { add_variable(kVarHandle, handle, Role::variable); }
 
 Variables GraphImpl::variables() {
   Variables found;
-  for (const Endpoint at : variables_) {
-    found.push_back(variable_behind(output(at).role == Role::reference ? tensor(at) : output(at).known));
-  }
+  for (const Endpoint at : variables_) found.push_back(variable_of_either_kind(*this, at));
   return found;
 }
 
@@ -224,11 +244,14 @@ Tensor GraphImpl::specialize(const Tensor& symbolic) {
     fail("the values of {} decide which nodes are made, so they must be constant while the graph is built",
          symbolic.name());
   }
+
+  // Mark every node whose values went into these. An op that reads only its inputs' shapes ends the search.
   std::vector<int> pending{endpoint_of(symbolic).node};
   while (!pending.empty()) {
     const int index = pending.back();
     pending.pop_back();
-    if (!built_in_.insert(index).second || nodes_[index].op->has(Trait::shape_only)) continue;
+    const bool is_new = specialized_nodes_.insert(index).second;
+    if (!is_new || nodes_[index].op->has(Trait::shape_only)) continue;
     for (const Endpoint at : nodes_[index].inputs) pending.push_back(at.node);
   }
   return *known;
@@ -244,7 +267,10 @@ Tensor GraphImpl::narrow(const Tensor& symbolic, const Shape& shape) {
 void GraphImpl::order_after_last_effect(const Tensor& symbolic) {
   const int index = endpoint_of(symbolic).node;
   for (int earlier = index - 1; earlier >= 0; --earlier) {
-    if (nodes_[earlier].has_effects) return nodes_[index].control_inputs.push_back(earlier);
+    if (nodes_[earlier].has_effects) {
+      nodes_[index].control_inputs.push_back(earlier);
+      return;
+    }
   }
 }
 

@@ -4,8 +4,9 @@ library_sources += files(
   'gradients.cpp',
   'graph.cpp',
   'graph_impl.cpp',
-  'names.cpp',
   'node.cpp',
   'replay.cpp',
   'scopes.cpp',
+  'unique_names.cpp',
 )
+subdir('first_generation')

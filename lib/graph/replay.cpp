@@ -7,6 +7,7 @@
 
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/value_check.hpp"
+#include "lib/graph/first_generation/placement.hpp"
 #include "lib/graph/scopes.hpp"
 #include "lib/ops/array/constant.hpp"
 #include "lib/ops/state/variable_state.hpp"
@@ -15,44 +16,52 @@
 namespace tapeflow {
 namespace {
 
-Tensor as_value(const Tensor& tensor) {
+Tensor read_if_variable(const Tensor& tensor) {
   return impl(tensor).role == Role::variable ? execute(kReadVariable, {tensor}) : tensor;
 }
 
 Tensors run_node(const Node& node, const Tensors& inputs) {
-  // A captured tensor comes back as itself, so a tape that watches it sees its uses.
+  // A captured tensor is used as it is, with its own id, so that a tape which watches it sees its uses.
   if (node.is_source()) return {node.outputs[0].known};
   return execute_all(*node.op, inputs_of(inputs), node.attrs, node.name);
 }
 
-/// Gives the copies of nodes in another graph what the originals had besides their inputs: an order and a device.
+/// Replays nodes into another graph, and gives each copy the control inputs and the placement of its original.
 class NodeCopier {
  public:
   explicit NodeCopier(GraphImpl& target) : target_(target) {}
 
   Tensors copy(int index, const Node& node, const Tensors& inputs) {
     const SettingsScope scope(target_);
-    if (!node.device.empty()) target_.settings.device = node.device;
-    if (copies_.contains(node.colocated_with)) target_.settings.colocated_with = copies_[node.colocated_with];
-    std::vector<int>& waits = target_.settings.control_inputs;
-    for (const int original : node.control_inputs) {
-      if (const auto found = copies_.find(original); found != copies_.end()) waits.push_back(found->second);
-    }
-    // A trace keeps its effects in order by itself, and a Graph does not.
-    const bool follows_effect = node.has_effects && target_.is_graph() && last_effect_ >= 0;
-    if (follows_effect && std::count(waits.begin(), waits.end(), last_effect_) == 0) waits.push_back(last_effect_);
+    target_.settings.placement = placement_of_copy(node.placement, target_.settings.placement, copies_);
+    add_control_inputs(node, target_.settings.control_inputs);
+
     const int size_before = target_.size();
     Tensors outputs = run_node(node, inputs);
-    if (target_.size() == size_before) return outputs;  // A source is captured only where it is used.
-    copies_[index] = target_.size() - 1;
-    if (node.has_effects) last_effect_ = target_.size() - 1;
+    if (target_.size() == size_before) return outputs;  // A source gets a node only when another node captures it.
+
+    const int index_of_copy = target_.size() - 1;
+    copies_[index] = index_of_copy;
+    if (node.has_effects) last_effect_ = index_of_copy;
     return outputs;
   }
 
  private:
+  void add_control_inputs(const Node& node, std::vector<int>& control_inputs) const {
+    for (const int original : node.control_inputs) {
+      if (const auto found = copies_.find(original); found != copies_.end()) control_inputs.push_back(found->second);
+    }
+
+    // A trace runs all its effects, in order. A Graph runs only what is needed, so each effect waits for the last one.
+    if (!node.has_effects || !target_.is_graph() || !last_effect_) return;
+    const bool is_listed =
+        std::find(control_inputs.begin(), control_inputs.end(), *last_effect_) != control_inputs.end();
+    if (!is_listed) control_inputs.push_back(*last_effect_);
+  }
+
   GraphImpl& target_;
-  std::unordered_map<int, int> copies_;
-  int last_effect_ = -1;
+  std::unordered_map<int, int> copies_;  // The index of each node's copy.
+  std::optional<int> last_effect_;
 };
 
 /// Whether `check_numerics()` put a node after this one. Nothing depends on that node, but it must run too.
@@ -62,32 +71,62 @@ bool is_checked(const GraphImpl& graph, int index) {
   return next.op == &kCheckResults && !next.inputs.empty() && next.inputs.back().node == index;
 }
 
+/// The values of the outputs during one replay. Each is freed at its last use.
+class LiveValues {
+ public:
+  LiveValues(const GraphImpl& graph, const GraphCut& cut, const std::vector<int>& nodes)
+      : uses_(graph, cut, nodes), values_(uses_.size()) {}
+
+  void feed(Endpoint at, const Tensor& value) { values_[uses_.index(at)] = value; }
+
+  /// Keeps a computed value, unless nothing uses it or another value was fed in its place.
+  void store(Endpoint at, Tensor&& value) {
+    Tensor& stored = values_[uses_.index(at)];
+    if (uses_.is_used(at) && !stored.defined()) stored = std::move(value);
+  }
+
+  Tensor take(Endpoint at) {
+    Tensor& stored = values_[uses_.index(at)];
+    const bool is_last_use = uses_.use(at);
+    if (is_last_use) return std::move(stored);
+    return stored;
+  }
+
+ private:
+  OutputUses uses_;
+  Tensors values_;
+};
+
 }  // namespace
 
 std::vector<int> needed_nodes(const GraphImpl& graph, const GraphCut& cut) {
+  // A node comes after all that it needs. So if the highest index is always taken next, the duplicates of a node come
+  // out one after the other, and no set of visited nodes is needed.
+  std::priority_queue<int> pending;
   const std::set<Endpoint> fed(cut.feeds.begin(), cut.feeds.end());
-  std::priority_queue<int> pending;  // A node comes after all that it needs, so the last is never asked for again.
   const auto need_value = [&](Endpoint at) {
     if (!fed.contains(at)) pending.push(at.node);
   };
-  const auto need_node = [&](int node) {
-    if (graph.node(node).op != &kPlaceholder || !fed.contains({node, 0})) pending.push(node);
+  const auto need_node = [&](int index) {
+    const bool is_fed_placeholder = graph.node(index).op == &kPlaceholder && fed.contains({index, 0});
+    if (!is_fed_placeholder) pending.push(index);
   };
-  std::for_each(cut.fetches.begin(), cut.fetches.end(), need_value);
-  std::for_each(cut.targets.begin(), cut.targets.end(), need_node);
+  for (const Endpoint at : cut.fetches) need_value(at);
+  for (const int index : cut.targets) need_node(index);
 
-  std::vector<int> nodes;
+  std::vector<int> nodes;  // Highest first, until the end.
+  const auto was_just_added = [&](int index) { return !nodes.empty() && nodes.back() == index; };
   const auto add = [&](int index) {
-    if (!nodes.empty() && nodes.back() == index) return;
     const Node& node = graph.node(index);
-    std::for_each(node.inputs.begin(), node.inputs.end(), need_value);
-    std::for_each(node.control_inputs.begin(), node.control_inputs.end(), need_node);
+    for (const Endpoint at : node.inputs) need_value(at);
+    for (const int control_input : node.control_inputs) need_node(control_input);
     nodes.push_back(index);
   };
   while (!pending.empty()) {
     const int index = pending.top();
     pending.pop();
-    if ((nodes.empty() || nodes.back() != index) && is_checked(graph, index)) add(index + 1);
+    if (was_just_added(index)) continue;
+    if (is_checked(graph, index) && !was_just_added(index + 1)) add(index + 1);
     add(index);
   }
   std::reverse(nodes.begin(), nodes.end());
@@ -97,11 +136,13 @@ std::vector<int> needed_nodes(const GraphImpl& graph, const GraphCut& cut) {
 OutputUses::OutputUses(const GraphImpl& graph, const GraphCut& cut, const std::vector<int>& nodes) {
   int count = 0;
   const auto number_outputs = [&](int node) {
-    if (first_output_.emplace(node, count).second) count += static_cast<int>(graph.node(node).outputs.size());
+    const bool is_new = first_output_.emplace(node, count).second;
+    if (is_new) count += static_cast<int>(graph.node(node).outputs.size());
   };
   first_output_.reserve(nodes.size() + cut.feeds.size());
   for (const Endpoint at : cut.feeds) number_outputs(at.node);
   for (const int node : nodes) number_outputs(node);
+
   uses_.resize(count);
   for (const Endpoint at : cut.fetches) ++uses_[index(at)];
   for (const int node : nodes) {
@@ -111,13 +152,8 @@ OutputUses::OutputUses(const GraphImpl& graph, const GraphCut& cut, const std::v
 
 Tensors replay(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed) {
   const std::vector<int> nodes = needed_nodes(graph, cut);
-  OutputUses uses(graph, cut, nodes);
-  Tensors values(uses.size());
-  for (size_t i = 0; i < fed.size(); ++i) values[uses.index(cut.feeds[i])] = fed[i];
-  const auto take = [&](Endpoint at) {
-    Tensor& value = values[uses.index(at)];
-    return uses.use(at) ? std::move(value) : value;
-  };
+  LiveValues values(graph, cut, nodes);
+  for (size_t i = 0; i < fed.size(); ++i) values.feed(cut.feeds[i], fed[i]);
 
   std::optional<NodeCopier> copier;
   if (current_graph() != nullptr) copier.emplace(*current_graph());
@@ -129,22 +165,21 @@ Tensors replay(const GraphImpl& graph, const GraphCut& cut, std::span<const Tens
     if (node.hidden) hidden.emplace();
     std::optional<BackwardScope> backward;
     if (node.backward) backward.emplace();
+
     inputs.clear();
-    for (const Endpoint at : node.inputs) {
-      const bool read = graph.output(at).role != Role::value && node.reads_value_at(static_cast<int>(inputs.size()));
-      inputs.push_back(read ? as_value(take(at)) : take(at));
+    for (int i = 0; i < std::ssize(node.inputs); ++i) {
+      const Endpoint at = node.inputs[i];
+      const bool must_read = graph.output(at).role != Role::value && node.reads_value_at(i);
+      inputs.push_back(must_read ? read_if_variable(values.take(at)) : values.take(at));
     }
     Tensors outputs = copier ? copier->copy(index, node, inputs) : run_node(node, inputs);
-    for (int i = 0; i < std::ssize(outputs); ++i) {
-      Tensor& value = values[uses.index({index, i})];
-      if (uses.is_used({index, i}) && !value.defined()) value = std::move(outputs[i]);
-    }
+    for (int i = 0; i < std::ssize(outputs); ++i) values.store({index, i}, std::move(outputs[i]));
   }
 
   Tensors results;
   for (const Endpoint at : cut.fetches) {
-    const Tensor result = as_value(take(at));
-    // Tapes go by id, so each run must give its own handle to a constant that the graph made.
+    const Tensor result = read_if_variable(values.take(at));
+    // Tapes tell tensors apart by id, so a constant that was made inside the graph gets a new id in each run.
     const bool is_own_constant = graph.node(at.node).op == &kConst && !graph.find(result);
     results.push_back(is_own_constant ? view_tensor(result, result.shape()) : result);
   }

@@ -16,11 +16,11 @@ struct GraphCut {
   std::vector<int> targets = {};  // Nodes to run for their effects.
 };
 
-/// The nodes that must run, in the order in which they were made. That keeps every data and control dependency, and
-/// the program order of effects. The time it takes does not depend on the rest of the graph.
+/// The nodes that must run, in the order in which they were made. That order respects every data and control
+/// dependency, and the program order of effects. The search takes no time for the nodes that are not needed.
 std::vector<int> needed_nodes(const GraphImpl& graph, const GraphCut& cut);
 
-/// Numbers the outputs of the needed and the fed nodes from zero, and counts how often a run uses each.
+/// Gives each output of the needed and the fed nodes an index, counting from zero, and counts its remaining uses.
 class OutputUses {
  public:
   OutputUses(const GraphImpl& graph, const GraphCut& cut, const std::vector<int>& nodes);
@@ -36,7 +36,8 @@ class OutputUses {
   std::vector<int> uses_;
 };
 
-/// Executes the needed nodes as ops of the present mode, so that tapes record them or another graph takes them in.
+/// Executes the needed nodes as ordinary ops, so that tapes record them, or the current graph gets a copy of them.
+/// `fed` has a value for each of the cut's feeds.
 Tensors replay(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed);
 
 }  // namespace tapeflow

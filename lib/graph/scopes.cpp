@@ -1,4 +1,4 @@
-// Name scopes, control dependencies, devices and groups.
+// Name scopes, control dependencies and groups.
 #include "lib/graph/scopes.hpp"
 
 #include <algorithm>
@@ -11,26 +11,20 @@
 namespace tapeflow {
 namespace {
 
-// Guards may end in any order: one that ends early leaves its work to the next that changed the same setting.
+// If a newer scope has changed the same setting and is still open, the setting stays as it is, and the newer scope
+// takes over restoring the old value.
 void close_scope(GraphImpl& graph, std::list<GraphImpl::OpenScope>::iterator scope) {
   const auto same_setting = [&](const GraphImpl::OpenScope& other) { return other.setting == scope->setting; };
-  const auto heir = std::find_if(std::next(scope), graph.open_scopes.end(), same_setting);
-  if (heir == graph.open_scopes.end()) {
+  const auto newer = std::find_if(std::next(scope), graph.open_scopes.end(), same_setting);
+  if (newer == graph.open_scopes.end()) {
     scope->restore();
   } else {
-    heir->restore = std::move(scope->restore);
+    newer->restore = std::move(scope->restore);
   }
   graph.open_scopes.erase(scope);
 }
 
-template <class T>
-ScopeGuard change_setting(GraphImpl& graph, T& setting, T value) {
-  const auto restore = [&setting, before = std::exchange(setting, std::move(value))] { setting = before; };
-  const auto scope = graph.open_scopes.insert(graph.open_scopes.end(), {&setting, restore});
-  return guard_that_calls([held = GraphAccess::shared(graph), scope] { close_scope(*held, scope); });
-}
-
-/// The default graph, or in eager mode that of the first node, as for an op with a symbolic input. Null if neither.
+/// The default graph. In eager mode it is the graph of the first dependency that has a node, or null if none has.
 GraphImpl* graph_for(const Dependencies& dependencies) {
   if (current_graph() != nullptr) return current_graph();
   for (const Dependency& dependency : dependencies) {
@@ -39,14 +33,19 @@ GraphImpl* graph_for(const Dependencies& dependencies) {
   return nullptr;
 }
 
-int node_in(const GraphImpl& graph, const Operation& operation) {
+}  // namespace
+
+ScopeGuard open_scope(GraphImpl& graph, GraphImpl::OpenScope scope) {
+  const auto entry = graph.open_scopes.insert(graph.open_scopes.end(), std::move(scope));
+  return guard_that_calls([held = GraphAccess::shared(graph), entry] { close_scope(*held, entry); });
+}
+
+int index_in(const GraphImpl& graph, const Operation& operation) {
   const GraphImpl& owner = GraphAccess::graph_of(operation);
   owner.require_open();
   if (&owner != &graph) fail("the node {} belongs to another graph", operation.name());
   return GraphAccess::node_of(operation);
 }
-
-}  // namespace
 
 ScopeGuard name_scope(std::string_view name) {
   GraphImpl* graph = current_graph();
@@ -59,24 +58,9 @@ ScopeGuard control_dependencies(const Dependencies& dependencies) {
   if (graph == nullptr) return ScopeGuard(nullptr);
   std::vector<int> nodes = graph->settings.control_inputs;
   for (const Dependency& dependency : dependencies) {
-    if (dependency.operation().defined()) nodes.push_back(node_in(*graph, dependency.operation()));
+    if (dependency.operation().defined()) nodes.push_back(index_in(*graph, dependency.operation()));
   }
   return change_setting(*graph, graph->settings.control_inputs, std::move(nodes));
-}
-
-ScopeGuard device(std::string_view name) {
-  GraphImpl* graph = current_graph();
-  if (graph == nullptr) return ScopeGuard(nullptr);
-  return change_setting(*graph, graph->settings.device, std::string(name));
-}
-
-ScopeGuard colocate_with(const Dependency& node) {
-  const Operation operation = node.operation();
-  if (!operation.defined()) return ScopeGuard(nullptr);
-  GraphImpl& graph = current_graph() != nullptr ? *current_graph() : GraphAccess::graph_of(operation);
-  auto colocation = change_setting(graph, graph.settings.colocated_with, node_in(graph, operation));
-  auto same_device = change_setting(graph, graph.settings.device, operation.device());
-  return ScopeGuard(std::make_shared<std::pair<ScopeGuard, ScopeGuard>>(std::move(colocation), std::move(same_device)));
 }
 
 Operation group(const Dependencies& dependencies, const NameOptions& options) {
@@ -93,6 +77,7 @@ Operation group_effects(const std::function<void()>& body, const NameOptions& op
   const int first = graph == nullptr ? 0 : graph->size();
   body();
   if (graph == nullptr) return {};
+
   Operations effects;
   for (int node = first; node < graph->size(); ++node) {
     if (graph->node(node).changes_state()) effects.push_back(GraphAccess::operation(*graph, node));

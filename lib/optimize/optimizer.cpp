@@ -1,11 +1,16 @@
+// The public methods of Optimizer: finding gradients, eagerly or in a graph, and reading the optimizer's state.
 #include "tapeflow/train/optimizer.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/context.hpp"
+#include "lib/graph/first_generation/gating.hpp"
 #include "lib/graph/graph_impl.hpp"
 #include "lib/ops/state/host_state.hpp"
 #include "lib/ops/state/variable_state.hpp"
-#include "lib/ops/support/gradient_sum.hpp"
 #include "lib/ops/train/replicas.hpp"
 #include "lib/ops/train/update.hpp"
 #include "lib/optimize/differentiate.hpp"
@@ -27,16 +32,6 @@ GradientsAndVariables paired(const Gradients& gradients, const Variables& variab
   return pairs;
 }
 
-Gradients gated_on_all(const Gradients& gradients) {
-  Tensors values;
-  for (const Gradient& gradient : gradients) {
-    if (gradient.connected()) values.push_back(values_of(gradient));
-  }
-  const ScopeGuard scope = name_scope("tuple");
-  const ScopeGuard after_all = control_dependencies({group(values)});
-  return map_values(gradients, [](const Tensor& value) { return identity(value, {.name = "control_dependency"}); });
-}
-
 void require_symbolic(std::string_view optimizer, const Tensor& loss) {
   if (loss.is_symbolic()) return;
   fail(
@@ -45,6 +40,7 @@ void require_symbolic(std::string_view optimizer, const Tensor& loss) {
       optimizer, describe(loss));
 }
 
+/// Reads a variable without an op, so the result is concrete in any mode.
 Tensor present_value(const Variable& variable) { return state_of(VariableAccess::handle(variable)).snapshot(); }
 
 }  // namespace
@@ -70,15 +66,20 @@ Tensor Optimizer::take_step(const std::function<Tensor()>& loss, const Variables
 GradientsAndVariables Optimizer::pair_gradients(const std::function<Tensor()>& loss, const Variables& variables,
                                                 const Tensor& grad_loss) const {
   check_variables(state_->name, variables);
-  return paired(differentiate(state_->name, loss, variables, grad_loss).second, variables);
+  const auto [value, gradients] = differentiate(state_->name, loss, variables, grad_loss);
+  return paired(gradients, variables);
 }
 
 Operation Optimizer::minimize(const Tensor& loss, const MinimizeOptions& options) const {
   require_symbolic(state_->name, loss);
   check_global_step(state_->name, options.global_step);
-  const ComputeOptions computing{options.var_list, options.gate_gradients, options.aggregation_method,
-                                 options.colocate_gradients_with_ops, options.grad_loss};
-  return apply_gradients(compute_gradients(loss, computing), {options.global_step, options.name, options.transform});
+  const ComputeOptions computing{.var_list = options.var_list,
+                                 .gate_gradients = options.gate_gradients,
+                                 .aggregation_method = options.aggregation_method,
+                                 .colocate_gradients_with_ops = options.colocate_gradients_with_ops,
+                                 .grad_loss = options.grad_loss};
+  const ApplyOptions applying{.global_step = options.global_step, .name = options.name, .transform = options.transform};
+  return apply_gradients(compute_gradients(loss, computing), applying);
 }
 
 GradientsAndVariables Optimizer::compute_gradients(const Tensor& loss, const ComputeOptions& options) const {
@@ -86,6 +87,7 @@ GradientsAndVariables Optimizer::compute_gradients(const Tensor& loss, const Com
   const Graph graph = loss.op().graph();
   const Variables variables = options.var_list.in(graph);
   check_variables(state_->name, variables);
+
   const ModeScope mode(symbol_of(loss)->graph);
   Gradients found = gradients(loss, variables,
                               {.grad_ys = options.grad_loss.defined() ? TensorList(options.grad_loss) : TensorList(),
@@ -94,7 +96,8 @@ GradientsAndVariables Optimizer::compute_gradients(const Tensor& loss, const Com
                                .colocate_gradients_with_ops = options.colocate_gradients_with_ops});
   for (const size_t frozen : find_frozen(variables)) found[frozen] = {};
   check_trainable(state_->name, found, variables);
-  return paired(options.gate_gradients == GateGradients::graph ? gated_on_all(found) : found, variables);
+  if (options.gate_gradients == GateGradients::graph) found = gated(std::move(found));
+  return paired(found, variables);
 }
 
 Operation Optimizer::apply_gradients(const Gradients& gradients, const Variables& variables,
@@ -146,17 +149,19 @@ std::vector<std::string> Optimizer::get_slot_names() const {
 }
 
 std::optional<Variable> Optimizer::get_slot(const Variable& variable, const std::string& slot_name) const {
-  std::string names;
-  for (size_t i = 0; i < state_->slots.size(); ++i) {
-    if (state_->slots[i].name == slot_name) {
-      const Variables* slots = OptimizerAccess::state(*this)->find_slots(variable);
-      if (slots != nullptr) return (*slots)[i];
-      refuse_while_tracing("Optimizer::get_slot before the variable's first update", "call it after the step");
-      return std::nullopt;
-    }
-    names += (i == 0 ? "" : ", ") + state_->slots[i].name;
+  const auto has_name = [&](const Slot& slot) { return slot.name == slot_name; };
+  const auto slot = std::find_if(state_->slots.begin(), state_->slots.end(), has_name);
+  if (slot == state_->slots.end()) {
+    const std::string names = fmt::format("{}", fmt::join(get_slot_names(), ", "));
+    fail("{}: there is no slot {}; it has {}", state_->name, slot_name, names.empty() ? "none" : names);
   }
-  fail("{}: there is no slot {}; it has {}", state_->name, slot_name, names.empty() ? "none" : names);
+
+  const Variables* slots = OptimizerAccess::state(*this)->find_slots(variable);
+  if (slots == nullptr) {
+    refuse_while_tracing("Optimizer::get_slot before the variable's first update", "call it after the step");
+    return std::nullopt;
+  }
+  return (*slots)[slot - state_->slots.begin()];
 }
 
 }  // namespace tapeflow::train

@@ -23,7 +23,7 @@ Tensor checked_feed(const GraphImpl& graph, Endpoint at, const Tensor& given) {
   const NodeOutput& output = graph.output(at);
   const std::string_view name = graph.node(at.node).name;
   if (output.role != Role::value) fail("Session: {} is a variable, which is assigned rather than fed", name);
-  if (graph.is_built_in(at.node)) {
+  if (graph.is_specialized(at.node)) {
     fail("Session: cannot feed {}: a gradient, branch or loop was built for its value; make it a placeholder", name);
   }
   if (value.dtype() != output.spec.dtype || !output.spec.shape.is_compatible_with(value.shape())) {

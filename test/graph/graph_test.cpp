@@ -1,4 +1,4 @@
-// The Context's three branches, names, scopes, variables in a graph, and DOT.
+// Building graphs: which graph an op goes to, names, scopes, variables, and DOT.
 #include "tapeflow/graph/graph.hpp"
 
 #include <optional>
@@ -25,7 +25,7 @@ Tensor placeholder_in(const tf::Graph& graph, const tf::Shape& shape) {
 
 }  // namespace
 
-TEST_CASE("a symbolic input adds a node even in eager mode, which is back afterwards") {
+TEST_CASE("an op on a symbolic input adds a node even in eager mode, and the thread stays eager") {
   const tf::Graph graph;
   const Tensor x = placeholder_in(graph, {2});
   const Tensor y = x * tf::constant({2.0F, 3.0F});
@@ -35,7 +35,7 @@ TEST_CASE("a symbolic input adds a node even in eager mode, which is back afterw
   expect_values(tf::Session(graph).run(y, {{x, tf::ones({2})}}), {2, 3});
 }
 
-TEST_CASE("control dependencies reach such a node too") {
+TEST_CASE("control dependencies apply to a node that is added from eager mode") {
   const tf::Graph graph;
   const Tensor x = placeholder_in(graph, {});
   const tf::Variable count(0.0F);

@@ -24,7 +24,7 @@ class GraphImpl;
 /// A handle to a node, which keeps its graph alive.
 class Operation {
  public:
-  /// An empty handle, which is what a call that ran eagerly gives in place of a node.
+  /// An empty handle. Functions that give a node in a graph give an empty handle when they run eagerly.
   Operation() = default;
 
   /// Whether the handle refers to a node.
@@ -47,7 +47,7 @@ class Operation {
   Attrs attrs() const;
   Attr attr(std::string_view name) const;
 
-  /// What `tf::device` and `tf::colocate_with` noted on it; an empty string and an empty handle if nothing.
+  /// What `tf::device` and `tf::colocate_with` set for it. Without them, an empty string and an empty handle.
   std::string device() const;
   Operation colocated_with() const;
 
@@ -64,10 +64,11 @@ class Operation {
 /// A list of nodes.
 using Operations = std::vector<Operation>;
 
-/// A node to wait for or to run: an Operation, or the one that gives a Tensor. What has run eagerly counts as done.
+/// A node to wait for or to run: an Operation, or the node that computes a Tensor. A concrete tensor and an empty
+/// Operation stand for work that has run eagerly, so there is nothing to wait for.
 class Dependency {
  public:
-  /// From either.
+  /// From an Operation or a Tensor.
   Dependency(Operation operation) : operation_(std::move(operation)) {}
   Dependency(const Tensor& tensor) : operation_(tensor.is_symbolic() ? tensor.op() : Operation()) {}
 
@@ -78,10 +79,10 @@ class Dependency {
   Operation operation_;
 };
 
-/// A list of them: `{train, loss}`, an `Operations` or a `Tensors`.
+/// A list of dependencies: `{train, loss}`, an `Operations` or a `Tensors`.
 class Dependencies : public std::vector<Dependency> {
  public:
-  /// From nothing, or from any of those.
+  /// An empty list, or a list of the given nodes and tensors.
   Dependencies() = default;
   Dependencies(std::initializer_list<Dependency> items);
   Dependencies(const Operations& operations);
@@ -109,7 +110,7 @@ class Graph {
   /// All nodes, in the order in which they were made; each comes after its inputs.
   Operations operations() const;
 
-  /// The trainable variables of both kinds that were made under it.
+  /// The trainable Variables and RefVariables that were made while it was the default graph.
   Variables trainable_variables() const;
   /// The version that it was made with.
   int producer_version() const;
@@ -139,11 +140,6 @@ ScopeGuard name_scope(std::string_view name);
 /// Makes the default graph's new nodes wait for these. Eager ops run in order anyway.
 ScopeGuard control_dependencies(const Dependencies& dependencies);
 
-/// Notes a device, or a node whose device to share, on new nodes. Here all run on the CPU; an exported graph keeps
-/// them.
-ScopeGuard device(std::string_view name);
-ScopeGuard colocate_with(const Dependency& node);
-
 /// A node that does nothing but wait for these. Gives an empty handle if all of them ran eagerly.
 Operation group(const Dependencies& dependencies, const NameOptions& options = {});
 
@@ -151,8 +147,16 @@ Operation group(const Dependencies& dependencies, const NameOptions& options = {
 /// Eagerly the effects have happened, and the handle is empty.
 Operation group_effects(const std::function<void()>& body, const NameOptions& options = {});
 
-/// A variable of a Graph whose tensor aliases its storage: a node reads it when that node runs, and so sees the
-/// assignments ordered before it. It goes wherever a Variable does, and `value()` is always that one tensor.
+// The rest of this file is for programs and graphs that follow TensorFlow 1's graph model.
+
+/// Sets the device of new nodes, or a node whose device they share. This library runs every node on the CPU, but an
+/// exported graph keeps these settings.
+ScopeGuard device(std::string_view name);
+ScopeGuard colocate_with(const Dependency& node);
+
+/// A variable of a Graph whose tensor is an alias of its storage, and not a snapshot. A node that uses the tensor reads
+/// the variable when that node runs, and so sees the assignments that are ordered before it. It can be passed wherever
+/// a Variable can, and `value()` always gives that same tensor.
 class RefVariable : public Variable {
  public:
   /// An empty handle.
