@@ -1,5 +1,7 @@
 #include "lib/trace/call.hpp"
 
+#include <algorithm>
+
 #include "lib/dispatch/value_check.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/trace/pullback.hpp"
@@ -7,7 +9,7 @@
 namespace tapeflow {
 namespace {
 
-// It travels from a Call to its gradient inside an empty tensor, the op's last output.
+/// The payload of a Call's last output.
 struct History : Payload {
   explicit History(EffectLog effects) : log(std::move(effects)) {}
   EffectLog log;
@@ -15,32 +17,46 @@ struct History : Payload {
 
 Tensor history_tensor(EffectLog log) { return bare_tensor(uint8, {0}, std::make_unique<History>(std::move(log))); }
 
-void evaluate_call(const Evaluation& e) {
+/// Runs the function in the fastest way that fills `log` if that is needed, and that lets `check_numerics` see each op.
+Tensors run_function(const Evaluation& e, const Tensors& inputs, EffectLog& log) {
   const auto function = e.call.attr<CallablePointer>("function");
-  const auto* routine = dynamic_cast<const Routine*>(function.get());
+  const Routine* routine = as_routine(function);
+  const bool needs_log = routine == nullptr || (routine->has_effects() && e.last_output_used);
+  if (!needs_log && !values_are_checked()) return routine->run(inputs);
+
+  const EffectScope effects = EffectScope::logging(log);
+  return function->call(inputs);
+}
+
+void check_results(const OpCall& call, const Tensors& results) {
+  const int expected = call.num_outputs() - 1;  // The history is not one of the function's results.
+  if (std::ssize(results) != expected) fail("the function gave {} results, not {}", results.size(), expected);
+  for (int i = 0; i < expected; ++i) {
+    const DType dtype = call.output_dtype(i);
+    const Shape& shape = call.output_shape(i);
+    if (results[i].dtype() != dtype || !shape.is_compatible_with(results[i].shape())) {
+      fail("result {} is {}, not {}", i, describe(results[i]), describe(dtype, shape));
+    }
+  }
+}
+
+void evaluate_call(const Evaluation& e) {
   Tensors inputs;
   for (const Input& input : e.inputs) inputs.push_back(*input);
 
   const IsolatedScope isolated;
   EffectLog log;
-  const auto run_logged = [&] {
-    const EffectScope effects = EffectScope::logging(log);
-    return function->call(inputs);
-  };
-  const bool needs_log = routine == nullptr || (routine->has_effects() && e.last_output_used);
-  const Tensors results = needs_log || values_are_checked() ? run_logged() : routine->run(inputs);
-
-  if (results.size() + 1 != e.outputs.size())
-    fail("the function gave {} results, not {}", results.size(), e.outputs.size() - 1);
-  for (int i = 0; i < std::ssize(results); ++i) {
-    if (results[i].dtype() != e.call.output_dtype(i) ||
-        !e.call.output_shape(i).is_compatible_with(results[i].shape())) {
-      fail("result {} is {}, not {}", i, describe(results[i]),
-           describe(e.call.output_dtype(i), e.call.output_shape(i)));
-    }
-    e.outputs[i] = results[i];
-  }
+  const Tensors results = run_function(e, inputs, log);
+  check_results(e.call, results);
+  std::copy(results.begin(), results.end(), e.outputs.begin());
   e.outputs.back() = history_tensor(std::move(log));
+}
+
+Shapes output_shapes(const OpCall& call) {
+  if (call.attr<CallablePointer>("function") == nullptr) fail("the function is null");
+  auto shapes = call.attr<Shapes>("output_shapes");
+  shapes.push_back({0});  // The history.
+  return shapes;
 }
 
 constexpr OpDef kCall = evaluated_by(evaluate_call, OpDef("Call"))
@@ -51,13 +67,8 @@ constexpr OpDef kCall = evaluated_by(evaluate_call, OpDef("Call"))
                             .attr("function", AttrKind::function)
                             .attr("Tout", AttrKind::type_list)
                             .attr("output_shapes", AttrKind::shape_list)
-                            .shapes([](const OpCall& call) {
-                              if (call.attr<CallablePointer>("function") == nullptr) fail("the function is null");
-                              auto shapes = call.attr<Shapes>("output_shapes");
-                              shapes.push_back({0});
-                              return shapes;
-                            })
-                            .gradients(kInputs, call_gradients);
+                            .shapes(output_shapes)
+                            .gradients(kInputs, gradients_of_call);
 
 std::vector<Attr> call_attrs(CallablePointer function, const std::vector<TensorSpec>& outputs) {
   std::vector<DType> dtypes;

@@ -1,4 +1,6 @@
-// The one op that runs a function: a conditional, a loop, a part to recompute, or the gradient of any of them.
+// Call, the op that runs a function: a conditional, a loop, a function to recompute, or the gradient of any of them.
+//
+// Its last output is its history: an empty tensor that carries the EffectLog of the run to the op's gradient rule.
 #pragma once
 
 #include <memory>
@@ -9,16 +11,15 @@
 
 namespace tapeflow {
 
-using CallablePointer = std::shared_ptr<const Callable>;
-
-/// Executes a Call op, whose results are like `outputs`.
+/// Executes a Call, and gives its results without the history. `outputs` has their dtypes and shapes.
 Tensors call_op(CallablePointer function, const Tensors& inputs, const std::vector<TensorSpec>& outputs,
                 std::string_view name);
 
-/// Tells the tapes of a Call that ran eagerly by other means, with those effects, and gives its results.
+/// For a function that has already run eagerly, giving `outputs` and `log`: tells the recorders that a Call did that,
+/// and gives the results of that Call.
 Tensors record_call(CallablePointer function, const Tensors& inputs, const Tensors& outputs, EffectLog log);
 
-/// The effects of a Call, from its last output.
+/// The log that a Call's last output carries.
 const EffectLog& log_of(const Tensor& history);
 
 }  // namespace tapeflow

@@ -9,7 +9,7 @@
 namespace tapeflow {
 namespace {
 
-// A longer function object holds data by value.
+// A function object with more words than this holds data by value, so its further words are not examined.
 constexpr size_t kMostCaptures = 128;
 // A pointer does not say how large its target is. A module or a small struct has a tensor within this many bytes.
 constexpr uintptr_t kReachOfPointer = 512;
@@ -27,12 +27,17 @@ CapturedPointers::CapturedPointers(std::span<const std::byte> function_object) {
   for (size_t i = 0; i < count; ++i) {
     const void* object = nullptr;
     std::memcpy(&object, function_object.data() + i * sizeof(void*), sizeof(void*));
+
+    // Read the object as if it were a std::vector. That fails if the word is a number that was captured by value.
     std::array<uintptr_t, 3> words{};
-    if (!peek(object, words.data(), sizeof(words))) continue;  // As for a number that was captured by value.
+    if (!peek(object, words.data(), sizeof(words))) continue;
     const auto [begin, end, end_of_capacity] = words;
-    if (!is_address(begin)) continue;  // As for a counter, which may change freely.
+    if (!is_address(begin)) continue;  // The object is something like a counter, which may change freely.
+
     const bool may_be_vector = begin < end && end <= end_of_capacity && end_of_capacity - begin <= kMostBytesOfVector;
-    captures_.push_back({object, begin, std::max(may_be_vector ? end : begin, begin + kReachOfPointer)});
+    uintptr_t end_of_contents = begin + kReachOfPointer;
+    if (may_be_vector) end_of_contents = std::max(end_of_contents, end);
+    captures_.push_back({.object = object, .contents = begin, .end_of_contents = end_of_contents});
   }
 }
 

@@ -1,8 +1,9 @@
 // Noticing that a captured vector or pointer now leads to other tensors.
 //
 // Swapping or moving a vector or a smart pointer leaves its elements where they are, so HandleWatch sees nothing. But a
-// lambda holds the address of each thing that it captures by reference, and both kinds start with the address of their
-// contents. If a tensor that the trace read lies there, the trace holds only while that address stays the same.
+// lambda holds the address of each object that it captures by reference, and the first word of a vector or a smart
+// pointer is the address of its contents. If the trace read a tensor among those contents, the trace is valid only
+// while that word stays the same.
 #pragma once
 
 #include <cstddef>
@@ -17,10 +18,10 @@ namespace tapeflow {
 class CapturedPointers {
  public:
   CapturedPointers() = default;
-  /// Looks behind each word of a function object, before that is traced.
+  /// Takes each word of a function object for the address of a captured object. Call it before the function is traced.
   explicit CapturedPointers(std::span<const std::byte> function_object);
 
-  /// After the trace, forgets the words that did not lead to a tensor which it read.
+  /// After tracing, forgets the objects among whose contents the trace read no tensor.
   void keep_those_used_by(const HandleWatch& trace);
 
   bool empty() const { return captures_.empty(); }

@@ -1,17 +1,24 @@
+// `cond` and `while_loop`. Eagerly they are plain C++. In a graph their functions are traced, and run by one Call node.
 #include "tapeflow/graph/control_flow.hpp"
 
 #include <algorithm>
 
+#include "lib/graph/first_generation/ref_variable.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/trace/call.hpp"
-#include "lib/trace/call_mode.hpp"
+#include "lib/trace/mode_of_inputs.hpp"
 #include "tapeflow/identity.hpp"
 
 namespace tapeflow {
 namespace {
 
 using FunctionPointer = std::shared_ptr<const GraphFunction>;
-using RunMode = Tensors (GraphFunction::*)(const Tensors&) const;
+
+enum class RunMode { op_by_op, as_plan };
+
+Tensors run_in(RunMode mode, const GraphFunction& function, const Tensors& inputs) {
+  return mode == RunMode::as_plan ? function.run(inputs) : function.call(inputs);
+}
 
 void check_predicate(std::string_view caller, const Tensor& predicate) {
   const Shape shape = predicate.shape();
@@ -20,8 +27,9 @@ void check_predicate(std::string_view caller, const Tensor& predicate) {
   }
 }
 
-/// Runs `compute` eagerly, and gives its results as tensors of their own, which they are in a graph. Tapes go by
-/// identity, and would take a result that is a capture or another result for that very tensor.
+/// Runs `compute` eagerly, and copies each differentiable result that existed before or repeats an earlier result. In a
+/// graph every result is a new tensor. Tapes tell tensors apart by id, so without the copies the two modes would give
+/// different gradients.
 template <class Compute>
 Tensors as_new_tensors(const Compute& compute) {
   const uint64_t first_new_id = fresh_tensor_id();
@@ -35,32 +43,38 @@ Tensors as_new_tensors(const Compute& compute) {
   return results;
 }
 
-/// Its inputs are the predicate, then the captures of each branch.
+/// Its inputs are the predicate, then the captures of the true branch, then those of the false branch.
 class Conditional final : public Routine {
  public:
   Conditional(FunctionPointer if_true, FunctionPointer if_false)
       : if_true_(std::move(if_true)), if_false_(std::move(if_false)) {}
 
-  Tensors call(const Tensors& inputs) const override { return choose(&GraphFunction::call, inputs); }
-  Tensors run(const Tensors& inputs) const override { return choose(&GraphFunction::run, inputs); }
+  Tensors call(const Tensors& inputs) const override { return run_branch(RunMode::op_by_op, inputs); }
+  Tensors run(const Tensors& inputs) const override { return run_branch(RunMode::as_plan, inputs); }
   bool has_effects() const override { return if_true_->has_effects() || if_false_->has_effects(); }
   bool may_gather_rows(size_t input) const override {
-    if (input == 0) return false;
-    const size_t middle = 1 + if_true_->num_inputs();
-    return input < middle ? if_true_->may_gather_rows(input - 1) : if_false_->may_gather_rows(input - middle);
+    if (input < kFirstTrueInput) return false;
+    if (input < first_false_input()) return if_true_->may_gather_rows(input - kFirstTrueInput);
+    return if_false_->may_gather_rows(input - first_false_input());
   }
 
  private:
-  Tensors choose(RunMode mode, const Tensors& inputs) const {
-    const Tensor* middle = inputs.data() + 1 + if_true_->num_inputs();
-    if (inputs[0].item<bool>()) return (*if_true_.*mode)({inputs.data() + 1, middle});
-    return (*if_false_.*mode)({middle, inputs.data() + inputs.size()});
+  static constexpr size_t kFirstTrueInput = 1;
+  size_t first_false_input() const { return kFirstTrueInput + if_true_->num_inputs(); }
+
+  Tensors run_branch(RunMode mode, const Tensors& inputs) const {
+    const Tensor* true_inputs = inputs.data() + kFirstTrueInput;
+    const Tensor* false_inputs = inputs.data() + first_false_input();
+    const Tensor* end = inputs.data() + inputs.size();
+    if (inputs[0].item<bool>()) return run_in(mode, *if_true_, Tensors(true_inputs, false_inputs));
+    return run_in(mode, *if_false_, Tensors(false_inputs, end));
   }
 
   FunctionPointer if_true_;
   FunctionPointer if_false_;
 };
 
+/// The spec of a result of `cond`, which has an unknown extent wherever the two branches differ.
 TensorSpec common_spec(size_t index, const TensorSpec& a, const TensorSpec& b) {
   if (a.dtype != b.dtype || a.shape.rank() != b.shape.rank()) {
     fail("cond: result {} is {} in one branch and {} in the other", index, describe(a.dtype, a.shape),
@@ -73,7 +87,7 @@ TensorSpec common_spec(size_t index, const TensorSpec& a, const TensorSpec& b) {
   return common;
 }
 
-/// What every turn of a loop must keep to.
+/// The dtypes and shapes that the loop variables must keep, and the limit on the number of iterations.
 struct LoopRules {
   std::vector<TensorSpec> invariants;
   int64_t maximum_iterations;
@@ -92,7 +106,8 @@ struct LoopRules {
 
   template <class Condition, class Body>
   Tensors iterate(const Condition& holds, const Body& body, Tensors variables) const {
-    for (int64_t turn = 0; turn < maximum_iterations && holds(variables); ++turn) {
+    for (int64_t iteration = 0; iteration < maximum_iterations; ++iteration) {
+      if (!holds(variables)) break;
       variables = body(variables);
       check(specs_of(variables));
     }
@@ -106,25 +121,33 @@ class Loop final : public Routine {
   Loop(FunctionPointer condition, FunctionPointer body, LoopRules rules)
       : condition_(std::move(condition)), body_(std::move(body)), rules_(std::move(rules)) {}
 
-  Tensors call(const Tensors& inputs) const override { return iterate(&GraphFunction::call, inputs); }
-  Tensors run(const Tensors& inputs) const override { return iterate(&GraphFunction::run, inputs); }
+  Tensors call(const Tensors& inputs) const override { return iterate(RunMode::op_by_op, inputs); }
+  Tensors run(const Tensors& inputs) const override { return iterate(RunMode::as_plan, inputs); }
   bool has_effects() const override { return condition_->has_effects() || body_->has_effects(); }
   uint64_t fingerprint() const override { return rules_.maximum_iterations; }
   bool may_gather_rows(size_t input) const override {
-    const size_t count = rules_.invariants.size();
-    if (input < count) return body_->may_gather_rows(input);
-    return input >= condition_->num_inputs() && body_->may_gather_rows(input - condition_->num_inputs() + count);
+    if (input < num_variables()) return body_->may_gather_rows(input);
+    if (input < first_body_capture()) return false;  // No gradient passes through the condition.
+    const size_t capture = input - first_body_capture();
+    return body_->may_gather_rows(num_variables() + capture);
   }
 
  private:
+  size_t num_variables() const { return rules_.invariants.size(); }
+  size_t first_body_capture() const { return condition_->num_inputs(); }
+
   Tensors iterate(RunMode mode, const Tensors& inputs) const {
-    const size_t count = rules_.invariants.size();
-    const auto condition_captures = std::span(inputs).subspan(count, condition_->num_inputs() - count);
-    const auto body_captures = std::span(inputs).subspan(condition_->num_inputs());
-    return rules_.iterate(
-        [&](const Tensors& now) { return (*condition_.*mode)(joined(now, condition_captures))[0].item<bool>(); },
-        [&](const Tensors& now) { return (*body_.*mode)(joined(now, body_captures)); },
-        {inputs.data(), inputs.data() + count});
+    const std::span<const Tensor> all = inputs;
+    const auto initial_values = all.first(num_variables());
+    const auto condition_captures = all.subspan(num_variables(), first_body_capture() - num_variables());
+    const auto body_captures = all.subspan(first_body_capture());
+
+    const auto holds = [&](const Tensors& variables) {
+      const Tensors results = run_in(mode, *condition_, joined(variables, condition_captures));
+      return results[0].item<bool>();
+    };
+    const auto body = [&](const Tensors& variables) { return run_in(mode, *body_, joined(variables, body_captures)); };
+    return rules_.iterate(holds, body, Tensors(initial_values.begin(), initial_values.end()));
   }
 
   FunctionPointer condition_;
@@ -133,7 +156,8 @@ class Loop final : public Routine {
 };
 
 LoopRules rules_for(const Tensors& variables, const WhileOptions& options) {
-  LoopRules rules{specs_of(variables), options.maximum_iterations.value_or(INT64_MAX)};
+  LoopRules rules{.invariants = specs_of(variables),
+                  .maximum_iterations = options.maximum_iterations.value_or(INT64_MAX)};
   if (rules.maximum_iterations < 0) fail("while_loop: maximum_iterations is {}", rules.maximum_iterations);
   const Shapes& shapes = options.shape_invariants;
   if (!shapes.empty() && shapes.size() != variables.size()) {
@@ -149,16 +173,19 @@ LoopRules rules_for(const Tensors& variables, const WhileOptions& options) {
 Tensors detail::cond(const Tensor& predicate, const std::function<Tensors()>& if_true,
                      const std::function<Tensors()>& if_false) {
   check_predicate("cond", predicate);
-  const CallMode mode({&predicate, 1});
+  const ModeOfInputs mode({&predicate, 1});
   if (current_graph() == nullptr) return as_new_tensors(predicate.item<bool>() ? if_true : if_false);
 
-  const Traced yes = trace(TraceGraph::Kind::body, {}, {}, [&](const Tensors&) { return if_true(); });
-  const Traced no = trace(TraceGraph::Kind::body, {}, {}, [&](const Tensors&) { return if_false(); });
-  std::vector<TensorSpec> outputs = yes.function->result_specs();
-  const std::vector<TensorSpec> others = no.function->result_specs();
-  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = common_spec(i, outputs[i], others[i]);
-  return call_op(std::make_shared<Conditional>(yes.function, no.function),
-                 joined(joined(as_values({predicate}), yes.captures), no.captures), outputs, "cond");
+  const Traced true_branch = trace_body({}, [&](const Tensors&) { return if_true(); });
+  const Traced false_branch = trace_body({}, [&](const Tensors&) { return if_false(); });
+
+  std::vector<TensorSpec> outputs = true_branch.function->result_specs();
+  const std::vector<TensorSpec> false_outputs = false_branch.function->result_specs();
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = common_spec(i, outputs[i], false_outputs[i]);
+
+  const Tensors captures = joined(true_branch.captures, false_branch.captures);
+  const Tensors inputs = joined(read_references({predicate}), captures);
+  return call_op(std::make_shared<Conditional>(true_branch.function, false_branch.function), inputs, outputs, "cond");
 }
 
 Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
@@ -171,19 +198,22 @@ Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
     check_predicate("while_loop", holds);
     return Tensors{holds};
   };
-  const CallMode mode(variables);
+
+  const ModeOfInputs mode(variables);
   if (current_graph() == nullptr) {
     const auto holds = [&](const Tensors& now) { return checked_condition(now)[0].item<bool>(); };
-    const auto take_turn = [&](const Tensors& now) { return as_new_tensors([&] { return body(now); }); };
-    return rules.iterate(holds, take_turn, as_new_tensors([&] { return variables; }));
+    const auto run_body = [&](const Tensors& now) { return as_new_tensors([&] { return body(now); }); };
+    return rules.iterate(holds, run_body, as_new_tensors([&] { return variables; }));
   }
 
-  const Tensors inputs = as_values(variables);
-  const Traced test = trace(TraceGraph::Kind::body, rules.invariants, {}, checked_condition);
-  const Traced turn = trace(TraceGraph::Kind::body, rules.invariants, {}, body);
-  rules.check(turn.function->result_specs());
-  return call_op(std::make_shared<Loop>(test.function, turn.function, rules),
-                 joined(joined(inputs, test.captures), turn.captures), rules.invariants, "while");
+  const Tensors initial_values = read_references(variables);
+  const Traced traced_condition = trace_body(rules.invariants, checked_condition);
+  const Traced traced_body = trace_body(rules.invariants, body);
+  rules.check(traced_body.function->result_specs());
+
+  const auto loop = std::make_shared<Loop>(traced_condition.function, traced_body.function, rules);
+  const Tensors captures = joined(traced_condition.captures, traced_body.captures);
+  return call_op(loop, joined(initial_values, captures), rules.invariants, "while");
 }
 
 }  // namespace tapeflow

@@ -1,19 +1,22 @@
-// The function's own ops are recorded as usual, so second derivatives pass through whatever its backward function
-// captured. Its results then go through one op, whose rule sends their gradients to that function instead.
+// `custom_gradient`. The header's other function, `recompute_grad`, is in recompute.cpp.
+//
+// The forward function's ops are recorded as usual, so that second derivatives can pass through the tensors that the
+// backward function captured. Its results then go through the op CustomGradient, which only hands them on. That op's
+// rule gives their gradients to the backward function, instead of to the ops that computed them.
 #include "tapeflow/autodiff/custom_gradient.hpp"
 
 #include "lib/ops/state/variable_state.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/trace/call.hpp"
-#include "lib/trace/call_mode.hpp"
+#include "lib/trace/mode_of_inputs.hpp"
 #include "lib/trace/outside_uses.hpp"
 #include "lib/trace/result_uses.hpp"
 
 namespace tapeflow {
 namespace {
 
-/// Takes the gradients of the op's outputs, those outputs, and then its captures. It is no Subgraph, because the op
-/// itself never runs it.
+/// Its inputs are the upstream gradients of the op's outputs, then those outputs, then its own captures. It is a plain
+/// Callable, because only the gradient rule runs it, and so its effects must not make the op count as stateful.
 class BackwardFunction final : public Callable {
  public:
   explicit BackwardFunction(TensorFunction body) : body_(std::move(body)) {}
@@ -23,16 +26,19 @@ class BackwardFunction final : public Callable {
   TensorFunction body_;
 };
 
-/// The op's inputs are the arguments, what the function used from outside, the captures, and the results.
+/// The op's inputs come in four groups: the forward function's arguments, the other tensors that its results depend on,
+/// the backward function's captures, and the forward function's results.
 struct InputGroups {
-  InputGroups(const OpAttributes& call, int inputs)
-      : first_outside(call.attr<int64_t>("num_arguments")),
+  InputGroups(const OpAttributes& call, int num_inputs)
+      : num_arguments(call.attr<int64_t>("num_arguments")),
         num_outside(call.attr<int64_t>("num_outside")),
-        first_result(inputs - std::ssize(call.attr<std::vector<DType>>("Tout"))) {}
+        first_result(num_inputs - std::ssize(call.attr<std::vector<DType>>("Tout"))) {}
 
-  int first_capture() const { return static_cast<int>(first_outside + num_outside); }
+  /// The attributes may be huge when the op is run by name, so this does not add them.
+  bool fit() const { return num_arguments <= first_result && num_outside <= first_result - num_arguments; }
+  int first_capture() const { return static_cast<int>(num_arguments + num_outside); }
 
-  int64_t first_outside;
+  int64_t num_arguments;
   int64_t num_outside;
   int64_t first_result;
 };
@@ -40,9 +46,8 @@ struct InputGroups {
 Shapes result_shapes(const OpCall& call) {
   if (call.attr<CallablePointer>("backward") == nullptr) fail("the backward function is null");
   const InputGroups groups(call, call.num_inputs());
-  if (groups.first_outside > groups.first_result || groups.num_outside > groups.first_result - groups.first_outside) {
-    fail("its attributes call for more than its {} inputs", call.num_inputs());
-  }
+  if (!groups.fit()) fail("its attributes call for more than its {} inputs", call.num_inputs());
+
   Shapes shapes;
   for (const DType dtype : call.attr<std::vector<DType>>("Tout")) {
     const auto input = static_cast<int>(groups.first_result + std::ssize(shapes));
@@ -67,20 +72,22 @@ void hand_results_on(const Evaluation& e) {
 
 void custom_gradients(Backward& b) {
   const InputGroups groups(b, b.num_inputs());
-  const auto arguments = static_cast<int>(groups.first_outside);
-  for (int input = arguments; input < groups.first_capture(); ++input) {
+  const auto num_arguments = static_cast<int>(groups.num_arguments);
+  for (int input = num_arguments; input < groups.first_capture(); ++input) {
     if (b.needs(input)) fail_no_gradient_for(b.input(input));
   }
+
   Tensors inputs;
   for (int output = 0; output < b.num_outputs(); ++output) inputs.push_back(b.upstream(output));
   for (int output = 0; output < b.num_outputs(); ++output) inputs.push_back(b.output(output));
   for (int input = groups.first_capture(); input < groups.first_result; ++input) inputs.push_back(b.input(input));
   const Tensors gradients = b.attr<CallablePointer>("backward")->call(inputs);
-  if (std::ssize(gradients) != arguments) {
+
+  if (std::ssize(gradients) != num_arguments) {
     fail("custom_gradient: the backward function gave {} gradients for {} arguments; give zeros for one that has none",
-         gradients.size(), arguments);
+         gradients.size(), num_arguments);
   }
-  for (int input = 0; input < arguments; ++input) b.set(input, gradients[input]);
+  for (int input = 0; input < num_arguments; ++input) b.set(input, gradients[input]);
 }
 
 constexpr OpDef kCustomGradient = evaluated_by(hand_results_on, OpDef("CustomGradient"))
@@ -96,13 +103,15 @@ constexpr OpDef kCustomGradient = evaluated_by(hand_results_on, OpDef("CustomGra
                                       .shapes(result_shapes)
                                       .gradients(kInputs | kOutputs, custom_gradients);
 
-/// The backward function as a graph that takes the op's outputs in place of the `results` that it captured.
+/// Traces the backward function so that it takes the upstream gradients and then the op's outputs. Where the user's
+/// code captured the forward function's `results`, the trace uses those outputs instead.
 Traced trace_backward(const TensorFunction& backward, const Tensors& results, const ResultUses& uses) {
-  const Traced written = trace(TraceGraph::Kind::body, specs_of(results), {}, backward);
-  return trace(TraceGraph::Kind::body, specs_of(joined(results, results)), {}, [&](const Tensors& parameters) {
+  const Traced as_written = trace_body(specs_of(results), backward);
+  return trace_body(specs_of(joined(results, results)), [&](const Tensors& parameters) {
     const Tensors gradients(parameters.begin(), parameters.begin() + std::ssize(results));
     const auto outputs = std::span(parameters).last(results.size());
-    return written.function->call(joined(gradients, uses.recompute(written.captures, results, outputs)));
+    const Tensors captures = uses.recompute(as_written.captures, results, outputs);
+    return as_written.function->call(joined(gradients, captures));
   });
 }
 
@@ -115,30 +124,31 @@ OpList custom_gradient_ops() {
 
 Tensors detail::call_with_custom_gradient(const std::function<CustomForward(const Tensors&)>& forward,
                                           const Tensors& arguments) {
-  const CallMode mode_of_arguments(arguments);
+  const ModeOfInputs mode_of_arguments(arguments);
   const bool may_be_differentiated = this_context.recorders != nullptr || current_graph() != nullptr;
   TensorFunction backward;
   std::shared_ptr<ResultUses> uses;
-  const ObservedCall observed = observe_call(
-      [&](const Tensors& copies) {
-        uses = std::make_shared<ResultUses>();
-        std::optional<RecorderScope> logging;
-        if (may_be_differentiated) logging.emplace(*uses);
-        CustomForward returned = forward(copies);
-        backward = std::move(returned.backward);
-        return returned.results;
-      },
-      arguments, WorkOfOtherThreads::own);
+  const auto run_forward = [&](const Tensors& copies_of_arguments) {
+    uses = std::make_shared<ResultUses>();  // Made only now, so that the copies do not count as the function's own.
+    std::optional<RecorderScope> logging;
+    if (may_be_differentiated) logging.emplace(*uses);
+    CustomForward returned = forward(copies_of_arguments);
+    backward = std::move(returned.backward);
+    return returned.results;
+  };
+  const ObservedRun observed = observe_run(run_forward, arguments, WorkOfOtherThreads::own);
 
   Tensors inputs = joined(arguments, observed.outside);
-  const CallMode mode_of_results(observed.results);
+  const ModeOfInputs mode_of_results(observed.results);  // The function may have captured a symbolic tensor.
   if (current_graph() != nullptr) {
-    // A node that held symbolic tensors would keep its own graph alive, and could not be replayed.
+    // The user's backward function holds symbolic tensors. In a node's attribute they would keep the node's own graph
+    // alive, and the node could not be replayed. So the function is traced, and its captures become inputs.
     const Traced traced = trace_backward(backward, observed.results, *uses);
     backward = [function = traced.function](const Tensors& tensors) { return function->call(tensors); };
     inputs = joined(inputs, traced.captures);
   }
   inputs = joined(inputs, observed.results);
+
   std::vector<DType> dtypes;
   for (const Tensor& result : observed.results) dtypes.push_back(result.dtype());
   const CallablePointer function = std::make_shared<BackwardFunction>(std::move(backward));

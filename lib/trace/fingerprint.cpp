@@ -5,7 +5,7 @@
 #include "lib/dispatch/hash.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/support/patterns.hpp"
-#include "lib/trace/call.hpp"
+#include "lib/trace/routine.hpp"
 
 namespace tapeflow {
 namespace {
@@ -15,7 +15,7 @@ constexpr int64_t kMostElementsOfSmallTensor = 256;
 }  // namespace
 
 uint64_t fingerprint_of(const Attr& function) {
-  const auto* routine = dynamic_cast<const Routine*>(function.get<CallablePointer>().get());
+  const Routine* routine = as_routine(function.get<CallablePointer>());
   return routine == nullptr ? 0 : routine->fingerprint();
 }
 
@@ -28,7 +28,7 @@ bool Fingerprint::matches(const Fingerprint& other) const {
 }
 
 FingerprintRecorder::FingerprintRecorder(const Tensors& arguments) {
-  for (const Tensor& argument : arguments) number(argument);
+  for (const Tensor& argument : arguments) give_number_to(argument);
 }
 
 void FingerprintRecorder::record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs,
@@ -38,7 +38,7 @@ void FingerprintRecorder::record(const OpDef& op, ListOf<Input> inputs, ListOf<A
   add(reinterpret_cast<uintptr_t>(&op));
   for (const Input& input : inputs) add_use(*input);
   for (const Attr& attr : attrs) add_attr(attr);
-  for (const Tensor& output : outputs) number(output);
+  for (const Tensor& output : outputs) give_number_to(output);
 }
 
 Fingerprint FingerprintRecorder::finish(const Tensors& results) {
@@ -46,7 +46,8 @@ Fingerprint FingerprintRecorder::finish(const Tensors& results) {
   return std::move(fingerprint_);
 }
 
-// The result of such an op counts by its values where it is used, since a later run may take it from a cache.
+// An op on constants alone is left out of the fingerprint, because a later run may take its result from a cache instead
+// of running it. Its result enters by its values, where it is used.
 bool FingerprintRecorder::is_constant(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs) const {
   const auto varies = [&](const Input& input) {
     const TensorImpl& head = impl(*input);
@@ -59,18 +60,32 @@ bool FingerprintRecorder::is_constant(const OpDef& op, ListOf<Input> inputs, Lis
 
 void FingerprintRecorder::add(uint64_t word) { fingerprint_.hash = hash_with(fingerprint_.hash, word); }
 
-void FingerprintRecorder::number(const Tensor& tensor) { numbers_.try_emplace(impl(tensor).id, numbers_.size()); }
+void FingerprintRecorder::give_number_to(const Tensor& tensor) {
+  numbers_.try_emplace(impl(tensor).id, numbers_.size());
+}
 
 void FingerprintRecorder::add_use(const Tensor& tensor) {
   const TensorImpl& head = impl(tensor);
-  if (const auto found = numbers_.find(head.id); found != numbers_.end()) return add(found->second);
-  if (head.role != Role::value || head.symbolic) return add(head.id);
-  if (head.size <= kMostElementsOfSmallTensor) return add(hash_of_values(tensor));
-  const auto [entry, is_new] = large_numbers_.try_emplace(head.id, large_numbers_.size());
-  add(~entry->second);
+  if (const auto found = numbers_.find(head.id); found != numbers_.end()) {
+    add(found->second);
+  } else if (head.role != Role::value || head.symbolic) {
+    add(head.id);
+  } else if (head.size <= kMostElementsOfSmallTensor) {
+    add(hash_of_values(tensor));
+  } else {
+    add_large_use(tensor);
+  }
+}
+
+void FingerprintRecorder::add_large_use(const Tensor& tensor) {
+  const uint64_t id = impl(tensor).id;
+  const auto [entry, is_new] = large_numbers_.try_emplace(id, large_numbers_.size());
+  add(~entry->second);  // The complement keeps it apart from the values of `numbers_`.
   if (!is_new) return;
-  const bool is_own = head.id > first_own_id_;
-  fingerprint_.large_tensors.push_back({head.id, is_own ? std::optional(hash_of_values(tensor)) : std::nullopt});
+
+  Fingerprint::LargeTensor large{.id = id, .hash = std::nullopt};
+  if (id > first_own_id_) large.hash = hash_of_values(tensor);
+  fingerprint_.large_tensors.push_back(large);
 }
 
 void FingerprintRecorder::add_attr(const Attr& attr) {
@@ -80,7 +95,7 @@ void FingerprintRecorder::add_attr(const Attr& attr) {
     for (const Tensor& tensor : attr.get<Tensors>()) add_use(tensor);
   } else if (attr.kind() == AttrKind::function) {
     add(fingerprint_of(attr));
-    fingerprint_.gathers = true;  // For all that is known here.
+    fingerprint_.gathers = true;  // The inner function's ops are not seen here, so it may.
   } else {
     add(hash_of(attr));
   }

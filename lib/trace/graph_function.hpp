@@ -1,4 +1,4 @@
-// A traced function that can be replayed through ops, or run as a plan.
+// Tracing C++ code, and the function that results. routine.hpp explains how these types relate to the others.
 #pragma once
 
 #include <functional>
@@ -9,28 +9,13 @@
 
 #include "lib/dispatch/op_access.hpp"
 #include "lib/plan/plan.hpp"
-#include "lib/trace/recent.hpp"
+#include "lib/trace/lru_cache.hpp"
+#include "lib/trace/routine.hpp"
 #include "lib/trace/trace_graph.hpp"
 
 namespace tapeflow {
 
-/// A function that a Call op runs.
-class Routine : public Subgraph {
- public:
-  /// A faster way to call it, for when no tape needs to see its ops.
-  virtual Tensors run(const Tensors& inputs) const { return call(inputs); }
-  /// Calls it under tapes that watch the inputs at those positions.
-  virtual Tensors call_watched(const Tensors& inputs, const std::vector<int>& /*watched*/) const {
-    return call(inputs);
-  }
-  /// Whether it reaches an input by itself, having captured it, and ignores what is passed there.
-  virtual bool holds(size_t /*input*/) const { return false; }
-  /// Whether it may gather rows of an input, whose gradient is then sparse.
-  virtual bool may_gather_rows(size_t /*input*/) const { return false; }
-  /// A hash of what it does that no graph shows, such as the ops of C++ code that ran eagerly.
-  virtual uint64_t fingerprint() const { return 0; }
-};
-
+/// A finished trace. `call` replays its nodes as ordinary ops, and `run` runs them as a plan.
 class GraphFunction final : public Routine {
  public:
   GraphFunction(std::shared_ptr<const TraceGraph> graph, GraphCut cut);
@@ -40,10 +25,10 @@ class GraphFunction final : public Routine {
   bool has_effects() const override { return has_effects_; }
   bool may_gather_rows(size_t input) const override;
 
-  /// The plan for inputs of these shapes.
+  /// The plan for inputs of these dtypes and shapes. It is made on first use, and cached.
   std::shared_ptr<const Plan> plan_for(std::span<const Tensor> inputs) const;
 
-  /// Gives the results of a plan the lineage that they would have had from its ops.
+  /// Gives the results of a plan the lineage that they would have had if the ops had run one by one.
   void pass_lineage_to(std::span<const Tensor> results, std::span<const Tensor> inputs) const;
 
   const TraceGraph& graph() const { return *graph_; }
@@ -54,35 +39,36 @@ class GraphFunction final : public Routine {
 
  private:
   void note_gathers(const Node& node);
+  void note_gathered_table(Endpoint table);
   /// The parameters, constants and variables to which a gradient could pass from a result.
   std::vector<Endpoint> sources_behind(Endpoint result) const;
 
   std::shared_ptr<const TraceGraph> graph_;
   GraphCut cut_;
   bool has_effects_ = false;
-  std::unordered_set<int> gathered_nodes_;
-  mutable Recent<Plan> plans_;
+  std::unordered_set<int> gathered_nodes_;  // The nodes of whose outputs some node may gather rows.
+  mutable LruCache<Plan> plans_;
   mutable std::once_flag sources_are_found_;
-  mutable std::vector<std::vector<Endpoint>> sources_of_results_;
+  mutable std::vector<std::vector<Endpoint>> sources_of_results_;  // `sources_behind` each result, once it is needed.
 };
 
+/// The outcome of `trace`.
 struct Traced {
   std::shared_ptr<const GraphFunction> function;
   Tensors captures;  // A call passes these after its arguments.
 };
 
-using TensorFunction = std::function<Tensors(const Tensors&)>;
-
-/// Runs `body` on parameters like `specs`. `examples` is empty, or has the argument for each.
+/// Runs `body` on symbolic parameters with the dtypes and shapes of `specs`, and gives the graph that it built.
+/// `examples` is empty, or has the actual argument for each parameter.
 Traced trace(TraceGraph::Kind kind, const std::vector<TensorSpec>& specs, std::span<const Tensor> examples,
              const TensorFunction& body);
 
+/// The same for a branch, a loop body or a backward function, whose arguments are not known while it is traced.
+Traced trace_body(const std::vector<TensorSpec>& specs, const TensorFunction& body);
+
 std::vector<TensorSpec> specs_of(std::span<const Tensor> tensors);
 
-/// Puts a snapshot in place of each RefVariable's tensor.
-Tensors as_values(Tensors tensors);
-
-/// One list after the other.
+/// Concatenates two lists.
 Tensors joined(Tensors first, std::span<const Tensor> second);
 
 }  // namespace tapeflow

@@ -1,12 +1,13 @@
 library_sources += files(
+  'cached_trace.cpp',
   'call.cpp',
-  'call_mode.cpp',
   'captured_pointers.cpp',
   'control_flow.cpp',
   'custom_gradient.cpp',
   'fingerprint.cpp',
   'function.cpp',
   'graph_function.cpp',
+  'mode_of_inputs.cpp',
   'outside_uses.cpp',
   'pullback.cpp',
   'recompute.cpp',
@@ -14,4 +15,6 @@ library_sources += files(
   'session.cpp',
   'trace_check.cpp',
   'trace_graph.cpp',
+  'trace_graph_aliases.cpp',
+  'trace_graph_values.cpp',
 )

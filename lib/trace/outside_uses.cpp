@@ -5,6 +5,7 @@
 
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/lineage.hpp"
+#include "lib/graph/first_generation/ref_variable.hpp"
 #include "tapeflow/identity.hpp"
 
 namespace tapeflow {
@@ -15,10 +16,11 @@ bool is_from_other_thread(const Tensor& tensor) {
   return lineage != nullptr && lineage->thread != std::this_thread::get_id();
 }
 
-/// Notes which tensors each op's outputs depend on. It holds only those from outside, and knows the others by id.
-class Dependence final : public Recorder {
+/// Notes which tensors each op's outputs depend on. It keeps alive only the tensors from outside, and knows the others
+/// by their ids.
+class DependencyRecorder final : public Recorder {
  public:
-  Dependence(const Tensors& arguments, WorkOfOtherThreads other_threads) : other_threads_(other_threads) {
+  DependencyRecorder(const Tensors& arguments, WorkOfOtherThreads other_threads) : other_threads_(other_threads) {
     for (const Tensor& argument : arguments) parents_.try_emplace(impl(argument).id);
   }
 
@@ -27,14 +29,15 @@ class Dependence final : public Recorder {
   void record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> /*attrs*/, std::span<const Tensor> outputs) override {
     std::vector<uint64_t> parents;
     if (!op.has(Trait::no_derivative)) {
-      for (const Input& input : inputs) note(*input, parents);
+      for (const Input& input : inputs) note_use(*input, parents);
     }
     for (const Tensor& output : outputs) parents_.try_emplace(impl(output).id, parents);
   }
 
   Tensors outside_behind(const Tensors& results) {
     std::vector<uint64_t> pending;
-    for (const Tensor& result : results) note(result, pending);
+    for (const Tensor& result : results) note_use(result, pending);
+
     std::unordered_set<uint64_t> seen;
     Tensors found;
     while (!pending.empty()) {
@@ -48,6 +51,7 @@ class Dependence final : public Recorder {
   }
 
  private:
+  /// Makes another thread's result count as the function's own, if all its roots are the function's own tensors.
   void adopt_if_own(const Tensor& foreign) {
     const auto& roots = lineage_of(foreign)->roots;
     if (roots == nullptr || roots->forgotten_until != 0) return;
@@ -59,30 +63,34 @@ class Dependence final : public Recorder {
     parents_.try_emplace(impl(foreign).id, std::move(parents));
   }
 
-  void note(const Tensor& tensor, std::vector<uint64_t>& ids) {
+  /// Adds a differentiable tensor's id to `ids`, and keeps the tensor if it comes from outside.
+  void note_use(const Tensor& tensor, std::vector<uint64_t>& ids) {
+    const TensorImpl& head = impl(tensor);
     if (!is_differentiable(tensor.dtype())) return;
-    ids.push_back(impl(tensor).id);
-    if (other_threads_ == WorkOfOtherThreads::own && is_from_other_thread(tensor)) adopt_if_own(tensor);
-    const bool is_own_constant =
-        ids.back() > first_own_id_ && impl(tensor).role == Role::value && !is_from_other_thread(tensor);
-    if (!parents_.contains(ids.back()) && !is_own_constant) outside_.try_emplace(ids.back(), tensor);
+    ids.push_back(head.id);
+
+    const bool is_foreign = is_from_other_thread(tensor);
+    if (is_foreign && other_threads_ == WorkOfOtherThreads::own) adopt_if_own(tensor);
+    const bool is_own_constant = head.id > first_own_id_ && head.role == Role::value && !is_foreign;
+    if (!parents_.contains(head.id) && !is_own_constant) outside_.try_emplace(head.id, tensor);
   }
 
   WorkOfOtherThreads other_threads_;
   uint64_t first_own_id_ = tensor_id_boundary();
+  // For each argument and each op's output: the ids of the tensors to which its gradient passes.
   std::unordered_map<uint64_t, std::vector<uint64_t>> parents_;
   std::unordered_map<uint64_t, Tensor> outside_;
 };
 
 }  // namespace
 
-ObservedCall observe_call(const TensorFunction& body, const Tensors& arguments, WorkOfOtherThreads other_threads) {
+ObservedRun observe_run(const TensorFunction& body, const Tensors& arguments, WorkOfOtherThreads other_threads) {
   Tensors copies;
   for (const Tensor& argument : arguments) copies.push_back(identity(argument));
-  const auto dependence = std::make_shared<Dependence>(copies, other_threads);
-  const RecorderScope recording(*dependence);
-  const Tensors results = as_values(body(copies));
-  return {results, dependence->outside_behind(results)};
+  const auto recorder = std::make_shared<DependencyRecorder>(copies, other_threads);
+  const RecorderScope recording(*recorder);
+  const Tensors results = read_references(body(copies));
+  return {.results = results, .outside = recorder->outside_behind(results)};
 }
 
 }  // namespace tapeflow

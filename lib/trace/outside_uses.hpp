@@ -5,17 +5,18 @@
 
 namespace tapeflow {
 
-struct ObservedCall {
+struct ObservedRun {
   Tensors results;
-  /// The tensors and variables, neither arguments nor made by its ops, to which a gradient could pass from a result.
+  /// The tensors and variables to which a gradient could pass from a result, other than the function's arguments and
+  /// the tensors that it made itself.
   Tensors outside;
 };
 
-/// What a tensor counts as if another thread computed it from the function's own tensors.
+/// How to count a tensor that another thread computed from the function's own tensors.
 enum class WorkOfOtherThreads { outside, own };
 
-/// Calls `body` on copies of the arguments, so that a capture of one of them counts as outside.
-ObservedCall observe_call(const TensorFunction& body, const Tensors& arguments,
-                          WorkOfOtherThreads other_threads = WorkOfOtherThreads::outside);
+/// Runs `body` on copies of the arguments, so that if it has also captured one of them, that use counts as outside.
+ObservedRun observe_run(const TensorFunction& body, const Tensors& arguments,
+                        WorkOfOtherThreads other_threads = WorkOfOtherThreads::outside);
 
 }  // namespace tapeflow

@@ -1,18 +1,19 @@
-// A recomputed function is a Call op, whose gradient runs the function again anyway.
+// `recompute_grad`. The function becomes one Call op, since the gradient of that op runs its function again anyway.
 #include <algorithm>
 #include <set>
 
 #include "lib/core/errors/fail.hpp"
+#include "lib/graph/first_generation/ref_variable.hpp"
 #include "lib/trace/call.hpp"
-#include "lib/trace/call_mode.hpp"
 #include "lib/trace/fingerprint.hpp"
+#include "lib/trace/mode_of_inputs.hpp"
 #include "lib/trace/outside_uses.hpp"
 #include "tapeflow/autodiff/custom_gradient.hpp"
 
 namespace tapeflow {
 namespace {
 
-/// `body`, which then leaves its fingerprint.
+/// A function that runs `body` and stores the fingerprint of that run in `fingerprint`. It refers to both.
 TensorFunction fingerprinted(const TensorFunction& body, Fingerprint& fingerprint) {
   return [&](const Tensors& arguments) {
     const auto recorder = std::make_shared<FingerprintRecorder>(arguments);
@@ -23,39 +24,31 @@ TensorFunction fingerprinted(const TensorFunction& body, Fingerprint& fingerprin
   };
 }
 
-/// A C++ function that has run once. Its inputs are its arguments, and then what it captured.
-class Closure final : public Routine {
+/// What the first run of a function showed, and what every later run is checked against.
+struct FirstRun {
+  size_t num_arguments;
+  size_t num_inputs;  // The arguments, and then the captured tensors that may need gradients.
+  size_t num_effects;
+  Fingerprint fingerprint;
+};
+
+/// C++ code that has run eagerly once, and runs again in each backward pass.
+class RecomputedFunction final : public Routine {
  public:
-  Closure(TensorFunction body, size_t arguments, size_t inputs, size_t effects, Fingerprint fingerprint)
-      : body_(std::move(body)),
-        arguments_(arguments),
-        inputs_(inputs),
-        effects_(effects),
-        fingerprint_(std::move(fingerprint)) {}
+  RecomputedFunction(TensorFunction body, FirstRun first) : body_(std::move(body)), first_(std::move(first)) {}
 
   Tensors call(const Tensors& inputs) const override { return call_watched(inputs, {}); }
-  bool has_effects() const override { return effects_ > 0; }
-  bool holds(size_t input) const override { return input >= arguments_ && input < inputs_; }
-  bool may_gather_rows(size_t input) const override { return fingerprint_.gathers && input < inputs_; }
-  uint64_t fingerprint() const override { return fingerprint_.hash; }
+  bool has_effects() const override { return first_.num_effects > 0; }
+  bool is_captured(size_t input) const override { return input >= first_.num_arguments && input < first_.num_inputs; }
+  bool may_gather_rows(size_t input) const override { return first_.fingerprint.gathers && input < first_.num_inputs; }
+  uint64_t fingerprint() const override { return first_.fingerprint.hash; }
 
   Tensors call_watched(const Tensors& inputs, const std::vector<int>& watched) const override {
+    const Tensors arguments(inputs.data(), inputs.data() + first_.num_arguments);
     Fingerprint fingerprint;
-    const ObservedCall again = run_as_before({inputs.data(), inputs.data() + arguments_}, fingerprint);
-    // A reference that has been rebound since the first run would otherwise lose its gradient in silence.
-    // The captures come in the order of their use, so two that were swapped show even if their values are equal.
-    auto next_use = again.outside.begin();
-    for (const int input : std::set(watched.begin(), watched.end())) {
-      if (!holds(input)) continue;
-      const auto is_input = [&](const Tensor& used) { return impl(used).id == impl(inputs[input]).id; };
-      next_use = std::find_if(next_use, again.outside.end(), is_input);
-      if (next_use != again.outside.end()) continue;
-      fail(
-          "recompute_grad: the function used a captured {} the first time, but not when it ran again; capture by "
-          "value whatever changes before the backward pass",
-          describe(inputs[input]));
-    }
-    if (!fingerprint.matches(fingerprint_)) {
+    const ObservedRun again = run_again(arguments, fingerprint);
+    require_same_captures(inputs, watched, again.outside);
+    if (!fingerprint.matches(first_.fingerprint)) {
       fail(
           "recompute_grad: the function did not do the same when it ran again, because a tensor, number, layer or "
           "training flag that it captured has changed; capture by value whatever changes before the backward pass");
@@ -64,12 +57,31 @@ class Closure final : public Routine {
   }
 
  private:
-  // Stateful ops take their results from the log by position, so after one is left out the rest get wrong ones.
-  ObservedCall run_as_before(const Tensors& arguments, Fingerprint& fingerprint) const try {
+  // If a variable that the code captured by reference has been assigned another tensor since the first run, the
+  // original tensor would silently get no gradient. Both runs list their captures in an order that follows from their
+  // use, so requiring the same order also catches two captures that were swapped, even if their values are equal.
+  void require_same_captures(const Tensors& inputs, const std::vector<int>& watched, const Tensors& used_now) const {
+    auto next_use = used_now.begin();
+    for (const int input : std::set(watched.begin(), watched.end())) {
+      if (!is_captured(input)) continue;
+      const auto is_input = [&](const Tensor& used) { return impl(used).id == impl(inputs[input]).id; };
+      next_use = std::find_if(next_use, used_now.end(), is_input);
+      if (next_use != used_now.end()) continue;
+      fail(
+          "recompute_grad: the function used a captured {} the first time, but not when it ran again; capture by "
+          "value whatever changes before the backward pass",
+          describe(inputs[input]));
+    }
+  }
+
+  // Stateful ops take their outputs from the log by position, so if one is skipped, the later ones get wrong outputs.
+  // Counting them catches that.
+  ObservedRun run_again(const Tensors& arguments, Fingerprint& fingerprint) const try {
     EffectLog repeated;
     const EffectScope counting = EffectScope::logging(repeated);
-    ObservedCall again = observe_call(fingerprinted(body_, fingerprint), arguments);
-    if (repeated.size() != effects_) fail("it ran {} stateful ops, not {}", repeated.size(), effects_);
+    ObservedRun again = observe_run(fingerprinted(body_, fingerprint), arguments);
+    if (repeated.size() != first_.num_effects)
+      fail("it ran {} stateful ops, not {}", repeated.size(), first_.num_effects);
     return again;
   } catch (const Error& error) {
     throw Error(fmt::format("recompute_grad: the function did not do the same when it ran again ({}); make its "
@@ -79,10 +91,7 @@ class Closure final : public Routine {
   }
 
   TensorFunction body_;
-  size_t arguments_;
-  size_t inputs_;
-  size_t effects_;
-  Fingerprint fingerprint_;
+  FirstRun first_;
 };
 
 Tensors add_call_node(const TensorFunction& body, const Tensors& arguments) {
@@ -90,30 +99,38 @@ Tensors add_call_node(const TensorFunction& body, const Tensors& arguments) {
   return call_op(traced.function, joined(arguments, traced.captures), traced.function->result_specs(), "recompute");
 }
 
+/// Runs the function eagerly, unseen by the open tapes, and logs its effects.
+ObservedRun run_hidden(const TensorFunction& body, const Tensors& arguments, EffectLog& log, Fingerprint& fingerprint) {
+  const HiddenScope hidden;
+  const EffectScope effects = EffectScope::logging(log);
+  return observe_run(fingerprinted(body, fingerprint), arguments);
+}
+
 }  // namespace
 
 Tensors detail::call_recomputed(const FlatFunction& now, FlatFunction again, const Tensors& arguments) {
-  const CallMode mode(arguments);
-  if (current_graph() != nullptr) return add_call_node(now, as_values(arguments));
+  const ModeOfInputs mode(arguments);
+  if (current_graph() != nullptr) return add_call_node(now, read_references(arguments));
   if (this_context.recorders == nullptr) return now(arguments);
 
   EffectLog log;
   Fingerprint fingerprint;
-  ObservedCall first = [&] {
-    const HiddenScope hidden;
-    const EffectScope effects = EffectScope::logging(log);
-    return observe_call(fingerprinted(now, fingerprint), arguments);
-  }();
-  if (graph_for_call(first.results) != nullptr) {
+  ObservedRun first = run_hidden(now, arguments, log, fingerprint);
+  if (graph_for_inputs(first.results) != nullptr) {
     fail("recompute_grad: the function captured a symbolic tensor in eager mode; call it under graph.as_default()");
   }
+
+  // Only a capture that a tape tracks needs to be an input. The tapes of other threads cannot be asked.
   if (!other_threads_record()) {
     std::erase_if(first.outside, [](const Tensor& tensor) { return !Recorder::any_tracks(tensor); });
   }
   const Tensors inputs = joined(arguments, first.outside);
-  const auto closure =
-      std::make_shared<Closure>(std::move(again), arguments.size(), inputs.size(), log.size(), std::move(fingerprint));
-  return record_call(closure, inputs, first.results, std::move(log));
+  FirstRun summary{.num_arguments = arguments.size(),
+                   .num_inputs = inputs.size(),
+                   .num_effects = log.size(),
+                   .fingerprint = std::move(fingerprint)};
+  const auto function = std::make_shared<RecomputedFunction>(std::move(again), std::move(summary));
+  return record_call(function, inputs, first.results, std::move(log));
 }
 
 }  // namespace tapeflow

@@ -1,3 +1,4 @@
+// Checking a run's feeds, fetches and targets, and running the cached plan for them.
 #include "tapeflow/graph/session.hpp"
 
 #include <set>
@@ -5,7 +6,7 @@
 #include "lib/core/errors/fail.hpp"
 #include "lib/ops/state/host_state.hpp"
 #include "lib/plan/plan.hpp"
-#include "lib/trace/recent.hpp"
+#include "lib/trace/lru_cache.hpp"
 
 namespace tapeflow {
 namespace {
@@ -20,6 +21,7 @@ Tensor checked_feed(const GraphImpl& graph, Endpoint at, const Tensor& given) {
   if (given.is_symbolic() && !graph_of(given).is_graph()) fail("Session: it cannot be fed a tensor of a trace");
   // Under graph.as_default(), even `tf::ones({2})` is symbolic.
   const Tensor value = given.is_symbolic() ? graph_of(given).evaluate(given) : given;
+
   const NodeOutput& output = graph.output(at);
   const std::string_view name = graph.node(at.node).name;
   if (output.role != Role::value) fail("Session: {} is a variable, which is assigned rather than fed", name);
@@ -33,11 +35,32 @@ Tensor checked_feed(const GraphImpl& graph, Endpoint at, const Tensor& given) {
   return value;
 }
 
+/// Adds the fed tensors to the cut, and gives their values in the same order.
+Tensors add_feeds(GraphCut& cut, const GraphImpl& graph, const Feeds& feeds) {
+  Tensors values;
+  std::set<Endpoint> seen;
+  for (const auto& [tensor, value] : feeds) {
+    const Endpoint at = endpoint_in(graph, tensor, "fed tensor");
+    if (!seen.insert(at).second) fail("Session: {} is fed twice", graph.node(at.node).name);
+    cut.feeds.push_back(at);
+    values.push_back(checked_feed(graph, at, value));
+  }
+  return values;
+}
+
+void add_targets(GraphCut& cut, const Graph& graph, const Dependencies& targets) {
+  for (const Dependency& target : targets) {
+    const Operation operation = target.operation();
+    if (!operation.defined()) continue;
+    if (operation.graph() != graph) fail("Session: the target {} belongs to another graph", operation.name());
+    cut.targets.push_back(GraphAccess::node_of(operation));
+  }
+}
+
 CacheKey key_of(const GraphCut& cut, const Tensors& fed) {
   CacheKey key{std::ssize(cut.feeds), std::ssize(cut.fetches), std::ssize(cut.targets)};
-  for (const auto* endpoints : {&cut.feeds, &cut.fetches}) {
-    for (const Endpoint at : *endpoints) key.insert(key.end(), {at.node, at.output});
-  }
+  for (const Endpoint at : cut.feeds) key.insert(key.end(), {at.node, at.output});
+  for (const Endpoint at : cut.fetches) key.insert(key.end(), {at.node, at.output});
   key.insert(key.end(), cut.targets.begin(), cut.targets.end());
   for (const Tensor& value : fed) add_to_key(key, value);
   return key;
@@ -49,7 +72,7 @@ struct Session::State {
   explicit State(Graph to_run) : graph(std::move(to_run)) {}
 
   Graph graph;
-  Recent<Plan> plans;
+  LruCache<Plan> plans;
 };
 
 Session::Session(const Graph& graph) : state_(std::make_shared<State>(graph)) {}
@@ -58,28 +81,18 @@ Tensors Session::run(const Tensors& fetches, const Feeds& feeds, const Dependenc
   refuse_while_tracing("Session::run", "run it outside, and pass its results as arguments");
   if (state_ == nullptr) fail("Session: it is an empty handle: it was moved from");
   const GraphImpl& graph = GraphAccess::impl(state_->graph);
+
   GraphCut cut;
-  Tensors fed;
-  std::set<Endpoint> seen;
-  for (const auto& [tensor, value] : feeds) {
-    const Endpoint at = endpoint_in(graph, tensor, "fed tensor");
-    if (!seen.insert(at).second) fail("Session: {} is fed twice", graph.node(at.node).name);
-    cut.feeds.push_back(at);
-    fed.push_back(checked_feed(graph, at, value));
-  }
+  const Tensors fed = add_feeds(cut, graph, feeds);
   for (const Tensor& fetch : fetches) {
     if (fetch.is_symbolic()) cut.fetches.push_back(endpoint_in(graph, fetch, "fetch"));
   }
-  for (const Dependency& target : targets) {
-    const Operation operation = target.operation();
-    if (!operation.defined()) continue;
-    if (operation.graph() != state_->graph) fail("Session: the target {} belongs to another graph", operation.name());
-    cut.targets.push_back(GraphAccess::node_of(operation));
-  }
+  add_targets(cut, state_->graph, targets);
 
-  const auto plan =
-      state_->plans.find_or_add(key_of(cut, fed), [&] { return std::make_shared<Plan>(graph, cut, fed); });
+  const auto make_plan = [&] { return std::make_shared<Plan>(graph, cut, fed); };
+  const auto plan = state_->plans.find_or_add(key_of(cut, fed), make_plan);
   const pool::Vector<Tensor> computed = plan->run(fed);
+
   Tensors results = fetches;  // A concrete fetch, such as a variable read outside the graph, is its own result.
   auto next = computed.begin();
   for (Tensor& result : results) {

@@ -20,7 +20,8 @@ bool have_same_values(const Tensor& a, const Tensor& b) {
 
 bool is_same_attr(const Attr& a, const Attr& b) {
   if (a.kind() != b.kind()) return false;
-  if (a.kind() == AttrKind::function) return fingerprint_of(a) == fingerprint_of(b);  // Its graphs are among the parts.
+  // A function's graphs are compared separately, as inner traces.
+  if (a.kind() == AttrKind::function) return fingerprint_of(a) == fingerprint_of(b);
   if (a.kind() == AttrKind::tensor) return have_same_values(a.get<Tensor>(), b.get<Tensor>());
   if (a.kind() != AttrKind::tensor_list) return a == b;
   const auto first = a.get<Tensors>();
@@ -54,10 +55,10 @@ bool traces_are_checked() {
   return checked;
 }
 
-void note_part_of_current_trace(std::shared_ptr<const TraceGraph> part) {
+void note_inner_trace(std::shared_ptr<const TraceGraph> inner) {
   GraphImpl* graph = current_graph();
   if (!traces_are_checked() || graph == nullptr || graph->is_graph()) return;
-  static_cast<TraceGraph*>(graph)->parts.push_back(std::move(part));
+  static_cast<TraceGraph*>(graph)->inner_traces.push_back(std::move(inner));
 }
 
 std::optional<std::string> first_difference(const TraceGraph& before, const TraceGraph& now) {
@@ -67,9 +68,10 @@ std::optional<std::string> first_difference(const TraceGraph& before, const Trac
   }
   if (before.size() != now.size()) return fmt::format("it has {} nodes where it had {}", now.size(), before.size());
   if (before.results != now.results) return "it returns other tensors";
-  if (before.parts.size() != now.parts.size()) return "it has other branches, loops or inner functions";
-  for (size_t i = 0; i < now.parts.size(); ++i) {
-    if (auto difference = first_difference(*before.parts[i], *now.parts[i])) return difference;
+
+  if (before.inner_traces.size() != now.inner_traces.size()) return "it has other branches, loops or inner functions";
+  for (size_t i = 0; i < now.inner_traces.size(); ++i) {
+    if (auto difference = first_difference(*before.inner_traces[i], *now.inner_traces[i])) return difference;
   }
   return std::nullopt;
 }

@@ -13,13 +13,15 @@ namespace tapeflow {
 /// Whether TAPEFLOW_CHECK_TRACES is 1, as under `tapeflow run --debug`.
 bool traces_are_checked();
 
-/// Lets the comparison of the trace that is being made, if any, reach a body or an inner function.
-void note_part_of_current_trace(std::shared_ptr<const TraceGraph> part);
+/// If traces are checked and one is being made, adds a body or a called function to its `inner_traces`, so that
+/// `first_difference` compares that too.
+void note_inner_trace(std::shared_ptr<const TraceGraph> inner);
 
-/// The first way in which `now` computes something else than `before`, in words.
+/// Describes the first difference between two traces of one function, if there is any.
 std::optional<std::string> first_difference(const TraceGraph& before, const TraceGraph& now);
 
-/// Decides which calls of one function are checked: all at first, and then as many as take half of the time.
+/// Decides which calls of one function are checked. The checks may take one second, plus half of the time that has
+/// passed since the function was made.
 class CheckBudget {
  public:
   using Clock = std::chrono::steady_clock;

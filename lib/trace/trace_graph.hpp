@@ -1,9 +1,11 @@
-// The graph into which a C++ function is traced.
+// The graph into which a C++ function, a branch or a loop body is traced.
 #pragma once
 
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
+#include <span>
 #include <unordered_set>
 #include <vector>
 
@@ -12,68 +14,85 @@
 
 namespace tapeflow {
 
+/// Its feeds are its parameters, which are its first nodes, and then one placeholder for each of its `captures`.
 class TraceGraph final : public GraphImpl {
  public:
-  /// A function's trace keeps the concrete tensors that it captures. A branch or a loop body takes floating ones and
-  /// variables as parameters, so that the tapes that see its op see them too.
-  enum class Kind { function, body };
+  /// How concrete tensors from outside are captured. Those that cannot have gradients always become constants.
+  enum class Kind {
+    function,  // For a `tf::Function`. Differentiable tensors and variables are embedded in the graph too.
+    body,      // For an op that runs the graph. They become inputs of that op, so that tapes which record it see them.
+  };
 
-  /// It may capture the tensors of the present graph, and of those around that.
+  /// The trace may capture tensors of the current graph, and of the graphs around that.
   explicit TraceGraph(Kind kind);
 
-  /// `example` is the argument for which it is traced, if there is only one.
+  /// `example` is the argument for which the code is traced. A loop variable, for one, has none.
   Tensor add_parameter(const TensorSpec& spec, const Tensor& example = {});
 
-  /// Ends the trace. Its feeds are the parameters and then the captures, and its targets are all its effects.
+  /// Gives the cut that computes `returned` from the feeds, and that has every effect of the trace as a target.
   GraphCut finish(const Tensors& returned);
-  /// Lets go of everything outside, and refuses further nodes.
+  /// Releases the outer graph and its tensors, and refuses further nodes.
   void close();
 
-  Tensor evaluate(const Tensor& symbolic) override;
-  Tensor specialize(const Tensor& symbolic) override;
   void variable_created(const Tensor& handle) override;
   void guard(std::function<bool()> holds) override;
-  Tensors aliases_of(const Tensor& tensor) override;
   bool is_graph() const override { return false; }
   bool in_body() const override { return kind_ == Kind::body || (outer_ != nullptr && outer_->in_body()); }
   void require_open() const override;
 
-  /// For each argument, a number that says which earlier argument or which capture is the same tensor, if any is.
-  pool::Vector<int64_t> coincidences(std::span<const Tensor> arguments) const;
-  /// Makes this trace, and those around it, depend on the same coincidences as a function that it calls.
-  void inherit_coincidences(const TraceGraph& inner);
+  // These are in trace_graph_values.cpp.
+  Tensor evaluate(const Tensor& symbolic) override;
+  Tensor specialize(const Tensor& symbolic) override;
+
+  // These are in trace_graph_aliases.cpp.
+  Tensors aliases_of(const Tensor& tensor) override;
+  /// A number for each argument. Two calls have equal patterns if their differentiable arguments alias each other, and
+  /// the captured tensors, in the same way.
+  pool::Vector<int64_t> alias_pattern(std::span<const Tensor> arguments) const;
+  /// If a function that this trace calls depends on its alias pattern, then so do this trace and those around it.
+  void inherit_alias_dependence(const TraceGraph& inner);
 
   Tensors captures;  // The outer tensors that a call must pass after its arguments.
-  Tensors frozen;    // The floating tensors and variables that it holds itself.
-  std::vector<std::function<bool()>> guards;
-  std::map<int, Tensor> specialized;  // Parameters by position, with the only values for which it is right.
-  std::vector<std::shared_ptr<const TraceGraph>> parts;  // If traces are checked: its bodies and inner functions.
+  Tensors embedded;  // The differentiable tensors and variables from outside that its nodes hold themselves.
   std::vector<Endpoint> results;
-  bool depends_on_coincidences = false;  // Whether a tape watched a tensor that might be one of several arguments.
+  std::vector<std::shared_ptr<const TraceGraph>> inner_traces;  // Its bodies and callees, if traces are checked.
   bool makes_variables = false;
-  bool uses_outer_graph = false;  // If so it is good in that graph alone.
+
+  // The conditions for reusing the trace.
+  std::vector<std::function<bool()>> guards;
+  std::map<int, Tensor> specialized;  // The values that some feeds must have, by their positions.
+  bool depends_on_aliases = false;    // Set when a tape watches a tensor that another argument might alias.
+  bool uses_outer_graph = false;      // If so, it is valid only inside that graph.
 
  private:
   Endpoint import(const Tensor& tensor, std::string_view scope, std::string_view name) override;
   bool is_hidden() const override;
-  bool reach_out_to(const GraphImpl& graph);
-  static const Tensor& eager_counterpart(const Tensor& tensor);
+  Endpoint add_feed(std::string_view name, const TensorSpec& spec, Role role, const Tensor& example);
+  bool note_use_of_outer_graph(const GraphImpl& graph);
+  /// Null if the trace was started eagerly, or directly in a Graph.
   TraceGraph* outer_trace() const;
+
+  static const Tensor& eager_counterpart(const Tensor& tensor);
+
+  void run_draws_so_far();
+  Tensor compute_initial_value(const Tensor& symbolic);
+  Tensor compute_from_integer_feeds(const Tensor& symbolic);
   void require_unassigned(Endpoint variable, int before_node) const;
   void require_unassigned(const Tensor& handle) const;
-  void run_draws_so_far();
-  Tensor compute(const Tensor& symbolic, bool specializing);
 
   Kind kind_;
   std::shared_ptr<GraphImpl> outer_;
-  uint64_t hidden_at_start_;
+  uint64_t hidden_below_at_start_;
   std::vector<Endpoint> feeds_;
-  Tensors examples_;  // For each feed.
+  Tensors examples_;  // What each feed stands for in the call that is being traced, or an empty handle.
   int num_parameters_ = 0;
-  // The ids of captures that may have no node here: those that a tape watched, and those of inner functions.
+  // The ids of captured tensors that may have no node here: those that a tape watched, and those of inner functions.
   std::unordered_set<uint64_t> unimported_captures_;
-  int drawn_until_ = 0;
+  int next_draw_to_run_ = 0;  // `run_draws_so_far` has dealt with the nodes before this index.
   bool closed_ = false;
 };
+
+/// The position of `at` among the feeds of a trace, which are sorted, if it is one of them.
+std::optional<int> position_of_feed(const std::vector<Endpoint>& feeds, Endpoint at);
 
 }  // namespace tapeflow

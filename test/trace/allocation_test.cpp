@@ -64,12 +64,15 @@ TEST_CASE("call_into allocates nothing for a whole training step after its first
   });
   const tf::Tensor images = tf::random::normal({16, 10, 10, 1});
   const tf::Tensor labels = tf::random::integers({16}, 0, 10);
+
   float first_loss = 0;
   float loss = 0;
   allocations = 0;
   step.call_into({first_loss}, images, labels);
   step.call_into({loss}, images, labels);
-  const int while_warming_up = std::exchange(allocations, 0);
+  const int while_warming_up = allocations;
+
+  allocations = 0;
   for (int call = 0; call < 20; ++call) step.call_into({loss}, images, labels);
   const int when_warm = allocations;
   CHECK(while_warming_up > 0);

@@ -1,4 +1,4 @@
-// A traced function follows what it captured, and tells its arguments apart only as eager code does.
+// A traced function notices when what it captured is replaced, and treats aliased arguments as eager code does.
 #include <map>
 #include <memory>
 #include <thread>
@@ -21,7 +21,6 @@ namespace {
 
 using tf::Tensor;
 using tf::Tensors;
-using X = const Tensor&;
 
 Tensor number(double value) { return tf::constant(value); }
 
@@ -35,7 +34,8 @@ void expect_to_follow(const std::function<Tensor()>& plain, const std::vector<st
     change();
     expect_close(traced(), plain());
     traced();
-    CHECK(traced.trace_count() == ++traces);
+    ++traces;
+    CHECK(traced.trace_count() == traces);
   }
 }
 
@@ -48,19 +48,24 @@ TEST_CASE("a captured tensor may be assigned to, swapped, or replaced with its c
   Tensors backup;
   auto pointer = std::make_unique<Tensor>(number(3));
   std::map<int, Tensor> table{{0, number(4)}};
-  expect_to_follow(
-      [&] { return tf::exp(a) + b * 10 + list[0] * 100 + *pointer * 1000 + table.at(0) * 10'000; },
-      {[&] { b = number(5); }, [&] { std::swap(a, b); }, [&] { a += 1; }, [&] { list = Tensors{number(6)}; },
-       [&] {
-         backup = list;
-         list = Tensors{number(7)};
-       },
-       [&] { pointer = std::make_unique<Tensor>(number(8)); },
-       [&] {
-         table.erase(0);
-         table.emplace(0, number(9));
-       },
-       [&] { std::thread([&] { a = number(0.5); }).join(); }});
+  const auto plain = [&] { return tf::exp(a) + b * 10 + list[0] * 100 + *pointer * 1000 + table.at(0) * 10'000; };
+
+  const auto assign = [&] { b = number(5); };
+  const auto swap = [&] { std::swap(a, b); };
+  const auto add_to = [&] { a += 1; };
+  const auto replace_list = [&] { list = Tensors{number(6)}; };
+  const auto replace_list_but_keep_a_copy = [&] {
+    backup = list;
+    list = Tensors{number(7)};
+  };
+  const auto replace_pointer = [&] { pointer = std::make_unique<Tensor>(number(8)); };
+  const auto replace_entry = [&] {
+    table.erase(0);
+    table.emplace(0, number(9));
+  };
+  const auto assign_on_another_thread = [&] { std::thread([&] { a = number(0.5); }).join(); };
+  expect_to_follow(plain, {assign, swap, add_to, replace_list, replace_list_but_keep_a_copy, replace_pointer,
+                           replace_entry, assign_on_another_thread});
 }
 
 TEST_CASE("a captured tensor is followed however it was used") {
@@ -69,14 +74,15 @@ TEST_CASE("a captured tensor is followed however it was used") {
   Tensor in_branch = number(3);
   Tensor in_loop = number(4);
   Tensor in_function = number(5);
-  const auto inner = tf::function([&](X x) { return x * in_function; });
-  inner(number(1));  // The outer function finds this trace made.
+  const auto inner = tf::function([&](const Tensor& x) { return x * in_function; });
+  inner(number(1));  // So that the outer function reuses an existing trace of it.
   const auto plain = [&] {
     const Tensor start = number(rate.item<double>()) * data.shape()[0];
     const Tensor chosen = tf::cond(
         start > 0, [&] { return start + in_branch; }, [&] { return start; });
-    return inner(tf::while_loop([](const Tensors& now) { return now[0] < 50; },
-                                [&](const Tensors& now) { return Tensors{now[0] + in_loop}; }, {chosen})[0]);
+    const auto is_small = [](const Tensors& now) { return now[0] < 50; };
+    const auto grow = [&](const Tensors& now) { return Tensors{now[0] + in_loop}; };
+    return inner(tf::while_loop(is_small, grow, {chosen})[0]);
   };
   expect_to_follow(plain, {[&] { rate = number(3); }, [&] { data = tf::ones({5}); }, [&] { in_branch = number(9); },
                            [&] { in_loop = number(7); }, [&] { in_function = number(11); }});
@@ -114,9 +120,9 @@ TEST_CASE("captured optimizers and metrics are followed, though other handles ke
 TEST_CASE("copies, arguments and a function's own locals cause no new trace") {
   const Tensor scale = number(2);
   const tf::Variable w(1.0);
-  const auto step = tf::function([&](X x, const tf::Variable& given) {
+  const auto step = tf::function([&](const Tensor& x, const tf::Variable& given) {
     Tensor local = scale;
-    const auto inner = tf::function([&](X v) { return v * local; });
+    const auto inner = tf::function([&](const Tensor& v) { return v * local; });
     const Tensor product = inner(x) + tf::nn::ReLU()(local);
     local = local * w;
     return product + local * given;
@@ -134,19 +140,25 @@ TEST_CASE("copies, arguments and a function's own locals cause no new trace") {
 
 TEST_CASE("a function that assigns to a tensor which it captured is refused on the next call") {
   Tensor state = number(0);
-  const auto count = tf::function([&] { return state = state + 1; });
+  const auto count = tf::function([&] {
+    state = state + 1;
+    return state;
+  });
   expect_values(count(), {1});
   expect_error([&] { count(); }, {"Variable"});
 
   Tensors states{number(0)};
-  const auto count_all = tf::function([&] { return states = Tensors{states[0] + 1}; });
+  const auto count_all = tf::function([&] {
+    states = Tensors{states[0] + 1};
+    return states;
+  });
   count_all();
   expect_error([&] { count_all(); }, {"Variable"});
 }
 
 TEST_CASE("a trace lets go of a capture that was replaced") {
   Tensor data = tf::ones({100'000});
-  const auto f = tf::function([&](X x) { return x * data; });
+  const auto f = tf::function([&](const Tensor& x) { return x * data; });
   f(tf::constant(1.0F));
   const size_t before = tf::memory_stats().live_bytes;
   for (int i = 0; i < 5; ++i) {
@@ -160,24 +172,26 @@ TEST_CASE("arguments and captures that are one tensor have one gradient, as in e
   const Tensor x = number(3);
   const Tensor y = number(5);
   const Tensor captured = number(7);
-  const auto by_argument = [&](X a, X b) {
+  const auto by_argument = [&](const Tensor& a, const Tensor& b) {
     tf::GradientTape tape;
     tape.watch(a);
     return tape.gradient(a * b * captured, a);
   };
-  const auto by_capture = [&](X a, X b) {
+  const auto by_capture = [&](const Tensor& a, const Tensor& b) {
     tf::GradientTape tape;
     tape.watch(captured);
     return tape.gradient(a * b, captured, {.unconnected = tf::Unconnected::zero});
   };
-  const auto by_argument_of_sum = [&](X a, X b) {  // Its result does not need the capture's value.
+  const auto by_argument_of_sum = [&](const Tensor& a,
+                                      const Tensor& b) {  // Its result does not need the capture's value.
     tf::GradientTape tape;
     tape.watch(a);
     return tape.gradient(a + b + captured, a);
   };
-  for (const auto& plain : std::vector<std::function<Tensor(X, X)>>{by_argument, by_capture, by_argument_of_sum}) {
+  for (const auto& plain :
+       std::vector<std::function<Tensor(const Tensor&, const Tensor&)>>{by_argument, by_capture, by_argument_of_sum}) {
     const auto traced = tf::function(plain);
-    const auto outer = tf::function([&](X a, X b) { return traced(a, b); });
+    const auto outer = tf::function([&](const Tensor& a, const Tensor& b) { return traced(a, b); });
     for (const Tensor& a : {y, x, captured}) {
       for (const Tensor& b : {x, y, captured}) {
         expect_close(traced(a, b), plain(a, b));
@@ -186,7 +200,7 @@ TEST_CASE("arguments and captures that are one tensor have one gradient, as in e
     }
   }
 
-  const auto product = tf::function([](X a, X b) { return a * b; });
+  const auto product = tf::function([](const Tensor& a, const Tensor& b) { return a * b; });
   product(x, y);
   product(x, x);
   CHECK(product.trace_count() == 1);
@@ -206,17 +220,17 @@ TEST_CASE("a variable is not made from one that the call has assigned") {
 }
 
 TEST_CASE("the results of branches and loops are tensors of their own in both modes") {
-  const auto slope_of_product = [](X a, X b) {
+  const auto slope_of_product = [](const Tensor& a, const Tensor& b) {
     tf::GradientTape tape;
     tape.watch(a);
     return tape.gradient(a * b, a);
   };
-  const auto after_branch = [&](X x) {
-    return slope_of_product(tf::cond(
-                                x > 0, [&] { return x; }, [&] { return -x; }),
-                            x);
+  const auto after_branch = [&](const Tensor& x) {
+    const Tensor magnitude = tf::cond(
+        x > 0, [&] { return x; }, [&] { return -x; });
+    return slope_of_product(magnitude, x);
   };
-  const auto in_loop = [&](X x) {
+  const auto in_loop = [&](const Tensor& x) {
     const auto turn = [&](const Tensors& now) {
       const Tensor slope = slope_of_product(now[0], now[1]) + slope_of_product(now[0], x);
       return Tensors{slope, slope, now[2] + 1};
@@ -242,14 +256,14 @@ TEST_CASE("a swapped module is followed when its own function calls the layers i
       layers.emplace_back(1, 1, tf::nn::DenseOptions{.kernel_initializer = tf::initializers::constant(weight)});
     }
     void list_parts(tf::nn::Parts& parts) const override { parts.add("layers", layers); }
-    Tensor score(X a, X b) const { return layers[0](a + b); }
+    Tensor score(const Tensor& a, const Tensor& b) const { return layers[0](a + b); }
 
     std::vector<tf::nn::Dense> layers;
   };
   Tower first(1);
   Tower second(2);
-  REQUIRE(first.trainable_variables().size() == 2);  // From now on its layers know whose they are.
-  const auto score = tf::function([&](X x) { return first.score(x, x); });
+  REQUIRE(first.trainable_variables().size() == 2);  // Listing its parts tells the layers which module owns them.
+  const auto score = tf::function([&](const Tensor& x) { return first.score(x, x); });
   expect_values(score(tf::ones({1, 1})), {2});
   std::swap(first, second);
   expect_values(score(tf::ones({1, 1})), {4});
@@ -280,9 +294,10 @@ TEST_CASE("a captured pointer is followed when its target lives on elsewhere") {
     return std::make_shared<tf::nn::Dense>(1, 1, options);
   };
   auto model = make_layer(1);
-  const auto predict = tf::function([&](X x) { return (*model)(x); });
+  const auto predict = tf::function([&](const Tensor& x) { return (*model)(x); });
   expect_values(predict(tf::ones({1, 1})), {1});
-  const auto best = std::exchange(model, make_layer(2));
+  const auto old_model = model;
+  model = make_layer(2);
   expect_values(predict(tf::ones({1, 1})), {2});
 }
 

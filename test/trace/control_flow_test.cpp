@@ -1,4 +1,4 @@
-// cond and while_loop, alone and nested with the other wrappers of code, in every mode.
+// cond and while_loop in every mode, alone and nested with function, recompute_grad and custom_gradient.
 #include "tapeflow/graph/control_flow.hpp"
 
 #include "tapeflow/arithmetic.hpp"
@@ -19,32 +19,32 @@
 
 using tf::Tensor;
 using tf::Tensors;
-using X = const Tensor&;
-using Now = const Tensors&;
 
 namespace {
 
 enum class Mode { eager, traced, traced_under_tapes, session };
-using Code = std::function<Tensor(X)>;
+using Code = std::function<Tensor(const Tensor&)>;
 
 /// The value and its first three derivatives.
-Tensor by_tapes(const Code& code, X x, const tf::Source& source) {
+Tensor by_tapes(const Code& code, const Tensor& x, const tf::Source& source) {
   tf::GradientTape tape({.persistent = true});
   tape.watch(source);
   Tensors orders{code(x)};
-  while (orders.size() < 4)
+  while (orders.size() < 4) {
     orders.push_back(tape.gradient(orders.back(), source, {.unconnected = tf::Unconnected::zero}));
+  }
   return tf::stack(orders);
 }
 
-/// The same in any mode, by `x` or else by a variable.
+/// The same in any mode, with respect to `variable` if one is given, and otherwise to the argument.
 Tensor derivatives(Mode mode, const Code& code, double at, const tf::Variable& variable = {}) {
-  const auto source = [&](X x) { return variable.defined() ? tf::Source(variable) : tf::Source(x); };
-  const Code whole = [&](X x) { return by_tapes(code, x, source(x)); };
+  const auto source = [&](const Tensor& x) { return variable.defined() ? tf::Source(variable) : tf::Source(x); };
+  const Code whole = [&](const Tensor& x) { return by_tapes(code, x, source(x)); };
   const Tensor value = tf::constant(at);
   if (mode == Mode::eager) return whole(value);
   if (mode == Mode::traced) return tf::function(whole)(value);
   if (mode == Mode::traced_under_tapes) return by_tapes(tf::function(code), value, source(value));
+
   const InGraph in;
   const Tensor x = tf::placeholder(tf::float64, {});
   Tensors orders{code(x)};
@@ -54,25 +54,25 @@ Tensor derivatives(Mode mode, const Code& code, double at, const tf::Variable& v
   return in.session.run(tf::stack(orders), {{x, value}});
 }
 
-Tensor repeat(X times, const Code& turn, X start) {
-  return tf::while_loop([&](Now now) { return now[0] < times; },
-                        [&](Now now) {
-                          return Tensors{now[0] + 1, turn(now[1])};
-                        },
-                        {tf::constant(0), start})[1];
+/// Applies `turn` to `start` that many times, in a while_loop.
+Tensor repeat(const Tensor& times, const Code& turn, const Tensor& start) {
+  const auto condition = [&](const Tensors& now) { return now[0] < times; };
+  const auto body = [&](const Tensors& now) { return Tensors{now[0] + 1, turn(now[1])}; };
+  return tf::while_loop(condition, body, {tf::constant(0), start})[1];
 }
 
 enum class Wrapper { function, cond, while_loop, recompute_grad, custom_gradient };
 
-/// Code with the same value and derivatives.
+/// `code` inside a wrapper, which leaves its value and derivatives as they are for a positive argument.
 Code wrapped(Wrapper wrapper, const Code& code) {
   if (wrapper == Wrapper::function) return tf::function(code);
-  if (wrapper == Wrapper::while_loop) return [=](X x) { return repeat(tf::constant(1), code, x); };
+  if (wrapper == Wrapper::while_loop) return [=](const Tensor& x) { return repeat(tf::constant(1), code, x); };
   if (wrapper == Wrapper::recompute_grad) return tf::recompute_grad(code);
   if (wrapper == Wrapper::custom_gradient) {
-    return tf::custom_gradient([=](X x) { return std::pair(code(x), [=](X dy) { return dy * tf::grad(code)(x); }); });
+    return tf::custom_gradient(
+        [=](const Tensor& x) { return std::pair(code(x), [=](const Tensor& dy) { return dy * tf::grad(code)(x); }); });
   }
-  return [=](X x) {
+  return [=](const Tensor& x) {
     return tf::cond(
         x > 0, [&] { return code(x); }, [&] { return x; });
   };
@@ -92,7 +92,7 @@ auto every_mode() {
 TEST_CASE("cond is differentiated along the branch that ran") {
   const Mode mode = GENERATE(every_mode());
   CAPTURE(mode);
-  const Code f = [](X x) {
+  const Code f = [](const Tensor& x) {
     return tf::cond(
         x > 0, [&] { return x * x * x; }, [&] { return tf::sqrt(-x); });
   };
@@ -103,8 +103,9 @@ TEST_CASE("cond is differentiated along the branch that ran") {
 TEST_CASE("a loop is differentiated for as many turns as it ran") {
   const Mode mode = GENERATE(every_mode());
   CAPTURE(mode);
-  const Code power = [](X x) {
-    return tf::while_loop([](Now now) { return now[0] < 100; }, [&](Now now) { return Tensors{now[0] * x}; }, {x})[0];
+  const Code power = [](const Tensor& x) {
+    return tf::while_loop([](const Tensors& now) { return now[0] < 100; },
+                          [&](const Tensors& now) { return Tensors{now[0] * x}; }, {x})[0];
   };
   expect_values(derivatives(mode, power, 3), {243, 405, 540, 540});
   expect_values(derivatives(mode, power, 5), {125, 75, 30, 6});
@@ -115,13 +116,13 @@ TEST_CASE("loops and branches nest, and reach variables") {
   const Mode mode = GENERATE(every_mode());
   CAPTURE(mode);
   const tf::Variable w(2.0);
-  const Code f = [&](X x) {
-    const Code inner = [&](X y) {
+  const Code f = [&](const Tensor& x) {
+    const Code inner = [&](const Tensor& y) {
       return tf::cond(
           y < 5, [&] { return y * w; }, [&] { return y + w * x; });
     };
     return repeat(
-        tf::constant(2), [&](X y) { return repeat(tf::constant(2), inner, y); }, x);
+        tf::constant(2), [&](const Tensor& y) { return repeat(tf::constant(2), inner, y); }, x);
   };
   expect_values(derivatives(mode, f, 1, w), {10, 13, 12, 6});  // x w^3 + w x
   expect_values(derivatives(mode, f, 1), {10, 10, 0, 0});
@@ -132,14 +133,13 @@ TEST_CASE("gradients repeat no assignment, and use the values that were read") {
   CAPTURE(mode);
   const tf::Variable factor(1.0);
   const tf::Variable untaken(0);
-  const Code turn = [&](X y) {
+  const Code turn = [&](const Tensor& y) {
     tf::cond(
         y > 0, [&] { factor += 1; }, [&] { untaken += 1; });
     return y * y * factor;
   };
-  expect_values(derivatives(
-                    mode, [&](X x) { return repeat(tf::constant(2), turn, x); }, 1),
-                {12, 48, 144, 288});
+  const Code twice = [&](const Tensor& x) { return repeat(tf::constant(2), turn, x); };
+  expect_values(derivatives(mode, twice, 1), {12, 48, 144, 288});
   expect_values(factor, {3});
   expect_values(untaken, {0});
 }
@@ -151,8 +151,8 @@ TEST_CASE("gradients use the draws of the forward pass, and make none") {
   tf::random::set_seed(3);
   const auto product = (draw() * draw() * draw()).item<double>();
   tf::random::set_seed(3);
-  const Code f = [&](X x) {
-    const Code turn = [&](X y) {
+  const Code f = [&](const Tensor& x) {
+    const Code turn = [&](const Tensor& y) {
       return tf::cond(
           y > 0, [&] { return y * x * draw(); }, draw);
     };
@@ -169,8 +169,10 @@ TEST_CASE("wrappers nest in any order, also around gradient rules that are state
   const bool checked = GENERATE(false, true);
   CAPTURE(mode, outer, inner, checked);
   const tf::Variable two(2);
-  const Code plain = [](X x) { return 2 * x * x * x * x; };
-  const Code stateful = [&](X x) { return tf::check_numerics(x * x, "square") * x * x * tf::cast(two, tf::float64); };
+  const Code plain = [](const Tensor& x) { return 2 * x * x * x * x; };
+  const Code stateful = [&](const Tensor& x) {
+    return tf::check_numerics(x * x, "square") * x * x * tf::cast(two, tf::float64);
+  };
   const auto checking = checked ? tf::check_numerics() : tf::ScopeGuard(nullptr);
   for (const Code& code : {plain, stateful}) {
     expect_values(derivatives(mode, wrapped(outer, wrapped(inner, code)), 3), {162, 216, 216, 144});
@@ -182,17 +184,18 @@ TEST_CASE("the effects of a custom gradient happen once, whatever is around it")
   const Wrapper wrapper = GENERATE(Wrapper::function, Wrapper::cond, Wrapper::while_loop, Wrapper::recompute_grad);
   CAPTURE(mode, wrapper);
   const tf::Variable passes(0);
-  const Code counting = tf::custom_gradient([&](X x) {
-    return std::pair(x, [&](X dy) {
+  const Code counting = tf::custom_gradient([&](const Tensor& x) {
+    return std::pair(x, [&](const Tensor& dy) {
       passes += 1;
       return dy;
     });
   });
-  const Code drops_gradient = [&](X x) {
+  const Code drops_gradient = [&](const Tensor& x) {
     tf::grad(wrapped(wrapper, counting))(x);
     return x;
   };
-  (mode == Mode::eager ? drops_gradient : tf::function(drops_gradient))(tf::constant(1.0));
+  const Code in_mode = mode == Mode::eager ? drops_gradient : tf::function(drops_gradient);
+  in_mode(tf::constant(1.0));
   expect_values(passes, {1});
 }
 
@@ -204,14 +207,14 @@ TEST_CASE("a tape opened eagerly sees wrapped code on a symbolic tensor, as it s
     const auto building = graph.as_default();
     return tf::placeholder(tf::float64, {});
   }();
-  const Code cube = wrapped(wrapper, [](X t) { return t * t * t; });
-  const Tensor orders = by_tapes([&](X t) { return t * t + cube(t); }, x, x);
+  const Code cube = wrapped(wrapper, [](const Tensor& t) { return t * t * t; });
+  const Tensor orders = by_tapes([&](const Tensor& t) { return t * t + cube(t); }, x, x);
   expect_values(tf::Session(graph).run(orders, {{x, tf::constant(2.0)}}), {12, 16, 14, 6});
 }
 
 TEST_CASE("recompute_grad refuses a function whose second run has fewer effects") {
   tf::Variable lazy;
-  const Code scaled = [&](X x) {
+  const Code scaled = [&](const Tensor& x) {
     if (!lazy.defined()) lazy = tf::Variable(tf::random::normal({}) + 10);
     return x * lazy;
   };
@@ -223,20 +226,26 @@ TEST_CASE("a loop variable may grow where its invariant allows, for at most maxi
   const Mode mode = GENERATE(every_mode());
   CAPTURE(mode);
   const auto doubling = [](const tf::WhileOptions& options) {
-    return [=](X x) {
-      const auto grow = [&](Now now) { return Tensors{tf::concat({now[0], now[0] * x}, 0)}; };
+    return [=](const Tensor& x) {
+      const auto grow = [&](const Tensors& now) { return Tensors{tf::concat({now[0], now[0] * x}, 0)}; };
       const Tensor start = tf::ones({1}, tf::float64);
-      return tf::reduce_sum(tf::while_loop([](Now) { return tf::constant(true); }, grow, {start}, options)[0]);
+      return tf::reduce_sum(
+          tf::while_loop([](const Tensors&) { return tf::constant(true); }, grow, {start}, options)[0]);
     };
   };
-  expect_values(derivatives(mode, doubling({{{-1}}, 3}), 1), {8, 12, 12, 6});
-  expect_values(derivatives(mode, doubling({{{-1}}, 0}), 1), {1, 0, 0, 0});
-  expect_error([&] { return derivatives(mode, doubling({{}, 3}), 1); }, {"[1]", "[2]", "shape_invariants"});
-  expect_error([&] { return derivatives(mode, doubling({{}, -1}), 1); }, {"maximum_iterations"});
+  const tf::Shapes any_length{{-1}};
+  const Code three_times = doubling({.shape_invariants = any_length, .maximum_iterations = 3});
+  const Code never = doubling({.shape_invariants = any_length, .maximum_iterations = 0});
+  const Code without_invariant = doubling({.maximum_iterations = 3});
+  const Code negative_limit = doubling({.maximum_iterations = -1});
+  expect_values(derivatives(mode, three_times, 1), {8, 12, 12, 6});
+  expect_values(derivatives(mode, never, 1), {1, 0, 0, 0});
+  expect_error([&] { return derivatives(mode, without_invariant, 1); }, {"[1]", "[2]", "shape_invariants"});
+  expect_error([&] { return derivatives(mode, negative_limit, 1); }, {"maximum_iterations"});
 }
 
 TEST_CASE("one trace serves both branches, whose results may nest and differ in extents") {
-  const auto f = tf::function([](X x) {
+  const auto f = tf::function([](const Tensor& x) {
     return tf::cond(
         x > 0,
         [&] {
@@ -253,7 +262,7 @@ TEST_CASE("one trace serves both branches, whose results may nest and differ in 
 TEST_CASE_METHOD(InGraph, "a body reads, assigns and differentiates a RefVariable") {
   const tf::RefVariable r(2.0);
   const Tensor times = tf::placeholder(tf::int32, {});
-  const Code turn = [&](X y) {
+  const Code turn = [&](const Tensor& y) {
     const Tensor product = y * r;
     r += 1;
     return product;
@@ -274,9 +283,9 @@ TEST_CASE_METHOD(InGraph, "bad branches and bodies are refused, and leave the mo
   expect_error([&] { return tf::cond(tf::stack({yes, yes}), give({x}), give({x})); }, {"[2]"});
   expect_error([&] { return tf::cond(yes, give({x}), give({yes})); }, {"float32", "bool"});
   expect_error([&] { return tf::cond(yes, give({x}), give({x, x})); }, {"number"});
-  const auto always = [&](Now) { return yes; };
-  expect_error([&] { return tf::while_loop(always, [](Now) { return Tensors(); }, {x}); }, {"0", "1"});
-  expect_error([&] { return tf::while_loop(always, [&](Now) { return Tensors{yes}; }, {x}); }, {"bool"});
+  const auto always = [&](const Tensors&) { return yes; };
+  expect_error([&] { return tf::while_loop(always, [](const Tensors&) { return Tensors(); }, {x}); }, {"0", "1"});
+  expect_error([&] { return tf::while_loop(always, [&](const Tensors&) { return Tensors{yes}; }, {x}); }, {"bool"});
   Tensor escaped;
   tf::cond(
       yes, [&] { escaped = x * 2; }, [] {});

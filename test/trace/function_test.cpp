@@ -26,10 +26,10 @@
 
 using tf::Tensor;
 using tf::Tensors;
-using X = const Tensor&;
 
 namespace {
 
+/// The text that `action` writes to stdout or stderr.
 std::string written_to(FILE* stream, const std::function<void()>& action) {
   const std::unique_ptr<FILE, int (*)(FILE*)> file(std::tmpfile(), std::fclose);
   std::fflush(stream);
@@ -39,6 +39,7 @@ std::string written_to(FILE* stream, const std::function<void()>& action) {
   std::fflush(stream);
   dup2(original, fileno(stream));
   close(original);
+
   std::rewind(file.get());
   std::string text(4096, ' ');
   text.resize(std::fread(text.data(), 1, text.size(), file.get()));
@@ -46,12 +47,12 @@ std::string written_to(FILE* stream, const std::function<void()>& action) {
 }
 
 /// One type for most of the functions here, which keeps this file quick to compile.
-auto traced(std::function<Tensor(X)> body) { return tf::function(std::move(body)); }
+auto traced(std::function<Tensor(const Tensor&)> body) { return tf::function(std::move(body)); }
 
 }  // namespace
 
 TEST_CASE("there is one trace for each signature, and a call leaves earlier results alone") {
-  const auto mean = traced([](X x) { return tf::reduce_mean(x); });
+  const auto mean = traced([](const Tensor& x) { return tf::reduce_mean(x); });
   const Tensor first = mean(tf::constant({1.0F, 2.0F}));
   expect_values(mean(tf::constant({3.0F, 4.0F})), {3.5});
   expect_values(first, {1.5});
@@ -84,7 +85,7 @@ TEST_CASE("arguments and results nest, and what is no tensor is part of the sign
 
 TEST_CASE("reads, writes and prints keep program order, whether or not a result needs them") {
   const tf::Variable v(1);
-  const auto bump = traced([&](X x) {
+  const auto bump = traced([&](const Tensor& x) {
     const Tensor before = v.value();
     tf::print("from", v);
     v += x;
@@ -92,15 +93,14 @@ TEST_CASE("reads, writes and prints keep program order, whether or not a result 
     return before * 100 + v;
   });
   Tensors results;
-  CHECK(written_to(stdout, [&] {
-          results = {bump(tf::constant(2)), bump(tf::constant(2))};
-        }) == "from 1\nto 3\nfrom 3\nto 5\n");
+  const std::string printed = written_to(stdout, [&] { results = {bump(tf::constant(2)), bump(tf::constant(2))}; });
+  CHECK(printed == "from 1\nto 3\nfrom 3\nto 5\n");
   expect_values(tf::stack(results), {103, 305});
 }
 
 TEST_CASE("print takes gradients and lists") {
   const tf::Variables variables{tf::Variable(2.5), tf::Variable(0.5)};
-  const auto show = tf::function([&](X x) {
+  const auto show = tf::function([&](const Tensor& x) {
     tf::GradientTape tape;
     tf::print(variables, std::vector{7, 8}, tape.gradient(variables[0] * x, variables));
   });
@@ -109,7 +109,10 @@ TEST_CASE("print takes gradients and lists") {
 
 TEST_CASE("the C++ code runs on every call when functions run eagerly") {
   int runs = 0;
-  const auto f = traced([&](X x) { return x * ++runs; });
+  const auto f = traced([&](const Tensor& x) {
+    ++runs;
+    return x * runs;
+  });
   tf::run_functions_eagerly(true);
   f(tf::constant(5.0F));
   const Tensor second = f(tf::constant(5.0F));
@@ -121,21 +124,21 @@ TEST_CASE("draws are fresh and follow the seed, also where they make a variable"
   const auto three_calls = [](bool trace) {
     tf::random::set_seed(7);
     tf::Variable lazy;
-    const std::function<Tensor(X)> body = [&](X x) {
+    const std::function<Tensor(const Tensor&)> body = [&](const Tensor& x) {
       const Tensor noise = tf::random::normal({4});
       if (!lazy.defined()) lazy = tf::Variable(tf::random::uniform({4}) + noise);
       return x * lazy + noise + tf::random::uniform({4});
     };
-    const std::function<Tensor(X)> f = trace ? traced(body) : body;
+    const std::function<Tensor(const Tensor&)> f = trace ? traced(body) : body;
     const Tensor x = tf::ones({4});
     return tf::stack({f(x), f(x), f(x)});
   };
-  expect_close(three_calls(true), three_calls(false));
+  expect_close(three_calls(/*trace=*/true), three_calls(/*trace=*/false));
 }
 
 TEST_CASE("making a variable freezes no draw and repeats no assignment") {
   tf::Variable lazy;
-  const auto noisy = traced([&](X x) {
+  const auto noisy = traced([&](const Tensor& x) {
     const Tensor noise = tf::random::normal({4});
     const auto outside = tf::init_scope();
     if (!lazy.defined()) lazy = tf::Variable(x);
@@ -146,7 +149,7 @@ TEST_CASE("making a variable freezes no draw and repeats no assignment") {
 
   const tf::Variable count(0);
   tf::Variable first;
-  const auto counting = traced([&](X t) {
+  const auto counting = traced([&](const Tensor& t) {
     const Tensor now = count.assign_add(1);
     if (!first.defined()) first = tf::Variable(now);
     return t;
@@ -159,7 +162,7 @@ TEST_CASE("a training step traces once, reads its learning rate afresh, and noti
   const tf::Variable w(1.0F);
   const tf::Variable b(1.0F);
   const tf::train::GradientDescent sgd({.learning_rate = 0.1});
-  const auto step = traced([&](X x) {
+  const auto step = traced([&](const Tensor& x) {
     tf::GradientTape tape;
     const Tensor loss = w * x + b;
     sgd.apply_gradients(tape.gradient(loss, {w, b}), {w, b});
@@ -176,36 +179,44 @@ TEST_CASE("a training step traces once, reads its learning rate afresh, and noti
 
 TEST_CASE("variables may be made on the first call only, however deep") {
   tf::Variable total;
-  const auto inner = traced([&](X x) {
-    if (!total.defined()) (total = tf::Variable(x * 100)) += 10;
+  const auto inner = traced([&](const Tensor& x) {
+    if (!total.defined()) {
+      total = tf::Variable(x * 100);
+      total += 10;
+    }
     return total.assign_add(x);
   });
-  const auto f = GENERATE(false, true) ? traced([&](X x) { return inner(x); }) : inner;
+  const bool is_nested = GENERATE(false, true);
+  const auto f = is_nested ? traced([&](const Tensor& x) { return inner(x); }) : inner;
   expect_values(f(tf::constant(1.0F)), {111});
   expect_values(f(tf::constant(2.0F)), {113});
   CHECK(f.trace_count() == 2);
-  expect_error([] { return traced([](X x) { return tf::Variable(x).value(); })(tf::constant(1)); }, {"first call"});
+  expect_error([] { return traced([](const Tensor& x) { return tf::Variable(x).value(); })(tf::constant(1)); },
+               {"first call"});
 }
 
 TEST_CASE("functions nest, and may capture the tensors of the trace around them") {
-  const auto square = traced([](X x) { return x * x; });
-  const auto f = traced([&](X x) { return traced([&](X y) { return square(y) + x; })(square(x)); });
+  const auto square = traced([](const Tensor& x) { return x * x; });
+  const auto f = traced([&](const Tensor& x) {
+    const auto captures_x = traced([&](const Tensor& y) { return square(y) + x; });
+    return captures_x(square(x));
+  });
   expect_values(f(tf::constant(2.0F)), {18});
   expect_values(f(tf::constant(3.0F)), {84});
   CHECK(square.trace_count() == 1);
 
-  std::function<Tensor(X)> endless;
-  endless = traced([&](X x) { return endless(x); });
+  std::function<Tensor(const Tensor&)> endless;
+  endless = traced([&](const Tensor& x) { return endless(x); });
   expect_error([&] { return endless(tf::constant(1)); }, {"while_loop"});
 }
 
-TEST_CASE("a function that captures an extent of the trace around it is good in that trace alone") {
+TEST_CASE("a function that captures an extent of the trace around it is traced again for each such trace") {
   Tensor length;
-  const auto times_length = traced([&](X x) {
+  const auto times_length = traced([&](const Tensor& x) {
     return tf::cond(
         x > 0, [&] { return x * length; }, [&] { return x; });
   });
-  const auto f = traced([&](X x) {
+  const auto f = traced([&](const Tensor& x) {
     length = tf::shape(x)(0);
     return times_length(tf::constant(10));
   });
@@ -214,7 +225,7 @@ TEST_CASE("a function that captures an extent of the trace around it is good in 
 }
 
 TEST_CASE("each call gives tensors of its own, even for a constant") {
-  const auto start = tf::function([](X x) { return std::pair(x * 2, tf::constant(1.0F)); });
+  const auto start = tf::function([](const Tensor& x) { return std::pair(x * 2, tf::constant(1.0F)); });
   const tf::Variable w(1.0F);
   tf::GradientTape tape;
   const Tensor a = start(w.value()).second;
@@ -233,7 +244,7 @@ TEST_CASE("check_numerics reaches into a function that has no arguments") {
 }
 
 TEST_CASE_METHOD(InGraph, "in a Graph a call's nodes keep their scopes, devices and colocation") {
-  const auto f = traced([](X x) {
+  const auto f = traced([](const Tensor& x) {
     const auto scope = tf::name_scope("layer");
     const Tensor doubled = [&] {
       const auto there = tf::device("/GPU:1");
@@ -251,7 +262,7 @@ TEST_CASE_METHOD(InGraph, "in a Graph a call's nodes keep their scopes, devices 
 
 TEST_CASE_METHOD(InGraph, "in a Graph a call adds its nodes, and its effects keep their order") {
   const tf::Variable v(1.0F);
-  const auto f = traced([&](X x) {
+  const auto f = traced([&](const Tensor& x) {
     v += 1;
     v.assign(v * 10);
     return x * x;
@@ -268,7 +279,7 @@ TEST_CASE_METHOD(InGraph, "in a Graph a call adds its nodes, and its effects kee
 TEST_CASE("outer tapes see through a call, to any order, captures included") {
   const tf::Variable x(2.0);
   const Tensor scale = tf::constant(5.0);
-  const auto f = traced([&](X t) {
+  const auto f = traced([&](const Tensor& t) {
     const Tensor hidden = [&] {
       const auto unseen = tf::stop_recording();
       return t / 2;
@@ -289,7 +300,7 @@ TEST_CASE("outer tapes see through a call, to any order, captures included") {
 
 TEST_CASE("a gradient that depends on an axis argument is traced for each axis") {
   const Tensor x = tf::constant({{1.0F, 2.0F}, {3.0F, 4.0F}});
-  const auto slope = traced([&](X axis) {
+  const auto slope = traced([&](const Tensor& axis) {
     tf::GradientTape tape;
     tape.watch(x);
     return tape.gradient(tf::reduce_prod(x, axis), x);
@@ -302,19 +313,22 @@ TEST_CASE("a gradient that depends on an axis argument is traced for each axis")
 
 TEST_CASE("a host branch on a traced value, and a tensor that escapes its trace, are refused") {
   const Tensor one = tf::constant(1.0F);
-  expect_error([&] { return traced([](X x) { return x > 0 ? x : -x; })(one); }, {"cond"});
+  expect_error([&] { return traced([](const Tensor& x) { return x > 0 ? x : -x; })(one); }, {"cond"});
   Tensor escaped;
-  const auto leak = traced([&](X x) { return escaped = x + 1; });
+  const auto leak = traced([&](const Tensor& x) {
+    escaped = x + 1;
+    return escaped;
+  });
   leak(one);
   expect_error([&] { return escaped * 2; }, {"trace"});
   expect_error([&] { return leak(escaped); }, {"trace"});
-  expect_error([&] { return traced([&](X x) { return x * escaped; })(one); }, {"trace"});
+  expect_error([&] { return traced([&](const Tensor& x) { return x * escaped; })(one); }, {"trace"});
 }
 
 TEST_CASE("a failed trace or run caches nothing, and leaves the mode and the tapes as they were") {
   bool fails = true;
   const tf::Variable v(tf::constant({2.0F, 3.0F}));
-  const auto f = traced([&](X index) {
+  const auto f = traced([&](const Tensor& index) {
     const auto scope = tf::name_scope("inner");
     const tf::GradientTape inner;
     if (fails) throw std::runtime_error("the user's own");
@@ -335,7 +349,7 @@ TEST_CASE("a failed trace or run caches nothing, and leaves the mode and the tap
 }
 
 TEST_CASE("the cache keeps the last 64 traces, and steady retracing warns once") {
-  const auto f = traced([](X x) { return x + 1; });
+  const auto f = traced([](const Tensor& x) { return x + 1; });
   const std::string warning = written_to(stderr, [&] {
     for (int size = 0; size < 100; ++size) f(tf::ones({size}));
   });
@@ -348,7 +362,7 @@ TEST_CASE("the cache keeps the last 64 traces, and steady retracing warns once")
 }
 
 TEST_CASE("call_into checks its buffers") {
-  const auto f = traced([](X x) { return x * 2; });
+  const auto f = traced([](const Tensor& x) { return x * 2; });
   std::vector<float> two(2);
   f.call_into({two}, tf::constant({1.0F, 2.0F}));
   CHECK(two == std::vector{2.0F, 4.0F});
@@ -358,7 +372,8 @@ TEST_CASE("call_into checks its buffers") {
 }
 
 TEST_CASE("call_into may write to the memory that its arguments borrow") {
-  const auto advance = tf::function([](X now, X before) { return std::pair(now + before, now); });
+  const auto advance =
+      tf::function([](const Tensor& now, const Tensor& before) { return std::pair(now + before, now); });
   int now = 5;
   int before = 3;
   advance.call_into({now, before}, Tensor::borrow(&now, {}), Tensor::borrow(&before, {}));
@@ -370,14 +385,14 @@ TEST_CASE("graphs, traces and sessions free all that they held") {
     const tf::Variable w(tf::ones({100}));
     const tf::train::Adam adam({.learning_rate = 0.1});
     const Tensor captured = tf::ones({100});
-    const auto loss = traced([&](X x) {
+    const auto loss = traced([&](const Tensor& x) {
       const auto turn = [&](const Tensors& now) {
         return Tensors{tf::cond(
             tf::reduce_sum(x) > 0, [&] { return now[0] * w + 1; }, [&] { return captured; })};
       };
       return tf::while_loop([](const Tensors& now) { return now[0](0) < 3; }, turn, {x})[0];
     });
-    traced([&](X x) { return adam.minimize([&] { return loss(x); }, {w}); })(captured);
+    traced([&](const Tensor& x) { return adam.minimize([&] { return loss(x); }, {w}); })(captured);
     const InGraph in;
     const tf::RefVariable r(captured);
     in.session.run(r.assign_add(tf::gradients(loss(r), {r})[0].dense()));
@@ -390,7 +405,7 @@ TEST_CASE("graphs, traces and sessions free all that they held") {
 
 TEST_CASE("threads may trace and call one function at once, with tapes of their own", "[threads]") {
   const tf::Variable calls(0);
-  const auto f = traced([&](X x) {
+  const auto f = traced([&](const Tensor& x) {
     calls += 1;
     return tf::cond(
         x(0) > 1, [&] { return tf::reduce_sum(x * x); }, [&] { return tf::reduce_sum(x); });
@@ -399,10 +414,13 @@ TEST_CASE("threads may trace and call one function at once, with tapes of their 
   const auto work = [&](int value) {
     for (int call = 0; call < 100; ++call) {
       const Tensor x = tf::ones({1 + call % 3}) * value;
-      wrong += f(x).item<int>() == x.size() * value * value ? 0 : 1;
+      if (f(x).item<int>() != x.size() * value * value) ++wrong;
+
       tf::GradientTape tape;
       tape.watch(x);
-      wrong += tape.gradient(f(x), x)(0).item<int>() == (value > 1 ? 2 * value : 1) ? 0 : 1;
+      const Tensor slopes = tape.gradient(f(x), x);
+      const int expected_slope = value > 1 ? 2 * value : 1;
+      if (slopes(0).item<int>() != expected_slope) ++wrong;
     }
   };
   std::vector<std::thread> threads;

@@ -37,11 +37,12 @@ TEST_CASE_METHOD(InGraph, "a run computes several fetches and its targets, and n
   const Tensor x = tf::placeholder(tf::float32, {});
   const tf::Variable runs(0);
   const Tensor bump = runs.assign_add(1);
-  tf::placeholder(tf::float32, {}) * x;
+  tf::placeholder(tf::float32, {}) * x;  // It is never fed, so running it would throw.
   const Tensor y = x * x;
   const tf::Feeds feeds{{x, tf::constant(3.0F)}};
   const Tensors results = session.run({y, x, y + 1, y}, feeds, {bump, bump});
-  for (size_t i = 0; i < results.size(); ++i) expect_values(results[i], {std::vector{9.0, 3.0, 10.0, 9.0}.at(i)});
+  const std::vector<double> expected{9, 3, 10, 9};
+  for (size_t i = 0; i < results.size(); ++i) expect_values(results[i], {expected.at(i)});
   session.run(y, feeds);
   session.run(bump.op());
   expect_values(session.run(runs), {2});
@@ -57,8 +58,10 @@ TEST_CASE_METHOD(InGraph, "any tensor can be fed, which cuts off what made it") 
 
   const Tensors halves = tf::split(tf::constant({1, 2}), 2);
   expect_values(session.run(halves[0] + halves[1], {{halves[0], tf::constant({10})}}), {12});
+
   const Tensor read = tf::Variable(1.0F).value();
   expect_values(session.run(read * scale, {{read, tf::constant(4.0F)}}), {8});
+
   const Tensor axis = tf::constant(0);
   expect_values(session.run(tf::reduce_sum(tf::constant({{1, 2}, {3, 4}}), axis), {{axis, tf::constant(1)}}), {3, 7});
 }
@@ -66,8 +69,8 @@ TEST_CASE_METHOD(InGraph, "any tensor can be fed, which cuts off what made it") 
 TEST_CASE_METHOD(InGraph, "a constant that a gradient or a branch was built for cannot be fed") {
   const Tensor x = tf::ones({2, 2});
   const Tensor axis = tf::constant(0, {.name = "axis"});
-  const Tensor slope =
-      tf::gradients(tf::gather(x, tf::constant({0, 0}), {.axis = 1}) * tf::reduce_prod(x, axis + 0), {x})[0].dense();
+  const Tensor y = tf::gather(x, tf::constant({0, 0}), {.axis = 1}) * tf::reduce_prod(x, axis + 0);
+  const Tensor slope = tf::gradients(y, {x})[0].dense();
   expect_error([&] { return session.run(slope, {{axis, tf::constant(1)}}); }, {"axis", "placeholder"});
 
   const Tensor limit = tf::constant(3, {.name = "limit"});
@@ -124,7 +127,7 @@ TEST_CASE_METHOD(InGraph, "threads may share a session", "[threads]") {
   const auto work = [&](int value) {
     for (int size = 1; size <= 100; ++size) {
       const Tensor result = session.run(total, {{x, tf::ones({size}) * value}}, {bump});
-      wrong += result.item<int>() == size * (2 * value + 1) ? 0 : 1;
+      if (result.item<int>() != size * (2 * value + 1)) ++wrong;
     }
   };
   std::vector<std::thread> threads;

@@ -19,9 +19,10 @@ struct CustomForward {
 
 Tensors call_with_custom_gradient(const std::function<CustomForward(const Tensors&)>& forward,
                                   const Tensors& arguments);
-// `again` does what `now` does, and may be kept.
+// `now` is valid only during this call. `again` is the same function in a form that can be kept for the backward pass.
 Tensors call_recomputed(const FlatFunction& now, FlatFunction again, const Tensors& arguments);
 
+// `f` as a function of a flat list of tensors, which it first packs in the structure of `like`. It keeps `f` alive.
 template <class F, class Point>
 FlatFunction owning_flat_function(std::shared_ptr<F> f, Point like) {
   return [f = std::move(f), like = std::move(like)](const Tensors& tensors) {
@@ -32,10 +33,10 @@ FlatFunction owning_flat_function(std::shared_ptr<F> f, Point like) {
 
 }  // namespace detail
 
-/// Gives a function a gradient of one's own. `f` takes tensors, or vectors of them, and returns a pair: its result,
-/// and a function from the result's gradient to the arguments'. That one runs later, so it must capture by value.
-/// Several results or gradients go in a tuple or a vector. Asking for the gradient of something that `f` uses without
-/// its being an argument is an error.
+/// Gives a function a gradient of your own. `f` takes tensors, or vectors of them, and returns a pair: its result, and
+/// a backward function from the result's gradient to the arguments' gradients. The backward function runs later, so it
+/// must capture by value. Several results or gradients go in a tuple or a vector. It is an error to ask for the
+/// gradient of a tensor or variable that `f` uses but does not take as an argument.
 template <class F>
 auto custom_gradient(F f) {
   return [f = std::move(f)](const auto&... args) {
@@ -52,9 +53,10 @@ auto custom_gradient(F f) {
   };
 }
 
-/// Makes a function keep only its arguments for the backward pass, which runs it again. Random draws and variable
-/// reads then repeat, assignments do not, and what it captures gets gradients as usual. Whatever it captures by
-/// reference must stay alive until then, and it is an error if that has changed.
+/// Saves memory by keeping only a function's arguments for the backward pass, which runs the function again. The second
+/// run gets the same random draws and variable reads as the first, and repeats no assignment. Captured tensors and
+/// variables get gradients as usual. Whatever the function captures by reference must stay alive until the backward
+/// pass, and it is an error if it has changed by then.
 template <class F>
 auto recompute_grad(F f) {
   return [f = std::make_shared<F>(std::move(f))](const auto&... args) {

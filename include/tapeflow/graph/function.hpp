@@ -15,7 +15,7 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// Memory of the caller's for one result of `Function::call_into`. Its type and size must be the result's.
+/// The caller's memory for one result of `Function::call_into`. Its element type and size must be those of the result.
 struct OutputBuffer {
   /// From a span, a vector of the right size, or one number.
   template <Element T>
@@ -25,9 +25,9 @@ struct OutputBuffer {
   template <Element T>
   OutputBuffer(T& element) : OutputBuffer(std::span<T>(&element, 1)) {}
 
-  DType dtype;  ///< Of the elements.
-  void* data;   ///< The first of them.
-  size_t size;  ///< How many there are.
+  DType dtype;  ///< The type of the elements.
+  void* data;   ///< The address of the first element.
+  size_t size;  ///< The number of elements.
 };
 
 namespace detail {
@@ -36,7 +36,8 @@ class HandleWatch;
 // From now on, the tensors that the traced code reads count as its captures.
 void start_watching(HandleWatch* captures);
 
-// One call of a Function, with its types erased.
+// One call of a Function, with its types erased. Arguments and results are flattened into tensors and "words", which
+// are integers that encode everything else about them, such as plain numbers and the lengths of vectors.
 class CallSite {
  public:
   class Arguments {
@@ -48,16 +49,18 @@ class CallSite {
     ~Arguments() = default;
   };
   struct Returned {
-    std::shared_ptr<const void> value;
+    std::shared_ptr<const void> value;  // What the C++ function returned.
     Tensors tensors;
-    std::vector<int64_t> words;  // Everything else about the value.
+    std::vector<int64_t> words;
   };
 
+  // Adds each tensor and word of the call's arguments to `arguments`.
   virtual void describe(Arguments& arguments) const = 0;
+  // The bytes of the C++ function object, which for a lambda are its captures.
   virtual std::span<const std::byte> function_object() const = 0;
   // Runs the C++ function with its tensor arguments replaced. `captures` is null unless it is being traced.
   virtual Returned invoke(const Tensor* tensors, HandleWatch* captures) const = 0;
-  // Takes the results: a value like one that `invoke` returned, with other tensors.
+  // Sets the call's result: a copy of `like`, which `invoke` returned earlier, with `tensors` in place of its tensors.
   virtual void deliver(const void* like, std::span<const Tensor> tensors) = 0;
 
  protected:
@@ -80,10 +83,13 @@ class TypedCallSite final : public CallSite {
       : function_(function), args_(args...) {}
 
   void describe(Arguments& arguments) const override {
-    static char types_tag = 0;  // Arguments of other types may give a result of another type.
+    // Arguments of other C++ types may give a result of another type, so each instantiation has its own cache key.
+    static char types_tag = 0;
     arguments.add(reinterpret_cast<intptr_t>(&types_tag));
-    walk(
-        args_, [&](const Tensor& tensor) { arguments.add(tensor); }, [&](int64_t word) { arguments.add(word); });
+
+    const auto add_tensor = [&](const Tensor& tensor) { arguments.add(tensor); };
+    const auto add_word = [&](int64_t word) { arguments.add(word); };
+    walk(args_, add_tensor, add_word);
   }
 
   std::span<const std::byte> function_object() const override { return std::as_bytes(std::span(function_.get(), 1)); }
@@ -91,17 +97,20 @@ class TypedCallSite final : public CallSite {
   Returned invoke(const Tensor* tensors, HandleWatch* captures) const override {
     Copies copies = pack_like(Copies(args_), tensors);
     start_watching(captures);
-    const auto value = std::make_shared<Result>(
-        std::apply([&](auto&... args) { return call_for_value(*function_, args...); }, copies));
+    const auto call = [&](auto&... args) { return call_for_value(*function_, args...); };
+    const auto value = std::make_shared<Result>(std::apply(call, copies));
     return {value, flatten(*value), words_of(*value)};
   }
 
   void deliver(const void* like, std::span<const Tensor> tensors) override {
-    if (outputs) return copy_results(tensors, *outputs);
-    result = pack_like(*static_cast<const Result*>(like), tensors.data());
+    if (outputs) {
+      copy_results(tensors, *outputs);
+    } else {
+      result = pack_like(*static_cast<const Result*>(like), tensors.data());
+    }
   }
 
-  std::optional<ListOf<OutputBuffer>> outputs;
+  std::optional<ListOf<OutputBuffer>> outputs;  // Set by `call_into`, and then filled in place of `result`.
   std::optional<Result> result;
 
  private:
@@ -119,15 +128,17 @@ class Function {
   explicit Function(F function)
       : function_(std::make_shared<F>(std::move(function))), cache_(detail::make_trace_cache()) {}
 
-  /// Gives what the function would. It is traced first, unless one of its last 64 traces was for tensors of these
-  /// dtypes and shapes and for other arguments equal to these, and what it captured has not been replaced since.
+  /// Gives what the C++ function would return. It reuses one of its 64 most recently used traces if the tensor
+  /// arguments have the same dtypes and shapes, all other arguments are equal, and nothing that the function captured
+  /// has been replaced since. Otherwise it traces the function first.
   template <class... Args>
     requires std::invocable<F&, std::decay_t<const Args&>&...>
   auto operator()(const Args&... args) const {
     detail::TypedCallSite<F, Args...> site(function_, args...);
     detail::call_traced(cache_, site);
-    if constexpr (!std::is_void_v<std::invoke_result_t<F&, std::decay_t<const Args&>&...>>)
+    if constexpr (!std::is_void_v<std::invoke_result_t<F&, std::decay_t<const Args&>&...>>) {
       return std::move(*site.result);
+    }
   }
 
   /// The same, with the tensors of the result copied to the caller's memory, in order. After the first two calls it
@@ -147,8 +158,9 @@ class Function {
   std::shared_ptr<detail::TraceCache> cache_;
 };
 
-/// Makes a function run as a plan. Its C++ code runs only while it is traced, and again when a tensor, variable, layer,
-/// metric or optimizer that it captured is replaced. Captured plain numbers keep the values that they had then.
+/// Makes a function run as a plan. Its C++ code runs only while it is traced. It is traced again when a tensor,
+/// variable, layer, metric or optimizer that it captured is replaced. Captured plain numbers keep the values that they
+/// had when it was traced.
 template <class F>
 Function<F> function(F f) {
   return Function<F>(std::move(f));

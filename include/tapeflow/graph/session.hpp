@@ -15,7 +15,7 @@ namespace tapeflow {
 using Feeds = std::vector<std::pair<Tensor, Tensor>>;
 
 /// Runs the part of a graph that a result needs. It keeps a plan for each of the last 64 combinations of fetches,
-/// targets and fed shapes. Copies share those, and any number of threads may run at once. No tape records a run.
+/// targets and fed shapes. Copies share the plans, and any number of threads may run at once. No tape records a run.
 class Session {
  public:
   /// A session on a graph, which may go on growing between runs.

@@ -1,11 +1,11 @@
-#include "lib/trace/call_mode.hpp"
+#include "lib/trace/mode_of_inputs.hpp"
 
 #include "lib/graph/graph_impl.hpp"
 
 namespace tapeflow {
 namespace {
 
-/// Listens in a graph on behalf of the recorders of eager mode.
+/// Listens in a graph, and passes each op on to the recorders that were started in eager mode.
 class Relay final : public Recorder {
  public:
   bool tracks(const Tensor& tensor) const override {
@@ -21,7 +21,7 @@ class Relay final : public Recorder {
 
 }  // namespace
 
-std::shared_ptr<Tracer> graph_for_call(std::span<const Tensor> inputs) {
+std::shared_ptr<Tracer> graph_for_inputs(std::span<const Tensor> inputs) {
   if (this_context.tracer != nullptr) return this_context.tracer->shared_from_this();
   for (const Tensor& input : inputs) {
     if (!input.is_symbolic()) continue;
@@ -31,13 +31,13 @@ std::shared_ptr<Tracer> graph_for_call(std::span<const Tensor> inputs) {
   return nullptr;
 }
 
-CallMode::CallMode(std::span<const Tensor> inputs) : mode_(graph_for_call(inputs)) {
+ModeOfInputs::ModeOfInputs(std::span<const Tensor> inputs) : mode_(graph_for_inputs(inputs)) {
   if (!was_eager_ || this_context.tracer == nullptr) return;
   relay_ = std::make_shared<Relay>();
   relay_->start();
 }
 
-CallMode::~CallMode() {
+ModeOfInputs::~ModeOfInputs() {
   if (relay_ != nullptr) relay_->stop();
 }
 

@@ -11,9 +11,10 @@
 
 namespace tapeflow {
 
-/// What tells one use from another, as a list of numbers.
+/// A list of numbers that identifies a cache entry.
 using CacheKey = pool::Vector<int64_t>;
 
+/// Appends a tensor's dtype and shape.
 inline void add_to_key(CacheKey& key, const Tensor& tensor) {
   const TensorImpl& head = impl(tensor);
   key.push_back(static_cast<int64_t>(head.dtype));
@@ -21,13 +22,13 @@ inline void add_to_key(CacheKey& key, const Tensor& tensor) {
   key.insert(key.end(), head.shape.begin(), head.shape.end());
 }
 
-/// Keeps the entries that were used last. Any thread may use it.
+/// When it is full, it drops the least recently used entry. Several entries may have the same key. It is thread-safe.
 template <class Entry>
-class Recent {
+class LruCache {
  public:
   static constexpr size_t kCapacity = 64;
 
-  /// An entry with that key that `accepts` agrees to, or null.
+  /// An entry with that key for which `accepts` returns true, or null.
   template <class Accepts>
   std::shared_ptr<const Entry> find(const CacheKey& key, const Accepts& accepts) {
     const std::lock_guard lock(mutex_);
@@ -50,11 +51,14 @@ class Recent {
     std::erase_if(items_, [&](const Item& item) { return is_useless(*item.entry); });
   }
 
-  /// The entry with that key, which `make` gives if there is none.
+  /// The entry with that key. If there is none, `make` is called for one, outside the lock.
   template <class Make>
   std::shared_ptr<const Entry> find_or_add(const CacheKey& key, const Make& make) {
     std::shared_ptr<const Entry> entry = find(key, [](const Entry&) { return true; });
-    if (entry == nullptr) add(key, entry = make());
+    if (entry == nullptr) {
+      entry = make();
+      add(key, entry);
+    }
     return entry;
   }
 
@@ -65,7 +69,7 @@ class Recent {
   };
 
   std::mutex mutex_;
-  std::vector<Item> items_;  // The last used comes first.
+  std::vector<Item> items_;  // The most recently used comes first.
 };
 
 }  // namespace tapeflow

@@ -1,0 +1,36 @@
+// One trace of a `tf::Function`: the conditions under which a call may reuse it, and how it is replayed op by op.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "lib/core/tracking/handle_watch.hpp"
+#include "lib/trace/captured_pointers.hpp"
+#include "lib/trace/graph_function.hpp"
+
+namespace tapeflow {
+
+/// Below, `arguments` are the tensors among the arguments of a call whose cache key is that of the trace.
+struct CachedTrace {
+  const TraceGraph& graph() const { return traced.function->graph(); }
+
+  /// Whether tracing the C++ code again would give the same graph, as far as the library can tell.
+  bool is_valid_for(std::span<const Tensor> arguments) const;
+
+  /// Whether a recorder or an effect log needs to see each op of an eager call, which rules out running a plan.
+  bool must_be_replayed(std::span<const Tensor> arguments) const;
+
+  /// Runs the nodes as ordinary ops, or adds them to the current graph.
+  Tensors replay(std::span<const Tensor> arguments) const;
+
+  Traced traced;
+  std::shared_ptr<const void> returned;  // What the C++ code returned. A call returns a copy with other tensors in it.
+  std::vector<int64_t> returned_words;   // Everything about `returned` but its tensors, for comparing two traces.
+  pool::Vector<int64_t> alias_pattern;   // That of the traced arguments, if the graph depends on it.
+  HandleWatch captures;
+  CapturedPointers pointers;
+  uint64_t function_id = 0;  // A tensor id that was drawn when the Function was made, and so tells its age.
+};
+
+}  // namespace tapeflow
