@@ -106,7 +106,7 @@ Tensor TraceGraph::specialize(const Tensor& symbolic) {
 }
 
 // Ties the trace to the present values of the feeds that the tensor depends on. Gives an empty handle if the tensor
-// depends on a stateful op, on a loop variable, or on a differentiable feed, whose values change from call to call.
+// depends on what changes from run to run: a stateful op, a variable, a loop variable or a differentiable feed.
 Tensor TraceGraph::compute_from_integer_feeds(const Tensor& symbolic) {
   GraphCut cut{.fetches = {endpoint_of(symbolic)}};
   Tensors fed;
@@ -116,8 +116,7 @@ Tensor TraceGraph::compute_from_integer_feeds(const Tensor& symbolic) {
     if (!position) continue;
 
     Tensor value = examples_[*position];
-    if (!value.defined() || is_differentiable(value.dtype())) return {};
-    if (is_reference(value)) value = handle_behind_reference(value);
+    if (!value.defined() || impl(value).role != Role::value || is_differentiable(value.dtype())) return {};
     if (value.is_symbolic()) value = graph_of(value).specialize(value);
     // A copy, because the caller may have lent the memory for this call alone.
     specialized[*position] = copy_tensor(value.dtype(), value.shape(), impl(value).data);

@@ -274,6 +274,18 @@ TEST_CASE_METHOD(InGraph, "a body reads, assigns and differentiates a RefVariabl
   expect_values(session.run(r), {4});
 }
 
+TEST_CASE_METHOD(InGraph, "a gradient inside a body is not built for the present value of a RefVariable") {
+  const tf::RefVariable axis(0);
+  const Tensor x = tf::ones({2, 2});
+  const auto gradient_of_product = [&] {
+    tf::GradientTape tape;
+    tape.watch(x);
+    return tape.gradient(tf::reduce_prod(x, axis + 0), x);
+  };
+  expect_error(gradient_of_product, {"constant"});
+  expect_error([&] { return tf::cond(tf::constant(true), gradient_of_product, gradient_of_product); }, {"constant"});
+}
+
 TEST_CASE_METHOD(InGraph, "bad branches and bodies are refused, and leave the mode and the scope as they were") {
   const auto scope = tf::name_scope("outer");
   const Tensor yes = tf::constant(true);
