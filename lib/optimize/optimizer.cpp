@@ -16,9 +16,9 @@
 #include "lib/optimize/differentiate.hpp"
 #include "lib/optimize/frozen.hpp"
 #include "lib/optimize/optimizer_state.hpp"
+#include "lib/optimize/optimizer_step.hpp"
 #include "lib/optimize/replicas/replica_loss.hpp"
 #include "lib/optimize/schedule.hpp"
-#include "lib/optimize/step.hpp"
 #include "lib/optimize/step_checks.hpp"
 #include "tapeflow/context.hpp"
 #include "tapeflow/identity.hpp"
@@ -102,7 +102,7 @@ GradientsAndVariables Optimizer::compute_gradients(const Tensor& loss, const Com
 
 Operation Optimizer::apply_gradients(const Gradients& gradients, const Variables& variables,
                                      const ApplyOptions& options) const {
-  return detail::Step(*this, gradients, variables, options).take();
+  return detail::OptimizerStep(*this, gradients, variables, options).take();
 }
 
 Operation Optimizer::apply_gradients(const GradientsAndVariables& pairs, const ApplyOptions& options) const {

@@ -7,7 +7,7 @@
 #include "lib/core/pool.hpp"
 #include "lib/graph/replay.hpp"
 #include "lib/ops/train/batch_weight.hpp"
-#include "lib/plan/program_plan.hpp"
+#include "lib/plan/plan.hpp"
 #include "lib/plan/summed_results.hpp"
 
 namespace tapeflow {
@@ -31,7 +31,7 @@ class GraphPlan {
 
   BatchWeight constants_weight_;
   std::map<size_t, UnsummedSources> summed_results_;  // Found before the passes run, so it must come before `plan_`.
-  ProgramPlan plan_;
+  Plan plan_;
 };
 
 }  // namespace tapeflow

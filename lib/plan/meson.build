@@ -6,7 +6,7 @@ library_sources += files(
   'plan_passes.cpp',
   'product_step.cpp',
   'program.cpp',
-  'program_plan.cpp',
+  'plan.cpp',
   'summed_results.cpp',
 )
 

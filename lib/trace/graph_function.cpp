@@ -54,12 +54,12 @@ bool GraphFunction::may_gather_rows(size_t input) const {
   return input < num_inputs() && gathered_nodes_.contains(cut_.feeds[input].node);
 }
 
-std::shared_ptr<const Plan> GraphFunction::plan_for(std::span<const Tensor> inputs) const {
+std::shared_ptr<const GraphPlan> GraphFunction::plan_for(std::span<const Tensor> inputs) const {
   constexpr size_t kKeyWordsOfMatrix = 4;
   CacheKey key;
   key.reserve(inputs.size() * kKeyWordsOfMatrix);
   for (const Tensor& input : inputs) add_to_key(key, input);
-  return plans_.find_or_add(key, [&] { return std::make_shared<Plan>(*graph_, cut_, inputs); });
+  return plans_.find_or_add(key, [&] { return std::make_shared<GraphPlan>(*graph_, cut_, inputs); });
 }
 
 Tensors GraphFunction::run(const Tensors& inputs) const {

@@ -8,7 +8,7 @@
 #include <unordered_set>
 
 #include "lib/dispatch/op_access.hpp"
-#include "lib/plan/plan.hpp"
+#include "lib/plan/graph_plan.hpp"
 #include "lib/trace/lru_cache.hpp"
 #include "lib/trace/routine.hpp"
 #include "lib/trace/trace_graph.hpp"
@@ -26,7 +26,7 @@ class GraphFunction final : public Routine {
   bool may_gather_rows(size_t input) const override;
 
   /// The plan for inputs of these dtypes and shapes. It is made on first use, and cached.
-  std::shared_ptr<const Plan> plan_for(std::span<const Tensor> inputs) const;
+  std::shared_ptr<const GraphPlan> plan_for(std::span<const Tensor> inputs) const;
 
   /// Gives the results of a plan the lineage that they would have had if the ops had run one by one.
   void pass_lineage_to(std::span<const Tensor> results, std::span<const Tensor> inputs) const;
@@ -47,7 +47,7 @@ class GraphFunction final : public Routine {
   GraphCut cut_;
   bool has_effects_ = false;
   std::unordered_set<int> gathered_nodes_;  // The nodes of whose outputs some node may gather rows.
-  mutable LruCache<Plan> plans_;
+  mutable LruCache<GraphPlan> plans_;
   mutable std::once_flag sources_are_found_;
   mutable std::vector<std::vector<Endpoint>> sources_of_results_;  // `sources_behind` each result, once it is needed.
 };

@@ -5,7 +5,7 @@
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/ops/state/host_state.hpp"
-#include "lib/plan/plan.hpp"
+#include "lib/plan/graph_plan.hpp"
 #include "lib/trace/lru_cache.hpp"
 
 namespace tapeflow {
@@ -72,7 +72,7 @@ struct Session::State {
   explicit State(Graph to_run) : graph(std::move(to_run)) {}
 
   Graph graph;
-  LruCache<Plan> plans;
+  LruCache<GraphPlan> plans;
 };
 
 Session::Session(const Graph& graph) : state_(std::make_shared<State>(graph)) {}
@@ -89,7 +89,7 @@ Tensors Session::run(const Tensors& fetches, const Feeds& feeds, const Dependenc
   }
   add_targets(cut, state_->graph, targets);
 
-  const auto make_plan = [&] { return std::make_shared<Plan>(graph, cut, fed); };
+  const auto make_plan = [&] { return std::make_shared<GraphPlan>(graph, cut, fed); };
   const auto plan = state_->plans.find_or_add(key_of(cut, fed), make_plan);
   const pool::Vector<Tensor> computed = plan->run(fed);
 

@@ -7,5 +7,5 @@ suites += {'plan': {'dependencies': [tapeflow_dep], 'sources': files(
 
 # The executor is not part of the public API, so this suite links the static library.
 suites += {'executor': {'dependencies': [internal_dep], 'sources': files(
-  'program_plan_test.cpp',
+  'plan_test.cpp',
 )}}

@@ -8,7 +8,7 @@
 #include "kernels/runtime/parallel.hpp"
 #include "kernels/runtime/scratch.hpp"
 #include "lib/core/loops.hpp"
-#include "lib/plan/program_plan.hpp"
+#include "lib/plan/plan.hpp"
 
 namespace tapeflow {
 namespace {
@@ -91,8 +91,8 @@ class RowBlockKernel {
     const kernels::Scratch<std::byte> frame_memory(static_cast<int64_t>(frame_bytes_));
     for (int64_t block = begin; block < end; ++block) {
       const int64_t first_row = partition_.first_row(block);
-      const ProgramPlan& plan = plans_.at(partition_.height(block));
-      ProgramPlan::Frame frame(plan, frame_memory.data());
+      const Plan& plan = plans_.at(partition_.height(block));
+      Plan::Frame frame(plan, frame_memory.data());
       for (size_t i = 0; i < wiring_.arguments.size(); ++i) {
         frame.bind_argument(i, address_of(wiring_.arguments[i], first_row, buffers, own_sums));
       }
@@ -127,9 +127,9 @@ class RowBlockKernel {
 
   RowBlockWiring wiring_;
   RowPartition partition_;
-  std::map<int64_t, ProgramPlan> plans_;  // By height. There are at most three.
-  size_t frame_bytes_ = 0;                // Enough for any of them.
-  std::vector<size_t> sum_offsets_;       // For each sum, where it lies among the partial sums of one thread.
+  std::map<int64_t, Plan> plans_;    // By height. There are at most three.
+  size_t frame_bytes_ = 0;           // Enough for any of them.
+  std::vector<size_t> sum_offsets_;  // For each sum, where it lies among the partial sums of one thread.
   size_t sum_bytes_per_thread_ = 0;
 };
 

@@ -1,5 +1,5 @@
 // Plans that are made from a program alone, and run on memory that the caller owns.
-#include "lib/plan/program_plan.hpp"
+#include "lib/plan/plan.hpp"
 
 #include <array>
 
@@ -30,11 +30,11 @@ tf::Program product_plus_first() {
 }
 
 /// Runs a plan of `product_plus_first` once, on bound memory.
-void run_on_ones(const tf::ProgramPlan& plan) {
+void run_on_ones(const tf::Plan& plan) {
   const std::array<double, kWidth> ones{1, 1};
   std::array<double, kWidth> result{};
   const tf::pool::Block memory = tf::pool::make_block(plan.frame_bytes());
-  tf::ProgramPlan::Frame frame(plan, memory.get());
+  tf::Plan::Frame frame(plan, memory.get());
   frame.bind_argument(0, ones.data());
   frame.bind_argument(1, ones.data());
   frame.bind_result(0, result.data());
@@ -44,20 +44,20 @@ void run_on_ones(const tf::ProgramPlan& plan) {
 }  // namespace
 
 TEST_CASE("a plan needs no graph") {
-  const tf::ProgramPlan plan(product_plus_first());
+  const tf::Plan plan(product_plus_first());
   const tf::Tensors arguments{tf::constant({1.0, 2.0}), tf::constant({10.0, 20.0})};
   expect_values(plan.run(arguments)[0], {11, 42});
 }
 
 TEST_CASE("one frame runs on slice after slice of the caller's buffers, and keeps its other bindings") {
-  const tf::ProgramPlan plan(product_plus_first(), {.binds_memory = true});
+  const tf::Plan plan(product_plus_first(), {.binds_memory = true});
   const std::array<double, 3 * kWidth> xs{1, 2, 3, 4, 5, 6};
   const std::array<double, kWidth> y{10, 20};
   std::array<double, 3 * kWidth> results{};
 
   const tf::pool::Block memory = tf::pool::make_block(plan.frame_bytes());
   const size_t live_bytes = tf::pool::stats().live_bytes;
-  tf::ProgramPlan::Frame frame(plan, memory.get());
+  tf::Plan::Frame frame(plan, memory.get());
   frame.bind_argument(1, y.data());
   for (size_t start = 0; start < xs.size(); start += kWidth) {
     frame.bind_argument(0, &xs[start]);
@@ -72,7 +72,7 @@ TEST_CASE("memory cannot be bound to a result that has no kernel output of its o
   tf::Program program = product_plus_first();
   SECTION("an argument") { program.results.push_back(program.arguments[0]); }
   SECTION("a second copy of a result") { program.results.push_back(program.results.front()); }
-  expect_error([&] { const tf::ProgramPlan plan(program, {.binds_memory = true}); }, {"must come from a kernel"});
+  expect_error([&] { const tf::Plan plan(program, {.binds_memory = true}); }, {"must come from a kernel"});
 }
 
 TEST_CASE("the profiler and errors show a plan's steps unless the plan is inside another step") {
@@ -81,13 +81,13 @@ TEST_CASE("the profiler and errors show a plan's steps unless the plan is inside
   tf::Program program = product_plus_first();
 
   const tf::Profiler profiler;
-  run_on_ones(tf::ProgramPlan(program, options));
+  run_on_ones(tf::Plan(program, options));
   CHECK(profiler.entries().size() == (is_inside_step ? 0 : program.steps.size()));
 
   program.steps[0].fused_kernel = std::make_shared<tf::Kernel>([](tf::Buffers) { throw tf::Error("it failed"); });
   std::string message;
   try {
-    run_on_ones(tf::ProgramPlan(program, options));
+    run_on_ones(tf::Plan(program, options));
   } catch (const tf::Error& error) {
     message = error.message();
   }

@@ -1,4 +1,4 @@
-#include "lib/plan/program_plan.hpp"
+#include "lib/plan/plan.hpp"
 
 #include <algorithm>
 #include <chrono>
@@ -28,7 +28,7 @@ void require_bindable(const Program& program) {
 
 }  // namespace
 
-ProgramPlan::ProgramPlan(Program program, PlanOptions options)
+Plan::Plan(Program program, PlanOptions options)
     : program_(std::move(program)), options_(options), layout_(lay_out(program_)) {
   if (options_.binds_memory) {
     require_bindable(program_);
@@ -40,7 +40,7 @@ ProgramPlan::ProgramPlan(Program program, PlanOptions options)
   arena_start_ = (table_bytes + pool::kAlignment - 1) / pool::kAlignment * pool::kAlignment;
 }
 
-void ProgramPlan::prepare_steps() {
+void Plan::prepare_steps() {
   const ValueUses uses(program_);
   const auto is_boxed = [&](ValueId value) { return layout_.is_boxed[value] != 0; };
   const std::vector<MemoryLayout::DeadBox>& dead_boxes = layout_.dead_boxes;
@@ -65,7 +65,7 @@ void ProgramPlan::prepare_steps() {
   }
 }
 
-void ProgramPlan::prepare_kernel(PreparedStep& prepared) {
+void Plan::prepare_kernel(PreparedStep& prepared) {
   const Step& step = *prepared.step;
   const OriginScope in_node = OriginScope::in_node(prepared.origin);
   kernels_.push_back(program_.kernel_of(step));
@@ -79,14 +79,14 @@ void ProgramPlan::prepare_kernel(PreparedStep& prepared) {
   most_buffers_ = std::max(most_buffers_, prepared.num_buffers);
 }
 
-ProgramPlan::Address ProgramPlan::address_of(ValueId value) const {
+Plan::Address Plan::address_of(ValueId value) const {
   const Place& place = layout_.places[value];
   if (place.kind == Place::Kind::constant) return {.base = kNullBase, .offset = place.offset};
   if (place.kind == Place::Kind::arena) return {.base = kArenaBase, .offset = place.offset};
   return {.base = kFirstBoxBase + place.box, .offset = place.offset};
 }
 
-pool::Vector<Tensor> ProgramPlan::run(std::span<const Tensor> arguments) const {
+pool::Vector<Tensor> Plan::run(std::span<const Tensor> arguments) const {
   const pool::Block memory = pool::make_block(frame_bytes());
   Frame frame(*this, memory.get());
   for (size_t i = 0; i < arguments.size(); ++i) frame.store(box_of(program_.arguments[i]), arguments[i]);
@@ -103,7 +103,7 @@ pool::Vector<Tensor> ProgramPlan::run(std::span<const Tensor> arguments) const {
   return results;
 }
 
-void ProgramPlan::run(Frame& frame) const {
+void Plan::run(Frame& frame) const {
   OriginScope in_node = OriginScope::in_node(nullptr);
   for (const PreparedStep& prepared : steps_) {
     in_node.set_node(prepared.origin);
@@ -118,7 +118,7 @@ void ProgramPlan::run(Frame& frame) const {
   }
 }
 
-inline void ProgramPlan::run_step(const PreparedStep& prepared, Frame& frame) const {
+inline void Plan::run_step(const PreparedStep& prepared, Frame& frame) const {
   if (prepared.kernel != nullptr) {
     run_kernel(prepared, frame);
   } else {
@@ -126,7 +126,7 @@ inline void ProgramPlan::run_step(const PreparedStep& prepared, Frame& frame) co
   }
 }
 
-void ProgramPlan::run_and_report(const PreparedStep& prepared, Frame& frame) const {
+void Plan::run_and_report(const PreparedStep& prepared, Frame& frame) const {
   const auto start = std::chrono::steady_clock::now();
   run_step(prepared, frame);
   const auto end = std::chrono::steady_clock::now();
@@ -146,7 +146,7 @@ void ProgramPlan::run_and_report(const PreparedStep& prepared, Frame& frame) con
                               .end = end});
 }
 
-void ProgramPlan::run_kernel(const PreparedStep& prepared, Frame& frame) const {
+void Plan::run_kernel(const PreparedStep& prepared, Frame& frame) const {
   try {
     if (prepared.makes_tensors) allocate_boxed_outputs(*prepared.step, frame);
     const Address* addresses = addresses_.data() + prepared.first_address;
@@ -159,14 +159,14 @@ void ProgramPlan::run_kernel(const PreparedStep& prepared, Frame& frame) const {
   }
 }
 
-inline void ProgramPlan::allocate_boxed_outputs(const Step& step, Frame& frame) const {
+inline void Plan::allocate_boxed_outputs(const Step& step, Frame& frame) const {
   for (const ValueId output : step.outputs) {
     if (layout_.is_boxed[output] == 0) continue;
     frame.store(box_of(output), allocate_tensor(program_.dtype(output), program_.shape(output)));
   }
 }
 
-void ProgramPlan::run_on_tensors(const PreparedStep& prepared, Frame& frame) const {
+void Plan::run_on_tensors(const PreparedStep& prepared, Frame& frame) const {
   const Step& step = *prepared.step;
   if (step.kind == Step::Kind::alias) {
     if (!prepared.makes_tensors) return;
@@ -192,7 +192,7 @@ void ProgramPlan::run_on_tensors(const PreparedStep& prepared, Frame& frame) con
 }
 
 /// For a value that is boxed or a constant.
-inline const Tensor& ProgramPlan::tensor_of(ValueId value, const Frame& frame) const {
+inline const Tensor& Plan::tensor_of(ValueId value, const Frame& frame) const {
   const Place& place = layout_.places[value];
   return place.kind == Place::Kind::box ? frame.tensors_[place.box] : program_.values[value];
 }
