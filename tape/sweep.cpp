@@ -253,7 +253,7 @@ Tensors checked_seeds(const Tensors& targets, const Tensors& seeds) {
     if (seeds[i].dtype() != targets[i].dtype() || !seeds[i].shape().is_compatible_with(targets[i].shape())) {
       fail("gradient: the target {} cannot take the seed {}", describe(targets[i]), describe(seeds[i]));
     }
-    checked.push_back(checked_when_run(seeds[i], dims_of(targets[i])));
+    checked.push_back(require_shape_at_run_time(seeds[i], dims_of(targets[i])));
   }
   return checked;
 }

@@ -12,8 +12,8 @@ namespace {
 bool is_function_with_effects(const Attr& attr) {
   if (attr.kind() != AttrKind::function) return false;
   const auto function = attr.get<std::shared_ptr<const Callable>>();
-  const auto* subgraph = dynamic_cast<const Subgraph*>(function.get());
-  return subgraph != nullptr && subgraph->has_effects();
+  const auto* library_callable = dynamic_cast<const LibraryCallable*>(function.get());
+  return library_callable != nullptr && library_callable->has_effects();
 }
 
 }  // namespace

@@ -108,7 +108,7 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
   /// Whether the running code is being traced, and the recorder was started outside that trace.
   bool is_outside_trace() const {
     const Tracer* tracer = this_context.tracer;
-    return tracer != nullptr && !tracer->is_graph() && tracer != graph_.get();
+    return tracer != nullptr && !tracer->is_user_graph() && tracer != graph_.get();
   }
 
   /// Tells the thread's recorders of an op: those of the present mode, and those started in `graph`, which is the graph

@@ -41,7 +41,7 @@ constexpr OpDef evaluated_by(void (*evaluate)(const Evaluation&), OpDef op) {
 inline bool is_elementwise(const OpDef& op) { return behaviour(op).loops != nullptr; }
 
 /// A Callable that the library traced, and that therefore knows whether it contains stateful ops.
-class Subgraph : public Callable {
+class LibraryCallable : public Callable {
  public:
   virtual bool has_effects() const = 0;
 };

@@ -20,7 +20,7 @@ class Tracer : public std::enable_shared_from_this<Tracer> {
   virtual ~Tracer() = default;
 
   /// Whether it is a Graph of the user's, rather than a trace.
-  virtual bool is_graph() const { return true; }
+  virtual bool is_user_graph() const { return true; }
   /// Whether it is the trace of a branch or loop body, or lies inside one.
   virtual bool in_body() const { return false; }
 

@@ -35,7 +35,7 @@ Tensors tensors_in(GraphImpl& graph, const Sources& sources) {
   for (Tensor& tensor : tensors) {
     if (const auto at = graph.find(tensor)) {
       tensor = graph.tensor(*at);
-    } else if (tensor.is_symbolic() && graph.is_graph()) {
+    } else if (tensor.is_symbolic() && graph.is_user_graph()) {
       fail("gradients: {} belongs to another graph", tensor.name());
     }
   }

@@ -149,7 +149,7 @@ Graph get_default_graph() {
 }
 
 Tensor placeholder(DType dtype, const Shape& shape, const NameOptions& options) {
-  if (executing_eagerly() || !current_graph()->is_graph()) {
+  if (executing_eagerly() || !current_graph()->is_user_graph()) {
     fail("placeholder: it exists only in a Graph; make it under graph.as_default(), or give a function an argument");
   }
   return execute(kPlaceholder, {}, {dtype, shape}, options.name);

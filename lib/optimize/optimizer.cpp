@@ -54,7 +54,7 @@ void assign_rows(const Variable& variable, const Tensor& indices, const Tensor& 
 }
 
 Optimizer::Optimizer(const OptimizerOptions& options)
-    : state_(std::make_shared<detail::OptimizerState>(options)), identity_(new_identity()) {}
+    : state_(std::make_shared<detail::OptimizerState>(options)), identity_(make_watchable_tensor()) {}
 
 Tensor Optimizer::take_step(const std::function<Tensor()>& loss, const Variables& variables,
                             const StepOptions& options) const {

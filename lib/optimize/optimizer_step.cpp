@@ -48,7 +48,7 @@ class TracedUpdate final : public Routine {
 
 // As one node, the ops of an update keep their order in a Graph too, and can share a lock.
 void add_as_one_node(const std::function<void()>& update, std::mutex* mutex) {
-  const Traced traced = trace(TraceGraph::Kind::body, {}, {}, [&](const Tensors&) {
+  const TraceResult traced = trace(TraceGraph::Kind::body, {}, {}, [&](const Tensors&) {
     update();
     return Tensors();
   });
@@ -198,7 +198,7 @@ void detail::OptimizerStep::update_by_user_rule(const Update& update, const Grad
   std::mutex* mutex = state_.use_locking ? &update_mutex(variable) : nullptr;
 
   const GraphImpl* graph = current_graph();
-  if (graph != nullptr && (state_.use_locking || graph->is_graph())) {
+  if (graph != nullptr && (state_.use_locking || graph->is_user_graph())) {
     add_as_one_node(apply, mutex);
   } else {
     const auto lock = lock_if_any(mutex);

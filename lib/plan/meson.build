@@ -3,10 +3,10 @@ library_sources += files(
   'lower.cpp',
   'memory_layout.cpp',
   'offset_allocator.cpp',
+  'plan.cpp',
   'plan_passes.cpp',
   'product_step.cpp',
   'program.cpp',
-  'plan.cpp',
   'summed_results.cpp',
 )
 

@@ -20,12 +20,12 @@ bool has_values(const Tensor& argument, const Tensor& expected) {
 void pass_conditions_to(GraphImpl& outer, const CachedTrace& trace, const Tensors& inputs) {
   const TraceGraph& inner = trace.graph();
   for (const auto& guard : inner.guards) outer.guard(guard);
-  trace.captures.repeat_reads();
+  trace.captures.add_reads_to_open_traces();
   // A Function that was made by the code being traced may have captured that code's locals, which are soon gone.
   if (!trace.pointers.empty() && HandleWatch::is_older_than_open_traces(trace.function_id)) {
     outer.guard([pointers = trace.pointers] { return pointers.are_unchanged(); });
   }
-  if (!outer.is_graph()) static_cast<TraceGraph&>(outer).inherit_alias_dependence(inner);
+  if (!outer.is_user_graph()) static_cast<TraceGraph&>(outer).inherit_alias_dependence(inner);
   for (const auto& [position, value] : inner.specialized) {
     const Tensor& input = inputs[position];
     if (input.is_symbolic()) graph_of(input).specialize(input);
@@ -68,7 +68,7 @@ Tensors CachedTrace::replay(std::span<const Tensor> arguments) const {
 
   pass_conditions_to(*outer, *this, inputs);
   note_inner_trace(function.shared_graph());
-  if (outer->is_graph() && function.changes_state()) return call_with_results_after_effects(function, inputs);
+  if (outer->is_user_graph() && function.changes_state()) return call_with_results_after_effects(function, inputs);
   return function.call(inputs);
 }
 

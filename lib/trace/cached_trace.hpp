@@ -24,7 +24,7 @@ struct CachedTrace {
   /// Runs the nodes as ordinary ops, or adds them to the current graph.
   Tensors replay(std::span<const Tensor> arguments) const;
 
-  Traced traced;
+  TraceResult traced;
   std::shared_ptr<const void> returned;  // What the C++ code returned. A call returns a copy with other tensors in it.
   std::vector<int64_t> returned_words;   // Everything about `returned` but its tensors, for comparing two traces.
   pool::Vector<int64_t> alias_pattern;   // That of the traced arguments, if the graph depends on it.

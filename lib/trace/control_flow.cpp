@@ -176,8 +176,8 @@ Tensors detail::cond(const Tensor& predicate, const std::function<Tensors()>& if
   const ModeOfInputs mode({&predicate, 1});
   if (current_graph() == nullptr) return as_new_tensors(predicate.item<bool>() ? if_true : if_false);
 
-  const Traced true_branch = trace_body({}, [&](const Tensors&) { return if_true(); });
-  const Traced false_branch = trace_body({}, [&](const Tensors&) { return if_false(); });
+  const TraceResult true_branch = trace_body({}, [&](const Tensors&) { return if_true(); });
+  const TraceResult false_branch = trace_body({}, [&](const Tensors&) { return if_false(); });
 
   std::vector<TensorSpec> outputs = true_branch.function->result_specs();
   const std::vector<TensorSpec> false_outputs = false_branch.function->result_specs();
@@ -207,8 +207,8 @@ Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
   }
 
   const Tensors initial_values = read_references(variables);
-  const Traced traced_condition = trace_body(rules.invariants, checked_condition);
-  const Traced traced_body = trace_body(rules.invariants, body);
+  const TraceResult traced_condition = trace_body(rules.invariants, checked_condition);
+  const TraceResult traced_body = trace_body(rules.invariants, body);
   rules.check(traced_body.function->result_specs());
 
   const auto loop = std::make_shared<Loop>(traced_condition.function, traced_body.function, rules);

@@ -105,8 +105,8 @@ constexpr OpDef kCustomGradient = evaluated_by(hand_results_on, OpDef("CustomGra
 
 /// Traces the backward function so that it takes the upstream gradients and then the op's outputs. Where the user's
 /// code captured the forward function's `results`, the trace uses those outputs instead.
-Traced trace_backward(const TensorFunction& backward, const Tensors& results, const ResultUses& uses) {
-  const Traced as_written = trace_body(specs_of(results), backward);
+TraceResult trace_backward(const TensorFunction& backward, const Tensors& results, const ResultUses& uses) {
+  const TraceResult as_written = trace_body(specs_of(results), backward);
   return trace_body(specs_of(joined(results, results)), [&](const Tensors& parameters) {
     const Tensors gradients(parameters.begin(), parameters.begin() + std::ssize(results));
     const auto outputs = std::span(parameters).last(results.size());
@@ -143,7 +143,7 @@ Tensors detail::call_with_custom_gradient(const std::function<CustomForward(cons
   if (current_graph() != nullptr) {
     // The user's backward function holds symbolic tensors. In a node's attribute they would keep the node's own graph
     // alive, and the node could not be replayed. So the function is traced, and its captures become inputs.
-    const Traced traced = trace_backward(backward, observed.results, *uses);
+    const TraceResult traced = trace_backward(backward, observed.results, *uses);
     backward = [function = traced.function](const Tensors& tensors) { return function->call(tensors); };
     inputs = joined(inputs, traced.captures);
   }

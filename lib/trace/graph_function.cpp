@@ -108,8 +108,8 @@ std::vector<TensorSpec> GraphFunction::result_specs() const {
   return specs;
 }
 
-Traced trace(TraceGraph::Kind kind, const std::vector<TensorSpec>& specs, std::span<const Tensor> examples,
-             const TensorFunction& body) {
+TraceResult trace(TraceGraph::Kind kind, const std::vector<TensorSpec>& specs, std::span<const Tensor> examples,
+                  const TensorFunction& body) {
   const auto graph = std::make_shared<TraceGraph>(kind);
   if (kind == TraceGraph::Kind::body) note_inner_trace(graph);
   const ScopeExit close([&] { graph->close(); });
@@ -129,7 +129,7 @@ Traced trace(TraceGraph::Kind kind, const std::vector<TensorSpec>& specs, std::s
   return {.function = std::make_shared<GraphFunction>(graph, std::move(cut)), .captures = graph->captures};
 }
 
-Traced trace_body(const std::vector<TensorSpec>& specs, const TensorFunction& body) {
+TraceResult trace_body(const std::vector<TensorSpec>& specs, const TensorFunction& body) {
   return trace(TraceGraph::Kind::body, specs, /*examples=*/{}, body);
 }
 

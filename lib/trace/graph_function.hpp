@@ -53,18 +53,18 @@ class GraphFunction final : public Routine {
 };
 
 /// The outcome of `trace`.
-struct Traced {
+struct TraceResult {
   std::shared_ptr<const GraphFunction> function;
   Tensors captures;  // A call passes these after its arguments.
 };
 
 /// Runs `body` on symbolic parameters with the dtypes and shapes of `specs`, and gives the graph that it built.
 /// `examples` is empty, or has the actual argument for each parameter.
-Traced trace(TraceGraph::Kind kind, const std::vector<TensorSpec>& specs, std::span<const Tensor> examples,
-             const TensorFunction& body);
+TraceResult trace(TraceGraph::Kind kind, const std::vector<TensorSpec>& specs, std::span<const Tensor> examples,
+                  const TensorFunction& body);
 
 /// The same for a branch, a loop body or a backward function, whose arguments are not known while it is traced.
-Traced trace_body(const std::vector<TensorSpec>& specs, const TensorFunction& body);
+TraceResult trace_body(const std::vector<TensorSpec>& specs, const TensorFunction& body);
 
 std::vector<TensorSpec> specs_of(std::span<const Tensor> tensors);
 

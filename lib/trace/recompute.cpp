@@ -95,7 +95,7 @@ class RecomputedFunction final : public Routine {
 };
 
 Tensors add_call_node(const TensorFunction& body, const Tensors& arguments) {
-  const Traced traced = trace(TraceGraph::Kind::body, specs_of(arguments), arguments, body);
+  const TraceResult traced = trace(TraceGraph::Kind::body, specs_of(arguments), arguments, body);
   return call_op(traced.function, joined(arguments, traced.captures), traced.function->result_specs(), "recompute");
 }
 

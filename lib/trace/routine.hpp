@@ -2,16 +2,16 @@
 //
 // Four classes derive from one another, and each adds to the one before:
 //
-//   Callable       The public interface, and the type of a function attribute. It can be called through ordinary ops.
-//   Subgraph       A Callable of the library's own, which tells dispatch whether it has stateful ops.
-//   Routine        A Subgraph for the op Call to run: a conditional, a loop, a recomputed function or a gradient. It
-//                  answers the questions that Call's kernel and gradient rule ask.
-//   GraphFunction  The Routine that runs the nodes of a TraceGraph, either one by one or as a plan.
+//   Callable         The public interface, and the type of a function attribute. It is called through ordinary ops.
+//   LibraryCallable  A Callable of the library's own, which tells dispatch whether it has stateful ops.
+//   Routine          A LibraryCallable for the op Call to run: a conditional, a loop, a recomputed function or a
+//                    gradient. It answers the questions that Call's kernel and gradient rule ask.
+//   GraphFunction    The Routine that runs the nodes of a TraceGraph, either one by one or as a plan.
 //
 // Two structs hold a GraphFunction together with what is needed to use it:
 //
-//   Traced         What `trace` returns: a GraphFunction, and the captured tensors to pass after its arguments.
-//   CachedTrace    One entry in the cache of a `tf::Function`: a Traced, and the conditions for reusing it.
+//   TraceResult      What `trace` returns: a GraphFunction, and the captured tensors to pass after its arguments.
+//   CachedTrace      One entry in the cache of a `tf::Function`: a TraceResult, and the conditions for reusing it.
 #pragma once
 
 #include <cstdint>
@@ -28,7 +28,7 @@ using TensorFunction = std::function<Tensors(const Tensors&)>;
 
 using CallablePointer = std::shared_ptr<const Callable>;
 
-class Routine : public Subgraph {
+class Routine : public LibraryCallable {
  public:
   /// Gives the same results as `call`, perhaps faster, for when no recorder needs to see the ops.
   virtual Tensors run(const Tensors& inputs) const { return call(inputs); }

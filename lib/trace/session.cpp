@@ -18,7 +18,7 @@ Endpoint endpoint_in(const GraphImpl& graph, const Tensor& tensor, std::string_v
 }
 
 Tensor checked_feed(const GraphImpl& graph, Endpoint at, const Tensor& given) {
-  if (given.is_symbolic() && !graph_of(given).is_graph()) fail("Session: it cannot be fed a tensor of a trace");
+  if (given.is_symbolic() && !graph_of(given).is_user_graph()) fail("Session: it cannot be fed a tensor of a trace");
   // Under graph.as_default(), even `tf::ones({2})` is symbolic.
   const Tensor value = given.is_symbolic() ? graph_of(given).evaluate(given) : given;
 

@@ -57,7 +57,7 @@ bool traces_are_checked() {
 
 void note_inner_trace(std::shared_ptr<const TraceGraph> inner) {
   GraphImpl* graph = current_graph();
-  if (!traces_are_checked() || graph == nullptr || graph->is_graph()) return;
+  if (!traces_are_checked() || graph == nullptr || graph->is_user_graph()) return;
   static_cast<TraceGraph*>(graph)->inner_traces.push_back(std::move(inner));
 }
 

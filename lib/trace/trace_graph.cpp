@@ -32,7 +32,7 @@ void TraceGraph::require_open() const {
 bool TraceGraph::is_hidden() const { return this_context.hidden_below != hidden_below_at_start_; }
 
 TraceGraph* TraceGraph::outer_trace() const {
-  return outer_ == nullptr || outer_->is_graph() ? nullptr : static_cast<TraceGraph*>(outer_.get());
+  return outer_ == nullptr || outer_->is_user_graph() ? nullptr : static_cast<TraceGraph*>(outer_.get());
 }
 
 // Says whether `graph` is around this trace. If it is, this trace and every one in between now depend on it.

@@ -36,7 +36,7 @@ class TraceGraph final : public GraphImpl {
 
   void variable_created(const Tensor& handle) override;
   void guard(std::function<bool()> holds) override;
-  bool is_graph() const override { return false; }
+  bool is_user_graph() const override { return false; }
   bool in_body() const override { return kind_ == Kind::body || (outer_ != nullptr && outer_->in_body()); }
   void require_open() const override;
 

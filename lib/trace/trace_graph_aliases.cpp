@@ -12,7 +12,7 @@ namespace tapeflow {
 // For a parameter of a function that is being traced, the argument that it stands for, followed through the functions
 // around it. Any other tensor is its own counterpart.
 const Tensor& TraceGraph::eager_counterpart(const Tensor& tensor) {
-  if (!tensor.is_symbolic() || graph_of(tensor).is_graph()) return tensor;
+  if (!tensor.is_symbolic() || graph_of(tensor).is_user_graph()) return tensor;
   const auto& graph = static_cast<const TraceGraph&>(graph_of(tensor));
   const int index = endpoint_of(tensor).node;
   const bool is_parameter = index < graph.num_parameters_;

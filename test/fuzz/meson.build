@@ -12,10 +12,10 @@ endif
 # libFuzzer gets coverage only from code that is compiled for it. So the readers are compiled again here, and the rest
 # comes from the library.
 readers = graphdef_sources + io_sources + files(
-  '../../lib/ops/linalg/einsum.cpp',
-  '../../lib/ops/linalg/equation.cpp',
   '../../lib/checkpoint/checkpoint.cpp',
   '../../lib/checkpoint/entries.cpp',
+  '../../lib/ops/linalg/einsum.cpp',
+  '../../lib/ops/linalg/equation.cpp',
 )
 fuzzed = static_library('fuzzed', readers, dependencies: fuzz_deps, cpp_args: '-fsanitize=fuzzer',
   build_by_default: false)

@@ -48,7 +48,7 @@ std::set<std::string> ContentsCollector::names() const {
 }
 
 CheckpointContents ContentsCollector::finish() && {
-  std::erase_if(reached_, [](const Holders& holders) { return holders.expired(); });
+  std::erase_if(reached_, [](const HandleToken& holders) { return holders.expired(); });
   const bool program_holds_other_state = held_state_count() > std::ssize(reached_);
   if (possibly_replaced_ && program_holds_other_state) {
     fail(

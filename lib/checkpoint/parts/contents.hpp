@@ -22,8 +22,8 @@ namespace tapeflow::detail {
 
 using OptimizerHandle = std::shared_ptr<train::detail::OptimizerState>;
 
-/// A handle to the same state that does not count among the program's handles (see `Holders`). Checkpoints keep only
-/// these, so that they can tell when the program has dropped its last one.
+/// A handle to the same state that does not count among the program's handles (see `HandleToken`). Checkpoints keep
+/// only these, so that they can tell when the program has dropped its last one.
 Variable uncounted_handle(const Variable& variable);
 OptimizerHandle uncounted_handle(const train::Optimizer& optimizer);
 data::Batches uncounted_handle(data::Batches batches);
@@ -52,7 +52,7 @@ class ContentsCollector {
   void add_handle(const std::string& name, const data::Batches& batches);
 
   /// Notes that the state with these holders is in the checkpoint.
-  void note_reached(const Holders& holders) { reached_.insert(holders); }
+  void note_reached(const HandleToken& holders) { reached_.insert(holders); }
   void note_dropped(const Variable& variable) { contents_.dropped_variables.insert(variable.id()); }
   /// Notes that a part's object is gone, and that the program may have put another in its place.
   void note_possibly_replaced(const std::string& name) { possibly_replaced_ = name; }
@@ -65,7 +65,7 @@ class ContentsCollector {
 
  private:
   CheckpointContents contents_;
-  std::set<Holders, std::owner_less<>> reached_;
+  std::set<HandleToken, std::owner_less<>> reached_;
   std::optional<std::string> possibly_replaced_;
 };
 

@@ -48,7 +48,7 @@ class HandlePart final : public CheckpointPart {
   const void* address_ = nullptr;  // Where the object was added from. Null if its destruction is to be ignored.
   Handle as_added_;
   // The program's handles to `as_added_`. Nothing for a variable that the library made for itself, such as a slot.
-  std::optional<Holders> holders_;
+  std::optional<HandleToken> holders_;
   std::shared_ptr<const void> adopted_;  // Stands in for a temporary's handle, so that `holders_` does not expire.
 };
 

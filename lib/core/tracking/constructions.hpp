@@ -39,7 +39,7 @@ struct Construction {
 
   // Set for a variable.
   detail::Follower<Variable> variable_object = {};
-  detail::Holders holders = {};
+  detail::HandleToken holders = {};
   uint64_t variable_id = 0;  // 0 for a module.
   std::string variable_name = {};
 

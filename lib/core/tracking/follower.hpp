@@ -22,7 +22,7 @@ namespace tapeflow::detail {
 
 /// A weak pointer to the token that the user's handles to one variable, optimizer or Batches share. Its use count is
 /// the number of those handles, and it expires with the last. Copies that the library keeps for itself do not count.
-using Holders = std::weak_ptr<const void>;
+using HandleToken = std::weak_ptr<const void>;
 
 /// How many of those tokens are alive: the number of variables, optimizers and Batches that the user has a handle to.
 int64_t held_state_count();

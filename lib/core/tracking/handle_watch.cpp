@@ -89,7 +89,7 @@ bool HandleWatch::is_older_than_open_traces(uint64_t id) {
   return true;
 }
 
-void HandleWatch::repeat_reads() const {
+void HandleWatch::add_reads_to_open_traces() const {
   if (innermost_ == nullptr) return;
   const std::lock_guard lock(table_mutex());
   for (const auto& [handle, is_local] : is_local_) add_to_open_watches(*handle);
@@ -133,7 +133,7 @@ void HandleWatch::stop_watching(const Tensor& handle) {
   watch_table().erase(first, last);
 }
 
-Tensor new_identity() { return bare_tensor(uint8, {0}); }
+Tensor make_watchable_tensor() { return bare_tensor(uint8, {0}); }
 
 void detail::note_assigned_handle(const Tensor& from, const Tensor& to) noexcept {
   HandleWatch::note_change(from);

@@ -52,7 +52,7 @@ class HandleWatch {
   static bool is_older_than_open_traces(uint64_t id);
   /// Adds this trace's reads to the traces that this thread has in progress. Call it when they inline this trace, since
   /// its code does not run again.
-  void repeat_reads() const;
+  void add_reads_to_open_traces() const;
 
   /// Reads are recorded only in graph mode. Eager code within a trace, as under `init_scope`, is meant to run once.
   static void set_building_graph(bool building) { is_building_graph_ = building; }
@@ -104,6 +104,6 @@ namespace tapeflow {
 using detail::HandleWatch;
 
 /// A tensor with no elements. An object that has no other Tensor member holds one, so that traces can watch it.
-Tensor new_identity();
+Tensor make_watchable_tensor();
 
 }  // namespace tapeflow

@@ -12,7 +12,7 @@ constexpr OpDef kVariableV2 = source_op("VariableV2", "ref", ArgRole::reference)
 
 Variable make_ref_variable(const Operand& initial_value, const VariableOptions& options) {
   GraphImpl* graph = current_graph();
-  if (graph == nullptr || !graph->is_graph()) {
+  if (graph == nullptr || !graph->is_user_graph()) {
     fail("RefVariable: it exists only in a Graph; make it under graph.as_default(), or use tf::Variable");
   }
 

@@ -44,7 +44,7 @@ void check_rebuilt(const ModuleTree& original, const ModuleTree& rebuilt) {
 
 // Makes reads and assignments happen at once under a Graph, where they would become nodes that no Session runs.
 ScopeGuard outside_any_graph() {
-  const bool is_building_graph = current_graph() != nullptr && current_graph()->is_graph();
+  const bool is_building_graph = current_graph() != nullptr && current_graph()->is_user_graph();
   return is_building_graph ? init_scope() : ScopeGuard(nullptr);
 }
 
@@ -67,7 +67,7 @@ void check_weights(const Module& module, const std::vector<NamedVariable>& targe
 
 }  // namespace
 
-Module::Module() : status_(std::make_shared<Status>()), identity_(new_identity()) {
+Module::Module() : status_(std::make_shared<Status>()), identity_(make_watchable_tensor()) {
   ModuleRecord::create_for(*this);
   listen_for_variables(LayerCall::note_variable);
 }

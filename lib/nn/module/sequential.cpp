@@ -12,7 +12,7 @@ Module& Sequential::add(std::unique_ptr<Module> layer) {
 
   // Checkpoints notice the change by the revision, and traces by the identity.
   ++status()->revision;
-  identity_ = new_identity();
+  identity_ = make_watchable_tensor();
 
   layers_.push_back(std::move(layer));
   return *layers_.back();

@@ -90,7 +90,7 @@ OpList broadcast_ops() {
 
 Tensor broadcast_to(const Tensor& x, const IntList& shape) { return execute(kBroadcastTo, {x, shape.tensor()}); }
 
-Tensor checked_when_run(const Tensor& x, const Tensor& dims) {
+Tensor require_shape_at_run_time(const Tensor& x, const Tensor& dims) {
   if (x.shape().is_fully_defined() && !dims.is_symbolic()) return x;
   const Tensor checked = require_shape_by_broadcasting(x, dims);
   // If `x` has any unknown extent, BroadcastTo's result has only unknown ones. Restore those that `x` knows.

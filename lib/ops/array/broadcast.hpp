@@ -7,6 +7,6 @@ namespace tapeflow {
 
 /// Returns `x`. If its shape or the int64 vector `dims` is unknown until the graph runs, the result also throws in any
 /// run in which the two differ. Extents that are known now are for the caller to compare, with a better message.
-Tensor checked_when_run(const Tensor& x, const Tensor& dims);
+Tensor require_shape_at_run_time(const Tensor& x, const Tensor& dims);
 
 }  // namespace tapeflow

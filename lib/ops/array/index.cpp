@@ -82,7 +82,7 @@ void add_mask(AdvancedIndices& advanced, const Tensor& x, int axis, const Tensor
   if (mask.rank() == 0 || !sub_shape(x.shape(), axis, axis + mask.rank()).is_compatible_with(mask.shape())) {
     fail("{}: a mask of shape {} does not fit {} from axis {} on", function, mask.shape(), x.shape(), axis);
   }
-  const Tensor checked = checked_when_run(mask, dims_between(x, axis, axis + mask.rank()));
+  const Tensor checked = require_shape_at_run_time(mask, dims_between(x, axis, axis + mask.rank()));
   Tensors positions = unstack(where(checked), 1);
   for (int i = 0; i < mask.rank(); ++i) {
     advanced.positions.push_back(std::move(positions[i]));

@@ -245,7 +245,7 @@ constexpr OpDef kSplitV =
 }  // namespace
 
 constinit const OpDef& patterns::split = kSplit;
-constinit const OpDef& patterns::split_sizes = kSplitV;
+constinit const OpDef& patterns::split_v = kSplitV;
 constinit const OpDef& patterns::unstack = kUnpack;
 
 OpList join_ops() {

@@ -53,7 +53,7 @@ Tensor matched_labels(std::string_view loss, const Tensor& labels, const Tensor&
     fail("{}: the labels are {} and the predictions {}; cast both to one floating dtype", loss, labels.dtype(),
          predictions.dtype());
   }
-  return checked_when_run(labels, dims_of(predictions));
+  return require_shape_at_run_time(labels, dims_of(predictions));
 }
 
 }  // namespace

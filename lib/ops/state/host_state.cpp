@@ -16,7 +16,7 @@ namespace {
 
 }  // namespace
 
-bool is_tracing() { return this_context.tracer != nullptr && !this_context.tracer->is_graph(); }
+bool is_tracing() { return this_context.tracer != nullptr && !this_context.tracer->is_user_graph(); }
 
 ScopeGuard eager_unless_tracing() { return is_tracing() ? ScopeGuard(nullptr) : init_scope(); }
 

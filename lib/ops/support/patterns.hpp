@@ -31,7 +31,7 @@ extern const OpDef& transpose;
 extern const OpDef& matmul;
 extern const OpDef& batch_matmul;
 extern const OpDef& split;
-extern const OpDef& split_sizes;
+extern const OpDef& split_v;
 extern const OpDef& unstack;
 
 }  // namespace tapeflow::patterns

@@ -13,7 +13,7 @@ namespace tapeflow {
 namespace {
 
 constexpr int kUnstackAxisAttr = 1;
-constexpr int kSplitSizesAxisInput = 2;
+constexpr int kSplitVAxisInput = 2;
 constexpr int kSplitAxisInput = 0;
 constexpr int kSplitValueInput = 1;
 
@@ -27,7 +27,7 @@ std::optional<Cut> cut_made_by(const Program& program, const Step& step) {
   if (step.is(patterns::unstack)) {
     return Cut{.whole = step.inputs[0], .axis = step.attrs[kUnstackAxisAttr].get<int64_t>()};
   }
-  if (step.is(patterns::split_sizes)) return Cut{.whole = step.inputs[0], .axis = constant(kSplitSizesAxisInput)};
+  if (step.is(patterns::split_v)) return Cut{.whole = step.inputs[0], .axis = constant(kSplitVAxisInput)};
   if (step.is(patterns::split)) return Cut{.whole = step.inputs[kSplitValueInput], .axis = constant(kSplitAxisInput)};
   return std::nullopt;
 }
