@@ -7,8 +7,8 @@
 #define HWY_TARGET_INCLUDE "kernels/elementwise/activation.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/elementwise/gaussian-inl.hpp"
 #include "kernels/elementwise/vector_loop-inl.hpp"
-#include "kernels/simd/gaussian-inl.hpp"
 #include "kernels/simd/vector_math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

@@ -6,8 +6,8 @@
 #define HWY_TARGET_INCLUDE "kernels/elementwise/transcendental.cpp"
 #include <hwy/foreach_target.h>
 
+#include "kernels/elementwise/gaussian-inl.hpp"
 #include "kernels/elementwise/vector_loop-inl.hpp"
-#include "kernels/simd/gaussian-inl.hpp"
 #include "kernels/simd/vector_math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();

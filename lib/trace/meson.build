@@ -3,18 +3,16 @@ library_sources += files(
   'call.cpp',
   'captured_pointers.cpp',
   'control_flow.cpp',
-  'custom_gradient.cpp',
   'fingerprint.cpp',
   'function.cpp',
   'graph_function.cpp',
   'mode_of_inputs.cpp',
-  'outside_uses.cpp',
   'pullback.cpp',
-  'recompute.cpp',
-  'result_uses.cpp',
   'session.cpp',
   'trace_check.cpp',
   'trace_graph.cpp',
   'trace_graph_aliases.cpp',
   'trace_graph_values.cpp',
 )
+
+subdir('custom_gradient')

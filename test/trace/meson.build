@@ -1,6 +1,8 @@
 trace_tests = files(
   'captures_test.cpp',
   'control_flow_test.cpp',
+  'custom_gradient/changed_gradients_test.cpp',
+  'custom_gradient/gradient_tools_test.cpp',
   'function_test.cpp',
   'session_test.cpp',
 )

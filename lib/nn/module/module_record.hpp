@@ -104,8 +104,8 @@ class ModuleRecord : public std::enable_shared_from_this<ModuleRecord> {
   void note_move_to(const Module& module);
 
   const Module* module_;
-  Tensor location_ =
-      make_watchable_tensor();  // Traces watch this handle, which is reported as changed when the module moves.
+  // Traces watch this handle, which is reported as changed when the module moves.
+  Tensor location_ = make_watchable_tensor();
 
   std::weak_ptr<const ModuleRecord> parent_;
   std::atomic<const ModuleRecord*> last_parent_{nullptr};  // The same, to compare without a lock.

@@ -5,9 +5,9 @@
 #include "lib/core/errors/fail.hpp"
 #include "lib/graph/first_generation/ref_variable.hpp"
 #include "lib/trace/call.hpp"
+#include "lib/trace/custom_gradient/outside_uses.hpp"
 #include "lib/trace/fingerprint.hpp"
 #include "lib/trace/mode_of_inputs.hpp"
-#include "lib/trace/outside_uses.hpp"
 #include "tapeflow/autodiff/custom_gradient.hpp"
 
 namespace tapeflow {

@@ -8,9 +8,9 @@
 #include "lib/ops/state/variable_state.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/trace/call.hpp"
+#include "lib/trace/custom_gradient/outside_uses.hpp"
+#include "lib/trace/custom_gradient/result_uses.hpp"
 #include "lib/trace/mode_of_inputs.hpp"
-#include "lib/trace/outside_uses.hpp"
-#include "lib/trace/result_uses.hpp"
 
 namespace tapeflow {
 namespace {

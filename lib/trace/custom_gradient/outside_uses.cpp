@@ -1,4 +1,4 @@
-#include "lib/trace/outside_uses.hpp"
+#include "lib/trace/custom_gradient/outside_uses.hpp"
 
 #include <unordered_map>
 #include <unordered_set>

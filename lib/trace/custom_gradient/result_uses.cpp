@@ -1,4 +1,4 @@
-#include "lib/trace/result_uses.hpp"
+#include "lib/trace/custom_gradient/result_uses.hpp"
 
 #include <algorithm>
 #include <array>
