@@ -9,23 +9,39 @@ import unittest
 
 from support.harness import ROOT
 
+# A layer takes in its subfolders. The families in lib/ops are one layer, because their gradient rules call each other.
 LAYERS = [
-    ["kernels"],
-    ["lib/core"],
-    ["lib/dispatch"],
-    ["lib/ops"],
-    ["tape"],
-    ["lib/graph"],
-    ["lib/plan"],
-    ["lib/trace"],
-    ["lib/registry"],
-    ["lib/io", "lib/graphdef"],
-    ["lib/nn", "lib/data", "lib/optimize", "lib/checkpoint", "lib/report", "lib/measure"],
-    ["lib/distribute"],
-    ["lib/cli"],
+    "kernels/runtime",
+    "kernels/simd",
+    "kernels/movement",
+    "kernels/elementwise",
+    "kernels/reduce",
+    "kernels/random",
+    "kernels/product",
+    "kernels/linalg",
+    "kernels/convolution",
+    "kernels/nn",
+    "lib/core",
+    "lib/dispatch",
+    "lib/ops",
+    "tape",
+    "lib/graph",
+    "lib/plan",
+    "lib/trace",
+    "lib/registry",
+    "lib/io",
+    "lib/graphdef",
+    "lib/measure",
+    "lib/nn",
+    "lib/optimize",
+    "lib/data",
+    "lib/checkpoint",
+    "lib/report",
+    "lib/distribute",
+    "lib/cli",
 ]
 PUBLIC = "include/tapeflow/"
-CORE = 1
+CORE = LAYERS.index("lib/core")
 SLOW_HEADERS = re.compile(r"(iostream|filesystem|ranges|regex)$|xtensor|nlohmann|fmt/")
 
 
@@ -55,7 +71,7 @@ def reachable(includes, file):
 def assign_layers(includes):
     layers = {}
     for file in (file for file in includes if not file.startswith(PUBLIC)):
-        ranks = [rank for rank, folders in enumerate(LAYERS) if any(file.startswith(f + "/") for f in folders)]
+        ranks = [rank for rank, folder in enumerate(LAYERS) if file.startswith(folder + "/")]
         assert ranks, f"{file} is in no layer; add its folder to LAYERS"
         layers[file] = ranks[0]
     for file, rank in list(layers.items()):
@@ -74,7 +90,7 @@ def violations(includes):
     for file, names in includes.items():
         for name in (name for name in names if name in layers):
             if layers[name] > layers[file]:
-                found.append(f"{file} ({LAYERS[layers[file]][0]}) includes {name} ({LAYERS[layers[name]][0]})")
+                found.append(f"{file} ({LAYERS[layers[file]]}) includes {name} ({LAYERS[layers[name]]})")
             elif file.startswith(PUBLIC) and not name.startswith(PUBLIC):
                 found.append(f"{file} includes {name}, which is not installed")
     return found
@@ -85,6 +101,11 @@ class Layers(unittest.TestCase):
 
     def test_no_file_includes_a_later_layer(self):
         self.assertEqual(violations(read_includes()), [])
+
+    def test_the_architecture_page_lists_the_layers_in_order(self):
+        page = (ROOT / "docs/architecture.md").read_text()
+        listed = re.findall(r"^\| `((?:kernels|lib|tape)[\w/]*)/` \|", page, re.MULTILINE)
+        self.assertEqual(listed, LAYERS)
 
     def test_the_umbrella_header_includes_nothing_slow(self):
         included = reachable(read_includes(), PUBLIC + "tapeflow.hpp")
@@ -97,10 +118,12 @@ class Layers(unittest.TestCase):
             PUBLIC + "inline.hpp": [PUBLIC + "tape.hpp"],
             "tape/tape.cpp": [PUBLIC + "tape.hpp"],
             "lib/core/pool.hpp": [],
+            "kernels/product/gemm.hpp": [],
         }
         self.assertEqual(violations(project), [])
         for file, names in [
-            ("kernels/add.cpp", ["lib/core/pool.hpp"]),
+            ("kernels/nn/add.cpp", ["lib/core/pool.hpp"]),
+            ("kernels/runtime/add.cpp", ["kernels/product/gemm.hpp"]),
             ("lib/ops/add.cpp", ["vector", PUBLIC + "tape.hpp"]),
             ("lib/ops/add.hpp", [PUBLIC + "inline.hpp"]),
             (PUBLIC + "leaky.hpp", ["lib/core/pool.hpp"]),

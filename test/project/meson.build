@@ -17,6 +17,7 @@ endif
 if get_option('b_sanitize') == 'none'
   scripts += {
     'docs': files('docs_test.py'),
+    'folders': files('folders_test.py'),
     'install': files('../install/install_test.py'),
     'launcher': files('../cli/launcher_test.py'),
     'layers': files('layers_test.py'),
