@@ -69,7 +69,7 @@ void add_row(const T* __restrict from, T* __restrict to, int64_t width) {
 template <class T>
 uint64_t hash_of(T value) {
   uint64_t bits = 0;
-  static_assert(sizeof(T) <= sizeof(bits));
+  static_assert(std::is_arithmetic_v<T> && sizeof(T) <= sizeof(bits), "this type needs a hash of its own");
   if (value != T{0}) std::memcpy(&bits, &value, sizeof(T));
   constexpr uint64_t kGoldenRatio = 0x9E37'79B9'7F4A'7C15;
   return (bits ^ (bits >> 32)) * kGoldenRatio;

@@ -273,6 +273,7 @@ HWY_INLINE void transpose_squares(const T* const* rows, int64_t offset, T* to, i
     hn::StoreU(InterleaveLower(d, first, second), d, to);
     hn::StoreU(InterleaveUpper(d, first, second), d, to + stride);
   } else {
+    static_assert(kSquare<T> == 4, "a narrower element type needs a transpose of its own");
     const auto second = load_across(d, rows + 1, offset);
     const auto third = load_across(d, rows + 2, offset);
     const auto fourth = load_across(d, rows + 3, offset);

@@ -86,6 +86,7 @@ uint64_t sort_key(T value) {
     const auto bits = std::bit_cast<uint64_t>(value + 0.0);  // The addition widens to double, and turns -0 into 0.
     return (bits & kSign) != 0 ? ~bits : bits | kSign;
   } else {
+    static_assert(std::is_signed_v<T> || sizeof(T) < sizeof(int64_t), "the values must fit in int64_t");
     return static_cast<uint64_t>(value) ^ kSign;
   }
 }
