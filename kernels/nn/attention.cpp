@@ -16,12 +16,15 @@
 namespace tapeflow::kernels {
 namespace {
 
-// Blocks of many queries read the keys less often. Blocks of few skip more of the keys that causality hides, and their
-// scores stay in cache even with many keys. ScoreBlock needs a multiple of 16.
+// Large blocks of queries read the keys less often. Small blocks skip more of the keys that the causal mask hides, and
+// their scores stay in cache even with many keys.
 int64_t queries_per_block(const Attention& shape) {
   constexpr int64_t kManyKeys = 1024;
-  if (shape.queries <= 16) return 16;
-  return shape.causal || shape.keys > kManyKeys ? 32 : 64;
+  constexpr int64_t kSmallestBlock = ScoreBlock::kStrideMultiple;
+  constexpr int64_t kSmallBlock = 2 * kSmallestBlock;
+  constexpr int64_t kLargeBlock = 4 * kSmallestBlock;
+  if (shape.queries <= kSmallestBlock) return kSmallestBlock;
+  return shape.causal || shape.keys > kManyKeys ? kSmallBlock : kLargeBlock;
 }
 
 // In the unit of work of kernels/runtime/parallel.hpp.

@@ -76,7 +76,9 @@ struct RowStatistics {
     T doubts = 0;
 #pragma omp simd reduction(+ : doubts)
     for (int64_t r = 0; r < block.rows; ++r) {
-      doubts += (may_be_constant(r) ? T{1} : T{0}) + (is_in_range(r) ? T{0} : T{1});
+      const T constant = may_be_constant(r) ? T{1} : T{0};
+      const T out_of_range = is_in_range(r) ? T{0} : T{1};
+      doubts += constant + out_of_range;
     }
     if (doubts == 0) return;
 

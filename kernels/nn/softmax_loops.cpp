@@ -60,8 +60,10 @@ HWY_FLATTEN void log_softmax_rows(const T* logits, int64_t rows, int64_t columns
 template <class T>
 HWY_FLATTEN void backward_rows(const T* probabilities, const T* upstream, int64_t rows, int64_t columns, T* out) {
   for (int64_t r = 0; r < rows; ++r) {
-    const auto weighted_upstream = [&](VectorSlice<T> at)
-                                       HWY_ATTR { return hn::Mul(at.load(probabilities), at.load(upstream)); };
+    const auto weighted_upstream = [&](VectorSlice<T> at) HWY_ATTR {
+      const auto probability = at.load(probabilities);
+      return hn::Mul(probability, at.load(upstream));
+    };
     const auto expected = splat(sum_over<T>(columns, weighted_upstream));
     for_each_vector<T>(0, columns, [&](VectorSlice<T> at) HWY_ATTR {
       at.store(hn::Mul(at.load(probabilities), hn::Sub(at.load(upstream), expected)), out);
@@ -90,7 +92,8 @@ HWY_FLATTEN T cross_entropy_row(const T* logits, const T* labels, int64_t column
 // The attention weights of one vector of queries. All its lanes attend to the keys before `first_masked`, and none to
 // the keys from `end_visible` on. In between, each key is masked in one more lane than the key before it.
 template <class T>
-HWY_INLINE void weigh_lanes(const ScoreBlock& block, int64_t first_masked, int64_t end_visible, T scale, T* scores) {
+HWY_INLINE void vector_of_weights(const ScoreBlock& block, int64_t first_masked, int64_t end_visible, T scale,
+                                  T* scores) {
   const hn::ScalableTag<T> d;
   const int64_t stride = block.stride;
   const auto zero = splat(T{0});
@@ -130,7 +133,7 @@ HWY_FLATTEN void attention_weights(const ScoreBlock& block, T scale, T* scores) 
     const int64_t last_key_of_first_lane = block.diagonal + column;
     const int64_t first_masked = std::min(block.keys, last_key_of_first_lane + 1);
     const int64_t end_visible = std::min(block.keys, last_key_of_first_lane + kLanes);
-    weigh_lanes(block, first_masked, end_visible, scale, scores + column);
+    vector_of_weights(block, first_masked, end_visible, scale, scores + column);
   }
 }
 

@@ -45,7 +45,7 @@ template <class T>
 void apply_epilogue(T* c, int64_t stride, int64_t rows, int64_t columns, const Epilogue<T>& epilogue) {
   const Tag<T> d;
   const auto [bias, addend, addend_stride, rectify] = epilogue;
-  for (int64_t i = 0; i < rows; ++i, c += stride) {
+  for (int64_t i = 0; i < rows; ++i) {
     for (int64_t j = 0; j < columns; j += kLanes<T>) {
       const int64_t count = std::min(kLanes<T>, columns - j);
       auto value = load_first(d, c + j, count);
@@ -53,6 +53,7 @@ void apply_epilogue(T* c, int64_t stride, int64_t rows, int64_t columns, const E
       if (addend != nullptr) value = hn::Add(value, load_first(d, addend + i * addend_stride + j, count));
       store_first(rectify ? relu<T>(value) : value, d, c + j, count);
     }
+    c += stride;
   }
 }
 
@@ -94,13 +95,14 @@ struct Tile {
 
   HWY_INLINE void add(const T* from, int64_t stride, int64_t rows, int64_t last_lanes) {
 #pragma GCC unroll 16
-    for (int r = 0; r < R; ++r, from += stride) {
+    for (int r = 0; r < R; ++r) {
       if (r == rows) break;
 #pragma GCC unroll 4
       for (int v = 0; v < V; ++v) {
         const auto value = load_first(Tag<T>(), from + v * kLanes<T>, v + 1 < V ? kLanes<T> : last_lanes);
         sums[r * V + v] = hn::Add(sums[r * V + v], value);
       }
+      from += stride;
     }
   }
 
@@ -111,12 +113,13 @@ struct Tile {
 
   HWY_INLINE void store(T* to, int64_t stride, int64_t rows, int64_t last_lanes) const {
 #pragma GCC unroll 16
-    for (int r = 0; r < R; ++r, to += stride) {
+    for (int r = 0; r < R; ++r) {
       if (r == rows) break;
 #pragma GCC unroll 4
       for (int v = 0; v < V; ++v) {
         store_first(sums[r * V + v], Tag<T>(), to + v * kLanes<T>, v + 1 < V ? kLanes<T> : last_lanes);
       }
+      to += stride;
     }
   }
 };

@@ -45,8 +45,9 @@ HWY_INLINE hn::Vec<D> load_first(D d, const hn::TFromD<D>* from, int64_t count) 
     constexpr int64_t kHalf = kLanesOf<D> / 2;
     const hn::Half<D> half;
     const bool reaches_upper_half = count > kHalf;
-    const auto last_half =
-        load_first(half, reaches_upper_half ? from + kHalf : from, reaches_upper_half ? count - kHalf : count);
+    const auto* last_from = reaches_upper_half ? from + kHalf : from;
+    const int64_t last_count = reaches_upper_half ? count - kHalf : count;
+    const auto last_half = load_first(half, last_from, last_count);
     return reaches_upper_half ? Combine(d, last_half, hn::LoadU(half, from)) : Combine(d, hn::Zero(half), last_half);
   }
 }

@@ -220,10 +220,10 @@ struct Ratio {
 template <class V>
 HWY_INLINE Ratio<V> exp_ratio(V r) {
   const V z = hn::Mul(r, r);
-  const V even = kIsFloat32<V>  // r coth(r / 2)
-                     ? polynomial(z, 2, 0.16666625, -0.0027667216)
-                     : polynomial(z, 2, 0.16666666666666602, -0.0027777777777013408, 6.613756320832073e-05,
-                                  -1.653390152813462e-06, 4.138110731178969e-08);
+  // The even part is r coth(r / 2).
+  const V even = kIsFloat32<V> ? polynomial(z, 2, 0.16666625, -0.0027667216)
+                               : polynomial(z, 2, 0.16666666666666602, -0.0027777777777013408, 6.613756320832073e-05,
+                                            -1.653390152813462e-06, 4.138110731178969e-08);
   return {hn::Add(even, r), hn::Sub(even, r)};
 }
 
@@ -292,7 +292,8 @@ HWY_INLINE V log_of_normal(V x, V shift) {
   // With s = f / (2 + f), ln(1 + f) = 2 atanh(s) = 2 s + s z series. As 2 s = f - s f, that is f - s (f - z series).
   const V s = hn::Div(f, hn::Add(f, splat<V>(2)));
   const V z = hn::Mul(s, s);
-  const V series = kIsFloat32<V>  // (2 atanh(s) - 2 s) / s^3
+  // The series is (2 atanh(s) - 2 s) / s^3.
+  const V series = kIsFloat32<V>
                        ? polynomial(z, 0.66666776, 0.3997758, 0.29870942)
                        : polynomial(z, 0.6666666666666734, 0.3999999999941633, 0.28571428742146954, 0.2222219858878742,
                                     0.1818356387700497, 0.15314054526576176, 0.14795973546774258);
@@ -335,10 +336,10 @@ HWY_INLINE V shifted_sine(V x, int quarter_turns) {
   r = hn::NegMulAdd(n, splat<V>(-0x1.ee59dap-50, -0x1.f1976b8p-110), r);
 
   const V z = hn::Mul(r, r);
-  const V series = kIsFloat32<V>  // (sin(r) - r) / r^3
-                       ? polynomial(z, -0.16666655, 0.0083321845, -0.00019517206)
-                       : polynomial(z, -0.1666666666666663, 0.008333333333321815, -0.00019841269829316873,
-                                    2.755731351736993e-06, -2.5050730125579543e-08, 1.5895136076559238e-10);
+  // The series is (sin(r) - r) / r^3.
+  const V series = kIsFloat32<V> ? polynomial(z, -0.16666655, 0.0083321845, -0.00019517206)
+                                 : polynomial(z, -0.1666666666666663, 0.008333333333321815, -0.00019841269829316873,
+                                              2.755731351736993e-06, -2.5050730125579543e-08, 1.5895136076559238e-10);
   const V sine = hn::MulAdd(hn::Mul(r, z), series, r);
   const V cosine = kIsFloat32<V>
                        ? polynomial(z, 1, -0.5, 0.041666646, -0.0013887305, 2.4431425e-05)

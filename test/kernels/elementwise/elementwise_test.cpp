@@ -69,8 +69,9 @@ std::vector<T> arguments() {
                            Limits::min(),
                            Limits::denorm_min(),
                            Limits::epsilon()};
-  for (const T edge :
-       {std::log(Limits::max()), std::log(Limits::min()), std::log(Limits::denorm_min()), T{1}, T{0x1p16}, T{0x1p30}}) {
+  const T thresholds[] = {
+      std::log(Limits::max()), std::log(Limits::min()), std::log(Limits::denorm_min()), T{1}, T{0x1p16}, T{0x1p30}};
+  for (const T edge : thresholds) {
     values.insert(values.end(), {std::nextafter(edge, T{0}), edge, std::nextafter(edge, 2 * edge)});
   }
 
@@ -261,13 +262,16 @@ TEMPLATE_TEST_CASE("gated activations and their slopes match their formulas", "[
     Function slope;
     Wide (*exact)(Wide);
   };
+  const Gated activations[] = {
+      {.value = kernels::gelu, .slope = kernels::gelu_grad, .exact = gelu},
+      {.value = kernels::silu, .slope = kernels::silu_grad, .exact = silu},
+      {.value = kernels::gelu_tanh, .slope = kernels::gelu_tanh_grad, .exact = gelu_tanh},
+  };
   const double tolerance = 4 * std::numeric_limits<TestType>::epsilon();
   std::vector<TestType> x;
   for (int i = -300; i <= 300; ++i) x.push_back(static_cast<TestType>(i * std::abs(i)) / 2000);
   on_every_target([&] {
-    for (const Gated& f :
-         {Gated{kernels::gelu, kernels::gelu_grad, gelu}, Gated{kernels::silu, kernels::silu_grad, silu},
-          Gated{kernels::gelu_tanh, kernels::gelu_tanh_grad, gelu_tanh}}) {
+    for (const Gated& f : activations) {
       const auto values = run<TestType>(floating_loop<TestType>(f.value), x);
       const auto slopes = run<TestType>(floating_loop<TestType>(f.slope), std::vector<TestType>(x.size(), 1), x);
       int wrong = 0;

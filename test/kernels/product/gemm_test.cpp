@@ -164,15 +164,10 @@ TEMPLATE_TEST_CASE("products of odd shapes match plain loops", "", float, double
 TEMPLATE_TEST_CASE("products of several blocks match plain loops, on any number of threads", "[threads]", float,
                    double) {
   const ThreadLimit threads(GENERATE(1, 3));
+  const std::array<int64_t, 3> shapes[] = {{19, 290, 330}, {101, 32, 650}, {1, 1030, 1100}, {1030, 1, 1100},
+                                           {70, 256, 64},  {3, 300, 9},    {5, 300, 450},   {101, 515, 17}};
   unsigned variant = 0;
-  for (const auto [m, n, k] : std::vector<std::array<int64_t, 3>>{{19, 290, 330},
-                                                                  {101, 32, 650},
-                                                                  {1, 1030, 1100},
-                                                                  {1030, 1, 1100},
-                                                                  {70, 256, 64},
-                                                                  {3, 300, 9},
-                                                                  {5, 300, 450},
-                                                                  {101, 515, 17}}) {
+  for (const auto& [m, n, k] : shapes) {
     for (int repeat = 0; repeat < 4; ++repeat) {
       variant += kVariantStride;
       check_product<TestType>(m, n, k, variant);
