@@ -132,7 +132,7 @@ void add_convolutions(Cases& cases, const Extents& extents, DType dtype) {
 struct ArrayCase {
   const char* name;
   ArrayOp op;
-  int reads;  // Whole arrays, as in Traffic.
+  int reads;  // How many whole arrays the op reads, and how many it writes.
   int writes;
   void (*call)(const Tensor& x, const Tensor& y);
 };

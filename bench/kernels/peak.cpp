@@ -15,7 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace tapeflow::bench::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
-// Enough independent sums to keep the units busy, and few enough to stay in 16 registers, or in 32.
+// Enough independent sums to keep the FMA units busy, and few enough to fit in the target's 16 or 32 vector registers.
 constexpr int kSums = HWY_ARCH_X86 && HWY_MAX_BYTES < 64 ? 12 : 24;
 
 // Returns how many floating-point operations it did.
@@ -88,7 +88,7 @@ namespace {
 HWY_EXPORT(arithmetic);
 HWY_EXPORT(stream);
 
-// The best time for each thread to do its part once. A part must take far longer than starting the threads.
+// The best time in which all threads do one part each. A part must take far longer than starting the threads.
 double least_seconds(int threads, const std::function<void(int part)>& do_part) {
   const auto do_all = [&] {
 #pragma omp parallel for num_threads(threads) schedule(static)

@@ -13,7 +13,8 @@
 namespace tapeflow::kernels {
 namespace {
 
-// The windows in a band: few enough that their input stays in cache, and enough to repay packing the filter.
+// The most windows in a band (see patches.hpp): few enough that their input stays in cache, and enough to repay the
+// cost of packing the filter.
 constexpr int64_t kBandWindows = 960;
 
 int64_t window_count(const Convolution& shape) { return shape.windows.batch * shape.windows.image_windows(); }
@@ -24,7 +25,7 @@ bool suits_tile(const Convolution& shape) {
          padding_is_modest(shape.windows);
 }
 
-// The definition of a convolution, for integers and for shapes that do not suit the tile. Calls `term(x, w, y)` for
+// The direct loops of a convolution, for integers and for shapes that `suits_tile` refuses. Calls `term(x, w, y)` for
 // every multiplication, with the offsets of the input value, of the weight, and of the output that it adds to.
 template <class Term>
 void for_each_term(const Convolution& shape, const Term& term) {

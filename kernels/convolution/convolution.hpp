@@ -16,8 +16,7 @@ struct Convolution {
   int64_t filter_size() const { return patch_size() * filters; }
 };
 
-// Ordinary convolutions, whose output has `filters` channels. For float and double, and for int32_t, which wraps
-// around.
+// Ordinary convolutions, whose output has `filters` channels. For float, double and int32_t, which wraps on overflow.
 
 /// Adds `bias`, one value for each filter, unless it is null; then applies ReLU if asked to.
 template <class T>

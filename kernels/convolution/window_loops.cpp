@@ -21,10 +21,10 @@ struct Channels {
   using T = hn::TFromD<D>;
   static constexpr D d = {};
 
-  int64_t window;   // Its number within the run.
-  int64_t channel;  // The vector's first.
+  int64_t window;   // The window's number within the run.
+  int64_t channel;  // The vector's first channel.
   int64_t input;    // That channel's offset in the images, at the window's first tap.
-  int64_t output;   // And in the outputs.
+  int64_t output;   // That channel's offset in the outputs.
 
   static HWY_INLINE hn::Vec<D> load(const T* from) { return hn::LoadU(d, from); }
   static HWY_INLINE hn::Vec<D> load_prefetching(const T* from) {
@@ -71,15 +71,15 @@ HWY_INLINE void for_each_vector(const WindowRun& run, const Body& body) {
   }
 }
 
-// The same for the first window alone, for a `body` that loops over the run's windows itself.
+// Like `for_each_vector`, but only for the first window. It is for a `body` that loops over the windows itself.
 template <class T, class Body>
 HWY_INLINE void for_each_vector_of_first_window(const WindowRun& run, const Body& body) {
   const int64_t output = run.first * run.channels;
   for_channels_from<T, kWidestLanes<T>>(/*first=*/0, run.channels, /*window=*/0, run.input, output, body);
 }
 
-// Two forms of a run's tap offsets. The four of the common 2 by 2 pool are held by value, so that they stay in
-// registers.
+// Two forms of a run's tap offsets. FourTaps is for the common 2 by 2 pool, and holds the offsets by value so that they
+// can stay in registers.
 struct AnyTaps {
   int64_t count;
   const int64_t* offsets;
@@ -98,8 +98,7 @@ HWY_INLINE void with_taps(const WindowRun& run, const Body& body) {
   }
 }
 
-// The lanes in which a later tap replaces the maximum so far. The earlier value wins a tie, and a NaN beats every
-// number.
+// The lanes in which a later tap replaces the maximum so far. The earlier value wins a tie, and NaN beats any number.
 template <class V>
 HWY_INLINE auto beats(V later, V best) {
   return hn::AndNot(hn::Le(later, best), hn::Eq(best, best));

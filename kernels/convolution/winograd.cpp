@@ -153,8 +153,8 @@ class Winograd {
     });
   }
 
-  // Calls `body(begin, end, inputs, outputs)` for each band of rows [begin, end). `inputs` is the band's transformed
-  // input, and `outputs` is uninitialised room for its transformed output.
+  // Splits rows [first_row, end_row) into bands, and calls `body(begin, end, inputs, outputs)` with the rows of each.
+  // `inputs` is the band's transformed input, and `outputs` is uninitialised room for its transformed output.
   template <class Body>
   void for_each_band(const float* input, int64_t first_row, int64_t end_row, const Body& body) const {
     const int64_t width = tiles_.columns.output;

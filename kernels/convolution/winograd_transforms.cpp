@@ -12,7 +12,7 @@
 
 #include "kernels/simd/partial-inl.hpp"
 
-// The lambdas here are mostly called with constant indices and extents, which the compiler can use only if it inlines.
+// The lambdas here are mostly called with constant indices and extents, which fold away only if the lambda is inlined.
 #define TAPEFLOW_INLINE_LAMBDA HWY_ATTR __attribute__((always_inline))
 
 HWY_BEFORE_NAMESPACE();

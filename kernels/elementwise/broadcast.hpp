@@ -11,8 +11,8 @@ namespace tapeflow::kernels {
 
 inline constexpr int kMaxBroadcastRank = 8;
 
-/// The loops over the inputs that fill a contiguous result, with strides in elements. There are at least two axes: the
-/// columns and the rows of one call of a Loop. Any others go from call to call.
+/// The loop nest that reads the inputs to fill a contiguous result, with strides in elements. There are at least two
+/// axes, the columns and the rows of one call of a Loop. Each position along any further axes takes a call of its own.
 struct Broadcast : StridedAxes<kMaxLoopInputs, kMaxBroadcastRank> {
   int inputs;
   int64_t elements;  // Of the result.

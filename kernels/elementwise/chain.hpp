@@ -9,8 +9,7 @@
 
 namespace tapeflow::kernels {
 
-/// The size of the largest element that a chain's temporaries have room for. lib/core/loops.cpp checks it against the
-/// dtypes.
+/// The largest element size that a chain's temporaries have room for. lib/core/loops.cpp checks that each dtype fits.
 inline constexpr int kMaxChainItemBytes = 8;
 
 /// A sequence of elementwise loops, each of which computes `rows` by `columns` elements.

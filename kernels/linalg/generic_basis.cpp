@@ -67,8 +67,8 @@ void rotate_last_outward(const Vectors<T>& vectors, double seed) {
   }
 }
 
-// The vectors from `first` on have a singular value of zero, or none. They need only be orthogonal to the earlier ones,
-// so they may also leave the space that they span now.
+// Mixes the vectors from `first` on, whose singular values are zero or do not exist. Such vectors need only be
+// orthogonal to the earlier ones, so they can also be rotated out of their present span.
 template <class T>
 void mix_null_vectors(const Vectors<T>& vectors, int64_t first, double seed) {
   if (vectors.count < vectors.length) rotate_last_outward(vectors, seed);
@@ -99,7 +99,7 @@ void mix_repeated_eigenvectors(const T* values, const Vectors<T>& vectors) {
 
 template <class T>
 void mix_repeated_singular_vectors(const T* values, int64_t count, const Vectors<T>& left, const Vectors<T>& right) {
-  // For a value other than zero, both sides must get the same reflection, or their product would change.
+  // The left and right vectors of a nonzero value must get the same reflection, or the factors' product would change.
   int64_t first = 0;
   while (first < count && values[first] != 0) {
     const int64_t end = end_of_repeats(values, first, count);

@@ -1,7 +1,7 @@
 // Choosing the vectors of repeated eigenvalues and singular values, for float and double.
 //
 // Any orthonormal basis of a repeated value's space is a valid answer, and LAPACK tends to give coordinate axes. Along
-// those, a loss that depends on the basis can look like one that does not, which would mislead the tests of
+// those, a loss that depends on the basis can look like one that does not, which would mislead the checks in
 // spectrum.hpp. These functions rotate the basis into general position, in a way that is the same on every run.
 #pragma once
 

@@ -162,8 +162,7 @@ int solve_in_place(Matrix<T>& a, Matrix<T>& b) {
   return 0;
 }
 
-// Whether elimination cancelled more than half the digits of a pivot. It is a cheap sign that the matrix may be
-// singular.
+// Whether elimination cancelled more than half the digits of a pivot, a cheap sign that the matrix may be singular.
 template <class T>
 bool has_cancelled_pivot(const Matrix<T>& lu) {
   for (Int k = 1; k < rows_of(lu); ++k) {
@@ -174,7 +173,7 @@ bool has_cancelled_pivot(const Matrix<T>& lu) {
   return false;
 }
 
-// Scales the rows and columns of a square matrix to like sizes, and returns the 1-norm of the result.
+// Scales the rows and columns of a square matrix to similar magnitudes, and returns the 1-norm of the result.
 template <class T>
 T equilibrate(Matrix<T>& a) {
   const Int n = rows_of(a);
@@ -268,7 +267,7 @@ struct SingularFactors {
   int info = 0;
 };
 
-// Which singular vectors to compute, as gesdd's `jobz` says it. `thin` is one on each side for each value.
+// Which singular vectors to compute, in the codes of gesdd's `jobz`. `thin` is one left and one right vector per value.
 enum class SingularVectors : char { none = 'N', thin = 'S', full = 'A' };
 
 template <class T>
@@ -326,7 +325,7 @@ bool has_long_sums(const Matrices& shape) {
   return std::max(shape.rows, shape.columns) > kLongestFloatSum;
 }
 
-// These two compute in T, on matrices that are stored as Stored.
+// `qr_in` and `svd_in` compute in T, on matrices that are stored as Stored.
 
 template <class T, class Stored>
 void qr_in(const Matrices& shape, bool full, const Stored* a, Stored* q, Stored* r) {

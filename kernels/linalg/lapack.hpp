@@ -35,7 +35,7 @@ struct Lapack {
 
   static void determinant(const Matrices& shape, const T* a, T* determinants);
   static void log_determinant(const Matrices& shape, const T* a, T* signs, T* logs);
-  /// The derivative of the determinant by each element, also for singular matrices.
+  /// The derivative of the determinant with respect to each element, also for singular matrices.
   static void cofactors(const Matrices& shape, const T* a, T* result);
 
   /// With `full`, `q` is square.

@@ -18,7 +18,7 @@ constexpr T kNaN = std::numeric_limits<T>::quiet_NaN();
 // The verdicts of `classify_gaps`, other than a particular order.
 constexpr double kLimitIsZero = 0;
 constexpr double kUndefined = kNaN<double>;
-constexpr double kEveryOrder = 64;  // The derivatives lose no more digits than the quotient itself.
+constexpr double kEveryOrder = 64;  // No derivative loses more digits than the quotient itself.
 
 // Values of GapQuotients::sign.
 constexpr int kDifference = -1;
@@ -43,7 +43,7 @@ double largest_magnitude(const T* values, int64_t count) {
 // Two values of one matrix. All the fields are absolute values.
 struct ValuePair {
   double gap;
-  double gradient_gap;  // The like gap between their gradients.
+  double gradient_gap;  // The corresponding gap between their gradients.
   double value;         // The larger of the two values.
   double gradient;      // The larger of the two gradients.
   double error;         // How far rounding may have moved the gap.
@@ -84,7 +84,7 @@ struct OneSpectrum {
   const T* errors;
   double largest_value;
   double largest_gradient;
-  double rounding;  // Relative.
+  double rounding;  // The allowance for relative rounding error.
 };
 
 // The number that is divided by a pair's gap. All the fields are absolute values.
@@ -108,8 +108,8 @@ bool shrinks_with_gap(const ValuePair& pair, const Numerator& numerator) {
 }
 
 // Suppose that the loss varies on a length scale `scale`. In its derivative of order k, terms of size 1 / gap^k cancel
-// to leave 1 / scale^k, so the relative error is epsilon * (scale / gap)^k. This is the highest order that keeps a
-// digit.
+// to leave 1 / scale^k, so the relative error is epsilon * (scale / gap)^k. Returns the highest order k that still
+// has a correct digit.
 template <class T>
 double highest_accurate_order(double gap, double scale, int64_t count) {
   if (gap >= scale) return kEveryOrder;
@@ -148,7 +148,7 @@ template <class T>
 double classify(const ValuePair& pair, const Numerator& numerator, const OneSpectrum<T>& spectrum, bool uses_values) {
   if (ignores_basis(pair, numerator, spectrum, uses_values)) return kLimitIsZero;
 
-  // This matters in float64: both the gap and the numerator have cancelled to their last five digits.
+  // Give up if both the gap and the numerator have cancelled to the last five digits of a float64.
   constexpr double kCancelled = 1e-11;
   const bool digits_are_lost =
       pair.gap <= kCancelled * pair.value && numerator.value <= kCancelled * numerator.all_terms;
@@ -164,8 +164,8 @@ double classify(const ValuePair& pair, const Numerator& numerator, const OneSpec
   const double scale = std::max(pair.value, std::min(size_over_slope, spectrum.largest_value));
   if (pair.gap <= spectrum.rounding * scale) return kUndefined;
 
-  // If the loss treats the two vectors differently, its derivatives really grow as powers of 1 / gap, and nothing
-  // cancels.
+  // If the loss treats the two vectors differently, its derivatives really grow as powers of 1 / gap. No terms
+  // cancel then, so no digits are lost.
   const double most_if_smooth = kMostRelativeSlope * (spectrum.largest_gradient + numerator.term / pair.value);
   const bool tells_vectors_apart =
       uses_values ? spectrum.largest_gradient > 0 && quotient > most_if_smooth : quotient > 0;
@@ -198,7 +198,7 @@ void classify_matrix(const Spectra<T>& spectra, const GapQuotients<T>& quotients
   const bool from_zero = quotients.sign == kGapFromZero;
   const T* magnitudes = quotients.magnitudes + batch * count;
   const double all_terms = euclidean_norm(magnitudes, count);
-  const double share = 1 / std::sqrt(quotients.rows);  // Of one typical element in the norm of a vector.
+  const double share = 1 / std::sqrt(quotients.rows);  // A typical element's size relative to its vector's norm.
 
   for (int64_t i = 0; i < quotients.rows; ++i) {
     for (int64_t j = 0; j < count; ++j) {

@@ -65,7 +65,7 @@ void add_row(const T* __restrict from, T* __restrict to, int64_t width) {
   for (int64_t i = 0; i < width; ++i) to[i] = plus(to[i], from[i]);
 }
 
-// Fibonacci hashing: the high bits of the result are well mixed. Both zeros hash alike.
+// Fibonacci hashing: the high bits of the result are well mixed. 0 and -0 hash alike.
 template <class T>
 uint64_t hash_of(T value) {
   uint64_t bits = 0;

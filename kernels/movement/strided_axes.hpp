@@ -85,7 +85,7 @@ struct StridedAxes {
   int rank = 0;
 
  private:
-  // Whether, in every operand, running on past the end of `inner` leads to where one position along `outer` does.
+  // Whether the two axes can be merged: in every operand, the stride of `outer` spans exactly the whole of `inner`.
   static bool continues(const Axis& inner, const Axis& outer) {
 #pragma GCC unroll 4
     for (int operand = 0; operand < kOperands; ++operand) {

@@ -75,7 +75,7 @@ void transpose_tile(const std::byte* from, std::byte* to, Axis rows, Axis column
     return;
   }
 
-  // Where a side is no multiple of the square's, the last square is moved back to overlap the one before it.
+  // If an extent is not a multiple of kSquareSide, the last square is moved back to overlap the one before it.
   for (int64_t next_row = 0; next_row < rows.size; next_row += kSquareSide) {
     const int64_t row = std::min(next_row, rows.size - kSquareSide);
     for (int64_t next_column = 0; next_column < columns.size; next_column += kSquareSide) {
@@ -113,7 +113,7 @@ struct PieceRows {
 };
 
 // Covers all the pieces with calls of `move(PieceRows)`. It finishes a few rows of every piece before going on to the
-// next rows, so that those rows of the whole stay in cache even if the pieces are narrow.
+// next rows, so that those rows of the concatenated matrix stay in cache even if the pieces are narrow.
 template <class Move>
 void for_each_piece(int64_t rows, std::span<const int64_t> widths, const Move& move) {
   constexpr int64_t kChunkBytes = 16'384;

@@ -23,7 +23,7 @@ class StridedCopy {
   void copy_rows(const std::byte* from, std::byte* to, int64_t begin, int64_t end) const;
 
   // The loops over the runs, with the source's and the destination's strides in bytes. The first two axes are the
-  // columns and the rows of a block, and the others go from block to block.
+  // columns and the rows of a block, and any further axes select the block.
   StridedAxes<2, StridedLayout::kMaxRank> loops_;
   int64_t run_bytes_;
   int64_t runs_ = 1;

@@ -6,8 +6,7 @@
 
 namespace tapeflow::kernels {
 
-/// Where the items of an array lie in a buffer. The offset and the strides count items, and a stride may be zero or
-/// negative.
+/// Where the items of an array lie in a buffer. The offset and strides count items. A stride may be zero or negative.
 struct StridedLayout {
   static constexpr int kMaxRank = 16;  // Twice a tensor's, because tiling splits each axis in two.
   struct Axis {

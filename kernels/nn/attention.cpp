@@ -154,7 +154,7 @@ bool hides_keys(const Attention& shape, const AttentionInputs<T>& in) {
   return shape.causal || in.mask != nullptr;
 }
 
-// It tests the sum, so it is also false for finite values whose sum overflows. That only costs time.
+// Tests the sum of the values. If finite values overflow the sum, the caller merely takes the slow path without need.
 template <class T>
 bool all_finite(const T* values, int64_t count) {
   T sum = 0;
@@ -232,7 +232,7 @@ class VisibleKeys {
   const Attention& shape_;
   int64_t query_row_;  // Counted through all batches.
   const T* queries_;
-  Scratch<int64_t> key_rows_;  // Where each visible key came from, likewise.
+  Scratch<int64_t> key_rows_;  // Each visible key's original row, counted through all batches.
   Scratch<T> keys_;
   Scratch<T> values_;
   int64_t count_ = 0;

@@ -24,8 +24,8 @@ constexpr std::array<int64_t, kMaxBlockDepth> multiples_of(int64_t stride) {
 constexpr auto kConsecutive = multiples_of(1);
 constexpr auto kPackedChunkColumns = multiples_of(kChunkRows);
 
-// The tile reads offsets only from tables. This presents any Offsets to it, at most N at a time: the offset of number
-// `first + i` is start(first) + table(first)[i].
+// Presents any Offsets as a table, which is the only form that the tile reads, at most N entries at a time. The offset
+// of row or column `first + i` is start(first) + table(first)[i].
 template <int64_t N>
 class OffsetTable {
  public:
@@ -154,8 +154,7 @@ class BlockedProduct {
     strip.a_columns = kPackedChunkColumns.data();
   }
 
-  // Points `strip` at the block's panel that starts at `column`. The columns from `packed_from` on are in
-  // packed_block_.
+  // Points `strip` at the block's panel that starts at `column`. packed_block_ holds the columns from `packed_from` on.
   void select_panel(const Block& block, int64_t packed_from, int64_t column, Strip<T>& strip) const {
     strip.columns = std::min(tile_.panel_width, block.end_column - column);
     strip.b_stride = tile_.padded(strip.columns);

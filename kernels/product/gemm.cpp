@@ -232,7 +232,7 @@ Method choose_method(const TileKernels<T>& tile, const Gemm& shape) {
   const bool avoids_tile = !gemm_tile_enabled() || tile.lanes == 1;
   if (avoids_tile && fits_blas(shape)) return Method::blas;
 
-  // These two methods need the vector that they step along to be contiguous.
+  // Method::column and Method::row both need their vector to be contiguous.
   if (shape.n == 1) {
     const int64_t vector_stride = shape.transpose_a ? shape.c_stride : b_row_stride(shape);
     if (vector_stride == 1) return Method::column;
@@ -268,7 +268,7 @@ void multiply_by(Method method, const TileKernels<T>& tile, const GemmArguments<
 template <class T>
 void multiply_in_parallel(Method method, const TileKernels<T>& tile, const GemmArguments<T>& args) {
   const Gemm& shape = args.shape;
-  // A few columns take as long as a whole vector of them. A single one has its own method, which is bound by memory.
+  // The tile computes whole vectors of columns. A single column goes to Method::column instead, which is memory-bound.
   const int64_t effective_columns = shape.n == 1 ? 2 : tile.padded(shape.n);
   const int threads = threads_for(shape.m * effective_columns, tile.cost(shape.k));
   if (threads == 1) {
@@ -365,7 +365,7 @@ bool packing_pays(const Gemm& shape) {
   const TileKernels<T>& tile = tile_kernels<T>();
   if (shape.m == 0 || shape.n == 0 || shape.k == 0 || choose_method(tile, shape) != Method::tile) return false;
   if (b_storage(shape) == Storage::transposed || tile.padded(shape.n) != shape.n) return true;
-  // Packing once costs next to nothing for each product, as if there were endless rows to share it.
+  // The cost of packing once is spread over many products, which is like one product with unlimited rows.
   return should_pack_plain(tile, /*m=*/std::numeric_limits<int64_t>::max(), shape.k, b_row_stride(shape));
 }
 

@@ -24,10 +24,10 @@ constexpr int64_t kLanes = kLanesOf<Tag<T>>;
 
 // A tile of R rows by V vectors takes R * V registers for its sums, V for a row of b and one for a value of a.
 constexpr int kRegisters = HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) ? 32 : 16;
-constexpr int kMaxVectors = kRegisters / 8;
+constexpr int kMaxVectors = kRegisters / 8;  // V for the widest tile.
 
 // The height of a tile. Eight sums keep two FMA units busy, and more than eight rows would run out of registers for
-// their addresses. The widest tile has vector registers for only six.
+// their addresses. The widest tile has vector registers for only six rows.
 constexpr int rows_for(int vectors) { return vectors == kMaxVectors ? 6 : 8; }
 
 template <class T>
@@ -167,8 +167,8 @@ void multiply_vectors(const Strip<T>& strip) {
   constexpr int kRows = rows_for(V);
   constexpr int kShortRows = 4;
 
-  // The gradient of a 3 by 3 filter on one channel has nine rows. Tiles of 8 and 1 would take twice as long as one
-  // of 9.
+  // The gradient of a 3 by 3 filter on one channel has nine rows. Splitting them into tiles of 8 rows and 1 row would
+  // take twice as long as a single tile of 9.
   if constexpr (kRows == 8 && V <= 2) {
     constexpr int kFilterRows = 9;
     if (strip.rows == kFilterRows) {

@@ -18,8 +18,7 @@ inline constexpr int64_t kFloatsPerBlock = 4;
 /// Writes `blocks` blocks of the stream to `words`.
 void philox(RandomKey key, uint64_t first_block, int64_t blocks, uint64_t* words);
 
-// The next two functions use 32 bits of the stream for each element, starting at `first_block`. They run on the calling
-// thread.
+// The next two functions run on the calling thread, and use 32 bits of the stream per element, from `first_block` on.
 
 /// Fills `out` with `min(low + width * u, largest)`, where u is a random multiple of 2^-24 in [0, 1).
 void philox_uniform(RandomKey key, uint64_t first_block, int64_t count, float low, float width, float largest,

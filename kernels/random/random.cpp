@@ -193,7 +193,7 @@ void draw_categorical(RandomKey key, const T* logits, int64_t rows, int64_t clas
         cumulative[j] = total;
       }
 
-      // The search leaves out the last class, which is thus the result when no other is.
+      // The search leaves out the last class, so that class is the result if no earlier one is found.
       for_each_word(key, r * samples, (r + 1) * samples, [&](int64_t i, uint64_t word) {
         const double* first = cumulative.data();
         const double* chosen = std::upper_bound(first, first + classes - 1, unit_uniform(word) * total);

@@ -130,7 +130,7 @@ struct Folder {
     return hn::GetLane(fold_vectors(OneLaneTag(), in, count, stride));
   }
 
-  // Folds from lanes() to longest_short_row() elements.
+  // Folds a row of at least lanes() and at most longest_short_row() elements.
   static HWY_INLINE T short_row(const T* in, int64_t count) {
     const FullTag d;
     auto total = identity(d);
@@ -174,8 +174,8 @@ struct Folder {
     }
   }
 
-  // Combines `values` into `totals`, element by element. The values are partial results, unless `Terms` is `Kind`, for
-  // elements of the input. An overlapping last vector would combine some values twice, so the tail is scalar.
+  // Combines `values` into `totals`, element by element. By default the values are partial results; for elements of the
+  // input, pass `Kind` as `Terms`. An overlapping last vector would combine some values twice, so the tail is scalar.
   template <class Terms = UnchangedTerms>
   static void combine_into(T* totals, const T* values, int64_t count) {
     int64_t i = 0;

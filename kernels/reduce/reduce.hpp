@@ -31,7 +31,7 @@ template <class T>
 inline constexpr T kMeanTolerance = 256 * std::numeric_limits<T>::epsilon();
 
 /// Whether a mean, computed as a sum divided by a count, must be checked against its terms. That is so if the sum may
-/// have overflowed, or if the terms may all be equal and the mean differ from them by rounding alone.
+/// have overflowed, or if the mean is so close to the first term that all the terms may be equal.
 template <class T>
 bool is_doubtful_mean(T mean, T first_term) {
   if (mean == first_term) return false;

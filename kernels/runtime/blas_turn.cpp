@@ -14,8 +14,8 @@
 #include "kernels/runtime/address_space.hpp"
 #include "kernels/runtime/fork_safe_mutex.hpp"
 
-// OpenBLAS's routines take the first free buffer of its table through these. A buffer is mapped on its first use, and
-// stays mapped when it is freed.
+// OpenBLAS's internal allocator, which gives each of its routines the first free buffer in a table. A buffer is mapped
+// on its first use, and stays mapped when it is freed.
 extern "C" [[gnu::weak]] void* blas_memory_alloc(int purpose);
 extern "C" [[gnu::weak]] void blas_memory_free(void* buffer);
 

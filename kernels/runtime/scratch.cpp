@@ -11,10 +11,11 @@ namespace {
 
 constexpr std::align_val_t kCacheLine{64};
 
-// Larger requests are allocated and freed each time. Under AddressSanitizer all are, so that it knows their exact size.
+// Larger requests are allocated and freed each time. So is every request under AddressSanitizer, which can then check
+// accesses against the exact size.
 constexpr size_t kMaxKeptBytes = HWY_IS_ASAN ? 0 : size_t{32} << 20;
 
-// So are requests that are nested deeper than this.
+// Requests that are nested deeper than this are also allocated and freed each time.
 constexpr size_t kMaxKeptBlocks = 12;
 
 struct Block {

@@ -5,7 +5,7 @@
 //  - load_first and store_first put element i in lane i and zero the rest. Use them whenever lanes are summed, or are
 //    combined with whole vectors.
 //  - load_overlapping and store_overlapping fill the spare lanes with copies of the elements. They suit only
-//    elementwise functions, which they spare from zeros: a zero lane would send `log`, for one, down its slow path.
+//    elementwise functions, where zeros can cost time: a zero lane would send `log`, for example, down its slow path.
 #if defined(TAPEFLOW_KERNELS_PARTIAL_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef TAPEFLOW_KERNELS_PARTIAL_INL
 #undef TAPEFLOW_KERNELS_PARTIAL_INL

@@ -133,8 +133,7 @@ template <class V>
 inline constexpr double kHeadroomFactor = kIsFloat32<V> ? 0x1p35 : 0x1p70;
 
 // Arguments are clamped from below to this value, at which the exponent field is 0 and so the power of two is exactly
-// zero. Very negative arguments, such as masked logits, then never take the slow path that many CPUs have for
-// underflow.
+// zero. Very negative arguments, such as masked logits, then avoid the slow path that many CPUs have for underflow.
 template <class V>
 inline constexpr double kLowestExponential = -(kExponentBias<V> + kHeadroom<V>)*std::numbers::ln2;
 
