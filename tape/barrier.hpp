@@ -10,8 +10,7 @@ namespace tapeflow {
 /// An op that is recorded but never run. Its gradient rule throws an Error with its one attribute as the message.
 extern const OpDef kBarrier;
 
-/// An empty floating tensor with the given id, to represent in a barrier's record a tensor of which only the id is
-/// known.
+/// An empty floating tensor with the given id. In a barrier's record it represents a tensor known only by that id.
 Tensor stand_in_for(uint64_t id);
 
 }  // namespace tapeflow

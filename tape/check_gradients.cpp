@@ -1,3 +1,4 @@
+// Comparing the gradients that a tape gives with central finite differences.
 #include "tapeflow/autodiff/check_gradients.hpp"
 
 #include <algorithm>

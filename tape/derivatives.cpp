@@ -1,3 +1,4 @@
+// Derivatives of a function at a point: vector-Jacobian, Jacobian-vector and Hessian-vector products, and Jacobians.
 #include "tapeflow/autodiff/derivatives.hpp"
 
 #include <algorithm>
@@ -53,8 +54,8 @@ Tensors dense_gradients(GradientTape& tape, const Tensors& targets, const Tensor
 }
 
 /// A seed of numbers between 1 and 2, no two of which are in a simple ratio. A sum with such weights has a symmetry
-/// only if each of its terms has. The gradient rules for repeated eigenvalues rely on that, so a seed of ones would not
-/// do.
+/// only if each of its terms has. The gradient rules for repeated eigenvalues rely on that property, which a seed of
+/// ones would lack.
 Tensor generic_seed(const Tensor& result, size_t position) {
   const Tensor places = cast(range(size(result, int64)), float64);
   const Tensor fractions =

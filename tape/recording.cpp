@@ -81,8 +81,8 @@ void Recording::copy_record(const Record& original) {
   records_.push_back(copy);
 }
 
-// Consecutive tensors share their Shape if it is equal. It mostly is, and a Shape is three times the size of the rest
-// of a RecordedTensor.
+// Consecutive tensors mostly have equal shapes, and then share one stored Shape. That matters because a Shape is three
+// times the size of a RecordedTensor.
 const Shape* Recording::keep_shape(const Shape& shape) {
   if (last_shape_ == nullptr || *last_shape_ != shape) last_shape_ = new (arena_.allocate<Shape>(1)) Shape(shape);
   return last_shape_;

@@ -1,6 +1,6 @@
 // What a tape holds: a record for each op that depends on a watched tensor, in order, with only those tensors that the
-// op's gradient rules will read. A tensor is "tracked" if it is watched or is the output of a record, and then has a
-// slot.
+// op's gradient rules will read. A tensor is "tracked" if it is watched or is the output of a record. Each tracked
+// tensor has a slot, which is its index in the arrays of a sweep.
 #pragma once
 
 #include <span>

@@ -34,7 +34,8 @@ class Selections {
  private:
   /// A tensor that is sliced, either directly or through ops that keep its elements, such as reshapes and reads.
   struct Whole {
-    const RecordedTensor* tensor = nullptr;  // As an input of its earliest record, which the sweep releases last.
+    // Points into the earliest record that uses the tensor, because the sweep releases that record last.
+    const RecordedTensor* tensor = nullptr;
     int64_t num_slices = 0;
     double elements_in_slices = 0;
 

@@ -10,7 +10,8 @@ void Sums::add(int slot, Gradient& term, Support support) {
   if (support.mask.is_full() || term.is_sparse()) {
     add_values(slot, term);
   } else {
-    add_dense(slot, GradientAccess::dense(term));  // It cannot wait, since it may not be zeroed yet.
+    // The term may not be zeroed outside its mask yet, so it cannot go to `waiting_`.
+    add_dense(slot, GradientAccess::dense(term));
   }
   if (!support.is_full()) supports_[slot] = std::move(support);
 }

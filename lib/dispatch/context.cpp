@@ -24,7 +24,8 @@ struct ThreadExitHook {
 };
 
 void stop_recorders_at_thread_exit() {
-  // Control must not reach the declaration again once the hook is destroyed, as it could from a later destructor.
+  // Passing the declaration of a thread-local that has been destroyed is undefined behaviour. Without the flag, that
+  // would happen if a later thread-local's destructor started a recorder.
   if (this_context.has_exit_hook) return;
   this_context.has_exit_hook = true;
   thread_local const ThreadExitHook hook;

@@ -16,8 +16,8 @@ class ModeScope;
 class Observer;
 class Recorder;
 
-/// It holds only plain pointers and numbers, so it needs no constructor and stays usable while the thread's other
-/// thread-local objects are destroyed. Each list is linked through its members, and starts with the newest.
+/// A Context holds only plain pointers and numbers, so it needs no constructor and stays usable while the thread's
+/// other thread-local objects are destroyed. Its lists of scopes and recorders are intrusive, and run newest first.
 struct Context {
   Tracer* tracer = nullptr;  // The graph that gets the thread's ops. Null in eager mode.
   ModeScope* mode_scopes = nullptr;
@@ -40,8 +40,8 @@ struct Context {
 /// The number of threads that have a recorder open, plus the number of threads that are building a graph.
 extern constinit std::atomic<int> recording_threads;
 
-/// False only if no other thread has a recorder open or is building a graph. It is also true while this thread builds
-/// a graph itself.
+/// Whether another thread may have a recorder open or be building a graph. The test is conservative: it is also true
+/// while this thread builds a graph itself.
 inline bool other_threads_record() {
   const int this_thread = this_context.recorders != nullptr ? 1 : 0;
   return recording_threads.load(std::memory_order_relaxed) > this_thread;
@@ -69,7 +69,7 @@ class HiddenScope {
 
  private:
   HiddenScope* older_;
-  uint64_t hidden_below_before_;
+  uint64_t hidden_below_before_;  // The value of `Context::hidden_below` to restore.
 };
 
 /// Whether the thread is in a HiddenScope.

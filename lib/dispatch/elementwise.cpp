@@ -13,8 +13,8 @@
 namespace tapeflow {
 namespace {
 
-// Reusing an input's storage takes a view, which costs as much as an allocation. The gain is in cache misses, so small
-// tensors have none.
+// Reusing an input's storage takes a view, which costs as much as an allocation. All that it saves is cache misses, so
+// it does not pay for small tensors.
 constexpr int64_t kLeastReusedElements = 512;
 
 /// Whether a recorder may read the input at this position after the op has run.
@@ -116,7 +116,8 @@ Tensor try_flat_elementwise(const OpDef& op, ListOf<Input> inputs) {
   const bool is_plain_op = behaviour(op).shape == broadcast_inputs && signature.attrs.size() == 1;
   if (!is_plain_op || std::ssize(inputs) != signature.inputs.size()) return {};
   const int last = signature.inputs.size() - 1;
-  const TensorImpl* widest = detail::Access::impl(*inputs[last]);  // In the end, an input with the result's shape.
+  // After the loop below, `widest` is an input that has the result's shape.
+  const TensorImpl* widest = detail::Access::impl(*inputs[last]);
   if (widest == nullptr || signature.inputs[last].type_index != 0) return {};
   const DType type = widest->dtype;
 

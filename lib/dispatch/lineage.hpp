@@ -17,7 +17,7 @@
 
 namespace tapeflow {
 
-/// The tape clock counts the tapes and graphs that all threads have opened. This counts one more, and gives its time.
+/// Increments the tape clock, which counts the tapes and graphs that all threads have opened, and gives the new time.
 uint64_t advance_tape_clock();
 
 /// The payload of a marked tensor.

@@ -8,8 +8,7 @@
 namespace tapeflow {
 namespace detail {
 
-/// The arguments of an op that works on whole tensors rather than buffers, such as one that reads a variable or runs a
-/// function.
+/// The arguments of an op that works on whole tensors rather than buffers, as one that reads a variable does.
 struct Evaluation {
   const OpCall& call;
   ListOf<Input> inputs;

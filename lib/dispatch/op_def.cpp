@@ -1,3 +1,4 @@
+// Running an op's decomposition, and checking its results.
 #include "tapeflow/extend/op_def.hpp"
 
 #include <vector>

@@ -13,8 +13,8 @@
 
 namespace tapeflow {
 
-/// What takes ops as nodes: a user's Graph, or the trace of a function, a branch or a loop body. Below, a parameter
-/// named `symbolic` is a tensor of this graph.
+/// A graph that is being built: a user's Graph, or the trace of a function, a branch or a loop body. Below, a
+/// parameter named `symbolic` is a tensor of this graph.
 class Tracer : public std::enable_shared_from_this<Tracer> {
  public:
   virtual ~Tracer() = default;

@@ -114,7 +114,7 @@ std::vector<int> needed_nodes(const GraphImpl& graph, const GraphCut& cut) {
   for (const Endpoint at : cut.fetches) need_value(at);
   for (const int index : cut.targets) need_node(index);
 
-  std::vector<int> nodes;  // Highest first, until the end.
+  std::vector<int> nodes;  // In descending order until it is reversed below.
   const auto was_just_added = [&](int index) { return !nodes.empty() && nodes.back() == index; };
   const auto add = [&](int index) {
     const Node& node = graph.node(index);

@@ -6,7 +6,8 @@
 namespace tapeflow {
 namespace {
 
-/// This reads the graph, because the constants that lowering folds lose their weights.
+/// The merged batch weight of the constants that the cut needs. It is taken from the graph rather than the program,
+/// because constant folding drops the weights.
 BatchWeight weight_of_constants(const GraphImpl& graph, const GraphCut& cut) {
   BatchWeight weight;
   if (!batch_weights_are_followed()) return weight;

@@ -11,8 +11,8 @@ namespace {
 // constant is cheaper to compute in each run than to keep and fetch from memory.
 constexpr int64_t kMostElementsAddedByFolding = 4096;
 
-/// All that lowering knows of RefVariable. A variable that is fed may reach a RefVariable's ops, such as Assign. Those
-/// take a symbolic tensor only if it is a reference, while the ops of a Variable take a reference as well.
+/// An argument that is a variable gets Role::reference, which suits both kinds of op that it may reach. A RefVariable's
+/// ops, such as Assign, require that role of a symbolic tensor, and a Variable's ops accept it too.
 Role role_of_argument(const Tensor& fed) { return impl(fed).role == Role::value ? Role::value : Role::reference; }
 
 Provenance provenance_of(const Node& node) { return {.origin = node.origin.get(), .backward = node.backward}; }

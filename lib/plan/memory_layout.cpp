@@ -38,7 +38,7 @@ class LayoutBuilder {
   }
 
  private:
-  // The last use of a value whose memory was released or taken over, so that it is never released again.
+  // Stored in `last_use_` once a value's memory is released or taken over, so that it is not released a second time.
   static constexpr int kReleased = std::numeric_limits<int>::max();
 
   void place_constants() {
@@ -48,7 +48,7 @@ class LayoutBuilder {
     }
   }
 
-  /// Such an alias is just another name for an address, and does nothing at run time.
+  /// An alias whose output has no box is just another name for an address, and does nothing at run time.
   bool is_unboxed_alias(const Step& step) const {
     return step.kind == Step::Kind::alias && layout_.is_boxed[step.outputs[0]] == 0;
   }

@@ -20,7 +20,7 @@ struct PlanOptions {
   /// Whether the arguments and results are memory that the caller binds to a Frame, rather than tensors. Such a run
   /// allocates nothing. Every result must then be a different output of a kernel, and no step may need whole tensors.
   bool binds_memory = false;
-  /// Whether the plan is the inside of another plan's step, and errors and the profiler should show only that step.
+  /// Whether the plan runs inside a step of another plan. Errors and the profiler then show only that outer step.
   bool is_inside_step = false;
 };
 
@@ -42,16 +42,17 @@ class Plan {
 
  private:
   // The entries of a frame's table of base addresses.
-  static constexpr int kNullBase = 0;  // Zero, for the absolute addresses of constants.
+  static constexpr int kNullBase = 0;  // This entry holds zero, because a constant's offset is its absolute address.
   static constexpr int kArenaBase = 1;
   static constexpr int kFirstBoxBase = 2;
 
+  /// An offset in bytes from one entry of the table of base addresses.
   struct Address {
     int base;
     uintptr_t offset;
   };
 
-  /// What a run needs to know of a step. An alias that has nothing to do at run time gets none.
+  /// What a run needs to know of a step. An alias that has nothing to do at run time gets no PreparedStep.
   struct PreparedStep {
     const Step* step;
     const Origin* origin;
@@ -90,12 +91,11 @@ class Plan {
   size_t arena_start_ = 0;  // In a frame's memory.
 };
 
-/// The state of one run at a time. It can be run any number of times, and a binding lasts until it is replaced.
+/// The working memory of a run. A frame may serve many runs in turn, and a binding lasts until it is replaced.
 class Plan::Frame {
  public:
-  /// `memory` has `plan.frame_bytes()` bytes and is aligned to pool::kAlignment. It and the plan must outlive the
-  /// frame. The memory holds the table of base addresses, then the pointers that are passed to a kernel, then the
-  /// arena.
+  /// `memory` has `plan.frame_bytes()` bytes and is aligned to pool::kAlignment. It holds the table of base addresses,
+  /// then the pointers that are passed to a kernel, then the arena. The memory and the plan must outlive the frame.
   Frame(const Plan& plan, std::byte* memory)
       : plan_(plan),
         bases_(reinterpret_cast<uintptr_t*>(memory)),
@@ -106,8 +106,8 @@ class Plan::Frame {
   }
   Frame(const Frame&) = delete;
 
-  /// These say where the elements of an argument or a result are. The plan does not know when two bindings overlap, so
-  /// they may only if the kernels that use them work in place.
+  /// These set the address of an argument's or a result's elements. The plan does not detect overlap, so two bindings
+  /// may overlap only if the kernels that use them can work in place.
   void bind_argument(size_t position, const void* data) {
     bind(plan_.box_of(plan_.program_.arguments[position]), data);
   }

@@ -1,3 +1,4 @@
+// Listing the passes, and switching them on and off by name.
 #include "tapeflow/graph/plan_passes.hpp"
 
 #include <algorithm>

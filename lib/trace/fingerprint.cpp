@@ -95,7 +95,7 @@ void FingerprintRecorder::add_attr(const Attr& attr) {
     for (const Tensor& tensor : attr.get<Tensors>()) add_use(tensor);
   } else if (attr.kind() == AttrKind::function) {
     add(fingerprint_of(attr));
-    fingerprint_.gathers = true;  // The inner function's ops are not seen here, so it may.
+    fingerprint_.gathers = true;  // The inner function's ops are not seen here, and any of them may be a gather.
   } else {
     add(hash_of(attr));
   }

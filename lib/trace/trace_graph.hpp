@@ -20,13 +20,13 @@ class TraceGraph final : public GraphImpl {
   /// How concrete tensors from outside are captured. Those that cannot have gradients always become constants.
   enum class Kind {
     function,  // For a `tf::Function`. Differentiable tensors and variables are embedded in the graph too.
-    body,      // For an op that runs the graph. They become inputs of that op, so that tapes which record it see them.
+    body,      // For an op that runs the graph. Those tensors become inputs of the op, so that tapes see them.
   };
 
   /// The trace may capture tensors of the current graph, and of the graphs around that.
   explicit TraceGraph(Kind kind);
 
-  /// `example` is the argument for which the code is traced. A loop variable, for one, has none.
+  /// `example` is the argument for which the code is traced, or an empty handle if none is known, as in a loop body.
   Tensor add_parameter(const TensorSpec& spec, const Tensor& example = {});
 
   /// Gives the cut that computes `returned` from the feeds, and that has every effect of the trace as a target.

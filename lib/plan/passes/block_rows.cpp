@@ -1,5 +1,5 @@
-// Finds runs of products and elementwise steps that can be computed one block of rows at a time, and makes each one
-// step.
+// Finds sequences ("runs") of products and elementwise steps that can be computed one block of rows at a time, and
+// replaces each run by a single step.
 //
 // The rows of a batch mostly go through a network independently. Taken in blocks, the intermediate values stay in one
 // core's cache, and the threads synchronise once for the whole run instead of once for each step.
@@ -34,7 +34,7 @@ class RunFinder {
   }
 
  private:
-  /// When the value of a member or of a postponed step can be read.
+  /// When the output of a step in the run (a member), or of a postponed step, can be read.
   enum class Ready {
     by_block,   // Each block computes its own rows of it.
     as_sum,     // It is a sum over all blocks, so inside the run it can only be added to.

@@ -156,8 +156,7 @@ class ChainBuilder {
 
 bool is_fusable_elementwise(const Program& program, const Step& step) {
   if (!step.is_plain_kernel() || !is_elementwise(*step.op) || program.size(step.outputs[0]) == 0) return false;
-  // Integer loops can throw, as for a division by zero. The error must name that op, but a fused step has only one
-  // name.
+  // Integer loops can throw, as for a division by zero, and a fused step could not say which of its ops did.
   return !is_integer(program.dtype(step.inputs.back()));
 }
 

@@ -111,7 +111,7 @@ class RowBlockKernel {
     return const_cast<std::byte*>(buffers.in<std::byte>(binding.index)) + offset;
   }
 
-  /// Adds the partial sums in the order of the threads, so that the rounding is the same in every run.
+  /// Adds the partial sums in the order of the threads, so that runs with the same number of threads round alike.
   void finish_sums(Buffers buffers, const std::byte* partial_sums, int threads) const {
     for (size_t i = 0; i < wiring_.sums.size(); ++i) {
       const Sum& sum = wiring_.sums[i];

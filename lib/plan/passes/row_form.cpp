@@ -8,7 +8,7 @@ namespace tapeflow {
 namespace {
 
 constexpr int64_t kLeastRows = 128;
-// Every block goes through the whole of the matrix that is not cut, so that must fit the L2 cache beside a few others.
+// Every block uses the whole of the matrix that is not cut, so a few such matrices must fit the L2 cache together.
 constexpr size_t kMostMatrixBytes = 96 << 10;
 
 /// For a * b, where each row of a gives a row of the result.

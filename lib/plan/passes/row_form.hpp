@@ -18,8 +18,7 @@ struct RowForm {
   bool sums_rows = false;
 };
 
-/// The form of an elementwise step, or of a product with a small matrix, if the step has enough rows to be worth
-/// cutting.
+/// The form of an elementwise step, or of a product with a small matrix, if it has enough rows to be worth cutting.
 std::optional<RowForm> row_form(const Program& program, const Step& step);
 
 }  // namespace tapeflow

@@ -1,6 +1,5 @@
-// The gradient of max pooling spreads the upstream gradient over a larger tensor that is mostly zeros. A ReluGrad or a
-// sum for each channel that follows can work on the upstream gradient instead, which is smaller by the size of a
-// window.
+// The gradient of max pooling spreads the upstream gradient over a larger tensor that is mostly zeros. If a ReluGrad or
+// a per-channel sum follows, it can work on the upstream gradient instead, which has one element for each window.
 #include "lib/ops/support/patterns.hpp"
 #include "lib/plan/passes/passes.hpp"
 #include "lib/plan/passes/rewriter.hpp"

@@ -87,7 +87,8 @@ class Simplifier {
                     .provenance = replaced.provenance});
   }
 
-  /// Emits any other step as it is.
+  /// Rewrites a channels-last BiasAdd as AddV2, skips needless broadcasts, and drops a multiplication by ones. Any
+  /// other step is emitted as it is.
   void simplify_arithmetic(Step step) {
     if (step.is(patterns::bias_add) && step.attrs[kBiasAddDataFormat].get<std::string>() == "NHWC") {
       step.op = &patterns::add;

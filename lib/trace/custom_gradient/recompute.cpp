@@ -57,7 +57,7 @@ class RecomputedFunction final : public Routine {
   }
 
  private:
-  // If a variable that the code captured by reference has been assigned another tensor since the first run, the
+  // If a C++ variable that the code captured by reference has been assigned another tensor since the first run, the
   // original tensor would silently get no gradient. Both runs list their captures in an order that follows from their
   // use, so requiring the same order also catches two captures that were swapped, even if their values are equal.
   void require_same_captures(const Tensors& inputs, const std::vector<int>& watched, const Tensors& used_now) const {
