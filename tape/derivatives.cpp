@@ -58,8 +58,8 @@ Tensors dense_gradients(GradientTape& tape, const Tensors& targets, const Tensor
 /// ones would lack.
 Tensor generic_seed(const Tensor& result, size_t position) {
   const Tensor places = cast(range(size(result, int64)), float64);
-  const Tensor fractions =
-      floormod(places * std::numbers::phi + static_cast<double>(position) * std::numbers::sqrt2, 1);
+  const double offset = static_cast<double>(position) * std::numbers::sqrt2;
+  const Tensor fractions = floormod(places * std::numbers::phi + offset, 1);
   return reshape(cast(1 + fractions, result.dtype()), dims_of(result));
 }
 

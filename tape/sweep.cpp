@@ -54,8 +54,8 @@ class Sweep {
   void seed(int slot, Gradient seed) { sums_.add(slot, seed); }
 
   void run() {
-    for (size_t i = end_; i-- > 0;) {
-      const Record record = recording_[i];
+    for (size_t remaining = end_; remaining > 0; --remaining) {
+      const Record record = recording_[remaining - 1];
       const bool has_gradient = leads_to_source(record) && take_upstream(record);
       if (has_gradient) {
         pass_back(record);

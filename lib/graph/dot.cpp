@@ -28,12 +28,12 @@ std::string escaped(std::string_view text) {
 /// Splits a node's name at its slashes.
 std::vector<std::string_view> parts_of(std::string_view name) {
   std::vector<std::string_view> parts;
-  for (size_t slash = name.find('/'); slash != std::string_view::npos; slash = name.find('/')) {
+  while (true) {
+    const size_t slash = name.find('/');
     parts.push_back(name.substr(0, slash));
+    if (slash == std::string_view::npos) return parts;
     name.remove_prefix(slash + 1);
   }
-  parts.push_back(name);
-  return parts;
 }
 
 /// The name scopes in which to draw a node, outermost first.

@@ -80,8 +80,9 @@ Gradients gradients(const TensorList& ys, const Sources& xs, const GradientsOpti
     const Node& forward = graph.node(record.node);
     const SettingsScope scope(graph);
     graph.settings.scope = graph.names.claim(graph.settings.scope, forward.name + "_grad");
-    if (options.colocate_gradients_with_ops)
+    if (options.colocate_gradients_with_ops) {
       graph.settings.placement = placement_beside(record.node, forward.placement);
+    }
     run_rules();
     if (options.gate_gradients) gate_results_of_rule(results);
   };

@@ -136,8 +136,9 @@ std::vector<Endpoint> GraphImpl::capture_inputs(const Node& node, ListOf<Input> 
   const InputLayout layout(node.op->signature(), inputs.size());
   std::vector<Endpoint> endpoints;
   endpoints.reserve(inputs.size());
-  for (int i = 0; i < std::ssize(inputs); ++i)
+  for (int i = 0; i < std::ssize(inputs); ++i) {
     endpoints.push_back(capture(*inputs[i], node.name, layout.arg_at(i).name));
+  }
   return endpoints;
 }
 

@@ -54,8 +54,7 @@ class NodeCopier {
 
     // A trace runs all its effects, in order. A Graph runs only what is needed, so each effect waits for the last one.
     if (!node.has_effects || !target_.is_user_graph() || !last_effect_) return;
-    const bool is_listed =
-        std::find(control_inputs.begin(), control_inputs.end(), *last_effect_) != control_inputs.end();
+    const bool is_listed = std::ranges::find(control_inputs, *last_effect_) != control_inputs.end();
     if (!is_listed) control_inputs.push_back(*last_effect_);
   }
 

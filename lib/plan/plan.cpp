@@ -15,14 +15,14 @@ using Place = MemoryLayout::Place;
 
 /// Checks what PlanOptions::binds_memory asks of a program.
 void require_bindable(const Program& program) {
-  std::vector<bool> is_free_kernel_output(program.values.size());
+  std::vector<bool> can_be_result(program.values.size());
   for (const Step& step : program.steps) {
     if (step.kind == Step::Kind::tensors) fail("{}: it cannot run in a plan whose memory is bound", step.op->name());
-    for (const ValueId output : step.outputs) is_free_kernel_output[output] = step.kind == Step::Kind::kernel;
+    for (const ValueId output : step.outputs) can_be_result[output] = step.kind == Step::Kind::kernel;
   }
   for (const ValueId result : program.results) {
-    if (!is_free_kernel_output[result]) fail("each result of a plan whose memory is bound must come from a kernel");
-    is_free_kernel_output[result] = false;
+    if (!can_be_result[result]) fail("each result of a plan whose memory is bound must come from a kernel");
+    can_be_result[result] = false;  // One value cannot be bound to two addresses.
   }
 }
 

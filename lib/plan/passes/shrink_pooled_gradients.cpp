@@ -12,11 +12,14 @@ constexpr int kImages = 0;
 constexpr int kPooled = 1;
 constexpr int kPooledGradient = 2;
 
+// The input of ReluGrad whose signs give the mask.
+constexpr int kMaskSource = 1;
+
 /// Whether a ReluGrad takes its mask from the images that were pooled. The mask for an element that was its window's
 /// maximum can then be read from the pooled value.
 bool masks_by_pooled_images(const Rewriter& rewriter, const Step& relu_grad, const Step& pool_grad) {
   const ValueId images = pool_grad.inputs[kImages];
-  if (relu_grad.inputs[1] != images) return false;
+  if (relu_grad.inputs[kMaskSource] != images) return false;
   const Step* pool = rewriter.producer(pool_grad.inputs[kPooled]);
   return pool != nullptr && pool->is(patterns::max_pool) && pool->inputs[0] == images && pool->attrs == pool_grad.attrs;
 }

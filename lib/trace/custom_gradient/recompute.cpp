@@ -80,8 +80,9 @@ class RecomputedFunction final : public Routine {
     EffectLog repeated;
     const EffectScope counting = EffectScope::logging(repeated);
     ObservedRun again = observe_run(fingerprinted(body_, fingerprint), arguments);
-    if (repeated.size() != first_.num_effects)
+    if (repeated.size() != first_.num_effects) {
       fail("it ran {} stateful ops, not {}", repeated.size(), first_.num_effects);
+    }
     return again;
   } catch (const Error& error) {
     throw Error(fmt::format("recompute_grad: the function did not do the same when it ran again ({}); make its "
