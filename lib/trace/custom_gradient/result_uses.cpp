@@ -81,6 +81,12 @@ bool only_copies(const OpDef& op) {
   return std::find(copying.begin(), copying.end(), &op) != copying.end();
 }
 
+/// Whether a cast is known to lose nothing. Element sizes tell that only between real floating dtypes.
+bool is_exact_cast(DType from, DType to) {
+  if (from == to) return true;
+  return is_floating(from) && is_floating(to) && size_of(to) > size_of(from);
+}
+
 }  // namespace
 
 void ResultUses::record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::span<const Tensor> outputs) {
@@ -127,7 +133,7 @@ ResultUses::Links ResultUses::link_results(const Tensors& results, std::span<con
 
     Tensor output = reshape(cast(copy->second.output, original.dtype()), dims_of(original));
     // A narrowing cast lost digits that the backward function needs. This adds them back, and keeps the derivative.
-    const bool was_narrowed = size_of(original.dtype()) > size_of(copy->second.result.dtype());
+    const bool was_narrowed = !is_exact_cast(original.dtype(), copy->second.result.dtype());
     if (was_narrowed) output = stop_gradient(original - output) + output;
     links.try_emplace(impl(original).id, Link{original, output});
   }
