@@ -1,3 +1,4 @@
+// The names of the dtypes, and compile-time checks that their table of traits is complete and correct.
 #include "tapeflow/dtype.hpp"
 
 #include <algorithm>
@@ -12,7 +13,8 @@ using detail::DTypeKind;
 using detail::DTypeTraits;
 using detail::kDTypeTable;
 
-// With no default, a new enumerator stops the build here, and then at the assertion that it has a row.
+// The switch has no default, so a new dtype stops the build here. Once it is listed, the first static_assert below
+// fails until kDTypeTable has a row for it.
 constexpr bool is_enumerator(DType dtype) {
   switch (dtype) {
     case float32:

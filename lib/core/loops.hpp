@@ -42,7 +42,7 @@ inline constexpr auto kLoopFields = [] {
 
 }  // namespace detail
 
-/// The loop for a last input of this dtype, or null if the function does not take it.
+/// The loop to use when the function's last input has this dtype, or null if the function does not take that dtype.
 inline kernels::Loop loop_for(const kernels::Loops& loops, DType dtype) {
   return loops.*detail::kLoopFields[static_cast<size_t>(dtype)];
 }

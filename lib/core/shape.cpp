@@ -1,3 +1,4 @@
+// The class Shape, and the limits on its rank, extents and number of elements.
 #include "tapeflow/shape.hpp"
 
 #include <algorithm>

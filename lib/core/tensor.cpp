@@ -54,7 +54,8 @@ void drop_reference(TensorImpl* header) noexcept {
   drop_reference(header);
 }
 
-/// `impl` for an accessor. A trace may build the accessor's answer into its graph, so it must watch the handle.
+/// Like `impl`, but also reports the read to any trace in progress. The traced code may build a dtype or a shape that
+/// it reads into its graph, so the trace must watch the handle.
 const TensorImpl& inspected(const Tensor& tensor) {
   HandleWatch::note_read(tensor);
   return impl(tensor);

@@ -62,7 +62,7 @@ Operations needed_nodes(const Operations& roots) {
   return nodes;
 }
 
-// The error puts `name_prefix` before the names of the nodes.
+// Throws unless every node can be written, frozen or decomposed. The error puts `name_prefix` before the nodes' names.
 void require_exportable(const Operations& nodes, const std::string& name_prefix = {}) {
   FirstUsers refused;
   for (const Operation& node : nodes) {

@@ -18,7 +18,7 @@ inline constexpr uint64_t kMaxFileBytes = (uint64_t{2} << 30) - 1;
 inline constexpr std::string_view kColocationAttr = "_class";
 inline constexpr std::string_view kColocationPrefix = "loc:@";
 
-/// For each of some ops, the name of the first node that uses it.
+/// Maps the name of an op to the name of the first node that uses it.
 using FirstUsers = std::map<std::string, std::string>;
 
 /// For an error message, as in "'FFT' (in 'a'), 'Switch' (in 'b')".
@@ -27,7 +27,8 @@ std::string list_ops_and_users(const FirstUsers& first_users);
 /// An attribute's value as a GraphDef stores it.
 schema::Value write_value(const Attr& attr);
 
-/// Reads the attribute values of one file, and limits the memory that its abbreviated tensors take together.
+/// Reads the attribute values of one file. A stored tensor may list fewer elements than it has, and this class limits
+/// the total memory for the elements that are filled in.
 class ValueReader {
  public:
   /// Throws unless the value is of that kind.
@@ -36,7 +37,7 @@ class ValueReader {
  private:
   Tensor read_tensor(const schema::Tensor& stored);
 
-  uint64_t repeated_bytes_ = 0;  // Of the elements so far that the file implied rather than held.
+  uint64_t repeated_bytes_ = 0;  // The bytes of all elements filled in so far.
 };
 
 }  // namespace tapeflow::graphdef

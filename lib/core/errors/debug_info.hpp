@@ -19,8 +19,8 @@ struct SourceFrame {
 /// The first call for an address reads files; the result lives as long as the process.
 const std::vector<SourceFrame>& source_frames(uintptr_t address);
 
-/// The demangled symbol at an address, as in "Net::Net(int)". It needs no debug information, but is "" in a stripped
-/// program.
+/// The demangled symbol at an address, as in "Net::Net(int)".
+/// It needs no debug information, but is "" in a stripped program.
 const std::string& symbol_at(uintptr_t address);
 
 /// The readable form of a symbol's or a type's name.

@@ -1,3 +1,4 @@
+// The class Error, which records its origin when it is made and formats that origin only when `what` is called.
 #include "tapeflow/error.hpp"
 
 #include <mutex>

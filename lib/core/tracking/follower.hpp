@@ -38,7 +38,7 @@ struct StacksToKeep {
 
 /// What has happened to an object since a Trail began to follow it.
 struct Fate {
-  const Anchor* anchor = nullptr;  // That of the object at the end of the trail, or null if it was destroyed.
+  const Anchor* anchor = nullptr;  // The anchor at the end of the trail, or null if its object was destroyed.
   bool assigned = false;           // Whether the object was assigned to along the way.
   bool moved = false;              // Whether the trail ends at another object than it starts at.
   CallStack calls = {};            // The stack of its destruction, or else of its last move. Empty if not recorded.

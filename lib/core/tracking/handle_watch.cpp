@@ -106,7 +106,8 @@ void HandleWatch::note_read_while_tracing(const Tensor& handle) {
 void HandleWatch::note_copy_while_tracing(const Tensor& original, const Tensor& copy) {
   TensorImpl* tensor = concrete_tensor(original);
   if (tensor == nullptr) return;
-  // Set even for a read that is not recorded, so that moving the copy reports its destination as a local too.
+  // Set the flag even if the read is not recorded. Only a flagged tensor reports its moves, and the trace must learn
+  // that any object which the copy is moved to is a local too.
   tensor->is_watched.store(true, std::memory_order_relaxed);
   note_read_while_tracing(original);
   note_write(copy);

@@ -8,7 +8,7 @@
 namespace tapeflow {
 namespace {
 
-// The positions of the inputs that both ops have, after the values. GatherGrad has one more.
+// The positions of the inputs of GatherV2 and GatherGrad, after the values at 0. Only GatherGrad has the last.
 constexpr int kIndices = 1;
 constexpr int kAxis = 2;
 constexpr int kParamsShape = 3;

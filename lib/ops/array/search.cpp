@@ -71,7 +71,7 @@ Kernel unique_kernel(const OpCall& call) {
         kernels::find_distinct(buffers.in<T>(0), count, buffers.out<T>(0), buffers.out<int64_t>(1));
       };
     }
-    // The signature allows only int32 besides, and the kernel writes int64.
+    // The only other dtype that the signature allows is int32. `find_distinct` writes int64, so narrow its result.
     return [count](Buffers buffers) {
       const kernels::Scratch<int64_t> positions(count);
       kernels::find_distinct(buffers.in<T>(0), count, buffers.out<T>(0), positions.data());

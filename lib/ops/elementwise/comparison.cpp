@@ -20,8 +20,8 @@ constexpr OpDef kLessEqual = elementwise(kernels::less_equal, comparison_op("Les
 constexpr OpDef kGreater = elementwise(kernels::greater, comparison_op("Greater", kNumeric));
 constexpr OpDef kGreaterEqual = elementwise(kernels::greater_equal, comparison_op("GreaterEqual", kNumeric));
 
-// Without `incompatible_shape_error`, tensors whose shapes do not broadcast simply count as unequal, and the result is
-// one boolean. This says whether a call is such a case.
+// If `incompatible_shape_error` is false, tensors whose shapes do not broadcast simply count as unequal, and the result
+// is one boolean. This says whether a call is such a case.
 bool is_unequal_by_shape(const OpCall& call) {
   if (call.attr<bool>("incompatible_shape_error")) return false;
   const Shape& x = call.shape(0);

@@ -12,7 +12,7 @@ namespace tapeflow {
 namespace {
 
 Shape band_part_shape(const OpCall& call) {
-  // These three are called for their checks, and so that the kernel may read the two numbers.
+  // These three are called for their checks. Also, `band_part_kernel` may read only the values that this rule asks for.
   batch_shape(call.shape(0));
   int_input(call, 1, "num_lower");
   int_input(call, 2, "num_upper");

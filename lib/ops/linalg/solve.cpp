@@ -124,10 +124,10 @@ Tensor row_scales(const Tensor& matrices) {
   return where(largest > 0, largest, 1);
 }
 
-// The cofactors are the gradient of the determinant, so their Jacobian is its Hessian, which is symmetric. The gradient
-// is therefore the directional derivative of the cofactors along the upstream gradient. They are affine in each row of
-// the matrix, so a finite difference in one row is exact for any step, and the n rows' differences sum to the
-// derivative.
+// The cofactors are the gradient of the determinant, so their Jacobian is its Hessian, which is symmetric. This rule
+// can therefore take the directional derivative of the cofactors along the upstream gradient. The cofactors are affine
+// in each row of the matrix, so a finite difference in one row is exact for any step, and the differences for the
+// n rows sum to that derivative.
 //
 // The closed form with the inverse would be n times faster, but near a singular matrix it cancels to rounding noise.
 Tensor cofactors_gradient(const Backward& b) {

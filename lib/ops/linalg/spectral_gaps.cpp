@@ -161,8 +161,8 @@ void spectral_diag_gradients(Backward& b) {
   Tensor zero_or_nan = nan_where_split(b);
   if (b.attr<bool>("values_only") && !b.needs(kValues)) {
     // With no gradient wanted for the values, this pass only transposes the first derivative, as `jvp` does. Unless the
-    // loss has a kink, that depends only on the sum over a repeated value, which is the same in any basis. So the
-    // result is NaN only at kinks, and a split value spoils only the next derivative.
+    // loss has a kink, that derivative depends only on the total change in the copies of a repeated value, which is the
+    // same in any basis. So the result is NaN only at kinks, and a split value spoils only the next derivative.
     const Tensor is_split = is_nan(zero_or_nan);
     const Tensor not_differentiable = zeros_without_derivative(is_split, b.input(kValues));
     zero_or_nan = not_differentiable + stop_gradient(linalg::diag_part(b.output())) * 0;
@@ -332,8 +332,8 @@ OpList spectral_gaps_ops() {
 }
 
 // Each value is u^T A v, the sum of the terms u[j] * A[j, k] * v[k]. The estimate has two parts, each doubled for
-// safety: how far LAPACK's value is from that sum, and the rounding of the terms themselves, whose errors add in
-// quadrature.
+// safety. One is how far LAPACK's value is from that sum. The other is the rounding of the terms themselves, whose
+// errors add in quadrature.
 Tensor rounding_errors(const Tensor& values, const Tensor& a, const Tensor& u, const Tensor& v) {
   const Tensor computed = stop_gradient(values);
   const Tensor left = stop_gradient(u);

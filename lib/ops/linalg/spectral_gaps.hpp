@@ -24,9 +24,9 @@ struct Spectrum {
   Tensor core = {};        // From `core_matrix`.
 };
 
-/// An estimate of the absolute rounding error in each value of `a`, whose left and right vectors are `u` and `v`. In a
-/// diagonal matrix it is a few epsilons of the value itself, and in a dense one of up to the largest value. No gradient
-/// passes through it.
+/// An estimate of the absolute rounding error in each value of `a`, whose left and right vectors are `u` and `v`. For a
+/// diagonal matrix it is a few epsilons times the value itself. For a dense matrix it can reach a few epsilons times
+/// the largest value. No gradient passes through it.
 Tensor rounding_errors(const Tensor& values, const Tensor& a, const Tensor& u, const Tensor& v);
 
 /// The matrix in the basis of its vectors, U^T A V. For `eigh`, pass the eigenvectors as both `u` and `v`.

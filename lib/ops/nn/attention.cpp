@@ -159,7 +159,7 @@ constexpr OpDef attention_op(std::string_view name) {
 }
 
 Shapes attention_grad_shapes(const OpCall& call) {
-  merge_shapes(checked_output_shape(call, kBackwardOffsetInput), call.shape(kDy));
+  merge_shapes(checked_output_shape(call, kBackwardOffsetInput), call.shape(kDy));  // Called only for its check.
   return {call.shape(kQuery), call.shape(kKey), call.shape(kValue)};
 }
 

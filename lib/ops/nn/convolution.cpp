@@ -1,6 +1,6 @@
 // Plain and depthwise convolutions. Each kind has three ops: the convolution, and its gradients for the input and for
-// the filter. A convolution is linear in both, so the gradient rules of all three use only the other two ops.
-// pooling.cpp has the rest of convolution.hpp.
+// the filter. A convolution is linear in both, so each op's gradient rules need only the other two ops.
+// pooling.cpp has the rest of tapeflow/convolution.hpp.
 #include "tapeflow/convolution.hpp"
 
 #include <algorithm>

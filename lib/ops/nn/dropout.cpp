@@ -1,3 +1,4 @@
+// Dropout. Like the ops in lib/ops/state/random.cpp, it is a pure function of its random key.
 #include "tapeflow/nn/dropout.hpp"
 
 #include "kernels/random/random.hpp"

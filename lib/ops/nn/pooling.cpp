@@ -1,4 +1,4 @@
-// Max and average pooling, which convolution.hpp declares.
+// Max and average pooling, which tapeflow/convolution.hpp declares.
 #include "tapeflow/convolution.hpp"
 
 #include "kernels/convolution/pooling.hpp"

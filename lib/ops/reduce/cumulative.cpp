@@ -69,8 +69,8 @@ void recurrence_gradients(Backward& b) {
   b.set(1, grad_terms);
 }
 
-/// The exclusive scan of `total = factor * total + term`, starting from zero. The gradient of Cumprod is such a
-/// recurrence, which avoids dividing by a factor that may be zero. So is the gradient of this op.
+/// The exclusive scan of `total = factor * total + term`, starting from zero. The gradient of Cumprod uses it to
+/// avoid dividing by a factor that may be zero. This op's own gradient is the same scan in the opposite direction.
 constexpr OpDef kLinearRecurrence = OpDef("LinearRecurrence")
                                         .input("factors", "T")
                                         .input("terms", "T")

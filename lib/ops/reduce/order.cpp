@@ -92,7 +92,7 @@ Tensor selection_gradient(const Backward& b) {
   const Tensor dims = b.input_dims(0);
   const Tensor& indices = b.output(kIndices);
   const Tensor columns = reshape(cast(indices, int64), {-1});
-  // The running count numbers the outputs 0, 1, 2 and so on, even where a graph does not know how many there are.
+  // A cumulative sum of ones gives each output its flat index, even if a graph does not know how many there are.
   const Tensor rows = floordiv(cumsum(ones_like(columns), 0, {.exclusive = true}), extent_of(indices, -1));
   const Tensor positions = rows * dims(-1) + columns;
   return reshape(unsorted_segment_sum(reshape(b.upstream(), {-1}), positions, reduce_prod(dims)), dims);

@@ -94,8 +94,8 @@ constexpr OpDef kMean =
     reduction_op("Mean", reduction_kernel<kernels::Reducer::mean>).gradient(0, kNothing, mean_gradient);
 
 // The derivative for an element is the product of all the others. Along one axis at a time, that is the product of
-// those before it times the product of those after it. Dividing the whole product by the element would go wrong at
-// zero.
+// those before it times the product of those after it. The shortcut of dividing the whole product by the element would
+// give NaN where the element is zero.
 Tensor product_gradient(const Backward& b) {
   Tensor gradient = with_reduced_axes(b, b.upstream());
   Tensor factors = b.input(0);

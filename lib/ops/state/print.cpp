@@ -1,3 +1,4 @@
+// `tf::print`. It runs a stateful op, so a traced function prints on every call.
 #include "tapeflow/print.hpp"
 
 #include <cstdio>

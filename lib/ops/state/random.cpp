@@ -100,7 +100,7 @@ Kernel integers_kernel(const OpCall& call) {
   const int64_t count = call.output_shape().num_elements();
   const auto low = call.attr<int64_t>("minval");
   const auto high = call.attr<int64_t>("maxval");
-  const bool wide = call.output_dtype() == int64;
+  const bool wide = call.output_dtype() == int64;  // The signature allows only int32 and int64.
   return [=](Buffers buffers) {
     kernels::draw_integers(random_key_of(buffers), low, high, count, {.data = buffers.out<void>(), .wide = wide});
   };
@@ -159,7 +159,7 @@ void require_distributions(const T* logits, const kernels::AroundAxis& rows) {
 Kernel categorical_kernel(const OpCall& call) {
   const kernels::AroundAxis rows = around_axis(call.shape(0), -1);
   const auto samples = call.attr<int64_t>("num_samples");
-  const bool wide = call.output_dtype() == int64;
+  const bool wide = call.output_dtype() == int64;  // The signature allows only int32 and int64.
   return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
       require_distributions(buffers.in<T>(0), rows);

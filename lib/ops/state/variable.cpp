@@ -48,8 +48,8 @@ Tensor initial_tensor(const Operand& initial_value, const std::string& name) {
   if (const Symbol* symbol = symbol_of(value)) value = symbol->graph->evaluate(value);
   if (const ReplicaHooks* replicas = replica_hooks()) return replicas->share_initial_value(name, value);
 
-  // The owner of a borrowed buffer is free to change it once the tensor is gone, and a lineage would keep other
-  // variables alive.
+  // Borrowed values are copied, because their owner is free to change them once the user's tensor is gone. A tensor
+  // with a Lineage is copied too, because the Lineage would keep other variables alive.
   const bool needs_copy = !storage_of(value).owns_data || impl(value).has_lineage;
   if (needs_copy) return copy_tensor(value.dtype(), value.shape(), impl(value).data);
   return value;

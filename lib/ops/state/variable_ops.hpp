@@ -18,7 +18,7 @@ constexpr DTypes dtypes_for(Assignment assignment) { return assignment == Assign
 /// The shape rule of an op whose inputs are a variable and a value of the same shape.
 Shape assigned_shape(const OpCall& call);
 
-/// Changes the `size` elements of a locked variable by those at `value`.
+/// Replaces the `size` elements of a locked variable with those at `value`, or adds or subtracts them.
 void apply_assignment(Assignment assignment, const VariableWrite& target, const void* value, DType dtype, int64_t size);
 
 }  // namespace tapeflow

@@ -64,6 +64,7 @@ class VariableWrite {
 /// The state behind a concrete handle.
 inline VariableState& state_of(const Tensor& handle) { return *static_cast<VariableState*>(impl(handle).data); }
 
+/// The library's access to the private members of Variable and Source.
 struct VariableAccess {
   /// The tensor to pass for an input declared with ArgRole::variable.
   static const Tensor& handle(const Variable& variable);

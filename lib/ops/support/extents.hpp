@@ -34,9 +34,9 @@ void require_entry_per_axis(const OpCall& call, int input, const Shape& shape, s
 /// mode, so that shape rules can read it.
 Tensor widen_indices(const Tensor& indices);
 
-/// Converts a tensor of extents, called `what` in errors, to int32. A concrete tensor stays concrete. An extent that
-/// does not fit throws if its value is known. Otherwise it becomes -1 when the graph runs, which the op that reads it
-/// refuses.
+/// Converts a tensor of extents, called `what` in errors, to int32. A concrete tensor stays concrete. Throws if an
+/// extent is known and does not fit. If it is unknown until the graph runs, an extent that does not fit becomes -1, so
+/// that the op which reads it throws.
 Tensor narrow_extents(std::string_view what, const Tensor& extents);
 
 /// The values of an integer tensor that are needed while the graph is built, as for an attribute. Throws if the graph

@@ -46,7 +46,7 @@ void mark_batch_weight(std::span<const Tensor> tensors, BatchWeight weight);
 
 /// Makes this thread's eager ops, and the plans of all threads, pass marks on from their inputs to their outputs.
 void follow_batch_weights();
-/// Stops that for plans and for this thread.
+/// Stops this thread's eager ops, and the plans of all threads, from passing marks on.
 void stop_following_batch_weights();
 bool batch_weights_are_followed();
 

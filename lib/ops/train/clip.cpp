@@ -1,3 +1,4 @@
+// Clipping gradients by norm or by value, and their global norm.
 #include "tapeflow/train/clip.hpp"
 
 #include <cmath>
@@ -155,7 +156,8 @@ OpList clip_ops() {
 }
 
 Tensor global_norm(const Gradients& gradients) {
-  // The op refuses gradients that are not floating, and its float64 result is narrowed unless one of them is as wide.
+  // The op computes in float64. The result is float64 if any gradient is, and otherwise float32. The op throws for a
+  // gradient that is not floating.
   DType dtype = float32;
   for (const Gradient& gradient : gradients) {
     if (gradient.connected() && values_of(gradient).dtype() == float64) dtype = float64;

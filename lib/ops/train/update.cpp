@@ -17,7 +17,8 @@ namespace {
 using kernels::UpdateRule;
 using kernels::UpdateSettings;
 
-// Besides the slots: the variable, the learning rate, Adam's bias correction and the gradient.
+// A dense update takes the slots and up to four more inputs: the variable, the learning rate, Adam's bias correction
+// and the gradient.
 constexpr int kMaxDenseInputs = kernels::kMaxSlots + 4;
 
 void require_shape(const OpCall& call, int input, const Shape& shape) {

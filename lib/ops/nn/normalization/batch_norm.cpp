@@ -233,8 +233,8 @@ bool any_moment_has_upstream(const Backward& b) {
          b.has_upstream(kUsedVariance);
 }
 
-// In training the moments among the outputs depend on x. This is the gradient that reaches x, whose channels must be
-// last, through them.
+// In training, the moments among the outputs depend on x. This is the gradient that reaches x through those moments.
+// The channels must be the last axis of x.
 Tensor gradient_through_moments(const Backward& b, const Tensor& x) {
   const double factor = averaging_factor(b);
   const Tensor count = values_per_channel(x, b.input(kScale));
