@@ -132,8 +132,8 @@ class Importer {
   }
 
   void require_shapes_used() const {
-    if (!unused_shapes_.empty())
-      fail("it has no placeholder {}, which .input_shapes names", quote(unused_shapes_.begin()->first));
+    if (unused_shapes_.empty()) return;
+    fail("it has no placeholder {}, which .input_shapes names", quote(unused_shapes_.begin()->first));
   }
 
  private:

@@ -123,8 +123,9 @@ void write_list(const Attr& attr, schema::Value::List& list) {
 std::string list_ops_and_users(const FirstUsers& first_users) {
   std::vector<std::string> entries;
   entries.reserve(first_users.size());
-  for (const auto& [op, node] : first_users)
+  for (const auto& [op, node] : first_users) {
     entries.push_back(fmt::format("{} (in {})", io::quote(op), io::quote(node)));
+  }
   return fmt::format("{}", fmt::join(entries, ", "));
 }
 

@@ -17,7 +17,7 @@ Kernel broadcast_to_kernel(const OpCall& call) {
   const kernels::Loop copy = loop_for(conversion_to(call.dtype(0)), call.dtype(0));
   return [=, item_bytes = static_cast<int>(size_of(call.dtype(0)))](Buffers buffers) {
     const void* input = buffers.in<void>(0);
-    kernels::run_broadcast(plan, copy, 1, &input, &item_bytes, buffers.out<void>(), item_bytes);
+    kernels::run_broadcast(plan, copy, /*cost=*/1, &input, &item_bytes, buffers.out<void>(), item_bytes);
   };
 }
 

@@ -205,8 +205,10 @@ DType common_dtype(std::initializer_list<const Operand*> operands) {
 /// The value of an option that is a double, as a scalar of `dtype`. Throws if an integer dtype cannot hold it.
 Tensor scalar_option(double value, DType dtype) {
   if (dtype == boolean) return scalar(value != 0, dtype);
-  const bool is_whole = value == std::trunc(value) && std::abs(value) < 0x1p63;
-  return is_whole && is_integer(dtype) ? scalar(static_cast<int64_t>(value), dtype) : scalar(value, dtype);
+  constexpr double kInt64Limit = 0x1p63;
+  const bool is_whole = value == std::trunc(value) && std::abs(value) < kInt64Limit;
+  if (is_whole && is_integer(dtype)) return scalar(static_cast<int64_t>(value), dtype);
+  return scalar(value, dtype);
 }
 
 }  // namespace

@@ -193,8 +193,9 @@ Tensor gelu_tanh_gradient(const Backward& b) { return execute(kGeluTanhGrad, {b.
 
 // x * (1 + tanh(u)) / 2 is written as x * sigmoid(2 * u), which does not cancel for negative x.
 Tensors decompose_gelu_tanh(const FusedCall& call) {
+  constexpr double kCubic = 0.044715;  // The coefficient of x^3 in the standard tanh approximation.
   const Tensor& x = call.input(0);
-  const Tensor u = (x + x * square(x) * 0.044715) * (std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
+  const Tensor u = (x + x * square(x) * kCubic) * (std::numbers::sqrt2 * std::numbers::inv_sqrtpi);
   return {x * sigmoid(u * 2)};
 }
 

@@ -190,8 +190,10 @@ Pairing smallest_pairing(const Equation& whole, const std::map<char, int64_t>& e
     for (size_t first = 0; first < second; ++first) {
       Pairing pairing = pair_up(whole, first, second);
       const double size = estimated_size(pairing.equation.output, extents);
-      if (size < best_size) best = std::move(pairing);
-      best_size = std::min(size, best_size);
+      if (size < best_size) {
+        best = std::move(pairing);
+        best_size = size;
+      }
     }
   }
   return best;
@@ -254,6 +256,7 @@ Tensor tensordot(const Tensor& a, const Tensor& b, const std::vector<int64_t>& a
   if (axes_a.size() != axes_b.size()) refuse("their numbers differ");
 
   // Every axis starts with a label of its own. Each paired axis of `b` then takes the label of its partner in `a`.
+  static_assert(Shape::kMaxRank == 8, "each of the two strings needs a letter for every axis");
   std::string term_a("abcdefgh", a.rank());
   std::string term_b("ABCDEFGH", b.rank());
   for (size_t i = 0; i < axes_a.size(); ++i) {

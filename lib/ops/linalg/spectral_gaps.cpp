@@ -248,7 +248,7 @@ constexpr OpDef kCoreMatrix = OpDef("CoreMatrix")
                                   .type("T", kFloating)
                                   .shape(core_shape)
                                   .kernel(core_kernel)
-                                  .gradients(kInput0 | kInput2 | reads_input(3) | kOutputs, core_gradients);
+                                  .gradients(kInput0 | kInput2 | reads_input(kV) | kOutputs, core_gradients);
 
 // DivideByGaps solves the Sylvester equation X C + sign * C X = N. The core C is diagonal, so the kernel only computes
 // X[i, j] = N[i, j] / (C[j, j] + sign * C[i, i]), but the gradient rule is that of the full equation. An element whose

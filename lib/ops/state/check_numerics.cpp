@@ -90,7 +90,7 @@ constexpr OpDef kCheckResults = evaluated_by(evaluate_check_results, OpDef("Chec
 
 namespace {
 
-void hand_on_if_finite(const Evaluation& e) {
+void pass_through_if_finite(const Evaluation& e) {
   const Tensor& x = *e.inputs[0];
   if (faults_in(x).any()) fail("{}: found {}", e.call.attr<std::string>("message"), describe_faults(x));
   e.outputs[0] = x;
@@ -98,7 +98,7 @@ void hand_on_if_finite(const Evaluation& e) {
 
 // Stateful, so that a traced function checks even if it makes no use of the result.
 constexpr OpDef kCheckNumerics =
-    evaluated_by(hand_on_if_finite, OpDef("CheckNumerics"))
+    evaluated_by(pass_through_if_finite, OpDef("CheckNumerics"))
         .input("tensor", "T")
         .output("output", "T")
         .type("T", kFloating)

@@ -109,8 +109,9 @@ Tensor Operand::tensor(DType dtype) const {
   if ((dtype == boolean) != (literal_dtype_ == boolean)) {
     fail("a {} literal cannot stand beside a {} tensor; use tf::cast", literal_dtype_, dtype);
   }
-  if (!is_in_range(integer_, floating_, dtype))
+  if (!is_in_range(integer_, floating_, dtype)) {
     fail("the literal {} does not fit in {}; use tf::cast", floating_, dtype);
+  }
   return number_as_tensor(integer_, floating_, dtype);
 }
 

@@ -98,7 +98,7 @@ Kernel clip_to_norm_kernel(const OpCall& call) {
         return;
       }
 
-      kernels::parallel_for(count, 1, [&](int64_t begin, int64_t end) {
+      kernels::parallel_for(count, /*cost=*/1, [&](int64_t begin, int64_t end) {
         const kernels::LoopInput operands[] = {{.data = x + begin, .row_stride = 0, .repeated = false},
                                                {.data = &factor, .row_stride = 0, .repeated = true}};
         multiply(operands, out + begin, /*out_stride=*/0, /*rows=*/1, /*columns=*/end - begin);

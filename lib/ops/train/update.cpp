@@ -170,7 +170,7 @@ Kernel update_kernel(const OpCall& call, UpdateRule rule) {
 
 /// An update op up to its learning rate. `dense` or `sparse` adds the gradient.
 template <UpdateRule kRule>
-constexpr OpDef updating(std::string_view name, std::initializer_list<std::string_view> slots) {
+constexpr OpDef update_op(std::string_view name, std::initializer_list<std::string_view> slots) {
   OpDef op = OpDef(name).type("T", kFloating).input("var", "T", ArgRole::variable);
   for (const std::string_view slot : slots) op = op.input(slot, "T", ArgRole::variable);
   return op.input("lr", float64)
@@ -187,22 +187,22 @@ constexpr OpDef with_moments(const OpDef& op) {
   return op.attr("momentum", AttrKind::floating).attr("decay", AttrKind::floating).attr("epsilon", AttrKind::floating);
 }
 
-constexpr OpDef gradient_descent(std::string_view name) { return updating<UpdateRule::gradient_descent>(name, {}); }
+constexpr OpDef gradient_descent(std::string_view name) { return update_op<UpdateRule::gradient_descent>(name, {}); }
 
 constexpr OpDef momentum(std::string_view name) {
-  return updating<UpdateRule::momentum>(name, {"accum"})
+  return update_op<UpdateRule::momentum>(name, {"accum"})
       .attr("momentum", AttrKind::floating)
       .attr("use_nesterov", false);
 }
 
-constexpr OpDef adagrad(std::string_view name) { return updating<UpdateRule::adagrad>(name, {"accum"}); }
+constexpr OpDef adagrad(std::string_view name) { return update_op<UpdateRule::adagrad>(name, {"accum"}); }
 
 constexpr OpDef rmsprop(std::string_view name) {
-  return with_moments(updating<UpdateRule::rmsprop>(name, {"ms", "mom"}));
+  return with_moments(update_op<UpdateRule::rmsprop>(name, {"ms", "mom"}));
 }
 
 constexpr OpDef centered_rmsprop(std::string_view name) {
-  return with_moments(updating<UpdateRule::centered_rmsprop>(name, {"ms", "mom", "mg"}));
+  return with_moments(update_op<UpdateRule::centered_rmsprop>(name, {"ms", "mom", "mg"}));
 }
 
 constexpr OpDef kGradientDescent = dense(gradient_descent("UpdateGradientDescent"));
@@ -215,7 +215,7 @@ constexpr OpDef kRMSProp = dense(rmsprop("UpdateRMSProp"));
 constexpr OpDef kSparseRMSProp = sparse(rmsprop("SparseUpdateRMSProp"));
 constexpr OpDef kCenteredRMSProp = dense(centered_rmsprop("UpdateCenteredRMSProp"));
 constexpr OpDef kSparseCenteredRMSProp = sparse(centered_rmsprop("SparseUpdateCenteredRMSProp"));
-constexpr OpDef kAdam = dense(with_moments(updating<UpdateRule::adam>("UpdateAdam", {"m", "v"}))
+constexpr OpDef kAdam = dense(with_moments(update_op<UpdateRule::adam>("UpdateAdam", {"m", "v"}))
                                   .attr("weight_decay", 0.0)
                                   .input("correction", float64));
 
@@ -252,7 +252,7 @@ constexpr OpDef kAssignRows = OpDef("AssignRows")
                                   .kernel(assign_rows_kernel);
 
 /// The start of an op that gives one of the float64 scalars which the update ops take.
-constexpr OpDef giving_a_factor(std::string_view name) {
+constexpr OpDef factor_op(std::string_view name) {
   return OpDef(name).output("factor", float64).trait(Trait::stateful).trait(Trait::no_derivative);
 }
 
@@ -264,7 +264,7 @@ void count_step(Buffers buffers) {
   ++step;
 }
 
-constexpr OpDef kBeginStep = giving_a_factor("BeginStep")
+constexpr OpDef kBeginStep = factor_op("BeginStep")
                                  .input("steps", "Tsteps", ArgRole::variable)
                                  .input("schedule", "T", ArgRole::variable)
                                  .type("Tsteps", {int64})
@@ -293,7 +293,7 @@ Kernel adam_powers_kernel(const OpCall& call) {
   };
 }
 
-constexpr OpDef kAdvanceAdamPowers = giving_a_factor("AdvanceAdamPowers")
+constexpr OpDef kAdvanceAdamPowers = factor_op("AdvanceAdamPowers")
                                          .input("powers", "T", ArgRole::variable)
                                          .type("T", {float64})
                                          .attr("beta1", AttrKind::floating)
