@@ -66,7 +66,7 @@ Kernel range_kernel(const OpCall& call) {
   return visit_dtype(call.dtype(0), [&]<class T>() -> Kernel {
     return [count = call.output_shape()[0]](Buffers buffers) {
       // Integers are computed as unsigned, where an intermediate overflow wraps around harmlessly.
-      using Wide = std::conditional_t<std::floating_point<T>, double, uint64_t>;
+      using Wide = std::conditional_t<std::integral<T>, uint64_t, double>;
       const auto start = static_cast<Wide>(*buffers.in<T>(0));
       const auto delta = static_cast<Wide>(*buffers.in<T>(2));
       for (int64_t i = 0; i < count; ++i) buffers.out<T>()[i] = static_cast<T>(start + static_cast<Wide>(i) * delta);
