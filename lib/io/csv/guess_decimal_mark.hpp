@@ -16,7 +16,8 @@ class DecimalMarkGuess {
   DecimalMarkGuess(std::optional<char> given, char separator, size_t width);
 
   /// Takes note of the cell in `column` of `record`, which has at least one reading.
-  void observe(const Readings& readings, const Record& record, size_t column);
+  /// Returns whether the cell's value depends on a mark that is still unknown, as "1.234" does and "1234" does not.
+  bool observe(const Readings& readings, const Record& record, size_t column);
 
   /// The mark, once it is known.
   std::optional<char> mark() const { return mark_; }
@@ -32,10 +33,5 @@ class DecimalMarkGuess {
   std::optional<Cell> settled_by_;
   std::optional<Cell> first_ambiguous_;
 };
-
-/// For a cell that has both readings, whether they differ, as those of "1.234" do and those of "1234" do not.
-inline bool depends_on_decimal_mark(std::string_view cell) {
-  return cell.find_first_of(".,") != std::string_view::npos;
-}
 
 }  // namespace tapeflow::io

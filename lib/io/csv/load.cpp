@@ -188,16 +188,14 @@ class TableReader {
     if (column.kind == Column::Kind::text) fail_not_number(column.first_text);
     column.kind = Column::Kind::numbers;
 
-    decimal_.observe(readings, record, column.index);
+    const bool is_ambiguous = decimal_.observe(readings, record, column.index);
     if (const std::optional<char> mark = decimal_.mark()) {
       const std::optional<double> value = readings.with(*mark);
       if (!value) fail_other_decimal_mark(record.cell_at(column.index), *mark);
       return *value;
     }
 
-    if (depends_on_decimal_mark(record.cells[column.index])) {
-      column.comma_readings.push_back({.row = rows_, .value = *readings.with_comma});
-    }
+    if (is_ambiguous) column.comma_readings.push_back({.row = rows_, .value = *readings.with_comma});
     return *readings.with_point;
   }
 
