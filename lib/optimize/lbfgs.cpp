@@ -214,6 +214,8 @@ void check_arguments(const Variables& variables, const LbfgsOptions& options) {
   if (trained.empty()) fail("{}: all the variables are frozen; thaw those to train with set_trainable(true)", kName);
   for (const Variable& variable : trained) {
     check_differentiable(kName, variable);
+    // The search runs on a float64 vector, which can hold only real numbers.
+    if (!is_floating(variable.dtype())) tapeflow::detail::refuse_dtype(kName, variable.dtype());
     if (variable.value().is_symbolic()) {
       fail("{}: {} is a RefVariable, which only a Graph can read", kName, variable.name());
     }

@@ -37,14 +37,19 @@ std::string text_cell(std::string_view text, TablePart part) {
   return cell;
 }
 
+// A cell holds one real number, so a dtype of any other kind is refused instead of being converted.
+Values<double> as_doubles(const Tensor& values) {
+  const DType dtype = values.dtype();
+  const bool is_real = is_floating(dtype) || is_integer(dtype) || dtype == boolean;
+  if (!is_real) tapeflow::detail::refuse_dtype("save_csv", dtype);
+  return convert_tensor(values, float64).values<double>();
+}
+
 // Turns a table's values into the text of their cells.
 class CellFormatter {
  public:
   explicit CellFormatter(const Table& table)
-      : table_(table),
-        width_(table.values.shape()[1]),
-        numbers_(convert_tensor(table.values, float64).values<double>()),
-        categories_(width_) {
+      : table_(table), width_(table.values.shape()[1]), numbers_(as_doubles(table.values)), categories_(width_) {
     if (table.values.dtype() == int64) exact_integers_ = table.values.values<int64_t>();
     for (const auto& [name, texts] : table.categories) {
       const size_t column = find_column(table.columns, name);
