@@ -128,12 +128,14 @@ io::UnpackOptions take_unpack_options(GivenOptions& given) {
   return options;
 }
 
+char separator_named(const std::string& name) { return name == "tab" ? '\t' : name[0]; }
+
 io::CsvOptions take_csv_options(GivenOptions& given) {
   io::CsvOptions options{.columns = given.take("--columns"),
                          .exclude = given.take("--exclude"),
                          .categorical = given.take("--categorical"),
                          .text_columns = io::TextColumns::categorical};
-  for (const std::string& value : given.take("--separator")) options.separator = value == "tab" ? '\t' : value[0];
+  for (const std::string& value : given.take("--separator")) options.separator = separator_named(value);
   for (const std::string& value : given.take("--decimal")) options.decimal = value[0];
   for (const std::string& value : given.take("--header")) options.header = value == "true";
   for (const std::string& value : given.take("--first-line")) options.first_line = std::stoll(value);

@@ -18,7 +18,7 @@ constexpr size_t kMaxNameBytes = UINT16_MAX - kSuffix.size();
 constexpr zip_uint32_t kDeflateLevel = 6;  // NumPy's level. libzip's default is 9, which is much slower.
 
 // Every member is dated midnight on 1 January 1980, in the DOS encoding, so that equal tensors give equal files.
-constexpr zip_uint16_t kMemberDate = 1 << 5 | 1;
+constexpr zip_uint16_t kMemberDate = 1 << 5 | 1;  // The month starts at bit 5, and the day at bit 0.
 constexpr zip_uint16_t kMemberTime = 0;
 
 using Archive = std::unique_ptr<zip_t, decltype(&zip_discard)>;

@@ -18,8 +18,9 @@ namespace {
 
 // The mutex for `use_locking`. It cannot be the variable's own, which each op of the update takes.
 std::mutex& update_mutex(const Variable& variable) {
-  static std::mutex mutexes[64];
-  return mutexes[variable.id() % std::size(mutexes)];
+  constexpr size_t kStripes = 64;  // Variables share the mutexes by their ids.
+  static std::mutex mutexes[kStripes];
+  return mutexes[variable.id() % kStripes];
 }
 
 std::unique_lock<std::mutex> lock_if_any(std::mutex* mutex) {

@@ -32,8 +32,8 @@ Tensor predicted_classes(const Tensor& labels, const Tensor& predictions) {
          describe(predictions));
   }
   const Tensor classes = are_scores && predictions.rank() > 0 ? argmax(predictions, -1) : predictions;
-  if (!can_hold_classes(labels.dtype()) || !can_hold_classes(classes.dtype()) ||
-      !classes.shape().is_compatible_with(labels.shape())) {
+  const bool dtypes_fit = can_hold_classes(labels.dtype()) && can_hold_classes(classes.dtype());
+  if (!dtypes_fit || !classes.shape().is_compatible_with(labels.shape())) {
     fail(
         "Accuracy: the labels are {} and the predictions {}; give integer labels [...], and scores [..., classes] or "
         "integer classes [...]",

@@ -36,7 +36,8 @@ PlotAxis::PlotAxis(const std::vector<double>& values, Scale scale) : logarithmic
 
   const bool is_constant = high - low <= std::abs(high) * kConstantTolerance;
   if (is_constant) {
-    const Wide margin = high == 0 || logarithmic_ ? 0.5L : std::abs(high) / 10;
+    const bool has_fixed_margin = high == 0 || logarithmic_;
+    const Wide margin = has_fixed_margin ? 0.5L : std::abs(high) / 10;
     low -= margin;
     high += margin;
   }

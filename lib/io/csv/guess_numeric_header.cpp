@@ -90,7 +90,10 @@ bool starts_with_numeric_names(std::span<const Record> rows) {
   const Numbers second = row_of(rows[1]);
   if (!is_increasing(first)) return false;
   if (are_years(first)) return !are_years(second);
-  if (counts_from_zero(first)) return first.size() == 2 ? has_two_pandas_names(rows) : !is_evenly_spaced(second);
+  if (counts_from_zero(first)) {
+    if (first.size() == 2) return has_two_pandas_names(rows);
+    return !is_evenly_spaced(second);
+  }
   if (first.size() >= kLeastEvenlySpaced && is_evenly_spaced(first)) return !is_evenly_spaced(second);
   return first.size() >= kLeastIncreasing && !is_increasing(second);
 }

@@ -37,7 +37,8 @@ std::string_view leading_thousands_mark(std::string_view text, char decimal_mark
   for (const std::string_view mark : marks) {
     if (text.starts_with(mark)) return mark;
   }
-  return spaced == SpacedThousands::accept && text.starts_with(' ') ? " " : "";
+  if (spaced == SpacedThousands::accept && text.starts_with(' ')) return " ";
+  return "";
 }
 
 // Removes the integer part from `text`, and returns its digits without their thousands marks. Returns nothing if the

@@ -54,8 +54,9 @@ class Splitter {
       complete_ = false;
     }
     record_bytes_ += line.size() + 1;
-    if (record_bytes_ > kMaxRecordBytes)
+    if (record_bytes_ > kMaxRecordBytes) {
       fail("line {}: the row passes the limit of {} bytes", record_.line, kMaxRecordBytes);
+    }
     feed(line);
     feed("\n");
   }

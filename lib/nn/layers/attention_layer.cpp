@@ -16,6 +16,7 @@ namespace tapeflow::nn {
 namespace {
 
 constexpr std::string_view kName = "MultiHeadAttention";
+constexpr int kSequenceAxes = 2;  // An input's leading axes, batch and length.
 
 int64_t checked_heads(int64_t width, int64_t heads) {
   check_sizes(kName, {{"width", width}, {"heads", heads}});
@@ -75,7 +76,7 @@ Tensor MultiHeadAttention::attend_with(const Tensor& query, const Tensor& key, c
   // From [batch, length, width] to [batch, heads, length, width / heads].
   const auto into_heads = [&](const Dense& projection, const Tensor& x) {
     check_input(kName, x, projection.kernel().dtype(), width(), {"batch", "length"});
-    const Tensor split = reshape_like(apply(projection, x), x, 2, {heads_, width() / heads_});
+    const Tensor split = reshape_like(apply(projection, x), x, kSequenceAxes, {heads_, width() / heads_});
     return swap_heads_and_positions(split);
   };
 
@@ -85,7 +86,7 @@ Tensor MultiHeadAttention::attend_with(const Tensor& query, const Tensor& key, c
       scaled_dot_product_attention(into_heads(query_, query), into_heads(key_, key), into_heads(value_, value),
                                    {.mask = mask_for_heads, .causal = causal_, .query_offset = options.query_offset});
 
-  const Tensor joined_heads = reshape_like(swap_heads_and_positions(attended), query, 2, {width()});
+  const Tensor joined_heads = reshape_like(swap_heads_and_positions(attended), query, kSequenceAxes, {width()});
   return apply(output_, joined_heads);
 }
 
