@@ -106,7 +106,7 @@ CheckpointEntry position_entry(const data::Batches& batches) {
     const Tensor position = stored.read();
     return {.commit = [batches, position] { write_position(batches, position); }};
   };
-  // Only `set_position` knows which positions are valid, so the check goes there and back.
+  // Only `set_position` knows which positions are valid, so the check sets the position and then restores it.
   const auto check = [batches](const Tensor& stored) {
     const Tensor present = read_position(batches);
     write_position(batches, stored);

@@ -40,7 +40,7 @@ class Communicator {
   void fail_job() { failed_ = size_ > 1; }
   bool failed() const { return failed_; }
 
-  /// Callers hold it through each exchange, since MPI is started in a mode that allows one call at a time.
+  /// Callers hold this lock throughout each exchange, since MPI is started in a mode that allows one call at a time.
   std::mutex mutex;
   /// Whether a Replicas is alive. If so, `exit` with a status other than 0 aborts the job at once.
   std::atomic<bool> in_scope{false};

@@ -15,7 +15,7 @@ class ComparisonSchedule {
   bool is_due(const Variable& variable) const;
   /// Counts a step, in which the variables `compared` were found to be equal.
   void count_step(const Variables& compared);
-  /// Has a variable compared from now on, even if it is not trainable.
+  /// Includes a variable in the comparisons from now on, even if it is not trainable.
   void include(const Variable& variable);
 
  private:

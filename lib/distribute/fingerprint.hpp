@@ -9,7 +9,7 @@ namespace tapeflow::distribute {
 
 class Fingerprint {
  public:
-  // The 1 makes leading zeros count.
+  // Without the added 1, leading zeros would leave the hash unchanged.
   void add(uint64_t number) { hash_ = hash_ * kPrime + number + 1; }
 
   void add_dtype_and_shape(DType dtype, const Shape& shape) {

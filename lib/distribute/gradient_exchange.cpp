@@ -13,8 +13,7 @@
 namespace tapeflow::distribute {
 namespace {
 
-// Large enough that latency is small beside the time to send a bucket, and small enough that its copies use little
-// memory.
+// Large enough that a bucket's transfer time outweighs the latency, and small enough that copies use little memory.
 constexpr size_t kBucketBytes = 16 << 20;
 
 /// What one rank has for one variable, as it is sent: the number of rows of a sparse gradient, or one of two codes.
@@ -96,8 +95,8 @@ class Bucket {
   size_t bytes_ = 0;
 };
 
-/// Concatenates every rank's rows. `own` is an empty handle if this rank has none. The first extent of `shape` is
-/// ignored.
+/// Concatenates every rank's rows. `own` is an empty handle if this rank has none. `shape` is that of the result,
+/// except that its first extent is ignored.
 Tensor gather_rows(const Communicator& ranks, const Tensor& own, const std::vector<int64_t>& rows_by_rank, Shape shape,
                    DType dtype) {
   shape.set(0, 1);

@@ -123,7 +123,8 @@ std::vector<double> MpiGroup::shares_of(const std::vector<StepReport>& reports, 
   for (const StepReport& report : reports) total += report.weight;
 
   if (std::isnan(total)) {
-    // Some rank's weight is unknown. That does not matter if the gradients are equal, since any shares give the same.
+    // Some rank's weight is unknown. If the gradients are equal that does not matter, since the weighted sum is then
+    // the same however the shares are chosen.
     if (!are_equal_in_all_ranks(ranks_, step.gradients)) fail_unknown_weight(step.weight);
     return std::vector<double>(size, 1.0 / size);
   }

@@ -1,5 +1,5 @@
-// The public functions for the pool's statistics. They refuse to be traced, since a trace would run them only once. The
-// pool's own layer cannot check for that, which is why they are here.
+// The public functions for the pool's statistics. They refuse to be traced, since a trace would run them only once.
+// They are here because the pool is in a lower layer, which cannot tell whether a trace is running.
 #include "lib/core/pool_stats.hpp"
 #include "lib/ops/state/host_state.hpp"
 

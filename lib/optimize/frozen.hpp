@@ -16,8 +16,8 @@ std::vector<size_t> find_frozen(const Variables& variables);
 /// The variables that `find_frozen` does not find.
 Variables without_frozen(const Variables& variables);
 
-/// For a Graph, which is never rebuilt. Adds a node that throws if, when it runs, a variable that has a gradient has
-/// been frozen.
+/// Unlike a trace, a Graph is not rebuilt when a variable is frozen. This adds a node to it that throws, when it runs,
+/// if a variable with a gradient has been frozen since.
 void add_check_of_freezing(std::string_view optimizer, const Gradients& gradients, const Variables& variables);
 
 /// Throws if a variable that was made with `.trainable = false` has a gradient. The user who listed it may have meant

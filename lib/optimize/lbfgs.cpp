@@ -59,8 +59,8 @@ class Objective {
     }
   }
 
-  /// Evaluates at the variables' present values. The position is read from them, since float32 variables round what
-  /// `move_to` assigns.
+  /// Evaluates at the variables' present values. The position is read back from the variables, because a float32
+  /// variable rounds what `move_to` assigns to it.
   Point evaluate() {
     ++evaluations_;
     auto [loss, gradients] = differentiate(kName, loss_, variables_);

@@ -16,7 +16,7 @@
 namespace tapeflow::train {
 namespace {
 
-// The mutex for `use_locking`. It cannot be the variable's own, which each op of the update takes.
+// The mutex for `use_locking`. It cannot be the variable's own mutex, because each op of the update locks that.
 std::mutex& update_mutex(const Variable& variable) {
   constexpr size_t kStripes = 64;  // Variables share the mutexes by their ids.
   static std::mutex mutexes[kStripes];
@@ -97,7 +97,7 @@ Operation detail::OptimizerStep::take() {
   return {};
 }
 
-// Unlike a trace, a Graph does not run stateful nodes in program order, so each stage is made to wait for the last.
+// Unlike a trace, a Graph does not run stateful nodes in program order, so each stage waits for the one before.
 Operation detail::OptimizerStep::add_to_graph() {
   const auto add_checks = [&] {
     prepare_gradients();
@@ -125,8 +125,8 @@ void detail::OptimizerStep::prepare_gradients() {
   prepare_sparse_gradients();
 }
 
-// A gradient out of a branch or a loop has a condition, which says in which runs it is connected. The user's arithmetic
-// on its `dense()` values loses that.
+// A gradient out of a branch or a loop has a condition, which says in which runs it is connected. If the user computes
+// a new gradient from its `dense()` values, the condition is lost, so it is recovered here.
 void detail::OptimizerStep::recover_conditions() {
   for (Gradient& gradient : mutable_gradients()) {
     if (!gradient.connected() || !values_of(gradient).is_symbolic()) continue;

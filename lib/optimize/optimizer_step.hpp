@@ -19,7 +19,7 @@ class detail::OptimizerStep {
  private:
   Operation add_to_graph();
 
-  // The three stages, in order. The first does all the checking, so that a refused step changes nothing.
+  // The three stages, in order. No check is left after the first, so a refused step changes nothing.
   void prepare_gradients();
   void update_variables() const;
   void advance_global_step() const;

@@ -51,7 +51,7 @@ class ContentsCollector {
   void add_handle(const std::string& name, const OptimizerHandle& optimizer);
   void add_handle(const std::string& name, const data::Batches& batches);
 
-  /// Notes that the state with these holders is in the checkpoint.
+  /// Notes that the variable, optimizer or Batches with this token is in the checkpoint.
   void note_reached(const HandleToken& holders) { reached_.insert(holders); }
   void note_dropped(const Variable& variable) { contents_.dropped_variables.insert(variable.id()); }
   /// Notes that a part's object is gone, and that the program may have put another in its place.

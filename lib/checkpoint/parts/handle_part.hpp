@@ -20,7 +20,7 @@ namespace tapeflow::detail {
 template <class Object>
 class HandlePart final : public CheckpointPart {
  public:
-  /// With a `follower` that follows nothing, the part always gives what `object` holds now.
+  /// With a `follower` that follows nothing, the part always gives what `object` held when the part was made.
   HandlePart(std::string name, const Object& object, Follower<Object> follower);
 
   void collect(ContentsCollector& collector) const override;
@@ -47,7 +47,7 @@ class HandlePart final : public CheckpointPart {
   Follower<Object> follower_;
   const void* address_ = nullptr;  // Where the object was added from. Null if its destruction is to be ignored.
   Handle as_added_;
-  // The program's handles to `as_added_`. Nothing for a variable that the library made for itself, such as a slot.
+  // Counts the program's handles to `as_added_`. Empty for a variable of the library's own, such as a slot.
   std::optional<HandleToken> holders_;
   std::shared_ptr<const void> adopted_;  // Stands in for a temporary's handle, so that `holders_` does not expire.
 };

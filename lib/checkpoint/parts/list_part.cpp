@@ -3,9 +3,9 @@
 //     checkpoint.add("weights", list);
 //     list.push_back(extra);  // `save` throws, rather than leave out `extra`.
 //
-// A vector has no Anchor, so it cannot be followed, but its elements can. They show that it was reallocated or
-// shortened. A mark in its spare capacity shows that it grew in place, and list_sighting.hpp that it was swapped or
-// refilled.
+// A vector has no Anchor, so it cannot be followed, but its elements can. The elements show whether the vector was
+// reallocated or shortened. A sentinel in its spare capacity shows whether it grew in place. Reading its memory
+// (list_sighting.hpp) shows whether it was swapped or refilled.
 #include <cstring>
 #include <optional>
 #include <vector>
@@ -19,7 +19,8 @@
 namespace tapeflow::detail {
 namespace {
 
-// A Variable starts with a pointer, and this is no valid address, so constructing a Variable over it changes it.
+// The sentinel. It is not a valid address, and a Variable starts with a pointer, so constructing a Variable in the
+// spare capacity always changes these bytes.
 constexpr uint64_t kUnusedMark = 0xa5a5'a5a5'a5a5'a5a5;
 
 class ListPart final : public CheckpointPart {

@@ -17,7 +17,7 @@ namespace tapeflow::detail {
 /// A list of variables at one moment. The addresses are only compared, never dereferenced.
 struct ListSighting {
   const void* storage;
-  std::vector<const void*> holders = {};  // One for each element. All the handles to one variable have the same.
+  std::vector<const void*> holders = {};  // Each element's HandleToken, which identifies its variable.
 };
 
 ListSighting sighting_of(const Variables& list);

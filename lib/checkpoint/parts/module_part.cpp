@@ -48,8 +48,8 @@ class ModulePart final : public CheckpointPart {
   }
 
  private:
-  // A module cannot be copied, so, unlike a Variable, a destroyed one was never just a copy: handles that keep its
-  // variables alive do not show that it is still in use. Only a local that went out of scope is above suspicion.
+  // A destroyed Variable may have been only a copy, but a module cannot be copied, so live handles to its variables do
+  // not show that it is still in use. Only a local module that went out of scope is known not to have been replaced.
   bool may_have_been_replaced() const {
     if (is_temporary_ || follower_.follows_nothing()) return false;
     const Fate fate = follower_.follow();

@@ -61,8 +61,7 @@ std::shared_ptr<CheckpointPart> make_part(const std::string& name, const nn::Mod
 /// The full names of what a part holds now, such as "model/kernel".
 std::set<std::string> names_in(const CheckpointPart& part);
 
-/// What the parts hold now. Throws if the program may have replaced one with something that the checkpoint cannot
-/// reach.
+/// What the parts hold now. Throws if the program may have replaced one with an object outside the checkpoint.
 CheckpointContents contents_of(CheckpointParts parts);
 
 }  // namespace tapeflow::detail

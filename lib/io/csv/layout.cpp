@@ -49,7 +49,7 @@ CsvSource source_of(std::string_view text, const CsvOptions& options) {
 }
 
 [[noreturn]] void fail_without_records(const CsvSource& source) {
-  // Sampling hides errors. If one is the reason that there are no records, this throws it.
+  // Sampling hides errors. If an error is why there are no records, reading the first record throws it.
   for_each_record(source, [](const Record&) { return false; });
   if (source.first_line > 1) fail("it is empty from line {} on", source.first_line);
   fail("it is empty");

@@ -39,7 +39,8 @@ struct Column {
   Cell first_text = {};
   // The code of each category. Codes are given in order of appearance, and `sort_categories` renumbers them.
   std::map<std::string, size_t, std::less<>> codes = {};
-  // Until the decimal mark is known, `values` has the readings with a point. These replace them if it is the comma.
+  // Until the decimal mark is known, `values` has the readings with a point. These are the readings with a comma, which
+  // overwrite them if the mark turns out to be the comma.
   std::vector<CommaReading> comma_readings = {};
 
   bool is_blank_and_unwanted() const { return kind == Kind::undecided && !keep_if_blank; }

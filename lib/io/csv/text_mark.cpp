@@ -21,7 +21,7 @@ bool looks_like_value(std::string_view name) {
   return may_be_number(name) || std::find(missing.begin(), missing.end(), name) != missing.end();
 }
 
-// Whether the reader would strip or skip it if it stood at the start of the file.
+// Whether the reader would strip or skip the name if it stood at the start of the file.
 bool looks_like_preamble(std::string_view name) {
   return name.starts_with('#') || name.starts_with(kByteOrderMark) || declares_separator(name);
 }

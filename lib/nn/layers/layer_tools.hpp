@@ -40,8 +40,8 @@ Tensor plus_bias(Tensor x, const Tensor& bias);
 void check_input(std::string_view layer, const Tensor& x, DType dtype, int64_t features,
                  std::initializer_list<std::string_view> leading_axes = {});
 
-/// Reshapes `x` to the first `count` extents of `model` followed by `rest`. Those of `model` may be unknown until the
-/// graph runs.
+/// Reshapes `x` to the first `count` extents of `model` followed by `rest`. The extents that come from `model` may be
+/// unknown until the graph runs.
 Tensor reshape_like(const Tensor& x, const Tensor& model, int count, std::initializer_list<Integer> rest);
 
 /// `plus_bias(matmul(x, kernel), bias)` along the last axis of `x`, whatever its rank.

@@ -62,16 +62,17 @@ std::vector<const Construction*> log_entries_of(const ModuleTree::Entry& part) {
   return {made};
 }
 
-/// Whether the two may have gone into one container in a way that would hide the removal of either: modules that one
-/// loop made, or variables that were copied in from objects that no longer exist, as from an initialiser list.
+/// Whether two objects may have been put in the same container, where the removal of either could not be observed. That
+/// holds for modules made by the same loop, and for variables whose original handles are gone, as happens when they are
+/// copied from an initialiser list.
 bool are_siblings(const Construction& a, const Construction& b) {
   if (!is_variable(a) || !is_variable(b)) return a.calls == b.calls;
   return a.variable_object.find() == nullptr && b.variable_object.find() == nullptr;
 }
 
-/// Whether an unlisted object at `address` may have left the owner unseen, along with its pointer or container.
-/// The signs are in what the owner does list: a sibling, which shows that the container is listed and so no longer has
-/// the object, or a part that the constructor did not make, which may be the object's replacement.
+/// Whether the owner may have given away the unlisted object at `address`, by moving its pointer or container. Two
+/// kinds of listed part suggest so. A sibling (see `are_siblings`) shows that the container is listed, and so no longer
+/// holds the object. A part that the constructor did not make may be the object's replacement.
 bool may_have_left(const ModuleRecord& owner, const Construction& made, const void* address) {
   if (owner.contains(address)) return false;
 
@@ -193,8 +194,7 @@ class MemberSearch {
     const bool left_after_constructor = was_moved_or_destroyed && !is_in_constructor(owner, fate.calls);
 
     if (object == nullptr) {
-      // The variable is alive, in a copy of the handle. If the constructor destroyed the original, the copy is a
-      // member.
+      // The variable lives on in a copy of the handle, which is a member if the constructor destroyed the original.
       if (!left_after_constructor && !fate.assigned) add_variable(owner, made, made->variable_name, object);
       return;
     }

@@ -112,7 +112,7 @@ class ModuleRecord : public std::enable_shared_from_this<ModuleRecord> {
   const std::type_info* parent_type_ = nullptr;
   std::string name_;  // What the parent calls this module.
 
-  // Makes the log keep call stacks until the module is checked or moved, by when its constructor has ended.
+  // Makes the log keep call stacks until the module is checked or moved. By then its constructor has ended.
   std::optional<ConstructionWatch> watch_;
   ConstructionPointer construction_;
   std::vector<ConstructionPointer> moves_;      // The latest few. A move may have made it another module's member.

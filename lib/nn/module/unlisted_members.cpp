@@ -45,7 +45,7 @@ bool is_unlisted_and_unshared(const ModuleTree& tree, const Construction& made) 
   return made.holders.use_count() == 1 && !tree.mentions_variable(made.variable_id);
 }
 
-/// Rule 1, for a member that the search found.
+/// Rule 1 of the header, for a member that the search found.
 void refuse_constructed_member(const ModuleTree& tree, const UnlistedMember& member) {
   const Module& owner = member.owner->module();
   if (member.module == nullptr) {
@@ -74,7 +74,7 @@ void refuse_variables_within(const ModuleTree& tree, Owners owners) {
   }
 }
 
-/// Rule 3.
+/// Rule 3, for variables that the owner's `forward` made and kept.
 void refuse_lazy_variables(const ModuleTree& tree, const ModuleRecord& owner) {
   for (const ConstructionPointer& made : owner.lazy_variables()) {
     if (!is_unlisted_and_unshared(tree, *made)) continue;

@@ -62,8 +62,9 @@ class TensorReader {
 ///     inputs:  the values if its gradient is connected, the indices if it is sparse, the condition if it has one
 ///     results: whether any replica had a gradient, the values, and the indices unless the result is dense
 ///
-/// Replicas trace at different times and cannot confer then. So this layout follows from this replica's own gradients,
-/// and leaves room for whatever the others may send: rows with indices can stand for a gradient of any kind.
+/// Replicas trace at different times and cannot communicate while tracing. So this layout follows from this replica's
+/// own gradients, and leaves room for whatever the others may send. A sparse result, as rows with indices, can
+/// represent a gradient of any kind.
 class ReductionNode final : public Routine {
  public:
   ReductionNode(std::string caller, const Gradients& gradients, Variables variables, SharedState shared)

@@ -66,7 +66,7 @@ Tensor ReplicaGroup::shard(const Tensor& batch) {
 
 void ReplicaGroup::mark_batch(std::span<const Tensor> batch, double weight) {
   if (size == 1) return;
-  follow_batch_weights();  // That is set for each thread, and this one may be a data loader's.
+  follow_batch_weights();  // Tracking is per thread, and this may be a data loader's thread.
   mark_batch_weight(batch, BatchWeight(weight));
   weights_.batch_was_taken(BatchWeight(weight));
 }
@@ -75,7 +75,7 @@ void ReplicaGroup::end_epoch() { weights_.epoch_ended(); }
 
 GradientWeight ReplicaGroup::weigh(const Gradients& gradients) {
   if (size == 1) return {.value = 1};
-  follow_batch_weights();  // That is set for each thread, and this one may never have taken a batch.
+  follow_batch_weights();  // Tracking is per thread, and this thread may never have taken a batch.
 
   BatchWeight marked = PlanWeightScope::current();
   for (const Gradient& gradient : gradients) {
