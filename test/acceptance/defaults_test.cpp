@@ -1,4 +1,4 @@
-// Ordinary programs that must never give a wrong result in silence.
+// Ordinary programs that must give the right result or an error, and never silently a wrong result.
 #include <future>
 
 #include "tapeflow/tapeflow.hpp"
@@ -71,7 +71,7 @@ TEST_CASE("a loop that feeds a step its own result is traced once") {
   CHECK(step.trace_count() == 1);
 }
 
-TEST_CASE("one tensor given as two arguments") {
+TEST_CASE("one tensor given as two arguments has the same gradient traced as eagerly") {
   auto slope = [](const Tensor& a, const Tensor& b) {
     tf::GradientTape tape;
     tape.watch(a);
@@ -83,7 +83,7 @@ TEST_CASE("one tensor given as two arguments") {
   expect_close(traced(x, x), slope(x, x));
 }
 
-TEST_CASE("a variable of the branch not taken stays put") {
+TEST_CASE("a traced step does not update a variable that only the untaken branch uses") {
   expect_tracing_changes_nothing([](auto wrap) {
     tf::Variable a(1.0), b(1.0);
     tf::train::Adam adam({.learning_rate = 0.1});
@@ -100,7 +100,7 @@ TEST_CASE("a variable of the branch not taken stays put") {
   });
 }
 
-TEST_CASE("taking a batch inside a trace") {
+TEST_CASE("taking a batch inside a trace is refused") {
   const auto program = [] {
     tf::data::Batches batches({tf::range(4)}, {.batch_size = 1, .shuffle = false});
     auto step = tf::function([&] { return batches.next().value()[0]; });
@@ -110,7 +110,7 @@ TEST_CASE("taking a batch inside a trace") {
   expect_error(program, {"traced"});
 }
 
-TEST_CASE("reading the step count inside a trace") {
+TEST_CASE("reading the step count inside a trace is refused") {
   const auto program = [] {
     expect_tracing_changes_nothing([](auto wrap) {
       tf::Variable w(0.0);
@@ -126,7 +126,7 @@ TEST_CASE("reading the step count inside a trace") {
   expect_error(program, {"traced"});
 }
 
-TEST_CASE("a variable made from one that the same call assigned") {
+TEST_CASE("a variable cannot be made from one that the same traced call assigned") {
   const auto program = [] {
     tf::Variable a(1.0), b;
     auto f = tf::function([&] {
@@ -139,7 +139,7 @@ TEST_CASE("a variable made from one that the same call assigned") {
   expect_error(program, {"earlier in this traced call"});
 }
 
-TEST_CASE("part of a loss is computed on another thread") {
+TEST_CASE("a gradient is refused if part of the loss was computed on another thread") {
   const auto program = [] {
     tf::Variable w(3.0);
     tf::GradientTape tape;
@@ -158,7 +158,7 @@ TEST_CASE("other threads may load data, evaluate, and hand back what is meant as
   expect_values(tape.gradient(w * data + w * target, w), {11});
 }
 
-TEST_CASE("a recomputed function whose capture has changed") {
+TEST_CASE("a recomputed function whose capture has changed is refused") {
   const auto program = [] {
     const Tensor x = tf::constant(1.0);
     Tensor h = x, factor;
@@ -173,7 +173,7 @@ TEST_CASE("a recomputed function whose capture has changed") {
   expect_error(program, {"captured"});
 }
 
-TEST_CASE("a layer that was added after the checkpoint took the model") {
+TEST_CASE("a checkpoint saves a layer that was added to its model later") {
   const ScratchFolder folder;
   nn::Sequential model{nn::Dense(4, 4)};
   tf::Checkpoint checkpoint;
@@ -183,7 +183,7 @@ TEST_CASE("a layer that was added after the checkpoint took the model") {
   CHECK(tf::io::load_safetensors(folder.path("grown.safetensors")).contains("model/1/kernel"));
 }
 
-TEST_CASE("a variable that was made anew after the checkpoint took it") {
+TEST_CASE("a checkpoint saves the new variable after an added one is replaced") {
   const ScratchFolder folder;
   tf::Variable best(1.0);
   tf::Checkpoint checkpoint;
@@ -193,7 +193,7 @@ TEST_CASE("a variable that was made anew after the checkpoint took it") {
   expect_values(tf::io::load_safetensors(folder.path("best.safetensors")).at("best"), {7});
 }
 
-TEST_CASE("a frozen weight that is listed does not move") {
+TEST_CASE("an optimizer does not update a frozen weight, even if it is listed") {
   nn::Sequential model{nn::Dense(2, 2), nn::Dense(2, 1)};
   model[0].set_trainable(false);
   const Tensor before = model[0].variables()[0];
@@ -201,7 +201,7 @@ TEST_CASE("a frozen weight that is listed does not move") {
   expect_close(model[0].variables()[0], before);
 }
 
-TEST_CASE("a member that list_parts leaves out") {
+TEST_CASE("a member that list_parts leaves out is refused") {
   struct Net : nn::Cloneable<Net> {
     nn::Dense first{2, 2}, second{2, 1};
     void list_parts(nn::Parts& parts) const override { parts.add("first", first); }
@@ -221,7 +221,7 @@ TEST_CASE("a module may use one that it does not own") {
   expect_close(Student(teacher)(tf::ones({1, 2})), teacher(tf::ones({1, 2})));
 }
 
-TEST_CASE("causal attention of one new query over a cache") {
+TEST_CASE("causal attention of one new query over a cache needs a query_offset") {
   const Tensor values = tf::constant({{1.0}, {2.0}, {6.0}});
   const Tensor keys = tf::zeros_like(values);
   const Tensor query = keys(tf::Slice{2});
@@ -247,7 +247,7 @@ TEST_CASE("an error names the layer's place in the model") {
   expect_error([] { Net()(tf::ones({1, 4})); }, {"encoder/2", "16", "8"});
 }
 
-TEST_CASE("a mistyped name of a weight") {
+TEST_CASE("the error for a mistyped name of a weight suggests the right one") {
   const ScratchFolder folder;
   tf::io::save_safetensors(folder.path("w.safetensors"), {{"h.0.weight", tf::ones({1})}});
   expect_error([&] { tf::io::load_safetensors(folder.path("w.safetensors")).at("h.0.wieght"); },

@@ -215,7 +215,7 @@ TEST_CASE("a refused restore lists every fault and changes nothing", "[checkpoin
   }
 }
 
-TEST_CASE("a partial restore reports what it passed over", "[checkpoint]") {
+TEST_CASE("a partial restore reports what it skipped", "[checkpoint]") {
   const ScratchFolder folder;
   Run run;
   run.train(2);

@@ -145,7 +145,7 @@ TEST_CASE_METHOD(WithCheckpoint, "a part is followed to where it moves", "[check
   }
 }
 
-TEST_CASE_METHOD(WithCheckpoint, "temporaries, and copies that end, stay in the checkpoint", "[checkpoint]") {
+TEST_CASE_METHOD(WithCheckpoint, "temporaries and out-of-scope copies stay in the checkpoint", "[checkpoint]") {
   const Scalar model(1);
   tf::Variables weights;
   checkpoint.add("variable", Variable(2.0));

@@ -83,7 +83,7 @@ TEST_CASE_METHOD(WithCheckpoint, "a replaced variable is refused although a copy
   expect_refusal({"'part'", "new Checkpoint"});
 }
 
-TEST_CASE_METHOD(WithCheckpoint, "copies that go out of scope are not taken for replaced") {
+TEST_CASE_METHOD(WithCheckpoint, "copies that go out of scope are not mistaken for replaced parts") {
   const Variable w(1.0);
   const Dense model(1, 1);
   const Dense outside(1, 1);

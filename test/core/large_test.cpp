@@ -47,7 +47,7 @@ Tensor column_sums() { return column_terms(tf::int64) * kRows + tf::reduce_sum(r
 Tensor last_row(tf::DType dtype) { return row_terms(dtype)(-1) + column_terms(dtype); }
 Tensor last_column(tf::DType dtype) { return row_terms(dtype) + column_terms(dtype)(-1); }
 
-/// Modulo 256, as sums in uint8 are.
+/// The numbers modulo 256, because sums in uint8 wrap around.
 Tensor wrapped(const Tensor& numbers) { return tf::cast(numbers, tf::uint8); }
 
 void expect_equal(const Tensor& got, const Tensor& want) { expect_close(got, want, 0); }
@@ -134,7 +134,7 @@ TEST_CASE("a large float32 matrix is reduced, multiplied and differentiated", "[
   }
 }
 
-TEST_CASE("a product may be large", "[.large]") {
+TEST_CASE("the result of a matrix product may have over 2^31 elements", "[.large]") {
   const Tensor left = tf::stack({row_terms(tf::float32), tf::ones({kRows})}, 1);
   const Tensor right = tf::stack({tf::ones({kColumns}), column_terms(tf::float32)});
   const Tensor product = tf::matmul(left, right);

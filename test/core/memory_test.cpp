@@ -112,7 +112,7 @@ TEST_CASE("tensors outlive their thread, and any thread may free them", "[thread
   CHECK(tf::memory_stats().live_bytes == before);
 }
 
-TEST_CASE("a variable's updates are atomic, and its snapshots whole", "[threads]") {
+TEST_CASE("a variable's updates are atomic, and its snapshots are never torn", "[threads]") {
   const tf::Variable w(tf::zeros({kCount}));
   const Tensor step = tf::ones({kCount});
   std::thread worker([&] {

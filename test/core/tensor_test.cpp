@@ -56,7 +56,7 @@ TEST_CASE("constant takes its dtype and shape from the C++ value") {
   expect_error([] { tf::constant(256, tf::uint8); }, {"fit"});
 }
 
-TEST_CASE("literals adapt, and tensors never promote") {
+TEST_CASE("a literal takes its operand's dtype, and tensors are never promoted") {
   const Tensor bytes = tf::constant({7}, tf::uint8);
   expect_close(tf::constant(1.0F) * 0.5, tf::constant(0.5F));
   expect_close(2 * tf::constant(1.0), tf::constant(2.0));
@@ -68,7 +68,7 @@ TEST_CASE("literals adapt, and tensors never promote") {
   expect_error([] { tf::matmul(tf::ones({2, 3}), tf::ones({4, 5})); }, {"MatMul", "[2, 3]", "[4, 5]"});
 }
 
-TEST_CASE("reading a tensor converts, except for a view") {
+TEST_CASE("item and to_vector convert the elements, and values does not") {
   const Tensor x = tf::constant({1.9, -2.9});
   CHECK(x.to_vector<int>() == std::vector{1, -2});
   CHECK(tf::constant({{3}}).item<double>() == 3);
@@ -109,7 +109,7 @@ TEST_CASE("the everyday calls compile without ambiguity") {
   expect_error([&] { return static_cast<bool>(signs < loss); }, {"bool[2]"});
 }
 
-TEST_CASE("tensors are laid out as NumPy does") {
+TEST_CASE("tensors are printed as NumPy prints them") {
   CHECK(to_string(tf::constant(27.0F)) == "27");
   CHECK(to_string(tf::constant(0.1F)) == "0.1");
   CHECK(to_string(tf::constant({true, false})) == "[ true false]");

@@ -95,7 +95,7 @@ TEST_CASE("a restored position goes on as the original does") {
   CHECK(resumed.position() == tf::data::Position{.seed = 1, .epoch = 3});
 }
 
-TEST_CASE("a split parts the examples") {
+TEST_CASE("a split puts each example in exactly one part") {
   const auto [train, validation] = tf::data::train_validation_split(examples(40), 0.25, {.seed = 3});
   CHECK(validation[1].shape() == tf::Shape{10, 2});
   Rows rows;

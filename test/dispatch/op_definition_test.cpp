@@ -45,7 +45,7 @@ constexpr tf::OpDef kKinds = handing_on("TestKinds")
 
 enum class Mode { eager, graph };
 
-/// Registers the ops above.
+/// A fixture that registers the ops above, and can enter either mode.
 struct EitherMode {
   EitherMode() {
     for (const tf::OpDef* op : {&kOld, &kLimited, &kKinds}) tf::register_op(*op);
@@ -94,7 +94,7 @@ TEST_CASE_METHOD(EitherMode, "an input has a fixed dtype or binds one, and is ne
   expect_refusal("Shape", {x}, {{"out_type", tf::float32}}, {"out_type", "int64"});
 }
 
-TEST_CASE_METHOD(EitherMode, "a literal takes the dtype beside it, else the default, else its own") {
+TEST_CASE_METHOD(EitherMode, "a literal takes another operand's dtype, else the op's default, else its own") {
   const auto mode = enter(GENERATE(Mode::eager, Mode::graph));
   CHECK(tf::execute_op("AddV2", {1, tf::constant(1.0)})[0].dtype() == tf::float64);
   CHECK(tf::execute_op("TestLimited", {1})[0].dtype() == tf::int64);
@@ -153,7 +153,7 @@ TEST_CASE_METHOD(EitherMode, "a node keeps attributes of every kind: given, defa
   CHECK(node.name() == "named");
 }
 
-TEST_CASE_METHOD(InGraph, "a ref input takes a RefVariable's tensor alone, and binds the base dtype") {
+TEST_CASE_METHOD(InGraph, "a reference input accepts only a RefVariable's tensor, and takes its dtype") {
   const Tensor two = tf::constant(2.0F);
   expect_refusal("Assign", {tf::Variable(1.0F), two}, {}, {"ref", "RefVariable"});
   const Tensor assigned = tf::execute_op("Assign", {tf::RefVariable(1.0F), two})[0];

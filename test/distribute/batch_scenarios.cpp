@@ -20,10 +20,11 @@ tf::data::Batches numbers(int count, int batch_size) {
 
 tf::Tensor next_of(tf::data::Batches batches) { return batches.next().value()[0]; }
 
-/// A copy that has lost the mark of its batch.
+/// A copy made from plain numbers, so that the library cannot tell which batch it came from.
 tf::Tensor through_the_host(const tf::Tensor& x) { return tf::constant(x.to_vector<double>(), tf::float64); }
 
-/// Takes a step on the mean of `w * x` in one way, and gives the gradient that was applied: the whole batch's mean.
+/// Takes one step on the mean of `w * x`, in the manner that `way` names. Gives the gradient that was applied, which
+/// should be the mean of the whole batch.
 tf::Tensor step_on(const tf::Tensor& x, const std::string& way) {
   const tf::Variable w(0.0);
   const tf::train::GradientDescent descent({.learning_rate = 1});

@@ -1,4 +1,4 @@
-// Everyday programs that must never give a wrong result in silence.
+// Everyday programs that must give the right result or an error, and never silently a wrong result.
 #include <cmath>
 #include <cstdio>
 #include <limits>

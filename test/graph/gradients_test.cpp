@@ -32,7 +32,7 @@ TEST_CASE_METHOD(InGraph, "stop_gradients receive a gradient and pass none on") 
   expect_values(session.run(gradient_of(y, a, {.stop_gradients = {b}})), {1});
 }
 
-TEST_CASE_METHOD(InGraph, "terms meet in one AddN, or two at a time in a tree") {
+TEST_CASE_METHOD(InGraph, "a gradient's terms are summed in one AddN, or two at a time in a tree") {
   const Tensor x = tf::constant(7.0F);
   const Tensor y = x * x * x * tf::constant(0.1F);
   const Tensor at_once = gradient_of(y, x);
@@ -59,7 +59,7 @@ TEST_CASE_METHOD(InGraph, "several ys add, each weighted by its grad_ys") {
   expect_error([&] { return gradient_of(x, x, {.grad_ys = {tf::ones({2})}}); }, {"float32"});
 }
 
-TEST_CASE_METHOD(InGraph, "what has no path, or is an integer, is unconnected or zero") {
+TEST_CASE_METHOD(InGraph, "an integer, or a source with no path to the ys, is unconnected or gets zeros") {
   const Tensor x = tf::constant(1.0F);
   const Tensor other = tf::placeholder(tf::float32, {-1});
   const tf::Variable assigned(1.0F);
@@ -149,7 +149,7 @@ TEST_CASE_METHOD(InGraph, "a chain of 200,000 nodes is built, differentiated, ru
   expect_values(results[1], {-3});
 }
 
-TEST_CASE_METHOD(InGraph, "a seed whose extents are unknown is checked when the graph runs") {
+TEST_CASE_METHOD(InGraph, "grad_ys with unknown extents are checked when the graph runs") {
   const Tensor x = tf::placeholder(tf::float32, {-1});
   const Tensor seed = tf::placeholder(tf::float32, {-1});
   const Tensor gradient = gradient_of(x * x, x, {.grad_ys = {seed}});

@@ -145,7 +145,7 @@ TEST_CASE_METHOD(InGraph, "a node tells its inputs, attributes and device, and i
   expect_error([&] { return x.shape()[0]; }, {"unknown"});
 }
 
-TEST_CASE_METHOD(InGraph, "a variable has its value at once, and joins the collection if it is trainable") {
+TEST_CASE_METHOD(InGraph, "a variable has its value at once, and the graph lists it if it is trainable") {
   const tf::Variable drawn(tf::random::uniform({3}) + 5, {.name = "drawn"});
   const tf::RefVariable reference(drawn * 2, {.name = "reference"});
   const tf::Variable frozen(1.0F, {.trainable = false});
@@ -182,7 +182,7 @@ TEST_CASE_METHOD(InGraph, "group_effects gathers the assignments of some code") 
   expect_values(session.run(b), {-8});
 }
 
-TEST_CASE_METHOD(InGraph, "DOT has scopes as clusters and shapes on edges, and names stay text") {
+TEST_CASE_METHOD(InGraph, "DOT has scopes as clusters and shapes on edges, and escapes names") {
   const Tensor x = tf::placeholder(tf::float32, {-1, 3}, {.name = R"(a"]; \N &lt;)"});
   const auto scope = tf::name_scope("layer");
   const auto after = tf::control_dependencies({x});

@@ -107,7 +107,7 @@ tf::Kernel cube_kernel(const tf::OpCall& call) {
   };
 }
 
-// An op of a user's that cubes its input, and has no decomposition yet.
+// A user's op that cubes its input, and has no decomposition yet.
 constexpr tf::OpDef cube_op(std::string_view name) {
   return tf::OpDef(name)
       .input("x", tf::float32)
@@ -122,7 +122,7 @@ tf::Tensors as_product(const tf::FusedCall& call) { return {call.input(0) * tf::
 constexpr tf::OpDef kCube = cube_op("Cube").decomposition(as_product);
 constexpr tf::OpDef kOpaqueCube = cube_op("OpaqueCube");
 
-// These parts need decomposing in turn. They give the cube, since silu(y) - silu(-y) = y.
+// A decomposition into ops that have decompositions of their own. It gives the cube, since silu(y) - silu(-y) = y.
 tf::Tensors through_fused_ops(const tf::FusedCall& call) {
   const tf::Tensor cube = tf::execute(kCube, {call.input(0)});
   return {tf::nn::silu(cube) - tf::nn::silu(-cube)};

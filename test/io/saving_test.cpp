@@ -152,7 +152,7 @@ TEST_CASE("a save follows a chain of links, even to a file that does not exist y
   expect_values(tf::io::load_npy(folder.path("new")), {1, 1});
 }
 
-TEST_CASE("a save clears what a killed save left, and leaves a running save alone") {
+TEST_CASE("a save removes the temporary file of a killed save, but not that of a running one") {
   for (const Writer save : kWriters) {
     const ScratchFolder folder;
     const pid_t other = start_stalled_save(folder.path("other"));
@@ -177,7 +177,7 @@ TEST_CASE("a save leaves files with similar names alone") {
   CHECK(folder.file_count() == 9);
 }
 
-TEST_CASE("a large folder is cleared within a few saves") {
+TEST_CASE("in a large folder, an abandoned temporary file is removed within a few saves") {
   const ScratchFolder folder;
   for (int i = 0; i < 2500; ++i) folder.write(std::to_string(i), "");
   save_npy(folder.path("0"));

@@ -41,7 +41,7 @@ TEST_CASE("Dense works along the last axis of any rank") {
   CHECK(nn::Dense(2, 1, {.use_bias = false}).variables().size() == 1);
 }
 
-TEST_CASE("convolution and pooling layers hand on their options") {
+TEST_CASE("convolution and pooling layers pass their options to their ops") {
   const tf::Tensor x = tf::random::normal({2, 7, 8, 3});
   const nn::Conv2D image(3, 4, {2, 3}, {.strides = {2, 1}, .padding = tf::Padding::same});
   image.bias().assign(tf::ones({4}));
@@ -135,7 +135,7 @@ TEST_CASE("LSTM and GRU follow their equations") {
   assign(gru,
          {tf::constant({0.1, 0.2, 0.3}), tf::constant({0.5, 0.6, 0.7}), tf::constant({1.0, 0.0, -1.0, 0.0, 0.5, 2.0})});
   double h = 0;  // The LSTM's output.
-  double c = 0;  // The LSTM's memory.
+  double c = 0;  // The LSTM's cell state.
   double g = 0;  // The GRU's output.
   for (const double v : inputs) {
     c = logistic(0.2 * v + 0.6 * h + 2) * c + logistic(0.1 * v + 0.5 * h + 1) * std::tanh(0.3 * v + 0.7 * h - 1);

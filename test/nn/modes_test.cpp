@@ -61,7 +61,7 @@ std::vector<LayerCase> all_layers(tf::DType dtype) {
   return rows;
 }
 
-// A loss that, unlike a sum, depends on the input of a normalising layer.
+// A scalar loss. A plain sum would not do, since that of a normalising layer's output does not depend on its input.
 tf::Tensor probe(const tf::Tensor& y) { return tf::reduce_sum(tf::sin(y + 1)); }
 
 // The output, then the gradients of the weights, then that of a floating input.

@@ -82,7 +82,7 @@ TEST_CASE("a module names the variables of its sub-modules, each once") {
   expect_error([] { Listed({})(tf::ones({1})); }, {"Listed", "forward"});
 }
 
-TEST_CASE("the mode and freezing reach sub-modules, and state is never thawed") {
+TEST_CASE("the mode and freezing reach sub-modules, and state never becomes trainable") {
   const tf::nn::Sequential model{Scale(), Stack(1)};
   CHECK(model[-1].training());
   model.set_training(false);
@@ -109,7 +109,7 @@ TEST_CASE("a module stays right when it is moved or a part is replaced") {
   expect_values(first(tf::ones({2})), {2, 2});
 }
 
-TEST_CASE("a clone has the values, modes and ties of the original, and shares nothing") {
+TEST_CASE("a clone has the values, modes and tied weights of the original, and shares nothing with it") {
   tf::nn::Sequential model;
   const Stack& stack = model.add(Stack(2));
   stack.tied.assign(tf::constant({5.0F, 6.0F}));

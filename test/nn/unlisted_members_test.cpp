@@ -106,7 +106,7 @@ TEST_CASE("a member without variables is refused only if it reads its mode") {
   expect_error([] { Noisy()(input()); }, {"Noisy", "list_parts", "Dropout", "set_training"});
 }
 
-TEST_CASE("a member may be omitted on purpose, or listed further out") {
+TEST_CASE("a member may be omitted on purpose, or listed by an enclosing module") {
   struct Agent : nn::Module {
     nn::Sequential online{dense()};
     nn::Sequential target{dense(), nn::Dropout(0.5)};

@@ -1,4 +1,4 @@
-// A traced step moves only the variables that the eager step would.
+// A traced step updates only the variables that the eager step would.
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/autodiff/custom_gradient.hpp"
@@ -108,7 +108,7 @@ Tensor train(const Loss& loss, const tf::train::Optimizer& optimizer, Style styl
 
 }  // namespace
 
-TEST_CASE("what a branch or a loop did not use is not moved") {
+TEST_CASE("variables and rows that a branch or a loop did not use are not updated") {
   const size_t index = GENERATE(range(size_t{0}, losses().size()));
   const Style style =
       GENERATE(Style::minimize, Style::transform, Style::clip_by_hand, Style::scale_by_hand, Style::apply_outside);

@@ -57,7 +57,7 @@ TEST_CASE("minimize gives the loss, skips unconnected variables and counts its s
   expect_values(w, {-0.25});
 }
 
-TEST_CASE("an update is in place, spares snapshots, and is hidden from tapes", "[optimizers]") {
+TEST_CASE("an update is in place, does not change snapshots, and is hidden from tapes", "[optimizers]") {
   const tf::Variable w(tf::ones({100}));
   const Adam adam({.learning_rate = 0.5});
   const void* storage = address_of(w);

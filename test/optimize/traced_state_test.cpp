@@ -1,4 +1,4 @@
-// Library state in traced code: it follows each call, or it is refused.
+// Using the library's state in traced code must either take effect on every call, or be refused.
 #include <map>
 
 #include "tapeflow/tapeflow.hpp"
@@ -151,7 +151,7 @@ TEST_CASE("a metric is reset on each call, and cannot be made on each call", "[t
   expect_error([] { tf::function([] { return Mean().add(1.0); })(); }, {"first call"});
 }
 
-TEST_CASE("a traced clone has the values of its place in the first call", "[traced state]") {
+TEST_CASE("a clone made in a trace has the values from that point of the first call", "[traced state]") {
   const tf::nn::Dense model(1, 1);
   std::optional<tf::nn::Dense> copy;
   auto lazy = tf::function([&] {

@@ -285,7 +285,7 @@ class Generator : ProgramBuilder {
         apply("add_n", Ids{operand(dims(x)), x, operand(dims(x))}, [](const Tensors& in) { return tf::add_n(in); }));
   }
 
-  // Equal pure instructions may be merged; equal reads, assignments and draws may not.
+  // Repeats an earlier instruction. A plan may merge equal pure ones, but not equal reads, assignments or draws.
   void repeat(int /*x*/) {
     Instruction again = one_of(program_.instructions);
     again.text = "again (" + again.text + ")";

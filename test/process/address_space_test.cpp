@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kMiB = 1 << 20;
 constexpr const char* kRoomVariable = "TAPEFLOW_TEST_ROOM_MIB";
 
-/// Whether it had enough memory. A wrong result, or another error, throws.
+/// Runs `is_right`, and gives false if it ran out of memory. Throws for a wrong result or any other error.
 bool runs(const std::function<bool()>& is_right) {
   try {
     demand(is_right(), "wrong result");
@@ -37,7 +37,7 @@ bool inverses_are_right() {
   return tf::reduce_sum(tf::linalg::inv(tf::ones({8, 1, 1}) * tf::eye(128) * 2)).item<float>() == 8 * 64;
 }
 
-/// Runs one case in a new process, since a forked one has the buffers of its parent and no threads.
+/// Runs one test case in a new process, since a forked one would have its parent's buffers and none of its threads.
 std::string failure_in_new_process(const char* test_case, const std::function<void()>& prepare) {
   return failure_in_child([&](const Announce&) {
     prepare();

@@ -1,4 +1,4 @@
-// Long runs do not grow.
+// The memory of a long training run does not grow.
 #include <unistd.h>
 
 #include <fstream>
@@ -56,7 +56,7 @@ TEST_CASE("a million training steps keep resident memory flat") {
   const Regression model;
   const auto step = step_of(model, traced);
   const Tensor x = tf::ones({2, 4});
-  // A byte lost in each step would be 879 KiB.
+  // A leak of one byte in each step would be 879 KiB.
   CHECK(growth_kib(1'000'000, [&](int64_t) { step(x); }) < 512);
   CHECK(model.optimizer.iterations() == 1'000'000);
   CHECK(step(x).item<float>() < 1e-4);

@@ -50,7 +50,7 @@ TEST_CASE("a history keeps metrics that come at different steps") {
   CHECK(dots(svg).size() == 3);
 }
 
-TEST_CASE("a plot puts points on round axes") {
+TEST_CASE("a plot places its points on axes with round tick values") {
   const std::string linear = plot({0.1, 0.3, 0.2});
   CHECK(y_ticks(linear) == Texts{"0.1", "0.15", "0.2", "0.25", "0.3"});
   CHECK(dots(linear) == Texts{"384.0", "44.0", "214.0"});
@@ -76,7 +76,7 @@ TEST_CASE("a plot takes gaps, constants, one point, none, and extremes") {
   }
 }
 
-TEST_CASE("texts in a plot stay text, and a bad plot leaves no file") {
+TEST_CASE("texts in a plot are escaped, and a bad plot leaves no file") {
   const std::string svg = plot({1}, {.title = "</text><script>", .y_label = "a\x01z"}, "R&D \xC3\xA9");
   CHECK(has(svg, "&#60;/text&#62;&#60;script&#62;"));
   CHECK(has(svg, "R&#38;D &#233;"));

@@ -14,7 +14,7 @@
 #include <stdexcept>
 #include <string>
 
-/// A sanitizer's allocator ends the process when it has no memory to give.
+/// Whether this is a sanitizer build, whose allocator ends the process when memory runs out.
 #if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
 constexpr bool kSanitized = true;
 #elif defined(__has_feature)
@@ -23,12 +23,12 @@ constexpr bool kSanitized = __has_feature(address_sanitizer) || __has_feature(th
 constexpr bool kSanitized = false;
 #endif
 
-/// Catch's macros do not report from a child, so code there uses this.
+/// The assertion for code in a child process, where Catch's macros cannot report. It throws the message `otherwise`.
 inline void demand(bool condition, const std::string& otherwise) {
   if (!condition) throw std::logic_error(otherwise);
 }
 
-/// Lets the process map only so many more bytes than it has now.
+/// Limits the process's address space to its present size plus `more_bytes`.
 inline void limit_address_space(size_t more_bytes) {
   size_t pages = 0;
   std::ifstream("/proc/self/statm") >> pages;
@@ -41,7 +41,8 @@ inline void limit_address_space(size_t more_bytes) {
 /// Tells the parent what the child is about to do.
 using Announce = std::function<void(const std::string&)>;
 
-/// Empty if `action` returned. Otherwise its last announcement, and the exception or signal that ended it.
+/// Runs `action` in a forked child. Gives an empty string if it returned, and otherwise its last announcement, followed
+/// by the exception or signal that ended it.
 inline std::string failure_in_child(const std::function<void(const Announce&)>& action, rlim_t cpu_seconds = 60) {
   constexpr size_t kNoteBytes = 4096;
   auto* note = static_cast<char*>(mmap(nullptr, kNoteBytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));

@@ -11,7 +11,7 @@
 
 namespace tf = tapeflow;
 
-/// The tolerance is relative where the expected value is above 1.
+/// Compares the elements in row-major order. NaN matches NaN. The tolerance is relative where |want| is above 1.
 inline void expect_values(const tf::Tensor& got, const std::vector<double>& want, double tolerance = 1e-5) {
   const std::vector<double> values = got.to_vector<double>();
   REQUIRE(values.size() == want.size());
@@ -26,13 +26,14 @@ inline void expect_values(const tf::Tensor& got, const std::vector<double>& want
   CHECK(first_wrong == want.size());
 }
 
-/// Equal dtypes and shapes, and values as for `expect_values`.
+/// Checks that the dtypes and shapes are equal, and compares the elements as `expect_values` does.
 inline void expect_close(const tf::Tensor& got, const tf::Tensor& want, double tolerance = 1e-5) {
   CHECK(got.dtype() == want.dtype());
   REQUIRE(to_string(got.shape()) == to_string(want.shape()));
   expect_values(got, want.to_vector<double>(), tolerance);
 }
 
+/// Checks that `action` throws a tf::Error whose message contains each of `mentions`.
 template <class Action>
 void expect_error(Action action, std::initializer_list<const char*> mentions = {}) {
   try {

@@ -8,7 +8,7 @@
 #include <iterator>
 #include <string>
 
-/// Made empty, and removed with all that it holds.
+/// A new, empty temporary folder. The destructor removes it with its contents.
 class ScratchFolder {
  public:
   ScratchFolder() : folder_(std::filesystem::temp_directory_path() / "tapeflow-test-XXXXXX") {
@@ -19,7 +19,7 @@ class ScratchFolder {
 
   std::string path(const std::string& name) const { return folder_ + "/" + name; }
 
-  /// Gives the file's path.
+  /// Writes a file in the folder, and gives its path.
   std::string write(const std::string& name, const std::string& content) const {
     std::ofstream(path(name), std::ios::binary) << content;
     return path(name);

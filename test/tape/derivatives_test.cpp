@@ -114,7 +114,7 @@ TEST_CASE("derivatives are right at the points where engines have shipped wrong 
   expect_values(slope_of(dense_loss)(masked), {0, -0.5, 0.5});
 }
 
-TEST_CASE("products with a Jacobian or a Hessian") {
+TEST_CASE("jvp, vjp and hvp give their products, eagerly and traced") {
   const Tensor x = tf::constant({1.0, 2.0});
   const Tensor v = tf::constant({1.0, -1.0});
   expect_values(tf::jvp(times_sum, x, v).first, {3, 6});
@@ -195,7 +195,7 @@ TEST_CASE("check_gradients says where a gradient is wrong") {
   CHECK(tf::check_gradients(half_seen, x, {.atol = 2}).mismatches.size() == 1);
   CHECK(!tf::check_gradients(Unary(cube), x, {.step = 0.5}).ok());
 
-  // The plain sum of a softmax has no gradient to get wrong.
+  // A softmax sums to 1, so the checker finds this mistake only because it weights the results unequally.
   CHECK(!tf::check_gradients(Unary([](const Tensor& t) { return tf::stop_gradient(tf::nn::softmax(t)); }), x).ok());
   CHECK(!tf::check_gradients(Unary([](const Tensor& t) { return tf::sqrt(t); }), x).ok());
 

@@ -1,5 +1,6 @@
 // `where` passes no gradient to the branch that it did not choose, even where that has an infinite or NaN derivative.
-// An upstream gradient that is zero for any other reason does not hide such a derivative.
+// An upstream gradient that is zero for any other reason does not hide such a derivative. A "mask" here is the set of
+// elements that `where` chose.
 #include <functional>
 
 #include "tapeflow/activation.hpp"
@@ -47,7 +48,7 @@ void expect_derivatives_of(Function guarded, Function f, X x) {
   }
 }
 
-/// Each has a derivative that is not finite at or below zero.
+/// Functions whose derivatives are not finite at or below zero.
 std::vector<Function> elementwise_chains() {
   const auto arithmetic = [](X x) { return tf::log(x) * tf::sqrt(x) + 1 / x; };
   const auto activation = [](X x) { return tf::nn::leaky_relu(tf::identity(tf::rsqrt(x))); };
@@ -117,7 +118,7 @@ TEST_CASE("a branch that was not taken passes nothing through any op") {
   expect_values(tf::function(tf::grad(f))(x), {1, 1, 1, 1});
 }
 
-TEST_CASE("a singular slope shows wherever a mask does not hide it") {
+TEST_CASE("an infinite derivative shows wherever a mask does not hide it") {
   const auto slope_at_zero = [](const Function& f) { return tf::grad(f)(tf::constant({0.0})).item<double>(); };
   CHECK(std::isnan(slope_at_zero([](X x) { return tf::square(tf::sqrt(x)); })));
   CHECK(std::isnan(slope_at_zero([](X x) { return tf::where(x >= 0, tf::square(tf::sqrt(x)), 0); })));

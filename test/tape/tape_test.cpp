@@ -31,7 +31,7 @@ TEST_CASE("every use of a watched tensor contributes, and broadcasting is undone
   expect_close(gradients[1].dense(), tf::constant({5.0, 5.0, 5.0}));
 }
 
-TEST_CASE("seeds are ones unless given, targets add, and any intermediate is a source") {
+TEST_CASE("upstream gradients default to ones, targets are summed, and any intermediate can be a source") {
   const tf::Variable x(tf::constant({1.0, 2.0}));
   tf::GradientTape tape({.persistent = true});
   const Tensor square = x * x;
@@ -186,7 +186,7 @@ TEST_CASE("assignments and reused temporaries change nothing that was recorded")
   expect_close(gradients[1].dense(), start * -128);
 }
 
-TEST_CASE("a backward pass visits records rather than paths, and needs no stack") {
+TEST_CASE("a backward pass visits each op once, not each path, and does not recurse") {
   const tf::Variable x(1.0);
   tf::GradientTape tape;
   Tensor y = x;

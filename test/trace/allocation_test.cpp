@@ -1,5 +1,5 @@
-// A warm training step allocates nothing. This file counts the program's calls of glibc's allocator, on which
-// operator new rests too.
+// A traced training step allocates nothing after its first two calls. This file counts the program's calls of glibc's
+// allocator, which operator new uses too.
 #include <cerrno>
 #include <cstdlib>
 

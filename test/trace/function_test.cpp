@@ -62,7 +62,7 @@ TEST_CASE("there is one trace for each signature, and a call leaves earlier resu
   CHECK(mean.trace_count() == 3);
 }
 
-TEST_CASE("arguments and results nest, and what is no tensor is part of the signature") {
+TEST_CASE("arguments and results nest, and arguments other than tensors are part of the signature") {
   const auto f = tf::function([](const std::pair<Tensor, Tensors>& in, const tf::Variable& v, double scale, bool flag) {
     return std::tuple(flag ? in.first * v : in.first, Tensors{tf::add_n(in.second) * scale}, in.second.size());
   });

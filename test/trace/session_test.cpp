@@ -48,7 +48,7 @@ TEST_CASE_METHOD(InGraph, "a run computes several fetches and its targets, and n
   expect_values(session.run(runs), {2});
 }
 
-TEST_CASE_METHOD(InGraph, "any tensor can be fed, which cuts off what made it") {
+TEST_CASE_METHOD(InGraph, "any tensor can be fed, and the nodes that compute it then do not run") {
   const Tensor unfed = tf::placeholder(tf::float32, {2});
   const Tensor middle = tf::exp(unfed);
   const Tensor scale = tf::constant(2.0F);

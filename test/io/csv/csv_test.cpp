@@ -39,7 +39,7 @@ void refuse(const std::string& text, std::initializer_list<const char*> mentions
 
 }  // namespace
 
-TEST_CASE("a table as people save it reads like a clean one") {
+TEST_CASE("untidy files give the same table as a clean one") {
   for (const char* text : {
            "t,y\n0.5,1234.5\n2,-3\n",
            "\xef\xbb\xbft,y\r\n0.5,1234.5\r\n2,-3",
@@ -64,7 +64,7 @@ TEST_CASE("a table as people save it reads like a clean one") {
   }
   expect_table("Rate,100\nt,y,z\n1,2,3\n4,5,6\n", {"t", "y", "z"}, {1, 2, 3, 4, 5, 6});
 
-  std::string padded_header = "t" + std::string(200000, ',') + "\n";  // A value for each cell would take 320 GB.
+  std::string padded_header = "t" + std::string(200000, ',') + "\n";  // Storing every cell would take 320 GB.
   for (int row = 0; row < 200000; ++row) padded_header += "1\n";
   CHECK(load(padded_header, {.separator = ','}).values.shape() == tf::Shape{200000, 1});
 
@@ -129,7 +129,7 @@ TEST_CASE("columns are chosen by name, in any case") {
   refuse(text, {"not to be read"}, {.columns = {"id"}, .categorical = {"kind"}});
 }
 
-TEST_CASE("a number with two readings is settled by the file or by an option") {
+TEST_CASE("an ambiguous decimal mark is settled by other cells or by an option") {
   refuse("a;b\n1;2\n3;1.234\n", {"line 3, column 2", "'1.234'", ".decimal"});
   refuse("a\tb\n1,234\t2\n", {"line 2, column 1", "'1,234'", ".decimal"});
   refuse("a,b\n\"1,234\",2\n", {"line 2", "'1,234'", ".decimal"});
@@ -194,7 +194,7 @@ TEST_CASE("saved numbers read back exactly") {
   CHECK(folder.read("a") == "id\n9007199254740993\n");
 }
 
-TEST_CASE("saved text stays text") {
+TEST_CASE("saved text that looks like a formula or a number reads back as text") {
   const ScratchFolder folder;
   const Table table = {{"=1+1", "2019", "a,\"b\""},
                        tf::constant({0.0, -1.0, 2.0, 1.0, 5.0, 6.0, 2.0, 7.0, 8.0}, {3, 3}),

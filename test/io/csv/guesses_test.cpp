@@ -88,7 +88,7 @@ TEST_CASE("thousands marks stand between groups of three digits") {
   CHECK(io::read_number("1.234").with_comma == 1234.0);
 }
 
-TEST_CASE("the first number with one reading settles the decimal mark") {
+TEST_CASE("the first unambiguous number settles the decimal mark") {
   const io::DecimalMarkGuess settled = guess_from_row(';', {"7", "1.234", "2,5", "0.5"});
   CHECK(settled.mark() == ',');
   CHECK(settled.settled_by().value().text == "2,5");
@@ -101,7 +101,7 @@ TEST_CASE("the first number with one reading settles the decimal mark") {
   CHECK(unsettled.doubtful_cell()->text == "1.234");
 }
 
-TEST_CASE("between commas, a point is taken for the decimal mark") {
+TEST_CASE("in a comma-separated table, a point is taken for the decimal mark") {
   CHECK(guess_from_row(',', {"1.234", "7"}).doubtful_cell() == nullptr);
   CHECK(guess_from_row(',', {"1.234"}).doubtful_cell() != nullptr);
   CHECK(guess_from_row(',', {"1,234", "7"}).doubtful_cell() != nullptr);

@@ -38,7 +38,7 @@ std::vector<double> transposed_by_hand(const tf::Tensor& x, const std::vector<in
 
   std::vector<double> result(from.size());
   for (int64_t i = 0; i < x.size(); ++i) {
-    // Take the result's multi-index off `i`, last axis first, and follow it in the input.
+    // Decode `i` into the result's multi-index, last axis first, and sum the input's offset for that index.
     int64_t source = 0;
     int64_t rest = i;
     for (int axis = shape.rank() - 1; axis >= 0; --axis) {

@@ -128,7 +128,7 @@ TEST_CASE("the determinant has the derivatives of its polynomial at and near sin
   }
 }
 
-TEST_CASE("singular and extreme matrices", "[linalg]") {
+TEST_CASE("singular and badly scaled matrices give right determinants, or errors", "[linalg]") {
   const tf::Tensor singular =
       tf::constant({{{1.0, 0.0}, {0.0, 1.0}}, {{1.0, 2.0}, {3.0, 6.0}}, {{0.0, 0.0}, {0.0, 0.0}}});
   expect_values(gradient_of(la::det, singular), {1, 0, 0, 1, 6, -3, -2, 1, 0, 0, 0, 0}, 1e-12);
@@ -142,7 +142,7 @@ TEST_CASE("singular and extreme matrices", "[linalg]") {
   expect_error([&] { return gradient_of(full_q, values({4, 2})); }, {"Qr", "full_matrices"});
 }
 
-TEST_CASE("float32 factors of long matrices keep their digits") {
+TEST_CASE("float32 factors of very wide or tall matrices stay accurate") {
   const tf::Tensor wide = tf::fill({2, 1'000'000}, 0.1F);
   const double length = 1000 * double{0.1F};
   for (const tf::Tensor& a : {wide, tf::transpose(wide)}) {

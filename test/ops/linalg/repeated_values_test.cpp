@@ -1,4 +1,4 @@
-// The derivatives of eigh and svd at repeated values: the true ones, or NaN.
+// At repeated eigenvalues or singular values, the derivatives of eigh and svd must be either correct or NaN.
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/autodiff/check_numerics.hpp"
@@ -281,7 +281,7 @@ TEST_CASE("small values are not repeated just because another is large", "[linal
 
 TEST_CASE("ordinary float32 matrices with a wide spectrum have gradients", "[linalg]") {
   for (const int size : {50, 200}) {
-    const auto log_determinant = [size](const Tensor& length) {  // Of a Gaussian process.
+    const auto log_determinant = [size](const Tensor& length) {  // Of a Gaussian process's kernel matrix.
       const Tensor x = tf::cast(tf::range(size), length.dtype()) / size;
       const Tensor kernel = tf::exp(-tf::square(x - tf::expand_dims(x, 1)) / length);
       return tf::log(la::eigvalsh(kernel + 0.01 * tf::eye(size, length.dtype())));

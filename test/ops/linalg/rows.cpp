@@ -21,7 +21,7 @@ tf::Tensors core_of_factors(const tf::Tensors& inputs) {
   return tf::execute_op("CoreMatrix", {s, inputs[0], u, v}, {{"singular", true}});
 }
 
-// DivideByGaps needs a diagonal core. A verdict of 3 allows derivatives up to that order.
+// DivideByGaps needs a diagonal core matrix. Its last input, the verdicts, is the highest order of derivative allowed.
 tf::Tensors divide_by_sums(const tf::Tensors& inputs) {
   const tf::Tensor verdicts = 3 * tf::ones_like(inputs[0]);
   return tf::execute_op("DivideByGaps", {inputs[0], tf::linalg::diag(inputs[1]), verdicts}, {{"sign", 1}});

@@ -88,7 +88,8 @@ TEST_CASE("hidden keys and values reach no result and no derivative", "[nn]") {
       [&](const Tensor& x) {
         return attend(x(0, tf::all, tf::Slice{30, kReal}), x(1), x(2), {.causal = true, .query_offset = 30});
       }};
-  if (!std::isfinite(junk)) {  // In these the padded queries see something, and the loss leaves their results out.
+  if (!std::isfinite(junk)) {
+    // In these two functions the padded queries attend to real keys, and their results are sliced off.
     functions.emplace_back([&](const Tensor& x) { return attend(x(0), x(1), x(2), {.mask = is_real})(tf::all, real); });
     functions.emplace_back([&](const Tensor& x) { return attend(x(0), x(1), x(2), {.causal = true})(tf::all, real); });
   }
@@ -150,7 +151,7 @@ TEST_CASE("a decoding step and its derivatives are traced once for all positions
   expect_close(from_variable(), attend(query, cache, cache, {}), 1e-12);
 }
 
-TEST_CASE("causal attention must be told where fewer queries than keys stand", "[nn]") {
+TEST_CASE("causal attention with fewer queries than keys needs a query_offset", "[nn]") {
   const Tensor query = values({2, 4});
   const Tensor cache = values({5, 4});
   expect_error([&] { return attend(query, cache, cache, {.causal = true}); }, {"Attention", ".query_offset = 3"});

@@ -76,7 +76,7 @@ TEST_CASE("the gradient of a norm is right or NaN at the edges", "[reduce]") {
   expect_eager_and_traced(tf::grad(squared_global), tf::zeros({2}), tf::zeros({2}));
 }
 
-TEST_CASE("a second derivative that the slope of a norm at zero hides is NaN", "[reduce]") {
+TEST_CASE("a second derivative that would be wrong at a norm of zero is NaN", "[reduce]") {
   const UnaryFunction losses[] = {[](const Tensor& x) { return tf::square(tf::norm(x - 1)); },
                                   [](const Tensor& x) { return tf::exp(-tf::square(tf::norm(x - 1, {.ord = 3}))); },
                                   [](const Tensor& x) { return tf::square(tf::global_norm({x - 1})); },
@@ -94,7 +94,7 @@ TEST_CASE("a second derivative that the slope of a norm at zero hides is NaN", "
   }
 }
 
-TEST_CASE("norms of zero that hide nothing leave second derivatives finite", "[reduce]") {
+TEST_CASE("a norm of zero that does not affect a second derivative leaves it finite", "[reduce]") {
   const auto lengths = [](const Tensor& x) { return tf::norm(x, {.axis = -1}); };
   const Tensor padded = tf::constant({{3.0, 4.0}, {0.0, 0.0}});
   const Tensor direction = tf::constant({{1.0, 2.0}, {3.0, 5.0}});
@@ -102,7 +102,7 @@ TEST_CASE("norms of zero that hide nothing leave second derivatives finite", "[r
   const Tensor weights = tf::cast(is_real, tf::float64);
   const auto squares = [](const Tensor& x) { return tf::reduce_sum(tf::square(x), -1); };
   const auto differences = [](const Tensor& x) { return x - tf::expand_dims(x, 1); };
-  // Each loss, and the same without a norm of zero.
+  // Each loss is paired with an equal one that takes no norm of zero.
   const std::pair<UnaryFunction, UnaryFunction> cases[] = {
       {[&](const Tensor& x) { return weights * lengths(x); }, [&](const Tensor& x) { return lengths(x(0)); }},
       {[&](const Tensor& x) { return tf::square(lengths(x)(0)); }, [&](const Tensor& x) { return squares(x(0)); }},
@@ -143,7 +143,7 @@ TEST_CASE("logsumexp takes rows of minus infinity, at every order", "[reduce]") 
   expect_eager_and_traced(tf::hessian(total), x, tf::constant({{0.25, -0.25}, {-0.25, 0.25}}));
 }
 
-TEST_CASE("a constant column has no spread", "[reduce][nn]") {
+TEST_CASE("a constant column has an exact mean and a variance of exactly zero", "[reduce][nn]") {
   const tf::DType dtype = GENERATE(tf::float32, tf::float64);
   const Tensor levels = tf::cast(tf::constant({0.1, -1000000.7, 1e-20 / 3, 3e38}), dtype);
   for (const int count : {3, 7, 49, 1000, 100'003}) {

@@ -46,7 +46,7 @@ TEST_CASE("composite reductions are stable, and their derivatives are right", "[
   expect_error([] { return tf::reduce_variance(ints({1, 2})); }, {"reduce_variance", "int32"});
 }
 
-TEST_CASE("norms, whose gradient at zero is zero", "[reduce]") {
+TEST_CASE("norms of each order have their values and gradients, and a gradient of zero at zero", "[reduce]") {
   const Tensor x = tf::constant({{3.0, -4.0}, {0.0, 0.0}});
   const auto [ord, length] =
       GENERATE(std::pair{1.0, 7.0}, std::pair{2.0, 5.0}, std::pair{3.0, std::cbrt(91.0)}, std::pair{kInfinity, 4.0});

@@ -18,8 +18,8 @@ std::vector<tf::Attr> attrs_in_order(const Row& row) {
   return attrs;
 }
 
-// Feeds every input, as an exporter's stand-ins do, to a graph that knows only its rank. Integer inputs keep their
-// shapes, since the length of a list of axes decides the rank of a result.
+// Runs the decomposition on placeholders with unknown extents, as an exporter does. Integer inputs keep their shapes,
+// since the length of a list of axes decides the rank of a result.
 tf::Tensors decompose_in_graph(const tf::OpDef& op, const Row& row) {
   const tf::Graph graph;
   const auto building = graph.as_default();

@@ -1,4 +1,4 @@
-// The typed functions that do more than name an op, called with random arguments that may or may not be valid.
+// The public functions that do more than run one op, called with random arguments that may or may not be valid.
 // For a longer run: TAPEFLOW_TEST_CALLS=5000 test_ops "[typed]"
 #include <algorithm>
 #include <map>

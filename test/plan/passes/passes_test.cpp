@@ -77,7 +77,7 @@ TEST_CASE("each pass changes what runs, and can be switched off") {
   check_pass("view_slices", {"Sub"}, difference_of_rows, m);
 }
 
-TEST_CASE("masks and sums of a pooled gradient work on the small side") {
+TEST_CASE("the ReLU mask and the bias sum of a pool's gradient run at the pooled size") {
   const auto gradients = [](tf::Tensor images, tf::Tensor bias) {
     tf::GradientTape tape;
     tape.watch({images, bias});

@@ -126,7 +126,7 @@ TEST_CASE("a backward function may use a tensor of which the result is a copy") 
   expect_derivatives_of([](X x) { return tf::exp(x); }, custom);
 }
 
-TEST_CASE("a result that is cast down leaves the backward function its digits") {
+TEST_CASE("casting the result to float32 costs the backward function no precision") {
   const Function custom = tf::custom_gradient([](X x) {
     const Tensor y = opaque_exp(x);
     return std::pair{tf::cast(y, tf::float32), [y](X dy) { return tf::cast(dy, tf::float64) * y; }};
