@@ -77,7 +77,8 @@ TEST_CASE("one tensor given as two arguments has the same gradient traced as eag
     tape.watch(a);
     return tape.gradient(a * b, a);
   };
-  const Tensor x = tf::constant(3.0), y = tf::constant(4.0);
+  const Tensor x = tf::constant(3.0);
+  const Tensor y = tf::constant(4.0);
   auto traced = tf::function(slope);
   expect_close(traced(x, y), slope(x, y));
   expect_close(traced(x, x), slope(x, x));
@@ -85,7 +86,8 @@ TEST_CASE("one tensor given as two arguments has the same gradient traced as eag
 
 TEST_CASE("a traced step does not update a variable that only the untaken branch uses") {
   expect_tracing_changes_nothing([](auto wrap) {
-    tf::Variable a(1.0), b(1.0);
+    tf::Variable a(1.0);
+    tf::Variable b(1.0);
     tf::train::Adam adam({.learning_rate = 0.1});
     auto step = wrap([&](const Tensor& first) {
       return adam.minimize(
@@ -128,7 +130,8 @@ TEST_CASE("reading the step count inside a trace is refused") {
 
 TEST_CASE("a variable cannot be made from one that the same traced call assigned") {
   const auto program = [] {
-    tf::Variable a(1.0), b;
+    tf::Variable a(1.0);
+    tf::Variable b;
     auto f = tf::function([&] {
       a.assign(5.0);
       if (!b.defined()) b = tf::Variable(a * 2);
@@ -161,7 +164,8 @@ TEST_CASE("other threads may load data, evaluate, and hand back what is meant as
 TEST_CASE("a recomputed function whose capture has changed is refused") {
   const auto program = [] {
     const Tensor x = tf::constant(1.0);
-    Tensor h = x, factor;
+    Tensor h = x;
+    Tensor factor;
     tf::GradientTape tape;
     tape.watch(x);
     for (const double value : {2.0, 3.0, 5.0}) {
@@ -203,7 +207,8 @@ TEST_CASE("an optimizer does not update a frozen weight, even if it is listed") 
 
 TEST_CASE("a member that list_parts leaves out is refused") {
   struct Net : nn::Cloneable<Net> {
-    nn::Dense first{2, 2}, second{2, 1};
+    nn::Dense first{2, 2};
+    nn::Dense second{2, 1};
     void list_parts(nn::Parts& parts) const override { parts.add("first", first); }
     Tensor forward(const Tensor& x) const override { return second(first(x)); }
     Net rebuild() const override { return {}; }

@@ -132,7 +132,7 @@ tf::Tensors through_opaque_op(const tf::FusedCall& call) { return {tf::execute(k
 tf::Tensors through_itself(const tf::FusedCall& call) { return {tf::execute(call.op(), {call.input(0)})}; }
 
 constexpr tf::OpDef kNestedCube = cube_op("NestedCube").decomposition(through_fused_ops);
-constexpr tf::OpDef kFloat16OpaqueCube = cube_op("HalfOpaqueCube").decomposition(through_opaque_op);
+constexpr tf::OpDef kHalfOpaqueCube = cube_op("HalfOpaqueCube").decomposition(through_opaque_op);
 constexpr tf::OpDef kEndlessCube = cube_op("EndlessCube").decomposition(through_itself);
 
 // Registers the op, and gives the function that runs it.
@@ -280,7 +280,7 @@ TEST_CASE("an op is refused unless its decomposition ends in TensorFlow's ops") 
     expect_error([&] { tf::io::export_graph_def(folder.path("a.pb"), forward, tf::float32, {-1, 2}); }, mentions);
   };
   refuse(registered(kOpaqueCube), {"no place", "'OpaqueCube' (in 'forward/OpaqueCube')"});
-  refuse(registered(kFloat16OpaqueCube), {"no place", "'OpaqueCube' (in 'forward/HalfOpaqueCube/OpaqueCube')"});
+  refuse(registered(kHalfOpaqueCube), {"no place", "'OpaqueCube' (in 'forward/HalfOpaqueCube/OpaqueCube')"});
   refuse(registered(kEndlessCube), {"'forward/EndlessCube'", "lead back"});
 
   const tf::Tensor ones = tf::ones({2});

@@ -15,8 +15,9 @@ std::unique_ptr<tf::train::Optimizer> make_optimizer(const std::string& name, co
   const auto number = [&](const char* key) { return options.at(key).get<double>(); };
   const auto flag = [&](const char* key) { return options.at(key).get<bool>(); };
   const double rate = number("learning_rate");
-  if (name == "GradientDescent")
+  if (name == "GradientDescent") {
     return std::make_unique<GradientDescent>(GradientDescentOptions{.learning_rate = rate});
+  }
   if (name == "Momentum") {
     return std::make_unique<Momentum>(
         MomentumOptions{.learning_rate = rate, .momentum = number("momentum"), .use_nesterov = flag("use_nesterov")});

@@ -105,7 +105,13 @@ Tensor trained_weights(const Tensor& inputs, bool traced) {
                               {weights});
   };
   const auto traced_step = tf::function(step);
-  for (int turn = 0; turn < 20; ++turn) traced ? traced_step(inputs) : step(inputs);
+  for (int turn = 0; turn < 20; ++turn) {
+    if (traced) {
+      traced_step(inputs);
+    } else {
+      step(inputs);
+    }
+  }
   return weights.value();
 }
 
@@ -129,7 +135,8 @@ TEST_CASE("running out of memory is an error that leaks nothing") {
     const Tensor column = tf::ones({1 << 15, 1});
     const Tensor row = tf::ones({1, 1 << 15});
     const auto hoard = [] {
-      for (tf::Tensors kept;;) kept.push_back(tf::zeros({1 << 10, 1 << 10}));
+      tf::Tensors kept;
+      while (true) kept.push_back(tf::zeros({1 << 10, 1 << 10}));
     };
     const auto outer_product = [&](const Tensor& x) { return tf::reduce_sum(tf::sin(tf::matmul(x, row))); };
     const std::function<void()> greedy[] = {

@@ -182,8 +182,8 @@ TEST_CASE("arguments and captures that are one tensor have one gradient, as in e
     tape.watch(captured);
     return tape.gradient(a * b, captured, {.unconnected = tf::Unconnected::zero});
   };
-  const auto by_argument_of_sum = [&](const Tensor& a,
-                                      const Tensor& b) {  // Its result does not need the capture's value.
+  // This gradient does not depend on the value of the captured tensor.
+  const auto by_argument_of_sum = [&](const Tensor& a, const Tensor& b) {
     tf::GradientTape tape;
     tape.watch(a);
     return tape.gradient(a + b + captured, a);
