@@ -14,8 +14,8 @@ namespace tapeflow {
 Tensor range(const Operand& limit, std::optional<DType> dtype = {});
 Tensor range(const Operand& start, const Operand& limit, const Operand& delta = 1, std::optional<DType> dtype = {});
 
-/// `num` evenly spaced values from exactly `start` to exactly `stop`, along a new first axis. Two integers give
-/// float32.
+/// `num` evenly spaced values from exactly `start` to exactly `stop`, along a new first axis. If both ends are
+/// integers, the result is float32.
 Tensor linspace(const Operand& start, const Operand& stop, int64_t num);
 
 /// The options of `eye`. A dtype can also be passed alone.
@@ -122,8 +122,8 @@ struct StridedSliceOptions {
   int64_t shrink_axis_mask = 0;  ///< The entry is the single position `begin`, and its axis is dropped.
 };
 
-/// Python's `x[begin[0]:end[0]:strides[0], ...]`; strides default to 1. With bounds that are known, indexing reads
-/// better: `x(1, tf::Slice{0, 2})`.
+/// Python's `x[begin[0]:end[0]:strides[0], ...]`; strides default to 1. If the bounds are plain numbers, indexing is
+/// easier to read: `x(1, tf::Slice{0, 2})`.
 Tensor strided_slice(const Tensor& x, const IntList& begin, const IntList& end);
 Tensor strided_slice(const Tensor& x, const IntList& begin, const IntList& end, const IntList& strides,
                      const StridedSliceOptions& options = {});

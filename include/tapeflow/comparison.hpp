@@ -41,8 +41,8 @@ Tensor logical_or(Operand x, Operand y);
 /// True where the boolean tensor is false.
 Tensor logical_not(const Tensor& x);
 
-/// The logical ops as operators, as in `(x > 0) & ~is_nan(y)`. `&&`, `||` and `!` keep their C++ meaning, for one
-/// element.
+/// The logical ops as operators, as in `(x > 0) & ~is_nan(y)`. `&&`, `||` and `!` are not overloaded: they convert a
+/// tensor of one element to a C++ bool.
 Tensor operator&(Operand x, Operand y);
 Tensor operator|(Operand x, Operand y);
 Tensor operator~(const Tensor& x);

@@ -14,8 +14,8 @@ namespace tapeflow {
 /// The options of `constant`. A dtype or a Shape can also be passed alone.
 struct ConstantOptions {
   std::optional<DType> dtype = {};  ///< By default that of the C++ type. Floating values do not become integers.
-  std::optional<Shape> shape = {};  ///< Of the same size as the values; one extent may be -1.
-  std::string name = {};            ///< For the node, in a graph.
+  std::optional<Shape> shape = {};  ///< Must have as many elements as the values; one extent may be -1.
+  std::string name = {};            ///< The name of the node, in a graph.
 };
 
 namespace detail {

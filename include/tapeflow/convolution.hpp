@@ -19,7 +19,7 @@ struct Size2D {
   int64_t width;   ///< In pixels.
 };
 
-/// How far windows reach past the edges of the input. A convolution reads zeros there, and a pool ignores it.
+/// How far windows reach past the edges of the input. A convolution pads with zeros, and a pool ignores the padding.
 class Padding {
  public:
   /// No padding.

@@ -1,4 +1,4 @@
-// Data-parallel training over MPI. It needs the library tapeflow-mpi; docs/replicas.md has the whole story.
+// Data-parallel training over MPI. It needs the library tapeflow-mpi; docs/replicas.md is the guide.
 #pragma once
 
 #include <memory>
@@ -20,14 +20,19 @@ struct ReplicaOptions {
   bool all_ranks_print = false;  ///< Whether ranks other than 0 keep their standard output. All keep standard error.
 };
 
-/// While it lives, the processes that `mpirun` started train one model; a process run alone is one replica.
+/// While a Replicas object lives, the processes that `mpirun` started train one model together. A process that is run
+/// alone is a single replica.
+///
 /// New variables get rank 0's value, Batches hand out shards, optimizers and metrics sum over the replicas, each rank
 /// draws its own random numbers, and only rank 0 prints and saves checkpoints. Every rank must do these things in the
-/// same order, and keep the same weights and learning rates, or all get an error. If an exception leaves the scope, the
-/// job is aborted when the process exits; `std::exit` with a status other than 0 aborts it at once.
+/// same order, and keep the same weights and learning rates; otherwise every rank gets an error.
+///
+/// If an exception leaves the object's scope, the job is aborted when the process exits. `std::exit` with a status
+/// other than 0 aborts the job at once.
 class [[nodiscard]] Replicas {
  public:
-  /// Starts MPI, unless the program has done so. Make it before the model. Throws if another Replicas is alive.
+  /// Starts MPI, unless the program has done so. Construct the Replicas before the model. Throws if another Replicas is
+  /// alive.
   Replicas() : Replicas(ReplicaOptions{}) {}
   explicit Replicas(const ReplicaOptions& options);
   Replicas(const Replicas&) = delete;
@@ -39,8 +44,8 @@ class [[nodiscard]] Replicas {
   int rank() const;
   int size() const;
 
-  /// This rank's rows of a concrete batch, for code that uses no Batches. Gradients that are computed from
-  /// them are weighted by their share of the batch.
+  /// This rank's rows of a concrete batch, for code that does not use Batches. A gradient that is computed from those
+  /// rows is weighted by their share of the batch.
   Tensor shard(const Tensor& batch) const;
 
   /// The sum of every rank's `x`. It is an op, so it can be traced; no gradient passes through it.

@@ -93,8 +93,8 @@ struct Qr {
   Tensor r;  ///< Upper triangular.
 };
 
-/// The factors with `q * r = a`. Unless the first min(rows, columns) columns are independent, the gradient is NaN or
-/// throws.
+/// The factors with `q * r = a`. The gradient needs the first min(rows, columns) columns of `a` to be linearly
+/// independent. Otherwise it is NaN, or computing it throws.
 Qr qr(const Tensor& a, const FactorOptions& options = {});
 
 /// What `svd` gives.

@@ -16,7 +16,7 @@ class Variable;
 /// An Operand refers to a named tensor rather than copying it, so use it only for passing arguments.
 class Operand {
  public:
-  /// From any of the three.
+  /// From a Tensor, a Variable or a number.
   Operand(const Tensor& tensor) : borrowed_(&tensor) {}
   Operand(Tensor&& tensor) : owned_(std::move(tensor)) {}
   Operand(const Variable& variable);
@@ -54,7 +54,7 @@ class Operand {
 /// an integer Tensor, whose values a graph need not know until it runs.
 class IntList {
  public:
-  /// From nothing, or from any of those.
+  /// An empty list, or a list in one of the forms above.
   IntList() : IntList(std::initializer_list<Integer>()) {}
   IntList(std::initializer_list<Integer> numbers);
   template <std::integral T>

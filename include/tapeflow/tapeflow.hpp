@@ -1,4 +1,5 @@
-// The whole public API, but for what needs another library: distribute.hpp, format.hpp, graph_def.hpp and xtensor.hpp.
+// The whole public API, except for the headers that need another library: distribute.hpp, format.hpp, graph_def.hpp and
+// xtensor.hpp.
 #pragma once
 
 #include "tapeflow/activation.hpp"

@@ -150,7 +150,7 @@ using Tensors = std::vector<Tensor>;
 template <Element T>
 class Values {
  public:
-  /// Access as to a `std::span`.
+  /// These work as they do for a `std::span`.
   const T* data() const { return elements_.data(); }
   size_t size() const { return elements_.size(); }
   bool empty() const { return elements_.empty(); }
@@ -176,7 +176,7 @@ std::vector<T> Tensor::to_vector() const {
 /// A parameter that takes one tensor or several: `y`, `{y, z}` or a `Tensors`.
 class TensorList : public Tensors {
  public:
-  /// From nothing, a list, or one Tensor or Variable.
+  /// An empty list, a list of the given tensors, or a list of one Tensor or Variable.
   TensorList() = default;
   TensorList(std::initializer_list<Tensor> tensors);
   TensorList(Tensors tensors) : Tensors(std::move(tensors)) {}

@@ -12,8 +12,8 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// The options of `check_gradients`. Each comment ends in the default for float64, and then in brackets the default
-/// that applies if any argument or result is float32.
+/// The options of `check_gradients`. The step and the tolerances each have two defaults: one for float64, and one, in
+/// parentheses, that applies if any argument or result is float32.
 struct CheckGradientsOptions {
   int order = 1;                    ///< The highest order of derivative to check, from 1 to 4.
   std::optional<double> step = {};  ///< How far an element x is moved, in units of max(1, |x|): 1e-6 (2e-3).
@@ -41,7 +41,7 @@ struct GradientReport {
   bool ok() const { return mismatches.empty(); }
 };
 
-/// A verdict, and a line for each of the ten worst mismatches.
+/// A summary line, followed by a line for each of the ten worst mismatches.
 std::string to_string(const GradientReport& report);
 std::ostream& operator<<(std::ostream& out, const GradientReport& report);
 

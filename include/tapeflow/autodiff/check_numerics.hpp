@@ -10,8 +10,8 @@
 namespace tapeflow {
 
 /// While the guard lives, an op of this thread throws if it gives a NaN, or gives an infinity although no input has
-/// one. That includes the ops of backward passes. Traced functions run op by op meanwhile. If the guard is opened in a
-/// trace or a Graph, it adds nodes that do the checks when the graph runs.
+/// one. That includes the ops of backward passes. Traced functions run op by op during that time. If the guard is
+/// created in a trace or a Graph, it adds nodes that do the checks when the graph runs.
 ScopeGuard check_numerics();
 
 /// Gives `x`. Throws an error that includes `message` if `x`, or later its gradient, holds a NaN or an infinity.

@@ -28,8 +28,8 @@ struct GradientOptions {
 };
 
 /// Records the ops of its own thread that depend on the tensors and variables that it watches. Recording starts when
-/// the tape is made. It ends at `stop`, at the tape's destruction or, unless the tape is persistent, at its one
-/// gradient.
+/// the tape is made, and ends at `stop` or at the tape's destruction. Unless the tape is persistent, it can compute
+/// gradients only once, and doing so also ends the recording.
 class GradientTape {
  public:
   /// Starts recording.

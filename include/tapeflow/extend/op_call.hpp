@@ -57,7 +57,7 @@ class OpAttributes {
   const OpDef& op() const { return *op_; }
   /// The attributes that the caller gave, in the order of their declaration.
   ListOf<Attr> attrs() const { return attrs_; }
-  /// One of them, as in `attr<bool>("transpose_a")`.
+  /// One attribute by name, as in `attr<bool>("transpose_a")`.
   template <class T>
   T attr(std::string_view name) const {
     return find(name).get<T>();
@@ -79,7 +79,7 @@ struct TensorSpec {
 };
 
 /// One use of an op, as its shape rule and kernel see it. Inputs are numbered with lists flattened.
-/// If either throws an Error, the op's name is put before the message.
+/// If the shape rule or the kernel throws an Error, the op's name is put before the message.
 class OpCall : public OpAttributes {
  public:
   /// Views the inputs and attributes. `execute` makes one for each call.
@@ -164,7 +164,7 @@ class Kernel {
     }
   }
 
-  /// Runs it.
+  /// Runs the kernel.
   void operator()(Buffers buffers) const { run_(*this, buffers); }
 
  private:
@@ -179,7 +179,7 @@ class Kernel {
 /// One recorded use of an op, as its gradient rule sees it. Rules are written with ops, so they have gradients too.
 class Backward : public OpAttributes {
  public:
-  /// Only the library derives from it, and makes one for each call of a rule.
+  /// Only the library derives from Backward. It makes one for each call of a rule.
   using OpAttributes::OpAttributes;
 
   /// How many inputs and outputs there were, with lists flattened.

@@ -19,7 +19,7 @@ class DTypes {
   constexpr DTypes(std::initializer_list<DType> dtypes) {
     for (const DType dtype : dtypes) bits_ |= 1U << static_cast<int>(dtype);
   }
-  /// Whether it is in the set.
+  /// Whether `dtype` is in the set.
   constexpr bool contains(DType dtype) const { return (bits_ >> static_cast<int>(dtype) & 1U) != 0; }
 
  private:
@@ -38,7 +38,7 @@ inline constexpr DTypes kAnyType{float32, float64, int32, int64, uint8, boolean}
 template <class T, int kCapacity>
 class FixedList {
  public:
-  /// Access as to a `std::vector`.
+  /// These work as they do for a `std::vector`.
   constexpr int size() const { return size_; }
   constexpr const T& operator[](int index) const { return items_[index]; }
   constexpr const T* begin() const { return items_; }
@@ -69,7 +69,7 @@ struct ArgDef {
   std::string_view type_attr = {};    ///< The attribute with its dtype, or dtypes for a mixed list. Empty if fixed.
   std::string_view number_attr = {};  ///< For a counted list, the attribute with its length.
   DType dtype = float32;              ///< Its dtype, if `type_attr` is empty.
-  ArgRole role = ArgRole::value;      ///< What it takes.
+  ArgRole role = ArgRole::value;      ///< Whether it takes a tensor or a variable.
   bool is_list = false;               ///< Whether it is any number of tensors.
   int8_t type_index = -1;             ///< The index of `type_attr` among the signature's attributes, or -1.
   int8_t number_index = -1;           ///< Likewise for `number_attr`.

@@ -50,7 +50,7 @@ auto cond(const Tensor& predicate, IfTrue&& if_true, IfFalse&& if_false) {
 
 /// The options of `while_loop`.
 struct WhileOptions {
-  Shapes shape_invariants = {};  ///< Each loop variable's shape, with -1 where it may change. By default fixed.
+  Shapes shape_invariants = {};  ///< Each loop variable's shape, with -1 where it may change. By default none may.
   std::optional<int64_t> maximum_iterations = {};  ///< Ends the loop even if the condition holds.
 };
 

@@ -120,7 +120,8 @@ class TypedCallSite final : public CallSite {
 
 }  // namespace detail
 
-/// What `tf::function` gives. Copies share their traces, and any number of threads may call it at once.
+/// The traced function that `tf::function` gives. Copies share their traces, and any number of threads may call it at
+/// once.
 template <class F>
 class Function {
  public:
@@ -158,9 +159,9 @@ class Function {
   std::shared_ptr<detail::TraceCache> cache_;
 };
 
-/// Makes a function run as a plan. Its C++ code runs only while it is traced. It is traced again when a tensor,
-/// variable, layer, metric or optimizer that it captured is replaced. Captured plain numbers keep the values that they
-/// had when it was traced.
+/// Wraps a function so that its ops are traced into a graph, which is optimised and then run on each call. The C++ code
+/// runs only during tracing. The function is traced again when a tensor, variable, layer, metric or optimizer that it
+/// captured is replaced. Captured plain numbers keep the values that they had during tracing.
 template <class F>
 Function<F> function(F f) {
   return Function<F>(std::move(f));

@@ -137,10 +137,10 @@ Tensor placeholder(DType dtype, const Shape& shape, const NameOptions& options =
 /// Puts `name/` before the names of the default graph's new nodes. Eagerly there are no nodes to name.
 ScopeGuard name_scope(std::string_view name);
 
-/// Makes the default graph's new nodes wait for these. Eager ops run in order anyway.
+/// Makes the default graph's new nodes wait for the dependencies. Eager ops run in order anyway.
 ScopeGuard control_dependencies(const Dependencies& dependencies);
 
-/// A node that does nothing but wait for these. Gives an empty handle if all of them ran eagerly.
+/// A node that does nothing but wait for the dependencies. Gives an empty handle if all of them ran eagerly.
 Operation group(const Dependencies& dependencies, const NameOptions& options = {});
 
 /// Calls `body`, and gives a node that waits for every assignment or other effect that it added to the default graph.

@@ -85,7 +85,7 @@ class Module {
   Variables variables() const;
   /// The weights that are trainable now. State and frozen weights are left out.
   Variables trainable_variables() const;
-  /// Freezes or thaws all its weights and those of its sub-modules.
+  /// Freezes or unfreezes all its weights and those of its sub-modules.
   void set_trainable(bool trainable) const;
 
   /// Snapshots of its `variables()`, state included. Later training does not change them.
@@ -109,7 +109,7 @@ class Module {
  protected:
   /// Starts in training mode.
   Module();
-  /// Takes over the other module's mode. Any later use of the other module throws.
+  /// Takes over the other module's mode. Using the other module afterwards throws, until it is assigned to.
   Module(Module&& other) noexcept;
   /// Traced functions that called either module are traced again on their next call.
   Module& operator=(Module&& other) noexcept;

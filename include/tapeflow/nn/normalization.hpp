@@ -20,7 +20,7 @@ Tensor batch_normalization(const Tensor& x, const Tensor& mean, const Tensor& va
 
 /// The options of `fused_batch_norm`.
 struct FusedBatchNormOptions {
-  Tensor mean = {};         ///< The running mean, which is needed unless training with a factor of 1.
+  Tensor mean = {};         ///< The running mean. Optional only in training, if `exponential_avg_factor` is 1.
   Tensor variance = {};     ///< The running variance, which is needed whenever the mean is.
   double epsilon = 1e-3;    ///< Added to the variance before its square root is taken.
   bool is_training = true;  ///< Whether to normalise by the batch's own moments, rather than the running ones.

@@ -20,11 +20,11 @@ class CheckpointPart;
 
 /// The options of `Checkpoint::restore`.
 struct RestoreOptions {
-  bool partial = false;      ///< Whether to restore the names that both sides have, and pass over the others.
+  bool partial = false;      ///< Whether to restore the names that both sides have, and skip the others.
   bool random_state = true;  ///< Whether random draws go on from where the saved run was.
 };
 
-/// The names that a partial restore passed over.
+/// The names that a partial restore skipped.
 struct Unrestored {
   std::vector<std::string> missing;  ///< The names that the file lacks. Their parts keep their values.
   std::vector<std::string> extra;    ///< The names that only the file has.

@@ -1,6 +1,6 @@
 // Shuffling, batching and splitting examples. Row `i` of each tensor belongs to example `i`. All results are concrete
 // copies, also under a Graph, so they can be fed to a Session and no gradient passes through them. A traced function
-// takes a batch as its arguments: taking one inside it is an error.
+// must be given its batch as arguments: asking for a batch inside the function is an error.
 #pragma once
 
 #include <cstdint>
@@ -16,11 +16,11 @@ namespace tapeflow::data {
 
 /// The options of Batches.
 struct BatchOptions {
-  int64_t batch_size = 32;            ///< The number of examples in a batch. An epoch's last may have fewer.
+  int64_t batch_size = 32;            ///< The number of examples in a batch. The last batch may have fewer.
   bool shuffle = true;                ///< Whether each epoch has a random order of its own.
   std::optional<uint64_t> seed = {};  ///< The shuffle's seed; by default the one given to `random::set_seed`.
   bool drop_remainder = false;        ///< Whether to leave out a short last batch.
-  bool shard = true;                  ///< Whether replicas split each batch. If not, each has examples of its own.
+  bool shard = true;                  ///< Whether replicas split each batch. If not, each replica has its own data.
 };
 
 /// Everything that the next batch depends on.

@@ -25,7 +25,7 @@ class OptimizerStep;
 template <class F>
 concept LossFunction = std::convertible_to<std::invoke_result_t<F&>, Tensor> && !std::convertible_to<F, Tensor>;
 
-/// Changes a step's gradients, as by clipping, after replicas have summed them. It gives as many as it gets.
+/// Changes a step's gradients, as by clipping, after replicas have summed them. It must not change their number.
 using GradientTransform = std::function<Gradients(const Gradients&)>;
 
 /// The result of `compute_gradients`: each variable with its gradient.
@@ -124,7 +124,8 @@ class Optimizer {
   virtual ~Optimizer() = default;
 
   /// Runs `loss()` under a tape, takes one step on `variables`, and gives the loss from before the step.
-  /// Frozen variables stay as they are. One that was made with `.trainable = false` is refused if the loss uses it.
+  /// Variables that were frozen by `set_trainable(false)` stay as they are. It is an error to list a variable that was
+  /// made with `.trainable = false`, if the loss uses it.
   template <LossFunction F>
   Tensor minimize(F&& loss, const Variables& variables, const StepOptions& options = {}) const {
     return take_step([&]() -> Tensor { return loss(); }, variables, options);
