@@ -59,6 +59,15 @@ Tensor central_difference(const UnaryFunction& function, const Tensor& a, const 
   return (function(a + step * direction) - function(a - step * direction)) / (2 * step);
 }
 
+// Richardson's extrapolation, whose error is of fourth order. It allows a long step, which a function needs if it loses
+// digits close to repeated values.
+Tensor extrapolated_difference(const UnaryFunction& function, const Tensor& a, const Tensor& direction) {
+  constexpr double kStep = 1e-3;
+  const Tensor fine = central_difference(function, a, direction, kStep);
+  const Tensor coarse = central_difference(function, a, direction, 2 * kStep);
+  return (4 * fine - coarse) / 3;
+}
+
 Tensor gradient_by_differences(const UnaryFunction& loss, const Tensor& a) {
   tf::Tensors slopes;
   for (const Tensor& direction : tf::unstack(tf::eye(a.size(), a.dtype()))) {
@@ -195,7 +204,7 @@ TEST_CASE("gradients that the factors determine have true derivatives of their o
     const UnaryFunction loss = weighted(function, values(function(a).shape()));
     const UnaryFunction second = [&](const Tensor& t) { return tf::hvp(loss, t, direction); };
     expect_eager_and_traced(second, a, central_difference(tf::grad(loss), a, direction, 1e-4), 1e-5);
-    expect_right_or_nan(tf::grad(weighted(second, direction))(a), central_difference(second, a, direction, 1e-4));
+    expect_right_or_nan(tf::grad(weighted(second, direction))(a), extrapolated_difference(second, a, direction));
   }
 }
 
