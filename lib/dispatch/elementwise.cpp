@@ -13,6 +13,8 @@
 namespace tapeflow {
 namespace {
 
+static_assert(kernels::kMaxBroadcastRank >= Shape::kMaxRank);
+
 // Reusing an input's storage takes a view, which costs as much as an allocation. All that it saves is cache misses, so
 // it does not pay for small tensors.
 constexpr int64_t kLeastReusedElements = 512;

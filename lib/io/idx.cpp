@@ -1,13 +1,11 @@
 // IDX, the format of MNIST: two zero bytes, a type code, the rank, a 32-bit extent for each axis, then the elements.
 // All numbers are big-endian.
 //
-// This is the smallest reader, and the model for a new format:
-//  1. Declare `load_NAME` in include/tapeflow/io/io.hpp, and list its source file in meson.build.
-//  2. Do the work inside `with_context(path, ...)`, which starts every error with the path.
-//  3. Parse the header into a StoredArray. The format's names for element types go in the table of StoredType.
-//  4. Check the declared size against the real one before anything is allocated, then call `StoredArray::read`.
-//  5. To save, write a header and `bytes_of(tensor)` to an AtomicFile, as `save_npy` does.
-//  6. Add the format to `tapeflow inspect` (lib/cli/inspect.cpp) and to the fuzzer (test/fuzz/fuzz.cpp).
+// This is the smallest reader, and the model for a new format. docs/contributing.md lists the other files to change.
+//  1. Do the work inside `with_context(path, ...)`, which starts every error with the path.
+//  2. Parse the header into a StoredArray. If the format names its element types, add those to the StoredType table.
+//  3. Check the declared size against the real one before anything is allocated, then call `StoredArray::read`.
+//  4. To save, write a header and `bytes_of(tensor)` to an AtomicFile, as `save_npy` does.
 #include "lib/io/support/gzip_stream.hpp"
 #include "lib/io/support/stored_array.hpp"
 

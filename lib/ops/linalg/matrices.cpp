@@ -7,6 +7,8 @@
 
 namespace tapeflow {
 
+static_assert(kernels::BatchPairs::kMaxRank + 2 >= Shape::kMaxRank);
+
 Shape batch_shape(const Shape& matrices) {
   if (matrices.rank() < 2) fail("needs a matrix or a batch of them, but got the shape {}", matrices);
   return sub_shape(matrices, 0, matrices.rank() - 2);

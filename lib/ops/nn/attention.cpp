@@ -12,6 +12,8 @@
 namespace tapeflow {
 namespace {
 
+static_assert(kernels::MaskLayout::kMaxBatchRank + 2 >= Shape::kMaxRank);
+
 using namespace attention_formula;
 
 Shape with_extent(Shape shape, int axis, int64_t extent) {

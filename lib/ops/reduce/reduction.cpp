@@ -14,6 +14,8 @@
 namespace tapeflow {
 namespace {
 
+static_assert(kernels::kMaxReductionRank >= Shape::kMaxRank);
+
 bool has_axis(uint32_t axis_mask, int axis) { return (axis_mask >> axis & 1U) != 0; }
 
 }  // namespace

@@ -15,6 +15,7 @@ bool swaps_last_two_axes(const Program& program, const Step* step) {
   std::iota(swapped.begin(), swapped.end(), 0);
   std::swap(swapped[rank - 2], swapped[rank - 1]);
 
+  // The permutation is a constant, since the step could not have been prepared as a kernel otherwise.
   const Tensor& permutation = program.values[step->inputs[1]];
   return permutation.to_vector<int64_t>() == swapped;
 }
