@@ -154,8 +154,9 @@ class Kernel {
   template <std::invocable<Buffers> Body>
     requires(!std::same_as<Body, Kernel>)
   Kernel(Body body) {
-    constexpr bool kFitsInline = sizeof(Body) <= kInlineBytes && alignof(Body) <= kInlineAlignment;
-    if constexpr (kFitsInline && std::is_trivially_copyable_v<Body>) {
+    constexpr bool kIsSmall = sizeof(Body) <= kInlineBytes;
+    constexpr bool kIsAligned = alignof(Body) <= kInlineAlignment;
+    if constexpr (kIsSmall && kIsAligned && std::is_trivially_copyable_v<Body>) {
       new (inline_body_) Body(body);
       run_ = [](const Kernel& self, Buffers buffers) { (*reinterpret_cast<const Body*>(self.inline_body_))(buffers); };
     } else {
