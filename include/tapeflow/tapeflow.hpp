@@ -78,4 +78,6 @@
 #include "tapeflow/train/plot.hpp"
 #include "tapeflow/train/progress.hpp"
 #include "tapeflow/train/schedule.hpp"
+#include "tapeflow/transform/scan.hpp"
+#include "tapeflow/transform/vmap.hpp"
 #include "tapeflow/variable.hpp"

@@ -63,7 +63,7 @@ CheckedCall::CheckedCall(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> att
 bool CheckedCall::is_static() const {
   const auto input_known = [](const Input& input) { return impl(*input).size >= 0; };
   const auto output_known = [](const TensorSpec& output) { return output.shape.is_fully_defined(); };
-  return !call.missed_value_ && std::all_of(call.inputs_.begin(), call.inputs_.end(), input_known) &&
+  return call.missed_values_ == 0 && std::all_of(call.inputs_.begin(), call.inputs_.end(), input_known) &&
          std::all_of(outputs.begin(), outputs.end(), output_known);
 }
 

@@ -21,7 +21,7 @@ const Shape& OpCall::shape(int input) const { return impl(*inputs_[input]).shape
 
 const Tensor* OpCall::value(int input) const {
   const Tensor* known = known_value(*inputs_[input]);
-  if (known == nullptr) missed_value_ = true;
+  if (known == nullptr) missed_values_ |= bit_of(input);
   return known;
 }
 

@@ -57,6 +57,14 @@ std::vector<NodeOutput> new_outputs(const OpCall& call) {
   return outputs;
 }
 
+std::vector<int> shaping_inputs_of(const OpCall& call) {
+  std::vector<int> inputs;
+  for (int input = 0; input < call.num_inputs(); ++input) {
+    if (call.missed_value(input)) inputs.push_back(input);
+  }
+  return inputs;
+}
+
 OriginPointer origin_of_new_node(const std::string& name) {
   Origin origin = origin_of_op();
   origin.node = name;
@@ -121,6 +129,7 @@ Tensors GraphImpl::add_node(const OpCall& call, ListOf<Input> inputs, std::strin
             .hidden = is_hidden()};
   node.inputs = capture_inputs(node, inputs);
   node.outputs = new_outputs(call);
+  node.shaping_inputs = shaping_inputs_of(call);
   node.origin = origin_of_new_node(node.name);
   pass_reference_through(*this, node);
   propagate_values(node, inputs);

@@ -37,6 +37,8 @@ struct Node {
   bool backward = false;     // Whether it was made in a backward pass.
   bool hidden = false;       // Whether it was traced under `stop_recording`, so that tapes must not see its replay.
   OriginPointer origin = {};
+  // The inputs, such as a computed shape, whose values the shape rule asked for and the graph does not know.
+  std::vector<int> shaping_inputs = {};
 
   /// Whether it only stands for a concrete tensor or a variable, which is the `known` of its one output.
   bool is_source() const { return inputs.empty() && outputs.size() == 1 && outputs[0].known.defined(); }

@@ -20,28 +20,23 @@ Tensor read_if_variable(const Tensor& tensor) {
   return impl(tensor).role == Role::variable ? execute(kReadVariable, {tensor}) : tensor;
 }
 
-Tensors run_node(const Node& node, const Tensors& inputs) {
-  // A captured tensor is used as it is, with its own id, so that a tape which watches it sees its uses.
-  if (node.is_source()) return {node.outputs[0].known};
-  return execute_all(*node.op, inputs_of(inputs), node.attrs, node.name);
-}
-
 /// Replays nodes into another graph, and gives each copy the control inputs and the placement of its original.
 class NodeCopier {
  public:
   explicit NodeCopier(GraphImpl& target) : target_(target) {}
 
-  Tensors copy(int index, const Node& node, const Tensors& inputs) {
+  Tensors copy(const NodeReplay& replay, const NodeRunner& run_node) {
+    const Node& node = replay.node;
     const SettingsScope scope(target_);
     target_.settings.placement = placement_of_copy(node.placement, target_.settings.placement, copies_);
     add_control_inputs(node, target_.settings.control_inputs);
 
     const int size_before = target_.size();
-    Tensors outputs = run_node(node, inputs);
+    Tensors outputs = run_node(replay);
     if (target_.size() == size_before) return outputs;  // A source gets a node only when another node captures it.
 
     const int index_of_copy = target_.size() - 1;
-    copies_[index] = index_of_copy;
+    copies_[replay.index] = index_of_copy;
     if (node.has_effects) last_effect_ = index_of_copy;
     return outputs;
   }
@@ -75,6 +70,8 @@ class LiveValues {
  public:
   LiveValues(const GraphImpl& graph, const GraphCut& cut, const std::vector<int>& nodes)
       : uses_(graph, cut, nodes), values_(uses_.size()) {}
+
+  const OutputUses& uses() const { return uses_; }
 
   void feed(Endpoint at, const Tensor& value) { values_[uses_.index(at)] = value; }
 
@@ -149,7 +146,19 @@ OutputUses::OutputUses(const GraphImpl& graph, const GraphCut& cut, const std::v
   }
 }
 
-Tensors replay(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed) {
+std::vector<bool> NodeReplay::used_outputs() const {
+  std::vector<bool> used;
+  for (int output = 0; output < std::ssize(node.outputs); ++output) used.push_back(uses.is_used({index, output}));
+  return used;
+}
+
+Tensors NodeReplay::run_op() const {
+  // A captured tensor is used as it is, with its own id, so that a tape which watches it sees its uses.
+  if (node.is_source()) return {node.outputs[0].known};
+  return execute_all(*node.op, inputs_of(inputs), node.attrs, node.name);
+}
+
+Tensors replay(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed, const NodeRunner& run_node) {
   const std::vector<int> nodes = needed_nodes(graph, cut);
   LiveValues values(graph, cut, nodes);
   for (size_t i = 0; i < fed.size(); ++i) values.feed(cut.feeds[i], fed[i]);
@@ -171,7 +180,8 @@ Tensors replay(const GraphImpl& graph, const GraphCut& cut, std::span<const Tens
       const bool must_read = graph.output(at).role != Role::value && node.reads_value_at(i);
       inputs.push_back(must_read ? read_if_variable(values.take(at)) : values.take(at));
     }
-    Tensors outputs = copier ? copier->copy(index, node, inputs) : run_node(node, inputs);
+    const NodeReplay replayed{.index = index, .node = node, .inputs = inputs, .uses = values.uses()};
+    Tensors outputs = copier ? copier->copy(replayed, run_node) : run_node(replayed);
     for (int i = 0; i < std::ssize(outputs); ++i) values.store({index, i}, std::move(outputs[i]));
   }
 

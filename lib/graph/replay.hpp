@@ -1,6 +1,7 @@
 // Choosing the part of a graph that a run needs, and running it through `execute`.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -36,8 +37,25 @@ class OutputUses {
   std::vector<int> uses_;
 };
 
+/// A node that is being replayed, and the values of its inputs.
+struct NodeReplay {
+  int index;
+  const Node& node;
+  const Tensors& inputs;
+  const OutputUses& uses;
+
+  /// For each output, whether a later node or a fetch uses it.
+  std::vector<bool> used_outputs() const;
+  /// Executes the node's op, and gives its outputs. One that is not used may be an empty handle.
+  Tensors run_op() const;
+};
+
+/// Gives the outputs of a node. A transform passes one to `replay`, to run other ops in place of some nodes.
+using NodeRunner = std::function<Tensors(const NodeReplay&)>;
+
 /// Executes the needed nodes as ordinary ops, so that tapes record them, or the current graph gets a copy of them.
 /// `fed` has a value for each of the cut's feeds.
-Tensors replay(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed);
+Tensors replay(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed,
+               const NodeRunner& run_node = &NodeReplay::run_op);
 
 }  // namespace tapeflow

@@ -177,7 +177,9 @@ class detail::TraceCache {
   bool has_warned_ = false;
 };
 
-std::shared_ptr<detail::TraceCache> detail::make_trace_cache() { return std::make_shared<TraceCache>(); }
+std::shared_ptr<detail::TraceCache> detail::make_trace_cache(const FunctionOptions& /*options*/) {
+  return std::make_shared<TraceCache>();
+}
 
 int detail::trace_count(const std::shared_ptr<TraceCache>& cache) {
   return cache == nullptr ? 0 : cache->trace_count();

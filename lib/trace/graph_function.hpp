@@ -33,6 +33,7 @@ class GraphFunction final : public Routine {
 
   const TraceGraph& graph() const { return *graph_; }
   const std::shared_ptr<const TraceGraph>& shared_graph() const { return graph_; }
+  const GraphCut& cut() const { return cut_; }
   size_t num_inputs() const { return cut_.feeds.size(); }
   bool changes_state() const { return !cut_.targets.empty(); }
   std::vector<TensorSpec> result_specs() const;

@@ -18,6 +18,7 @@ suites += {'ops': {'dependencies': [tapeflow_dep, json_dep], 'sources': files(
   'reduce/rows.cpp',
   'state/random_test.cpp',
   'state/rows.cpp',
+  'table/batching_test.cpp',
   'table/both_modes.cpp',
   'table/decomposition_test.cpp',
   'table/mutation_test.cpp',

@@ -28,6 +28,7 @@ LAYERS = [
     "lib/graph",
     "lib/plan",
     "lib/trace",
+    "lib/transform",
     "lib/registry",
     "lib/io",
     "lib/graphdef",

@@ -145,7 +145,7 @@ auto hvp(F f, const X& x, const V& vector) {
 }
 
 /// Makes a function that computes the Jacobian of `f`, where `f` takes one tensor and gives one. The Jacobian has the
-/// shape of the result followed by that of the argument, and costs a backward pass for each element of the result.
+/// shape of the result followed by that of the argument. It is computed as `GradientTape::jacobian` computes it.
 template <class F>
 auto jacobian(F f) {
   return [f = std::move(f)](const Tensor& x) { return detail::jacobian_at(std::cref(f), x); };

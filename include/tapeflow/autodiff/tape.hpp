@@ -64,11 +64,20 @@ class GradientTape {
   }
 
   /// The derivative of each element of `target` with respect to each element of `source`. Its shape is that of `target`
-  /// followed by that of `source`. It costs one backward pass for each element of `target`.
+  /// followed by that of `source`. It is one batched pass, in forward mode if `source` has fewer elements than
+  /// `target`.
   Tensor jacobian(const Tensor& target, const Source& source, Unconnected unconnected = Unconnected::none);
+  /// The same for each of several sources. One that is unconnected is an error, unless `unconnected` asks for zeros.
+  Tensors jacobian(const Tensor& target, const Sources& sources, Unconnected unconnected = Unconnected::none);
+  Tensors jacobian(const Tensor& target, std::initializer_list<Source> sources,
+                   Unconnected unconnected = Unconnected::none);
   /// For each index along the first axis, the Jacobian of that row of `target` with respect to the same row of
   /// `source`. It assumes that no row of `target` depends on any other row of `source`.
   Tensor batch_jacobian(const Tensor& target, const Source& source, Unconnected unconnected = Unconnected::none);
+  /// The same for each of several sources.
+  Tensors batch_jacobian(const Tensor& target, const Sources& sources, Unconnected unconnected = Unconnected::none);
+  Tensors batch_jacobian(const Tensor& target, std::initializer_list<Source> sources,
+                         Unconnected unconnected = Unconnected::none);
 
  private:
   std::shared_ptr<detail::Tape> tape_;

@@ -35,15 +35,19 @@ concept Container = requires(T& container) {
 
 /// Visits a value and all that is nested in it. `on_tensor` is called with each tensor, and may assign to it unless
 /// `value` is const. `on_word` is called with integers that encode everything else, such as lengths, plain numbers and
-/// strings: two values of one type that give the same words differ only in their tensors.
+/// strings: two values of one type that give the same words differ only in their tensors. Unless `value` is const,
+/// `on_gradient` may change each Gradient before its tensors are visited.
 template <class T, class OnTensor, class OnWord>
-void walk(T& value, OnTensor&& on_tensor, OnWord&& on_word) {
+void walk(T& value, OnTensor&& on_tensor, OnWord&& on_word, void (*on_gradient)(Gradient&) = nullptr) {
   using Plain = std::remove_cv_t<T>;
-  const auto inner = [&](auto& item) { walk(item, on_tensor, on_word); };
+  const auto inner = [&](auto& item) { walk(item, on_tensor, on_word, on_gradient); };
   if constexpr (std::same_as<Plain, Tensor>) {
     on_word(value.defined() ? 1 : 0);
     if (value.defined()) on_tensor(value);
   } else if constexpr (std::same_as<Plain, Gradient>) {
+    if constexpr (!std::is_const_v<T>) {
+      if (on_gradient != nullptr) on_gradient(value);
+    }
     GradientParts parts = take_apart(value);
     inner(parts.slices.values);
     inner(parts.slices.indices);
@@ -103,6 +107,32 @@ T pack_like(T like, const Tensor* tensors) {
   walk(
       like, [&](auto& tensor) { tensor = *tensors++; }, [](int64_t) {});
   return like;
+}
+
+/// `value` with each connected Gradient in it made one dense tensor, so that values can be stacked.
+template <class T>
+T with_dense_gradients(T value) {
+  const auto make_dense = [](Gradient& gradient) {
+    if (gradient.connected()) gradient = gradient.dense();
+  };
+  walk(
+      value, [](const Tensor&) {}, [](int64_t) {}, make_dense);
+  return value;
+}
+
+/// The type that stands for a `T` where only values make sense: variables give way to tensors.
+template <class T>
+using ValueOf = std::conditional_t<std::derived_from<T, Variable>, Tensor,
+                                   std::conditional_t<std::same_as<T, Variables>, Tensors, T>>;
+
+/// A copy of `value`, or, if it is a variable or a vector of them, their present values.
+template <class T>
+ValueOf<T> value_of(const T& value) {
+  if constexpr (std::same_as<T, Variables>) {
+    return ValueOf<T>(value.begin(), value.end());
+  } else {
+    return value;
+  }
 }
 
 /// Calls `f` and gives its result, or an empty tuple if it returns void, so that callers need no special case for that.

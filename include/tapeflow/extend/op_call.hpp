@@ -1,4 +1,4 @@
-// The arguments of an op's shape rule, kernel, gradient rules and decomposition.
+// The arguments of an op's shape rule, kernel, gradient rules, decomposition and batching rule.
 #pragma once
 
 #include <cstddef>
@@ -97,6 +97,8 @@ class OpCall : public OpAttributes {
   const Tensor* value(int input) const;
   /// The values of an integer input in row-major order, or nothing if they are unknown.
   std::optional<std::vector<int64_t>> ints(int input) const;
+  /// Whether `value` or `ints` was asked for this input's values, and they were unknown.
+  bool missed_value(int input) const { return (missed_values_ & bit_of(input)) != 0; }
 
   /// How many outputs there are, and their shapes and dtypes. A shape rule cannot ask for these.
   int num_outputs() const { return static_cast<int>(outputs_.size()); }
@@ -106,9 +108,13 @@ class OpCall : public OpAttributes {
  private:
   friend struct CheckedCall;
 
+  // The inputs of a long list share the last bit.
+  static uint32_t bit_of(int input) { return 1U << (input < kLastBit ? input : kLastBit); }
+  static constexpr int kLastBit = 31;
+
   ListOf<Input> inputs_;
   std::span<const TensorSpec> outputs_;
-  mutable bool missed_value_ = false;  // Whether `value` was asked for values that are unknown.
+  mutable uint32_t missed_values_ = 0;  // A bit for each input.
 };
 
 /// One use of an op, as its decomposition sees it: the call, which the shape rule has accepted, and its input tensors.
@@ -214,6 +220,37 @@ class Backward : public OpAttributes {
 
  protected:
   ~Backward() = default;
+};
+
+/// One use of an op under `vmap`, as its batching rule sees it. The attributes, and any inputs that hold axes or
+/// shapes, describe the call for one example. Inputs whose values the shape rule asks for are never batched here.
+class BatchedCall : public OpAttributes {
+ public:
+  /// Only the library derives from BatchedCall. It makes one for each call of a rule.
+  using OpAttributes::OpAttributes;
+
+  /// How many inputs there are, with lists flattened.
+  virtual int num_inputs() const = 0;
+  /// Whether an input has a value for each example. Otherwise all examples share one value.
+  virtual bool is_batched(int input) const = 0;
+  /// An input as it is. If it is batched, the batch is its first axis.
+  virtual const Tensor& input(int input) const = 0;
+  /// An input with the batch as its first axis. One that the examples share is repeated for each.
+  virtual Tensor batched_input(int input) const = 0;
+
+  /// The shape that an input or an output has for one example. It may have unknown extents.
+  virtual Shape example_shape(int input) const = 0;
+  virtual Shape example_output_shape(int output = 0) const = 0;
+  /// The number of examples, which may be 0, as an int64 scalar. It is concrete unless a graph does not know it.
+  virtual const Tensor& batch_size() const = 0;
+
+  /// For the cases that the rule does not cover: the outputs, from running the op once for each example, or from
+  /// batching the ops of its decomposition.
+  virtual Tensors in_loop() const = 0;
+  virtual Tensors decomposed() const = 0;
+
+ protected:
+  ~BatchedCall() = default;
 };
 
 }  // namespace tapeflow

@@ -56,6 +56,9 @@ enum class Trait : uint8_t {
   /// which. The op must accept an integer first input too. A tape sums the gradients of many such ops on one tensor in
   /// a single pass.
   selects,
+  /// If every input gets the same new first axis, the op runs separately for each index along it, and every output gets
+  /// that axis too. `vmap` then needs no batching rule for the op.
+  maps_leading_axes,
 };
 
 namespace detail {
@@ -80,6 +83,7 @@ struct Behaviour {
   Reads joint_reads = kNothing;
   Tensors (*decomposition)(const FusedCall&) = nullptr;
   bool (*decomposition_applies)(const OpAttributes&) = nullptr;  // Null if it applies to every call.
+  Tensors (*batching)(const BatchedCall&) = nullptr;
 };
 
 struct OpAccess;
@@ -209,6 +213,13 @@ class OpDef {
       op.behaviour_.decomposition = rule;
       op.behaviour_.decomposition_applies = applies;
     });
+  }
+
+  /// Sets the rule with which `vmap` runs the op on a whole batch at once. It returns each output with the batch as its
+  /// first axis. Without a rule, `vmap` uses Trait::maps_leading_axes or the decomposition, or else loops over the
+  /// batch.
+  constexpr OpDef batching(Tensors (*rule)(const BatchedCall&)) const {
+    return edited([&](OpDef& op) { op.behaviour_.batching = rule; });
   }
 
   /// The op's name.

@@ -30,6 +30,13 @@ struct OutputBuffer {
   size_t size;  ///< The number of elements.
 };
 
+/// The options of `tf::function`.
+struct FunctionOptions {
+  /// The shape of each tensor among the arguments, in order, with -1 for an extent that may differ between calls. One
+  /// trace then serves all such calls, and a call with any other shape is an error. By default each shape has a trace.
+  Shapes input_shapes = {};
+};
+
 namespace detail {
 
 class HandleWatch;
@@ -68,7 +75,7 @@ class CallSite {
 };
 
 class TraceCache;
-std::shared_ptr<TraceCache> make_trace_cache();
+std::shared_ptr<TraceCache> make_trace_cache(const FunctionOptions& options);
 void call_traced(const std::shared_ptr<TraceCache>& cache, CallSite& site);
 int trace_count(const std::shared_ptr<TraceCache>& cache);
 void copy_results(std::span<const Tensor> results, ListOf<OutputBuffer> outputs);
@@ -126,8 +133,8 @@ template <class F>
 class Function {
  public:
   /// Wraps `function`, which is not called yet.
-  explicit Function(F function)
-      : function_(std::make_shared<F>(std::move(function))), cache_(detail::make_trace_cache()) {}
+  explicit Function(F function, const FunctionOptions& options = {})
+      : function_(std::make_shared<F>(std::move(function))), cache_(detail::make_trace_cache(options)) {}
 
   /// Gives what the C++ function would return. It reuses one of its 64 most recently used traces if the tensor
   /// arguments have the same dtypes and shapes, all other arguments are equal, and nothing that the function captured
@@ -163,8 +170,8 @@ class Function {
 /// runs only during tracing. The function is traced again when a tensor, variable, layer, metric or optimizer that it
 /// captured is replaced. Captured plain numbers keep the values that they had during tracing.
 template <class F>
-Function<F> function(F f) {
-  return Function<F>(std::move(f));
+Function<F> function(F f, const FunctionOptions& options = {}) {
+  return Function<F>(std::move(f), options);
 }
 
 /// Turns tracing off, or on again, for all functions of the process, so that a debugger can step through them.

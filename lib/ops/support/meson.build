@@ -1,5 +1,6 @@
 library_sources += files(
   'axis.cpp',
+  'batching.cpp',
   'extents.cpp',
   'gradient.cpp',
   'gradient_sum.cpp',

@@ -73,6 +73,7 @@ const RowFamily kVariables([] {
 const RowFamily kDraws([] {
   return std::vector<Row>{
       {"NextRandomKey", {}},
+      {"ReserveRandomKeys", {tf::constant(5, tf::int64)}},
       {"DrawUniform", {ints({2, 3}), random_key()}},
       {"DrawNormal", {ints({5}), random_key()}, {{"truncated", true}, {"dtype", tf::float64}}},
       {"DrawIntegers", {ints({4}), random_key()}, {{"minval", -3}, {"maxval", 9}}},

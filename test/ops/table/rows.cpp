@@ -1,6 +1,7 @@
 #include "test/ops/table/rows.hpp"
 
 #include <random>
+#include <set>
 
 #include "tapeflow/extend/registry.hpp"
 #include "test/support/catch.hpp"
@@ -60,4 +61,20 @@ const std::vector<Row>& all_rows() {
     return made;
   }();
   return rows;
+}
+
+void for_each_row(const std::function<void(const Row&)>& check) {
+  std::set<std::string> ops;
+  for (const Row& row : all_rows()) ops.insert(row.op);
+  for (const std::string& op : ops) {
+    DYNAMIC_SECTION(op) {
+      int number = 0;
+      for (const Row& row : all_rows()) {
+        if (row.op != op) continue;
+        INFO("row " << number << " of " << op);
+        check(row);
+        ++number;
+      }
+    }
+  }
 }

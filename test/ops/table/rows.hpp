@@ -37,3 +37,6 @@ struct RowFamily {
 };
 
 const std::vector<Row>& all_rows();
+
+/// Calls `check` for each row, in a section that is named after the row's op.
+void for_each_row(const std::function<void(const Row&)>& check);

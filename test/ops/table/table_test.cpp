@@ -1,7 +1,6 @@
 // Every row of the table of ops, against finite differences and in every mode.
 // To run the rows of one op: test_ops "[table]" -c MatMul
 #include <algorithm>
-#include <set>
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/autodiff/tape.hpp"
@@ -168,22 +167,6 @@ void check_modes(const Row& row) {
   if (row.attrs.contains("full_matrices") && row.attrs.at("full_matrices").get<bool>()) return;
   check("in a Session, with unknown first extents", in_session(Unknown::first_extents));
   check("in a Session, with no extent known", in_session(Unknown::all_extents));
-}
-
-void for_each_row(const std::function<void(const Row&)>& check) {
-  std::set<std::string> ops;
-  for (const Row& row : all_rows()) ops.insert(row.op);
-  for (const std::string& op : ops) {
-    DYNAMIC_SECTION(op) {
-      int number = 0;
-      for (const Row& row : all_rows()) {
-        if (row.op != op) continue;
-        INFO("row " << number << " of " << op);
-        check(row);
-        ++number;
-      }
-    }
-  }
 }
 
 }  // namespace

@@ -1,0 +1,99 @@
+// Loops whose body is traced once and then runs as a plan, in eager mode too. They give what the plain C++ loop would:
+// the same values, derivatives of any order, and the same order of random draws and side effects.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <tuple>
+#include <utility>
+
+#include "tapeflow/detail/nest.hpp"
+#include "tapeflow/operand.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow {
+
+/// The options of `scan`.
+struct ScanOptions {
+  bool reverse = false;  ///< Whether to go from the last slice to the first. Each output stays at its slice's position.
+  std::optional<int64_t> length = {};  ///< The number of iterations. It is needed only if `xs` holds no tensors.
+  /// Whether a gradient keeps the carry only at the start of each of about sqrt(length) segments, and computes the rest
+  /// again. That costs one more forward pass. The body may not assign, print, or draw inside a branch or `while_loop`.
+  bool recompute = false;
+};
+
+/// The options of `for_loop`.
+struct ForLoopOptions {
+  bool recompute = false;  ///< As for `scan`.
+};
+
+namespace detail {
+
+// The carry and the outputs of one iteration, or the last carry and the stacked outputs.
+struct Scanned {
+  Tensors carry;
+  Tensors outputs;
+};
+
+Scanned scan(const std::function<Scanned(const Tensors& carry, const Tensors& slices)>& body, const Tensors& carry,
+             const Tensors& xs, const ScanOptions& options);
+Tensors for_loop(const Tensor& count, const std::function<Tensors(const Tensor& index, const Tensors& carry)>& body,
+                 const Tensors& carry, const ForLoopOptions& options);
+
+[[noreturn]] void fail_carry_structure(const char* caller);
+
+// The tensors of the carry that a body gave, which must be nested like the first carry.
+template <class Carry>
+Tensors flatten_carry(const char* caller, const Carry& first, const Carry& next) {
+  const Carry dense = with_dense_gradients(next);
+  if (words_of(dense) != words_of(first)) fail_carry_structure(caller);
+  return flatten(dense);
+}
+
+}  // namespace detail
+
+/// Calls `body(carry, x)` for each slice `x` of `xs` along the first axis. The body returns a pair: the next carry,
+/// which keeps the dtypes and shapes of the first, and an output. `scan` gives a pair too: the last carry, and the
+/// outputs stacked along a new first axis. The carry, `xs` and the output are each a tensor, or one of the containers
+/// of tensors that `tf::function` takes. `tf::Tensors{}` stands for none.
+template <class Body, class Carry = Tensors, class Xs = Tensors>
+auto scan(Body&& body, const Carry& carry, const Xs& xs, const ScanOptions& options = {}) {
+  using CarryValue = detail::ValueOf<Carry>;
+  using XsValue = detail::ValueOf<Xs>;
+  using Returned = std::invoke_result_t<Body&, CarryValue&, XsValue&>;
+  static_assert(detail::TupleLike<Returned>, "The body of a scan returns a std::pair: the next carry, and an output.");
+  using Output = detail::ValueOf<std::decay_t<std::tuple_element_t<1, Returned>>>;
+
+  const CarryValue first = detail::with_dense_gradients(detail::value_of(carry));
+  const XsValue sequences = detail::with_dense_gradients(detail::value_of(xs));
+  std::optional<Output> pattern;  // The output of one iteration.
+  const auto flat_body = [&](const Tensors& flat_carry, const Tensors& flat_slices) {
+    CarryValue now = detail::pack_like(first, flat_carry.data());
+    XsValue slices = detail::pack_like(sequences, flat_slices.data());
+    const auto [next, output] = body(now, slices);
+    pattern.emplace(detail::with_dense_gradients(detail::value_of(output)));
+    return detail::Scanned{detail::flatten_carry<CarryValue>("scan", first, next), detail::flatten(*pattern)};
+  };
+
+  const detail::Scanned last = detail::scan(flat_body, detail::flatten(first), detail::flatten(sequences), options);
+  return std::pair(detail::pack_like(first, last.carry.data()),
+                   detail::pack_like(std::move(pattern.value()), last.outputs.data()));
+}
+
+/// Replaces the carry by `body(i, carry)` for each `i` from 0 up to `count`, and gives the last carry. `count` is an
+/// int32 or int64 number or scalar, and `i` is a scalar of the same dtype. The carry is as for `scan`.
+template <class Body, class Carry = Tensors>
+auto for_loop(const Operand& count, Body&& body, const Carry& carry, const ForLoopOptions& options = {}) {
+  using CarryValue = detail::ValueOf<Carry>;
+  const CarryValue first = detail::with_dense_gradients(detail::value_of(carry));
+  const auto flat_body = [&](const Tensor& index, const Tensors& flat_carry) {
+    CarryValue now = detail::pack_like(first, flat_carry.data());
+    return detail::flatten_carry<CarryValue>("for_loop", first, body(index, now));
+  };
+  const Tensors last = detail::for_loop(count.tensor(), flat_body, detail::flatten(first), options);
+  return detail::pack_like(first, last.data());
+}
+
+}  // namespace tapeflow
+#pragma GCC visibility pop

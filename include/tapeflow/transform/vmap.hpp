@@ -1,0 +1,71 @@
+// Applying a function that is written for one example to a whole batch at once.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "tapeflow/detail/nest.hpp"
+
+#pragma GCC visibility push(default)
+namespace tapeflow {
+
+/// The options of `vmap`.
+struct VmapOptions {
+  /// For each argument, the axis of its tensors that holds the batch, or `std::nullopt` if all examples share the
+  /// argument. By default it is the first axis of every argument.
+  std::vector<std::optional<int64_t>> in_axes = {};
+  int64_t out_axis = 0;  ///< The axis of each result that holds the batch.
+};
+
+namespace detail {
+
+// One argument of a mapped function, flattened.
+struct MappedArgument {
+  Tensors tensors;
+  bool is_variable;  // Whether it is a variable, or a vector of them, that the function takes as such.
+};
+
+// `f` takes the tensors of all the arguments in one list.
+Tensors call_mapped(const std::function<Tensors(const Tensors&)>& f, const std::vector<MappedArgument>& arguments,
+                    const VmapOptions& options);
+
+template <class F, class... Args>
+auto call_mapped_on(const F& f, const VmapOptions& options, const Args&... args) {
+  using Returned = decltype(call_for_value(f, std::declval<Args&>()...));
+  std::optional<ValueOf<Returned>> pattern;  // The result for one example.
+  const auto flat_function = [&](const Tensors& tensors) {
+    std::tuple<Args...> example = pack_like(std::tuple<Args...>(args...), tensors.data());
+    const auto call = [&](auto&... items) { return call_for_value(f, items...); };
+    pattern.emplace(with_dense_gradients(value_of(std::apply(call, example))));
+    return flatten(*pattern);
+  };
+
+  const Tensors results = call_mapped(flat_function, {{flatten(args), !std::same_as<Args, ValueOf<Args>>}...}, options);
+  if constexpr (!std::is_void_v<std::invoke_result_t<const F&, Args&...>>) {
+    return pack_like(std::move(pattern.value()), results.data());
+  }
+}
+
+}  // namespace detail
+
+/// Makes a function that gives what calling `f` on each example of a batch and stacking the results would give. Its
+/// arguments and results are tensors, or the containers of them that `tf::function` takes. Each call traces `f` for one
+/// example, and then runs each op on the whole batch. Every example has its own random draws, branches and numbers of
+/// iterations. Assigning a batched value to a variable is an error, and so is a shape that depends on batched values.
+template <class F>
+auto vmap(F f, VmapOptions options = {}) {
+  return [f = std::move(f), options = std::move(options)]<class... Args>(const Args&... args) {
+    if constexpr (std::invocable<const F&, detail::ValueOf<std::decay_t<const Args&>>&...>) {
+      return detail::call_mapped_on(f, options, detail::value_of<std::decay_t<const Args&>>(args)...);
+    } else {
+      return detail::call_mapped_on<F, std::decay_t<const Args&>...>(f, options, args...);
+    }
+  };
+}
+
+}  // namespace tapeflow
+#pragma GCC visibility pop

@@ -1,0 +1,5 @@
+library_sources += files(
+  'batch.cpp',
+  'batched_replay.cpp',
+  'vmap.cpp',
+)
