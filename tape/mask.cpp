@@ -55,6 +55,11 @@ Mask Mask::before_broadcast(const Tensor& narrow_dims, const Tensor& wide_dims) 
   return where_true(copies_inside > 0).bounded_by(uniform_bound());
 }
 
+Mask Mask::reshaped(const Tensor& dims, const Tensor& new_dims) const {
+  if (is_uniform()) return *this;
+  return Mask(reshape(broadcast_to(flags_, dims), new_dims), inside_).bounded_by(uniform_bound());
+}
+
 Mask intersection_of(const Mask& a, const Mask& b) {
   if (a.is_full() || a.is_same_as(b)) return b;
   if (b.is_full()) return a;

@@ -37,6 +37,8 @@ class Mask {
   /// The mask for a tensor of `narrow_dims` that was broadcast to `wide_dims`. It has each element of which some copy
   /// lies in this mask.
   Mask before_broadcast(const Tensor& narrow_dims, const Tensor& wide_dims) const;
+  /// The mask of a tensor of `dims` after that is reshaped to `new_dims`.
+  Mask reshaped(const Tensor& dims, const Tensor& new_dims) const;
 
   friend Mask intersection_of(const Mask& a, const Mask& b);
   friend Mask union_of(const Mask& a, const Mask& b);

@@ -12,7 +12,9 @@ constexpr int kCondition = 0;
 constexpr int kIfTrue = 1;
 
 /// Whether a mask of the output's elements is also valid for the gradients that the op's rule gives.
-bool carries_masks(const OpDef& op) { return op.has(Trait::elementwise) || &op == &patterns::broadcast_to; }
+bool carries_masks(const OpDef& op) {
+  return op.has(Trait::elementwise) || &op == &patterns::broadcast_to || &op == &patterns::expand_dims;
+}
 
 /// Whether the rule may do more with a gradient than compute on it, such as check it or hand it to a user's function.
 bool may_inspect_gradient(const OpDef& op) {
@@ -21,8 +23,13 @@ bool may_inspect_gradient(const OpDef& op) {
 
 }  // namespace
 
-MaskedRule::MaskedRule(const Record& record, std::span<Gradient> upstream, std::span<Support> supports)
-    : record_(record), supports_(supports) {
+bool may_run_function(const OpDef& op) {
+  return behaviour(op).evaluate != nullptr && behaviour(op).joint_rule != nullptr;
+}
+
+MaskedRule::MaskedRule(const Recording& recording, const Record& record, std::span<Gradient> upstream,
+                       std::span<Support> supports)
+    : recording_(recording), record_(record), supports_(supports) {
   const OpDef& op = *record.op;
   const bool can_stay_unzeroed = upstream.size() == 1 && !may_inspect_gradient(op) &&
                                  (op.has(Trait::elementwise) || supports[0].mask.is_uniform());
@@ -72,7 +79,20 @@ Mask MaskedRule::selection_of(int input) const {
   return record_.op == &patterns::select ? Mask(record_.inputs()[kCondition].kept, input == kIfTrue) : Mask();
 }
 
-Support MaskedRule::support_of(const Recording& recording, int input, Gradient& gradient) const {
+bool MaskedRule::is_carried_on(int input) const {
+  const int producer = recording_.producer_of(record_.inputs()[input].slot);
+  if (producer == Recording::kNoProducer) return false;
+  const OpDef& op = *recording_[producer].op;
+  return carries_masks(op) || may_run_function(op);
+}
+
+Support MaskedRule::support_of(int input, Gradient& gradient) const {
+  if (const auto given = given_supports_.find(input); given != given_supports_.end()) {
+    Support support = given->second;
+    if (!is_carried_on(input)) support.mask = support.mask.uniform_bound();
+    return support;
+  }
+
   const RecordedTensor& recorded = record_.inputs()[input];
   Support support = shared_;
   support.is_zeroed = shared_.mask.is_full() || is_zeroed_for_sum(input) || keeps_zeros(input);
@@ -86,12 +106,15 @@ Support MaskedRule::support_of(const Recording& recording, int input, Gradient& 
   }
 
   // A mask of single elements ends here unless the op that gave the input can carry it on.
-  const int producer = recording.producer_of(recorded.slot);
-  const bool is_carried_on = producer != Recording::kNoProducer && carries_masks(*recording[producer].op);
   const Mask selection = selection_of(input);
-  if (!is_carried_on && !(shared_.mask.is_uniform() && selection.is_uniform())) {
+  if (!is_carried_on(input) && !(shared_.mask.is_uniform() && selection.is_uniform())) {
     support.zero_outside(gradient);
     support.mask = intersection_of(shared_.mask.uniform_bound(), selection.uniform_bound());
+    return support;
+  }
+
+  if (record_.op == &patterns::expand_dims) {
+    support.mask = shared_.mask.reshaped(dims_of(record_.outputs()[0]), dims_of(recorded));
     return support;
   }
 

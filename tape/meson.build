@@ -3,7 +3,6 @@ library_sources += files(
   'check_gradients.cpp',
   'derivatives.cpp',
   'excerpt.cpp',
-  'jacobian.cpp',
   'mask.cpp',
   'masked_rule.cpp',
   'recording.cpp',

@@ -20,7 +20,7 @@ bool RuleCall::has_upstream(int output) const {
 }
 
 Tensor RuleCall::upstream_condition(int output) const {
-  return masks_ == nullptr ? Tensor() : masks_->connected(output).true_inside();
+  return masks_ == nullptr ? Tensor() : upstream_support(output).connected.true_inside();
 }
 
 const Tensor& RuleCall::upstream(int output) const {
@@ -96,6 +96,11 @@ void RuleCall::set(int input, Gradient gradient) {
          describe(slices.values.dtype(), slices.dense_shape), input, describe(input_dtype(input), input_shape(input)));
   }
   results_[input] = std::move(gradient);
+}
+
+void RuleCall::set(int input, Gradient gradient, Support support) {
+  set(input, std::move(gradient));
+  masks_->set_support(input, std::move(support));
 }
 
 void RuleCall::run_input_rules() {

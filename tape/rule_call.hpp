@@ -15,7 +15,7 @@ class RuleCall final : public Backward {
   /// `wanted` says for each slot whether its gradient is needed. `results` has an unconnected gradient for each input.
   /// `masks` may be null if the supports of all the upstream gradients are full.
   RuleCall(const Record& record, std::span<Gradient> upstream, const char* wanted, std::span<Gradient> results,
-           const MaskedRule* masks)
+           MaskedRule* masks)
       : Backward(*record.op, record.attrs()),
         record_(record),
         upstream_(upstream),
@@ -28,6 +28,12 @@ class RuleCall final : public Backward {
 
   /// A bool scalar that says whether an output's gradient is connected in this run, or an empty handle if it always is.
   Tensor upstream_condition(int output) const;
+
+  // These are for the rule of an op that runs a function, and that carries supports through it (masked_rule.hpp).
+  const Support& upstream_support(int output) const { return masks_->support_of_output(output); }
+  bool can_use_mask(int input) const { return masks_->is_carried_on(input); }
+  /// The gradient must hold zeros outside its support.
+  void set(int input, Gradient gradient, Support support);
 
   int num_inputs() const override { return static_cast<int>(record_.num_inputs); }
   int num_outputs() const override { return static_cast<int>(record_.num_outputs); }
@@ -58,7 +64,7 @@ class RuleCall final : public Backward {
   std::span<Gradient> upstream_;
   const char* wanted_;
   std::span<Gradient> results_;
-  const MaskedRule* masks_;
+  MaskedRule* masks_;
   mutable pool::Vector<Tensor> zeros_;  // For the outputs that no gradient reached.
   bool is_last_rule_ = false;           // Only the last rule to run may take the upstream gradient away.
 };

@@ -19,12 +19,6 @@ namespace {
 
 using Slots = pool::Vector<int>;
 
-/// The rule of an op that runs a function may give a gradient that is connected only in some runs. That happens to a
-/// tensor which only one branch of a `cond` uses.
-bool may_run_function(const OpDef& op) {
-  return behaviour(op).evaluate != nullptr && behaviour(op).joint_rule != nullptr;
-}
-
 /// Goes through the records from last to first. For each, it takes the summed gradients of the outputs, runs the
 /// gradient rules, and adds their results to the sums of the inputs.
 class Sweep {
@@ -52,6 +46,7 @@ class Sweep {
   bool wants(int slot) const { return slot != SlotTable::kUntracked && wanted_[slot] != 0; }
 
   void seed(int slot, Gradient seed) { sums_.add(slot, seed); }
+  void seed(int slot, Gradient seed, Support support) { sums_.add(slot, seed, std::move(support)); }
 
   void run() {
     for (size_t remaining = end_; remaining > 0; --remaining) {
@@ -70,6 +65,13 @@ class Sweep {
     if (slot == SlotTable::kUntracked) return {};
     Finished& finished = finish(slot);
     return finished.support.is_full() ? finished.gradient : finished.support.finish(finished.gradient);
+  }
+
+  /// The same without a condition, and with its support.
+  Gradient result(int slot, Support& support) {
+    if (slot == SlotTable::kUntracked) return {};
+    support = finish(slot).support;
+    return finish(slot).gradient;
   }
 
  private:
@@ -177,11 +179,11 @@ class Sweep {
 
   void pass_back_masked(const Record& record, std::span<Gradient> results) {
     supports_.resize(record.num_outputs);
-    const MaskedRule masks(record, upstream_, supports_);
+    MaskedRule masks(recording_, record, upstream_, supports_);
     run_rules(record, results, &masks);
     for (int input = 0; input < std::ssize(results); ++input) {
       if (!results[input].connected()) continue;
-      Support support = masks.support_of(recording_, input, results[input]);
+      Support support = masks.support_of(input, results[input]);
       sums_.add(record.inputs()[input].slot, results[input], std::move(support));
     }
     if (options_.release) record.release();
@@ -199,7 +201,7 @@ class Sweep {
     return true;
   }
 
-  void run_rules(const Record& record, std::span<Gradient> results, const MaskedRule* masks) {
+  void run_rules(const Record& record, std::span<Gradient> results, MaskedRule* masks) {
     const RuleScope scope(*record.op);
     const OriginScope in_gradient = OriginScope::in_gradient_of(record.origin);
     RuleCall call(record, upstream_, wanted_.data(), results, masks);
@@ -275,13 +277,22 @@ Gradients sweep(const Recording& recording, const Tensors& targets, const Tensor
   Sweep backward_pass(excerpt != nullptr ? *excerpt : recording, source_slots, stop_slots, options);
   for (size_t i = 0; i < targets.size(); ++i) {
     if (!backward_pass.wants(target_slots[i])) continue;
-    backward_pass.seed(target_slots[i], options.seeds.empty() ? default_seed(targets[i]) : options.seeds[i]);
+    Tensor seed = options.seeds.empty() ? default_seed(targets[i]) : options.seeds[i];
+    if (options.supports_of_seeds.empty()) {
+      backward_pass.seed(target_slots[i], std::move(seed));
+    } else {
+      backward_pass.seed(target_slots[i], std::move(seed), options.supports_of_seeds[i]);
+    }
   }
   backward_pass.run();
 
   Gradients gradients;
   gradients.reserve(sources.size());
   for (size_t i = 0; i < sources.size(); ++i) {
+    if (options.supports_of_sources != nullptr) {
+      gradients.push_back(backward_pass.result(source_slots[i], options.supports_of_sources->emplace_back()));
+      continue;
+    }
     Gradient& gradient = gradients.emplace_back(backward_pass.result(source_slots[i]));
     if (options.unconnected != Unconnected::zero) continue;
     if (!gradient.connected()) gradient = zeros(dims_of(sources[i]), sources[i].dtype());

@@ -4,12 +4,16 @@
 #include <functional>
 #include <span>
 
+#include "tape/mask.hpp"
 #include "tape/recording.hpp"
 
 namespace tapeflow {
 
 struct SweepOptions {
   Tensors seeds = {};  // The upstream gradient of each target. If there are none, they are all ones.
+  std::vector<Support> supports_of_seeds = {};  // If there are none, they are all full.
+  /// If set, it receives the support of each source's gradient, and the gradients themselves carry no conditions.
+  std::vector<Support>* supports_of_sources = nullptr;
   Tensors stops = {};  // Tensors that receive a gradient but pass none on.
   Unconnected unconnected = Unconnected::none;
   bool release = false;        // Whether each record frees its kept tensors once the sweep has passed it.

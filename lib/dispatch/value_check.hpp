@@ -11,6 +11,10 @@ inline bool values_are_checked() { return Recorder::any_checks_values(); }
 /// The op that `check_numerics()` adds to a graph right after a node, to check it. It runs whenever that node does.
 extern const OpDef kCheckResults;
 
+/// An op with an integer attribute of this name gives that many last outputs only for its gradient. They are values
+/// from inside a function, which are checked where they are made.
+inline constexpr std::string_view kNumSavedAttr = "num_saved";
+
 /// Marks ops as part of the gradient rule of `op`, so that a failed check can name the op that the user wrote.
 class RuleScope {
  public:

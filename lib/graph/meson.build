@@ -4,6 +4,7 @@ library_sources += files(
   'gradients.cpp',
   'graph.cpp',
   'graph_impl.cpp',
+  'liveness.cpp',
   'node.cpp',
   'replay.cpp',
   'scopes.cpp',

@@ -7,6 +7,7 @@
 
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/value_check.hpp"
+#include "lib/graph/control_function.hpp"
 #include "lib/graph/first_generation/placement.hpp"
 #include "lib/graph/scopes.hpp"
 #include "lib/ops/array/constant.hpp"
@@ -155,6 +156,9 @@ std::vector<bool> NodeReplay::used_outputs() const {
 Tensors NodeReplay::run_op() const {
   // A captured tensor is used as it is, with its own id, so that a tape which watches it sees its uses.
   if (node.is_source()) return {node.outputs[0].known};
+  if (const ControlFunction* control = control_function_of(node.attrs)) {
+    return control->apply(inputs, used_outputs(), node.name);
+  }
   return execute_all(*node.op, inputs_of(inputs), node.attrs, node.name);
 }
 

@@ -1,7 +1,11 @@
 #include "lib/plan/lower.hpp"
 
+#include <algorithm>
+#include <optional>
+
 #include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/checked_call.hpp"
+#include "lib/graph/liveness.hpp"
 #include "lib/ops/state/variable_state.hpp"
 
 namespace tapeflow {
@@ -33,6 +37,8 @@ void require_shapes_of(const Node& node, const CheckedCall& checked) {
   }
 }
 
+enum class ConcreteFeeds { arguments, constants };
+
 class Lowering {
  public:
   Lowering(const GraphImpl& graph, const GraphCut& cut)
@@ -40,11 +46,20 @@ class Lowering {
         cut_(cut),
         nodes_(needed_nodes(graph, cut)),
         uses_(graph, cut, nodes_),
-        values_(uses_.size(), kNoValue) {}
+        values_(uses_.size(), kNoValue) {
+    const auto is_control = [&](int node) { return control_function_of(graph.node(node).attrs) != nullptr; };
+    if (std::ranges::any_of(nodes_, is_control)) liveness_.emplace(graph, cut);
+  }
 
-  Program run(std::span<const Tensor> fed) {
-    for (size_t i = 0; i < fed.size(); ++i) add_argument(cut_.feeds[i], fed[i]);
-    for (const int node : nodes_) lower_node(node);
+  Program run(std::span<const Tensor> fed, ConcreteFeeds concrete_feeds) {
+    for (size_t i = 0; i < fed.size(); ++i) {
+      add_argument(cut_.feeds[i], fed[i]);
+      const bool is_constant = concrete_feeds == ConcreteFeeds::constants && !impl(fed[i]).symbolic;
+      if (is_constant) set_value_at(cut_.feeds[i], program_.add_constant(fed[i]));
+    }
+    for (const int node : nodes_) {
+      if (!liveness_ || liveness_->must_run(node)) lower_node(node);
+    }
     for (const Endpoint at : cut_.fetches) {
       program_.results.push_back(read_if_variable(value_at(at), graph_.node(at.node)));
     }
@@ -75,9 +90,13 @@ class Lowering {
     return snapshot;
   }
 
+  void keep_constants(const std::vector<ValueId>& values) {
+    is_kept_.resize(program_.values.size());
+    for (const ValueId value : values) is_kept_[value] = true;
+  }
+
   void emit(Step step) {
-    is_step_input_.resize(program_.values.size());
-    for (const ValueId input : step.inputs) is_step_input_[input] = true;
+    keep_constants(step.inputs);
     program_.steps.push_back(std::move(step));
   }
 
@@ -89,14 +108,56 @@ class Lowering {
       fail("Placeholder: it must be fed a {} value", describe(spec.dtype, spec.shape));
     }
 
-    const std::vector<ValueId> outputs =
-        node.is_source() ? std::vector{program_.add_constant(node.outputs[0].known)} : fold_or_emit(node);
+    const std::vector<ValueId> outputs = values_of_outputs(index);
     for (int i = 0; i < std::ssize(outputs); ++i) {
       const Endpoint at{.node = index, .output = i};
       const bool is_fed = value_at(at) != kNoValue;
       if (!is_fed) set_value_at(at, outputs[i]);
     }
     release_spent_constants(node);
+  }
+
+  std::vector<ValueId> values_of_outputs(int index) {
+    const Node& node = graph_.node(index);
+    if (node.is_source()) return {program_.add_constant(node.outputs[0].known)};
+    if (const ControlFunction* control = control_function_of(node.attrs)) {
+      return emit_control(node, *control, liveness_->used_outputs(index));
+    }
+    if (behaviour(*node.op).evaluate != forward_last_inputs) return fold_or_emit(node);
+
+    std::vector<ValueId> outputs;
+    for (const Endpoint at : std::span(node.inputs).last(node.outputs.size())) {
+      outputs.push_back(read_if_variable(value_at(at), node));
+    }
+    keep_constants(outputs);  // Each now has two endpoints, whose uses are counted apart.
+    return outputs;
+  }
+
+  /// The step has only the used outputs. The others get kNoValue.
+  std::vector<ValueId> emit_control(const Node& node, const ControlFunction& control, const Flags& used) {
+    Step step{.op = node.op, .attrs = node.attrs, .provenance = provenance_of(node), .has_effects = node.has_effects};
+    step.attrs.emplace_back(used);  // Two such steps are equal only if they give the same outputs.
+    const Flags needed = control.needed_inputs(used);
+    Tensors inputs;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      step.inputs.push_back(needed[i] ? value_at(node.inputs[i]) : program_.add_constant(allocate_tensor(uint8, {})));
+      inputs.push_back(program_.values[step.inputs.back()]);
+    }
+
+    PreparedControl prepared = control.prepare(inputs, used);
+    step.kind = prepared.kernel != nullptr ? Step::Kind::kernel : Step::Kind::tensors;
+    step.fused_kernel = std::move(prepared.kernel);
+    step.run_on_tensors = std::move(prepared.run);
+
+    std::vector<ValueId> outputs(used.size(), kNoValue);
+    for (size_t i = 0; i < used.size(); ++i) {
+      if (!used[i]) continue;
+      const TensorSpec& spec = prepared.outputs[step.outputs.size()];
+      outputs[i] = program_.add_value(spec.dtype, spec.shape);
+      step.outputs.push_back(outputs[i]);
+    }
+    emit(std::move(step));
+    return outputs;
   }
 
   std::vector<ValueId> lower_inputs(const Node& node) {
@@ -156,27 +217,33 @@ class Lowering {
 
   /// Frees the constants that only folded nodes used, so that a long chain of them is never held all at once.
   void release_spent_constants(const Node& node) {
-    is_step_input_.resize(program_.values.size());
+    is_kept_.resize(program_.values.size());
     for (const Endpoint at : node.inputs) {
       const ValueId input = value_at(at);
       const bool was_last_use = uses_.use(at);
-      if (was_last_use && program_.is_constant(input) && !is_step_input_[input]) program_.values[input] = Tensor();
+      if (input == kNoValue || !was_last_use || is_kept_[input]) continue;
+      if (program_.is_constant(input)) program_.values[input] = Tensor();
     }
   }
 
   const GraphImpl& graph_;
   const GraphCut& cut_;
   std::vector<int> nodes_;
+  std::optional<Liveness> liveness_;  // Only a graph with loops or branches needs it.
   OutputUses uses_;
-  std::vector<ValueId> values_;      // For each output of a node, as `uses_` numbers them.
-  std::vector<bool> is_step_input_;  // For each value.
+  std::vector<ValueId> values_;  // For each output of a node, as `uses_` numbers them.
+  std::vector<bool> is_kept_;    // For each value, whether it must outlive the lowering if it is a constant.
   Program program_;
 };
 
 }  // namespace
 
 Program lower(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed) {
-  return Lowering(graph, cut).run(fed);
+  return Lowering(graph, cut).run(fed, ConcreteFeeds::arguments);
+}
+
+Program lower_with_constants(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed) {
+  return Lowering(graph, cut).run(fed, ConcreteFeeds::constants);
 }
 
 }  // namespace tapeflow

@@ -12,4 +12,7 @@ namespace tapeflow {
 /// depend only on constants and shapes are folded. The steps point to the origins of the graph's nodes.
 Program lower(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed);
 
+/// The same, except that a concrete tensor in `fed` is taken for a constant. Its argument is then never read.
+Program lower_with_constants(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed);
+
 }  // namespace tapeflow

@@ -1,4 +1,5 @@
 library_sources += files(
+  'bound_plan.cpp',
   'graph_plan.cpp',
   'lower.cpp',
   'memory_layout.cpp',

@@ -26,6 +26,14 @@ void require_bindable(const Program& program) {
   }
 }
 
+void run_control(const Step& step, std::span<const Input> inputs, std::span<Tensor> outputs) try {
+  Tensors tensors;
+  for (const Input& input : inputs) tensors.push_back(*input);
+  std::ranges::move(step.run_on_tensors(tensors), outputs.begin());
+} catch (...) {
+  rethrow_from(step.op->name());
+}
+
 }  // namespace
 
 Plan::Plan(Program program, PlanOptions options)
@@ -179,7 +187,11 @@ void Plan::run_on_tensors(const PreparedStep& prepared, Frame& frame) const {
   inputs.reserve(step.inputs.size());
   for (const ValueId input : step.inputs) inputs.emplace_back(tensor_of(input, frame));
   pool::Vector<Tensor> outputs(step.outputs.size());
-  CheckedCall(*step.op, inputs, step.attrs).run(outputs, prepared.last_output_used);
+  if (step.run_on_tensors) {
+    run_control(step, inputs, outputs);
+  } else {
+    CheckedCall(*step.op, inputs, step.attrs).run(outputs, prepared.last_output_used);
+  }
 
   for (size_t i = 0; i < outputs.size(); ++i) {
     // Later kernels were prepared for the inferred shape, and could run past the end of a tensor of another.

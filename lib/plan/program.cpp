@@ -5,16 +5,13 @@
 #include "lib/dispatch/checked_call.hpp"
 
 namespace tapeflow {
-namespace {
 
-Tensor symbolic_tensor(DType dtype, const Shape& shape, Role role) {
+Tensor program_value(DType dtype, const Shape& shape, Role role) {
   Tensor tensor = bare_tensor(dtype, shape);
   impl(tensor).symbolic = true;
   impl(tensor).role = role;
   return tensor;
 }
-
-}  // namespace
 
 ValueId Program::add_constant(Tensor tensor) {
   values.push_back(std::move(tensor));
@@ -22,13 +19,13 @@ ValueId Program::add_constant(Tensor tensor) {
 }
 
 ValueId Program::add_value(DType dtype, const Shape& shape, Role role) {
-  values.push_back(symbolic_tensor(dtype, shape, role));
+  values.push_back(program_value(dtype, shape, role));
   return static_cast<ValueId>(values.size() - 1);
 }
 
 void Program::set_shape(ValueId value, const Shape& shape) {
   // Copies of the program share the old tensor, so it is replaced rather than changed.
-  values[value] = symbolic_tensor(dtype(value), shape, impl(values[value]).role);
+  values[value] = program_value(dtype(value), shape, impl(values[value]).role);
 }
 
 std::vector<Input> Program::inputs_of(const Step& step) const {
@@ -36,6 +33,18 @@ std::vector<Input> Program::inputs_of(const Step& step) const {
   inputs.reserve(step.inputs.size());
   for (const ValueId input : step.inputs) inputs.emplace_back(values[input]);
   return inputs;
+}
+
+std::vector<bool> Program::find_invariant_values() const {
+  std::vector<bool> is_invariant;
+  for (const Tensor& value : values) is_invariant.push_back(value.defined() && !impl(value).symbolic);
+  for (const ValueId argument : invariant_arguments) is_invariant[argument] = true;
+  for (const Step& step : steps) {
+    const bool inputs_are_invariant =
+        std::ranges::all_of(step.inputs, [&](ValueId input) { return is_invariant[input]; });
+    for (const ValueId output : step.outputs) is_invariant[output] = inputs_are_invariant && !step.has_effects;
+  }
+  return is_invariant;
 }
 
 Kernel Program::kernel_of(const Step& step) const {

@@ -1,6 +1,7 @@
 // A list of steps over values of known dtypes and shapes. The passes rewrite it, and a plan is made from it.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -58,6 +59,9 @@ struct Step {
   std::shared_ptr<const MatrixProduct> product = {};  // Null unless the kernel is a matrix product.
   std::string label = {};                             // The name for the profiler, if it is not the op's.
 
+  // For a loop or a branch of Kind::tensors: what runs in place of the op.
+  std::function<Tensors(const Tensors&)> run_on_tensors = {};
+
   std::string_view name() const { return label.empty() ? op->name() : label; }
   bool changes_state() const { return has_effects && !op->has(Trait::read_only); }
   /// Whether the step runs its op's own kernel.
@@ -65,13 +69,18 @@ struct Step {
   bool is(const OpDef& pattern) const { return op == &pattern && is_plain_kernel(); }
 };
 
+/// A symbolic tensor of no graph, which has only a dtype, a shape and a role.
+Tensor program_value(DType dtype, const Shape& shape, Role role = Role::value);
+
 /// Each value is a constant, an argument, or the output of exactly one step.
 struct Program {
   /// A constant is its concrete tensor. Any other value is a symbolic tensor that has only a dtype, shape and role.
-  Tensors values;
-  std::vector<Step> steps;  // In the order in which they run.
-  std::vector<ValueId> arguments;
-  std::vector<ValueId> results;
+  Tensors values = {};
+  std::vector<Step> steps = {};  // In the order in which they run.
+  std::vector<ValueId> arguments = {};
+  std::vector<ValueId> results = {};
+  /// For the body of a loop: the arguments that are the same in every iteration.
+  std::vector<ValueId> invariant_arguments = {};
 
   ValueId add_constant(Tensor tensor);
   ValueId add_value(DType dtype, const Shape& shape, Role role = Role::value);
@@ -84,6 +93,9 @@ struct Program {
   int64_t size(ValueId value) const { return impl(values[value]).size; }
   size_t bytes(ValueId value) const { return impl(values[value]).bytes(); }
   std::vector<Input> inputs_of(const Step& step) const;
+
+  /// For each value, whether it is a constant or an invariant argument, or is computed from those alone.
+  std::vector<bool> find_invariant_values() const;
 
   /// Prepares the kernel of a step of Kind::kernel.
   Kernel kernel_of(const Step& step) const;

@@ -52,12 +52,23 @@ bool CachedTrace::is_valid_for(std::span<const Tensor> arguments) const {
   return std::all_of(graph().guards.begin(), graph().guards.end(), [](const auto& holds) { return holds(); });
 }
 
-bool CachedTrace::must_be_replayed(std::span<const Tensor> arguments) const {
+bool CachedTrace::is_observed(std::span<const Tensor> arguments) const {
   if (this_context.effects != nullptr) return true;
   if (this_context.recorders == nullptr) return false;
   const Tensors& embedded = graph().embedded;
   return values_are_checked() || std::any_of(arguments.begin(), arguments.end(), Recorder::any_tracks) ||
          std::any_of(embedded.begin(), embedded.end(), Recorder::any_tracks);
+}
+
+Tensors CachedTrace::run_observed(std::span<const Tensor> arguments) const {
+  if (this_context.effects != nullptr || values_are_checked()) return replay(arguments);
+
+  CacheKey is_tracked;
+  for (const Tensor& tensor : graph().embedded) is_tracked.push_back(Recorder::any_tracks(tensor) ? 1 : 0);
+  const auto function = taped.find_or_add(is_tracked, [&] {
+    return std::make_shared<TapedFunction>(*traced.function, Flags(is_tracked.begin(), is_tracked.end()));
+  });
+  return function->can_run() ? function->call(arguments) : replay(arguments);
 }
 
 Tensors CachedTrace::replay(std::span<const Tensor> arguments) const {

@@ -7,6 +7,7 @@
 
 #include "lib/core/tracking/handle_watch.hpp"
 #include "lib/trace/captured_pointers.hpp"
+#include "lib/trace/control/branch/taped_function.hpp"
 #include "lib/trace/graph_function.hpp"
 
 namespace tapeflow {
@@ -18,8 +19,11 @@ struct CachedTrace {
   /// Whether tracing the C++ code again would give the same graph, as far as the library can tell.
   bool is_valid_for(std::span<const Tensor> arguments) const;
 
-  /// Whether a recorder or an effect log needs to see each op of an eager call, which rules out running a plan.
-  bool must_be_replayed(std::span<const Tensor> arguments) const;
+  /// Whether a recorder or an effect log must be told of an eager call, which rules out just running the plan.
+  bool is_observed(std::span<const Tensor> arguments) const;
+
+  /// Runs an observed call: as plans if only tapes observe it, and otherwise op by op.
+  Tensors run_observed(std::span<const Tensor> arguments) const;
 
   /// Runs the nodes as ordinary ops, or adds them to the current graph.
   Tensors replay(std::span<const Tensor> arguments) const;
@@ -31,6 +35,7 @@ struct CachedTrace {
   HandleWatch captures;
   CapturedPointers pointers;
   uint64_t function_id = 0;  // A tensor id that was drawn when the Function was made, and so tells its age.
+  mutable LruCache<TapedFunction> taped;  // By which of the embedded tensors are tracked.
 };
 
 }  // namespace tapeflow

@@ -88,6 +88,8 @@ const EffectLog& log_of(const Tensor& history) {
   return found->log;
 }
 
+bool is_call_op(const OpDef& op) { return &op == &kCall; }
+
 OpList call_ops() {
   static constexpr const OpDef* kOps[] = {&kCall};
   return kOps;

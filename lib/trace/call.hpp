@@ -1,4 +1,4 @@
-// Call, the op that runs a function: a conditional, a loop, a function to recompute, or the gradient of any of them.
+// Call, the op that runs C++ code: a function to recompute, its gradient, or work that is no op, such as taking a lock.
 //
 // Its last output is its history: an empty tensor that carries the EffectLog of the run to the op's gradient rule.
 #pragma once
@@ -18,6 +18,8 @@ Tensors call_op(CallablePointer function, const Tensors& inputs, const std::vect
 /// For a function that has already run eagerly, giving `outputs` and `log`: tells the recorders that a Call did that,
 /// and gives the results of that Call.
 Tensors record_call(CallablePointer function, const Tensors& inputs, const Tensors& outputs, EffectLog log);
+
+bool is_call_op(const OpDef& op);
 
 /// The log that a Call's last output carries.
 const EffectLog& log_of(const Tensor& history);

@@ -5,16 +5,44 @@
 #include "lib/dispatch/hash.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/support/patterns.hpp"
-#include "lib/trace/routine.hpp"
+#include "lib/trace/control/control.hpp"
 
 namespace tapeflow {
 namespace {
 
 constexpr int64_t kMostElementsOfSmallTensor = 256;
 
+uint64_t hash_of_control(const Control& control);
+
+uint64_t hash_of_node(const Node& node) {
+  auto hash = reinterpret_cast<uint64_t>(node.op);
+  for (const Endpoint at : node.inputs) hash = hash_with(hash_with(hash, at.node), at.output);
+  if (const Control* control = control_of(node.attrs)) return hash_with(hash, hash_of_control(*control));
+  for (const Attr& attr : node.attrs) {
+    if (attr.kind() == AttrKind::tensor) {
+      hash = hash_with(hash, hash_of_values(attr.get<Tensor>()));
+    } else if (attr.kind() != AttrKind::function && attr.kind() != AttrKind::tensor_list) {
+      hash = hash_with(hash, hash_of(attr));
+    }
+  }
+  return hash;
+}
+
+/// A hash of all that a loop or a branch does, with the nodes of its functions.
+uint64_t hash_of_control(const Control& control) {
+  uint64_t hash = control.settings_hash();
+  for (const FunctionPointer& function : control.functions()) {
+    for (const int node : needed_nodes(function->graph(), function->cut())) {
+      hash = hash_with(hash, hash_of_node(function->graph().node(node)));
+    }
+  }
+  return hash;
+}
+
 }  // namespace
 
 uint64_t fingerprint_of(const Attr& function) {
+  if (const Control* control = control_of({&function, 1})) return control->settings_hash();
   const Routine* routine = as_routine(function.get<CallablePointer>());
   return routine == nullptr ? 0 : routine->fingerprint();
 }
@@ -94,7 +122,8 @@ void FingerprintRecorder::add_attr(const Attr& attr) {
   } else if (attr.kind() == AttrKind::tensor_list) {
     for (const Tensor& tensor : attr.get<Tensors>()) add_use(tensor);
   } else if (attr.kind() == AttrKind::function) {
-    add(fingerprint_of(attr));
+    const Control* control = control_of({&attr, 1});
+    add(control != nullptr ? hash_of_control(*control) : fingerprint_of(attr));
     fingerprint_.gathers = true;  // The inner function's ops are not seen here, and any of them may be a gather.
   } else {
     add(hash_of(attr));

@@ -197,8 +197,12 @@ void detail::call_traced(const std::shared_ptr<TraceCache>& cache, CallSite& sit
 
   const ModeOfInputs mode(arguments.tensors);
   const TracePointer trace = cache->trace_for(site, arguments);
-  if (current_graph() != nullptr || trace->must_be_replayed(arguments.tensors)) {
+  if (current_graph() != nullptr) {
     site.deliver(trace->returned.get(), trace->replay(arguments.tensors));
+    return;
+  }
+  if (trace->is_observed(arguments.tensors)) {
+    site.deliver(trace->returned.get(), trace->run_observed(arguments.tensors));
     return;
   }
 
@@ -225,6 +229,8 @@ void detail::copy_results(std::span<const Tensor> results, ListOf<OutputBuffer> 
   for (const Tensor& result : results) copies.push_back(copy_tensor(result.dtype(), result.shape(), impl(result).data));
   write_to_buffers(copies, outputs);
 }
+
+bool functions_run_eagerly() { return tracing_is_off.load(std::memory_order_relaxed); }
 
 void run_functions_eagerly(bool eagerly) {
   refuse_while_tracing("run_functions_eagerly");

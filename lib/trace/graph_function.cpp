@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "lib/core/errors/fail.hpp"
 #include "lib/core/scope_exit.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/lineage.hpp"
 #include "lib/dispatch/value_check.hpp"
-#include "lib/ops/support/patterns.hpp"
 #include "lib/trace/trace_check.hpp"
 #include "tapeflow/autodiff/check_numerics.hpp"
 
@@ -15,43 +15,15 @@ namespace tapeflow {
 
 GraphFunction::GraphFunction(std::shared_ptr<const TraceGraph> graph, GraphCut cut)
     : graph_(std::move(graph)), cut_(std::move(cut)) {
-  for (const int index : needed_nodes(*graph_, cut_)) {
-    const Node& node = graph_->node(index);
-    if (node.has_effects) has_effects_ = true;
-    note_gathers(node);
-  }
+  has_effects_ =
+      std::ranges::any_of(needed_nodes(*graph_, cut_), [&](int node) { return graph_->node(node).has_effects; });
 }
 
-void GraphFunction::note_gathers(const Node& node) {
-  if (node.op == &patterns::gather) {
-    constexpr int kTableInput = 0;
-    constexpr int kAxisInput = 2;
-    const Endpoint table = node.inputs[kTableInput];
-    const Tensor& axis = graph_->output(node.inputs[kAxisInput]).known;
-    const int rank = graph_->output(table).spec.shape.rank();
-    const bool may_be_first_axis = !axis.defined() || axis.item<int64_t>() % rank == 0;  // That is, 0 or -rank.
-    if (may_be_first_axis) note_gathered_table(table);
-  }
-
-  for (const Attr& attr : node.attrs) {
-    if (attr.kind() != AttrKind::function) continue;
-    const Routine* routine = as_routine(attr.get<CallablePointer>());
-    if (routine == nullptr) continue;
-    for (size_t input = 0; input < node.inputs.size(); ++input) {
-      if (routine->may_gather_rows(input)) note_gathered_table(node.inputs[input]);
-    }
-  }
-}
-
-// A sparse gradient stays sparse through ops that pass it on, such as an identity or the read of a variable.
-void GraphFunction::note_gathered_table(Endpoint table) {
-  int index = table.node;
-  while (graph_->node(index).op->has(Trait::passes_gradient)) index = graph_->node(index).inputs[0].node;
-  gathered_nodes_.insert(index);
-}
-
-bool GraphFunction::may_gather_rows(size_t input) const {
-  return input < num_inputs() && gathered_nodes_.contains(cut_.feeds[input].node);
+std::vector<bool> GraphFunction::used_feeds() const {
+  const OutputUses uses(*graph_, cut_, needed_nodes(*graph_, cut_));
+  std::vector<bool> used;
+  for (const Endpoint at : cut_.feeds) used.push_back(uses.is_used(at));
+  return used;
 }
 
 std::shared_ptr<const GraphPlan> GraphFunction::plan_for(std::span<const Tensor> inputs) const {
@@ -102,6 +74,12 @@ void GraphFunction::pass_lineage_to(std::span<const Tensor> results, std::span<c
   }
 }
 
+std::vector<TensorSpec> GraphFunction::input_specs() const {
+  std::vector<TensorSpec> specs;
+  for (const Endpoint at : cut_.feeds) specs.push_back(graph_->output(at).spec);
+  return specs;
+}
+
 std::vector<TensorSpec> GraphFunction::result_specs() const {
   std::vector<TensorSpec> specs;
   for (const Endpoint at : cut_.fetches) specs.push_back(graph_->output(at).spec);
@@ -111,12 +89,12 @@ std::vector<TensorSpec> GraphFunction::result_specs() const {
 TraceResult trace(TraceGraph::Kind kind, const std::vector<TensorSpec>& specs, std::span<const Tensor> examples,
                   const TensorFunction& body) {
   const auto graph = std::make_shared<TraceGraph>(kind);
-  if (kind == TraceGraph::Kind::body) note_inner_trace(graph);
+  if (kind != TraceGraph::Kind::function) note_inner_trace(graph);
   const ScopeExit close([&] { graph->close(); });
 
   // A body runs inside its Call, where a check that is open in the outer graph cannot see it, so it gets checking nodes
   // of its own. A function needs none, because it is replayed op by op while a check is open.
-  const bool checked = kind == TraceGraph::Kind::body && values_are_checked();
+  const bool checked = kind != TraceGraph::Kind::function && values_are_checked();
   const ModeScope mode(graph);
   const OriginScope in_trace = OriginScope::in_trace(__builtin_frame_address(0));
   const ScopeGuard checking = checked ? check_numerics() : ScopeGuard(nullptr);
@@ -131,6 +109,19 @@ TraceResult trace(TraceGraph::Kind kind, const std::vector<TensorSpec>& specs, s
 
 TraceResult trace_body(const std::vector<TensorSpec>& specs, const TensorFunction& body) {
   return trace(TraceGraph::Kind::body, specs, /*examples=*/{}, body);
+}
+
+TraceResult trace_repeated_body(std::string_view caller, const std::vector<TensorSpec>& specs,
+                                const TensorFunction& body) {
+  TraceResult first = trace_body(specs, body);
+  // A traced function around the body is traced again itself, and a Graph keeps the variables that it was built with.
+  if (current_graph() != nullptr || !first.function->graph().makes_variables) return first;
+
+  TraceResult second = trace_body(specs, body);
+  if (second.function->graph().makes_variables) {
+    fail("{}: its function makes a variable on every call; make it outside, or only once", caller);
+  }
+  return second;
 }
 
 std::vector<TensorSpec> specs_of(std::span<const Tensor> tensors) {

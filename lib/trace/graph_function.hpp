@@ -5,7 +5,6 @@
 #include <memory>
 #include <mutex>
 #include <span>
-#include <unordered_set>
 
 #include "lib/dispatch/op_access.hpp"
 #include "lib/plan/graph_plan.hpp"
@@ -15,15 +14,22 @@
 
 namespace tapeflow {
 
+class GraphFunction;
+using FunctionPointer = std::shared_ptr<const GraphFunction>;
+
 /// A finished trace. `call` replays its nodes as ordinary ops, and `run` runs them as a plan.
-class GraphFunction final : public Routine {
+class GraphFunction {
  public:
   GraphFunction(std::shared_ptr<const TraceGraph> graph, GraphCut cut);
 
-  Tensors call(const Tensors& inputs) const override { return replay(*graph_, cut_, inputs); }
-  Tensors run(const Tensors& inputs) const override;
-  bool has_effects() const override { return has_effects_; }
-  bool may_gather_rows(size_t input) const override;
+  Tensors call(const Tensors& inputs) const { return replay(*graph_, cut_, inputs); }
+  Tensors run(const Tensors& inputs) const;
+  bool has_effects() const { return has_effects_; }
+
+  /// Another function on the same graph.
+  FunctionPointer with_cut(GraphCut cut) const { return std::make_shared<GraphFunction>(graph_, std::move(cut)); }
+  /// For each feed, whether a replay needs it.
+  std::vector<bool> used_feeds() const;
 
   /// The plan for inputs of these dtypes and shapes. It is made on first use, and cached.
   std::shared_ptr<const GraphPlan> plan_for(std::span<const Tensor> inputs) const;
@@ -36,18 +42,16 @@ class GraphFunction final : public Routine {
   const GraphCut& cut() const { return cut_; }
   size_t num_inputs() const { return cut_.feeds.size(); }
   bool changes_state() const { return !cut_.targets.empty(); }
+  std::vector<TensorSpec> input_specs() const;
   std::vector<TensorSpec> result_specs() const;
 
  private:
-  void note_gathers(const Node& node);
-  void note_gathered_table(Endpoint table);
   /// The parameters, constants and variables to which a gradient could pass from a result.
   std::vector<Endpoint> sources_behind(Endpoint result) const;
 
   std::shared_ptr<const TraceGraph> graph_;
   GraphCut cut_;
   bool has_effects_ = false;
-  std::unordered_set<int> gathered_nodes_;  // The nodes of whose outputs some node may gather rows.
   mutable LruCache<GraphPlan> plans_;
   mutable std::once_flag sources_are_found_;
   mutable std::vector<std::vector<Endpoint>> sources_of_results_;  // `sources_behind` each result, once it is needed.
@@ -55,7 +59,7 @@ class GraphFunction final : public Routine {
 
 /// The outcome of `trace`.
 struct TraceResult {
-  std::shared_ptr<const GraphFunction> function;
+  FunctionPointer function;
   Tensors captures;  // A call passes these after its arguments.
 };
 
@@ -66,6 +70,14 @@ TraceResult trace(TraceGraph::Kind kind, const std::vector<TensorSpec>& specs, s
 
 /// The same for a branch, a loop body or a backward function, whose arguments are not known while it is traced.
 TraceResult trace_body(const std::vector<TensorSpec>& specs, const TensorFunction& body);
+
+/// The same for a body that stands for many calls of the C++ code. As in a traced function, only the first of those may
+/// make variables. `caller` is for the error.
+TraceResult trace_repeated_body(std::string_view caller, const std::vector<TensorSpec>& specs,
+                                const TensorFunction& body);
+
+/// Whether `run_functions_eagerly` has turned tracing off. It is defined in function.cpp.
+bool functions_run_eagerly();
 
 std::vector<TensorSpec> specs_of(std::span<const Tensor> tensors);
 

@@ -15,4 +15,5 @@ library_sources += files(
   'trace_graph_values.cpp',
 )
 
+subdir('control')
 subdir('custom_gradient')

@@ -1,14 +1,14 @@
 // The forms in which a function from tensors to tensors travels through the library.
 //
-// Four classes derive from one another, and each adds to the one before:
+// A function that an op has as an attribute is a Callable, which has these descendants:
 //
-//   Callable         The public interface, and the type of a function attribute. It is called through ordinary ops.
 //   LibraryCallable  A Callable of the library's own, which tells dispatch whether it has stateful ops.
-//   Routine          A LibraryCallable for the op Call to run: a conditional, a loop, a recomputed function or a
-//                    gradient. It answers the questions that Call's kernel and gradient rule ask.
-//   GraphFunction    The Routine that runs the nodes of a TraceGraph, either one by one or as a plan.
+//   Routine          A LibraryCallable for the op Call: C++ code that a graph cannot see into, such as an eager
+//                    `recompute_grad` or an exchange between replicas.
+//   Control          A LibraryCallable for the ops Loop and Branch, which run traced functions (control/control.hpp).
 //
-// Two structs hold a GraphFunction together with what is needed to use it:
+// A traced function is a GraphFunction, which runs the nodes of a TraceGraph, either one by one or as a plan. Two
+// structs hold one together with what is needed to use it:
 //
 //   TraceResult      What `trace` returns: a GraphFunction, and the captured tensors to pass after its arguments.
 //   CachedTrace      One entry in the cache of a `tf::Function`: a TraceResult, and the conditions for reusing it.

@@ -71,16 +71,25 @@ Endpoint TraceGraph::import(const Tensor& tensor, std::string_view scope, std::s
     embedded.push_back(tensor);
     return GraphImpl::import(tensor, scope, name);
   }
+  if (!head.symbolic && kind_ == Kind::derived && head.role == Role::value)
+    return GraphImpl::import(tensor, scope, name);
   captures.push_back(tensor);
   return add_feed("captured", {head.dtype, head.shape}, head.role, tensor);
 }
 
-GraphCut TraceGraph::finish(const Tensors& returned) {
-  for (const Tensor& result : returned) results.push_back(capture(result, "results", "value"));
-  GraphCut cut{.feeds = feeds_, .fetches = results};
+GraphCut TraceGraph::cut_for(const Tensors& returned) {
+  GraphCut cut;
+  for (const Tensor& result : returned) cut.fetches.push_back(capture(result, "results", "value"));
+  cut.feeds = feeds_;
   for (int index = 0; index < size(); ++index) {
     if (node(index).changes_state()) cut.targets.push_back(index);
   }
+  return cut;
+}
+
+GraphCut TraceGraph::finish(const Tensors& returned) {
+  GraphCut cut = cut_for(returned);
+  results = cut.fetches;
   return cut;
 }
 

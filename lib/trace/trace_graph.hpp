@@ -21,6 +21,7 @@ class TraceGraph final : public GraphImpl {
   enum class Kind {
     function,  // For a `tf::Function`. Differentiable tensors and variables are embedded in the graph too.
     body,      // For an op that runs the graph. Those tensors become inputs of the op, so that tapes see them.
+    derived,   // For a backward pass whose differentiable inputs are all parameters. Only variables become inputs.
   };
 
   /// The trace may capture tensors of the current graph, and of the graphs around that.
@@ -29,7 +30,9 @@ class TraceGraph final : public GraphImpl {
   /// `example` is the argument for which the code is traced, or an empty handle if none is known, as in a loop body.
   Tensor add_parameter(const TensorSpec& spec, const Tensor& example = {});
 
-  /// Gives the cut that computes `returned` from the feeds, and that has every effect of the trace as a target.
+  /// The cut that computes `returned` from the feeds, and that has every effect so far as a target.
+  GraphCut cut_for(const Tensors& returned);
+  /// The same, for the results of the trace.
   GraphCut finish(const Tensors& returned);
   /// Releases the outer graph and its tensors, and refuses further nodes.
   void close();
@@ -37,7 +40,7 @@ class TraceGraph final : public GraphImpl {
   void variable_created(const Tensor& handle) override;
   void guard(std::function<bool()> holds) override;
   bool is_user_graph() const override { return false; }
-  bool in_body() const override { return kind_ == Kind::body || (outer_ != nullptr && outer_->in_body()); }
+  bool in_body() const override { return kind_ != Kind::function || (outer_ != nullptr && outer_->in_body()); }
   void require_open() const override;
 
   // These are in trace_graph_values.cpp.

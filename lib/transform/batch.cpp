@@ -52,6 +52,12 @@ Tensors tensors_of(std::span<const Batched> values) {
   return tensors;
 }
 
+BatchedList with_flags(const Tensors& tensors, const std::vector<bool>& is_batched) {
+  BatchedList values;
+  for (size_t i = 0; i < is_batched.size(); ++i) values.push_back({.tensor = tensors[i], .is_batched = is_batched[i]});
+  return values;
+}
+
 Batch::Batch(Tensor size) : size_(std::move(size)), extent_(size_.is_symbolic() ? kUnknown : size_.item<int64_t>()) {}
 
 Shape Batch::shape_of(const Shape& example) const {

@@ -13,6 +13,8 @@ namespace tapeflow {
 struct Batched {
   Tensor tensor;
   bool is_batched = false;
+  /// For the stack of a batched loop: the same with its first two axes swapped, which is how loops read and write it.
+  Tensor by_iteration = {};
 
   /// Its dtype and shape for one example.
   TensorSpec example_spec() const;
@@ -21,6 +23,8 @@ struct Batched {
 using BatchedList = std::vector<Batched>;
 
 Tensors tensors_of(std::span<const Batched> values);
+/// As many of the first tensors as there are flags, each batched if its flag is set.
+BatchedList with_flags(const Tensors& tensors, const std::vector<bool>& is_batched);
 
 class Batch {
  public:

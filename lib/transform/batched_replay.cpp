@@ -1,26 +1,35 @@
 #include "lib/transform/batched_replay.hpp"
 
 #include <algorithm>
-#include <set>
+#include <map>
 
 #include "lib/ops/state/random_state.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
-#include "tapeflow/array.hpp"
+#include "lib/trace/control/loop/loop_builder.hpp"
+#include "lib/trace/custom_gradient/custom_gradient_op.hpp"
+#include "lib/transform/batched_control.hpp"
 
 namespace tapeflow {
 namespace {
 
-BatchedList all_batched(const Tensors& tensors) {
-  BatchedList values;
-  for (const Tensor& tensor : tensors) values.push_back({.tensor = tensor, .is_batched = true});
-  return values;
+/// The inputs for one example: the next of the `slices` for each batched input, and each shared input itself.
+Tensors example_of(const BatchedList& inputs, const Tensors& slices) {
+  Tensors example;
+  auto next = slices.begin();
+  for (const Batched& input : inputs) example.push_back(input.is_batched ? *next++ : input.tensor);
+  return example;
 }
 
-BatchedList all_shared(const Tensors& tensors) {
-  BatchedList values;
-  for (const Tensor& tensor : tensors) values.push_back({.tensor = tensor});
-  return values;
+/// Runs `function` for one example after the other, and stacks its results. `caller` is for errors.
+Tensors run_in_loop(std::string_view caller, const TensorFunction& function, const BatchedList& inputs,
+                    const Batch& batch) {
+  LoopCall loop{.caller = caller, .count = batch.size()};
+  for (const Batched& input : inputs) {
+    if (input.is_batched) loop.sequences.push_back(input.tensor);
+  }
+  loop.body = [&](const Tensors& slices) { return function(example_of(inputs, slices)); };
+  return run_loop(loop).stacks;
 }
 
 /// One node of the function, with the values of its inputs.
@@ -43,20 +52,19 @@ class BatchedNode final : public BatchedCall {
 
   Tensors in_loop() const override {
     const auto run_op = [&](const Tensors& example) { return execute_all(op(), inputs_of(example), attrs()); };
-    return run_in_loop(run_op, inputs_, batch_);
+    return run_in_loop(fmt::format("vmap of {}", op().name()), run_op, inputs_, batch_);
   }
 
   Tensors decomposed() const override {
     const auto decompose = [&](const Tensors& example) { return op().decompose(example, attrs()); };
-    Tensors outputs;
-    for (const Batched& output : call_batched(decompose, inputs_, batch_)) outputs.push_back(batch_.stacked(output));
-    return outputs;
+    return map_over_batch(decompose, inputs_, batch_);
   }
 
   BatchedList run() const {
-    if (op().has(Trait::shape_only)) return all_shared(run_on_shapes());
-    if (op().has(Trait::stateful)) refuse_batched_assignment();
-    return all_batched(checked(apply_best_rule()));
+    const size_t num_outputs = node_.outputs.size();
+    if (op().has(Trait::shape_only)) return with_flags(run_on_shapes(), Flags(num_outputs, false));
+    if (node_.changes_state()) refuse_batched_assignment();
+    return with_flags(checked(apply_best_rule()), Flags(num_outputs, true));
   }
 
  private:
@@ -132,78 +140,88 @@ class BatchedNode final : public BatchedCall {
   const Batch& batch_;
 };
 
-/// The inputs for one example: the next of the `slices` for each batched input, and each shared input itself.
-Tensors example_of(const BatchedList& inputs, const Tensors& slices) {
-  Tensors example;
-  auto next = slices.begin();
-  for (const Batched& input : inputs) example.push_back(input.is_batched ? *next++ : input.tensor);
-  return example;
+/// Whether the examples need results of their own from the node even if they share all its inputs.
+bool differs_by_example(const Node& node) { return hands_out_random_keys(*node.op) || is_custom_gradient(*node.op); }
+
+bool can_be_shared(const Node& node, const BatchedList& inputs) {
+  if (std::ranges::any_of(inputs, &Batched::is_batched) || differs_by_example(node)) return false;
+  const Control* control = control_of(node.attrs);
+  const auto differs_inside = [](const FunctionPointer& function) { return any_node(*function, differs_by_example); };
+  return control == nullptr || std::ranges::none_of(control->functions(), differs_inside);
+}
+
+BatchedList run_on_batch(const NodeReplay& replay, const BatchedList& inputs, const Batch& batch) {
+  const Node& node = replay.node;
+  const Control* control = control_of(node.attrs);
+  if (const auto* loop = dynamic_cast<const Loop*>(control))
+    return batch_loop(*loop, inputs, replay.used_outputs(), batch);
+  if (const auto* branch = dynamic_cast<const Branch*>(control)) {
+    return batch_branch(*branch, inputs, replay.used_outputs(), batch);
+  }
+  if (is_custom_gradient(*node.op)) return batch_custom_gradient(node, inputs, batch);
+  return BatchedNode(node, inputs, batch).run();
 }
 
 }  // namespace
 
 BatchedList replay_batched(const GraphFunction& function, const BatchedList& inputs, const Batch& batch) {
-  std::set<Endpoint> batched;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    if (inputs[i].is_batched) batched.insert(function.cut().feeds[i]);
-  }
+  // What is known of each batched value apart from its tensor, which the replay holds and frees.
+  std::map<Endpoint, Batched> batched;
+  const auto note = [&](Endpoint at, const Batched& value) {
+    if (value.is_batched) batched[at] = {.tensor = {}, .is_batched = true, .by_iteration = value.by_iteration};
+  };
+  const auto value_at = [&](Endpoint at, const Tensor& tensor) {
+    Batched value = batched.contains(at) ? batched.at(at) : Batched();
+    value.tensor = tensor;
+    return value;
+  };
+  for (size_t i = 0; i < inputs.size(); ++i) note(function.cut().feeds[i], inputs[i]);
 
   const auto run_node = [&](const NodeReplay& replay) {
-    const Node& node = replay.node;
     BatchedList values;
-    for (size_t i = 0; i < node.inputs.size(); ++i)
-      values.push_back({replay.inputs[i], batched.contains(node.inputs[i])});
-    if (std::ranges::none_of(values, &Batched::is_batched) && !hands_out_random_keys(*node.op)) return replay.run_op();
+    for (size_t i = 0; i < replay.inputs.size(); ++i)
+      values.push_back(value_at(replay.node.inputs[i], replay.inputs[i]));
+    if (can_be_shared(replay.node, values)) return replay.run_op();
 
-    const BatchedList outputs = BatchedNode(node, values, batch).run();
-    for (int i = 0; i < std::ssize(outputs); ++i) {
-      if (outputs[i].is_batched) batched.insert({replay.index, i});
-    }
+    const BatchedList outputs = run_on_batch(replay, values, batch);
+    for (int i = 0; i < std::ssize(outputs); ++i) note({replay.index, i}, outputs[i]);
     return tensors_of(outputs);
   };
-  const Tensors results = replay(function.graph(), function.cut(), tensors_of(inputs), run_node);
+  const Tensors tensors = replay(function.graph(), function.cut(), tensors_of(inputs), run_node);
 
-  BatchedList values;
-  for (size_t i = 0; i < results.size(); ++i)
-    values.push_back({results[i], batched.contains(function.cut().fetches[i])});
-  return values;
+  BatchedList results;
+  for (size_t i = 0; i < tensors.size(); ++i) results.push_back(value_at(function.cut().fetches[i], tensors[i]));
+  return results;
 }
 
-BatchedList call_batched(const TensorFunction& function, const BatchedList& inputs, const Batch& batch) {
-  const ExampleTrace traced = trace_for_example(function, inputs);
-  return replay_batched(*traced.function, traced.inputs, batch);
+bool has_ordered_effects(const GraphFunction& function) {
+  return function.changes_state() && any_node(function, [](const Node& node) {
+           return node.changes_state() && control_of(node.attrs) == nullptr && behaviour(*node.op).batching == nullptr;
+         });
 }
 
-ExampleTrace trace_for_example(const TensorFunction& function, const BatchedList& inputs) {
-  ExampleTrace traced;
+Tensors map_over_batch(const TensorFunction& function, const BatchedList& inputs, const Batch& batch) {
+  BatchedList feeds;
   std::vector<TensorSpec> specs;
   for (const Batched& input : inputs) {
     if (!input.is_batched) continue;
+    feeds.push_back(input);
     specs.push_back(input.example_spec());
-    traced.inputs.push_back(input);
+  }
+  const auto on_slices = [&](const Tensors& slices) { return function(example_of(inputs, slices)); };
+  const TraceResult traced = trace_repeated_body("vmap", specs, on_slices);
+  for (const Tensor& capture : traced.captures) feeds.push_back({.tensor = capture});
+
+  if (has_ordered_effects(*traced.function)) {
+    // This trace is thrown away. It refuses an assignment of a batched value before anything has changed.
+    trace_body({}, [&](const Tensors&) { return tensors_of(replay_batched(*traced.function, feeds, batch)); });
+    return run_in_loop(
+        "vmap", [&](const Tensors& example) { return traced.function->call(example); }, feeds, batch);
   }
 
-  const TraceResult result =
-      trace_body(specs, [&](const Tensors& slices) { return function(example_of(inputs, slices)); });
-  traced.function = result.function;
-  for (const Tensor& capture : result.captures) traced.inputs.push_back({.tensor = capture});
-  return traced;
-}
-
-Tensors run_in_loop(const TensorFunction& function, const BatchedList& inputs, const Batch& batch) {
-  std::vector<Tensors> columns;
-  for (int64_t i = 0; i < batch.size().item<int64_t>(); ++i) {
-    Tensors slices;
-    for (const Batched& input : inputs) {
-      if (input.is_batched) slices.push_back(input.tensor(i));
-    }
-    const Tensors results = function(example_of(inputs, slices));
-    columns.resize(results.size());
-    for (size_t j = 0; j < results.size(); ++j) columns[j].push_back(results[j]);
-  }
-  Tensors stacked;
-  for (const Tensors& column : columns) stacked.push_back(stack(column));
-  return stacked;
+  Tensors results;
+  for (const Batched& result : replay_batched(*traced.function, feeds, batch)) results.push_back(batch.stacked(result));
+  return results;
 }
 
 }  // namespace tapeflow

@@ -12,19 +12,11 @@ namespace tapeflow {
 /// `inputs` has a value for each feed. A result that depends on no batched input and no random draw is shared.
 BatchedList replay_batched(const GraphFunction& function, const BatchedList& inputs, const Batch& batch);
 
-/// A function that was traced for one example, and the value of each of its feeds.
-struct ExampleTrace {
-  std::shared_ptr<const GraphFunction> function;
-  BatchedList inputs;
-};
+/// Whether the function has stateful ops that cannot be batched, such as assignments and prints. They must happen once
+/// for each example, in order.
+bool has_ordered_effects(const GraphFunction& function);
 
-/// Traces `function` on one example of `inputs`. The shared inputs are passed to it as they are.
-ExampleTrace trace_for_example(const TensorFunction& function, const BatchedList& inputs);
-
-/// Traces `function` for one example, and replays it on the batch.
-BatchedList call_batched(const TensorFunction& function, const BatchedList& inputs, const Batch& batch);
-
-/// Runs `function` for one example after the other, in a loop, and stacks its results.
-Tensors run_in_loop(const TensorFunction& function, const BatchedList& inputs, const Batch& batch);
+/// Gives the stacked results of calling `function` on each example. The shared inputs are passed to it as they are.
+Tensors map_over_batch(const TensorFunction& function, const BatchedList& inputs, const Batch& batch);
 
 }  // namespace tapeflow

@@ -81,9 +81,8 @@ Tensors detail::call_mapped(const TensorFunction& f, const std::vector<MappedArg
   BatchedList inputs = mapped_inputs(arguments, options);
   const Batch batch = batch_of(inputs);
   Tensors results;
-  for (const Batched& result : call_batched(f, inputs, batch)) {
-    results.push_back(with_batch_at(batch.stacked(result), options.out_axis));
-  }
+  for (const Tensor& result : map_over_batch(f, inputs, batch))
+    results.push_back(with_batch_at(result, options.out_axis));
   return results;
 }
 

@@ -109,16 +109,23 @@ constexpr OpDef kCheckNumerics =
           return check_numerics(b.upstream(), "the gradient at " + b.attr<std::string>("message"));
         });
 
+size_t num_saved_outputs(const OpAttributes& call) {
+  const auto is_count = [](const AttrDef& attr) { return attr.name == kNumSavedAttr; };
+  const bool runs_function = !call.attrs().empty() && call.attrs()[0].kind() == AttrKind::function;
+  return runs_function && std::ranges::any_of(call.op().signature().attrs, is_count) ? call.attr<int64_t>(kNumSavedAttr)
+                                                                                     : 0;
+}
+
 /// Checks an eager op at once, and adds a CheckResults node after a symbolic one.
 class NumericsCheck final : public Recorder {
  public:
   NumericsCheck() { ++open_numerics_checks; }
   ~NumericsCheck() override { --open_numerics_checks; }
 
-  bool tracks(const Tensor& /*tensor*/) const override { return true; }
+  bool tracks(const Tensor& /*tensor*/) const override { return false; }
   bool checks_values() const override { return true; }
 
-  void record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> /*attrs*/, std::span<const Tensor> outputs) override {
+  void record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::span<const Tensor> outputs) override {
     if (inputs.empty()) return;  // A constant may be infinite on purpose.
 
     std::vector<Input> tensors;  // The inputs, then the outputs.
@@ -126,7 +133,7 @@ class NumericsCheck final : public Recorder {
       if (can_have_faults(*input)) tensors.emplace_back(*input);
     }
     const size_t num_inputs = tensors.size();
-    for (const Tensor& output : outputs) {
+    for (const Tensor& output : outputs.first(outputs.size() - num_saved_outputs({op, attrs}))) {
       if (can_have_faults(output)) tensors.emplace_back(output);
     }
     if (tensors.size() == num_inputs) return;

@@ -1,5 +1,6 @@
 // Packs the right operand of a product ahead of the product, where that saves packing it several times. A weight that
-// several products or several blocks of rows share is packed once in each run, and a constant when the plan is made.
+// several products, blocks of rows or iterations of a loop share is packed once in each run, and a constant when the
+// plan is made.
 #include <compare>
 #include <map>
 
@@ -23,6 +24,7 @@ class WeightPacker {
   explicit WeightPacker(Program& program) : program_(program), rewriter_(program) {}
 
   void run() {
+    if (!program_.invariant_arguments.empty()) is_invariant_ = program_.find_invariant_values();
     for (const Step& step : program_.steps) {
       if (const std::optional<Weight> weight = packable_weight(step)) ++num_users_[*weight];
     }
@@ -47,8 +49,10 @@ class WeightPacker {
     // In row blocks, every block reads the whole right operand, unless the product sums rows. Then the operand is cut
     // into rows itself, which its packed form cannot be.
     if (const std::optional<RowForm> form = row_form(program_, user)) return !form->sums_rows;
-    return num_users_.at(weight) > 1 || program_.is_constant(weight.value);
+    return num_users_.at(weight) > 1 || program_.is_constant(weight.value) || is_same_in_each_iteration(weight.value);
   }
+
+  bool is_same_in_each_iteration(ValueId value) const { return !is_invariant_.empty() && is_invariant_[value]; }
 
   void use_packed(const Weight& weight, Step& user) {
     MatrixProduct product = *product_of(program_, user);
@@ -84,6 +88,7 @@ class WeightPacker {
 
   Program& program_;
   Rewriter rewriter_;
+  std::vector<bool> is_invariant_;  // Empty unless the program is the body of a loop.
   std::map<Weight, int> num_users_;
   std::map<Weight, ValueId> packed_;
 };

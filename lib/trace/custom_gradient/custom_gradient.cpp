@@ -7,7 +7,7 @@
 
 #include "lib/ops/state/variable_state.hpp"
 #include "lib/ops/support/op.hpp"
-#include "lib/trace/call.hpp"
+#include "lib/trace/custom_gradient/custom_gradient_op.hpp"
 #include "lib/trace/custom_gradient/outside_uses.hpp"
 #include "lib/trace/custom_gradient/result_uses.hpp"
 #include "lib/trace/mode_of_inputs.hpp"
@@ -26,26 +26,9 @@ class BackwardFunction final : public Callable {
   TensorFunction body_;
 };
 
-/// The op's inputs come in four groups: the forward function's arguments, the other tensors that its results depend on,
-/// the backward function's captures, and the forward function's results.
-struct InputGroups {
-  InputGroups(const OpAttributes& call, int num_inputs)
-      : num_arguments(call.attr<int64_t>("num_arguments")),
-        num_outside(call.attr<int64_t>("num_outside")),
-        first_result(num_inputs - std::ssize(call.attr<std::vector<DType>>("Tout"))) {}
-
-  /// The attributes may be huge when the op is run by name, so this does not add them.
-  bool fit() const { return num_arguments <= first_result && num_outside <= first_result - num_arguments; }
-  int first_capture() const { return static_cast<int>(num_arguments + num_outside); }
-
-  int64_t num_arguments;
-  int64_t num_outside;
-  int64_t first_result;
-};
-
 Shapes result_shapes(const OpCall& call) {
   if (call.attr<CallablePointer>("backward") == nullptr) fail("the backward function is null");
-  const InputGroups groups(call, call.num_inputs());
+  const CustomGradientInputs groups(call, call.num_inputs());
   if (!groups.fit()) fail("its attributes call for more than its {} inputs", call.num_inputs());
 
   Shapes shapes;
@@ -57,11 +40,6 @@ Shapes result_shapes(const OpCall& call) {
   return shapes;
 }
 
-void hand_results_on(const Evaluation& e) {
-  const auto results = e.inputs.last(e.outputs.size());
-  for (size_t i = 0; i < results.size(); ++i) e.outputs[i] = *results[i];
-}
-
 [[noreturn]] void fail_no_gradient_for(const Tensor& outside) {
   const Variable variable = variable_behind(outside);
   fail(
@@ -71,7 +49,7 @@ void hand_results_on(const Evaluation& e) {
 }
 
 void custom_gradients(Backward& b) {
-  const InputGroups groups(b, b.num_inputs());
+  const CustomGradientInputs groups(b, b.num_inputs());
   const auto num_arguments = static_cast<int>(groups.num_arguments);
   for (int input = num_arguments; input < groups.first_capture(); ++input) {
     if (b.needs(input)) fail_no_gradient_for(b.input(input));
@@ -90,7 +68,7 @@ void custom_gradients(Backward& b) {
   for (int input = 0; input < num_arguments; ++input) b.set(input, gradients[input]);
 }
 
-constexpr OpDef kCustomGradient = evaluated_by(hand_results_on, OpDef("CustomGradient"))
+constexpr OpDef kCustomGradient = evaluated_by(forward_last_inputs, OpDef("CustomGradient"))
                                       .inputs("input", "Tin")
                                       .outputs("output", "Tout")
                                       .attr("Tin", AttrKind::type_list)
@@ -116,6 +94,19 @@ TraceResult trace_backward(const TensorFunction& backward, const Tensors& result
 }
 
 }  // namespace
+
+CustomGradientInputs::CustomGradientInputs(const OpAttributes& call, int num_inputs)
+    : num_arguments(call.attr<int64_t>("num_arguments")),
+      num_outside(call.attr<int64_t>("num_outside")),
+      first_result(num_inputs - std::ssize(call.attr<std::vector<DType>>("Tout"))) {}
+
+bool is_custom_gradient(const OpDef& op) { return &op == &kCustomGradient; }
+
+Tensors execute_with_backward(const OpAttributes& original, const Tensors& inputs, TensorFunction backward) {
+  std::vector<Attr> attrs(original.attrs().begin(), original.attrs().end());
+  attrs.front() = CallablePointer(std::make_shared<BackwardFunction>(std::move(backward)));
+  return execute_all(kCustomGradient, inputs_of(inputs), attrs);
+}
 
 OpList custom_gradient_ops() {
   static constexpr const OpDef* kOps[] = {&kCustomGradient};

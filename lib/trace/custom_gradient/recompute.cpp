@@ -1,10 +1,13 @@
-// `recompute_grad`. The function becomes one Call op, since the gradient of that op runs its function again anyway.
+// `recompute_grad`. The function becomes one op, whose gradient runs it again: a Call of the C++ code in eager mode,
+// and a Branch with one arm in a graph.
 #include <algorithm>
 #include <set>
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/graph/first_generation/ref_variable.hpp"
 #include "lib/trace/call.hpp"
+#include "lib/trace/control/branch/branch.hpp"
+#include "lib/trace/control/hoisted_reads.hpp"
 #include "lib/trace/custom_gradient/outside_uses.hpp"
 #include "lib/trace/fingerprint.hpp"
 #include "lib/trace/mode_of_inputs.hpp"
@@ -95,9 +98,11 @@ class RecomputedFunction final : public Routine {
   FirstRun first_;
 };
 
-Tensors add_call_node(const TensorFunction& body, const Tensors& arguments) {
-  const TraceResult traced = trace(TraceGraph::Kind::body, specs_of(arguments), arguments, body);
-  return call_op(traced.function, joined(arguments, traced.captures), traced.function->result_specs(), "recompute");
+Tensors add_node(const TensorFunction& body, const Tensors& arguments) {
+  const TraceResult as_written = trace(TraceGraph::Kind::body, specs_of(arguments), arguments, body);
+  const TraceResult traced = with_hoisted_reads(as_written, arguments);
+  return Branch::calling(traced.function, Saving::effects_only)
+      ->results(joined(arguments, traced.captures), "recompute");
 }
 
 /// Runs the function eagerly, unseen by the open tapes, and logs its effects.
@@ -111,7 +116,7 @@ ObservedRun run_hidden(const TensorFunction& body, const Tensors& arguments, Eff
 
 Tensors detail::call_recomputed(const FlatFunction& now, FlatFunction again, const Tensors& arguments) {
   const ModeOfInputs mode(arguments);
-  if (current_graph() != nullptr) return add_call_node(now, read_references(arguments));
+  if (current_graph() != nullptr) return add_node(now, read_references(arguments));
   if (this_context.recorders == nullptr) return now(arguments);
 
   EffectLog log;

@@ -1,0 +1,36 @@
+// The backward pass of a traced function, as ordinary ops.
+//
+// The function is replayed under a tape, and then swept. A node whose outputs the forward pass saved is recorded
+// without being run, so no draw, read or assignment happens twice. Inside a trace, the nodes that were replayed but
+// that no gradient rule reads are dead code.
+#pragma once
+
+#include <map>
+
+#include "lib/graph/control_function.hpp"
+#include "lib/trace/control/cotangent.hpp"
+#include "lib/trace/graph_function.hpp"
+
+namespace tapeflow {
+
+/// What is asked for at one feed.
+enum class Want : uint8_t { nothing, gradient, gradient_with_mask };
+
+/// What the sweep asks of an op for one of its inputs.
+Want want_of(const RuleCall& call, int input);
+
+/// The values of one run of the function.
+struct ForwardValues {
+  Tensors feeds;  // A feed that `values_to_save` found no use for may be an empty handle.
+  std::map<Endpoint, Tensor> saved;
+};
+
+/// The gradient for each feed, given the upstream gradient of each fetch. Where `is_padded` is set, that may be larger
+/// than the fetched value, and is cropped.
+Cotangents backward_pass(const GraphFunction& function, const ForwardValues& forward, const Cotangents& upstream,
+                         const std::vector<Want>& wanted, const Flags& is_padded = {});
+
+/// Stands for a tensor of which only the dtype and shape may be used. In a graph, any other use is an error.
+Tensor phantom_tensor(const TensorSpec& spec);
+
+}  // namespace tapeflow

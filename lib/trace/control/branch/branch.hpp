@@ -1,0 +1,89 @@
+// Branch, the op that runs one of two functions, as `cond` does. With only one function it is a plain call, which
+// `recompute_grad` uses, and a traced function that is called under a tape.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "lib/trace/control/control.hpp"
+#include "lib/trace/control/saved_values.hpp"
+
+namespace tapeflow {
+
+/// One function of a Branch, and how it is wired to the op.
+struct Arm {
+  FunctionPointer function;
+  std::vector<int> inputs;             // The op's input for each feed.
+  std::vector<int> outputs;            // The op's output for each fetch.
+  std::map<Endpoint, int> saved = {};  // The fetch that gives each saved value.
+};
+
+struct TracedBackward;
+
+/// With two arms, the first input is the predicate, and the first arm runs if it is true. An output that the arm which
+/// runs does not give is zeros, of any shape.
+class Branch final : public Control {
+ public:
+  /// `specs` are those of the outputs that the arms give. Each arm is extended with the outputs that it saves.
+  Branch(std::vector<Arm> arms, std::vector<TensorSpec> specs, Saving saving);
+
+  /// The Branch that just calls a function, and has an input for each of its feeds.
+  static std::shared_ptr<const Branch> calling(const FunctionPointer& function, Saving saving);
+
+  const std::vector<Arm>& arms() const { return arms_; }
+  bool has_predicate() const { return arms_.size() > 1; }
+  /// The position of the arm that runs, if the inputs tell.
+  std::optional<size_t> known_arm(const Tensor& predicate) const;
+
+  const std::vector<TensorSpec>& output_specs() const override { return specs_; }
+  size_t num_saved() const override { return specs_.size() - num_results_; }
+  std::vector<FunctionPointer> functions() const override;
+  uint64_t settings_hash() const override { return arms_.size(); }
+
+  // These are in branch_run.cpp.
+  Tensors run(const Tensors& inputs, const Flags& used_outputs) const override;
+  Tensors run_op_by_op(const Tensors& inputs, const Flags& used_outputs) const override;
+
+  // This is in branch_gradient.cpp.
+  void differentiate(RuleCall& call) const override;
+
+ private:
+  Flags find_needed_inputs(const Flags& used_outputs) const override;
+  PreparedControl prepare_for_shapes(const Tensors& inputs, const Flags& used_outputs) const override;
+
+  void add_saved_outputs(Arm& arm);
+  const Arm& arm_that_runs(const Tensors& inputs) const;
+  /// As `run`. `specs` are those of all outputs, and give the shapes of the zeros.
+  Tensors run_as_plan(const Tensors& inputs, const Flags& used_outputs, const std::vector<TensorSpec>& specs) const;
+  void differentiate_arm(RuleCall& call, size_t position) const;
+  void differentiate_both_arms(RuleCall& call) const;
+
+  std::vector<Arm> arms_;
+  std::vector<TensorSpec> specs_;
+  size_t num_results_;
+  Saving saving_;
+  mutable LruCache<GraphPlan> plans_;
+  mutable LruCache<TracedBackward> backward_passes_;  // For eager tapes, which differentiate one Branch many times.
+};
+
+/// The part of an arm's function that gives the used outputs of the op.
+GraphCut used_part(const Arm& arm, const Flags& used_outputs);
+/// The values at `positions`, such as those of an arm's inputs among the op's.
+template <class T>
+std::vector<T> picked(const std::vector<T>& values, const std::vector<int>& positions) {
+  std::vector<T> items;
+  for (const int position : positions) items.push_back(values[position]);
+  return items;
+}
+
+/// A traced branch with no arguments. Its last `num_own` results have no counterpart in the other branch.
+struct Alternative {
+  TraceResult traced;
+  size_t num_own = 0;
+};
+
+/// Runs one of two traced branches. It gives the results that they share, then the first one's own results, and then
+/// the second one's. Those of the branch that does not run are zeros, of any shape.
+Tensors run_branch(const Tensor& predicate, const Alternative& if_true, const Alternative& if_false);
+
+}  // namespace tapeflow

@@ -1,0 +1,163 @@
+// Running a Branch: as one kernel of a plan if all its shapes are known, and otherwise on whole tensors.
+#include <algorithm>
+#include <cstring>
+#include <optional>
+
+#include "lib/plan/bound_plan.hpp"
+#include "lib/plan/lower.hpp"
+#include "lib/trace/control/branch/branch.hpp"
+
+namespace tapeflow {
+namespace {
+
+/// The op's outputs that an arm gives, of those that are used.
+std::vector<int> used_outputs_of(const Arm& arm, const Flags& used_outputs) {
+  return selected(arm.outputs, picked(used_outputs, arm.outputs));
+}
+
+/// The used outputs of the op, from the results of the arm that ran.
+Tensors outputs_from(std::span<const Tensor> results, const Arm& arm, const Flags& used_outputs,
+                     const std::vector<TensorSpec>& specs) {
+  Tensors outputs(specs.size());
+  const std::vector<int> positions = used_outputs_of(arm, used_outputs);
+  for (size_t i = 0; i < positions.size(); ++i) outputs[positions[i]] = results[i];
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (used_outputs[i] && !outputs[i].defined()) outputs[i] = empty_or_zeros(specs[i]);
+  }
+  return selected(outputs, used_outputs);
+}
+
+/// An arm that runs on the buffers of the op's kernel.
+class BoundArm {
+ public:
+  BoundArm(const Arm& arm, Program lowered, const Flags& used_outputs, const std::vector<TensorSpec>& specs)
+      : plan_(std::move(lowered)), inputs_(arm.inputs) {
+    // The kernel's buffers are only those of the used outputs.
+    std::vector<int> buffer_of_output;
+    int num_buffers = 0;
+    for (size_t output = 0; output < specs.size(); ++output) {
+      buffer_of_output.push_back(num_buffers);
+      if (!used_outputs[output]) continue;
+      const size_t bytes = specs[output].shape.num_elements() * size_of(specs[output].dtype);
+      const bool is_given = std::ranges::count(arm.outputs, output) > 0;
+      if (!is_given && bytes > 0) zeroed_.push_back({.buffer = num_buffers, .bytes = bytes});
+      ++num_buffers;
+    }
+    results_ = picked(buffer_of_output, used_outputs_of(arm, used_outputs));
+  }
+
+  void run(Buffers buffers) const {
+    BoundPlan::Runner runner(plan_);
+    for (size_t i = 0; i < inputs_.size(); ++i) runner.bind_argument(i, buffers.in<void>(inputs_[i]));
+    for (size_t i = 0; i < results_.size(); ++i) runner.bind_result(i, buffers.out<void>(results_[i]));
+    runner.run();
+    for (const Zeroed& output : zeroed_) std::memset(buffers.out<void>(output.buffer), 0, output.bytes);
+  }
+
+ private:
+  struct Zeroed {
+    int buffer;
+    size_t bytes;
+  };
+
+  BoundPlan plan_;
+  std::vector<int> inputs_;
+  std::vector<int> results_;
+  std::vector<Zeroed> zeroed_;
+};
+
+/// Gives nothing if the arm is invalid for these inputs. That is an error only in a run that takes the arm.
+std::optional<Program> try_lower(const Arm& arm, const Tensors& inputs, const Flags& used_outputs) {
+  try {
+    return lower_with_constants(arm.function->graph(), used_part(arm, used_outputs), picked(inputs, arm.inputs));
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+/// The specs of all outputs, with the shapes that the lowered arms agree on.
+std::vector<TensorSpec> refined_specs(std::vector<TensorSpec> specs, const std::vector<const Arm*>& arms,
+                                      const std::vector<Program>& programs, const Flags& used_outputs) {
+  std::vector<Shapes> candidates(specs.size());
+  for (size_t i = 0; i < arms.size(); ++i) {
+    const std::vector<int> outputs = used_outputs_of(*arms[i], used_outputs);
+    for (size_t result = 0; result < outputs.size(); ++result) {
+      candidates[outputs[result]].push_back(programs[i].shape(programs[i].results[result]));
+    }
+  }
+  for (size_t output = 0; output < specs.size(); ++output) {
+    const Shapes& shapes = candidates[output];
+    if (!shapes.empty() && shapes.front() == shapes.back() && shapes.front().is_fully_defined()) {
+      specs[output].shape = shapes.front();
+    }
+  }
+  return specs;
+}
+
+Kernel branch_kernel(const std::vector<const Arm*>& arms, std::vector<Program> programs, const Flags& used_outputs,
+                     const std::vector<TensorSpec>& specs) {
+  std::vector<std::shared_ptr<const BoundArm>> bound;
+  for (size_t i = 0; i < arms.size(); ++i) {
+    bound.push_back(std::make_shared<BoundArm>(*arms[i], std::move(programs[i]), used_outputs, specs));
+  }
+  return [bound](Buffers buffers) {
+    const bool takes_first = bound.size() == 1 || *buffers.in<bool>(0);
+    bound[takes_first ? 0 : 1]->run(buffers);
+  };
+}
+
+}  // namespace
+
+const Arm& Branch::arm_that_runs(const Tensors& inputs) const {
+  return !has_predicate() || inputs[0].item<bool>() ? arms_.front() : arms_.back();
+}
+
+Tensors Branch::run(const Tensors& inputs, const Flags& used_outputs) const {
+  return run_as_plan(inputs, used_outputs, specs_);
+}
+
+Tensors Branch::run_as_plan(const Tensors& inputs, const Flags& used_outputs,
+                            const std::vector<TensorSpec>& specs) const {
+  const Arm& arm = arm_that_runs(inputs);
+  const Tensors arguments = picked(inputs, arm.inputs);
+  CacheKey key = plan_key(arguments, used_outputs);
+  key.push_back(&arm - arms_.data());
+  const auto plan = plans_.find_or_add(
+      key, [&] { return std::make_shared<GraphPlan>(arm.function->graph(), used_part(arm, used_outputs), arguments); });
+  return outputs_from(plan->run(arguments), arm, used_outputs, specs);
+}
+
+Tensors Branch::run_op_by_op(const Tensors& inputs, const Flags& used_outputs) const {
+  const Arm& arm = arm_that_runs(inputs);
+  const Tensors results = replay(arm.function->graph(), used_part(arm, used_outputs), picked(inputs, arm.inputs));
+  return outputs_from(results, arm, used_outputs, specs_);
+}
+
+PreparedControl Branch::prepare_for_shapes(const Tensors& inputs, const Flags& used_outputs) const {
+  std::vector<const Arm*> possible_arms{&arms_.front()};
+  if (has_predicate()) possible_arms.push_back(&arms_.back());
+  const bool has_one_predicate = !has_predicate() || inputs[0].size() == 1;
+  if (has_predicate() && has_one_predicate && !inputs[0].is_symbolic()) possible_arms = {&arm_that_runs(inputs)};
+
+  std::vector<Program> programs;
+  for (const Arm* arm : possible_arms) {
+    if (std::optional<Program> program = try_lower(*arm, inputs, used_outputs)) programs.push_back(std::move(*program));
+  }
+  const bool all_are_valid = has_one_predicate && programs.size() == possible_arms.size();
+  const std::vector<TensorSpec> specs =
+      all_are_valid ? refined_specs(specs_, possible_arms, programs, used_outputs) : specs_;
+
+  PreparedControl prepared{.outputs = selected(specs, used_outputs)};
+  const auto is_known = [](const TensorSpec& spec) { return spec.shape.is_fully_defined(); };
+  if (all_are_valid && std::ranges::all_of(programs, BoundPlan::can_bind) &&
+      std::ranges::all_of(prepared.outputs, is_known)) {
+    prepared.kernel = std::make_shared<Kernel>(branch_kernel(possible_arms, std::move(programs), used_outputs, specs));
+  } else {
+    prepared.run = [this, owner = shared_from_this(), used_outputs, specs](const Tensors& actual_inputs) {
+      return run_as_plan(actual_inputs, used_outputs, specs);
+    };
+  }
+  return prepared;
+}
+
+}  // namespace tapeflow

@@ -1,0 +1,9 @@
+library_sources += files(
+  'bound_loop.cpp',
+  'loop.cpp',
+  'loop_builder.cpp',
+  'loop_gradient.cpp',
+  'loop_run.cpp',
+  'segments.cpp',
+  'tensor_loop.cpp',
+)

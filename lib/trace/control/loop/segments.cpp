@@ -1,0 +1,106 @@
+#include "lib/trace/control/loop/segments.hpp"
+
+#include <optional>
+
+#include "lib/dispatch/context.hpp"
+#include "lib/ops/support/batching.hpp"
+#include "lib/ops/support/extents.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/comparison.hpp"
+#include "tapeflow/math.hpp"
+
+namespace tapeflow {
+namespace {
+
+/// int64 scalars, which are concrete if the count is known. The whole segments come first, and then the rest.
+struct Segments {
+  explicit Segments(const Tensor& count) {
+    std::optional<IsolatedScope> eagerly;
+    Tensor iterations = count;
+    if (known_value(count) != nullptr) {
+      iterations = scalar(fixed_ints(count)[0], int64);
+      eagerly.emplace();
+    }
+    total = maximum(iterations, 0);
+    length = maximum(cast(sqrt(cast(total, float64)), int64), 1);
+    number = floordiv(total, length);
+    in_whole_segments = number * length;
+    rest = total - in_whole_segments;
+  }
+
+  Tensor total;
+  Tensor length;
+  Tensor number;
+  Tensor in_whole_segments;
+  Tensor rest;
+};
+
+int64_t known_extent(const Tensor& extent) { return extent.is_symbolic() ? kUnknown : extent.item<int64_t>(); }
+
+/// `x` with its first `axes` axes replaced by axes of the given extents.
+Tensor with_first_axes(const Tensor& x, int axes, const Tensors& extents) {
+  Tensor dims = dims_between(x, axes);
+  Shape shape = sub_shape(x.shape(), axes);
+  for (auto extent = extents.rbegin(); extent != extents.rend(); ++extent) {
+    dims = dims_after(*extent, dims);
+    shape = joined({Shape{known_extent(*extent)}, shape});
+  }
+  return with_known_shape(reshape(x, dims), shape);
+}
+
+/// `count` slices of a sequence, from `first` on.
+Tensor part_of(const Tensor& sequence, const Tensor& first, const Tensor& count) {
+  const Tensor begin = dims_after(first, IntList(std::vector<int64_t>(sequence.rank() - 1, 0)).tensor());
+  const Tensor part = slice(sequence, begin, dims_after(count, dims_between(sequence, 1)));
+  return with_known_shape(part, joined({Shape{known_extent(count)}, sub_shape(sequence.shape(), 1)}));
+}
+
+LoopResult run_whole_segments(const LoopCall& call, const Segments& segments, const Tensors& carries) {
+  LoopCall outer{.caller = call.caller, .count = segments.number, .carries = carries, .reverse = call.reverse};
+  for (const Tensor& sequence : call.sequences) {
+    const Tensor part = part_of(sequence, scalar(0, int64), segments.in_whole_segments);
+    outer.sequences.push_back(with_first_axes(part, 1, {segments.number, segments.length}));
+  }
+  outer.body = [&](const Tensors& parameters) {
+    LoopCall inner = call;
+    inner.count = segments.length;
+    inner.carries.assign(parameters.begin(), parameters.begin() + std::ssize(carries));
+    inner.sequences.assign(parameters.begin() + std::ssize(carries), parameters.end());
+    const LoopResult result = run_plain_loop(inner);
+    return joined(result.carries, result.stacks);
+  };
+
+  LoopResult result = run_plain_loop(outer);
+  for (Tensor& stack : result.stacks) stack = with_first_axes(stack, 2, {segments.in_whole_segments});
+  return result;
+}
+
+LoopResult run_rest(const LoopCall& call, const Segments& segments, const Tensors& carries) {
+  LoopCall rest = call;
+  rest.count = segments.rest;
+  rest.carries = carries;
+  for (Tensor& sequence : rest.sequences) sequence = part_of(sequence, segments.in_whole_segments, segments.rest);
+  return run_plain_loop(rest);
+}
+
+}  // namespace
+
+LoopResult run_in_segments(const LoopCall& call) {
+  const Segments segments(call.count);
+  LoopResult whole;
+  LoopResult rest;
+  if (call.reverse) {
+    rest = run_rest(call, segments, call.carries);
+    whole = run_whole_segments(call, segments, rest.carries);
+  } else {
+    whole = run_whole_segments(call, segments, call.carries);
+    rest = run_rest(call, segments, whole.carries);
+  }
+
+  LoopResult result{.iterations = segments.total, .carries = call.reverse ? whole.carries : rest.carries, .stacks = {}};
+  for (size_t i = 0; i < whole.stacks.size(); ++i)
+    result.stacks.push_back(concat({whole.stacks[i], rest.stacks[i]}, 0));
+  return result;
+}
+
+}  // namespace tapeflow

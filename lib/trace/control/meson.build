@@ -1,0 +1,11 @@
+library_sources += files(
+  'backward_pass.cpp',
+  'control.cpp',
+  'cotangent.cpp',
+  'hoisted_reads.cpp',
+  'rows.cpp',
+  'saved_values.cpp',
+)
+
+subdir('branch')
+subdir('loop')

@@ -1,0 +1,167 @@
+#include "lib/trace/control/saved_values.hpp"
+
+#include <algorithm>
+
+#include "kernels/elementwise/loop.hpp"
+#include "lib/graph/liveness.hpp"
+
+namespace tapeflow {
+namespace {
+
+// An elementwise op that costs at most this much for an element is computed again as fast as its result is loaded.
+constexpr int kMostCostToRecompute = 1;
+
+using EndpointSet = std::set<Endpoint>;
+
+bool any_in(const EndpointSet& set, const std::vector<Endpoint>& endpoints) {
+  return std::ranges::any_of(endpoints, [&](Endpoint at) { return set.contains(at); });
+}
+
+std::vector<Endpoint> outputs_of(const GraphImpl& graph, int node) {
+  std::vector<Endpoint> outputs;
+  for (int output = 0; output < std::ssize(graph.node(node).outputs); ++output) outputs.push_back({node, output});
+  return outputs;
+}
+
+bool is_cheap(const Node& node) {
+  const OpDef& op = *node.op;
+  if (is_elementwise(op)) return behaviour(op).loops().cost <= kMostCostToRecompute;
+  return node.inputs.empty() || op.has(Trait::aliases_input) || op.has(Trait::shape_only) || op.has(Trait::selects) ||
+         behaviour(op).evaluate == forward_last_inputs;
+}
+
+class Chooser {
+ public:
+  Chooser(const GraphImpl& graph, const GraphCut& cut) : graph_(graph), nodes_(needed_nodes(graph, cut)) {
+    const EndpointSet active = differentiable_from(graph, cut, Flags(cut.feeds.size(), true));
+    for (const int index : nodes_) {
+      if (any_in(active, outputs_of(graph, index))) note_reads_of_rules(index, active);
+    }
+  }
+
+  /// Picks each node that `may_save` allows and whose result a rule reads, unless cheap ops can make that result from
+  /// what is at hand: the feeds, the saved values, and the outputs of nodes for which `is_free` holds.
+  template <class MaySave, class IsFree>
+  void pick_costly(const MaySave& may_save, const IsFree& is_free) {
+    EndpointSet missing;
+    for (const int index : nodes_) {
+      const Node& node = graph_.node(index);
+      if (node.has_effects || is_free(index) || (is_cheap(node) && !any_in(missing, node.inputs))) continue;
+      const std::vector<Endpoint> outputs = outputs_of(graph_, index);
+      if (any_in(read_, outputs) && may_save(index)) {
+        picked_.insert(index);
+      } else {
+        missing.insert(outputs.begin(), outputs.end());
+      }
+    }
+  }
+
+  /// Follows what the backward pass computes again back to its inputs, and gives the outputs to save.
+  std::vector<Endpoint> finish() {
+    EndpointSet saved;
+    for (auto index = nodes_.rbegin(); index != nodes_.rend(); ++index) {
+      const Node& node = graph_.node(*index);
+      const std::vector<Endpoint> outputs = outputs_of(graph_, *index);
+      if (!any_in(needed_, outputs)) continue;
+      if (!node.has_effects && !picked_.contains(*index)) {
+        needed_.insert(node.inputs.begin(), node.inputs.end());
+      } else if (node.outputs[0].role == Role::value) {
+        saved.insert(outputs.begin(), outputs.end());
+      }
+    }
+    return {saved.begin(), saved.end()};
+  }
+
+  bool is_needed(Endpoint at) const { return needed_.contains(at); }
+
+ private:
+  void note_reads_of_rules(int index, const EndpointSet& active) {
+    const Node& node = graph_.node(index);
+    Reads reads = kNothing;
+    for (size_t input = 0; input < node.inputs.size(); ++input) {
+      if (active.contains(node.inputs[input])) reads = reads | reads_of(*node.op, input);
+    }
+    for (int input = 0; input < std::ssize(node.inputs); ++input) {
+      note_use(node.inputs[input], includes(reads, reads_input(input)));
+    }
+    for (const Endpoint output : outputs_of(graph_, index)) note_use(output, includes(reads, kOutputs));
+  }
+
+  // A rule may read any integer tensor without declaring it, and the shape of any tensor.
+  void note_use(Endpoint at, bool is_declared) {
+    const TensorSpec& spec = graph_.output(at).spec;
+    const bool is_read = is_declared || !is_differentiable(spec.dtype);
+    if (is_read) read_.insert(at);
+    if (is_read || !spec.shape.is_fully_defined()) needed_.insert(at);
+  }
+
+  const GraphImpl& graph_;
+  std::vector<int> nodes_;
+  EndpointSet read_;    // By gradient rules.
+  EndpointSet needed_;  // By the backward pass, if only for a shape or to compute another value.
+  std::set<int> picked_;
+};
+
+/// What may differ between the iterations of a loop.
+struct Variation {
+  Variation(const GraphImpl& graph, const GraphCut& cut, const LoopFeeds& feeds) {
+    for (size_t i = 0; i < feeds.num_carries + feeds.num_slices; ++i) {
+      const Endpoint at = cut.feeds[i];
+      values.insert(at);
+      const bool may_change = i < feeds.num_carries && feeds.carries_change_shape;
+      if (may_change && !graph.output(at).spec.shape.is_fully_defined()) shapes.insert(at);
+    }
+    for (const int index : needed_nodes(graph, cut)) add_node(graph, index);
+  }
+
+  void add_node(const GraphImpl& graph, int index) {
+    const Node& node = graph.node(index);
+    const EndpointSet& relevant = node.op->has(Trait::shape_only) ? shapes : values;
+    if (!node.has_effects && !any_in(relevant, node.inputs)) return;
+
+    // An op without a kernel may give any shape that its shape rule leaves open.
+    const auto varies = [&](int input) { return values.contains(node.inputs[input]); };
+    const bool may_change = any_in(shapes, node.inputs) || std::ranges::any_of(node.shaping_inputs, varies) ||
+                            behaviour(*node.op).evaluate != nullptr;
+    for (const Endpoint at : outputs_of(graph, index)) {
+      values.insert(at);
+      if (may_change && !graph.output(at).spec.shape.is_fully_defined()) shapes.insert(at);
+    }
+  }
+
+  EndpointSet values;
+  EndpointSet shapes;
+};
+
+}  // namespace
+
+std::vector<Endpoint> values_to_save(const GraphImpl& graph, const GraphCut& cut, Saving saving) {
+  Chooser chooser(graph, cut);
+  if (saving == Saving::costly_too) chooser.pick_costly([](int) { return true; }, [](int) { return false; });
+  return chooser.finish();
+}
+
+LoopValuesToSave loop_values_to_save(const GraphImpl& graph, const GraphCut& cut, const LoopFeeds& feeds) {
+  const Variation variation(graph, cut, feeds);
+  const auto may_save = [&](int index) {
+    // Saving what an inner loop saves would multiply the memory by its length, and undo any recomputation.
+    if (behaviour(*graph.node(index).op).evaluate != nullptr) return false;
+    return std::ranges::all_of(outputs_of(graph, index), [&](Endpoint at) {
+      return !variation.shapes.contains(at) && graph.output(at).spec.shape.rank() <= kHighestRankToStack;
+    });
+  };
+  const auto is_invariant = [&](int index) { return !variation.values.contains({index, 0}); };
+
+  Chooser chooser(graph, cut);
+  chooser.pick_costly(may_save, is_invariant);
+  const std::vector<Endpoint> outputs = chooser.finish();
+
+  LoopValuesToSave to_save{.values = {}, .changing_shape = variation.shapes};
+  for (const Endpoint carry : std::span(cut.feeds).first(feeds.num_carries)) {
+    if (chooser.is_needed(carry) || !graph.output(carry).spec.shape.is_fully_defined()) to_save.values.push_back(carry);
+  }
+  to_save.values.insert(to_save.values.end(), outputs.begin(), outputs.end());
+  return to_save;
+}
+
+}  // namespace tapeflow

@@ -1,0 +1,290 @@
+// Jacobians. The tape's sweep is traced once, as a linear function of its seed. That function, or its transpose if the
+// sources have fewer elements than the target, is then applied to a whole basis at once.
+#include <algorithm>
+
+#include "lib/ops/state/variable_state.hpp"
+#include "lib/ops/support/batching.hpp"
+#include "lib/ops/support/extents.hpp"
+#include "lib/trace/call.hpp"
+#include "lib/trace/control/control.hpp"
+#include "lib/trace/custom_gradient/custom_gradient_op.hpp"
+#include "lib/trace/mode_of_inputs.hpp"
+#include "lib/transform/batched_replay.hpp"
+#include "lib/transform/linear_map.hpp"
+#include "lib/transform/transpose.hpp"
+#include "tape/sweep.hpp"
+#include "tape/tape.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/reduction.hpp"
+
+namespace tapeflow {
+namespace {
+
+// In units of the time for one element: what an eager op costs apart from its elements, and what it costs to trace and
+// batch one.
+constexpr double kCostOfEagerOp = 200;
+constexpr double kCostOfTracingOp = 40'000;
+
+bool may_share_first_axis(const Tensor& a, const Tensor& b) {
+  if (a.rank() == 0 || b.rank() == 0) return false;
+  return Shape{a.shape().dim(0)}.is_compatible_with({b.shape().dim(0)});
+}
+
+/// An int64 vector with the extents of all of `parts`, which are such vectors. It is concrete if they all are.
+Tensor joined_dims(const Tensors& parts) {
+  if (std::ranges::any_of(parts, &Tensor::is_symbolic)) return concat(parts, 0);
+  std::vector<int64_t> extents;
+  for (const Tensor& part : parts) {
+    const auto more = part.to_vector<int64_t>();
+    extents.insert(extents.end(), more.begin(), more.end());
+  }
+  return IntList(extents).tensor();
+}
+
+/// Whether the record is of a Call, whose C++ code needs the very tensors that it captured, and so cannot be traced.
+bool runs_opaque_code(const Record& record) { return is_call_op(*record.op); }
+
+bool holds_custom_gradient_in_function(const Record& record) {
+  const auto is_custom = [](const Node& node) { return is_custom_gradient(*node.op); };
+  const auto has_custom = [&](const FunctionPointer& function) { return any_node(*function, is_custom); };
+  const Control* control = control_of(record.attrs());
+  return control != nullptr && std::ranges::any_of(control->functions(), has_custom);
+}
+
+/// The first `batch_axes` axes of the target and the sources are a batch, all of whose members share each pass. Below,
+/// a row is an element of one member of the target, and a column an element of one member of a source.
+class Jacobians {
+ public:
+  Jacobians(std::string_view caller, detail::Tape& tape, Tensor target, Tensors sources, int batch_axes,
+            Unconnected unconnected)
+      : caller_(caller),
+        target_(std::move(target)),
+        sources_(std::move(sources)),
+        batch_axes_(batch_axes),
+        unconnected_(unconnected) {
+    for (const Tensor& source : sources_) check(source);
+    tape.follow_lineage(target_);
+    for (const Tensor& source : sources_) {
+      if (unconnected == Unconnected::none) tape.require_connection(caller, {target_}, source);
+    }
+    recording_ = tape.recording_to_sweep(caller);
+  }
+
+  Tensors compute() {
+    const ModeOfInputs mode({&target_, 1});
+    const std::optional<TraceResult> backward = is_worth_tracing() ? trace_sweep() : std::nullopt;
+    Tensors found;
+    if (!backward) {
+      found = sweep_for_each_row();
+    } else if (const std::optional<TraceResult> forward = forward_mode(*backward)) {
+      found = by_columns(*forward);
+    } else {
+      found = by_rows(*backward);
+    }
+
+    Tensors jacobians = spread(found, is_connected_);
+    for (size_t i = 0; i < sources_.size(); ++i) jacobians[i] = in_final_shape(jacobians[i], sources_[i]);
+    return jacobians;
+  }
+
+ private:
+  void check(const Tensor& source) const {
+    if (batch_axes_ > 0 && !may_share_first_axis(target_, source)) {
+      fail("{}: the target {} and the source {} must share their first axis", caller_, describe(target_),
+           describe(source));
+    }
+    if (target_.rank() + source.rank() - batch_axes_ > Shape::kMaxRank) {
+      fail("{}: that of {} by {} would have more than {} axes; reshape one of them", caller_, describe(target_),
+           describe(source), Shape::kMaxRank);
+    }
+  }
+
+  /// The elements of one member of a tensor, or Shape::kUnknown.
+  int64_t known_size(const Tensor& tensor) const {
+    const Shape member = sub_shape(tensor.shape(), batch_axes_);
+    return member.is_fully_defined() ? member.num_elements() : kUnknown;
+  }
+
+  /// The same as an int64 scalar.
+  Tensor size_of_member(const Tensor& tensor) const {
+    const int64_t known = known_size(tensor);
+    return known != kUnknown ? scalar(known, int64) : reduce_prod(dims_between(tensor, batch_axes_));
+  }
+
+  /// A tensor like `like`, in which every member has the elements of `vector`.
+  Tensor for_each_member(const Tensor& vector, const Tensor& like) const {
+    const Tensor member = reshape(vector, dims_between(like, batch_axes_));
+    return with_known_shape(batch_axes_ == 0 ? member : broadcast_to(member, dims_of(like)), like.shape());
+  }
+
+  template <class Test>
+  bool any_record(const Test& test) const {
+    for (size_t i = 0; i < recording_->size(); ++i) {
+      if (test((*recording_)[i])) return true;
+    }
+    return false;
+  }
+
+  /// A few eager sweeps over small tensors are done sooner than one is traced.
+  bool is_worth_tracing() const {
+    const int64_t rows = known_size(target_);
+    if (rows == kUnknown) return true;
+    if (rows <= 1 || !is_differentiable(target_.dtype()) || any_record(runs_opaque_code)) return false;
+    if (current_graph() != nullptr) return true;
+
+    double eager_cost = 0;
+    for (size_t i = 0; i < recording_->size(); ++i) {
+      const Record record = (*recording_)[i];
+      if (control_of(record.attrs()) != nullptr) return true;  // Each of its sweeps would trace.
+      const Shape& shape = *record.outputs()[0].shape;
+      eager_cost += kCostOfEagerOp + (shape.is_fully_defined() ? static_cast<double>(shape.num_elements()) : 0);
+    }
+    return eager_cost * static_cast<double>(rows) > kCostOfTracingOp * static_cast<double>(recording_->size());
+  }
+
+  /// The dense gradients of the connected sources, which it notes in `is_connected_`.
+  Tensors sweep_with(const Tensor& seed) {
+    Tensors connected;
+    is_connected_.clear();
+    for (const Gradient& gradient : sweep(*recording_, {target_}, sources_, {.seeds = {seed}})) {
+      is_connected_.push_back(gradient.connected());
+      if (gradient.connected()) connected.push_back(gradient.dense());
+    }
+    return connected;
+  }
+
+  /// Gives nothing if a gradient rule reads the values of its tensors, as a custom gradient may in eager mode.
+  std::optional<TraceResult> trace_sweep() {
+    try {
+      return trace_body(specs_of({&target_, 1}), [&](const Tensors& seed) { return sweep_with(seed[0]); });
+    } catch (const Error&) {
+      if (current_graph() != nullptr) throw;
+      return std::nullopt;  // Any other error comes again in the eager sweep.
+    }
+  }
+
+  std::optional<TraceResult> forward_mode(const TraceResult& backward) const {
+    int64_t columns = 0;
+    for (const Tensor& source : selected(sources_, is_connected_)) {
+      // Forward mode would round every derivative to the target's dtype.
+      if (source.dtype() != target_.dtype()) return std::nullopt;
+      columns = add_extents(columns, known_size(source));
+    }
+    const int64_t rows = known_size(target_);
+    const bool has_fewer_columns = columns != kUnknown && columns > 0 && (rows == kUnknown || columns < rows);
+    if (!has_fewer_columns || has_ordered_effects(*backward.function)) return std::nullopt;
+    // Whether a backward function inside a loop or a branch is linear cannot be seen from outside.
+    if (any_record(holds_custom_gradient_in_function)) return std::nullopt;
+    return transpose_if_linear(backward, specs_of({&target_, 1}));
+  }
+
+  // The next three give, for each connected source, the elements of its Jacobian in order, in some shape.
+
+  Tensors sweep_for_each_row() {
+    const int64_t rows = known_size(target_);
+    is_connected_.assign(sources_.size(), false);
+    std::vector<Tensors> gradients;
+    for (int64_t row = 0; row < rows && is_differentiable(target_.dtype()); ++row) {
+      const Tensors found = sweep_with(for_each_member(one_hot(scalar(row, int64), rows, target_.dtype()), target_));
+      if (found.empty()) break;
+      gradients.resize(found.size());
+      for (size_t i = 0; i < found.size(); ++i) gradients[i].push_back(with_flat_members(found[i]));
+    }
+
+    Tensors jacobians;
+    for (const Tensors& rows_of_source : gradients) jacobians.push_back(stack(rows_of_source, batch_axes_));
+    return jacobians;
+  }
+
+  Tensors by_rows(const TraceResult& backward) const {
+    if (backward.function->cut().fetches.empty()) return {};
+    const auto gradients_for = [&](const Tensors& unit_vector) {
+      Tensors gradients =
+          backward.function->call(joined({for_each_member(unit_vector[0], target_)}, backward.captures));
+      for (Tensor& gradient : gradients) gradient = with_flat_members(gradient);
+      return gradients;
+    };
+    Tensors jacobians = apply_to_basis(gradients_for, size_of_member(target_), target_.dtype());
+    for (Tensor& jacobian : jacobians) {
+      if (batch_axes_ > 0) jacobian = transpose(jacobian, {1, 0, 2});
+    }
+    return jacobians;
+  }
+
+  Tensors by_columns(const TraceResult& forward) const {
+    const Tensors sources = selected(sources_, is_connected_);
+    std::vector<int64_t> sizes;
+    int64_t columns = 0;
+    for (const Tensor& source : sources) {
+      sizes.push_back(known_size(source));
+      columns += sizes.back();
+    }
+
+    const auto tangent_for = [&](const Tensors& unit_vector) {
+      Tensors tangents = sources.size() == 1 ? unit_vector : split(unit_vector[0], sizes);
+      for (size_t i = 0; i < sources.size(); ++i) tangents[i] = for_each_member(tangents[i], sources[i]);
+      return Tensors{with_flat_members(call_transpose(forward, tangents, {target_})[0])};
+    };
+    const Tensor by_column = apply_to_basis(tangent_for, scalar(columns, int64), target_.dtype())[0];
+    const Tensor all = batch_axes_ > 0 ? transpose(by_column, {1, 2, 0}) : transpose(by_column);
+    return sources.size() == 1 ? Tensors{all} : split(all, sizes, -1);
+  }
+
+  /// `x` with each member as a vector.
+  Tensor with_flat_members(const Tensor& x) const {
+    const Tensor size = size_of_member(x);
+    const Tensor member_dims = dims_after(size, IntList().tensor());
+    const Shape shape = joined({sub_shape(x.shape(), 0, batch_axes_), Shape{known_size(x)}});
+    return with_known_shape(reshape(x, joined_dims({dims_between(x, 0, batch_axes_), member_dims})), shape);
+  }
+
+  /// `elements` is an empty handle for a source that is not connected.
+  Tensor in_final_shape(const Tensor& elements, const Tensor& source) const {
+    const bool has_rows = known_size(target_) != 0;
+    if (!elements.defined() && has_rows && unconnected_ == Unconnected::none)
+      detail::Tape::fail_no_path(caller_, source);
+    const Tensor dims = joined_dims({dims_of(target_), dims_between(source, batch_axes_)});
+    const Shape shape = joined({target_.shape(), sub_shape(source.shape(), batch_axes_)});
+    return with_known_shape(elements.defined() ? reshape(elements, dims) : zeros(dims, source.dtype()), shape);
+  }
+
+  std::string_view caller_;
+  Tensor target_;
+  Tensors sources_;
+  int batch_axes_;
+  Unconnected unconnected_;
+  std::shared_ptr<const Recording> recording_;
+  Flags is_connected_;  // For each source.
+};
+
+}  // namespace
+
+Tensor GradientTape::jacobian(const Tensor& target, const Source& source, Unconnected unconnected) {
+  return jacobian(target, Sources{source}, unconnected)[0];
+}
+
+Tensors GradientTape::jacobian(const Tensor& target, std::initializer_list<Source> sources, Unconnected unconnected) {
+  return jacobian(target, Sources(sources), unconnected);
+}
+
+Tensors GradientTape::jacobian(const Tensor& target, const Sources& sources, Unconnected unconnected) {
+  return Jacobians("jacobian", *tape_, target, VariableAccess::targets(sources), /*batch_axes=*/0, unconnected)
+      .compute();
+}
+
+Tensor GradientTape::batch_jacobian(const Tensor& target, const Source& source, Unconnected unconnected) {
+  return batch_jacobian(target, Sources{source}, unconnected)[0];
+}
+
+Tensors GradientTape::batch_jacobian(const Tensor& target, std::initializer_list<Source> sources,
+                                     Unconnected unconnected) {
+  return batch_jacobian(target, Sources(sources), unconnected);
+}
+
+Tensors GradientTape::batch_jacobian(const Tensor& target, const Sources& sources, Unconnected unconnected) {
+  const Tensors wanted = VariableAccess::targets(sources);
+  if (wanted.empty()) return {};
+  return Jacobians("batch_jacobian", *tape_, target, wanted, /*batch_axes=*/1, unconnected).compute();
+}
+
+}  // namespace tapeflow

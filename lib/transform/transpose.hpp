@@ -1,0 +1,19 @@
+// Forward mode from reverse mode. A backward pass computes seeds * J, which is linear in the seeds, and its transpose
+// computes J * tangents.
+#pragma once
+
+#include <optional>
+
+#include "lib/trace/graph_function.hpp"
+
+namespace tapeflow {
+
+/// The transpose of a traced function whose arguments have these specs. It takes a tensor like each result of the
+/// function, and gives one like each argument. Gives nothing unless the function is certainly linear: a custom gradient
+/// need not be, and nor are the rules for repeated eigenvalues.
+std::optional<TraceResult> transpose_if_linear(const TraceResult& function, const std::vector<TensorSpec>& arguments);
+
+/// Calls a transpose. `like` has a tensor of the shape of each argument of the function that was transposed.
+Tensors call_transpose(const TraceResult& transpose, const Tensors& tangents, const Tensors& like);
+
+}  // namespace tapeflow
