@@ -20,6 +20,13 @@ class BatchPairs {
     int64_t second = 0;
   };
 
+  /// Consecutive pairs in which the numbers of each operand are evenly spaced.
+  struct Run {
+    int64_t count = 1;
+    Pair start = {};
+    Pair step = {};
+  };
+
   /// A single pair.
   BatchPairs() = default;
   BatchPairs(std::span<const int64_t> first_dims, std::span<const int64_t> second_dims);
@@ -29,6 +36,8 @@ class BatchPairs {
   bool shares_second() const;
   /// The pair for matrix `index` of the result, which must be less than `count()`.
   Pair operator[](int64_t index) const;
+  /// The longest run that starts with that pair.
+  Run run_from(int64_t index) const;
 
  private:
   StridedAxes<2, kMaxRank> batch_ = {};  // The strides count matrices.

@@ -1,4 +1,5 @@
 library_sources += files(
+  'batch_loops.cpp',
   'batches.cpp',
   'blocked_product.cpp',
   'contraction.cpp',

@@ -4,6 +4,7 @@ suites += {'kernels': {'dependencies': [internal_dep], 'sources': files(
   'movement/strided_axes_test.cpp',
   'movement/strided_copy_test.cpp',
   'nn/fused_test.cpp',
+  'product/batches_test.cpp',
   'product/gemm_test.cpp',
   'random/random_test.cpp',
   'reduce/reduce_test.cpp',
