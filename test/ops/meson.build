@@ -4,6 +4,7 @@ suites += {'ops': {'dependencies': [tapeflow_dep, json_dep], 'sources': files(
   'array/unknown_extents_test.cpp',
   'elementwise/elementwise_test.cpp',
   'elementwise/rows.cpp',
+  'linalg/batching_test.cpp',
   'linalg/linalg_test.cpp',
   'linalg/repeated_values_test.cpp',
   'linalg/rows.cpp',

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "lib/ops/linalg/batching_rules.hpp"
 #include "lib/ops/linalg/matrices.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/reduction.hpp"
@@ -46,6 +47,7 @@ constexpr OpDef kBandPart = OpDef("MatrixBandPart")
                                 .type("Tindex", kIndex, int64)
                                 .shape(band_part_shape)
                                 .kernel(band_part_kernel)
+                                .batching(batch_first_input)
                                 .gradient(0, kNothing, band_part_gradient);
 
 /// Where the main diagonals lie in a batch of matrices. Their stride is that of a row plus that of a column.
@@ -68,6 +70,7 @@ constexpr OpDef kDiag =
         .output("output", "T")
         .type("T", kAnyType)
         .shape(diag_shape)
+        .trait(Trait::maps_leading_axes)
         .kernel([](const OpCall& call) { return write_part(call, diagonals_of(call.output_shape()), 0); })
         .gradient(0, kNothing, [](const Backward& b) { return linalg::diag_part(b.upstream()); });
 
@@ -89,6 +92,7 @@ constexpr OpDef kDiagPart = OpDef("MatrixDiagPart")
                                 .output("diagonal", "T")
                                 .type("T", kAnyType)
                                 .shape(diag_part_shape)
+                                .trait(Trait::maps_leading_axes)
                                 .kernel([](const OpCall& call) { return read_part(call, diagonals_of(call.shape(0))); })
                                 .gradient(0, kNothing, diag_part_gradient);
 

@@ -140,6 +140,22 @@ Tensor einsum_gradient(const Backward& b, int input) {
   return einsum(Equation{.inputs = {current_term}, .output = term}.text(), gradient);
 }
 
+// The batch is one more letter, at the front of the output and of each batched operand.
+Tensors batch_einsum(const BatchedCall& call) {
+  constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyz";
+  static_assert(kLetters.size() > size_t{2} * Shape::kMaxRank, "two operands must leave a letter unused");
+  Equation equation = equation_of(call);
+  const char batch_letter = kLetters[kLetters.find_first_not_of(equation.text())];
+
+  Tensors operands;
+  for (int input = 0; input < call.num_inputs(); ++input) {
+    if (call.is_batched(input)) equation.inputs[input].insert(0, 1, batch_letter);
+    operands.push_back(call.input(input));
+  }
+  equation.output.insert(0, 1, batch_letter);
+  return {einsum(equation.text(), operands)};
+}
+
 constexpr OpDef kEinsum = OpDef("Einsum")
                               .inputs("inputs", "T", "N")
                               .output("output", "T")
@@ -149,6 +165,7 @@ constexpr OpDef kEinsum = OpDef("Einsum")
                               .type("T", kAnyType)
                               .shape([](const OpCall& call) { return bound_equation(call).output_shape(); })
                               .kernel(einsum_kernel)
+                              .batching(batch_einsum)
                               .gradient(0, kInput1, [](const Backward& b) { return einsum_gradient(b, 0); })
                               .gradient(1, kInput0, [](const Backward& b) { return einsum_gradient(b, 1); });
 

@@ -4,6 +4,7 @@
 // diagonal halved.
 #include <limits>
 
+#include "lib/ops/linalg/batching_rules.hpp"
 #include "lib/ops/linalg/lapack_op.hpp"
 #include "lib/ops/linalg/spectral_gaps.hpp"
 #include "tapeflow/array.hpp"
@@ -43,6 +44,7 @@ Tensor cholesky_gradient(const Backward& b) {
 
 constexpr OpDef kCholesky = matrix_op("Cholesky")
                                 .output("output", "T")
+                                .trait(Trait::maps_leading_axes)
                                 .shape(like_square_input)
                                 .kernel(cholesky_kernel)
                                 .gradient(0, kOutputs, cholesky_gradient);
@@ -75,6 +77,7 @@ constexpr OpDef kCheckAddedColumns = matrix_op("CheckAddedColumns")
                                          .attr("allowed", 0)
                                          .trait(Trait::aliases_input)
                                          .shape(check_added_columns)
+                                         .batching(batch_first_input)
                                          .gradient(0, kNothing, [](const Backward& b) { return b.upstream(); });
 
 /// The upstream gradient of an orthogonal factor, checked in that way.
@@ -139,6 +142,7 @@ constexpr OpDef kQr = matrix_op("Qr")
                           .attr("full_matrices", false)
                           .shapes(qr_shapes)
                           .kernel(qr_kernel)
+                          .trait(Trait::maps_leading_axes)
                           .gradient(0, kOutputs, qr_gradient);
 
 // The symmetric eigendecomposition: A = V diag(e) V^T.
@@ -206,6 +210,7 @@ constexpr OpDef kEigh = matrix_op("SelfAdjointEigV2")
                             .attr("compute_v", true)
                             .shapes(eigh_shapes)
                             .kernel(eigh_kernel)
+                            .batching(batch_spectrum)
                             .gradient(0, kInput0 | kOutputs, eigh_gradient);
 
 // The singular value decomposition: A = U diag(s) V^T.
@@ -314,6 +319,7 @@ constexpr OpDef kSvd = matrix_op("Svd")
                            .attr("full_matrices", false)
                            .shapes(svd_shapes)
                            .kernel(svd_kernel)
+                           .batching(batch_spectrum)
                            .gradient(0, kInput0 | kOutputs, svd_gradient);
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Matrix products: MatMul for two matrices, and BatchMatMulV2 for batches of them that broadcast.
 #include "tapeflow/matmul.hpp"
 
+#include "lib/ops/linalg/batching_rules.hpp"
 #include "lib/ops/linalg/matrices.hpp"
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/patterns.hpp"
@@ -58,6 +59,8 @@ Kernel matmul_kernel(const OpCall& call) {
   });
 }
 
+Tensors batch_either_product(const BatchedCall& call) { return batch_product(call, transposes(call)); }
+
 // For C = A B with upstream gradient dC, the gradients are dA = dC B^T and dB = A^T dC. An operand that was transposed
 // gets the transpose of that: B dC^T, or dC^T A. The flags do all the transposing, so nothing is copied.
 
@@ -84,6 +87,7 @@ constexpr OpDef kMatMul =
         .attr("grad_b", false)
         .shape(matmul_shape)
         .kernel(matmul_kernel)
+        .batching(batch_either_product)
         .gradient(0, kInput1, gradient_of_a)
         .gradient(1, kInput0, [](const Backward& b) { return gradient_of_b(b.input(0), b.upstream(), transposes(b)); });
 
@@ -132,6 +136,7 @@ constexpr OpDef kBatchMatMul =
         .attr("grad_y", false)
         .shape(batch_matmul_shape)
         .kernel(batch_matmul_kernel)
+        .batching(batch_either_product)
         .gradient(0, kInput1, [](const Backward& b) { return summed_to_input(b, 0, gradient_of_a(b)); })
         .gradient(1, kInput0, batch_gradient_of_b);
 

@@ -1,8 +1,10 @@
 library_sources += files(
+  'batching_rules.cpp',
   'diagonal.cpp',
   'einsum.cpp',
   'equation.cpp',
   'factor.cpp',
+  'folding.cpp',
   'matmul.cpp',
   'matrices.cpp',
   'solve.cpp',

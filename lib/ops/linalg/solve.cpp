@@ -1,4 +1,5 @@
 // Linear systems, inverses and determinants. In the formulas, dX is the gradient of the loss with respect to X.
+#include "lib/ops/linalg/batching_rules.hpp"
 #include "lib/ops/linalg/lapack_op.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
@@ -59,6 +60,7 @@ constexpr OpDef kSolve = solving_op("MatrixSolve")
                              .attr("adjoint", false)
                              .shape(solve_shape)
                              .kernel(solve_kernel)
+                             .batching(batch_solve)
                              .gradients(kInput0 | kOutputs, general_solve_gradients);
 
 Shape triangular_solve_shape(const OpCall& call) {
@@ -89,6 +91,7 @@ constexpr OpDef kTriangularSolve = solving_op("MatrixTriangularSolve")
                                        .attr("lower", true)
                                        .attr("adjoint", false)
                                        .shape(triangular_solve_shape)
+                                       .batching(batch_triangular_solve)
                                        .kernel(triangular_solve_kernel)
                                        .gradients(kInput0 | kOutputs, triangular_solve_gradients);
 
@@ -110,6 +113,7 @@ constexpr OpDef kInverse = matrix_op("MatrixInverse")
                                .attr("adjoint", false)
                                .shape(like_square_input)
                                .kernel(inverse_kernel)
+                               .trait(Trait::maps_leading_axes)
                                .gradient(0, kOutputs, inverse_gradient);
 
 Kernel cofactors_kernel(const OpCall& call) {
@@ -151,6 +155,7 @@ constexpr OpDef kCofactors = matrix_op("MatrixCofactors")
                                  .output("output", "T")
                                  .shape(like_square_input)
                                  .kernel(cofactors_kernel)
+                                 .trait(Trait::maps_leading_axes)
                                  .gradient(0, kInput0 | kOutputs, cofactors_gradient);
 
 Shape one_per_matrix(const OpCall& call) { return batch_shape(square_shape(call.shape(0))); }
@@ -168,6 +173,7 @@ constexpr OpDef kDeterminant = matrix_op("MatrixDeterminant")
                                    .output("output", "T")
                                    .shape(one_per_matrix)
                                    .kernel(determinant_kernel)
+                                   .trait(Trait::maps_leading_axes)
                                    .gradient(0, kInput0, determinant_gradient);
 
 Kernel log_determinant_kernel(const OpCall& call) {
@@ -187,6 +193,7 @@ constexpr OpDef kLogDeterminant = matrix_op("LogMatrixDeterminant")
                                       .output("log_abs_determinant", "T")
                                       .shapes([](const OpCall& call) { return Shapes(2, one_per_matrix(call)); })
                                       .kernel(log_determinant_kernel)
+                                      .trait(Trait::maps_leading_axes)
                                       .gradients(kInput0, log_determinant_gradients);
 
 }  // namespace

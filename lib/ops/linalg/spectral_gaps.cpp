@@ -89,6 +89,7 @@ constexpr OpDef kClassifyGaps = spectrum_op("ClassifyGaps")
                                     .attr("uses_values", true)
                                     .shape(classify_shape)
                                     .kernel(classify_kernel)
+                                    .trait(Trait::maps_leading_axes)
                                     .trait(Trait::no_derivative);
 
 Tensor classify_gaps(const Tensor& numerators, Gap gap, const Spectrum& spectrum) {
@@ -180,6 +181,7 @@ constexpr OpDef kSpectralDiag = spectrum_op("SpectralDiag")
                                     .attr("values_only", false)
                                     .shape(spectral_diag_shape)
                                     .kernel(spectral_diag_kernel)
+                                    .trait(Trait::maps_leading_axes)
                                     .gradients(kInput0 | kInput2 | kOutputs, spectral_diag_gradients);
 
 // CoreMatrix is C = U^T A V. Its kernel writes diag(values), and only its gradient rule uses the other inputs.
@@ -248,6 +250,7 @@ constexpr OpDef kCoreMatrix = OpDef("CoreMatrix")
                                   .type("T", kFloating)
                                   .shape(core_shape)
                                   .kernel(core_kernel)
+                                  .trait(Trait::maps_leading_axes)
                                   .gradients(kInput0 | kInput2 | reads_input(kV) | kOutputs, core_gradients);
 
 // DivideByGaps solves the Sylvester equation X C + sign * C X = N. The core C is diagonal, so the kernel only computes
@@ -322,6 +325,7 @@ constexpr OpDef kDivideByGaps = OpDef("DivideByGaps")
                                     .type("T", kFloating)
                                     .shape(divide_shape)
                                     .kernel(divide_kernel)
+                                    .trait(Trait::maps_leading_axes)
                                     .gradients(kInput1 | kInput2 | kOutputs, divide_gradients);
 
 }  // namespace
