@@ -14,6 +14,7 @@ suites += {'ops': {'dependencies': [tapeflow_dep, json_dep], 'sources': files(
   'nn/losses_test.cpp',
   'nn/normalization_test.cpp',
   'nn/rows.cpp',
+  'nn/transforms_test.cpp',
   'reduce/norm_test.cpp',
   'reduce/reduce_test.cpp',
   'reduce/rows.cpp',

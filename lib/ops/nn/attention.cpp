@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "kernels/nn/attention.hpp"
+#include "lib/ops/nn/attention_batching.hpp"
 #include "lib/ops/nn/attention_formula.hpp"
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/extents.hpp"
@@ -185,6 +186,7 @@ constexpr OpDef kAttentionGrad = attention_op("AttentionGrad")
                                      .output("dvalue", "T")
                                      .shapes(attention_grad_shapes)
                                      .kernel(attention_grad_kernel)
+                                     .batching(batch_attention_grad)
                                      .gradients(kInputs, attention_grad_gradients);
 
 Shape attention_shape(const OpCall& call) { return checked_output_shape(call, kForwardOffsetInput); }
@@ -218,6 +220,7 @@ constexpr OpDef kAttention = attention_op("Attention")
                                  .output("output", "T")
                                  .shape(attention_shape)
                                  .kernel(attention_kernel)
+                                 .batching(batch_attention)
                                  .gradients(kInputs, attention_gradients)
                                  .decomposition(decompose_attention);
 

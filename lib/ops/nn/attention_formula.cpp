@@ -124,18 +124,20 @@ void attention_grad_gradients(Backward& b) {
   };
   const Tensor nans =
       nan_for_affected_queries(non_finite(kQuery), non_finite(kKey) | non_finite(kValue), visible, query.dtype());
-  // As in the kernel, the NaN of a query whose dy is zero reaches nothing but that query's own result.
-  const Tensor dy = b.input(kDy) + where(b.input(kDy) == 0, 0, nans);
   // The products of masked pairs can overflow although their operands are finite, so they are set to zero.
   const auto masked = [&](const Tensor& products) { return where(visible, products, 0); };
 
   const Tensor scale = scale_tensor(b, b.input(kQuery));
   const Tensor weights = attention_weights(query, key, scale, visible);
-  const Tensor dweights = masked(pairwise_dots(dy, value));
-  const Tensor dscores = softmax_grad(weights, dweights);
-
   const Tensor grad_dscores = masked((pairwise_dots(grad_dquery, key) + pairwise_dots(query, grad_dkey)) * scale);
   const Tensor grad_dweights = softmax_grad(weights, grad_dscores);
+  if (b.needs(kDy)) b.set(kDy, matmul(grad_dweights, value) + matmul(weights, grad_dvalue) + nans);
+  if (!b.needs(kQuery) && !b.needs(kKey) && !b.needs(kValue)) return;  // As in `jvp`, which must not read dy.
+
+  // As in the kernel, the NaN of a query whose dy is zero reaches nothing but that query's own result.
+  const Tensor dy = b.input(kDy) + where(b.input(kDy) == 0, 0, nans);
+  const Tensor dweights = masked(pairwise_dots(dy, value));
+  const Tensor dscores = softmax_grad(weights, dweights);
   const Tensor grad_weights =
       masked(pairwise_dots(dy, grad_dvalue)) + softmax_grad_to_softmax(weights, dweights, grad_dscores);
   const Tensor grad_scores = softmax_grad(weights, grad_weights);
@@ -145,7 +147,6 @@ void attention_grad_gradients(Backward& b) {
     b.set(kKey, (sum_over_queries(dscores, grad_dquery) + sum_over_queries(grad_scores, query)) * scale);
   }
   if (b.needs(kValue)) b.set(kValue, sum_over_queries(grad_dweights, dy));
-  if (b.needs(kDy)) b.set(kDy, matmul(grad_dweights, value) + matmul(weights, grad_dvalue) + nans);
 }
 
 }  // namespace tapeflow::attention_formula

@@ -37,6 +37,13 @@ Kernel bias_add_kernel(const OpCall& call) {
 
 Tensor bias_gradient(const Backward& b) { return channel_sums(b.upstream(), channel_axis(b, b.upstream().rank())); }
 
+Tensors batch_bias_add(const BatchedCall& call) {
+  const int rank = call.example_shape(0).rank();
+  const int axis = channel_axis(call, rank);
+  if (!call.is_batched(1) && axis == rank - 1) return {nn::bias_add(call.input(0), call.input(1))};
+  return {call.input(0) + aligned_with_channels(call, 1, axis)};
+}
+
 constexpr OpDef kBiasAdd = OpDef("BiasAdd")
                                .input("value", "T")
                                .input("bias", "T")
@@ -46,6 +53,7 @@ constexpr OpDef kBiasAdd = OpDef("BiasAdd")
                                .one_of("NHWC|NCHW")
                                .shape(bias_add_shape)
                                .kernel(bias_add_kernel)
+                               .batching(batch_bias_add)
                                .gradient(0, kNothing, [](const Backward& b) { return b.upstream(); })
                                .gradient(1, kNothing, bias_gradient);
 

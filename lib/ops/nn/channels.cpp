@@ -2,7 +2,8 @@
 
 #include <cmath>
 
-#include "lib/ops/support/op.hpp"
+#include "lib/ops/linalg/folding.hpp"
+#include "lib/ops/support/extents.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/reduction.hpp"
 
@@ -30,6 +31,15 @@ Tensor normalize_with_moments(const FusedCall& call, const Tensor& mean, const T
   const Tensor& scale = call.input(1);
   const Tensor& offset = call.input(2);
   return (x - mean) * (rsqrt(variance + call.attr<double>("epsilon")) * scale) + offset;
+}
+
+Tensor aligned_with_channels(const BatchedCall& call, int input, int axis) {
+  const int rank = call.example_shape(0).rank();
+  const int position = normalize_axis(axis, rank);
+  Tensors extents(rank, scalar(1, int64));
+  extents[position] = extent_of(call.input(0), position - rank);
+  if (call.is_batched(input)) extents.insert(extents.begin(), call.batch_size());
+  return reshape_to_extents(call.input(input), extents);
 }
 
 Tensor channel_sums(const Tensor& x, int axis) {

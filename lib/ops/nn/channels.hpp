@@ -20,6 +20,10 @@ void require_epsilon(const OpCall& call);
 /// `epsilon` and whose first three inputs are x, the scale and the offset.
 Tensor normalize_with_moments(const FusedCall& call, const Tensor& mean, const Tensor& variance);
 
+/// For a batching rule: an input with an entry for each channel, shaped to broadcast against the first input, whose
+/// examples have their channels along `axis`. Extents that a graph does not know are compared when it runs.
+Tensor aligned_with_channels(const BatchedCall& call, int input, int axis);
+
 /// The sum for each channel: it reduces every axis but `axis`.
 Tensor channel_sums(const Tensor& x, int axis = -1);
 

@@ -8,6 +8,7 @@
 
 #include "kernels/convolution/convolution.hpp"
 #include "lib/ops/nn/convolution.hpp"
+#include "lib/ops/nn/window_batching.hpp"
 #include "lib/ops/nn/windows.hpp"
 #include "lib/ops/support/op.hpp"
 #include "tapeflow/array.hpp"
@@ -197,6 +198,7 @@ constexpr OpDef forward_op(std::string_view name) {
   return with_convolution_attrs(kKind, OpDef(name).input("input", "T").input("filter", "T"))
       .shape(forward_shape<kKind>)
       .kernel(forward_kernel<kKind>)
+      .batching(kKind == kPlain ? batch_convolution : batch_depthwise_convolution)
       .gradient(0, kInput1, [](const Backward& b) { return input_gradient<kKind>(b, b.input(1), b.upstream()); })
       .gradient(1, kInput0, [](const Backward& b) { return filter_gradient<kKind>(b, b.input(0), b.upstream()); });
 }
@@ -207,6 +209,7 @@ constexpr OpDef input_gradient_op(std::string_view name) {
   return with_convolution_attrs(kKind, op)
       .shape(input_gradient_shape<kKind>)
       .kernel(input_gradient_kernel<kKind>)
+      .batching(kKind == kPlain ? batch_input_gradient : batch_depthwise_input_gradient)
       .gradient(1, kInput2, [](const Backward& b) { return filter_gradient<kKind>(b, b.upstream(), b.input(2)); })
       .gradient(2, kInput1, [](const Backward& b) { return convolve<kKind>(b, b.upstream(), b.input(1)); });
 }
@@ -217,6 +220,7 @@ constexpr OpDef filter_gradient_op(std::string_view name) {
   return with_convolution_attrs(kKind, op)
       .shape(filter_gradient_shape<kKind>)
       .kernel(filter_gradient_kernel<kKind>)
+      .batching(kKind == kPlain ? batch_filter_gradient : batch_depthwise_filter_gradient)
       .gradient(0, kInput2, [](const Backward& b) { return input_gradient<kKind>(b, b.upstream(), b.input(2)); })
       .gradient(2, kInput0, [](const Backward& b) { return convolve<kKind>(b, b.input(0), b.upstream()); });
 }
@@ -275,7 +279,8 @@ constexpr OpDef kFusedConv2D =
         .attr("relu", false)
         .trait(Trait::no_derivative)
         .shape(fused_shape)
-        .kernel(fused_kernel);
+        .kernel(fused_kernel)
+        .batching(batch_fused_convolution);
 
 OpList convolution_ops() {
   static constexpr const OpDef* kOps[] = {&kConv2D,          &kConv2DBackpropInput,    &kConv2DBackpropFilter,

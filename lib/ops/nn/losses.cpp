@@ -9,6 +9,7 @@
 #include "kernels/runtime/scratch.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/ops/array/broadcast.hpp"
+#include "lib/ops/linalg/folding.hpp"
 #include "lib/ops/support/op.hpp"
 #include "tapeflow/activation.hpp"
 #include "tapeflow/comparison.hpp"
@@ -34,12 +35,18 @@ Kernel l2_loss_kernel(const OpCall& call) {
   });
 }
 
+Tensors batch_l2_loss(const BatchedCall& call) {
+  const Tensor& batch = call.input(0);
+  return {reduce_sum(square(merge_axes(batch, 1, batch.rank())), 1) / 2};
+}
+
 constexpr OpDef kL2Loss = OpDef("L2Loss")
                               .input("t", "T")
                               .output("output", "T")
                               .type("T", kFloating)
                               .shape([](const OpCall&) { return Shape(); })
                               .kernel(l2_loss_kernel)
+                              .batching(batch_l2_loss)
                               .gradient(0, kInput0, [](const Backward& b) { return b.input(0) * b.upstream(); });
 
 // Returns the labels, after checking that they have the shape and the dtype of the predictions. Broadcasting a column

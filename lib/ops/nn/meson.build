@@ -1,5 +1,6 @@
 library_sources += files(
   'attention.cpp',
+  'attention_batching.cpp',
   'attention_formula.cpp',
   'bias_add.cpp',
   'channels.cpp',
@@ -10,5 +11,6 @@ library_sources += files(
   'normalization/layer_norm.cpp',
   'pooling.cpp',
   'softmax.cpp',
+  'window_batching.cpp',
   'windows.cpp',
 )

@@ -2,6 +2,7 @@
 #include "tapeflow/convolution.hpp"
 
 #include "kernels/convolution/pooling.hpp"
+#include "lib/ops/nn/window_batching.hpp"
 #include "lib/ops/nn/windows.hpp"
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/op.hpp"
@@ -61,6 +62,7 @@ constexpr OpDef kMaxPool =
                  "NHWC|NCHW|NCHW_VECT_C")
         .shape(pool_shape)
         .kernel(max_pool_kernel)
+        .batching(batch_as_images)
         .gradient(0, kInput0 | kOutputs, [](const Backward& b) { return scatter_to_maxima(b, b.output()); });
 
 Tensor zeros_for_images(const Backward& b) { return zeros_like(b.input(0)); }
@@ -91,6 +93,7 @@ Kernel max_pool_grad_kernel(const OpCall& call) {
 constexpr OpDef kMaxPoolGrad = max_pool_gradient_op("MaxPoolGrad")
                                    .shape(max_pool_grad_shape)
                                    .kernel(max_pool_grad_kernel)
+                                   .batching(batch_as_images)
                                    .gradient(2, kInput0 | kInput1, gather_from_maxima);
 
 Shape max_pool_grad_grad_shape(const OpCall& call) {
@@ -111,6 +114,7 @@ constexpr OpDef kMaxPoolGradGrad =
     max_pool_gradient_op("MaxPoolGradGrad")
         .shape(max_pool_grad_grad_shape)
         .kernel(max_pool_grad_grad_kernel)
+        .batching(batch_as_images)
         .gradient(2, kInput0 | kInput1, [](const Backward& b) { return scatter_to_maxima(b, b.input(1)); });
 
 Tensor scatter_to_maxima(const Backward& b, const Tensor& pooled) {
@@ -143,6 +147,7 @@ Kernel avg_pool_kernel(const OpCall& call) {
 constexpr OpDef kAvgPool = with_average_attrs(OpDef("AvgPool").input("value", "T"))
                                .shape(pool_shape)
                                .kernel(avg_pool_kernel)
+                               .batching(batch_as_images)
                                .gradient(0, kNothing, avg_pool_gradient);
 
 Shape avg_pool_grad_shape(const OpCall& call) {
@@ -164,6 +169,7 @@ constexpr OpDef kAvgPoolGrad =
     with_average_attrs(OpDef("AvgPoolGrad").input("orig_input_shape", int32).input("grad", "T"))
         .shape(avg_pool_grad_shape)
         .kernel(avg_pool_grad_kernel)
+        .batching(batch_avg_pool_grad)
         .gradient(1, kNothing, [](const Backward& b) { return execute(kAvgPool, {b.upstream()}, b.attrs()); });
 
 Tensor avg_pool_gradient(const Backward& b) {

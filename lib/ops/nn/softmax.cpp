@@ -32,7 +32,12 @@ Kernel log_softmax_kernel(const OpCall& call) {
 }
 
 constexpr OpDef softmax_op(std::string_view name, std::string_view output) {
-  return OpDef(name).input("logits", "T").output(output, "T").type("T", kFloating).shape(logits_shape);
+  return OpDef(name)
+      .input("logits", "T")
+      .output(output, "T")
+      .type("T", kFloating)
+      .shape(logits_shape)
+      .trait(Trait::maps_leading_axes);
 }
 
 Tensor softmax_gradient(const Backward& b) { return softmax_grad(b.output(), b.upstream()); }
@@ -71,6 +76,7 @@ constexpr OpDef kSoftmaxGrad = OpDef("SoftmaxGrad")
                                    .type("T", kFloating)
                                    .shape(softmax_grad_shape)
                                    .kernel(softmax_grad_kernel)
+                                   .trait(Trait::maps_leading_axes)
                                    .gradient(0, kInputs, gradient_for_softmax)
                                    .gradient(1, kInput0, gradient_for_dy);
 
@@ -86,7 +92,8 @@ constexpr OpDef cross_entropy_op(std::string_view name, std::string_view label_t
       .input("labels", label_type)
       .output("loss", "T")
       .output("backprop", "T")
-      .type("T", kFloating);
+      .type("T", kFloating)
+      .trait(Trait::maps_leading_axes);
 }
 
 enum class Labels : uint8_t { dense, sparse };

@@ -33,6 +33,13 @@ const RowFamily kConvolutionsAndPools([] {
       {"DepthwiseConv2dNative", {images, filter}, same},
       {"DepthwiseConv2dNativeBackpropInput", {image_sizes, filter, depthwise_outputs}, dilated},
       {"DepthwiseConv2dNativeBackpropFilter", {images, filter_sizes, depthwise_outputs}, same},
+      // Several images, and numbers of images, channels and filters that all differ.
+      {"Conv2D", {values({2, 2, 1, 3}), values({2, 1, 3, 4})}, same},
+      {"Conv2DBackpropInput", {ints({2, 2, 1, 3}), values({2, 1, 3, 4}), values({2, 1, 1, 4})}, same},
+      {"Conv2DBackpropFilter", {values({2, 2, 1, 3}), ints({2, 1, 3, 4}), values({2, 1, 1, 4})}, same},
+      {"DepthwiseConv2dNative", {values({4, 2, 1, 3}), values({2, 1, 3, 2})}, same},
+      {"AvgPool", {values({2, 2, 2, 3})}, pool},
+      {"MaxPool", {values({2, 2, 2, 3})}, pool},
       {"MaxPool", {images}, pool},
       {"MaxPoolGrad", {images, outputs, values({1, 2, 3, 2})}, pool},
       {"MaxPoolGradGrad", {images, outputs, values({1, 4, 3, 2})}, pool},
@@ -47,6 +54,7 @@ const RowFamily kSimpleLayers([] {
       {"BiasAdd", {values({1, 2, 3}), values({2})}, {{"data_format", "NCHW"}}},
       {"Dropout", {values({2, 4}), random_key()}, {{"rate", 0.4}}},
       {"L2Loss", {values({2, 3})}},
+      {"L2Loss", {values({})}},
   };
 });
 
@@ -70,11 +78,14 @@ tf::Tensors batch_norm_inputs(const tf::Shape& x, const tf::Shape& third = {2}, 
 const RowFamily kNormalizations([] {
   return std::vector<Row>{
       {"LayerNorm", {values({2, 3}), values({3}), values({3})}, {{"epsilon", 0.1}}},
+      {"LayerNorm", {values({3}), values({3}), values({3})}, {{"epsilon", 0.1}}},
       {"LayerNormGrad", {values({2, 1, 3}), values({3}), values({2, 1, 3})}, {{"epsilon", 0.1}}},
       {"FusedBatchNormV3", batch_norm_inputs({2, 1, 2, 2}, {2}, tf::float32), {{"epsilon", 0.1}}},
       {"BatchNorm", batch_norm_inputs({3, 2}), {{"epsilon", 0.1}, {"exponential_avg_factor", 0.25}}},
       {"BatchNorm", batch_norm_inputs({1, 2, 3}), {{"epsilon", 0.1}, {"data_format", "NCHW"}}},
       {"BatchNorm", batch_norm_inputs({3, 2}), {{"epsilon", 0.1}, {"is_training", false}}},
+      {"BatchNorm", batch_norm_inputs({3, 2, 2}), {{"data_format", "NCHW"}, {"is_training", false}}},
+      {"BatchNorm", {values({3, 2}), values({2}), values({2}), values({0}), values({0})}, {{"epsilon", 0.1}}},
       {"BatchNormGrad", batch_norm_inputs({3, 2}, {3, 2}), {{"epsilon", 0.1}}},
       {"BatchNormGrad", batch_norm_inputs({3, 2}, {3, 2}), {{"epsilon", 0.1}, {"is_training", false}}},
   };
@@ -87,6 +98,8 @@ const RowFamily kAttention([] {
       {"Attention", {values({2, 3, 2}), values({2, 3, 2}), values({2, 3, 1}), no_mask}, {{"causal", true}}},
       {"Attention", {values({2, 2}), values({3, 2}), values({3, 2}), mask}, {{"scale", 0.4}}},
       {"Attention", {values({2, 2}), values({4, 2}), values({4, 1}), no_mask, integer(1)}, {{"causal", true}}},
+      {"Attention", {values({2, 2, 2}), values({2, 3, 2}), values({2, 3, 1}), mask}},
+      {"Attention", {values({2, 2, 2}), values({2, 3, 2}), values({2, 3, 1}), tf::constant({true, true, false})}},
       {"AttentionGrad", {values({2, 2}), values({3, 2}), values({3, 1}), mask, values({2, 1})}},
   };
 });

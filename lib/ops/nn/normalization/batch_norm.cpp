@@ -4,9 +4,11 @@
 
 #include "kernels/nn/normalization.hpp"
 #include "kernels/runtime/scratch.hpp"
+#include "lib/ops/linalg/folding.hpp"
 #include "lib/ops/nn/channels.hpp"
 #include "lib/ops/support/axis.hpp"
-#include "lib/ops/support/op.hpp"
+#include "lib/ops/support/extents.hpp"
+#include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/nn/normalization.hpp"
@@ -67,26 +69,41 @@ void batch_norm_grad_gradients(Backward& b) {
   const Tensor normalized = (x - b.input(kMean)) * inverse_stddev;
 
   const Tensor grad_residual = grad_dx * (scale * inverse_stddev);
-  Tensor residual = dy;
+  const auto training = b.attr<bool>("is_training");
+  const Tensor count = values_per_channel(x, scale);
   Tensor grad_dscale = b.upstream(kScale);
   Tensor grad_doffset = b.upstream(kOffset);
-  Tensor grad_normalized = grad_dscale * dy;
-  if (b.attr<bool>("is_training")) {
-    const Tensor count = values_per_channel(x, scale);
-    const Tensor mean_dscale = b.output(kScale) / count;
-    residual -= b.output(kOffset) / count + normalized * mean_dscale;
+  if (training) {
     grad_dscale -= channel_sums(grad_residual * normalized) / count;
     grad_doffset -= channel_sums(grad_residual) / count;
-    grad_normalized = grad_dscale * dy - grad_residual * mean_dscale;
+  }
+  b.set(kDy, grad_residual + grad_dscale * normalized + grad_doffset);
+  const bool needs_only_dy = !b.needs(kX) && !b.needs(kScale) && !b.needs(kMean) && !b.needs(kVariance);
+  if (needs_only_dy) return;  // As in `jvp`, which must read neither dy nor the outputs.
+
+  Tensor residual = dy;
+  Tensor grad_normalized = grad_dscale * dy;
+  if (training) {
+    const Tensor mean_dscale = b.output(kScale) / count;
+    residual -= b.output(kOffset) / count + normalized * mean_dscale;
+    grad_normalized -= grad_residual * mean_dscale;
   }
 
   const Tensor grad_x = grad_normalized * inverse_stddev;
   const Tensor grad_scale = channel_sums(grad_dx * residual) * inverse_stddev;
   b.set(kX, grad_x);
   b.set(kScale, grad_scale);
-  b.set(kDy, grad_residual + grad_dscale * normalized + grad_doffset);
   b.set(kMean, -channel_sums(grad_x));
   b.set(kVariance, (grad_scale * scale + channel_sums(grad_normalized * normalized)) * square(inverse_stddev) * -0.5);
+}
+
+// Under `vmap`, each example has moments and parameter gradients of its own. So the batch is folded into the channels.
+Tensors batch_gradient_op(const BatchedCall& call) {
+  Tensors inputs;
+  for (int input = 0; input < call.num_inputs(); ++input) inputs.push_back(fold_batch(call.batched_input(input), -1));
+  Tensors outputs = execute_all(call.op(), inputs_of(inputs), call.attrs());
+  for (Tensor& output : outputs) output = unfold_batch(call, output, -1, extent_of(call.input(kX), -1));
+  return outputs;
 }
 
 constexpr OpDef kBatchNormGrad = OpDef("BatchNormGrad")
@@ -103,6 +120,7 @@ constexpr OpDef kBatchNormGrad = OpDef("BatchNormGrad")
                                      .type("T", kFloating)
                                      .shapes(batch_norm_grad_shapes)
                                      .kernel(batch_norm_grad_kernel)
+                                     .batching(batch_gradient_op)
                                      .gradients(kInputs | kOutputs, batch_norm_grad_gradients);
 
 // The weight of the batch's moments in the new running moments. The old running moments have the rest.
@@ -244,11 +262,21 @@ Tensor gradient_through_moments(const Backward& b, const Tensor& x) {
   return grad_mean / count + (x - b.output(kUsedMean)) * (grad_sum_of_squares * 2);
 }
 
+// The gradient of an old moment, for a graph that learns only when it runs whether there are old moments. If there are
+// none, it is zeros of whatever length that input has.
+Tensor zeros_if_absent(const Backward& b, int input, const Tensor& gradient) {
+  const Tensor channels = b.input_dims(kScale);
+  const Tensor has_old_moments = (b.input_dims(kMean) == channels) & (b.input_dims(kVariance) == channels);
+  const Tensor length = b.input_dims(input);
+  return slice(concat({where(has_old_moments, gradient, 0), zeros(length, gradient.dtype())}, 0), 0, length);
+}
+
 // Sets the gradients of the mean and the variance among the inputs, given those of the scale and the offset.
 void set_old_moment_gradients(Backward& b, const Tensor& x, const Tensor& grad_scale, const Tensor& grad_offset) {
   const Shape& channels = b.input_shape(kScale);
-  const bool has_old_moments = b.input_shape(kMean) == channels && b.input_shape(kVariance) == channels;
-  if (averaging_factor(b) == 1 && !has_old_moments) return;
+  const Shape& old_mean = b.input_shape(kMean);
+  const Shape& old_variance = b.input_shape(kVariance);
+  if (!old_mean.is_compatible_with(channels) || !old_variance.is_compatible_with(channels)) return;
 
   // An empty batch passes the old moments on unchanged.
   const Tensor old_weight = where(size(x, int64) == 0, 1, scalar(1 - averaging_factor(b), x.dtype()));
@@ -260,6 +288,11 @@ void set_old_moment_gradients(Backward& b, const Tensor& x, const Tensor& grad_s
     const auto epsilon = b.attr<double>("epsilon");
     grad_mean += b.upstream(kUsedMean) - grad_offset * scale * rsqrt(variance + epsilon);
     grad_variance += b.upstream(kUsedVariance) - grad_scale * scale / ((variance + epsilon) * 2);
+  }
+  const bool knows_lengths = channels.is_fully_defined() && old_mean == channels && old_variance == channels;
+  if (averaging_factor(b) == 1 && !knows_lengths) {
+    grad_mean = zeros_if_absent(b, kMean, grad_mean);
+    grad_variance = zeros_if_absent(b, kVariance, grad_variance);
   }
   b.set(kMean, grad_mean);
   b.set(kVariance, grad_variance);
@@ -283,6 +316,44 @@ void batch_norm_gradients(Backward& b) {
   if (b.needs(kMean) || b.needs(kVariance)) set_old_moment_gradients(b, x, gradients[kScale], gradients[kOffset]);
 }
 
+// At inference with shared parameters, the examples are just more rows, and folding them copies nothing.
+Tensors infer_for_all_rows(const BatchedCall& call) {
+  const Tensor& x = call.input(kX);
+  Tensors inputs = {fold_batch(x, 0)};
+  for (const int input : {kScale, kOffset, kMean, kVariance}) inputs.push_back(call.input(input));
+  const Tensors outputs = execute_all(call.op(), inputs_of(inputs), call.attrs());
+
+  const Tensor y = unfold_batch(call, outputs[kY], 0, extent_of(x, 1));
+  const Tensor mean = call.batched_input(kMean);
+  const Tensor variance = call.batched_input(kVariance);
+  return {y, mean, variance, mean, variance, empty_vectors(call, mean.dtype())};
+}
+
+Tensors normalize_all_channels(const BatchedCall& call) {
+  const int rank = call.example_shape(kX).rank();
+  const int axis = channel_axis(call, rank);
+  Tensors inputs = {fold_batch(call.batched_input(kX), axis)};
+  for (const int input : {kScale, kOffset, kMean, kVariance}) {
+    const bool is_vector = call.example_shape(input).rank() == 1;  // Moments that are not read may have any shape.
+    inputs.push_back(is_vector ? fold_batch(call.batched_input(input), 0) : zeros({0}, call.input(input).dtype()));
+  }
+  Tensors outputs = execute_all(call.op(), inputs_of(inputs), call.attrs());
+
+  const Tensor channels = extent_of(call.input(kX), axis - rank);
+  outputs[kY] = unfold_batch(call, outputs[kY], axis, channels);
+  for (const int moment : {kRunningMean, kRunningVariance, kUsedMean, kUsedVariance}) {
+    outputs[moment] = unfold_batch(call, outputs[moment], 0, channels);
+  }
+  outputs[kUnused] = empty_vectors(call, outputs[kUnused].dtype());
+  return outputs;
+}
+
+Tensors batch_forward_op(const BatchedCall& call) {
+  const bool shares_parameters =
+      !call.is_batched(kScale) && !call.is_batched(kOffset) && !call.is_batched(kMean) && !call.is_batched(kVariance);
+  return shares_parameters && !call.attr<bool>("is_training") ? infer_for_all_rows(call) : normalize_all_channels(call);
+}
+
 constexpr OpDef batch_norm_op(std::string_view name, std::string_view moment_type) {
   return OpDef(name)
       .input("x", "T")
@@ -297,6 +368,7 @@ constexpr OpDef batch_norm_op(std::string_view name, std::string_view moment_typ
       .output("reserve_space_2", moment_type)
       .output("reserve_space_3", moment_type)
       .kernel(batch_norm_kernel)
+      .batching(batch_forward_op)
       .gradients(kInput0 | kInput1 | kOutputs, batch_norm_gradients);
 }
 

@@ -2,10 +2,11 @@
 #include <cmath>
 
 #include "kernels/nn/normalization.hpp"
+#include "lib/ops/linalg/folding.hpp"
 #include "lib/ops/nn/channels.hpp"
 #include "lib/ops/reduce/norm.hpp"
 #include "lib/ops/support/axis.hpp"
-#include "lib/ops/support/op.hpp"
+#include "lib/ops/support/extents.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/nn/normalization.hpp"
@@ -83,6 +84,28 @@ void layer_norm_grad_gradients(Backward& b) {
   if (b.needs(kDy)) b.set(kDy, grad_scaled_dy * scale + grad_dscale * normalized + grad_doffset);
 }
 
+Tensor unit_scale(const Tensor& x) { return ones(dims_between(x, x.rank() - 1), x.dtype()); }
+
+// The first input, normalised but not yet scaled or shifted. Unlike the decomposition, the op itself does not overflow.
+Tensor normalized_input(const BatchedCall& call) {
+  const Tensor& x = call.input(kX);
+  const Tensor scale = unit_scale(x);
+  return nn::layer_norm(x, scale, zeros_like(scale), {.epsilon = call.attr<double>("epsilon")});
+}
+
+// The sum for each channel of each example, as [batch, channels].
+Tensor channel_sums_of_examples(const Tensor& batch) { return reduce_sum(merge_axes(batch, 1, batch.rank() - 1), 1); }
+
+// The op would sum dscale and doffset over the whole batch, so only dx comes from it.
+Tensors batch_layer_norm_grad(const BatchedCall& call) {
+  const Tensor x = call.batched_input(kX);
+  const Tensor dy = call.batched_input(kDy);
+  Tensors inputs = {x, call.input(kScale), dy};
+  if (call.is_batched(kScale)) inputs = {x, unit_scale(x), dy * aligned_with_channels(call, kScale, -1)};
+  const Tensor dx = execute_all(call.op(), inputs_of(inputs), call.attrs())[kX];
+  return {dx, channel_sums_of_examples(dy * normalized_input(call)), channel_sums_of_examples(dy)};
+}
+
 // This op computes each row's mean and variance again. That costs little once the row is in cache, and the tape then
 // need not keep them.
 constexpr OpDef kLayerNormGrad = OpDef("LayerNormGrad")
@@ -96,6 +119,7 @@ constexpr OpDef kLayerNormGrad = OpDef("LayerNormGrad")
                                      .type("T", kFloating)
                                      .shapes(layer_norm_grad_shapes)
                                      .kernel(layer_norm_grad_kernel)
+                                     .batching(batch_layer_norm_grad)
                                      .gradients(kInputs, layer_norm_grad_gradients);
 
 Shape layer_norm_shape(const OpCall& call) {
@@ -126,6 +150,13 @@ Tensors decompose_layer_norm(const FusedCall& call) {
   return {normalize_with_moments(call, mean, variance)};
 }
 
+Tensors batch_layer_norm(const BatchedCall& call) {
+  if (!call.is_batched(kScale) && !call.is_batched(kOffset)) {
+    return execute_all(call.op(), {call.input(kX), call.input(kScale), call.input(kOffset)}, call.attrs());
+  }
+  return {normalized_input(call) * aligned_with_channels(call, kScale, -1) + aligned_with_channels(call, kOffset, -1)};
+}
+
 constexpr OpDef kLayerNorm = OpDef("LayerNorm")
                                  .input("x", "T")
                                  .input("scale", "T")
@@ -135,6 +166,7 @@ constexpr OpDef kLayerNorm = OpDef("LayerNorm")
                                  .type("T", kFloating)
                                  .shape(layer_norm_shape)
                                  .kernel(layer_norm_kernel)
+                                 .batching(batch_layer_norm)
                                  .gradients(kInput0 | kInput1, layer_norm_gradients)
                                  .decomposition(decompose_layer_norm);
 
