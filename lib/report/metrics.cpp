@@ -4,8 +4,10 @@
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/context.hpp"
+#include "lib/ops/array/broadcast.hpp"
 #include "lib/ops/state/host_state.hpp"
 #include "lib/ops/state/variable_state.hpp"
+#include "lib/ops/support/op.hpp"
 #include "lib/ops/train/replicas.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
@@ -39,7 +41,7 @@ Tensor predicted_classes(const Tensor& labels, const Tensor& predictions) {
         "integer classes [...]",
         describe(labels), describe(predictions));
   }
-  return cast(classes, int64);
+  return require_shape_at_run_time(cast(classes, int64), dims_of(labels));
 }
 
 }  // namespace
@@ -55,11 +57,12 @@ Mean::Mean() {
 Tensor Mean::add(const Operand& values, const Operand& weight) const {
   const HiddenScope unrecorded;
   const Tensor terms = in_float64(values);
-  const Tensor weights = in_float64(weight);
+  Tensor weights = in_float64(weight);
   if (weights.rank() > 0 && !weights.shape().is_compatible_with(terms.shape())) {
     fail("Mean: the weights are {} and the values {}; give one weight, or one for each value", weights.shape(),
          terms.shape());
   }
+  if (weights.rank() > 0) weights = require_shape_at_run_time(weights, dims_of(terms));
 
   const Tensor total_weight = weights.rank() > 0 ? reduce_sum(weights) : weights * cast(size(terms, int64), float64);
   const Tensor added = stack({reduce_sum(terms * weights), total_weight});
