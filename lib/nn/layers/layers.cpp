@@ -7,6 +7,7 @@
 #include "tapeflow/array.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/nn/dropout.hpp"
+#include "tapeflow/reduction.hpp"
 
 namespace tapeflow::nn {
 
@@ -37,8 +38,11 @@ Tensor Dropout::forward(const Tensor& x) const { return rate_ > 0 && training() 
 Tensor Flatten::forward(const Tensor& x) const {
   if (x.rank() == 0) fail("Flatten: it takes [batch, ...], not {}", describe(x));
   const Shape example = sub_shape(x.shape(), 1);
-  const int64_t features = example.is_fully_defined() ? example.num_elements() : -1;
-  return reshape_like(x, x, 1, {features});
+  if (example.is_fully_defined()) return reshape_like(x, x, 1, {example.num_elements()});
+
+  // A reshape could not infer the number of features from an empty batch.
+  const Tensor features = reduce_prod(dims_between(x, 1), 0, {.keepdims = true});
+  return ensure_shape(reshape(x, concat({dims_between(x, 0, 1), features}, 0)), {x.shape().dim(0), kUnknown});
 }
 
 Lambda::Lambda(std::function<Tensor(const Tensor&)> function) : function_(std::move(function)) {
