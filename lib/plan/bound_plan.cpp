@@ -12,7 +12,7 @@ namespace {
 /// Moves the invariant steps of `body` to a new program, whose results become further arguments of `body`.
 Program hoist_invariant_steps(Program& body) {
   const std::vector<bool> is_invariant = body.find_invariant_values();
-  Program hoisted{.values = body.values, .arguments = body.arguments};
+  Program hoisted{.values = body.values, .arguments = body.arguments, .shared = body.shared};
   std::vector<ValueId> moved_values;
   for (Step& step : body.steps) {
     if (step.outputs.empty() || !is_invariant[step.outputs[0]]) continue;

@@ -7,6 +7,7 @@
 #include "lib/dispatch/checked_call.hpp"
 #include "lib/graph/liveness.hpp"
 #include "lib/ops/state/variable_state.hpp"
+#include "lib/plan/shared_folds.hpp"
 
 namespace tapeflow {
 namespace {
@@ -52,14 +53,19 @@ class Lowering {
   }
 
   Program run(std::span<const Tensor> fed, ConcreteFeeds concrete_feeds) {
+    program_.steps.reserve(nodes_.size());
     for (size_t i = 0; i < fed.size(); ++i) {
       add_argument(cut_.feeds[i], fed[i]);
       const bool is_constant = concrete_feeds == ConcreteFeeds::constants && !impl(fed[i]).symbolic;
       if (is_constant) set_value_at(cut_.feeds[i], program_.add_constant(fed[i]));
     }
+    const SharedFolds folds(graph_, cut_, nodes_);
+    for (const auto& [at, constant] : folds.found()) set_value_at(at, program_.add_constant(*constant));
     for (const int node : nodes_) {
-      if (!liveness_ || liveness_->must_run(node)) lower_node(node);
+      const bool is_dead = liveness_ && !liveness_->must_run(node);
+      if (!is_dead && !folds.replaces(node)) lower_node(node);
     }
+    folds.publish(program_, [&](Endpoint at) { return value_at(at); });
     for (const Endpoint at : cut_.fetches) {
       program_.results.push_back(read_if_variable(value_at(at), graph_.node(at.node)));
     }
@@ -92,10 +98,10 @@ class Lowering {
 
   void keep_constants(const std::vector<ValueId>& values) {
     is_kept_.resize(program_.values.size());
-    for (const ValueId value : values) is_kept_[value] = true;
+    for (const ValueId value : values) is_kept_[value] = 1;
   }
 
-  void emit(Step step) {
+  void emit(Step&& step) {
     keep_constants(step.inputs);
     program_.steps.push_back(std::move(step));
   }
@@ -106,6 +112,12 @@ class Lowering {
     if (node.op == &kPlaceholder) {
       const TensorSpec& spec = node.outputs[0].spec;
       fail("Placeholder: it must be fed a {} value", describe(spec.dtype, spec.shape));
+    }
+
+    if (node.is_source()) {
+      const Endpoint at{.node = index, .output = 0};
+      if (value_at(at) == kNoValue) set_value_at(at, program_.add_constant(node.outputs[0].known));
+      return;
     }
 
     const std::vector<ValueId> outputs = values_of_outputs(index);
@@ -119,7 +131,6 @@ class Lowering {
 
   std::vector<ValueId> values_of_outputs(int index) {
     const Node& node = graph_.node(index);
-    if (node.is_source()) return {program_.add_constant(node.outputs[0].known)};
     if (const ControlFunction* control = control_function_of(node.attrs)) {
       return emit_control(node, *control, liveness_->used_outputs(index));
     }
@@ -162,6 +173,7 @@ class Lowering {
 
   std::vector<ValueId> lower_inputs(const Node& node) {
     std::vector<ValueId> inputs;
+    inputs.reserve(node.inputs.size());
     for (int i = 0; i < std::ssize(node.inputs); ++i) {
       const Endpoint at = node.inputs[i];
       const bool needs_read = graph_.output(at).role != Role::value && node.reads_value_at(i);
@@ -221,7 +233,7 @@ class Lowering {
     for (const Endpoint at : node.inputs) {
       const ValueId input = value_at(at);
       const bool was_last_use = uses_.use(at);
-      if (input == kNoValue || !was_last_use || is_kept_[input]) continue;
+      if (input == kNoValue || !was_last_use || is_kept_[input] != 0) continue;
       if (program_.is_constant(input)) program_.values[input] = Tensor();
     }
   }
@@ -232,7 +244,7 @@ class Lowering {
   std::optional<Liveness> liveness_;  // Only a graph with loops or branches needs it.
   OutputUses uses_;
   std::vector<ValueId> values_;  // For each output of a node, as `uses_` numbers them.
-  std::vector<bool> is_kept_;    // For each value, whether it must outlive the lowering if it is a constant.
+  std::vector<char> is_kept_;    // For each value, whether it must outlive the lowering if it is a constant.
   Program program_;
 };
 

@@ -1,5 +1,6 @@
 library_sources += files(
   'bound_plan.cpp',
+  'constant_recipe.cpp',
   'graph_plan.cpp',
   'lower.cpp',
   'memory_layout.cpp',
@@ -8,6 +9,7 @@ library_sources += files(
   'plan_passes.cpp',
   'product_step.cpp',
   'program.cpp',
+  'shared_folds.cpp',
   'summed_results.cpp',
 )
 

@@ -81,6 +81,8 @@ struct Program {
   std::vector<ValueId> results = {};
   /// For the body of a loop: the arguments that are the same in every iteration.
   std::vector<ValueId> invariant_arguments = {};
+  /// While the program holds these, other programs can find its computed constants. See constant_recipe.hpp.
+  std::vector<std::shared_ptr<const void>> shared = {};
 
   ValueId add_constant(Tensor tensor);
   ValueId add_value(DType dtype, const Shape& shape, Role role = Role::value);

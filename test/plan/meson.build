@@ -3,6 +3,7 @@ suites += {'plan': {'dependencies': [tapeflow_dep], 'sources': files(
   'program_builder.cpp',
   'random_program.cpp',
   'random_program_test.cpp',
+  'shared_constants_test.cpp',
 )}}
 
 # The executor is not part of the public API, so this suite links the static library.

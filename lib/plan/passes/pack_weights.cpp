@@ -1,9 +1,11 @@
 // Packs the right operand of a product ahead of the product, where that saves packing it several times. A weight that
-// several products, blocks of rows or iterations of a loop share is packed once in each run, and a constant when the
-// plan is made.
+// several products, blocks of rows or iterations of a loop share is packed once in each run, and a constant once for
+// all plans.
+#include <algorithm>
 #include <compare>
 #include <map>
 
+#include "lib/plan/constant_recipe.hpp"
 #include "lib/plan/passes/passes.hpp"
 #include "lib/plan/passes/rewriter.hpp"
 #include "lib/plan/passes/row_form.hpp"
@@ -28,9 +30,14 @@ class WeightPacker {
     for (const Step& step : program_.steps) {
       if (const std::optional<Weight> weight = packable_weight(step)) ++num_users_[*weight];
     }
-    rewriter_.run([&](Step& step) {
+    const auto gains = [&](const Step& step) {
       const std::optional<Weight> weight = packable_weight(step);
-      if (weight && is_worth_packing(*weight, step)) use_packed(*weight, step);
+      return weight && is_worth_packing(*weight, step);
+    };
+    if (std::ranges::none_of(program_.steps, gains)) return;
+
+    rewriter_.run([&](Step& step) {
+      if (gains(step)) use_packed(*packable_weight(step), step);
       rewriter_.emit(std::move(step));
     });
   }
@@ -68,14 +75,9 @@ class WeightPacker {
   template <class T>
   ValueId add_packed(const Step& user, const kernels::Gemm& gemm) {
     const ValueId weight = user.inputs[1];
-    const Shape shape{kernels::packed_size<T>(gemm)};
-    if (program_.is_constant(weight)) {
-      const Tensor packed = allocate_tensor(dtype_of<T>(), shape);
-      kernels::pack(gemm, program_.values[weight].template values<T>().data(), mutable_data<T>(packed));
-      return program_.add_constant(packed);
-    }
+    if (program_.is_constant(weight)) return add_packed_constant<T>(weight, gemm);
 
-    const ValueId packed = program_.add_value(dtype_of<T>(), shape);
+    const ValueId packed = program_.add_value(dtype_of<T>(), {kernels::packed_size<T>(gemm)});
     const auto pack = [gemm](Buffers buffers) { kernels::pack(gemm, buffers.in<T>(0), buffers.out<T>()); };
     rewriter_.emit({.op = user.op,
                     .inputs = {weight},
@@ -84,6 +86,26 @@ class WeightPacker {
                     .fused_kernel = std::make_shared<Kernel>(pack),
                     .label = "PackWeight"});
     return packed;
+  }
+
+  /// The packed form does not depend on the left operand, so the plans for all batch sizes share it.
+  template <class T>
+  ValueId add_packed_constant(ValueId weight, const kernels::Gemm& gemm) {
+    ConstantRecipe::Key key;
+    key.add_word(reinterpret_cast<uintptr_t>(&pack_weights));
+    key.add_word(gemm.transpose_b ? 1 : 0);
+    key.add_tensor(program_.values[weight]);
+    const std::shared_ptr<ConstantRecipe> recipe = ConstantRecipe::find_or_add(std::move(key));
+
+    std::shared_ptr<const Tensor> packed = recipe->result(0);
+    if (packed == nullptr) {
+      const Tensor made = allocate_tensor(dtype_of<T>(), {kernels::packed_size<T>(gemm)});
+      kernels::pack(gemm, program_.values[weight].template values<T>().data(), mutable_data<T>(made));
+      packed = recipe->publish(0, made);
+    }
+    program_.shared.push_back(recipe);
+    program_.shared.push_back(packed);
+    return program_.add_constant(*packed);
   }
 
   Program& program_;
