@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "lib/core/pool.hpp"
 #include "lib/graph/graph_impl.hpp"
 
 namespace tapeflow {
@@ -33,7 +34,9 @@ class OutputUses {
   bool use(Endpoint at) { return --uses_[index(at)] == 0; }
 
  private:
-  std::unordered_map<int, int> first_output_;
+  using Allocator = pool::Allocator<std::pair<const int, int>>;  // malloc would take most of the constructor's time.
+
+  std::unordered_map<int, int, std::hash<int>, std::equal_to<>, Allocator> first_output_;
   std::vector<int> uses_;
 };
 

@@ -18,6 +18,25 @@ BatchWeight weight_of_constants(const GraphImpl& graph, const GraphCut& cut) {
   return weight;
 }
 
+/// Frees what lowering and the passes left behind, since a function keeps many plans for a long time.
+Program compacted(Program program) {
+  std::vector<char> is_used(program.values.size());
+  const auto mark = [&](const std::vector<ValueId>& values) {
+    for (const ValueId value : values) is_used[value] = 1;
+  };
+  mark(program.arguments);
+  mark(program.results);
+  for (const Step& step : program.steps) {
+    mark(step.inputs);
+    mark(step.outputs);
+  }
+  for (size_t value = 0; value < is_used.size(); ++value) {
+    if (is_used[value] == 0) program.values[value] = Tensor();
+  }
+  program.steps.shrink_to_fit();
+  return program;
+}
+
 }  // namespace
 
 GraphPlan::GraphPlan(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed)
@@ -26,7 +45,7 @@ GraphPlan::GraphPlan(const GraphImpl& graph, const GraphCut& cut, std::span<cons
 GraphPlan::GraphPlan(Program lowered, const GraphImpl& graph, const GraphCut& cut)
     : constants_weight_(weight_of_constants(graph, cut)),
       summed_results_(find_summed_results(lowered)),
-      plan_(optimized(std::move(lowered))) {}
+      plan_(compacted(optimized(std::move(lowered)))) {}
 
 pool::Vector<Tensor> GraphPlan::run_with_batch_weights(std::span<const Tensor> arguments) const {
   const PlanWeightScope weight(constants_weight_, arguments);

@@ -60,14 +60,14 @@ Kernel Program::kernel_of(const Step& step) const {
 }
 
 void Program::remove_dead_steps() {
-  std::vector<bool> used(values.size());
-  for (const ValueId result : results) used[result] = true;
+  std::vector<char> used(values.size());
+  for (const ValueId result : results) used[result] = 1;
 
-  const auto is_used = [&](ValueId value) -> bool { return used[value]; };
+  const auto is_used = [&](ValueId value) { return used[value] != 0; };
   for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
     if (step->op == nullptr) continue;
     if (step->changes_state() || std::ranges::any_of(step->outputs, is_used)) {
-      for (const ValueId input : step->inputs) used[input] = true;
+      for (const ValueId input : step->inputs) used[input] = 1;
     } else {
       step->op = nullptr;
     }

@@ -41,7 +41,7 @@ class RunFinder {
     after_run,  // It is the output of a postponed step.
   };
 
-  void place(Step step) {
+  void place(Step&& step) {
     const std::optional<RowForm> form = row_form(program_, step);
     const bool is_full = members_.size() + postponed_.size() >= kMostSteps;
     if (is_full || step.changes_state() || (form && !can_join(step, *form))) finish_run();
@@ -104,6 +104,11 @@ class RunFinder {
 
 }  // namespace
 
-void block_rows(Program& program) { RunFinder(program).run(); }
+void block_rows(Program& program) {
+  const auto is_product_of_rows = [&](const Step& step) {
+    return product_of(program, step) && row_form(program, step);
+  };
+  if (std::ranges::count_if(program.steps, is_product_of_rows) >= kLeastProducts) RunFinder(program).run();
+}
 
 }  // namespace tapeflow

@@ -32,6 +32,7 @@ void fold_into(Step& product, int operand, const Program& program, const Rewrite
 }  // namespace
 
 void fold_transposes(Program& program) {
+  if (!has_step(program, patterns::transpose)) return;
   Rewriter rewriter(program);
   rewriter.run([&](Step& step) {
     if (step.is(patterns::matmul) || step.is(patterns::batch_matmul)) {

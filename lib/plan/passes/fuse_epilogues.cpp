@@ -2,7 +2,7 @@
 // each tile of its result is still in registers.
 //
 // The fused step takes the place of the addition or the ReLU. The step that it was copied from is left dead.
-#include <fmt/format.h>
+#include <string>
 
 #include "lib/ops/nn/convolution.hpp"
 #include "lib/ops/support/patterns.hpp"
@@ -118,7 +118,7 @@ class EpilogueFusion {
   Step fused_product(const Step& producer, const Step& absorbed, const MatrixProduct& product) const {
     Step step = producer;
     step.outputs = absorbed.outputs;
-    step.label = fmt::format("{}+{}", producer.name(), absorbed.name());
+    step.label = std::string(producer.name()).append("+").append(absorbed.name());
     set_product(program_, step, product);
     return step;
   }

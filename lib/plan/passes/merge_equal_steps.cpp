@@ -1,6 +1,6 @@
 // Common subexpression elimination: steps with the same op, attributes and inputs are computed once.
-#include <string>
-#include <unordered_map>
+#include <bit>
+#include <cstring>
 
 #include "lib/dispatch/hash.hpp"
 #include "lib/plan/passes/passes.hpp"
@@ -12,19 +12,56 @@ namespace {
 // Constants up to this size are merged by value. That covers literals and axes, which are made anew for every use.
 constexpr int64_t kMostComparedElements = 16;
 
-template <class T>
-void append_bytes(std::string& key, const T* items, size_t count = 1) {
-  key.append(reinterpret_cast<const char*>(items), count * sizeof(T));
+/// A hash set of indices with linear probing. Unlike std::unordered_set, it does not allocate for each entry.
+class IndexSet {
+ public:
+  explicit IndexSet(size_t most_entries) : slots_(std::bit_ceil(2 * most_entries + 1)) {}
+
+  /// Gives the index with that hash for which `is_equal` holds. If there is none, adds `index` and gives that.
+  template <class IsEqual>
+  int find_or_add(uint64_t hash, int index, const IsEqual& is_equal) {
+    const size_t mask = slots_.size() - 1;
+    size_t position = hash & mask;
+    while (slots_[position].index != kEmpty) {
+      const Slot& slot = slots_[position];
+      if (slot.hash == hash && is_equal(slot.index)) return slot.index;
+      position = (position + 1) & mask;
+    }
+    slots_[position] = {.hash = hash, .index = index};
+    return index;
+  }
+
+ private:
+  static constexpr int kEmpty = -1;
+
+  struct Slot {
+    uint64_t hash = 0;
+    int index = kEmpty;
+  };
+
+  std::vector<Slot> slots_;
+};
+
+uint64_t hash_of_constant(const Tensor& constant) {
+  const TensorImpl& head = impl(constant);
+  if (head.size <= kMostComparedElements) return hash_of_values(constant);
+  return hash_with(head.size, reinterpret_cast<uintptr_t>(head.data));
+}
+
+/// Larger constants are equal only if they are views of the same elements, as a folded SumToShape and its input are.
+bool are_equal_constants(const TensorImpl& a, const TensorImpl& b) {
+  if (a.dtype != b.dtype || a.shape != b.shape) return false;
+  return a.data == b.data || (a.size <= kMostComparedElements && std::memcmp(a.data, b.data, a.bytes()) == 0);
 }
 
 class StepMerger {
  public:
-  explicit StepMerger(Program& program) : program_(program), rewriter_(program) {}
+  explicit StepMerger(Program& program) : program_(program), rewriter_(program), emitted_(program.steps.size()) {}
 
   void run() {
-    merge_small_constants();
+    merge_constants();
     rewriter_.run([&](Step& step) {
-      if (step.changes_state()) ++state_changes_;
+      if (step.changes_state()) last_state_change_ = static_cast<int>(program_.steps.size());
       if (step.changes_state() || step.outputs.empty()) {
         rewriter_.emit(std::move(step));
       } else {
@@ -34,53 +71,54 @@ class StepMerger {
   }
 
  private:
-  void merge_small_constants() {
-    std::unordered_map<std::string, ValueId> first_with_key;
+  void merge_constants() {
+    IndexSet distinct(program_.values.size());
     for (ValueId value = 0; value < std::ssize(program_.values); ++value) {
       if (!program_.values[value].defined() || !program_.is_constant(value)) continue;
       const TensorImpl& tensor = impl(program_.values[value]);
-      if (tensor.role != Role::value || tensor.size == 0 || tensor.size > kMostComparedElements) continue;
+      if (tensor.role != Role::value || tensor.size == 0) continue;
 
-      std::string key{static_cast<char>(tensor.dtype), static_cast<char>(tensor.shape.rank())};
-      append_bytes(key, tensor.shape.begin(), tensor.shape.rank());
-      append_bytes(key, static_cast<const char*>(tensor.data), tensor.bytes());
-      const auto entry = first_with_key.emplace(std::move(key), value).first;
-      rewriter_.replace(value, entry->second);
+      const auto is_equal = [&](ValueId other) { return are_equal_constants(tensor, impl(program_.values[other])); };
+      rewriter_.replace(value, distinct.find_or_add(hash_of_constant(program_.values[value]), value, is_equal));
     }
   }
 
-  /// Steps with the same key are equal if their attributes are, of which the key has only the hashes.
-  std::string key_of(const Step& step) const {
-    std::string key;
-    append_bytes(key, &step.op);
-    append_bytes(key, step.inputs.data(), step.inputs.size());
-    for (const Attr& attr : step.attrs) {
-      const uint64_t hash = hash_of(attr);
-      append_bytes(key, &hash);
+  uint64_t hash_of_step(const Step& step) const {
+    auto hash = static_cast<uint64_t>(reinterpret_cast<uintptr_t>(step.op));
+    for (const ValueId input : step.inputs) hash = hash_with(hash, input);
+    for (const Attr& attr : step.attrs) hash = hash_with(hash, hash_of(attr));
+    if (step.has_effects) hash = hash_with(hash, last_state_change_);
+    if (step.kind == Step::Kind::alias) {
+      for (const int64_t extent : program_.shape(step.outputs[0])) hash = hash_with(hash, extent);
     }
+    return hash;
+  }
+
+  bool repeats(const Step& step, int position) const {
+    const Step& earlier = program_.steps[position];
+    if (step.op != earlier.op || step.kind != earlier.kind) return false;
+    if (step.inputs != earlier.inputs || step.attrs != earlier.attrs) return false;
     // Two reads of a variable are equal only if no state changed between them.
-    if (step.has_effects) append_bytes(key, &state_changes_);
+    if (step.has_effects && position < last_state_change_) return false;
     // `simplify` drops the input that tells an alias its shape.
-    if (step.kind == Step::Kind::alias) key += to_string(program_.shape(step.outputs[0]));
-    return key;
+    return step.kind != Step::Kind::alias || program_.shape(step.outputs[0]) == program_.shape(earlier.outputs[0]);
   }
 
-  void merge_or_emit(Step step) {
-    std::vector<size_t>& candidates = positions_by_key_[key_of(step)];
-    for (const size_t position : candidates) {
-      const Step& earlier = program_.steps[position];
-      if (earlier.attrs != step.attrs) continue;
-      for (size_t i = 0; i < step.outputs.size(); ++i) rewriter_.replace(step.outputs[i], earlier.outputs[i]);
+  void merge_or_emit(Step&& step) {
+    const auto next = static_cast<int>(program_.steps.size());
+    const int first = emitted_.find_or_add(hash_of_step(step), next, [&](int other) { return repeats(step, other); });
+    if (first == next) {
+      rewriter_.emit(std::move(step));
       return;
     }
-    candidates.push_back(program_.steps.size());
-    rewriter_.emit(std::move(step));
+    const Step& earlier = program_.steps[first];
+    for (size_t i = 0; i < step.outputs.size(); ++i) rewriter_.replace(step.outputs[i], earlier.outputs[i]);
   }
 
   Program& program_;
   Rewriter rewriter_;
-  std::unordered_map<std::string, std::vector<size_t>> positions_by_key_;  // Of the steps that were emitted.
-  int state_changes_ = 0;                                                  // Among the steps so far.
+  IndexSet emitted_;                 // The positions of the emitted steps that a later one may repeat.
+  int last_state_change_ = kNoStep;  // Its position among the emitted steps.
 };
 
 }  // namespace

@@ -1,6 +1,7 @@
 // Rebuilding a program's list of steps from first to last, which is how most passes work.
 #pragma once
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 #include <vector>
@@ -9,9 +10,15 @@
 
 namespace tapeflow {
 
+/// Rebuilding the list moves every step, so a pass that seldom applies first asks this.
+inline bool has_step(const Program& program, const OpDef& op) {
+  return std::ranges::any_of(program.steps, [&](const Step& step) { return step.op == &op; });
+}
+
 class Rewriter {
  public:
-  explicit Rewriter(Program& program) : program_(program), replacements_(program.values.size()) {
+  explicit Rewriter(Program& program)
+      : program_(program), replacements_(program.values.size()), producers_(program.values.size(), kNoStep) {
     std::iota(replacements_.begin(), replacements_.end(), 0);
   }
 
@@ -29,8 +36,8 @@ class Rewriter {
   }
 
   /// Appends a step to the new list.
-  void emit(Step step) {
-    producers_.resize(program_.values.size(), kNoStep);
+  void emit(Step&& step) {
+    if (producers_.size() < program_.values.size()) producers_.resize(program_.values.size(), kNoStep);
     for (const ValueId output : step.outputs) producers_[output] = static_cast<int>(program_.steps.size());
     program_.steps.push_back(std::move(step));
   }

@@ -52,6 +52,7 @@ void emit_mask_before_spreading(Program& program, Rewriter& rewriter, const Step
 }  // namespace
 
 void shrink_pooled_gradients(Program& program) {
+  if (!has_step(program, patterns::max_pool_grad)) return;
   const std::vector<int> use_counts = ValueUses(program).count;
   Rewriter rewriter(program);
   rewriter.run([&](Step& step) {

@@ -33,7 +33,7 @@ class Simplifier {
   }
 
  private:
-  void simplify_alias(Step alias) {
+  void simplify_alias(Step&& alias) {
     if (program_.shape(alias.inputs[0]) == program_.shape(alias.outputs[0])) {
       rewriter_.replace(alias.outputs[0], alias.inputs[0]);
       return;
@@ -89,7 +89,7 @@ class Simplifier {
 
   /// Rewrites a channels-last BiasAdd as AddV2, skips needless broadcasts, and drops a multiplication by ones. Any
   /// other step is emitted as it is.
-  void simplify_arithmetic(Step step) {
+  void simplify_arithmetic(Step&& step) {
     if (step.is(patterns::bias_add) && step.attrs[kBiasAddDataFormat].get<std::string>() == "NHWC") {
       step.op = &patterns::add;
       step.attrs.clear();

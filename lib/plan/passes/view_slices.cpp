@@ -54,6 +54,9 @@ void emit_aliases(const Program& program, Rewriter& rewriter, const Step& step, 
 }  // namespace
 
 void view_slices(Program& program) {
+  const auto makes_cut = [&](const Step& step) { return cut_made_by(program, step).has_value(); };
+  if (std::ranges::none_of(program.steps, makes_cut)) return;
+
   // A boxed value is a Tensor, which can share all of another's storage but not a part of it.
   const std::vector<char> boxed = find_boxed_values(program);
   const auto is_boxed = [&](ValueId value) { return boxed[value] != 0; };
