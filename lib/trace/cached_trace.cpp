@@ -9,10 +9,10 @@
 namespace tapeflow {
 namespace {
 
-/// Whether an argument is known to have the values of `expected`, which has the same dtype and shape.
+/// Whether an argument is known to have the values of `expected`, which has the same dtype.
 bool has_values(const Tensor& argument, const Tensor& expected) {
   const Tensor* known = known_value(argument);
-  if (known == nullptr) return false;
+  if (known == nullptr || impl(*known).shape != impl(expected).shape) return false;
   return expected.size() == 0 || std::memcmp(impl(*known).data, impl(expected).data, impl(expected).bytes()) == 0;
 }
 
@@ -32,10 +32,26 @@ void pass_conditions_to(GraphImpl& outer, const CachedTrace& trace, const Tensor
   }
 }
 
+/// Copies a node to the current graph. The copy's shape rule may infer less than the traced code told the original, as
+/// for a reshape to a computed shape, so the known extents are carried over.
+Tensors copy_node(const NodeReplay& replayed) {
+  Tensors outputs = replayed.run_op();
+  if (replayed.node.is_source()) return outputs;
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const bool has_unknown_extent = outputs[i].defined() && impl(outputs[i]).size < 0;
+    if (has_unknown_extent) outputs[i] = graph_of(outputs[i]).narrow(outputs[i], replayed.node.outputs[i].spec.shape);
+  }
+  return outputs;
+}
+
+Tensors copy_nodes(const GraphFunction& function, const Tensors& inputs) {
+  return replay(function.graph(), function.cut(), inputs, copy_node);
+}
+
 /// A Graph runs only the nodes that a fetch needs, so there a function's results must wait for its effects.
 Tensors call_with_results_after_effects(const GraphFunction& function, const Tensors& inputs) {
   Tensors results;
-  const Operation effects = group_effects([&] { results = function.call(inputs); });
+  const Operation effects = group_effects([&] { results = copy_nodes(function, inputs); });
   const auto after_effects = control_dependencies({effects});
   for (Tensor& result : results) result = identity(result);
   return results;
@@ -48,6 +64,9 @@ bool CachedTrace::is_valid_for(std::span<const Tensor> arguments) const {
   if (graph().depends_on_aliases && graph().alias_pattern(arguments) != alias_pattern) return false;
   for (const auto& [position, value] : graph().specialized) {
     if (!has_values(arguments[position], value)) return false;
+  }
+  for (const auto& [position, shape] : graph().specialized_shapes) {
+    if (impl(arguments[position]).shape != shape) return false;
   }
   return std::all_of(graph().guards.begin(), graph().guards.end(), [](const auto& holds) { return holds(); });
 }
@@ -80,7 +99,7 @@ Tensors CachedTrace::replay(std::span<const Tensor> arguments) const {
   pass_conditions_to(*outer, *this, inputs);
   note_inner_trace(function.shared_graph());
   if (outer->is_user_graph() && function.changes_state()) return call_with_results_after_effects(function, inputs);
-  return function.call(inputs);
+  return copy_nodes(function, inputs);
 }
 
 }  // namespace tapeflow

@@ -11,6 +11,7 @@
 #include "lib/core/scope_exit.hpp"
 #include "lib/ops/state/host_state.hpp"
 #include "lib/trace/cached_trace.hpp"
+#include "lib/trace/input_shapes.hpp"
 #include "lib/trace/mode_of_inputs.hpp"
 #include "lib/trace/trace_check.hpp"
 
@@ -28,17 +29,22 @@ struct Arguments final : detail::CallSite::Arguments {
   static constexpr size_t kTypicalKeyWords = 32;
   static constexpr size_t kTypicalTensors = 8;
 
-  Arguments() {
+  explicit Arguments(bool shapes_are_declared) : keys_on_shapes(!shapes_are_declared) {
     key.reserve(kTypicalKeyWords);
     tensors.reserve(kTypicalTensors);
   }
   void add(const Tensor& tensor) override {
-    add_to_key(key, tensor);
+    if (keys_on_shapes) {
+      add_to_key(key, tensor);
+    } else {
+      key.push_back(static_cast<int64_t>(impl(tensor).dtype));
+    }
     tensors.push_back(tensor);
   }
   void add(int64_t word) override { key.push_back(word); }
 
-  CacheKey key;  // The dtypes and shapes of the tensors, and the values of all other arguments.
+  bool keys_on_shapes;
+  CacheKey key;  // The dtypes and perhaps the shapes of the tensors, and the values of all other arguments.
   pool::Vector<Tensor> tensors;
 };
 
@@ -69,6 +75,20 @@ bool is_borrowed(const Tensor& tensor) { return !storage_of(tensor).owns_data; }
 /// The traces that all copies of one Function share.
 class detail::TraceCache {
  public:
+  explicit TraceCache(const FunctionOptions& options) : input_shapes_(options.input_shapes) {}
+
+  /// Empty if each shape has a trace of its own.
+  const Shapes& input_shapes() const { return input_shapes_; }
+
+  /// The flattened arguments of a call. Throws if they do not have the declared shapes.
+  Arguments arguments_of(const CallSite& site) const {
+    const bool shapes_are_declared = !input_shapes_.empty();
+    Arguments arguments(shapes_are_declared);
+    site.describe(arguments);
+    if (shapes_are_declared) check_input_shapes(input_shapes_, arguments.tensors);
+    return arguments;
+  }
+
   /// The trace with which to run this call. It is made now if none of the cached ones is valid.
   TracePointer trace_for(const CallSite& site, const Arguments& arguments) {
     const auto is_valid = [&](const CachedTrace& trace) { return trace.is_valid_for(arguments.tensors); };
@@ -97,13 +117,14 @@ class detail::TraceCache {
     made->function_id = id_;
     made->pointers = CapturedPointers(site.function_object());
     const HandleWatch::Scope watching(made->captures);
-    made->traced = trace(TraceGraph::Kind::function, specs_of(arguments.tensors), arguments.tensors,
-                         [&](const Tensors& parameters) {
-                           CallSite::Returned returned = site.invoke(parameters.data(), &made->captures);
-                           made->returned = std::move(returned.value);
-                           made->returned_words = std::move(returned.words);
-                           return std::move(returned.tensors);
-                         });
+    const std::vector<TensorSpec> specs =
+        input_shapes_.empty() ? specs_of(arguments.tensors) : specs_with_shapes(input_shapes_, arguments.tensors);
+    made->traced = trace(TraceGraph::Kind::function, specs, arguments.tensors, [&](const Tensors& parameters) {
+      CallSite::Returned returned = site.invoke(parameters.data(), &made->captures);
+      made->returned = std::move(returned.value);
+      made->returned_words = std::move(returned.words);
+      return std::move(returned.tensors);
+    });
 
     made->pointers.keep_those_used_by(made->captures);
     // Code that swaps its own captured vectors must run on every call, because a trace cannot repeat the swap.
@@ -160,10 +181,12 @@ class detail::TraceCache {
     has_warned_ = true;
     std::fputs(
         "tapeflow: a tf::function is traced again on every call, which is slow. Pass changing numbers and tensors "
-        "as tensor arguments, keep to a few shapes, and call set_training and set_trainable outside it.\n",
+        "as tensor arguments, give it input_shapes with -1 for the extents that vary, and call set_training and "
+        "set_trainable outside it.\n",
         stderr);
   }
 
+  Shapes input_shapes_;
   uint64_t id_ = fresh_tensor_id();
   LruCache<CachedTrace> traces_;
   std::atomic<int> trace_count_{0};
@@ -177,8 +200,8 @@ class detail::TraceCache {
   bool has_warned_ = false;
 };
 
-std::shared_ptr<detail::TraceCache> detail::make_trace_cache(const FunctionOptions& /*options*/) {
-  return std::make_shared<TraceCache>();
+std::shared_ptr<detail::TraceCache> detail::make_trace_cache(const FunctionOptions& options) {
+  return std::make_shared<TraceCache>(options);
 }
 
 int detail::trace_count(const std::shared_ptr<TraceCache>& cache) {
@@ -187,8 +210,7 @@ int detail::trace_count(const std::shared_ptr<TraceCache>& cache) {
 
 void detail::call_traced(const std::shared_ptr<TraceCache>& cache, CallSite& site) {
   if (cache == nullptr) fail("function: it is an empty handle: it was moved from");
-  Arguments arguments;
-  site.describe(arguments);
+  const Arguments arguments = cache->arguments_of(site);
   if (tracing_is_off.load(std::memory_order_relaxed)) {
     const CallSite::Returned returned = site.invoke(arguments.tensors.data(), /*captures=*/nullptr);
     site.deliver(returned.value.get(), returned.tensors);
@@ -198,7 +220,8 @@ void detail::call_traced(const std::shared_ptr<TraceCache>& cache, CallSite& sit
   const ModeOfInputs mode(arguments.tensors);
   const TracePointer trace = cache->trace_for(site, arguments);
   if (current_graph() != nullptr) {
-    site.deliver(trace->returned.get(), trace->replay(arguments.tensors));
+    const auto add_nodes = [&](const Tensors& inputs) { return trace->replay(inputs); };
+    site.deliver(trace->returned.get(), call_with_shapes_ensured(cache->input_shapes(), arguments.tensors, add_nodes));
     return;
   }
   if (trace->is_observed(arguments.tensors)) {

@@ -11,6 +11,7 @@
 
 #include "lib/core/pool.hpp"
 #include "lib/graph/replay.hpp"
+#include "lib/trace/early_evaluation.hpp"
 
 namespace tapeflow {
 
@@ -63,9 +64,10 @@ class TraceGraph final : public GraphImpl {
 
   // The conditions for reusing the trace.
   std::vector<std::function<bool()>> guards;
-  std::map<int, Tensor> specialized;  // The values that some feeds must have, by their positions.
-  bool depends_on_aliases = false;    // Set when a tape watches a tensor that another argument might alias.
-  bool uses_outer_graph = false;      // If so, it is valid only inside that graph.
+  std::map<int, Tensor> specialized;        // The values that some feeds must have, by their positions.
+  std::map<int, Shape> specialized_shapes;  // Likewise, the shapes of some feeds that have unknown extents.
+  bool depends_on_aliases = false;          // Set when a tape watches a tensor that another argument might alias.
+  bool uses_outer_graph = false;            // If so, it is valid only inside that graph.
 
  private:
   Endpoint import(const Tensor& tensor, std::string_view scope, std::string_view name) override;
@@ -79,7 +81,9 @@ class TraceGraph final : public GraphImpl {
 
   void run_draws_so_far();
   Tensor compute_initial_value(const Tensor& symbolic);
-  Tensor compute_from_integer_feeds(const Tensor& symbolic);
+  Tensor compute_and_specialize(const Tensor& symbolic, Need need);
+  Tensor specialize_values_of_feed(int position);
+  std::optional<Shape> specialize_shape_of_feed(int position);
   void require_unassigned(Endpoint variable, int before_node) const;
   void require_unassigned(const Tensor& handle) const;
 

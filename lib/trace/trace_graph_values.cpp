@@ -1,4 +1,4 @@
-// Computing a tensor of a trace while the trace is still being made, by replaying its nodes on the example arguments.
+// Computing a tensor of a trace while the trace is still being made, by running its nodes on the example arguments.
 // That is needed for a variable's initial value, and for an integer, such as an axis, that decides the graph's form.
 #include <algorithm>
 
@@ -100,32 +100,54 @@ void TraceGraph::require_unassigned(const Tensor& handle) const {
 Tensor TraceGraph::specialize(const Tensor& symbolic) {
   require_open();
   if (const Tensor* known = known_value(symbolic)) return *known;
-  Tensor computed = compute_from_integer_feeds(symbolic);
+  Tensor computed = compute_and_specialize(symbolic, Need::values);
   if (!computed.defined()) return GraphImpl::specialize(symbolic);  // That throws, since the values are unknown.
   return computed;
 }
 
-// Ties the trace to the present values of the feeds that the tensor depends on. Gives an empty handle if the tensor
-// depends on what changes from run to run: a stateful op, a variable, a loop variable or a differentiable feed.
-Tensor TraceGraph::compute_from_integer_feeds(const Tensor& symbolic) {
-  GraphCut cut{.fetches = {endpoint_of(symbolic)}};
-  Tensors fed;
-  for (const int index : needed_nodes(*this, cut)) {
-    if (node(index).has_effects) return {};
-    const std::optional<int> position = position_of_feed(feeds_, {index, 0});
-    if (!position) continue;
+// Ties the trace to the present values or shapes of the feeds that the tensor depends on. Gives an empty handle if it
+// depends on what changes from run to run: a stateful op, a variable, a loop variable or floating values that are fed.
+Tensor TraceGraph::compute_and_specialize(const Tensor& symbolic, Need need) {
+  const IsolatedScope isolated;  // Otherwise an inner trace would take the examples of this one for its captures.
+  EarlyEvaluation evaluation(*this, endpoint_of(symbolic), need);
+  if (!evaluation.is_possible()) return {};
 
-    Tensor value = examples_[*position];
-    if (!value.defined() || impl(value).role != Role::value || is_differentiable(value.dtype())) return {};
-    if (value.is_symbolic()) value = graph_of(value).specialize(value);
-    // A copy, because the caller may have lent the memory for this call alone.
-    specialized[*position] = copy_tensor(value.dtype(), value.shape(), impl(value).data);
-    cut.feeds.push_back({index, 0});
-    fed.push_back(value);
+  for (const EarlyEvaluation::NeededFeed& feed : evaluation.needed_feeds()) {
+    const std::optional<int> position = position_of_feed(feeds_, feed.at);
+    if (!position || !examples_[*position].defined()) return {};
+    if (feed.need == Need::values) {
+      const Tensor values = specialize_values_of_feed(*position);
+      if (!values.defined()) return {};
+      evaluation.feed(feed.at, values);
+    } else {
+      const std::optional<Shape> shape = specialize_shape_of_feed(*position);
+      if (!shape) return {};
+      evaluation.feed_shape(feed.at, *shape);
+    }
   }
+  return evaluation.run();
+}
 
-  const IsolatedScope isolated;
-  return replay(*this, cut, fed)[0];
+Tensor TraceGraph::specialize_values_of_feed(int position) {
+  Tensor value = examples_[position];
+  if (impl(value).role != Role::value || is_differentiable(value.dtype())) return {};
+  if (value.is_symbolic()) value = graph_of(value).specialize(value);
+  // A copy, because the caller may have lent the memory for this call alone.
+  specialized[position] = copy_tensor(value.dtype(), value.shape(), impl(value).data);
+  return value;
+}
+
+std::optional<Shape> TraceGraph::specialize_shape_of_feed(int position) {
+  Tensor example = examples_[position];
+  if (!example.shape().is_fully_defined()) {
+    // A Graph is built once for all shapes. A trace around this one can be tied to the shape in its turn.
+    GraphImpl& outer = graph_of(example);
+    if (outer.is_user_graph()) return std::nullopt;
+    example = static_cast<TraceGraph&>(outer).compute_and_specialize(example, Need::shape);
+    if (!example.defined()) return std::nullopt;
+  }
+  specialized_shapes[position] = example.shape();
+  return example.shape();
 }
 
 }  // namespace tapeflow

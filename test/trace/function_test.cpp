@@ -354,6 +354,7 @@ TEST_CASE("the cache keeps the last 64 traces, and steady retracing warns once")
     for (int size = 0; size < 100; ++size) f(tf::ones({size}));
   });
   CHECK(warning.find("traced again") != std::string::npos);
+  CHECK(warning.find("input_shapes") != std::string::npos);
   CHECK(warning.find('\n') == warning.size() - 1);
   f(tf::ones({36}));
   CHECK(f.trace_count() == 100);

@@ -4,6 +4,8 @@ trace_tests = files(
   'custom_gradient/changed_gradients_test.cpp',
   'custom_gradient/gradient_tools_test.cpp',
   'function_test.cpp',
+  'input_shapes_models_test.cpp',
+  'input_shapes_test.cpp',
   'session_test.cpp',
 )
 # Sanitizers bring their own malloc, and turn the pool off.
