@@ -37,7 +37,11 @@ struct AddPositions : nn::Cloneable<AddPositions> {
   tf::Variable table{tf::random::normal({kContext, kWidth})};
 
   void list_parts(nn::Parts& parts) const override { parts.add("table", table); }
-  tf::Tensor forward(const tf::Tensor& x) const override { return x + table(tf::Slice{0, x.shape()[1]}); }
+  tf::Tensor forward(const tf::Tensor& x) const override {
+    // tf::shape is a tensor, so unlike x.shape()[1] it also works in a trace that serves every length.
+    const tf::Tensor length_and_width = tf::shape(x)(tf::Slice{1});
+    return x + tf::slice(table, {0, 0}, length_and_width);
+  }
   AddPositions rebuild() const override { return {}; }
 };
 
@@ -88,14 +92,22 @@ double bigram_loss(const tf::Tensor& train, const tf::Tensor& rows, int alphabet
   return sum / static_cast<double>(after.size());
 }
 
+// Continues the last few characters of the text. The context grows up to kContext, and one trace serves all its
+// lengths.
 std::string sample(const nn::Module& model, const Text& text, int length) {
+  constexpr int kPrompt = 8;
   constexpr double kTemperature = 0.9;
-  std::vector<int> recent(text.ids.end() - kContext, text.ids.end());
+  const auto draw_next = [&](const tf::Tensor& ids) {
+    const tf::Tensor logits = model(tf::expand_dims(ids, 0))(0, -1);
+    return tf::random::categorical(logits / kTemperature, 1);
+  };
+  const auto next_id = tf::function(draw_next, {.input_shapes = {{-1}}});
+
+  std::vector<int> recent(text.ids.end() - kPrompt, text.ids.end());
   std::string written;
   for (int i = 0; i < length; ++i) {
-    const tf::Tensor logits = model(tf::constant(recent, {1, kContext}))(0, -1);
-    recent.erase(recent.begin());
-    recent.push_back(tf::random::categorical(logits / kTemperature, 1).item<int>());
+    recent.push_back(next_id(tf::constant(recent)).item<int>());
+    if (recent.size() > kContext) recent.erase(recent.begin());
     written += text.alphabet[recent.back()];
   }
   return written;
