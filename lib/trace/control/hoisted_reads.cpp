@@ -33,6 +33,14 @@ struct VariableUses {
   std::set<uint64_t> not_only_read;
 };
 
+/// A node reads a RefVariable by itself. The read must be a node of its own, so that its result can be saved.
+Tensors with_explicit_reads(const Node& node, Tensors inputs) {
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    if (is_variable(inputs[i]) && node.reads_value_at(i)) inputs[i] = execute(kReadVariable, {inputs[i]});
+  }
+  return inputs;
+}
+
 /// The feeds of a body that stand for its captures.
 std::span<const Endpoint> capture_feeds(const TraceResult& body) {
   return std::span(body.function->cut().feeds).last(body.captures.size());
@@ -65,11 +73,17 @@ Tensors HoistedReads::replay(const TraceResult& body, const Tensors& arguments, 
     if (hoisted != values_.end()) feeds.back() = hoisted->second;
   }
 
-  return tapeflow::replay(function.graph(), function.cut(), feeds, [&](const NodeReplay& node) {
+  const auto run_without_reads = [&](const NodeReplay& replay) {
     // The identity keeps a read that was hidden from tapes hidden.
-    const bool is_hoisted = node.node.op == &kReadVariable && !is_variable(node.inputs[0]);
-    return is_hoisted ? Tensors{identity(node.inputs[0])} : run_node(node);
-  });
+    if (replay.node.op == &kReadVariable && !is_variable(replay.inputs[0])) return Tensors{identity(replay.inputs[0])};
+    const Tensors inputs = with_explicit_reads(replay.node, replay.inputs);
+    return run_node({.index = replay.index, .node = replay.node, .inputs = inputs, .uses = replay.uses});
+  };
+  Tensors results = tapeflow::replay(function.graph(), function.cut(), feeds, run_without_reads);
+  for (Tensor& result : results) {
+    if (is_variable(result)) result = execute(kReadVariable, {result});
+  }
+  return results;
 }
 
 TraceResult with_hoisted_reads(const TraceResult& body, const Tensors& arguments) {
