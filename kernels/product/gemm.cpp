@@ -12,6 +12,7 @@
 #include <type_traits>
 
 #include "kernels/product/blocked_product.hpp"
+#include "kernels/product/matrix_vector.hpp"
 #include "kernels/product/tile.hpp"
 #include "kernels/runtime/blas_threads.hpp"
 #include "kernels/runtime/blas_turn.hpp"
@@ -106,7 +107,7 @@ enum class Method {
   tile,    // The register tile, on blocks that stay in cache.
   stream,  // The register tile, reading b once in the order of its memory.
   column,  // A matrix by a vector.
-  row,     // A vector by a transposed matrix.
+  row,     // A vector by a matrix.
   blas,
 };
 
@@ -115,7 +116,15 @@ template <class T>
 void apply_epilogue(const TileKernels<T>& tile, const GemmArguments<T>& args) {
   const Epilogue<T>& epilogue = args.epilogue;
   if (epilogue.bias == nullptr && epilogue.addend == nullptr && !epilogue.relu) return;
-  tile.apply_epilogue(args.c, args.shape.c_stride, args.shape.m, args.shape.n, epilogue);
+
+  // Without a bias, contiguous rows can be treated as one. A column then fills whole vectors.
+  const Gemm& shape = args.shape;
+  const bool addend_is_contiguous = epilogue.addend == nullptr || epilogue.addend_stride == shape.n;
+  if (epilogue.bias == nullptr && shape.c_stride == shape.n && addend_is_contiguous) {
+    tile.apply_epilogue(args.c, /*stride=*/0, /*rows=*/1, shape.m * shape.n, epilogue);
+  } else {
+    tile.apply_epilogue(args.c, shape.c_stride, shape.m, shape.n, epilogue);
+  }
 }
 
 // With few rows, each value of b is used too little to hide the latency of fetching it from beyond the L2 cache.
@@ -145,33 +154,27 @@ void multiply_with_tile(const TileKernels<T>& tile, const GemmArguments<T>& args
                           .epilogue = &args.epilogue});
 }
 
-// A result of one column would use only one lane of the tile. So the SIMD vectors run along the stored rows of `a`.
 template <class T>
 void multiply_column(const TileKernels<T>& tile, const GemmArguments<T>& args) {
   const Gemm& shape = args.shape;
+  const MatrixVectorKernels<T>& kernels = matrix_vector_kernels<T>();
   if (shape.transpose_a) {
-    // The transpose of the result is one row: the transpose of b times `a` as it is stored.
-    const Gemm as_row = {.m = 1,
-                         .n = shape.m,
-                         .k = shape.k,
-                         .transpose_a = true,
-                         .transpose_b = false,
-                         .a_stride = b_row_stride(shape),
-                         .b_stride = shape.a_stride,
-                         .c_stride = shape.m};
-    const Epilogue<T> none;
-    multiply_with_tile(tile, {.shape = as_row, .a = args.b, .b = args.a, .c = args.c, .epilogue = none},
-                       should_stream(as_row));
+    kernels.combine_rows({args.a, shape.k, shape.m, shape.a_stride}, args.b, b_row_stride(shape), args.c);
   } else {
-    tile.dots(args.a, shape.a_stride, shape.m, shape.k, args.b, args.c, shape.c_stride);
+    kernels.dot_rows({args.a, shape.m, shape.k, shape.a_stride}, args.b, args.c, shape.c_stride);
   }
   apply_epilogue(tile, args);
 }
 
-// Packing a transposed b is not worth it for one row, so this takes dot products with its stored rows.
 template <class T>
 void multiply_row(const TileKernels<T>& tile, const GemmArguments<T>& args) {
-  tile.dots(args.b, args.shape.b_stride, args.shape.n, args.shape.k, args.a, args.c, /*out_stride=*/1);
+  const Gemm& shape = args.shape;
+  const MatrixVectorKernels<T>& kernels = matrix_vector_kernels<T>();
+  if (shape.transpose_b) {
+    kernels.dot_rows({args.b, shape.n, shape.k, shape.b_stride}, args.a, args.c, /*out_stride=*/1);
+  } else {
+    kernels.combine_rows({args.b, shape.k, shape.n, shape.b_stride}, args.a, a_column_stride(shape), args.c);
+  }
   apply_epilogue(tile, args);
 }
 
@@ -232,12 +235,12 @@ Method choose_method(const TileKernels<T>& tile, const Gemm& shape) {
   const bool avoids_tile = !gemm_tile_enabled() || tile.lanes == 1;
   if (avoids_tile && fits_blas(shape)) return Method::blas;
 
-  // Method::column and Method::row both need their vector to be contiguous.
+  // The vector that runs along the stored rows of the matrix, an operand or the result, must be contiguous.
   if (shape.n == 1) {
     const int64_t vector_stride = shape.transpose_a ? shape.c_stride : b_row_stride(shape);
     if (vector_stride == 1) return Method::column;
   }
-  if (shape.m == 1 && shape.transpose_b && a_column_stride(shape) == 1) return Method::row;
+  if (shape.m == 1 && (!shape.transpose_b || a_column_stride(shape) == 1)) return Method::row;
 
   if (should_stream(shape)) return Method::stream;
   if (is_large(shape) && fits_blas(shape) && blas_keeps_up(tile.lanes * sizeof(T))) return Method::blas;
@@ -300,8 +303,12 @@ template <class T>
 void multiply_with_saved_addend(const GemmArguments<T>& args) {
   const Gemm& shape = args.shape;
   const Scratch<T> saved(shape.m * shape.n);
-  for (int64_t i = 0; i < shape.m; ++i) {
-    std::copy_n(args.c + i * args.epilogue.addend_stride, shape.n, &saved[i * shape.n]);
+  if (args.epilogue.addend_stride == shape.n) {
+    std::copy_n(args.c, shape.m * shape.n, saved.data());
+  } else {
+    for (int64_t i = 0; i < shape.m; ++i) {
+      std::copy_n(args.c + i * args.epilogue.addend_stride, shape.n, &saved[i * shape.n]);
+    }
   }
 
   Epilogue<T> epilogue = args.epilogue;

@@ -4,5 +4,6 @@ library_sources += files(
   'blocked_product.cpp',
   'contraction.cpp',
   'gemm.cpp',
+  'matrix_vector.cpp',
   'tile.cpp',
 )

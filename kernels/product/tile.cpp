@@ -306,53 +306,6 @@ void pack_transposed(const T* b, int64_t stride, int64_t depth, int64_t columns,
   }
 }
 
-// The dot products of `vector` with R rows, which share each load of it.
-template <class T, int R>
-HWY_INLINE void dot_rows(const T* matrix, int64_t stride, int64_t depth, const T* vector, T* out, int64_t out_stride) {
-  const Tag<T> d;
-  Tile<T, R, 1> tile;
-  tile.clear();
-
-  // Summing in blocks keeps the rounding error of a long row small.
-  constexpr int64_t kBlockValues = 1024 * kLanes<T>;
-  int64_t p = 0;
-  while (p + kLanes<T> <= depth) {
-    const int64_t block_end = std::min(depth, p + kBlockValues);
-    Tile<T, R, 1> block;
-    block.clear();
-    for (; p + kLanes<T> <= block_end; p += kLanes<T>) {
-      const auto factor = hn::LoadU(d, vector + p);
-#pragma GCC unroll 8
-      for (int r = 0; r < R; ++r) {
-        block.sums[r] = hn::MulAdd(factor, hn::LoadU(d, matrix + r * stride + p), block.sums[r]);
-      }
-    }
-#pragma GCC unroll 8
-    for (int r = 0; r < R; ++r) tile.sums[r] = hn::Add(tile.sums[r], block.sums[r]);
-  }
-
-  if (p < depth) {
-    const auto factor = load_first(d, vector + p, depth - p);
-#pragma GCC unroll 8
-    for (int r = 0; r < R; ++r) {
-      tile.sums[r] = hn::MulAdd(factor, load_first(d, matrix + r * stride + p, depth - p), tile.sums[r]);
-    }
-  }
-
-#pragma GCC unroll 8
-  for (int r = 0; r < R; ++r) out[r * out_stride] = hn::GetLane(hn::SumOfLanes(d, tile.sums[r]));
-}
-
-template <class T>
-void dots(const T* matrix, int64_t stride, int64_t rows, int64_t depth, const T* vector, T* out, int64_t out_stride) {
-  constexpr int kRowsAtOnce = 4;
-  int64_t i = 0;
-  for (; i + kRowsAtOnce <= rows; i += kRowsAtOnce) {
-    dot_rows<T, kRowsAtOnce>(matrix + i * stride, stride, depth, vector, out + i * out_stride, out_stride);
-  }
-  for (; i < rows; ++i) dot_rows<T, 1>(matrix + i * stride, stride, depth, vector, out + i * out_stride, out_stride);
-}
-
 template <class T>
 constexpr TileKernels<T> kKernels = {
     .lanes = kLanes<T>,
@@ -361,7 +314,6 @@ constexpr TileKernels<T> kKernels = {
     .pack = pack<T>,
     .pack_transposed = pack_transposed<T>,
     .pack_left = pack_left<T>,
-    .dots = dots<T>,
     .apply_epilogue = apply_epilogue<T>,
 };
 

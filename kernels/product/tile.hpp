@@ -51,10 +51,6 @@ struct TileKernels {
   /// Copies a(i, p) to to[p * kChunkRows + i]. It is fast if the offsets of the rows mostly increase by one.
   void (*pack_left)(const T* a, const int64_t* a_rows, const int64_t* a_columns, int64_t rows, int64_t depth, T* to);
 
-  /// Sets out[i * out_stride] to the dot product of `vector` and row i of `matrix`.
-  void (*dots)(const T* matrix, int64_t stride, int64_t rows, int64_t depth, const T* vector, T* out,
-               int64_t out_stride);
-
   /// Applies an epilogue in place to a finished product.
   void (*apply_epilogue)(T* c, int64_t stride, int64_t rows, int64_t columns, const Epilogue<T>& epilogue);
 

@@ -175,6 +175,41 @@ TEMPLATE_TEST_CASE("products of several blocks match plain loops, on any number 
   }
 }
 
+TEMPLATE_TEST_CASE("products with a vector match plain loops, for rows of every length", "", float, double) {
+  unsigned variant = 0;
+  for (int64_t columns = 1; columns <= 145; ++columns) {  // Beyond eight of the widest vectors, by more than one.
+    for (const int64_t rows : {3, 21, 262}) {
+      variant += kVariantStride;
+      const Variant options = variant_numbered(variant);
+      check_product<TestType>(options.transpose_a ? columns : rows, 1, options.transpose_a ? rows : columns, variant);
+      check_product<TestType>(1, options.transpose_b ? rows : columns, options.transpose_b ? columns : rows, variant);
+    }
+  }
+  check_product<TestType>(5, 1, 16'384 + 19, /*variant=*/0);  // Rows that are summed in several runs.
+}
+
+TEMPLATE_TEST_CASE("an infinity in a product with a vector stays infinite, and in its own row", "", float, double) {
+  constexpr TestType kInfinity = std::numeric_limits<TestType>::infinity();
+  constexpr int64_t kRows = 5;
+  for (const int64_t k : {3, 7, 19}) {
+    for (int64_t place = 0; place < k; ++place) {
+      CAPTURE(k, place);
+      const std::vector<TestType> ones(kRows * k, 1);
+      std::vector<TestType> spoiled = ones;
+      spoiled[place] = kInfinity;
+      std::vector<TestType> first_is_infinite(kRows, static_cast<TestType>(k));
+      first_is_infinite[0] = kInfinity;
+      on_every_target([&] {
+        std::vector<TestType> result(kRows);
+        kernels::gemm(plain_gemm(kRows, 1, k), spoiled.data(), ones.data(), result.data());
+        REQUIRE(result == first_is_infinite);
+        kernels::gemm(plain_gemm(kRows, 1, k), ones.data(), spoiled.data(), result.data());
+        REQUIRE(result == std::vector<TestType>(kRows, kInfinity));
+      });
+    }
+  }
+}
+
 TEMPLATE_TEST_CASE("integer products match plain loops", "", int32_t, int64_t, uint8_t) {
   for (unsigned variant = 0; variant < kVariants; ++variant) check_product<TestType>(3, 5, 4, variant);
 }
