@@ -69,9 +69,33 @@ void run_block(const Chain& chain, const Block& block, const ChainMemory& memory
   }
 }
 
-}  // namespace
+// A chain of one short row is often the body of a loop, where cutting it into blocks and borrowing memory would take as
+// long as its arithmetic. Every operand of such a chain starts at its first element, and its temporaries fit on the
+// stack.
+constexpr int64_t kShortRowElements = 128;
+constexpr int kShortRowTemporaries = 16;
 
-void run_chain(const Chain& chain, const void* const* inputs, void* const* outputs) {
+void run_short_row(const Chain& chain, const void* const* inputs, void* const* outputs) {
+  alignas(kCacheLineBytes)
+      std::byte temporaries[kShortRowTemporaries][kShortRowElements * kMaxChainItemBytes + kCacheLineBytes];
+  const auto writable = [&](const Chain::Operand& operand) -> void* {
+    return operand.source == Source::temporary ? temporaries[operand.index] : outputs[operand.index];
+  };
+
+  for (const Chain::Link& link : chain.links) {
+    LoopInput located[kMaxLoopInputs];
+    LoopInput* next = located;
+    for (const Chain::Operand& input : link.inputs) {
+      next->data = input.source == Source::input ? inputs[input.index] : writable(input);
+      next->row_stride = 0;
+      next->repeated = !input.varies_by_column;
+      ++next;
+    }
+    link.loop(located, writable(link.output), chain.columns, /*rows=*/1, chain.columns);
+  }
+}
+
+void run_blocks(const Chain& chain, const void* const* inputs, void* const* outputs) {
   const int64_t block_columns = std::min(chain.columns, kBlockElements);
   const int64_t block_rows = kBlockElements / block_columns;
   const int64_t blocks_across = (chain.columns + block_columns - 1) / block_columns;
@@ -91,6 +115,16 @@ void run_chain(const Chain& chain, const void* const* inputs, void* const* outpu
       run_block(chain, block, memory);
     }
   });
+}
+
+}  // namespace
+
+void run_chain(const Chain& chain, const void* const* inputs, void* const* outputs) {
+  if (chain.rows == 1 && chain.columns <= kShortRowElements && chain.temporaries <= kShortRowTemporaries) {
+    run_short_row(chain, inputs, outputs);
+  } else {
+    run_blocks(chain, inputs, outputs);
+  }
 }
 
 }  // namespace tapeflow::kernels
