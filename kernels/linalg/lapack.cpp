@@ -115,11 +115,6 @@ constexpr const char* kSingular = "is singular";
 constexpr const char* kNotFactored = "could not be factored";
 constexpr const char* kDiverged = "has a spectrum for which LAPACK did not converge";
 
-[[noreturn]] void refuse_matrix(const Matrices& shape, int64_t index, const char* problem) {
-  const std::string name = shape.count > 1 ? "matrix " + std::to_string(index) + " of the batch" : "the matrix";
-  throw std::domain_error(name + " " + problem);
-}
-
 // Throws unless a routine's `info` is 0. It is negative for a bad argument, and positive if the matrix has `problem`.
 void check_info(int info, const Matrices& shape, int64_t index, const char* problem) {
   if (info < 0) throw std::domain_error("LAPACK refused its argument " + std::to_string(-info));
@@ -378,40 +373,11 @@ void svd_in(const Matrices& shape, bool full, const Stored* a, Stored* s, Stored
 }  // namespace
 
 template <class T>
-void Lapack<T>::cholesky(const Matrices& shape, const T* a, T* lower) {
-  for_each_matrix(shape, [&](int64_t index) {
-    Matrix<T> factor = lower_triangle(load<T>(a, index, shape.rows, shape.rows));
-    const bool factored = is_finite(factor) && xt::lapack::potr(factor, 'L') == 0;
-    if (!factored) factor.fill(kNaN<T>);
-    store(lower_triangle(std::move(factor)), lower, index);
-  });
-}
-
-template <class T>
 void Lapack<T>::solve(const Matrices& shape, bool transpose, const T* a, const T* rhs, T* x) {
   const Matrices shape_of_a = {.count = shape.count, .rows = shape.rows, .columns = shape.rows};
   for_each_matrix(shape_of_a, [&](int64_t index) {
     Matrix<T> b = load<T>(rhs, index, shape.rows, shape.columns);
     solve_or_throw(shape, a, index, transpose, b);
-    store(b, x, index);
-  });
-}
-
-template <class T>
-void Lapack<T>::solve_triangular(const Matrices& shape, const BatchPairs& pairs, bool lower, bool transpose, const T* a,
-                                 const T* rhs, T* x) {
-  // `a` is not copied, so LAPACK sees its transpose. Both the triangle and the transposition are therefore reversed.
-  const char triangle = lower ? 'U' : 'L';
-  const char transposition = transpose ? 'N' : 'T';
-  constexpr char kNonUnitDiagonal = 'N';
-  const auto n = static_cast<Int>(shape.rows);
-
-  for_each_matrix(shape, [&](int64_t index) {
-    const auto [a_index, rhs_index] = pairs[index];
-    Matrix<T> b = load<T>(rhs, rhs_index, n, shape.columns);
-    const int info = cxxlapack::trtrs<Int>(triangle, transposition, kNonUnitDiagonal, n, columns_of(b),
-                                           a + a_index * n * n, n, b.data(), n);
-    check_info(info, shape, a_index, "is singular: its diagonal has a zero");
     store(b, x, index);
   });
 }

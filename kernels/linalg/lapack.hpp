@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "kernels/product/batches.hpp"
+#include "kernels/linalg/matrices.hpp"
 
 namespace tapeflow::kernels {
 
@@ -12,25 +12,12 @@ inline constexpr int64_t kMaxLapackExtent = INT32_MAX;
 /// The limit on the smaller extent for `svd` and `eigh`, whose workspace is up to 5 times its square.
 inline constexpr int64_t kMaxSpectrumExtent = 16'384;
 
-/// The shape of a batch of matrices.
-struct Matrices {
-  int64_t count;
-  int64_t rows;
-  int64_t columns;
-};
-
 /// For float and double. A matrix that holds NaN or infinity gives NaN without being factored, since LAPACK may loop
 /// for ever on one. A failure, such as a singular matrix, throws std::domain_error.
 template <class T>
 struct Lapack {
-  /// Reads only the lower triangle. If the matrix is not positive definite, the factor's lower triangle is NaN.
-  static void cholesky(const Matrices& shape, const T* a, T* lower);
-
   /// Solves a * x = rhs, or transpose(a) * x = rhs. `shape` is that of `rhs` and `x`.
   static void solve(const Matrices& shape, bool transpose, const T* a, const T* rhs, T* x);
-  /// Likewise with one triangle of `a`. The batches of `a` and `rhs` broadcast as `pairs` says.
-  static void solve_triangular(const Matrices& shape, const BatchPairs& pairs, bool lower, bool transpose, const T* a,
-                               const T* rhs, T* x);
   static void invert(const Matrices& shape, bool transpose, const T* a, T* inverse);
 
   static void determinant(const Matrices& shape, const T* a, T* determinants);

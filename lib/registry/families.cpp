@@ -26,6 +26,7 @@ OpList math_ops();
 OpList trigonometry_ops();
 
 // lib/ops/linalg/
+OpList cholesky_grad_ops();
 OpList diagonal_ops();
 OpList einsum_ops();
 OpList factor_ops();
@@ -89,6 +90,7 @@ std::vector<OpList> built_in_families() {
       math_ops(),
       trigonometry_ops(),
       // lib/ops/linalg/
+      cholesky_grad_ops(),
       diagonal_ops(),
       einsum_ops(),
       factor_ops(),

@@ -2,6 +2,7 @@ suites += {'kernels': {'dependencies': [internal_dep], 'sources': files(
   'convolution/convolution_test.cpp',
   'elementwise/chain_test.cpp',
   'elementwise/elementwise_test.cpp',
+  'linalg/triangular_test.cpp',
   'movement/strided_axes_test.cpp',
   'movement/strided_copy_test.cpp',
   'nn/fused_test.cpp',

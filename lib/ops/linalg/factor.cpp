@@ -4,7 +4,9 @@
 // diagonal halved.
 #include <limits>
 
+#include "kernels/linalg/triangular.hpp"
 #include "lib/ops/linalg/batching_rules.hpp"
+#include "lib/ops/linalg/cholesky_grad.hpp"
 #include "lib/ops/linalg/lapack_op.hpp"
 #include "lib/ops/linalg/spectral_gaps.hpp"
 #include "tapeflow/array.hpp"
@@ -30,17 +32,11 @@ Tensor minus_transpose(const Tensor& a) { return a - matrix_transpose(a); }
 
 Kernel cholesky_kernel(const OpCall& call) {
   return lapack_kernel(call, call.shape(0), []<class T>(Matrices m, Buffers buffers) {
-    Lapack<T>::cholesky(m, buffers.in<T>(0), buffers.out<T>());
+    kernels::Triangular<T>::cholesky(m, buffers.in<T>(0), buffers.out<T>());
   });
 }
 
-// dA = (S + S^T) / 2, where S = L^-T Phi(L^T dL) L^-1.
-Tensor cholesky_gradient(const Backward& b) {
-  const Tensor& l = b.output();
-  const Tensor phi = lower_with_half_diagonal(matmul(l, b.upstream(), kFirstTransposed));
-  const Tensor left_solved = linalg::triangular_solve(l, phi, {.adjoint = true});
-  return 0.5 * plus_transpose(linalg::triangular_solve(l, matrix_transpose(left_solved), {.adjoint = true}));
-}
+Tensor cholesky_gradient(const Backward& b) { return cholesky_grad(b.output(), b.upstream()); }
 
 constexpr OpDef kCholesky = matrix_op("Cholesky")
                                 .output("output", "T")

@@ -1,5 +1,6 @@
 library_sources += files(
   'batching_rules.cpp',
+  'cholesky_grad.cpp',
   'diagonal.cpp',
   'einsum.cpp',
   'equation.cpp',

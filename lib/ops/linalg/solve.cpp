@@ -1,4 +1,5 @@
 // Linear systems, inverses and determinants. In the formulas, dX is the gradient of the loss with respect to X.
+#include "kernels/linalg/triangular.hpp"
 #include "lib/ops/linalg/batching_rules.hpp"
 #include "lib/ops/linalg/lapack_op.hpp"
 #include "tapeflow/array.hpp"
@@ -12,6 +13,7 @@ namespace {
 
 using kernels::Lapack;
 using kernels::Matrices;
+using kernels::Triangular;
 
 bool is_adjoint(const OpAttributes& call) { return call.attr<bool>("adjoint"); }
 
@@ -31,9 +33,10 @@ template <class KeepReadPart>
 void solve_gradients(Backward& b, const Tensor& rhs_gradient, const KeepReadPart& keep_read_part) {
   if (b.needs(1)) b.set(1, sum_to_shape(rhs_gradient, b.input_dims(1)));
   if (!b.needs(0)) return;
-  const Tensor product = is_adjoint(b) ? matmul(b.output(), rhs_gradient, {.transpose_b = true})
-                                       : matmul(rhs_gradient, b.output(), {.transpose_b = true});
-  b.set(0, -keep_read_part(sum_to_shape(product, b.input_dims(0))));
+  const Tensor negated = -rhs_gradient;  // It is usually far smaller than the product.
+  const Tensor product = is_adjoint(b) ? matmul(b.output(), negated, {.transpose_b = true})
+                                       : matmul(negated, b.output(), {.transpose_b = true});
+  b.set(0, keep_read_part(sum_to_shape(product, b.input_dims(0))));
 }
 
 constexpr OpDef solving_op(std::string_view name) {
@@ -73,7 +76,7 @@ Kernel triangular_solve_kernel(const OpCall& call) {
   const bool lower = call.attr<bool>("lower");
   return lapack_kernel(
       call, call.output_shape(), [=, adjoint = is_adjoint(call)]<class T>(Matrices m, Buffers buffers) {
-        Lapack<T>::solve_triangular(m, pairs, lower, adjoint, buffers.in<T>(0), buffers.in<T>(1), buffers.out<T>());
+        Triangular<T>::solve(m, pairs, lower, adjoint, buffers.in<T>(0), buffers.in<T>(1), buffers.out<T>());
       });
 }
 

@@ -96,6 +96,16 @@ TEST_CASE("factors are orthonormal and multiply back to their matrix", "[linalg]
   }
 }
 
+TEST_CASE("the derivatives of a large Cholesky factor are those of the log-determinant", "[linalg]") {
+  const tf::Tensor root = values({70, 70}, -1, 1);
+  const tf::Tensor a = tf::matmul(root, root, {.transpose_b = true}) + tf::eye(70, tf::float64);
+  const auto log_det = [](const tf::Tensor& x) { return 2 * tf::reduce_sum(tf::log(la::diag_part(la::cholesky(x)))); };
+  const tf::Tensor inverse = la::inv(a);
+  const tf::Tensor direction = root + tf::transpose(root);
+  expect_close(tf::grad(log_det)(a), inverse, 1e-11);
+  expect_close(tf::hvp(log_det, a, direction), -tf::matmul(tf::matmul(inverse, direction), inverse), 1e-11);
+}
+
 TEST_CASE("NaN and infinity spoil their own matrix only", "[linalg]") {
   for (const double bad : {std::nan(""), HUGE_VAL}) {
     const tf::Tensor good = tf::eye(5, tf::float64);

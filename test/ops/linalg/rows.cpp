@@ -65,6 +65,7 @@ const RowFamily kFamily([] {
       {"MatrixCofactors", {values({3, 3}, -1, 1)}},
       {"LogMatrixDeterminant", {-regular({2, 3, 3})}},
       {"Cholesky", {regular({2, 3, 3})}, {}, cholesky_of_symmetric_part},
+      {"CholeskyGrad", {regular({2, 3, 3}), values({2, 3, 3})}},
       {"CheckAddedColumns", {values({2, 2}), tf::constant({2, 3}, tf::int64)}, {{"factorization", "Qr"}}},
       {"Qr", {values({2, 3, 2})}},
       {"Qr", {regular({3, 3})}, full},

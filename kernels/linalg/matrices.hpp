@@ -1,0 +1,23 @@
+// What the kernels on batches of contiguous, row-major matrices share.
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+
+namespace tapeflow::kernels {
+
+/// The shape of a batch of matrices.
+struct Matrices {
+  int64_t count;
+  int64_t rows;
+  int64_t columns;
+};
+
+/// Throws std::domain_error for matrix `index` of a batch. `problem` ends the message, as in "is singular".
+[[noreturn]] inline void refuse_matrix(const Matrices& shape, int64_t index, const char* problem) {
+  const std::string name = shape.count > 1 ? "matrix " + std::to_string(index) + " of the batch" : "the matrix";
+  throw std::domain_error(name + " " + problem);
+}
+
+}  // namespace tapeflow::kernels
