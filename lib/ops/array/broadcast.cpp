@@ -5,8 +5,11 @@
 #include "kernels/reduce/reduce.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/dispatch/tracer.hpp"
+#include "lib/ops/support/axis.hpp"
+#include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/support/patterns.hpp"
+#include "tapeflow/array.hpp"
 
 namespace tapeflow {
 namespace {
@@ -39,6 +42,20 @@ Kernel sum_to_shape_kernel(const OpCall& call) {
   });
 }
 
+Tensors batch_broadcast_to(const BatchedCall& call) {
+  const Tensor aligned = aligned_input(call, 0, call.example_output_shape().rank());
+  return run_on(call, {aligned, dims_after(call.batch_size(), call.input(1))});
+}
+
+// The axes that an example loses come after the batch, so they are summed to an extent of 1 and then dropped.
+Tensors batch_sum_to_shape(const BatchedCall& call) {
+  const int lost_axes = call.example_shape(0).rank() - call.example_output_shape().rank();
+  Tensor dims = call.input(1);
+  for (int axis = 0; axis < lost_axes; ++axis) dims = entries_after(1, dims);
+  const Tensor sums = sum_to_shape(call.input(0), dims_after(call.batch_size(), dims));
+  return {lost_axes == 0 ? sums : squeeze(sums, axes_between(1, 1 + lost_axes))};
+}
+
 constexpr OpDef to_shape_op(std::string_view name, DTypes types) {
   return OpDef(name)
       .input("input", "T")
@@ -57,6 +74,7 @@ constexpr OpDef kBroadcastTo =
           return wide;
         })
         .kernel(broadcast_to_kernel)
+        .batching(batch_broadcast_to)
         .gradient(0, kNothing, [](const Backward& b) { return sum_to_shape(b.upstream(), b.input_dims(0)); });
 
 constexpr OpDef kSumToShape =
@@ -67,6 +85,7 @@ constexpr OpDef kSumToShape =
           return narrow;
         })
         .kernel(sum_to_shape_kernel)
+        .batching(batch_sum_to_shape)
         .gradient(0, kNothing, [](const Backward& b) { return broadcast_to(b.upstream(), b.input_dims(0)); });
 
 /// Gives `x`, or throws when it runs unless `x` has the shape `dims`.

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "lib/core/tensor_impl.hpp"
+#include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/op.hpp"
 #include "tapeflow/context.hpp"
 #include "tapeflow/reduction.hpp"
@@ -49,6 +50,11 @@ Kernel fill_kernel(const OpCall& call) {
   });
 }
 
+Tensors batch_fill(const BatchedCall& call) {
+  const Tensor values = aligned_input(call, 1, call.example_output_shape().rank());
+  return {broadcast_to(values, dims_after(call.batch_size(), call.input(0)))};
+}
+
 constexpr OpDef kFill = OpDef("Fill")
                             .input("dims", "index_type")
                             .input("value", "T")
@@ -57,6 +63,7 @@ constexpr OpDef kFill = OpDef("Fill")
                             .type("index_type", kIndex, int32)
                             .shape(fill_shape)
                             .kernel(fill_kernel)
+                            .batching(batch_fill)
                             .gradient(1, kNothing, [](const Backward& b) { return reduce_sum(b.upstream()); });
 
 template <int kValue>

@@ -1,7 +1,10 @@
 // Gathering slices along one axis, and the op for its dense gradient. scatter.cpp has `gather_nd`.
 #include "lib/ops/array/gather.hpp"
 
+#include "lib/dispatch/tracer.hpp"
 #include "lib/ops/array/picking.hpp"
+#include "lib/ops/support/axis.hpp"
+#include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/patterns.hpp"
 #include "tapeflow/array.hpp"
 
@@ -80,6 +83,37 @@ Kernel gather_grad_kernel(const OpCall& call) {
   return scatter_add_kernel(call, picking_of(call, call.output_shape()), /*updates=*/0);
 }
 
+/// Runs either op on a batch of tables of the given rank. `inputs` are ready, except for the indices and the axis.
+Tensors run_on_batched_params(const BatchedCall& call, Tensors inputs, int params_rank) {
+  inputs[kAxis] = axes_in_batch(inputs[kAxis], params_rank);
+  const int batch_dims = batch_dims_of(call, call.example_shape(kIndices));
+  // Shared indices apply all along the axes that come before the gathered one, which then include the batch.
+  if (batch_dims == 0 && !call.is_batched(kIndices)) return execute_all(call.op(), inputs_of(inputs), {0});
+  inputs[kIndices] = call.batched_input(kIndices);
+  return execute_all(call.op(), inputs_of(inputs), {batch_dims + 1});
+}
+
+Tensors batch_gather(const BatchedCall& call) {
+  const int params_rank = call.example_shape(0).rank();
+  if (call.is_batched(0)) return run_on_batched_params(call, given_inputs(call), params_rank);
+  if (known_value(call.input(kAxis)) == nullptr) return call.in_loop();
+
+  // All examples read one table, so the batch becomes the first of the picked axes.
+  const int axis = normalize_axis(fixed_ints(call.input(kAxis))[0], params_rank);
+  const int batch_dims = batch_dims_of(call, call.example_shape(kIndices));
+  const Tensor indices = with_axis_moved(call.input(kIndices), 0, batch_dims);
+  const Tensor gathered = gather(call.input(0), indices, {.axis = axis, .batch_dims = batch_dims});
+  return {with_axis_moved(gathered, axis, 0)};
+}
+
+Tensors batch_gather_grad(const BatchedCall& call) {
+  if (!has_room_for_batch(call)) return call.in_loop();
+  Tensors inputs = given_inputs(call);
+  inputs[0] = call.batched_input(0);
+  inputs[kParamsShape] = dims_after(call.batch_size(), inputs[kParamsShape]);
+  return run_on_batched_params(call, std::move(inputs), call.example_output_shape().rank());
+}
+
 // The two ops are each other's gradient, so this rule is defined after kGather.
 Tensor gather_upstream(const Backward& b);
 
@@ -88,6 +122,7 @@ constexpr OpDef kGatherGrad = gathering_op("GatherGrad", "grad", kFloating)
                                   .input("params_shape", int64)
                                   .shape(gather_grad_shape)
                                   .kernel(gather_grad_kernel)
+                                  .batching(batch_gather_grad)
                                   .gradient(0, kNothing, gather_upstream);
 
 /// The gradient of a gather along axis 0: one row of the upstream gradient for each index.
@@ -112,6 +147,7 @@ constexpr OpDef kGather = gathering_op("GatherV2", "params", kAnyType)
                               .trait(Trait::selects)
                               .shape([](const OpCall& call) { return gathered_shape(call, call.shape(0)); })
                               .kernel([](const OpCall& call) { return gather_kernel(picking_of(call, call.shape(0))); })
+                              .batching(batch_gather)
                               .gradients(kNothing, gather_gradient);
 
 Tensor gather_upstream(const Backward& b) {

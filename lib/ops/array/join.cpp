@@ -3,6 +3,7 @@
 
 #include "kernels/runtime/scratch.hpp"
 #include "lib/ops/support/axis.hpp"
+#include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "lib/ops/support/patterns.hpp"
 #include "tapeflow/array.hpp"
@@ -123,6 +124,7 @@ constexpr OpDef kConcat = OpDef("ConcatV2")
                               .type("Tidx", kIndex, int32)
                               .shape(concat_shape)
                               .kernel(concat_kernel)
+                              .batching(batch_with_axes_at<-1>)
                               .gradients(kNothing, concat_gradients);
 
 // Pack and Unpack, which are `stack` and `unstack`. Their axis is an attribute.
@@ -136,6 +138,12 @@ Shape pack_shape(const OpCall& call) {
   return joined({sub_shape(each, 0, axis), {call.num_inputs()}, sub_shape(each, axis)});
 }
 
+Tensors batch_pack(const BatchedCall& call) {
+  Tensors pieces;
+  for (int i = 0; i < call.num_inputs(); ++i) pieces.push_back(call.batched_input(i));
+  return {stack(pieces, axis_in_batch(axis_attr(call)))};
+}
+
 constexpr OpDef kPack =
     OpDef("Pack")
         .inputs("values", "T", "N")
@@ -145,6 +153,7 @@ constexpr OpDef kPack =
         .type("T", kAnyType)
         .attr("axis", 0)
         .shape(pack_shape)
+        .batching(batch_pack)
         .kernel([](const OpCall& call) { return join_kernel(call, axis_attr(call), call.num_inputs()); })
         .gradients(kNothing,
                    [](Backward& b) { set_gradients(b, unstack(b.upstream(), axis_attr(b), b.num_inputs())); });
@@ -157,6 +166,10 @@ Shapes unpack_shapes(const OpCall& call) {
   return Shapes(count, without_axis(whole, axis));
 }
 
+Tensors batch_unpack(const BatchedCall& call) {
+  return unstack(call.input(0), axis_in_batch(axis_attr(call)), call.attr<int64_t>("num"));
+}
+
 constexpr OpDef kUnpack =
     OpDef("Unpack")
         .input("value", "T")
@@ -166,6 +179,7 @@ constexpr OpDef kUnpack =
         .type("T", kAnyType)
         .attr("axis", 0)
         .shapes(unpack_shapes)
+        .batching(batch_unpack)
         .kernel([](const OpCall& call) { return cut_kernel(call, 0, axis_attr(call)); })
         .gradient(0, kNothing, [](const Backward& b) { return stack(upstreams(b), axis_attr(b)); });
 
@@ -214,15 +228,19 @@ Shapes split_v_shapes(const OpCall& call) {
   const auto count = call.attr<int64_t>("num_split");
   if (!call.shape(1).is_compatible_with({count})) fail("{} parts cannot have sizes of shape {}", count, call.shape(1));
   const auto axis = given_axis(call, 2);
+  auto given_sizes = call.ints(1);  // Asked for in any case, so that `vmap` knows that they decide the shapes.
   if (!axis) return Shapes(count, unknown_shape(whole.rank()));
   const int position = normalize_axis(*axis, whole.rank());
 
-  auto given_sizes = call.ints(1);
   const std::vector<int64_t> sizes =
       given_sizes ? resolve_sizes(std::move(*given_sizes), whole, position) : std::vector<int64_t>(count, kUnknown);
   Shapes parts(count, whole);
   for (int64_t i = 0; i < count; ++i) parts[i].set(position, sizes[i]);
   return parts;
+}
+
+Tensors batch_split_v(const BatchedCall& call) {
+  return run_on(call, {call.input(0), call.input(1), axes_in_batch(call.input(2), call.example_shape(0).rank())});
 }
 
 constexpr OpDef splitting_op(const OpDef& op) {
@@ -232,6 +250,7 @@ constexpr OpDef splitting_op(const OpDef& op) {
 constexpr OpDef kSplit =
     splitting_op(OpDef("Split").input("split_dim", int32).input("value", "T"))
         .shapes(split_shapes)
+        .batching(batch_with_axes_at<0>)
         .kernel([](const OpCall& call) { return cut_kernel(call, 1, *given_axis(call, 0)); })
         .gradient(1, kNothing, [](const Backward& b) { return concat(upstreams(b), b.ints(0)[0]); });
 
@@ -239,6 +258,7 @@ constexpr OpDef kSplitV =
     splitting_op(OpDef("SplitV").input("value", "T").input("size_splits", "Tlen").input("split_dim", int32))
         .type("Tlen", kIndex, int64)
         .shapes(split_v_shapes)
+        .batching(batch_split_v)
         .kernel([](const OpCall& call) { return cut_kernel(call, 0, *given_axis(call, 2)); })
         .gradient(0, kNothing, [](const Backward& b) { return concat(upstreams(b), b.ints(2)[0]); });
 

@@ -1,5 +1,6 @@
 // Ops that drop, reorder, reverse, repeat or pad whole axes.
 #include "lib/core/tensor_impl.hpp"
+#include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "lib/ops/support/patterns.hpp"
 #include "tapeflow/array.hpp"
@@ -31,6 +32,20 @@ Shape squeeze_shape(const OpCall& call) {
   return result;
 }
 
+Tensors batch_squeeze(const BatchedCall& call) {
+  auto axes = call.attr<std::vector<int64_t>>("squeeze_dims");
+  if (axes.empty()) {
+    // The axes must be named, or a batch of one example would lose its axis too.
+    const Shape example = call.example_shape(0);
+    for (int axis = 0; axis < example.rank(); ++axis) {
+      if (example.dim(axis) == 1) axes.push_back(axis);
+    }
+  }
+  if (axes.empty()) return {identity(call.input(0))};
+  for (int64_t& axis : axes) axis = axis_in_batch(axis);
+  return {squeeze(call.input(0), axes)};
+}
+
 constexpr OpDef kSqueeze =
     OpDef("Squeeze")
         .input("input", "T")
@@ -40,6 +55,7 @@ constexpr OpDef kSqueeze =
         .at_least(0)
         .trait(Trait::aliases_input)
         .shape(squeeze_shape)
+        .batching(batch_squeeze)
         .gradient(0, kNothing, [](const Backward& b) { return reshape(b.upstream(), b.input_dims(0)); });
 
 Shape transpose_shape(const OpCall& call) {
@@ -70,6 +86,11 @@ Tensor transpose_gradient(const Backward& b) {
   return transpose(b.upstream(), inverse);
 }
 
+Tensors batch_transpose(const BatchedCall& call) {
+  const Tensor perm = axes_in_batch(call.input(1), call.example_shape(0).rank());
+  return {transpose(call.input(0), entries_after(0, perm))};
+}
+
 constexpr OpDef kTranspose = OpDef("Transpose")
                                  .input("x", "T")
                                  .input("perm", "Tperm")
@@ -78,6 +99,7 @@ constexpr OpDef kTranspose = OpDef("Transpose")
                                  .type("Tperm", kIndex, int32)
                                  .shape(transpose_shape)
                                  .kernel(transpose_kernel)
+                                 .batching(batch_transpose)
                                  .gradient(0, kNothing, transpose_gradient);
 
 Shape reverse_shape(const OpCall& call) {
@@ -106,6 +128,7 @@ constexpr OpDef kReverse =
         .type("T", kAnyType)
         .shape(reverse_shape)
         .kernel(reverse_kernel)
+        .batching(batch_with_axes_at<1>)
         .gradient(0, kNothing, [](const Backward& b) { return reverse(b.upstream(), b.input(1)); });
 
 Shape tile_shape(const OpCall& call) {
@@ -162,6 +185,8 @@ Tensor tile_gradient(const Backward& b) {
   return reshape(sum, b.input_dims(0));
 }
 
+Tensors batch_tile(const BatchedCall& call) { return {tile(call.input(0), entries_after(1, call.input(1)))}; }
+
 constexpr OpDef kTile = OpDef("Tile")
                             .input("input", "T")
                             .input("multiples", "Tmultiples")
@@ -171,6 +196,7 @@ constexpr OpDef kTile = OpDef("Tile")
                             .trait(Trait::aliases_input)
                             .shape(tile_shape)
                             .kernel(tile_kernel)
+                            .batching(batch_tile)
                             .gradient(0, kNothing, tile_gradient);
 
 // Pad fills with zeros. PadV2 has one more input, the constant to fill with.
@@ -220,6 +246,31 @@ Tensor pad_constant_gradient(const Backward& b) {
   return reduce_sum(where(is_padding, b.upstream(), 0));
 }
 
+/// The paddings of an example, after a row of zeros for the batch.
+Tensor paddings_of_batch(const Tensor& paddings) {
+  if (paddings.is_symbolic()) return pad(paddings, {{1, 0}, {0, 0}});
+  std::vector<int64_t> amounts = paddings.to_vector<int64_t>();
+  amounts.insert(amounts.begin(), {0, 0});
+  return copy_tensor(int64, {paddings.shape()[0] + 1, 2}, amounts.data());
+}
+
+// The op takes only one constant, so this pads with zeros and then puts each example's own in their place.
+Tensor pad_with_batched_constant(const BatchedCall& call) {
+  const Tensor& x = call.input(0);
+  const Tensor& paddings = call.input(1);
+  const Tensor padded = pad(x, call.is_batched(0) ? paddings_of_batch(paddings) : paddings);
+  const Tensor example_dims = dims_between(x, call.is_batched(0) ? 1 : 0);
+  const Tensor is_padding = pad(zeros(example_dims, boolean), paddings, true);
+  return where(is_padding, aligned_input(call, kPadConstant, is_padding.rank()), padded);
+}
+
+Tensors batch_pad(const BatchedCall& call) {
+  if (call.num_inputs() > kPadConstant && call.is_batched(kPadConstant)) return {pad_with_batched_constant(call)};
+  Tensors inputs = given_inputs(call);
+  inputs[1] = paddings_of_batch(inputs[1]);
+  return run_on(call, inputs);
+}
+
 constexpr OpDef padding_op(std::string_view name) {
   return OpDef(name)
       .input("input", "T")
@@ -230,6 +281,7 @@ constexpr OpDef padding_op(std::string_view name) {
       .trait(Trait::aliases_input)
       .shape(pad_shape)
       .kernel(pad_kernel)
+      .batching(batch_pad)
       .gradient(0, kNothing, pad_gradient);
 }
 

@@ -1,5 +1,8 @@
 // Gathering and scattering the slices that tuples of indices name, and summing by segment.
+#include "lib/core/tensor_impl.hpp"
 #include "lib/ops/array/picking.hpp"
+#include "lib/ops/support/axis.hpp"
+#include "lib/ops/support/batching.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 
@@ -40,6 +43,40 @@ Picking picking_of(const OpCall& call, int input, const Shape& table) {
   return pick_slices(call, input, count, table, static_cast<int>(indices[-1]), skip);
 }
 
+Tensor pad_last_axis(const Tensor& x, int64_t before, int64_t after) {
+  std::vector<int64_t> amounts(size_t{2} * (x.rank() - 1));
+  amounts.insert(amounts.end(), {before, after});
+  return pad(x, copy_tensor(int64, {x.rank(), 2}, amounts.data()));
+}
+
+/// Puts each example's number in front of its tuples, so that they index a batch of tables. The other positions are
+/// still checked against their own extents, and so never reach another example. `tuples` may lack the batch axis.
+Tensor tuples_into_batch(const BatchedCall& call, const Tensor& tuples, int example_rank) {
+  const Tensor numbers = with_trailing_axes(range(call.batch_size()), example_rank + 1);
+  return pad_last_axis(widen_indices(tuples), 1, 0) + pad_last_axis(numbers, 0, tuples.shape().dim(-1));
+}
+
+Tensor tuples_into_batch(const BatchedCall& call, int input) {
+  return tuples_into_batch(call, call.input(input), call.example_shape(input).rank());
+}
+
+Tensors batch_gather_nd(const BatchedCall& call) {
+  if (!call.is_batched(0)) return batch_unchanged(call);
+  if (!has_room_for_batch(call)) return call.in_loop();
+  return run_on(call, {call.input(0), tuples_into_batch(call, 1)});
+}
+
+Tensors batch_scatter_nd(const BatchedCall& call) {
+  if (!has_room_for_batch(call)) return call.in_loop();
+  const Tensor dims = dims_after(call.batch_size(), call.input(2));
+  return run_on(call, {tuples_into_batch(call, 0), call.batched_input(1), dims});
+}
+
+Tensors batch_tensor_scatter(const BatchedCall& call) {
+  if (!has_room_for_batch(call)) return call.in_loop();
+  return run_on(call, {call.batched_input(0), tuples_into_batch(call, 1), call.batched_input(2)});
+}
+
 /// Adds the output and the attributes that all the ops with tuples of indices have.
 constexpr OpDef tuple_op(const OpDef& op, std::string_view type = "T") {
   return op.output("output", type)
@@ -57,6 +94,7 @@ constexpr OpDef kGatherNd =
         .trait(Trait::selects)
         .shape([](const OpCall& call) { return slices_shape(call, 1, call.shape(0)); })
         .kernel([](const OpCall& call) { return gather_kernel(picking_of(call, 1, call.shape(0))); })
+        .batching(batch_gather_nd)
         .gradient(0, kNothing, scatter_upstream);
 
 /// The gradient of a scatter's updates. `kIndices` is the position of the indices among the scatter's inputs.
@@ -73,6 +111,7 @@ constexpr OpDef kScatterNd =
     tuple_op(OpDef("ScatterNd").input("indices", "Tindices").input("updates", "T").input("shape", "Tindices"))
         .shape([](const OpCall& call) { return updated_shape(call, 0, shape_input(call, 2)); })
         .kernel(scatter_nd_kernel)
+        .batching(batch_scatter_nd)
         .gradient(1, kNothing, gather_upstream<0>);
 
 Tensor scatter_upstream(const Backward& b) {
@@ -81,7 +120,8 @@ Tensor scatter_upstream(const Backward& b) {
 
 constexpr OpDef tensor_scatter_op(std::string_view name) {
   return tuple_op(OpDef(name).input("tensor", "T").input("indices", "Tindices").input("updates", "T"))
-      .shape([](const OpCall& call) { return updated_shape(call, 1, call.shape(0)); });
+      .shape([](const OpCall& call) { return updated_shape(call, 1, call.shape(0)); })
+      .batching(batch_tensor_scatter);
 }
 
 Kernel tensor_scatter_add_kernel(const OpCall& call) {
@@ -145,6 +185,40 @@ Tensor segment_sum_gradient(const Backward& b) {
   return execute(kGatherNd, {b.upstream(), expand_dims(b.input(1), -1)}, {kIgnoreBadIndices});
 }
 
+// With shared ids, the batch is one more axis of each slice.
+Tensor sum_by_shared_ids(const BatchedCall& call) {
+  const Tensor& ids = call.input(1);
+  const Tensor sums = unsorted_segment_sum(with_axis_moved(call.input(0), 0, ids.rank()), ids, call.input(2));
+  return with_axis_moved(sums, 1, 0);
+}
+
+// A scatter refuses an id that is too large, as the op does. Where an id is negative, it adds zeros to segment 0.
+Tensor sum_by_batched_ids(const BatchedCall& call) {
+  const Tensor& data = call.input(0);
+  const Tensor& ids = call.input(1);
+  const int data_rank = call.example_shape(0).rank();
+  const int ids_rank = call.example_shape(1).rank();
+  const Tensor tuples = tuples_into_batch(call, expand_dims(maximum(ids, 0), -1), ids_rank + 1);
+
+  // The reshape keeps broadcasting from hiding a mismatch of extents that were unknown when the example was traced.
+  const int first_axis = call.is_batched(0) ? 1 : 0;
+  const Tensor id_dims = dims_after(call.batch_size(), dims_between(data, first_axis, first_axis + ids_rank));
+  const Tensor is_left_out = reshape(ids < 0, id_dims);
+  const Tensor updates = where(with_trailing_axes(is_left_out, data_rank + 1), 0, data);
+
+  const Tensor segments = widen_indices(call.input(2));
+  const Tensor slice_dims = dims_between(data, first_axis + ids_rank);
+  const Tensor example_dims = dims_after(segments.rank() == 0 ? segments : squeeze(segments, 0), slice_dims);
+  return scatter_nd(tuples, updates, dims_after(call.batch_size(), example_dims));
+}
+
+Tensors batch_segment_sum(const BatchedCall& call) {
+  if (!call.is_batched(1)) return {sum_by_shared_ids(call)};
+  const bool has_room_for_tuples = call.input(1).rank() < Shape::kMaxRank;
+  if (!has_room_for_tuples || !has_room_for_batch(call)) return call.in_loop();
+  return {sum_by_batched_ids(call)};
+}
+
 constexpr OpDef kUnsortedSegmentSum = OpDef("UnsortedSegmentSum")
                                           .input("data", "T")
                                           .input("segment_ids", "Tindices")
@@ -155,6 +229,7 @@ constexpr OpDef kUnsortedSegmentSum = OpDef("UnsortedSegmentSum")
                                           .type("Tnumsegments", kIndex, int32)
                                           .shape(segment_sum_shape)
                                           .kernel(segment_sum_kernel)
+                                          .batching(batch_segment_sum)
                                           .gradient(0, kNothing, segment_sum_gradient);
 
 }  // namespace

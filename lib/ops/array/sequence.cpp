@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "lib/ops/array/picking.hpp"
+#include "lib/ops/support/batching.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/linalg.hpp"
@@ -129,6 +130,20 @@ Tensor one_hot_gradient(const Backward& b) {
   return reduce_sum(where(has_value, b.upstream(), 0));
 }
 
+Tensors batch_one_hot(const BatchedCall& call) {
+  const auto axis = call.attr<int64_t>("axis");
+  const auto mark = [&](const Tensor& on, const Tensor& off) {
+    return execute(call.op(), {call.input(kIndices), call.input(kDepth), on, off},
+                   {call.is_batched(kIndices) ? axis_in_batch(axis) : axis});
+  };
+  if (!call.is_batched(kOnValue) && !call.is_batched(kOffValue)) {
+    return {mark(call.input(kOnValue), call.input(kOffValue))};
+  }
+  const Tensor is_on = mark(scalar(true, boolean), scalar(false, boolean));
+  const int rank = call.example_output_shape().rank();
+  return {where(is_on, aligned_input(call, kOnValue, rank), aligned_input(call, kOffValue, rank))};
+}
+
 constexpr OpDef kOneHot = OpDef("OneHot")
                               .input("indices", "TI")
                               .input("depth", int32)
@@ -140,6 +155,7 @@ constexpr OpDef kOneHot = OpDef("OneHot")
                               .type("TI", DTypes{int32, int64, uint8}, int64)
                               .shape(one_hot_shape)
                               .kernel(one_hot_kernel)
+                              .batching(batch_one_hot)
                               .gradient(kOnValue, kNothing, one_hot_gradient<kOnValue>)
                               .gradient(kOffValue, kNothing, one_hot_gradient<kOffValue>);
 

@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "lib/ops/support/batching.hpp"
+#include "lib/ops/support/extents.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/support/patterns.hpp"
 #include "tapeflow/array.hpp"
@@ -71,6 +73,21 @@ Shape reshape_shape(const OpCall& call) {
   return result;
 }
 
+/// The new shape of one example. A -1 in it is worked out if the batch may be empty, where it could be anything.
+Tensor new_example_dims(const BatchedCall& call) {
+  const Tensor& dims = call.input(1);
+  const Shape known = call.example_output_shape();
+  if (known.is_fully_defined()) return IntList(known).tensor();
+  const Tensor& batch_size = call.batch_size();
+  if (!batch_size.is_symbolic() && batch_size.item<int64_t>() > 0) return dims;
+  const Tensor stand_in = zeros(dims_between(call.input(0), 1), boolean);
+  return dims_of(reshape(stand_in, dims));
+}
+
+Tensors batch_reshape(const BatchedCall& call) {
+  return run_on(call, {call.input(0), dims_after(call.batch_size(), new_example_dims(call))});
+}
+
 constexpr OpDef kReshape = OpDef("Reshape")
                                .input("tensor", "T")
                                .input("shape", "Tshape")
@@ -79,6 +96,7 @@ constexpr OpDef kReshape = OpDef("Reshape")
                                .type("Tshape", kIndex, int32)
                                .trait(Trait::aliases_input)
                                .shape(reshape_shape)
+                               .batching(batch_reshape)
                                .gradient(0, kNothing, reshape_back);
 
 Shape expand_dims_shape(const OpCall& call) {
@@ -89,6 +107,10 @@ Shape expand_dims_shape(const OpCall& call) {
   return dims;
 }
 
+Tensors batch_expand_dims(const BatchedCall& call) {
+  return run_on(call, {call.input(0), axes_in_batch(call.input(1), call.example_output_shape().rank())});
+}
+
 constexpr OpDef kExpandDims = OpDef("ExpandDims")
                                   .input("input", "T")
                                   .input("dim", "Tdim")
@@ -97,7 +119,12 @@ constexpr OpDef kExpandDims = OpDef("ExpandDims")
                                   .type("Tdim", kIndex, int32)
                                   .trait(Trait::aliases_input)
                                   .shape(expand_dims_shape)
+                                  .batching(batch_expand_dims)
                                   .gradient(0, kNothing, reshape_back);
+
+Tensors batch_ensure_shape(const BatchedCall& call) {
+  return {ensure_shape(call.input(0), joined({{kUnknown}, call.attr<Shape>("shape")}))};
+}
 
 constexpr OpDef kEnsureShape =
     OpDef("EnsureShape")
@@ -107,6 +134,7 @@ constexpr OpDef kEnsureShape =
         .type("T", kAnyType)
         .trait(Trait::aliases_input)
         .trait(Trait::passes_gradient)
+        .batching(batch_ensure_shape)
         .shape([](const OpCall& call) {
           return merge_shapes(call.shape(0), call.attr<Shape>("shape"), "the tensor's shape and the expected one");
         });

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "tapeflow/array.hpp"
 
@@ -152,6 +153,17 @@ StridedLayout selected_part(const OpCall& call, const Shape& whole) {
   return part;
 }
 
+/// Runs StridedSlice or StridedSliceGrad on `inputs`, with one more entry in front that takes the whole batch.
+Tensors run_with_entry_for_batch(const BatchedCall& call, Tensors inputs) {
+  inputs[kBegin] = entries_after(0, inputs[kBegin]);
+  inputs[kEnd] = entries_after(0, inputs[kEnd]);
+  inputs[kStrides] = entries_after(1, inputs[kStrides]);
+  const StridedSliceOptions masks = masks_of(call);
+  return execute_all(call.op(), inputs_of(inputs),
+                     {masks.begin_mask << 1 | 1, masks.end_mask << 1 | 1, masks.ellipsis_mask << 1,
+                      masks.new_axis_mask << 1, masks.shrink_axis_mask << 1});
+}
+
 constexpr OpDef strided_op(const OpDef& op) {
   return op.input("begin", "Index")
       .input("end", "Index")
@@ -177,11 +189,18 @@ Tensor slice_upstream(const Backward& b) {
   return strided_slice(b.upstream(), b.input(kBegin), b.input(kEnd), b.input(kStrides), masks_of(b));
 }
 
+Tensors batch_strided_slice_grad(const BatchedCall& call) {
+  Tensors inputs = given_inputs(call);
+  inputs[0] = dims_after(call.batch_size(), inputs[0]);
+  return run_with_entry_for_batch(call, std::move(inputs));
+}
+
 /// Zeros of `shape`, with `dy` written where the strided slice would read.
 constexpr OpDef kStridedSliceGrad =
     strided_op(OpDef("StridedSliceGrad").input("shape", "Index"))
         .input("dy", "T")
         .shape(strided_slice_grad_shape)
+        .batching(batch_strided_slice_grad)
         .kernel([](const OpCall& call) { return write_part(call, selected_part(call, call.output_shape()), kDy); })
         .gradient(kDy, kNothing, slice_upstream);
 
@@ -197,6 +216,7 @@ constexpr OpDef kStridedSlice =
         .trait(Trait::selects)
         .shape([](const OpCall& call) { return SliceEntries(call).select_from(call.shape(0)).result; })
         .kernel([](const OpCall& call) { return read_part(call, selected_part(call, call.shape(0))); })
+        .batching([](const BatchedCall& call) { return run_with_entry_for_batch(call, given_inputs(call)); })
         .gradient(0, kNothing, strided_slice_gradient);
 
 Shape slice_shape(const OpCall& call) {
@@ -242,6 +262,10 @@ Tensor slice_gradient(const Backward& b) {
                  {kNoMask, kNoMask, kNoMask, kNoMask, kNoMask});
 }
 
+Tensors batch_slice(const BatchedCall& call) {
+  return {slice(call.input(0), entries_after(0, call.input(1)), entries_after(-1, call.input(2)))};
+}
+
 constexpr OpDef kSlice = OpDef("Slice")
                              .input("input", "T")
                              .input("begin", "Index")
@@ -253,6 +277,7 @@ constexpr OpDef kSlice = OpDef("Slice")
                              .trait(Trait::selects)
                              .shape(slice_shape)
                              .kernel(slice_kernel)
+                             .batching(batch_slice)
                              .gradient(0, kNothing, slice_gradient);
 
 }  // namespace

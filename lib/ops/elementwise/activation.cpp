@@ -115,6 +115,7 @@ constexpr OpDef kLeakyRelu = OpDef("LeakyRelu")
                                  .attr("alpha", 0.2)
                                  .type("T", kFloating, float32)
                                  .trait(Trait::elementwise)
+                                 .trait(Trait::maps_leading_axes)
                                  .shape(like_first_input)
                                  .kernel(leaky_relu_kernel)
                                  .gradient(0, kInput0, leaky_relu_gradient);

@@ -5,6 +5,7 @@
 
 #include "kernels/elementwise/elementwise.hpp"
 #include "lib/core/loops.hpp"
+#include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/support/patterns.hpp"
 
@@ -61,6 +62,21 @@ void add_n_gradients(Backward& b) {
   for (int input = 0; input < b.num_inputs(); ++input) b.set(input, b.upstream());
 }
 
+// Plain additions broadcast the shared terms rather than copy them. But they do not check that the shapes are equal.
+Tensors batch_add_n(const BatchedCall& call) {
+  bool has_shared_term = false;
+  bool shapes_are_equal = call.example_shape(0).is_fully_defined();
+  for (int term = 0; term < call.num_inputs(); ++term) {
+    has_shared_term = has_shared_term || !call.is_batched(term);
+    shapes_are_equal = shapes_are_equal && call.example_shape(term) == call.example_shape(0);
+  }
+  if (!has_shared_term || !shapes_are_equal) return batch_as_leading_axis(call);
+
+  Tensor sum = call.input(0);
+  for (int term = 1; term < call.num_inputs(); ++term) sum = std::move(sum) + call.input(term);
+  return {sum};
+}
+
 constexpr OpDef kAddN = OpDef("AddN")
                             .inputs("inputs", "T", "N")
                             .output("sum", "T")
@@ -70,6 +86,7 @@ constexpr OpDef kAddN = OpDef("AddN")
                             .trait(Trait::elementwise)
                             .shape(add_n_shape)
                             .kernel(add_n_kernel)
+                            .batching(batch_add_n)
                             .gradients(kNothing, add_n_gradients);
 
 // RealDiv takes integers, as TensorFlow's does, but `divide` and `/` refuse them rather than drop the fraction.

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "kernels/elementwise/elementwise.hpp"
+#include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/support/patterns.hpp"
@@ -44,8 +45,18 @@ Kernel not_equal_kernel(const OpCall& call) {
   return loop_kernel(call, kernels::not_equal());
 }
 
+Tensors batch_equality(const BatchedCall& call) {
+  const int rank = std::max(call.example_shape(0).rank(), call.example_shape(1).rank());
+  const Tensor result = run_on(call, {aligned_input(call, 0, rank), aligned_input(call, 1, rank)})[0];
+  // Shapes that do not broadcast give one boolean, which holds for every example.
+  return {result.rank() > 0 ? result : broadcast_to(result, dims_after(call.batch_size(), IntList().tensor()))};
+}
+
 constexpr OpDef equality_op(std::string_view name) {
-  return comparison_op(name, kAnyType).attr("incompatible_shape_error", true).shape(equality_shape);
+  return comparison_op(name, kAnyType)
+      .attr("incompatible_shape_error", true)
+      .shape(equality_shape)
+      .batching(batch_equality);
 }
 
 constexpr OpDef kEqual = equality_op("Equal").kernel(equal_kernel);
@@ -110,6 +121,7 @@ constexpr OpDef kClipByValue =
         .output("output", "T")
         .type("T", kNumeric)
         .shape(clip_shape)
+        .batching(batch_by_broadcasting_to_first)
         .gradient(0, kInputs, [](const Backward& b) { return where(raised(b) | lowered(b), 0, b.take_upstream()); })
         .gradient(1, kInputs, [](const Backward& b) { return where(raised(b), b.take_upstream(), 0); })
         .gradient(2, kInputs, [](const Backward& b) { return where(lowered(b) & ~raised(b), b.take_upstream(), 0); });

@@ -19,6 +19,7 @@ constexpr OpDef pass_through_op(std::string_view name) {
       .output("output", "T")
       .type("T", kAnyType)
       .trait(Trait::aliases_input)
+      .trait(Trait::maps_leading_axes)
       .shape(like_first_input);
 }
 
@@ -46,6 +47,7 @@ constexpr OpDef kIdentityN = evaluated_by(pass_inputs_through, OpDef("IdentityN"
                                  .outputs("output", "T")
                                  .attr("T", AttrKind::type_list)
                                  .at_least(1)
+                                 .trait(Trait::maps_leading_axes)
                                  .shapes(shapes_of_inputs)
                                  .gradients(kNothing, identity_n_gradients);
 
@@ -74,6 +76,7 @@ constexpr OpDef kCast =
         .attr("Truncate", false)
         .trait(Trait::aliases_input)
         .trait(Trait::elementwise)
+        .trait(Trait::maps_leading_axes)
         .shape(like_first_input)
         .kernel(cast_kernel)
         .gradient(0, kNothing, [](const Backward& b) { return cast(b.upstream(), b.input_dtype(0)); });

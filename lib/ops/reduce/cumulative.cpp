@@ -2,6 +2,7 @@
 #include "tapeflow/cumulative.hpp"
 
 #include "lib/ops/support/axis.hpp"
+#include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/op.hpp"
 
 namespace tapeflow {
@@ -34,7 +35,8 @@ constexpr OpDef cumulative_op(std::string_view name) {
       .attr("reverse", false)
       .type("T", kNumeric)
       .type("Tidx", kIndex, int32)
-      .shape(cumulative_shape);
+      .shape(cumulative_shape)
+      .batching(batch_with_axes_at<1>);
 }
 
 Tensor cumsum_gradient(const Backward& b) {
@@ -81,6 +83,7 @@ constexpr OpDef kLinearRecurrence = OpDef("LinearRecurrence")
                                         .type("Tidx", kIndex, int32)
                                         .shape(recurrence_shape)
                                         .kernel(recurrence_kernel)
+                                        .batching(batch_with_axes_at<2>)
                                         .gradients(kInput0 | kOutputs, recurrence_gradients);
 
 Tensor opposite_recurrence(const Backward& b, const Tensor& factors, const Tensor& terms) {

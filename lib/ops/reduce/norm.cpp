@@ -8,6 +8,8 @@
 #include "kernels/reduce/sum_of_squares.hpp"
 #include "lib/dispatch/elementwise.hpp"
 #include "lib/ops/reduce/reduction.hpp"
+#include "lib/ops/support/axis.hpp"
+#include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/op.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/math.hpp"
@@ -57,6 +59,7 @@ constexpr OpDef kGuardNormGradient = OpDef("GuardNormGradient")
                                          .trait(Trait::broadcasts)
                                          .trait(Trait::elementwise)
                                          .shape(guard_shape)
+                                         .batching(batch_by_broadcasting_to_first)
                                          .gradients(kInput1 | kInput2, guard_gradients)
                                          .decomposition(decompose_guard);
 
@@ -163,6 +166,11 @@ Kernel sum_of_squares_kernel(const OpCall& call) {
   });
 }
 
+Tensors batch_sum_of_squares(const BatchedCall& call) {
+  const Tensor& x = call.input(0);
+  return {reduce_sum(square(cast(x, float64)), axes_between(1, x.rank()))};
+}
+
 /// The sum of the squares of all elements, in float64 whatever the dtype of the input.
 constexpr OpDef kSumOfSquares =
     OpDef("SumOfSquares")
@@ -171,6 +179,7 @@ constexpr OpDef kSumOfSquares =
         .type("T", kFloating)
         .shape([](const OpCall&) { return Shape(); })
         .kernel(sum_of_squares_kernel)
+        .batching(batch_sum_of_squares)
         .gradient(0, kInput0, [](const Backward& b) { return b.input(0) * cast(2 * b.upstream(), b.input_dtype(0)); });
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include "tapeflow/order.hpp"
 
 #include "lib/ops/support/axis.hpp"
+#include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/cumulative.hpp"
@@ -43,7 +44,8 @@ constexpr OpDef arg_op(std::string_view name) {
       .type("Tidx", kIndex, int32)
       .type("output_type", kIndex, int64)
       .trait(Trait::no_derivative)
-      .shape(arg_shape);
+      .shape(arg_shape)
+      .batching(batch_with_axes_at<1>);
 }
 
 constexpr OpDef kArgMax = arg_op("ArgMax").kernel(arg_kernel<Extreme::largest>);
@@ -112,6 +114,7 @@ constexpr OpDef kTopK = OpDef("TopKV2")
                             .type("index_type", kIndex, int32)
                             .shapes(top_k_shapes)
                             .kernel(top_k_kernel)
+                            .batching(batch_unchanged)
                             .gradient(0, kOutputs, selection_gradient);
 
 Kernel sort_kernel(const OpCall& call) {
@@ -144,6 +147,7 @@ constexpr OpDef kSort = OpDef("Sort")
                             .attr("descending", false)
                             .type("T", kNumeric)
                             .type("index_type", kIndex, int32)
+                            .trait(Trait::maps_leading_axes)
                             .shapes(sorted_shapes)
                             .kernel(sort_kernel)
                             .gradient(0, kOutputs, selection_gradient)

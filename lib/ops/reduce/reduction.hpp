@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/reduce/reduce.hpp"
+#include "lib/ops/support/batching.hpp"
 #include "tapeflow/extend/op_def.hpp"
 
 namespace tapeflow {
@@ -12,12 +13,13 @@ Shape reduced_shape(const OpCall& call);
 /// The input's shape and the axes, in the form that the kernels take.
 kernels::Reduction reduction_of(const OpCall& call);
 
-/// Adds the axes, `keep_dims`, the shape rule and the kernel to an op that has its first input and its output.
+/// Adds the axes, `keep_dims`, the kernel, and the shape and batching rules to an op with one input and one output.
 constexpr OpDef with_axes(const OpDef& op, Kernel (*kernel)(const OpCall&)) {
   return op.input("reduction_indices", "Tidx")
       .attr("keep_dims", false)
       .type("Tidx", kIndex, int32)
       .shape(reduced_shape)
+      .batching(batch_with_axes_at<1>)
       .kernel(kernel);
 }
 

@@ -7,6 +7,7 @@
 #include "lib/core/scope_exit.hpp"
 #include "lib/dispatch/forward_origin.hpp"
 #include "lib/dispatch/value_check.hpp"
+#include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/op.hpp"
 
 namespace tapeflow {
@@ -86,7 +87,8 @@ constexpr OpDef kCheckResults = evaluated_by(evaluate_check_results, OpDef("Chec
                                     .at_least(0)
                                     .trait(Trait::stateful)
                                     .trait(Trait::no_derivative)
-                                    .shapes(check_num_inputs);
+                                    .shapes(check_num_inputs)
+                                    .batching(batch_unchanged);
 
 namespace {
 
@@ -104,6 +106,7 @@ constexpr OpDef kCheckNumerics =
         .type("T", kFloating)
         .attr("message", AttrKind::string)
         .trait(Trait::stateful)
+        .trait(Trait::maps_leading_axes)
         .shape(like_first_input)
         .gradient(0, kNothing, [](const Backward& b) {
           return check_numerics(b.upstream(), "the gradient at " + b.attr<std::string>("message"));

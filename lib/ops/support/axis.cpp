@@ -40,10 +40,28 @@ void require_room_for_positions(int64_t extent, DType index_type) {
 Tensor swap_with_last(const OpDef& op, const Tensor& x, int64_t axis) {
   const int other = axis_of(op.name(), axis, x);
   if (other == x.rank() - 1) return x;
-  std::vector<int64_t> order(x.rank());
-  std::iota(order.begin(), order.end(), 0);
+  std::vector<int64_t> order = axes_between(0, x.rank());
   std::swap(order[other], order.back());
   return transpose(x, order);
+}
+
+Tensor with_axis_moved(const Tensor& x, int from, int to) {
+  if (from == to) return x;
+  std::vector<int64_t> order = axes_between(0, x.rank());
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return transpose(x, order);
+}
+
+Tensor with_trailing_axes(Tensor x, int rank) {
+  while (x.rank() < rank) x = expand_dims(x, -1);
+  return x;
+}
+
+std::vector<int64_t> axes_between(int begin, int end) {
+  std::vector<int64_t> axes(end - begin);
+  std::iota(axes.begin(), axes.end(), begin);
+  return axes;
 }
 
 }  // namespace tapeflow

@@ -33,4 +33,13 @@ Kernel visit_numeric(DType dtype, const Body& body) {
 /// Exchanges an axis with the last one, so a second call undoes the first. An error names `op`.
 Tensor swap_with_last(const OpDef& op, const Tensor& x, int64_t axis);
 
+/// Moves one axis to another position, and keeps the rest in order. Neither position may be negative.
+Tensor with_axis_moved(const Tensor& x, int from, int to);
+
+/// Appends axes of extent 1 until `x` has the given rank, so that it broadcasts along the first axes of another tensor.
+Tensor with_trailing_axes(Tensor x, int rank);
+
+/// The axes from `begin` up to `end`.
+std::vector<int64_t> axes_between(int begin, int end);
+
 }  // namespace tapeflow
