@@ -2,6 +2,7 @@
 #include "tapeflow/nn/dropout.hpp"
 
 #include "kernels/random/random.hpp"
+#include "lib/ops/state/random_keys.hpp"
 #include "lib/ops/state/random_state.hpp"
 #include "lib/ops/support/op.hpp"
 
@@ -9,18 +10,20 @@ namespace tapeflow {
 namespace {
 
 Shape dropout_shape(const OpCall& call) {
-  require_random_key(call);
   const auto rate = call.attr<double>("rate");
   if (!(rate >= 0 && rate < 1)) fail("the rate is {}, but must be in [0, 1)", rate);
-  return call.shape(0);
+  return shape_with_part_per_key(call, /*least_rank=*/0);
 }
 
 Kernel dropout_kernel(const OpCall& call) {
-  const int64_t count = call.shape(0).num_elements();
+  const PartPerKey parts(call);
   const auto rate = call.attr<double>("rate");
   return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
-      kernels::dropout(random_key_of(buffers), rate, count, buffers.in<T>(0), buffers.out<T>());
+      parts.for_each(buffers, [&](kernels::RandomKey key, int64_t part) {
+        const int64_t first = part * parts.size();
+        kernels::dropout(key, rate, parts.size(), buffers.in<T>(0) + first, buffers.out<T>() + first);
+      });
     };
   });
 }
@@ -30,6 +33,7 @@ Tensor dropout_gradient(const Backward& b) {
   return execute(b.op(), {b.upstream(), b.input(kRandomKeyInput)}, b.attrs());
 }
 
+// Under `vmap` a shared key is repeated for each example, so all get the mask that the op gives for that key alone.
 constexpr OpDef kDropout = OpDef("Dropout")
                                .input("x", "T")
                                .input("key", int64)
@@ -37,6 +41,7 @@ constexpr OpDef kDropout = OpDef("Dropout")
                                .attr("rate", AttrKind::floating)
                                .type("T", kFloating)
                                .trait(Trait::elementwise)
+                               .trait(Trait::maps_leading_axes)
                                .shape(dropout_shape)
                                .kernel(dropout_kernel)
                                .gradient(0, kNothing, dropout_gradient);

@@ -3,6 +3,7 @@ library_sources += files(
   'host_state.cpp',
   'print.cpp',
   'random.cpp',
+  'random_keys.cpp',
   'random_state.cpp',
   'ref_variable_ops.cpp',
   'variable.cpp',

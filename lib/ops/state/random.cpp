@@ -6,8 +6,10 @@
 #include <utility>
 
 #include "kernels/random/random.hpp"
+#include "lib/ops/state/random_keys.hpp"
 #include "lib/ops/state/random_state.hpp"
 #include "lib/ops/support/axis.hpp"
+#include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "tapeflow/array.hpp"
 
@@ -15,9 +17,12 @@ namespace tapeflow {
 namespace {
 
 // The shape rule of an op whose first input is the shape to fill.
-Shape drawn_shape(const OpCall& call) {
-  require_random_key(call);
-  return shape_input(call, 0);
+Shape drawn_shape(const OpCall& call) { return joined({axes_of_keys(call), shape_input(call, 0)}); }
+
+// The output from an offset on. `dtype` is int32 or int64, which is all that the signatures allow.
+kernels::IndexOutput indices_from(Buffers buffers, DType dtype, int64_t offset) {
+  if (dtype == int64) return {.data = buffers.out<int64_t>() + offset, .wide = true};
+  return {.data = buffers.out<int32_t>() + offset, .wide = false};
 }
 
 constexpr OpDef draw_op(std::string_view name, DTypes types, DType fallback) {
@@ -27,7 +32,8 @@ constexpr OpDef draw_op(std::string_view name, DTypes types, DType fallback) {
       .output("output", "dtype")
       .type("dtype", types, fallback)
       .type("Tshape", kIndex, int32)
-      .trait(Trait::no_derivative);
+      .trait(Trait::no_derivative)
+      .batching(batch_unchanged);
 }
 
 Shape uniform_shape(const OpCall& call) {
@@ -43,11 +49,15 @@ Shape uniform_shape(const OpCall& call) {
 }
 
 Kernel uniform_kernel(const OpCall& call) {
-  const int64_t count = call.output_shape().num_elements();
+  const PartPerKey parts(call);
   return visit_floating(call.output_dtype(), [&]<class T>() -> Kernel {
     const auto low = static_cast<T>(call.attr<double>("minval"));
     const auto high = static_cast<T>(call.attr<double>("maxval"));
-    return [=](Buffers buffers) { kernels::draw_uniform(random_key_of(buffers), low, high, count, buffers.out<T>()); };
+    return [=](Buffers buffers) {
+      parts.for_each(buffers, [&](kernels::RandomKey key, int64_t part) {
+        kernels::draw_uniform(key, low, high, parts.size(), buffers.out<T>() + part * parts.size());
+      });
+    };
   });
 }
 
@@ -67,13 +77,15 @@ Shape normal_shape(const OpCall& call) {
 }
 
 Kernel normal_kernel(const OpCall& call) {
-  const int64_t count = call.output_shape().num_elements();
+  const PartPerKey parts(call);
   const auto mean = call.attr<double>("mean");
   const auto stddev = call.attr<double>("stddev");
   const auto truncated = call.attr<bool>("truncated");
   return visit_floating(call.output_dtype(), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
-      kernels::draw_normal(random_key_of(buffers), mean, stddev, truncated, count, buffers.out<T>());
+      parts.for_each(buffers, [&](kernels::RandomKey key, int64_t part) {
+        kernels::draw_normal(key, mean, stddev, truncated, parts.size(), buffers.out<T>() + part * parts.size());
+      });
     };
   });
 }
@@ -97,12 +109,13 @@ Shape integers_shape(const OpCall& call) {
 }
 
 Kernel integers_kernel(const OpCall& call) {
-  const int64_t count = call.output_shape().num_elements();
+  const PartPerKey parts(call);
   const auto low = call.attr<int64_t>("minval");
   const auto high = call.attr<int64_t>("maxval");
-  const bool wide = call.output_dtype() == int64;  // The signature allows only int32 and int64.
-  return [=](Buffers buffers) {
-    kernels::draw_integers(random_key_of(buffers), low, high, count, {.data = buffers.out<void>(), .wide = wide});
+  return [=, dtype = call.output_dtype()](Buffers buffers) {
+    parts.for_each(buffers, [&](kernels::RandomKey key, int64_t part) {
+      kernels::draw_integers(key, low, high, parts.size(), indices_from(buffers, dtype, part * parts.size()));
+    });
   };
 }
 
@@ -113,21 +126,23 @@ constexpr OpDef kDrawIntegers = draw_op("DrawIntegers", kIndex, int32)
                                     .kernel(integers_kernel);
 
 Shape permutation_shape(const OpCall& call) {
-  const Shape shape = drawn_shape(call);
+  const Shape shape = shape_input(call, 0);
   if (shape.rank() != 1) fail("a permutation is a vector, and cannot have shape {}", shape);
   require_room_for_positions(shape.dim(0), call.attr<DType>("dtype"));
-  return shape;
+  return drawn_shape(call);
 }
 
 Kernel permutation_kernel(const OpCall& call) {
-  const int64_t count = call.output_shape()[0];
+  const PartPerKey parts(call);
   const bool wide = call.output_dtype() == int64;  // The signature allows only int32 and int64.
   return [=](Buffers buffers) {
-    if (wide) {
-      kernels::draw_permutation(random_key_of(buffers), count, buffers.out<int64_t>());
-    } else {
-      kernels::draw_permutation(random_key_of(buffers), count, buffers.out<int32_t>());
-    }
+    parts.for_each(buffers, [&](kernels::RandomKey key, int64_t part) {
+      if (wide) {
+        kernels::draw_permutation(key, parts.size(), buffers.out<int64_t>() + part * parts.size());
+      } else {
+        kernels::draw_permutation(key, parts.size(), buffers.out<int32_t>() + part * parts.size());
+      }
+    });
   };
 }
 
@@ -135,9 +150,9 @@ constexpr OpDef kDrawPermutation =
     draw_op("DrawPermutation", kIndex, int32).shape(permutation_shape).kernel(permutation_kernel);
 
 Shape categorical_shape(const OpCall& call) {
-  require_random_key(call);
-  Shape shape = call.shape(0);
-  if (shape.rank() == 0 || shape.dim(-1) == 0) fail("logits of shape {} have no classes to draw from", shape);
+  const Shape& logits = call.shape(0);
+  if (logits.rank() == 0 || logits.dim(-1) == 0) fail("logits of shape {} have no classes to draw from", logits);
+  Shape shape = shape_with_part_per_key(call, /*least_rank=*/1);
   require_room_for_positions(shape.dim(-1), call.attr<DType>("dtype"));
   shape.set(-1, call.attr<int64_t>("num_samples"));
   return shape;
@@ -159,12 +174,17 @@ void require_distributions(const T* logits, const kernels::AroundAxis& rows) {
 Kernel categorical_kernel(const OpCall& call) {
   const kernels::AroundAxis rows = around_axis(call.shape(0), -1);
   const auto samples = call.attr<int64_t>("num_samples");
-  const bool wide = call.output_dtype() == int64;  // The signature allows only int32 and int64.
+  const PartPerKey parts(call);
+  const int64_t rows_per_key = rows.outer / parts.keys();
+  const DType dtype = call.output_dtype();
   return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
       require_distributions(buffers.in<T>(0), rows);
-      kernels::draw_categorical(random_key_of(buffers), buffers.in<T>(0), rows.outer, rows.extent, samples,
-                                {.data = buffers.out<void>(), .wide = wide});
+      parts.for_each(buffers, [&](kernels::RandomKey key, int64_t part) {
+        const T* logits = buffers.in<T>(0) + part * rows_per_key * rows.extent;
+        const kernels::IndexOutput out = indices_from(buffers, dtype, part * parts.size());
+        kernels::draw_categorical(key, logits, rows_per_key, rows.extent, samples, out);
+      });
     };
   });
 }
@@ -178,6 +198,7 @@ constexpr OpDef kDrawCategorical = OpDef("DrawCategorical")
                                        .at_least(0)
                                        .type("T", kFloating)
                                        .trait(Trait::no_derivative)
+                                       .trait(Trait::maps_leading_axes)
                                        .shape(categorical_shape)
                                        .kernel(categorical_kernel);
 

@@ -71,6 +71,7 @@ const RowFamily kVariables([] {
 });
 
 const RowFamily kDraws([] {
+  const Tensor keys = tf::constant({{7, 3}, {7, 4}}, tf::int64);
   return std::vector<Row>{
       {"NextRandomKey", {}},
       {"ReserveRandomKeys", {tf::constant(5, tf::int64)}},
@@ -79,6 +80,9 @@ const RowFamily kDraws([] {
       {"DrawIntegers", {ints({4}), random_key()}, {{"minval", -3}, {"maxval", 9}}},
       {"DrawPermutation", {ints({6}), random_key()}},
       {"DrawCategorical", {values({2, 3}), random_key()}, {{"num_samples", 4}}},
+      {"DrawUniform", {ints({}), keys}, {{"dtype", tf::float64}}},
+      {"DrawPermutation", {ints({5}), keys}, {{"dtype", tf::int64}}},
+      {"DrawCategorical", {values({2, 3}), keys}, {{"num_samples", 4}, {"dtype", tf::int32}}},
   };
 });
 
