@@ -9,6 +9,9 @@
 #include "kernels/runtime/parallel.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/ops/reduce/norm.hpp"
+#include "lib/ops/support/axis.hpp"
+#include "lib/ops/support/batching.hpp"
+#include "lib/ops/support/extents.hpp"
 #include "lib/ops/support/gradient_sum.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/train/replicas.hpp"
@@ -19,11 +22,23 @@
 namespace tapeflow {
 namespace {
 
+// The work of starting on a tensor, however small, in the units of parallel.hpp.
+constexpr int64_t kPartCost = 64;
+
 Shape global_norm_shape(const OpCall& call) {
+  const auto batch_dims = call.attr<int64_t>("batch_dims");
   for (int input = 0; input < call.num_inputs(); ++input) {
     if (!is_floating(call.dtype(input))) fail("tensor {} is {}; cast it to a floating dtype", input, call.dtype(input));
+    if (call.shape(input).rank() < batch_dims) {
+      fail("tensor {} has shape {}, but batch_dims is {}", input, call.shape(input), batch_dims);
+    }
   }
-  return {};
+
+  Shape batch = unknown_shape(batch_dims);
+  for (int input = 0; input < call.num_inputs(); ++input) {
+    batch = merge_shapes(batch, sub_shape(call.shape(input), 0, batch.rank()), "the batch shapes");
+  }
+  return batch;
 }
 
 /// The norm of two parts together, given the norm of each.
@@ -32,26 +47,38 @@ double combine_norms(double a, double b) {
   return std::isfinite(a) && std::isfinite(b) ? std::hypot(a, b) : a + b;
 }
 
+/// What one input adds to one norm.
+struct Part {
+  DType dtype;
+  int64_t size;
+};
+
+double norm_of_parts(const std::vector<Part>& parts, Buffers buffers, int64_t example) {
+  double total = 0;
+  for (int input = 0; input < std::ssize(parts); ++input) {
+    const Part& part = parts[input];
+    const double norm = visit_floating(part.dtype, [&]<class T>() {
+      return kernels::euclidean_norm(buffers.in<T>(input) + example * part.size, part.size);
+    });
+    total = combine_norms(total, norm);
+  }
+  return total;
+}
+
 Kernel global_norm_kernel(const OpCall& call) {
-  struct Part {
-    DType dtype;
-    int64_t size;
-  };
+  const int64_t norms = call.output_shape().num_elements();
+  int64_t cost = 0;
   std::vector<Part> parts;
   parts.reserve(call.num_inputs());
   for (int input = 0; input < call.num_inputs(); ++input) {
-    parts.push_back({.dtype = call.dtype(input), .size = call.shape(input).num_elements()});
+    parts.push_back({.dtype = call.dtype(input), .size = call.shape(input).num_elements() / norms});
+    cost += kPartCost + parts.back().size;
   }
 
-  return [parts = std::move(parts)](Buffers buffers) {
-    double total = 0;
-    for (int input = 0; input < std::ssize(parts); ++input) {
-      const Part& part = parts[input];
-      const double norm = visit_floating(
-          part.dtype, [&]<class T>() { return kernels::euclidean_norm(buffers.in<T>(input), part.size); });
-      total = combine_norms(total, norm);
-    }
-    *buffers.out<double>() = total;
+  return [parts = std::move(parts), norms, cost](Buffers buffers) {
+    kernels::parallel_for(norms, cost, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) buffers.out<double>()[i] = norm_of_parts(parts, buffers, i);
+    });
   };
 }
 
@@ -60,48 +87,73 @@ void global_norm_gradients(Backward& b) {
   const Tensor length = b.output() + b.output() * 0;
   for (int input = 0; input < b.num_inputs(); ++input) {
     if (!b.needs(input)) continue;
-    const Tensor direction = divide_no_nan(cast(b.input(input), float64), length);
-    b.set(input, cast(chain_through_norm(direction, b.upstream(), b.output()), b.input_dtype(input)));
+    const int rank = length.rank() == 0 ? 0 : b.input_shape(input).rank();  // A scalar broadcasts as it is.
+    const Tensor direction = divide_no_nan(cast(b.input(input), float64), with_trailing_axes(length, rank));
+    const Tensor gradient =
+        chain_through_norm(direction, with_trailing_axes(b.upstream(), rank), with_trailing_axes(b.output(), rank));
+    b.set(input, cast(gradient, b.input_dtype(input)));
   }
 }
 
+Tensors batch_global_norm(const BatchedCall& call) {
+  if (!has_room_for_batch(call)) return call.in_loop();
+  Tensors inputs;
+  for (int input = 0; input < call.num_inputs(); ++input) inputs.push_back(call.batched_input(input));
+  return execute_all(call.op(), inputs_of(inputs), {call.attr<int64_t>("batch_dims") + 1});
+}
+
+/// The 2-norm of all inputs together. There is one for each position along their first `batch_dims` axes.
 constexpr OpDef kGlobalNorm = OpDef("GlobalNorm")
                                   .inputs("inputs", "T")
                                   .output("norm", float64)
                                   .attr("T", AttrKind::type_list)
                                   .at_least(1)
+                                  .attr("batch_dims", 0)
+                                  .at_least(0)
                                   .shape(global_norm_shape)
                                   .kernel(global_norm_kernel)
+                                  .batching(batch_global_norm)
                                   .gradients(kInputs | kOutputs, global_norm_gradients);
 
 Shape clip_to_norm_shape(const OpCall& call) {
-  require_rank(call, 1, 0, "the norm");
+  const Shape& norm = call.shape(1);
+  if (!sub_shape(call.shape(0), 0, norm.rank()).is_compatible_with(norm)) {
+    fail("the shape {} of the norm must be the start of the tensor's shape {}", norm, call.shape(0));
+  }
   const auto limit = call.attr<double>("limit");
   if (!(limit > 0) || std::isinf(limit)) fail("the limit is {}, but must be finite and above 0", limit);
   return call.shape(0);
 }
 
+template <class T>
+void clip_to_norm(kernels::Loop multiply, const T* x, int64_t count, double norm, double limit, T* out) {
+  const T factor =
+      std::isfinite(norm) ? static_cast<T>(limit / std::max(norm, limit)) : std::numeric_limits<T>::quiet_NaN();
+  if (factor < std::numeric_limits<T>::min()) {
+    // The factor underflows in T although the results may not, so scale each element in double.
+    for (int64_t i = 0; i < count; ++i) out[i] = static_cast<T>(x[i] / norm * limit);
+    return;
+  }
+
+  kernels::parallel_for(count, /*cost=*/1, [&](int64_t begin, int64_t end) {
+    const kernels::LoopInput operands[] = {{.data = x + begin, .row_stride = 0, .repeated = false},
+                                           {.data = &factor, .row_stride = 0, .repeated = true}};
+    multiply(operands, out + begin, /*out_stride=*/0, /*rows=*/1, /*columns=*/end - begin);
+  });
+}
+
 Kernel clip_to_norm_kernel(const OpCall& call) {
   const auto limit = call.attr<double>("limit");
-  const int64_t count = call.shape(0).num_elements();
+  const int64_t norms = call.shape(1).num_elements();
+  const int64_t size = call.shape(0).num_elements() / norms;
   const kernels::Loop multiply = loop_for(kernels::multiply(), call.dtype(0));
   return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
-      const T* x = buffers.in<T>(0);
-      T* out = buffers.out<T>();
-      const double norm = *buffers.in<double>(1);
-      const T factor =
-          std::isfinite(norm) ? static_cast<T>(limit / std::max(norm, limit)) : std::numeric_limits<T>::quiet_NaN();
-      if (factor < std::numeric_limits<T>::min()) {
-        // The factor underflows in T although the results may not, so scale each element in double.
-        for (int64_t i = 0; i < count; ++i) out[i] = static_cast<T>(x[i] / norm * limit);
-        return;
-      }
-
-      kernels::parallel_for(count, /*cost=*/1, [&](int64_t begin, int64_t end) {
-        const kernels::LoopInput operands[] = {{.data = x + begin, .row_stride = 0, .repeated = false},
-                                               {.data = &factor, .row_stride = 0, .repeated = true}};
-        multiply(operands, out + begin, /*out_stride=*/0, /*rows=*/1, /*columns=*/end - begin);
+      kernels::parallel_for(norms, kPartCost + size, [&](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) {
+          const double norm = buffers.in<double>(1)[i];
+          clip_to_norm(multiply, buffers.in<T>(0) + i * size, size, norm, limit, buffers.out<T>() + i * size);
+        }
       });
     };
   });
@@ -114,16 +166,18 @@ Tensor gradient_of_x(const Backward& b) { return execute(b.op(), {b.upstream(), 
 Tensor gradient_of_norm(const Backward& b) {
   const auto limit = b.attr<double>("limit");
   const Tensor& norm = b.input(1);
-  return where(norm > limit, -cast(reduce_sum(b.upstream() * b.output()), float64) / maximum(norm, limit), 0);
+  const Tensor along_y = reduce_sum(b.upstream() * b.output(), axes_between(norm.rank(), b.output().rank()));
+  return where(norm > limit, -cast(along_y, float64) / maximum(norm, limit), 0);
 }
 
-/// x * min(1, limit / norm), or NaN if the norm is not finite.
+/// x * min(1, limit / norm), or NaN if the norm is not finite. Several norms apply along the first axes of x.
 constexpr OpDef kClipToNorm = OpDef("ClipToNorm")
                                   .input("x", "T")
                                   .input("norm", float64)
                                   .output("y", "T")
                                   .attr("limit", 1.0)
                                   .type("T", kFloating)
+                                  .trait(Trait::maps_leading_axes)
                                   .shape(clip_to_norm_shape)
                                   .kernel(clip_to_norm_kernel)
                                   .gradient(0, kInput1, gradient_of_x)
@@ -141,7 +195,7 @@ Tensor joint_norm(const Gradients& distinct) {
   for (const Gradient& gradient : distinct) {
     if (gradient.connected()) values.emplace_back(values_of(gradient));
   }
-  return values.empty() ? zeros({}, float64) : execute(kGlobalNorm, values);
+  return values.empty() ? zeros({}, float64) : execute(kGlobalNorm, values, {/*batch_dims=*/0});
 }
 
 void check_limit(std::string_view caller, double clip_norm) {
@@ -177,7 +231,7 @@ Tensor clip_by_norm(const Tensor& x, double clip_norm) {
   check_limit("clip_by_norm", clip_norm);
   require_floating("clip_by_norm", x);
   if (std::isinf(clip_norm)) return identity(x);
-  return execute(kClipToNorm, {x, execute(kGlobalNorm, {x})}, {clip_norm});
+  return execute(kClipToNorm, {x, execute(kGlobalNorm, {x}, {/*batch_dims=*/0})}, {clip_norm});
 }
 
 Gradients clip_by_norm(const Gradients& gradients, double clip_norm) {

@@ -36,6 +36,8 @@ const RowFamily kClipping([] {
       {"GlobalNorm", {values({2, 3}), values({2})}},
       {"ClipToNorm", {values({2, 3}), tf::constant(3.0)}, {{"limit", 2.0}}},
       {"ClipToNorm", {values({3}), tf::constant(1.0)}, {{"limit", 2.0}}},
+      {"GlobalNorm", {values({2, 3}), values({2})}, {{"batch_dims", 1}}},
+      {"ClipToNorm", {values({2, 3}), tf::constant({3.0, 1.0})}, {{"limit", 2.0}}},
   };
 });
 
