@@ -1,7 +1,8 @@
 // The functions of math.hpp that take two tensors: powers, remainders, and quotients that allow a zero.
-#include <limits>
+#include <cmath>
 
 #include "kernels/elementwise/elementwise.hpp"
+#include "kernels/elementwise/scalar_loop.hpp"
 #include "lib/dispatch/tracer.hpp"
 #include "lib/ops/support/op.hpp"
 #include "tapeflow/comparison.hpp"
@@ -14,32 +15,67 @@ namespace {
 // they never compute a NaN that a higher derivative could pick up. They replace it only at that very point, which keeps
 // the mixed derivatives near it correct.
 
-// y * x^(y - 1). The constant x^0 needs care: by this formula its derivatives are 0 * x^-1, 0 * x^-2 and so on, and
-// those powers are infinite at x = 0 and overflow near it. There the exponent is replaced by 1, which gives zero.
-Tensor pow_base_gradient(const Backward& b) {
-  const Tensor& x = b.input(0);
-  const Tensor& y = b.input(1);
-  const Tensor factor = b.take_upstream() * y;
-  const Tensor* known_y = known_value(y);
-  const bool y_is_positive_number = known_y != nullptr && known_y->size() == 1 && known_y->item<double>() > 0;
-  if (y_is_positive_number) return factor * pow(x, y - 1);
-
-  // x^(y - 1) is the output divided by x. The test multiplies instead, since dividing would compute the very infinity
-  // that `check_numerics` reports.
-  const double largest = visit_floating(x.dtype(), []<class T>() -> double { return std::numeric_limits<T>::max(); });
-  const Tensor power_overflows = abs(b.output()) > minimum(abs(x), 1) * largest;
-  const Tensor is_zero_times_infinity = where(x == 0, y == 0, (y <= 0) & (factor == 0) & power_overflows);
-  return factor * pow(x, where(is_zero_times_infinity, 1, y - 1));
-}
-
-// x^y * log(x), or 0 where x has no logarithm.
+// The gradient of y in x^y, or in a multiple of it: the output times log(x), or 0 where x has no logarithm.
 Tensor pow_exponent_gradient(const Backward& b) {
   const Tensor no_logarithm = b.input(0) <= 0;
   return b.take_upstream() * where(no_logarithm, 0, b.output()) * log(where(no_logarithm, 1, b.input(0)));
 }
 
+template <class T>
+T scaled_power(T x, T y, T scale) {
+  return scale == 0 ? 0 : static_cast<T>(scale * std::pow(static_cast<double>(x), static_cast<double>(y)));
+}
+
+const kernels::Loops& scaled_power_loops() {
+  static constexpr kernels::Loops kLoops = {.float32 = kernels::scalar_loop<scaled_power<float>>,
+                                            .float64 = kernels::scalar_loop<scaled_power<double>>,
+                                            .cost = kernels::kLibmCost};
+  return kLoops;
+}
+
+Tensor scaled_pow_base_gradient(const Backward& b) {
+  const Tensor& y = b.input(1);
+  return b.take_upstream() * execute(b.op(), {b.input(0), y - 1, b.input(2) * y});
+}
+
+// x^y, or 0 at the pole that a scale of 0 hides.
+Tensor scaled_pow_scale_gradient(const Backward& b) {
+  const Tensor& x = b.input(0);
+  const Tensor& y = b.input(1);
+  return b.take_upstream() * pow(x, where((x == 0) & (y < 0) & (b.input(2) == 0), 1, y));
+}
+
+Tensors decompose_scaled_pow(const FusedCall& call) {
+  const Tensor& scale = call.input(2);
+  return {scale * pow(call.input(0), where(scale == 0, 0, call.input(1)))};
+}
+
+/// scale * x^y, or 0 where the scale is 0. Every derivative of a power by its base has this form. Those of the constant
+/// x^0 are 0 * x^-1, 0 * x^-2 and so on, whose powers are infinite at x = 0 and overflow near it. With the scale inside
+/// the op, its rules can tell that without looking at the upstream gradient, and so stay linear in it.
+constexpr OpDef kScaledPow = elementwise(scaled_power_loops, OpDef("ScaledPow"))
+                                 .input("x", "T")
+                                 .input("y", "T")
+                                 .input("scale", "T")
+                                 .output("z", "T")
+                                 .type("T", kFloating)
+                                 .gradient(0, kInputs, scaled_pow_base_gradient)
+                                 .gradient(1, kInput0 | kOutputs, pow_exponent_gradient)
+                                 .gradient(2, kInputs, scaled_pow_scale_gradient)
+                                 .decomposition(decompose_scaled_pow);
+
+// y * x^(y - 1).
+Tensor pow_base_gradient(const Backward& b) {
+  const Tensor& x = b.input(0);
+  const Tensor& y = b.input(1);
+  const Tensor* known_y = known_value(y);
+  const bool y_is_positive_number = known_y != nullptr && known_y->size() == 1 && known_y->item<double>() > 0;
+  if (y_is_positive_number) return b.take_upstream() * y * pow(x, y - 1);
+  return b.take_upstream() * execute(kScaledPow, {x, y - 1, y});
+}
+
 constexpr OpDef kPow = binary_op("Pow", kSigned, kernels::pow)
-                           .gradient(0, kInputs | kOutputs, pow_base_gradient)
+                           .gradient(0, kInputs, pow_base_gradient)
                            .gradient(1, kInput0 | kOutputs, pow_exponent_gradient);
 
 // Where x is 0, Xlogy is 0 even for a y that has no logarithm. Replacing that y by 1 makes both derivatives 0 there.
@@ -72,7 +108,8 @@ constexpr OpDef kFloorMod =
 }  // namespace
 
 OpList binary_math_ops() {
-  static constexpr const OpDef* kOps[] = {&kPow, &kXlogy, &kSquaredDifference, &kDivNoNan, &kFloorDiv, &kFloorMod};
+  static constexpr const OpDef* kOps[] = {&kScaledPow, &kPow,      &kXlogy,   &kSquaredDifference,
+                                          &kDivNoNan,  &kFloorDiv, &kFloorMod};
   return kOps;
 }
 
