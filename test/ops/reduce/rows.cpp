@@ -18,6 +18,7 @@ const RowFamily kReductions([] {
       {"Min", {values({2, 3}), integer(0)}, {{"keep_dims", true}}},
       {"All", {tf::constant({true, false}), integer(0)}},
       {"Any", {tf::constant({true, false}), integer(0)}},
+      {"Sum", {values({}), ints({})}},
   };
 });
 
@@ -31,6 +32,7 @@ const RowFamily kNorms([] {
       {"Norm", {values({2, 3}), integer(0)}, {{"ord", 2.5}, {"average", true}}},
       {"Norm", {with_zeros(), integer(1)}, {{"ord", 4.0}}},
       {"SumOfSquares", {values({5, 4})}},
+      {"SumOfSquares", {values({})}},
   };
 });
 
@@ -42,6 +44,7 @@ const RowFamily kRunningTotals([] {
       {"Cumprod", {with_zeros(), integer(1)}, {{"exclusive", true}}},
       {"Cumprod", {with_zeros(), integer(0)}, {{"reverse", true}}},
       {"LinearRecurrence", {with_zeros(), values({2, 4}), integer(1)}},
+      {"Cumsum", {values({2, 3}), tf::constant(-2, tf::int64)}},
   };
 });
 
@@ -53,6 +56,7 @@ const RowFamily kOrderings([] {
       {"Sort", {values({2, 3})}},
       {"Sort", {values({2, 3})}, {{"descending", true}, {"index_type", tf::int64}}},
       {"Sort", {ints({3, -1, 3, 0})}},
+      {"ArgMax", {values({2, 3}), integer(-2)}},
   };
 });
 

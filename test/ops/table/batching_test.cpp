@@ -1,12 +1,17 @@
 // Every row of the table of ops under `vmap`, against a loop over the examples.
 // To run the rows of one op: test_ops "[batching]" -c MatMul
 #include <algorithm>
+#include <cmath>
+#include <string_view>
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/autodiff/derivatives.hpp"
+#include "tapeflow/comparison.hpp"
 #include "tapeflow/extend/registry.hpp"
 #include "tapeflow/graph/session.hpp"
+#include "tapeflow/math.hpp"
+#include "tapeflow/reduction.hpp"
 #include "tapeflow/transform/vmap.hpp"
 #include "test/ops/table/rows.hpp"
 #include "test/support/expect.hpp"
@@ -20,31 +25,64 @@ using Code = std::function<Tensors(const Tensors&)>;
 // No row has an extent of 7, so a rule that takes another axis for the batch gives a wrong shape.
 constexpr int kExamples = 7;
 
+bool all_finite(const Tensor& x) {
+  const std::vector<double> numbers = x.to_vector<double>();
+  return std::all_of(numbers.begin(), numbers.end(), [](double number) { return std::isfinite(number); });
+}
+
+/// Whether the op takes the inputs, and gives results that have the shapes of `like` and are as finite.
 bool accepts(const Row& row, const Tensors& inputs, const Tensors& like) {
   try {
     const Tensors results = row.run(inputs);
-    const auto same_shape = [](const Tensor& a, const Tensor& b) { return a.shape() == b.shape(); };
-    return std::equal(results.begin(), results.end(), like.begin(), like.end(), same_shape);
+    const auto alike = [](const Tensor& a, const Tensor& b) {
+      return a.shape() == b.shape() && all_finite(a) == all_finite(b);
+    };
+    return std::equal(results.begin(), results.end(), like.begin(), like.end(), alike);
   } catch (const tf::Error&) {
     return false;
   }
 }
 
-/// A batch of values for one input, which differ between examples wherever the op allows that.
-Tensor examples_of(const Row& row, size_t input) {
-  const Tensor& given = row.inputs[input];
+/// Other values of an input for one example, the most different first. Scaling alone would leave the order of floats as
+/// it is, and with it the positions of maxima.
+Tensors variants_of(const Tensor& given, int example) {
+  if (example == 0 || given.size() == 0) return {};
+  const Tensor reversed = tf::reshape(tf::reverse(tf::reshape(given, -1), 0), given.shape());
+  if (is_floating(given.dtype())) {
+    const double scale = 1 - 0.01 * example;
+    return {(example % 2 == 1 ? reversed : given) * scale, given * scale};
+  }
+  if (given.dtype() == tf::boolean) {
+    const Tensor positions = tf::reshape(tf::range(given.size(), tf::int32), given.shape());
+    return {given != (tf::floormod(positions, example) == 0), reversed};
+  }
+  const Tensor rotated = tf::floormod(given + example, tf::maximum(tf::reduce_max(given), 1) + 1);
+  const Tensor reordered = given.rank() > 0 ? tf::reverse(given, 0) : given;
+  const Tensor zeros_and_ones = tf::floormod(given + example, 2);
+  if (example % 2 == 1) return {rotated, zeros_and_ones, reordered};
+  return {reordered, rotated, zeros_and_ones};
+}
+
+/// A batch for each input at `positions`, whose values differ between examples wherever the op allows that.
+Tensors examples_of(const Row& row, const std::vector<size_t>& positions) {
   const Tensors results = row.run(row.inputs);
-  Tensors examples;
+  std::vector<Tensors> examples(positions.size());
   for (int example = 0; example < kExamples; ++example) {
     Tensors inputs = row.inputs;
-    if (is_floating(given.dtype())) {
-      inputs[input] = given * (1 - 0.01 * example);
-    } else if (example % 2 == 1 && given.rank() > 0) {
-      inputs[input] = tf::reverse(given, 0);
+    for (size_t i = 0; i < positions.size(); ++i) {
+      const Tensor& given = row.inputs[positions[i]];
+      Tensor& input = inputs[positions[i]];
+      for (const Tensor& variant : variants_of(given, example)) {
+        input = variant;
+        if (accepts(row, inputs, results)) break;
+        input = given;
+      }
+      examples[i].push_back(input);
     }
-    examples.push_back(accepts(row, inputs, results) ? inputs[input] : given);
   }
-  return tf::stack(examples);
+  Tensors batches;
+  for (const Tensors& values : examples) batches.push_back(tf::stack(values));
+  return batches;
 }
 
 /// The row as a function of the inputs at some positions. The other inputs keep the row's values.
@@ -93,9 +131,24 @@ Tensors with_unknown_extents(const Code& code, const Tensors& inputs, int axes) 
   return tf::Session(graph).run(code(placeholders), feeds);
 }
 
+/// Runs the batch in a graph that is also fed the shared inputs, and so does not know the values of axes and shapes.
+void check_fed_shared_inputs(const Row& row, const std::vector<size_t>& positions, const Tensors& batches,
+                             const Tensors& want) {
+  const tf::Graph graph;
+  const auto building = graph.as_default();
+  Row fed = row;
+  tf::Feeds feeds;
+  for (Tensor& input : fed.inputs) {
+    feeds.emplace_back(tf::placeholder(input.dtype(), input.shape()), input);
+    input = feeds.back().first;
+  }
+  expect_alike(tf::Session(graph).run(tf::vmap(function_of(fed, positions))(batches), feeds), want);
+}
+
 void check_sizes_of_batch(const Code& mapped, const Tensors& batches, const Tensors& want) {
   expect_alike(with_unknown_extents(mapped, batches, 1), want);
   expect_alike(with_unknown_extents(mapped, batches, 2), want);
+  expect_alike(with_unknown_extents(mapped, batches, tf::Shape::kMaxRank), want);
   for (const int size : {0, 1}) {
     INFO("a batch of " << size);
     const auto first_of = [&](Tensors tensors) {
@@ -112,9 +165,15 @@ void check_nested(const Code& code, const Tensors& batches) {
   expect_alike(tf::vmap(tf::vmap(code))(twice), looped(looped(code))(twice));
 }
 
+bool holds_positions_or_key(const Row& row, size_t position) {
+  const auto& inputs = tf::find_op(row.op).signature().inputs;
+  if (row.call || std::ssize(row.inputs) != inputs.size() || !is_integer(row.inputs[position].dtype())) return false;
+  const std::string_view name = inputs[static_cast<int>(position)].name;
+  return name == "indices" || name == "segment_ids" || name == "labels" || name == "key";
+}
+
 void check_subset(const Row& row, const std::vector<size_t>& positions) {
-  Tensors batches;
-  for (const size_t position : positions) batches.push_back(examples_of(row, position));
+  const Tensors batches = examples_of(row, positions);
   const Code code = function_of(row, positions);
   const Code mapped = tf::vmap(code);
   const Tensors want = looped(code)(batches);
@@ -134,6 +193,11 @@ void check_subset(const Row& row, const std::vector<size_t>& positions) {
   expect_alike(got, want);
   check_sizes_of_batch(mapped, batches, want);
   check_nested(code, batches);
+  // A batch of integers may be axes, which are refused once the shape of the result is unknown.
+  const bool may_hold_axes = std::any_of(positions.begin(), positions.end(), [&](size_t position) {
+    return is_integer(row.inputs[position].dtype()) && !holds_positions_or_key(row, position);
+  });
+  if (!may_hold_axes) check_fed_shared_inputs(row, positions, batches, want);
 }
 
 void check_subsets(const Row& row) {
@@ -162,8 +226,7 @@ void check_gradients_of_examples(const Row& row) {
     return squares;
   };
 
-  Tensors batches;
-  for (const size_t position : positions) batches.push_back(examples_of(row, position));
+  const Tensors batches = examples_of(row, positions);
   const Tensors want = looped(tf::grad(losses))(batches);
   expect_alike(tf::vmap(tf::grad(losses))(batches), want);
   expect_alike(tf::grad(tf::vmap(losses))(batches), want);
@@ -175,10 +238,20 @@ bool has_floats(const Tensors& tensors) {
 
 }  // namespace
 
+TEST_CASE("the examples have different indices and keys, or a rule could mix them up unseen", "[batching]") {
+  for_each_row([](const Row& row) {
+    for (size_t input = 0; input < row.inputs.size(); ++input) {
+      if (!holds_positions_or_key(row, input) || row.inputs[input].size() == 0) continue;
+      const Tensor batch = examples_of(row, {input})[0];
+      CHECK(tf::reduce_any(batch != batch(0)).item<bool>());
+    }
+  });
+}
+
 TEST_CASE("vmap equals the loop for every op and each subset of batched inputs", "[batching]") {
   for_each_row([](const Row& row) {
-    // test/transform/vmap_test.cpp has the stateful ops.
-    if (!tf::find_op(row.op).has(tf::Trait::stateful)) check_subsets(row);
+    // test/transform/vmap_test.cpp has the ops that change state.
+    if (!tf::find_op(row.op).has(tf::Trait::stateful) || row.op == "CheckNumerics") check_subsets(row);
   });
 }
 
