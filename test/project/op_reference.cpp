@@ -2,10 +2,14 @@
 // stale.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <fstream>
+#include <initializer_list>
 #include <sstream>
 #include <string>
+#include <string_view>
 
+#include "lib/dispatch/op_access.hpp"
 #include "tapeflow/extend/registry.hpp"
 
 namespace {
@@ -23,9 +27,37 @@ A signature lists inputs, then the attributes that a caller gives. `N * T` is a 
 `T...` a list of any dtypes. An op with a gradient has one of every order. A stateful op keeps its place in a traced
 function and is never merged or folded.
 
-| Op | Signature | Gradient | Notes |
-|---|---|---|---|
+The column `vmap` says how the op runs on a batch:
+
+| `vmap` | Meaning |
+|---|---|
+| yes | On the whole batch at once. If an input that holds an axis or a shape differs between examples, the op runs in a loop, or is refused where the shape of its result could differ too. |
+| loop | Once for each example. |
+| no | Only on inputs that all examples share, since their values decide the shape of the result. |
+| once | Once for the whole batch. A value that differs between examples cannot be assigned to a variable. |
+
+| Op | Signature | Gradient | `vmap` | Notes |
+|---|---|---|---|---|
 )";
+
+bool is_one_of(const tf::OpDef& op, std::initializer_list<std::string_view> names) {
+  return std::ranges::find(names, op.name()) != names.end();
+}
+
+bool takes_variable(const tf::OpDef& op) {
+  const auto is_variable = [](const tf::ArgDef& input) { return input.role != tf::ArgRole::value; };
+  return std::any_of(op.signature().inputs.begin(), op.signature().inputs.end(), is_variable);
+}
+
+// It follows the order in which lib/transform/batched_replay.cpp chooses a rule.
+const char* vmap_entry(const tf::OpDef& op) {
+  if (op.has(tf::Trait::shape_only) || is_one_of(op, {"CustomGradient"})) return "yes";
+  if (takes_variable(op)) return "once";
+  if (is_one_of(op, {"Range", "RepeatedRange", "Unique", "Where"})) return "no";
+  const bool has_rule = behaviour(op).batching != nullptr || is_elementwise(op);
+  if (has_rule || op.has(tf::Trait::maps_leading_axes) || op.has_decomposition()) return "yes";
+  return op.signature().inputs.size() == 0 ? "once" : "loop";
+}
 
 std::string row_of(const tf::OpDef& op) {
   std::string signature;
@@ -36,7 +68,8 @@ std::string row_of(const tf::OpDef& op) {
   if (const int version = op.signature().removed_in_version; version > 0) {
     notes += fmt::format("Refused from graph version {}. ", version);
   }
-  return fmt::format("| {} | `{}` | {} | {}|\n", op.name(), signature, op.has_gradient() ? "yes" : "no", notes);
+  return fmt::format("| {} | `{}` | {} | {} | {}|\n", op.name(), signature, op.has_gradient() ? "yes" : "no",
+                     vmap_entry(op), notes);
 }
 
 std::string page() {
