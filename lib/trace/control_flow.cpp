@@ -77,13 +77,18 @@ Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
     check_predicate("while_loop", holds);
     return Tensors{holds};
   };
+  const auto checked_body = [&](const Tensors& now) {
+    Tensors next = body(now);
+    check_carries("while_loop", invariants, specs_of(next));
+    return next;
+  };
 
   const ModeOfInputs mode(variables);
   if (current_graph() != nullptr) {
     const LoopCall loop{.caller = "while_loop",
                         .count = scalar(most_iterations, int64),
                         .carries = read_references(variables),
-                        .body = body,
+                        .body = checked_body,
                         .condition = checked_condition,
                         .shape_invariants = options.shape_invariants};
     return run_loop(loop).carries;
@@ -91,8 +96,7 @@ Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
 
   Tensors now = as_new_tensors([&] { return variables; });
   for (int64_t iteration = 0; iteration < most_iterations && checked_condition(now)[0].item<bool>(); ++iteration) {
-    now = as_new_tensors([&] { return body(now); });
-    check_carries("while_loop", invariants, specs_of(now));
+    now = as_new_tensors([&] { return checked_body(now); });
   }
   return now;
 }

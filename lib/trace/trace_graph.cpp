@@ -4,7 +4,6 @@
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/context.hpp"
-#include "lib/graph/first_generation/ref_variable.hpp"
 
 namespace tapeflow {
 
@@ -46,7 +45,8 @@ bool TraceGraph::note_use_of_outer_graph(const GraphImpl& graph) {
 }
 
 Endpoint TraceGraph::add_feed(std::string_view name, const TensorSpec& spec, Role role, const Tensor& example) {
-  const Tensor known = role == Role::value ? Tensor() : handle_behind_reference(example);
+  Tensor known;  // For a variable, its concrete handle.
+  if (role != Role::value) known = example.is_symbolic() ? symbol_of(example)->known : example;
   const Endpoint feed = add_source(kPlaceholder, names.claim({}, name), spec, role, known);
   feeds_.push_back(feed);
   examples_.push_back(example);

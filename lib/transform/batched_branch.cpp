@@ -159,6 +159,7 @@ BatchedList branch_apart(const Tensor& takes_first, const UsedArm& first, const 
 }  // namespace
 
 BatchedList with_stand_ins(const Tensor& takes, BatchedList values) {
+  if (takes.shape().dim(0) == 0) return values;  // The code is traced, but never runs.
   const Tensor example = argmax(takes, 0);
   for (Batched& value : values) {
     if (!value.is_batched) continue;

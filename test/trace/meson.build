@@ -7,6 +7,7 @@ trace_tests = files(
   'input_shapes_models_test.cpp',
   'input_shapes_test.cpp',
   'session_test.cpp',
+  'under_tapes_test.cpp',
 )
 # Sanitizers bring their own malloc, and turn the pool off.
 if get_option('b_sanitize') == 'none'

@@ -23,11 +23,12 @@ std::vector<Endpoint> outputs_of(const GraphImpl& graph, int node) {
   return outputs;
 }
 
+// A CustomGradient does not count, though it is free. At higher orders a second copy would get a part of the upstream
+// gradient, and the user's backward function need not be additive.
 bool is_cheap(const Node& node) {
   const OpDef& op = *node.op;
   if (is_elementwise(op)) return behaviour(op).loops().cost <= kMostCostToRecompute;
-  return node.inputs.empty() || op.has(Trait::aliases_input) || op.has(Trait::shape_only) || op.has(Trait::selects) ||
-         behaviour(op).evaluate == forward_last_inputs;
+  return node.inputs.empty() || op.has(Trait::aliases_input) || op.has(Trait::shape_only) || op.has(Trait::selects);
 }
 
 class Chooser {
@@ -145,7 +146,7 @@ LoopValuesToSave loop_values_to_save(const GraphImpl& graph, const GraphCut& cut
   const Variation variation(graph, cut, feeds);
   const auto may_save = [&](int index) {
     // Saving what an inner loop saves would multiply the memory by its length, and undo any recomputation.
-    if (behaviour(*graph.node(index).op).evaluate != nullptr) return false;
+    if (control_function_of(graph.node(index).attrs) != nullptr) return false;
     return std::ranges::all_of(outputs_of(graph, index), [&](Endpoint at) {
       return !variation.shapes.contains(at) && graph.output(at).spec.shape.rank() <= kHighestRankToStack;
     });

@@ -9,6 +9,7 @@
 #include "tapeflow/graph/session.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/reduction.hpp"
+#include "tapeflow/transform/scan.hpp"
 
 namespace {
 
@@ -57,6 +58,16 @@ Tensors loop(const Tensors& in) {
   return tf::while_loop(goes_on, body, {integer(0), in[0]});
 }
 
+Tensors running_product(const Tensors& in) {
+  const auto body = [](const Tensor& product, const Tensor& x) { return std::pair(tf::sin(product * x), product); };
+  const auto [last, products] = tf::scan(body, in[1], in[0]);
+  return {last, products};
+}
+
+Tensors recomputed(const Tensors& in) {
+  return {tf::recompute_grad([](const Tensor& a, const Tensor& b) { return tf::sin(a * b); })(in[0], in[1])};
+}
+
 const RowFamily kVariables([] {
   const auto read = [variable = tf::Variable(values({2}))](const Tensors& in) { return Tensors{in[0] * variable}; };
   return std::vector<Row>{
@@ -102,6 +113,9 @@ const RowFamily kGraphsAndControlFlow([] {
   return std::vector<Row>{
       graph_row("Placeholder", [](const Tensor& fed) { return fed; }),
       {"NoOp", {}},
+      {.op = "Call", .inputs = {values({3}), values({3})}, .call = recomputed},
+      // The ops Branch and Loop cannot be run by name, so their rows stand here.
+      {.op = "Call", .inputs = {values({3, 2}), values({2})}, .call = running_product},
       {.op = "Call", .inputs = {values({3}, 0.5, 2), values({3})}, .call = branch},
       {.op = "Call", .inputs = {values({3}, -2, -0.5), values({3})}, .call = branch},
       {.op = "Call", .inputs = {values({3}), values({3})}, .call = loop},

@@ -123,7 +123,7 @@ class HoistedLoop {
     traces.insert(traces.begin(), trace_repeated_body(call.caller, body_specs(call), call.body));
 
     std::vector<TensorSpec> results = traces.front().function->result_specs();
-    if (!call.condition) results.resize(call.carries.size());
+    results.resize(call.carries.size());
     check_carries(call.caller, carry_specs(call), results);
     return traces;
   }
