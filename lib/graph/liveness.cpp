@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "lib/dispatch/forwarding.hpp"
+
 namespace tapeflow {
 
 Liveness::Liveness(const GraphImpl& graph, const GraphCut& cut, Shapes shapes)
@@ -32,7 +34,10 @@ bool Liveness::is_wanted(int node) const {
 void Liveness::use_inputs(int node) {
   const std::vector<Endpoint>& inputs = graph_.node(node).inputs;
   const ControlFunction* control = control_function_of(graph_.node(node).attrs);
-  const Flags needed = control != nullptr ? control->needed_inputs(used_outputs(node)) : Flags(inputs.size(), true);
+  Flags needed = control != nullptr ? control->needed_inputs(used_outputs(node)) : Flags(inputs.size(), true);
+  if (forwards_last_inputs(*graph_.node(node).op)) {
+    std::fill_n(needed.begin(), inputs.size() - graph_.node(node).outputs.size(), false);
+  }
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (needed[i]) used_.insert(inputs[i]);
   }

@@ -1,5 +1,5 @@
 // Which values a run of a graph really uses. Unlike `needed_nodes`, this looks inside loops and branches, where an
-// output may depend on only some of the inputs.
+// output may depend on only some of the inputs, and knows the ops that only forward inputs.
 #pragma once
 
 #include <set>

@@ -18,11 +18,6 @@ constexpr OpDef kNoOp = evaluated_by([](const Evaluation&) {}, OpDef("NoOp")).tr
 // Only a graph makes such a node, for a variable that exists, so the op cannot be run by name.
 constexpr OpDef kVarHandle = source_op("VarHandleOp", "resource", ArgRole::variable);
 
-void forward_last_inputs(const Evaluation& evaluation) {
-  const auto last_inputs = evaluation.inputs.last(evaluation.outputs.size());
-  for (size_t i = 0; i < last_inputs.size(); ++i) evaluation.outputs[i] = *last_inputs[i];
-}
-
 OpList graph_ops() {
   static constexpr const OpDef* kOps[] = {&kPlaceholder, &kNoOp};
   return kOps;

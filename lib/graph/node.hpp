@@ -58,9 +58,6 @@ constexpr OpDef source_op(std::string_view name, std::string_view output, ArgRol
       .shape([](const OpCall& call) { return call.attr<Shape>("shape"); });
 }
 
-/// The `evaluate` function of an op whose outputs are its last inputs. A plan needs no step for such an op.
-void forward_last_inputs(const detail::Evaluation& evaluation);
-
 /// A value that is fed to a run, or a parameter of a trace.
 extern const OpDef kPlaceholder;
 /// Does nothing, and exists for its control inputs.

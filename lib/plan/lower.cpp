@@ -5,6 +5,7 @@
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/checked_call.hpp"
+#include "lib/dispatch/forwarding.hpp"
 #include "lib/graph/liveness.hpp"
 #include "lib/ops/state/variable_state.hpp"
 #include "lib/plan/shared_folds.hpp"
@@ -48,8 +49,10 @@ class Lowering {
         nodes_(needed_nodes(graph, cut)),
         uses_(graph, cut, nodes_),
         values_(uses_.size(), kNoValue) {
-    const auto is_control = [&](int node) { return control_function_of(graph.node(node).attrs) != nullptr; };
-    if (std::ranges::any_of(nodes_, is_control)) liveness_.emplace(graph, cut);
+    const auto may_ignore_inputs = [&](int index) {
+      return control_function_of(graph.node(index).attrs) != nullptr || forwards_last_inputs(*graph.node(index).op);
+    };
+    if (std::ranges::any_of(nodes_, may_ignore_inputs)) liveness_.emplace(graph, cut);
   }
 
   Program run(std::span<const Tensor> fed, ConcreteFeeds concrete_feeds) {
@@ -134,7 +137,7 @@ class Lowering {
     if (const ControlFunction* control = control_function_of(node.attrs)) {
       return emit_control(node, *control, liveness_->used_outputs(index));
     }
-    if (behaviour(*node.op).evaluate != forward_last_inputs) return fold_or_emit(node);
+    if (!forwards_last_inputs(*node.op)) return fold_or_emit(node);
 
     std::vector<ValueId> outputs;
     for (const Endpoint at : std::span(node.inputs).last(node.outputs.size())) {
@@ -241,7 +244,7 @@ class Lowering {
   const GraphImpl& graph_;
   const GraphCut& cut_;
   std::vector<int> nodes_;
-  std::optional<Liveness> liveness_;  // Only a graph with loops or branches needs it.
+  std::optional<Liveness> liveness_;  // Most graphs do not need it, since their nodes use all their inputs.
   OutputUses uses_;
   std::vector<ValueId> values_;  // For each output of a node, as `uses_` numbers them.
   std::vector<char> is_kept_;    // For each value, whether it must outlive the lowering if it is a constant.

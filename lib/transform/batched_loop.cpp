@@ -1,8 +1,8 @@
 // A Loop under `vmap`: one loop over the whole batch. If the examples differ in their numbers of iterations, it runs as
 // long as any does, and an example that has finished keeps its carries.
 #include <algorithm>
-#include <numeric>
 
+#include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "lib/trace/control/loop/loop_builder.hpp"
@@ -16,12 +16,7 @@
 namespace tapeflow {
 namespace {
 
-Tensor swap_first_axes(const Tensor& x) {
-  std::vector<int64_t> order(x.rank());
-  std::iota(order.begin(), order.end(), 0);
-  std::swap(order[0], order[1]);
-  return transpose(x, order);
-}
+Tensor swap_first_axes(const Tensor& x) { return with_axis_moved(x, 0, 1); }
 
 /// A sequence with the iterations as its first axis, and the batch, if it has one, as its second.
 Tensor by_iteration(const Batched& sequence) {

@@ -1,38 +1,27 @@
 // `vmap`: checking its options, moving the batch to the first axis and back, and tracing the function.
 #include "tapeflow/transform/vmap.hpp"
 
-#include <numeric>
-
+#include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "lib/trace/mode_of_inputs.hpp"
 #include "lib/transform/batched_replay.hpp"
-#include "tapeflow/array.hpp"
 
 namespace tapeflow {
 namespace {
-
-Tensor move_axis(const Tensor& x, int from, int to) {
-  if (from == to) return x;
-  std::vector<int64_t> order(x.rank());
-  std::iota(order.begin(), order.end(), 0);
-  order.erase(order.begin() + from);
-  order.insert(order.begin() + to, from);
-  return transpose(x, order);
-}
 
 Tensor with_batch_first(const Tensor& x, int64_t axis, size_t argument) {
   if (axis < -x.rank() || axis >= x.rank()) {
     fail("vmap: argument {} is {}, which has no axis {}; if all examples share it, give std::nullopt in in_axes",
          argument, describe(x), axis);
   }
-  return move_axis(x, normalize_axis(axis, x.rank()), 0);
+  return with_axis_moved(x, normalize_axis(axis, x.rank()), 0);
 }
 
 Tensor with_batch_at(const Tensor& x, int64_t axis) {
   if (axis < -x.rank() || axis >= x.rank()) {
     fail("vmap: out_axis is {}, but a result has only {} axes with the batch", axis, x.rank());
   }
-  return move_axis(x, 0, normalize_axis(axis, x.rank()));
+  return with_axis_moved(x, 0, normalize_axis(axis, x.rank()));
 }
 
 BatchedList mapped_inputs(const std::vector<detail::MappedArgument>& arguments, const VmapOptions& options) {

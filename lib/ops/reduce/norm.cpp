@@ -7,6 +7,7 @@
 #include "kernels/reduce/norm.hpp"
 #include "kernels/reduce/sum_of_squares.hpp"
 #include "lib/dispatch/elementwise.hpp"
+#include "lib/dispatch/forwarding.hpp"
 #include "lib/ops/reduce/reduction.hpp"
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/batching.hpp"
@@ -25,6 +26,28 @@ Shape guard_shape(const OpCall& call) {
   return call.shape(0);
 }
 
+// The derivative of sqrt(slope) at the points that are lost, which is not finite, and zero elsewhere.
+Tensor mark_gradient(const Backward& b) {
+  const Tensor& is_lost = b.input(1);
+  return where(is_lost, b.upstream() / sqrt(where(is_lost, b.input(0), 1)), 0);
+}
+
+Shape mark_shape(const OpCall& call) { return merge_shapes(merge_shapes(call.shape(0), call.shape(1)), call.shape(2)); }
+
+/// Gives `zeros`, which it treats as a function of `slope` whose derivative is not finite where `is_lost` holds.
+constexpr OpDef kMarkLostDerivative =
+    evaluated_by(forward_last_inputs, OpDef("MarkLostDerivative"))
+        .input("slope", "T")
+        .input("is_lost", boolean)
+        .input("zeros", "T")
+        .output("output", "T")
+        .type("T", kFloating)
+        .trait(Trait::maps_leading_axes)
+        .shape(mark_shape)
+        .gradient(0, kInput0, mark_gradient)
+        .gradient(2, kNothing, [](const Backward& b) { return b.upstream(); })
+        .decomposition([](const FusedCall& call) { return Tensors{identity(call.input(2))}; });
+
 // At zero, a norm's derivative is 0 only by convention. If the norm's upstream gradient, `loss_slope`, is 0 there too,
 // as it is for square(norm(x)), the loss may well be smooth, and the convention would lose its second derivative. So at
 // such points this rule gives `loss_slope` a gradient of NaN. The NaN reaches the result only if `loss_slope` depends
@@ -40,8 +63,9 @@ void guard_gradients(Backward& b) {
     b.set(1, where(is_lost, std::numeric_limits<double>::quiet_NaN(), zeros_like(loss_slope)));
   } else {
     // The norm is not being differentiated, so this pass only transposes the first derivative, as `jvp` does, and
-    // nothing is lost yet. sqrt(0) adds zero now, and its infinite derivative marks any derivative taken later.
-    b.set(1, where(is_lost, sqrt(where(is_lost, loss_slope, 1)), 0));
+    // nothing is lost yet. The mark adds zero now, and its infinite derivative shows in any derivative taken later.
+    const Tensor slope = broadcast_to(loss_slope, dims_of(is_lost));
+    b.set(1, execute(kMarkLostDerivative, {slope, is_lost, zeros_like(slope)}));
   }
 }
 
@@ -185,7 +209,8 @@ constexpr OpDef kSumOfSquares =
 }  // namespace
 
 OpList norm_ops() {
-  static constexpr const OpDef* kOps[] = {&kNorm, &kGuardNormGradient, &kMeanSquare, &kSumOfSquares};
+  static constexpr const OpDef* kOps[] = {&kNorm, &kGuardNormGradient, &kMarkLostDerivative, &kMeanSquare,
+                                          &kSumOfSquares};
   return kOps;
 }
 

@@ -90,11 +90,6 @@ Tensor advance_key(const Tensor& key, const Tensor& offset) {
 
 bool hands_out_random_keys(const OpDef& op) { return &op == &kNextRandomKey || &op == &kReserveRandomKeys; }
 
-void require_random_key(const OpCall& call) {
-  const Shape& key = call.shape(kRandomKeyInput);
-  if (!key.is_compatible_with({2})) fail("the key must have shape [2], but has shape {}", key);
-}
-
 void random::set_seed(uint64_t seed) {
   refuse_while_tracing("random::set_seed", "seed before calling the traced function");
   set_state({.seed = seed});

@@ -1,7 +1,6 @@
 // The keys of random ops. Only the op that hands out keys is stateful; every draw is a pure function of its key.
 #pragma once
 
-#include "kernels/random/random.hpp"
 #include "tapeflow/extend/op_call.hpp"
 
 namespace tapeflow {
@@ -18,14 +17,5 @@ bool hands_out_random_keys(const OpDef& op);
 
 /// Every random op takes its key as its second input.
 inline constexpr int kRandomKeyInput = 1;
-
-/// For a random op's shape rule: throws unless the key has the right shape.
-void require_random_key(const OpCall& call);
-
-/// For a random op's kernel: the key.
-inline kernels::RandomKey random_key_of(Buffers buffers) {
-  const auto* key = buffers.in<int64_t>(kRandomKeyInput);
-  return {static_cast<uint64_t>(key[0]), static_cast<uint64_t>(key[1])};
-}
 
 }  // namespace tapeflow

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/elementwise/loop.hpp"
+#include "lib/dispatch/forwarding.hpp"
 #include "lib/graph/liveness.hpp"
 
 namespace tapeflow {
@@ -123,7 +124,7 @@ struct Variation {
     // An op without a kernel may give any shape that its shape rule leaves open.
     const auto varies = [&](int input) { return values.contains(node.inputs[input]); };
     const bool may_change = any_in(shapes, node.inputs) || std::ranges::any_of(node.shaping_inputs, varies) ||
-                            behaviour(*node.op).evaluate != nullptr;
+                            (behaviour(*node.op).evaluate != nullptr && !forwards_last_inputs(*node.op));
     for (const Endpoint at : outputs_of(graph, index)) {
       values.insert(at);
       if (may_change && !graph.output(at).spec.shape.is_fully_defined()) shapes.insert(at);

@@ -5,6 +5,7 @@
 // rule gives their gradients to the backward function, instead of to the ops that computed them.
 #include "tapeflow/autodiff/custom_gradient.hpp"
 
+#include "lib/dispatch/forwarding.hpp"
 #include "lib/ops/state/variable_state.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/trace/custom_gradient/custom_gradient_op.hpp"

@@ -25,6 +25,7 @@ const RowFamily kReductions([] {
 const RowFamily kNorms([] {
   return std::vector<Row>{
       {"GuardNormGradient", {values({2, 3}), values({2, 1}), values({2, 1}, 1, 2)}},
+      {"MarkLostDerivative", {values({2}), tf::constant({false, false}), values({2})}},
       {"MeanSquare", {values({2, 3, 2}), ints({0, 2})}},
       {"MeanSquare", {values({2, 3}), integer(1)}, {{"keep_dims", true}}},
       {"Norm", {values({2, 3, 2}), ints({0, 2})}},

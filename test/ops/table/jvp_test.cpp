@@ -84,7 +84,9 @@ std::set<std::string> ops_behind(Tensors pending) {
     const std::string op = tensor.op().type();
     ops.insert(op);
     if (op == "ZerosLike" || op == "OnesLike" || op == "Shape" || op == "Size") continue;
-    for (const Tensor& input : tensor.op().inputs()) pending.push_back(input);
+    // A plan reads only the last input of this op.
+    const Tensors inputs = tensor.op().inputs();
+    pending.insert(pending.end(), op == "MarkLostDerivative" ? inputs.end() - 1 : inputs.begin(), inputs.end());
   }
   return ops;
 }
@@ -92,8 +94,6 @@ std::set<std::string> ops_behind(Tensors pending) {
 /// Whether the op's gradient needs the values of the upstream gradient on purpose.
 bool inspects_upstream(const std::string& op) {
   static const std::set<std::string> exceptions = {
-      // At a norm of zero they mark a second derivative that would be wrong, which it is where the upstream is zero.
-      "GlobalNorm", "Norm",
       // At repeated values the gradient exists only if the upstream has a symmetry. CoreMatrix's row calls Svd.
       "CoreMatrix", "SelfAdjointEigV2", "Svd",
       // It takes a finite difference along the upstream, with a step that is scaled to it.
