@@ -204,7 +204,7 @@ class Jacobians {
       for (Tensor& gradient : gradients) gradient = with_flat_members(gradient);
       return gradients;
     };
-    Tensors jacobians = apply_to_basis(gradients_for, size_of_member(target_), target_.dtype());
+    Tensors jacobians = LinearMap(gradients_for, size_of_member(target_), target_.dtype()).images();
     for (Tensor& jacobian : jacobians) {
       if (batch_axes_ > 0) jacobian = transpose(jacobian, {1, 0, 2});
     }
@@ -225,8 +225,7 @@ class Jacobians {
       for (size_t i = 0; i < sources.size(); ++i) tangents[i] = for_each_member(tangents[i], sources[i]);
       return Tensors{with_flat_members(call_transpose(forward, tangents, {target_})[0])};
     };
-    const Tensor by_column = apply_to_basis(tangent_for, scalar(columns, int64), target_.dtype())[0];
-    const Tensor all = batch_axes_ > 0 ? transpose(by_column, {1, 2, 0}) : transpose(by_column);
+    const Tensor all = LinearMap(tangent_for, scalar(columns, int64), target_.dtype()).columns();
     return sources.size() == 1 ? Tensors{all} : split(all, sizes, -1);
   }
 

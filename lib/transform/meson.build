@@ -8,5 +8,6 @@ library_sources += files(
   'linear_map.cpp',
   'scan.cpp',
   'transpose.cpp',
+  'unit_vectors.cpp',
   'vmap.cpp',
 )

@@ -6,6 +6,7 @@
 #include "lib/core/tensor_impl.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/op.hpp"
+#include "lib/ops/support/patterns.hpp"
 #include "tapeflow/context.hpp"
 #include "tapeflow/reduction.hpp"
 
@@ -108,6 +109,8 @@ Tensor zero_or_one(int number, DType dtype) {
 }
 
 }  // namespace
+
+constinit const OpDef& patterns::fill = kFill;
 
 OpList constant_ops() {
   static constexpr const OpDef* kOps[] = {&kConst, &kFill, &kZerosLike, &kOnesLike};

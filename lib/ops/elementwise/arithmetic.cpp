@@ -102,6 +102,7 @@ Tensor true_divide(Operand& x, Operand& y) {
 
 constinit const OpDef& patterns::add = kAdd;
 constinit const OpDef& patterns::add_n = kAddN;
+constinit const OpDef& patterns::subtract = kSub;
 constinit const OpDef& patterns::multiply = kMul;
 constinit const OpDef& patterns::divide = kRealDiv;
 constinit const OpDef& patterns::negative = kNeg;

@@ -8,6 +8,7 @@ namespace tapeflow::patterns {
 
 extern const OpDef& add;
 extern const OpDef& add_n;
+extern const OpDef& subtract;
 extern const OpDef& multiply;
 extern const OpDef& divide;
 extern const OpDef& negative;
@@ -22,6 +23,7 @@ extern const OpDef& relu;
 extern const OpDef& relu_grad;
 extern const OpDef& max_pool;
 extern const OpDef& max_pool_grad;
+extern const OpDef& fill;
 extern const OpDef& broadcast_to;
 extern const OpDef& sum_to_shape;
 extern const OpDef& reshape;

@@ -1,7 +1,8 @@
 // Joins elementwise steps into chains, which run piece by piece through the same loops as eager ops.
 //
 // Going backwards, a step joins the chain of whichever of its users runs first. A chain runs where its last step stood,
-// so a step only ever moves later, and never past a use of its result.
+// so a step only ever moves later, and never past a use of its result. A small step that cannot join its user may join
+// the chain of the step after it, since for few elements starting a chain costs as much as running a link.
 #include <algorithm>
 
 #include "lib/plan/passes/chain_step.hpp"
@@ -9,6 +10,8 @@
 
 namespace tapeflow {
 namespace {
+
+constexpr int64_t kMostElementsOfSmallStep = 128;
 
 /// The steps that will run together at one position of the program.
 struct ChainGroup {
@@ -30,6 +33,7 @@ std::vector<ChainGroup> find_groups(const Program& program) {
   // No step moves past a change of state. It might keep a snapshot of a variable alive across an assignment, which
   // would then have to copy the variable.
   int next_state_change = num_steps;
+  int next_runs_at = num_steps;  // Where the step after the present one runs.
 
   for (int position = num_steps - 1; position >= 0; --position) {
     const Step& step = program.steps[position];
@@ -39,15 +43,20 @@ std::vector<ChainGroup> find_groups(const Program& program) {
     const SplitSet splits = is_fusable_elementwise(program, step) ? possible_splits(program, step) : 0;
     if (splits != 0) {
       const int user = first_use[step.outputs[0]];
-      if (user < next_state_change && can_join(program, groups[user], step, splits)) {
+      const auto can_run_at = [&](int later) {
+        return later <= user && later < next_state_change && can_join(program, groups[later], step, splits);
+      };
+      const bool is_small = program.size(step.outputs[0]) <= kMostElementsOfSmallStep;
+      if (can_run_at(user)) {
         runs_at = user;
-        groups[user].splits &= splits;
-      } else {
-        groups[position].splits = splits;
+      } else if (is_small && can_run_at(next_runs_at)) {
+        runs_at = next_runs_at;
       }
+      groups[runs_at].splits = runs_at == position ? splits : groups[runs_at].splits & splits;
       groups[runs_at].members.push_back(position);
     }
     for (const ValueId input : step.inputs) first_use[input] = std::min(first_use[input], runs_at);
+    next_runs_at = runs_at;
   }
   return groups;
 }

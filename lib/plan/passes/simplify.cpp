@@ -6,11 +6,13 @@
 #include "lib/ops/support/patterns.hpp"
 #include "lib/plan/passes/passes.hpp"
 #include "lib/plan/passes/rewriter.hpp"
+#include "tapeflow/operand.hpp"
 
 namespace tapeflow {
 namespace {
 
-// The positions of attributes.
+// The positions of an input and of attributes.
+constexpr int kFillValueInput = 1;
 constexpr int kBiasAddDataFormat = 0;
 constexpr int kBatchMatMulTransposeA = 0;
 
@@ -95,6 +97,7 @@ class Simplifier {
       step.attrs.clear();
     }
     if (step.is_plain_kernel() && is_elementwise(*step.op) && behaviour(*step.op).shape == broadcast_inputs) {
+      if (compute_before_broadcast(step)) return;
       skip_broadcasts(step);
     }
 
@@ -106,15 +109,44 @@ class Simplifier {
     }
   }
 
-  /// An elementwise op broadcasts by itself, so it can skip a BroadcastTo as long as its output keeps its shape.
+  /// The value of which a BroadcastTo or a Fill made this one, or else the value itself.
+  ValueId before_broadcast(ValueId value) const {
+    const Step* producer = rewriter_.producer(value);
+    if (producer != nullptr && producer->is(patterns::broadcast_to)) return producer->inputs[0];
+    if (producer != nullptr && producer->is(patterns::fill)) return producer->inputs[kFillValueInput];
+    return value;
+  }
+
+  /// An elementwise op broadcasts by itself, so it can skip a broadcast as long as its output keeps its shape.
   void skip_broadcasts(Step& step) const {
     for (ValueId& input : step.inputs) {
-      const Step* producer = rewriter_.producer(input);
-      if (producer == nullptr || !producer->is(patterns::broadcast_to)) continue;
       const ValueId broadcast = input;
-      input = producer->inputs[0];
-      if (joint_shape(step.inputs) != program_.shape(step.outputs[0])) input = broadcast;
+      input = before_broadcast(broadcast);
+      if (input != broadcast && joint_shape(step.inputs) != program_.shape(step.outputs[0])) input = broadcast;
     }
+  }
+
+  /// If an elementwise step would compute the same value many times, computes it once and broadcasts the result.
+  /// Returns whether it did.
+  bool compute_before_broadcast(const Step& step) {
+    const auto is_broadcast = [&](ValueId input) { return before_broadcast(input) != input; };
+    if (std::ranges::none_of(step.inputs, is_broadcast)) return false;
+    Step narrow = step;
+    for (ValueId& input : narrow.inputs) input = before_broadcast(input);
+    const Shape shape = joint_shape(narrow.inputs);
+    const ValueId output = step.outputs[0];
+    if (shape.num_elements() >= program_.size(output)) return false;
+
+    narrow.outputs = {program_.add_value(program_.dtype(output), shape)};
+    ValueId result = factor_multiplied_by_ones(narrow);
+    if (result == kNoValue) {
+      result = narrow.outputs[0];
+      rewriter_.emit(std::move(narrow));
+    }
+    const ValueId dims = program_.add_constant(IntList(program_.shape(output)).tensor());
+    rewriter_.emit(
+        {.op = &patterns::broadcast_to, .inputs = {result, dims}, .outputs = {output}, .provenance = step.provenance});
+    return true;
   }
 
   Shape joint_shape(const std::vector<ValueId>& values) const {
