@@ -17,7 +17,8 @@ from pathlib import Path
 from peers import contenders
 from peers.chart import chart
 from peers.contenders import Command, Measurement, measure, peer_command, tapeflow_command
-from peers.results import MODES, RIVALS, Result, markdown_table, microseconds, tables
+from peers.options import mode_names, positive
+from peers.results import RIVALS, Result, markdown_table, microseconds, tables
 
 # Times faster than the fastest peer: eager against libtorch, traced against libtorch and JAX.
 TARGETS = {
@@ -44,12 +45,6 @@ TAPE_LENGTHS = (10_000, 100_000)
 GROWTH = 10
 
 
-def positive(text: str) -> int:
-    if not re.fullmatch(r"[1-9][0-9]*", text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
-    return int(text)
-
-
 def workload_spec(text: str) -> str:
     name, *sizes = text.split(":")
     if name not in TARGETS:
@@ -64,12 +59,6 @@ def thread_counts(text: str) -> list[int]:
     if counts[-1] > cores:
         raise argparse.ArgumentTypeError(f"{counts[-1]} threads are more than the {cores} core(s) available")
     return counts
-
-
-def mode_names(text: str) -> list[str]:
-    if not set(text.split(",")) <= set(MODES):
-        raise argparse.ArgumentTypeError(f"{text!r} is not eager, traced or eager,traced")
-    return text.split(",")
 
 
 def modes_of(spec: str, asked: list[str]) -> list[str]:
@@ -201,7 +190,7 @@ def run_comparison(args: argparse.Namespace, machine: dict[str, str]) -> int:
 def main() -> int:
     args = parse_arguments()
     try:
-        machine = describe_machine(contenders.build_tapeflow())
+        machine = describe_machine(contenders.build_tapeflow("bench/workloads", "bench/tape_length"))
         args.output.mkdir(parents=True, exist_ok=True)
         return run_scaling(args, machine) if args.scaling else run_comparison(args, machine)
     except (OSError, subprocess.CalledProcessError) as error:

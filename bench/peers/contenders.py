@@ -1,4 +1,4 @@
-"""Builds tapeflow's side of the comparison, installs the peers, and runs any of them."""
+"""Builds tapeflow's side of the comparisons, installs the peers, and runs any of them."""
 
 import hashlib
 import json
@@ -8,9 +8,10 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
@@ -26,6 +27,7 @@ LIBTORCH = ["libtorch-mkl", "libtorch-openblas"]
 IGNORED_VARIABLES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "TAPEFLOW_GEMM")
 
 Command = list[str]
+Outcome = TypeVar("Outcome")
 
 
 @dataclass(frozen=True)
@@ -38,29 +40,40 @@ class Measurement:
 
 
 def require(program: str, source: str) -> str:
-    return shutil.which(program) or sys.exit(f"compare.py needs the program {program}: install {source}")
+    return shutil.which(program) or sys.exit(f"the comparison needs the program {program}: install {source}")
 
 
-def build_tapeflow() -> dict[str, str]:
-    """Brings the library and the workloads up to date, and gives what `tapeflow info` says."""
+def build_tapeflow(*targets: str) -> dict[str, str]:
+    """Brings the library and these Ninja targets up to date, and gives what `tapeflow info` says."""
     info = subprocess.check_output([ROOT / "tapeflow", "info"], text=True)
-    subprocess.run(["ninja", "-C", BUILD, "bench/workloads", "bench/tape_length"], check=True, stdout=sys.stderr)
+    subprocess.run(["ninja", "-C", BUILD, *targets], check=True, stdout=sys.stderr)
     return {name: value.strip() for name, _, value in (line.partition("  ") for line in info.splitlines())}
 
 
-def install(peer: str) -> Path:
+def install(peer: str, packages: list[str]) -> Path:
     """The peer's conda environment."""
     prefix = CACHE / peer
     if not prefix.exists():
         print(f"installing {peer} in {prefix}", file=sys.stderr)
         create = [require("micromamba", "it from conda-forge"), "create", "-y", "-p", str(prefix), "-c", "conda-forge"]
-        subprocess.run([*create, *PACKAGES[peer]], check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([*create, *packages], check=True, stdout=subprocess.DEVNULL)
+    return prefix
+
+
+def install_from_pypi(peer: str) -> Path:
+    """The environment of the peer jax-VERSION. PyPI has versions of JAX that conda-forge lacks."""
+    prefix = install(peer, ["python=3.12", "pip"])
+    # The environment alone proves nothing, since pip may have failed or been interrupted.
+    if not any(prefix.glob(f"lib/python*/site-packages/{peer}.dist-info")):
+        version = peer.removeprefix("jax-")
+        pip = [str(prefix / "bin/python"), "-m", "pip", "install", "--quiet"]
+        subprocess.run([*pip, f"jax=={version}", f"jaxlib=={version}"], check=True, stdout=sys.stderr)
     return prefix
 
 
 def libtorch_program(peer: str) -> Path:
     """Named for its source's contents, so that a fresh checkout does not spend a minute on building it again."""
-    prefix, source = install(peer), HERE / "libtorch.cpp"
+    prefix, source = install(peer, PACKAGES[peer]), HERE / "libtorch.cpp"
     program = prefix / f"workloads-{hashlib.sha256(source.read_bytes()).hexdigest()[:12]}"
     if not program.exists():
         print(f"building the workloads for {peer}", file=sys.stderr)
@@ -74,7 +87,8 @@ def libtorch_program(peer: str) -> Path:
 
 def peer_command(peer: str, workload: str, sizes: list[str], threads: int) -> Command:
     if peer == "jax":
-        return [str(install(peer) / "bin/python"), "-B", str(HERE / "jax_jit.py"), workload, *sizes]
+        python = install(peer, PACKAGES[peer]) / "bin/python"
+        return [str(python), "-B", str(HERE / "jax_jit.py"), workload, *sizes]
     return [str(libtorch_program(peer)), workload, str(threads), *sizes]
 
 
@@ -86,24 +100,37 @@ def tape_length_command(ops: int) -> Command:
     return [str(BUILD / "bench/tape_length"), str(ops)]
 
 
-def run_once(command: Command, threads: int) -> Measurement:
+def run_pinned(command: Command, threads: int) -> dict[str, float]:
+    """Runs a contender on one core for each thread, and gives the JSON that it prints."""
     cores = ",".join(map(str, sorted(os.sched_getaffinity(0))[-threads:]))
     environment = {name: value for name, value in os.environ.items() if name not in IGNORED_VARIABLES}
+    printed: dict[str, float] = json.loads(subprocess.check_output(["taskset", "-c", cores, *command], env=environment))
+    return printed
+
+
+def take_turns(
+    commands: Mapping[str, Command], rounds: int, run: Callable[[Command], Outcome]
+) -> dict[str, list[Outcome]]:
+    """Each contender's outcome in each round. They take turns, so that a slow spell of the machine hits them all."""
+    turns = [{name: run(command) for name, command in commands.items()} for _ in range(rounds)]
+    return {name: [turn[name] for turn in turns] for name in commands}
+
+
+def run_once(command: Command, threads: int) -> Measurement:
     with tempfile.NamedTemporaryFile("r") as kilobytes:
         # The peak of a child of this script would count the interpreter's memory, which exceeds tapeflow's.
         meter = [require("time", "GNU time"), "--format=%M", f"--output={kilobytes.name}"]
-        printed = json.loads(subprocess.check_output([*meter, "taskset", "-c", cores, *command], env=environment))
+        printed = run_pinned([*meter, *command], threads)
         return Measurement(printed["us_per_step"], int(kilobytes.read()) * 1024 / 1e6, [printed["check"]])
 
 
 def measure(commands: Mapping[str, Command], threads: int, rounds: int) -> dict[str, Measurement]:
-    """The contenders take turns on the same cores, so that a slow spell of the machine hits them all."""
-    turns = [{name: run_once(command, threads) for name, command in commands.items()} for _ in range(rounds)]
+    outcomes = take_turns(commands, rounds, lambda command: run_once(command, threads))
     return {
         name: Measurement(
-            statistics.median(turn[name].us_per_step for turn in turns),
-            max(turn[name].peak_mb for turn in turns),
-            [check for turn in turns for check in turn[name].checks],
+            statistics.median(run.us_per_step for run in runs),
+            max(run.peak_mb for run in runs),
+            [check for run in runs for check in run.checks],
         )
-        for name in commands
+        for name, runs in outcomes.items()
     }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/runtime/parallel.hpp"
+#include "kernels/random/random.hpp"
 #include "lib/ops/state/random_state.hpp"
 
 namespace tapeflow {
