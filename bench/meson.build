@@ -12,6 +12,8 @@ endif
 # Built on request. compare.py asks for these two.
 executable('workloads', 'peers/tapeflow.cpp', dependencies: tapeflow_dep, build_by_default: false)
 executable('tape_length', 'tape_length.cpp', dependencies: tapeflow_dep, build_by_default: false)
+# For compare_programs.py, and for its test.
+bench_programs = executable('programs', 'peers/programs.cpp', dependencies: tapeflow_dep, build_by_default: false)
 executable('optimizers', 'optimizers.cpp', dependencies: tapeflow_dep, build_by_default: false)
 if 'mpi' in optional_deps
   executable('replicas', 'replicas.cpp', dependencies: optional_deps['mpi'], build_by_default: false)

@@ -27,6 +27,11 @@ foreach name, script : scripts
   test(name, python, args: script, env: settings, depends: installed_targets, timeout: 3600, priority: 1)
 endforeach
 
+if get_option('b_sanitize') == 'none'
+  test('compare_programs', python, args: files('compare_programs_test.py'), env: settings, depends: bench_programs,
+    timeout: 600)
+endif
+
 op_reference = executable('op_reference', 'op_reference.cpp', dependencies: tapeflow_dep, build_by_default: false,
   include_directories: private_includes, override_options: ['optimization=0'])
 op_page = meson.project_source_root() / 'docs/ops.md'
