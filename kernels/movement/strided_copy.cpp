@@ -67,8 +67,43 @@ void transpose_square(const std::byte* from, int64_t from_stride, std::byte* to,
   for (int i = 0; i < kSquareSide; ++i) std::memcpy(to + i * to_stride, &out[i], sizeof(Row));
 }
 
+constexpr int64_t kWordBytes = sizeof(uint64_t);
+
+// Copies two columns of `rows` items of eight bytes, each contiguous, so that they lie side by side in rows that are
+// `to_stride` bytes apart. Taking two rows at a time halves the loads and the stores.
+void interleave_words(const std::byte* left, const std::byte* right, int64_t rows, std::byte* to, int64_t to_stride) {
+  using Pair = uint64_t __attribute__((vector_size(2 * kWordBytes)));
+  int64_t row = 0;
+  for (; row + 2 <= rows; row += 2) {
+    Pair from_left;
+    Pair from_right;
+    std::memcpy(&from_left, left + row * kWordBytes, sizeof(Pair));
+    std::memcpy(&from_right, right + row * kWordBytes, sizeof(Pair));
+    const Pair first = __builtin_shufflevector(from_left, from_right, 0, 2);
+    const Pair second = __builtin_shufflevector(from_left, from_right, 1, 3);
+    std::memcpy(to + row * to_stride, &first, sizeof(Pair));
+    std::memcpy(to + (row + 1) * to_stride, &second, sizeof(Pair));
+  }
+  if (row == rows) return;
+  std::memcpy(to + row * to_stride, left + row * kWordBytes, kWordBytes);
+  std::memcpy(to + row * to_stride + kWordBytes, right + row * kWordBytes, kWordBytes);
+}
+
+// Transposes a tile of at least two columns of items of eight bytes. An odd last column is copied with the one before.
+void transpose_words(const std::byte* from, std::byte* to, Axis rows, Axis columns) {
+  for (int64_t next_column = 0; next_column < columns.size; next_column += 2) {
+    const int64_t column = std::min(next_column, columns.size - 2);
+    const std::byte* left = from + column * columns.strides[kFrom];
+    interleave_words(left, left + columns.strides[kFrom], rows.size, to + column * kWordBytes, rows.strides[kTo]);
+  }
+}
+
 // Transposes a tile that fits in the L1 cache.
 void transpose_tile(const std::byte* from, std::byte* to, Axis rows, Axis columns, int64_t run_bytes) {
+  if (run_bytes == kWordBytes && columns.size >= 2 && rows.size >= kSquareSide) {
+    transpose_words(from, to, rows, columns);
+    return;
+  }
   if (run_bytes != kSquareItemBytes || rows.size < kSquareSide || columns.size < kSquareSide) {
     if (columns.size < rows.size) std::swap(rows, columns);  // The inner loop should be the long one.
     copy_block(from, to, rows, columns, run_bytes);
@@ -138,8 +173,6 @@ void for_each_piece(int64_t rows, std::span<const int64_t> widths, const Move& m
     }
   });
 }
-
-constexpr int64_t kWordBytes = sizeof(uint64_t);
 
 // A word that is filled with copies of an item whose size divides the word's.
 uint64_t repeated_in_word(const void* item, int64_t item_bytes) {
@@ -228,7 +261,16 @@ void StridedCopy::operator()(const void* from, void* to) const {
 }
 
 void join_columns(int64_t rows, std::span<const int64_t> widths, const std::byte* const* pieces, std::byte* whole) {
+  // Single columns of eight bytes, as in a stack along the last axis, are copied in pairs.
+  const bool takes_pairs = std::ranges::all_of(widths, [](int64_t width) { return width == kWordBytes; });
+  const size_t paired_pieces = takes_pairs ? widths.size() / 2 * 2 : 0;
   for_each_piece(rows, widths, [&](const PieceRows& part) {
+    if (part.piece < paired_pieces) {
+      if (part.piece % 2 == 1) return;
+      interleave_words(pieces[part.piece] + part.piece_offset, pieces[part.piece + 1] + part.piece_offset, part.rows,
+                       whole + part.whole_offset, part.whole_width);
+      return;
+    }
     const Axis runs = make_axis(part.rows, part.piece_width, part.whole_width);
     copy_runs(pieces[part.piece] + part.piece_offset, whole + part.whole_offset, runs, part.piece_width);
   });
