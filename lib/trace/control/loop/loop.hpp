@@ -27,6 +27,12 @@ struct SavedInLoop {
   int fetch_of_dims = kNotFlattened;
 };
 
+/// A value of the body that needs no stack, because it is a carry that the next iteration saves.
+struct SavedAsCarry {
+  Endpoint at;
+  size_t carry;
+};
+
 struct LoopForm {
   std::string caller;  // The function that the user called, for errors.
   FunctionPointer body;
@@ -40,6 +46,7 @@ struct LoopForm {
   Flags is_padded;
   size_t num_unsaved_fetches;
   std::vector<SavedInLoop> saved;
+  std::vector<SavedAsCarry> saved_as_carries;
 };
 
 class LoopRunner;

@@ -38,11 +38,25 @@ void add_saved_results(const Tensors& parameters, Tensors& results, LoopForm& fo
     return static_cast<int>(results.size() - 1);
   };
 
+  const auto is_stacked_as_it_is = [&](Endpoint at) {
+    return !to_save.changing_shape.contains(at) && graph.output(at).spec.shape.rank() <= kHighestRankToStack;
+  };
+
+  std::map<Endpoint, size_t> next_saved_carries;
+  for (size_t carry = 0; carry < form.num_carries; ++carry) {
+    const bool is_saved = std::ranges::count(to_save.values, cut.feeds[carry]) > 0;
+    const bool is_computed = !position_of_feed(cut.feeds, cut.fetches[carry]);
+    if (is_saved && is_computed && is_stacked_as_it_is(cut.feeds[carry]))
+      next_saved_carries[cut.fetches[carry]] = carry;
+  }
+
   for (const Endpoint at : to_save.values) {
     const Tensor value = graph.tensor(at);
-    if (outputs.contains(at)) {
+    if (next_saved_carries.contains(at)) {
+      form.saved_as_carries.push_back({.at = at, .carry = next_saved_carries.at(at)});
+    } else if (outputs.contains(at)) {
       form.saved.push_back({.at = at, .fetch = outputs.at(at)});
-    } else if (!to_save.changing_shape.contains(at) && value.rank() <= kHighestRankToStack) {
+    } else if (is_stacked_as_it_is(at)) {
       form.saved.push_back({.at = at, .fetch = add_result(value, /*is_padded=*/false)});
     } else {
       const int fetch = add_result(reshape(value, -1), /*is_padded=*/true);
@@ -216,7 +230,8 @@ LoopResult run_plain_loop(const LoopCall& call) {
                 .carries_change_shape = !call.shape_invariants.empty(),
                 .is_padded = Flags(call.carries.size(), false),
                 .num_unsaved_fetches = 0,
-                .saved = {}};
+                .saved = {},
+                .saved_as_carries = {}};
   const TraceResult body = trace_body(body_specs(call), [&](const Tensors& parameters) {
     Tensors results = call.body(parameters);
     form.num_unsaved_fetches = results.size();

@@ -75,8 +75,9 @@ Tensor unflattened(const Tensor& padded, const Tensor& dims, const Shape& shape)
   return with_known_shape(reshape(values, dims), shape);
 }
 
-/// The backward pass of one iteration, traced. It takes the gradients of the carries that the iteration gave, and then
-/// a slice of each of the `sequences`. It gives the gradient of each of the body's feeds.
+/// The backward pass of one iteration, traced. It takes the gradients of the carries that the iteration gave, then
+/// those of the carries themselves that are `saved_as_carries`, and then a slice of each of the `sequences`. It gives
+/// the gradient of each of the body's feeds, and then what the iteration before it saved as carries.
 class BackwardIteration {
  public:
   BackwardIteration(const Loop& loop, const RuleCall& call)
@@ -105,17 +106,18 @@ class BackwardIteration {
   }
 
   /// Replays the trace. The gradients of the carries come in their `carried_forms`, and those of the slices are dense.
-  Cotangents call(const Tensors& parameters) const {
+  Cotangents call(const Tensors& parameters, Tensors& earlier_carries) const {
     const Tensors results = traced_.function->call(joined(parameters, traced_.captures));
     Cotangents gradients;
     const Tensor* next = results.data();
     for (size_t feed = 0; feed < forms.size(); ++feed) {
       gradients.push_back(Cotangent::take(next, feed < form_.num_carries ? carried_forms[feed] : forms[feed]));
     }
+    earlier_carries.assign(next, results.data() + results.size());
     return gradients;
   }
 
-  /// The specs of the parameters that hold the gradients of the carries.
+  /// The specs of the parameters that come before the slices.
   std::vector<TensorSpec> carried_specs() const {
     const std::vector<TensorSpec> feeds = form_.body->input_specs();
     std::vector<TensorSpec> specs;
@@ -126,6 +128,7 @@ class BackwardIteration {
           specs.push_back({boolean, flag == kElements ? feeds[carry].shape : Shape()});
       }
     }
+    for (const SavedAsCarry& saved : form_.saved_as_carries) specs.push_back(feeds[saved.carry]);
     return specs;
   }
 
@@ -146,6 +149,7 @@ class BackwardIteration {
   ForwardValues take_forward_values(const Tensor*& next) const {
     const GraphFunction& body = *form_.body;
     ForwardValues forward{.feeds = Tensors(form_.num_carries), .saved = {}};
+    for (const SavedAsCarry& saved : form_.saved_as_carries) forward.saved[saved.at] = *next++;
     for (size_t feed = form_.num_carries; feed < body.num_inputs(); ++feed) {
       forward.feeds.push_back(feed < loop_.first_capture() ? *next++ : input(feed));
     }
@@ -189,6 +193,7 @@ class BackwardIteration {
       }
       gradient.append_to(results);
     }
+    for (const SavedAsCarry& saved : form_.saved_as_carries) results.push_back(forward.feeds[saved.carry]);
     return results;
   }
 
@@ -296,6 +301,7 @@ class LoopGradient {
       const Cotangent gradient = Cotangent::take(next_carry, iteration_.carried_forms[carry]);
       set_gradient(call_, Loop::input_of_feed(carry), without_certain_flags(gradient, iteration_.forms[carry]));
     }
+    next_carry += form_.saved_as_carries.size();
     for (size_t i = 0; i < totals_.size(); ++i) {
       const Cotangent gradient = totals_[i].result(next_carry, next_stack);
       set_gradient(call_, Loop::input_of_feed(form_.num_carries + i), connected_if_it_iterates(gradient));
@@ -317,6 +323,9 @@ class LoopGradient {
       const Tensor& last = call_.output(Loop::output_of_fetch(carry));
       in_dense_form(iteration_.last_carries[carry], iteration_.carried_forms[carry], last).append_to(loop.carries);
     }
+    for (const SavedAsCarry& saved : form_.saved_as_carries) {
+      loop.carries.push_back(call_.output(Loop::output_of_fetch(saved.carry)));
+    }
     for (const Total& total : totals_) {
       total.append_first_carries(loop.carries);
       total.append_padding(loop.is_padded);
@@ -331,16 +340,18 @@ class LoopGradient {
     return loop;
   }
 
-  /// The parameters are the gradients of the forward carries, then the carries of the totals, then the slices.
+  /// The parameters are the carries of the backward iteration, then those of the totals, then the slices.
   Tensors run_body(const Tensors& parameters) const {
     const Tensor* next = parameters.data() + iteration_.carried_specs().size();
     const Tensors carried(parameters.data(), next);
-    const Cotangents gradients =
-        iteration_.call(joined(carried, std::span(parameters).last(iteration_.sequences.size())));
+    const Tensors arguments = joined(carried, std::span(parameters).last(iteration_.sequences.size()));
+    Tensors earlier_carries;
+    const Cotangents gradients = iteration_.call(arguments, earlier_carries);
 
     Tensors carries;
     Tensors outputs;
     for (size_t carry = 0; carry < form_.num_carries; ++carry) gradients[carry].append_to(carries);
+    carries = joined(std::move(carries), earlier_carries);
     for (size_t i = 0; i < totals_.size(); ++i)
       totals_[i].add(gradients[form_.num_carries + i], next, carries, outputs);
     return joined(std::move(carries), outputs);
