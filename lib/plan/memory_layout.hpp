@@ -11,7 +11,7 @@ namespace tapeflow {
 
 /// Most values are offsets into one arena. The others each have a box: a numbered place that a run fills with a Tensor,
 /// or with a pointer to its caller's memory. These are the arguments, the results, and the inputs and outputs of steps
-/// that work on whole tensors.
+/// that work on whole tensors. The box of an argument has the number of its position.
 struct MemoryLayout {
   struct Place {
     enum class Kind { constant, arena, box };

@@ -41,6 +41,7 @@ Plan::Plan(Program program, PlanOptions options)
   if (options_.binds_memory) {
     require_bindable(program_);
     layout_.dead_boxes.clear();  // The boxes hold no tensors to release.
+    for (const ValueId result : program_.results) result_boxes_.push_back(box_of(result));
   }
   prepare_steps();
 

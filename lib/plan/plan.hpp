@@ -87,8 +87,9 @@ class Plan {
   std::vector<PreparedStep> steps_;
   std::deque<Kernel> kernels_;  // A deque, because `steps_` points into it.
   std::vector<Address> addresses_;
-  int most_buffers_ = 0;    // Of any one kernel.
-  size_t arena_start_ = 0;  // In a frame's memory.
+  std::vector<int> result_boxes_;  // Only with `binds_memory`.
+  int most_buffers_ = 0;           // Of any one kernel.
+  size_t arena_start_ = 0;         // In a frame's memory.
 };
 
 /// The working memory of a run. A frame may serve many runs in turn, and a binding lasts until it is replaced.
@@ -108,10 +109,8 @@ class Plan::Frame {
 
   /// These set the address of an argument's or a result's elements. The plan does not detect overlap, so two bindings
   /// may overlap only if the kernels that use them can work in place.
-  void bind_argument(size_t position, const void* data) {
-    bind(plan_.box_of(plan_.program_.arguments[position]), data);
-  }
-  void bind_result(size_t position, void* data) { bind(plan_.box_of(plan_.program_.results[position]), data); }
+  void bind_argument(size_t position, const void* data) { bind(static_cast<int>(position), data); }
+  void bind_result(size_t position, void* data) { bind(plan_.result_boxes_[position], data); }
 
  private:
   friend class Plan;

@@ -2,20 +2,27 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 namespace tapeflow {
 namespace {
 
-// A reversed loop reads each slice forwards but takes the slices backwards, which the CPU's own prefetcher does not
-// follow. For slices of 512 bytes, fetching them this far ahead takes a third off the time of a gradient.
-constexpr size_t kLargestSliceToPrefetch = 2048;
-constexpr int64_t kPrefetchDistance = 4;
-constexpr size_t kCacheLineBytes = 64;
+/// For each value, the earliest one that has the same bytes.
+std::vector<ValueId> origins_of_values(const Program& program) {
+  std::vector<ValueId> origins(program.values.size());
+  std::iota(origins.begin(), origins.end(), 0);
+  for (const Step& step : program.steps) {
+    if (step.kind == Step::Kind::alias) origins[step.outputs[0]] = origins[step.inputs[0]];
+  }
+  return origins;
+}
 
-void prefetch_earlier_slice(const std::byte* slice, size_t slice_bytes) {
-  if (slice_bytes > kLargestSliceToPrefetch) return;
-  const std::byte* earlier = slice - kPrefetchDistance * slice_bytes;
-  for (size_t offset = 0; offset < slice_bytes; offset += kCacheLineBytes) __builtin_prefetch(earlier + offset);
+void mark_invariant_from(size_t first, Program& program) {
+  program.invariant_arguments.assign(program.arguments.begin() + static_cast<int>(first), program.arguments.end());
+}
+
+void copy_bytes(void* to, const void* from, size_t bytes) {
+  if (bytes > 0) std::memcpy(to, from, bytes);
 }
 
 }  // namespace
@@ -32,89 +39,166 @@ BoundLoop::BoundLoop(const Loop& loop, const Tensors& inputs, const Flags& used_
       continue;
     }
     const size_t bytes = impl(inputs[Loop::input_of_feed(feed)]).bytes();
-    const int output = used_outputs[Loop::output_of_fetch(feed)] ? next_output++ : kUnused;
+    const int output = used_outputs[Loop::output_of_fetch(feed)] ? next_output++ : kNone;
     carries_.push_back({.feed = feed, .bytes = bytes, .offset = carry_bytes_, .output = output});
     carry_bytes_ += (bytes / pool::kAlignment + 1) * pool::kAlignment;
   }
-  for (const ValueId output : std::span(body.results).subspan(carries_.size()))
-    output_bytes_.push_back(body.bytes(output));
+  for (const ValueId output : std::span(body.results).subspan(carries_.size())) {
+    stacks_.push_back({.slice_bytes = body.bytes(output)});
+  }
 
-  body.invariant_arguments.assign(body.arguments.begin() + static_cast<int>(loop.first_capture()),
-                                  body.arguments.end());
+  choose_homes(body);
+  mark_invariant_from(loop.first_capture(), body);
   body_.emplace(std::move(body));
   if (condition) {
-    const std::vector<ValueId>& arguments = condition->arguments;
-    condition->invariant_arguments.assign(arguments.begin() + static_cast<int>(loop.form().num_carries),
-                                          arguments.end());
+    mark_invariant_from(loop.form().num_carries, *condition);
     condition_.emplace(std::move(*condition));
   }
 }
 
-void BoundLoop::bind_captures(Buffers buffers, BoundPlan::Runner& body,
-                              std::optional<BoundPlan::Runner>& condition) const {
-  const LoopForm& form = loop_.form();
-  for (size_t feed = loop_.first_capture(); feed < form.body->num_inputs(); ++feed) {
-    body.bind_invariant(feed, buffers.in<void>(Loop::input_of_feed(feed)));
-  }
-  if (!condition) return;
-  for (size_t feed = form.num_carries; feed < form.condition->num_inputs(); ++feed) {
-    condition->bind_invariant(feed, buffers.in<void>(loop_.input_of_condition_feed(feed)));
-  }
-}
+void BoundLoop::choose_homes(Program& body) {
+  const std::vector<ValueId> origins = origins_of_values(body);
+  const std::vector<ValueId> results = std::exchange(body.results, {});
+  const auto keep_result = [&](size_t position) {
+    body.results.push_back(results[position]);
+    return static_cast<int>(body.results.size() - 1);
+  };
 
-bool BoundLoop::holds(BoundPlan::Runner& condition, std::span<const void* const> carries) const {
-  bool result = false;
-  for (size_t i = 0; i < carries_.size(); ++i) condition.bind_argument(carries_[i].feed, carries[i]);
-  condition.bind_result(0, &result);
-  condition.run();
-  return result;
-}
-
-int64_t BoundLoop::run(Buffers buffers, Stacks& stacks) const {
-  BoundPlan::Runner body(*body_);
-  std::optional<BoundPlan::Runner> condition;
-  if (condition_) condition.emplace(*condition_);
-  bind_captures(buffers, body, condition);
-
-  const pool::Block carry_memory = pool::make_block(2 * carry_bytes_);
-  pool::Vector<const void*> carries;
-  carries.reserve(carries_.size());
-  for (const Carry& carry : carries_) carries.push_back(buffers.in<void>(Loop::input_of_feed(carry.feed)));
-
-  const int64_t count = *buffers.in<int64_t>(Loop::kCountInput);
-  const bool reverse = loop_.form().reverse;
-  int64_t iteration = 0;
-  for (; iteration < count; ++iteration) {
-    if (condition && !holds(*condition, carries)) break;
-    if (stacks.grow && iteration == stacks.capacity) stacks.grow(stacks);
-
-    std::byte* next_carries = carry_memory.get() + iteration % 2 * carry_bytes_;
-    for (size_t i = 0; i < carries_.size(); ++i) {
-      std::byte* next = next_carries + carries_[i].offset;
-      body.bind_argument(carries_[i].feed, carries[i]);
-      body.bind_result(i, next);
-      carries[i] = next;
+  // The stacks of a loop with a condition move as they grow, so they cannot be homes.
+  Flags is_free(stacks_.size(), loop_.form().condition == nullptr);
+  const auto move_to_stack_of = [&](ValueId value, Home home, Carry& carry) {
+    for (size_t stack = 0; stack < stacks_.size() && carry.home == Home::own_memory; ++stack) {
+      if (!is_free[stack] || origins[results[carries_.size() + stack]] != value) continue;
+      carry.home = home;
+      carry.host = stack;
+      is_free[stack] = false;
     }
+  };
 
-    const int64_t position = reverse ? count - 1 - iteration : iteration;
-    for (const auto& [feed, slice_bytes] : sequences_) {
-      const std::byte* slice = buffers.in<std::byte>(Loop::input_of_feed(feed)) + position * slice_bytes;
-      body.bind_argument(feed, slice);
-      if (reverse && position >= kPrefetchDistance) prefetch_earlier_slice(slice, slice_bytes);
-    }
-    for (size_t i = 0; i < output_bytes_.size(); ++i) {
-      body.bind_result(carries_.size() + i, stacks.starts[i] + position * output_bytes_[i]);
-    }
-    body.run();
-  }
-
-  if (gives_iterations_) *buffers.out<int64_t>(0) = iteration;
+  Flags is_home(stacks_.size());
   for (size_t i = 0; i < carries_.size(); ++i) {
-    const Carry& carry = carries_[i];
-    if (carry.output != kUnused && carry.bytes > 0)
-      std::memcpy(buffers.out<void>(carry.output), carries[i], carry.bytes);
+    Carry& carry = carries_[i];
+    const ValueId next = origins[results[i]];
+    const auto slice = std::ranges::find(sequences_, next, [&](const Sequence& s) { return body.arguments[s.feed]; });
+    if (slice != sequences_.end()) {
+      carry.home = Home::slice;
+      carry.host = slice - sequences_.begin();
+      continue;
+    }
+    move_to_stack_of(body.arguments[carry.feed], Home::next_output, carry);
+    move_to_stack_of(next, Home::output, carry);
+    if (carry.home != Home::own_memory) is_home[carry.host] = true;
+    carry.result = keep_result(i);
   }
-  return iteration;
+  for (size_t stack = 0; stack < stacks_.size(); ++stack) {
+    if (!is_home[stack]) stacks_[stack].result = keep_result(carries_.size() + stack);
+  }
 }
+
+/// The state of one run of the loop.
+class BoundLoop::Run {
+ public:
+  Run(const BoundLoop& loop, Buffers buffers, Stacks& stacks)
+      : loop_(loop),
+        buffers_(buffers),
+        stacks_(stacks),
+        count_(*buffers.in<int64_t>(Loop::kCountInput)),
+        body_(*loop.body_),
+        carry_memory_(pool::make_block(2 * loop.carry_bytes_)) {
+    if (loop.condition_) condition_.emplace(*loop.condition_);
+    bind_captures();
+    carries_.reserve(loop.carries_.size());
+    for (const Carry& carry : loop.carries_) {
+      carries_.push_back(buffers.in<void>(Loop::input_of_feed(carry.feed)));
+      if (carry.home == Home::next_output && count_ > 0)
+        copy_bytes(output_at(carry.host, 0), carries_.back(), carry.bytes);
+    }
+  }
+
+  int64_t run() {
+    int64_t iteration = 0;
+    for (; iteration < count_ && (!condition_ || condition_holds()); ++iteration) {
+      if (condition_ && stacks_.grow && iteration == stacks_.capacity) stacks_.grow(stacks_);
+      bind(iteration);
+      body_.run();
+    }
+
+    if (loop_.gives_iterations_) *buffers_.out<int64_t>(0) = iteration;
+    for (size_t i = 0; i < carries_.size(); ++i) {
+      const Carry& carry = loop_.carries_[i];
+      if (carry.output != kNone) copy_bytes(buffers_.out<void>(carry.output), carries_[i], carry.bytes);
+    }
+    return iteration;
+  }
+
+ private:
+  void bind_captures() {
+    const Loop& op = loop_.loop_;
+    for (size_t feed = op.first_capture(); feed < op.form().body->num_inputs(); ++feed) {
+      body_.bind_invariant(feed, buffers_.in<void>(Loop::input_of_feed(feed)));
+    }
+    if (!condition_) return;
+    for (size_t feed = op.form().num_carries; feed < op.form().condition->num_inputs(); ++feed) {
+      condition_->bind_invariant(feed, buffers_.in<void>(op.input_of_condition_feed(feed)));
+    }
+  }
+
+  bool condition_holds() {
+    bool holds = false;
+    for (size_t i = 0; i < carries_.size(); ++i) condition_->bind_argument(loop_.carries_[i].feed, carries_[i]);
+    condition_->bind_result(0, &holds);
+    condition_->run();
+    return holds;
+  }
+
+  int64_t position_of(int64_t iteration) const { return reverse_ ? count_ - 1 - iteration : iteration; }
+
+  const std::byte* slice_at(const Sequence& sequence, int64_t iteration) const {
+    return buffers_.in<std::byte>(Loop::input_of_feed(sequence.feed)) + position_of(iteration) * sequence.slice_bytes;
+  }
+
+  std::byte* output_at(size_t stack, int64_t iteration) const {
+    return stacks_.starts[stack] + position_of(iteration) * loop_.stacks_[stack].slice_bytes;
+  }
+
+  /// Where an iteration writes a carry.
+  std::byte* next_place(const Carry& carry, int64_t iteration) const {
+    if (carry.home == Home::output) return output_at(carry.host, iteration);
+    if (carry.home == Home::next_output && iteration + 1 < count_) return output_at(carry.host, iteration + 1);
+    return carry_memory_.get() + (iteration & 1) * loop_.carry_bytes_ + carry.offset;
+  }
+
+  void bind(int64_t iteration) {
+    const void** place = carries_.data();
+    for (const Carry& carry : loop_.carries_) {
+      body_.bind_argument(carry.feed, *place);
+      if (carry.home == Home::slice) {
+        *place = slice_at(loop_.sequences_[carry.host], iteration);
+      } else {
+        std::byte* next = next_place(carry, iteration);
+        body_.bind_result(carry.result, next);
+        *place = next;
+      }
+      ++place;
+    }
+    for (const Sequence& sequence : loop_.sequences_) body_.bind_argument(sequence.feed, slice_at(sequence, iteration));
+    for (size_t stack = 0; stack < stacks_.starts.size(); ++stack) {
+      const int result = loop_.stacks_[stack].result;
+      if (result != kNone) body_.bind_result(result, output_at(stack, iteration));
+    }
+  }
+
+  const BoundLoop& loop_;
+  const bool reverse_ = loop_.loop_.form().reverse;
+  Buffers buffers_;
+  Stacks& stacks_;
+  const int64_t count_;
+  BoundPlan::Runner body_;
+  std::optional<BoundPlan::Runner> condition_;
+  pool::Block carry_memory_;
+  pool::Vector<const void*> carries_;  // Where each lies now.
+};
+
+int64_t BoundLoop::run(Buffers buffers, Stacks& stacks) const { return Run(*this, buffers, stacks).run(); }
 
 }  // namespace tapeflow

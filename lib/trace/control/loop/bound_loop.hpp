@@ -30,27 +30,44 @@ class BoundLoop {
   int64_t run(Buffers buffers, Stacks& stacks) const;
 
  private:
-  static constexpr int kUnused = -1;
+  class Run;
+
+  static constexpr int kNone = -1;
+
+  /// Where a carry lies between two iterations. All but the first save the body a copy.
+  enum class Home {
+    own_memory,   // In one of two blocks, which alternate.
+    slice,        // In a sequence, because the body gives its slice as the next carry.
+    output,       // In a stack, because the body gives the next carry as an output too.
+    next_output,  // In a stack, at the next iteration's position, because the body gives the carry it got as an output.
+  };
 
   struct Carry {
     size_t feed;
     size_t bytes;
-    size_t offset;  // Within each of the two blocks of memory between which the carries alternate.
-    int output;     // Among the buffers, or kUnused.
+    size_t offset;  // Within each block of own memory.
+    int output;     // Among the buffers, or kNone.
+    Home home = Home::own_memory;
+    size_t host = 0;     // The position of the sequence or the stack that is its home.
+    int result = kNone;  // Among the body's.
   };
   struct Sequence {
     size_t feed;
     size_t slice_bytes;
   };
+  struct Stack {
+    size_t slice_bytes;
+    int result = kNone;  // Among the body's. It has none if it is the home of a carry.
+  };
 
-  void bind_captures(Buffers buffers, BoundPlan::Runner& body, std::optional<BoundPlan::Runner>& condition) const;
-  bool holds(BoundPlan::Runner& condition, std::span<const void* const> carries) const;
+  /// Chooses the homes, and drops the results of `body` that they make needless.
+  void choose_homes(Program& body);
 
   const Loop& loop_;
   bool gives_iterations_;
   std::vector<Carry> carries_;  // Only the needed ones, and likewise below.
   std::vector<Sequence> sequences_;
-  std::vector<size_t> output_bytes_;  // What one iteration adds to each stack.
+  std::vector<Stack> stacks_;
   size_t carry_bytes_ = 0;
   std::optional<BoundPlan> body_;
   std::optional<BoundPlan> condition_;
