@@ -34,6 +34,11 @@ HWY_INLINE V multiply(V x, V y) {
 }
 
 template <class V>
+HWY_INLINE V multiply_then_add(V x, V y, V addend) {
+  return hn::Add(hn::Mul(x, y), addend);
+}
+
+template <class V>
 HWY_INLINE V divide(V x, V y) {
   return hn::Div(x, y);
 }
@@ -89,6 +94,9 @@ HWY_INLINE V rsqrt(V x) {
 const Loops& add() { return kNumericLoops<vec::add<Floats>, vec::add<Doubles>, integer::Add>; }
 const Loops& subtract() { return kNumericLoops<vec::subtract<Floats>, vec::subtract<Doubles>, integer::Subtract>; }
 const Loops& multiply() { return kNumericLoops<vec::multiply<Floats>, vec::multiply<Doubles>, integer::Multiply>; }
+const Loops& multiply_then_add() {
+  return kVectorLoops<vec::multiply_then_add<Floats>, vec::multiply_then_add<Doubles>>;
+}
 const Loops& divide() { return kNumericLoops<vec::divide<Floats>, vec::divide<Doubles>, integer::Divide>; }
 const Loops& divide_no_nan() { return kVectorLoops<vec::divide_no_nan<Floats>, vec::divide_no_nan<Doubles>>; }
 const Loops& square() { return kNumericLoops<vec::square<Floats>, vec::square<Doubles>, integer::Square>; }
@@ -114,6 +122,7 @@ namespace tapeflow::kernels {
 TAPEFLOW_DISPATCH_LOOPS(add)
 TAPEFLOW_DISPATCH_LOOPS(subtract)
 TAPEFLOW_DISPATCH_LOOPS(multiply)
+TAPEFLOW_DISPATCH_LOOPS(multiply_then_add)
 TAPEFLOW_DISPATCH_LOOPS(divide)
 TAPEFLOW_DISPATCH_LOOPS(divide_no_nan)
 TAPEFLOW_DISPATCH_LOOPS(square)

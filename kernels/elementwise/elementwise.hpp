@@ -13,7 +13,8 @@ namespace tapeflow::kernels {
 const Loops& add();
 const Loops& subtract();
 const Loops& multiply();
-const Loops& divide();  // Truncates integers.
+const Loops& multiply_then_add();  // x * y + addend for floats, with both roundings. Only fused chains use it.
+const Loops& divide();             // Truncates integers.
 const Loops& divide_no_nan();
 const Loops& floordiv();
 const Loops& floormod();

@@ -5,8 +5,10 @@
 #include <map>
 
 #include "kernels/elementwise/chain.hpp"
+#include "kernels/elementwise/elementwise.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/dispatch/op_access.hpp"
+#include "lib/ops/support/patterns.hpp"
 
 namespace tapeflow {
 namespace {
@@ -36,14 +38,46 @@ Kernel chain_kernel(kernels::Chain chain, int num_inputs, int num_outputs) {
   };
 }
 
+/// One loop of a chain.
+struct Link {
+  const kernels::Loops* loops;
+  std::vector<ValueId> inputs;
+  ValueId output;
+};
+
+/// A link for each member, except that a product which only the next member adds to something shares that one's link.
+std::vector<Link> links_of(std::span<const Step* const> members, const std::vector<int>& use_counts) {
+  std::vector<Link> links;
+  const Step* previous = nullptr;
+  for (const Step* member : members) {
+    const bool may_add_product = member->is(patterns::add) && previous != nullptr && previous->is(patterns::multiply) &&
+                                 use_counts[previous->outputs[0]] == 1;
+    if (may_add_product && std::ranges::count(member->inputs, previous->outputs[0]) > 0) {
+      Link& product = links.back();
+      product.inputs.push_back(member->inputs[0] == product.output ? member->inputs[1] : member->inputs[0]);
+      product.loops = &kernels::multiply_then_add();
+      product.output = member->outputs[0];
+    } else {
+      links.push_back(
+          {.loops = &behaviour(*member->op).loops(), .inputs = member->inputs, .output = member->outputs[0]});
+    }
+    previous = member;
+  }
+  return links;
+}
+
 class ChainBuilder {
  public:
   ChainBuilder(const Program& program, std::span<const Step* const> members, const std::vector<int>& use_counts)
-      : program_(program), members_(members), use_counts_(use_counts), shape_(program.shape(members[0]->outputs[0])) {
+      : program_(program),
+        members_(members),
+        links_(links_of(members, use_counts)),
+        use_counts_(use_counts),
+        shape_(program.shape(members[0]->outputs[0])) {
     SplitSet splits = ~SplitSet{0};
-    for (int link = 0; link < std::ssize(members); ++link) {
-      splits &= possible_splits(program, *members[link]);
-      for (const ValueId input : members[link]->inputs) {
+    for (const Step* member : members) splits &= possible_splits(program, *member);
+    for (int link = 0; link < std::ssize(links_); ++link) {
+      for (const ValueId input : links_[link].inputs) {
         ++reads_[input].count;
         reads_[input].last_link = link;
       }
@@ -54,7 +88,11 @@ class ChainBuilder {
   Step build() {
     chain_.rows = rows_of(shape_);
     chain_.columns = columns_of(shape_);
-    for (int link = 0; link < std::ssize(members_); ++link) add_link(link);
+    for (int link = 0; link < std::ssize(links_); ++link) add_link(link);
+    for (const Step* member : members_) {
+      if (!step_.label.empty()) step_.label += '+';
+      step_.label += member->name();
+    }
 
     step_.op = members_.back()->op;
     step_.provenance = members_.back()->provenance;
@@ -119,29 +157,25 @@ class ChainBuilder {
   }
 
   void add_link(int link) {
-    const Step& member = *members_[link];
+    const auto& [loops, input_values, value] = links_[link];
     std::vector<ChainOperand> inputs;
-    for (const ValueId input : member.inputs) {
+    for (const ValueId input : input_values) {
       if (!operands_.contains(input)) operands_[input] = add_input(input);
       inputs.push_back(operands_[input]);
     }
 
-    const ValueId value = member.outputs[0];
     const bool is_used_outside = use_counts_[value] > reads_[value].count;
     const ChainOperand output = is_used_outside ? add_output(value, link) : add_temporary(value, link);
     operands_[value] = output;
 
-    const kernels::Loops& loops = behaviour(*member.op).loops();
-    const kernels::Loop loop = loop_for(loops, program_.dtype(member.inputs.back()));
+    const kernels::Loop loop = loop_for(*loops, program_.dtype(input_values.back()));
     chain_.links.push_back({.loop = loop, .inputs = std::move(inputs), .output = output});
-    chain_.cost += loops.cost;
-
-    if (link > 0) step_.label += '+';
-    step_.label += member.name();
+    chain_.cost += loops->cost;
   }
 
   const Program& program_;
   std::span<const Step* const> members_;
+  std::vector<Link> links_;
   const std::vector<int>& use_counts_;
   const Shape& shape_;
   int split_ = 0;  // How many of the axes of `shape_` count as rows.
