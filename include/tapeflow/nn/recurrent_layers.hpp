@@ -1,5 +1,8 @@
-// Layers that go through sequences, [batch, time, inputs], step by step. A graph or a trace holds every step, so the
-// extent of time must be known there. The weights are laid out as in Keras.
+// Layers that go through sequences, [batch, time, inputs], step by step. The weights are laid out as in Keras.
+//
+// The steps are unrolled if there are fewer than 128, and in a Graph that knows their number, so that it can be
+// exported. Otherwise they run as a `scan`, so a trace may leave both the batch and the time unknown. A time of 0 is an
+// error if it is known; if it only turns out so, the state stays as it was.
 #pragma once
 
 #include "tapeflow/nn/initializers.hpp"

@@ -4,11 +4,14 @@
 #include "lib/core/errors/fail.hpp"
 #include "lib/nn/layers/layer_tools.hpp"
 #include "lib/nn/module/layer_call.hpp"
+#include "lib/ops/array/broadcast.hpp"
 #include "lib/ops/support/extents.hpp"
+#include "lib/trace/mode_of_inputs.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/math.hpp"
+#include "tapeflow/transform/scan.hpp"
 
 namespace tapeflow::nn {
 
@@ -25,6 +28,19 @@ struct detail::Recurrence::Cell {
 };
 
 namespace {
+
+// From this length on, the loop over time is a scan. These are millions of instructions for a training step of
+// LSTM(8, 16) on one sequence, unrolled / as a scan:
+//
+//   length   eager         traced, first call   traced, later calls
+//       32    2.2 /  6.3    52 /  8.7           0.32 / 0.35
+//      128    8.1 /  7.5   207 /  9.7           1.21 / 1.31
+//      512   31.9 / 12.8   827 / 13.7           4.79 / 5.26
+//
+// An eager scan is traced on every call, and has made up for that at this length. So has that of a GRU (9.7 / 8.2), and
+// that of LSTM(32, 64) on 32 sequences (104 / 100). An unrolled trace runs a little faster at any length, but beyond
+// this one the wait for it becomes noticeable.
+constexpr int64_t kShortestScan = 128;
 
 // The order of the gates within the weights.
 enum LstmGate { kLstmInput, kLstmForget, kLstmCandidate, kLstmOutput, kLstmGates };
@@ -70,6 +86,18 @@ constexpr detail::Recurrence::Cell kGru = {.name = "GRU",
                                            .initial_bias = gru_initial_bias,
                                            .step = gru_step};
 
+bool should_unroll(const Tensor& x) {
+  const int64_t steps = x.shape().dim(1);
+  if (steps == kUnknown) return false;
+  if (steps < kShortestScan) return true;
+
+  // A Graph may be exported, and a loop cannot be.
+  const std::shared_ptr<Tracer> graph = graph_for_inputs({&x, 1});
+  return graph != nullptr && graph->is_user_graph();
+}
+
+Tensor swap_batch_and_time(const Tensor& x) { return transpose(x, {1, 0, 2}); }
+
 }  // namespace
 
 namespace detail {
@@ -99,10 +127,10 @@ RecurrentOptions Recurrence::options_for_rebuild() const {
 }
 
 Tensors Recurrence::starting_state(const Tensor& x, Tensors given) const {
+  // The batch size may be unknown until the graph runs.
+  const auto batch_and_units = [&] { return concat({dims_between(x, 0, 1), IntList(units()).tensor()}, 0); };
   if (given.empty()) {
-    // The batch size may be unknown until the graph runs.
-    const Tensor batch_and_units = concat({dims_between(x, 0, 1), IntList(units()).tensor()}, 0);
-    const Tensor zero_state = reshape_like(zeros(batch_and_units, x.dtype()), x, 1, {units()});
+    const Tensor zero_state = reshape_like(zeros(batch_and_units(), x.dtype()), x, 1, {units()});
     return Tensors(cell_->state_size, zero_state);
   }
 
@@ -110,19 +138,20 @@ Tensors Recurrence::starting_state(const Tensor& x, Tensors given) const {
     fail("{}: its state is {} tensors, not {}", cell_->name, cell_->state_size, given.size());
   }
   const Shape wanted = {x.shape().dim(0), units()};
-  for (const Tensor& part : given) {
+  for (Tensor& part : given) {
     if (part.dtype() != x.dtype() || !part.shape().is_compatible_with(wanted)) {
       fail("{}: its state must be {}, not {}", cell_->name, describe(x.dtype(), wanted), describe(part));
     }
+    // Otherwise a batch of one would be broadcast to the size of the other.
+    const bool batches_are_known = wanted.is_fully_defined() && part.shape().is_fully_defined();
+    if (!batches_are_known) part = require_shape_at_run_time(part, batch_and_units());
   }
   return given;
 }
 
 RecurrentResult Recurrence::run(const Tensor& x, Tensors state) const {
   check_input(cell_->name, x, kernel.dtype(), inputs(), {"batch", "time"});
-  if (x.shape().dim(1) < 1) {
-    fail("{}: the extent of time must be known and not 0, but the input is {}", cell_->name, x.shape());
-  }
+  if (x.shape().dim(1) == 0) fail("{}: the extent of time must not be 0, but the input is {}", cell_->name, x.shape());
   state = starting_state(x, std::move(state));
 
   // The variables are read once, not at every time step.
@@ -130,16 +159,27 @@ RecurrentResult Recurrence::run(const Tensor& x, Tensors state) const {
   const Tensor& input_bias = biases[0];
   const Tensor& state_bias = biases[1];
   const Tensor state_weights = recurrent_kernel;
+  const auto advance = [&](const Tensors& now, const Tensor& from_input) {
+    return cell_->step(from_input, project(now[0], state_weights, state_bias), now);
+  };
 
   // The inputs do not depend on the state, so one large product serves all the time steps.
-  const Tensors projected_inputs = unstack(project(x, kernel, input_bias), 1);
-  Tensors outputs;
-  for (const Tensor& from_input : projected_inputs) {
-    const Tensor from_state = project(state[0], state_weights, state_bias);
-    state = cell_->step(from_input, from_state, state);
-    if (return_sequences_) outputs.push_back(state[0]);
+  if (should_unroll(x)) {
+    Tensors outputs;
+    for (const Tensor& from_input : unstack(project(x, kernel, input_bias), 1)) {
+      state = advance(state, from_input);
+      if (return_sequences_) outputs.push_back(state[0]);
+    }
+    return {.output = return_sequences_ ? stack(outputs, 1) : state[0], .state = state};
   }
-  return {.output = return_sequences_ ? stack(outputs, 1) : state[0], .state = state};
+
+  // A scan goes along the first axis. Time is moved there before the product, which usually widens the input.
+  const auto body = [&](const Tensors& now, const Tensor& from_input) {
+    const Tensors next = advance(now, from_input);
+    return std::pair(next, return_sequences_ ? Tensors{next[0]} : Tensors{});
+  };
+  const auto [last, outputs] = scan(body, state, project(swap_batch_and_time(x), kernel, input_bias));
+  return {.output = return_sequences_ ? swap_batch_and_time(outputs[0]) : last[0], .state = last};
 }
 
 }  // namespace detail
