@@ -45,7 +45,10 @@ Tensor Mask::true_inside() const { return inside_ ? flags_ : logical_not(flags_)
 
 Tensor Mask::zero_outside(Tensor values) const {
   if (is_full()) return values;
-  return inside_ ? where(flags_, std::move(values), 0) : where(flags_, 0, std::move(values));
+  Tensor zeroed = inside_ ? where(flags_, std::move(values), 0) : where(flags_, 0, std::move(values));
+  // The bound changes no value. But the derivative of the next order gets its masks from these ops, and it needs the
+  // uniform one to go back through the ops that are not elementwise.
+  return bound_ == nullptr ? zeroed : bound_->zero_outside(std::move(zeroed));
 }
 
 Mask Mask::before_broadcast(const Tensor& narrow_dims, const Tensor& wide_dims) const {

@@ -1,4 +1,5 @@
 suites += {'transform': {'dependencies': [tapeflow_dep], 'sources': files(
+  'gradient_corners_test.cpp',
   'jacobian_test.cpp',
   'modes.cpp',
   'scan_test.cpp',

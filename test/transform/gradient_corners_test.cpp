@@ -1,0 +1,15 @@
+// Gradients in the corners that the random programs reach only now and then.
+#include "test/transform/modes.hpp"
+
+TEST_CASE("a where on a scalar keeps NaN out of second derivatives, through ops that are not elementwise") {
+  const auto root_if_positive = [](const Tensor& x, const Tensor& y) { return tf::where(y > 0, x * tf::sqrt(y), x); };
+  const Unary f = [&](const Tensor& x) {
+    const Tensor total = -tf::reduce_sum(tf::square(tf::reverse(root_if_positive(x, x), 0)));
+    return tf::reduce_sum(x * x) + root_if_positive(x(0), tf::sin(x(1)) * total - 9);
+  };
+  const Unary slope_of_slope = tf::grad([&](const Tensor& x) { return tf::sin(tf::grad(f)(x)); });
+  const Tensor x = tf::constant({0.5, 2.0, -1.0});
+  const Tensor want = 2 * tf::cos(2 * x + tf::constant({1.0, 0.0, 0.0}));
+  expect_close(slope_of_slope(x), want, 1e-12);
+  expect_close(tf::function(slope_of_slope)(x), want, 1e-12);
+}
