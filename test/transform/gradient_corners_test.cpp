@@ -13,3 +13,17 @@ TEST_CASE("a where on a scalar keeps NaN out of second derivatives, through ops 
   expect_close(slope_of_slope(x), want, 1e-12);
   expect_close(tf::function(slope_of_slope)(x), want, 1e-12);
 }
+
+TEST_CASE("a scan that does not iterate gives a gradient in the shape of its sequence") {
+  // The inner loop's stacks have a length that depends on values, so a plan finds no shape for its gradient.
+  const auto cell = [](const Tensor& sum, const Tensor& row) {
+    const auto step = [](const Tensor&, const Tensor& now) { return tf::sin(now); };
+    const Tensor count = tf::cast(tf::abs(sum) + 1, tf::int32);
+    return std::pair(sum + tf::reduce_sum(tf::for_loop(count, step, row)), Tensors{});
+  };
+  const Unary slope = tf::grad([&](const Tensor& x) { return tf::scan(cell, tf::constant(0.0), x).first; });
+  const auto for_any_shape = tf::function(slope, {.input_shapes = {{-1, -1}}});
+  CHECK(for_any_shape(tf::zeros({0, 3}, tf::float64)).shape() == tf::Shape{0, 3});
+  const Tensor x = sample({2, 3}, 1);
+  expect_close(for_any_shape(x), slope(x), 1e-12);
+}

@@ -258,6 +258,10 @@ class Total {
     } else if (is_stacked()) {
       total.values = *next_stack++;
       if (stacks_mask()) total.flags[kElements] = *next_stack++;
+      if (may_lack_extents()) {
+        total.values = reshaped_like_input(total.values);
+        if (form_.has_flag[kElements]) total.flags[kElements] = reshaped_like_input(total.flags[kElements]);
+      }
       // One flag for each iteration must broadcast along the axes of a slice.
       Tensor& mask = total.flags[kElements];
       while (mask.defined() && mask.rank() < total.values.rank()) mask = expand_dims(mask, -1);
@@ -268,6 +272,14 @@ class Total {
  private:
   bool is_stacked() const { return form_.exists && (is_sequence_ || form_.is_sparse); }
   bool stacks_mask() const { return std::ranges::count(form_.has_flag, true) > 0; }
+
+  /// A loop that does not iterate may find no shape for a slice, and then gives 0 for each unknown extent.
+  bool may_lack_extents() const {
+    return input_.shape().dim(0) == kUnknown && !sub_shape(input_.shape(), 1).is_fully_defined();
+  }
+  Tensor reshaped_like_input(const Tensor& stack) const {
+    return with_known_shape(reshape(stack, dims_of(input_)), input_.shape());
+  }
 
   Cotangent all_rows(const FlaggedRows& stacks) const {
     Shape rows = input_.shape();
