@@ -19,17 +19,15 @@ tf::Tensor change(const tf::Tensor& state, const tf::Tensor& rates) {
 
 // The classic fourth-order method. It gives the state at each time, [kSteps + 1, 2].
 tf::Tensor solve(const tf::Tensor& rates) {
-  tf::Tensor state = tf::constant({1.0, 1.0});
-  tf::Tensors path = {state};
-  for (int i = 0; i < kSteps; ++i) {
+  const auto advance = [&](const tf::Tensor& state, const tf::Tensors& /*no inputs*/) {
     const tf::Tensor k1 = change(state, rates);
     const tf::Tensor k2 = change(state + kStep / 2 * k1, rates);
     const tf::Tensor k3 = change(state + kStep / 2 * k2, rates);
     const tf::Tensor k4 = change(state + kStep * k3, rates);
-    state += kStep / 6 * (k1 + 2 * k2 + 2 * k3 + k4);
-    path.push_back(state);
-  }
-  return tf::stack(path);
+    const tf::Tensor next = state + kStep / 6 * (k1 + 2 * k2 + 2 * k3 + k4);
+    return std::pair(next, state);  // The carry for the next step, and the row of the path for this time.
+  };
+  return tf::scan(advance, tf::constant({1.0, 1.0}), {}, {.length = kSteps + 1}).second;
 }
 
 void save_fit(const std::string& path, const tf::Tensor& counts, const tf::Tensor& fit) {
@@ -54,9 +52,9 @@ int main(int argc, char** argv) try {
   const tf::Tensor counts = solve(truth) + tf::random::normal({kSteps + 1, 2}, {.stddev = 0.05, .dtype = tf::float64});
 
   const tf::Variable log_rates(tf::zeros({4}, tf::float64));  // Logarithms keep the rates positive.
-  const auto loss = [&] { return tf::nn::mean_squared_error(counts, solve(tf::exp(log_rates))); };
+  const auto loss = tf::function([&] { return tf::nn::mean_squared_error(counts, solve(tf::exp(log_rates))); });
 
-  // The trace unrolls the solver's loop. Adam's bounded steps get near the answer, and L-BFGS finishes.
+  // Adam's bounded steps get near the answer, and L-BFGS finishes.
   const tf::train::Adam adam({.learning_rate = 0.05});
   const auto step = tf::function([&] { return adam.minimize(loss, {log_rates}); });
   for (int i = 0; i < adam_steps; ++i) step();
