@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/identity.hpp"
@@ -23,6 +24,31 @@ std::string RandomProgram::listing() const {
   return lines + "results: " + text({results.begin(), results.end()});
 }
 
+Tensors Machine::values_at(const Ids& numbers) const {
+  Tensors picked;
+  for (const int number : numbers) picked.push_back(values[number]);
+  return picked;
+}
+
+Tensors Body::call(Machine machine, const Tensors& parameters) const {
+  machine.values.resize(first_parameter);  // There are more if the instruction is repeated later in the program.
+  machine.values.insert(machine.values.end(), parameters.begin(), parameters.end());
+  for (const Instruction& instruction : instructions) {
+    for (const Tensor& value : instruction.run(machine)) machine.values.push_back(value);
+  }
+  return machine.values_at(results);
+}
+
+bool Body::is_stateful() const { return std::ranges::any_of(instructions, &Instruction::is_stateful); }
+
+std::string Body::listing() const {
+  std::string lines = fmt::format("{{ from v{}", first_parameter);
+  for (const Instruction& instruction : instructions) {
+    for (const char letter : "\n" + instruction.text) lines += letter == '\n' ? "\n  " : std::string(1, letter);
+  }
+  return lines + "\n  results: " + text({results.begin(), results.end()}) + " }";
+}
+
 Tensor random_values(const Shape& shape, tf::DType dtype) {
   return tf::random::uniform(shape, {.minval = -1, .maxval = 1, .dtype = dtype});
 }
@@ -34,6 +60,7 @@ ProgramBuilder::ProgramBuilder(unsigned seed, Scale scale)
   extents_ = {one_of<int64_t>({1, 2, 3, 4, 8}), one_of<int64_t>({1, 5, 7, 16, 17}), one_of<int64_t>({6, 33, 64, 101})};
   if (chance(12)) extents_[0] = 0;
   if (chance(6)) extents_[2] = one_of<int64_t>({1024, 1031, 2500});
+  if (scale == Scale::nested) extents_ = {extents_[0], one_of<int64_t>({1, 2, 5}), one_of<int64_t>({3, 7, 9})};
   if (scale == Scale::tall) extents_[2] = one_of<int64_t>({128, 191, 193, 389, 1100});
   if (scale == Scale::large) extents_ = {one_of<int64_t>({256, 301}), one_of<int64_t>({320, 515})};
   argument({extents_.back(), extents_[1]});
@@ -65,11 +92,7 @@ int ProgramBuilder::apply(std::string name, const Ids& inputs,
   name += " of";
   for (const int input : inputs) name += fmt::format(" v{}", input);
   used_.insert(used_.end(), inputs.begin(), inputs.end());
-  const auto run = [=](const Machine& machine) -> Tensors {
-    Tensors operands;
-    for (const int input : inputs) operands.push_back(machine.values[input]);
-    return function(operands);
-  };
+  const auto run = [=](const Machine& machine) -> Tensors { return function(machine.values_at(inputs)); };
   return add({.text = name, .run = run});
 }
 
@@ -87,6 +110,18 @@ int ProgramBuilder::apply(const Binary& op, int x, int y) {
 int ProgramBuilder::scaled_down(int x) {
   const double largest = size(x) == 0 ? 0 : tf::reduce_max(tf::abs(machine_.values[x])).item<double>();
   return largest < 16 ? x : apply(fmt::format("x / {}", largest), x, [=](X v) { return v / largest; });
+}
+
+Body ProgramBuilder::build_body(const Tensors& parameters, const std::function<Ids()>& add_instructions) {
+  Body body{.first_parameter = last() + 1};
+  std::vector<Instruction> outside = std::exchange(program_.instructions, {});
+  machine_.values.insert(machine_.values.end(), parameters.begin(), parameters.end());
+  body.results = add_instructions();
+  body.sample_results = samples(body.results);
+  body.instructions = std::exchange(program_.instructions, std::move(outside));
+  machine_.values.resize(body.first_parameter);
+  std::erase_if(used_, [&](int value) { return value >= body.first_parameter; });
+  return body;
 }
 
 int ProgramBuilder::argument(const Dims& shape) {

@@ -22,6 +22,19 @@ struct Binary {
 
 std::string text(const Dims& dims);
 
+/// The instructions of a loop, a branch or a mapped function. They may use any value from before the body. Its
+/// parameters take the next numbers, and all its numbers are free again after it.
+struct Body {
+  int first_parameter = 0;
+  std::vector<Instruction> instructions = {};
+  Ids results = {};
+  tf::Tensors sample_results = {};  // What it gave while it was built.
+
+  tf::Tensors call(Machine machine, const tf::Tensors& parameters) const;
+  bool is_stateful() const;
+  std::string listing() const;
+};
+
 /// Values are identified by their numbers. A function that adds an instruction gives the number of its first output.
 class ProgramBuilder {
  protected:
@@ -40,6 +53,7 @@ class ProgramBuilder {
   Dims dims(int value) const { return machine_.values[value].shape().to_vector(); }
   int rank(int value) const { return machine_.values[value].rank(); }
   int64_t size(int value) const { return machine_.values[value].size(); }
+  tf::Tensors samples(const Ids& values) const { return machine_.values_at(values); }
 
   /// An extent that keeps a tensor with `others` elements along its other axes within `most_elements_`.
   int64_t extent_to_multiply(int64_t others);
@@ -53,6 +67,9 @@ class ProgramBuilder {
   int apply(const Binary& op, int x, int y);
   /// Scales `x` down if it is large, since it would magnify rounding errors and eventually overflow.
   int scaled_down(int x);
+
+  /// The instructions that `add_instructions` adds go into a body with these sample parameters. It gives the results.
+  Body build_body(const tf::Tensors& parameters, const std::function<Ids()>& add_instructions);
 
   /// The index of the variable of that shape, which is made if there is none.
   size_t variable(const Dims& shape);

@@ -10,7 +10,6 @@
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/convolution.hpp"
-#include "tapeflow/graph/control_flow.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/matmul.hpp"
@@ -19,7 +18,7 @@
 #include "tapeflow/nn/softmax.hpp"
 #include "tapeflow/random.hpp"
 #include "tapeflow/reduction.hpp"
-#include "test/plan/program_builder.hpp"
+#include "test/plan/random_program_control.hpp"
 
 namespace {
 
@@ -96,14 +95,22 @@ const std::vector<Assignment> kAssignments = {
     {"<-", &tf::Variable::assign}, {"+=", &tf::Variable::assign_add}, {"-=", &tf::Variable::assign_sub}};
 
 /// Each move adds a few instructions that start from one value.
-class Generator : ProgramBuilder {
+class Generator final : ControlBuilder {
  public:
-  Generator(unsigned seed, Scale scale) : ProgramBuilder(seed, scale) {
-    const int num_moves = scale == Scale::large ? 6 : 2 + below(14);
+  Generator(unsigned seed, Scale scale)
+      : ControlBuilder(seed, scale), moves_per_control_(scale == Scale::nested ? 2 : 12) {
+    int num_moves = scale == Scale::large ? 6 : 2 + below(14);
+    if (scale == Scale::nested) {
+      if (chance(2)) chain(last());
+      (this->*one_of(kControlMoves))(last());
+      num_moves = below(3);
+    }
     for (int i = 0; i < num_moves; ++i) {
-      const bool dense = scale == Scale::tall && chance(2);
-      const Move move = dense ? &Generator::dense_layer : one_of(kMoves);
-      (this->*move)(any_value());
+      if (scale == Scale::tall && chance(2)) {
+        dense_layer(any_value());
+      } else {
+        add_move(any_value());
+      }
     }
     choose_results();
   }
@@ -113,6 +120,12 @@ class Generator : ProgramBuilder {
  private:
   using Move = void (Generator::*)(int x);
   static const std::vector<Move> kMoves;
+  static const std::vector<Move> kControlMoves;
+
+  int moves_per_control_;
+
+  void add_move(int x) override { (this->*one_of(chance(moves_per_control_) ? kControlMoves : kMoves))(x); }
+  int combine(int x, int y) override { return apply(one_of(kBinaries), x, y); }
 
   int with_an_axis(int x) { return rank(x) == 0 ? with_rank(x, 1) : x; }
   int transposed(int x) {
@@ -288,12 +301,14 @@ class Generator : ProgramBuilder {
   // Repeats an earlier instruction. A plan may merge equal pure ones, but not equal reads, assignments or draws.
   void repeat(int /*x*/) {
     Instruction again = one_of(program_.instructions);
+    if (again.is_stateful && (effects_.draws == Draws::once || effects_.draws == Draws::never)) return;
     again.text = "again (" + again.text + ")";
     const int x = add(again);
     apply(one_of(kBinaries), x, operand(dims(x)));
   }
 
   void assign(int x) {
+    if (!effects_.may_assign) return;
     if (!program_.variables.empty() && chance(2)) x = operand(one_of(program_.variables).to_vector());
     const size_t index = variable(dims(x));
     const int before = chance(2) ? read(index) : x;
@@ -303,28 +318,6 @@ class Generator : ProgramBuilder {
     };
     add({.text = fmt::format("w{} {} v{}", index, assignment.name, x), .run = run, .is_stateful = true});
     apply(one_of(kBinaries), before, read(index));
-  }
-
-  // Each branch leaves out an operand, whose gradient is then unconnected.
-  void branch(int x) {
-    const Binary first = one_of(kBinaries);
-    const Unary second = one_of(kUnaries);
-    const Ids inputs{x, operand(dims(x)), operand(dims(x)), operand({})};
-    scaled_down(apply(fmt::format("cond(c > 0, {}, {} of z)", first.name, second.name), inputs, [=](const Tensors& in) {
-      return tf::cond(
-          in[3] > 0, [&] { return first.apply(in[0], in[1]); }, [&] { return second.apply(in[2]); });
-    }));
-  }
-
-  // The number of iterations, from none to three, depends on a value.
-  void loop(int x) {
-    const Binary step = one_of(kBinaries);
-    const Ids inputs{x, operand(broadcastable_with(x)), operand({})};
-    apply(fmt::format("while_loop(tanh({}))", step.name), inputs, [=](const Tensors& in) {
-      const auto goes_on = [](const Tensors& now) { return now[1] < 1.25; };
-      const auto turn = [&](const Tensors& now) { return Tensors{tf::tanh(step.apply(now[0], in[1])), now[1] + 1}; };
-      return tf::while_loop(goes_on, turn, {in[0] + 0 * in[1], tf::stop_gradient(tf::tanh(in[2]) * 2)})[0];
-    });
   }
 
   // This takes enough slices of one tensor that the sweep scatters their gradients together.
@@ -340,6 +333,8 @@ class Generator : ProgramBuilder {
   }
 
   void draw(int x) {
+    if (effects_.draws == Draws::never) return;
+    if (effects_.draws == Draws::once) effects_.draws = Draws::never;
     const bool drops = chance(2);
     const auto run = [=](const Machine& machine) {
       X v = machine.values[x];
@@ -354,7 +349,11 @@ const std::vector<Generator::Move> Generator::kMoves = {
     &Generator::dense_layer, &Generator::recurrence, &Generator::convolution, &Generator::join,
     &Generator::cut,         &Generator::slice,      &Generator::rearrange,   &Generator::reduce,
     &Generator::softmax,     &Generator::repeat,     &Generator::sum_several, &Generator::assign,
-    &Generator::draw,        &Generator::branch,     &Generator::loop,        &Generator::walk_along};
+    &Generator::draw,        &Generator::draw,       &Generator::walk_along};
+
+const std::vector<Generator::Move> Generator::kControlMoves = {
+    &Generator::scan, &Generator::scan, &Generator::for_loop, &Generator::while_loop,
+    &Generator::cond, &Generator::vmap, &Generator::vmap};
 
 }  // namespace
 

@@ -13,8 +13,11 @@ namespace tf = tapeflow;
 struct Machine {
   tf::Tensors arguments;
   tf::Variables variables;
-  tf::Tensors captures = {};  // A traced function gets these, and the variables, by reference.
+  tf::Tensors captures = {};    // A traced function gets these, and the variables, by reference.
+  bool runs_plain_code = true;  // Whether C++ loops and `if` take the place of `scan`, `vmap`, `cond` and the like.
   tf::Tensors values = {};
+
+  tf::Tensors values_at(const std::vector<int>& numbers) const;
 };
 
 struct Instruction {
@@ -26,6 +29,7 @@ struct Instruction {
 struct RandomProgram {
   tf::DType dtype = tf::float32;
   int order = 0;  // The order of the highest derivative among its results.
+  bool has_control_flow = false;
   tf::Shapes arguments;
   tf::Shapes variables;
   tf::Shapes captures;
@@ -37,8 +41,9 @@ struct RandomProgram {
 
 enum class Scale {
   small,
-  tall,   // Many narrow products, with enough rows to be computed in row blocks.
-  large,  // Tensors that are large enough for two threads.
+  nested,  // Tiny tensors, and few instructions besides loops, branches and mapped functions inside each other.
+  tall,    // Many narrow products, with enough rows to be computed in row blocks.
+  large,   // Tensors that are large enough for two threads.
 };
 
 RandomProgram make_random_program(unsigned seed, Scale scale);

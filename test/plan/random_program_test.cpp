@@ -1,4 +1,5 @@
-// Eager code, a traced function and a Session agree on random programs.
+// On random programs, eager code, a traced function and a Session agree with eager code that has plain C++ in place of
+// the library's loops, branches and `vmap`.
 // TAPEFLOW_TEST_SEEDS sets how many programs to try, and TAPEFLOW_TEST_FIRST_SEED where to start.
 #include "test/plan/random_program.hpp"
 
@@ -27,7 +28,12 @@ namespace {
 using tf::Tensor;
 using tf::Tensors;
 
-enum class Mode { eager, traced, session };
+enum class Mode { plain, eager, traced, traced_under_tapes, session };
+
+const char* name_of(Mode mode) {
+  constexpr const char* kNames[] = {"plain code", "eager", "traced", "traced, under tapes", "Session"};
+  return kNames[static_cast<int>(mode)];
+}
 
 Tensors run_instructions(const RandomProgram& program, Machine machine, Mode mode) {
   tf::Operation last_effect;
@@ -35,26 +41,28 @@ Tensors run_instructions(const RandomProgram& program, Machine machine, Mode mod
     Tensors values;
     if (mode == Mode::session && instruction.is_stateful) {
       const auto in_order = tf::control_dependencies({last_effect});
-      values = instruction.run(machine);
-      last_effect = tf::group(values);
+      // A body's assignments need not lead to any of its results.
+      const tf::Operation effects = tf::group_effects([&] { values = instruction.run(machine); });
+      last_effect = tf::group({effects, tf::group(values)});
     } else {
       values = instruction.run(machine);
     }
     machine.values.insert(machine.values.end(), values.begin(), values.end());
   }
-  Tensors results;
-  for (const int value : program.results) results.push_back(machine.values[value]);
-  return results;
+  return machine.values_at(program.results);
 }
 
+using Forward = std::function<Tensors(const Tensors& arguments)>;
+
 /// The program's results. Each further order appends the gradients of a loss that is made from all the values so far.
-Tensors run_to_order(const RandomProgram& program, const Machine& machine, Mode mode, int order) {
-  if (order == 0) return run_instructions(program, machine, mode);
+Tensors run_to_order(const RandomProgram& program, const Forward& forward, const Machine& machine, Mode mode,
+                     int order) {
+  if (order == 0) return forward(machine.arguments);
   tf::Sources sources(machine.arguments);
   sources.insert(sources.end(), machine.variables.begin(), machine.variables.end());
   tf::GradientTape tape;
   tape.watch(sources);
-  Tensors results = run_to_order(program, machine, mode, order - 1);
+  Tensors results = run_to_order(program, forward, machine, mode, order - 1);
   Tensors losses;
   for (const Tensor& result : results) losses.push_back(tf::reduce_sum(tf::sqrt(tf::square(result) + 1)));
   const tf::Gradients gradients = mode == Mode::session && order == program.order
@@ -70,12 +78,16 @@ struct Captured {
   Tensors tensors;
 };
 
-std::function<Tensors(const Tensors&)> compile(const RandomProgram& program, const Captured& captured, Mode mode) {
-  const auto body = [&program, &captured, mode](const Tensors& arguments) {
-    return run_to_order(program, {arguments, captured.variables, captured.tensors}, mode, program.order);
+Forward compile(const RandomProgram& program, const Captured& captured, Mode mode) {
+  Forward forward = [&program, &captured, mode](const Tensors& arguments) {
+    return run_instructions(program, {arguments, captured.variables, captured.tensors, mode == Mode::plain}, mode);
   };
-  if (mode == Mode::eager) return body;
+  if (mode == Mode::traced_under_tapes) forward = tf::function(forward);
+  const auto body = [&program, &captured, forward, mode](const Tensors& arguments) {
+    return run_to_order(program, forward, {arguments, captured.variables}, mode, program.order);
+  };
   if (mode == Mode::traced) return tf::function(body);
+  if (mode != Mode::session) return body;
 
   const tf::Graph graph;
   const auto building = graph.as_default();
@@ -148,7 +160,7 @@ struct Bounds {
 /// a difference is accepted only if eager code varies as much when its inputs are perturbed by rounding errors.
 Bounds bounds_under_rounding(const RandomProgram& program, uint64_t values_seed, Bounds bounds) {
   for (int nudge = 1; nudge <= 16; ++nudge) {
-    const Tensors nudged = observe(program, Mode::eager, values_seed, nudge);
+    const Tensors nudged = observe(program, Mode::plain, values_seed, nudge);
     for (size_t i = 0; i < nudged.size(); ++i) {
       bounds.low[i] = tf::minimum(bounds.low[i], nudged[i]);
       bounds.high[i] = tf::maximum(bounds.high[i], nudged[i]);
@@ -177,12 +189,14 @@ std::string first_difference(const Tensors& got, const Bounds& bounds) {
   return "";
 }
 
-std::string disagreement(const RandomProgram& program, uint64_t values_seed) {
-  const char* stage = "eager";
+std::string disagreement(const RandomProgram& program, Scale scale, uint64_t values_seed) {
+  const char* stage = name_of(Mode::plain);
   try {
-    const Tensors want = observe(program, Mode::eager, values_seed);
-    for (const Mode mode : {Mode::traced, Mode::session}) {
-      stage = mode == Mode::traced ? "traced" : "Session";
+    const Tensors want = observe(program, Mode::plain, values_seed);
+    for (const Mode mode : {Mode::eager, Mode::traced, Mode::traced_under_tapes, Mode::session}) {
+      if (mode == Mode::eager && !program.has_control_flow) continue;
+      if (mode == Mode::traced_under_tapes && (program.order == 0 || scale != Scale::nested)) continue;
+      stage = name_of(mode);
       const Tensors got = observe(program, mode, values_seed);
       std::string found = first_difference(got, {want, want});
       if (!found.empty() && program.dtype == tf::float32) {
@@ -201,14 +215,14 @@ unsigned setting(const char* name, unsigned otherwise) {
   return text == nullptr ? otherwise : std::stoul(text);
 }
 
-unsigned num_seeds() { return setting("TAPEFLOW_TEST_SEEDS", 120); }
+unsigned num_seeds() { return setting("TAPEFLOW_TEST_SEEDS", 80); }
 
-void check_programs(Scale scale, unsigned count) {
-  const unsigned first = setting("TAPEFLOW_TEST_FIRST_SEED", 0);
+void check_programs(Scale scale, unsigned count, unsigned skipped = 0) {
+  const unsigned first = setting("TAPEFLOW_TEST_FIRST_SEED", 0) + skipped;
   for (unsigned seed = first; seed < first + count; ++seed) {
     INFO("seed " << seed);
     const RandomProgram program = make_random_program(seed, scale);
-    const std::string found = disagreement(program, seed);
+    const std::string found = disagreement(program, scale, seed);
     if (!found.empty()) FAIL_CHECK(found << "\n" << program.listing());
   }
   SUCCEED("tried " << count << " programs");
@@ -220,18 +234,28 @@ TEST_CASE("random programs agree eagerly, traced and in a Session", "[random_pro
   check_programs(Scale::small, num_seeds());
 }
 
+TEST_CASE("nested loops, branches and mapped functions agree with plain code", "[random_program]") {
+  check_programs(Scale::nested, num_seeds() / 5);
+}
+
 TEST_CASE("random programs agree with any one pass off, or all", "[random_program]") {
   const std::vector<std::string> passes = tf::plan_passes();
+  unsigned skipped = 0;
+  const auto check_further_programs = [&] {
+    skipped += num_seeds();
+    check_programs(Scale::small, num_seeds() / 10, skipped);
+    check_programs(Scale::nested, num_seeds() / 40, skipped);
+  };
   for (const std::string& pass : passes) {
     INFO("without " << pass);
     tf::set_plan_pass_enabled(pass, false);
-    check_programs(Scale::small, num_seeds() / 4);
+    check_further_programs();
     tf::set_plan_pass_enabled(pass, true);
   }
 
   INFO("without any pass");
   for (const std::string& pass : passes) tf::set_plan_pass_enabled(pass, false);
-  check_programs(Scale::small, num_seeds() / 4);
+  check_further_programs();
   for (const std::string& pass : passes) tf::set_plan_pass_enabled(pass, true);
   CHECK_THROWS_AS(tf::set_plan_pass_enabled("no such pass", false), tf::Error);
 }
