@@ -27,3 +27,24 @@ TEST_CASE("a scan that does not iterate gives a gradient in the shape of its seq
   const Tensor x = sample({2, 3}, 1);
   expect_close(for_any_shape(x), slope(x), 1e-12);
 }
+
+TEST_CASE("nested loops whose saved values change their shapes have second derivatives") {
+  // A loop with a branch that draws cannot be run again, so the loop around it saves its stacks, and their shapes.
+  const auto repeated = [](const Unary& f, bool is_plain) -> Unary {
+    return [=](Tensor x) {
+      const Tensor count = tf::cast(tf::reduce_sum(x) > 0, tf::int32) + 1;
+      const auto step = [&](const Tensor&, const Tensor& now) { return tf::sin(f(now)); };
+      if (!is_plain) return tf::for_loop(count, step, x);
+      for (int i = count.item<int>(); i > 0; --i) x = step(count, x);
+      return x;
+    };
+  };
+  const Unary innermost = [](const Tensor& x) {
+    const auto noisy = [&] { return x + tf::random::uniform({}, {.dtype = tf::float64}); };
+    return tf::cond(x(0) > 0, noisy, [&] { return x; });
+  };
+  const auto nested = [&](bool is_plain) {
+    return repeated(repeated(repeated(innermost, is_plain), is_plain), is_plain);
+  };
+  expect_like_plain_code(nested(false), nested(true), tf::constant({0.3, -0.1}));
+}

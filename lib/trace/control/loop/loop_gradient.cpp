@@ -72,7 +72,9 @@ struct StackUpstream {
 
 Tensor unflattened(const Tensor& padded, const Tensor& dims, const Shape& shape) {
   const Tensor values = slice(padded, 0, expand_dims(reduce_prod(dims), 0));
-  return with_known_shape(reshape(values, dims), shape);
+  // An op must hold the known extents, so that they outlast a replay. The value may be an inner loop's stack of shapes,
+  // whose length is a rank.
+  return ensure_shape(reshape(values, dims), shape);
 }
 
 /// The backward pass of one iteration, traced. It takes the gradients of the carries that the iteration gave, then
