@@ -155,13 +155,17 @@ TEMPLATE_TEST_CASE("a Graph has a recurrent layer's loop only if the length is u
   const auto layer = make_layer<TestType>(false);
   const Tensor x = normal({2, kLong, kInputs});
   const int64_t declared_time = GENERATE(int64_t{-1}, kLong);
+  const auto traced =
+      tf::function([&](const Tensor& input) { return layer(input); }, {.input_shapes = {{-1, declared_time, kInputs}}});
+  traced(x);
+  const bool calls_traced = GENERATE(false, true);
   const tf::Graph graph;
   Tensor fed;
   Tensor output;
   {
     const auto building = graph.as_default();
     fed = tf::placeholder(tf::float64, {-1, declared_time, kInputs});
-    output = layer(fed);
+    output = calls_traced ? traced(fed) : layer(fed);
   }
   CHECK(count_loops(graph) == (declared_time == -1 ? 1 : 0));
   CHECK(output.shape() == tf::Shape{-1, kUnits});

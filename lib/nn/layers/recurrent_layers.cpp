@@ -7,6 +7,7 @@
 #include "lib/ops/array/broadcast.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "lib/trace/mode_of_inputs.hpp"
+#include "lib/trace/trace_graph.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/constant.hpp"
@@ -86,14 +87,20 @@ constexpr detail::Recurrence::Cell kGru = {.name = "GRU",
                                            .initial_bias = gru_initial_bias,
                                            .step = gru_step};
 
+bool leads_to_user_graph(const Tracer* graph) {
+  return graph != nullptr && (graph->is_user_graph() || static_cast<const TraceGraph*>(graph)->is_in_user_graph());
+}
+
 bool should_unroll(const Tensor& x) {
   const int64_t steps = x.shape().dim(1);
   if (steps == kUnknown) return false;
   if (steps < kShortestScan) return true;
 
-  // A Graph may be exported, and a loop cannot be.
+  // A Graph may be exported, and a loop cannot be. So a function needs another trace for a call inside a Graph.
   const std::shared_ptr<Tracer> graph = graph_for_inputs({&x, 1});
-  return graph != nullptr && graph->is_user_graph();
+  const bool may_be_exported = leads_to_user_graph(graph.get());
+  if (graph != nullptr) graph->guard([=] { return leads_to_user_graph(this_context.tracer) == may_be_exported; });
+  return may_be_exported;
 }
 
 Tensor swap_batch_and_time(const Tensor& x) { return transpose(x, {1, 0, 2}); }
