@@ -158,19 +158,24 @@ TEST_CASE("a tape gives Jacobians") {
   expect_error([&] { tape.batch_jacobian(tf::transpose(w), w); }, {"[3, 2]", "[2, 3]", "first axis"});
 }
 
-TEST_CASE("batch_jacobian works on a batch of unknown size") {
+TEST_CASE("jacobian and batch_jacobian work on a batch of unknown size") {
   const tf::Graph graph;
   const auto scope = graph.as_default();
   const Tensor x = tf::placeholder(tf::float64, {-1, 2});
   tf::GradientTape tape({.persistent = true});
   tape.watch(x);
   const Tensor y = tf::matmul(x * x, tf::constant({{1.0, 2.0, 3.0}, {4.0, 5.0, 6.0}}));
-  expect_error([&] { tape.jacobian(y, x); }, {"must be known"});
+  const Tensor all_slopes = tape.jacobian(y, x);
   const Tensor slopes = tape.batch_jacobian(y, x);
   const std::vector<double> fed{1, 1, 0, 2};
-  const Tensor got = tf::Session(graph).run(slopes, {{x, Tensor::borrow(fed.data(), {2, 2})}});
+  const Tensor batch = Tensor::borrow(fed.data(), {2, 2});
+  const Tensor got = tf::Session(graph).run(slopes, {{x, batch}});
   CHECK(got.shape() == tf::Shape{2, 3, 2});
   expect_values(got, {2, 8, 4, 10, 6, 12, 0, 16, 0, 20, 0, 24});
+
+  const Tensor got_all = tf::Session(graph).run(all_slopes, {{x, batch}});
+  CHECK(got_all.shape() == tf::Shape{2, 3, 2, 2});
+  expect_values(got_all, {2, 8, 0, 0, 4, 10, 0, 0, 6, 12, 0, 0, 0, 0, 0, 16, 0, 0, 0, 20, 0, 0, 0, 24});
 }
 
 TEST_CASE("check_gradients passes what is right") {

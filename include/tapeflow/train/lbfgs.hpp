@@ -44,8 +44,8 @@ namespace detail {
 LbfgsResult run_lbfgs(const std::function<Tensor()>& loss, const Variables& variables, const LbfgsOptions& options);
 }
 
-/// Lowers the scalar `loss()` by L-BFGS with a strong Wolfe line search. It runs eagerly, and so does a traced
-/// function that the loss calls. The variables end at the last accepted point, even if the loss throws.
+/// Lowers the scalar `loss()` by L-BFGS with a strong Wolfe line search. The search runs eagerly, and a traced
+/// function that the loss calls runs as plans. The variables end at the last accepted point, even if the loss throws.
 /// Frozen variables stay as they are.
 template <LossFunction F>
 LbfgsResult lbfgs_minimize(F&& loss, const Variables& variables, const LbfgsOptions& options = {}) {

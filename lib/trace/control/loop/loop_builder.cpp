@@ -213,7 +213,7 @@ LoopResult run_loop(const LoopCall& call) {
   if (trace_body(body_specs(simpler), simpler.body).function->has_effects()) {
     fail(
         "{}: with recompute, the body runs again in the backward pass, so it may not assign, print, or draw inside a "
-        "branch or a while_loop",
+        "branch or inside a loop or vmap of unknown length",
         call.caller);
   }
   return hoisted.restored(run_in_segments(simpler));
