@@ -1,6 +1,7 @@
 suites += {'transform': {'dependencies': [tapeflow_dep], 'sources': files(
   'gradient_corners_test.cpp',
   'jacobian_test.cpp',
+  'like_eager_test.cpp',
   'modes.cpp',
   'scan_test.cpp',
   'vmap_test.cpp',

@@ -138,6 +138,7 @@ class BackwardIteration {
   Cotangents last_carries;  // The upstream gradients of the loop's last carries.
   Forms carried_forms;      // They can hold those, and what every iteration gives for the carries.
   Forms forms;              // Of what an iteration gives for each feed.
+  Flags rows_vary;          // For each feed, whether its gradient is sparse with an unknown number of rows.
 
  private:
   const Tensor& input(size_t feed) const { return call_.input(Loop::input_of_feed(feed)); }
@@ -180,11 +181,13 @@ class BackwardIteration {
     const std::vector<TensorSpec> specs = form_.body->input_specs();
     Tensors results;
     forms.clear();
+    rows_vary.clear();
     for (size_t feed = 0; feed < gradients.size(); ++feed) {
       Cotangent& gradient = gradients[feed];
       CotangentForm form = gradient.form();
       if (feed < loop_.first_capture()) form.is_sparse = false;
       forms.push_back(form);
+      rows_vary.push_back(form.is_sparse && !gradient.indices.shape().is_fully_defined());
       if (feed < form_.num_carries) {
         form = either(carried_forms[feed], form);
         carried_forms[feed] = form;
@@ -211,8 +214,8 @@ class BackwardIteration {
 /// in a carry. The gradients of slices, and the rows of sparse ones, are stacked. Flags are joined by OR in carries.
 class Total {
  public:
-  Total(const Tensor& input, const CotangentForm& form, bool is_sequence)
-      : input_(input), form_(form), is_sequence_(is_sequence), carried_form_(form) {
+  Total(const Tensor& input, const CotangentForm& form, bool is_sequence, bool rows_vary)
+      : input_(input), form_(form), is_sequence_(is_sequence), rows_vary_(rows_vary), carried_form_(form) {
     if (!is_stacked()) return;
     carried_form_ = {.has_flag = form.has_flag};
     carried_form_.has_flag[kElements] = false;
@@ -289,13 +292,14 @@ class Total {
     const FlaggedRows flat{.values = reshape(stacks.values, rows),
                            .indices = reshape(stacks.indices, -1),
                            .is_present = reshape(stacks.is_present, -1)};
-    const bool all_are_present = !form_.has_flag[kConnected] && stacks.indices.shape().dim(1) != kUnknown;
+    const bool all_are_present = !form_.has_flag[kConnected] && !rows_vary_;
     return all_are_present ? Cotangent{.values = flat.values, .indices = flat.indices} : present_rows(flat);
   }
 
   Tensor input_;
   CotangentForm form_;  // Of each term.
   bool is_sequence_;
+  bool rows_vary_;  // Whether sparse terms may differ in their number of rows, so that their stacks hold padding.
   CotangentForm carried_form_;
 };
 
@@ -303,7 +307,8 @@ class LoopGradient {
  public:
   LoopGradient(const Loop& loop, RuleCall& call) : form_(loop.form()), call_(call), iteration_(loop, call) {
     for (size_t feed = form_.num_carries; feed < iteration_.forms.size(); ++feed) {
-      totals_.emplace_back(call.input(Loop::input_of_feed(feed)), iteration_.forms[feed], feed < loop.first_capture());
+      totals_.emplace_back(call.input(Loop::input_of_feed(feed)), iteration_.forms[feed], feed < loop.first_capture(),
+                           iteration_.rows_vary[feed]);
     }
   }
 
