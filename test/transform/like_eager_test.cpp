@@ -10,3 +10,13 @@ TEST_CASE("a sparse gradient gains no rows from iterations that gather different
   const Tensor total = tf::scan(add_rows, tf::constant(0.0F), tf::constant({{1, 2}, {3, -1}})).first;
   expect_values(tape.gradient(total, {table})[0].slices().indices, {1, 2, 3});
 }
+
+TEST_CASE("under a tape, an axis that comes from an open extent is found anew for each shape") {
+  const Unary plain = [](const Tensor& x) {
+    const Tensor square = tf::reshape(x(tf::Slice{0, 4}), {2, 2});
+    return tf::reduce_sum(square, tf::size(x) - 4) * tf::constant({1.0F, 2.0F});
+  };
+  const Unary traced = tf::function(plain, {.input_shapes = {{-1}}});
+  expect_values(tf::grad(traced)(tf::ones({4})), {1, 2, 1, 2});
+  expect_values(tf::grad(traced)(tf::ones({5})), {1, 1, 2, 2, 0});
+}

@@ -20,6 +20,11 @@ struct TracedBackward {
 
   Tensors inputs(const Tensors& operands) const { return selected(joined(operands, captures), is_fed); }
 
+  /// False if a gradient rule took an axis from the values or the shape of an operand.
+  bool serves_any_operands() const {
+    return function->graph().specialized.empty() && function->graph().specialized_shapes.empty();
+  }
+
   Cotangents gradients(const Tensors& results) const {
     Cotangents found;
     const Tensor* next = results.data();
@@ -181,7 +186,7 @@ void Branch::differentiate_arm(RuleCall& call, size_t position) const {
       TracedBackward traced = gradient.trace();
       traced.call = Branch::calling(traced.function, saving_);
       backward = std::make_shared<TracedBackward>(std::move(traced));
-      if (is_eager && backward->function->graph().specialized.empty()) backward_passes_.add(key, backward);
+      if (is_eager && backward->serves_any_operands()) backward_passes_.add(key, backward);
     } catch (const Error&) {
       // A user's gradient rule may read values, which eager ops can give it. Any other error comes again there.
       if (!is_eager) throw;
