@@ -20,3 +20,15 @@ TEST_CASE("under a tape, an axis that comes from an open extent is found anew fo
   expect_values(tf::grad(traced)(tf::ones({4})), {1, 2, 1, 2});
   expect_values(tf::grad(traced)(tf::ones({5})), {1, 1, 2, 2, 0});
 }
+
+TEST_CASE("segments join outputs whose shape depends on data, even if no iteration is left over") {
+  const auto keep_positive = [](const Tensor& carry, const Tensor& row) {
+    return std::pair(carry, tf::boolean_mask(row, row > 0));
+  };
+  const Unary in_segments = [&](const Tensor& x) {
+    return tf::scan(keep_positive, tf::constant(0), x, {.recompute = true}).second;
+  };
+  const Unary plain = looped([](const Tensor& row) { return tf::boolean_mask(row, row > 0); });
+  const int length = GENERATE(4, 5);
+  expect_like_plain_code(in_segments, plain, tf::tile(tf::constant({{1.0, -1.0, 2.0}}), {length, 1}), 1);
+}

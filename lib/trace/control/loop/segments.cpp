@@ -83,6 +83,17 @@ LoopResult run_rest(const LoopCall& call, const Segments& segments, const Tensor
   return run_plain_loop(rest);
 }
 
+/// Joins the stacks of the whole segments and of the rest. If the rest has no iterations, its stack has 0 for each
+/// extent that depends on data, and must take those extents from the other.
+Tensor joined_stack(const Tensor& whole, Tensor rest, const Segments& segments) {
+  if (known_extent(segments.rest) == 0) return whole;
+  if (segments.rest.is_symbolic() && !sub_shape(rest.shape(), 1).is_fully_defined()) {
+    const Tensor dims = where(segments.rest > 0, dims_of(rest), dims_after(segments.rest, dims_between(whole, 1)));
+    rest = with_known_shape(reshape(rest, dims), rest.shape());
+  }
+  return concat({whole, rest}, 0);
+}
+
 }  // namespace
 
 LoopResult run_in_segments(const LoopCall& call) {
@@ -98,8 +109,9 @@ LoopResult run_in_segments(const LoopCall& call) {
   }
 
   LoopResult result{.iterations = segments.total, .carries = call.reverse ? whole.carries : rest.carries, .stacks = {}};
-  for (size_t i = 0; i < whole.stacks.size(); ++i)
-    result.stacks.push_back(concat({whole.stacks[i], rest.stacks[i]}, 0));
+  for (size_t i = 0; i < whole.stacks.size(); ++i) {
+    result.stacks.push_back(joined_stack(whole.stacks[i], rest.stacks[i], segments));
+  }
   return result;
 }
 
