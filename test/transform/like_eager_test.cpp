@@ -32,3 +32,29 @@ TEST_CASE("segments join outputs whose shape depends on data, even if no iterati
   const int length = GENERATE(4, 5);
   expect_like_plain_code(in_segments, plain, tf::tile(tf::constant({{1.0, -1.0, 2.0}}), {length, 1}), 1);
 }
+
+TEST_CASE("a custom gradient may use a variable to which a loop or a traced function passes no gradient") {
+  const tf::Variable w(2.0);
+  const auto both = tf::function([](const Tensor& x, const Tensor& y) {
+    return Tensors{x * tf::stop_gradient(y), x * y};
+  });
+  const auto doubled_if_positive = [&](const Tensor& /*i*/, const Tensor& x) {
+    return tf::cond(
+        w > 0, [&] { return x * tf::stop_gradient(w); }, [&] { return x; });
+  };
+  const auto slope_of_w_through = [&](const Unary& forward) {
+    const auto f = tf::custom_gradient(
+        [&](const Tensor& x) { return std::pair(forward(x), [](const Tensor& dy) { return dy; }); });
+    tf::GradientTape tape;
+    return tape.gradient(f(tf::constant(3.0)) * w, w);
+  };
+  expect_values(slope_of_w_through([&](const Tensor& x) { return both(x, w.value())[0]; }), {6});
+  expect_values(slope_of_w_through([&](const Tensor& x) { return tf::for_loop(2, doubled_if_positive, x); }), {12});
+
+  const auto delayed = [&](const Tensor& /*i*/, const Tensors& now) { return Tensors{now[1], now[1] * w}; };
+  const Unary with_paths[] = {
+      [&](const Tensor& x) { return both(x, w.value())[1]; },
+      [&](const Tensor& x) { return tf::for_loop(2, delayed, Tensors(2, x))[0]; },
+  };
+  for (const Unary& forward : with_paths) expect_error([&] { slope_of_w_through(forward); }, {"custom_gradient"});
+}

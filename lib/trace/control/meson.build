@@ -2,6 +2,7 @@ library_sources += files(
   'backward_pass.cpp',
   'control.cpp',
   'cotangent.cpp',
+  'gradient_paths.cpp',
   'hoisted_reads.cpp',
   'rows.cpp',
   'saved_values.cpp',

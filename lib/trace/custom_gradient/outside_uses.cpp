@@ -6,6 +6,7 @@
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/lineage.hpp"
 #include "lib/graph/first_generation/ref_variable.hpp"
+#include "lib/trace/control/gradient_paths.hpp"
 #include "tapeflow/identity.hpp"
 
 namespace tapeflow {
@@ -26,7 +27,9 @@ class DependencyRecorder final : public Recorder {
 
   bool tracks(const Tensor& /*tensor*/) const override { return true; }
 
-  void record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> /*attrs*/, std::span<const Tensor> outputs) override {
+  void record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::span<const Tensor> outputs) override {
+    if (const Control* control = control_of(attrs)) note_results_of(*control, inputs, outputs);
+
     std::vector<uint64_t> parents;
     if (!op.has(Trait::no_derivative)) {
       for (const Input& input : inputs) note_use(*input, parents);
@@ -51,6 +54,17 @@ class DependencyRecorder final : public Recorder {
   }
 
  private:
+  /// A result of a loop or a branch may depend on only some of the inputs. What it saves is taken to depend on all.
+  void note_results_of(const Control& control, ListOf<Input> inputs, std::span<const Tensor> outputs) {
+    GradientPaths paths;
+    const auto num_results = static_cast<int>(outputs.size() - control.num_saved());
+    for (int output = 0; output < num_results; ++output) {
+      std::vector<uint64_t> parents;
+      for (const int input : paths.inputs_behind(control, output)) note_use(*inputs[input], parents);
+      parents_.try_emplace(impl(outputs[output]).id, std::move(parents));
+    }
+  }
+
   /// Makes another thread's result count as the function's own, if all its roots are the function's own tensors.
   void adopt_if_own(const Tensor& foreign) {
     const auto& roots = lineage_of(foreign)->roots;
