@@ -58,3 +58,40 @@ TEST_CASE("a custom gradient may use a variable to which a loop or a traced func
   };
   for (const Unary& forward : with_paths) expect_error([&] { slope_of_w_through(forward); }, {"custom_gradient"});
 }
+
+TEST_CASE("a custom gradient that no gradient reaches has no effects") {
+  const tf::Variable calls(0);
+  const auto noisy = tf::custom_gradient([&](const Tensor& x) {
+    const auto backward = [&](const Tensor& dy) {
+      calls += 1;
+      return dy * tf::random::uniform({}, {.dtype = tf::float64});
+    };
+    return std::pair(x * 2, backward);
+  });
+
+  SECTION("in the last iteration") {
+    const auto cell = [&](const Tensor& h, const Tensor& value) { return std::pair(noisy(h * value), h); };
+    const Unary scanned = [&](const Tensor& x) { return tf::scan(cell, x(0), x).second; };
+    const Unary plain = [&](const Tensor& x) {
+      Tensors states{x(0)};
+      for (const Tensor& value : tf::unstack(x)) states.push_back(cell(states.back(), value).first);
+      states.pop_back();
+      return tf::stack(states);
+    };
+    tf::grad(scanned)(sample({3}, 1));
+    expect_values(calls, {2});
+    expect_like_plain_code(scanned, plain, sample({3}, 1), 1);
+  }
+  SECTION("before a branch that is not taken") {
+    const auto slope = tf::function(tf::grad([&](const Tensor& x) {
+      const Tensor y = tf::cond(
+          x > 0, [&] { return noisy(x); }, [&] { return x; });
+      return tf::cond(
+          x > 5, [&] { return y; }, [&] { return x; });
+    }));
+    expect_values(slope(tf::constant(1.0)), {1});
+    expect_values(calls, {0});
+    slope(tf::constant(6.0));
+    expect_values(calls, {1});
+  }
+}

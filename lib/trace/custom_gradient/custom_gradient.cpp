@@ -8,10 +8,15 @@
 #include "lib/dispatch/forwarding.hpp"
 #include "lib/ops/state/variable_state.hpp"
 #include "lib/ops/support/op.hpp"
+#include "lib/trace/control/branch/branch.hpp"
 #include "lib/trace/custom_gradient/custom_gradient_op.hpp"
 #include "lib/trace/custom_gradient/outside_uses.hpp"
 #include "lib/trace/custom_gradient/result_uses.hpp"
 #include "lib/trace/mode_of_inputs.hpp"
+#include "tape/rule_call.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/comparison.hpp"
+#include "tapeflow/graph/control_flow.hpp"
 
 namespace tapeflow {
 namespace {
@@ -20,11 +25,16 @@ namespace {
 /// Callable, because only the gradient rule runs it, and so its effects must not make the op count as stateful.
 class BackwardFunction final : public Callable {
  public:
-  explicit BackwardFunction(TensorFunction body) : body_(std::move(body)) {}
+  explicit BackwardFunction(TensorFunction body, bool changes_state = false)
+      : body_(std::move(body)), changes_state_(changes_state) {}
+
   Tensors call(const Tensors& inputs) const override { return body_(inputs); }
+  /// Whether it is known to assign, print or draw. Only a trace can tell.
+  bool changes_state() const { return changes_state_; }
 
  private:
   TensorFunction body_;
+  bool changes_state_;
 };
 
 Shapes result_shapes(const OpCall& call) {
@@ -49,6 +59,49 @@ Shapes result_shapes(const OpCall& call) {
       variable.defined() ? "the variable " + variable.name() : "the tensor", describe(outside));
 }
 
+/// The gradient of each argument.
+Tensors call_backward(const Backward& b, const CustomGradientInputs& groups) {
+  Tensors inputs;
+  for (int output = 0; output < b.num_outputs(); ++output) inputs.push_back(b.upstream(output));
+  for (int output = 0; output < b.num_outputs(); ++output) inputs.push_back(b.output(output));
+  for (int input = groups.first_capture(); input < groups.first_result; ++input) inputs.push_back(b.input(input));
+  const Tensors gradients = b.attr<CallablePointer>("backward")->call(inputs);
+
+  if (std::ssize(gradients) != groups.num_arguments) {
+    fail("custom_gradient: the backward function gave {} gradients for {} arguments; give zeros for one that has none",
+         gradients.size(), groups.num_arguments);
+  }
+  return gradients;
+}
+
+/// A bool scalar that says whether any output's gradient is connected in this run, or an empty handle if one always is.
+Tensor any_upstream_condition(const RuleCall& call) {
+  Tensor any;
+  for (int output = 0; output < call.num_outputs(); ++output) {
+    if (!call.has_upstream(output)) continue;
+    const Tensor condition = call.upstream_condition(output);
+    if (!condition.defined()) return {};
+    any = any.defined() ? any | condition : condition;
+  }
+  return any;
+}
+
+/// Sets the gradients from a branch, which calls the backward function only in the runs in which `is_reached` is true.
+void set_gradients_if(const Tensor& is_reached, Backward& b, const CustomGradientInputs& groups) {
+  std::vector<int> needed;
+  for (int input = 0; input < groups.num_arguments; ++input) {
+    if (b.needs(input)) needed.push_back(input);
+  }
+  const auto from_backward = [&] { return picked(call_backward(b, groups), needed); };
+  const auto all_zeros = [&] {
+    Tensors gradients;
+    for (const int input : needed) gradients.push_back(zeros_like(b.input(input)));
+    return gradients;
+  };
+  const Tensors gradients = detail::cond(is_reached, from_backward, all_zeros);
+  for (size_t i = 0; i < needed.size(); ++i) b.set(needed[i], gradients[i]);
+}
+
 void custom_gradients(Backward& b) {
   const CustomGradientInputs groups(b, b.num_inputs());
   const auto num_arguments = static_cast<int>(groups.num_arguments);
@@ -56,16 +109,16 @@ void custom_gradients(Backward& b) {
     if (b.needs(input)) fail_no_gradient_for(b.input(input));
   }
 
-  Tensors inputs;
-  for (int output = 0; output < b.num_outputs(); ++output) inputs.push_back(b.upstream(output));
-  for (int output = 0; output < b.num_outputs(); ++output) inputs.push_back(b.output(output));
-  for (int input = groups.first_capture(); input < groups.first_result; ++input) inputs.push_back(b.input(input));
-  const Tensors gradients = b.attr<CallablePointer>("backward")->call(inputs);
-
-  if (std::ssize(gradients) != num_arguments) {
-    fail("custom_gradient: the backward function gave {} gradients for {} arguments; give zeros for one that has none",
-         gradients.size(), num_arguments);
+  // Eager code does not call a backward function that no gradient reaches, so a graph must not have its effects then.
+  const auto* backward = dynamic_cast<const BackwardFunction*>(b.attr<CallablePointer>("backward").get());
+  const bool changes_state = backward != nullptr && backward->changes_state();
+  const Tensor is_reached = changes_state ? any_upstream_condition(static_cast<const RuleCall&>(b)) : Tensor();
+  if (is_reached.defined()) {
+    set_gradients_if(is_reached, b, groups);
+    return;
   }
+
+  const Tensors gradients = call_backward(b, groups);
   for (int input = 0; input < num_arguments; ++input) b.set(input, gradients[input]);
 }
 
@@ -132,18 +185,20 @@ Tensors detail::call_with_custom_gradient(const std::function<CustomForward(cons
 
   Tensors inputs = joined(arguments, observed.outside);
   const ModeOfInputs mode_of_results(observed.results);  // The function may have captured a symbolic tensor.
+  bool changes_state = false;
   if (current_graph() != nullptr) {
     // The user's backward function holds symbolic tensors. In a node's attribute they would keep the node's own graph
     // alive, and the node could not be replayed. So the function is traced, and its captures become inputs.
     const TraceResult traced = trace_backward(backward, observed.results, *uses);
     backward = [function = traced.function](const Tensors& tensors) { return function->call(tensors); };
+    changes_state = traced.function->changes_state();
     inputs = joined(inputs, traced.captures);
   }
   inputs = joined(inputs, observed.results);
 
   std::vector<DType> dtypes;
   for (const Tensor& result : observed.results) dtypes.push_back(result.dtype());
-  const CallablePointer function = std::make_shared<BackwardFunction>(std::move(backward));
+  const CallablePointer function = std::make_shared<BackwardFunction>(std::move(backward), changes_state);
   Tensors outputs =
       execute_all(kCustomGradient, inputs_of(inputs), {function, dtypes, arguments.size(), observed.outside.size()});
   if (current_graph() == nullptr) uses->reroute(observed.results, outputs);
