@@ -8,10 +8,30 @@
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/lineage.hpp"
 #include "lib/dispatch/value_check.hpp"
+#include "lib/trace/control/control.hpp"
 #include "lib/trace/trace_check.hpp"
 #include "tapeflow/autodiff/check_numerics.hpp"
 
 namespace tapeflow {
+namespace {
+
+/// The number of nodes that may change a variable, at any depth.
+int count_assignments(const GraphFunction& function) {
+  const GraphImpl& graph = function.graph();
+  const auto is_variable = [&](Endpoint at) { return graph.output(at).role != Role::value; };
+  int count = 0;
+  for (const int target : function.cut().targets) {
+    const Node& node = graph.node(target);
+    if (const Control* control = control_of(node.attrs)) {
+      for (const FunctionPointer& inner : control->functions()) count += count_assignments(*inner);
+    } else if (std::ranges::any_of(node.inputs, is_variable)) {
+      ++count;
+    }
+  }
+  return count;
+}
+
+}  // namespace
 
 GraphFunction::GraphFunction(std::shared_ptr<const TraceGraph> graph, GraphCut cut)
     : graph_(std::move(graph)), cut_(std::move(cut)) {
@@ -114,12 +134,20 @@ TraceResult trace_body(const std::vector<TensorSpec>& specs, const TensorFunctio
 TraceResult trace_repeated_body(std::string_view caller, const std::vector<TensorSpec>& specs,
                                 const TensorFunction& body) {
   TraceResult first = trace_body(specs, body);
-  // A traced function around the body is traced again itself, and a Graph keeps the variables that it was built with.
-  if (current_graph() != nullptr || !first.function->graph().makes_variables) return first;
+  // A Graph keeps the variables that it was built with, and a body around this one is checked as a whole.
+  const GraphImpl* outer = current_graph();
+  const bool is_checked_here = outer == nullptr || !(outer->is_user_graph() || outer->in_body());
+  if (!is_checked_here || !first.function->graph().makes_variables) return first;
 
   TraceResult second = trace_body(specs, body);
   if (second.function->graph().makes_variables) {
     fail("{}: its function makes a variable on every call; make it outside, or only once", caller);
+  }
+  if (count_assignments(*first.function) > count_assignments(*second.function)) {
+    fail(
+        "{}: its function makes a variable and assigns on its first call only, but one trace serves all calls; "
+        "make the variable outside, and give it its first value there",
+        caller);
   }
   return second;
 }

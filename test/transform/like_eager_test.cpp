@@ -95,3 +95,22 @@ TEST_CASE("a custom gradient that no gradient reaches has no effects") {
     expect_values(calls, {1});
   }
 }
+
+TEST_CASE("a body may make a variable on its first call, but not assign on that call alone") {
+  const bool traced = GENERATE(false, true);
+  const auto sum_of_counts = [&](bool assigns_once) {
+    tf::Variable count;
+    const auto body = [&](const Tensor& /*i*/, const Tensor& sum) {
+      if (!count.defined()) {
+        count = tf::Variable(0.0);
+        if (assigns_once) count.assign(sum);
+      }
+      count += 1;
+      return sum + count;
+    };
+    const Unary loop = [&](const Tensor& start) { return tf::for_loop(3, body, start); };
+    return traced ? tf::function(loop)(tf::constant(10.0)) : loop(tf::constant(10.0));
+  };
+  expect_values(sum_of_counts(false), {16});
+  expect_error([&] { sum_of_counts(true); }, {"for_loop", "first call"});
+}
