@@ -156,10 +156,17 @@ std::vector<bool> NodeReplay::used_outputs() const {
 Tensors NodeReplay::run_op() const {
   // A captured tensor is used as it is, with its own id, so that a tape which watches it sees its uses.
   if (node.is_source()) return {node.outputs[0].known};
-  if (const ControlFunction* control = control_function_of(node.attrs)) {
-    return control->apply(inputs, used_outputs(), node.name);
+  const ControlFunction* control = control_function_of(node.attrs);
+  Tensors outputs = control != nullptr ? control->apply(inputs, used_outputs(), node.name)
+                                       : execute_all(*node.op, inputs_of(inputs), node.attrs, node.name);
+
+  // The shape rule of a copy in another graph may infer less than the traced code told the original, as for a reshape
+  // to a computed shape. So the known extents are carried over.
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const bool has_unknown_extent = outputs[i].defined() && impl(outputs[i]).size < 0;
+    if (has_unknown_extent) outputs[i] = graph_of(outputs[i]).narrow(outputs[i], node.outputs[i].spec.shape);
   }
-  return execute_all(*node.op, inputs_of(inputs), node.attrs, node.name);
+  return outputs;
 }
 
 Tensors replay(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed, const NodeRunner& run_node) {

@@ -32,26 +32,10 @@ void pass_conditions_to(GraphImpl& outer, const CachedTrace& trace, const Tensor
   }
 }
 
-/// Copies a node to the current graph. The copy's shape rule may infer less than the traced code told the original, as
-/// for a reshape to a computed shape, so the known extents are carried over.
-Tensors copy_node(const NodeReplay& replayed) {
-  Tensors outputs = replayed.run_op();
-  if (replayed.node.is_source()) return outputs;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    const bool has_unknown_extent = outputs[i].defined() && impl(outputs[i]).size < 0;
-    if (has_unknown_extent) outputs[i] = graph_of(outputs[i]).narrow(outputs[i], replayed.node.outputs[i].spec.shape);
-  }
-  return outputs;
-}
-
-Tensors copy_nodes(const GraphFunction& function, const Tensors& inputs) {
-  return replay(function.graph(), function.cut(), inputs, copy_node);
-}
-
 /// A Graph runs only the nodes that a fetch needs, so there a function's results must wait for its effects.
 Tensors call_with_results_after_effects(const GraphFunction& function, const Tensors& inputs) {
   Tensors results;
-  const Operation effects = group_effects([&] { results = copy_nodes(function, inputs); });
+  const Operation effects = group_effects([&] { results = function.call(inputs); });
   const auto after_effects = control_dependencies({effects});
   for (Tensor& result : results) result = identity(result);
   return results;
@@ -99,7 +83,7 @@ Tensors CachedTrace::replay(std::span<const Tensor> arguments) const {
   pass_conditions_to(*outer, *this, inputs);
   note_inner_trace(function.shared_graph());
   if (outer->is_user_graph() && function.changes_state()) return call_with_results_after_effects(function, inputs);
-  return copy_nodes(function, inputs);
+  return function.call(inputs);
 }
 
 }  // namespace tapeflow

@@ -114,3 +114,17 @@ TEST_CASE("a body may make a variable on its first call, but not assign on that 
   expect_values(sum_of_counts(false), {16});
   expect_error([&] { sum_of_counts(true); }, {"for_loop", "first call"});
 }
+
+TEST_CASE("the results of a branch and a scan keep the extents that are known inside them") {
+  const tf::nn::Dense dense(3, 5);
+  const tf::Graph graph;
+  const auto building = graph.as_default();
+  const Tensor x = tf::placeholder(tf::float32, {-1, -1, 3});
+  const auto project = [&] { return dense(x); };
+  const tf::Shape outside = project().shape();
+  REQUIRE(outside[2] == 5);
+
+  CHECK(tf::cond(tf::placeholder(tf::boolean, {}), project, project).shape() == outside);
+  const auto body = [&](const Tensors& none, const Tensors& /*slices*/) { return std::pair(none, project()); };
+  CHECK(tf::scan(body, Tensors{}, Tensors{}, {.length = 2}).second.shape() == tf::Shape{2, -1, -1, 5});
+}
