@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "lib/dispatch/value_check.hpp"
+#include "lib/ops/train/batch_weight.hpp"
 #include "lib/trace/trace_check.hpp"
 
 namespace tapeflow {
@@ -65,6 +66,9 @@ bool CachedTrace::is_observed(std::span<const Tensor> arguments) const {
 
 Tensors CachedTrace::run_observed(std::span<const Tensor> arguments) const {
   if (this_context.effects != nullptr || values_are_checked()) return replay(arguments);
+  // The results of a Branch get the batch weight of its inputs. A sum over the replicas must have none, and a captured
+  // batch is not an input.
+  if (batch_weights_are_followed()) return replay(arguments);
 
   CacheKey is_tracked;
   for (const Tensor& tensor : graph().embedded) is_tracked.push_back(Recorder::any_tracks(tensor) ? 1 : 0);

@@ -4,6 +4,7 @@
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/context.hpp"
+#include "lib/ops/train/batch_weight.hpp"
 
 namespace tapeflow {
 
@@ -65,6 +66,11 @@ Endpoint TraceGraph::import(const Tensor& tensor, std::string_view scope, std::s
 
   // Axes and shapes must stay constants, for the sake of the shape rules.
   if (known_value(tensor) != nullptr && !is_differentiable(head.dtype)) {
+    // The op that runs a body gets the batch weight of its inputs, so a batch of integers is an unused input too.
+    if (kind_ == Kind::body && batch_weight_of(*known_value(tensor)).is_set()) {
+      captures.push_back(tensor);
+      add_feed("captured", {head.dtype, head.shape}, head.role, tensor);
+    }
     return GraphImpl::import(head.symbolic ? graph_of(tensor).specialize(tensor) : tensor, scope, name);
   }
   if (!head.symbolic && kind_ == Kind::function) {

@@ -38,6 +38,20 @@ tf::Tensor step_on(const tf::Tensor& x, const std::string& way) {
           go, [&] { step(x); }, [] {});
     })(tf::constant(true));
   }
+  if (way == "scan") {
+    const auto body = [&](const tf::Tensors& none, const tf::Tensor& batch) {
+      step(batch);
+      return std::pair(none, none);
+    };
+    tf::scan(body, tf::Tensors{}, tf::expand_dims(x, 0));
+  }
+  if (way == "integers in a loop") {
+    const tf::Tensor integers = tf::cast(x, tf::int32);
+    const auto body = [&](const tf::Tensor& /*i*/, const tf::Tensor& /*loss*/) {
+      return tf::reduce_mean(w * tf::cast(integers, tf::float64));
+    };
+    descent.minimize([&] { return tf::for_loop(1, body, tf::constant(0.0)); }, {w});
+  }
   if (way == "tape") {
     tf::GradientTape tape;
     descent.apply_gradients(tape.gradient(tf::reduce_mean(w * x), {w}), {w});
@@ -102,6 +116,13 @@ void check_sums_have_no_share(const Replicas& replicas) {
     require_near(step_on(next_of(numbers(6, 6)) + total, "eager"), 33.5, "a sum in the loss of another batch");
     require_near(step_on(doubled + total, "eager"), 38, "what was computed beside the sum");
   }
+
+  const tf::Tensor base = tf::constant(2.0);
+  tf::GradientTape tape;
+  tape.watch(base);
+  const tf::Tensor total = tf::function(total_of)(uneven, base).first;
+  tape.stop();
+  require_near(step_on(next_of(numbers(6, 6)) + total, "eager"), 33.5, "a sum from a traced function under a tape");
 }
 
 void check_own_examples_after_validation(const Replicas& replicas) {
@@ -131,7 +152,7 @@ void check_empty_shard(const Replicas& replicas, LossReduction reduction, bool t
 
 void batch_weights(const Arguments& /*arguments*/) {
   const Replicas replicas;
-  for (const char* way : {"eager", "tape", "argument", "captured", "branch", "session"}) {
+  for (const char* way : {"eager", "tape", "argument", "captured", "branch", "scan", "integers in a loop", "session"}) {
     check_marked_batches(replicas, way);
   }
   check_unmarked_batches(replicas);

@@ -5,6 +5,7 @@
 
 #include "lib/dispatch/value_check.hpp"
 #include "lib/ops/support/extents.hpp"
+#include "lib/ops/train/batch_weight.hpp"
 #include "lib/trace/mode_of_inputs.hpp"
 #include "tape/rule_call.hpp"
 
@@ -32,6 +33,7 @@ void evaluate_control(const Evaluation& e) {
   const Flags used = part != nullptr ? part->used : Flags(e.outputs.size(), true);
 
   const IsolatedScope isolated;
+  const PlanWeightScope weight(BatchWeight(), inputs);  // Slices and carries lose the marks of their batch.
   const Tensors outputs = values_are_checked() ? control.run_op_by_op(inputs, used) : control.run(inputs, used);
   std::ranges::copy(outputs, e.outputs.begin());
 }
