@@ -21,7 +21,7 @@ Want want_of(const RuleCall& call, int input);
 
 /// The values of one run of the function.
 struct ForwardValues {
-  Tensors feeds;  // A feed that `values_to_save` found no use for may be an empty handle.
+  Tensors feeds;  // A carry that the loop had no need to save is an empty handle.
   std::map<Endpoint, Tensor> saved;
 };
 

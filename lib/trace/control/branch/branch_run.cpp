@@ -136,14 +136,14 @@ Tensors Branch::run_op_by_op(const Tensors& inputs, const Flags& used_outputs) c
 PreparedControl Branch::prepare_for_shapes(const Tensors& inputs, const Flags& used_outputs) const {
   std::vector<const Arm*> possible_arms{&arms_.front()};
   if (has_predicate()) possible_arms.push_back(&arms_.back());
-  const bool has_one_predicate = !has_predicate() || inputs[0].size() == 1;
-  if (has_predicate() && has_one_predicate && !inputs[0].is_symbolic()) possible_arms = {&arm_that_runs(inputs)};
+  const bool predicate_is_valid = !has_predicate() || inputs[0].size() == 1;
+  if (has_predicate() && predicate_is_valid && !inputs[0].is_symbolic()) possible_arms = {&arm_that_runs(inputs)};
 
   std::vector<Program> programs;
   for (const Arm* arm : possible_arms) {
     if (std::optional<Program> program = try_lower(*arm, inputs, used_outputs)) programs.push_back(std::move(*program));
   }
-  const bool all_are_valid = has_one_predicate && programs.size() == possible_arms.size();
+  const bool all_are_valid = predicate_is_valid && programs.size() == possible_arms.size();
   const std::vector<TensorSpec> specs =
       all_are_valid ? refined_specs(specs_, possible_arms, programs, used_outputs) : specs_;
 

@@ -32,7 +32,7 @@ struct Ancestry {
     }
   }
 
-  std::set<Endpoint> ancestors;       // Of some result, without that result itself.
+  std::set<Endpoint> ancestors;       // The values to which a gradient passes from some other value that is a result.
   std::set<Endpoint> read_variables;  // Those that a tape would see being read.
 };
 

@@ -65,13 +65,13 @@ void BoundLoop::choose_homes(Program& body) {
   };
 
   // The stacks of a loop with a condition move as they grow, so they cannot be homes.
-  Flags is_free(stacks_.size(), loop_.form().condition == nullptr);
+  Flags can_be_home(stacks_.size(), loop_.form().condition == nullptr);
   const auto move_to_stack_of = [&](ValueId value, Home home, Carry& carry) {
     for (size_t stack = 0; stack < stacks_.size() && carry.home == Home::own_memory; ++stack) {
-      if (!is_free[stack] || origins[results[carries_.size() + stack]] != value) continue;
+      if (!can_be_home[stack] || origins[results[carries_.size() + stack]] != value) continue;
       carry.home = home;
       carry.host = stack;
-      is_free[stack] = false;
+      can_be_home[stack] = false;
     }
   };
 

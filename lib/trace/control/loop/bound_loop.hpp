@@ -34,7 +34,7 @@ class BoundLoop {
 
   static constexpr int kNone = -1;
 
-  /// Where a carry lies between two iterations. All but the first save the body a copy.
+  /// Where a carry lies between two iterations. Each home but `own_memory` spares the body a copy.
   enum class Home {
     own_memory,   // In one of two blocks, which alternate.
     slice,        // In a sequence, because the body gives its slice as the next carry.

@@ -72,7 +72,7 @@ struct KeyOffsets {
   int64_t keys_per_iteration = 0;
 };
 
-/// Gives none unless every iteration takes the same number of keys.
+/// Gives no offsets unless every iteration is known to take the same number of keys.
 KeyOffsets key_offsets_of(const GraphFunction& body) {
   KeyOffsets offsets;
   for (const int index : needed_nodes(body.graph(), body.cut())) {
@@ -150,7 +150,8 @@ class HoistedLoop {
     return is_kept;
   }
 
-  /// The arguments for a traced function: the next of the parameters where one is kept, and else the first carry.
+  /// The first `count` arguments of a traced function. A kept feed gets the next parameter, and a carry that was
+  /// dropped gets its initial value.
   Tensors arguments_from(const Tensors& parameters, size_t count) const {
     Tensors arguments = spread(parameters, Flags(is_kept_.begin(), is_kept_.begin() + static_cast<int>(count)));
     for (int i = 0; i < num_carries(); ++i) {
@@ -213,7 +214,7 @@ LoopResult run_loop(const LoopCall& call) {
   if (trace_body(body_specs(simpler), simpler.body).function->has_effects()) {
     fail(
         "{}: with recompute, the body runs again in the backward pass, so it may not assign, print, or draw inside a "
-        "branch or inside a loop or vmap of unknown length",
+        "branch, a while_loop, or an inner loop whose length is not known while it is traced",
         call.caller);
   }
   return hoisted.restored(run_in_segments(simpler));

@@ -10,7 +10,7 @@ namespace tapeflow {
 
 /// A loop as its caller describes it. loop.hpp explains the terms.
 struct LoopCall {
-  std::string_view caller;  // The function that the user called, for errors and for the name of the node.
+  std::string_view caller;  // The function that the user called, for errors.
   Tensor count;             // An int64 scalar. With a condition, it is the most iterations.
   Tensors carries = {};
   Tensors sequences = {};

@@ -193,7 +193,7 @@ class LoopRunner {
   const Loop& loop_;
   Flags used_outputs_;
   TensorLoop general_;
-  bool carries_are_steady_ = false;
+  bool carries_are_steady_ = false;  // Whether they end with the shapes that they start with.
   std::optional<BoundLoop> bound_;
 };
 
