@@ -57,12 +57,13 @@ Tensors detail::cond(const Tensor& predicate, const std::function<Tensors()>& if
   const ModeOfInputs mode({&predicate, 1});
   if (current_graph() == nullptr) return as_new_tensors(predicate.item<bool>() ? if_true : if_false);
 
-  const auto traced = [](const std::function<Tensors()>& branch) {
-    return with_hoisted_reads(trace_body({}, [&](const Tensors&) { return branch(); }), {});
-  };
-  const TraceResult true_branch = traced(if_true);
-  const TraceResult false_branch = traced(if_false);
-  return run_branch(read_references({predicate})[0], {.traced = true_branch}, {.traced = false_branch});
+  const TraceResult true_branch = trace_body({}, [&](const Tensors&) { return if_true(); });
+  const TraceResult false_branch = trace_body({}, [&](const Tensors&) { return if_false(); });
+  // Both share one read of a variable. With two, the sum of a sparse gradient and an absent dense one would be dense.
+  const HoistedReads reads({true_branch, false_branch});
+  const Alternative first{.traced = reads.retrace(true_branch, {})};
+  const Alternative second{.traced = reads.retrace(false_branch, {})};
+  return run_branch(read_references({predicate})[0], first, second);
 }
 
 Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,

@@ -86,10 +86,9 @@ Tensors HoistedReads::replay(const TraceResult& body, const Tensors& arguments, 
   return results;
 }
 
-TraceResult with_hoisted_reads(const TraceResult& body, const Tensors& arguments) {
+TraceResult HoistedReads::retrace(const TraceResult& body, const Tensors& arguments) const {
   if (std::ranges::none_of(body.captures, is_variable)) return body;
-  const HoistedReads reads({body});
-  return trace_body(specs_of(arguments), [&](const Tensors& parameters) { return reads.replay(body, parameters); });
+  return trace_body(specs_of(arguments), [&](const Tensors& parameters) { return replay(body, parameters); });
 }
 
 }  // namespace tapeflow

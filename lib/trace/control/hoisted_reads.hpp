@@ -17,12 +17,11 @@ class HoistedReads {
   /// Replays one of the bodies with those values in place of its reads. `run_node` runs all its other nodes.
   Tensors replay(const TraceResult& body, const Tensors& arguments,
                  const NodeRunner& run_node = &NodeReplay::run_op) const;
+  /// The trace of such a replay. Only the dtypes and shapes of `arguments` are used.
+  TraceResult retrace(const TraceResult& body, const Tensors& arguments) const;
 
  private:
   std::map<uint64_t, Tensor> values_;  // By the id of the variable's concrete handle.
 };
-
-/// The same function for a branch, with its reads hoisted. Only the dtypes and shapes of `arguments` are used.
-TraceResult with_hoisted_reads(const TraceResult& body, const Tensors& arguments);
 
 }  // namespace tapeflow

@@ -100,7 +100,7 @@ class RecomputedFunction final : public Routine {
 
 Tensors add_node(const TensorFunction& body, const Tensors& arguments) {
   const TraceResult as_written = trace(TraceGraph::Kind::body, specs_of(arguments), arguments, body);
-  const TraceResult traced = with_hoisted_reads(as_written, arguments);
+  const TraceResult traced = HoistedReads({as_written}).retrace(as_written, arguments);
   return Branch::calling(traced.function, Saving::effects_only)
       ->results(joined(arguments, traced.captures), "recompute");
 }
