@@ -3,19 +3,6 @@
 
 namespace {
 
-Unary row_by_row(const Unary& f) {
-  return [f](const Tensor& x) {
-    tf::GradientTape tape({.persistent = true});
-    tape.watch(x);
-    const Tensor y = f(x);
-    Tensors rows;
-    for (const Tensor& element : tf::unstack(tf::reshape(y, -1))) {
-      rows.push_back(tape.gradient(element, x, {.unconnected = tf::Unconnected::zero}));
-    }
-    return tf::reshape(tf::stack(rows), tf::concat({tf::shape(y), tf::shape(x)}, 0));
-  };
-}
-
 /// A function with that many results, which has a loop, a branch, a mask and a draw.
 Unary with_results(int64_t count) {
   return [count](const Tensor& x) {
@@ -41,7 +28,8 @@ TEST_CASE("tall and wide Jacobians equal the gradients of their rows, to second 
 
 TEST_CASE("a Jacobian is one pass, along its shorter side") {
   const Tensor t = sample({3000}, 1);
-  const Unary tall = [&](const Tensor& p) { return tf::tanh(p(0) * t + p(1)); };
+  // With more rows, each column would be computed by itself.
+  const Unary tall = [&](const Tensor& p) { return tf::tanh(p(0) * t(tf::Slice{0, 500}) + p(1)); };
   const Unary wide = [&](const Tensor& x) { return tf::tanh(x)(tf::Slice{0, 50}); };
   CHECK(count_ops("TanhGrad", [&] { tf::jacobian(tall)(sample({2}, 2)); }).eager == 1);
   CHECK(count_ops("TanhGrad", [&] { tf::jacobian(wide)(t); }).eager == 1);

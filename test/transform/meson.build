@@ -4,5 +4,6 @@ suites += {'transform': {'dependencies': [tapeflow_dep], 'sources': files(
   'like_eager_test.cpp',
   'modes.cpp',
   'scan_test.cpp',
+  'unit_vectors_test.cpp',
   'vmap_test.cpp',
 )}}

@@ -49,6 +49,19 @@ Unary looped(const Unary& f) {
   };
 }
 
+Unary row_by_row(const Unary& f) {
+  return [f](const Tensor& x) {
+    tf::GradientTape tape({.persistent = true});
+    tape.watch(x);
+    const Tensor y = f(x);
+    Tensors rows;
+    for (const Tensor& element : tf::unstack(tf::reshape(y, -1))) {
+      rows.push_back(tape.gradient(element, x, {.unconnected = tf::Unconnected::zero}));
+    }
+    return tf::reshape(tf::stack(rows), tf::concat({tf::shape(y), tf::shape(x)}, 0));
+  };
+}
+
 OpCount count_ops(std::string_view name, const std::function<void()>& code) {
   tf::Profiler profiler;
   code();

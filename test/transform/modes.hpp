@@ -19,6 +19,9 @@ void expect_like_plain_code(const Unary& transformed, const Unary& plain, const 
 /// The function that calls `f` on each slice of its argument, and stacks the results.
 Unary looped(const Unary& f);
 
+/// The function that computes the Jacobian of `f` with one gradient for each row.
+Unary row_by_row(const Unary& f);
+
 /// How often the code runs an op whose name contains `name`, eagerly and as a step of a plan.
 struct OpCount {
   int64_t eager = 0;
