@@ -1,7 +1,7 @@
 // Fills and strided copies of items of any size, including sizes that no dtype has.
 #include "kernels/movement/strided_copy.hpp"
 
-#include <numeric>
+#include <span>
 #include <vector>
 
 #include "test/support/catch.hpp"
@@ -12,9 +12,10 @@ namespace {
 
 using Bytes = std::vector<uint8_t>;
 
+/// They start again after a prime number of bytes, so that neighbouring rows and tiles differ.
 Bytes counting_bytes(int64_t count) {
   Bytes bytes(count);
-  std::iota(bytes.begin(), bytes.end(), uint8_t{1});
+  for (int64_t i = 0; i < count; ++i) bytes[i] = static_cast<uint8_t>(1 + i % 251);
   return bytes;
 }
 
@@ -42,23 +43,49 @@ TEST_CASE("a fill repeats an item of any size, and writes nothing after the last
 
 TEST_CASE("a strided copy transposes items of any size") {
   const int64_t item_bytes = GENERATE(1, 2, 4, 8, 16);
-  CAPTURE(item_bytes);
-  constexpr int64_t kRows = 5;
-  constexpr int64_t kColumns = 7;
-  const Bytes matrix = counting_bytes(kRows * kColumns * item_bytes);
+  // Odd and even extents, below the side of a square and just above that of a tile.
+  const int64_t rows = GENERATE(2, 5, 33, 36);
+  const int64_t columns = GENERATE(3, 4, 7, 37);
+  CAPTURE(item_bytes, rows, columns);
+  const Bytes matrix = counting_bytes(rows * columns * item_bytes);
 
   Bytes expected;
-  for (int64_t column = 0; column < kColumns; ++column) {
-    for (int64_t row = 0; row < kRows; ++row) {
-      const auto item = matrix.begin() + (row * kColumns + column) * item_bytes;
+  for (int64_t column = 0; column < columns; ++column) {
+    for (int64_t row = 0; row < rows; ++row) {
+      const auto item = matrix.begin() + (row * columns + column) * item_bytes;
       expected.insert(expected.end(), item, item + item_bytes);
     }
   }
 
   kernels::StridedLayout transposed;
-  transposed.push_back({.size = kColumns, .stride = 1});
-  transposed.push_back({.size = kRows, .stride = kColumns});
+  transposed.push_back({.size = columns, .stride = 1});
+  transposed.push_back({.size = rows, .stride = columns});
   Bytes copied(matrix.size());
   kernels::StridedCopy(transposed, transposed.packed(), item_bytes)(matrix.data(), copied.data());
   CHECK(copied == expected);
+}
+
+TEST_CASE("columns of eight bytes are joined side by side") {
+  constexpr int64_t kWidth = 8;
+  const int64_t rows = GENERATE(1, 6, 1501);  // The last takes several chunks.
+  const int64_t columns = GENERATE(1, 2, 3, 6);
+  CAPTURE(rows, columns);
+  const Bytes all = counting_bytes(columns * rows * kWidth);
+  std::vector<const std::byte*> pieces;
+  for (int64_t column = 0; column < columns; ++column) {
+    pieces.push_back(std::as_bytes(std::span(all)).data() + column * rows * kWidth);
+  }
+
+  Bytes expected;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column) {
+      const auto item = all.begin() + (column * rows + row) * kWidth;
+      expected.insert(expected.end(), item, item + kWidth);
+    }
+  }
+
+  Bytes joined(all.size());
+  const std::vector<int64_t> widths(columns, kWidth);
+  kernels::join_columns(rows, widths, pieces.data(), std::as_writable_bytes(std::span(joined)).data());
+  CHECK(joined == expected);
 }

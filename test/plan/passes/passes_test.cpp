@@ -5,6 +5,7 @@
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/autodiff/tape.hpp"
+#include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/convolution.hpp"
 #include "tapeflow/graph/function.hpp"
@@ -13,6 +14,7 @@
 #include "tapeflow/matmul.hpp"
 #include "tapeflow/measure/profiler.hpp"
 #include "tapeflow/measure/runtime.hpp"
+#include "test/acceptance/sample.hpp"
 #include "test/support/expect.hpp"
 
 namespace {
@@ -41,6 +43,17 @@ void check_pass(const char* pass, const Names& with, F f, const Args&... args) {
   const Names without = kernels_of(f, args...);
   tf::set_plan_pass_enabled(pass, true);
   CHECK(without != with);
+}
+
+/// Checks that the traced function gives exactly what the eager one does.
+template <class F, class... Args>
+void check_same_values(F f, const Args&... args) {
+  const tf::Tensors want = f(args...);
+  const tf::Tensors got = tf::function(f)(args...);
+  for (size_t i = 0; i < want.size(); ++i) {
+    CAPTURE(i);
+    expect_close(got[i], want[i], 0);
+  }
 }
 
 }  // namespace
@@ -142,4 +155,47 @@ TEST_CASE("fused steps treat NaN and infinity as single ops do") {
   const tf::Tensors want = layers(x, tf::ones({4, 4}), bias);
   const tf::Tensors got = tf::function(layers)(x, tf::ones({4, 4}), bias);
   for (size_t i = 0; i < want.size(); ++i) expect_close(got[i], want[i], 0);
+}
+
+TEST_CASE("an elementwise op runs before a broadcast or a fill of its inputs") {
+  using tf::Tensor;
+  const Tensor row = sample({5}, 1);
+  const Tensor matrix = sample({7, 5}, 2);
+  const auto scaled = [](const Tensor& x, const Tensor& y) { return tf::Tensors{tf::fill({7, 5}, x) * y}; };
+  CHECK(kernels_of(scaled, row(0), matrix) == Names{"Mul"});
+
+  const auto repeated = [](const Tensor& x) { return tf::Tensors{tf::tanh(tf::broadcast_to(x, {7, 5}))}; };
+  const auto traced = tf::function(repeated);
+  const tf::Profiler profiler;
+  traced(row);
+  const std::vector<tf::ProfileEntry> entries = profiler.entries();
+  const auto tanh = std::ranges::find(entries, "Tanh", &tf::ProfileEntry::op);
+  REQUIRE(tanh != entries.end());
+  CHECK(tanh->inputs.find("[5]") != std::string::npos);
+
+  const auto mixed = [](const Tensor& x, const Tensor& y) {
+    const Tensor rows = tf::broadcast_to(x, {3, 7, 5});
+    const Tensor filled = tf::fill({7, 1}, x(0));
+    return tf::Tensors{rows, rows * 1, rows - y, filled / x, tf::where(rows > filled, rows, filled), filled > 0};
+  };
+  check_same_values(mixed, row, matrix);
+}
+
+TEST_CASE("a product and a sum in one link round as two ops do") {
+  using tf::Tensor;
+  const tf::DType dtype = GENERATE(tf::float32, tf::float64);
+  const int64_t columns = GENERATE(3, 1001);
+  const auto sums = [](const Tensor& a, const Tensor& row, const Tensor& scalar) {
+    const Tensor kept = a * row;
+    const Tensor doubled = row * scalar * a;
+    return tf::Tensors{a * a + row, scalar + a * scalar, (a * 3 + a) * row + a, kept + a, kept, doubled + doubled};
+  };
+  check_same_values(sums, sample({4, columns}, 1, dtype), sample({columns}, 2, dtype), sample({}, 3, dtype));
+}
+
+TEST_CASE("small steps share a chain even if neither reads the other") {
+  const auto apart = [](const tf::Tensor& x) { return tf::Tensors{tf::tanh(x), tf::exp(x)}; };
+  CHECK(kernels_of(apart, sample({8}, 1)) == Names{"Tanh+Exp"});
+  CHECK(kernels_of(apart, sample({1000}, 1)) == Names{"Exp", "Tanh"});
+  check_same_values(apart, sample({8}, 1));
 }
