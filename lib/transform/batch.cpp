@@ -4,6 +4,7 @@
 
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
+#include "lib/ops/support/folding.hpp"
 
 namespace tapeflow {
 namespace {
@@ -58,7 +59,7 @@ BatchedList with_flags(const Tensors& tensors, const std::vector<bool>& is_batch
   return values;
 }
 
-Batch::Batch(Tensor size) : size_(std::move(size)), extent_(size_.is_symbolic() ? kUnknown : size_.item<int64_t>()) {}
+Batch::Batch(Tensor size) : size_(std::move(size)), extent_(known_extent(size_)) {}
 
 Shape Batch::shape_of(const Shape& example) const {
   if (example.rank() == Shape::kMaxRank) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "lib/ops/array/broadcast.hpp"
+#include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "lib/transform/batched_control.hpp"
@@ -13,12 +14,6 @@
 
 namespace tapeflow {
 namespace {
-
-/// The flags with an axis of extent 1 for each further axis of `like`.
-Tensor aligned_with(Tensor takes, const Tensor& like) {
-  while (takes.rank() < like.rank()) takes = expand_dims(takes, 1);
-  return takes;
-}
 
 /// The part of an arm that gives the op's used outputs. Those that both arms give come first.
 struct UsedArm {
@@ -164,21 +159,21 @@ BatchedList with_stand_ins(const Tensor& takes, BatchedList values) {
   for (Batched& value : values) {
     if (!value.is_batched) continue;
     const Tensor stand_in = stop_gradient(gather(value.tensor, example));
-    const Tensor replaced = where(aligned_with(takes, value.tensor), value.tensor, stand_in);
+    const Tensor replaced = where(with_trailing_axes(takes, value.tensor.rank()), value.tensor, stand_in);
     value = {.tensor = with_known_shape(replaced, value.tensor.shape()), .is_batched = true};
   }
   return values;
 }
 
 Tensor select_examples(const Tensor& takes, const Tensor& chosen, const Tensor& other) {
-  return with_known_shape(where(aligned_with(takes, chosen), chosen, other),
+  return with_known_shape(where(with_trailing_axes(takes, chosen.rank()), chosen, other),
                           merge_shapes(chosen.shape(), other.shape()));
 }
 
 Batched zeros_for_others(const Tensor& takes, const Batched& value, const Batch& batch) {
   if (!is_floating(value.tensor.dtype())) return value;
   const Tensor stacked = batch.stacked(value);
-  return {.tensor = with_known_shape(where(aligned_with(takes, stacked), stacked, 0), stacked.shape()),
+  return {.tensor = with_known_shape(where(with_trailing_axes(takes, stacked.rank()), stacked, 0), stacked.shape()),
           .is_batched = true};
 }
 

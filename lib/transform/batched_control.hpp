@@ -13,8 +13,8 @@ BatchedList batch_branch(const Branch& branch, const BatchedList& inputs, const 
 BatchedList batch_loop(const Loop& loop, const BatchedList& inputs, const Flags& used_outputs, const Batch& batch);
 BatchedList batch_custom_gradient(const Node& node, const BatchedList& inputs, const Batch& batch);
 
-// Where only some examples take a branch or an iteration, the whole batch runs it, and these three hide that. `takes`
-// is a bool vector with an element for each example.
+// Where only some examples take a branch or an iteration, the whole batch runs it anyway. The next three functions keep
+// the other examples from mattering. `takes` is a bool vector that says which examples take part.
 
 /// The values with those of the other examples replaced by copies from an example that takes part, of which there must
 /// be one. So the code meets no value that the plain loop would not have given it: it cannot fail or loop for ever on
@@ -28,7 +28,7 @@ Tensor select_examples(const Tensor& takes, const Tensor& chosen, const Tensor& 
 /// gradient. Any other value stays as it is, because it may be a shape, which the examples must share.
 Batched zeros_for_others(const Tensor& takes, const Batched& value, const Batch& batch);
 
-/// A predicate with one element for each example, as such a vector.
+/// Reshapes a batch of predicates, each of one element, to a bool vector.
 Tensor as_flag_for_each_example(const Tensor& predicate, const Batch& batch);
 
 }  // namespace tapeflow

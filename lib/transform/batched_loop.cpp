@@ -157,9 +157,8 @@ class BatchedLoop {
   }
 
   struct Iteration {
-    BatchedList
-        computed;     // The next carries as the body gave them, with stand-ins for the examples that have finished.
-    Tensors carries;  // The next carries of all examples.
+    BatchedList computed;  // The next carries as the body gave them, with stand-ins for finished examples.
+    Tensors carries;       // The next carries of all examples.
     BatchedList outputs;
   };
 

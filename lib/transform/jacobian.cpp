@@ -5,6 +5,7 @@
 #include "lib/ops/state/variable_state.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
+#include "lib/ops/support/folding.hpp"
 #include "lib/trace/call.hpp"
 #include "lib/trace/control/control.hpp"
 #include "lib/trace/custom_gradient/custom_gradient_op.hpp"
@@ -28,17 +29,6 @@ constexpr double kCostOfTracingOp = 40'000;
 bool may_share_first_axis(const Tensor& a, const Tensor& b) {
   if (a.rank() == 0 || b.rank() == 0) return false;
   return Shape{a.shape().dim(0)}.is_compatible_with({b.shape().dim(0)});
-}
-
-/// An int64 vector with the extents of all of `parts`, which are such vectors. It is concrete if they all are.
-Tensor joined_dims(const Tensors& parts) {
-  if (std::ranges::any_of(parts, &Tensor::is_symbolic)) return concat(parts, 0);
-  std::vector<int64_t> extents;
-  for (const Tensor& part : parts) {
-    const auto more = part.to_vector<int64_t>();
-    extents.insert(extents.end(), more.begin(), more.end());
-  }
-  return IntList(extents).tensor();
 }
 
 /// Whether the record is of a Call, whose C++ code needs the very tensors that it captured, and so cannot be traced.
@@ -230,19 +220,14 @@ class Jacobians {
   }
 
   /// `x` with each member as a vector.
-  Tensor with_flat_members(const Tensor& x) const {
-    const Tensor size = size_of_member(x);
-    const Tensor member_dims = dims_after(size, IntList().tensor());
-    const Shape shape = joined({sub_shape(x.shape(), 0, batch_axes_), Shape{known_size(x)}});
-    return with_known_shape(reshape(x, joined_dims({dims_between(x, 0, batch_axes_), member_dims})), shape);
-  }
+  Tensor with_flat_members(const Tensor& x) const { return merge_axes(x, batch_axes_, x.rank()); }
 
   /// `elements` is an empty handle for a source that is not connected.
   Tensor in_final_shape(const Tensor& elements, const Tensor& source) const {
     const bool has_rows = known_size(target_) != 0;
     if (!elements.defined() && has_rows && unconnected_ == Unconnected::none)
       detail::Tape::fail_no_path(caller_, source);
-    const Tensor dims = joined_dims({dims_of(target_), dims_between(source, batch_axes_)});
+    const Tensor dims = dims_from_extents(joined(extents_between(target_, 0), extents_between(source, batch_axes_)));
     const Shape shape = joined({target_.shape(), sub_shape(source.shape(), batch_axes_)});
     return with_known_shape(elements.defined() ? reshape(elements, dims) : zeros(dims, source.dtype()), shape);
   }

@@ -7,6 +7,7 @@
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
+#include "lib/ops/support/folding.hpp"
 #include "lib/trace/control/loop/loop_builder.hpp"
 #include "lib/transform/batched_replay.hpp"
 #include "lib/transform/unit_vectors.hpp"
@@ -81,7 +82,7 @@ Tensors in_loop(const Tensor& count, int64_t stride, const std::function<Tensors
 
 LinearMap::LinearMap(const TensorFunction& map, Tensor size, DType dtype)
     : size_(std::move(size)),
-      known_size_(size_.is_symbolic() ? kUnknown : size_.item<int64_t>()),
+      known_size_(known_extent(size_)),
       dtype_(dtype),
       map_(trace_body({{dtype, Shape{known_size_}}}, map)) {}
 

@@ -1,8 +1,9 @@
 #include "lib/ops/linalg/batching_rules.hpp"
 
-#include "lib/ops/linalg/folding.hpp"
+#include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
+#include "lib/ops/support/folding.hpp"
 
 namespace tapeflow {
 namespace {
@@ -14,12 +15,16 @@ enum : uint8_t { kMatrix, kRhs };
 bool are_vectors(const Tensor& matrices) { return matrices.shape().dim(-2) == 1 || matrices.shape().dim(-1) == 1; }
 
 /// Like `matrix_transpose`, but rows and columns are only reshaped.
-Tensor transposed(const Tensor& matrices) { return move_axis(matrices, matrices.rank() - 1, matrices.rank() - 2); }
+Tensor transposed(const Tensor& matrices) {
+  return with_axis_moved(matrices, matrices.rank() - 1, matrices.rank() - 2);
+}
 
 /// The matrices of a batch as one matrix. Stacking them copies nothing. Putting them side by side copies whole rows,
 /// which for small matrices is several times faster than transposing each.
 Tensor stacked(const Tensor& batch) { return merge_axes(batch, 0, batch.rank() - 1); }
-Tensor side_by_side(const Tensor& batch) { return merge_axes(move_axis(batch, batch.rank() - 2, 0), 1, batch.rank()); }
+Tensor side_by_side(const Tensor& batch) {
+  return merge_axes(with_axis_moved(batch, batch.rank() - 2, 0), 1, batch.rank());
+}
 
 /// The extents of the batch axes, followed by that of one axis of the matrices.
 Tensors batch_extents_and(const Tensor& batch, int axis) {
@@ -45,7 +50,7 @@ Tensor matrix_times_batch(const Tensor& matrix, const Tensor& batch, const MatMu
     return transposed(batch_times_matrix(batch, matrix, swapped));
   }
   const Tensor product = matmul(matrix, transposes.transpose_b ? stacked(batch) : side_by_side(batch), transposes);
-  return move_axis(split_axis(product, 1, batch_extents_and(batch, columns_axis)), 0, batch.rank() - 2);
+  return with_axis_moved(split_axis(product, 1, batch_extents_and(batch, columns_axis)), 0, batch.rank() - 2);
 }
 
 bool is_one_shared_matrix(const BatchedCall& call, int input) {
@@ -65,12 +70,6 @@ Tensors solve_for_all_columns(const BatchedCall& call) {
 }
 
 }  // namespace
-
-Tensors batch_first_input(const BatchedCall& call) {
-  Tensors inputs;
-  for (int input = 0; input < call.num_inputs(); ++input) inputs.push_back(call.input(input));
-  return execute_all(call.op(), inputs_of(inputs), call.attrs());
-}
 
 Tensors batch_product(const BatchedCall& call, const MatMulOptions& transposes) {
   const Tensor& a = call.input(0);

@@ -7,9 +7,6 @@
 
 namespace tapeflow {
 
-/// The rule of an op on the last axes of its first input. Its other inputs are read by its shape rule, and so shared.
-Tensors batch_first_input(const BatchedCall& call);
-
 /// The rule of both matrix products. With a single matrix that the examples share, it gives one MatMul, unless that is
 /// a column which each example multiplies by its own row.
 Tensors batch_product(const BatchedCall& call, const MatMulOptions& transposes);

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "lib/ops/linalg/batching_rules.hpp"
 #include "lib/ops/linalg/matrices.hpp"
+#include "lib/ops/support/batching.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/reduction.hpp"
 
@@ -47,7 +47,7 @@ constexpr OpDef kBandPart = OpDef("MatrixBandPart")
                                 .type("Tindex", kIndex, int64)
                                 .shape(band_part_shape)
                                 .kernel(band_part_kernel)
-                                .batching(batch_first_input)
+                                .batching(batch_unchanged)
                                 .gradient(0, kNothing, band_part_gradient);
 
 /// Where the main diagonals lie in a batch of matrices. Their stride is that of a row plus that of a column.

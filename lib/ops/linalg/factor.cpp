@@ -9,6 +9,7 @@
 #include "lib/ops/linalg/cholesky_grad.hpp"
 #include "lib/ops/linalg/lapack_op.hpp"
 #include "lib/ops/linalg/spectral_gaps.hpp"
+#include "lib/ops/support/batching.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/linalg.hpp"
@@ -73,7 +74,7 @@ constexpr OpDef kCheckAddedColumns = matrix_op("CheckAddedColumns")
                                          .attr("allowed", 0)
                                          .trait(Trait::aliases_input)
                                          .shape(check_added_columns)
-                                         .batching(batch_first_input)
+                                         .batching(batch_unchanged)
                                          .gradient(0, kNothing, [](const Backward& b) { return b.upstream(); });
 
 /// The upstream gradient of an orthogonal factor, checked in that way.

@@ -5,7 +5,6 @@ library_sources += files(
   'einsum.cpp',
   'equation.cpp',
   'factor.cpp',
-  'folding.cpp',
   'matmul.cpp',
   'matrices.cpp',
   'solve.cpp',

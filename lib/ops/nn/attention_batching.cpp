@@ -1,9 +1,9 @@
 #include "lib/ops/nn/attention_batching.hpp"
 
-#include "lib/ops/linalg/folding.hpp"
 #include "lib/ops/nn/attention_formula.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
+#include "lib/ops/support/folding.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/math.hpp"

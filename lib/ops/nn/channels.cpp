@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "lib/ops/linalg/folding.hpp"
 #include "lib/ops/support/extents.hpp"
+#include "lib/ops/support/folding.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/reduction.hpp"
 

@@ -9,7 +9,7 @@
 #include "kernels/runtime/scratch.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/ops/array/broadcast.hpp"
-#include "lib/ops/linalg/folding.hpp"
+#include "lib/ops/support/folding.hpp"
 #include "lib/ops/support/op.hpp"
 #include "tapeflow/activation.hpp"
 #include "tapeflow/comparison.hpp"

@@ -1,8 +1,8 @@
 #include "lib/ops/nn/window_batching.hpp"
 
-#include "lib/ops/linalg/folding.hpp"
 #include "lib/ops/nn/windows.hpp"
 #include "lib/ops/support/extents.hpp"
+#include "lib/ops/support/folding.hpp"
 
 namespace tapeflow {
 namespace {

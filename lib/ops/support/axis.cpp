@@ -1,12 +1,23 @@
 #include "lib/ops/support/axis.hpp"
 
+#include <algorithm>
 #include <limits>
 #include <numeric>
 
 #include "lib/ops/support/extents.hpp"
+#include "lib/ops/support/folding.hpp"
 #include "tapeflow/array.hpp"
 
 namespace tapeflow {
+namespace {
+
+/// Whether a transposition changes the order of the axes whose extent may differ from 1.
+bool reorders_elements(const Shape& shape, std::vector<int64_t> permutation) {
+  std::erase_if(permutation, [&](int64_t axis) { return shape.dim(axis) == 1; });
+  return !std::ranges::is_sorted(permutation);
+}
+
+}  // namespace
 
 kernels::AroundAxis around_axis(const Shape& shape, int64_t axis) {
   const int middle = normalize_axis(axis, shape.rank());
@@ -50,7 +61,12 @@ Tensor with_axis_moved(const Tensor& x, int from, int to) {
   std::vector<int64_t> order = axes_between(0, x.rank());
   order.erase(order.begin() + from);
   order.insert(order.begin() + to, from);
-  return transpose(x, order);
+  if (reorders_elements(x.shape(), order)) return transpose(x, order);
+
+  // A reshape copies nothing.
+  Tensors extents;
+  for (const int64_t axis : order) extents.push_back(extent_of(x, static_cast<int>(axis)));
+  return reshape_to_extents(x, extents);
 }
 
 Tensor with_trailing_axes(Tensor x, int rank) {

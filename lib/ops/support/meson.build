@@ -2,6 +2,7 @@ library_sources += files(
   'axis.cpp',
   'batching.cpp',
   'extents.cpp',
+  'folding.cpp',
   'gradient.cpp',
   'gradient_sum.cpp',
   'op.cpp',

@@ -4,10 +4,10 @@
 
 #include "kernels/nn/normalization.hpp"
 #include "kernels/runtime/scratch.hpp"
-#include "lib/ops/linalg/folding.hpp"
 #include "lib/ops/nn/channels.hpp"
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/extents.hpp"
+#include "lib/ops/support/folding.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/math.hpp"

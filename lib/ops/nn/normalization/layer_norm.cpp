@@ -2,11 +2,11 @@
 #include <cmath>
 
 #include "kernels/nn/normalization.hpp"
-#include "lib/ops/linalg/folding.hpp"
 #include "lib/ops/nn/channels.hpp"
 #include "lib/ops/reduce/norm.hpp"
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/extents.hpp"
+#include "lib/ops/support/folding.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/nn/normalization.hpp"

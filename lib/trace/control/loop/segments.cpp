@@ -5,6 +5,7 @@
 #include "lib/dispatch/context.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
+#include "lib/ops/support/folding.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/math.hpp"
@@ -35,19 +36,6 @@ struct Segments {
   Tensor rest;
 };
 
-int64_t known_extent(const Tensor& extent) { return extent.is_symbolic() ? kUnknown : extent.item<int64_t>(); }
-
-/// `x` with its first `axes` axes replaced by axes of the given extents.
-Tensor with_first_axes(const Tensor& x, int axes, const Tensors& extents) {
-  Tensor dims = dims_between(x, axes);
-  Shape shape = sub_shape(x.shape(), axes);
-  for (auto extent = extents.rbegin(); extent != extents.rend(); ++extent) {
-    dims = dims_after(*extent, dims);
-    shape = joined({Shape{known_extent(*extent)}, shape});
-  }
-  return with_known_shape(reshape(x, dims), shape);
-}
-
 /// `count` slices of a sequence, from `first` on.
 Tensor part_of(const Tensor& sequence, const Tensor& first, const Tensor& count) {
   const Tensor begin = dims_after(first, IntList(std::vector<int64_t>(sequence.rank() - 1, 0)).tensor());
@@ -59,7 +47,7 @@ LoopResult run_whole_segments(const LoopCall& call, const Segments& segments, co
   LoopCall outer{.caller = call.caller, .count = segments.number, .carries = carries, .reverse = call.reverse};
   for (const Tensor& sequence : call.sequences) {
     const Tensor part = part_of(sequence, scalar(0, int64), segments.in_whole_segments);
-    outer.sequences.push_back(with_first_axes(part, 1, {segments.number, segments.length}));
+    outer.sequences.push_back(split_axis(part, 0, {segments.number, segments.length}));
   }
   outer.body = [&](const Tensors& parameters) {
     LoopCall inner = call;
@@ -71,7 +59,7 @@ LoopResult run_whole_segments(const LoopCall& call, const Segments& segments, co
   };
 
   LoopResult result = run_plain_loop(outer);
-  for (Tensor& stack : result.stacks) stack = with_first_axes(stack, 2, {segments.in_whole_segments});
+  for (Tensor& stack : result.stacks) stack = merge_axes(stack, 0, 2);
   return result;
 }
 

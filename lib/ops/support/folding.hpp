@@ -1,5 +1,5 @@
-// Folding the batch of `vmap` into another axis, so that an op which treats the positions along that axis separately
-// can run once for all examples.
+// Merging and splitting axes. Above all this folds the batch of `vmap` into another axis, so that an op which treats
+// the positions along that axis separately can run once for all examples.
 //
 // An extent is an int64 scalar here, which is concrete unless a graph does not know it. No reshape infers an extent
 // from a -1, since that fails for an empty batch.
@@ -8,6 +8,9 @@
 #include "tapeflow/extend/op_call.hpp"
 
 namespace tapeflow {
+
+/// An extent as a number, which is Shape::kUnknown if it is symbolic.
+int64_t known_extent(const Tensor& extent);
 
 /// The extents of the axes of `x` from `begin` up to `end`, or to the last.
 Tensors extents_between(const Tensor& x, int begin, int end = Shape::kMaxRank);
@@ -24,9 +27,6 @@ Tensor reshape_to_extents(const Tensor& x, const Tensors& extents);
 /// Joins the axes from `begin` up to `end` into one, or replaces one axis by several. Neither costs a copy.
 Tensor merge_axes(const Tensor& x, int begin, int end);
 Tensor split_axis(const Tensor& x, int axis, const Tensors& extents);
-
-/// Makes the axis `from` the axis `to` of the result. That costs no copy if extents of 1 leave the elements in order.
-Tensor move_axis(const Tensor& x, int from, int to);
 
 /// Concatenates the examples of a batch along one of their axes. A negative axis counts from the end.
 Tensor fold_batch(const Tensor& batch, int axis);

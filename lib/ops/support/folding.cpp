@@ -1,16 +1,14 @@
-#include "lib/ops/linalg/folding.hpp"
+#include "lib/ops/support/folding.hpp"
 
 #include <algorithm>
-#include <numeric>
 
+#include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "tapeflow/array.hpp"
 
 namespace tapeflow {
 namespace {
-
-int64_t known_extent(const Tensor& extent) { return extent.is_symbolic() ? kUnknown : extent.item<int64_t>(); }
 
 Shape known_shape(const Tensors& extents) {
   Shape shape;
@@ -26,13 +24,9 @@ Tensor replace_axes(const Tensor& x, int begin, int end, const Tensors& extents)
   return reshape_to_extents(x, all);
 }
 
-/// Whether a transposition changes the order of the axes whose extent may differ from 1.
-bool reorders_elements(const Shape& shape, std::vector<int64_t> permutation) {
-  std::erase_if(permutation, [&](int64_t axis) { return shape.dim(axis) == 1; });
-  return !std::ranges::is_sorted(permutation);
-}
-
 }  // namespace
+
+int64_t known_extent(const Tensor& extent) { return extent.is_symbolic() ? kUnknown : extent.item<int64_t>(); }
 
 Tensors extents_between(const Tensor& x, int begin, int end) {
   Tensors extents;
@@ -70,27 +64,14 @@ Tensor split_axis(const Tensor& x, int axis, const Tensors& extents) {
   return replace_axes(x, axis, axis + 1, extents);
 }
 
-Tensor move_axis(const Tensor& x, int from, int to) {
-  if (from == to) return x;
-  std::vector<int64_t> permutation(x.rank());
-  std::iota(permutation.begin(), permutation.end(), 0);
-  permutation.erase(permutation.begin() + from);
-  permutation.insert(permutation.begin() + to, from);
-  if (reorders_elements(x.shape(), permutation)) return transpose(x, permutation);
-
-  Tensors extents;
-  for (const int64_t axis : permutation) extents.push_back(extent_of(x, static_cast<int>(axis)));
-  return reshape_to_extents(x, extents);
-}
-
 Tensor fold_batch(const Tensor& batch, int axis) {
   const int position = normalize_axis(axis, batch.rank() - 1);
-  return merge_axes(move_axis(batch, 0, position), position, position + 2);
+  return merge_axes(with_axis_moved(batch, 0, position), position, position + 2);
 }
 
 Tensor unfold_batch(const BatchedCall& call, const Tensor& folded, int axis, const Tensor& extent) {
   const int position = normalize_axis(axis, folded.rank());
-  return move_axis(split_axis(folded, position, {call.batch_size(), extent}), position, 0);
+  return with_axis_moved(split_axis(folded, position, {call.batch_size(), extent}), position, 0);
 }
 
 Tensor empty_vectors(const BatchedCall& call, DType dtype) {
