@@ -4,34 +4,20 @@
 #include "lib/ops/support/extents.hpp"
 #include "lib/trace/custom_gradient/custom_gradient_op.hpp"
 #include "lib/transform/batched_control.hpp"
-#include "lib/transform/transpose.hpp"
+#include "lib/transform/linear_backward.hpp"
 #include "tapeflow/reduction.hpp"
 
 namespace tapeflow {
-namespace {
-
-/// If the backward function is linear, it may be applied once to the sum of the examples' upstream gradients. One that
-/// clips them, say, must see each on its own, even if all examples share the op's inputs.
-bool backward_is_linear(const Node& node, const BatchedList& inputs) {
-  const CustomGradientInputs groups({*node.op, node.attrs}, static_cast<int>(inputs.size()));
-  const Tensors tensors = tensors_of(inputs);
-  const Tensors results(tensors.begin() + groups.first_result, tensors.end());
-  const Tensors captures(tensors.begin() + groups.first_capture(), tensors.begin() + groups.first_result);
-  const TraceResult backward = trace_body(specs_of(results), [&](const Tensors& upstream) {
-    return node.attrs.front().get<CallablePointer>()->call(joined(joined(upstream, results), captures));
-  });
-  return !backward.function->changes_state() && transpose_if_linear(backward, specs_of(results)).has_value();
-}
-
-}  // namespace
 
 BatchedList batch_custom_gradient(const Node& node, const BatchedList& inputs, const Batch& batch) {
   Tensors tensors = tensors_of(inputs);
-  if (std::ranges::none_of(inputs, &Batched::is_batched) && backward_is_linear(node, inputs)) {
+  const OpAttributes original(*node.op, node.attrs);
+  // A linear backward function may be applied once to the sum of the examples' upstream gradients. One that clips them,
+  // say, must see each on its own, even if all examples share the op's inputs.
+  if (std::ranges::none_of(inputs, &Batched::is_batched) && has_linear_backward(original, tensors)) {
     return with_flags(execute_all(*node.op, inputs_of(tensors), node.attrs), Flags(node.outputs.size(), false));
   }
 
-  const OpAttributes original(*node.op, node.attrs);
   const CustomGradientInputs groups(original, static_cast<int>(inputs.size()));
   for (size_t i = groups.first_result; i < inputs.size(); ++i) tensors[i] = batch.stacked(inputs[i]);
 

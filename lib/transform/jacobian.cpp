@@ -11,6 +11,7 @@
 #include "lib/trace/custom_gradient/custom_gradient_op.hpp"
 #include "lib/trace/mode_of_inputs.hpp"
 #include "lib/transform/batched_replay.hpp"
+#include "lib/transform/linear_backward.hpp"
 #include "lib/transform/linear_map.hpp"
 #include "lib/transform/transpose.hpp"
 #include "tape/sweep.hpp"
@@ -34,7 +35,15 @@ bool may_share_first_axis(const Tensor& a, const Tensor& b) {
 /// Whether the record is of a Call, whose C++ code needs the very tensors that it captured, and so cannot be traced.
 bool runs_opaque_code(const Record& record) { return is_call_op(*record.op); }
 
-bool holds_custom_gradient_in_function(const Record& record) {
+/// Whether the record's gradient runs a user's backward function that is not known to be linear.
+bool may_have_nonlinear_backward(const Record& record) {
+  if (is_custom_gradient(*record.op)) {
+    Tensors inputs;
+    for (const RecordedTensor& input : record.inputs()) inputs.push_back(input.kept);
+    return !has_linear_backward({*record.op, record.attrs()}, inputs);
+  }
+
+  // One inside a loop or a branch cannot be examined from outside.
   const auto is_custom = [](const Node& node) { return is_custom_gradient(*node.op); };
   const auto has_custom = [&](const FunctionPointer& function) { return any_node(*function, is_custom); };
   const Control* control = control_of(record.attrs());
@@ -163,8 +172,7 @@ class Jacobians {
     const int64_t rows = known_size(target_);
     const bool has_fewer_columns = columns != kUnknown && columns > 0 && (rows == kUnknown || columns < rows);
     if (!has_fewer_columns || has_ordered_effects(*backward.function)) return std::nullopt;
-    // Whether a backward function inside a loop or a branch is linear cannot be seen from outside.
-    if (any_record(holds_custom_gradient_in_function)) return std::nullopt;
+    if (any_record(may_have_nonlinear_backward)) return std::nullopt;
     return transpose_if_linear(backward, specs_of({&target_, 1}));
   }
 

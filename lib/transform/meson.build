@@ -5,6 +5,7 @@ library_sources += files(
   'batched_loop.cpp',
   'batched_replay.cpp',
   'jacobian.cpp',
+  'linear_backward.cpp',
   'linear_map.cpp',
   'scan.cpp',
   'transpose.cpp',

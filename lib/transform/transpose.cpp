@@ -60,7 +60,7 @@ std::optional<TraceResult> transpose_if_linear(const TraceResult& function, cons
     return std::nullopt;  // A user's gradient op may have no gradient of its own.
   }
 
-  // A function is linear if its derivative is the same at every point.
+  // A backward pass is linear if its derivative is the same at every point.
   GraphCut cut = derivative.function->cut();
   cut.targets.clear();
   const Liveness liveness(derivative.function->graph(), cut, Liveness::Shapes::ignore);

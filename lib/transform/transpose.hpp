@@ -8,9 +8,9 @@
 
 namespace tapeflow {
 
-/// The transpose of a traced function whose arguments have these specs. It takes a tensor like each result of the
-/// function, and gives one like each argument. Gives nothing unless the function is certainly linear: a custom gradient
-/// need not be, and nor are the rules for repeated eigenvalues.
+/// The transpose of a traced backward pass whose seeds have these specs. It takes a tensor like each result of the
+/// pass, and gives one like each seed. Gives nothing if a gradient rule is not linear, as those for repeated
+/// eigenvalues are not. The caller must check custom gradients itself (linear_backward.hpp).
 std::optional<TraceResult> transpose_if_linear(const TraceResult& function, const std::vector<TensorSpec>& arguments);
 
 /// Calls a transpose. `like` has a tensor of the shape of each argument of the function that was transposed.

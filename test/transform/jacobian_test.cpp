@@ -17,6 +17,11 @@ Unary with_results(int64_t count) {
   };
 }
 
+/// The identity, with that backward function.
+Unary with_backward(const Unary& backward) {
+  return tf::custom_gradient([backward](const Tensor& x) { return std::pair(x, backward); });
+}
+
 }  // namespace
 
 TEST_CASE("tall and wide Jacobians equal the gradients of their rows, to second order") {
@@ -73,13 +78,21 @@ TEST_CASE("jacobian and batch_jacobian take several sources") {
 }
 
 TEST_CASE("a tall Jacobian follows a custom gradient that is not linear, or that reads values") {
-  const auto with_backward = [](const Unary& backward) -> Unary {
-    return tf::custom_gradient([backward](const Tensor& x) { return std::pair(x, backward); });
-  };
   const Unary customs[] = {
       with_backward([](const Tensor& dy) { return tf::clip_by_value(dy, -0.25, 0.25); }),
       with_backward([](const Tensor& dy) { return tf::stop_gradient(2 * dy); }),
       with_backward([](const Tensor& dy) { return dy * tf::reduce_sum(dy).item<double>(); }),
+      with_backward([](const Tensor& dy) { return dy + 1; }),
+      with_backward([](const Tensor& dy) { return tf::ones_like(dy); }),
+      with_backward([](const Tensor& dy) { return tf::sign(dy); }),
+      with_backward([](const Tensor& dy) {
+        return tf::pad(dy(tf::Slice{1}), {{1, 0}}, 3.0);
+      }),
+      with_backward([](const Tensor& dy) { return tf::floormod(dy, 0.3); }),
+      with_backward([](const Tensor& dy) {
+        return tf::cond(
+            tf::constant(true), [&] { return tf::stop_gradient(dy); }, [&] { return dy; });
+      }),
       tf::recompute_grad([](const Tensor& x) { return x * x; }),
   };
   const Tensor t = sample({300}, 1);
@@ -94,6 +107,17 @@ TEST_CASE("a tall Jacobian follows a custom gradient that is not linear, or that
         2, [&](const Tensor&, const Tensor& h) { return customs[1](h) * p(1); }, p(0) * t(tf::Slice{0, 9}));
   };
   expect_close(tf::jacobian(in_loop)(x), row_by_row(in_loop)(x), 1e-10);
+}
+
+TEST_CASE("a custom gradient that is linear keeps a tall Jacobian in forward mode") {
+  const Tensor t = sample({3000}, 1);
+  const Unary custom =
+      with_backward([&](const Tensor& dy) { return tf::where(t > 0, dy * t - dy / 2, 0) + tf::zeros_like(dy); });
+  const Unary jacobian = tf::jacobian([&](const Tensor& p) { return custom(p * t); });
+  const Unary run = GENERATE(false, true) ? Unary(tf::function(jacobian)) : jacobian;
+  Tensor slopes;
+  CHECK(peak_bytes_of([&] { slopes = run(tf::constant(2.0)); }) < 100 * 3000 * 8);
+  expect_close(slopes, tf::where(t > 0, t * (t - 0.5), 0), 1e-12);
 }
 
 TEST_CASE("Jacobians and Hessians are batched by vmap, and may be empty") {

@@ -118,6 +118,20 @@ TEST_CASE("a custom gradient sees each example's upstream gradient") {
   expect_like_plain_code(with([](const Unary& f) { return tf::vmap(f); }), with(looped), sample({3, 2}, 1));
 }
 
+TEST_CASE("a backward function that adds a constant or takes signs runs for each example") {
+  const Unary backward =
+      GENERATE(Unary([](const Tensor& dy) { return dy + 1; }), Unary([](const Tensor& dy) { return tf::sign(dy); }));
+  const auto custom = tf::custom_gradient([&](const Tensor& x) { return std::pair(x, backward); });
+  const auto with = [&](const std::function<Unary(Unary)>& map) -> Unary {
+    return [&, map](const Tensor& x) {
+      const Tensor shared = x(0);
+      return map([&](const Tensor& t) { return t * custom(shared); })(x);
+    };
+  };
+  expect_like_plain_code(with([](const Unary& f) { return tf::vmap(f); }), with(looped), sample({4, 2}, 1),
+                         /*order=*/1);
+}
+
 TEST_CASE("an op without a rule runs in a loop") {
   expect_vmap_commutes_with_grad([](const Tensor& x) { return tf::sin(tf::execute(kAddPosition, {x})); },
                                  sample({3, 2}, 1));
