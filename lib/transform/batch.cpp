@@ -5,6 +5,7 @@
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "lib/ops/support/folding.hpp"
+#include "tapeflow/comparison.hpp"
 
 namespace tapeflow {
 namespace {
@@ -72,6 +73,12 @@ Tensor Batch::stacked(const Batched& value) const {
   if (value.is_batched) return value.tensor;
   const Shape shape = shape_of(value.tensor.shape());
   return with_known_shape(broadcast_to(value.tensor, dims_after(size_, dims_of(value.tensor))), shape);
+}
+
+Batch Batch::restricted_to(const Tensor& takes) const {
+  Batch restricted = *this;
+  restricted.takes_ = takes_.defined() ? takes_ & takes : takes;
+  return restricted;
 }
 
 Tensor common_first_extent(std::string_view what, Tensors& tensors) {

@@ -37,9 +37,15 @@ class Batch {
   /// The value with the batch as its first axis. A shared one is repeated.
   Tensor stacked(const Batched& value) const;
 
+  /// The same batch inside a branch or an iteration that only some examples take. `takes` is a bool vector.
+  Batch restricted_to(const Tensor& takes) const;
+  /// Which examples really run the code at hand, or an empty handle if all do.
+  const Tensor& takes() const { return takes_; }
+
  private:
   Tensor size_;
   int64_t extent_;  // Or Shape::kUnknown.
+  Tensor takes_;
 };
 
 /// The first extent of some tensors, which they must share, as an int64 scalar. It is concrete if the extent is known.

@@ -95,7 +95,7 @@ BatchedList branch_together(const Tensor& predicate, const UsedArm& first, const
 
 /// Runs an arm for the examples that take it. The results that both arms give come batched.
 BatchedList run_for_some(const Tensor& takes, const UsedArm& arm, const Batch& batch) {
-  BatchedList results = replay_batched(*arm.function, with_stand_ins(takes, arm.inputs), batch);
+  BatchedList results = replay_batched(*arm.function, with_stand_ins(takes, arm.inputs), batch.restricted_to(takes));
   for (size_t i = 0; i < results.size(); ++i) {
     if (i < arm.num_shared()) {
       results[i] = {.tensor = batch.stacked(results[i]), .is_batched = true};

@@ -163,7 +163,8 @@ class BatchedLoop {
   };
 
   Iteration iterate_some(const Tensor& takes, const Tensors& parameters) const {
-    const BatchedList results = replay_batched(*body_, with_stand_ins(takes, body_feeds(parameters)), batch_);
+    const BatchedList results =
+        replay_batched(*body_, with_stand_ins(takes, body_feeds(parameters)), batch_.restricted_to(takes));
     Iteration iteration;
     for (int i = 0; i < num_carries_; ++i) {
       iteration.computed.push_back({.tensor = batch_.stacked(results[i]), .is_batched = true});

@@ -132,6 +132,23 @@ TEST_CASE("a backward function that adds a constant or takes signs runs for each
                          /*order=*/1);
 }
 
+TEST_CASE("a custom gradient gives nothing for an example that skips its branch or iteration") {
+  const auto shifted =
+      tf::custom_gradient([](const Tensor& x) { return std::pair(x, [](const Tensor& dy) { return dy + 1; }); });
+  const auto with = [&](const std::function<Unary(Unary)>& map) -> Unary {
+    return [&, map](const Tensor& x) {
+      const Tensor shared = x(0);
+      const auto step = [&](const Tensor&, const Tensor& t) {
+        return tf::cond(
+            t > 1, [&] { return shifted(t * shared) + shifted(shared); }, [&] { return t; });
+      };
+      return map([&](const Tensor& t) { return tf::for_loop(tf::cast(t, tf::int32) - 1, step, t - 1.5); })(x);
+    };
+  };
+  expect_like_plain_code(with([](const Unary& f) { return tf::vmap(f); }), with(looped),
+                         tf::constant({0.5, 4.2, 2.1, 2.8}), /*order=*/1);
+}
+
 TEST_CASE("an op without a rule runs in a loop") {
   expect_vmap_commutes_with_grad([](const Tensor& x) { return tf::sin(tf::execute(kAddPosition, {x})); },
                                  sample({3, 2}, 1));
