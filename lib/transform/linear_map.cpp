@@ -1,6 +1,7 @@
 #include "lib/transform/linear_map.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "lib/dispatch/context.hpp"
 #include "lib/graph/liveness.hpp"
@@ -8,6 +9,7 @@
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "lib/ops/support/folding.hpp"
+#include "lib/trace/control/control.hpp"
 #include "lib/trace/control/loop/loop_builder.hpp"
 #include "lib/transform/batched_replay.hpp"
 #include "lib/transform/unit_vectors.hpp"
@@ -39,15 +41,37 @@ double elements_of(const Shape& shape) {
   return size;
 }
 
-/// The shapes of the values that a map computes from its vector.
+/// Appends the shapes of all floating values that the functions of a loop or a branch compute. Any other node has none.
+void add_shapes_inside(const Node& node, Shapes& shapes) {
+  const Control* control = control_of(node.attrs);
+  if (control == nullptr) return;
+  for (const FunctionPointer& function : control->functions()) {
+    const Liveness liveness(function->graph(), function->cut());
+    for (const int index : needed_nodes(function->graph(), function->cut())) {
+      const Node& inner = function->graph().node(index);
+      if (inner.inputs.empty()) continue;  // A feed or a constant.
+      for (int output = 0; output < std::ssize(inner.outputs); ++output) {
+        const auto& [dtype, shape] = inner.outputs[output].spec;
+        if (is_floating(dtype) && liveness.is_used({index, output})) shapes.push_back(shape);
+      }
+      add_shapes_inside(inner, shapes);
+    }
+  }
+}
+
+/// The shapes of the values that a map computes from its vector, and of all those inside its loops and branches.
 Shapes shapes_from_vector(const GraphFunction& map) {
   Flags is_vector{true};
   is_vector.resize(map.num_inputs(), false);
   const Liveness liveness(map.graph(), map.cut());
   Shapes shapes;
+  std::set<int> nodes;
   for (const Endpoint at : differentiable_from(map.graph(), map.cut(), is_vector)) {
-    if (liveness.is_used(at)) shapes.push_back(map.graph().output(at).spec.shape);
+    if (!liveness.is_used(at)) continue;
+    shapes.push_back(map.graph().output(at).spec.shape);
+    nodes.insert(at.node);
   }
+  for (const int node : nodes) add_shapes_inside(map.graph().node(node), shapes);
   return shapes;
 }
 

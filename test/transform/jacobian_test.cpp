@@ -42,7 +42,13 @@ TEST_CASE("a Jacobian is one pass, along its shorter side") {
 
 TEST_CASE("a large Jacobian is computed in chunks of bounded memory") {
   const Tensor t = sample({20'000}, 1);
-  const Unary f = [&](const Tensor& x) { return x * tf::reduce_mean(tf::sin(tf::reduce_sum(x) * t)); };
+  const Unary plain = [&](const Tensor& x) { return x * tf::reduce_mean(tf::sin(tf::reduce_sum(x) * t)); };
+  const Unary in_loop = [&](const Tensor& x) {
+    return tf::for_loop(
+        2, [&](const Tensor&, const Tensor& y) { return plain(y); }, x);
+  };
+  const Unary forms[] = {plain, tf::function(plain), in_loop};
+  const Unary& f = forms[GENERATE(0, 1, 2)];
   const Tensor x = sample({701}, 2) / 30;
   Tensor jacobian;
   CHECK(peak_bytes_of([&] { jacobian = tf::jacobian(f)(x); }) < 701 * 20'000 * 8 / 2);
