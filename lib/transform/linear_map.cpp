@@ -112,7 +112,17 @@ LinearMap::LinearMap(const TensorFunction& map, Tensor size, DType dtype)
 
 Tensors LinearMap::images() const {
   const int64_t most = vectors_per_chunk(*map_.function);
-  if (most == 1) return in_loop(size_, 1, [&](const Tensor& position) { return image_at(position); });
+  const auto one_by_one = [&] { return in_loop(size_, 1, [&](const Tensor& position) { return image_at(position); }); };
+  if (most == 1) return one_by_one();
+  try {
+    return in_batches(most);
+  } catch (const Error&) {
+    // A custom gradient may do what `vmap` refuses, such as select by its upstream. Any other error comes again.
+    return one_by_one();
+  }
+}
+
+Tensors LinearMap::in_batches(int64_t most) const {
   if (known_size_ == kUnknown) return in_chunks(floordiv(size_ + (most - 1), most), most);
   if (known_size_ <= most) return on_batch(range(size_), known_size_);
 

@@ -22,6 +22,8 @@ class LinearMap {
  private:
   Tensor unit_vector(const Tensor& position) const;
   Tensors image_at(const Tensor& position) const;
+  /// `images`, with at most that many vectors at once.
+  Tensors in_batches(int64_t most) const;
   Tensors on_batch(const Tensor& positions, int64_t count) const;
   Tensors in_chunks(const Tensor& chunks, int64_t count) const;
   /// Gives nothing unless that is clearly less work than a batch.

@@ -99,6 +99,7 @@ TEST_CASE("a tall Jacobian follows a custom gradient that is not linear, or that
         return tf::cond(
             tf::constant(true), [&] { return tf::stop_gradient(dy); }, [&] { return dy; });
       }),
+      with_backward([](const Tensor& dy) { return dy * tf::reduce_sum(tf::boolean_mask(dy, dy > 0)); }),
       tf::recompute_grad([](const Tensor& x) { return x * x; }),
   };
   const Tensor t = sample({300}, 1);
