@@ -6,6 +6,7 @@
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "lib/ops/support/folding.hpp"
+#include "lib/ops/support/patterns.hpp"
 #include "lib/trace/call.hpp"
 #include "lib/trace/control/control.hpp"
 #include "lib/trace/custom_gradient/custom_gradient_op.hpp"
@@ -17,6 +18,10 @@
 #include "tape/sweep.hpp"
 #include "tape/tape.hpp"
 #include "tapeflow/array.hpp"
+#include "tapeflow/comparison.hpp"
+#include "tapeflow/graph/control_flow.hpp"
+#include "tapeflow/identity.hpp"
+#include "tapeflow/math.hpp"
 #include "tapeflow/reduction.hpp"
 
 namespace tapeflow {
@@ -50,6 +55,25 @@ bool may_have_nonlinear_backward(const Record& record) {
   return control != nullptr && std::ranges::any_of(control->functions(), has_custom);
 }
 
+/// Whether a backward pass may leave out some elements of a value, and so be finite although that value is not. For
+/// sqrt(relu(x)) it leaves out the infinite slopes at zero. Its transpose multiplies them by zero, which gives NaN.
+bool may_drop_elements(const GraphFunction& backward) {
+  return any_node(backward, [](const Node& node) {
+    if (control_of(node.attrs) != nullptr) return true;
+    const OpDef* op = node.op;
+    const bool selects = op->has(Trait::selects) || op == &patterns::select || op == &patterns::relu_grad;
+    const bool splits = op == &patterns::split || op == &patterns::split_v || op == &patterns::unstack;
+    return (selects || splits) && !node.outputs.empty() && is_floating(node.outputs[0].spec.dtype);
+  });
+}
+
+/// A bool scalar. A sum is the fastest way to find out, and does no harm where it takes opposite infinities for NaN.
+Tensor has_nan(const Tensors& tensors) {
+  Tensor found = is_nan(reduce_sum(stop_gradient(tensors[0])));
+  for (const Tensor& tensor : std::span(tensors).subspan(1)) found = found | is_nan(reduce_sum(stop_gradient(tensor)));
+  return found;
+}
+
 /// The first `batch_axes` axes of the target and the sources are a batch, all of whose members share each pass. Below,
 /// a row is an element of one member of the target, and a column an element of one member of a source.
 class Jacobians {
@@ -72,18 +96,14 @@ class Jacobians {
   Tensors compute() {
     const ModeOfInputs mode({&target_, 1});
     const std::optional<TraceResult> backward = is_worth_tracing() ? trace_sweep() : std::nullopt;
-    Tensors found;
-    if (!backward) {
-      found = sweep_for_each_row();
-    } else if (const std::optional<TraceResult> forward = forward_mode(*backward)) {
-      found = by_columns(*forward);
-    } else {
-      found = by_rows(*backward);
-    }
+    if (!backward) return in_final_shapes(sweep_for_each_row());
+    const auto in_reverse_mode = [&] { return in_final_shapes(by_rows(*backward)); };
+    const std::optional<TraceResult> forward = forward_mode(*backward);
+    if (!forward) return in_reverse_mode();
 
-    Tensors jacobians = spread(found, is_connected_);
-    for (size_t i = 0; i < sources_.size(); ++i) jacobians[i] = in_final_shape(jacobians[i], sources_[i]);
-    return jacobians;
+    Tensors jacobians = in_final_shapes(by_columns(*forward));
+    if (!may_drop_elements(*backward->function)) return jacobians;
+    return cond(has_nan(jacobians), in_reverse_mode, [&] { return jacobians; });
   }
 
  private:
@@ -229,6 +249,13 @@ class Jacobians {
 
   /// `x` with each member as a vector.
   Tensor with_flat_members(const Tensor& x) const { return merge_axes(x, batch_axes_, x.rank()); }
+
+  /// `found` has a tensor for each connected source.
+  Tensors in_final_shapes(const Tensors& found) const {
+    Tensors jacobians = spread(found, is_connected_);
+    for (size_t i = 0; i < sources_.size(); ++i) jacobians[i] = in_final_shape(jacobians[i], sources_[i]);
+    return jacobians;
+  }
 
   /// `elements` is an empty handle for a source that is not connected.
   Tensor in_final_shape(const Tensor& elements, const Tensor& source) const {

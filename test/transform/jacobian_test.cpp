@@ -127,6 +127,29 @@ TEST_CASE("a custom gradient that is linear keeps a tall Jacobian in forward mod
   expect_close(slopes, tf::where(t > 0, t * (t - 0.5), 0), 1e-12);
 }
 
+TEST_CASE("a tall Jacobian is finite where the gradients of its rows are") {
+  const Tensor t = sample({200}, 1);
+  const auto fill_tank = [](const Tensor& p) {
+    const auto step = [&](const Tensor& level, const Tensors&) {
+      const Tensor next = level + 0.1 * (p(0) - p(1) * tf::sqrt(level));
+      return std::pair(next, next);
+    };
+    return tf::scan(step, tf::constant(0.0), Tensors{}, {.length = 5}).second;
+  };
+  const Unary functions[] = {
+      [&](const Tensor& p) { return tf::sqrt(tf::nn::relu(p(0) * t + p(1))); },
+      [&](const Tensor& p) { return tf::sqrt(tf::maximum(p(0) * t + p(1), 0)); },
+      [&](const Tensor& p) {
+        return tf::sqrt(tf::pad(tf::exp(p(0) * t), {{1, 0}}));
+      },
+      fill_tank,
+  };
+  const int which = GENERATE(0, 1, 2, 3);
+  CAPTURE(which);
+  const Unary jacobian = [&](const Tensor& p) { return tf::jacobian(functions[which])(tf::ensure_shape(p, {2})); };
+  expect_like_plain_code(jacobian, row_by_row(functions[which]), tf::constant({1.0, 0.25}), /*order=*/0);
+}
+
 TEST_CASE("Jacobians and Hessians are batched by vmap, and may be empty") {
   const Unary f = [](const Tensor& x) { return tf::concat({tf::sin(x * x(0)), tf::exp(x)}, 0); };
   expect_like_plain_code(tf::vmap(tf::jacobian(f)), looped(row_by_row(f)), sample({3, 2}, 1), /*order=*/1);
