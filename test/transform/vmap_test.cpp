@@ -222,6 +222,8 @@ TEST_CASE("vmap takes variables, plain values, negative axes and empty batches")
         tf::Shape{0, 2, 3});
   CHECK(tf::vmap(signed_root)(tf::zeros({0}, tf::float64)).shape() == tf::Shape{0});
   expect_error([&] { tf::vmap(by_variable)(w, tf::zeros({2}, tf::float64)); }, {"vmap", "variable"});
+  const auto by_pair = [](const std::pair<tf::Variable, Tensor>& both) { return both.first * both.second; };
+  expect_error([&] { tf::vmap(by_pair)(std::pair(w, sample({2, 3}, 2))); }, {"vmap", "variable"});
 }
 
 TEST_CASE("what cannot be batched is refused") {

@@ -26,8 +26,23 @@ namespace detail {
 // One argument of a mapped function, flattened.
 struct MappedArgument {
   Tensors tensors;
-  bool is_variable;  // Whether it is a variable, or a vector of them, that the function takes as such.
+  bool is_variable;  // Whether it is or holds a variable that the function takes as such.
 };
+
+template <class T>
+constexpr bool holds_variable() {
+  if constexpr (std::derived_from<T, Variable>) {
+    return true;
+  } else if constexpr (TupleLike<T>) {
+    return []<size_t... kItems>(std::index_sequence<kItems...>) {
+      return (holds_variable<std::remove_cvref_t<std::tuple_element_t<kItems, T>>>() || ...);
+    }(std::make_index_sequence<std::tuple_size_v<T>>());
+  } else if constexpr (requires { typename T::value_type; }) {
+    return holds_variable<typename T::value_type>();
+  } else {
+    return false;
+  }
+}
 
 // `f` takes the tensors of all the arguments in one list.
 Tensors call_mapped(const std::function<Tensors(const Tensors&)>& f, const std::vector<MappedArgument>& arguments,
@@ -44,7 +59,7 @@ auto call_mapped_on(const F& f, const VmapOptions& options, const Args&... args)
     return flatten(*pattern);
   };
 
-  const Tensors results = call_mapped(flat_function, {{flatten(args), !std::same_as<Args, ValueOf<Args>>}...}, options);
+  const Tensors results = call_mapped(flat_function, {{flatten(args), holds_variable<Args>()}...}, options);
   if constexpr (!std::is_void_v<std::invoke_result_t<const F&, Args&...>>) {
     return pack_like(std::move(pattern.value()), results.data());
   }
