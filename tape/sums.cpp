@@ -1,5 +1,7 @@
 #include "tape/sums.hpp"
 
+#include <algorithm>
+
 namespace tapeflow {
 
 void Sums::add(int slot, Gradient& term, Support support) {
@@ -20,6 +22,7 @@ void Sums::add(int slot, Gradient& term, Support support) {
 /// zeroed outside their own.
 Support Sums::merge_supports(int slot, Gradient& term, Support support) {
   Support earlier = take_support(slot);
+  if (!earlier.connected.is_same_as(support.connected)) drop_absent_rows(slot, earlier, term, support);
   if (!earlier.mask.is_same_as(support.mask)) {
     Gradient sum = std::move(dense_[slot]);
     earlier.zero_outside(sum);
@@ -29,6 +32,31 @@ Support Sums::merge_supports(int slot, Gradient& term, Support support) {
   return {.mask = union_of(earlier.mask, support.mask),
           .is_zeroed = earlier.is_zeroed && support.is_zeroed,
           .connected = union_of(earlier.connected, support.connected)};
+}
+
+bool Sums::is_sparse(int slot) const {
+  return !dense_[slot].defined() && std::ranges::all_of(waiting_.at(slot), &Gradient::is_sparse);
+}
+
+/// Some optimizers leave alone the rows that a sparse gradient lacks. So in a run in which a term is not connected, it
+/// must neither add rows to a sparse sum nor make it dense. Such a term becomes rows that only the other runs have.
+void Sums::drop_absent_rows(int slot, Support& earlier, Gradient& term, Support& support) {
+  const bool sum_is_sparse = is_sparse(slot);
+  const bool sum_is_always_dense = !sum_is_sparse && earlier.connected.is_full();
+  const bool term_is_always_dense = !term.is_sparse() && support.connected.is_full();
+  if (sum_is_always_dense || term_is_always_dense || (!sum_is_sparse && !term.is_sparse())) return;
+
+  const IndexedSlices some_rows = (sum_is_sparse ? waiting_.at(slot).front() : term).slices();
+  const TensorSpec spec{some_rows.values.dtype(), some_rows.dense_shape};
+  const auto rows_if_connected = [&](Gradient gradient, Support& of_gradient) {
+    of_gradient.zero_outside(gradient);
+    return rows_if(of_gradient.connected.true_inside(), as_rows(gradient, spec));
+  };
+  if (!earlier.connected.is_full() && without_absent_rows_.insert(slot).second) {
+    Gradient rows = rows_if_connected(take(slot), earlier);
+    waiting_[slot].push_back(std::move(rows));
+  }
+  if (!support.connected.is_full()) term = rows_if_connected(std::move(term), support);
 }
 
 Support Sums::take_support(int slot) {

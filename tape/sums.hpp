@@ -2,6 +2,7 @@
 #pragma once
 
 #include <unordered_map>
+#include <unordered_set>
 
 #include "lib/core/pool.hpp"
 #include "lib/ops/support/gradient_sum.hpp"
@@ -51,11 +52,14 @@ class Sums {
     }
   }
   Support merge_supports(int slot, Gradient& term, Support support);
+  bool is_sparse(int slot) const;
+  void drop_absent_rows(int slot, Support& earlier, Gradient& term, Support& support);
   Gradient take_with_waiting(int slot);
 
-  pool::Vector<Tensor> dense_;                  // For each slot, the sum of the terms that did not wait.
-  std::unordered_map<int, Gradients> waiting_;  // Terms that `take` will add. They hold zeros outside their masks.
-  std::unordered_map<int, Support> supports_;   // Only those that are not full.
+  pool::Vector<Tensor> dense_;                   // For each slot, the sum of the terms that did not wait.
+  std::unordered_map<int, Gradients> waiting_;   // Terms that `take` will add. They hold zeros outside their masks.
+  std::unordered_map<int, Support> supports_;    // Only those that are not full.
+  std::unordered_set<int> without_absent_rows_;  // The slots whose terms `drop_absent_rows` has been through.
   bool collect_terms_;
 };
 

@@ -27,6 +27,11 @@ enum class Mode { eager, traced };
 Tensor squares(const Tensor& x) { return tf::reduce_sum(tf::square(x)); }
 Tensor row(const tf::Variable& table, const Tensor& index) { return tf::gather(table, tf::reshape(index, {1})); }
 
+Tensor if_large(const Tensor& n, const Tensor& x) {
+  return tf::cond(
+      n > 1, [&] { return squares(x); }, [] { return tf::constant(0.0); });
+}
+
 /// Losses in which the int `n` decides which of the two variables, or which of their rows, are used.
 std::vector<Loss> losses() {
   return {
@@ -77,6 +82,20 @@ std::vector<Loss> losses() {
       [](const Variables& w, const Tensor& n) {
         return tf::cond(
             n > 1, [&] { return squares(w[0] * w[1]); }, [&] { return squares(row(w[0], n)); });
+      },
+      // A use of all of a variable that a branch may skip, before and after a use of one row.
+      [](const Variables& w, const Tensor& n) { return if_large(n, w[0] * w[1]) + squares(row(w[0], n)); },
+      [](const Variables& w, const Tensor& n) {
+        const Tensor of_row = squares(row(w[0], n));
+        return if_large(n, w[0] * w[1]) + of_row;
+      },
+      [](const Variables& w, const Tensor& n) {
+        const auto both = [&w, n](const Tensor& x) { return if_large(n, w[0] * x) + squares(row(w[0], n)); };
+        return tf::recompute_grad(both)(w[1]);
+      },
+      // A row that a branch may skip, beside one that is always used.
+      [](const Variables& w, const Tensor& n) {
+        return if_large(n, row(w[0], 2 - n)) + squares(row(w[0], n)) + if_large(n + 1, row(w[0], tf::floordiv(n, 2)));
       },
   };
 }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "lib/dispatch/context.hpp"
+#include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "tapeflow/array.hpp"
 
@@ -26,6 +28,26 @@ IndexedSlices concatenated(const std::vector<IndexedSlices>& terms) {
   }
   return {.values = concat(values, 0), .indices = concat(indices, 0), .dense_shape = terms[0].dense_shape};
 }
+
+void find_present(const Evaluation& e) {
+  const IsolatedScope isolated;
+  e.outputs[0] = reshape(where(*e.inputs[0]), -1);
+}
+
+// Examples may differ in the rows that they have, so each keeps them all. An absent row holds zeros, and a batched
+// gradient cannot reach an optimizer, so that changes no result.
+Tensors keep_all_rows(const BatchedCall& call) {
+  const Tensor& flags = call.input(0);
+  return {broadcast_to(range(extent_of(flags, 1)), dims_of(flags))};
+}
+
+// The positions of the true elements of a vector. It differs from Where only under `vmap`, and cannot be run by name.
+constexpr OpDef kPresentRows = evaluated_by(find_present, OpDef("PresentRows"))
+                                   .input("is_present", boolean)
+                                   .output("positions", int64)
+                                   .trait(Trait::no_derivative)
+                                   .shape([](const OpCall&) { return Shape{kUnknown}; })
+                                   .batching(keep_all_rows);
 
 }  // namespace
 
@@ -56,6 +78,15 @@ IndexedSlices as_rows(const Gradient& gradient, const TensorSpec& tensor) {
   Shape no_rows = tensor.shape;
   no_rows.set(0, 0);
   return {.values = zeros(no_rows, tensor.dtype), .indices = zeros({0}, int64), .dense_shape = tensor.shape};
+}
+
+Tensor present_positions(const Tensor& is_present) { return execute(kPresentRows, {is_present}); }
+
+IndexedSlices rows_if(const Tensor& condition, const IndexedSlices& slices) {
+  const Tensor positions = present_positions(broadcast_to(condition, dims_of(slices.indices)));
+  return {.values = gather(slices.values, positions),
+          .indices = gather(slices.indices, positions),
+          .dense_shape = slices.dense_shape};
 }
 
 IndexedSlices sum_repeated_rows(const IndexedSlices& slices) {

@@ -34,6 +34,11 @@ Gradients map_values(Gradients gradients, const std::function<Tensor(const Tenso
 /// Any gradient of `tensor` in sparse form: a dense gradient gives every row, and an unconnected one gives none.
 IndexedSlices as_rows(const Gradient& gradient, const TensorSpec& tensor);
 
+/// The positions of the rows to keep of a sparse gradient, from a bool for each. The other rows must hold zeros.
+Tensor present_positions(const Tensor& is_present);
+/// All the rows if the bool scalar is true, and otherwise none. They must then hold zeros.
+IndexedSlices rows_if(const Tensor& condition, const IndexedSlices& slices);
+
 /// Sums the rows that have the same index, so that each index occurs once.
 IndexedSlices sum_repeated_rows(const IndexedSlices& slices);
 /// Applies `sum_repeated_rows` to a gradient if it is sparse.
