@@ -48,3 +48,42 @@ TEST_CASE("nested loops whose saved values change their shapes have second deriv
   };
   expect_like_plain_code(nested(false), nested(true), tf::constant({0.3, -0.1}));
 }
+
+TEST_CASE("a loop that picks a few elements of a large capture has the derivatives of the plain loop") {
+  using Term = std::function<Tensor(const Tensor&, const Tensor&)>;
+  const std::vector<Term> terms = {
+      [](const Tensor& x, const Tensor& i) { return x(i, 1); },
+      [](const Tensor& x, const Tensor& i) { return x(i, i) * x(-1 - i, 0) + x(i, i); },
+      [](const Tensor& x, const Tensor& i) {
+        return tf::reduce_sum(x(tf::Slice{0, 3}, tf::floordiv(i, 2)));
+      },
+      // The number of elements varies.
+      [](const Tensor& x, const Tensor& i) { return tf::reduce_sum(x(tf::range(i), 2)); },
+      // A pick that only some iterations use, and one that none does.
+      [](const Tensor& x, const Tensor& i) {
+        const Tensor picked = x(i, 3);
+        return tf::where(i > 1, tf::sqrt(picked * tf::cast(i - 1, tf::float64)), tf::stop_gradient(x(i, 4)));
+      },
+      // Other uses beside the picks.
+      [](const Tensor& x, const Tensor& i) { return x(i, 1) + tf::reduce_mean(x(tf::Slice{}, 1)); },
+      [](const Tensor& x, const Tensor& i) { return x(i, 1) * tf::reduce_mean(x(i)); },
+  };
+  const size_t index = GENERATE_COPY(range(size_t{0}, terms.size()));
+  const int count = GENERATE(0, 4);
+  INFO("term " << index << ", " << count << " iterations");
+  const auto looped = [&](bool is_plain) -> Unary {
+    return [&, is_plain](const Tensor& x) {
+      const auto step = [&](const Tensor& i, const Tensor& sum) { return tf::sin(sum + terms[index](x, i)); };
+      Tensor sum = x(0, 0);
+      if (!is_plain) return tf::for_loop(tf::constant(count), step, sum);
+      for (int i = 0; i < count; ++i) sum = step(tf::constant(i), sum);
+      return sum;
+    };
+  };
+  const Tensor x = tf::abs(sample({20, 16}, 1)) + 0.5;
+  expect_like_plain_code(looped(false), looped(true), x);
+
+  const Unary want = tf::grad(looped(true));
+  expect_close(tf::function(tf::grad(looped(false)), {.input_shapes = {{-1, -1}}})(x), want(x), 1e-12);
+  expect_close(tf::vmap(tf::grad(looped(false)))(tf::stack({x, 2 * x})), tf::stack({want(x), want(2 * x)}), 1e-12);
+}

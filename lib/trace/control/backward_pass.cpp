@@ -99,15 +99,20 @@ Tensor phantom_tensor(const TensorSpec& spec) {
 }
 
 Cotangents backward_pass(const GraphFunction& function, const ForwardValues& forward, const Cotangents& upstream,
-                         const std::vector<Want>& wanted, const Flags& is_padded) {
+                         const std::vector<Want>& wanted, const Flags& is_padded, std::span<const PickedFeed> picked) {
   const auto replayed = std::make_shared<ForwardReplay>(forward);
+  std::vector<PickedElements> elements(picked.begin(), picked.end());
   Tensors feeds;
   Tensors results;
   {
     const RecorderScope recording(*replayed);
     const std::vector<TensorSpec> specs = function.input_specs();
     for (size_t i = 0; i < specs.size(); ++i) feeds.push_back(replayed->feed(i, specs[i], wanted[i]));
-    const auto run_node = [&](const NodeReplay& node) { return replayed->run_node(node); };
+    const auto run_node = [&](const NodeReplay& node) {
+      Tensors outputs = replayed->run_node(node);
+      for (PickedElements& of_feed : elements) of_feed.observe(node, outputs);
+      return outputs;
+    };
     results = replay(function.graph(), function.cut(), feeds, run_node);
   }
 
@@ -128,11 +133,22 @@ Cotangents backward_pass(const GraphFunction& function, const ForwardValues& for
   for (size_t i = 0; i < feeds.size(); ++i) {
     is_source.push_back(wanted[i] != Want::nothing && seen.insert(impl(feeds[i]).id).second);
   }
+  for (const PickedFeed& feed : picked) is_source[feed.feed] = false;
+  Tensors sources = selected(feeds, is_source);
+  const size_t num_whole_feeds = sources.size();
+  for (const PickedElements& of_feed : elements) sources = joined(std::move(sources), of_feed.slices());
 
-  const Gradients gradients = sweep(replayed->recording, targets, selected(feeds, is_source), options);
+  const Gradients gradients = sweep(replayed->recording, targets, sources, options);
   Cotangents found;
-  for (size_t i = 0; i < gradients.size(); ++i) found.push_back(Cotangent::from(gradients[i], supports[i]));
-  return spread(found, is_source);
+  for (size_t i = 0; i < num_whole_feeds; ++i) found.push_back(Cotangent::from(gradients[i], supports[i]));
+  found = spread(found, is_source);
+
+  size_t next = num_whole_feeds;
+  for (size_t i = 0; i < picked.size(); ++i) {
+    found[picked[i].feed] = elements[i].gradient(std::span(gradients).subspan(next), std::span(supports).subspan(next));
+    next += elements[i].slices().size();
+  }
+  return found;
 }
 
 }  // namespace tapeflow

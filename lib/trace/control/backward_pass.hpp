@@ -9,6 +9,7 @@
 
 #include "lib/graph/control_function.hpp"
 #include "lib/trace/control/cotangent.hpp"
+#include "lib/trace/control/picked_feed.hpp"
 #include "lib/trace/graph_function.hpp"
 
 namespace tapeflow {
@@ -26,9 +27,10 @@ struct ForwardValues {
 };
 
 /// The gradient for each feed, given the upstream gradient of each fetch. Where `is_padded` is set, that may be larger
-/// than the fetched value, and is cropped.
+/// than the fetched value, and is cropped. The gradient of a `picked` feed comes as `PickedElements` gives it.
 Cotangents backward_pass(const GraphFunction& function, const ForwardValues& forward, const Cotangents& upstream,
-                         const std::vector<Want>& wanted, const Flags& is_padded = {});
+                         const std::vector<Want>& wanted, const Flags& is_padded = {},
+                         std::span<const PickedFeed> picked = {});
 
 /// Stands for a tensor of which only the dtype and shape may be used. In a graph, any other use is an error.
 Tensor phantom_tensor(const TensorSpec& spec);

@@ -4,6 +4,7 @@ library_sources += files(
   'cotangent.cpp',
   'gradient_paths.cpp',
   'hoisted_reads.cpp',
+  'picked_feed.cpp',
   'rows.cpp',
   'saved_values.cpp',
 )

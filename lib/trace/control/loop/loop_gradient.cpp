@@ -40,6 +40,18 @@ std::vector<Want> wanted_feeds(const Loop& loop, const RuleCall& call) {
   return wanted;
 }
 
+std::vector<PickedFeed> picked_captures(const Loop& loop, const RuleCall& call) {
+  const GraphFunction& body = *loop.form().body;
+  std::vector<PickedFeed> captures;
+  for (size_t feed = loop.first_capture(); feed < body.num_inputs(); ++feed) {
+    const int input = Loop::input_of_feed(feed);
+    if (!call.needs(input)) continue;
+    const auto picked = PickedFeed::find(body, loop.first_capture(), feed, call.input(input));
+    if (picked) captures.push_back(*picked);
+  }
+  return captures;
+}
+
 /// The upstream gradient of a stack, as sequences to slice.
 struct StackUpstream {
   StackUpstream(const RuleCall& call, int output) : whole(upstream_of(call, output)) {
@@ -83,7 +95,11 @@ Tensor unflattened(const Tensor& padded, const Tensor& dims, const Shape& shape)
 class BackwardIteration {
  public:
   BackwardIteration(const Loop& loop, const RuleCall& call)
-      : loop_(loop), form_(loop.form()), call_(call), wanted_(wanted_feeds(loop, call)) {
+      : loop_(loop),
+        form_(loop.form()),
+        call_(call),
+        wanted_(wanted_feeds(loop, call)),
+        picked_(picked_captures(loop, call)) {
     for (size_t feed = form_.num_carries; feed < loop.first_capture(); ++feed) sequences.push_back(input(feed));
     for (const SavedInLoop& saved : form_.saved) {
       sequences.push_back(call.output(Loop::output_of_fetch(saved.fetch)));
@@ -134,6 +150,12 @@ class BackwardIteration {
     return specs;
   }
 
+  /// Null unless the iteration gives the gradient of that feed as picked elements.
+  const PickedFeed* picked(size_t feed) const {
+    const auto found = std::ranges::find(picked_, feed, &PickedFeed::feed);
+    return found == picked_.end() ? nullptr : &*found;
+  }
+
   Tensors sequences;
   Cotangents last_carries;  // The upstream gradients of the loop's last carries.
   Forms carried_forms;      // They can hold those, and what every iteration gives for the carries.
@@ -176,7 +198,7 @@ class BackwardIteration {
     for (const CotangentForm& form : carried_forms) upstream.push_back(Cotangent::take(next, form));
     const ForwardValues forward = take_forward_values(next);
     for (const StackUpstream& stack : stack_upstream_) upstream.push_back(stack.take_slice(next));
-    Cotangents gradients = backward_pass(*form_.body, forward, upstream, wanted_, form_.is_padded);
+    Cotangents gradients = backward_pass(*form_.body, forward, upstream, wanted_, form_.is_padded, picked_);
 
     const std::vector<TensorSpec> specs = form_.body->input_specs();
     Tensors results;
@@ -206,6 +228,7 @@ class BackwardIteration {
   const LoopForm& form_;
   const RuleCall& call_;
   std::vector<Want> wanted_;
+  std::vector<PickedFeed> picked_;
   std::vector<StackUpstream> stack_upstream_;
   TraceResult traced_;
 };
@@ -214,8 +237,13 @@ class BackwardIteration {
 /// in a carry. The gradients of slices, and the rows of sparse ones, are stacked. Flags are joined by OR in carries.
 class Total {
  public:
-  Total(const Tensor& input, const CotangentForm& form, bool is_sequence, bool rows_vary)
-      : input_(input), form_(form), is_sequence_(is_sequence), rows_vary_(rows_vary), carried_form_(form) {
+  Total(const Tensor& input, const CotangentForm& form, bool is_sequence, bool rows_vary, const PickedFeed* picked)
+      : input_(input),
+        form_(form),
+        is_sequence_(is_sequence),
+        rows_vary_(rows_vary),
+        picked_(picked),
+        carried_form_(form) {
     if (!is_stacked()) return;
     carried_form_ = {.has_flag = form.has_flag};
     carried_form_.has_flag[kElements] = false;
@@ -256,7 +284,10 @@ class Total {
   /// The gradient of the input, from the loop's last carries and its stacks.
   Cotangent result(const Tensor*& next_carry, const Tensor*& next_stack) const {
     Cotangent total = Cotangent::take(next_carry, carried_form_);
-    if (form_.is_sparse) {
+    if (form_.is_sparse && picked_ != nullptr) {
+      const FlaggedRows elements = FlaggedRows::take(next_stack);
+      total.values = picked_->scattered(elements.values, elements.indices);
+    } else if (form_.is_sparse) {
       const Cotangent rows = all_rows(FlaggedRows::take(next_stack));
       total.values = rows.values;
       total.indices = rows.indices;
@@ -300,6 +331,7 @@ class Total {
   CotangentForm form_;  // Of each term.
   bool is_sequence_;
   bool rows_vary_;  // Whether sparse terms may differ in their number of rows, so that their stacks hold padding.
+  const PickedFeed* picked_;
   CotangentForm carried_form_;
 };
 
@@ -308,7 +340,7 @@ class LoopGradient {
   LoopGradient(const Loop& loop, RuleCall& call) : form_(loop.form()), call_(call), iteration_(loop, call) {
     for (size_t feed = form_.num_carries; feed < iteration_.forms.size(); ++feed) {
       totals_.emplace_back(call.input(Loop::input_of_feed(feed)), iteration_.forms[feed], feed < loop.first_capture(),
-                           iteration_.rows_vary[feed]);
+                           iteration_.rows_vary[feed], iteration_.picked(feed));
     }
   }
 
