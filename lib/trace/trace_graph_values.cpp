@@ -59,7 +59,7 @@ Tensor TraceGraph::compute_initial_value(const Tensor& symbolic) {
     const std::optional<int> position = position_of_feed(feeds_, {index, 0});
     if (!position) continue;
     const Tensor example = examples_[*position];
-    if (!example.defined()) fail("Variable: its initial value depends on a loop variable");
+    if (!example.defined()) fail("Variable: its initial value depends on a loop variable or an example of vmap");
     cut.feeds.push_back({index, 0});
     fed.push_back(concrete_example(example));
   }

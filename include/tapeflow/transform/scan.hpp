@@ -19,7 +19,8 @@ struct ScanOptions {
   bool reverse = false;  ///< Whether to go from the last slice to the first. Each output stays at its slice's position.
   std::optional<int64_t> length = {};  ///< The number of iterations. It is needed only if `xs` holds no tensors.
   /// Whether a gradient keeps the carry only at the start of each of about sqrt(length) segments, and computes the rest
-  /// again. That costs one more forward pass. The body may not assign, print, or draw inside a branch or `while_loop`.
+  /// again. That costs one more forward pass. The body may not assign, print, or draw inside a branch or an inner
+  /// loop of unknown length.
   bool recompute = false;
 };
 
