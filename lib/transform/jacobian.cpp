@@ -190,7 +190,7 @@ class Jacobians {
       columns = add_extents(columns, known_size(source));
     }
     const int64_t rows = known_size(target_);
-    const bool has_fewer_columns = columns != kUnknown && columns > 0 && (rows == kUnknown || columns < rows);
+    const bool has_fewer_columns = columns > 0 && (rows == kUnknown || columns < rows);  // kUnknown is negative.
     if (!has_fewer_columns || has_ordered_effects(*backward.function)) return std::nullopt;
     if (any_record(may_have_nonlinear_backward)) return std::nullopt;
     return transpose_if_linear(backward, specs_of({&target_, 1}));

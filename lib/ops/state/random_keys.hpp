@@ -2,8 +2,8 @@
 // starts with the axes [n...], and holds for each key exactly what the op gives for that key alone.
 #pragma once
 
-#include "kernels/runtime/parallel.hpp"
 #include "kernels/random/random.hpp"
+#include "kernels/runtime/parallel.hpp"
 #include "lib/ops/state/random_state.hpp"
 
 namespace tapeflow {

@@ -47,7 +47,7 @@ Tensor stacked(const LoopForm& form, size_t fetch, Tensors outputs, const Tensor
   Tensor stack = allocate_tensor(spec.dtype, joined({Shape{outputs.size()}, shape}));
   const size_t slice_bytes = impl(stack).bytes() / outputs.size();
   for (size_t i = 0; i < outputs.size() && slice_bytes > 0; ++i) {
-    const Tensor slice = padded_to(std::move(outputs[i]), shape);
+    const Tensor slice = padded_to(outputs[i], shape);
     std::memcpy(mutable_data<std::byte>(stack) + i * slice_bytes, impl(slice).data, slice_bytes);
   }
   return stack;
