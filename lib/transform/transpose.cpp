@@ -4,6 +4,9 @@
 
 #include "lib/graph/liveness.hpp"
 #include "lib/ops/support/op.hpp"
+#include "lib/ops/support/patterns.hpp"
+#include "lib/trace/control/control.hpp"
+#include "tapeflow/array.hpp"
 #include "tapeflow/autodiff/tape.hpp"
 
 namespace tapeflow {
@@ -48,6 +51,25 @@ TraceResult trace_derivative(const TraceResult& function, const std::vector<Tens
   });
 }
 
+/// The transpose of a norm's gradient looks in its seeds for the NaN that marks a lost second derivative. The rule that
+/// leaves that NaN `hides_dependence`, so here there is none to find, and this drops the search.
+TraceResult without_search_for_marks(const TraceResult& derivative) {
+  const GraphFunction& function = *derivative.function;
+  const auto is_mark = [](const Node& node) { return node.op == &patterns::mark_lost_derivative; };
+  if (!any_node(function, is_mark)) return derivative;
+
+  const auto run_node = [&](const NodeReplay& replayed) {
+    if (!is_mark(replayed.node)) return replayed.run_op();
+    const Tensors& inputs = replayed.inputs;
+    return Tensors{execute(patterns::mark_lost_derivative, {inputs[0], inputs[1], zeros_like(inputs[2])})};
+  };
+  std::vector<TensorSpec> specs = function.input_specs();
+  specs.resize(specs.size() - derivative.captures.size());
+  return trace_body(specs, [&](const Tensors& parameters) {
+    return replay(function.graph(), function.cut(), joined(parameters, derivative.captures), run_node);
+  });
+}
+
 }  // namespace
 
 std::optional<TraceResult> transpose_if_linear(const TraceResult& function, const std::vector<TensorSpec>& arguments) {
@@ -55,7 +77,7 @@ std::optional<TraceResult> transpose_if_linear(const TraceResult& function, cons
 
   TraceResult derivative;
   try {
-    derivative = trace_derivative(function, arguments);
+    derivative = without_search_for_marks(trace_derivative(function, arguments));
   } catch (const Error&) {
     return std::nullopt;  // A user's gradient op may have no gradient of its own.
   }

@@ -160,3 +160,18 @@ TEST_CASE("Jacobians and Hessians are batched by vmap, and may be empty") {
   CHECK(sums(tf::zeros({0}, tf::float64)).shape() == tf::Shape{3, 0});
   CHECK(tf::jacobian([](const Tensor& x) { return x(tf::Slice{0, 0}); })(sample({2}, 1)).shape() == tf::Shape{0, 2});
 }
+
+TEST_CASE("a tall Jacobian through norms runs in forward mode, and keeps a lost second derivative NaN") {
+  const Tensor anchors = sample({2000, 2}, 1);
+  const Unary distances = [&](const Tensor& place) { return tf::norm(anchors - place, {.axis = -1}); };
+  const Tensor place = tf::constant({3.0, 4.0});
+  Tensor slopes;
+  const int64_t peak = peak_bytes_of([&] { slopes = tf::jacobian(distances)(place); });
+  expect_close(slopes, (place - anchors) / tf::expand_dims(distances(place), 1), 1e-12);
+  CHECK(peak < 1'000'000);  // A chunk of rows in reverse mode takes many times that.
+
+  const Unary slope = tf::grad([](const Tensor& x) { return tf::square(tf::norm(x)); });
+  const Unary repeated_slope = [&](const Tensor& x) { return tf::tile(slope(x), {100}); };
+  const Tensor curvature = tf::function(tf::jacobian(repeated_slope))(tf::zeros({2}, tf::float64));
+  CHECK(tf::reduce_all(tf::is_nan(curvature)).item<bool>());
+}

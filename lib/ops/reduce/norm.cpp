@@ -12,6 +12,7 @@
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/op.hpp"
+#include "lib/ops/support/patterns.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/statistics.hpp"
@@ -26,25 +27,25 @@ Shape guard_shape(const OpCall& call) {
   return call.shape(0);
 }
 
-// The derivative of sqrt(slope) at the points that are lost, which is not finite, and zero elsewhere.
-Tensor mark_gradient(const Backward& b) {
-  const Tensor& is_lost = b.input(1);
-  return where(is_lost, b.upstream() / sqrt(where(is_lost, b.input(0), 1)), 0);
+Tensor nan_where(const Tensor& condition, const Tensor& like) {
+  return where(condition, std::numeric_limits<double>::quiet_NaN(), zeros_like(like));
 }
+
+Tensor mark_gradient(const Backward& b) { return b.upstream() * nan_where(b.input(1), b.upstream()); }
 
 Shape mark_shape(const OpCall& call) { return merge_shapes(merge_shapes(call.shape(0), call.shape(1)), call.shape(2)); }
 
-/// Gives `zeros`, which it treats as a function of `slope` whose derivative is not finite where `is_lost` holds.
+/// Gives `values`, which it treats as a function of `slope` whose derivative is NaN where `is_lost` holds.
 constexpr OpDef kMarkLostDerivative =
     evaluated_by(forward_last_inputs, OpDef("MarkLostDerivative"))
         .input("slope", "T")
         .input("is_lost", boolean)
-        .input("zeros", "T")
+        .input("values", "T")
         .output("output", "T")
         .type("T", kFloating)
         .trait(Trait::maps_leading_axes)
         .shape(mark_shape)
-        .gradient(0, kInput0, mark_gradient)
+        .gradient(0, kNothing, mark_gradient)
         .gradient(2, kNothing, [](const Backward& b) { return b.upstream(); })
         .decomposition([](const FusedCall& call) { return Tensors{identity(call.input(2))}; });
 
@@ -60,12 +61,13 @@ void guard_gradients(Backward& b) {
   const Tensor& length = b.input(2);
   const Tensor is_lost = (length == 0) & ((loss_slope == 0) | is_nan(loss_slope)) & (b.upstream() != 0);
   if (b.needs(2)) {
-    b.set(1, where(is_lost, std::numeric_limits<double>::quiet_NaN(), zeros_like(loss_slope)));
+    b.set(1, nan_where(is_lost, loss_slope));
   } else {
-    // The norm is not being differentiated, so this pass only transposes the first derivative, as `jvp` does, and
-    // nothing is lost yet. The mark adds zero now, and its infinite derivative shows in any derivative taken later.
+    // The norm is not being differentiated, so this pass only transposes another, as `jvp` does. If that one took a
+    // second derivative, the slope holds the NaN from above. Otherwise nothing is lost yet, and the mark adds zero now,
+    // and NaN to any derivative taken later.
     const Tensor slope = broadcast_to(loss_slope, dims_of(is_lost));
-    b.set(1, execute(kMarkLostDerivative, {slope, is_lost, zeros_like(slope)}));
+    b.set(1, execute(kMarkLostDerivative, {slope, is_lost, nan_where(is_lost & is_nan(slope), slope)}));
   }
 }
 
@@ -207,6 +209,8 @@ constexpr OpDef kSumOfSquares =
         .gradient(0, kInput0, [](const Backward& b) { return b.input(0) * cast(2 * b.upstream(), b.input_dtype(0)); });
 
 }  // namespace
+
+constinit const OpDef& patterns::mark_lost_derivative = kMarkLostDerivative;
 
 OpList norm_ops() {
   static constexpr const OpDef* kOps[] = {&kNorm, &kGuardNormGradient, &kMarkLostDerivative, &kMeanSquare,

@@ -23,6 +23,7 @@ extern const OpDef& relu;
 extern const OpDef& relu_grad;
 extern const OpDef& max_pool;
 extern const OpDef& max_pool_grad;
+extern const OpDef& mark_lost_derivative;
 extern const OpDef& fill;
 extern const OpDef& broadcast_to;
 extern const OpDef& sum_to_shape;

@@ -96,6 +96,8 @@ bool inspects_upstream(const std::string& op) {
   static const std::set<std::string> exceptions = {
       // At repeated values the gradient exists only if the upstream has a symmetry. CoreMatrix's row calls Svd.
       "CoreMatrix", "SelfAdjointEigV2", "Svd",
+      // They look for the NaN that marks a second derivative at a norm of zero.
+      "Norm", "GlobalNorm", "GuardNormGradient",
       // It takes a finite difference along the upstream, with a step that is scaled to it.
       "MatrixCofactors",
       // It keeps a NaN in the upstream away from the positions that the mask hides.
