@@ -87,3 +87,22 @@ TEST_CASE("a loop that picks a few elements of a large capture has the derivativ
   expect_close(tf::function(tf::grad(looped(false)), {.input_shapes = {{-1, -1}}})(x), want(x), 1e-12);
   expect_close(tf::vmap(tf::grad(looped(false)))(tf::stack({x, 2 * x})), tf::stack({want(x), want(2 * x)}), 1e-12);
 }
+
+TEST_CASE("a where keeps NaN out of second derivatives, through what a loop saves of an inner loop") {
+  // The inner loop assigns, so the outer one cannot run it again, and saves its stacks with padding.
+  const tf::Variable calls(0.0);
+  const auto step = [&](const Tensor& y) {
+    calls.assign_add(tf::constant(1.0));
+    return tf::where(y < 0.3, y * y - 1, y * tf::log(y) + tf::rsqrt(y));
+  };
+  const auto inner = [&](const Tensor& i, const Tensor& y) {
+    const auto goes_on = [&](const Tensors& now) { return now[1] <= i; };
+    const auto turn = [&](const Tensors& now) { return Tensors{step(now[0]), now[1] + 1}; };
+    return tf::while_loop(goes_on, turn, {y, tf::constant(0)})[0];
+  };
+  const Unary nested = [&](const Tensor& x) { return tf::for_loop(2, inner, x); };
+  const Unary plain = [&](const Tensor& x) { return step(step(step(x))); };
+  const Tensor x = tf::constant({-0.5, 1.5});
+  expect_like_plain_code(nested, plain, x, /*order=*/3);
+  expect_close(tf::function(tf::hessian(nested))(x), tf::hessian(plain)(x), 1e-12);
+}

@@ -8,6 +8,7 @@
 #include "lib/ops/support/extents.hpp"
 #include "lib/trace/control/hoisted_reads.hpp"
 #include "lib/trace/control/loop/loop.hpp"
+#include "lib/trace/control/loop/refit.hpp"
 #include "lib/trace/control/loop/segments.hpp"
 #include "lib/trace/control/saved_values.hpp"
 #include "tapeflow/comparison.hpp"
@@ -59,7 +60,7 @@ void add_saved_results(const Tensors& parameters, Tensors& results, LoopForm& fo
     } else if (is_stacked_as_it_is(at)) {
       form.saved.push_back({.at = at, .fetch = add_result(value, /*is_padded=*/false)});
     } else {
-      const int fetch = add_result(reshape(value, -1), /*is_padded=*/true);
+      const int fetch = add_result(refit_to_vector(value), /*is_padded=*/true);
       form.saved.push_back(
           {.at = at, .fetch = fetch, .fetch_of_dims = add_result(dims_of(value), /*is_padded=*/false)});
     }

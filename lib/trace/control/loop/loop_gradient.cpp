@@ -8,6 +8,7 @@
 #include "lib/trace/control/backward_pass.hpp"
 #include "lib/trace/control/loop/loop.hpp"
 #include "lib/trace/control/loop/loop_builder.hpp"
+#include "lib/trace/control/loop/refit.hpp"
 #include "lib/trace/control/rows.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
@@ -81,13 +82,6 @@ struct StackUpstream {
   Tensor flags;  // The sequence of masks, or an empty handle.
   bool is_uniform = false;
 };
-
-Tensor unflattened(const Tensor& padded, const Tensor& dims, const Shape& shape) {
-  const Tensor values = slice(padded, 0, expand_dims(reduce_prod(dims), 0));
-  // An op must hold the known extents, so that they outlast a replay. The value may be an inner loop's stack of shapes,
-  // whose length is a rank.
-  return ensure_shape(reshape(values, dims), shape);
-}
 
 /// The backward pass of one iteration, traced. It takes the gradients of the carries that the iteration gave, then
 /// those of the carries themselves that are `saved_as_carries`, and then a slice of each of the `sequences`. It gives
@@ -181,7 +175,7 @@ class BackwardIteration {
     for (const SavedInLoop& saved : form_.saved) {
       Tensor value = *next++;
       if (saved.fetch_of_dims != SavedInLoop::kNotFlattened) {
-        value = unflattened(value, *next++, body.graph().output(saved.at).spec.shape);
+        value = refit(value, *next++, body.graph().output(saved.at).spec.shape);
       }
       if (const std::optional<int> carry = position_of_feed(body.cut().feeds, saved.at)) {
         forward.feeds[*carry] = value;

@@ -4,6 +4,7 @@ library_sources += files(
   'loop_builder.cpp',
   'loop_gradient.cpp',
   'loop_run.cpp',
+  'refit.cpp',
   'segments.cpp',
   'tensor_loop.cpp',
 )
