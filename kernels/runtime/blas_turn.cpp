@@ -1,18 +1,19 @@
 #include "kernels/runtime/blas_turn.hpp"
 
 #include <cblas.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <condition_variable>
 #include <cstdlib>
 #include <cstring>
+#include <mutex>
 #include <new>
 #include <stdexcept>
 #include <string_view>
 #include <vector>
 
 #include "kernels/runtime/address_space.hpp"
-#include "kernels/runtime/fork_safe_mutex.hpp"
 
 // OpenBLAS's internal allocator, which gives each of its routines the first free buffer in a table. A buffer is mapped
 // on its first use, and stays mapped when it is freed.
@@ -25,8 +26,10 @@ namespace {
 // Buffers after the first only add speed, so they are mapped only if that leaves the program room for its tensors.
 constexpr size_t kRoomForAnotherBuffer = 4 * kBlasBufferBytes;
 
-// The state of the process's turns, guarded by turns_mutex().
+// The state of the process's turns, guarded by its mutex.
 struct Turns {
+  std::mutex mutex;
+  int forks = 0;  // The threads that are waiting to fork.
   int held = 0;
   int waiting = 0;
   int mapped_buffers = 0;  // A lower bound on the buffers that OpenBLAS has mapped.
@@ -34,21 +37,38 @@ struct Turns {
   std::condition_variable one_ended;
 };
 
-std::mutex& turns_mutex() { return fork_safe_mutex<Turns>(); }
-
 // The state is never destroyed, because products may run after main has returned.
+constinit Turns* the_turns = nullptr;
+
+// A thread inside OpenBLAS may hold its allocator's lock, which a child would inherit locked. So a fork waits until no
+// turn is held, and lets none begin.
+void before_fork() {
+  std::unique_lock lock(the_turns->mutex);
+  ++the_turns->forks;
+  the_turns->one_ended.wait(lock, [] { return the_turns->held == 0; });
+  lock.release();
+}
+
+void after_fork_in_parent() {
+  --the_turns->forks;
+  the_turns->one_ended.notify_all();
+  the_turns->mutex.unlock();
+}
+
+// The threads that were waiting do not exist here.
+void after_fork_in_child() {
+  const int mapped_buffers = the_turns->mapped_buffers;
+  new (the_turns) Turns;
+  the_turns->mapped_buffers = mapped_buffers;
+}
+
 Turns& turns() {
-  static Turns* const instance = [] {
-    // In a forked child the other threads are gone, and the buffers that they held are never freed.
-    const auto forget_other_threads = [] {
-      const int free_buffers = std::max(0, turns().mapped_buffers - turns().held);
-      new (&turns()) Turns;
-      turns().mapped_buffers = free_buffers;
-    };
-    pthread_atfork(nullptr, nullptr, forget_other_threads);
-    return new Turns;
-  }();
-  return *instance;
+  static constinit std::once_flag made;  // For the same reason as in fork_safe_mutex.hpp.
+  std::call_once(made, [] {
+    the_turns = new Turns;
+    pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+  });
+  return *the_turns;
 }
 
 // Makes OpenBLAS map up to `wanted` buffers now, each just after checking that there is room for it, by allocating them
@@ -69,6 +89,7 @@ int map_buffers(int mapped, int wanted) {
 
 // Whether the calling thread may take a turn now. If no turn is held, it first maps the buffers that are wanted.
 bool may_enter(Turns& all) {
+  if (all.forks > 0) return false;
   if (all.held == 0 && all.wanted_buffers > all.mapped_buffers) {
     all.mapped_buffers = map_buffers(all.mapped_buffers, all.wanted_buffers);
     if (all.mapped_buffers > 0) all.wanted_buffers = all.mapped_buffers;
@@ -102,7 +123,7 @@ int max_blas_callers() {
 
 BlasTurn::BlasTurn() {
   Turns& all = turns();
-  std::unique_lock lock(turns_mutex());
+  std::unique_lock lock(all.mutex);
   const int asking = all.held + all.waiting + 1;
   all.wanted_buffers = std::clamp(asking, all.wanted_buffers, max_blas_callers());
   while (!may_enter(all)) {
@@ -115,9 +136,13 @@ BlasTurn::BlasTurn() {
 
 BlasTurn::~BlasTurn() {
   Turns& all = turns();
-  const std::lock_guard lock(turns_mutex());
+  const std::lock_guard lock(all.mutex);
   --all.held;
-  if (all.waiting > 0) all.one_ended.notify_one();
+  if (all.forks > 0) {
+    all.one_ended.notify_all();
+  } else if (all.waiting > 0) {
+    all.one_ended.notify_one();
+  }
 }
 
 }  // namespace tapeflow::kernels

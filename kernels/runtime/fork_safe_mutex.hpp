@@ -12,9 +12,13 @@ namespace tapeflow::kernels {
 template <class Guarded>
 std::mutex& fork_safe_mutex() {
   static constinit std::mutex mutex;
-  const auto lock = [] { mutex.lock(); };
-  const auto unlock = [] { mutex.unlock(); };
-  [[maybe_unused]] static const int registered = pthread_atfork(lock, unlock, unlock);
+  // A child can finish a `call_once` that a fork interrupted, but would wait forever for a static's initialiser.
+  static constinit std::once_flag registered;
+  std::call_once(registered, [] {
+    const auto lock = [] { mutex.lock(); };
+    const auto unlock = [] { mutex.unlock(); };
+    pthread_atfork(lock, unlock, unlock);
+  });
   return mutex;
 }
 

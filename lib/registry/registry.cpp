@@ -25,7 +25,9 @@ struct Registry {
 
 // It is never destroyed, so that the destructors of other statics can still find ops.
 Registry& registry() {
-  static auto* const instance = new Registry;
+  static constinit Registry* instance = nullptr;
+  static constinit std::once_flag made;  // For the same reason as in fork_safe_mutex.hpp.
+  std::call_once(made, [] { instance = new Registry; });
   return *instance;
 }
 
