@@ -10,8 +10,8 @@
 #include <exception>
 
 #include "lib/cli/installation.hpp"
-#include "lib/cli/process.hpp"
 #include "lib/cli/run/run.hpp"
+#include "lib/cli/toolchain.hpp"
 #include "lib/core/version.hpp"
 
 namespace tapeflow::cli {

@@ -26,6 +26,7 @@ LAYERS = [
     "lib/ops",
     "tape",
     "lib/graph",
+    "lib/toolchain",
     "lib/plan",
     "lib/trace",
     "lib/transform",

@@ -5,7 +5,6 @@
 #include <stdexcept>
 
 #include "lib/cli/installation.hpp"
-#include "lib/cli/run/file_status.hpp"
 
 namespace tapeflow::cli {
 namespace {

@@ -1,7 +1,7 @@
 // Choosing the compiler, and asking it about itself.
 #pragma once
 
-#include "lib/cli/process.hpp"
+#include "lib/cli/toolchain.hpp"
 
 namespace tapeflow::cli {
 

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "lib/cli/process.hpp"
+#include "lib/cli/toolchain.hpp"
 
 namespace tapeflow::cli {
 

@@ -1,7 +1,7 @@
 // Checking the flags that a user gives to `tapeflow run`, and sorting them by the stage of the build that needs them.
 #pragma once
 
-#include "lib/cli/process.hpp"
+#include "lib/cli/toolchain.hpp"
 
 namespace tapeflow::cli {
 

@@ -1,8 +1,8 @@
 // `tapeflow run`: compiling a script, and starting it as one process or as several replicas.
 #pragma once
 
-#include "lib/cli/process.hpp"
 #include "lib/cli/run/script.hpp"
+#include "lib/cli/toolchain.hpp"
 
 namespace tapeflow::cli {
 

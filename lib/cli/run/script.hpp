@@ -4,8 +4,7 @@
 #include <string>
 #include <string_view>
 
-#include "lib/cli/process.hpp"
-#include "lib/cli/run/cache.hpp"
+#include "lib/cli/toolchain.hpp"
 
 namespace tapeflow::cli {
 

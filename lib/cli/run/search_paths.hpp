@@ -2,8 +2,7 @@
 // read. An extra lookup costs at worst a needless compilation, so every name is paired with every folder.
 #pragma once
 
-#include "lib/cli/process.hpp"
-#include "lib/cli/run/lookups.hpp"
+#include "lib/cli/toolchain.hpp"
 
 namespace tapeflow::cli {
 

@@ -1,4 +1,4 @@
-#include "lib/cli/run/file_lock.hpp"
+#include "lib/toolchain/file_lock.hpp"
 
 #include <fcntl.h>
 #include <sys/file.h>
@@ -8,7 +8,7 @@
 #include <cerrno>
 #include <system_error>
 
-namespace tapeflow::cli {
+namespace tapeflow::toolchain {
 namespace {
 
 int flock_operation(FileLock::Mode mode) {
@@ -40,4 +40,4 @@ void FileLock::release() {
   descriptor_ = -1;
 }
 
-}  // namespace tapeflow::cli
+}  // namespace tapeflow::toolchain

@@ -4,11 +4,11 @@
 #include <functional>
 #include <string>
 
-#include "lib/cli/process.hpp"
-#include "lib/cli/run/file_lock.hpp"
-#include "lib/cli/run/lookups.hpp"
+#include "lib/toolchain/file_lock.hpp"
+#include "lib/toolchain/lookups.hpp"
+#include "lib/toolchain/process.hpp"
 
-namespace tapeflow::cli {
+namespace tapeflow::toolchain {
 
 /// A file that the compiler or the linker built, with what decides whether it is still up to date.
 struct Artifact {
@@ -33,4 +33,4 @@ class CacheEntry {
   Artifact artifact_;
 };
 
-}  // namespace tapeflow::cli
+}  // namespace tapeflow::toolchain

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-namespace tapeflow::cli {
+namespace tapeflow::toolchain {
 
 /// The status-change time (ctime) in nanoseconds, or nothing if there is no such file. Unlike the modification time, it
 /// cannot be set back by a program.
@@ -17,4 +17,4 @@ std::string fingerprint(const std::string& path);
 /// Matches no file. It is stored for a file or folder that changed during a build, so the next run rechecks it.
 inline constexpr const char* kUnsettledFingerprint = "unsettled";
 
-}  // namespace tapeflow::cli
+}  // namespace tapeflow::toolchain

@@ -10,7 +10,7 @@
 #include <string>
 #include <string_view>
 
-namespace tapeflow::cli {
+namespace tapeflow::toolchain {
 
 class Lookups {
  public:
@@ -30,4 +30,4 @@ class Lookups {
   std::map<std::string, std::string> names_by_folder_;
 };
 
-}  // namespace tapeflow::cli
+}  // namespace tapeflow::toolchain

@@ -3,7 +3,7 @@
 
 #include <string>
 
-namespace tapeflow::cli {
+namespace tapeflow::toolchain {
 
 class FileLock {
  public:
@@ -27,4 +27,4 @@ class FileLock {
   int descriptor_ = -1;
 };
 
-}  // namespace tapeflow::cli
+}  // namespace tapeflow::toolchain

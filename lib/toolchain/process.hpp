@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-namespace tapeflow::cli {
+namespace tapeflow::toolchain {
 
 /// A command line, or any other list of strings.
 using Words = std::vector<std::string>;
@@ -31,4 +31,4 @@ std::string untranslated_output_of(const Words& command);
 /// Replaces this process with `program` (exec). Streams, signals and the exit status then need no forwarding.
 [[noreturn]] void replace_process(const std::string& program, const Words& argv);
 
-}  // namespace tapeflow::cli
+}  // namespace tapeflow::toolchain

@@ -1,4 +1,4 @@
-#include "lib/cli/process.hpp"
+#include "lib/toolchain/process.hpp"
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -11,7 +11,7 @@
 #include <sstream>
 #include <system_error>
 
-namespace tapeflow::cli {
+namespace tapeflow::toolchain {
 namespace {
 
 std::vector<char*> null_terminated(const Words& words) {
@@ -127,4 +127,4 @@ void replace_process(const std::string& program, const Words& argv) {
   throw std::system_error(errno, std::generic_category(), "cannot start " + program);
 }
 
-}  // namespace tapeflow::cli
+}  // namespace tapeflow::toolchain

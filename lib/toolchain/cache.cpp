@@ -2,7 +2,7 @@
 //   lock       Locked while the entry is in use. Its change time is the time of the last use.
 //   manifest   The recipe, the fingerprints of the artifact and its inputs, and the lookups.
 //   PID/       The folder in which the process with that id built the artifact.
-#include "lib/cli/run/cache.hpp"
+#include "lib/toolchain/cache.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -16,9 +16,9 @@
 #include <optional>
 #include <stdexcept>
 
-#include "lib/cli/run/file_status.hpp"
+#include "lib/toolchain/file_status.hpp"
 
-namespace tapeflow::cli {
+namespace tapeflow::toolchain {
 namespace {
 
 namespace fs = std::filesystem;
@@ -203,4 +203,4 @@ CacheEntry::CacheEntry(const Words& recipe, const std::function<Artifact(const s
   evict(entry.parent_path(), limit);
 }
 
-}  // namespace tapeflow::cli
+}  // namespace tapeflow::toolchain

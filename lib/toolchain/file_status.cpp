@@ -1,8 +1,8 @@
-#include "lib/cli/run/file_status.hpp"
+#include "lib/toolchain/file_status.hpp"
 
 #include <sys/stat.h>
 
-namespace tapeflow::cli {
+namespace tapeflow::toolchain {
 namespace {
 
 int64_t nanoseconds(const timespec& time) { return int64_t{time.tv_sec} * 1'000'000'000 + time.tv_nsec; }
@@ -22,4 +22,4 @@ std::string fingerprint(const std::string& path) {
          std::to_string(nanoseconds(status.st_ctim));
 }
 
-}  // namespace tapeflow::cli
+}  // namespace tapeflow::toolchain

@@ -1,13 +1,13 @@
-#include "lib/cli/run/lookups.hpp"
+#include "lib/toolchain/lookups.hpp"
 
 #include <filesystem>
 #include <istream>
 #include <ostream>
 
-#include "lib/cli/process.hpp"
-#include "lib/cli/run/file_status.hpp"
+#include "lib/toolchain/file_status.hpp"
+#include "lib/toolchain/process.hpp"
 
-namespace tapeflow::cli {
+namespace tapeflow::toolchain {
 namespace {
 
 constexpr char kEndOfField = '\0';  // No path contains a null byte.
@@ -113,4 +113,4 @@ std::optional<Lookups> Lookups::read_if_unchanged(std::istream& manifest) {
   return lookups;
 }
 
-}  // namespace tapeflow::cli
+}  // namespace tapeflow::toolchain
