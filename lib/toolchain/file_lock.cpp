@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <system_error>
 
 namespace tapeflow::toolchain {
 namespace {
@@ -21,23 +20,25 @@ int flock_operation(FileLock::Mode mode) {
 
 bool FileLock::acquire(const std::string& path, Mode mode) {
   release();
-  descriptor_ = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
-  if (descriptor_ < 0 || flock(descriptor_, flock_operation(mode)) != 0) {
+  constexpr int kFlags = O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC;
+  file_.reset(TEMP_FAILURE_RETRY(open(path.c_str(), kFlags, S_IRUSR | S_IWUSR)));
+  if (file_.number() < 0 || TEMP_FAILURE_RETRY(flock(file_.number(), flock_operation(mode))) != 0) {
     if (errno == ENOENT || errno == EWOULDBLOCK) return false;
-    throw std::system_error(errno, std::generic_category(), "cannot lock " + path);
+    throw_errno("cannot lock", path);
   }
 
   // The previous holder may have removed the file, and a lock on a removed file keeps nobody out.
   struct stat held {};
   struct stat named {};
-  return fstat(descriptor_, &held) == 0 && stat(path.c_str(), &named) == 0 && held.st_ino == named.st_ino;
+  return fstat(file_.number(), &held) == 0 && stat(path.c_str(), &named) == 0 && held.st_ino == named.st_ino;
 }
 
-void FileLock::share() { flock(descriptor_, LOCK_SH); }
+void FileLock::share() { TEMP_FAILURE_RETRY(flock(file_.number(), LOCK_SH)); }
 
 void FileLock::release() {
-  if (descriptor_ >= 0) close(descriptor_);
-  descriptor_ = -1;
+  // Closing is not enough: a child that another thread forked has a copy of the descriptor, which would keep the lock.
+  if (file_.number() >= 0) flock(file_.number(), LOCK_UN);
+  file_.reset();
 }
 
 }  // namespace tapeflow::toolchain

@@ -1,7 +1,10 @@
-// A lock between processes, which the system releases when its holder exits, is killed or calls exec.
+// A lock between threads and between processes, which the system releases when its holder exits, is killed or calls
+// exec.
 #pragma once
 
 #include <string>
+
+#include "lib/toolchain/file.hpp"
 
 namespace tapeflow::toolchain {
 
@@ -21,10 +24,12 @@ class FileLock {
   /// Turns the lock into a shared one.
   void share();
 
+  const Descriptor& file() const { return file_; }
+
  private:
   void release();
 
-  int descriptor_ = -1;
+  Descriptor file_;
 };
 
 }  // namespace tapeflow::toolchain

@@ -2,14 +2,21 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
 #include <sstream>
+#include <stdexcept>
+#include <string_view>
 #include <system_error>
+
+#include "lib/toolchain/file.hpp"
 
 namespace tapeflow::toolchain {
 namespace {
@@ -21,54 +28,73 @@ std::vector<char*> null_terminated(const Words& words) {
   return pointers;
 }
 
-// A running program, with no input and with its standard output and standard error on one descriptor.
-class Child {
- public:
-  Child(const Words& command, int output, char* const* variables) {
-    posix_spawn_file_actions_t streams;
-    posix_spawn_file_actions_init(&streams);
-    posix_spawn_file_actions_adddup2(&streams, output, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&streams, output, STDERR_FILENO);
-    posix_spawn_file_actions_addopen(&streams, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-    const int error =
-        posix_spawnp(&id_, command[0].c_str(), &streams, nullptr, null_terminated(command).data(), variables);
-    posix_spawn_file_actions_destroy(&streams);
-    if (error != 0) throw std::system_error(error, std::generic_category(), "cannot start " + command[0]);
-  }
-  Child(const Child&) = delete;
-  ~Child() { std::signal(SIGCHLD, inherited_handler_); }
+// A file in memory for a child to write to. A pipe would not do: its end never comes while a process that another
+// thread forked holds a copy of it.
+Descriptor capture_file() {
+  const Descriptor file(memfd_create("tapeflow", MFD_CLOEXEC));
+  // If this process has closed a standard stream, the file has its number, which the child needs for another.
+  const int number = file.number() < 0 ? -1 : fcntl(file.number(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  if (number < 0)
+    throw std::runtime_error("cannot capture a program's output: " + std::generic_category().message(errno));
+  return Descriptor(number);
+}
 
-  // Waits for the program to end, and returns whether it succeeded.
-  bool wait() const {
-    int status = -1;
-    waitpid(id_, &status, 0);
-    return status == 0;
-  }
+// Starts a program with no input, and with none of the signal settings that would keep it from waiting for its
+// children.
+pid_t spawn(const Words& command, int standard_output, int standard_error, const Words& variables) {
+  const std::vector<char*> argv = null_terminated(command);
+  const std::vector<char*> envp = null_terminated(variables);
 
- private:
-  // SIGCHLD has its default action while the child runs. If this process had inherited "ignore", the system would
-  // discard the child's exit status.
-  void (*inherited_handler_)(int) = std::signal(SIGCHLD, SIG_DFL);
-  pid_t id_ = 0;
-};
+  posix_spawn_file_actions_t streams;
+  posix_spawn_file_actions_init(&streams);
+  posix_spawn_file_actions_adddup2(&streams, standard_output, STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&streams, standard_error, STDERR_FILENO);
+  posix_spawn_file_actions_addopen(&streams, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
 
-// This process's environment, with the locale set to C.
-Words untranslated_environment() {
-  Words variables{"LC_ALL=C"};
-  for (char** variable = environ; *variable != nullptr; ++variable) {
-    if (!std::string_view(*variable).starts_with("LC_ALL=")) variables.emplace_back(*variable);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK | POSIX_SPAWN_SETSIGDEF);
+  sigset_t signals;
+  sigemptyset(&signals);
+  posix_spawnattr_setsigmask(&attributes, &signals);
+  sigaddset(&signals, SIGCHLD);
+  posix_spawnattr_setsigdefault(&attributes, &signals);
+
+  pid_t id = 0;
+  const int error = posix_spawn(&id, argv[0], &streams, &attributes, argv.data(), envp.data());
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&streams);
+  if (error != 0)
+    throw std::runtime_error("cannot start " + command[0] + ": " + std::generic_category().message(error));
+  return id;
+}
+
+// Runs a program to its end, with its standard output and standard error on `output`, and returns whether it succeeded.
+// A process that ignores SIGCHLD, or reaps its children elsewhere, never learns a child's exit status. So a shell waits
+// for the program and reports in a file. In such a process waitpid still returns only when the shell has ended.
+bool run_to_end(const Words& command, int output, const Words& variables) {
+  const Words shell{"/bin/sh", "-c", R"("$@" >&2 && echo succeeded)", "sh"};
+  const Descriptor report = capture_file();
+  const pid_t id = spawn(shell + command, report.number(), output, variables);
+  TEMP_FAILURE_RETRY(waitpid(id, nullptr, 0));
+  return report.read().value_or("").ends_with("succeeded\n");
+}
+
+// This process's environment, with the `settings` in place of the variables of the same names.
+Words environment_with(const Words& settings) {
+  Words variables = settings;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    const std::string_view variable = *entry;
+    const std::string_view name_and_sign = variable.substr(0, variable.find('=') + 1);
+    const auto overrides = [&](const std::string& setting) { return setting.starts_with(name_and_sign); };
+    if (std::none_of(settings.begin(), settings.end(), overrides)) variables.emplace_back(variable);
   }
   return variables;
 }
 
-std::string read_to_end(int descriptor) {
-  std::string text;
-  char block[4096];
-  while (true) {
-    const ssize_t count = read(descriptor, block, sizeof(block));
-    if (count <= 0) return text;
-    text.append(block, count);
-  }
+bool is_program(const std::string& path) {
+  struct stat status {};
+  return stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) && access(path.c_str(), X_OK) == 0;
 }
 
 }  // namespace
@@ -96,8 +122,16 @@ std::string environment(const char* name) {
   return value == nullptr ? "" : value;
 }
 
+Words environment_words(const char* name) {
+  Words words;
+  std::istringstream value(environment(name));
+  std::string word;
+  while (value >> word) words.push_back(word);
+  return words;
+}
+
 std::string find_program(const std::string& name) {
-  if (name.find('/') != std::string::npos) return access(name.c_str(), X_OK) == 0 ? name : "";
+  if (name.find('/') != std::string::npos) return is_program(name) ? name : "";
   for (const std::string& folder : split(environment("PATH"), ':')) {
     std::string found = find_program((folder.empty() ? "." : folder) + "/" + name);
     if (!found.empty()) return found;
@@ -105,26 +139,17 @@ std::string find_program(const std::string& name) {
   return "";
 }
 
-bool succeeds(const Words& command) { return Child(command, STDERR_FILENO, environ).wait(); }
+bool succeeds(const Words& command) { return run_to_end(command, STDERR_FILENO, environment_with({})); }
 
-std::string untranslated_output_of(const Words& command) {
-  int ends[2];
-  if (pipe2(ends, O_CLOEXEC) != 0) throw std::system_error(errno, std::generic_category(), "cannot make a pipe");
-  const int read_end = ends[0];
-  const int write_end = ends[1];
-
-  const Words variables = untranslated_environment();
-  const Child child(command, write_end, null_terminated(variables).data());
-  close(write_end);
-  std::string text = read_to_end(read_end);
-  close(read_end);
-  child.wait();
-  return text;
+Outcome run_captured(const Words& command, const Words& settings) {
+  const Descriptor output = capture_file();
+  const bool succeeded = run_to_end(command, output.number(), environment_with(settings + Words{"LC_ALL=C"}));
+  return {.succeeded = succeeded, .output = output.read().value_or("")};
 }
 
 void replace_process(const std::string& program, const Words& argv) {
   execvp(program.c_str(), null_terminated(argv).data());
-  throw std::system_error(errno, std::generic_category(), "cannot start " + program);
+  throw_errno("cannot start", program);
 }
 
 }  // namespace tapeflow::toolchain

@@ -1,7 +1,6 @@
 #include "lib/cli/run/compiler.hpp"
 
 #include <algorithm>
-#include <sstream>
 #include <stdexcept>
 
 #include "lib/cli/installation.hpp"
@@ -14,7 +13,7 @@ constexpr const char* kCompilerVariables[] = {
     "COMPILER_PATH", "GCC_EXEC_PREFIX",    "CCC_OVERRIDE_OPTIONS"};
 
 std::string preprocess_empty_file(const Words& command, const std::string& verbosity) {
-  return untranslated_output_of(command + Words{verbosity, "-E", "-x", "c++", "/dev/null"});
+  return toolchain::run_captured(command + Words{verbosity, "-E", "-x", "c++", "/dev/null"}).output;
 }
 
 // The CPU model and features into which the compiler expands flags such as -march=native. With -###, the compiler
@@ -33,10 +32,7 @@ Words native_target(const Words& command) {
 }  // namespace
 
 Words compiler() {
-  Words words;
-  std::istringstream chosen(environment("CXX"));
-  std::string word;
-  while (chosen >> word) words.push_back(word);
+  Words words = toolchain::environment_words("CXX");
   if (words.empty()) words = {installation().compiler};
   if (find_program(words.front()).empty()) {
     throw std::runtime_error("cannot find the compiler " + words.front() + "; install it, or name another in CXX");
