@@ -1,3 +1,6 @@
+# No test writes to the user's own cache.
+cache_settings = {'TAPEFLOW_CACHE_DIR': meson.current_build_dir() / 'cache'}
+
 # Catch2 3 is a library with its own main; version 2 is one header, whose main is compiled here.
 catch_dep = dependency('catch2-with-main', required: false, include_type: 'system')
 catch_args = catch_dep.found() ? ['--allow-running-no-tests'] : []
@@ -21,6 +24,7 @@ subdir('dispatch')
 subdir('ops')
 subdir('tape')
 subdir('graph')
+subdir('toolchain')
 subdir('plan')
 subdir('trace')
 subdir('transform')
@@ -57,7 +61,8 @@ foreach name, suite : suites
     dependencies: [catch_dep, suite['dependencies']],
     override_options: ['optimization=0'],  # Halves the time to compile them; the work is in the library.
     build_by_default: false)
-  test(name, program, args: catch_args, env: sanitizer_settings, workdir: meson.project_source_root(), timeout: 1200)
+  test(name, program, args: catch_args, env: cache_settings + sanitizer_settings, workdir: meson.project_source_root(),
+    timeout: 1200)
 endforeach
 
 subdir('fuzz')

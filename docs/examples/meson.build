@@ -29,7 +29,7 @@ foreach name, example : examples
     override_options: ['werror=true'],
     build_by_default: false)
   test(name, program, args: example.get('arguments', []), suite: 'examples', timeout: 600,
-    env: {'OMPI_MCA_pml': 'ob1', 'OMPI_MCA_btl': 'self'})  # Keeps MPI off the network.
+    env: cache_settings + {'OMPI_MCA_pml': 'ob1', 'OMPI_MCA_btl': 'self'})  # Keeps MPI off the network.
   example_programs += program
 endforeach
 

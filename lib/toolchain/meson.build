@@ -10,4 +10,7 @@ cache_sources = files(
   'process.cpp',
 )
 
-library_sources += cache_sources
+library_sources += cache_sources + files(
+  'c_compiler.cpp',
+  'shared_object.cpp',
+)

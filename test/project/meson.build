@@ -1,6 +1,6 @@
 # Tests of the project as a whole, which drive compilers and programs and so are in Python.
 python = import('python').find_installation()
-settings = {
+settings = cache_settings + {
   'PYTHONDONTWRITEBYTECODE': '1',
   'PYTHONPATH': meson.project_source_root() / 'test',
   'TEST_BUILD_DIR': meson.project_build_root(),
