@@ -13,7 +13,10 @@ endif
 executable('workloads', 'peers/tapeflow.cpp', dependencies: tapeflow_dep, build_by_default: false)
 executable('tape_length', 'tape_length.cpp', dependencies: tapeflow_dep, build_by_default: false)
 # For compare_programs.py, and for its test.
-bench_programs = executable('programs', 'peers/programs.cpp', dependencies: tapeflow_dep, build_by_default: false)
+bench_programs = executable('programs',
+  'peers/programs/arrays.cpp', 'peers/programs/leapfrog.cpp', 'peers/programs/main.cpp',
+  'peers/programs/ode_by_hand.cpp', 'peers/programs/simulations.cpp', 'peers/programs/time_series.cpp',
+  dependencies: tapeflow_dep, build_by_default: false)
 executable('optimizers', 'optimizers.cpp', dependencies: tapeflow_dep, build_by_default: false)
 if 'mpi' in optional_deps
   executable('replicas', 'replicas.cpp', dependencies: optional_deps['mpi'], build_by_default: false)

@@ -1,7 +1,7 @@
 """The loops, Jacobians and small programs of the comparison as a JAX user would write them, each under jit.
 
 Usage: python programs_jax.py NAME. JAX takes every core it may run on: limit it with taskset.
-programs.cpp has the same programs, and says what they model.
+The folder programs/ has the same programs, and says what they model.
 """
 
 import json
@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
+from jax.scipy.special import logsumexp
 from numpy.typing import ArrayLike, NDArray
 
 MICROSECONDS_TO_SPEND = 300_000
@@ -24,7 +25,7 @@ Program = tuple[Callable[..., object], list[ArrayLike]]
 
 
 def pattern(shape: tuple[int, ...], salt: int) -> NDArray[np.float64]:
-    """Values in [-1, 1), the same as those of `pattern` in programs.cpp."""
+    """Values in [-1, 1), the same as those of `pattern` in programs/programs.hpp."""
     prime = 1_000_003
     i = np.arange(np.prod(shape), dtype=np.int64)
     residues = (i * i % prime * 7717 + i * 611953 + salt * 104729) % prime
@@ -132,7 +133,8 @@ def logistic() -> Program:
         loss = (jax.nn.softplus(logits) - labels * logits).sum()
         return loss + 0.5 * (weights * weights).sum()
 
-    return leapfrog(energy), [0.1 * pattern((25,), 3), pattern((1000, 25), 1), pattern((1000,), 2) > 0]
+    labels = (pattern((1000,), 2) > 0).astype(np.float64)
+    return leapfrog(energy), [0.1 * pattern((25,), 3), pattern((1000, 25), 1), labels]
 
 
 def jacobian() -> Program:
@@ -176,16 +178,119 @@ def process() -> Program:
         whitened = solve_triangular(factor, y, lower=True)
         return 0.5 * (whitened**2).sum() + jnp.log(jnp.diag(factor)).sum()
 
-    return jax.grad(loss), [[0, 0, -2], 5 * pattern((points,), 1), pattern((points, 1), 2)]
+    return jax.grad(loss), [[0.0, 0.0, -2.0], 5 * pattern((points,), 1), pattern((points, 1), 2)]
 
 
-PROGRAMS = [ode, recurrence, trajectory, kalman, schools, logistic, jacobian, hessian, examples, process]
+def volatility() -> Program:
+    def total_loss(parameters: Array, returns: Array) -> Array:
+        mu, omega, alpha, gamma, beta = parameters
+
+        def step(log_variance: Array, observed: Array) -> Pair:
+            shock = (observed - mu) * jnp.exp(-0.5 * log_variance)
+            following = omega + alpha * (jnp.abs(shock) - np.sqrt(2 / np.pi)) + gamma * shock + beta * log_variance
+            return following, 0.5 * (log_variance + shock * shock)
+
+        _, losses = lax.scan(step, jnp.log(returns.var()), returns)
+        return losses.sum()
+
+    return jax.grad(total_loss), [[0.05, 0.01, 0.15, -0.08, 0.95], 2 * pattern((10_000,), 1)]
+
+
+def markov() -> Program:
+    def log_likelihood(initial: Array, transition: Array, emission: Array, symbols: Array) -> Array:
+        initial = jax.nn.log_softmax(initial)
+        transition = jax.nn.log_softmax(transition)
+        emission = jax.nn.log_softmax(emission)
+
+        def step(predicted: Array, symbol: Array) -> tuple[Array, None]:
+            joint = predicted + emission[:, symbol]
+            return logsumexp(joint[:, None] + transition, axis=0), None
+
+        last, _ = lax.scan(step, initial, symbols)
+        return logsumexp(last)
+
+    logits = [pattern((6,), 1), 2 * pattern((6, 6), 2), 2 * pattern((6, 10), 3)]
+    symbols = (5 + 5 * pattern((5000,), 4)).astype(np.int32)
+    return jax.grad(log_likelihood, argnums=(0, 1, 2)), [*logits, symbols]
+
+
+def kinematics() -> Program:
+    def tip_from_camera(angles: Array, lengths: Array, rotation: Array, camera: Array) -> Array:
+        shoulder = angles[1]
+        elbow = angles[1] + angles[2]
+        reach = lengths[1] * jnp.cos(shoulder) + lengths[2] * jnp.cos(elbow)
+        height = lengths[0] + lengths[1] * jnp.sin(shoulder) + lengths[2] * jnp.sin(elbow)
+        tip = jnp.stack([reach * jnp.cos(angles[0]), reach * jnp.sin(angles[0]), height])
+        seen = rotation @ (tip - camera)
+        return jnp.stack([seen[0] / seen[2], seen[1] / seen[2], jnp.linalg.norm(seen)])
+
+    jacobian_for_each = jax.vmap(jax.jacfwd(tip_from_camera), in_axes=(0, None, None, None))
+    rotation = [[0.8, -0.6, 0.0], [0.48, 0.64, -0.6], [0.36, 0.48, 0.8]]
+    return jacobian_for_each, [3 * pattern((10_000, 3), 1), [0.5, 0.4, 0.3], rotation, [-1.0, -1.5, -2.0]]
+
+
+def rollouts() -> Program:
+    h = 0.02
+
+    def rollout_cost(policy: list[Array], start: Array) -> Array:
+        def step(state: Array, _: None) -> Pair:
+            angle, rate = state
+            observation = jnp.stack([jnp.cos(angle), jnp.sin(angle), rate])
+            hidden = jnp.tanh(policy[0] @ observation + policy[1])
+            torque = 2 * jnp.tanh((policy[2] * hidden).sum())
+            next_rate = rate + h * (9.81 * jnp.sin(angle) - 0.1 * rate + torque)
+            cost = 1 - jnp.cos(angle) + 0.1 * rate * rate + 0.01 * torque * torque
+            return jnp.stack([angle + h * next_rate, next_rate]), cost
+
+        _, costs = lax.scan(step, start, None, length=200)
+        return costs.sum()
+
+    def mean_cost(first_layer: Array, bias: Array, second_layer: Array, starts: Array) -> Array:
+        return jax.vmap(rollout_cost, in_axes=(None, 0))([first_layer, bias, second_layer], starts).mean()
+
+    policy = [0.5 * pattern((8, 3), 1), 0.1 * pattern((8,), 2), 0.5 * pattern((8,), 3)]
+    return jax.grad(mean_cost, argnums=(0, 1, 2)), [*policy, 3 * pattern((256, 2), 4)]
+
+
+def bounce() -> Program:
+    h = 1e-3
+
+    def misfit(p: Array, observed: Array) -> Array:
+        def step(state: Pair, observation: Array) -> tuple[Pair, Array]:
+            velocity = state[1] - h * (p[1] + p[2] * state[1])
+            height = state[0] + h * velocity
+            next_state = lax.cond(height < 0, lambda: (-p[3] * height, -p[3] * velocity), lambda: (height, velocity))
+            return next_state, (next_state[0] - observation) ** 2
+
+        _, errors = lax.scan(step, (p[0], jnp.float64(0)), observed)
+        return errors.sum()
+
+    return jax.grad(misfit), [[3.0, 9.81, 0.05, 0.9], 1 + pattern((10_000,), 1)]
+
+
+PROGRAMS = [
+    ode,
+    recurrence,
+    trajectory,
+    kalman,
+    schools,
+    logistic,
+    jacobian,
+    hessian,
+    examples,
+    process,
+    volatility,
+    markov,
+    kinematics,
+    rollouts,
+    bounce,
+]
 
 
 def main(name: str) -> None:
     function, values = {program.__name__: program for program in PROGRAMS}[name]()
     compiled = jax.jit(function)
-    arguments = [jax.device_put(np.asarray(value, np.float64)) for value in values]
+    arguments = [jax.device_put(np.asarray(value)) for value in values]
 
     def timed_call() -> float:
         start = time.perf_counter()
