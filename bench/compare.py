@@ -18,7 +18,7 @@ from peers import contenders
 from peers.chart import chart
 from peers.contenders import Command, Measurement, measure, peer_command, tapeflow_command
 from peers.options import mode_names, positive
-from peers.results import RIVALS, Result, markdown_table, microseconds, tables
+from peers.results import MODES, RIVALS, Result, markdown_table, microseconds, tables
 
 # Times faster than the fastest peer: eager against libtorch, traced against libtorch and JAX.
 TARGETS = {
@@ -69,7 +69,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("workloads", nargs="*", type=workload_spec, help=f"NAME or NAME:BATCH:WIDTH, of {', '.join(TARGETS)}")
-    add("--modes", type=mode_names, default="eager,traced", help="default: %(default)s")
+    add("--modes", type=mode_names(MODES), default="eager,traced", help="default: %(default)s")
     add("--threads", type=thread_counts, default="1,2", help="default: %(default)s")
     add("--rounds", type=positive, default=3, help="default: %(default)s")
     add("--output", type=Path, default=contenders.BUILD / "comparison", help="a folder; default: %(default)s")

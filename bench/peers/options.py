@@ -2,8 +2,7 @@
 
 import argparse
 import re
-
-from peers.results import MODES
+from collections.abc import Callable
 
 
 def positive(text: str) -> int:
@@ -12,7 +11,14 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def mode_names(text: str) -> list[str]:
-    if not set(text.split(",")) <= set(MODES):
-        raise argparse.ArgumentTypeError(f"{text!r} is not eager, traced or eager,traced")
-    return text.split(",")
+def mode_names(known: list[str]) -> Callable[[str], list[str]]:
+    """Makes the parser of a list of these modes, with commas between them."""
+
+    def parse(text: str) -> list[str]:
+        names = text.split(",")
+        for name in names:
+            if name not in known:
+                raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(known)}")
+        return names
+
+    return parse

@@ -20,6 +20,11 @@ JAX_CHECKS = {
     "hessian": 26660.0874806,
     "examples": 92057.253683,
     "process": 225.311074785,
+    "volatility": 6426.03998636,
+    "markov": 1708.10333442,
+    "kinematics": 9063.40880582,
+    "rollouts": 174.900354397,
+    "bounce": 10357.0472644,
 }
 
 
@@ -32,15 +37,20 @@ def write_contender(path, us_per_call, first_call_us, check=1.0):
 
 
 class Programs(unittest.TestCase):
-    def test_both_modes_compute_what_jax_does(self):
+    def test_every_mode_computes_what_jax_does(self):
+        cache = {"TAPEFLOW_CACHE_DIR": temporary_folder()}
         for name, expected in JAX_CHECKS.items():
-            for mode in ("eager", "traced"):
+            for mode in ("eager", "traced", "compiled"):
                 with self.subTest(name=name, mode=mode):
-                    check = json.loads(output(PROGRAMS, name, mode))["check"]
+                    check = json.loads(output(PROGRAMS, name, mode, env=cache))["check"]
                     self.assertAlmostEqual(check, expected, delta=1e-8 * expected)
 
+    def test_the_gradient_by_hand_is_that_of_jax(self):
+        check = json.loads(output(PROGRAMS, "ode", "by-hand"))["check"]
+        self.assertAlmostEqual(check, JAX_CHECKS["ode"], delta=1e-8 * JAX_CHECKS["ode"])
+
     def test_an_unknown_name_or_mode_is_refused(self):
-        for arguments in [(), ("ode",), ("odd", "eager"), ("ode", "lazy")]:
+        for arguments in [(), ("ode",), ("odd", "eager"), ("ode", "lazy"), ("kalman", "by-hand")]:
             with self.subTest(arguments):
                 result = attempt(PROGRAMS, *arguments)
                 self.assertEqual(result.returncode, 2)
@@ -69,21 +79,37 @@ class Verdicts(unittest.TestCase):
         write_contender(self.executable, us_per_call=200, first_call_us=1000)
         result = self.compare("--modes", "traced", "kalman")
         self.assertEqual(result.returncode, 0, result.stderr)
-        self.assertIn("| kalman | 3 | 2 | 0.12 | 0.25 |", result.stdout)
+        self.assertIn("| kalman | 3 | 2 |", result.stdout)
+        self.assertIn("| kalman | 0.12 | 0.25 |", result.stdout)
 
-    def test_only_traced_calls_can_miss_a_target(self):
-        write_contender(self.executable, us_per_call=400, first_call_us=4000)
+    def test_each_mode_has_its_own_targets_and_eager_has_none(self):
+        write_contender(self.executable, us_per_call=400, first_call_us=20000)
         result = self.compare("kalman")
         self.assertEqual(result.returncode, 1)
         self.assertIn("kalman: traced 1.5x, target 2x", result.stdout)
-        self.assertIn("kalman: first call 0.5 of JAX's, at most 0.25", result.stdout)
+        self.assertIn("kalman: compiled 1.5x, target 8x", result.stdout)
+        self.assertIn("kalman: first traced call 2.5 of JAX's, at most 0.25", result.stdout)
+        self.assertIn("kalman: first compiled call 2.5 of JAX's, at most 2\n", result.stdout)
         self.assertEqual(self.compare("--modes", "eager", "kalman").returncode, 0)
+
+    def test_every_run_starts_with_an_empty_cache(self):
+        write_contender(self.executable, us_per_call=50, first_call_us=1000)
+        with self.executable.open("a") as script:
+            script.write('mkdir "${TAPEFLOW_CACHE_DIR:?}/compiled"\n')  # Fails if an earlier run has left it.
+        result = self.compare("--modes", "compiled", "--rounds", "2", "kalman")
+        self.assertEqual(result.returncode, 0, result.stderr)
+
+    def test_ode_is_shown_beside_its_floor(self):
+        write_contender(self.executable, us_per_call=200, first_call_us=1000)
+        result = self.compare("ode")
+        self.assertIn("| by-hand | 200 | 1 |", result.stdout)
+        self.assertIn("| jax-0.4.30 | 600 | 3 |", result.stdout)
 
     def test_a_result_that_disagrees_ends_the_comparison(self):
         write_contender(self.executable, us_per_call=200, first_call_us=1000, check=1.0000001)
         result = self.compare("kalman")
         self.assertEqual((result.returncode, result.stdout), (1, ""))
-        self.assertIn("kalman: eager computed", result.stderr)
+        self.assertIn("kalman: traced computed", result.stderr)
 
 
 if __name__ == "__main__":
