@@ -8,7 +8,9 @@ examples += {'early_stopping': {}}
 examples += {'embeddings': {'arguments': ['--epochs', '3']}}
 examples += {'fashion_cnn': {'arguments': ['--epochs', '1', '--examples', '200']}}
 examples += {'gan': {'arguments': ['--steps', '10', '--eager']}}
+examples += {'hamiltonian_monte_carlo': {'arguments': ['--samples', '300']}}
 examples += {'lotka_volterra': {'arguments': ['--adam-steps', '1']}}
+examples += {'pendulum_controller': {'arguments': ['--steps', '10']}}
 examples += {'pinn': {'arguments': ['--adam-steps', '50', '--lbfgs-steps', '10']}}
 examples += {'fashion_mnist': {'arguments': ['--epochs', '1']}}
 if csv_dep.found()

@@ -1,10 +1,12 @@
 """The training examples learn, resume, and explain what they cannot use."""
 
+import ctypes
+import math
 import subprocess
 import unittest
 from xml.etree import ElementTree
 
-from support.harness import BUILD, attempt, output, temporary_folder
+from support.harness import BUILD, COMPILER, attempt, output, temporary_folder
 
 EXAMPLES = BUILD / "docs/examples"
 
@@ -53,6 +55,28 @@ class Examples(unittest.TestCase):
 
     def test_the_rates_of_the_equations_are_recovered(self):
         self.assertLess(last_number(output(EXAMPLES / "lotka_volterra")), 0.02)
+
+    def test_the_chain_finds_the_exact_posterior_means_and_is_plotted(self):
+        cache = {"TAPEFLOW_CACHE_DIR": self.folder / "cache"}
+        self.assertLess(last_number(output(EXAMPLES / "hamiltonian_monte_carlo", cwd=self.folder, env=cache)), 0.01)
+        texts = set(ElementTree.parse(self.folder / "traces.svg").getroot().itertext())
+        self.assertLessEqual({"intercept", "slope", "variance"}, texts)
+
+    def test_the_exported_controller_swings_a_pendulum_up(self):
+        self.assertGreaterEqual(last_number(output(EXAMPLES / "pendulum_controller", cwd=self.folder)), 95)
+        library = self.folder / "controller.so"
+        output(COMPILER, "-x", "c", "-std=c99", "-shared", "-fPIC", self.folder / "controller.c", "-lm", "-o", library)
+        controller = ctypes.CDLL(str(library)).controller
+
+        angle, speed = 3.0, 0.0
+        torque = (ctypes.c_float * 1)()
+        for _ in range(200):
+            state = (ctypes.c_float * 3)(math.cos(angle), math.sin(angle), speed)
+            self.assertEqual(controller(state, torque), 0)
+            speed += 0.05 * (10 * math.sin(angle) + torque[0])
+            angle += 0.05 * speed
+        self.assertGreater(math.cos(angle), math.cos(0.1))
+        self.assertLess(abs(speed), 0.1)
 
     def test_early_stopping_keeps_its_best_weights_and_its_patience_across_a_resume(self):
         command = [EXAMPLES / "early_stopping", "--patience", "20", "--checkpoint"]
