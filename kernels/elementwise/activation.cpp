@@ -121,9 +121,11 @@ HWY_INLINE V gelu_grad(V dy, V x) {
   return hn::Mul(dy, math::gelu_derivative(x));
 }
 
+/// As a product, 1 - y^2 stays accurate near y = 1 without a fused multiply-add.
 template <class V>
 HWY_INLINE V tanh_grad(V y, V dy) {
-  return hn::Mul(dy, hn::NegMulAdd(y, y, splat<V>(1)));
+  const V one = splat<V>(1);
+  return hn::Mul(dy, hn::Mul(hn::Sub(one, y), hn::Add(one, y)));
 }
 
 template <class V>

@@ -83,7 +83,7 @@ const Loops& floordiv() {
   return kWithIntegers<kByType<floored_quotient<float>, floored_quotient<double>>, integer::FloorDiv>;
 }
 const Loops& floormod() { return kWithIntegers<kBinary<floored_remainder>, integer::FloorMod>; }
-const Loops& pow() { return kWithIntegers<kBinary<std::pow>, integer::Pow>; }
+const Loops& pow() { return kWithIntegers<kBinary<scalar::pow>, integer::Pow>; }
 const Loops& atan2() { return kBinary<std::atan2>; }
 const Loops& xlogy() { return kBinary<x_log_y>; }
 

@@ -55,6 +55,8 @@ T normal_cdf(T x) {
 
 double erf(double x) { return std::erf(x); }
 
+double pow(double x, double y) { return y == 2 ? x * x : std::pow(x, y); }
+
 double digamma(double x) {
   if (x <= 0) {
     // The reflection formula. There is a pole at each integer.

@@ -5,6 +5,9 @@ namespace tapeflow::kernels::scalar {
 
 double erf(double x);
 
+/// A square is exactly x * x, which is what small programs make of it.
+double pow(double x, double y);
+
 double digamma(double x);
 
 /// The `order`-th derivative of digamma. Throws std::domain_error unless `order` is a whole number from 0 to 170.

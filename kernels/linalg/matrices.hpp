@@ -14,6 +14,8 @@ struct Matrices {
   int64_t columns;
 };
 
+inline constexpr const char* kZeroOnDiagonal = "is singular: its diagonal has a zero";
+
 /// Throws std::domain_error for matrix `index` of a batch. `problem` ends the message, as in "is singular".
 [[noreturn]] inline void refuse_matrix(const Matrices& shape, int64_t index, const char* problem) {
   const std::string name = shape.count > 1 ? "matrix " + std::to_string(index) + " of the batch" : "the matrix";

@@ -243,7 +243,7 @@ void scale_lower_triangle(const T* from, int64_t n, T factor, T* to) {
 template <class T>
 void check_diagonal(const Matrices& shape, int64_t index, const T* matrix) {
   for (int64_t i = 0; i < shape.rows; ++i) {
-    if (matrix[i * shape.rows + i] == 0) refuse_matrix(shape, index, "is singular: its diagonal has a zero");
+    if (matrix[i * shape.rows + i] == 0) refuse_matrix(shape, index, kZeroOnDiagonal);
   }
 }
 

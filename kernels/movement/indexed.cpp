@@ -14,11 +14,6 @@
 namespace tapeflow::kernels {
 namespace {
 
-[[noreturn, gnu::cold]] void refuse_index(int64_t index, int64_t position, int64_t extent) {
-  throw std::domain_error("the index " + std::to_string(index) + ", element " + std::to_string(position) +
-                          " of the indices, is not in [0, " + std::to_string(extent) + ")");
-}
-
 bool is_skipped(int64_t out_of_range_index, Skip skip) {
   return skip == Skip::all || (skip == Skip::negative && out_of_range_index < 0);
 }
@@ -76,6 +71,11 @@ uint64_t hash_of(T value) {
 }
 
 }  // namespace
+
+void refuse_index(int64_t index, int64_t position, int64_t extent) {
+  throw std::domain_error("the index " + std::to_string(index) + ", element " + std::to_string(position) +
+                          " of the indices, is not in [0, " + std::to_string(extent) + ")");
+}
 
 template <class Index>
 void find_rows(const Index* tuples, int64_t count, std::span<const int64_t> extents, Skip skip, int64_t* rows) {

@@ -12,6 +12,9 @@ inline constexpr int64_t kNoRow = -1;
 /// Which out-of-range indices are skipped, rather than being an error.
 enum class Skip : uint8_t { none, negative, all };
 
+/// Throws std::domain_error for an index that is out of range. `position` is its place among the indices.
+[[noreturn, gnu::cold]] void refuse_index(int64_t index, int64_t position, int64_t extent);
+
 /// Flattens `count` index tuples into row numbers of a row-major array with `extents`, or kNoRow if an index is
 /// skipped. Throws std::domain_error for any other index that is out of range. For int32_t, int64_t and uint8_t.
 template <class Index>
