@@ -1,5 +1,6 @@
 subdir('core')
 subdir('dispatch')
+subdir('scalars')
 subdir('ops')
 subdir('graph')
 subdir('toolchain')

@@ -34,6 +34,7 @@
 #include "tapeflow/identity.hpp"
 #include "tapeflow/index.hpp"
 #include "tapeflow/io/csv.hpp"
+#include "tapeflow/io/export_c.hpp"
 #include "tapeflow/io/io.hpp"
 #include "tapeflow/linalg.hpp"
 #include "tapeflow/math.hpp"

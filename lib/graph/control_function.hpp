@@ -15,12 +15,18 @@
 
 namespace tapeflow {
 
+// These belong to plans.
+class Backend;
+struct InlineCode;
+
 /// A flag for each input or output of an op, or for each feed or fetch of a function.
 using Flags = std::vector<bool>;
 
-/// How a plan runs the op. Exactly one of `kernel` and `run` is set. Both take all inputs, and give the used outputs.
+/// How a plan runs the op. Exactly one of `code`, `kernel` and `run` is set. All take all inputs, and give the used
+/// outputs.
 struct PreparedControl {
   std::vector<TensorSpec> outputs;
+  std::shared_ptr<const InlineCode> code = {};
   std::shared_ptr<const Kernel> kernel = {};
   std::function<Tensors(const Tensors&)> run = {};
 };
@@ -36,7 +42,8 @@ class ControlFunction : public LibraryCallable {
 
   /// `inputs` are the values of a Program: constants, or symbolic tensors that have only a dtype and a shape. One that
   /// is not needed may be any tensor, here and when the op runs.
-  virtual PreparedControl prepare(const Tensors& inputs, const Flags& used_outputs) const = 0;
+  virtual PreparedControl prepare(const Tensors& inputs, const Flags& used_outputs,
+                                  const std::shared_ptr<Backend>& backend) const = 0;
 };
 
 /// Null unless these are the attributes of such an op.

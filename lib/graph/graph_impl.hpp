@@ -52,6 +52,10 @@ class GraphImpl : public Tracer {
   /// Throws if it is a trace that has ended.
   virtual void require_open() const {}
 
+  /// Whether its plans are compiled. A graph that takes in the nodes of a compiled function is compiled as a whole.
+  bool is_compiled() const { return is_compiled_; }
+  virtual void request_compilation() { is_compiled_ = true; }
+
   int size() const { return static_cast<int>(nodes_.size()); }
   const Node& node(int index) const { return nodes_[index]; }
   const NodeOutput& output(Endpoint at) const { return nodes_[at.node].outputs[at.output]; }
@@ -100,6 +104,7 @@ class GraphImpl : public Tracer {
   std::unordered_map<uint64_t, Endpoint> captured_;  // By the id of the outside tensor.
   std::vector<Endpoint> variables_;
   std::unordered_set<int> specialized_nodes_;
+  bool is_compiled_ = false;
 };
 
 }  // namespace detail

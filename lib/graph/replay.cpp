@@ -176,6 +176,7 @@ Tensors replay(const GraphImpl& graph, const GraphCut& cut, std::span<const Tens
 
   std::optional<NodeCopier> copier;
   if (current_graph() != nullptr) copier.emplace(*current_graph());
+  if (current_graph() != nullptr && graph.is_compiled()) current_graph()->request_compilation();
   Tensors inputs;
   for (const int index : nodes) {
     const Node& node = graph.node(index);

@@ -11,6 +11,7 @@ io_sources = files(
   'safetensors.cpp',
 )
 
+subdir('c')
 subdir('csv')
 subdir('support')
 

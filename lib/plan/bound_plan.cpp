@@ -9,40 +9,15 @@
 namespace tapeflow {
 namespace {
 
-/// Moves the invariant steps of `body` to a new program, whose results become further arguments of `body`.
-Program hoist_invariant_steps(Program& body) {
-  const std::vector<bool> is_invariant = body.find_invariant_values();
-  Program hoisted{.values = body.values, .arguments = body.arguments, .shared = body.shared};
-  std::vector<ValueId> moved_values;
-  for (Step& step : body.steps) {
-    if (step.outputs.empty() || !is_invariant[step.outputs[0]]) continue;
-    hoisted.steps.push_back(step);
-    if (step.kind == Step::Kind::alias) continue;  // It costs nothing, so both programs keep it.
-    moved_values.insert(moved_values.end(), step.outputs.begin(), step.outputs.end());
-    step.op = nullptr;
-  }
-  body.remove_dead_steps();
-
-  const ValueUses uses(body);
-  for (const ValueId value : moved_values) {
-    if (uses.count[value] == 0) continue;
-    hoisted.results.push_back(value);
-    body.arguments.push_back(value);
-    body.invariant_arguments.push_back(value);
-  }
-  hoisted.remove_dead_steps();
-  return hoisted;
-}
-
 /// The hoisted programs, and last the body, after all passes.
 std::vector<Program> optimized_stages(Program body) {
   std::vector<Program> stages;
   for (const Pass& pass : all_passes()) {
     // Hoisting comes before each pass that could fuse an invariant step with one that varies. The second time it takes
     // the steps that pack weights.
-    const bool hoists_first = pass.function == fuse_epilogues || pass.function == block_rows;
+    const bool hoists_first = pass.function == fuse_lanes || pass.function == block_rows;
     if (hoists_first && !body.invariant_arguments.empty()) {
-      Program hoisted = hoist_invariant_steps(body);
+      Program hoisted = body.hoist_invariant_steps();
       if (!hoisted.results.empty()) stages.push_back(std::move(hoisted));
     }
     for (Program& stage : stages) run_pass(pass.function, stage);

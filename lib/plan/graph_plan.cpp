@@ -40,12 +40,14 @@ Program compacted(Program program) {
 }  // namespace
 
 GraphPlan::GraphPlan(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed)
-    : GraphPlan(lower(graph, cut, fed), graph, cut) {}
+    : GraphPlan(lower(graph, cut, fed, backend_for(graph)), graph, cut) {}
 
 GraphPlan::GraphPlan(Program lowered, const GraphImpl& graph, const GraphCut& cut)
     : constants_weight_(weight_of_constants(graph, cut)),
       summed_results_(find_summed_results(lowered)),
-      plan_(compacted(optimized(std::move(lowered)))) {}
+      plan_(compacted(optimized(std::move(lowered)))) {
+  plan_.backend().finish();
+}
 
 pool::Vector<Tensor> GraphPlan::run_with_batch_weights(std::span<const Tensor> arguments) const {
   const PlanWeightScope weight(constants_weight_, arguments);

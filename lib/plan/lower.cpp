@@ -43,12 +43,13 @@ enum class ConcreteFeeds { arguments, constants };
 
 class Lowering {
  public:
-  Lowering(const GraphImpl& graph, const GraphCut& cut)
+  Lowering(const GraphImpl& graph, const GraphCut& cut, BackendPointer backend)
       : graph_(graph),
         cut_(cut),
         nodes_(needed_nodes(graph, cut)),
         uses_(graph, cut, nodes_),
-        values_(uses_.size(), kNoValue) {
+        values_(uses_.size(), kNoValue),
+        program_{.backend = std::move(backend)} {
     const auto may_ignore_inputs = [&](int index) {
       return control_function_of(graph.node(index).attrs) != nullptr || forwards_last_inputs(*graph.node(index).op);
     };
@@ -158,8 +159,9 @@ class Lowering {
       inputs.push_back(program_.values[step.inputs.back()]);
     }
 
-    PreparedControl prepared = control.prepare(inputs, used);
-    step.kind = prepared.kernel != nullptr ? Step::Kind::kernel : Step::Kind::tensors;
+    PreparedControl prepared = control.prepare(inputs, used, program_.backend);
+    step.kind = prepared.run ? Step::Kind::tensors : Step::Kind::kernel;
+    step.inline_code = std::move(prepared.code);
     step.fused_kernel = std::move(prepared.kernel);
     step.run_on_tensors = std::move(prepared.run);
 
@@ -253,12 +255,17 @@ class Lowering {
 
 }  // namespace
 
-Program lower(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed) {
-  return Lowering(graph, cut).run(fed, ConcreteFeeds::arguments);
+BackendPointer backend_for(const GraphImpl& graph) {
+  return std::make_shared<Backend>(graph.is_compiled() ? Backend::Kind::compiler : Backend::Kind::interpreter);
 }
 
-Program lower_with_constants(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed) {
-  return Lowering(graph, cut).run(fed, ConcreteFeeds::constants);
+Program lower(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed, BackendPointer backend) {
+  return Lowering(graph, cut, std::move(backend)).run(fed, ConcreteFeeds::arguments);
+}
+
+Program lower_with_constants(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed,
+                             BackendPointer backend) {
+  return Lowering(graph, cut, std::move(backend)).run(fed, ConcreteFeeds::constants);
 }
 
 }  // namespace tapeflow

@@ -8,11 +8,15 @@
 
 namespace tapeflow {
 
+/// The backend for a plan of the graph that is not inside another plan.
+BackendPointer backend_for(const GraphImpl& graph);
+
 /// Makes steps of the nodes that the cut needs. Shapes are inferred again for arguments like `fed`, and nodes that
 /// depend only on constants and shapes are folded. The steps point to the origins of the graph's nodes.
-Program lower(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed);
+Program lower(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed, BackendPointer backend);
 
 /// The same, except that a concrete tensor in `fed` is taken for a constant. Its argument is then never read.
-Program lower_with_constants(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed);
+Program lower_with_constants(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed,
+                             BackendPointer backend);
 
 }  // namespace tapeflow

@@ -94,7 +94,7 @@ class LayoutBuilder {
 
   /// Whether the step's kernel stays correct if that output and that input are the same memory.
   bool works_in_place(const Step& step, int output, int input) const {
-    if (step.fused_kernel != nullptr) {
+    if (step.fused_kernel != nullptr || step.inline_code != nullptr) {
       return std::ranges::count(step.in_place, Step::InPlacePair{.output = output, .input = input}) > 0;
     }
     return is_elementwise(*step.op) && program_.size(step.inputs[input]) == program_.size(step.outputs[output]);

@@ -14,3 +14,4 @@ library_sources += files(
 )
 
 subdir('passes')
+subdir('scalar')

@@ -35,6 +35,9 @@ class Plan {
   /// Runs a plan without `binds_memory` on a frame from the pool. No tape sees its ops.
   pool::Vector<Tensor> run(std::span<const Tensor> arguments) const;
 
+  /// Whoever made the backend calls its `finish` before the first run.
+  Backend& backend() const { return *program_.backend; }
+
   /// How much memory a Frame for this plan needs.
   size_t frame_bytes() const { return arena_start_ + layout_.arena_bytes; }
   /// Runs a plan with `binds_memory` on the memory that is bound to the frame now.

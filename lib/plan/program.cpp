@@ -1,8 +1,11 @@
 #include "lib/plan/program.hpp"
 
 #include <algorithm>
+#include <iterator>
+#include <map>
 
 #include "lib/dispatch/checked_call.hpp"
+#include "lib/plan/scalar/program_writer.hpp"
 
 namespace tapeflow {
 
@@ -35,20 +38,73 @@ std::vector<Input> Program::inputs_of(const Step& step) const {
   return inputs;
 }
 
-std::vector<bool> Program::find_invariant_values() const {
+Program Program::excerpt(std::span<const Step* const> chosen, std::span<const ValueId> inputs,
+                         std::span<const ValueId> outputs) const {
+  Program part{.backend = backend};
+  std::map<ValueId, ValueId> own_values;
+  for (const ValueId input : inputs) {
+    part.arguments.push_back(part.add_value(dtype(input), shape(input)));
+    own_values[input] = part.arguments.back();
+  }
+  const auto own = [&](ValueId value) {
+    if (!own_values.contains(value)) own_values[value] = part.add_constant(values[value]);
+    return own_values.at(value);
+  };
+
+  for (const Step* original : chosen) {
+    Step& step = part.steps.emplace_back(*original);
+    std::ranges::transform(step.inputs, step.inputs.begin(), own);
+    std::ranges::transform(step.outputs, step.outputs.begin(), own);
+  }
+  std::ranges::transform(outputs, std::back_inserter(part.results), own);
+  return part;
+}
+
+void Program::mark_invariant_from(size_t first) {
+  invariant_arguments.assign(arguments.begin() + static_cast<int>(first), arguments.end());
+}
+
+std::vector<bool> Program::find_invariant_values(const StepTest& may_hoist) const {
   std::vector<bool> is_invariant;
   for (const Tensor& value : values) is_invariant.push_back(value.defined() && !impl(value).symbolic);
   for (const ValueId argument : invariant_arguments) is_invariant[argument] = true;
   for (const Step& step : steps) {
     const bool inputs_are_invariant =
         std::ranges::all_of(step.inputs, [&](ValueId input) { return is_invariant[input]; });
-    for (const ValueId output : step.outputs) is_invariant[output] = inputs_are_invariant && !step.has_effects;
+    for (const ValueId output : step.outputs) {
+      is_invariant[output] = inputs_are_invariant && !step.has_effects && (!may_hoist || may_hoist(step));
+    }
   }
   return is_invariant;
 }
 
+Program Program::hoist_invariant_steps(const StepTest& may_hoist) {
+  const std::vector<bool> is_invariant = find_invariant_values(may_hoist);
+  Program hoisted{.values = values, .arguments = arguments, .shared = shared, .backend = backend};
+  std::vector<ValueId> moved_values;
+  for (Step& step : steps) {
+    if (step.outputs.empty() || !is_invariant[step.outputs[0]]) continue;
+    hoisted.steps.push_back(step);
+    if (step.kind == Step::Kind::alias) continue;  // It costs nothing, so both programs keep it.
+    moved_values.insert(moved_values.end(), step.outputs.begin(), step.outputs.end());
+    step.op = nullptr;
+  }
+  remove_dead_steps();
+
+  const ValueUses uses(*this);
+  for (const ValueId value : moved_values) {
+    if (uses.count[value] == 0) continue;
+    hoisted.results.push_back(value);
+    arguments.push_back(value);
+    invariant_arguments.push_back(value);
+  }
+  hoisted.remove_dead_steps();
+  return hoisted;
+}
+
 Kernel Program::kernel_of(const Step& step) const {
   if (step.fused_kernel != nullptr) return *step.fused_kernel;
+  if (step.inline_code != nullptr) return inline_kernel(*this, step);
 
   const std::vector<Input> inputs = inputs_of(step);
   const CheckedCall checked(*step.op, inputs, step.attrs);

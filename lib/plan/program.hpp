@@ -3,16 +3,19 @@
 
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "lib/core/errors/origin.hpp"
 #include "lib/core/tensor_impl.hpp"
+#include "lib/plan/scalar/backend.hpp"
 #include "tapeflow/extend/op_def.hpp"
 
 namespace tapeflow {
 
+struct InlineCode;
 struct MatrixProduct;
 
 /// An index into `Program::values`.
@@ -59,13 +62,18 @@ struct Step {
   std::shared_ptr<const MatrixProduct> product = {};  // Null unless the kernel is a matrix product.
   std::string label = {};                             // The name for the profiler, if it is not the op's.
 
+  // Or the step has the code of a small program, from which its kernel is made unless a larger one takes it in.
+  std::shared_ptr<const InlineCode> inline_code = {};
+
   // For a loop or a branch of Kind::tensors: what runs in place of the op.
   std::function<Tensors(const Tensors&)> run_on_tensors = {};
 
   std::string_view name() const { return label.empty() ? op->name() : label; }
   bool changes_state() const { return has_effects && !op->has(Trait::read_only); }
   /// Whether the step runs its op's own kernel.
-  bool is_plain_kernel() const { return op != nullptr && kind == Kind::kernel && fused_kernel == nullptr; }
+  bool is_plain_kernel() const {
+    return op != nullptr && kind == Kind::kernel && fused_kernel == nullptr && inline_code == nullptr;
+  }
   bool is(const OpDef& pattern) const { return op == &pattern && is_plain_kernel(); }
 };
 
@@ -83,6 +91,7 @@ struct Program {
   std::vector<ValueId> invariant_arguments = {};
   /// While the program holds these, other programs can find its computed constants. See constant_recipe.hpp.
   std::vector<std::shared_ptr<const void>> shared = {};
+  BackendPointer backend = std::make_shared<Backend>(Backend::Kind::interpreter);
 
   ValueId add_constant(Tensor tensor);
   ValueId add_value(DType dtype, const Shape& shape, Role role = Role::value);
@@ -96,8 +105,18 @@ struct Program {
   size_t bytes(ValueId value) const { return impl(values[value]).bytes(); }
   std::vector<Input> inputs_of(const Step& step) const;
 
-  /// For each value, whether it is a constant or an invariant argument, or is computed from those alone.
-  std::vector<bool> find_invariant_values() const;
+  /// A program of some of the steps, with values of its own. A constant that is among the `inputs` becomes an argument.
+  Program excerpt(std::span<const Step* const> chosen, std::span<const ValueId> inputs,
+                  std::span<const ValueId> outputs) const;
+
+  using StepTest = std::function<bool(const Step&)>;
+  /// Makes the arguments from that position on the invariant ones.
+  void mark_invariant_from(size_t first);
+  /// For each value, whether it is a constant or an invariant argument, or is computed from those alone, by steps that
+  /// have no effects and that pass `may_hoist` if it is given.
+  std::vector<bool> find_invariant_values(const StepTest& may_hoist = {}) const;
+  /// Moves those steps to a new program, whose results become further arguments of this one.
+  Program hoist_invariant_steps(const StepTest& may_hoist = {});
 
   /// Prepares the kernel of a step of Kind::kernel.
   Kernel kernel_of(const Step& step) const;

@@ -75,7 +75,8 @@ bool is_borrowed(const Tensor& tensor) { return !storage_of(tensor).owns_data; }
 /// The traces that all copies of one Function share.
 class detail::TraceCache {
  public:
-  explicit TraceCache(const FunctionOptions& options) : input_shapes_(options.input_shapes) {}
+  explicit TraceCache(const FunctionOptions& options)
+      : input_shapes_(options.input_shapes), is_compiled_(options.jit_compile) {}
 
   /// Empty if each shape has a trace of its own.
   const Shapes& input_shapes() const { return input_shapes_; }
@@ -120,6 +121,7 @@ class detail::TraceCache {
     const std::vector<TensorSpec> specs =
         input_shapes_.empty() ? specs_of(arguments.tensors) : specs_with_shapes(input_shapes_, arguments.tensors);
     made->traced = trace(TraceGraph::Kind::function, specs, arguments.tensors, [&](const Tensors& parameters) {
+      if (is_compiled_) current_graph()->request_compilation();
       CallSite::Returned returned = site.invoke(parameters.data(), &made->captures);
       made->returned = std::move(returned.value);
       made->returned_words = std::move(returned.words);
@@ -187,6 +189,7 @@ class detail::TraceCache {
   }
 
   Shapes input_shapes_;
+  bool is_compiled_;
   uint64_t id_ = fresh_tensor_id();
   LruCache<CachedTrace> traces_;
   std::atomic<int> trace_count_{0};

@@ -18,7 +18,15 @@ TraceGraph::TraceGraph(Kind kind)
     : GraphImpl(current_graph() != nullptr ? current_graph()->producer_version : GraphOptions{}.producer_version),
       kind_(kind),
       outer_(current_graph() != nullptr ? GraphAccess::shared(*current_graph()) : nullptr),
-      hidden_below_at_start_(this_context.hidden_below) {}
+      hidden_below_at_start_(this_context.hidden_below) {
+  // A function's trace is cached, and may later be called from anywhere.
+  if (kind != Kind::function && outer_ != nullptr && outer_->is_compiled()) GraphImpl::request_compilation();
+}
+
+void TraceGraph::request_compilation() {
+  GraphImpl::request_compilation();
+  if (outer_ != nullptr) outer_->request_compilation();
+}
 
 void TraceGraph::require_open() const {
   if (closed_) {

@@ -43,6 +43,7 @@ class TraceGraph final : public GraphImpl {
   bool is_user_graph() const override { return false; }
   bool in_body() const override { return kind_ != Kind::function || (outer_ != nullptr && outer_->in_body()); }
   void require_open() const override;
+  void request_compilation() override;
   /// Whether a user's Graph is around this trace, at any depth.
   bool is_in_user_graph() const {
     return outer_ != nullptr && (outer_->is_user_graph() || outer_trace()->is_in_user_graph());

@@ -23,6 +23,7 @@ LAYERS = [
     "kernels/nn",
     "lib/core",
     "lib/dispatch",
+    "lib/scalars",
     "lib/ops",
     "tape",
     "lib/graph",

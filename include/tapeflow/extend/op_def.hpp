@@ -64,6 +64,7 @@ enum class Trait : uint8_t {
 namespace detail {
 
 struct Evaluation;
+class ScalarCall;
 
 struct InputRule {
   Tensor (*rule)(const Backward&) = nullptr;
@@ -84,6 +85,7 @@ struct Behaviour {
   Tensors (*decomposition)(const FusedCall&) = nullptr;
   bool (*decomposition_applies)(const OpAttributes&) = nullptr;  // Null if it applies to every call.
   Tensors (*batching)(const BatchedCall&) = nullptr;
+  void (*scalar_form)(ScalarCall&) = nullptr;
 };
 
 struct OpAccess;
@@ -220,6 +222,12 @@ class OpDef {
   /// batch.
   constexpr OpDef batching(Tensors (*rule)(const BatchedCall&)) const {
     return edited([&](OpDef& op) { op.behaviour_.batching = rule; });
+  }
+
+  /// Sets the rule that computes the op one number at a time, for small programs and for `export_c`. Only the library's
+  /// own ops can have one. Any other op runs as its kernel.
+  constexpr OpDef scalar_form(void (*form)(detail::ScalarCall&)) const {
+    return edited([&](OpDef& op) { op.behaviour_.scalar_form = form; });
   }
 
   /// The op's name.

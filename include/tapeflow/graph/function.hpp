@@ -35,6 +35,9 @@ struct FunctionOptions {
   /// The shape of each tensor among the arguments, in order, with -1 for an extent that may differ between calls. One
   /// trace then serves all such calls, and a call with any other shape is an error. By default each shape has a trace.
   Shapes input_shapes = {};
+  /// Whether to compile the function's small programs and elementwise chains for this CPU, with the system's C
+  /// compiler. That changes only the speed. The machine code is cached on disk, so a later run need not compile again.
+  bool jit_compile = false;
 };
 
 namespace detail {

@@ -5,10 +5,12 @@
 #include "kernels/reduce/reduce.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/dispatch/tracer.hpp"
+#include "lib/ops/reduce/reduction_forms.hpp"
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/support/patterns.hpp"
+#include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/array.hpp"
 
 namespace tapeflow {
@@ -24,19 +26,25 @@ Kernel broadcast_to_kernel(const OpCall& call) {
   };
 }
 
-Kernel sum_to_shape_kernel(const OpCall& call) {
+void broadcast_to_form(ScalarCall& call) {
+  call.for_each(call.output_shape(), [&](const Indices& at) { call.output().set(at, call.input(0)(at)); });
+}
+
+/// A bit for each axis that broadcasting would add in front, or would stretch from an extent of 1.
+uint32_t summed_axes(const OpCall& call) {
   const Shape& wide = call.shape(0);
   const Shape& narrow = call.output_shape();
-
-  // Sum over the axes that broadcasting would add in front, and those that it would stretch from an extent of 1.
   const int added_axes = wide.rank() - narrow.rank();
   uint32_t axes = 0;
   for (int axis = 0; axis < wide.rank(); ++axis) {
     if (axis < added_axes || narrow[axis - added_axes] != wide[axis]) axes |= 1U << axis;
   }
+  return axes;
+}
 
+Kernel sum_to_shape_kernel(const OpCall& call) {
   return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
-    return [plan = kernels::plan_reduction(wide.dims(), axes)](Buffers buffers) {
+    return [plan = kernels::plan_reduction(call.shape(0).dims(), summed_axes(call))](Buffers buffers) {
       kernels::reduce(kernels::Reducer::sum, plan, buffers.in<T>(0), buffers.out<T>());
     };
   });
@@ -74,6 +82,7 @@ constexpr OpDef kBroadcastTo =
           return wide;
         })
         .kernel(broadcast_to_kernel)
+        .scalar_form(broadcast_to_form)
         .batching(batch_broadcast_to)
         .gradient(0, kNothing, [](const Backward& b) { return sum_to_shape(b.upstream(), b.input_dims(0)); });
 
@@ -85,6 +94,7 @@ constexpr OpDef kSumToShape =
           return narrow;
         })
         .kernel(sum_to_shape_kernel)
+        .scalar_form([](ScalarCall& call) { reduction_form(call, summed_axes(call), sum_of_terms); })
         .batching(batch_sum_to_shape)
         .gradient(0, kNothing, [](const Backward& b) { return broadcast_to(b.upstream(), b.input_dims(0)); });
 

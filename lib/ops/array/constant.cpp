@@ -7,6 +7,7 @@
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/support/patterns.hpp"
+#include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/context.hpp"
 #include "tapeflow/reduction.hpp"
 
@@ -64,6 +65,7 @@ constexpr OpDef kFill = OpDef("Fill")
                             .type("index_type", kIndex, int32)
                             .shape(fill_shape)
                             .kernel(fill_kernel)
+                            .scalar_form([](ScalarCall& call) { call.fill(call.output(), call.input(1)({})); })
                             .batching(batch_fill)
                             .gradient(1, kNothing, [](const Backward& b) { return reduce_sum(b.upstream()); });
 
@@ -76,6 +78,11 @@ Kernel fill_with(const OpCall& call) {
   });
 }
 
+template <int kValue>
+void fill_with_form(ScalarCall& call) {
+  call.fill(call.output(), call.constant(kValue, call.dtype(0)));
+}
+
 constexpr OpDef filled_like_op(std::string_view name) {
   return OpDef(name)
       .input("x", "T")
@@ -86,8 +93,8 @@ constexpr OpDef filled_like_op(std::string_view name) {
       .shape(like_first_input);
 }
 
-constexpr OpDef kZerosLike = filled_like_op("ZerosLike").kernel(fill_with<0>);
-constexpr OpDef kOnesLike = filled_like_op("OnesLike").kernel(fill_with<1>);
+constexpr OpDef kZerosLike = filled_like_op("ZerosLike").kernel(fill_with<0>).scalar_form(fill_with_form<0>);
+constexpr OpDef kOnesLike = filled_like_op("OnesLike").kernel(fill_with<1>).scalar_form(fill_with_form<1>);
 
 /// Converts the values of a constant. Unlike `cast`, it throws rather than truncate or wrap them.
 Tensor with_dtype(const Tensor& values, DType dtype) {

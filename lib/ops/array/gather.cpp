@@ -6,6 +6,7 @@
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/patterns.hpp"
+#include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/array.hpp"
 
 namespace tapeflow {
@@ -83,6 +84,10 @@ Kernel gather_grad_kernel(const OpCall& call) {
   return scatter_add_kernel(call, picking_of(call, call.output_shape()), /*updates=*/0);
 }
 
+void gather_grad_form(ScalarCall& call) {
+  scatter_add_form(call, picking_of(call, call.output_shape()), /*updates=*/0);
+}
+
 /// Runs either op on a batch of tables of the given rank. `inputs` are ready, except for the indices and the axis.
 Tensors run_on_batched_params(const BatchedCall& call, Tensors inputs, int params_rank) {
   inputs[kAxis] = axes_in_batch(inputs[kAxis], params_rank);
@@ -122,6 +127,7 @@ constexpr OpDef kGatherGrad = gathering_op("GatherGrad", "grad", kFloating)
                                   .input("params_shape", int64)
                                   .shape(gather_grad_shape)
                                   .kernel(gather_grad_kernel)
+                                  .scalar_form(gather_grad_form)
                                   .batching(batch_gather_grad)
                                   .gradient(0, kNothing, gather_upstream);
 
@@ -147,6 +153,7 @@ constexpr OpDef kGather = gathering_op("GatherV2", "params", kAnyType)
                               .trait(Trait::selects)
                               .shape([](const OpCall& call) { return gathered_shape(call, call.shape(0)); })
                               .kernel([](const OpCall& call) { return gather_kernel(picking_of(call, call.shape(0))); })
+                              .scalar_form([](ScalarCall& call) { gather_form(call, picking_of(call, call.shape(0))); })
                               .batching(batch_gather)
                               .gradients(kNothing, gather_gradient);
 

@@ -6,6 +6,7 @@
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "lib/ops/support/patterns.hpp"
+#include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/array.hpp"
 
 namespace tapeflow {
@@ -45,6 +46,44 @@ Kernel cut_kernel(const OpCall& call, int input, int64_t axis) {
     for (int i = 0; i < count; ++i) pieces[i] = buffers.out<std::byte>(i);
     kernels::split_columns(columns.rows, columns.widths, buffers.in<std::byte>(input), pieces.data());
   };
+}
+
+/// Calls `body` with the indices of each element of each piece: first in the piece, and then in the whole. A piece has
+/// the rank of the whole, so one that is stacked is given an axis of extent 1.
+void for_each_piece(ScalarCall& call, const Elements& whole, int64_t axis, const std::vector<Elements>& pieces,
+                    const std::function<void(const Elements&, const Indices&, const Indices&)>& body) {
+  const int position = normalize_axis(axis, whole.shape().rank());
+  int64_t start = 0;
+  for (const Elements& piece : pieces) {
+    Shape shape = whole.shape();
+    shape.set(position, piece.shape().rank() == shape.rank() ? piece.shape()[position] : 1);
+    call.for_each(shape, [&](const Indices& in_piece) {
+      Indices in_whole = in_piece;
+      in_whole[position] = in_piece[position] + start;
+      body(piece.as(shape), in_piece, in_whole);
+    });
+    start += shape[position];
+  }
+}
+
+void join_form(ScalarCall& call, int64_t axis, int count) {
+  std::vector<Elements> pieces;
+  for (int i = 0; i < count; ++i) pieces.push_back(call.input(i));
+  const Elements whole = call.output();
+  for_each_piece(call, whole, axis, pieces,
+                 [&](const Elements& piece, const Indices& in_piece, const Indices& in_whole) {
+                   whole.set(in_whole, piece(in_piece));
+                 });
+}
+
+void cut_form(ScalarCall& call, int input, int64_t axis) {
+  std::vector<Elements> pieces;
+  for (int i = 0; i < call.num_outputs(); ++i) pieces.push_back(call.output(i));
+  const Elements whole = call.input(input);
+  for_each_piece(call, whole, axis, pieces,
+                 [&](const Elements& piece, const Indices& in_piece, const Indices& in_whole) {
+                   piece.set(in_piece, whole(in_whole));
+                 });
 }
 
 std::optional<int64_t> given_axis(const OpCall& call, int input) { return int_input(call, input, "the axis"); }
@@ -97,6 +136,11 @@ Kernel concat_kernel(const OpCall& call) {
   return join_kernel(call, *given_axis(call, count), count);
 }
 
+void concat_form(ScalarCall& call) {
+  const int count = call.num_inputs() - 1;
+  join_form(call, *given_axis(call, count), count);
+}
+
 void concat_gradients(Backward& b) {
   const int count = b.num_inputs() - 1;
   const int axis = normalize_axis(b.ints(count)[0], b.input_shape(0).rank());
@@ -124,6 +168,7 @@ constexpr OpDef kConcat = OpDef("ConcatV2")
                               .type("Tidx", kIndex, int32)
                               .shape(concat_shape)
                               .kernel(concat_kernel)
+                              .scalar_form(concat_form)
                               .batching(batch_with_axes_at<-1>)
                               .gradients(kNothing, concat_gradients);
 
@@ -155,6 +200,7 @@ constexpr OpDef kPack =
         .shape(pack_shape)
         .batching(batch_pack)
         .kernel([](const OpCall& call) { return join_kernel(call, axis_attr(call), call.num_inputs()); })
+        .scalar_form([](ScalarCall& call) { join_form(call, axis_attr(call), call.num_inputs()); })
         .gradients(kNothing,
                    [](Backward& b) { set_gradients(b, unstack(b.upstream(), axis_attr(b), b.num_inputs())); });
 
@@ -181,6 +227,7 @@ constexpr OpDef kUnpack =
         .shapes(unpack_shapes)
         .batching(batch_unpack)
         .kernel([](const OpCall& call) { return cut_kernel(call, 0, axis_attr(call)); })
+        .scalar_form([](ScalarCall& call) { cut_form(call, 0, axis_attr(call)); })
         .gradient(0, kNothing, [](const Backward& b) { return stack(upstreams(b), axis_attr(b)); });
 
 // Split cuts into equal parts, and SplitV into parts of given sizes. As in TensorFlow, Split takes its axis first.
@@ -252,6 +299,7 @@ constexpr OpDef kSplit =
         .shapes(split_shapes)
         .batching(batch_with_axes_at<0>)
         .kernel([](const OpCall& call) { return cut_kernel(call, 1, *given_axis(call, 0)); })
+        .scalar_form([](ScalarCall& call) { cut_form(call, 1, *given_axis(call, 0)); })
         .gradient(1, kNothing, [](const Backward& b) { return concat(upstreams(b), b.ints(0)[0]); });
 
 constexpr OpDef kSplitV =
@@ -260,6 +308,7 @@ constexpr OpDef kSplitV =
         .shapes(split_v_shapes)
         .batching(batch_split_v)
         .kernel([](const OpCall& call) { return cut_kernel(call, 0, *given_axis(call, 2)); })
+        .scalar_form([](ScalarCall& call) { cut_form(call, 0, *given_axis(call, 2)); })
         .gradient(0, kNothing, [](const Backward& b) { return concat(upstreams(b), b.ints(2)[0]); });
 
 }  // namespace

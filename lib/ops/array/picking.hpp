@@ -38,4 +38,9 @@ Kernel gather_kernel(const Picking& picking);
 /// A kernel that starts from zeros, or from the input `base`, and adds the input `updates` to the picked rows.
 Kernel scatter_add_kernel(const OpCall& call, const Picking& picking, int updates, std::optional<int> base = {});
 
+/// The scalar forms of those kernels, and of one that overwrites the picked rows of the first input.
+void gather_form(detail::ScalarCall& call, const Picking& picking);
+void scatter_add_form(detail::ScalarCall& call, const Picking& picking, int updates, std::optional<int> base = {});
+void scatter_update_form(detail::ScalarCall& call, const Picking& picking, int updates);
+
 }  // namespace tapeflow

@@ -3,6 +3,7 @@
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "lib/ops/support/patterns.hpp"
+#include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/reduction.hpp"
@@ -70,12 +71,12 @@ Shape transpose_shape(const OpCall& call) {
   return result;
 }
 
-Kernel transpose_kernel(const OpCall& call) {
+StridedLayout transposed_layout(const OpCall& call) {
   const StridedLayout input(call.shape(0).dims());
   StridedLayout permuted;
   const std::vector<int64_t> perm = *call.ints(1);
   for (const int64_t axis : perm) permuted.push_back(input.axes[normalize_axis(axis, input.rank)]);
-  return read_part(call, permuted);
+  return permuted;
 }
 
 Tensor transpose_gradient(const Backward& b) {
@@ -98,7 +99,8 @@ constexpr OpDef kTranspose = OpDef("Transpose")
                                  .type("T", kAnyType)
                                  .type("Tperm", kIndex, int32)
                                  .shape(transpose_shape)
-                                 .kernel(transpose_kernel)
+                                 .kernel([](const OpCall& call) { return read_part(call, transposed_layout(call)); })
+                                 .scalar_form([](ScalarCall& call) { read_part_form(call, transposed_layout(call)); })
                                  .batching(batch_transpose)
                                  .gradient(0, kNothing, transpose_gradient);
 
@@ -108,7 +110,7 @@ Shape reverse_shape(const OpCall& call) {
   return call.shape(0);
 }
 
-Kernel reverse_kernel(const OpCall& call) {
+StridedLayout reversed_layout(const OpCall& call) {
   const Shape& input = call.shape(0);
   StridedLayout reversed(input.dims());
   const std::vector<int64_t> axes = *call.ints(1);
@@ -116,7 +118,7 @@ Kernel reverse_kernel(const OpCall& call) {
     const int64_t extent = input[axis];
     reversed.select(normalize_axis(axis, input.rank()), /*start=*/extent - 1, /*size=*/extent, /*step=*/-1);
   }
-  return read_part(call, reversed);
+  return reversed;
 }
 
 constexpr OpDef kReverse =
@@ -127,7 +129,8 @@ constexpr OpDef kReverse =
         .type("Tidx", kIndex, int32)
         .type("T", kAnyType)
         .shape(reverse_shape)
-        .kernel(reverse_kernel)
+        .kernel([](const OpCall& call) { return read_part(call, reversed_layout(call)); })
+        .scalar_form([](ScalarCall& call) { read_part_form(call, reversed_layout(call)); })
         .batching(batch_with_axes_at<1>)
         .gradient(0, kNothing, [](const Backward& b) { return reverse(b.upstream(), b.input(1)); });
 
@@ -146,14 +149,14 @@ Shape tile_shape(const OpCall& call) {
 }
 
 // Each axis of the output is read as two: one that counts the copies and has a stride of 0, and the input's own.
-Kernel tile_kernel(const OpCall& call) {
+StridedLayout tiled_layout(const OpCall& call) {
   const StridedLayout input(call.shape(0).dims());
   StridedLayout tiled;
   for (int axis = 0; axis < input.rank; ++axis) {
     tiled.push_back({.size = call.output_shape()[axis] / input.axes[axis].size, .stride = 0});
     tiled.push_back(input.axes[axis]);
   }
-  return read_part(call, tiled);
+  return tiled;
 }
 
 /// Sums the copies one axis at a time, by giving them an axis of their own. It needs known, non-empty shapes.
@@ -195,7 +198,8 @@ constexpr OpDef kTile = OpDef("Tile")
                             .type("Tmultiples", kIndex, int32)
                             .trait(Trait::aliases_input)
                             .shape(tile_shape)
-                            .kernel(tile_kernel)
+                            .kernel([](const OpCall& call) { return read_part(call, tiled_layout(call)); })
+                            .scalar_form([](ScalarCall& call) { read_part_form(call, tiled_layout(call)); })
                             .batching(batch_tile)
                             .gradient(0, kNothing, tile_gradient);
 
@@ -223,16 +227,23 @@ Shape pad_shape(const OpCall& call) {
   return result;
 }
 
-Kernel pad_kernel(const OpCall& call) {
+StridedLayout inside_padding(const OpCall& call) {
   const std::vector<int64_t> amounts = *call.ints(1);
   StridedLayout inside(call.output_shape().dims());
   for (int axis = 0; axis < inside.rank; ++axis) {
     const int64_t before = amounts[size_t{2} * axis];
     inside.select(axis, before, call.shape(0)[axis]);
   }
-  if (has_pad_constant(call)) return write_part(call, inside, 0, kPadConstant);
-  return write_part(call, inside, 0);
+  return inside;
 }
+
+std::optional<int> pad_constant_input(const OpCall& call) {
+  return has_pad_constant(call) ? std::optional(kPadConstant) : std::nullopt;
+}
+
+Kernel pad_kernel(const OpCall& call) { return write_part(call, inside_padding(call), 0, pad_constant_input(call)); }
+
+void pad_form(ScalarCall& call) { write_part_form(call, inside_padding(call), 0, pad_constant_input(call)); }
 
 // The upstream gradient with the padding cut off.
 Tensor pad_gradient(const Backward& b) {
@@ -281,6 +292,7 @@ constexpr OpDef padding_op(std::string_view name) {
       .trait(Trait::aliases_input)
       .shape(pad_shape)
       .kernel(pad_kernel)
+      .scalar_form(pad_form)
       .batching(batch_pad)
       .gradient(0, kNothing, pad_gradient);
 }

@@ -3,6 +3,7 @@
 #include "lib/ops/array/picking.hpp"
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/batching.hpp"
+#include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 
@@ -94,6 +95,7 @@ constexpr OpDef kGatherNd =
         .trait(Trait::selects)
         .shape([](const OpCall& call) { return slices_shape(call, 1, call.shape(0)); })
         .kernel([](const OpCall& call) { return gather_kernel(picking_of(call, 1, call.shape(0))); })
+        .scalar_form([](ScalarCall& call) { gather_form(call, picking_of(call, 1, call.shape(0))); })
         .batching(batch_gather_nd)
         .gradient(0, kNothing, scatter_upstream);
 
@@ -107,10 +109,15 @@ Kernel scatter_nd_kernel(const OpCall& call) {
   return scatter_add_kernel(call, picking_of(call, 0, call.output_shape()), /*updates=*/1);
 }
 
+void scatter_nd_form(ScalarCall& call) {
+  scatter_add_form(call, picking_of(call, 0, call.output_shape()), /*updates=*/1);
+}
+
 constexpr OpDef kScatterNd =
     tuple_op(OpDef("ScatterNd").input("indices", "Tindices").input("updates", "T").input("shape", "Tindices"))
         .shape([](const OpCall& call) { return updated_shape(call, 0, shape_input(call, 2)); })
         .kernel(scatter_nd_kernel)
+        .scalar_form(scatter_nd_form)
         .batching(batch_scatter_nd)
         .gradient(1, kNothing, gather_upstream<0>);
 
@@ -128,8 +135,13 @@ Kernel tensor_scatter_add_kernel(const OpCall& call) {
   return scatter_add_kernel(call, picking_of(call, 1, call.shape(0)), /*updates=*/2, /*base=*/0);
 }
 
+void tensor_scatter_add_form(ScalarCall& call) {
+  scatter_add_form(call, picking_of(call, 1, call.shape(0)), /*updates=*/2, /*base=*/0);
+}
+
 constexpr OpDef kTensorScatterAdd = tensor_scatter_op("TensorScatterAdd")
                                         .kernel(tensor_scatter_add_kernel)
+                                        .scalar_form(tensor_scatter_add_form)
                                         .gradient(0, kNothing, [](const Backward& b) { return b.upstream(); })
                                         .gradient(2, kNothing, gather_upstream<1>);
 
@@ -140,6 +152,10 @@ Kernel scatter_update_kernel(const OpCall& call) {
     kernels::copy_bytes(buffers.in<void>(0), buffers.out<void>(), picks.table_size() * picks.item_bytes);
     kernels::put_rows(picks, rows.data(), buffers.in<void>(2), buffers.out<void>());
   };
+}
+
+void tensor_scatter_update_form(ScalarCall& call) {
+  scatter_update_form(call, picking_of(call, 1, call.shape(0)), /*updates=*/2);
 }
 
 // The upstream gradient, with zeros at the places that were overwritten.
@@ -160,6 +176,7 @@ Tensor gradient_of_updates(const Backward& b) {
 
 constexpr OpDef kTensorScatterUpdate = tensor_scatter_op("TensorScatterUpdate")
                                            .kernel(scatter_update_kernel)
+                                           .scalar_form(tensor_scatter_update_form)
                                            .gradient(0, kNothing, gradient_of_overwritten)
                                            .gradient(2, kNothing, gradient_of_updates);
 
@@ -174,11 +191,14 @@ Shape segment_sum_shape(const OpCall& call) {
   return joined({{segments.value_or(kUnknown)}, sub_shape(data, ids.rank())});
 }
 
-Kernel segment_sum_kernel(const OpCall& call) {
+Picking segments_of(const OpCall& call) {
   const int64_t count = call.shape(1).num_elements();
-  const Picking segments = pick_slices(call, /*indices=*/1, count, call.output_shape(), /*depth=*/1, Skip::negative);
-  return scatter_add_kernel(call, segments, /*updates=*/0);
+  return pick_slices(call, /*indices=*/1, count, call.output_shape(), /*depth=*/1, Skip::negative);
 }
+
+Kernel segment_sum_kernel(const OpCall& call) { return scatter_add_kernel(call, segments_of(call), /*updates=*/0); }
+
+void segment_sum_form(ScalarCall& call) { scatter_add_form(call, segments_of(call), /*updates=*/0); }
 
 // Each slice of the data gets the upstream gradient of its segment, or zeros if its id is negative.
 Tensor segment_sum_gradient(const Backward& b) {
@@ -229,6 +249,7 @@ constexpr OpDef kUnsortedSegmentSum = OpDef("UnsortedSegmentSum")
                                           .type("Tnumsegments", kIndex, int32)
                                           .shape(segment_sum_shape)
                                           .kernel(segment_sum_kernel)
+                                          .scalar_form(segment_sum_form)
                                           .batching(batch_segment_sum)
                                           .gradient(0, kNothing, segment_sum_gradient);
 

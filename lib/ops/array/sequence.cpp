@@ -6,6 +6,7 @@
 
 #include "lib/ops/array/picking.hpp"
 #include "lib/ops/support/batching.hpp"
+#include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/linalg.hpp"
@@ -121,6 +122,16 @@ Kernel one_hot_kernel(const OpCall& call) {
   };
 }
 
+void one_hot_form(ScalarCall& call) {
+  const int axis = new_axis(call);
+  call.for_each(call.output_shape(), [&](const Indices& at) {
+    Indices of_index = at;
+    of_index.erase(of_index.begin() + axis);
+    const Scalar is_on = cast(call.input(kIndices)(of_index), int64) == call.to_scalar(at[axis]);
+    call.output().set(at, where(is_on, call.input(kOnValue)({}), call.input(kOffValue)({})));
+  });
+}
+
 // The gradient of `on_value` or of `off_value`: the sum of the upstream gradient wherever the output has that value.
 template <int kInput>
 Tensor one_hot_gradient(const Backward& b) {
@@ -155,6 +166,7 @@ constexpr OpDef kOneHot = OpDef("OneHot")
                               .type("TI", DTypes{int32, int64, uint8}, int64)
                               .shape(one_hot_shape)
                               .kernel(one_hot_kernel)
+                              .scalar_form(one_hot_form)
                               .batching(batch_one_hot)
                               .gradient(kOnValue, kNothing, one_hot_gradient<kOnValue>)
                               .gradient(kOffValue, kNothing, one_hot_gradient<kOffValue>);

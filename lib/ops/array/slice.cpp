@@ -4,6 +4,7 @@
 
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
+#include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/array.hpp"
 
 namespace tapeflow {
@@ -202,6 +203,7 @@ constexpr OpDef kStridedSliceGrad =
         .shape(strided_slice_grad_shape)
         .batching(batch_strided_slice_grad)
         .kernel([](const OpCall& call) { return write_part(call, selected_part(call, call.output_shape()), kDy); })
+        .scalar_form([](ScalarCall& call) { write_part_form(call, selected_part(call, call.output_shape()), kDy); })
         .gradient(kDy, kNothing, slice_upstream);
 
 Tensor strided_slice_gradient(const Backward& b) {
@@ -216,6 +218,7 @@ constexpr OpDef kStridedSlice =
         .trait(Trait::selects)
         .shape([](const OpCall& call) { return SliceEntries(call).select_from(call.shape(0)).result; })
         .kernel([](const OpCall& call) { return read_part(call, selected_part(call, call.shape(0))); })
+        .scalar_form([](ScalarCall& call) { read_part_form(call, selected_part(call, call.shape(0))); })
         .batching([](const BatchedCall& call) { return run_with_entry_for_batch(call, given_inputs(call)); })
         .gradient(0, kNothing, strided_slice_gradient);
 
@@ -246,11 +249,11 @@ Shape slice_shape(const OpCall& call) {
   return result;
 }
 
-Kernel slice_kernel(const OpCall& call) {
+StridedLayout sliced_block(const OpCall& call) {
   const std::vector<int64_t> begin = *call.ints(1);
   StridedLayout block(call.shape(0).dims());
   for (int axis = 0; axis < block.rank; ++axis) block.select(axis, begin[axis], call.output_shape()[axis]);
-  return read_part(call, block);
+  return block;
 }
 
 // A block is a strided slice with strides of 1 and no masks.
@@ -276,7 +279,8 @@ constexpr OpDef kSlice = OpDef("Slice")
                              .trait(Trait::aliases_input)
                              .trait(Trait::selects)
                              .shape(slice_shape)
-                             .kernel(slice_kernel)
+                             .kernel([](const OpCall& call) { return read_part(call, sliced_block(call)); })
+                             .scalar_form([](ScalarCall& call) { read_part_form(call, sliced_block(call)); })
                              .batching(batch_slice)
                              .gradient(0, kNothing, slice_gradient);
 

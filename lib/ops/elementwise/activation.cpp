@@ -8,6 +8,7 @@
 #include "lib/core/loops.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/support/patterns.hpp"
+#include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/comparison.hpp"
 
 namespace tapeflow {
@@ -105,6 +106,10 @@ Kernel leaky_relu_kernel(const OpCall& call) {
   });
 }
 
+void leaky_relu_form(ScalarCall& call) {
+  map_elements(call, [&](const Scalars& x) { return apply(Primitive::leaky_relu, x[0], x[0].like(alpha_of(call))); });
+}
+
 Tensor leaky_relu_gradient(const Backward& b) {
   return where(b.input(0) > 0, b.upstream(), b.upstream() * alpha_of(b));
 }
@@ -118,6 +123,7 @@ constexpr OpDef kLeakyRelu = OpDef("LeakyRelu")
                                  .trait(Trait::maps_leading_axes)
                                  .shape(like_first_input)
                                  .kernel(leaky_relu_kernel)
+                                 .scalar_form(leaky_relu_form)
                                  .gradient(0, kInput0, leaky_relu_gradient);
 
 constexpr OpDef kElu = activation_op("Elu", kFloating, kernels::elu).gradient(0, kOutputs, [](const Backward& b) {

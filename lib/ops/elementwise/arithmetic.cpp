@@ -3,11 +3,14 @@
 
 #include <algorithm>
 
+#include <numeric>
+
 #include "kernels/elementwise/elementwise.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/support/patterns.hpp"
+#include "lib/scalars/scalar_call.hpp"
 
 namespace tapeflow {
 namespace {
@@ -58,6 +61,10 @@ Kernel add_n_kernel(const OpCall& call) {
   };
 }
 
+void add_n_form(ScalarCall& call) {
+  map_elements(call, [](const Scalars& terms) { return std::accumulate(terms.begin() + 1, terms.end(), terms[0]); });
+}
+
 void add_n_gradients(Backward& b) {
   for (int input = 0; input < b.num_inputs(); ++input) b.set(input, b.upstream());
 }
@@ -86,6 +93,7 @@ constexpr OpDef kAddN = OpDef("AddN")
                             .trait(Trait::elementwise)
                             .shape(add_n_shape)
                             .kernel(add_n_kernel)
+                            .scalar_form(add_n_form)
                             .batching(batch_add_n)
                             .gradients(kNothing, add_n_gradients);
 

@@ -3,8 +3,10 @@
 
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/elementwise/scalar_loop.hpp"
+#include "kernels/elementwise/scalar_math.hpp"
 #include "lib/dispatch/tracer.hpp"
 #include "lib/ops/support/op.hpp"
+#include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/math.hpp"
 
@@ -23,7 +25,7 @@ Tensor pow_exponent_gradient(const Backward& b) {
 
 template <class T>
 T scaled_power(T x, T y, T scale) {
-  return scale == 0 ? 0 : static_cast<T>(scale * std::pow(static_cast<double>(x), static_cast<double>(y)));
+  return scale == 0 ? 0 : static_cast<T>(scale * kernels::scalar::pow(x, y));
 }
 
 const kernels::Loops& scaled_power_loops() {
@@ -31,6 +33,14 @@ const kernels::Loops& scaled_power_loops() {
                                             .float64 = kernels::scalar_loop<scaled_power<double>>,
                                             .cost = kernels::kLibmCost};
   return kLoops;
+}
+
+void scaled_pow_form(ScalarCall& call) {
+  map_elements(call, [](const Scalars& operands) {
+    const Scalar scale = operands[2];
+    const Scalar product = cast(scale, float64) * pow(cast(operands[0], float64), cast(operands[1], float64));
+    return where(scale == 0, scale.like(0), cast(product, scale.dtype()));
+  });
 }
 
 Tensor scaled_pow_base_gradient(const Backward& b) {
@@ -59,6 +69,7 @@ constexpr OpDef kScaledPow = elementwise(scaled_power_loops, OpDef("ScaledPow"))
                                  .input("scale", "T")
                                  .output("z", "T")
                                  .type("T", kFloating)
+                                 .scalar_form(scaled_pow_form)
                                  .gradient(0, kInputs, scaled_pow_base_gradient)
                                  .gradient(1, kInput0 | kOutputs, pow_exponent_gradient)
                                  .gradient(2, kInputs, scaled_pow_scale_gradient)

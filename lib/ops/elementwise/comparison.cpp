@@ -8,6 +8,7 @@
 #include "lib/ops/support/extents.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/support/patterns.hpp"
+#include "lib/scalars/scalar_call.hpp"
 
 namespace tapeflow {
 namespace {
@@ -45,6 +46,12 @@ Kernel not_equal_kernel(const OpCall& call) {
   return loop_kernel(call, kernels::not_equal());
 }
 
+template <Primitive kComparison>
+void equality_form(ScalarCall& call) {
+  if (is_unequal_by_shape(call)) return call.decline();
+  map_elements(call, [](const Scalars& x) { return apply(kComparison, x[0], x[1]); });
+}
+
 Tensors batch_equality(const BatchedCall& call) {
   const int rank = std::max(call.example_shape(0).rank(), call.example_shape(1).rank());
   const Tensor result = run_on(call, {aligned_input(call, 0, rank), aligned_input(call, 1, rank)})[0];
@@ -59,8 +66,9 @@ constexpr OpDef equality_op(std::string_view name) {
       .batching(batch_equality);
 }
 
-constexpr OpDef kEqual = equality_op("Equal").kernel(equal_kernel);
-constexpr OpDef kNotEqual = equality_op("NotEqual").kernel(not_equal_kernel);
+constexpr OpDef kEqual = equality_op("Equal").kernel(equal_kernel).scalar_form(equality_form<Primitive::equal>);
+constexpr OpDef kNotEqual =
+    equality_op("NotEqual").kernel(not_equal_kernel).scalar_form(equality_form<Primitive::not_equal>);
 
 constexpr OpDef predicate_op(std::string_view name, LoopsGetter loops) {
   return elementwise(loops, OpDef(name).input("x", "T").output("y", boolean).type("T", kFloating))
@@ -108,6 +116,10 @@ Shape clip_shape(const OpCall& call) {
   return shape;
 }
 
+void clip_form(ScalarCall& call) {
+  map_elements(call, [](const Scalars& x) { return maximum(minimum(x[0], x[2]), x[1]); });
+}
+
 // Which elements were raised to the lower bound, and which lowered to the upper one. The lower bound is applied last,
 // so it wins where the bounds cross.
 Tensor raised(const Backward& b) { return minimum(b.input(0), b.input(2)) < b.input(1); }
@@ -121,6 +133,7 @@ constexpr OpDef kClipByValue =
         .output("output", "T")
         .type("T", kNumeric)
         .shape(clip_shape)
+        .scalar_form(clip_form)
         .batching(batch_by_broadcasting_to_first)
         .gradient(0, kInputs, [](const Backward& b) { return where(raised(b) | lowered(b), 0, b.take_upstream()); })
         .gradient(1, kInputs, [](const Backward& b) { return where(raised(b), b.take_upstream(), 0); })

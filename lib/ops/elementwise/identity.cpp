@@ -9,6 +9,7 @@
 #include "lib/core/loops.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/support/patterns.hpp"
+#include "lib/scalars/scalar_call.hpp"
 
 namespace tapeflow {
 namespace {
@@ -59,12 +60,20 @@ float truncate_to_float(double value) {
   return static_cast<float>(std::bit_cast<double>(std::bit_cast<uint64_t>(value) & kKeptBits));
 }
 
+bool truncates(const OpCall& call) {
+  return call.attr<bool>("Truncate") && call.dtype(0) == float64 && call.output_dtype() == float32;
+}
+
 Kernel cast_kernel(const OpCall& call) {
-  const bool truncates = call.attr<bool>("Truncate") && call.dtype(0) == float64 && call.output_dtype() == float32;
-  if (!truncates) return loop_kernel(call, conversion_to(call.output_dtype()));
+  if (!truncates(call)) return loop_kernel(call, conversion_to(call.output_dtype()));
   return [count = call.shape(0).num_elements()](Buffers buffers) {
     for (int64_t i = 0; i < count; ++i) buffers.out<float>()[i] = truncate_to_float(buffers.in<double>(0)[i]);
   };
+}
+
+void cast_form(ScalarCall& call) {
+  if (truncates(call)) return call.decline();
+  map_elements(call, [&](const Scalars& x) { return cast(x[0], call.output_dtype()); });
 }
 
 constexpr OpDef kCast =
@@ -79,6 +88,7 @@ constexpr OpDef kCast =
         .trait(Trait::maps_leading_axes)
         .shape(like_first_input)
         .kernel(cast_kernel)
+        .scalar_form(cast_form)
         .gradient(0, kNothing, [](const Backward& b) { return cast(b.upstream(), b.input_dtype(0)); });
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "kernels/linalg/triangular.hpp"
 #include "lib/ops/linalg/lapack_op.hpp"
+#include "lib/ops/linalg/matrix_forms.hpp"
 #include "tapeflow/linalg.hpp"
 
 namespace tapeflow {
@@ -57,6 +58,7 @@ constexpr OpDef kCholeskyGrad = OpDef("CholeskyGrad")
                                     .trait(Trait::maps_leading_axes)
                                     .shape(cholesky_grad_shape)
                                     .kernel(cholesky_grad_kernel)
+                                    .scalar_form(cholesky_grad_form)
                                     .decomposition(decompose_cholesky_grad)
                                     .gradients(kInput0 | kOutputs, cholesky_grad_gradients);
 

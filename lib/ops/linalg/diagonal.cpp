@@ -6,6 +6,7 @@
 
 #include "lib/ops/linalg/matrices.hpp"
 #include "lib/ops/support/batching.hpp"
+#include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/reduction.hpp"
 
@@ -13,27 +14,42 @@ namespace tapeflow {
 namespace {
 
 Shape band_part_shape(const OpCall& call) {
-  // These three are called for their checks. Also, `band_part_kernel` may read only the values that this rule asks for.
+  // These three are called for their checks. Also, `band_of` may read only the values that this rule asks for.
   batch_shape(call.shape(0));
   int_input(call, 1, "num_lower");
   int_input(call, 2, "num_upper");
   return call.shape(0);
 }
 
-Kernel band_part_kernel(const OpCall& call) {
+kernels::Band band_of(const OpCall& call) {
   const Shape& shape = call.shape(0);
   // A negative width keeps the whole triangle.
   const auto width = [&](int input, int64_t whole) {
     const auto given = call.value(input)->item<int64_t>();
     return given < 0 ? whole : std::min(given, whole);
   };
-  const kernels::Band band{.matrices = batch_shape(shape).num_elements(),
-                           .rows = shape[-2],
-                           .columns = shape[-1],
-                           .below = width(1, shape[-2]),
-                           .above = width(2, shape[-1]),
-                           .item_bytes = item_bytes(call)};
-  return [band](Buffers buffers) { kernels::copy_band(band, buffers.in<std::byte>(0), buffers.out<std::byte>()); };
+  return {.matrices = batch_shape(shape).num_elements(),
+          .rows = shape[-2],
+          .columns = shape[-1],
+          .below = width(1, shape[-2]),
+          .above = width(2, shape[-1]),
+          .item_bytes = item_bytes(call)};
+}
+
+Kernel band_part_kernel(const OpCall& call) {
+  return [band = band_of(call)](Buffers buffers) {
+    kernels::copy_band(band, buffers.in<std::byte>(0), buffers.out<std::byte>());
+  };
+}
+
+void band_part_form(ScalarCall& call) {
+  const kernels::Band band = band_of(call);
+  call.for_each(call.shape(0), [&](const Indices& at) {
+    const Scalar diagonal = call.to_scalar(at.back() - at[at.size() - 2]);
+    const Scalar is_inside =
+        (diagonal >= static_cast<double>(-band.below)) & (diagonal <= static_cast<double>(band.above));
+    call.output().set(at, where(is_inside, call.input(0)(at), call.constant(0, call.dtype(0))));
+  });
 }
 
 Tensor band_part_gradient(const Backward& b) { return linalg::band_part(b.upstream(), b.input(1), b.input(2)); }
@@ -47,6 +63,7 @@ constexpr OpDef kBandPart = OpDef("MatrixBandPart")
                                 .type("Tindex", kIndex, int64)
                                 .shape(band_part_shape)
                                 .kernel(band_part_kernel)
+                                .scalar_form(band_part_form)
                                 .batching(batch_unchanged)
                                 .gradient(0, kNothing, band_part_gradient);
 
@@ -72,6 +89,7 @@ constexpr OpDef kDiag =
         .shape(diag_shape)
         .trait(Trait::maps_leading_axes)
         .kernel([](const OpCall& call) { return write_part(call, diagonals_of(call.output_shape()), 0); })
+        .scalar_form([](ScalarCall& call) { write_part_form(call, diagonals_of(call.output_shape()), 0); })
         .gradient(0, kNothing, [](const Backward& b) { return linalg::diag_part(b.upstream()); });
 
 Shape diag_part_shape(const OpCall& call) {
@@ -87,14 +105,16 @@ Tensor diag_part_gradient(const Backward& b) {
   return pad(square, stack({zeros_like(missing), missing}, 1));
 }
 
-constexpr OpDef kDiagPart = OpDef("MatrixDiagPart")
-                                .input("input", "T")
-                                .output("diagonal", "T")
-                                .type("T", kAnyType)
-                                .shape(diag_part_shape)
-                                .trait(Trait::maps_leading_axes)
-                                .kernel([](const OpCall& call) { return read_part(call, diagonals_of(call.shape(0))); })
-                                .gradient(0, kNothing, diag_part_gradient);
+constexpr OpDef kDiagPart =
+    OpDef("MatrixDiagPart")
+        .input("input", "T")
+        .output("diagonal", "T")
+        .type("T", kAnyType)
+        .shape(diag_part_shape)
+        .trait(Trait::maps_leading_axes)
+        .kernel([](const OpCall& call) { return read_part(call, diagonals_of(call.shape(0))); })
+        .scalar_form([](ScalarCall& call) { read_part_form(call, diagonals_of(call.shape(0))); })
+        .gradient(0, kNothing, diag_part_gradient);
 
 }  // namespace
 

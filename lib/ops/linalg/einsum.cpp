@@ -11,6 +11,7 @@
 #include "lib/ops/linalg/equation.hpp"
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/extents.hpp"
+#include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/array.hpp"
 
 namespace tapeflow {
@@ -54,6 +55,43 @@ Kernel logical_einsum_kernel(const OpCall& call) {
     contraction.run(first.data(), second.data(), counts.data());
     std::copy_n(counts.data(), size, buffers.out<bool>());
   };
+}
+
+void einsum_form(ScalarCall& call) {
+  if (call.dtype(0) == boolean) return call.decline();
+  const BoundEquation equation = bound_equation(call);
+  std::string labels;  // Those of the output, and then those that are summed over.
+  Shape kept;
+  Shape summed;
+  for (const char label : equation.output) {
+    if (has_label(labels, label)) continue;
+    labels += label;
+    kept.push_back(equation.extents.at(label));
+  }
+  for (const auto& [label, extent] : equation.extents) {
+    if (has_label(labels, label)) continue;
+    if (summed.rank() == Shape::kMaxRank) return call.decline();
+    labels += label;
+    summed.push_back(extent);
+  }
+  const auto indices_for = [&](std::string_view term, const Indices& by_label) {
+    Indices at;
+    for (const char label : term) at.push_back(by_label[labels.find(label)]);
+    return at;
+  };
+
+  // An output label that repeats names a diagonal.
+  if (kept.rank() < call.output_shape().rank()) call.fill(call.output(), call.constant(0, call.dtype(0)));
+  call.for_each(kept, [&](const Indices& kept_at) {
+    const auto term = [&](const Indices& summed_at) {
+      const Indices at = joined(kept_at, summed_at);
+      const Scalar first = call.input(0)(indices_for(equation.inputs[0], at));
+      return call.num_inputs() == 1 ? first : first * call.input(1)(indices_for(equation.inputs[1], at));
+    };
+    const bool only_moves = summed.rank() == 0 && call.num_inputs() == 1;
+    call.output().set(indices_for(equation.output, kept_at),
+                      only_moves ? term({}) : call.sum(summed, call.dtype(0), term));
+  });
 }
 
 Kernel einsum_kernel(const OpCall& call) {
@@ -165,6 +203,7 @@ constexpr OpDef kEinsum = OpDef("Einsum")
                               .type("T", kAnyType)
                               .shape([](const OpCall& call) { return bound_equation(call).output_shape(); })
                               .kernel(einsum_kernel)
+                              .scalar_form(einsum_form)
                               .batching(batch_einsum)
                               .gradient(0, kInput1, [](const Backward& b) { return einsum_gradient(b, 0); })
                               .gradient(1, kInput0, [](const Backward& b) { return einsum_gradient(b, 1); });

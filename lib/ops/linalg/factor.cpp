@@ -8,6 +8,7 @@
 #include "lib/ops/linalg/batching_rules.hpp"
 #include "lib/ops/linalg/cholesky_grad.hpp"
 #include "lib/ops/linalg/lapack_op.hpp"
+#include "lib/ops/linalg/matrix_forms.hpp"
 #include "lib/ops/linalg/spectral_gaps.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "tapeflow/array.hpp"
@@ -44,6 +45,7 @@ constexpr OpDef kCholesky = matrix_op("Cholesky")
                                 .trait(Trait::maps_leading_axes)
                                 .shape(like_square_input)
                                 .kernel(cholesky_kernel)
+                                .scalar_form(cholesky_form)
                                 .gradient(0, kOutputs, cholesky_gradient);
 
 // The option full_matrices of QR and SVD, which completes an orthogonal factor to a square matrix.

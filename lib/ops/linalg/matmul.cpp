@@ -3,6 +3,7 @@
 
 #include "lib/ops/linalg/batching_rules.hpp"
 #include "lib/ops/linalg/matrices.hpp"
+#include "lib/ops/linalg/matrix_forms.hpp"
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/patterns.hpp"
 
@@ -59,6 +60,20 @@ Kernel matmul_kernel(const OpCall& call) {
   });
 }
 
+void product_form(ScalarCall& call) {
+  const MatMulOptions options = transposes(call);
+  const int64_t inner = extents_of(call.shape(0), options.transpose_a).columns;
+  call.for_each(call.output_shape(), [&](const Indices& at) {
+    const Indices which(at.begin(), at.end() - 2);
+    const MatrixElements a{call.input(0), which, options.transpose_a};
+    const MatrixElements b{call.input(1), which, options.transpose_b};
+    const auto add_product = [&](Scalar sum, const Position& k) {
+      return sum + a(at[which.size()], k) * b(k, at.back());
+    };
+    call.output().set(at, call.fold(inner, call.constant(0, call.dtype(0)), add_product));
+  });
+}
+
 Tensors batch_either_product(const BatchedCall& call) { return batch_product(call, transposes(call)); }
 
 // For C = A B with upstream gradient dC, the gradients are dA = dC B^T and dB = A^T dC. An operand that was transposed
@@ -87,6 +102,7 @@ constexpr OpDef kMatMul =
         .attr("grad_b", false)
         .shape(matmul_shape)
         .kernel(matmul_kernel)
+        .scalar_form(product_form)
         .batching(batch_either_product)
         .gradient(0, kInput1, gradient_of_a)
         .gradient(1, kInput0, [](const Backward& b) { return gradient_of_b(b.input(0), b.upstream(), transposes(b)); });
@@ -136,6 +152,7 @@ constexpr OpDef kBatchMatMul =
         .attr("grad_y", false)
         .shape(batch_matmul_shape)
         .kernel(batch_matmul_kernel)
+        .scalar_form(product_form)
         .batching(batch_either_product)
         .gradient(0, kInput1, [](const Backward& b) { return summed_to_input(b, 0, gradient_of_a(b)); })
         .gradient(1, kInput0, batch_gradient_of_b);

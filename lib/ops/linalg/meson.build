@@ -7,6 +7,7 @@ library_sources += files(
   'factor.cpp',
   'matmul.cpp',
   'matrices.cpp',
+  'matrix_forms.cpp',
   'solve.cpp',
   'spectral_gaps.cpp',
 )

@@ -2,6 +2,7 @@
 #include "kernels/linalg/triangular.hpp"
 #include "lib/ops/linalg/batching_rules.hpp"
 #include "lib/ops/linalg/lapack_op.hpp"
+#include "lib/ops/linalg/matrix_forms.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/linalg.hpp"
@@ -63,6 +64,7 @@ constexpr OpDef kSolve = solving_op("MatrixSolve")
                              .attr("adjoint", false)
                              .shape(solve_shape)
                              .kernel(solve_kernel)
+                             .scalar_form(solve_form)
                              .batching(batch_solve)
                              .gradients(kInput0 | kOutputs, general_solve_gradients);
 
@@ -96,6 +98,7 @@ constexpr OpDef kTriangularSolve = solving_op("MatrixTriangularSolve")
                                        .shape(triangular_solve_shape)
                                        .batching(batch_triangular_solve)
                                        .kernel(triangular_solve_kernel)
+                                       .scalar_form(triangular_solve_form)
                                        .gradients(kInput0 | kOutputs, triangular_solve_gradients);
 
 Kernel inverse_kernel(const OpCall& call) {
@@ -116,6 +119,7 @@ constexpr OpDef kInverse = matrix_op("MatrixInverse")
                                .attr("adjoint", false)
                                .shape(like_square_input)
                                .kernel(inverse_kernel)
+                               .scalar_form(inverse_form)
                                .trait(Trait::maps_leading_axes)
                                .gradient(0, kOutputs, inverse_gradient);
 
@@ -176,6 +180,7 @@ constexpr OpDef kDeterminant = matrix_op("MatrixDeterminant")
                                    .output("output", "T")
                                    .shape(one_per_matrix)
                                    .kernel(determinant_kernel)
+                                   .scalar_form(determinant_form)
                                    .trait(Trait::maps_leading_axes)
                                    .gradient(0, kInput0, determinant_gradient);
 
@@ -196,6 +201,7 @@ constexpr OpDef kLogDeterminant = matrix_op("LogMatrixDeterminant")
                                       .output("log_abs_determinant", "T")
                                       .shapes([](const OpCall& call) { return Shapes(2, one_per_matrix(call)); })
                                       .kernel(log_determinant_kernel)
+                                      .scalar_form(log_determinant_form)
                                       .trait(Trait::maps_leading_axes)
                                       .gradients(kInput0, log_determinant_gradients);
 

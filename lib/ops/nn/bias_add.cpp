@@ -7,6 +7,7 @@
 #include "lib/ops/nn/channels.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/support/patterns.hpp"
+#include "lib/scalars/scalar_call.hpp"
 
 namespace tapeflow {
 namespace {
@@ -35,6 +36,12 @@ Kernel bias_add_kernel(const OpCall& call) {
   };
 }
 
+void bias_add_form(ScalarCall& call) {
+  const int axis = channel_axis(call, call.shape(0).rank());
+  call.for_each(call.shape(0),
+                [&](const Indices& at) { call.output().set(at, call.input(0)(at) + call.input(1)({at[axis]})); });
+}
+
 Tensor bias_gradient(const Backward& b) { return channel_sums(b.upstream(), channel_axis(b, b.upstream().rank())); }
 
 Tensors batch_bias_add(const BatchedCall& call) {
@@ -53,6 +60,7 @@ constexpr OpDef kBiasAdd = OpDef("BiasAdd")
                                .one_of("NHWC|NCHW")
                                .shape(bias_add_shape)
                                .kernel(bias_add_kernel)
+                               .scalar_form(bias_add_form)
                                .batching(batch_bias_add)
                                .gradient(0, kNothing, [](const Backward& b) { return b.upstream(); })
                                .gradient(1, kNothing, bias_gradient);

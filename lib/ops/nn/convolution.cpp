@@ -9,6 +9,7 @@
 #include "kernels/convolution/convolution.hpp"
 #include "lib/ops/nn/convolution.hpp"
 #include "lib/ops/nn/window_batching.hpp"
+#include "lib/ops/nn/window_forms.hpp"
 #include "lib/ops/nn/windows.hpp"
 #include "lib/ops/support/op.hpp"
 #include "tapeflow/array.hpp"
@@ -184,6 +185,17 @@ Tensor filter_gradient(const Backward& b, const Tensor& input, const Tensor& ups
   return execute(ops_of(kKind).filter_gradient, {input, int32_sizes(b.input_dims(1)), upstream}, b.attrs());
 }
 
+template <Kind kKind, ConvolutionElements::Result kResult>
+void form_for(ScalarCall& call) {
+  using Result = ConvolutionElements::Result;
+  const ConvolutionElements tensors = {.input = kResult == Result::input ? call.output() : call.input(0),
+                                       .filter = kResult == Result::filter ? call.output() : call.input(1),
+                                       .output = kResult == Result::output ? call.output() : call.input(2),
+                                       .result = kResult};
+  convolution_form(call, convolution_of(call, tensors.input.shape(), tensors.filter.shape()), kKind == kDepthwise,
+                   tensors);
+}
+
 // Adds the output and the attributes.
 constexpr OpDef with_convolution_attrs(Kind kind, OpDef op) {
   op = op.output("output", "T")
@@ -198,6 +210,7 @@ constexpr OpDef forward_op(std::string_view name) {
   return with_convolution_attrs(kKind, OpDef(name).input("input", "T").input("filter", "T"))
       .shape(forward_shape<kKind>)
       .kernel(forward_kernel<kKind>)
+      .scalar_form(form_for<kKind, ConvolutionElements::Result::output>)
       .batching(kKind == kPlain ? batch_convolution : batch_depthwise_convolution)
       .gradient(0, kInput1, [](const Backward& b) { return input_gradient<kKind>(b, b.input(1), b.upstream()); })
       .gradient(1, kInput0, [](const Backward& b) { return filter_gradient<kKind>(b, b.input(0), b.upstream()); });
@@ -209,6 +222,7 @@ constexpr OpDef input_gradient_op(std::string_view name) {
   return with_convolution_attrs(kKind, op)
       .shape(input_gradient_shape<kKind>)
       .kernel(input_gradient_kernel<kKind>)
+      .scalar_form(form_for<kKind, ConvolutionElements::Result::input>)
       .batching(kKind == kPlain ? batch_input_gradient : batch_depthwise_input_gradient)
       .gradient(1, kInput2, [](const Backward& b) { return filter_gradient<kKind>(b, b.upstream(), b.input(2)); })
       .gradient(2, kInput1, [](const Backward& b) { return convolve<kKind>(b, b.upstream(), b.input(1)); });
@@ -220,6 +234,7 @@ constexpr OpDef filter_gradient_op(std::string_view name) {
   return with_convolution_attrs(kKind, op)
       .shape(filter_gradient_shape<kKind>)
       .kernel(filter_gradient_kernel<kKind>)
+      .scalar_form(form_for<kKind, ConvolutionElements::Result::filter>)
       .batching(kKind == kPlain ? batch_filter_gradient : batch_depthwise_filter_gradient)
       .gradient(0, kInput2, [](const Backward& b) { return input_gradient<kKind>(b, b.upstream(), b.input(2)); })
       .gradient(2, kInput0, [](const Backward& b) { return convolve<kKind>(b, b.input(0), b.upstream()); });

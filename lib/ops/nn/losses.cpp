@@ -9,6 +9,7 @@
 #include "kernels/runtime/scratch.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/ops/array/broadcast.hpp"
+#include "lib/ops/reduce/reduction_forms.hpp"
 #include "lib/ops/support/folding.hpp"
 #include "lib/ops/support/op.hpp"
 #include "tapeflow/activation.hpp"
@@ -35,6 +36,10 @@ Kernel l2_loss_kernel(const OpCall& call) {
   });
 }
 
+void l2_loss_form(ScalarCall& call) {
+  call.output().set({}, sum_of_terms(all_terms_of(call, 0).mapped(call.dtype(0), [](Scalar x) { return x * x; })) / 2);
+}
+
 Tensors batch_l2_loss(const BatchedCall& call) {
   const Tensor& batch = call.input(0);
   return {reduce_sum(square(merge_axes(batch, 1, batch.rank())), 1) / 2};
@@ -46,6 +51,7 @@ constexpr OpDef kL2Loss = OpDef("L2Loss")
                               .type("T", kFloating)
                               .shape([](const OpCall&) { return Shape(); })
                               .kernel(l2_loss_kernel)
+                              .scalar_form(l2_loss_form)
                               .batching(batch_l2_loss)
                               .gradient(0, kInput0, [](const Backward& b) { return b.input(0) * b.upstream(); });
 

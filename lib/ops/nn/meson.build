@@ -12,5 +12,6 @@ library_sources += files(
   'pooling.cpp',
   'softmax.cpp',
   'window_batching.cpp',
+  'window_forms.cpp',
   'windows.cpp',
 )

@@ -3,6 +3,7 @@
 
 #include "kernels/convolution/pooling.hpp"
 #include "lib/ops/nn/window_batching.hpp"
+#include "lib/ops/nn/window_forms.hpp"
 #include "lib/ops/nn/windows.hpp"
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/op.hpp"
@@ -62,6 +63,7 @@ constexpr OpDef kMaxPool =
                  "NHWC|NCHW|NCHW_VECT_C")
         .shape(pool_shape)
         .kernel(max_pool_kernel)
+        .scalar_form([](ScalarCall& call) { max_pool_form(call, pool_windows(call, call.shape(0))); })
         .batching(batch_as_images)
         .gradient(0, kInput0 | kOutputs, [](const Backward& b) { return scatter_to_maxima(b, b.output()); });
 
@@ -90,11 +92,13 @@ Kernel max_pool_grad_kernel(const OpCall& call) {
   });
 }
 
-constexpr OpDef kMaxPoolGrad = max_pool_gradient_op("MaxPoolGrad")
-                                   .shape(max_pool_grad_shape)
-                                   .kernel(max_pool_grad_kernel)
-                                   .batching(batch_as_images)
-                                   .gradient(2, kInput0 | kInput1, gather_from_maxima);
+constexpr OpDef kMaxPoolGrad =
+    max_pool_gradient_op("MaxPoolGrad")
+        .shape(max_pool_grad_shape)
+        .kernel(max_pool_grad_kernel)
+        .scalar_form([](ScalarCall& call) { max_pool_grad_form(call, pool_windows(call, call.shape(0))); })
+        .batching(batch_as_images)
+        .gradient(2, kInput0 | kInput1, gather_from_maxima);
 
 Shape max_pool_grad_grad_shape(const OpCall& call) {
   merge_shapes(call.shape(0), call.shape(2), "the shapes of orig_input and grad");
@@ -114,6 +118,7 @@ constexpr OpDef kMaxPoolGradGrad =
     max_pool_gradient_op("MaxPoolGradGrad")
         .shape(max_pool_grad_grad_shape)
         .kernel(max_pool_grad_grad_kernel)
+        .scalar_form([](ScalarCall& call) { max_pool_grad_grad_form(call, pool_windows(call, call.shape(0))); })
         .batching(batch_as_images)
         .gradient(2, kInput0 | kInput1, [](const Backward& b) { return scatter_to_maxima(b, b.input(1)); });
 
@@ -144,11 +149,13 @@ Kernel avg_pool_kernel(const OpCall& call) {
   });
 }
 
-constexpr OpDef kAvgPool = with_average_attrs(OpDef("AvgPool").input("value", "T"))
-                               .shape(pool_shape)
-                               .kernel(avg_pool_kernel)
-                               .batching(batch_as_images)
-                               .gradient(0, kNothing, avg_pool_gradient);
+constexpr OpDef kAvgPool =
+    with_average_attrs(OpDef("AvgPool").input("value", "T"))
+        .shape(pool_shape)
+        .kernel(avg_pool_kernel)
+        .scalar_form([](ScalarCall& call) { avg_pool_form(call, pool_windows(call, call.shape(0))); })
+        .batching(batch_as_images)
+        .gradient(0, kNothing, avg_pool_gradient);
 
 Shape avg_pool_grad_shape(const OpCall& call) {
   Shape input = shape_input(call, 0);
@@ -169,6 +176,7 @@ constexpr OpDef kAvgPoolGrad =
     with_average_attrs(OpDef("AvgPoolGrad").input("orig_input_shape", int32).input("grad", "T"))
         .shape(avg_pool_grad_shape)
         .kernel(avg_pool_grad_kernel)
+        .scalar_form([](ScalarCall& call) { avg_pool_grad_form(call, pool_windows(call, call.output_shape())); })
         .batching(batch_avg_pool_grad)
         .gradient(1, kNothing, [](const Backward& b) { return execute(kAvgPool, {b.upstream()}, b.attrs()); });
 

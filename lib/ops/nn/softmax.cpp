@@ -3,6 +3,7 @@
 
 #include "kernels/nn/softmax.hpp"
 #include "lib/ops/nn/softmax.hpp"
+#include "lib/ops/reduce/reduction_forms.hpp"
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/op.hpp"
 #include "tapeflow/reduction.hpp"
@@ -31,6 +32,30 @@ Kernel log_softmax_kernel(const OpCall& call) {
   });
 }
 
+/// The softmax of one row of the first input, in scalars.
+struct SoftmaxRow {
+  SoftmaxRow(ScalarCall& call, const Indices& row)
+      : logits(row_of(call, call.input(0), row)),
+        largest(largest_of_terms(logits)),
+        total(sum_of_terms(logits.mapped(logits.dtype, [this](Scalar logit) { return exp(logit - largest); }))) {}
+
+  Scalar probability(const Position& column) const { return exp(logits.at({column}) - largest) * (1 / total); }
+  Scalar log_probability(const Position& column) const { return logits.at({column}) - largest - log(total); }
+
+  Terms logits;
+  Scalar largest;
+  Scalar total;
+};
+
+template <Scalar (SoftmaxRow::*element)(const Position&) const>
+void softmax_form(ScalarCall& call) {
+  call.for_each(without_axis(call.shape(0), -1), [&](const Indices& row) {
+    const SoftmaxRow softmax(call, row);
+    call.repeat(call.shape(0)[-1],
+                [&](const Position& column) { call.output().set(joined(row, {column}), (softmax.*element)(column)); });
+  });
+}
+
 constexpr OpDef softmax_op(std::string_view name, std::string_view output) {
   return OpDef(name)
       .input("logits", "T")
@@ -42,15 +67,19 @@ constexpr OpDef softmax_op(std::string_view name, std::string_view output) {
 
 Tensor softmax_gradient(const Backward& b) { return softmax_grad(b.output(), b.upstream()); }
 
-constexpr OpDef kSoftmax =
-    softmax_op("Softmax", "softmax").kernel(softmax_kernel).gradient(0, kOutputs, softmax_gradient);
+constexpr OpDef kSoftmax = softmax_op("Softmax", "softmax")
+                               .kernel(softmax_kernel)
+                               .scalar_form(softmax_form<&SoftmaxRow::probability>)
+                               .gradient(0, kOutputs, softmax_gradient);
 
 Tensor log_softmax_gradient(const Backward& b) {
   return b.upstream() - nn::softmax(b.input(0)) * row_sums(b.upstream());
 }
 
-constexpr OpDef kLogSoftmax =
-    softmax_op("LogSoftmax", "logsoftmax").kernel(log_softmax_kernel).gradient(0, kInput0, log_softmax_gradient);
+constexpr OpDef kLogSoftmax = softmax_op("LogSoftmax", "logsoftmax")
+                                  .kernel(log_softmax_kernel)
+                                  .scalar_form(softmax_form<&SoftmaxRow::log_probability>)
+                                  .gradient(0, kInput0, log_softmax_gradient);
 
 Shape softmax_grad_shape(const OpCall& call) { return merge_shapes(logits_shape(call), call.shape(1)); }
 
@@ -60,6 +89,18 @@ Kernel softmax_grad_kernel(const OpCall& call) {
     return [=](Buffers buffers) {
       kernels::softmax_backward(buffers.in<T>(0), buffers.in<T>(1), rows.outer, rows.extent, buffers.out<T>());
     };
+  });
+}
+
+void softmax_grad_form(ScalarCall& call) {
+  call.for_each(without_axis(call.shape(0), -1), [&](const Indices& row) {
+    const Terms softmax = row_of(call, call.input(0), row);
+    const Terms dy = row_of(call, call.input(1), row);
+    const Scalar expected =
+        call.sum(dy.extents, dy.dtype, [&](const Indices& at) { return softmax.at(at) * dy.at(at); });
+    call.repeat(dy.count(), [&](const Position& column) {
+      call.output().set(joined(row, {column}), softmax.at({column}) * (dy.at({column}) - expected));
+    });
   });
 }
 
@@ -76,6 +117,7 @@ constexpr OpDef kSoftmaxGrad = OpDef("SoftmaxGrad")
                                    .type("T", kFloating)
                                    .shape(softmax_grad_shape)
                                    .kernel(softmax_grad_kernel)
+                                   .scalar_form(softmax_grad_form)
                                    .trait(Trait::maps_leading_axes)
                                    .gradient(0, kInputs, gradient_for_softmax)
                                    .gradient(1, kInput0, gradient_for_dy);
@@ -131,9 +173,28 @@ Kernel dense_kernel(const OpCall& call) {
   });
 }
 
+void dense_form(ScalarCall& call) {
+  call.for_each(call.output_shape(kLoss), [&](const Indices& row) {
+    const SoftmaxRow softmax(call, row);
+    const Terms labels = row_of(call, call.input(kLabels), row);
+    // A label of zero adds nothing, even if its logit is minus infinity.
+    const auto loss_of_class = [&](const Indices& at) {
+      const Scalar label = labels.at(at);
+      return where(label == 0, label.like(0), label * -softmax.log_probability(at[0]));
+    };
+    call.output(kLoss).set(row, call.sum(labels.extents, labels.dtype, loss_of_class));
+
+    const Scalar label_sum = sum_of_terms(labels);
+    call.repeat(labels.count(), [&](const Position& column) {
+      call.output(kBackprop).set(joined(row, {column}), softmax.probability(column) * label_sum - labels.at({column}));
+    });
+  });
+}
+
 constexpr OpDef kCrossEntropy = cross_entropy_op("SoftmaxCrossEntropyWithLogits", "T")
                                     .shapes(dense_shapes)
                                     .kernel(dense_kernel)
+                                    .scalar_form(dense_form)
                                     .gradient(kLogits, kInputs | kOutputs, logits_gradient<Labels::dense>)
                                     .gradient(kLabels, kInput0, labels_gradient);
 
@@ -148,12 +209,14 @@ Shapes sparse_shapes(const OpCall& call) {
   return {merge_shapes(examples, labels), logits};
 }
 
+[[noreturn]] void refuse_label(int64_t example, int64_t label, int64_t classes) {
+  fail("the label of example {} is {}, but must be in [0, {}), the number of classes", example, label, classes);
+}
+
 template <class Label>
 void require_valid_labels(const Label* labels, int64_t examples, int64_t classes) {
   for (int64_t i = 0; i < examples; ++i) {
-    if (labels[i] < 0 || labels[i] >= classes) {
-      fail("the label of example {} is {}, but must be in [0, {}), the number of classes", i, labels[i], classes);
-    }
+    if (labels[i] < 0 || labels[i] >= classes) refuse_label(i, labels[i], classes);
   }
 }
 
@@ -175,10 +238,31 @@ Kernel sparse_kernel(const OpCall& call) {
   });
 }
 
+void sparse_form(ScalarCall& call) {
+  const Shape& examples = call.output_shape(kLoss);
+  const int64_t classes = call.shape(kLogits)[-1];
+  call.for_each(examples, [&](const Indices& row) {
+    const Scalar label = cast(call.input(kLabels)(row), int64);
+    Position example;
+    for (int axis = 0; axis < examples.rank(); ++axis) example = example * examples[axis] + row[axis];
+    const auto refuse = [classes](int64_t number, int64_t bad) { refuse_label(number, bad, classes); };
+    call.require((label >= 0) & (label < static_cast<double>(classes)), example, call.to_position(label), refuse);
+
+    const SoftmaxRow softmax(call, row);
+    const Scalar loss = call.fold(classes, softmax.total.like(0), [&](Scalar so_far, const Position& column) {
+      const Scalar is_label = label == call.to_scalar(column);
+      call.output(kBackprop).set(joined(row, {column}), softmax.probability(column) - cast(is_label, so_far.dtype()));
+      return where(is_label, 0 - softmax.log_probability(column), so_far);
+    });
+    call.output(kLoss).set(row, loss);
+  });
+}
+
 constexpr OpDef kSparseCrossEntropy = cross_entropy_op("SparseSoftmaxCrossEntropyWithLogits", "Tlabels")
                                           .type("Tlabels", kIndex, int64)
                                           .shapes(sparse_shapes)
                                           .kernel(sparse_kernel)
+                                          .scalar_form(sparse_form)
                                           .gradient(kLogits, kInput0 | kOutputs, logits_gradient<Labels::sparse>);
 
 // Runs an op that works along the last axis along any other.

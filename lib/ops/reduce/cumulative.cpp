@@ -4,6 +4,7 @@
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/op.hpp"
+#include "lib/scalars/scalar_call.hpp"
 
 namespace tapeflow {
 namespace {
@@ -15,11 +16,44 @@ Shape cumulative_shape(const OpCall& call) {
   return call.shape(0);
 }
 
+kernels::Scan cumulative_scan(const OpCall& call) {
+  return {.shape = around_axis(call.shape(0), *axis_input(call, 1)),
+          .exclusive = call.attr<bool>("exclusive"),
+          .reverse = call.attr<bool>("reverse")};
+}
+
+/// `update` gives the next total from the last one and an element of each input. As in the kernels, a floating total is
+/// a float64.
+void scan_form(ScalarCall& call, const kernels::Scan& scan, double start, int num_inputs,
+               const std::function<Scalar(Scalar, const Scalars&)>& update) {
+  const Shape shape{scan.shape.outer, scan.shape.extent, scan.shape.inner};
+  const DType dtype = call.output_dtype();
+  const DType wide = is_floating(dtype) ? float64 : dtype;
+  call.for_each(Shape{scan.shape.outer, scan.shape.inner}, [&](const Indices& line) {
+    call.fold(scan.shape.extent, call.constant(start, wide), [&](Scalar total, const Position& step) {
+      const Indices at = {line[0], scan.reverse ? scan.shape.extent - 1 - step : step, line[1]};
+      Scalars elements;
+      for (int i = 0; i < num_inputs; ++i) elements.push_back(cast(call.input(i).as(shape)(at), wide));
+      const Scalar next = update(total, elements);
+      call.output().as(shape).set(at, cast(scan.exclusive ? total : next, dtype));
+      return next;
+    });
+  });
+}
+
+void cumsum_form(ScalarCall& call) {
+  const auto add = [](Scalar total, const Scalars& x) { return total + x[0]; };
+  scan_form(call, cumulative_scan(call), /*start=*/0, /*num_inputs=*/1, add);
+}
+
+void cumprod_form(ScalarCall& call) {
+  const auto multiply = [](Scalar total, const Scalars& x) { return total * x[0]; };
+  scan_form(call, cumulative_scan(call), /*start=*/1, /*num_inputs=*/1, multiply);
+}
+
 template <Accumulation kAccumulation>
 Kernel cumulative_kernel(const OpCall& call) {
-  const kernels::Scan scan = {.shape = around_axis(call.shape(0), *axis_input(call, 1)),
-                              .exclusive = call.attr<bool>("exclusive"),
-                              .reverse = call.attr<bool>("reverse")};
+  const kernels::Scan scan = cumulative_scan(call);
   return visit_numeric(call.dtype(0), [&]<class T>() -> Kernel {
     const auto run = kAccumulation == Accumulation::sum ? kernels::cumulative_sum<T> : kernels::cumulative_product<T>;
     return [=](Buffers buffers) { run(scan, buffers.in<T>(0), buffers.out<T>()); };
@@ -43,8 +77,10 @@ Tensor cumsum_gradient(const Backward& b) {
   return execute(b.op(), {b.upstream(), b.input(1)}, {b.attr<bool>("exclusive"), !b.attr<bool>("reverse")});
 }
 
-constexpr OpDef kCumsum =
-    cumulative_op("Cumsum").kernel(cumulative_kernel<Accumulation::sum>).gradient(0, kNothing, cumsum_gradient);
+constexpr OpDef kCumsum = cumulative_op("Cumsum")
+                              .kernel(cumulative_kernel<Accumulation::sum>)
+                              .scalar_form(cumsum_form)
+                              .gradient(0, kNothing, cumsum_gradient);
 
 // Runs LinearRecurrence along the axis of the op being differentiated, in the opposite direction.
 Tensor opposite_recurrence(const Backward& b, const Tensor& factors, const Tensor& terms);
@@ -54,10 +90,19 @@ Shape recurrence_shape(const OpCall& call) {
   return merge_shapes(call.shape(0), call.shape(1));
 }
 
+kernels::Scan recurrence_scan(const OpCall& call) {
+  return {.shape = around_axis(call.shape(0), *axis_input(call, 2)),
+          .exclusive = true,
+          .reverse = call.attr<bool>("reverse")};
+}
+
+void recurrence_form(ScalarCall& call) {
+  const auto advance = [](Scalar total, const Scalars& x) { return x[0] * total + x[1]; };
+  scan_form(call, recurrence_scan(call), /*start=*/0, /*num_inputs=*/2, advance);
+}
+
 Kernel recurrence_kernel(const OpCall& call) {
-  const kernels::Scan scan = {.shape = around_axis(call.shape(0), *axis_input(call, 2)),
-                              .exclusive = true,
-                              .reverse = call.attr<bool>("reverse")};
+  const kernels::Scan scan = recurrence_scan(call);
   return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
       kernels::linear_recurrence(scan, buffers.in<T>(0), buffers.in<T>(1), buffers.out<T>());
@@ -83,6 +128,7 @@ constexpr OpDef kLinearRecurrence = OpDef("LinearRecurrence")
                                         .type("Tidx", kIndex, int32)
                                         .shape(recurrence_shape)
                                         .kernel(recurrence_kernel)
+                                        .scalar_form(recurrence_form)
                                         .batching(batch_with_axes_at<2>)
                                         .gradients(kInput0 | kOutputs, recurrence_gradients);
 
@@ -100,6 +146,7 @@ Tensor cumprod_gradient(const Backward& b) {
 
 constexpr OpDef kCumprod = cumulative_op("Cumprod")
                                .kernel(cumulative_kernel<Accumulation::product>)
+                               .scalar_form(cumprod_form)
                                .gradient(0, kInput0 | kOutputs, cumprod_gradient);
 
 }  // namespace

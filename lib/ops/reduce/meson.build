@@ -3,5 +3,6 @@ library_sources += files(
   'norm.cpp',
   'order.cpp',
   'reduction.cpp',
+  'reduction_forms.cpp',
   'statistics.cpp',
 )

@@ -9,6 +9,7 @@
 #include "lib/dispatch/elementwise.hpp"
 #include "lib/dispatch/forwarding.hpp"
 #include "lib/ops/reduce/reduction.hpp"
+#include "lib/ops/reduce/reduction_forms.hpp"
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/op.hpp"
@@ -103,6 +104,16 @@ Kernel norm_kernel(const OpCall& call) {
   });
 }
 
+void norm_form(ScalarCall& call) {
+  const auto ord = call.attr<double>("ord");
+  const bool averages = call.attr<bool>("average");
+  if (ord != 2) return call.decline();
+  reduction_form(call, [&](const Terms& terms) {
+    const auto [sum, scale] = scaled_squares_of(terms);
+    return sqrt(averages ? sum / static_cast<double>(terms.count()) : sum) / scale;
+  });
+}
+
 // x / norm. Dividing by a norm that overflowed would silently give zeros, so `length * 0` turns an infinity into NaN.
 Tensor two_norm_derivative(const Tensor& x, const Tensor& length) { return divide_no_nan(x, length + length * 0); }
 
@@ -159,12 +170,20 @@ constexpr OpDef kNorm =
         .attr("ord", 2.0)
         .attr("average", false)
         .shape(norm_shape)
+        .scalar_form(norm_form)
         .gradient(0, kInput0 | kOutputs, norm_gradient)
         .decomposition(decompose_norm);
 
 Kernel mean_square_kernel(const OpCall& call) {
   return visit_floating(call.dtype(0), [reduction = reduction_of(call)]<class T>() -> Kernel {
     return [=](Buffers buffers) { kernels::mean_square(reduction, buffers.in<T>(0), buffers.out<T>()); };
+  });
+}
+
+void mean_square_form(ScalarCall& call) {
+  reduction_form(call, [](const Terms& terms) {
+    const auto [sum, scale] = scaled_squares_of(terms);
+    return sum / static_cast<double>(terms.count()) / scale / scale;
   });
 }
 
@@ -181,6 +200,7 @@ Tensors decompose_mean_square(const FusedCall& call) {
 
 constexpr OpDef kMeanSquare =
     with_axes(OpDef("MeanSquare").input("input", "T").output("output", "T").type("T", kFloating), mean_square_kernel)
+        .scalar_form(mean_square_form)
         .gradient(0, kInput0, mean_square_gradient)
         .decomposition(decompose_mean_square);
 
@@ -190,6 +210,11 @@ Kernel sum_of_squares_kernel(const OpCall& call) {
       *buffers.out<double>() = kernels::sum_of_squares(buffers.in<T>(0), count);
     };
   });
+}
+
+void sum_of_squares_form(ScalarCall& call) {
+  const auto wide_square = [](Scalar term) { return apply(Primitive::square, cast(term, float64)); };
+  call.output().set({}, sum_of_terms(all_terms_of(call, 0).mapped(float64, wide_square)));
 }
 
 Tensors batch_sum_of_squares(const BatchedCall& call) {
@@ -205,6 +230,7 @@ constexpr OpDef kSumOfSquares =
         .type("T", kFloating)
         .shape([](const OpCall&) { return Shape(); })
         .kernel(sum_of_squares_kernel)
+        .scalar_form(sum_of_squares_form)
         .batching(batch_sum_of_squares)
         .gradient(0, kInput0, [](const Backward& b) { return b.input(0) * cast(2 * b.upstream(), b.input_dtype(0)); });
 

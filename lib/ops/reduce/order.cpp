@@ -4,6 +4,7 @@
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
+#include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/cumulative.hpp"
 #include "tapeflow/math.hpp"
@@ -35,6 +36,28 @@ Kernel arg_kernel(const OpCall& call) {
   });
 }
 
+// The first NaN wins, or else the first of the extreme values.
+template <Extreme kExtreme>
+void arg_form(ScalarCall& call) {
+  const kernels::AroundAxis shape = around_axis(call.shape(0), *axis_input(call, 1));
+  const Elements input = call.input(0).as({shape.outer, shape.extent, shape.inner});
+  const Elements output = call.output().as({shape.outer, shape.inner});
+  if (input.dtype() == boolean) return call.decline();
+
+  call.for_each(output.shape(), [&](const Indices& at) {
+    const auto compare = [&](const Scalars& so_far, const Position& previous) {
+      const Scalar best = so_far[0];
+      const Scalar next = input({at[0], previous + 1, at[1]});
+      Scalar is_better = kExtreme == Extreme::largest ? next > best : next < best;
+      if (is_floating(next.dtype())) is_better = is_better | (is_nan(next) & ~is_nan(best));
+      const Scalar position = cast(call.to_scalar(previous + 1), output.dtype());
+      return Scalars{where(is_better, next, best), where(is_better, position, so_far[1])};
+    };
+    const Scalars first = {input({at[0], 0, at[1]}), call.constant(0, output.dtype())};
+    output.set(at, call.fold(shape.extent - 1, first, compare)[1]);
+  });
+}
+
 constexpr OpDef arg_op(std::string_view name) {
   return OpDef(name)
       .input("input", "T")
@@ -48,8 +71,9 @@ constexpr OpDef arg_op(std::string_view name) {
       .batching(batch_with_axes_at<1>);
 }
 
-constexpr OpDef kArgMax = arg_op("ArgMax").kernel(arg_kernel<Extreme::largest>);
-constexpr OpDef kArgMin = arg_op("ArgMin").kernel(arg_kernel<Extreme::smallest>);
+constexpr OpDef kArgMax = arg_op("ArgMax").kernel(arg_kernel<Extreme::largest>).scalar_form(arg_form<Extreme::largest>);
+constexpr OpDef kArgMin =
+    arg_op("ArgMin").kernel(arg_kernel<Extreme::smallest>).scalar_form(arg_form<Extreme::smallest>);
 
 // The outputs of TopKV2 and Sort.
 enum : uint8_t { kValues, kIndices };

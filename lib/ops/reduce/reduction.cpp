@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "lib/ops/reduce/reduction.hpp"
+#include "lib/ops/reduce/reduction_forms.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "lib/ops/support/op.hpp"
 #include "tapeflow/comparison.hpp"
@@ -78,6 +79,11 @@ Kernel reduction_kernel(const OpCall& call) {
   });
 }
 
+template <Scalar (*reduce)(const Terms&)>
+void form_of(ScalarCall& call) {
+  reduction_form(call, reduce);
+}
+
 constexpr OpDef reduction_op(std::string_view name, Kernel (*kernel)(const OpCall&)) {
   return with_axes(OpDef(name).input("input", "T").output("output", "T").type("T", kNumeric), kernel);
 }
@@ -88,12 +94,15 @@ Tensor broadcast_to_input(const Backward& b, const Tensor& reduced) {
 
 Tensor sum_gradient(const Backward& b) { return broadcast_to_input(b, b.upstream()); }
 
-constexpr OpDef kSum = reduction_op("Sum", reduction_kernel<kernels::Reducer::sum>).gradient(0, kNothing, sum_gradient);
+constexpr OpDef kSum = reduction_op("Sum", reduction_kernel<kernels::Reducer::sum>)
+                           .scalar_form(form_of<sum_of_terms>)
+                           .gradient(0, kNothing, sum_gradient);
 
 Tensor mean_gradient(const Backward& b) { return broadcast_to_input(b, upstream_per_term(b)); }
 
-constexpr OpDef kMean =
-    reduction_op("Mean", reduction_kernel<kernels::Reducer::mean>).gradient(0, kNothing, mean_gradient);
+constexpr OpDef kMean = reduction_op("Mean", reduction_kernel<kernels::Reducer::mean>)
+                            .scalar_form(form_of<mean_of_terms>)
+                            .gradient(0, kNothing, mean_gradient);
 
 // The derivative for an element is the product of all the others. Along one axis at a time, that is the product of
 // those before it times the product of those after it. The shortcut of dividing the whole product by the element would
@@ -109,8 +118,9 @@ Tensor product_gradient(const Backward& b) {
   return gradient;
 }
 
-constexpr OpDef kProd =
-    reduction_op("Prod", reduction_kernel<kernels::Reducer::product>).gradient(0, kInput0, product_gradient);
+constexpr OpDef kProd = reduction_op("Prod", reduction_kernel<kernels::Reducer::product>)
+                            .scalar_form(form_of<product_of_terms>)
+                            .gradient(0, kInput0, product_gradient);
 
 // Elements that tie share the gradient equally.
 Tensor extreme_gradient(const Backward& b) {
@@ -118,17 +128,21 @@ Tensor extreme_gradient(const Backward& b) {
   return chosen / reduce_sum(chosen, b.input(1), {.keepdims = true}) * with_reduced_axes(b, b.upstream());
 }
 
-constexpr OpDef kMax =
-    reduction_op("Max", reduction_kernel<kernels::Reducer::max>).gradient(0, kInput0 | kOutputs, extreme_gradient);
-constexpr OpDef kMin =
-    reduction_op("Min", reduction_kernel<kernels::Reducer::min>).gradient(0, kInput0 | kOutputs, extreme_gradient);
+constexpr OpDef kMax = reduction_op("Max", reduction_kernel<kernels::Reducer::max>)
+                           .scalar_form(form_of<largest_of_terms>)
+                           .gradient(0, kInput0 | kOutputs, extreme_gradient);
+constexpr OpDef kMin = reduction_op("Min", reduction_kernel<kernels::Reducer::min>)
+                           .scalar_form(form_of<smallest_of_terms>)
+                           .gradient(0, kInput0 | kOutputs, extreme_gradient);
 
 constexpr OpDef logical_reduction_op(std::string_view name, Kernel (*kernel)(const OpCall&)) {
   return with_axes(OpDef(name).input("input", boolean).output("output", boolean), kernel).trait(Trait::no_derivative);
 }
 
-constexpr OpDef kAll = logical_reduction_op("All", reduction_kernel<kernels::Reducer::all>);
-constexpr OpDef kAny = logical_reduction_op("Any", reduction_kernel<kernels::Reducer::any>);
+constexpr OpDef kAll =
+    logical_reduction_op("All", reduction_kernel<kernels::Reducer::all>).scalar_form(form_of<all_of_terms>);
+constexpr OpDef kAny =
+    logical_reduction_op("Any", reduction_kernel<kernels::Reducer::any>).scalar_form(form_of<any_of_terms>);
 
 Tensor reduce(const OpDef& op, const Tensor& x, const Axes& axes, const ReduceOptions& options) {
   return execute(op, {x, axes.tensor(x.rank())}, {options.keepdims});

@@ -6,11 +6,22 @@
 #include "lib/core/loops.hpp"
 #include "lib/ops/state/ref_variable_ops.hpp"
 #include "lib/ops/support/op.hpp"
+#include "lib/scalars/scalar_call.hpp"
 
 namespace tapeflow {
 namespace {
 
 void read_variable(const Evaluation& e) { e.outputs[0] = state_of(*e.inputs[0]).snapshot(); }
+
+template <Assignment kAssignment>
+void assign_form(ScalarCall& call) {
+  const Elements variable = call.input(0).flat();
+  call.for_each(variable.shape(), [&](const Indices& at) {
+    const Scalar value = call.input(1).flat()(at);
+    if (kAssignment == Assignment::replace) return variable.set(at, value);
+    variable.set(at, kAssignment == Assignment::add ? variable(at) + value : variable(at) - value);
+  });
+}
 
 template <Assignment kAssignment>
 constexpr OpDef assign_op(std::string_view name) {
@@ -24,6 +35,7 @@ constexpr OpDef assign_op(std::string_view name) {
         assigned_shape(call);  // Only for its check, since there is no output.
         return Shapes();
       })
+      .scalar_form(assign_form<kAssignment>)
       .kernel([](const OpCall& call) -> Kernel {
         return [dtype = call.dtype(0), size = call.shape(0).num_elements()](Buffers buffers) {
           const VariableWrite target(buffers, 0);

@@ -4,6 +4,7 @@
 
 #include "lib/core/tensor_impl.hpp"
 #include "lib/dispatch/tracer.hpp"
+#include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 
@@ -112,6 +113,39 @@ Kernel write_part(const OpCall& call, const kernels::StridedLayout& part, int in
     kernels::fill_items(fill_item, bytes, count, buffers.out<void>());
     copy(buffers.in<void>(input), buffers.out<void>());
   };
+}
+
+namespace {
+
+/// Calls `body` with the position of each item of `part`: first in the whole array, and then in a packed copy.
+void for_each_item(ScalarCall& call, const kernels::StridedLayout& part,
+                   const std::function<void(const Position&, const Position&)>& body) {
+  std::vector<int64_t> extents;
+  for (int axis = 0; axis < part.rank; ++axis) extents.push_back(part.axes[axis].size);
+  call.for_each(std::span<const int64_t>(extents), [&](const Indices& at) {
+    Position in_whole = part.offset;
+    Position in_copy;
+    for (int axis = 0; axis < part.rank; ++axis) {
+      in_whole = in_whole + at[axis] * part.axes[axis].stride;
+      in_copy = in_copy * extents[axis] + at[axis];
+    }
+    body(in_whole, in_copy);
+  });
+}
+
+}  // namespace
+
+void read_part_form(ScalarCall& call, const kernels::StridedLayout& part) {
+  for_each_item(call, part, [&](const Position& in_whole, const Position& in_copy) {
+    call.output().flat().set({in_copy}, call.input(0).flat()({in_whole}));
+  });
+}
+
+void write_part_form(ScalarCall& call, const kernels::StridedLayout& part, int input, std::optional<int> fill) {
+  call.fill(call.output(), fill ? call.input(*fill)({}) : call.constant(0, call.output_dtype()));
+  for_each_item(call, part, [&](const Position& in_whole, const Position& in_copy) {
+    call.output().flat().set({in_whole}, call.input(input).flat()({in_copy}));
+  });
 }
 
 }  // namespace tapeflow

@@ -61,4 +61,9 @@ Kernel read_part(const OpCall& call, const kernels::StridedLayout& part);
 /// A kernel that fills the output with zeros, or with the scalar input `fill`, and then copies `input` into `part`.
 Kernel write_part(const OpCall& call, const kernels::StridedLayout& part, int input, std::optional<int> fill = {});
 
+/// The scalar forms of those two kernels.
+void read_part_form(detail::ScalarCall& call, const kernels::StridedLayout& part);
+void write_part_form(detail::ScalarCall& call, const kernels::StridedLayout& part, int input,
+                     std::optional<int> fill = {});
+
 }  // namespace tapeflow

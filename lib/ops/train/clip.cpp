@@ -9,6 +9,7 @@
 #include "kernels/runtime/parallel.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/ops/reduce/norm.hpp"
+#include "lib/ops/reduce/reduction_forms.hpp"
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
@@ -95,6 +96,17 @@ void global_norm_gradients(Backward& b) {
   }
 }
 
+void global_norm_form(ScalarCall& call) {
+  if (!call.is_exported() || call.attr<int64_t>("batch_dims") != 0) return call.decline();
+  const Elements norms = call.temporary(float64, {call.num_inputs()});
+  for (int input = 0; input < call.num_inputs(); ++input) {
+    const auto [sum, scale] = scaled_squares_of(all_terms_of(call, input));
+    norms.set({input}, sqrt(cast(sum, float64)) / cast(scale, float64));
+  }
+  const auto [sum, scale] = scaled_squares_of(row_of(call, norms, {}));
+  call.output().set({}, sqrt(sum) / scale);
+}
+
 Tensors batch_global_norm(const BatchedCall& call) {
   if (!has_room_for_batch(call)) return call.in_loop();
   Tensors inputs;
@@ -112,6 +124,7 @@ constexpr OpDef kGlobalNorm = OpDef("GlobalNorm")
                                   .at_least(0)
                                   .shape(global_norm_shape)
                                   .kernel(global_norm_kernel)
+                                  .scalar_form(global_norm_form)
                                   .batching(batch_global_norm)
                                   .gradients(kInputs | kOutputs, global_norm_gradients);
 
@@ -159,6 +172,19 @@ Kernel clip_to_norm_kernel(const OpCall& call) {
   });
 }
 
+void clip_to_norm_form(ScalarCall& call) {
+  if (!call.is_exported()) return call.decline();
+  const auto limit = call.attr<double>("limit");
+  const Elements norms = call.input(1).flat();
+  const Shape rows{norms.shape()[0], call.shape(0).num_elements() / norms.shape()[0]};
+  call.for_each(rows, [&](const Indices& at) {
+    const Scalar norm = norms({at[0]});
+    const Scalar nan = norm.like(std::numeric_limits<double>::quiet_NaN());
+    const Scalar factor = where(is_finite(norm), limit / maximum(norm, norm.like(limit)), nan);
+    call.output().as(rows).set(at, cast(cast(call.input(0).as(rows)(at), float64) * factor, call.dtype(0)));
+  });
+}
+
 // For a fixed norm the op is a scaling, so the upstream gradient is scaled in the same way.
 Tensor gradient_of_x(const Backward& b) { return execute(b.op(), {b.upstream(), b.input(1)}, b.attrs()); }
 
@@ -180,6 +206,7 @@ constexpr OpDef kClipToNorm = OpDef("ClipToNorm")
                                   .trait(Trait::maps_leading_axes)
                                   .shape(clip_to_norm_shape)
                                   .kernel(clip_to_norm_kernel)
+                                  .scalar_form(clip_to_norm_form)
                                   .gradient(0, kInput1, gradient_of_x)
                                   .gradient(1, kInput1 | kOutputs, gradient_of_norm);
 

@@ -3,4 +3,5 @@ library_sources += files(
   'clip.cpp',
   'replicas.cpp',
   'update.cpp',
+  'update_forms.cpp',
 )

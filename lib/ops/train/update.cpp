@@ -10,6 +10,7 @@
 #include "lib/dispatch/context.hpp"
 #include "lib/ops/state/variable_state.hpp"
 #include "lib/ops/support/op.hpp"
+#include "lib/ops/train/update_forms.hpp"
 
 namespace tapeflow {
 namespace {
@@ -168,6 +169,13 @@ Kernel update_kernel(const OpCall& call, UpdateRule rule) {
   });
 }
 
+template <UpdateRule kRule>
+void update_form(ScalarCall& call) {
+  const UpdateInputs inputs(call.op());
+  if (inputs.is_sparse) return call.decline();
+  dense_update_form(call, settings_of(kRule, call.attrs()), inputs.num_variables);
+}
+
 /// An update op up to its learning rate. `dense` or `sparse` adds the gradient.
 template <UpdateRule kRule>
 constexpr OpDef update_op(std::string_view name, std::initializer_list<std::string_view> slots) {
@@ -177,7 +185,8 @@ constexpr OpDef update_op(std::string_view name, std::initializer_list<std::stri
       .trait(Trait::stateful)
       .trait(Trait::no_derivative)
       .shapes(check_update)
-      .kernel([](const OpCall& call) { return update_kernel(call, kRule); });
+      .kernel([](const OpCall& call) { return update_kernel(call, kRule); })
+      .scalar_form(update_form<kRule>);
 }
 
 constexpr OpDef dense(const OpDef& rule) { return rule.input("grad", "T"); }
@@ -274,7 +283,8 @@ constexpr OpDef kBeginStep = factor_op("BeginStep")
                                    require_shape(call, 1, {static_cast<int>(kernels::kScheduleSize)});
                                    return Shape();
                                  })
-                                 .kernel([](const OpCall&) { return Kernel(count_step); });
+                                 .kernel([](const OpCall&) { return Kernel(count_step); })
+                                 .scalar_form(begin_step_form);
 
 /// `power * beta`, flushed to zero before it becomes denormal.
 double next_power(double power, double beta) {
@@ -302,7 +312,8 @@ constexpr OpDef kAdvanceAdamPowers = factor_op("AdvanceAdamPowers")
                                            require_shape(call, 0, {2});
                                            return Shape();
                                          })
-                                         .kernel(adam_powers_kernel);
+                                         .kernel(adam_powers_kernel)
+                                         .scalar_form(adam_powers_form);
 
 Kernel check_rows_kernel(const OpCall& call) {
   return [dtype = call.dtype(0), count = call.shape(0).num_elements(), rows = call.attr<int64_t>("rows"),

@@ -9,6 +9,7 @@
 #include "lib/core/loops.hpp"
 #include "lib/dispatch/op_access.hpp"
 #include "lib/ops/support/patterns.hpp"
+#include "lib/plan/scalar/compiled_chain.hpp"
 
 namespace tapeflow {
 namespace {
@@ -96,6 +97,8 @@ class ChainBuilder {
 
     step_.op = members_.back()->op;
     step_.provenance = members_.back()->provenance;
+    if (program_.backend->compiles() && try_to_compile()) return std::move(step_);
+
     const auto num_inputs = static_cast<int>(step_.inputs.size());
     const auto num_outputs = static_cast<int>(step_.outputs.size());
     step_.fused_kernel = std::make_shared<Kernel>(chain_kernel(std::move(chain_), num_inputs, num_outputs));
@@ -112,6 +115,14 @@ class ChainBuilder {
   int64_t rows_of(const Shape& shape) const { return elements_along(shape, shape_.rank(), 0, split_); }
   int64_t columns_of(const Shape& shape) const { return elements_along(shape, shape_.rank(), split_, shape_.rank()); }
   int item_bytes(ValueId value) const { return static_cast<int>(size_of(program_.dtype(value))); }
+
+  bool try_to_compile() {
+    const auto matrix_of = [&](ValueId value) {
+      const ChainOperand& operand = operands_.at(value);
+      return Shape{operand.varies_by_row ? chain_.rows : 1, operand.varies_by_column ? chain_.columns : 1};
+    };
+    return compile_chain(program_, members_, matrix_of, chain_.cost, step_);
+  }
 
   ChainOperand add_input(ValueId value) {
     const auto input = static_cast<int>(step_.inputs.size());

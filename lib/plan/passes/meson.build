@@ -4,6 +4,8 @@ library_sources += files(
   'fold_transposes.cpp',
   'fuse_elementwise.cpp',
   'fuse_epilogues.cpp',
+  'fuse_lanes.cpp',
+  'fuse_small_steps.cpp',
   'merge_equal_steps.cpp',
   'pack_weights.cpp',
   'passes.cpp',

@@ -1,5 +1,7 @@
 #include "lib/plan/passes/passes.hpp"
 
+#include <algorithm>
+
 namespace tapeflow {
 namespace {
 
@@ -10,7 +12,10 @@ constinit Pass passes[] = {
     {"merge_equal_steps", merge_equal_steps},
     {"fold_transposes", fold_transposes},
     {"shrink_pooled_gradients", shrink_pooled_gradients},
-    // These make fused kernels. Products come first, and chains take the elementwise steps that remain.
+    // These make small programs.
+    {"fuse_lanes", fuse_lanes},
+    {"fuse_small_steps", fuse_small_steps},
+    // These make other fused kernels. Products come first, and chains take the elementwise steps that remain.
     {"fuse_epilogues", fuse_epilogues},
     {"pack_weights", pack_weights},
     {"block_rows", block_rows},
@@ -29,10 +34,17 @@ void run_if_enabled(const Pass& pass, Program& program) {
 
 std::span<Pass> all_passes() { return passes; }
 
+bool is_enabled(PassFunction function) { return std::ranges::find(passes, function, &Pass::function)->enabled; }
+
 void run_pass(PassFunction function, Program& program) {
   for (const Pass& pass : passes) {
     if (pass.function == function) run_if_enabled(pass, program);
   }
+}
+
+Program simplified(Program program) {
+  for (const Pass* pass = passes; pass->function != fuse_lanes; ++pass) run_if_enabled(*pass, program);
+  return program;
 }
 
 Program optimized(Program program) {

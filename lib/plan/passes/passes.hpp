@@ -25,6 +25,8 @@ void simplify(Program& program);
 void merge_equal_steps(Program& program);
 void fold_transposes(Program& program);
 void shrink_pooled_gradients(Program& program);
+void fuse_lanes(Program& program);
+void fuse_small_steps(Program& program);
 void fuse_epilogues(Program& program);
 void pack_weights(Program& program);
 void block_rows(Program& program);
@@ -42,8 +44,13 @@ struct Pass {
 /// In the order in which they run.
 std::span<Pass> all_passes();
 
+bool is_enabled(PassFunction function);
+
 /// Runs one of the passes, unless it is switched off.
 void run_pass(PassFunction function, Program& program);
+
+/// The program after the passes that only rewrite ops as other ops.
+Program simplified(Program program);
 
 /// The program after all the passes that are switched on.
 Program optimized(Program program);

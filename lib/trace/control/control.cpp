@@ -117,9 +117,10 @@ Tensors Control::apply(const Tensors& inputs, const Flags& used_outputs, std::st
   return spread(execute_all(op, inputs_of(inputs), attrs, name), used_outputs);
 }
 
-PreparedControl Control::prepare(const Tensors& inputs, const Flags& used_outputs) const {
+PreparedControl Control::prepare(const Tensors& inputs, const Flags& used_outputs,
+                                 const BackendPointer& backend) const {
   const auto is_known = [](const Tensor& input) { return input.shape().is_fully_defined(); };
-  if (std::ranges::all_of(inputs, is_known)) return prepare_for_shapes(inputs, used_outputs);
+  if (std::ranges::all_of(inputs, is_known)) return prepare_for_shapes(inputs, used_outputs, backend);
 
   const auto run_for_any_shapes = [control = shared_from_this(), used_outputs](const Tensors& actual_inputs) {
     return control->run(actual_inputs, used_outputs);

@@ -23,7 +23,7 @@ class Control : public ControlFunction, public std::enable_shared_from_this<Cont
   bool has_effects() const final;
   Flags needed_inputs(const Flags& used_outputs) const final;
   Tensors apply(const Tensors& inputs, const Flags& used_outputs, std::string_view name) const final;
-  PreparedControl prepare(const Tensors& inputs, const Flags& used_outputs) const final;
+  PreparedControl prepare(const Tensors& inputs, const Flags& used_outputs, const BackendPointer& backend) const final;
 
   /// Executes the op, and gives its outputs without those that are only saved for the gradient.
   Tensors results(const Tensors& inputs, std::string_view name) const;
@@ -47,7 +47,8 @@ class Control : public ControlFunction, public std::enable_shared_from_this<Cont
 
   virtual Flags find_needed_inputs(const Flags& used_outputs) const = 0;
   /// As `prepare`, where the shapes of all needed inputs are known.
-  virtual PreparedControl prepare_for_shapes(const Tensors& inputs, const Flags& used_outputs) const = 0;
+  virtual PreparedControl prepare_for_shapes(const Tensors& inputs, const Flags& used_outputs,
+                                             const BackendPointer& backend) const = 0;
 
  private:
   Kind kind_;

@@ -49,7 +49,8 @@ class Branch final : public Control {
 
  private:
   Flags find_needed_inputs(const Flags& used_outputs) const override;
-  PreparedControl prepare_for_shapes(const Tensors& inputs, const Flags& used_outputs) const override;
+  PreparedControl prepare_for_shapes(const Tensors& inputs, const Flags& used_outputs,
+                                     const BackendPointer& backend) const override;
 
   void add_saved_outputs(Arm& arm);
   const Arm& arm_that_runs(const Tensors& inputs) const;
@@ -68,6 +69,8 @@ class Branch final : public Control {
 
 /// The part of an arm's function that gives the used outputs of the op.
 GraphCut used_part(const Arm& arm, const Flags& used_outputs);
+/// The op's outputs that an arm gives, of those that are used.
+std::vector<int> used_outputs_of(const Arm& arm, const Flags& used_outputs);
 /// The values at `positions`, such as those of an arm's inputs among the op's.
 template <class T>
 std::vector<T> picked(const std::vector<T>& values, const std::vector<int>& positions) {

@@ -1,4 +1,4 @@
-// Running a Branch: as one kernel of a plan if all its shapes are known, and otherwise on whole tensors.
+// Running a Branch: as a small program or one kernel if all its shapes are known, and otherwise on whole tensors.
 #include <algorithm>
 #include <cstring>
 #include <optional>
@@ -6,14 +6,10 @@
 #include "lib/plan/bound_plan.hpp"
 #include "lib/plan/lower.hpp"
 #include "lib/trace/control/branch/branch.hpp"
+#include "lib/trace/control/branch/inline_branch.hpp"
 
 namespace tapeflow {
 namespace {
-
-/// The op's outputs that an arm gives, of those that are used.
-std::vector<int> used_outputs_of(const Arm& arm, const Flags& used_outputs) {
-  return selected(arm.outputs, picked(used_outputs, arm.outputs));
-}
 
 /// The used outputs of the op, from the results of the arm that ran.
 Tensors outputs_from(std::span<const Tensor> results, const Arm& arm, const Flags& used_outputs,
@@ -67,22 +63,24 @@ class BoundArm {
 };
 
 /// Gives nothing if the arm is invalid for these inputs. That is an error only in a run that takes the arm.
-std::optional<Program> try_lower(const Arm& arm, const Tensors& inputs, const Flags& used_outputs) {
+std::optional<Program> try_lower(const Arm& arm, const Tensors& inputs, const Flags& used_outputs,
+                                 const BackendPointer& backend) {
   try {
-    return lower_with_constants(arm.function->graph(), used_part(arm, used_outputs), picked(inputs, arm.inputs));
+    return lower_with_constants(arm.function->graph(), used_part(arm, used_outputs), picked(inputs, arm.inputs),
+                                backend);
   } catch (const Error&) {
     return std::nullopt;
   }
 }
 
 /// The specs of all outputs, with the shapes that the lowered arms agree on.
-std::vector<TensorSpec> refined_specs(std::vector<TensorSpec> specs, const std::vector<const Arm*>& arms,
-                                      const std::vector<Program>& programs, const Flags& used_outputs) {
+std::vector<TensorSpec> refined_specs(std::vector<TensorSpec> specs, const std::vector<LoweredArm>& arms,
+                                      const Flags& used_outputs) {
   std::vector<Shapes> candidates(specs.size());
-  for (size_t i = 0; i < arms.size(); ++i) {
-    const std::vector<int> outputs = used_outputs_of(*arms[i], used_outputs);
+  for (const auto& [arm, program] : arms) {
+    const std::vector<int> outputs = used_outputs_of(*arm, used_outputs);
     for (size_t result = 0; result < outputs.size(); ++result) {
-      candidates[outputs[result]].push_back(programs[i].shape(programs[i].results[result]));
+      candidates[outputs[result]].push_back(program.shape(program.results[result]));
     }
   }
   for (size_t output = 0; output < specs.size(); ++output) {
@@ -94,11 +92,10 @@ std::vector<TensorSpec> refined_specs(std::vector<TensorSpec> specs, const std::
   return specs;
 }
 
-Kernel branch_kernel(const std::vector<const Arm*>& arms, std::vector<Program> programs, const Flags& used_outputs,
-                     const std::vector<TensorSpec>& specs) {
+Kernel branch_kernel(std::vector<LoweredArm> arms, const Flags& used_outputs, const std::vector<TensorSpec>& specs) {
   std::vector<std::shared_ptr<const BoundArm>> bound;
-  for (size_t i = 0; i < arms.size(); ++i) {
-    bound.push_back(std::make_shared<BoundArm>(*arms[i], std::move(programs[i]), used_outputs, specs));
+  for (auto& [arm, program] : arms) {
+    bound.push_back(std::make_shared<BoundArm>(*arm, std::move(program), used_outputs, specs));
   }
   return [bound](Buffers buffers) {
     const bool takes_first = bound.size() == 1 || *buffers.in<bool>(0);
@@ -107,6 +104,10 @@ Kernel branch_kernel(const std::vector<const Arm*>& arms, std::vector<Program> p
 }
 
 }  // namespace
+
+std::vector<int> used_outputs_of(const Arm& arm, const Flags& used_outputs) {
+  return selected(arm.outputs, picked(used_outputs, arm.outputs));
+}
 
 const Arm& Branch::arm_that_runs(const Tensors& inputs) const {
   return !has_predicate() || inputs[0].item<bool>() ? arms_.front() : arms_.back();
@@ -133,30 +134,34 @@ Tensors Branch::run_op_by_op(const Tensors& inputs, const Flags& used_outputs) c
   return outputs_from(results, arm, used_outputs, specs_);
 }
 
-PreparedControl Branch::prepare_for_shapes(const Tensors& inputs, const Flags& used_outputs) const {
+PreparedControl Branch::prepare_for_shapes(const Tensors& inputs, const Flags& used_outputs,
+                                           const BackendPointer& backend) const {
   std::vector<const Arm*> possible_arms{&arms_.front()};
   if (has_predicate()) possible_arms.push_back(&arms_.back());
   const bool predicate_is_valid = !has_predicate() || inputs[0].size() == 1;
   if (has_predicate() && predicate_is_valid && !inputs[0].is_symbolic()) possible_arms = {&arm_that_runs(inputs)};
 
-  std::vector<Program> programs;
+  std::vector<LoweredArm> lowered;
   for (const Arm* arm : possible_arms) {
-    if (std::optional<Program> program = try_lower(*arm, inputs, used_outputs)) programs.push_back(std::move(*program));
+    std::optional<Program> program = try_lower(*arm, inputs, used_outputs, backend);
+    if (program) lowered.push_back({.arm = arm, .program = std::move(*program)});
   }
-  const bool all_are_valid = predicate_is_valid && programs.size() == possible_arms.size();
-  const std::vector<TensorSpec> specs =
-      all_are_valid ? refined_specs(specs_, possible_arms, programs, used_outputs) : specs_;
+  const bool all_are_valid = predicate_is_valid && lowered.size() == possible_arms.size();
+  const std::vector<TensorSpec> specs = all_are_valid ? refined_specs(specs_, lowered, used_outputs) : specs_;
 
   PreparedControl prepared{.outputs = selected(specs, used_outputs)};
   const auto is_known = [](const TensorSpec& spec) { return spec.shape.is_fully_defined(); };
-  if (all_are_valid && std::ranges::all_of(programs, BoundPlan::can_bind) &&
-      std::ranges::all_of(prepared.outputs, is_known)) {
-    prepared.kernel = std::make_shared<Kernel>(branch_kernel(possible_arms, std::move(programs), used_outputs, specs));
-  } else {
-    prepared.run = [this, owner = shared_from_this(), used_outputs, specs](const Tensors& actual_inputs) {
-      return run_as_plan(actual_inputs, used_outputs, specs);
-    };
+  if (all_are_valid && std::ranges::all_of(prepared.outputs, is_known)) {
+    prepared.code = inline_branch(lowered, used_outputs, specs);
+    if (prepared.code != nullptr) return prepared;
+    if (std::ranges::all_of(lowered, BoundPlan::can_bind, &LoweredArm::program)) {
+      prepared.kernel = std::make_shared<Kernel>(branch_kernel(std::move(lowered), used_outputs, specs));
+      return prepared;
+    }
   }
+  prepared.run = [this, owner = shared_from_this(), used_outputs, specs](const Tensors& actual_inputs) {
+    return run_as_plan(actual_inputs, used_outputs, specs);
+  };
   return prepared;
 }
 

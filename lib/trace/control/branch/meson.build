@@ -2,5 +2,6 @@ library_sources += files(
   'branch.cpp',
   'branch_gradient.cpp',
   'branch_run.cpp',
+  'inline_branch.cpp',
   'taped_function.cpp',
 )

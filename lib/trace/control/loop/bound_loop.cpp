@@ -17,10 +17,6 @@ std::vector<ValueId> origins_of_values(const Program& program) {
   return origins;
 }
 
-void mark_invariant_from(size_t first, Program& program) {
-  program.invariant_arguments.assign(program.arguments.begin() + static_cast<int>(first), program.arguments.end());
-}
-
 void copy_bytes(void* to, const void* from, size_t bytes) {
   if (bytes > 0) std::memcpy(to, from, bytes);
 }
@@ -48,10 +44,10 @@ BoundLoop::BoundLoop(const Loop& loop, const Tensors& inputs, const Flags& used_
   }
 
   choose_homes(body);
-  mark_invariant_from(loop.first_capture(), body);
+  body.mark_invariant_from(loop.first_capture());
   body_.emplace(std::move(body));
   if (condition) {
-    mark_invariant_from(loop.form().num_carries, *condition);
+    condition->mark_invariant_from(loop.form().num_carries);
     condition_.emplace(std::move(*condition));
   }
 }

@@ -1,5 +1,5 @@
-// The fast way to run a Loop. Its body and condition are bound plans, the slices are read and the outputs written in
-// place, and an iteration allocates nothing and looks nothing up.
+// Running a Loop whose body needs kernels. Its body and condition are bound plans, the slices are read and the outputs
+// written in place, and an iteration allocates nothing and looks nothing up.
 #pragma once
 
 #include <functional>

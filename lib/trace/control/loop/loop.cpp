@@ -72,6 +72,12 @@ Flags Loop::find_needed_inputs(const Flags& used_outputs) const {
   return needed;
 }
 
+void check_count_of_slices(const Loop& loop, int64_t count, int64_t slices) {
+  if (slices != std::max<int64_t>(count, 0)) {
+    fail("{}: the length is {}, but the sequences have {} slices", loop.form().caller, count, slices);
+  }
+}
+
 void check_carry(std::string_view caller, size_t position, const TensorSpec& kept, const TensorSpec& given) {
   if (given.dtype == kept.dtype && given.shape.is_compatible_with(kept.shape)) return;
   const std::string before = describe(kept.dtype, kept.shape);

@@ -80,12 +80,16 @@ class Loop final : public Control {
 
  private:
   Flags find_needed_inputs(const Flags& used_outputs) const override;
-  PreparedControl prepare_for_shapes(const Tensors& inputs, const Flags& used_outputs) const override;
+  PreparedControl prepare_for_shapes(const Tensors& inputs, const Flags& used_outputs,
+                                     const BackendPointer& backend) const override;
 
   LoopForm form_;
   std::vector<TensorSpec> specs_;
   mutable LruCache<LoopRunner> runners_;
 };
+
+/// Throws unless a loop of that count has an iteration for each slice of its sequences.
+void check_count_of_slices(const Loop& loop, int64_t count, int64_t slices);
 
 /// Throws unless a body gave each carry back with the dtype and the shape that it must keep.
 void check_carry(std::string_view caller, size_t position, const TensorSpec& kept, const TensorSpec& given);

@@ -1,4 +1,5 @@
-// Choosing how a Loop runs: on bound memory if its shapes allow that, and otherwise on whole tensors.
+// Choosing how a Loop runs: as a small program or on bound memory if its shapes allow that, and otherwise on whole
+// tensors.
 #include <algorithm>
 #include <cstring>
 #include <optional>
@@ -6,6 +7,7 @@
 #include "lib/ops/support/extents.hpp"
 #include "lib/plan/lower.hpp"
 #include "lib/trace/control/loop/bound_loop.hpp"
+#include "lib/trace/control/loop/inline_loop.hpp"
 #include "lib/trace/control/loop/tensor_loop.hpp"
 
 namespace tapeflow {
@@ -37,9 +39,9 @@ Tensors body_feeds(const Loop& loop, const Tensors& inputs, const Flags& needed)
 }
 
 /// Gives nothing if the function is invalid for these feeds. That is an error only in a run that reaches it.
-std::optional<Program> try_lower(const GraphFunction& function, const Tensors& feeds) {
+std::optional<Program> try_lower(const GraphFunction& function, const Tensors& feeds, const BackendPointer& backend) {
   try {
-    return lower_with_constants(function.graph(), function.cut(), feeds);
+    return lower_with_constants(function.graph(), function.cut(), feeds, backend);
   } catch (const Error&) {
     return std::nullopt;
   }
@@ -59,18 +61,17 @@ std::optional<int64_t> length_of_sequences(const Loop& loop, const Tensors& inpu
 }
 
 void check_count(const Loop& loop, int64_t count, std::optional<int64_t> length) {
-  if (length && *length != std::max<int64_t>(count, 0)) {
-    fail("{}: the length is {}, but the sequences have {} slices", loop.form().caller, count, *length);
-  }
+  if (length) check_count_of_slices(loop, count, *length);
 }
 
 }  // namespace
 
 /// A Loop that is prepared for its used outputs, and for the shapes of its carries, slices and captures. It serves any
-/// number of iterations.
+/// number of iterations, unless it is given the number of `slices`.
 class LoopRunner {
  public:
-  LoopRunner(const Loop& loop, const Tensors& inputs, const Flags& used_outputs)
+  LoopRunner(const Loop& loop, const Tensors& inputs, const Flags& used_outputs, const BackendPointer& backend,
+             std::optional<int64_t> slices)
       : loop_(loop),
         used_outputs_(used_outputs),
         general_{.loop = loop,
@@ -85,11 +86,11 @@ class LoopRunner {
     if (form.condition) general_.condition = [&form](const Tensors& feeds) { return form.condition->run(feeds); };
 
     const Tensors feeds = body_feeds(loop, inputs, general_.needed_inputs);
-    std::optional<Program> lowered = try_lower(*body, feeds);
+    std::optional<Program> lowered = try_lower(*body, feeds, backend);
     const bool keeps_shapes = lowered && keeps_shapes_of_carries(*lowered, feeds);
     carries_are_steady_ = keeps_shapes || !form.carries_change_shape;
     if (lowered && carries_are_steady_) note_shapes_of_outputs(*lowered);
-    if (keeps_shapes && BoundPlan::can_bind(*lowered)) bind(inputs, feeds, std::move(*lowered));
+    if (keeps_shapes) choose_fast_path(inputs, feeds, std::move(*lowered), slices);
   }
 
   /// The specs of the used outputs, for a loop of that length.
@@ -106,7 +107,20 @@ class LoopRunner {
     return selected(specs, used_outputs_);
   }
 
+  /// Null unless the loop is a small program.
+  const std::shared_ptr<const InlineCode>& code() const { return code_; }
   bool is_bound() const { return bound_.has_value(); }
+
+  /// This must come before `run`, with the arguments of the constructor.
+  void prepare_to_run(const Tensors& inputs, const BackendPointer& backend) {
+    if (code_ == nullptr || backend->exports()) return;
+    Program program{.backend = backend};
+    Step step{.label = "Loop", .inline_code = code_};
+    for (const Tensor& input : inputs) step.inputs.push_back(program.add_constant(input));
+    for (const auto& [dtype, shape] : output_specs(inputs, /*length=*/0))
+      step.outputs.push_back(program.add_value(dtype, shape));
+    small_kernel_ = program.kernel_of(step);
+  }
 
   /// Runs a bound loop whose outputs have all been allocated.
   void run_kernel(Buffers buffers) const {
@@ -119,6 +133,7 @@ class LoopRunner {
   Tensors run(const Tensors& inputs) const {
     const auto count = inputs[Loop::kCountInput].item<int64_t>();
     check_count(loop_, count, length_of_sequences(loop_, inputs, general_.needed_inputs));
+    if (small_kernel_) return run_small(inputs, count);
     return bound_ ? run_bound(inputs, count) : general_.run(inputs, used_outputs_);
   }
 
@@ -146,30 +161,51 @@ class LoopRunner {
     }
   }
 
-  void bind(const Tensors& inputs, const Tensors& feeds, Program body) {
+  void choose_fast_path(const Tensors& inputs, const Tensors& feeds, Program body, std::optional<int64_t> slices) {
     const LoopForm& form = loop_.form();
     std::optional<Program> condition;
     if (form.condition != nullptr) {
       const Tensors carries(feeds.data(), feeds.data() + form.num_carries);
       const auto captures = std::span(inputs).subspan(loop_.input_of_condition_feed(form.num_carries));
-      condition = try_lower(*form.condition, joined(carries, captures));
-      if (!condition || !BoundPlan::can_bind(*condition) || condition->size(condition->results[0]) != 1) return;
+      condition = try_lower(*form.condition, joined(carries, captures), body.backend);
+      if (!condition || condition->size(condition->results[0]) != 1) return;
     }
-    bound_.emplace(loop_, inputs, used_outputs_, std::move(body), std::move(condition));
+
+    const bool has_growing_stacks = condition && first_stack() < num_used();
+    if (!has_growing_stacks) code_ = inline_loop(loop_, used_outputs_, body, condition, slices);
+    if (code_ == nullptr && BoundPlan::can_bind(body) && (!condition || BoundPlan::can_bind(*condition))) {
+      bound_.emplace(loop_, inputs, used_outputs_, std::move(body), std::move(condition));
+    }
+  }
+
+  Tensors allocate_outputs(const Tensors& inputs, int64_t length) const {
+    Tensors outputs;
+    for (const auto& [dtype, shape] : output_specs(inputs, length)) outputs.push_back(allocate_tensor(dtype, shape));
+    return outputs;
+  }
+
+  static pool::Vector<void*> addresses_of(const Tensors& inputs, const Tensors& outputs) {
+    pool::Vector<void*> addresses;
+    for (const Tensor& tensor : joined(inputs, outputs)) addresses.push_back(impl(tensor).data);
+    return addresses;
+  }
+
+  Tensors run_small(const Tensors& inputs, int64_t count) const {
+    Tensors outputs = allocate_outputs(inputs, std::max<int64_t>(count, 0));
+    const pool::Vector<void*> buffers = addresses_of(inputs, outputs);
+    (*small_kernel_)(Buffers(buffers.data(), buffers.data() + inputs.size()));
+    return outputs;
   }
 
   Tensors run_bound(const Tensors& inputs, int64_t count) const {
     const bool has_condition = loop_.form().condition != nullptr;
     BoundLoop::Stacks stacks{.capacity = has_condition ? 0 : std::max<int64_t>(count, 0)};
-    Tensors outputs;
-    for (const auto& [dtype, shape] : output_specs(inputs, stacks.capacity))
-      outputs.push_back(allocate_tensor(dtype, shape));
+    Tensors outputs = allocate_outputs(inputs, stacks.capacity);
     const std::span stack_tensors = std::span(outputs).subspan(first_stack());
     for (const Tensor& stack : stack_tensors) stacks.starts.push_back(mutable_data<std::byte>(stack));
     if (has_condition) stacks.grow = [&](BoundLoop::Stacks& full) { grow(full, stack_tensors); };
 
-    pool::Vector<void*> buffers;
-    for (const Tensor& tensor : joined(inputs, outputs)) buffers.push_back(impl(tensor).data);
+    const pool::Vector<void*> buffers = addresses_of(inputs, outputs);
     const int64_t iterations = bound_->run(Buffers(buffers.data(), buffers.data() + inputs.size()), stacks);
     if (iterations == stacks.capacity) return outputs;
 
@@ -194,6 +230,8 @@ class LoopRunner {
   Flags used_outputs_;
   TensorLoop general_;
   bool carries_are_steady_ = false;  // Whether they end with the shapes that they start with.
+  std::shared_ptr<const InlineCode> code_;
+  std::optional<Kernel> small_kernel_;
   std::optional<BoundLoop> bound_;
 };
 
@@ -207,7 +245,13 @@ Tensors Loop::run(const Tensors& inputs, const Flags& used_outputs) const {
     if (is_sequence && shape.rank() > 0) shape.set(0, 0);
     values.push_back(program_value(inputs[i].dtype(), shape, impl(inputs[i]).role));
   }
-  const auto make_runner = [&] { return std::make_shared<LoopRunner>(*this, values, used_outputs); };
+  const auto make_runner = [&] {
+    const BackendPointer backend = backend_for(form_.body->graph());
+    auto runner = std::make_shared<LoopRunner>(*this, values, used_outputs, backend, /*slices=*/std::nullopt);
+    runner->prepare_to_run(values, backend);
+    backend->finish();
+    return runner;
+  };
   return runners_.find_or_add(plan_key(values, used_outputs), make_runner)->run(inputs);
 }
 
@@ -228,8 +272,10 @@ Tensors Loop::run_op_by_op(const Tensors& inputs, const Flags& used_outputs) con
   return loop.run(inputs, used_outputs);
 }
 
-PreparedControl Loop::prepare_for_shapes(const Tensors& inputs, const Flags& used_outputs) const {
-  const auto runner = std::make_shared<const LoopRunner>(*this, inputs, used_outputs);
+PreparedControl Loop::prepare_for_shapes(const Tensors& inputs, const Flags& used_outputs,
+                                         const BackendPointer& backend) const {
+  const std::optional<int64_t> slices = length_of_sequences(*this, inputs, needed_inputs(used_outputs));
+  const auto runner = std::make_shared<LoopRunner>(*this, inputs, used_outputs, backend, slices);
   const Tensor& count = inputs[kCountInput];
   const bool length_is_known = form_.condition == nullptr && !count.is_symbolic();
   const int64_t length = length_is_known ? std::max<int64_t>(count.item<int64_t>(), 0) : kUnknown;
@@ -238,12 +284,17 @@ PreparedControl Loop::prepare_for_shapes(const Tensors& inputs, const Flags& use
   // A runner refers to its loop, so whatever holds the one must hold the other.
   const std::shared_ptr<const Control> owner = shared_from_this();
   const auto is_known = [](const TensorSpec& spec) { return spec.shape.is_fully_defined(); };
-  if (!runner->is_bound() || !std::ranges::all_of(prepared.outputs, is_known)) {
+  const bool outputs_are_known = std::ranges::all_of(prepared.outputs, is_known);
+  if (outputs_are_known && runner->code() != nullptr) {
+    prepared.code = runner->code();
+    return prepared;
+  }
+  if (!outputs_are_known || !runner->is_bound()) {
+    runner->prepare_to_run(inputs, backend);
     prepared.run = [owner, runner](const Tensors& actual_inputs) { return runner->run(actual_inputs); };
     return prepared;
   }
 
-  const std::optional<int64_t> slices = length_of_sequences(*this, inputs, needed_inputs(used_outputs));
   prepared.kernel = std::make_shared<Kernel>([this, owner, runner, slices](Buffers buffers) {
     check_count(*this, *buffers.in<int64_t>(kCountInput), slices);
     runner->run_kernel(buffers);

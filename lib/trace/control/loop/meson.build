@@ -1,5 +1,6 @@
 library_sources += files(
   'bound_loop.cpp',
+  'inline_loop.cpp',
   'loop.cpp',
   'loop_builder.cpp',
   'loop_gradient.cpp',

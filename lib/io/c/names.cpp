@@ -1,0 +1,107 @@
+#include "lib/io/c/names.hpp"
+
+#include <algorithm>
+
+#include "lib/core/errors/fail.hpp"
+#include "tapeflow/dtype.hpp"
+
+namespace tapeflow::io {
+namespace {
+
+// C99 promises to tell names apart by this many characters.
+constexpr size_t kLongestName = 63;
+
+// Each word has a space on both sides. The header must compile as C++ too.
+constexpr std::string_view kKeywordsAndMacros =
+    " I alignas alignof and and_eq asm assert auto bitand bitor bool break case catch char class co_await co_return"
+    " co_yield compl complex concept const const_cast consteval constexpr constinit continue decltype default delete do"
+    " double dynamic_cast else enum errno explicit export extern false float for friend goto i386 if imaginary inline"
+    " int linux long main math_errhandling mutable namespace new noexcept noreturn not not_eq nullptr operator or or_eq"
+    " private protected public register reinterpret_cast requires restrict return short signed sizeof static"
+    " static_assert static_cast std stderr stdin stdout struct switch template this thread_local throw true try typedef"
+    " typeid typename typeof union unix unsigned using virtual void volatile while xor xor_eq ";
+
+// What <math.h> declares, in ISO C or in POSIX. Each also comes with the suffixes f and l.
+constexpr std::string_view kMathFunctions =
+    " acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh drem erf erfc exp exp10 exp2 expm1 fabs fdim"
+    " finite floor fma fmax fmin fmod fpclassify frexp gamma hypot ilogb isfinite isgreater isgreaterequal isinf isless"
+    " islessequal islessgreater isnan isnormal isunordered j0 j1 jn ldexp lgamma llrint llround log log10 log1p log2"
+    " logb lrint lround modf nan nearbyint nextafter nexttoward pow remainder remquo rint round scalb scalbln scalbn"
+    " signbit signgam significand sin sincos sinh sqrt tan tanh tgamma trunc y0 y1 yn ";
+
+bool is_lowercase(char character) { return character >= 'a' && character <= 'z'; }
+bool is_uppercase(char character) { return character >= 'A' && character <= 'Z'; }
+bool is_letter(char character) { return is_lowercase(character) || is_uppercase(character); }
+bool is_digit(char character) { return character >= '0' && character <= '9'; }
+
+bool is_listed(std::string_view list, std::string_view name) {
+  return list.find(fmt::format(" {} ", name)) != std::string_view::npos;
+}
+
+/// Whether it is like the printer's `v12` and `maximum_float32`, or like a type of the standard headers.
+bool looks_generated(std::string_view name) {
+  const bool is_numbered = name.size() > 1 && std::ranges::all_of(name.substr(1), is_digit);
+  if (is_numbered && std::string_view("ivw").find(name[0]) != std::string_view::npos) return true;
+  const auto ends_with_dtype = [&](const detail::DTypeTraits& row) {
+    return name.ends_with(fmt::format("_{}", row.name));
+  };
+  return name.ends_with("_t") || std::ranges::any_of(detail::kDTypeTable, ends_with_dtype);
+}
+
+bool is_reserved(std::string_view name) {
+  const bool has_suffix = name.ends_with('f') || name.ends_with('l');
+  return is_listed(kKeywordsAndMacros, name) || is_listed(kMathFunctions, name) ||
+         (has_suffix && is_listed(kMathFunctions, name.substr(0, name.size() - 1))) || looks_generated(name);
+}
+
+/// The letters and digits from the first letter on, with one underscore for whatever stands between them.
+std::string identifier_like(std::string_view text) {
+  std::string name;
+  for (const char character : text) {
+    if (name.size() == kLongestName) break;
+    if (is_letter(character) || (is_digit(character) && !name.empty())) {
+      name += character;
+    } else if (!name.empty() && name.back() != '_') {
+      name += '_';
+    }
+  }
+  if (name.ends_with('_')) name.pop_back();
+  return name;
+}
+
+}  // namespace
+
+std::string function_name_for(std::string_view stem) {
+  const auto is_allowed = [](char character) {
+    return is_letter(character) || is_digit(character) ||
+           std::string_view("_-. ").find(character) != std::string_view::npos;
+  };
+  if (stem.empty() || !is_letter(stem[0]) || !std::ranges::all_of(stem, is_allowed) || stem.size() > kLongestName) {
+    fail(
+        "the C function is named after the file, so the file's name must start with a letter, and have at most {} "
+        "letters, digits, underscores, hyphens, dots and spaces",
+        kLongestName);
+  }
+  std::string name(stem);
+  std::ranges::replace_if(
+      name, [](char character) { return !is_letter(character) && !is_digit(character); }, '_');
+  if (is_reserved(name) || name == "NAN" || name == "INFINITY") {
+    fail("the C function is named after the file, but the name {} is reserved; choose another", name);
+  }
+  return name;
+}
+
+std::string CNames::claim(std::string_view wanted, std::string_view fallback) {
+  std::string base = identifier_like(wanted);
+  if (base.empty()) base = fallback;
+  // Longer names in capitals are left to macros.
+  if (base.size() > 1 && is_uppercase(base[0])) {
+    for (char& character : base)
+      character = is_uppercase(character) ? static_cast<char>(character - 'A' + 'a') : character;
+  }
+  std::string name = is_reserved(base) ? base + "_1" : base;
+  for (size_t number = 2; !taken_.insert(name).second; ++number) name = fmt::format("{}_{}", base, number);
+  return name;
+}
+
+}  // namespace tapeflow::io

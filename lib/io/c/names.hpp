@@ -1,0 +1,27 @@
+// Turning the names that users chose into C identifiers, so that no name can be anything but a name.
+#pragma once
+
+#include <set>
+#include <string>
+#include <string_view>
+
+namespace tapeflow::io {
+
+/// The function that is named after a file, given that file's name without ".c". Throws if there can be none.
+std::string function_name_for(std::string_view stem);
+
+/// The identifiers of one exported file.
+class CNames {
+ public:
+  /// Keeps a name from being given out.
+  void reserve(std::string name) { taken_.insert(std::move(name)); }
+
+  /// An identifier like `wanted`, or like `fallback` if that has no letters. It differs from all earlier ones, from the
+  /// words of C and C++, from the macros of the standard headers, and from the names that the printer makes up.
+  std::string claim(std::string_view wanted, std::string_view fallback);
+
+ private:
+  std::set<std::string> taken_;
+};
+
+}  // namespace tapeflow::io

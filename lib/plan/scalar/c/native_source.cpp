@@ -1,0 +1,193 @@
+#include "lib/plan/scalar/c/native_source.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "lib/plan/scalar/c/statements.hpp"
+#include "lib/plan/scalar/code/rewrites.hpp"
+
+namespace tapeflow::scalars {
+namespace {
+
+using Kind = Instruction::Kind;
+
+// `input` and `loop` are kernels::LoopInput and kernels::Loop.
+constexpr std::string_view kPreamble = R"(typedef __INT32_TYPE__ int32_t;
+typedef __INT64_TYPE__ int64_t;
+typedef __UINT8_TYPE__ uint8_t;
+typedef __UINT32_TYPE__ uint32_t;
+typedef __UINT64_TYPE__ uint64_t;
+#define bool _Bool
+#define INFINITY __builtin_inff()
+#define NAN __builtin_nanf("")
+typedef struct { const void *data; int64_t row_stride; bool repeated; } input;
+typedef void (*loop)(const input *, void *, int64_t, int64_t, int64_t);
+typedef void (*refuse)(const void *, int64_t, int64_t);
+)";
+
+constexpr std::string_view kParameters =
+    "char *restrict frame, const void *const *restrict links, int64_t begin, int64_t end";
+
+void call_refusal(const void* refusal, int64_t first_detail, int64_t second_detail) {
+  (*static_cast<const Refusal*>(refusal))(first_detail, second_detail);
+}
+
+/// Finds the registers that more than one C function uses.
+class SharedRegisters {
+ public:
+  explicit SharedRegisters(const Code& code) : code_(code), user_(code.registers.size()) {
+    visit(code.body, &code.body);
+  }
+
+  std::set<Register> found;
+
+ private:
+  void visit(const Block& block, const Block* function) {
+    const auto note_use = [&](Register number) {
+      if (number == kNoRegister || code_.is_constant(number) || number == code_.part_begin || number == code_.part_end)
+        return;
+      if (user_[number] != nullptr && user_[number] != function) found.insert(number);
+      user_[number] = function;
+    };
+    for (const Instruction& instruction : block) {
+      note_use(instruction.result);
+      instruction.for_each_read(note_use);
+      visit(instruction.body, instruction.kind == Kind::part ? &instruction.body : function);
+      visit(instruction.otherwise, function);
+    }
+  }
+
+  const Code& code_;
+  std::vector<const Block*> user_;
+};
+
+}  // namespace
+
+class NativeSource::Printer final : public StatementPrinter {
+ public:
+  Printer(NativeSource& source, const Code& code, FrameLayout& layout)
+      : StatementPrinter(code, source.expressions_, /*nests_expressions=*/false), source_(source), layout_(layout) {
+    if (code.part_begin != kNoRegister) {
+      declare_elsewhere(code.part_begin, "begin");
+      declare_elsewhere(code.part_end, "end");
+    }
+    for (const Register number : SharedRegisters(code).found) {
+      const size_t offset = layout.reserve(sizeof(uint64_t));
+      declare_elsewhere(number, fmt::format("(*({} *)(frame + {}))", c_type(code.dtype(number)), offset));
+    }
+  }
+
+  Entry run() {
+    entry_.name = print_function(code_.body, /*is_exported=*/true);
+    return std::move(entry_);
+  }
+
+ private:
+  std::string print_function(const Block& block, bool is_exported) {
+    std::set<int> outer_buffers = std::exchange(buffers_, {});
+    const std::string statements = statements_of(block);
+    std::string body;
+    for (const int buffer : std::exchange(buffers_, std::move(outer_buffers))) {
+      const std::string_view type = c_type(code_.buffers[buffer].dtype);
+      const bool is_local = code_.buffers[buffer].kind == Buffer::Kind::local;
+      body += fmt::format("  {0} *const b{1} = {2}({0} *{2})(frame + {3});\n", type, buffer, is_local ? "" : "*",
+                          layout_.offset_of(buffer));
+    }
+    return source_.define(body + statements, is_exported);
+  }
+
+  std::string buffer_name(int buffer) override {
+    buffers_.insert(buffer);
+    return fmt::format("b{}", buffer);
+  }
+
+  std::string link_to(const void* address) {
+    const size_t position = std::ranges::find(entry_.links, address) - entry_.links.begin();
+    if (position == entry_.links.size()) entry_.links.push_back(address);
+    return fmt::format("links[{}]", position);
+  }
+
+  void print_refusal(const Instruction& check) override {
+    entry_.refusals.push_back(check.refusal);
+    const std::string function = link_to(reinterpret_cast<const void*>(call_refusal));
+    line(fmt::format("((refuse){})({}, {}, {});", function, link_to(check.refusal.get()),
+                     value_of(check.operands[1]).text, value_of(check.operands[2]).text));
+    line("__builtin_unreachable();");
+  }
+
+  size_t print_specially(std::span<const Instruction> instructions) override {
+    const Instruction& first = instructions[0];
+    if (first.is_costly()) {
+      const size_t length = length_of_group(code_, instructions);
+      print_costly(instructions.first(length));
+      return length;
+    }
+    if (first.kind == Kind::map) {
+      print_map(first);
+    } else if (first.kind == Kind::part) {
+      line(print_function(first.body, /*is_exported=*/false) + "(frame, links, begin, end);");
+    } else if (first.kind == Kind::lanes) {
+      line("#pragma omp simd");
+      print_loop(first);
+    } else {
+      return 0;
+    }
+    return 1;
+  }
+
+  void call_loop(Primitive function, DType dtype, const std::vector<std::string>& inputs, std::string_view output,
+                 std::string_view count) {
+    const std::string loop = link_to(reinterpret_cast<const void*>(info_of(function).loop(dtype)));
+    line(fmt::format("((loop){})((const input[]){{{}}}, {}, 0, 1, {});", loop, fmt::join(inputs, ", "), output, count));
+  }
+
+  void print_costly(std::span<const Instruction> calls) {
+    const DType dtype = code_.dtype(calls[0].result);
+    std::vector<std::string> inputs;
+    for (int operand = 0; operand < info_of(calls[0].function).num_operands; ++operand) {
+      std::vector<std::string> values;
+      for (const Instruction& call : calls) values.push_back(value_of(call.operands[operand]).text);
+      inputs.push_back(fmt::format("{{(const {}[]){{{}}}, 0, 0}}", c_type(dtype), fmt::join(values, ", ")));
+    }
+    const std::string results = fmt::format("r{}", calls[0].result);
+    line(fmt::format("{} {}[{}];", c_type(dtype), results, calls.size()));
+    open("");
+    call_loop(calls[0].function, dtype, inputs, results, std::to_string(calls.size()));
+    close();
+    for (size_t i = 0; i < calls.size(); ++i) assign(calls[i].result, {fmt::format("{}[{}]", results, i)});
+  }
+
+  void print_map(const Instruction& map) {
+    std::vector<std::string> inputs;
+    for (const Span& span : std::span(map.spans).first(map.spans.size() - 1)) {
+      inputs.push_back(fmt::format("{{&{}, 0, {}}}", element_at(span.start), span.stride == 0 ? 1 : 0));
+    }
+    const Address& output = map.spans.back().start;
+    call_loop(map.function, code_.buffers[output.buffer].dtype, inputs, "&" + element_at(output),
+              value_of(map.operands[0]).text);
+  }
+
+  NativeSource& source_;
+  FrameLayout& layout_;
+  Entry entry_;
+  std::set<int> buffers_;  // Those that the function which is being printed uses.
+};
+
+NativeSource::Entry NativeSource::add(const Code& code, FrameLayout& layout) {
+  return Printer(*this, code, layout).run();
+}
+
+const std::string& NativeSource::define(std::string body, bool is_exported) {
+  const auto [found, is_new] = names_.try_emplace({std::move(body), is_exported}, fmt::format("f{}", names_.size()));
+  if (is_new) {
+    functions_ += fmt::format("\n{}void {}({}) {{\n{}}}\n", is_exported ? "" : "__attribute__((noinline)) static ",
+                              found->second, kParameters, found->first.first);
+  }
+  return found->second;
+}
+
+std::string NativeSource::text() const { return std::string(kPreamble) + expressions_.definitions() + functions_; }
+
+}  // namespace tapeflow::scalars

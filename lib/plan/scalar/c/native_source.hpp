@@ -1,0 +1,45 @@
+// Printing small programs as the C that `jit_compile` compiles. It includes no header, and holds nothing that a user
+// wrote but numbers.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "lib/plan/scalar/c/expressions.hpp"
+#include "lib/plan/scalar/code/buffer_layout.hpp"
+
+namespace tapeflow::scalars {
+
+/// The frame has the addresses of the buffers. `links` is that of the function's NativeSource::Entry. The bounds are
+/// for `Code::part_begin` and `part_end`.
+using NativeFunction = void (*)(std::byte* frame, const void* const* links, int64_t begin, int64_t end);
+
+/// One C file.
+class NativeSource {
+ public:
+  struct Entry {
+    std::string name;
+    std::vector<const void*> links;  // The addresses of what it calls, which differ from one process to the next.
+    std::vector<std::shared_ptr<const Refusal>> refusals;  // Some links point to these.
+  };
+
+  /// Adds a function, unless an equal one is there. `split_lanes` must have mapped the costly calls. It may reserve
+  /// more of the frame.
+  Entry add(const Code& code, FrameLayout& layout);
+
+  std::string text() const;
+
+ private:
+  class Printer;
+
+  /// Gives the name of the function with that body.
+  const std::string& define(std::string body, bool is_exported);
+
+  ExpressionPrinter expressions_{"__builtin_"};
+  std::map<std::pair<std::string, bool>, std::string> names_;
+  std::string functions_;
+};
+
+}  // namespace tapeflow::scalars

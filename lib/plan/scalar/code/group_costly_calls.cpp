@@ -1,0 +1,105 @@
+// An instruction's round is the number of costly calls that must finish, one after another, before it can run. Each
+// round runs its other instructions first, and then its costly calls, sorted by function.
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <tuple>
+
+#include "lib/plan/scalar/code/rewrites.hpp"
+
+namespace tapeflow::scalars {
+namespace {
+
+using Kind = Instruction::Kind;
+
+// Outside lanes, instructions move no further than this, or too many values would be alive at once.
+constexpr size_t kMostReordered = 1024;
+
+bool can_move(const Instruction& instruction) {
+  return instruction.kind == Kind::compute || instruction.kind == Kind::load || instruction.kind == Kind::store;
+}
+
+/// The first round in which each instruction can run.
+std::vector<int> earliest_rounds(std::span<const Instruction> instructions) {
+  std::map<Register, int> ready;
+  std::map<int, int> last_write;  // For each buffer.
+  std::map<int, int> last_access;
+  std::vector<int> rounds;
+  for (const Instruction& instruction : instructions) {
+    int round = 0;
+    instruction.for_each_read([&](Register number) { round = std::max(round, ready[number]); });
+    instruction.for_each_address([&](const Address& address, bool is_written) {
+      round = std::max(round, is_written ? last_access[address.buffer] : last_write[address.buffer]);
+      last_access[address.buffer] = std::max(last_access[address.buffer], round);
+      if (is_written) last_write[address.buffer] = round;
+    });
+    ready[instruction.result] = instruction.is_costly() ? round + 1 : round;
+    rounds.push_back(round);
+  }
+  return rounds;
+}
+
+/// Moves each cheap computation to the round of its first reader, so that fewer values have to outlive a call.
+void postpone_cheap(std::span<const Instruction> instructions, std::vector<int>& rounds) {
+  std::map<Register, int> first_read;
+  for (size_t i = instructions.size(); i-- > 0;) {
+    const Instruction& instruction = instructions[i];
+    const bool is_cheap = instruction.kind == Kind::compute && !instruction.is_costly();
+    if (is_cheap && first_read.contains(instruction.result)) rounds[i] = first_read.at(instruction.result);
+    instruction.for_each_read([&](Register number) {
+      int& first = first_read.try_emplace(number, rounds[i]).first->second;
+      first = std::min(first, rounds[i]);
+    });
+  }
+}
+
+void reorder(const Code& code, std::span<Instruction> instructions) {
+  if (std::ranges::none_of(instructions, &Instruction::is_costly)) return;
+  std::vector<int> rounds = earliest_rounds(instructions);
+  postpone_cheap(instructions, rounds);
+
+  std::vector<size_t> order(instructions.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](size_t i) {
+    const Instruction& instruction = instructions[i];
+    if (!instruction.is_costly()) return std::tuple(rounds[i], false, Primitive(), DType(), i);
+    return std::tuple(rounds[i], true, instruction.function, code.dtype(instruction.result), i);
+  });
+  Block sorted;
+  for (const size_t i : order) sorted.push_back(std::move(instructions[i]));
+  std::ranges::move(sorted, instructions.begin());
+}
+
+void group_in(const Code& code, Block& block, size_t most_reordered) {
+  size_t start = 0;
+  for (size_t i = 0; i < block.size(); ++i) {
+    Instruction& instruction = block[i];
+    group_in(code, instruction.body, instruction.kind == Kind::lanes ? instruction.body.size() : kMostReordered);
+    group_in(code, instruction.otherwise, kMostReordered);
+    if (can_move(instruction) && i - start < most_reordered) continue;
+    reorder(code, std::span(block).subspan(start, i - start));
+    start = i + 1;
+  }
+  reorder(code, std::span(block).subspan(start));
+}
+
+}  // namespace
+
+void group_costly_calls(Code& code) { group_in(code, code.body, kMostReordered); }
+
+size_t length_of_group(const Code& code, std::span<const Instruction> instructions) {
+  const Instruction& first = instructions[0];
+  size_t length = 1;
+  for (; length < std::min(instructions.size(), kMostGroupedCalls); ++length) {
+    const Instruction& next = instructions[length];
+    const auto is_read_by_next = [&](const Instruction& earlier) {
+      return std::ranges::count(next.operands, earlier.result) > 0;
+    };
+    const bool is_alike =
+        next.is_costly() && next.function == first.function && code.dtype(next.result) == code.dtype(first.result);
+    if (!is_alike || std::ranges::any_of(instructions.first(length), is_read_by_next)) break;
+  }
+  return length;
+}
+
+}  // namespace tapeflow::scalars

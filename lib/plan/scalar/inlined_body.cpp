@@ -1,0 +1,83 @@
+#include "lib/plan/scalar/inlined_body.hpp"
+
+#include <algorithm>
+#include <set>
+
+#include "lib/plan/passes/passes.hpp"
+#include "lib/plan/scalar/runs.hpp"
+#include "lib/scalars/scalar_call.hpp"
+
+namespace tapeflow {
+namespace {
+
+// Beside the work on a larger tensor, the cost of running a bound plan does not show. Threads may share that work, too.
+constexpr int64_t kMostElements = 2048;
+
+// What a bound plan costs for each run, in the unit of `cost_as_kernel`.
+constexpr int64_t kCostOfBoundRun = 60;
+
+/// A first look, which spares most large bodies the passes.
+bool may_suit(const Program& program) {
+  const auto is_small = [&](ValueId value) { return program.size(value) >= 0 && program.size(value) <= kMostElements; };
+  const auto may_be_written = [&](const Step& step) {
+    if (step.kind == Step::Kind::alias || step.inline_code != nullptr) return true;
+    return step.is_plain_kernel() && !step.has_effects && scalar_form_of(*step.op) != nullptr &&
+           std::ranges::all_of(step.outputs, is_small);
+  };
+  return std::ranges::all_of(program.steps, may_be_written) && std::ranges::all_of(program.results, is_small);
+}
+
+void join_all_lanes(Program& program) {
+  join_runs(program, {.try_step = [&](const Step& step) { return try_in_lanes(program, step); },
+                      .is_worthwhile = [](std::span<const RunMember>, const Step&) { return true; }});
+}
+
+}  // namespace
+
+std::optional<InlinedBody> InlinedBody::of(Program lowered) {
+  const Backend& backend = *lowered.backend;
+  const auto is_known = [&](ValueId result) { return lowered.size(result) >= 0; };
+  const bool suits = backend.exports() ? std::ranges::all_of(lowered.results, is_known)
+                                       : is_enabled(fuse_small_steps) && may_suit(lowered);
+  if (!suits) return std::nullopt;
+
+  InlinedBody body;
+  body.program_ = simplified(std::move(lowered));
+  body.hoisted_.backend = body.program_.backend;
+  if (backend.exports()) return body;
+
+  std::set<ValueId> outputs_that_may_fail;
+  int64_t time_saved = kCostOfBoundRun;
+  for (const Step& step : body.program_.steps) {
+    if (step.kind == Step::Kind::alias || try_in_lanes(body.program_, step)) continue;
+    const std::optional<StepTrial> trial = step.inline_code != nullptr
+                                               ? StepTrial{.may_fail = step.inline_code->may_fail}
+                                               : try_unrolled(body.program_, step);
+    if (!trial) return std::nullopt;
+    if (trial->may_fail) outputs_that_may_fail.insert(step.outputs.begin(), step.outputs.end());
+    time_saved += cost_as_kernel(step) - trial->computations;
+  }
+  if (backend.interprets() && time_saved < 0) return std::nullopt;
+
+  body.may_fail_ = !outputs_that_may_fail.empty();
+  if (!body.program_.invariant_arguments.empty()) {
+    // The loop may not run at all.
+    const auto cannot_fail = [&](const Step& step) { return !outputs_that_may_fail.contains(step.outputs[0]); };
+    body.hoisted_ = body.program_.hoist_invariant_steps(cannot_fail);
+    join_all_lanes(body.hoisted_);
+  }
+  join_all_lanes(body.program_);
+  return body;
+}
+
+std::vector<scalars::Array*> InlinedBody::write_hoisted(scalars::Builder& builder, Arrays arguments) const {
+  if (hoisted_.results.empty()) return {};
+  ProgramWriter writer(builder, hoisted_);
+  writer.set_arguments(arguments);
+  writer.write_steps();
+  std::vector<scalars::Array*> results;
+  for (size_t i = 0; i < hoisted_.results.size(); ++i) results.push_back(&writer.result(i));
+  return results;
+}
+
+}  // namespace tapeflow

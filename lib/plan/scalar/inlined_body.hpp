@@ -1,0 +1,30 @@
+// The body of a loop or a branch, if all of it can be written into a small program.
+#pragma once
+
+#include <optional>
+
+#include "lib/plan/scalar/program_writer.hpp"
+
+namespace tapeflow {
+
+class InlinedBody {
+ public:
+  /// Gives nothing if a step needs its kernel, or if kernels would be faster. The exporter takes any program whose
+  /// results have known shapes.
+  static std::optional<InlinedBody> of(Program lowered);
+
+  /// Writes the steps that depend only on the `invariant_arguments`. The other arguments may be null. It gives the
+  /// further arguments of `program`.
+  std::vector<scalars::Array*> write_hoisted(scalars::Builder& builder, Arrays arguments) const;
+
+  /// The rest, which takes the arguments and then what `write_hoisted` gave.
+  const Program& program() const { return program_; }
+  bool may_fail() const { return may_fail_; }
+
+ private:
+  Program hoisted_;
+  Program program_;
+  bool may_fail_ = false;
+};
+
+}  // namespace tapeflow

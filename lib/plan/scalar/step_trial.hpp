@@ -1,0 +1,32 @@
+// Finding out whether a step suits a small program, by writing it into one of its own.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "lib/plan/program.hpp"
+
+namespace tapeflow {
+
+struct StepTrial {
+  int64_t lanes = 0;         // 0 if the step is unrolled.
+  int64_t computations = 0;  // For each lane, if it has lanes.
+  bool may_fail = false;
+  // In lanes, the Array::lane_stride of each input and output.
+  std::vector<int64_t> input_strides = {};
+  std::vector<int64_t> output_strides = {};
+};
+
+/// The step with every element in a register of its own, if it has few enough.
+std::optional<StepTrial> try_unrolled(const Program& program, const Step& step);
+
+/// The step with the longest axis of its output as the lanes, if that leaves each lane few enough elements.
+std::optional<StepTrial> try_in_lanes(const Program& program, const Step& step);
+
+/// Whether a loop carries a value of that shape in registers, and a branch gives it in them, rather than in memory.
+bool stays_in_registers(const Backend& backend, const Shape& shape);
+
+/// About how many computations the interpreter does in the time that a plan takes for a small step.
+int64_t cost_as_kernel(const Step& step);
+
+}  // namespace tapeflow

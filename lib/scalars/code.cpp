@@ -1,0 +1,66 @@
+#include "lib/scalars/code.hpp"
+
+#include <algorithm>
+
+namespace tapeflow::scalars {
+
+Position Position::of(Register variable) {
+  Position index;
+  index.terms.push_back({.variable = variable, .scale = 1});
+  return index;
+}
+
+int64_t Position::scale_of(Register variable) const {
+  const auto term = std::ranges::find(terms, variable, &Term::variable);
+  return term == terms.end() ? 0 : term->scale;
+}
+
+Position Position::with(Register variable, const Position& replacement) const {
+  return *this + (replacement - of(variable)) * scale_of(variable);
+}
+
+Position operator+(Position a, const Position& b) {
+  a.constant += b.constant;
+  for (const Position::Term& term : b.terms) {
+    const auto same = std::ranges::find(a.terms, term.variable, &Position::Term::variable);
+    if (same == a.terms.end()) {
+      a.terms.push_back(term);
+    } else if (same->scale == -term.scale) {
+      a.terms.erase(same);
+    } else {
+      same->scale += term.scale;
+    }
+  }
+  return a;
+}
+
+Position operator*(Position index, int64_t factor) {
+  if (factor == 0) return 0;
+  index.constant *= factor;
+  for (Position::Term& term : index.terms) term.scale *= factor;
+  return index;
+}
+
+Register Code::add_register(const RegisterInfo& info) {
+  registers.push_back(info);
+  return static_cast<Register>(registers.size() - 1);
+}
+
+Register Code::add_integer(int64_t constant) {
+  return add_register({.dtype = int64, .kind = RegisterInfo::Kind::constant, .bits = static_cast<uint64_t>(constant)});
+}
+
+int Code::add_buffer(Buffer buffer) {
+  buffers.push_back(std::move(buffer));
+  return static_cast<int>(buffers.size() - 1);
+}
+
+std::vector<int> Code::count_reads() const {
+  std::vector<int> reads(registers.size());
+  for_each_instruction(body, [&](const Instruction& instruction) {
+    instruction.for_each_read([&](Register number) { ++reads[number]; });
+  });
+  return reads;
+}
+
+}  // namespace tapeflow::scalars

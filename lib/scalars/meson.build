@@ -1,0 +1,9 @@
+library_sources += files(
+  'array.cpp',
+  'builder.cpp',
+  'code.cpp',
+  'functions.cpp',
+  'scalar.cpp',
+  'scalar_call.cpp',
+  'simplify.cpp',
+)

@@ -1,0 +1,226 @@
+#include "lib/trace/control/loop/inline_loop.hpp"
+
+#include <algorithm>
+
+#include "lib/plan/scalar/inlined_body.hpp"
+#include "lib/plan/scalar/step_trial.hpp"
+
+namespace tapeflow {
+namespace {
+
+using scalars::Array;
+using scalars::Builder;
+using scalars::Position;
+using scalars::Scalar;
+using scalars::Scalars;
+
+/// All that the code of a loop depends on.
+struct LoopParts {
+  std::shared_ptr<const Control> owner;
+  const Loop& loop;
+  Flags used_outputs;
+  InlinedBody body;
+  std::optional<InlinedBody> condition;
+  std::optional<int64_t> slices;
+};
+
+class LoopWriter {
+ public:
+  LoopWriter(const LoopParts& parts, Builder& builder, Arrays inputs, Arrays outputs)
+      : parts_(parts),
+        loop_(parts.loop),
+        body_(parts.body.program()),
+        builder_(builder),
+        inputs_(inputs),
+        outputs_(spread(std::vector<Array*>(outputs.begin(), outputs.end()), parts.used_outputs)),
+        needed_inputs_(loop_.needed_inputs(parts.used_outputs)),
+        count_(inputs[Loop::kCountInput]->at(0)) {}
+
+  void write() {
+    check_count();
+    Scalars initial = start_carries();
+    const bool counts_iterations = parts_.used_outputs[Loop::kIterationsOutput];
+    if (counts_iterations) initial.push_back(count_.like(0));
+    prepare_arguments();
+    for (Array* stack : stacks()) stack->address();
+
+    const Scalars last =
+        builder_.loop(count_.like(0), count_, initial, [&](const Position& iteration, const Scalars& carried) {
+          Scalars next = write_iteration(iteration, carried);
+          if (counts_iterations) next.push_back(carried.back() + 1);
+          return next;
+        });
+
+    if (counts_iterations) outputs_[Loop::kIterationsOutput]->set(0, last.back());
+    for (const Carry& carry : carries_) {
+      if (Array* output = outputs_[Loop::output_of_fetch(carry.feed)]) builder_.copy(current(carry, last), *output);
+    }
+  }
+
+ private:
+  struct Carry {
+    size_t feed;
+    DType dtype;
+    int64_t size;
+    std::optional<scalars::Address> memory = {};  // Unless it is in registers.
+    size_t first_register = 0;                    // Among the values that the loop carries.
+  };
+
+  std::vector<Array*> stacks() const {
+    std::vector<Array*> used(outputs_.begin() + Loop::output_of_fetch(loop_.form().num_carries), outputs_.end());
+    std::erase(used, nullptr);
+    return used;
+  }
+
+  void check_count() {
+    if (!parts_.slices) return;
+    const auto refuse = [owner = parts_.owner, &loop = loop_, slices = *parts_.slices](
+                            int64_t count, int64_t /*unused*/) { check_count_of_slices(loop, count, slices); };
+    const Scalar agrees = maximum(count_, count_.like(0)) == builder_.constant(*parts_.slices);
+    builder_.check(agrees, builder_.to_position(count_), 0, refuse);
+  }
+
+  Scalars start_carries() {
+    Scalars in_registers;
+    for (size_t feed = 0; feed < loop_.form().num_carries; ++feed) {
+      if (!needed_inputs_[Loop::input_of_feed(feed)]) continue;
+      const ValueId argument = body_.arguments[feed];
+      Carry carry{.feed = feed,
+                  .dtype = body_.dtype(argument),
+                  .size = body_.size(argument),
+                  .first_register = in_registers.size()};
+      Array& first = *inputs_[Loop::input_of_feed(feed)];
+      if (stays_in_registers(*body_.backend, body_.shape(argument))) {
+        for (int64_t i = 0; i < carry.size; ++i) in_registers.push_back(first.at(i));
+      } else {
+        Array& own = builder_.new_array(carry.dtype, carry.size);
+        builder_.copy(first, own);
+        carry.memory = own.address();
+      }
+      carries_.push_back(carry);
+    }
+    return in_registers;
+  }
+
+  /// The captures and what is hoisted, with room for the carries and the slices before them.
+  void prepare_arguments() {
+    const auto arguments_for = [&](const InlinedBody& function, size_t first_capture, Arrays captures) {
+      std::vector<Array*> arguments(first_capture);
+      arguments.insert(arguments.end(), captures.begin(), captures.end());
+      const std::vector<Array*> hoisted = function.write_hoisted(builder_, arguments);
+      arguments.insert(arguments.end(), hoisted.begin(), hoisted.end());
+      return arguments;
+    };
+    const LoopForm& form = loop_.form();
+    const size_t num_captures = form.body->num_inputs() - loop_.first_capture();
+    body_arguments_ = arguments_for(parts_.body, loop_.first_capture(),
+                                    inputs_.subspan(Loop::input_of_feed(loop_.first_capture()), num_captures));
+    if (!parts_.condition) return;
+    condition_arguments_ = arguments_for(*parts_.condition, form.num_carries,
+                                         inputs_.subspan(loop_.input_of_condition_feed(form.num_carries)));
+  }
+
+  Array& current(const Carry& carry, const Scalars& carried) {
+    if (carry.memory) return builder_.array_at(*carry.memory, carry.size, Array::Status::complete);
+    return builder_.array_of(carry.dtype, std::span(carried).subspan(carry.first_register, carry.size));
+  }
+
+  Scalars write_iteration(const Position& iteration, const Scalars& carried) {
+    for (const Carry& carry : carries_) body_arguments_[carry.feed] = &current(carry, carried);
+    if (parts_.condition) write_condition();
+
+    const Position row = loop_.form().reverse ? last_row_ - iteration : iteration;
+    for (size_t feed = loop_.form().num_carries; feed < loop_.first_capture(); ++feed) {
+      if (!needed_inputs_[Loop::input_of_feed(feed)]) continue;
+      const int64_t size = body_.size(body_.arguments[feed]);
+      body_arguments_[feed] = &builder_.row_of(*inputs_[Loop::input_of_feed(feed)], row, size, Array::Status::complete);
+    }
+
+    ProgramWriter writer(builder_, body_);
+    writer.set_arguments(body_arguments_);
+    std::vector<Array*> rows;
+    for (Array* stack : stacks()) {
+      const size_t result = carries_.size() + rows.size();
+      rows.push_back(&builder_.row_of(*stack, row, body_.size(body_.results[result]), Array::Status::unwritten));
+      writer.suggest_home(result, *rows.back());
+    }
+    writer.write_steps();
+    for (size_t i = 0; i < rows.size(); ++i) {
+      writer.deliver(carries_.size() + i, *rows[i]);
+      rows[i]->address();
+    }
+    return pass_on_carries(writer);
+  }
+
+  void write_condition() {
+    std::copy_n(body_arguments_.begin(), loop_.form().num_carries, condition_arguments_.begin());
+    ProgramWriter writer(builder_, parts_.condition->program());
+    writer.set_arguments(condition_arguments_);
+    writer.write_steps();
+    builder_.exit_unless(writer.result(0).at(0));
+  }
+
+  /// Every next value is read, or set aside, before the memory of any carry is overwritten.
+  Scalars pass_on_carries(ProgramWriter& writer) {
+    Scalars in_registers;
+    std::vector<std::pair<Array*, const Carry*>> to_memory;
+    for (size_t i = 0; i < carries_.size(); ++i) {
+      const Carry& carry = carries_[i];
+      Array* next = &writer.result(i);
+      if (!carry.memory) {
+        for (int64_t element = 0; element < carry.size; ++element) in_registers.push_back(next->at(element));
+        continue;
+      }
+      if (next == body_arguments_[carry.feed]) continue;
+      if (std::ranges::any_of(carries_, [&](const Carry& other) { return next == body_arguments_[other.feed]; })) {
+        Array& aside = builder_.new_array(carry.dtype, carry.size);
+        builder_.copy(*next, aside);
+        next = &aside;
+      }
+      to_memory.emplace_back(next, &carry);
+    }
+    for (const auto& [next, carry] : to_memory) {
+      builder_.copy(*next, builder_.array_at(*carry->memory, carry->size, Array::Status::changing));
+    }
+    return in_registers;
+  }
+
+  const LoopParts& parts_;
+  const Loop& loop_;
+  const Program& body_;
+  Builder& builder_;
+  Arrays inputs_;
+  std::vector<Array*> outputs_;  // Null where they are not used.
+  Flags needed_inputs_;
+  Scalar count_;
+  Position last_row_ = builder_.to_position(count_) - 1;
+  std::vector<Carry> carries_;  // Only the needed ones.
+  std::vector<Array*> body_arguments_;
+  std::vector<Array*> condition_arguments_;
+};
+
+}  // namespace
+
+std::shared_ptr<const InlineCode> inline_loop(const Loop& loop, const Flags& used_outputs, Program body,
+                                              std::optional<Program> condition, std::optional<int64_t> slices) {
+  body.mark_invariant_from(loop.first_capture());
+  std::optional<InlinedBody> inlined_body = InlinedBody::of(std::move(body));
+  if (!inlined_body) return nullptr;
+
+  std::optional<InlinedBody> inlined_condition;
+  if (condition) {
+    condition->mark_invariant_from(loop.form().num_carries);
+    inlined_condition = InlinedBody::of(std::move(*condition));
+    if (!inlined_condition) return nullptr;
+  }
+
+  const bool may_fail = inlined_body->may_fail() || inlined_condition || slices;
+  const auto parts = std::make_shared<const LoopParts>(LoopParts{
+      loop.shared_from_this(), loop, used_outputs, std::move(*inlined_body), std::move(inlined_condition), slices});
+  const auto write = [parts](Builder& builder, Arrays inputs, Arrays outputs) {
+    LoopWriter(*parts, builder, inputs, outputs).write();
+  };
+  return std::make_shared<InlineCode>(InlineCode{.write = write, .may_fail = may_fail});
+}
+
+}  // namespace tapeflow
