@@ -148,14 +148,14 @@ HWY_INLINE V relu_grad(V dy, V y) {
 const Loops& relu() { return kNumericLoops<vec::relu<Floats>, vec::relu<Doubles>, integer::Relu>; }
 const Loops& relu6() { return kNumericLoops<vec::relu6<Floats>, vec::relu6<Doubles>, integer::Relu6>; }
 const Loops& leaky_relu() { return kVectorLoops<vec::leaky_relu<Floats>, vec::leaky_relu<Doubles>>; }
-const Loops& elu() { return kVectorLoops<vec::elu<Floats>, vec::elu<Doubles>, /*kCost=*/4>; }
-const Loops& selu() { return kVectorLoops<vec::selu<Floats>, vec::selu<Doubles>, /*kCost=*/4>; }
-const Loops& sigmoid() { return kVectorLoops<math::sigmoid<Floats>, math::sigmoid<Doubles>, /*kCost=*/3>; }
-const Loops& silu() { return kVectorLoops<vec::silu<Floats>, vec::silu<Doubles>, /*kCost=*/4>; }
-const Loops& softplus() { return kVectorLoops<vec::softplus<Floats>, vec::softplus<Doubles>, /*kCost=*/8>; }
+const Loops& elu() { return TAPEFLOW_COSTLY_LOOPS(vec::elu, /*cost=*/4); }
+const Loops& selu() { return TAPEFLOW_COSTLY_LOOPS(vec::selu, /*cost=*/4); }
+const Loops& sigmoid() { return TAPEFLOW_COSTLY_LOOPS(math::sigmoid, /*cost=*/3); }
+const Loops& silu() { return TAPEFLOW_COSTLY_LOOPS(vec::silu, /*cost=*/4); }
+const Loops& softplus() { return TAPEFLOW_COSTLY_LOOPS(vec::softplus, /*cost=*/8); }
 const Loops& softsign() { return kVectorLoops<vec::softsign<Floats>, vec::softsign<Doubles>, /*kCost=*/2>; }
 const Loops& gelu() { return kFloat32VectorLoops<math::gelu<Floats>, scalar::gelu, /*kCost=*/6>; }
-const Loops& gelu_tanh() { return kVectorLoops<vec::gelu_tanh<Floats>, vec::gelu_tanh<Doubles>, /*kCost=*/5>; }
+const Loops& gelu_tanh() { return TAPEFLOW_COSTLY_LOOPS(vec::gelu_tanh, /*cost=*/5); }
 
 const Loops& tanh_grad() { return kVectorLoops<vec::tanh_grad<Floats>, vec::tanh_grad<Doubles>>; }
 const Loops& tanh_grad_grad() { return kVectorLoops<vec::tanh_grad_grad<Floats>, vec::tanh_grad_grad<Doubles>>; }

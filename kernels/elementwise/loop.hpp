@@ -29,6 +29,11 @@ struct Loops {
   Loop uint8 = nullptr;
   Loop boolean = nullptr;
   int cost = 1;  // The work for one element, in the units of parallel.hpp.
+
+  // A costly function of one operand may also have these. They give the results of its loops, and sooner for a single
+  // number, which then need not pass through memory.
+  float (*single_float32)(float) = nullptr;
+  double (*single_float64)(double) = nullptr;
 };
 
 }  // namespace tapeflow::kernels

@@ -14,11 +14,11 @@ HWY_BEFORE_NAMESPACE();
 namespace tapeflow::kernels::HWY_NAMESPACE {
 namespace {
 
-const Loops& exp() { return kVectorLoops<math::exp<Floats>, math::exp<Doubles>, /*kCost=*/3>; }
-const Loops& log() { return kVectorLoops<math::log<Floats>, math::log<Doubles>, /*kCost=*/4>; }
-const Loops& sin() { return kVectorLoops<math::sin<Floats>, math::sin<Doubles>, /*kCost=*/4>; }
-const Loops& cos() { return kVectorLoops<math::cos<Floats>, math::cos<Doubles>, /*kCost=*/4>; }
-const Loops& tanh() { return kVectorLoops<math::tanh<Floats>, math::tanh<Doubles>, /*kCost=*/3>; }
+const Loops& exp() { return TAPEFLOW_COSTLY_LOOPS(math::exp, /*cost=*/3); }
+const Loops& log() { return TAPEFLOW_COSTLY_LOOPS(math::log, /*cost=*/4); }
+const Loops& sin() { return TAPEFLOW_COSTLY_LOOPS(math::sin, /*cost=*/4); }
+const Loops& cos() { return TAPEFLOW_COSTLY_LOOPS(math::cos, /*cost=*/4); }
+const Loops& tanh() { return TAPEFLOW_COSTLY_LOOPS(math::tanh, /*cost=*/3); }
 const Loops& erf() { return kFloat32VectorLoops<math::erf<Floats>, scalar::erf, /*kCost=*/6>; }
 
 }  // namespace

@@ -21,11 +21,18 @@
   HWY_EXPORT(name);                   \
   const Loops& name() { return HWY_DYNAMIC_DISPATCH(name)(); }
 
+/// The kCostlyLoops of a function template.
+#define TAPEFLOW_COSTLY_LOOPS(function, cost) \
+  kCostlyLoops<function<Floats>, function<Doubles>, function<OneFloat>, function<OneDouble>, cost>
+
 HWY_BEFORE_NAMESPACE();
 namespace tapeflow::kernels::HWY_NAMESPACE {
 
 using Floats = hn::Vec<hn::ScalableTag<float>>;
 using Doubles = hn::Vec<hn::ScalableTag<double>>;
+
+using OneFloat = hn::Vec<hn::CappedTag<float, 1>>;
+using OneDouble = hn::Vec<hn::CappedTag<double, 1>>;
 
 /// One byte for each lane of `V`.
 template <class V>
@@ -159,6 +166,19 @@ inline constexpr Loop vector_loop = VectorLoop<function>::run;
 template <auto for_floats, auto for_doubles, int kCost = 1>
 inline constexpr Loops kVectorLoops = {
     .float32 = vector_loop<for_floats>, .float64 = vector_loop<for_doubles>, .cost = kCost};
+
+template <auto function, class V>
+hn::TFromV<V> of_single(hn::TFromV<V> x) {
+  return hn::GetLane(function(hn::Set(hn::DFromV<V>(), x)));
+}
+
+/// kVectorLoops for a costly function of one operand, with its forms for a single number.
+template <auto for_floats, auto for_doubles, auto for_one_float, auto for_one_double, int kCost>
+inline constexpr Loops kCostlyLoops = {.float32 = vector_loop<for_floats>,
+                                       .float64 = vector_loop<for_doubles>,
+                                       .cost = kCost,
+                                       .single_float32 = of_single<for_one_float, OneFloat>,
+                                       .single_float64 = of_single<for_one_double, OneDouble>};
 
 /// kVectorLoops, plus scalar loops of `Integer::apply` for the integer types.
 template <auto for_floats, auto for_doubles, class Integer>

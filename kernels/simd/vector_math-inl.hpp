@@ -176,9 +176,15 @@ HWY_INLINE V exp_higher_terms(V r) {
   if constexpr (kIsFloat32<V>) {
     return polynomial(r, 0.49999994, 0.16666521, 0.04166827, 0.008368677, 0.0013820411);
   } else {
-    return polynomial(r, 0.5000000000000011, 0.16666666666666455, 0.04166666666652829, 0.008333333333475279,
-                      0.0013888888943897392, 0.00019841269538080963, 2.4801492929413645e-05, 2.7557563989951785e-06,
-                      2.7630289888161506e-07, 2.5005905174976475e-08);
+    // By Estrin's scheme, whose multiplications need not all wait for each other.
+    const V r2 = hn::Mul(r, r);
+    const V r4 = hn::Mul(r2, r2);
+    const V low = hn::MulAdd(polynomial(r, 0.04166666666652829, 0.008333333333475279), r2,
+                             polynomial(r, 0.5000000000000011, 0.16666666666666455));
+    const V middle = hn::MulAdd(polynomial(r, 2.4801492929413645e-05, 2.7557563989951785e-06), r2,
+                                polynomial(r, 0.0013888888943897392, 0.00019841269538080963));
+    const V high = polynomial(r, 2.7630289888161506e-07, 2.5005905174976475e-08);
+    return hn::MulAdd(hn::MulAdd(high, r4, middle), r4, low);
   }
 }
 
@@ -187,8 +193,8 @@ template <class V>
 HWY_INLINE V shifted_exp(V x, V shift, V undo_shift) {
   const V one = splat<V>(1);
   const auto [r, scale] = reduce_by_ln2(at_least(x, splat<V>(kLowestExponential<V>)), shift);
-  const V exp_r = hn::MulAdd(hn::MulAdd(exp_higher_terms(r), r, one), r, one);
-  return hn::Mul(hn::Mul(exp_r, scale), undo_shift);
+  const V scaled_exp_r = hn::MulAdd(hn::MulAdd(exp_higher_terms(r), r, one), hn::Mul(r, scale), scale);
+  return hn::Mul(scaled_exp_r, undo_shift);
 }
 
 /// e^x for x <= 0 or NaN, as in a softmax. It gives the same results as `exp` for less work.

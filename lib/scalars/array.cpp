@@ -78,6 +78,14 @@ void Array::set(const Position& index, Scalar value) {
   }
 }
 
+void Array::complete() {
+  if (status_ != Status::complete && is_floating(dtype_) && held_.size() > 1 && !builder_.is_in_lanes()) {
+    std::vector<Register>& elements = builder_.code_.tensors.emplace_back();
+    for (const auto& [position, number] : held_) elements.push_back(number);
+  }
+  status_ = Status::complete;
+}
+
 const Address& Array::home() {
   if (!home_) {
     const Buffer local{.kind = Buffer::Kind::local, .dtype = dtype_, .size = size_, .depth = depth_};

@@ -36,7 +36,7 @@ class Array {
 
   Scalar at(const Position& index);
   void set(const Position& index, Scalar value);
-  void complete() { status_ = Status::complete; }
+  void complete();
   /// Puts the elements in memory, and gives the address of the first.
   Address address();
 

@@ -97,6 +97,7 @@ class Builder {
     int block = 0;  // The id of the block that sets it.
     bool is_never_negative_zero = false;
     Register negation_of = kNoRegister;
+    Register plus_zero_of = kNoRegister;  // The value to which it adds +0.
   };
 
   /// A function and its operands, or an array and a place in it.

@@ -124,6 +124,7 @@ struct Instruction {
   Kind kind;
   Primitive function = {};
   bool cannot_overflow = false;  // For the integer arithmetic of an index.
+  bool starts_pack = false;  // Whether it and the next few are one vector operation.
   Register result = kNoRegister;
   std::array<Register, 3> operands = {kNoRegister, kNoRegister, kNoRegister};
   Address address = {};
@@ -168,6 +169,8 @@ struct Code {
   std::vector<RegisterInfo> registers;
   std::vector<Buffer> buffers;
   Block body;
+  /// The elements of each floating tensor that is in registers, in order. They hint at which numbers make a vector.
+  std::vector<std::vector<Register>> tensors;
   /// If these are set, the caller puts the bounds of a part of the work in them. Threads can then share the work.
   Register part_begin = kNoRegister;
   Register part_end = kNoRegister;
@@ -175,6 +178,10 @@ struct Code {
   Register add_register(const RegisterInfo& info);
   Register add_integer(int64_t constant);
   int add_buffer(Buffer buffer);
+  /// Appends arithmetic on two int64 indices to a block, and gives its result.
+  Register add_arithmetic(Block& block, Primitive function, Register x, Register y);
+  /// A loop from `begin` to `end` in steps of `size`. Its body so far ends by computing the size of the present block.
+  Instruction loop_over_blocks(Register begin, Register end, int64_t size);
 
   DType dtype(Register number) const { return registers[number].dtype; }
   bool is_constant(Register number) const { return registers[number].kind == RegisterInfo::Kind::constant; }

@@ -32,6 +32,7 @@
   NUMERIC(square, 1, T, x * x, (T)((U)x * (U)x))                                                                       \
   NUMERIC(squared_difference, 2, T, (x - y) * (x - y), (T)(((U)x - (U)y) * ((U)x - (U)y)))                             \
   NUMERIC(round, 1, T, rint(x), x)                                                                                     \
+  FLOATING(multiply_then_add, 3, T, x * y + z)                                                                         \
   FLOATING(divide_no_nan, 2, T, y == 0 ? 0 : x / y)                                                                    \
   FLOATING(reciprocal, 1, T, 1 / x)                                                                                    \
   FLOATING(sqrt, 1, T, sqrt(x))                                                                                        \

@@ -34,6 +34,11 @@ constexpr PrimitiveInfo kFunctions[] = {
 
 kernels::Loop PrimitiveInfo::loop(DType dtype) const { return loop_for(loops(), dtype); }
 
+const void* PrimitiveInfo::single(DType dtype) const {
+  if (dtype == float32) return reinterpret_cast<const void*>(loops().single_float32);
+  return reinterpret_cast<const void*>(loops().single_float64);
+}
+
 std::span<const PrimitiveInfo> all_functions() { return kFunctions; }
 
 std::optional<Primitive> function_of(LoopsGetter loops) {

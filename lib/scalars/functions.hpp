@@ -33,6 +33,8 @@ struct PrimitiveInfo {
     return is_floating(dtype) ? floating_expression : integer_expression;
   }
   kernels::Loop loop(DType dtype) const;
+  /// The address of the Loops::single_float32 or single_float64 that the dtype calls for. It may be null.
+  const void* single(DType dtype) const;
 };
 
 std::span<const PrimitiveInfo> all_functions();

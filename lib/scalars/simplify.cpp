@@ -63,6 +63,9 @@ std::optional<Scalar> Builder::simplify_arithmetic(Primitive function, Scalar x,
     const bool has_one_zero = !is_floating(x.dtype());
     if (y.known() == 0 && (has_one_zero || of_x.is_never_negative_zero || !is_positive_zero(y))) return x;
     if (x.known() == 0 && (has_one_zero || of_y.is_never_negative_zero || !is_positive_zero(x))) return y;
+    // It is enough to add +0 to either term, so it goes to the one that is ready sooner.
+    if (of_y.plus_zero_of > x.number()) return (x + 0) + Scalar(*this, of_y.plus_zero_of);
+    if (of_x.plus_zero_of > y.number()) return Scalar(*this, of_x.plus_zero_of) + (y + 0);
     if (of_y.negation_of != kNoRegister) return x - Scalar(*this, of_y.negation_of);
     if (of_x.negation_of != kNoRegister) return y - Scalar(*this, of_x.negation_of);
   } else if (function == Primitive::subtract) {
@@ -89,6 +92,8 @@ void Builder::note_facts(Primitive function, ListOf<Scalar> operands, Scalar res
     facts.negation_of = operands[0].number();
   } else if (function == Primitive::add) {
     facts.is_never_negative_zero = is_never_negative_zero(0) || is_never_negative_zero(1);
+    if (is_positive_zero(operands[0])) facts.plus_zero_of = operands[1].number();
+    if (is_positive_zero(operands[1])) facts.plus_zero_of = operands[0].number();
   } else if (function == Primitive::subtract) {
     facts.is_never_negative_zero = is_never_negative_zero(0);
   } else if (function == Primitive::multiply) {

@@ -25,6 +25,7 @@ Words flags() {
       "-std=gnu99",
       "-O2",
       "-ftree-vectorize",
+      "-fno-tree-ter",  // It would undo the order of the statements, and so lengthen loops. Clang ignores the flag.
       kThisCpu,
       "-ffp-contract=off",  // a * b + c rounds twice, as it does in a plan.
       "-fno-math-errno",

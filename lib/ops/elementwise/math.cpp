@@ -19,7 +19,7 @@ constexpr OpDef kSign = unary_op("Sign", kSigned, kernels::sign).gradient(0, kNo
 });
 
 constexpr OpDef kSquare = unary_op("Square", kNumeric, kernels::square).gradient(0, kInput0, [](const Backward& b) {
-  return b.take_upstream() * (b.input(0) * 2);
+  return b.take_upstream() * 2 * b.input(0);
 });
 
 constexpr OpDef kSqrt = unary_op("Sqrt", kFloating, kernels::sqrt).gradient(0, kOutputs, [](const Backward& b) {

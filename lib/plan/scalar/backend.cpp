@@ -33,6 +33,7 @@ class SmallKernel {
 
   void add_to(scalars::NativeSource& source) {
     scalars::split_long_blocks(*code_);
+    scalars::pack_vectors(*code_);
     entry_ = source.add(*code_, layout_);
     code_.reset();
   }
@@ -94,7 +95,9 @@ Backend::Backend(Kind kind) : kind_(kind) {
 
 Kernel Backend::kernel_for(scalars::Code code, SharedWork work) {
   scalars::remove_dead_code(code);
-  scalars::group_costly_calls(code);
+  scalars::precompute_in_lanes(code);
+  scalars::remove_dead_code(code);
+  scalars::group_calls(code, /*groups_all=*/interprets());
   scalars::split_lanes(code, compiles() ? scalars::Mapped::costly : scalars::Mapped::all);
   if (compiles()) scalars::remove_dead_code(code);
 

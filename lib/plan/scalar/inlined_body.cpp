@@ -27,8 +27,19 @@ bool may_suit(const Program& program) {
   return std::ranges::all_of(program.steps, may_be_written) && std::ranges::all_of(program.results, is_small);
 }
 
-void join_all_lanes(Program& program) {
-  join_runs(program, {.try_step = [&](const Step& step) { return try_in_lanes(program, step); },
+/// If every step that varies has lanes, nothing moves between lanes and single registers, and fewer lanes will do.
+int64_t least_lanes_for(const Program& program) {
+  constexpr int64_t kLeastIfAllHaveLanes = 8;
+  if (program.backend->compiles()) return kLeastLanes;  // Compiled code has short vectors in registers.
+  const std::vector<bool> is_invariant = program.find_invariant_values();
+  const auto has_lanes = [&](const Step& step) {
+    return step.kind == Step::Kind::alias || is_invariant[step.outputs[0]] || try_in_lanes(program, step, kLeastIfAllHaveLanes);
+  };
+  return std::ranges::all_of(program.steps, has_lanes) ? kLeastIfAllHaveLanes : kLeastLanes;
+}
+
+void join_all_lanes(Program& program, int64_t least_lanes) {
+  join_runs(program, {.try_step = [&](const Step& step) { return try_in_lanes(program, step, least_lanes); },
                       .is_worthwhile = [](std::span<const RunMember>, const Step&) { return true; }});
 }
 
@@ -46,10 +57,11 @@ std::optional<InlinedBody> InlinedBody::of(Program lowered) {
   body.hoisted_.backend = body.program_.backend;
   if (backend.exports()) return body;
 
+  body.least_lanes_ = least_lanes_for(body.program_);
   std::set<ValueId> outputs_that_may_fail;
   int64_t time_saved = kCostOfBoundRun;
   for (const Step& step : body.program_.steps) {
-    if (step.kind == Step::Kind::alias || try_in_lanes(body.program_, step)) continue;
+    if (step.kind == Step::Kind::alias || try_in_lanes(body.program_, step, body.least_lanes_)) continue;
     const std::optional<StepTrial> trial = step.inline_code != nullptr
                                                ? StepTrial{.may_fail = step.inline_code->may_fail}
                                                : try_unrolled(body.program_, step);
@@ -64,10 +76,14 @@ std::optional<InlinedBody> InlinedBody::of(Program lowered) {
     // The loop may not run at all.
     const auto cannot_fail = [&](const Step& step) { return !outputs_that_may_fail.contains(step.outputs[0]); };
     body.hoisted_ = body.program_.hoist_invariant_steps(cannot_fail);
-    join_all_lanes(body.hoisted_);
+    join_all_lanes(body.hoisted_, body.least_lanes_);
   }
-  join_all_lanes(body.program_);
+  join_all_lanes(body.program_, body.least_lanes_);
   return body;
+}
+
+bool InlinedBody::suits_registers(ValueId argument) const {
+  return stays_in_registers(*program_.backend, program_.shape(argument), least_lanes_);
 }
 
 std::vector<scalars::Array*> InlinedBody::write_hoisted(scalars::Builder& builder, Arrays arguments) const {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "lib/plan/scalar/program_writer.hpp"
+#include "lib/plan/scalar/step_trial.hpp"
 
 namespace tapeflow {
 
@@ -19,11 +20,14 @@ class InlinedBody {
 
   /// The rest, which takes the arguments and then what `write_hoisted` gave.
   const Program& program() const { return program_; }
+  /// Whether a loop should carry an argument in registers.
+  bool suits_registers(ValueId argument) const;
   bool may_fail() const { return may_fail_; }
 
  private:
   Program hoisted_;
   Program program_;
+  int64_t least_lanes_ = kLeastLanes;
   bool may_fail_ = false;
 };
 

@@ -14,11 +14,10 @@ using Kind = scalars::Instruction::Kind;
 struct Limits {
   int64_t elements;  // Of a tensor that is unrolled.
   int64_t computations;
-  int64_t least_lanes;
   int64_t computations_in_lane;
 };
-constexpr Limits kInterpreted = {.elements = 64, .computations = 160, .least_lanes = 16, .computations_in_lane = 64};
-constexpr Limits kCompiled = {.elements = 64, .computations = 512, .least_lanes = 16, .computations_in_lane = 160};
+constexpr Limits kInterpreted = {.elements = 64, .computations = 160, .computations_in_lane = 64};
+constexpr Limits kCompiled = {.elements = 64, .computations = 512, .computations_in_lane = 160};
 
 // The elements of a tensor in one lane. They cost more to load and store if the lanes are not side by side in memory.
 constexpr int64_t kMostContiguousInLane = 32;
@@ -59,13 +58,13 @@ std::optional<StepTrial> try_unrolled(const Program& program, const Step& step) 
   return trial.computations <= limits.computations ? std::optional(trial) : std::nullopt;
 }
 
-std::optional<StepTrial> try_in_lanes(const Program& program, const Step& step) {
+std::optional<StepTrial> try_in_lanes(const Program& program, const Step& step, int64_t least_lanes) {
   if (!has_form(step)) return std::nullopt;
   const Limits& limits = limits_of(*program.backend);
   const int64_t lanes = longest_extent(program.shape(step.outputs[0]));
   const auto is_narrow = [&](ValueId value) { return program.size(value) <= lanes * kMostContiguousInLane; };
   const auto is_empty = [&](ValueId value) { return program.size(value) == 0; };
-  if (lanes < limits.least_lanes || std::ranges::any_of(step.outputs, is_empty)) return std::nullopt;
+  if (lanes < least_lanes || std::ranges::any_of(step.outputs, is_empty)) return std::nullopt;
   if (!std::ranges::all_of(step.inputs, is_narrow) || !std::ranges::all_of(step.outputs, is_narrow))
     return std::nullopt;
 
@@ -91,10 +90,9 @@ std::optional<StepTrial> try_in_lanes(const Program& program, const Step& step) 
   return trial;
 }
 
-bool stays_in_registers(const Backend& backend, const Shape& shape) {
+bool stays_in_registers(const Backend& backend, const Shape& shape, int64_t least_lanes) {
   if (backend.exports()) return shape.num_elements() <= 1;
-  const Limits& limits = limits_of(backend);
-  return shape.num_elements() <= limits.elements && longest_extent(shape) < limits.least_lanes;
+  return shape.num_elements() <= limits_of(backend).elements && longest_extent(shape) < least_lanes;
 }
 
 int64_t cost_as_kernel(const Step& step) {

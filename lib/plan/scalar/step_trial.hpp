@@ -8,6 +8,9 @@
 
 namespace tapeflow {
 
+/// With fewer lanes, moving values between lanes and single registers costs more than the lanes save.
+inline constexpr int64_t kLeastLanes = 16;
+
 struct StepTrial {
   int64_t lanes = 0;         // 0 if the step is unrolled.
   int64_t computations = 0;  // For each lane, if it has lanes.
@@ -21,10 +24,10 @@ struct StepTrial {
 std::optional<StepTrial> try_unrolled(const Program& program, const Step& step);
 
 /// The step with the longest axis of its output as the lanes, if that leaves each lane few enough elements.
-std::optional<StepTrial> try_in_lanes(const Program& program, const Step& step);
+std::optional<StepTrial> try_in_lanes(const Program& program, const Step& step, int64_t least_lanes = kLeastLanes);
 
 /// Whether a loop carries a value of that shape in registers, and a branch gives it in them, rather than in memory.
-bool stays_in_registers(const Backend& backend, const Shape& shape);
+bool stays_in_registers(const Backend& backend, const Shape& shape, int64_t least_lanes = kLeastLanes);
 
 /// About how many computations the interpreter does in the time that a plan takes for a small step.
 int64_t cost_as_kernel(const Step& step);

@@ -24,14 +24,30 @@ typedef __UINT64_TYPE__ uint64_t;
 #define NAN __builtin_nanf("")
 typedef struct { const void *data; int64_t row_stride; bool repeated; } input;
 typedef void (*loop)(const input *, void *, int64_t, int64_t, int64_t);
+typedef float float_pack __attribute__((vector_size(4 * sizeof(float))));
+typedef double double_pack __attribute__((vector_size(4 * sizeof(double))));
 typedef void (*refuse)(const void *, int64_t, int64_t);
 )";
+
+static_assert(kPackWidth == 4, "the preamble spells out the width");
 
 constexpr std::string_view kParameters =
     "char *restrict frame, const void *const *restrict links, int64_t begin, int64_t end";
 
 void call_refusal(const void* refusal, int64_t first_detail, int64_t second_detail) {
   (*static_cast<const Refusal*>(refusal))(first_detail, second_detail);
+}
+
+bool has_strided_store(const Instruction& lanes) {
+  return std::ranges::any_of(lanes.body, [&](const Instruction& instruction) {
+    return instruction.kind == Kind::store && instruction.address.index.scale_of(lanes.result) > 1;
+  });
+}
+
+Pack results_of(std::span<const Instruction> members) {
+  Pack results;
+  std::ranges::transform(members, results.begin(), &Instruction::result);
+  return results;
 }
 
 /// Finds the registers that more than one C function uses.
@@ -80,6 +96,7 @@ class NativeSource::Printer final : public StatementPrinter {
   }
 
   Entry run() {
+    find_variable_packs(code_.body);
     entry_.name = print_function(code_.body, /*is_exported=*/true);
     return std::move(entry_);
   }
@@ -119,6 +136,8 @@ class NativeSource::Printer final : public StatementPrinter {
 
   size_t print_specially(std::span<const Instruction> instructions) override {
     const Instruction& first = instructions[0];
+    if (first.kind == Kind::move && !is_declared(first.result)) declare_variable_pack(first.result);
+    if (first.starts_pack && print_pack(instructions.first(kPackWidth))) return kPackWidth;
     if (first.is_costly()) {
       const size_t length = length_of_group(code_, instructions);
       print_costly(instructions.first(length));
@@ -129,12 +148,70 @@ class NativeSource::Printer final : public StatementPrinter {
     } else if (first.kind == Kind::part) {
       line(print_function(first.body, /*is_exported=*/false) + "(frame, links, begin, end);");
     } else if (first.kind == Kind::lanes) {
-      line("#pragma omp simd");
+      // To interleave wider vectors, compilers use permutations that cost more than the width gains.
+      line(has_strided_store(first) ? "#pragma omp simd simdlen(2)" : "#pragma omp simd");
       print_loop(first);
     } else {
       return 0;
     }
     return 1;
+  }
+
+  /// Only the carries of a loop are packed, whose first moves stand in the same block as the loop.
+  void find_variable_packs(const Block& code) {
+    for_each_instruction(code, [&](const Instruction& loop) {
+      for (size_t i = 0; loop.kind == Kind::loop && i < loop.body.size(); ++i) {
+        if (!loop.body[i].starts_pack || loop.body[i].kind != Kind::move) continue;
+        const Pack variables = results_of(std::span(loop.body).subspan(i, kPackWidth));
+        const auto is_free = [&](Register number) { return !is_declared(number) && !variable_packs_.contains(number); };
+        if (!std::ranges::all_of(variables, is_free)) continue;
+        for (const Register variable : variables) variable_packs_[variable] = variables;
+      }
+    });
+  }
+
+  void declare_variable_pack(Register member) {
+    if (variable_packs_.contains(member)) declare_pack(variable_packs_.at(member), "{0}");
+  }
+
+  void declare_pack(const Pack& pack, std::string_view value) {
+    const std::string name = fmt::format("p{}", pack[0]);
+    line(fmt::format("{}_pack {} = {};", c_type(code_.dtype(pack[0])), name, value));
+    const bool is_only_here = std::ranges::none_of(pack, [&](Register member) { return is_declared(member); });
+    for (int i = 0; i < kPackWidth; ++i) {
+      const std::string element = fmt::format("{}[{}]", name, i);
+      if (is_declared(pack[i])) {
+        assign(pack[i], {element});
+      } else {
+        declare_elsewhere(pack[i], element);
+      }
+    }
+    if (is_only_here) vectors_[pack] = name;
+  }
+
+  Expression vector_of(std::span<const Instruction> members, int operand) const {
+    Pack pack;
+    std::vector<std::string> elements;
+    for (int i = 0; i < kPackWidth; ++i) {
+      pack[i] = members[i].operands[operand];
+      elements.push_back(value_of(pack[i]).text);
+    }
+    if (vectors_.contains(pack)) return {vectors_.at(pack)};
+    return {fmt::format("({}_pack){{{}}}", c_type(code_.dtype(pack[0])), fmt::join(elements, ", "))};
+  }
+
+  /// Gives whether it printed them.
+  bool print_pack(std::span<const Instruction> members) {
+    const Pack results = results_of(members);
+    if (members[0].kind == Kind::move) {
+      if (!vectors_.contains(results)) return false;
+      line(fmt::format("{} = {};", vectors_.at(results), vector_of(members, 0).text));
+      return true;
+    }
+    std::vector<Expression> operands;
+    for (int i = 0; i < info_of(members[0].function).num_operands; ++i) operands.push_back(vector_of(members, i));
+    declare_pack(results, source_.expressions_.call(members[0].function, code_.dtype(results[0]), operands).text);
+    return true;
   }
 
   void call_loop(Primitive function, DType dtype, const std::vector<std::string>& inputs, std::string_view output,
@@ -145,6 +222,11 @@ class NativeSource::Printer final : public StatementPrinter {
 
   void print_costly(std::span<const Instruction> calls) {
     const DType dtype = code_.dtype(calls[0].result);
+    if (const void* single = calls.size() == 1 ? info_of(calls[0].function).single(dtype) : nullptr) {
+      const std::string argument = value_of(calls[0].operands[0]).text;
+      return assign(calls[0].result, {fmt::format("(({0} (*)({0})){1})({2})", c_type(dtype), link_to(single), argument)});
+    }
+
     std::vector<std::string> inputs;
     for (int operand = 0; operand < info_of(calls[0].function).num_operands; ++operand) {
       std::vector<std::string> values;
@@ -172,6 +254,8 @@ class NativeSource::Printer final : public StatementPrinter {
   NativeSource& source_;
   FrameLayout& layout_;
   Entry entry_;
+  std::map<Register, Pack> variable_packs_;
+  std::map<Pack, std::string> vectors_;
   std::set<int> buffers_;  // Those that the function which is being printed uses.
 };
 

@@ -35,6 +35,7 @@ class StatementPrinter {
 
   /// Gives a register a name that needs no declaration.
   void declare_elsewhere(Register number, std::string name) { names_[number] = {std::move(name)}; }
+  bool is_declared(Register number) const { return names_.contains(number); }
   Expression value_of(Register number) const;
   std::string element_at(const Address& address);
   /// Prints the statement that sets a register.

@@ -1,6 +1,7 @@
 // The rewrites that prepare a small program's Code for the interpreter or the C printer. Each has a file of its name.
 #pragma once
 
+#include <array>
 #include <span>
 
 #include "lib/scalars/code.hpp"
@@ -10,9 +11,13 @@ namespace tapeflow::scalars {
 /// Drops what affects no output, state or check.
 void remove_dead_code(Code& code);
 
+/// Moves what a loop computes from its sequences alone into lanes, with an iteration in each. It leaves dead code.
+void precompute_in_lanes(Code& code);
+
 /// Reorders straight-line code so that independent calls of one costly function stand together. One call of its vector
 /// loop then serves them all.
-void group_costly_calls(Code& code);
+/// With `groups_all`, so do other like instructions, which the interpreter then runs with fewer dispatches.
+void group_calls(Code& code, bool groups_all);
 
 /// The most calls that one call of a loop serves.
 inline constexpr size_t kMostGroupedCalls = 64;
@@ -23,6 +28,11 @@ size_t length_of_group(const Code& code, std::span<const Instruction> instructio
 enum class Mapped { all, costly };
 /// Cuts each loop over lanes into blocks of lanes, and its body into `map` instructions and loops for what is between.
 void split_lanes(Code& code, Mapped mapped);
+
+inline constexpr int kPackWidth = 4;
+using Pack = std::array<Register, kPackWidth>;
+/// Brings together like computations that can be one vector operation, and sets `starts_pack` on the first of them.
+void pack_vectors(Code& code);
 
 /// Wraps the pieces of a long block in `part` instructions.
 void split_long_blocks(Code& code);

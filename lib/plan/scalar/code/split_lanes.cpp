@@ -14,6 +14,27 @@ using Kind = Instruction::Kind;
 // Calling a loop then costs a third as much as adding two blocks, and a dozen blocks of float64 fit in the L1 cache.
 constexpr int64_t kLanesInBlock = 256;
 
+/// The body, with one `multiply_then_add` for each product that is only added to something. That saves a pass.
+Block with_products_added(const Code& code, Block body) {
+  std::map<Register, int> reads;
+  for (const Instruction& instruction : body) instruction.for_each_read([&](Register number) { ++reads[number]; });
+
+  std::map<Register, const Instruction*> products;
+  for (Instruction& instruction : body) {
+    if (instruction.kind != Kind::compute || !is_floating(code.dtype(instruction.result))) continue;
+    if (instruction.function == Primitive::multiply && reads[instruction.result] == 1) products[instruction.result] = &instruction;
+    if (instruction.function != Primitive::add) continue;
+    auto [term, addend, none] = instruction.operands;
+    if (!products.contains(term)) std::swap(term, addend);
+    if (!products.contains(term)) continue;
+    instruction.function = Primitive::multiply_then_add;
+    instruction.operands = {products.at(term)->operands[0], products.at(term)->operands[1], addend};
+    reads[term] = 0;
+  }
+  std::erase_if(body, [&](const Instruction& instruction) { return instruction.kind == Kind::compute && reads[instruction.result] == 0; });
+  return body;
+}
+
 class LaneSplitter {
  public:
   /// `depth` is that of the block in which the loop stands.
@@ -31,10 +52,10 @@ class LaneSplitter {
       return std::move(out_);
     }
 
-    Instruction blocks{.kind = Kind::loop, .result = new_counter(), .operands = lanes_.operands, .step = kLanesInBlock};
+    Instruction blocks = code_.loop_over_blocks(begin, end, kLanesInBlock);
     first_ = Position::of(blocks.result);
-    count_ = add_integer_step(Primitive::minimum, add_integer_step(Primitive::subtract, end, blocks.result),
-                              code_.add_integer(kLanesInBlock));
+    count_ = blocks.body.back().result;
+    out_ = std::move(blocks.body);
     ++depth_;
     split_body();
     blocks.body = std::move(out_);
@@ -44,12 +65,6 @@ class LaneSplitter {
  private:
   int64_t integer(Register constant) const { return code_.registers[constant].constant<int64_t>(); }
   Register new_counter() { return code_.add_register({.dtype = int64, .kind = RegisterInfo::Kind::counter}); }
-
-  Register add_integer_step(Primitive function, Register x, Register y) {
-    const Register result = code_.add_register({.dtype = int64});
-    out_.push_back({.kind = Kind::compute, .function = function, .result = result, .operands = {x, y, kNoRegister}});
-    return result;
-  }
 
   Span span_of(const Address& address) const {
     return {.start = {.buffer = address.buffer, .index = address.index.with(lanes_.result, first_)},
@@ -66,7 +81,7 @@ class LaneSplitter {
       const bool is_contiguous_store = instruction.kind == Kind::store && span_of(instruction.address).stride == 1;
       if (is_contiguous_store) destinations_.emplace(instruction.operands[0], span_of(instruction.address));
     }
-    for (const Instruction& instruction : lanes_.body) {
+    for (const Instruction& instruction : mapped_ == Mapped::all ? with_products_added(code_, lanes_.body) : lanes_.body) {
       if (instruction.kind == Kind::load) {
         homes_.emplace(instruction.result, span_of(instruction.address));
       } else if (instruction.kind == Kind::store) {

@@ -31,6 +31,13 @@ void advance_pointer(Operands& operands) {
   Operands::write(result, pointer + units * operands.wide<uint64_t>());
 }
 
+template <class T>
+void call_single(Operands& operands) {
+  const auto function = operands.wide<T (*)(T)>();
+  std::byte* const result = operands.slot();
+  Operands::write(result, function(operands.value<T>()));
+}
+
 // These two are not inlined into their handlers, because a function that lends out its locals cannot end in a jump.
 
 template <class T>
@@ -40,13 +47,6 @@ template <class T>
   const Word num_inputs = operands.word();
   const Word count = operands.word();
   kernels::LoopInput inputs[kernels::kMaxLoopInputs] = {};
-  if (count == 1) {
-    std::byte* const result = operands.slot();
-    for (Word i = 0; i < num_inputs; ++i) inputs[i] = {.data = operands.slot(), .row_stride = 0, .repeated = false};
-    loop(inputs, result, /*out_stride=*/0, /*rows=*/1, /*columns=*/1);
-    return operands.end();
-  }
-
   T packed[kernels::kMaxLoopInputs][kMostGroupedCalls];
   T results[kMostGroupedCalls];
   std::byte* result_slots[kMostGroupedCalls];
@@ -148,6 +148,10 @@ Handlers handlers::store(DType dtype) {
 }
 
 Handlers handlers::advance() { return kRepeatable<advance_pointer>; }
+
+Handlers handlers::single_call(DType dtype) {
+  return visit_floating(dtype, []<class T>() { return Handlers{handle<call_single<T>>}; });
+}
 
 Handlers handlers::costly_calls(DType dtype) {
   return visit_floating(dtype, []<class T>() { return Handlers{call_and_go_on<call_loop<T>>}; });

@@ -49,6 +49,7 @@ Handlers load(DType dtype);   // result, address
 Handlers store(DType dtype);  // value, address
 Handlers advance();           // resulting pointer, pointer, int64 value, wide bytes for each unit of the value
 
+Handlers single_call(DType dtype);  // wide function, result, operand
 /// wide loop, the number of the function's operands, the number of calls, then for each call its result and operands.
 Handlers costly_calls(DType dtype);
 /// wide loop, count, the number of inputs, for each its address and whether it repeats, then the output's address.

@@ -282,6 +282,12 @@ class Interpreter::Encoder {
     const PrimitiveInfo& info = info_of(calls[0].function);
     const DType dtype = code_.dtype(calls[0].result);
     Words operands;
+    if (calls.size() == 1 && info.single(dtype) != nullptr) {
+      append_wide(operands, info.single(dtype));
+      operands.insert(operands.end(), {slot(calls[0].result), slot(calls[0].operands[0])});
+      emit(handlers::single_call(dtype), operands);
+      return;
+    }
     append_wide(operands, info.loop(dtype));
     operands.insert(operands.end(), {static_cast<Word>(info.num_operands), static_cast<Word>(calls.size())});
     for (const Instruction& call : calls) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "lib/plan/scalar/inlined_body.hpp"
-#include "lib/plan/scalar/step_trial.hpp"
 
 namespace tapeflow {
 namespace {
@@ -38,32 +37,32 @@ class LoopWriter {
 
   void write() {
     check_count();
-    Scalars initial = start_carries();
-    const bool counts_iterations = parts_.used_outputs[Loop::kIterationsOutput];
-    if (counts_iterations) initial.push_back(count_.like(0));
+    Scalars initial = {/*iterations=*/count_.like(0), /*half=*/count_.like(0)};
+    start_carries(initial);
     prepare_arguments();
     for (Array* stack : stacks()) stack->address();
 
-    const Scalars last =
-        builder_.loop(count_.like(0), count_, initial, [&](const Position& iteration, const Scalars& carried) {
-          Scalars next = write_iteration(iteration, carried);
-          if (counts_iterations) next.push_back(carried.back() + 1);
-          return next;
-        });
+    const auto body = [&](const Position& iteration, const Scalars& carried) { return write_iteration(iteration, carried); };
+    const Scalars last = builder_.loop(count_.like(0), count_, initial, body);
 
-    if (counts_iterations) outputs_[Loop::kIterationsOutput]->set(0, last.back());
+    if (Array* iterations = outputs_[Loop::kIterationsOutput]) iterations->set(0, last[kIterations]);
+    const Position last_half = builder_.to_position(last[kHalf]);
     for (const Carry& carry : carries_) {
-      if (Array* output = outputs_[Loop::output_of_fetch(carry.feed)]) builder_.copy(current(carry, last), *output);
+      if (Array* output = outputs_[Loop::output_of_fetch(carry.feed)]) builder_.copy(current(carry, last, last_half), *output);
     }
   }
 
  private:
+  // The loop carries these two numbers, and then the elements of the carries that are in registers.
+  enum { kIterations, kHalf };
+
+  /// A carry in memory has room for two values. An iteration reads one half and writes the other.
   struct Carry {
     size_t feed;
     DType dtype;
     int64_t size;
-    std::optional<scalars::Address> memory = {};  // Unless it is in registers.
-    size_t first_register = 0;                    // Among the values that the loop carries.
+    Array* halves = nullptr;    // Null if it is in registers.
+    size_t first_register = 0;  // Among the numbers that the loop carries.
   };
 
   std::vector<Array*> stacks() const {
@@ -80,8 +79,7 @@ class LoopWriter {
     builder_.check(agrees, builder_.to_position(count_), 0, refuse);
   }
 
-  Scalars start_carries() {
-    Scalars in_registers;
+  void start_carries(Scalars& in_registers) {
     for (size_t feed = 0; feed < loop_.form().num_carries; ++feed) {
       if (!needed_inputs_[Loop::input_of_feed(feed)]) continue;
       const ValueId argument = body_.arguments[feed];
@@ -90,16 +88,14 @@ class LoopWriter {
                   .size = body_.size(argument),
                   .first_register = in_registers.size()};
       Array& first = *inputs_[Loop::input_of_feed(feed)];
-      if (stays_in_registers(*body_.backend, body_.shape(argument))) {
+      if (parts_.body.suits_registers(argument)) {
         for (int64_t i = 0; i < carry.size; ++i) in_registers.push_back(first.at(i));
       } else {
-        Array& own = builder_.new_array(carry.dtype, carry.size);
-        builder_.copy(first, own);
-        carry.memory = own.address();
+        carry.halves = &builder_.new_array(carry.dtype, 2 * carry.size);
+        builder_.copy(first, builder_.row_of(*carry.halves, 0, carry.size, Array::Status::changing));
       }
       carries_.push_back(carry);
     }
-    return in_registers;
   }
 
   /// The captures and what is hoisted, with room for the carries and the slices before them.
@@ -120,13 +116,14 @@ class LoopWriter {
                                          inputs_.subspan(loop_.input_of_condition_feed(form.num_carries)));
   }
 
-  Array& current(const Carry& carry, const Scalars& carried) {
-    if (carry.memory) return builder_.array_at(*carry.memory, carry.size, Array::Status::complete);
+  Array& current(const Carry& carry, const Scalars& carried, const Position& half) {
+    if (carry.halves != nullptr) return builder_.row_of(*carry.halves, half, carry.size, Array::Status::complete);
     return builder_.array_of(carry.dtype, std::span(carried).subspan(carry.first_register, carry.size));
   }
 
   Scalars write_iteration(const Position& iteration, const Scalars& carried) {
-    for (const Carry& carry : carries_) body_arguments_[carry.feed] = &current(carry, carried);
+    const Position half = Position::of(carried[kHalf].number());
+    for (const Carry& carry : carries_) body_arguments_[carry.feed] = &current(carry, carried, half);
     if (parts_.condition) write_condition();
 
     const Position row = loop_.form().reverse ? last_row_ - iteration : iteration;
@@ -136,20 +133,36 @@ class LoopWriter {
       body_arguments_[feed] = &builder_.row_of(*inputs_[Loop::input_of_feed(feed)], row, size, Array::Status::complete);
     }
 
+    const std::vector<Array*> homes = homes_of_results(row, 1 - half);
     ProgramWriter writer(builder_, body_);
     writer.set_arguments(body_arguments_);
-    std::vector<Array*> rows;
-    for (Array* stack : stacks()) {
-      const size_t result = carries_.size() + rows.size();
-      rows.push_back(&builder_.row_of(*stack, row, body_.size(body_.results[result]), Array::Status::unwritten));
-      writer.suggest_home(result, *rows.back());
+    for (size_t result = 0; result < homes.size(); ++result) {
+      if (homes[result] != nullptr) writer.suggest_home(result, *homes[result]);
     }
     writer.write_steps();
-    for (size_t i = 0; i < rows.size(); ++i) {
-      writer.deliver(carries_.size() + i, *rows[i]);
-      rows[i]->address();
+
+    Scalars next = {carried[kIterations] + 1, builder_.to_scalar(1 - half)};
+    for (size_t result = 0; result < homes.size(); ++result) {
+      if (homes[result] != nullptr) {
+        writer.deliver(result, *homes[result]);
+        homes[result]->address();
+      } else {
+        for (int64_t i = 0; i < carries_[result].size; ++i) next.push_back(writer.result(result).at(i));
+      }
     }
-    return pass_on_carries(writer);
+    return next;
+  }
+
+  /// Where each result of the body goes, or null for a carry in registers.
+  std::vector<Array*> homes_of_results(const Position& row, const Position& next_half) {
+    std::vector<Array*> homes;
+    const auto add_home = [&](Array* matrix, const Position& at) {
+      const int64_t size = body_.size(body_.results[homes.size()]);
+      homes.push_back(matrix == nullptr ? nullptr : &builder_.row_of(*matrix, at, size, Array::Status::unwritten));
+    };
+    for (const Carry& carry : carries_) add_home(carry.halves, next_half);
+    for (Array* stack : stacks()) add_home(stack, row);
+    return homes;
   }
 
   void write_condition() {
@@ -158,31 +171,6 @@ class LoopWriter {
     writer.set_arguments(condition_arguments_);
     writer.write_steps();
     builder_.exit_unless(writer.result(0).at(0));
-  }
-
-  /// Every next value is read, or set aside, before the memory of any carry is overwritten.
-  Scalars pass_on_carries(ProgramWriter& writer) {
-    Scalars in_registers;
-    std::vector<std::pair<Array*, const Carry*>> to_memory;
-    for (size_t i = 0; i < carries_.size(); ++i) {
-      const Carry& carry = carries_[i];
-      Array* next = &writer.result(i);
-      if (!carry.memory) {
-        for (int64_t element = 0; element < carry.size; ++element) in_registers.push_back(next->at(element));
-        continue;
-      }
-      if (next == body_arguments_[carry.feed]) continue;
-      if (std::ranges::any_of(carries_, [&](const Carry& other) { return next == body_arguments_[other.feed]; })) {
-        Array& aside = builder_.new_array(carry.dtype, carry.size);
-        builder_.copy(*next, aside);
-        next = &aside;
-      }
-      to_memory.emplace_back(next, &carry);
-    }
-    for (const auto& [next, carry] : to_memory) {
-      builder_.copy(*next, builder_.array_at(*carry->memory, carry->size, Array::Status::changing));
-    }
-    return in_registers;
   }
 
   const LoopParts& parts_;

@@ -19,8 +19,8 @@ bool can_move(const Instruction& instruction) {
   return instruction.kind == Kind::compute || instruction.kind == Kind::load || instruction.kind == Kind::store;
 }
 
-/// The first round in which each instruction can run.
-std::vector<int> earliest_rounds(std::span<const Instruction> instructions) {
+/// The first round in which each instruction can run, if only costly calls take a round, or else if all do.
+std::vector<int> earliest_rounds(std::span<const Instruction> instructions, bool all_take_a_round) {
   std::map<Register, int> ready;
   std::map<int, int> last_write;  // For each buffer.
   std::map<int, int> last_access;
@@ -33,7 +33,7 @@ std::vector<int> earliest_rounds(std::span<const Instruction> instructions) {
       last_access[address.buffer] = std::max(last_access[address.buffer], round);
       if (is_written) last_write[address.buffer] = round;
     });
-    ready[instruction.result] = instruction.is_costly() ? round + 1 : round;
+    ready[instruction.result] = all_take_a_round || instruction.is_costly() ? round + 1 : round;
     rounds.push_back(round);
   }
   return rounds;
@@ -53,39 +53,48 @@ void postpone_cheap(std::span<const Instruction> instructions, std::vector<int>&
   }
 }
 
-void reorder(const Code& code, std::span<Instruction> instructions) {
-  if (std::ranges::none_of(instructions, &Instruction::is_costly)) return;
-  std::vector<int> rounds = earliest_rounds(instructions);
+void reorder(const Code& code, std::span<Instruction> instructions, bool groups_all) {
+  if (!groups_all && std::ranges::none_of(instructions, &Instruction::is_costly)) return;
+  std::vector<int> rounds = earliest_rounds(instructions, /*all_take_a_round=*/false);
   postpone_cheap(instructions, rounds);
+  const std::vector<int> levels = groups_all ? earliest_rounds(instructions, /*all_take_a_round=*/true) : rounds;
 
+  // Loads and stores of one level keep their order.
+  const auto key_of = [&](size_t i) {
+    const Instruction& instruction = instructions[i];
+    const bool is_grouped = instruction.is_costly() || (groups_all && instruction.kind == Kind::compute);
+    const int kind = is_grouped ? static_cast<int>(instruction.function) : -1;
+    const int level = instruction.is_costly() || !groups_all ? 0 : levels[i];
+    return std::tuple(rounds[i], instruction.is_costly(), level, kind, is_grouped ? code.dtype(instruction.result) : DType(), i);
+  };
   std::vector<size_t> order(instructions.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](size_t i) {
-    const Instruction& instruction = instructions[i];
-    if (!instruction.is_costly()) return std::tuple(rounds[i], false, Primitive(), DType(), i);
-    return std::tuple(rounds[i], true, instruction.function, code.dtype(instruction.result), i);
-  });
+  std::ranges::sort(order, {}, key_of);
   Block sorted;
   for (const size_t i : order) sorted.push_back(std::move(instructions[i]));
   std::ranges::move(sorted, instructions.begin());
 }
 
-void group_in(const Code& code, Block& block, size_t most_reordered) {
+void group_in(const Code& code, Block& block, bool groups_all) {
   size_t start = 0;
   for (size_t i = 0; i < block.size(); ++i) {
     Instruction& instruction = block[i];
-    group_in(code, instruction.body, instruction.kind == Kind::lanes ? instruction.body.size() : kMostReordered);
-    group_in(code, instruction.otherwise, kMostReordered);
-    if (can_move(instruction) && i - start < most_reordered) continue;
-    reorder(code, std::span(block).subspan(start, i - start));
+    if (instruction.kind == Kind::lanes) {
+      reorder(code, instruction.body, /*groups_all=*/false);  // Here each value that waits takes up a block of memory.
+    } else {
+      group_in(code, instruction.body, groups_all);
+      group_in(code, instruction.otherwise, groups_all);
+    }
+    if (can_move(instruction) && i - start < kMostReordered) continue;
+    reorder(code, std::span(block).subspan(start, i - start), groups_all);
     start = i + 1;
   }
-  reorder(code, std::span(block).subspan(start));
+  reorder(code, std::span(block).subspan(start), groups_all);
 }
 
 }  // namespace
 
-void group_costly_calls(Code& code) { group_in(code, code.body, kMostReordered); }
+void group_calls(Code& code, bool groups_all) { group_in(code, code.body, groups_all); }
 
 size_t length_of_group(const Code& code, std::span<const Instruction> instructions) {
   const Instruction& first = instructions[0];
