@@ -40,6 +40,17 @@ Program traced_program(const TensorFunction& function, const std::vector<InputSp
   return program;
 }
 
+/// An exported check only returns 1, so the numbers for its message need not be computed.
+void drop_details_of_checks(scalars::Block& block) {
+  for (scalars::Instruction& instruction : block) {
+    if (instruction.kind == scalars::Instruction::Kind::check) {
+      instruction.operands = {instruction.operands[0], scalars::kNoRegister, scalars::kNoRegister};
+    }
+    drop_details_of_checks(instruction.body);
+    drop_details_of_checks(instruction.otherwise);
+  }
+}
+
 class CodeWriter {
  public:
   explicit CodeWriter(const Program& program) : program_(program), writer_(builder_, program) {}
@@ -60,6 +71,7 @@ class CodeWriter {
       fail("these ops cannot be written as C: {}", fmt::to_string(fmt::join(unexportable, ", ")));
     write_outputs();
     exported_.code = builder_.finish();
+    drop_details_of_checks(exported_.code.body);
     scalars::remove_dead_code(exported_.code);
     return std::move(exported_);
   }

@@ -57,40 +57,58 @@ Kernel logical_einsum_kernel(const OpCall& call) {
   };
 }
 
+/// Some labels of an equation, and the extent of each.
+struct LabelledAxes {
+  std::string labels;
+  Shape extents;
+};
+
 void einsum_form(ScalarCall& call) {
-  if (call.dtype(0) == boolean) return call.decline();
   const BoundEquation equation = bound_equation(call);
-  std::string labels;  // Those of the output, and then those that are summed over.
-  Shape kept;
-  Shape summed;
+  if (call.dtype(0) == boolean) return call.decline();
+
+  LabelledAxes kept;
   for (const char label : equation.output) {
-    if (has_label(labels, label)) continue;
-    labels += label;
-    kept.push_back(equation.extents.at(label));
+    if (has_label(kept.labels, label)) continue;
+    kept.labels += label;
+    kept.extents.push_back(equation.extents.at(label));
   }
+  // As in the kernel, an axis that only one operand has is summed before the product is taken.
+  LabelledAxes contracted;
+  std::array<LabelledAxes, 2> own;
   for (const auto& [label, extent] : equation.extents) {
-    if (has_label(labels, label)) continue;
-    if (summed.rank() == Shape::kMaxRank) return call.decline();
-    labels += label;
-    summed.push_back(extent);
+    if (has_label(kept.labels, label)) continue;
+    const bool in_first = has_label(equation.inputs[0], label);
+    const bool in_both = in_first && call.num_inputs() == 2 && has_label(equation.inputs[1], label);
+    LabelledAxes& group = in_both ? contracted : own[in_first ? 0 : 1];
+    group.labels += label;
+    group.extents.push_back(extent);
   }
-  const auto indices_for = [&](std::string_view term, const Indices& by_label) {
+
+  const auto indices_for = [](std::string_view term, const std::string& labels, const Indices& by_label) {
     Indices at;
     for (const char label : term) at.push_back(by_label[labels.find(label)]);
     return at;
   };
+  const auto operand = [&](int input, const Indices& outer) {
+    const std::string labels = kept.labels + contracted.labels + own[input].labels;
+    const auto element = [&](const Indices& own_at) {
+      return call.input(input)(indices_for(equation.inputs[input], labels, joined(outer, own_at)));
+    };
+    return own[input].labels.empty() ? element({}) : call.sum(own[input].extents, call.dtype(0), element);
+  };
 
   // An output label that repeats names a diagonal.
-  if (kept.rank() < call.output_shape().rank()) call.fill(call.output(), call.constant(0, call.dtype(0)));
-  call.for_each(kept, [&](const Indices& kept_at) {
-    const auto term = [&](const Indices& summed_at) {
-      const Indices at = joined(kept_at, summed_at);
-      const Scalar first = call.input(0)(indices_for(equation.inputs[0], at));
-      return call.num_inputs() == 1 ? first : first * call.input(1)(indices_for(equation.inputs[1], at));
+  if (kept.extents.rank() < call.output_shape().rank()) call.fill(call.output(), call.constant(0, call.dtype(0)));
+  call.for_each(kept.extents, [&](const Indices& kept_at) {
+    const auto product = [&](const Indices& contracted_at) {
+      const Indices at = joined(kept_at, contracted_at);
+      const Scalar first = operand(0, at);
+      return first * operand(1, at);
     };
-    const bool only_moves = summed.rank() == 0 && call.num_inputs() == 1;
-    call.output().set(indices_for(equation.output, kept_at),
-                      only_moves ? term({}) : call.sum(summed, call.dtype(0), term));
+    const Scalar element =
+        call.num_inputs() == 1 ? operand(0, kept_at) : call.sum(contracted.extents, call.dtype(0), product);
+    call.output().set(indices_for(equation.output, kept.labels, kept_at), element);
   });
 }
 

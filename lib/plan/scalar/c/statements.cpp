@@ -27,7 +27,7 @@ StatementPrinter::StatementPrinter(const Code& code, ExpressionPrinter& expressi
 void StatementPrinter::find_nested(const Block& block, const std::vector<int>& reads) {
   std::set<Register> since_last_change;
   for (const Instruction& instruction : block) {
-    // The bounds of a loop are evaluated again in each iteration, and the details of a check may not be printed at all.
+    // The bounds of a loop are evaluated again in each iteration.
     const bool is_loop = instruction.kind == Kind::loop || instruction.kind == Kind::lanes;
     instruction.for_each_read([&](Register number) {
       if (!is_loop && reads[number] == 1 && since_last_change.contains(number)) can_nest_[number] = true;

@@ -1,9 +1,12 @@
 // Choosing how a Loop runs: as a small program or on bound memory if its shapes allow that, and otherwise on whole
 // tensors.
 #include <algorithm>
+#include <chrono>
 #include <cstring>
 #include <optional>
 
+#include "lib/dispatch/context.hpp"
+#include "lib/dispatch/observer.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "lib/plan/lower.hpp"
 #include "lib/trace/control/loop/bound_loop.hpp"
@@ -193,8 +196,28 @@ class LoopRunner {
   Tensors run_small(const Tensors& inputs, int64_t count) const {
     Tensors outputs = allocate_outputs(inputs, std::max<int64_t>(count, 0));
     const pool::Vector<void*> buffers = addresses_of(inputs, outputs);
-    (*small_kernel_)(Buffers(buffers.data(), buffers.data() + inputs.size()));
+    const Buffers addresses(buffers.data(), buffers.data() + inputs.size());
+    if (this_context.observer == nullptr) {
+      (*small_kernel_)(addresses);
+    } else {
+      run_small_and_report(addresses, inputs, outputs);
+    }
     return outputs;
+  }
+
+  void run_small_and_report(Buffers addresses, const Tensors& inputs, const Tensors& outputs) const {
+    const auto start = std::chrono::steady_clock::now();
+    (*small_kernel_)(addresses);
+    const auto end = std::chrono::steady_clock::now();
+    const std::vector<Input> reported_inputs(inputs.begin(), inputs.end());
+    this_context.observer->ran({.op = "Loop",
+                                .inputs = reported_inputs,
+                                .outputs = outputs,
+                                .attrs = {},
+                                .backward = this_context.in_backward_pass,
+                                .traced = true,
+                                .start = start,
+                                .end = end});
   }
 
   Tensors run_bound(const Tensors& inputs, int64_t count) const {
