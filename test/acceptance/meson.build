@@ -1,4 +1,5 @@
 suites += {'acceptance': {'dependencies': [tapeflow_dep], 'sources': files(
+  'compiled_test.cpp',
   'defaults_test.cpp',
   'numerics_test.cpp',
   'transforms_test.cpp',

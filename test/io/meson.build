@@ -1,5 +1,6 @@
 suites += {'io': {'dependencies': [tapeflow_dep, zlib_dep], 'sources': files(
   'binary_test.cpp',
+  'export_c_test.cpp',
   'saving_test.cpp',
   'xtensor_test.cpp',
 ) + (csv_dep.found() ? files('csv/csv_test.cpp') : [])}}

@@ -10,6 +10,7 @@
 #include "tapeflow/measure/profiler.hpp"
 #include "tapeflow/train/optimizers.hpp"
 #include "test/support/expect.hpp"
+#include "test/support/plan_passes.hpp"
 #include "test/support/scratch_folder.hpp"
 
 namespace {
@@ -28,6 +29,7 @@ tf::Tensor slope(const tf::Tensor& x) {
 }  // namespace
 
 TEST_CASE("the profiler counts calls and bytes by op, shape, direction and mode") {
+  const WithoutSmallPrograms each_op_shows;
   const tf::Tensor x = tf::ones({4, 4});
   constexpr int64_t kMatrixBytes = 4 * 4 * sizeof(float);
   const auto traced = tf::function(slope);

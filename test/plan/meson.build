@@ -4,6 +4,7 @@ suites += {'plan': {'dependencies': [tapeflow_dep], 'sources': files(
   'random_program.cpp',
   'random_program_control.cpp',
   'random_program_test.cpp',
+  'scalar/small_programs_test.cpp',
   'shared_constants_test.cpp',
 )}}
 

@@ -1,6 +1,6 @@
-// On random programs, eager code, a traced function and a Session agree with eager code that has plain C++ in place of
-// the library's loops, branches and `vmap`.
-// TAPEFLOW_TEST_SEEDS sets how many programs to try, and TAPEFLOW_TEST_FIRST_SEED where to start.
+// On random programs, eager code, a traced or compiled function, a Session and exported C agree with eager code that
+// has plain C++ in place of the library's loops, branches and `vmap`. TAPEFLOW_TEST_SEEDS sets how many programs to
+// try, and TAPEFLOW_TEST_FIRST_SEED where to start.
 #include "test/plan/random_program.hpp"
 
 #include <fmt/format.h>
@@ -22,16 +22,18 @@
 #include "tapeflow/random_state.hpp"
 #include "tapeflow/reduction.hpp"
 #include "test/support/catch.hpp"
+#include "test/support/exported_function.hpp"
 
 namespace {
 
 using tf::Tensor;
 using tf::Tensors;
 
-enum class Mode { plain, eager, traced, traced_under_tapes, session };
+enum class Mode { plain, eager, traced, traced_under_tapes, session, compiled, exported };
 
 const char* name_of(Mode mode) {
-  constexpr const char* kNames[] = {"plain code", "eager", "traced", "traced, under tapes", "Session"};
+  constexpr const char* kNames[] = {"plain code", "eager",    "traced",  "traced, under tapes",
+                                    "Session",    "compiled", "exported"};
   return kNames[static_cast<int>(mode)];
 }
 
@@ -78,6 +80,32 @@ struct Captured {
   Tensors tensors;
 };
 
+/// Thrown for a program that has ops which export_c cannot write.
+struct NotExportable {};
+
+/// The C has variables of its own, so it also gives their values, which are then copied to the real ones.
+Forward exported(const RandomProgram& program, const Forward& body, const tf::Variables& variables) try {
+  const auto with_variables = [&](const Tensors& arguments) {
+    Tensors results = body(arguments);
+    results.insert(results.end(), variables.begin(), variables.end());
+    return results;
+  };
+  Tensors examples;
+  for (const tf::Shape& shape : program.arguments) examples.push_back(tf::zeros(shape, program.dtype));
+  return
+      [variables, function = std::make_shared<ExportedFunction>(with_variables, examples)](const Tensors& arguments) {
+        Tensors results = (*function)(arguments);
+        for (auto variable = variables.rbegin(); variable != variables.rend(); ++variable) {
+          variable->assign(results.back());
+          results.pop_back();
+        }
+        return results;
+      };
+} catch (const tf::Error& error) {
+  if (std::string_view(error.what()).find("cannot be written as C") != std::string_view::npos) throw NotExportable();
+  throw;
+}
+
 Forward compile(const RandomProgram& program, const Captured& captured, Mode mode) {
   Forward forward = [&program, &captured, mode](const Tensors& arguments) {
     return run_instructions(program, {arguments, captured.variables, captured.tensors, mode == Mode::plain}, mode);
@@ -87,6 +115,8 @@ Forward compile(const RandomProgram& program, const Captured& captured, Mode mod
     return run_to_order(program, forward, {arguments, captured.variables}, mode, program.order);
   };
   if (mode == Mode::traced) return tf::function(body);
+  if (mode == Mode::compiled) return tf::function(body, {.jit_compile = true});
+  if (mode == Mode::exported) return exported(program, body, captured.variables);
   if (mode != Mode::session) return body;
 
   const tf::Graph graph;
@@ -139,7 +169,8 @@ Tensors observe(const RandomProgram& program, Mode mode, uint64_t values_seed, i
     if (calls == 2) {
       seen.insert(seen.end(), captured.variables.begin(), captured.variables.end());
       rebind(program, captured, nudge);
-      if (mode == Mode::session) call = compile(program, captured, mode);  // A Graph is built once.
+      const bool is_built_once = mode == Mode::session || mode == Mode::exported;
+      if (is_built_once) call = compile(program, captured, mode);
     }
     Tensors arguments;
     for (const tf::Shape& shape : program.arguments) arguments.push_back(input_values(program, shape, nudge));
@@ -189,11 +220,14 @@ std::string first_difference(const Tensors& got, const Bounds& bounds) {
   return "";
 }
 
-std::string disagreement(const RandomProgram& program, Scale scale, uint64_t values_seed) {
+using Modes = std::vector<Mode>;
+const Modes kWithoutCompiler = {Mode::eager, Mode::traced, Mode::traced_under_tapes, Mode::session};
+
+std::string disagreement(const RandomProgram& program, Scale scale, uint64_t values_seed, const Modes& modes) {
   const char* stage = name_of(Mode::plain);
   try {
     const Tensors want = observe(program, Mode::plain, values_seed);
-    for (const Mode mode : {Mode::eager, Mode::traced, Mode::traced_under_tapes, Mode::session}) {
+    for (const Mode mode : modes) {
       if (mode == Mode::eager && !program.has_control_flow) continue;
       if (mode == Mode::traced_under_tapes && (program.order == 0 || scale != Scale::nested)) continue;
       stage = name_of(mode);
@@ -217,15 +251,23 @@ unsigned setting(const char* name, unsigned otherwise) {
 
 unsigned num_seeds() { return setting("TAPEFLOW_TEST_SEEDS", 80); }
 
-void check_programs(Scale scale, unsigned count, unsigned skipped = 0) {
+/// Programs that cannot be exported do not count.
+void check_programs(Scale scale, unsigned count, unsigned skipped = 0, const Modes& modes = kWithoutCompiler) {
+  constexpr unsigned kMostSeedsForEach = 50;
   const unsigned first = setting("TAPEFLOW_TEST_FIRST_SEED", 0) + skipped;
-  for (unsigned seed = first; seed < first + count; ++seed) {
+  unsigned checked = 0;
+  for (unsigned seed = first; checked < count && seed < first + count * kMostSeedsForEach; ++seed) {
     INFO("seed " << seed);
     const RandomProgram program = make_random_program(seed, scale);
-    const std::string found = disagreement(program, scale, seed);
-    if (!found.empty()) FAIL_CHECK(found << "\n" << program.listing());
+    try {
+      const std::string found = disagreement(program, scale, seed, modes);
+      if (!found.empty()) FAIL_CHECK(found << "\n" << program.listing());
+      ++checked;
+    } catch (const NotExportable&) {
+      continue;
+    }
   }
-  SUCCEED("tried " << count << " programs");
+  CHECK(checked == count);
 }
 
 }  // namespace
@@ -236,6 +278,17 @@ TEST_CASE("random programs agree eagerly, traced and in a Session", "[random_pro
 
 TEST_CASE("nested loops, branches and mapped functions agree with plain code", "[random_program]") {
   check_programs(Scale::nested, num_seeds() / 5);
+}
+
+TEST_CASE("random programs agree when compiled", "[random_program]") {
+  check_programs(Scale::small, num_seeds() / 4, /*skipped=*/0, {Mode::compiled});
+  check_programs(Scale::nested, num_seeds() / 10, /*skipped=*/0, {Mode::compiled});
+  check_programs(Scale::tall, num_seeds() / 40, /*skipped=*/0, {Mode::compiled});
+}
+
+TEST_CASE("random programs agree when exported as C", "[random_program]") {
+  check_programs(Scale::small, num_seeds() / 10, /*skipped=*/0, {Mode::exported});
+  check_programs(Scale::nested, num_seeds() / 20, /*skipped=*/0, {Mode::exported});
 }
 
 TEST_CASE("random programs agree with any one pass off, or all", "[random_program]") {

@@ -1,11 +1,13 @@
 // A traced function under an eager tape runs as plans, and still gives the tape all that the eager call would.
 #include "tapeflow/tapeflow.hpp"
 #include "test/support/expect.hpp"
+#include "test/support/plan_passes.hpp"
 
 using tf::Tensor;
 using tf::Tensors;
 
 TEST_CASE("a traced loss under an outer tape runs its forward and backward passes as plans") {
+  const WithoutSmallPrograms each_op_shows;
   const tf::Variable w(tf::constant({{0.5, -1.0}, {2.0, 0.25}}));
   const auto plain = [&](const Tensor& x) {
     return tf::reduce_sum(tf::tanh(tf::matmul(tf::tanh(tf::matmul(x, w)), w)));

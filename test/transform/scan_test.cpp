@@ -1,6 +1,7 @@
 // scan and for_loop against the plain C++ loop, and what their plans save and skip.
 #include <map>
 
+#include "test/support/plan_passes.hpp"
 #include "test/transform/modes.hpp"
 
 namespace {
@@ -275,6 +276,7 @@ TEST_CASE("what does not change is computed once, and the backward pass repeats 
 }
 
 TEST_CASE("gradients of while_loop, cond and recompute_grad run as plans, and not at all if unused") {
+  const WithoutSmallPrograms each_op_shows;
   const tf::Variable w(0.5);
   const Unary step = [&](const Tensor& x) { return tf::sin(x) * w + 1; };
   const Unary wrappers[] = {

@@ -1,12 +1,17 @@
 #include "test/ops/table/both_modes.hpp"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
+#include <random>
 
 #include "tapeflow/autodiff/tape.hpp"
+#include "tapeflow/constant.hpp"
 #include "tapeflow/graph/function.hpp"
+#include "tapeflow/identity.hpp"
 #include "tapeflow/random_state.hpp"
 #include "test/support/child_process.hpp"
+#include "test/support/plan_passes.hpp"
 
 namespace {
 
@@ -18,6 +23,25 @@ bool agree(const tf::Tensor& a, const tf::Tensor& b) {
   };
   const std::vector<double> numbers = a.to_vector<double>();
   return std::equal(numbers.begin(), numbers.end(), b.to_vector<double>().begin(), close);
+}
+
+/// Whether one result of eager code changes altogether when the inputs change in their last bits.
+bool is_rounding_noise(const Code& code, const tf::Tensors& inputs, size_t result) {
+  const Outcome exact(code, inputs);
+  std::mt19937 generator(1);
+  for (int trial = 0; trial < 16; ++trial) {
+    tf::Tensors nudged = inputs;
+    for (tf::Tensor& input : nudged) {
+      if (!is_floating(input.dtype())) continue;
+      const double epsilon = input.dtype() == tf::float32 ? FLT_EPSILON : DBL_EPSILON;
+      std::vector<double> numbers = input.to_vector<double>();
+      for (double& number : numbers) number *= generator() % 2 == 0 ? 1 + epsilon : 1 - epsilon;
+      input = tf::cast(tf::constant(numbers, input.shape()), input.dtype());
+    }
+    const Outcome moved(code, nudged);
+    if (!moved.refused() && !agree(exact.results[result], moved.results[result])) return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -55,6 +79,17 @@ void demand_alike(const Outcome& eager, const Outcome& other, const std::string&
 
 bool check_both_modes(const Code& code, const tf::Tensors& inputs) {
   const Outcome eager(code, inputs);
-  demand_alike(eager, Outcome(tf::function(code), inputs), "traced");
+  {
+    const WithoutSmallPrograms same_kernels;
+    demand_alike(eager, Outcome(tf::function(code), inputs), "traced");
+  }
+
+  // A small program adds in another order than a kernel, which shows where huge terms cancel.
+  Outcome small(tf::function(code), inputs);
+  for (size_t i = 0; i < std::min(small.results.size(), eager.results.size()); ++i) {
+    if (!agree(eager.results[i], small.results[i]) && is_rounding_noise(code, inputs, i))
+      small.results[i] = eager.results[i];
+  }
+  demand_alike(eager, small, "as small programs");
   return !eager.refused();
 }

@@ -16,6 +16,7 @@
 #include "tapeflow/measure/runtime.hpp"
 #include "test/acceptance/sample.hpp"
 #include "test/support/expect.hpp"
+#include "test/support/plan_passes.hpp"
 
 namespace {
 
@@ -26,12 +27,7 @@ template <class F, class... Args>
 Names kernels_of(F f, const Args&... args) {
   const auto traced = tf::function(f);
   traced(args...);
-  const tf::Profiler profiler;
-  traced(args...);
-  Names names;
-  for (const tf::ProfileEntry& entry : profiler.entries()) names.insert(names.end(), entry.calls, entry.op);
-  std::sort(names.begin(), names.end());
-  return names;
+  return kernels_run_by([&] { traced(args...); });
 }
 
 /// Checks that the traced function runs the kernels `with`, and other kernels if the pass is off.
@@ -158,6 +154,7 @@ TEST_CASE("fused steps treat NaN and infinity as single ops do") {
 }
 
 TEST_CASE("an elementwise op runs before a broadcast or a fill of its inputs") {
+  const WithoutSmallPrograms each_op_shows;
   using tf::Tensor;
   const Tensor row = sample({5}, 1);
   const Tensor matrix = sample({7, 5}, 2);
