@@ -22,19 +22,24 @@ Words for_this_cpu() { return {"-mcpu=native"}; }
 
 // GCC and Clang must both accept these.
 Words flags() {
-  return for_this_cpu() +
-         Words{
-             "-std=gnu99", "-O2", "-ftree-vectorize",
-             "-fno-tree-ter",  // It would undo the order of the statements, and so lengthen loops. Clang ignores the
-                               // flag.
-             "-ffp-contract=off",  // a * b + c rounds twice, as it does in a plan.
-             "-fno-math-errno", "-fno-trapping-math", "-fopenmp-simd",
-             "-fexceptions",  // Kernels throw through the compiled code that calls them.
-             "-fPIC", "-fno-semantic-interposition",
-             "-Wl,-Bsymbolic",  // A call within the source never reaches the host's function of the same name.
-             "-shared", "-pipe",
-             "-nostdlib",  // Reading libc takes much of the linker's time, and the process has it already.
-         };
+  const Words for_any_cpu = {
+      "-std=gnu99",
+      "-O2",
+      "-ftree-vectorize",
+      "-fno-tree-ter",      // It would undo the order of the statements, and so lengthen loops. Clang ignores the flag.
+      "-ffp-contract=off",  // a * b + c rounds twice, as it does in a plan.
+      "-fno-math-errno",
+      "-fno-trapping-math",
+      "-fopenmp-simd",
+      "-fexceptions",  // Kernels throw through the compiled code that calls them.
+      "-fPIC",
+      "-fno-semantic-interposition",
+      "-Wl,-Bsymbolic",  // A call within the source never reaches the host's function of the same name.
+      "-shared",
+      "-pipe",
+      "-nostdlib",  // Reading libc takes much of the linker's time, and the process has it already.
+  };
+  return for_this_cpu() + for_any_cpu;
 }
 
 Words libraries() { return {"-lm", "-lgcc"}; }
