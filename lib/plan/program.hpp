@@ -64,6 +64,7 @@ struct Step {
 
   // Or the step has the code of a small program, from which its kernel is made unless a larger one takes it in.
   std::shared_ptr<const InlineCode> inline_code = {};
+  bool is_rolled = false;  // Whether it has too many elements for a small program to unroll it.
 
   // For a loop or a branch of Kind::tensors: what runs in place of the op.
   std::function<Tensors(const Tensors&)> run_on_tensors = {};

@@ -12,6 +12,9 @@ constexpr int kNoAxis = -1;
 // A form that would unroll more iterations than this is declined at once.
 constexpr int64_t kMostUnrolled = 4096;
 
+// In the rolled style. So short a loop would cost more than its body.
+constexpr int64_t kLongestUnrolledInLoop = 4;
+
 // A loop adds its terms in sequence, not pairwise, so a longer sum of float32 values would lose digits.
 constexpr int64_t kMostTermsInFloat32 = 4096;
 
@@ -56,13 +59,8 @@ void Elements::add(const Indices& at, Scalar term) const {
 }
 
 ScalarCall::ScalarCall(const OpCall& checked, scalars::Builder& builder, std::span<scalars::Array* const> inputs,
-                       std::span<scalars::Array* const> outputs, const Origin* origin, bool is_exported)
-    : OpCall(checked),
-      builder_(builder),
-      inputs_(inputs),
-      outputs_(outputs),
-      origin_(origin),
-      is_exported_(is_exported) {}
+                       std::span<scalars::Array* const> outputs, const Origin* origin, FormStyle style)
+    : OpCall(checked), builder_(builder), inputs_(inputs), outputs_(outputs), origin_(origin), style_(style) {}
 
 Elements ScalarCall::temporary(DType dtype, const Shape& shape) {
   return {builder_.new_array(dtype, shape.num_elements()), shape};
@@ -76,7 +74,8 @@ bool ScalarCall::may_unroll(int64_t count) {
 
 Scalars ScalarCall::fold(const Position& count, const Scalars& initial,
                          const std::function<Scalars(const Scalars&, const Position&)>& update) {
-  if (!count.is_constant() || (is_exported_ && count.constant > 1)) {
+  const int64_t most_unrolled = is_exported() ? 1 : kLongestUnrolledInLoop;
+  if (!count.is_constant() || (!is_unrolled() && count.constant > most_unrolled)) {
     const auto body = [&](const Position& counter, const Scalars& carried) { return update(carried, counter); };
     return builder_.loop(constant(0, int64), to_scalar(count), initial, body);
   }
@@ -131,7 +130,7 @@ void ScalarCall::for_each_from(std::span<const int64_t> extents, int lane_axis, 
 }
 
 void ScalarCall::fill(const Elements& elements, Scalar value) {
-  const Elements target = is_exported_ ? elements.flat() : elements;
+  const Elements target = is_unrolled() ? elements : elements.flat();
   for_each(target.shape(), [&](const Indices& at) { target.set(at, value); });
 }
 
@@ -152,7 +151,7 @@ Scalar ScalarCall::reduce_in_order(const Shape& extents, Primitive function, Sca
 }
 
 Scalar ScalarCall::reduce(const Shape& extents, Primitive function, Scalar identity, const Term& term) {
-  if (is_exported_) return reduce_in_order(extents, function, identity, {}, term);
+  if (!is_unrolled()) return reduce_in_order(extents, function, identity, {}, term);
 
   Scalars terms;
   Indices at;
@@ -196,11 +195,14 @@ ScalarForm scalar_form_of(const OpDef& op) {
 }
 
 void map_elements(ScalarCall& call, const std::function<Scalar(const Scalars&)>& element) {
+  const bool is_flat = call.has_lane_for_each(call.output_shape());
+  const auto arranged = [&](const Elements& elements) { return is_flat ? elements.flat() : elements; };
+  const Elements output = arranged(call.output());
   Scalars operands;
-  call.for_each(call.output_shape(), [&](const Indices& at) {
+  call.for_each(output.shape(), [&](const Indices& at) {
     operands.clear();
-    for (int input = 0; input < call.num_inputs(); ++input) operands.push_back(call.input(input)(at));
-    call.output().set(at, element(operands));
+    for (int input = 0; input < call.num_inputs(); ++input) operands.push_back(arranged(call.input(input))(at));
+    output.set(at, element(operands));
   });
 }
 

@@ -5,8 +5,8 @@
 //   }
 //
 // That one description is unrolled for a small tensor, runs along the lanes of vectors for a batch of small tensors,
-// and stays a loop in exported C. So a body may run once for many positions, and must not keep results in C++ variables
-// outside it: use `fold` or `sum`.
+// and stays a loop for a larger tensor and in exported C. So a body may run once for many positions, and must not keep
+// results in C++ variables outside it: use `fold` or `sum`.
 #pragma once
 
 #include <functional>
@@ -53,12 +53,19 @@ class Elements {
   Shape shape_;
 };
 
+/// What becomes of the loops in a form.
+enum class FormStyle : uint8_t {
+  unrolled,  // None stays, though one may become the lanes.
+  rolled,    // All but the shortest stay loops, over arrays in memory.
+  exported,  // All stay loops, and no kernel can be called.
+};
+
 class detail::ScalarCall : public OpCall {
  public:
   using Term = std::function<Scalar(const Indices&)>;
 
   ScalarCall(const OpCall& checked, scalars::Builder& builder, std::span<scalars::Array* const> inputs,
-             std::span<scalars::Array* const> outputs, const Origin* origin, bool is_exported);
+             std::span<scalars::Array* const> outputs, const Origin* origin, FormStyle style);
 
   /// An input with ArgRole::variable is the variable's storage, which the form may change.
   Elements input(int position) const { return {*inputs_[position], shape(position)}; }
@@ -92,7 +99,12 @@ class detail::ScalarCall : public OpCall {
   void require(Scalar condition, const Position& first_detail, const Position& second_detail, scalars::Refusal refuse);
 
   /// Whether it is for exported C, where there are no kernels.
-  bool is_exported() const { return is_exported_; }
+  bool is_exported() const { return style_ == FormStyle::exported; }
+  bool is_unrolled() const { return style_ == FormStyle::unrolled; }
+  /// Whether each element of that shape has a lane of its own.
+  bool has_lane_for_each(const Shape& shape) const {
+    return builder_.is_in_lanes() && builder_.lane_count() == shape.num_elements();
+  }
   /// For a call that the form does not cover. The op then runs as its kernel.
   void decline() { builder_.decline(); }
 
@@ -107,7 +119,7 @@ class detail::ScalarCall : public OpCall {
   std::span<scalars::Array* const> inputs_;
   std::span<scalars::Array* const> outputs_;
   const Origin* origin_;
-  bool is_exported_;
+  FormStyle style_;
   bool is_inside_lane_ = false;
   int64_t unrolled_ = 0;  // How many iterations have been unrolled so far.
 };

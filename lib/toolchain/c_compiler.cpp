@@ -28,6 +28,7 @@ Words flags() {
       "-ftree-vectorize",
       "-fno-tree-ter",      // It would undo the order of the statements, and so lengthen loops. Clang ignores the flag.
       "-ffp-contract=off",  // a * b + c rounds twice, as it does in a plan.
+      "-fno-builtin",       // Else short loops become memset and memcpy, as string instructions that are slow to start.
       "-fno-math-errno",
       "-fno-trapping-math",
       "-fopenmp-simd",

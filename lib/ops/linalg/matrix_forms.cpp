@@ -143,7 +143,7 @@ class Elimination {
 
 /// `rhs` gives the right-hand side for a matrix of the batch.
 void solve_by_elimination(ScalarCall& call, const std::function<Elimination::Element(const Indices&)>& rhs) {
-  if (!call.is_exported()) return call.decline();
+  if (call.is_unrolled()) return call.decline();  // The pivots are known only at run time.
   const Shape& shape = call.output_shape();
   call.for_each(batch_shape(shape), [&](const Indices& which) {
     const MatrixElements matrix{call.input(0), which, call.attr<bool>("adjoint")};
@@ -154,7 +154,7 @@ void solve_by_elimination(ScalarCall& call, const std::function<Elimination::Ele
 }
 
 void for_each_factored(ScalarCall& call, const std::function<void(const Indices&, const Elimination&)>& body) {
-  if (!call.is_exported()) return call.decline();
+  if (call.is_unrolled()) return call.decline();  // The pivots are known only at run time.
   call.for_each(batch_shape(call.shape(0)), [&](const Indices& which) {
     body(which, Elimination(call, {call.input(0), which}, call.shape(0)[-1], /*further_columns=*/0, {}));
   });

@@ -1,6 +1,7 @@
 // Finding the largest values, and sorting.
 #include "tapeflow/order.hpp"
 
+#include "lib/ops/reduce/reduction_forms.hpp"
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
@@ -45,16 +46,20 @@ void arg_form(ScalarCall& call) {
   if (input.dtype() == boolean) return call.decline();
 
   call.for_each(output.shape(), [&](const Indices& at) {
-    const auto compare = [&](const Scalars& so_far, const Position& previous) {
-      const Scalar best = so_far[0];
-      const Scalar next = input({at[0], previous + 1, at[1]});
-      Scalar is_better = kExtreme == Extreme::largest ? next > best : next < best;
-      if (is_floating(next.dtype())) is_better = is_better | (is_nan(next) & ~is_nan(best));
-      const Scalar position = cast(call.to_scalar(previous + 1), output.dtype());
-      return Scalars{where(is_better, next, best), where(is_better, position, so_far[1])};
+    const Terms terms{call, input.dtype(), {shape.extent}, [&](const Indices& i) {
+                        return input({at[0], i[0], at[1]});
+                      }};
+    const Scalar extreme = kExtreme == Extreme::largest ? largest_of_terms(terms) : smallest_of_terms(terms);
+
+    // The search goes backwards from the last position, which is the answer if no other is.
+    const auto prefer_earlier = [&](Scalar found, const Position& steps) {
+      const Position position = shape.extent - 2 - steps;
+      const Scalar term = terms.at({position});
+      const Scalar matches = is_floating(term.dtype()) ? (term == extreme) | is_nan(term) : term == extreme;
+      return where(matches, cast(call.to_scalar(position), output.dtype()), found);
     };
-    const Scalars first = {input({at[0], 0, at[1]}), call.constant(0, output.dtype())};
-    output.set(at, call.fold(shape.extent - 1, first, compare)[1]);
+    const Scalar last = cast(call.to_scalar(shape.extent - 1), output.dtype());
+    output.set(at, call.fold(shape.extent - 1, last, prefer_earlier));
   });
 }
 

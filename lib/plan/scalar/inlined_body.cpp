@@ -10,15 +10,14 @@
 namespace tapeflow {
 namespace {
 
-// Beside the work on a larger tensor, the cost of running a bound plan does not show. Threads may share that work, too.
-constexpr int64_t kMostElements = 2048;
-
 // What a bound plan costs for each run, in the unit of `cost_as_kernel`.
 constexpr int64_t kCostOfBoundRun = 60;
 
 /// A first look, which spares most large bodies the passes.
 bool may_suit(const Program& program) {
-  const auto is_small = [&](ValueId value) { return program.size(value) >= 0 && program.size(value) <= kMostElements; };
+  const auto is_small = [&](ValueId value) {
+    return program.size(value) >= 0 && program.size(value) <= kMostElementsInBody;
+  };
   const auto may_be_written = [&](const Step& step) {
     if (step.kind == Step::Kind::alias || step.inline_code != nullptr) return true;
     return step.is_plain_kernel() && !step.has_effects && scalar_form_of(*step.op) != nullptr &&
@@ -33,9 +32,19 @@ int64_t least_lanes_for(const Program& program) {
   if (program.backend->compiles()) return kLeastLanes;  // Compiled code has short vectors in registers.
   const std::vector<bool> is_invariant = program.find_invariant_values();
   const auto has_lanes = [&](const Step& step) {
-    return step.kind == Step::Kind::alias || is_invariant[step.outputs[0]] || try_in_lanes(program, step, kLeastIfAllHaveLanes);
+    return step.kind == Step::Kind::alias || is_invariant[step.outputs[0]] ||
+           try_in_lanes(program, step, kLeastIfAllHaveLanes);
   };
   return std::ranges::all_of(program.steps, has_lanes) ? kLeastIfAllHaveLanes : kLeastLanes;
+}
+
+/// For a step without lanes. Gives nothing if it needs its kernel.
+std::optional<StepTrial> choose_style(const Program& program, Step& step) {
+  if (step.inline_code != nullptr) return StepTrial{.may_fail = step.inline_code->may_fail};
+  if (std::optional<StepTrial> unrolled = try_unrolled(program, step)) return unrolled;
+  std::optional<StepTrial> rolled = try_rolled(program, step);
+  step.is_rolled = rolled.has_value();
+  return rolled;
 }
 
 void join_all_lanes(Program& program, int64_t least_lanes) {
@@ -60,11 +69,9 @@ std::optional<InlinedBody> InlinedBody::of(Program lowered) {
   body.least_lanes_ = least_lanes_for(body.program_);
   std::set<ValueId> outputs_that_may_fail;
   int64_t time_saved = kCostOfBoundRun;
-  for (const Step& step : body.program_.steps) {
+  for (Step& step : body.program_.steps) {
     if (step.kind == Step::Kind::alias || try_in_lanes(body.program_, step, body.least_lanes_)) continue;
-    const std::optional<StepTrial> trial = step.inline_code != nullptr
-                                               ? StepTrial{.may_fail = step.inline_code->may_fail}
-                                               : try_unrolled(body.program_, step);
+    const std::optional<StepTrial> trial = choose_style(body.program_, step);
     if (!trial) return std::nullopt;
     if (trial->may_fail) outputs_that_may_fail.insert(step.outputs.begin(), step.outputs.end());
     time_saved += cost_as_kernel(step) - trial->computations;

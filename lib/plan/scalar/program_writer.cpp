@@ -15,6 +15,11 @@ namespace {
 using scalars::Array;
 using scalars::Buffer;
 
+FormStyle style_of(const Program& program, const Step& step) {
+  if (program.backend->exports()) return FormStyle::exported;
+  return step.is_rolled ? FormStyle::rolled : FormStyle::unrolled;
+}
+
 /// Gives whether the op has a form that covers the call.
 bool write_form(scalars::Builder& builder, const Program& program, const Step& step, Arrays inputs, Arrays outputs) {
   const ScalarForm form = step.is_plain_kernel() ? scalar_form_of(*step.op) : nullptr;
@@ -23,7 +28,7 @@ bool write_form(scalars::Builder& builder, const Program& program, const Step& s
   const CheckedCall checked(*step.op, values, step.attrs);
   if (checked.has_nothing_to_compute()) return true;
 
-  ScalarCall call(checked.call, builder, inputs, outputs, step.provenance.origin, program.backend->exports());
+  ScalarCall call(checked.call, builder, inputs, outputs, step.provenance.origin, style_of(program, step));
   form(call);
   return !builder.take_declined();
 }

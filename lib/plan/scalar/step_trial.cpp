@@ -23,6 +23,12 @@ constexpr Limits kCompiled = {.elements = 64, .computations = 512, .computations
 constexpr int64_t kMostContiguousInLane = 32;
 constexpr int64_t kMostStridedInLane = 16;
 
+// Rolled loops are seldom vectorised, so a kernel is faster beyond this.
+constexpr int64_t kMostRolledComputations = 1024;
+constexpr int64_t kCostOfCostlyCall = 20;
+// The length that is assumed for a loop whose bounds vary, as over a triangle.
+constexpr int64_t kLengthOfVaryingLoop = 3;
+
 const Limits& limits_of(const Backend& backend) { return backend.compiles() ? kCompiled : kInterpreted; }
 
 int64_t longest_extent(const Shape& shape) { return shape.rank() == 0 ? 1 : std::ranges::max(shape.dims()); }
@@ -31,20 +37,32 @@ bool has_form(const Step& step) {
   return step.is_plain_kernel() && !step.has_effects && !step.outputs.empty() && scalar_form_of(*step.op) != nullptr;
 }
 
-StepTrial measure(const scalars::Block& block) {
-  StepTrial trial;
-  for_each_instruction(block, [&](const scalars::Instruction& instruction) {
-    if (instruction.kind == Kind::compute) ++trial.computations;
+/// Adds to `trial` what the block does in that many runs.
+void measure(const scalars::Code& code, const scalars::Block& block, int64_t runs, StepTrial& trial) {
+  for (const scalars::Instruction& instruction : block) {
+    if (instruction.kind == Kind::compute) trial.computations += runs;
+    if (instruction.is_costly()) trial.costly_calls += runs;
     if (instruction.kind == Kind::check) trial.may_fail = true;
-  });
+
+    int64_t length = 1;
+    if (instruction.kind == Kind::loop) {
+      const scalars::Register end = instruction.operands[1];
+      length = code.is_constant(end) ? code.registers[end].constant<int64_t>() : kLengthOfVaryingLoop;
+    }
+    measure(code, instruction.body, runs * length, trial);
+    measure(code, instruction.otherwise, runs, trial);
+  }
+}
+
+StepTrial measure(const scalars::Code& code) {
+  StepTrial trial;
+  measure(code, code.body, /*runs=*/1, trial);
   return trial;
 }
 
-}  // namespace
-
-std::optional<StepTrial> try_unrolled(const Program& program, const Step& step) {
-  const Limits& limits = limits_of(*program.backend);
-  const auto is_small = [&](ValueId value) { return program.size(value) <= limits.elements; };
+/// The code of the step on its own, if its form covers it and its tensors have at most that many elements.
+std::optional<scalars::Code> written_alone(const Program& program, const Step& step, int64_t most_elements) {
+  const auto is_small = [&](ValueId value) { return program.size(value) <= most_elements; };
   if (!has_form(step) || !std::ranges::all_of(step.outputs, is_small)) return std::nullopt;
   // A few elements may be selected from a tensor of any size.
   const auto counted_inputs = std::span(step.inputs).subspan(step.op->has(Trait::selects) ? 1 : 0);
@@ -54,14 +72,47 @@ std::optional<StepTrial> try_unrolled(const Program& program, const Step& step) 
   const KernelArrays arrays(builder, program, step);
   write_step(builder, program, step, arrays.inputs, arrays.outputs);
   if (builder.has_declined()) return std::nullopt;
-  const StepTrial trial = measure(builder.finish().body);
+  return builder.finish();
+}
+
+int64_t lanes_for(const Program& program, const Step& step) {
+  const int64_t size = program.size(step.outputs[0]);
+  const int64_t longest = longest_extent(program.shape(step.outputs[0]));
+  const auto is_whole_or_scalar = [&](ValueId input) {
+    return program.size(input) == size || program.size(input) == 1;
+  };
+  const bool may_be_flat = program.backend->compiles() && size > kCompiled.elements && size <= kMostElementsInBody &&
+                           step.op->has(Trait::elementwise) && std::ranges::all_of(step.inputs, is_whole_or_scalar);
+  const bool longest_axis_suits = longest >= kLeastLanes && size <= longest * kMostContiguousInLane;
+  return may_be_flat && !longest_axis_suits ? size : longest;
+}
+
+}  // namespace
+
+std::optional<StepTrial> try_unrolled(const Program& program, const Step& step) {
+  const Limits& limits = limits_of(*program.backend);
+  const std::optional<scalars::Code> code = written_alone(program, step, limits.elements);
+  if (!code) return std::nullopt;
+  const StepTrial trial = measure(*code);
   return trial.computations <= limits.computations ? std::optional(trial) : std::nullopt;
 }
 
+std::optional<StepTrial> try_rolled(const Program& program, const Step& step) {
+  if (!program.backend->compiles()) return std::nullopt;
+  Step rolled = step;
+  rolled.is_rolled = true;
+  const std::optional<scalars::Code> code = written_alone(program, rolled, kMostElementsInBody);
+  if (!code) return std::nullopt;
+
+  const StepTrial trial = measure(*code);
+  const bool is_cheap = trial.computations + kCostOfCostlyCall * trial.costly_calls <= kMostRolledComputations;
+  return is_cheap ? std::optional(trial) : std::nullopt;
+}
+
 std::optional<StepTrial> try_in_lanes(const Program& program, const Step& step, int64_t least_lanes) {
-  if (!has_form(step)) return std::nullopt;
+  if (!has_form(step) || step.is_rolled) return std::nullopt;
   const Limits& limits = limits_of(*program.backend);
-  const int64_t lanes = longest_extent(program.shape(step.outputs[0]));
+  const int64_t lanes = lanes_for(program, step);
   const auto is_narrow = [&](ValueId value) { return program.size(value) <= lanes * kMostContiguousInLane; };
   const auto is_empty = [&](ValueId value) { return program.size(value) == 0; };
   if (lanes < least_lanes || std::ranges::any_of(step.outputs, is_empty)) return std::nullopt;
@@ -76,7 +127,7 @@ std::optional<StepTrial> try_in_lanes(const Program& program, const Step& step, 
   });
   if (builder.has_declined()) return std::nullopt;
 
-  StepTrial trial = measure(builder.finish().body);
+  StepTrial trial = measure(builder.finish());
   trial.lanes = lanes;
   bool is_cheap_to_move = true;
   const auto stride_of = [&](const scalars::Array* array) {

@@ -8,12 +8,16 @@
 
 namespace tapeflow {
 
+/// Beside the work on a larger tensor, the cost of calling a kernel does not show. Threads may share that work, too.
+inline constexpr int64_t kMostElementsInBody = 2048;
+
 /// With fewer lanes, moving values between lanes and single registers costs more than the lanes save.
 inline constexpr int64_t kLeastLanes = 16;
 
 struct StepTrial {
   int64_t lanes = 0;         // 0 if the step is unrolled.
   int64_t computations = 0;  // For each lane, if it has lanes.
+  int64_t costly_calls = 0;  // Among the computations.
   bool may_fail = false;
   // In lanes, the Array::lane_stride of each input and output.
   std::vector<int64_t> input_strides = {};
@@ -23,7 +27,11 @@ struct StepTrial {
 /// The step with every element in a register of its own, if it has few enough.
 std::optional<StepTrial> try_unrolled(const Program& program, const Step& step);
 
-/// The step with the longest axis of its output as the lanes, if that leaves each lane few enough elements.
+/// The step as loops over arrays in memory, if it is compiled and they take no longer than calling its kernel would.
+std::optional<StepTrial> try_rolled(const Program& program, const Step& step);
+
+/// The step with the longest axis of its output as the lanes, if that leaves each lane few enough elements. In compiled
+/// code, an elementwise step may instead have a lane for each element.
 std::optional<StepTrial> try_in_lanes(const Program& program, const Step& step, int64_t least_lanes = kLeastLanes);
 
 /// Whether a loop carries a value of that shape in registers, and a branch gives it in them, rather than in memory.

@@ -23,6 +23,8 @@ using tf::Tensor;
 using tf::Tensors;
 
 constexpr int kTrials = 24;
+constexpr size_t kBatchForLanes = kTrials;
+constexpr size_t kBatchForLoops = 15;  // Too few examples for lanes, and mostly too many elements to unroll.
 
 bool is_one_of(const std::string& name, std::initializer_list<std::string_view> names) {
   return std::ranges::count(names, name) > 0;
@@ -167,7 +169,8 @@ std::string without_place(const std::string& refusal) {
 }
 
 /// Gives whether the interpreter ran it as a small program.
-bool check_in_plans(const Case& call, const Code& code, const std::vector<Tensors>& trials) {
+bool check_in_plans(const Case& call, const Code& code, const std::vector<Tensors>& trials,
+                    bool may_be_rolled = false) {
   const Code interpreted = in_loop(code, /*is_compiled=*/false);
   const Code compiled = in_loop(code, /*is_compiled=*/true);
   const bool is_small = is_one_small_program(interpreted, trials[0], call.row.op);
@@ -181,15 +184,16 @@ bool check_in_plans(const Case& call, const Code& code, const std::vector<Tensor
       CHECK(small->refusal.find(without_place(eager.refusal)) != std::string::npos);
       expect_agreement(small->results, eager.results, inputs, agreement_with_kernel(call));
     }
-    if (is_small) expect_agreement(of_compiler.results, of_interpreter.results, inputs, kExact);
+    // Rolled loops, which only compiled code has, add in another order.
+    if (is_small && !may_be_rolled) expect_agreement(of_compiler.results, of_interpreter.results, inputs, kExact);
   }
   return is_small;
 }
 
-/// One call for each trial of a batch that the kernel accepts.
-void check_in_lanes(const Case& call, const std::vector<Tensors>& trials) {
+/// One call for a batch of the trials that the kernel accepts.
+void check_in_batch(const Case& call, const std::vector<Tensors>& trials, size_t batch_size) {
   std::vector<Tensors> accepted;
-  for (size_t i = 0; accepted.size() < kTrials; ++i) {
+  for (size_t i = 0; accepted.size() < batch_size; ++i) {
     if (!Outcome(call, trials[i % kTrials]).refused()) accepted.push_back(trials[i % kTrials]);
   }
   Tensors batch;
@@ -198,8 +202,8 @@ void check_in_lanes(const Case& call, const std::vector<Tensors>& trials) {
     for (const Tensors& trial : accepted) examples.push_back(trial[input]);
     batch.push_back(tf::stack(examples));
   }
-  INFO("in lanes");
-  check_in_plans(call, tf::vmap(Code(call)), {batch});
+  INFO("in a batch of " << batch_size);
+  check_in_plans(call, tf::vmap(Code(call)), {batch}, /*may_be_rolled=*/batch_size == kBatchForLoops);
 }
 
 /// Gives whether it could be exported. Its costly functions are libm's, and some of them underflow a little sooner.
@@ -243,7 +247,7 @@ std::vector<Case> cases_of(const std::string& op) {
   return cases;
 }
 
-bool is_for_export_only(const std::string& op) {
+bool has_no_unrolled_form(const std::string& op) {
   return op.find("Conv2") != std::string::npos || op.find("Pool") != std::string::npos ||
          is_one_of(op, {"MatrixSolve", "MatrixInverse", "MatrixDeterminant", "LogMatrixDeterminant", "GlobalNorm",
                         "ClipToNorm"});
@@ -260,13 +264,15 @@ TEST_CASE("scalar forms agree with kernels, on special values too", "[table][sca
       bool was_exported = false;
       for (const Case& call : cases_of(op)) {
         const std::vector<Tensors> trials = trial_inputs(call);
-        if (!is_for_export_only(op)) {
+        if (!has_no_unrolled_form(op)) {
           ran_as_small_program |= check_in_plans(call, call, trials);
-          if (!is_integer(call.examples[0].dtype())) check_in_lanes(call, trials);
+          if (!is_integer(call.examples[0].dtype())) check_in_batch(call, trials, kBatchForLanes);
         }
+        if (call.examples[0].dtype() == tf::float64 && !is_elementwise(call.op))
+          check_in_batch(call, trials, kBatchForLoops);
         was_exported |= check_exported(call, trials);
       }
-      CHECK(ran_as_small_program == !is_for_export_only(op));
+      CHECK(ran_as_small_program == !has_no_unrolled_form(op));
       CHECK(was_exported == (op != "Digamma"));
     }
   }

@@ -149,6 +149,34 @@ TEST_CASE("a check inside a loop fails only when it is reached, and names its op
                {"GatherV2", "1000000000", "[0, 1000)"});
 }
 
+TEST_CASE("a compiled loop takes in steps that are too large to unroll", "[small_programs]") {
+  const auto attract = [](const Tensor& /*i*/, const Tensor& places) {
+    const Tensor apart = places(tf::all, tf::newaxis) - places;
+    const Tensor nearness = tf::exp(-tf::square(apart));
+    return places - 0.1 * tf::reduce_sum(apart * nearness, 1);
+  };
+  const auto diffuse = [](const Tensor& /*i*/, const Tensor& u) {
+    const Tensor inner = 0.25 * (u(tf::Slice{0, 98}) + u(tf::Slice{2, 100})) + 0.5 * u(tf::Slice{1, 99});
+    return tf::concat({u(tf::Slice{0, 1}), inner, u(tf::Slice{99, 100})}, 0);
+  };
+  const auto invert = [](const Tensor& /*i*/, const Tensor& matrix) {
+    const Tensor shifted = matrix + 4 * tf::eye(3, tf::float64);
+    return tf::linalg::solve(shifted, matrix) +
+           tf::linalg::inv(shifted) / tf::linalg::slogdet(shifted).log_abs_determinant;
+  };
+  const auto check = [](const auto& body, const Tensor& start) {
+    const Code code = with_gradient([body](const Tensors& x) { return Tensors{tf::for_loop(3, body, x[0])}; });
+    check_backends(code, {start});
+    const auto compiled = tf::function(code, {.jit_compile = true});
+    const Names kernels = kernels_run_by([&] { compiled(Tensors{start}); });
+    CAPTURE(kernels);
+    CHECK(std::ranges::count(kernels, "Loop") == 2);
+  };
+  check(attract, sample({6, 3}, 1));
+  check(diffuse, sample({100}, 2));
+  check(invert, sample({3, 3}, 3));
+}
+
 TEST_CASE("a long body is compiled in parts", "[small_programs]") {
   const Code code = [](const Tensors& x) {
     const auto goes_on = [](const Tensors& state) { return state[1] < 3; };

@@ -23,6 +23,24 @@ void store_value(Operands& operands) {
   Operands::write(operands.address(), value);
 }
 
+template <class T, int kDirection>
+std::byte* element_of_sequence(Operands& operands) {
+  const auto start = reinterpret_cast<uintptr_t>(operands.address());
+  return reinterpret_cast<std::byte*>(start + kDirection * operands.value<int64_t>() * int64_t{sizeof(T)});
+}
+
+template <class T, int kDirection>
+void load_element(Operands& operands) {
+  std::byte* const result = operands.slot();
+  Operands::write(result, Operands::read<T>(element_of_sequence<T, kDirection>(operands)));
+}
+
+template <class T, int kDirection>
+void store_element(Operands& operands) {
+  const auto value = operands.value<T>();
+  Operands::write(element_of_sequence<T, kDirection>(operands), value);
+}
+
 // The sum of only some terms of an address may lie outside its buffer, so it is computed as an integer.
 void advance_pointer(Operands& operands) {
   std::byte* const result = operands.slot();
@@ -145,6 +163,18 @@ Handlers handlers::load(DType dtype) {
 
 Handlers handlers::store(DType dtype) {
   return visit_dtype(dtype, []<class T>() { return kRepeatable<store_value<T>>; });
+}
+
+Handlers handlers::load_indexed(DType dtype, bool is_backwards) {
+  return visit_dtype(dtype, [&]<class T>() {
+    return is_backwards ? kRepeatable<load_element<T, -1>> : kRepeatable<load_element<T, 1>>;
+  });
+}
+
+Handlers handlers::store_indexed(DType dtype, bool is_backwards) {
+  return visit_dtype(dtype, [&]<class T>() {
+    return is_backwards ? kRepeatable<store_element<T, -1>> : kRepeatable<store_element<T, 1>>;
+  });
 }
 
 Handlers handlers::advance() { return kRepeatable<advance_pointer>; }

@@ -49,6 +49,10 @@ Handlers load(DType dtype);   // result, address
 Handlers store(DType dtype);  // value, address
 Handlers advance();           // resulting pointer, pointer, int64 value, wide bytes for each unit of the value
 
+/// As `load` and `store`, and then an int64 value: how many elements after the address, or before it.
+Handlers load_indexed(DType dtype, bool is_backwards);
+Handlers store_indexed(DType dtype, bool is_backwards);
+
 Handlers single_call(DType dtype);  // wide function, result, operand
 /// wide loop, the number of the function's operands, the number of calls, then for each call its result and operands.
 Handlers costly_calls(DType dtype);

@@ -246,9 +246,8 @@ class Interpreter::Encoder {
     const auto [first, second, third] = instruction.operands;
     switch (instruction.kind) {
       case Kind::load:
-        return encode_access(handlers::load(code_.dtype(instruction.result)), instruction.result, instruction.address);
       case Kind::store:
-        return encode_access(handlers::store(code_.dtype(first)), first, instruction.address);
+        return encode_access(instruction);
       case Kind::move:
         emit(handlers::move(), {slot(instruction.result), slot(first)});
         return;
@@ -272,10 +271,27 @@ class Interpreter::Encoder {
     }
   }
 
-  void encode_access(const Handlers& handlers, Register value, const Address& address) {
+  void encode_access(const Instruction& access) {
+    const bool is_load = access.kind == Kind::load;
+    const Register value = is_load ? access.result : access.operands[0];
+    const DType dtype = code_.dtype(value);
     Words operands = {slot(value)};
+
+    // A pointer to a row serves all its elements, but a sequence of single numbers is faster without one.
+    Address address = access.address;
+    auto& terms = address.index.terms;
+    const auto is_unit = [](const Position::Term& term) { return std::abs(term.scale) == 1; };
+    const auto unit = std::ranges::find_if(terms, is_unit);
+    if (unit == terms.end()) {
+      append_address(operands, address);
+      emit(is_load ? handlers::load(dtype) : handlers::store(dtype), operands);
+      return;
+    }
+    const auto [index, scale] = *unit;
+    terms.erase(unit);
     append_address(operands, address);
-    emit(handlers, operands);
+    operands.push_back(slot(index));
+    emit(is_load ? handlers::load_indexed(dtype, scale < 0) : handlers::store_indexed(dtype, scale < 0), operands);
   }
 
   void encode_costly(std::span<const Instruction> calls) {
