@@ -36,7 +36,7 @@ struct FunctionOptions {
   /// trace then serves all such calls, and a call with any other shape is an error. By default each shape has a trace.
   Shapes input_shapes = {};
   /// Whether to compile the function's small programs and elementwise chains for this CPU, with the system's C
-  /// compiler. That changes only the speed. The machine code is cached on disk, so a later run need not compile again.
+  /// compiler. That changes only the speed and the order of some sums. The machine code is cached on disk.
   bool jit_compile = false;
 };
 

@@ -67,6 +67,12 @@ TEST_CASE("each pass changes what runs, and can be switched off") {
   const auto transposed_product = [](Tensor x) { return tf::matmul(tf::transpose(x), x); };
   check_pass("fold_transposes", {"MatMul"}, transposed_product, m);
 
+  const auto swap_columns = [](Tensor x) { return tf::stack({2 * x(tf::all, 1), x(tf::all, 0)}, 1); };
+  check_pass("fuse_lanes", {"StridedSlice+Mul+StridedSlice+Pack"}, swap_columns, tf::ones({1000, 2}));
+
+  const auto weighted_sum = [](Tensor x) { return tf::reduce_sum(x * x(0)); };
+  check_pass("fuse_small_steps", {"StridedSlice+Mul+Sum"}, weighted_sum, tf::ones({3}));
+
   const auto dense_layer = [](Tensor x, Tensor b) { return tf::nn::relu(tf::matmul(x, x) + b + x); };
   check_pass("fuse_epilogues", {"MatMul+AddV2+AddV2+Relu"}, dense_layer, m, tf::ones({64}));
 
