@@ -22,8 +22,11 @@ float binary_through_double(float x, float y) {
 }
 
 template <double (*function)(double), int kCost = kLibmCost>
-constexpr Loops kUnary = {
-    .float32 = scalar_loop<through_double<function>>, .float64 = scalar_loop<function>, .cost = kCost, .single_float32 = through_double<function>, .single_float64 = function};
+constexpr Loops kUnary = {.float32 = scalar_loop<through_double<function>>,
+                          .float64 = scalar_loop<function>,
+                          .cost = kCost,
+                          .single_float32 = through_double<function>,
+                          .single_float64 = function};
 
 template <double (*function)(double, double)>
 constexpr Loops kBinary = {

@@ -57,13 +57,15 @@ int Code::add_buffer(Buffer buffer) {
 
 Register Code::add_arithmetic(Block& block, Primitive function, Register x, Register y) {
   const Register result = add_register({.dtype = int64});
-  block.push_back({.kind = Instruction::Kind::compute, .function = function, .result = result, .operands = {x, y, kNoRegister}});
+  block.push_back(
+      {.kind = Instruction::Kind::compute, .function = function, .result = result, .operands = {x, y, kNoRegister}});
   return result;
 }
 
 Instruction Code::loop_over_blocks(Register begin, Register end, int64_t size) {
   const Register first = add_register({.dtype = int64, .kind = RegisterInfo::Kind::counter});
-  Instruction loop{.kind = Instruction::Kind::loop, .result = first, .operands = {begin, end, kNoRegister}, .step = size};
+  Instruction loop{
+      .kind = Instruction::Kind::loop, .result = first, .operands = {begin, end, kNoRegister}, .step = size};
   const Register remaining = add_arithmetic(loop.body, Primitive::subtract, end, first);
   add_arithmetic(loop.body, Primitive::minimum, remaining, add_integer(size));
   return loop;

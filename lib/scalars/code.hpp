@@ -124,7 +124,7 @@ struct Instruction {
   Kind kind;
   Primitive function = {};
   bool cannot_overflow = false;  // For the integer arithmetic of an index.
-  bool starts_pack = false;  // Whether it and the next few are one vector operation.
+  bool starts_pack = false;      // Whether it and the next few are one vector operation.
   Register result = kNoRegister;
   std::array<Register, 3> operands = {kNoRegister, kNoRegister, kNoRegister};
   Address address = {};

@@ -224,7 +224,8 @@ class NativeSource::Printer final : public StatementPrinter {
     const DType dtype = code_.dtype(calls[0].result);
     if (const void* single = calls.size() == 1 ? info_of(calls[0].function).single(dtype) : nullptr) {
       const std::string argument = value_of(calls[0].operands[0]).text;
-      return assign(calls[0].result, {fmt::format("(({0} (*)({0})){1})({2})", c_type(dtype), link_to(single), argument)});
+      return assign(calls[0].result,
+                    {fmt::format("(({0} (*)({0})){1})({2})", c_type(dtype), link_to(single), argument)});
     }
 
     std::vector<std::string> inputs;

@@ -65,7 +65,8 @@ void reorder(const Code& code, std::span<Instruction> instructions, bool groups_
     const bool is_grouped = instruction.is_costly() || (groups_all && instruction.kind == Kind::compute);
     const int kind = is_grouped ? static_cast<int>(instruction.function) : -1;
     const int level = instruction.is_costly() || !groups_all ? 0 : levels[i];
-    return std::tuple(rounds[i], instruction.is_costly(), level, kind, is_grouped ? code.dtype(instruction.result) : DType(), i);
+    return std::tuple(rounds[i], instruction.is_costly(), level, kind,
+                      is_grouped ? code.dtype(instruction.result) : DType(), i);
   };
   std::vector<size_t> order(instructions.size());
   std::iota(order.begin(), order.end(), 0);

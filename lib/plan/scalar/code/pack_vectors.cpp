@@ -123,7 +123,8 @@ class Packer {
     for (int i = 0; i < kPackWidth; ++i) {
       const Instruction* source = setter(pack[i]);
       if (source == nullptr) return kCostOfAssembling;
-      const bool is_next_in_memory = source->kind == Kind::load && source->address == Address{first->address.buffer, first->address.index + i};
+      const bool is_next_in_memory =
+          source->kind == Kind::load && source->address == Address{first->address.buffer, first->address.index + i};
       if (!is_next_in_memory && !source->is_costly()) return kCostOfAssembling;
     }
     return kCostOfOneStep;
@@ -150,12 +151,14 @@ class Packer {
     if (!can_pack(seed)) return;
     Tree tree{.packs = {seed}, .assembled = {}};
     add(seed);
-    for (size_t next = 0; next < tree.packs.size() && next < kMostPacksInTree; ++next) grow(tree, Pack(tree.packs[next]));
+    for (size_t next = 0; next < tree.packs.size() && next < kMostPacksInTree; ++next)
+      grow(tree, Pack(tree.packs[next]));
 
     // The seed's readers may yet be packed. Any other member that a lone computation reads has to be taken out.
     const auto is_lone = [&](size_t reader) { return !is_packed_.contains(block_[reader].result); };
     for (const Pack& pack : std::span(tree.packs).subspan(1)) {
-      for (const Register member : pack) tree.gain -= std::ranges::any_of(readers_of(member), is_lone) ? kCostOfOneStep : 0;
+      for (const Register member : pack)
+        tree.gain -= std::ranges::any_of(readers_of(member), is_lone) ? kCostOfOneStep : 0;
     }
     if (tree.gain > 0) {
       assembled_.merge(tree.assembled);

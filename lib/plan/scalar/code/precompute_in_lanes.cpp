@@ -1,6 +1,6 @@
 // What a loop computes from its sequences alone does not wait for the iteration before. So it is computed ahead, for a
-// block of iterations at once, with an iteration in each lane. That pays most in a backward pass, which recomputes cheap
-// values from the saved carries.
+// block of iterations at once, with an iteration in each lane. That pays most in a backward pass, which recomputes
+// cheap values from the saved carries.
 #include <algorithm>
 #include <map>
 #include <set>
@@ -36,7 +36,8 @@ class Precomputer {
       if (can_precompute(instruction)) early_[instruction.result] = &instruction;
     }
     for_each_instruction(loop.body, [&](const Instruction& instruction) {
-      if (!early_.contains(instruction.result)) instruction.for_each_read([&](Register number) { note_late_read(number); });
+      if (!early_.contains(instruction.result))
+        instruction.for_each_read([&](Register number) { note_late_read(number); });
     });
   }
 
@@ -72,8 +73,11 @@ class Precomputer {
         rest.push_back(std::move(instruction));  // If only the lanes read it, it is now dead.
         continue;
       }
-      const int buffer = code_.add_buffer({.kind = Buffer::Kind::local, .dtype = code_.dtype(result), .size = kIterationsInBlock, .depth = depth_ + 1});
-      lanes.body.push_back({.kind = Kind::store, .operands = {in_lanes_.at(result), kNoRegister, kNoRegister}, .address = {buffer, Position::of(lane)}});
+      const int buffer = code_.add_buffer(
+          {.kind = Buffer::Kind::local, .dtype = code_.dtype(result), .size = kIterationsInBlock, .depth = depth_ + 1});
+      lanes.body.push_back({.kind = Kind::store,
+                            .operands = {in_lanes_.at(result), kNoRegister, kNoRegister},
+                            .address = {buffer, Position::of(lane)}});
       rest.push_back({.kind = Kind::load, .result = result, .address = {buffer, lane_of_iteration}});
     }
 

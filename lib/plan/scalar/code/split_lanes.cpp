@@ -22,7 +22,8 @@ Block with_products_added(const Code& code, Block body) {
   std::map<Register, const Instruction*> products;
   for (Instruction& instruction : body) {
     if (instruction.kind != Kind::compute || !is_floating(code.dtype(instruction.result))) continue;
-    if (instruction.function == Primitive::multiply && reads[instruction.result] == 1) products[instruction.result] = &instruction;
+    if (instruction.function == Primitive::multiply && reads[instruction.result] == 1)
+      products[instruction.result] = &instruction;
     if (instruction.function != Primitive::add) continue;
     auto [term, addend, none] = instruction.operands;
     if (!products.contains(term)) std::swap(term, addend);
@@ -31,7 +32,9 @@ Block with_products_added(const Code& code, Block body) {
     instruction.operands = {products.at(term)->operands[0], products.at(term)->operands[1], addend};
     reads[term] = 0;
   }
-  std::erase_if(body, [&](const Instruction& instruction) { return instruction.kind == Kind::compute && reads[instruction.result] == 0; });
+  std::erase_if(body, [&](const Instruction& instruction) {
+    return instruction.kind == Kind::compute && reads[instruction.result] == 0;
+  });
   return body;
 }
 
@@ -81,7 +84,8 @@ class LaneSplitter {
       const bool is_contiguous_store = instruction.kind == Kind::store && span_of(instruction.address).stride == 1;
       if (is_contiguous_store) destinations_.emplace(instruction.operands[0], span_of(instruction.address));
     }
-    for (const Instruction& instruction : mapped_ == Mapped::all ? with_products_added(code_, lanes_.body) : lanes_.body) {
+    for (const Instruction& instruction :
+         mapped_ == Mapped::all ? with_products_added(code_, lanes_.body) : lanes_.body) {
       if (instruction.kind == Kind::load) {
         homes_.emplace(instruction.result, span_of(instruction.address));
       } else if (instruction.kind == Kind::store) {

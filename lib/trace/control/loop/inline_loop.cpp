@@ -42,13 +42,16 @@ class LoopWriter {
     prepare_arguments();
     for (Array* stack : stacks()) stack->address();
 
-    const auto body = [&](const Position& iteration, const Scalars& carried) { return write_iteration(iteration, carried); };
+    const auto body = [&](const Position& iteration, const Scalars& carried) {
+      return write_iteration(iteration, carried);
+    };
     const Scalars last = builder_.loop(count_.like(0), count_, initial, body);
 
     if (Array* iterations = outputs_[Loop::kIterationsOutput]) iterations->set(0, last[kIterations]);
     const Position last_half = builder_.to_position(last[kHalf]);
     for (const Carry& carry : carries_) {
-      if (Array* output = outputs_[Loop::output_of_fetch(carry.feed)]) builder_.copy(current(carry, last, last_half), *output);
+      if (Array* output = outputs_[Loop::output_of_fetch(carry.feed)])
+        builder_.copy(current(carry, last, last_half), *output);
     }
   }
 
