@@ -76,8 +76,9 @@ class ExportedFunction {
   void load(size_t num_arrays) {
     const bool has_state = header().find("model_init") != std::string::npos;
     std::string arguments = has_state ? "&state" : "";
-    for (size_t i = 0; i < num_arrays; ++i)
+    for (size_t i = 0; i < num_arrays; ++i) {
       arguments += (arguments.empty() ? "arrays[" : ", arrays[") + std::to_string(i) + "]";
+    }
     const std::string start =
         has_state ? "static model_state state; static int calls; if (calls++ == 0) model_init(&state);" : "";
     folder_.write("call.c", "#include \"model.c\"\nint call(void **arrays) { " + start +

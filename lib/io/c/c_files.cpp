@@ -85,23 +85,26 @@ class FilePrinter final : public scalars::StatementPrinter {
     int64_t stored = 0;
     for (int number = 0; number < std::ssize(code_.buffers); ++number) {
       const Buffer& buffer = code_.buffers[number];
-      if (buffer.kind == Buffer::Kind::state || (buffer.kind == Buffer::Kind::constant && is_used(number)))
+      if (buffer.kind == Buffer::Kind::state || (buffer.kind == Buffer::Kind::constant && is_used(number))) {
         stored += buffer.size;
+      }
       if (buffer.size > kMostBytes / static_cast<int64_t>(size_of(buffer.dtype))) fail("a tensor has over 1 GiB");
     }
     if (stored > kMostStoredElements) {
       fail("its variables and constants have {} elements, but at most {} can be written", stored, kMostStoredElements);
     }
-    if (working_bytes_ > kMostBytes)
+    if (working_bytes_ > kMostBytes) {
       fail("it needs {} bytes of working memory, but the limit is 1 GiB", working_bytes_);
+    }
   }
 
   void name_buffers() {
     CNames names;
     for (const char* suffix : {"", "_state", "_init"}) names.reserve(function_ + suffix);
     if (has_state()) names.reserve("state");
-    for (const Parameter& input : exported_.inputs)
+    for (const Parameter& input : exported_.inputs) {
       names_[input.buffer] = names.claim(code_.buffers[input.buffer].name, "input");
+    }
     for (size_t i = 0; i < exported_.outputs.size(); ++i) {
       const std::string wanted = exported_.outputs.size() == 1 ? "output" : fmt::format("output_{}", i);
       names_[exported_.outputs[i].buffer] = names.claim(wanted, {});
@@ -109,8 +112,9 @@ class FilePrinter final : public scalars::StatementPrinter {
 
     CNames members;
     members.reserve(function_ + "_state");
-    for (const Parameter& member : exported_.state)
+    for (const Parameter& member : exported_.state) {
       names_[member.buffer] = members.claim(code_.buffers[member.buffer].name, "variable");
+    }
 
     int locals = 0;
     for (const int number : layout_.used) {
@@ -145,8 +149,9 @@ class FilePrinter final : public scalars::StatementPrinter {
     std::string text;
     for (const int number : layout_.used) {
       const Buffer& buffer = code_.buffers[number];
-      if (buffer.kind == Buffer::Kind::constant)
+      if (buffer.kind == Buffer::Kind::constant) {
         text += fmt::format("static const {} = {};\n", array(number), initializer(buffer.tensor, ""));
+      }
     }
     return text;
   }

@@ -67,8 +67,9 @@ class CodeWriter {
     writer_.write_steps();
 
     const std::set<std::string>& unexportable = program_.backend->unexportable;
-    if (!unexportable.empty())
+    if (!unexportable.empty()) {
       fail("these ops cannot be written as C: {}", fmt::to_string(fmt::join(unexportable, ", ")));
+    }
     write_outputs();
     exported_.code = builder_.finish();
     drop_details_of_checks(exported_.code.body);

@@ -96,8 +96,9 @@ std::string CNames::claim(std::string_view wanted, std::string_view fallback) {
   if (base.empty()) base = fallback;
   // Longer names in capitals are left to macros.
   if (base.size() > 1 && is_uppercase(base[0])) {
-    for (char& character : base)
+    for (char& character : base) {
       character = is_uppercase(character) ? static_cast<char>(character - 'A' + 'a') : character;
+    }
   }
   std::string name = is_reserved(base) ? base + "_1" : base;
   for (size_t number = 2; !taken_.insert(name).second; ++number) name = fmt::format("{}_{}", base, number);

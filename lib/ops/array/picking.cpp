@@ -32,8 +32,9 @@ void for_each_pick(ScalarCall& call, const Picking& picking,
         call.require(addressing.skip == kernels::Skip::none ? is_inside : is_not_too_large, bad_index, place, refuse);
       }
       // A constant that is out of range is never used, and scaling it could overflow.
-      if (is_inside.known() != 0)
+      if (is_inside.known() != 0) {
         row = row + call.to_position(index) * sub_shape(addressing.extents, axis + 1).num_elements();
+      }
     }
 
     call.when(is_picked, [&] {

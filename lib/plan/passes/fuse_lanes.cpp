@@ -52,8 +52,9 @@ double time_in_lanes(const Program& program, std::span<const RunMember> members,
 
   for (const std::vector<ValueId>& values : {joined.inputs, joined.outputs}) {
     for (const ValueId value : values) {
-      if (strides[value] > 1)
+      if (strides[value] > 1) {
         time += static_cast<double>(program.size(value)) * (kTimeOfStridedElement + kTimeOfCall / lanes);
+      }
     }
   }
   return time;

@@ -41,8 +41,9 @@ class ChainWriter {
                                           : &builder.row_of(*inputs[i], row, matrix[1], Array::Status::complete));
     }
     std::vector<Array*> output_rows;
-    for (Array* output : outputs)
+    for (Array* output : outputs) {
       output_rows.push_back(&builder.row_of(*output, row, columns_, Array::Status::unwritten));
+    }
 
     builder.lanes(columns_, begin, end, [&] {
       write_program(builder, row_, input_rows, output_rows);

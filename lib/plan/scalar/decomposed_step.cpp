@@ -6,8 +6,9 @@
 namespace tapeflow {
 
 std::optional<Program> decomposed_step(const Program& program, const Step& step) {
-  if (!step.is_plain_kernel() || !step.op->has_decomposition() || !step.op->can_decompose(step.attrs))
+  if (!step.is_plain_kernel() || !step.op->has_decomposition() || !step.op->can_decompose(step.attrs)) {
     return std::nullopt;
+  }
 
   const IsolatedScope isolated;
   const Graph graph;
@@ -22,8 +23,9 @@ std::optional<Program> decomposed_step(const Program& program, const Step& step)
     fed.push_back(program.values[value]);
     inputs.push_back(program.is_constant(value) ? program.values[value] : parameter);
   }
-  for (const Tensor& output : step.op->decompose(inputs, step.attrs))
+  for (const Tensor& output : step.op->decompose(inputs, step.attrs)) {
     cut.fetches.push_back(nodes.capture(output, {}, "result"));
+  }
 
   Program decomposed = lower(nodes, cut, fed, program.backend);
   for (Step& part : decomposed.steps) part.provenance = {};  // The origins belong to the graph.

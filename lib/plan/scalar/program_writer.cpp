@@ -88,8 +88,9 @@ void ProgramWriter::deliver(size_t result, Array& home) { builder_.copy(this->re
 Array& ProgramWriter::array_of(ValueId value) {
   const ValueId owner = owners_[value];
   if (program_.is_constant(owner)) return builder_.constant_array(program_.values[owner]);
-  if (arrays_[owner] == nullptr)
+  if (arrays_[owner] == nullptr) {
     arrays_[owner] = &builder_.new_array(program_.dtype(owner), std::max<int64_t>(program_.size(owner), 0));
+  }
   return *arrays_[owner];
 }
 
@@ -176,8 +177,9 @@ Kernel inline_kernel(const Program& program, const Step& step) {
     code.write(builder, arrays.inputs, arrays.outputs);
   }
   for (Array* output : arrays.outputs) output->address();
-  if (builder.has_declined())
+  if (builder.has_declined()) {
     fail("{}: its small program could not be written, which is a bug in tapeflow", step.name());
+  }
   return program.backend->kernel_for(builder.finish(), code.work);
 }
 

@@ -116,8 +116,9 @@ class RunFinder {
   }
 
   void add_member(Step& step, StepTrial trial) {
-    for (size_t i = 0; i < step.outputs.size(); ++i)
+    for (size_t i = 0; i < step.outputs.size(); ++i) {
       strides_[step.outputs[i]] = trial.lanes == 0 ? 0 : trial.output_strides[i];
+    }
     computations_ += trial.computations;
     members_.push_back({.step = &step, .trial = std::move(trial)});
     window_.emplace_back(&step, Place::inside);

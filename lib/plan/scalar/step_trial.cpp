@@ -116,8 +116,9 @@ std::optional<StepTrial> try_in_lanes(const Program& program, const Step& step, 
   const auto is_narrow = [&](ValueId value) { return program.size(value) <= lanes * kMostContiguousInLane; };
   const auto is_empty = [&](ValueId value) { return program.size(value) == 0; };
   if (lanes < least_lanes || std::ranges::any_of(step.outputs, is_empty)) return std::nullopt;
-  if (!std::ranges::all_of(step.inputs, is_narrow) || !std::ranges::all_of(step.outputs, is_narrow))
+  if (!std::ranges::all_of(step.inputs, is_narrow) || !std::ranges::all_of(step.outputs, is_narrow)) {
     return std::nullopt;
+  }
 
   scalars::Builder builder;
   const KernelArrays arrays(builder, program, step);

@@ -87,8 +87,9 @@ bool check_both_modes(const Code& code, const tf::Tensors& inputs) {
   // A small program adds in another order than a kernel, which shows where huge terms cancel.
   Outcome small(tf::function(code), inputs);
   for (size_t i = 0; i < std::min(small.results.size(), eager.results.size()); ++i) {
-    if (!agree(eager.results[i], small.results[i]) && is_rounding_noise(code, inputs, i))
+    if (!agree(eager.results[i], small.results[i]) && is_rounding_noise(code, inputs, i)) {
       small.results[i] = eager.results[i];
+    }
   }
   demand_alike(eager, small, "as small programs");
   return !eager.refused();

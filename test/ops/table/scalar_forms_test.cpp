@@ -125,8 +125,9 @@ void expect_agreement(const Tensors& got, const Tensors& want, const Tensors& in
                                : got[i].to_vector<int64_t>() == want[i].to_vector<int64_t>();
     if (are_alike) continue;
     std::string text = "result " + std::to_string(i) + " is " + to_string(got[i]) + ", not " + to_string(want[i]);
-    for (const Tensor& input : inputs)
+    for (const Tensor& input : inputs) {
       text += "\ngiven " + std::string(to_string(input.dtype())) + " " + to_string(input);
+    }
     FAIL(text);
   }
 }
@@ -268,8 +269,9 @@ TEST_CASE("scalar forms agree with kernels, on special values too", "[table][sca
           ran_as_small_program |= check_in_plans(call, call, trials);
           if (!is_integer(call.examples[0].dtype())) check_in_batch(call, trials, kBatchForLanes);
         }
-        if (call.examples[0].dtype() == tf::float64 && !is_elementwise(call.op))
+        if (call.examples[0].dtype() == tf::float64 && !is_elementwise(call.op)) {
           check_in_batch(call, trials, kBatchForLoops);
+        }
         was_exported |= check_exported(call, trials);
       }
       CHECK(ran_as_small_program == !has_no_unrolled_form(op));

@@ -62,8 +62,10 @@ class SharedRegisters {
  private:
   void visit(const Block& block, const Block* function) {
     const auto note_use = [&](Register number) {
-      if (number == kNoRegister || code_.is_constant(number) || number == code_.part_begin || number == code_.part_end)
+      if (number == kNoRegister || code_.is_constant(number) || number == code_.part_begin ||
+          number == code_.part_end) {
         return;
+      }
       if (user_[number] != nullptr && user_[number] != function) found.insert(number);
       user_[number] = function;
     };

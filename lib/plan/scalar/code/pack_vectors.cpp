@@ -151,14 +151,16 @@ class Packer {
     if (!can_pack(seed)) return;
     Tree tree{.packs = {seed}, .assembled = {}};
     add(seed);
-    for (size_t next = 0; next < tree.packs.size() && next < kMostPacksInTree; ++next)
+    for (size_t next = 0; next < tree.packs.size() && next < kMostPacksInTree; ++next) {
       grow(tree, Pack(tree.packs[next]));
+    }
 
     // The seed's readers may yet be packed. Any other member that a lone computation reads has to be taken out.
     const auto is_lone = [&](size_t reader) { return !is_packed_.contains(block_[reader].result); };
     for (const Pack& pack : std::span(tree.packs).subspan(1)) {
-      for (const Register member : pack)
+      for (const Register member : pack) {
         tree.gain -= std::ranges::any_of(readers_of(member), is_lone) ? kCostOfOneStep : 0;
+      }
     }
     if (tree.gain > 0) {
       assembled_.merge(tree.assembled);

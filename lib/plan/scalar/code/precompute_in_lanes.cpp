@@ -36,8 +36,9 @@ class Precomputer {
       if (can_precompute(instruction)) early_[instruction.result] = &instruction;
     }
     for_each_instruction(loop.body, [&](const Instruction& instruction) {
-      if (!early_.contains(instruction.result))
+      if (!early_.contains(instruction.result)) {
         instruction.for_each_read([&](Register number) { note_late_read(number); });
+      }
     });
   }
 

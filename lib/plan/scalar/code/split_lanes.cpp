@@ -22,8 +22,9 @@ Block with_products_added(const Code& code, Block body) {
   std::map<Register, const Instruction*> products;
   for (Instruction& instruction : body) {
     if (instruction.kind != Kind::compute || !is_floating(code.dtype(instruction.result))) continue;
-    if (instruction.function == Primitive::multiply && reads[instruction.result] == 1)
+    if (instruction.function == Primitive::multiply && reads[instruction.result] == 1) {
       products[instruction.result] = &instruction;
+    }
     if (instruction.function != Primitive::add) continue;
     auto [term, addend, none] = instruction.operands;
     if (!products.contains(term)) std::swap(term, addend);
@@ -201,8 +202,9 @@ void split_in(Code& code, Block& block, Mapped mapped, int depth) {
   for (Instruction& instruction : block) {
     const bool has_map = mapped == Mapped::all || std::ranges::any_of(instruction.body, &Instruction::is_costly);
     if (instruction.kind == Kind::lanes && has_map) {
-      for (Instruction& piece : LaneSplitter(code, instruction, mapped, depth).run())
+      for (Instruction& piece : LaneSplitter(code, instruction, mapped, depth).run()) {
         rewritten.push_back(std::move(piece));
+      }
       continue;
     }
     if (!instruction.body.empty()) split_in(code, instruction.body, mapped, depth + 1);

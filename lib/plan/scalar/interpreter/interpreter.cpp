@@ -217,8 +217,9 @@ class Interpreter::Encoder {
     int64_t offset = address.index.constant * item_bytes;
     if (is_local) offset += static_cast<int64_t>(layout_.offset_of(address.buffer));
 
-    for (const auto& [variable, scale] : address.index.terms)
+    for (const auto& [variable, scale] : address.index.terms) {
       pointer = advanced(pointer, slot(variable), scale * item_bytes);
+    }
     if (!std::in_range<int32_t>(offset)) pointer = advanced(pointer, first_slot(kOneSlot), std::exchange(offset, 0));
     words.insert(words.end(), {pointer, static_cast<Word>(offset)});
   }

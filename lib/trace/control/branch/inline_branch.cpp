@@ -42,8 +42,9 @@ Scalars write_arm(Builder& builder, const BranchParts& parts, const InlinedArm& 
     const bool is_given = arm.results[i] != kNotGiven;
     const scalars::Scalar zero = builder.constant(0, outputs[i]->dtype());
     if (parts.is_in_registers[i]) {
-      for (int64_t k = 0; k < outputs[i]->size(); ++k)
+      for (int64_t k = 0; k < outputs[i]->size(); ++k) {
         elements.push_back(is_given ? writer.result(arm.results[i]).at(k) : zero);
+      }
     } else if (is_given) {
       writer.deliver(arm.results[i], *homes[i]);
       homes[i]->address();

@@ -50,8 +50,9 @@ class LoopWriter {
     if (Array* iterations = outputs_[Loop::kIterationsOutput]) iterations->set(0, last[kIterations]);
     const Position last_half = builder_.to_position(last[kHalf]);
     for (const Carry& carry : carries_) {
-      if (Array* output = outputs_[Loop::output_of_fetch(carry.feed)])
+      if (Array* output = outputs_[Loop::output_of_fetch(carry.feed)]) {
         builder_.copy(current(carry, last, last_half), *output);
+      }
     }
   }
 

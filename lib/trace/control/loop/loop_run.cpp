@@ -120,8 +120,9 @@ class LoopRunner {
     Program program{.backend = backend};
     Step step{.label = "Loop", .inline_code = code_};
     for (const Tensor& input : inputs) step.inputs.push_back(program.add_constant(input));
-    for (const auto& [dtype, shape] : output_specs(inputs, /*length=*/0))
+    for (const auto& [dtype, shape] : output_specs(inputs, /*length=*/0)) {
       step.outputs.push_back(program.add_value(dtype, shape));
+    }
     small_kernel_ = program.kernel_of(step);
   }
 
