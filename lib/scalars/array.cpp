@@ -19,7 +19,7 @@ Array::Array(Builder& builder, const Address& home, int64_t size, Status status)
 
 std::optional<int> Array::buffer() const { return home_ ? std::optional(home_->buffer) : std::nullopt; }
 
-/// Whether the lanes that are being written compute it.
+/// Whether the array is computed inside the loop over lanes that is being written.
 bool Array::is_in_lanes() const { return builder_.is_in_lanes() && depth_ == builder_.depth(); }
 
 // The array must look like [outer, lanes, stride], and the index must stay in one lane.

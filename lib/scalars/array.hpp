@@ -4,6 +4,7 @@
 // first other index, or the first write from inside a loop or a branch, sends them to memory.
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <optional>
 
@@ -19,8 +20,7 @@ class Array {
     complete,   // It does not change any more, so its reads can be merged and moved out of loops.
   };
 
-  /// Stands for a stride that is not the same for all accesses, or that does not divide the array evenly among the
-  /// lanes.
+  /// The lane stride if the accesses disagree about it, or if it does not divide the array evenly among the lanes.
   static constexpr int64_t kIrregular = -1;
 
   /// Use the functions of Builder to make one.
@@ -31,7 +31,7 @@ class Array {
   DType dtype() const { return dtype_; }
   int64_t size() const { return size_; }
   bool is_in_registers() const { return !held_.empty(); }
-  /// The buffer in which it lies or will lie, if it has one yet.
+  /// The buffer that holds the array or will hold it, if one has been chosen.
   std::optional<int> buffer() const;
 
   Scalar at(const Position& index);

@@ -1,6 +1,9 @@
 #include "lib/scalars/builder.hpp"
 
 #include <algorithm>
+#include <array>
+#include <cstring>
+#include <memory>
 
 #include "lib/core/tensor_impl.hpp"
 #include "lib/dispatch/hash.hpp"
@@ -34,8 +37,8 @@ Code Builder::finish() {
 }
 
 void Builder::open_block(bool is_branch) {
-  open_.push_back(
-      {.instructions = {}, .id = num_blocks_, .least_depth = is_branch ? depth() + 1 : open_.back().least_depth});
+  const int least_depth = is_branch ? depth() + 1 : open_.back().least_depth;
+  open_.push_back({.instructions = {}, .id = num_blocks_, .least_depth = least_depth});
   ++num_blocks_;
 }
 
@@ -71,8 +74,8 @@ std::optional<Scalar> Builder::find_value(const ValueKey& key) {
   return Scalar(*this, found->second);
 }
 
-// An inner block joins its outer one only when it is closed, so an instruction that is added to the outer block now
-// comes before it.
+// An inner block is appended to its outer block only when it closes. So an instruction that is hoisted into the outer
+// block now ends up ahead of the inner one.
 Scalar Builder::add_value(Instruction instruction, DType dtype, int at_depth) {
   const Register result = new_register(dtype, RegisterInfo::Kind::value, at_depth);
   instruction.result = result;
@@ -80,6 +83,7 @@ Scalar Builder::add_value(Instruction instruction, DType dtype, int at_depth) {
   return {*this, result};
 }
 
+/// A copy in the current block, so that nothing which reads it is hoisted out of that block.
 Scalar Builder::pinned_copy(Scalar value) {
   return add_value({.kind = Kind::move, .operands = registers_of({value})}, value.dtype(), depth());
 }
@@ -135,8 +139,8 @@ Scalar Builder::to_scalar(const Position& index) {
   if (is_in_lanes() && index.scale_of(lane_) != 0) decline();
   Scalar sum = constant(int64_t{0});
   for (const auto& [variable, scale] : index.terms) {
-    sum = index_arithmetic(Primitive::add, sum,
-                           index_arithmetic(Primitive::multiply, {*this, variable}, constant(scale)));
+    const Scalar term = index_arithmetic(Primitive::multiply, {*this, variable}, constant(scale));
+    sum = index_arithmetic(Primitive::add, sum, term);
   }
   if (index.constant < 0) return index_arithmetic(Primitive::subtract, sum, constant(-index.constant));
   return index_arithmetic(Primitive::add, sum, constant(index.constant));
@@ -222,7 +226,7 @@ Scalar Builder::load(const Address& address) {
 }
 
 Scalar Builder::load_unchanging(const Array& array, const Address& address, int array_depth) {
-  // Arrays are told apart rather than buffers, since a buffer may hold several arrays in turn.
+  // The key names the array and not its buffer, since a buffer may hold several arrays in turn.
   const Position within = address.index - array.home_->index;
   const Position::Term term = within.is_constant() ? Position::Term{kNoRegister, 0} : within.terms[0];
   const ValueKey key(&array, within.constant, term.variable, term.scale);
@@ -254,7 +258,7 @@ Scalars Builder::loop(Scalar begin, Scalar end, const Scalars& initial, const Lo
   const Register counter = new_register(int64, RegisterInfo::Kind::counter, depth());
   Scalars next = body(Position::of(counter), carried);
 
-  // The moves happen one by one, so a variable that another one takes over is set aside first.
+  // The moves happen one by one, so a carried variable that is the next value of another is copied first.
   const auto is_carried = [&](Register number) {
     return number >= carried.front().number() && number <= carried.back().number();
   };

@@ -1,15 +1,18 @@
 // Writing the Code of a small program.
 //
 // As it goes, the builder folds constants, applies the identities that hold exactly, computes equal values once, and
-// puts each computation in the outermost loop whose operands allow that.
+// moves each computation out of as many loops as its operands allow.
 #pragma once
 
 #include <deque>
 #include <functional>
 #include <map>
 #include <optional>
+#include <span>
 #include <tuple>
 #include <unordered_map>
+#include <utility>
+#include <vector>
 
 #include "lib/scalars/array.hpp"
 #include "lib/scalars/scalar.hpp"
@@ -34,17 +37,17 @@ class Builder {
   Scalar constant_at(const void* element, DType dtype);
   Scalar compute(Primitive function, ListOf<Scalar> operands);
   Scalar to_scalar(const Position& index);
-  /// `position` is an int64. Memory at the index is not read any earlier than the instructions so far have run, so they
-  /// may check it.
+  /// `position` is an int64. A load at the result is never moved above the instructions written so far, so those may
+  /// check that it is in range.
   Position to_position(Scalar position);
-  /// The bounds of `Code::part_begin` and `part_end`.
+  /// Makes the registers `Code::part_begin` and `part_end`, and gives them.
   std::pair<Scalar, Scalar> part_of_work();
 
   // Arrays, which live as long as the builder.
 
   Array& new_array(DType dtype, int64_t size);
   Array& array_in(Buffer buffer);
-  /// An array in a part of other memory. It has values, or else it is the place for them.
+  /// A view of a part of an existing buffer. `status` says whether that part has been written yet.
   Array& array_at(const Address& address, int64_t size, Array::Status status);
   /// One row of an array that is seen as a matrix with rows of that size.
   Array& row_of(Array& matrix, const Position& row, int64_t size, Array::Status status);
@@ -60,16 +63,16 @@ class Builder {
   // Control flow. A Scalar or an Array that is made in a nested block must not be used after that block.
 
   using LoopBody = std::function<Scalars(const Position& counter, const Scalars& carried)>;
-  /// Runs `body` for each counter in [begin, end). It gives the values to carry to the next iteration, and the loop
-  /// gives the last of those.
+  /// Runs `body` for each counter in [begin, end). `body` gives the values to carry to the next iteration, and the loop
+  /// gives those of the last iteration.
   Scalars loop(Scalar begin, Scalar end, const Scalars& initial, const LoopBody& body);
   /// Leaves the loop whose body is being built. The carried values are then those that this iteration got.
   void exit_unless(Scalar condition);
   Scalars branch(Scalar condition, const std::function<Scalars()>& if_true, const std::function<Scalars()>& if_false);
   void check(Scalar condition, const Position& first_detail, const Position& second_detail, Refusal refusal);
 
-  /// The lanes [begin, end) of `count`. The arrays that `body` makes stay in registers, with one register for each
-  /// element of a lane. It returns those that are needed afterwards.
+  /// A loop over the lanes [begin, end), out of `count` lanes in all. The arrays that `body` makes stay in registers,
+  /// with one register for each element of a lane. `body` returns the arrays to store for use after the loop.
   void lanes(int64_t count, Scalar begin, Scalar end, const std::function<std::vector<Array*>()>& body);
   bool is_in_lanes() const { return lane_ != kNoRegister; }
   int64_t lane_count() const { return lane_count_; }
@@ -88,7 +91,7 @@ class Builder {
   struct OpenBlock {
     Block instructions;
     int id;
-    int least_depth;  // Nothing moves out of a branch, which might not run.
+    int least_depth;  // How far out its instructions may be hoisted. None leaves a branch, which might not run.
   };
 
   /// What is known of a register beyond its RegisterInfo.
@@ -100,7 +103,7 @@ class Builder {
     Register plus_zero_of = kNoRegister;  // The value to which it adds +0.
   };
 
-  /// A function and its operands, or an array and a place in it.
+  /// Identifies equal values: a function and its operands, an array and a place in it, or a dtype and constant bits.
   using ValueKey = std::tuple<const void*, int64_t, int64_t, int64_t>;
   struct HashOfKey {
     size_t operator()(const ValueKey& key) const;

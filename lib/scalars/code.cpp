@@ -1,6 +1,7 @@
 #include "lib/scalars/code.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace tapeflow::scalars {
 

@@ -1,4 +1,4 @@
-// The form of a small program: instructions on single numbers, in nested blocks.
+// The intermediate representation of a small program: instructions on single numbers, in nested blocks.
 //
 // Builder writes it, and lib/plan/scalar/ interprets it or prints it as C.
 #pragma once
@@ -53,7 +53,7 @@ struct Position {
   bool is_constant() const { return terms.empty(); }
   /// The scale of a register's term, or 0 if it has none.
   int64_t scale_of(Register variable) const;
-  /// The same index, with `replacement` in place of a register.
+  /// The same position, with `replacement` in place of a register.
   Position with(Register variable, const Position& replacement) const;
 
   friend Position operator+(Position a, const Position& b);
@@ -79,7 +79,7 @@ struct Buffer {
   DType dtype;
   int64_t size;
   int position = 0;       // Of an input or an output, among those of the kernel.
-  int depth = 0;          // Of a local: it keeps its values during one pass through a block that is nested so deep.
+  int depth = 0;          // Of a local: its values last for one pass through the block at this nesting depth.
   Tensor tensor = {};     // The values of a constant, or the first values of a state.
   std::string name = {};  // What the user calls it, if anything. It can be any text.
 };
@@ -97,7 +97,7 @@ using Refusal = std::function<void(int64_t, int64_t)>;
 struct Instruction;
 using Block = std::vector<Instruction>;
 
-/// Consecutive elements that are `stride` apart. A stride of 0 repeats one element.
+/// A sequence of elements that are `stride` apart. A stride of 0 repeats one element.
 struct Span {
   Address start;
   int64_t stride;
@@ -143,7 +143,7 @@ struct Instruction {
     for (const Span& span : spans) visit(span.start, &span == &spans.back());
   }
 
-  /// Likewise, calls `visit(register)` for those that it reads.
+  /// Calls `visit(register)` for the registers that it reads itself, and not for those read in its blocks.
   template <class Visit>
   void for_each_read(const Visit& visit) const {
     for (const Register operand : operands) {
@@ -180,7 +180,8 @@ struct Code {
   int add_buffer(Buffer buffer);
   /// Appends arithmetic on two int64 indices to a block, and gives its result.
   Register add_arithmetic(Block& block, Primitive function, Register x, Register y);
-  /// A loop from `begin` to `end` in steps of `size`. Its body so far ends by computing the size of the present block.
+  /// A loop over [begin, end) in blocks of `size` iterations, whose body the caller extends. The last instruction of
+  /// the body so far gives the size of the current block, since the last block may be shorter.
   Instruction loop_over_blocks(Register begin, Register end, int64_t size);
 
   DType dtype(Register number) const { return registers[number].dtype; }

@@ -15,8 +15,8 @@
 // A costly function is too long to inline, so the interpreter and compiled code call its loop. Its expression serves
 // only exported C, may use the functions above it, and is empty if libm offers no way to write it.
 //
-// An integer division needs a positive divisor, and a conversion to an integer needs a value in range. Builder and the
-// elementwise form see to that.
+// An integer division needs a positive divisor, which `elementwise_form` ensures. A conversion from a floating value to
+// an integer needs a value in range, which `cast` ensures.
 // clang-format off
 #define TAPEFLOW_SCALAR_FUNCTIONS(ANY, FLOATING, NUMERIC, COSTLY)                                                      \
   NUMERIC(add, 2, T, x + y, (T)((U)x + (U)y))                                                                          \

@@ -1,6 +1,7 @@
 #include "lib/scalars/functions.hpp"
 
 #include <algorithm>
+#include <concepts>
 
 #include "kernels/elementwise/elementwise.hpp"
 #include "lib/core/loops.hpp"

@@ -26,14 +26,14 @@ struct PrimitiveInfo {
   int num_operands;
   std::optional<DType> result;  // Nothing if it is the dtype of the call.
   std::string_view floating_expression;
-  std::string_view integer_expression;  // It serves bools too. It is empty if the function takes only floating values.
+  std::string_view integer_expression;  // For bools too. Empty if the function takes only floating values.
   bool is_costly;
 
   std::string_view expression(DType dtype) const {
     return is_floating(dtype) ? floating_expression : integer_expression;
   }
   kernels::Loop loop(DType dtype) const;
-  /// The address of the Loops::single_float32 or single_float64 that the dtype calls for. It may be null.
+  /// The function for a single number (Loops::single_float32 or single_float64), or null if there is none.
   const void* single(DType dtype) const;
 };
 

@@ -1,5 +1,5 @@
-// A number in a small program that is being built. Arithmetic on it adds instructions, as that on a symbolic Tensor
-// adds nodes.
+// A number in a small program that is being built. Arithmetic on a Scalar adds instructions to the program, just as
+// arithmetic on a symbolic Tensor adds nodes to a graph.
 #pragma once
 
 #include <optional>

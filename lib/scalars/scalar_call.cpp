@@ -1,6 +1,8 @@
 #include "lib/scalars/scalar_call.hpp"
 
 #include <algorithm>
+#include <optional>
+#include <utility>
 
 #include "lib/dispatch/checked_call.hpp"
 
@@ -12,7 +14,7 @@ constexpr int kNoAxis = -1;
 // A form that would unroll more iterations than this is declined at once.
 constexpr int64_t kMostUnrolled = 4096;
 
-// In the rolled style. So short a loop would cost more than its body.
+// Even the rolled style unrolls a loop of up to this length, whose overhead would exceed the work in its body.
 constexpr int64_t kLongestUnrolledInLoop = 4;
 
 // A loop adds its terms in sequence, not pairwise, so a longer sum of float32 values would lose digits.
@@ -30,7 +32,7 @@ void elementwise_form(ScalarCall& call) {
   if (!calls_loop && info_of(*function).expression(dtype).empty()) return call.decline();
 
   map_elements(call, [&](const Scalars& operands) {
-    // Any other integer division may trap, or throws.
+    // Integer division needs a positive constant divisor. With any other, C may trap where the kernel throws.
     const bool is_safe = is_floating(dtype) || !is_division(*function) || (dtype != uint8 && operands[1].known() > 0);
     if (is_safe) return operands[0].builder().compute(*function, operands);
     call.decline();

@@ -35,7 +35,7 @@ class Elements {
  public:
   Elements(scalars::Array& array, const Shape& shape) : array_(&array), shape_(shape) {}
 
-  /// An element. The array broadcasts to the shape that the indices are for.
+  /// An element. The array is broadcast: extra leading indices, and those along axes of extent 1, are ignored.
   Scalar operator()(const Indices& at) const { return array_->at(offset_of(at)); }
   void set(const Indices& at, Scalar value) const { array_->set(offset_of(at), value); }
   void add(const Indices& at, Scalar term) const;
@@ -55,7 +55,7 @@ class Elements {
 
 /// What becomes of the loops in a form.
 enum class FormStyle : uint8_t {
-  unrolled,  // None stays, though one may become the lanes.
+  unrolled,  // All are unrolled, except that one may become the lanes.
   rolled,    // All but the shortest stay loops, over arrays in memory.
   exported,  // All stay loops, and no kernel can be called.
 };
@@ -95,10 +95,10 @@ class detail::ScalarCall : public OpCall {
   Scalar reduce(const Shape& extents, Primitive function, Scalar identity, const Term& term);
   Scalar sum(const Shape& extents, DType dtype, const Term& term);
 
-  /// Throws from `refuse` when the program runs, unless the condition holds. That gets the values of the two details.
+  /// A check at run time. Unless the condition holds, `refuse` is called with the two details, and must throw.
   void require(Scalar condition, const Position& first_detail, const Position& second_detail, scalars::Refusal refuse);
 
-  /// Whether it is for exported C, where there are no kernels.
+  /// Whether the form is being written for exported C, where there are no kernels.
   bool is_exported() const { return style_ == FormStyle::exported; }
   bool is_unrolled() const { return style_ == FormStyle::unrolled; }
   /// Whether each element of that shape has a lane of its own.
@@ -126,8 +126,9 @@ class detail::ScalarCall : public OpCall {
 
 using detail::ScalarCall;
 
-/// The op's own form, or that of its elementwise function, or null.
 using ScalarForm = void (*)(ScalarCall&);
+
+/// The op's own form, or that of its elementwise function, or null.
 ScalarForm scalar_form_of(const OpDef& op);
 
 /// For the form of an op whose inputs broadcast together. `element` gets one number from each input.

@@ -1,6 +1,7 @@
 // The builder's algebra. Every rule holds for all operands, including NaN, infinity and both zeros.
 #include <algorithm>
 #include <cmath>
+#include <optional>
 
 #include "lib/scalars/builder.hpp"
 
@@ -60,10 +61,13 @@ std::optional<Scalar> Builder::simplify_arithmetic(Primitive function, Scalar x,
   const Facts of_y = facts_[y.number()];
   if (function == Primitive::add) {
     // Adding +0 changes only -0.
-    const bool has_one_zero = !is_floating(x.dtype());
-    if (y.known() == 0 && (has_one_zero || of_x.is_never_negative_zero || !is_positive_zero(y))) return x;
-    if (x.known() == 0 && (has_one_zero || of_y.is_never_negative_zero || !is_positive_zero(x))) return y;
-    // It is enough to add +0 to either term, so it goes to the one that is ready sooner.
+    const auto can_drop = [](Scalar term, const Facts& of_other) {
+      if (term.known() != 0) return false;
+      return !is_floating(term.dtype()) || of_other.is_never_negative_zero || !is_positive_zero(term);
+    };
+    if (can_drop(y, of_x)) return x;
+    if (can_drop(x, of_y)) return y;
+    // x + (y + 0) equals (x + 0) + y, so the +0 moves to the term that is computed earlier.
     if (of_y.plus_zero_of > x.number()) return (x + 0) + Scalar(*this, of_y.plus_zero_of);
     if (of_x.plus_zero_of > y.number()) return Scalar(*this, of_x.plus_zero_of) + (y + 0);
     if (of_y.negation_of != kNoRegister) return x - Scalar(*this, of_y.negation_of);

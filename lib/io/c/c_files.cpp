@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
+#include <span>
+#include <vector>
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/core/tensor_impl.hpp"
@@ -17,7 +20,7 @@ using scalars::Buffer;
 using scalars::c_type;
 using Parameter = ExportedCode::Parameter;
 
-// A compiler needs gigabytes for more numbers than this.
+// A compiler needs gigabytes of memory for initializers with more numbers than this.
 constexpr int64_t kMostStoredElements = int64_t{1} << 24;
 // This keeps every index within an int32_t, and static memory within reach of the usual code models.
 constexpr int64_t kMostBytes = int64_t{1} << 30;
@@ -85,9 +88,8 @@ class FilePrinter final : public scalars::StatementPrinter {
     int64_t stored = 0;
     for (int number = 0; number < std::ssize(code_.buffers); ++number) {
       const Buffer& buffer = code_.buffers[number];
-      if (buffer.kind == Buffer::Kind::state || (buffer.kind == Buffer::Kind::constant && is_used(number))) {
-        stored += buffer.size;
-      }
+      const bool is_used_constant = buffer.kind == Buffer::Kind::constant && is_used(number);
+      if (buffer.kind == Buffer::Kind::state || is_used_constant) stored += buffer.size;
       if (buffer.size > kMostBytes / static_cast<int64_t>(size_of(buffer.dtype))) fail("a tensor has over 1 GiB");
     }
     if (stored > kMostStoredElements) {
@@ -124,7 +126,7 @@ class FilePrinter final : public scalars::StatementPrinter {
     }
   }
 
-  /// C has no empty arrays.
+  /// The declarator of a buffer. C has no empty arrays, so it has at least one element.
   std::string array(int number) const {
     const Buffer& buffer = code_.buffers[number];
     return fmt::format("{} {}[{}]", c_type(buffer.dtype), names_.at(number), std::max<int64_t>(buffer.size, 1));
@@ -132,8 +134,8 @@ class FilePrinter final : public scalars::StatementPrinter {
 
   std::string pointer_or_array(const Parameter& parameter) const {
     const Buffer& buffer = code_.buffers[parameter.buffer];
-    return buffer.size > 1 ? array(parameter.buffer)
-                           : fmt::format("{} *{}", c_type(buffer.dtype), names_.at(parameter.buffer));
+    if (buffer.size > 1) return array(parameter.buffer);
+    return fmt::format("{} *{}", c_type(buffer.dtype), names_.at(parameter.buffer));
   }
 
   std::string prototype() const {
@@ -164,12 +166,14 @@ class FilePrinter final : public scalars::StatementPrinter {
                              initializer(code_.buffers[member.buffer].tensor, "    "));
     }
     return fmt::format(
-        "void {0}_init({0}_state *state) {{\n  static const {0}_state initial = {{\n{1}  }};\n  *state = "
-        "initial;\n}}\n",
+        "void {0}_init({0}_state *state) {{\n"
+        "  static const {0}_state initial = {{\n{1}  }};\n"
+        "  *state = initial;\n"
+        "}}\n",
         function_, members);
   }
 
-  std::string declarations() const {
+  std::string working_memory() const {
     std::string text;
     for (const auto& [dtype, bytes] : layout_.arena_bytes) {
       const std::string_view storage = working_bytes_ > kMostBytesOnStack ? "static " : "";
@@ -182,7 +186,12 @@ class FilePrinter final : public scalars::StatementPrinter {
       text += fmt::format("  {} *const {} = work_{} + {};\n", c_type(buffer.dtype), names_.at(number), buffer.dtype,
                           offset);
     }
+    return text;
+  }
 
+  /// Casts to void, which keep a compiler from warning of unused parameters.
+  std::string unused_parameters() const {
+    std::string text;
     for (const std::vector<Parameter>& parameters : {exported_.inputs, exported_.outputs}) {
       for (const Parameter& parameter : parameters) {
         if (!is_used(parameter.buffer)) text += fmt::format("  (void){};\n", names_.at(parameter.buffer));
@@ -190,6 +199,11 @@ class FilePrinter final : public scalars::StatementPrinter {
     }
     const auto is_member_used = [&](const Parameter& member) { return is_used(member.buffer); };
     if (has_state() && std::ranges::none_of(exported_.state, is_member_used)) text += "  (void)state;\n";
+    return text;
+  }
+
+  std::string declarations() const {
+    const std::string text = working_memory() + unused_parameters();
     return text.empty() ? text : text + "\n";
   }
 

@@ -2,8 +2,11 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
+#include <memory>
+#include <optional>
 #include <set>
+#include <string>
+#include <utility>
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/context.hpp"
@@ -105,14 +108,14 @@ class CodeWriter {
       const VariableState& state = state_of(handle);
       if (!added.insert(&state).second) continue;
       const Tensor value = state.snapshot();
-      const Buffer buffer{.kind = assigned.contains(&state) ? Buffer::Kind::state : Buffer::Kind::constant,
+      const bool is_state = assigned.contains(&state);
+      const Buffer buffer{.kind = is_state ? Buffer::Kind::state : Buffer::Kind::constant,
                           .dtype = value.dtype(),
                           .size = value.size(),
                           .tensor = value,
                           .name = state.name};
-      const bool is_state = buffer.kind == Buffer::Kind::state;
-      builder_.bind_constant(
-          handle, is_state ? add_parameter(exported_.state, buffer, value.shape()) : builder_.array_in(buffer));
+      Array& array = is_state ? add_parameter(exported_.state, buffer, value.shape()) : builder_.array_in(buffer);
+      builder_.bind_constant(handle, array);
     }
   }
 

@@ -1,6 +1,9 @@
 #include "lib/io/c/names.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <functional>
 
 #include "lib/core/errors/fail.hpp"
 #include "tapeflow/dtype.hpp"
@@ -33,12 +36,17 @@ bool is_lowercase(char character) { return character >= 'a' && character <= 'z';
 bool is_uppercase(char character) { return character >= 'A' && character <= 'Z'; }
 bool is_letter(char character) { return is_lowercase(character) || is_uppercase(character); }
 bool is_digit(char character) { return character >= '0' && character <= '9'; }
+bool is_alphanumeric(char character) { return is_letter(character) || is_digit(character); }
+
+char to_lowercase(char character) {
+  return is_uppercase(character) ? static_cast<char>(character - 'A' + 'a') : character;
+}
 
 bool is_listed(std::string_view list, std::string_view name) {
   return list.find(fmt::format(" {} ", name)) != std::string_view::npos;
 }
 
-/// Whether it is like the printer's `v12` and `maximum_float32`, or like a type of the standard headers.
+/// Whether the name is like the printer's `v12` and `maximum_float32`, or like a type of the standard headers.
 bool looks_generated(std::string_view name) {
   const bool is_numbered = name.size() > 1 && std::ranges::all_of(name.substr(1), is_digit);
   if (is_numbered && std::string_view("ivw").find(name[0]) != std::string_view::npos) return true;
@@ -73,8 +81,7 @@ std::string identifier_like(std::string_view text) {
 
 std::string function_name_for(std::string_view stem) {
   const auto is_allowed = [](char character) {
-    return is_letter(character) || is_digit(character) ||
-           std::string_view("_-. ").find(character) != std::string_view::npos;
+    return is_alphanumeric(character) || std::string_view("_-. ").find(character) != std::string_view::npos;
   };
   if (stem.empty() || !is_letter(stem[0]) || !std::ranges::all_of(stem, is_allowed) || stem.size() > kLongestName) {
     fail(
@@ -83,8 +90,7 @@ std::string function_name_for(std::string_view stem) {
         kLongestName);
   }
   std::string name(stem);
-  std::ranges::replace_if(
-      name, [](char character) { return !is_letter(character) && !is_digit(character); }, '_');
+  std::ranges::replace_if(name, std::not_fn(is_alphanumeric), '_');
   if (is_reserved(name) || name == "NAN" || name == "INFINITY") {
     fail("the C function is named after the file, but the name {} is reserved; choose another", name);
   }
@@ -94,12 +100,8 @@ std::string function_name_for(std::string_view stem) {
 std::string CNames::claim(std::string_view wanted, std::string_view fallback) {
   std::string base = identifier_like(wanted);
   if (base.empty()) base = fallback;
-  // Longer names in capitals are left to macros.
-  if (base.size() > 1 && is_uppercase(base[0])) {
-    for (char& character : base) {
-      character = is_uppercase(character) ? static_cast<char>(character - 'A' + 'a') : character;
-    }
-  }
+  // A name that starts with a capital could be a macro, unless it is a single letter.
+  if (base.size() > 1 && is_uppercase(base[0])) std::ranges::transform(base, base.begin(), to_lowercase);
   std::string name = is_reserved(base) ? base + "_1" : base;
   for (size_t number = 2; !taken_.insert(name).second; ++number) name = fmt::format("{}_{}", base, number);
   return name;

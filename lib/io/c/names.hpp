@@ -1,9 +1,10 @@
-// Turning the names that users chose into C identifiers, so that no name can be anything but a name.
+// Turning the names that users chose into C identifiers, so that no name can inject code or clash with another.
 #pragma once
 
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace tapeflow::io {
 
@@ -17,7 +18,7 @@ class CNames {
   void reserve(std::string name) { taken_.insert(std::move(name)); }
 
   /// An identifier like `wanted`, or like `fallback` if that has no letters. It differs from all earlier ones, from the
-  /// words of C and C++, from the macros of the standard headers, and from the names that the printer makes up.
+  /// keywords of C and C++, from the macros of the standard headers, and from the names that the printer makes up.
   std::string claim(std::string_view wanted, std::string_view fallback);
 
  private:
