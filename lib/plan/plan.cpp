@@ -145,7 +145,8 @@ void Plan::run_and_report(const PreparedStep& prepared, Frame& frame) const {
   const std::vector<Input> inputs = program_.inputs_of(step);
   Tensors outputs;
   for (const ValueId output : step.outputs) outputs.push_back(program_.values[output]);
-  // The profiler skips a step with a function among its attributes, but a small program runs no other kernels.
+  // The profiler skips a step that has a function among its attributes, and counts that function's kernels instead. A
+  // small program runs no other kernels, so it is reported without attributes.
   const ListOf<Attr> attrs = step.inline_code == nullptr ? ListOf<Attr>(step.attrs) : ListOf<Attr>();
   this_context.observer->ran({.op = step.name(),
                               .inputs = inputs,

@@ -35,7 +35,7 @@ class Plan {
   /// Runs a plan without `binds_memory` on a frame from the pool. No tape sees its ops.
   pool::Vector<Tensor> run(std::span<const Tensor> arguments) const;
 
-  /// Whoever made the backend calls its `finish` before the first run.
+  /// The code that made the backend must call its `finish` before the plan's first run.
   Backend& backend() const { return *program_.backend; }
 
   /// How much memory a Frame for this plan needs.

@@ -62,7 +62,7 @@ struct Step {
   std::shared_ptr<const MatrixProduct> product = {};  // Null unless the kernel is a matrix product.
   std::string label = {};                             // The name for the profiler, if it is not the op's.
 
-  // Or the step has the code of a small program, from which its kernel is made unless a larger one takes it in.
+  // For a step that is a small program: its code, which becomes its kernel or is inlined into a larger small program.
   std::shared_ptr<const InlineCode> inline_code = {};
   bool is_rolled = false;  // Whether it has too many elements for a small program to unroll it.
 
@@ -116,7 +116,7 @@ struct Program {
   /// For each value, whether it is a constant or an invariant argument, or is computed from those alone, by steps that
   /// have no effects and that pass `may_hoist` if it is given.
   std::vector<bool> find_invariant_values(const StepTest& may_hoist = {}) const;
-  /// Moves those steps to a new program, whose results become further arguments of this one.
+  /// Moves the invariant steps to a new program, whose results become further arguments of this one.
   Program hoist_invariant_steps(const StepTest& may_hoist = {});
 
   /// Prepares the kernel of a step of Kind::kernel.

@@ -19,7 +19,7 @@ TraceGraph::TraceGraph(Kind kind)
       kind_(kind),
       outer_(current_graph() != nullptr ? GraphAccess::shared(*current_graph()) : nullptr),
       hidden_below_at_start_(this_context.hidden_below) {
-  // A function's trace is cached, and may later be called from anywhere.
+  // A function's trace does not inherit the request, because it is cached and may later be called from anywhere.
   if (kind != Kind::function && outer_ != nullptr && outer_->is_compiled()) GraphImpl::request_compilation();
 }
 

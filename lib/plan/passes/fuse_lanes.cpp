@@ -35,8 +35,9 @@ double time_as_kernel(const Program& program, const RunMember& member) {
                                               std::ranges::any_of(member.trial.output_strides, is_strided));
 
   const auto lanes = static_cast<double>(member.trial.lanes);
-  return 2 * kTimeOfCall + kTimeOfContiguousElement * static_cast<double>(size) +
-         (has_short_rows ? kTimeOfShortRow * lanes : 0);
+  double time = 2 * kTimeOfCall + kTimeOfContiguousElement * static_cast<double>(size);
+  if (has_short_rows) time += kTimeOfShortRow * lanes;
+  return time;
 }
 
 double time_in_lanes(const Program& program, std::span<const RunMember> members, const Step& joined) {

@@ -1,5 +1,8 @@
 // Joins steps on scalars and on tensors of a few elements into small programs, in which every element is a register.
 // While this pass is on, loops and branches that have only such steps become small programs too (inlined_body.hpp).
+#include <algorithm>
+#include <optional>
+
 #include "lib/plan/passes/passes.hpp"
 #include "lib/plan/scalar/runs.hpp"
 
@@ -15,7 +18,7 @@ bool is_worthwhile(const Program& program, std::span<const RunMember> members, c
 
   int64_t time_saved = -kCostOfStart;
   for (const auto& [step, trial] : members) time_saved += cost_as_kernel(*step) - trial.computations;
-  // A large input is one from which a few elements are selected.
+  // Each element is loaded or stored once. Only a few elements are selected from a large input, so its cost is capped.
   for (const ValueId input : joined.inputs) time_saved -= std::min(program.size(input), kCostOfStart);
   for (const ValueId output : joined.outputs) time_saved -= program.size(output);
   return time_saved > 0;

@@ -1,6 +1,7 @@
 #include "lib/plan/scalar/backend.hpp"
 
 #include <optional>
+#include <utility>
 
 #include "kernels/runtime/parallel.hpp"
 #include "kernels/runtime/scratch.hpp"
@@ -44,7 +45,7 @@ class SmallKernel {
   }
 
   void run(Buffers buffers) const {
-    if (work_.items == 0) return run_part(buffers, 0, 0);
+    if (work_.items == 0) return run_part(buffers, /*begin=*/0, /*end=*/0);
     kernels::parallel_for(work_.items, work_.cost, [&](int64_t begin, int64_t end) { run_part(buffers, begin, end); });
   }
 
@@ -59,7 +60,8 @@ class SmallKernel {
 
     const void* address(Buffers buffers) const {
       if (kind == Buffer::Kind::input) return buffers.in<void>(position);
-      return kind == Buffer::Kind::output ? buffers.out<void>(position) : impl(constant).data;
+      if (kind == Buffer::Kind::output) return buffers.out<void>(position);
+      return impl(constant).data;
     }
   };
 
@@ -109,7 +111,8 @@ Kernel Backend::kernel_for(scalars::Code code, SharedWork work) {
 void Backend::finish() {
   scalars::NativeSource source;
   std::vector<std::shared_ptr<SmallKernel>> kernels;
-  for (const std::weak_ptr<SmallKernel>& waiting : std::exchange(uncompiled_, {})) {
+  const std::vector<std::weak_ptr<SmallKernel>> pending = std::exchange(uncompiled_, {});
+  for (const std::weak_ptr<SmallKernel>& waiting : pending) {
     if (const std::shared_ptr<SmallKernel> kernel = waiting.lock()) {
       kernel->add_to(source);
       kernels.push_back(kernel);

@@ -35,8 +35,7 @@ class Backend {
   };
   /// A kernel that runs the code. It must not run until `finish` has returned.
   Kernel kernel_for(scalars::Code code, SharedWork work);
-  /// Compiles the kernels that still exist, all at once, since starting the compiler takes longer than a short
-  /// function.
+  /// Compiles the kernels that still exist, all at once: starting the compiler costs more than a short function does.
   void finish();
 
   std::set<std::string> unexportable;  // A description of each op that the exporter could not write.

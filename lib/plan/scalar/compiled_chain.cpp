@@ -1,6 +1,10 @@
 #include "lib/plan/scalar/compiled_chain.hpp"
 
 #include <algorithm>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
 
 namespace tapeflow {
 namespace {
@@ -11,7 +15,7 @@ using scalars::Position;
 using scalars::Scalar;
 using scalars::Scalars;
 
-// The chain's kernel runs a costly loop on several short rows at once.
+// With shorter rows the chain's own kernel is faster, since one call of a costly loop covers several rows there.
 constexpr int64_t kLeastColumns = 32;
 
 /// The lanes are the columns of a row.
@@ -37,8 +41,11 @@ class ChainWriter {
     std::vector<Array*> input_rows;
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Shape& matrix = input_matrices_[i];
-      input_rows.push_back(matrix[0] == 1 ? inputs[i]
-                                          : &builder.row_of(*inputs[i], row, matrix[1], Array::Status::complete));
+      if (matrix[0] == 1) {
+        input_rows.push_back(inputs[i]);
+      } else {
+        input_rows.push_back(&builder.row_of(*inputs[i], row, matrix[1], Array::Status::complete));
+      }
     }
     std::vector<Array*> output_rows;
     for (Array* output : outputs) {

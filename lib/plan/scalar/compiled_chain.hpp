@@ -8,9 +8,9 @@
 
 namespace tapeflow {
 
-/// Gives inline code to `chain`, the step that computes the `members`, unless the chain's own kernel serves better.
-/// Gives whether it did. The step's inputs and outputs are seen as matrices: `matrix_of` gives the rows and columns of
-/// each, which are 1 where it is broadcast. `cost` is the work for one element.
+/// Sets the inline code of `chain`, the step that computes the `members`, and returns true. Returns false if the
+/// chain's own kernel serves better. The step's inputs and outputs are seen as matrices: `matrix_of` gives the rows and
+/// columns of each, which are 1 where it is broadcast. `cost` is the work for one element.
 bool compile_chain(const Program& program, std::span<const Step* const> members,
                    const std::function<Shape(ValueId)>& matrix_of, int64_t cost, Step& chain);
 

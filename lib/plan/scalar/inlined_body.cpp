@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "lib/plan/passes/passes.hpp"
 #include "lib/plan/scalar/runs.hpp"
@@ -13,7 +14,7 @@ namespace {
 // What a bound plan costs for each run, in the unit of `cost_as_kernel`.
 constexpr int64_t kCostOfBoundRun = 60;
 
-/// A first look, which spares most large bodies the passes.
+/// A quick test that rejects most large bodies before any pass runs on them.
 bool may_suit(const Program& program) {
   const auto is_small = [&](ValueId value) {
     return program.size(value) >= 0 && program.size(value) <= kMostElementsInBody;
@@ -80,7 +81,7 @@ std::optional<InlinedBody> InlinedBody::of(Program lowered) {
 
   body.may_fail_ = !outputs_that_may_fail.empty();
   if (!body.program_.invariant_arguments.empty()) {
-    // The loop may not run at all.
+    // A step that can fail stays in the loop, which may run no iteration.
     const auto cannot_fail = [&](const Step& step) { return !outputs_that_may_fail.contains(step.outputs[0]); };
     body.hoisted_ = body.program_.hoist_invariant_steps(cannot_fail);
     join_all_lanes(body.hoisted_, body.least_lanes_);

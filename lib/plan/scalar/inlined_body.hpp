@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "lib/plan/scalar/program_writer.hpp"
 #include "lib/plan/scalar/step_trial.hpp"
@@ -14,11 +15,11 @@ class InlinedBody {
   /// results have known shapes.
   static std::optional<InlinedBody> of(Program lowered);
 
-  /// Writes the steps that depend only on the `invariant_arguments`. The other arguments may be null. It gives the
-  /// further arguments of `program`.
+  /// Writes the steps that depend only on the `invariant_arguments`. The other arguments may be null. Gives the
+  /// hoisted values, which are the last arguments of `program`.
   std::vector<scalars::Array*> write_hoisted(scalars::Builder& builder, Arrays arguments) const;
 
-  /// The rest, which takes the arguments and then what `write_hoisted` gave.
+  /// The steps that are not hoisted. This program takes the arguments and then what `write_hoisted` gave.
   const Program& program() const { return program_; }
   /// Whether a loop should carry an argument in registers.
   bool suits_registers(ValueId argument) const;

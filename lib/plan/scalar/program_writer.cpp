@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
+#include <string>
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/checked_call.hpp"
@@ -36,13 +38,14 @@ bool write_form(scalars::Builder& builder, const Program& program, const Step& s
 void list_unexportable(const Program& program, const Step& step) {
   const auto is_unknown = [&](ValueId value) { return program.size(value) < 0; };
   const bool has_unknown_input = std::ranges::any_of(step.inputs, is_unknown);
-  const bool is_covered_otherwise = scalar_form_of(*step.op) != nullptr || step.op->has(Trait::aliases_input);
-  if (has_unknown_input && (is_covered_otherwise || step.run_on_tensors)) return;  // The step before is the cause.
+  const bool is_usually_exportable = scalar_form_of(*step.op) != nullptr || step.op->has(Trait::aliases_input);
+  // Only the earlier step that made the shape unknown is listed.
+  if (has_unknown_input && (is_usually_exportable || step.run_on_tensors)) return;
 
   std::string description(step.op->name());
-  if (step.kind == Step::Kind::tensors && (is_covered_otherwise || std::ranges::any_of(step.outputs, is_unknown))) {
+  if (step.kind == Step::Kind::tensors && (is_usually_exportable || std::ranges::any_of(step.outputs, is_unknown))) {
     description += " (its shape or position depends on data)";
-  } else if (is_covered_otherwise && !step.inputs.empty()) {
+  } else if (is_usually_exportable && !step.inputs.empty()) {
     description += fmt::format(" (in this use on {})", program.dtype(step.inputs[0]));
   }
   program.backend->unexportable.insert(description);

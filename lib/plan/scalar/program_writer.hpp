@@ -31,11 +31,12 @@ class ProgramWriter {
 
   /// Gives the arrays of the arguments, from `first` on. One that the program does not read may be null.
   void set_arguments(Arrays arrays, size_t first = 0);
-  /// Asks that a result be computed right in `home`. That is not possible for every result, so `deliver` must follow.
+  /// Asks for a result to be computed in `home` itself. That is not always possible, so `deliver` must follow.
   void suggest_home(size_t result, scalars::Array& home);
   void write_steps();
 
   scalars::Array& result(size_t position) { return array_of(program_.results[position]); }
+  /// Copies a result to `home`, unless it was computed there.
   void deliver(size_t result, scalars::Array& home);
 
  private:

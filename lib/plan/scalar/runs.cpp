@@ -2,7 +2,11 @@
 
 #include <algorithm>
 #include <map>
+#include <memory>
 #include <set>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "lib/plan/scalar/program_writer.hpp"
 
@@ -13,9 +17,9 @@ using scalars::Array;
 using scalars::Builder;
 using scalars::Scalar;
 
-// The steps that wait for a run keep their inputs alive meanwhile, and a loop over lanes cannot be split for the
-// compiler.
+// The steps that are postponed until after a run keep their inputs alive meanwhile.
 constexpr size_t kMostSteps = 4096;
+// `split_long_blocks` cannot split a loop over lanes, and a longer one would compile slowly.
 constexpr int64_t kMostComputationsInLane = 2500;
 
 // A step whose tensors are no larger than this may overtake the steps that wait for a run.
@@ -75,7 +79,7 @@ class RunFinder {
     } else if (members_.empty()) {
       program_.steps.push_back(std::move(step));
     } else if (step.kind == Step::Kind::alias && strides_.contains(step.inputs[0]) && !reads_any(step, late_values_)) {
-      // It goes after the run as well, in case a step outside reads it.
+      // An alias inside the run is repeated after it, in case a step outside reads the alias.
       strides_[step.outputs[0]] = strides_.at(step.inputs[0]);
       window_.emplace_back(&step, Place::inside);
     } else if (must_wait(step)) {
@@ -99,7 +103,7 @@ class RunFinder {
            (std::ranges::all_of(step.inputs, is_small) && std::ranges::all_of(step.outputs, is_small));
   }
 
-  // Heavy steps keep their order, on which the use of the cache and the peak of memory depend.
+  // Steps on large tensors keep their order, since cache locality and peak memory depend on it.
   bool must_wait(const Step& step) const {
     return reads_any(step, strides_) || reads_any(step, late_values_) || (heavy_step_waits_ && !is_light(step));
   }
@@ -154,6 +158,7 @@ class RunFinder {
   /// The step for the run, as yet without its code.
   Step joined_step() const {
     Step joined{.op = members_.back().step->op, .provenance = members_.back().step->provenance};
+    joined.label = label();
     std::map<ValueId, int> reads_inside;
     for (const auto& [step, place] : window_) {
       if (place != Place::inside) continue;
@@ -177,24 +182,29 @@ class RunFinder {
         }
       }
     }
-
-    for (const RunMember& member : std::span(members_).first(std::min(members_.size(), kMostNamesInLabel))) {
-      if (!joined.label.empty()) joined.label += '+';
-      joined.label += member.step->name();
-    }
-    if (members_.size() > kMostNamesInLabel) joined.label += "+...";
     return joined;
+  }
+
+  std::string label() const {
+    const size_t num_named = std::min(members_.size(), kMostNamesInLabel);
+    std::string text;
+    for (const RunMember& member : std::span(members_).first(num_named)) {
+      if (!text.empty()) text += '+';
+      text += member.step->name();
+    }
+    if (num_named < members_.size()) text += "+...";
+    return text;
   }
 
   InlineCode code_for(const Step& joined) const {
     std::vector<const Step*> inside;
-    int64_t cost = 0;
     for (const auto& [step, place] : window_) {
       if (place == Place::inside) inside.push_back(step);
     }
+    int64_t cost = 0;
     for (const auto& [step, trial] : members_) {
-      cost += std::max<int64_t>(trial.computations, 1) *
-              (is_elementwise(*step->op) ? behaviour(*step->op).loops().cost : 1);
+      const int cost_of_each = is_elementwise(*step->op) ? behaviour(*step->op).loops().cost : 1;
+      cost += std::max<int64_t>(trial.computations, 1) * cost_of_each;
     }
     const auto steps = std::make_shared<const Program>(program_.excerpt(inside, joined.inputs, joined.outputs));
     return code_of(steps, members_[0].trial.lanes, cost);
@@ -208,7 +218,7 @@ class RunFinder {
   // The open run.
   std::vector<std::pair<Step*, Place>> window_;
   std::vector<RunMember> members_;
-  std::map<ValueId, int64_t> strides_;  // For each value that it computes.
+  std::map<ValueId, int64_t> strides_;  // The lane stride of each value that the run computes.
   std::set<ValueId> late_values_;       // The outputs of the steps that wait.
   int64_t computations_ = 0;
   bool heavy_step_waits_ = false;

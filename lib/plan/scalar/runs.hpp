@@ -1,4 +1,4 @@
-// Joining runs of steps into steps with inline code.
+// Finding runs, which are sequences of steps that can be one small program, and replacing each with a single step.
 #pragma once
 
 #include <functional>
@@ -22,7 +22,7 @@ struct RunRules {
   std::function<bool(std::span<const RunMember> members, const Step& joined)> is_worthwhile;
 };
 
-/// The members of a run are all unrolled, or all have the same lanes and pass values on within each lane.
+/// The members of a run are all unrolled, or else all have the same lanes, and no value crosses between lanes.
 void join_runs(Program& program, const RunRules& rules);
 
 }  // namespace tapeflow

@@ -1,6 +1,7 @@
 #include "lib/plan/scalar/step_trial.hpp"
 
 #include <algorithm>
+#include <span>
 
 #include "lib/plan/scalar/program_writer.hpp"
 #include "lib/scalars/scalar_call.hpp"
@@ -19,7 +20,7 @@ struct Limits {
 constexpr Limits kInterpreted = {.elements = 64, .computations = 160, .computations_in_lane = 64};
 constexpr Limits kCompiled = {.elements = 64, .computations = 512, .computations_in_lane = 160};
 
-// The elements of a tensor in one lane. They cost more to load and store if the lanes are not side by side in memory.
+// How many elements of a tensor one lane may have. Loads and stores cost more if the lanes are strided in memory.
 constexpr int64_t kMostContiguousInLane = 32;
 constexpr int64_t kMostStridedInLane = 16;
 
@@ -130,15 +131,16 @@ std::optional<StepTrial> try_in_lanes(const Program& program, const Step& step, 
 
   StepTrial trial = measure(builder.finish());
   trial.lanes = lanes;
-  bool is_cheap_to_move = true;
-  const auto stride_of = [&](const scalars::Array* array) {
-    const bool is_strided = array->lane_stride() > 1;
-    if (is_strided && array->size() > lanes * kMostStridedInLane) is_cheap_to_move = false;
-    return array->lane_stride();
+  if (trial.computations > limits.computations_in_lane) return std::nullopt;
+
+  const auto is_slow_to_move = [&](const scalars::Array* array) {
+    return array->lane_stride() > 1 && array->size() > lanes * kMostStridedInLane;
   };
-  std::ranges::transform(arrays.inputs, std::back_inserter(trial.input_strides), stride_of);
-  std::ranges::transform(arrays.outputs, std::back_inserter(trial.output_strides), stride_of);
-  if (!is_cheap_to_move || trial.computations > limits.computations_in_lane) return std::nullopt;
+  if (std::ranges::any_of(arrays.inputs, is_slow_to_move) || std::ranges::any_of(arrays.outputs, is_slow_to_move)) {
+    return std::nullopt;
+  }
+  for (const scalars::Array* input : arrays.inputs) trial.input_strides.push_back(input->lane_stride());
+  for (const scalars::Array* output : arrays.outputs) trial.output_strides.push_back(output->lane_stride());
   return trial;
 }
 

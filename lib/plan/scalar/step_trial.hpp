@@ -8,7 +8,7 @@
 
 namespace tapeflow {
 
-/// Beside the work on a larger tensor, the cost of calling a kernel does not show. Threads may share that work, too.
+/// For a larger tensor, the cost of calling a kernel is negligible, and the kernel may use several threads.
 inline constexpr int64_t kMostElementsInBody = 2048;
 
 /// With fewer lanes, moving values between lanes and single registers costs more than the lanes save.
@@ -27,14 +27,14 @@ struct StepTrial {
 /// The step with every element in a register of its own, if it has few enough.
 std::optional<StepTrial> try_unrolled(const Program& program, const Step& step);
 
-/// The step as loops over arrays in memory, if it is compiled and they take no longer than calling its kernel would.
+/// The step as loops over arrays in memory, if the plan is compiled and those loops are no slower than the kernel.
 std::optional<StepTrial> try_rolled(const Program& program, const Step& step);
 
 /// The step with the longest axis of its output as the lanes, if that leaves each lane few enough elements. In compiled
 /// code, an elementwise step may instead have a lane for each element.
 std::optional<StepTrial> try_in_lanes(const Program& program, const Step& step, int64_t least_lanes = kLeastLanes);
 
-/// Whether a loop carries a value of that shape in registers, and a branch gives it in them, rather than in memory.
+/// Whether a loop's carry or a branch's result of that shape is kept in registers, rather than in memory.
 bool stays_in_registers(const Backend& backend, const Shape& shape, int64_t least_lanes = kLeastLanes);
 
 /// About how many computations the interpreter does in the time that a plan takes for a small step.

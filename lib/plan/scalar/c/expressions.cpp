@@ -5,7 +5,11 @@
 #include <algorithm>
 #include <cctype>
 #include <cmath>
+#include <concepts>
+#include <cstring>
 #include <limits>
+#include <type_traits>
+#include <vector>
 
 namespace tapeflow::scalars {
 namespace {
@@ -17,6 +21,8 @@ constexpr std::string_view kOperandNames = "xyz";
 constexpr std::string_view kLibmFunctions[] = {
     "acos", "acosh", "asin", "asinh",  "atan", "atan2", "atanh", "ceil", "cos", "cosh", "erf",  "erfc", "exp", "expm1",
     "fabs", "floor", "fmod", "lgamma", "log",  "log1p", "pow",   "rint", "sin", "sinh", "sqrt", "tan",  "tanh"};
+
+bool is_libm_function(std::string_view name) { return std::ranges::count(kLibmFunctions, name) > 0; }
 
 bool is_word_character(char character) {
   return std::isalnum(static_cast<unsigned char>(character)) != 0 || character == '_' || character == '.';
@@ -42,13 +48,13 @@ bool uses_each_operand_once(std::string_view expression) {
 }
 
 /// How an expression of the list binds, and what each of its operands needs in order to go without parentheses.
-struct Shape {
+struct Precedence {
   Binding whole = Binding::loose;
   Binding first = Binding::atom;
   Binding others = Binding::atom;
 };
 
-Shape shape_of(std::string_view expression) {
+Precedence precedence_of(std::string_view expression) {
   if (expression == "x + y" || expression == "x - y") return {Binding::sum, Binding::sum, Binding::product};
   if (expression == "x * y" || expression == "x / y") return {Binding::product, Binding::product, Binding::prefix};
   if (expression == "-x" || expression == "!x" || expression.ends_with(")x")) return {.whole = Binding::prefix};
@@ -58,14 +64,14 @@ Shape shape_of(std::string_view expression) {
   if (arguments == "(x)" || arguments == "(x, y)") return {Binding::atom, Binding::loose, Binding::loose};
 
   const bool has_arithmetic = expression.find_first_of("+-*/") != std::string_view::npos;
-  return has_arithmetic ? Shape() : Shape{Binding::loose, Binding::sum, Binding::sum};
+  return has_arithmetic ? Precedence() : Precedence{Binding::loose, Binding::sum, Binding::sum};
 }
 
-/// Compilers warn of integer comparisons that the types alone decide, or that have equal sides, but not inside a
-/// function.
+/// Whether the expression can be printed in place, without a helper function. Compilers warn of an integer comparison
+/// that has equal sides, or whose result follows from the types alone. A helper hides those from them.
 bool can_stand_alone(const PrimitiveInfo& info, DType dtype, std::span<const Expression> operands) {
   if (!uses_each_operand_once(info.expression(dtype))) return false;
-  if (is_floating(dtype) || info.floating_expression == "x ? y : z" || info.name.starts_with("to_")) return true;
+  if (is_floating(dtype) || info.function == Primitive::select || info.name.starts_with("to_")) return true;
   const bool has_equal_sides = operands.size() == 2 && operands[0].text == operands[1].text;
   const bool is_comparison = info.result == boolean && !info.name.starts_with("logical_");
   return info.result == boolean && !has_equal_sides && (!is_comparison || dtype == int64);
@@ -116,8 +122,6 @@ Expression c_literal(const void* element, DType dtype) {
   return {std::move(text), binding};
 }
 
-bool is_libm_function(std::string_view name) { return std::ranges::count(kLibmFunctions, name) > 0; }
-
 Expression ExpressionPrinter::call(Primitive function, DType dtype, std::span<const Expression> operands,
                                    bool cannot_overflow) {
   const PrimitiveInfo& info = info_of(function);
@@ -128,12 +132,12 @@ Expression ExpressionPrinter::call(Primitive function, DType dtype, std::span<co
   }
 
   const std::string_view expression = cannot_overflow ? info.floating_expression : info.expression(dtype);
-  const Shape shape = shape_of(expression);
+  const Precedence precedence = precedence_of(expression);
   for (const Expression& operand : operands) {
-    const bool binds_enough = operand.binding >= (texts.empty() ? shape.first : shape.others);
-    texts.push_back(binds_enough ? operand.text : "(" + operand.text + ")");
+    const Binding needed = texts.empty() ? precedence.first : precedence.others;
+    texts.push_back(operand.binding >= needed ? operand.text : "(" + operand.text + ")");
   }
-  return {translate(expression, dtype, texts), shape.whole};
+  return {translate(expression, dtype, texts), precedence.whole};
 }
 
 std::string ExpressionPrinter::helper_for(const PrimitiveInfo& info, DType dtype) {

@@ -25,9 +25,6 @@ std::string_view c_type(DType dtype);
 /// A literal with exactly the value of `element`. It may use INFINITY and NAN.
 Expression c_literal(const void* element, DType dtype);
 
-/// Whether `name` is a function of libm that an expression may call.
-bool is_libm_function(std::string_view name);
-
 /// Prints the computations of one C file. Those that are not a plain operator or call become static functions.
 class ExpressionPrinter {
  public:
@@ -42,7 +39,7 @@ class ExpressionPrinter {
 
  private:
   std::string helper_for(const PrimitiveInfo& info, DType dtype);
-  /// `operands` is empty if they keep their own names.
+  /// An expression of the list as C. If `operands` is empty, x, y and z keep their names.
   std::string translate(std::string_view expression, DType dtype, std::span<const std::string> operands);
   std::string translate_call(std::string_view name, DType dtype);
 

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
+#include <string_view>
 
 #include "lib/plan/scalar/c/statements.hpp"
 #include "lib/plan/scalar/code/rewrites.hpp"
@@ -62,10 +64,8 @@ class SharedRegisters {
  private:
   void visit(const Block& block, const Block* function) {
     const auto note_use = [&](Register number) {
-      if (number == kNoRegister || code_.is_constant(number) || number == code_.part_begin ||
-          number == code_.part_end) {
-        return;
-      }
+      if (number == kNoRegister || code_.is_constant(number)) return;
+      if (number == code_.part_begin || number == code_.part_end) return;  // Every function has these as parameters.
       if (user_[number] != nullptr && user_[number] != function) found.insert(number);
       user_[number] = function;
     };
@@ -78,7 +78,7 @@ class SharedRegisters {
   }
 
   const Code& code_;
-  std::vector<const Block*> user_;
+  std::vector<const Block*> user_;  // For each register, the body of the last function that used it.
 };
 
 }  // namespace
@@ -99,22 +99,28 @@ class NativeSource::Printer final : public StatementPrinter {
 
   Entry run() {
     find_variable_packs(code_.body);
-    entry_.name = print_function(code_.body, /*is_exported=*/true);
+    entry_.name = print_function(code_.body, /*is_entry=*/true);
     return std::move(entry_);
   }
 
  private:
-  std::string print_function(const Block& block, bool is_exported) {
+  std::string print_function(const Block& block, bool is_entry) {
     std::set<int> outer_buffers = std::exchange(buffers_, {});
     const std::string statements = statements_of(block);
-    std::string body;
-    for (const int buffer : std::exchange(buffers_, std::move(outer_buffers))) {
-      const std::string_view type = c_type(code_.buffers[buffer].dtype);
-      const bool is_local = code_.buffers[buffer].kind == Buffer::Kind::local;
-      body += fmt::format("  {0} *const b{1} = {2}({0} *{2})(frame + {3});\n", type, buffer, is_local ? "" : "*",
-                          layout_.offset_of(buffer));
+    const std::set<int> used_buffers = std::exchange(buffers_, std::move(outer_buffers));
+    std::string declarations;
+    for (const int buffer : used_buffers) declarations += declaration_of(buffer);
+    return source_.define(declarations + statements, is_entry);
+  }
+
+  /// The frame holds the elements of a local buffer, and the address of any other.
+  std::string declaration_of(int buffer) const {
+    const std::string_view type = c_type(code_.buffers[buffer].dtype);
+    const size_t offset = layout_.offset_of(buffer);
+    if (code_.buffers[buffer].kind == Buffer::Kind::local) {
+      return fmt::format("  {0} *const b{1} = ({0} *)(frame + {2});\n", type, buffer, offset);
     }
-    return source_.define(body + statements, is_exported);
+    return fmt::format("  {0} *const b{1} = *({0} **)(frame + {2});\n", type, buffer, offset);
   }
 
   std::string buffer_name(int buffer) override {
@@ -148,7 +154,7 @@ class NativeSource::Printer final : public StatementPrinter {
     if (first.kind == Kind::map) {
       print_map(first);
     } else if (first.kind == Kind::part) {
-      line(print_function(first.body, /*is_exported=*/false) + "(frame, links, begin, end);");
+      line(print_function(first.body, /*is_entry=*/false) + "(frame, links, begin, end);");
     } else if (first.kind == Kind::lanes) {
       // To interleave wider vectors, compilers use permutations that cost more than the width gains.
       line(has_strided_store(first) ? "#pragma omp simd simdlen(2)" : "#pragma omp simd");
@@ -159,10 +165,11 @@ class NativeSource::Printer final : public StatementPrinter {
     return 1;
   }
 
-  /// Only the carries of a loop are packed, whose first moves stand in the same block as the loop.
-  void find_variable_packs(const Block& code) {
-    for_each_instruction(code, [&](const Instruction& loop) {
-      for (size_t i = 0; loop.kind == Kind::loop && i < loop.body.size(); ++i) {
+  /// Only the carries of a loop are packed, since the moves that initialise them stand in the same block as the loop.
+  void find_variable_packs(const Block& block) {
+    for_each_instruction(block, [&](const Instruction& loop) {
+      if (loop.kind != Kind::loop) return;
+      for (size_t i = 0; i < loop.body.size(); ++i) {
         if (!loop.body[i].starts_pack || loop.body[i].kind != Kind::move) continue;
         const Pack variables = results_of(std::span(loop.body).subspan(i, kPackWidth));
         const auto is_free = [&](Register number) { return !is_declared(number) && !variable_packs_.contains(number); };
@@ -224,10 +231,11 @@ class NativeSource::Printer final : public StatementPrinter {
 
   void print_costly(std::span<const Instruction> calls) {
     const DType dtype = code_.dtype(calls[0].result);
-    if (const void* single = calls.size() == 1 ? info_of(calls[0].function).single(dtype) : nullptr) {
+    const void* single = info_of(calls[0].function).single(dtype);
+    if (calls.size() == 1 && single != nullptr) {
       const std::string argument = value_of(calls[0].operands[0]).text;
-      return assign(calls[0].result,
-                    {fmt::format("(({0} (*)({0})){1})({2})", c_type(dtype), link_to(single), argument)});
+      const std::string function = fmt::format("(({0} (*)({0})){1})", c_type(dtype), link_to(single));
+      return assign(calls[0].result, {fmt::format("{}({})", function, argument)});
     }
 
     std::vector<std::string> inputs;
@@ -266,13 +274,14 @@ NativeSource::Entry NativeSource::add(const Code& code, FrameLayout& layout) {
   return Printer(*this, code, layout).run();
 }
 
-const std::string& NativeSource::define(std::string body, bool is_exported) {
-  const auto [found, is_new] = names_.try_emplace({std::move(body), is_exported}, fmt::format("f{}", names_.size()));
+const std::string& NativeSource::define(const std::string& body, bool is_entry) {
+  const auto [found, is_new] = names_.try_emplace({body, is_entry}, fmt::format("f{}", names_.size()));
+  const std::string& name = found->second;
   if (is_new) {
-    functions_ += fmt::format("\n{}void {}({}) {{\n{}}}\n", is_exported ? "" : "__attribute__((noinline)) static ",
-                              found->second, kParameters, found->first.first);
+    const std::string_view specifiers = is_entry ? "" : "__attribute__((noinline)) static ";
+    functions_ += fmt::format("\n{}void {}({}) {{\n{}}}\n", specifiers, name, kParameters, body);
   }
-  return found->second;
+  return name;
 }
 
 std::string NativeSource::text() const { return std::string(kPreamble) + expressions_.definitions() + functions_; }

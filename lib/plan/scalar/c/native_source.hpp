@@ -2,9 +2,11 @@
 // wrote but numbers.
 #pragma once
 
+#include <cstddef>
 #include <map>
 #include <memory>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "lib/plan/scalar/c/expressions.hpp"
@@ -12,8 +14,8 @@
 
 namespace tapeflow::scalars {
 
-/// The frame has the addresses of the buffers. `links` is that of the function's NativeSource::Entry. The bounds are
-/// for `Code::part_begin` and `part_end`.
+/// The frame starts with the addresses of the buffers. `links` is the function's `NativeSource::Entry::links`. `begin`
+/// and `end` are the values of `Code::part_begin` and `part_end`.
 using NativeFunction = void (*)(std::byte* frame, const void* const* links, int64_t begin, int64_t end);
 
 /// One C file.
@@ -25,8 +27,8 @@ class NativeSource {
     std::vector<std::shared_ptr<const Refusal>> refusals;  // Some links point to these.
   };
 
-  /// Adds a function, unless an equal one is there. `split_lanes` must have mapped the costly calls. It may reserve
-  /// more of the frame.
+  /// Adds a function, unless an equal one is there. `split_lanes` must have mapped the costly calls. Registers that
+  /// several parts of the function share get room in `layout`.
   Entry add(const Code& code, FrameLayout& layout);
 
   std::string text() const;
@@ -34,8 +36,8 @@ class NativeSource {
  private:
   class Printer;
 
-  /// Gives the name of the function with that body.
-  const std::string& define(std::string body, bool is_exported);
+  /// Gives the name of the function with that body. Only an entry is visible outside the file.
+  const std::string& define(const std::string& body, bool is_entry);
 
   ExpressionPrinter expressions_{"__builtin_"};
   std::map<std::pair<std::string, bool>, std::string> names_;

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <cstdlib>
 #include <set>
 #include <utility>
 
@@ -16,6 +18,10 @@ using Kind = Instruction::Kind;
 // A longer expression gets a statement of its own.
 constexpr size_t kLongestNestedExpression = 48;
 
+std::string as_atom(const Expression& value) {
+  return value.binding == Binding::atom ? value.text : "(" + value.text + ")";
+}
+
 }  // namespace
 
 StatementPrinter::StatementPrinter(const Code& code, ExpressionPrinter& expressions, bool nests_expressions)
@@ -23,7 +29,7 @@ StatementPrinter::StatementPrinter(const Code& code, ExpressionPrinter& expressi
   if (nests_expressions) find_nested(code.body, code.count_reads());
 }
 
-// An expression may be printed later than its place as long as nothing that it reads can change in between.
+// An expression may be printed inside its reader as long as nothing that it reads can change in between.
 void StatementPrinter::find_nested(const Block& block, const std::vector<int>& reads) {
   std::set<Register> since_last_change;
   for (const Instruction& instruction : block) {
@@ -73,10 +79,7 @@ Expression StatementPrinter::value_of(Register number) const {
   return code_.is_constant(number) ? c_literal(&info.bits, info.dtype) : names_.at(number);
 }
 
-std::string StatementPrinter::negation_of(Register condition) const {
-  const Expression value = value_of(condition);
-  return value.binding == Binding::atom ? "!" + value.text : "!(" + value.text + ")";
-}
+std::string StatementPrinter::negation_of(Register condition) const { return "!" + as_atom(value_of(condition)); }
 
 std::string StatementPrinter::element_at(const Address& address) {
   std::string index;
@@ -88,8 +91,7 @@ std::string StatementPrinter::element_at(const Address& address) {
     }
   };
   for (const auto& [variable, scale] : address.index.terms) {
-    const Expression value = value_of(variable);
-    const std::string name = value.binding == Binding::atom ? value.text : "(" + value.text + ")";
+    const std::string name = as_atom(value_of(variable));
     add_term(scale, std::abs(scale) == 1 ? name : fmt::format("{} * {}", name, std::abs(scale)));
   }
   const int64_t constant = address.index.constant;

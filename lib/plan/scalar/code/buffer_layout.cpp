@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 #include "lib/core/pool.hpp"
 #include "lib/plan/offset_allocator.hpp"
@@ -41,7 +42,7 @@ class Lifetimes {
     }
   }
 
-  // A use in an inner loop may come again, so it counts as a use by the whole instruction at the buffer's own depth.
+  // A use in an inner loop repeats, so the buffer stays alive throughout the enclosing instruction at its own depth.
   void note_use(int buffer) {
     Enclosing& user = enclosing_[std::min<size_t>(code_.buffers[buffer].depth, enclosing_.size() - 1)];
     of_buffers.try_emplace(buffer, Interval{.first = user.number, .last = user.number});

@@ -26,7 +26,7 @@ class FrameLayout {
   explicit FrameLayout(const Code& code);
 
   const std::vector<int>& used_buffers() const { return buffers_.used; }
-  /// Where a local buffer lies, or where the address of any other does.
+  /// The offset in the frame of a local buffer's elements, or of any other buffer's address.
   size_t offset_of(int buffer) const { return buffers_.offsets[buffer]; }
   /// Gives the offset of room for that many bytes, aligned for any number.
   size_t reserve(size_t bytes);

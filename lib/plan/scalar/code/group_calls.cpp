@@ -3,7 +3,10 @@
 #include <algorithm>
 #include <map>
 #include <numeric>
+#include <span>
 #include <tuple>
+#include <utility>
+#include <vector>
 
 #include "lib/plan/scalar/code/rewrites.hpp"
 
@@ -15,11 +18,14 @@ using Kind = Instruction::Kind;
 // Outside lanes, instructions move no further than this, or too many values would be alive at once.
 constexpr size_t kMostReordered = 1024;
 
+constexpr int kNoFunction = -1;
+
 bool can_move(const Instruction& instruction) {
   return instruction.kind == Kind::compute || instruction.kind == Kind::load || instruction.kind == Kind::store;
 }
 
-/// The first round in which each instruction can run, if only costly calls take a round, or else if all do.
+/// The first round in which each instruction can run. The result of a costly call is ready one round later, and with
+/// `all_take_a_round` so is every other result.
 std::vector<int> earliest_rounds(std::span<const Instruction> instructions, bool all_take_a_round) {
   std::map<Register, int> ready;
   std::map<int, int> last_write;  // For each buffer.
@@ -59,14 +65,14 @@ void reorder(const Code& code, std::span<Instruction> instructions, bool groups_
   postpone_cheap(instructions, rounds);
   const std::vector<int> levels = groups_all ? earliest_rounds(instructions, /*all_take_a_round=*/true) : rounds;
 
-  // Loads and stores of one level keep their order.
+  // A level is a depth in the graph of dependences. Loads and stores of one level keep their order.
   const auto key_of = [&](size_t i) {
     const Instruction& instruction = instructions[i];
     const bool is_grouped = instruction.is_costly() || (groups_all && instruction.kind == Kind::compute);
-    const int kind = is_grouped ? static_cast<int>(instruction.function) : -1;
+    const int function = is_grouped ? static_cast<int>(instruction.function) : kNoFunction;
+    const DType dtype = is_grouped ? code.dtype(instruction.result) : DType();
     const int level = instruction.is_costly() || !groups_all ? 0 : levels[i];
-    return std::tuple(rounds[i], instruction.is_costly(), level, kind,
-                      is_grouped ? code.dtype(instruction.result) : DType(), i);
+    return std::tuple(rounds[i], instruction.is_costly(), level, function, dtype, i);
   };
   std::vector<size_t> order(instructions.size());
   std::iota(order.begin(), order.end(), 0);
@@ -81,7 +87,8 @@ void group_in(const Code& code, Block& block, bool groups_all) {
   for (size_t i = 0; i < block.size(); ++i) {
     Instruction& instruction = block[i];
     if (instruction.kind == Kind::lanes) {
-      reorder(code, instruction.body, /*groups_all=*/false);  // Here each value that waits takes up a block of memory.
+      // Grouping keeps more values alive, and in lanes each of them takes up a block of memory.
+      reorder(code, instruction.body, /*groups_all=*/false);
     } else {
       group_in(code, instruction.body, groups_all);
       group_in(code, instruction.otherwise, groups_all);

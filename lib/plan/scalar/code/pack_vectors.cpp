@@ -6,6 +6,9 @@
 #include <map>
 #include <numeric>
 #include <set>
+#include <span>
+#include <utility>
+#include <vector>
 
 #include "lib/plan/scalar/code/rewrites.hpp"
 
@@ -14,11 +17,14 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-// In instructions.
+// Costs and savings, in instructions.
 constexpr int kSavedByPack = kPackWidth - 1;
 constexpr int kSavedByDivisions = 4 * kSavedByPack;
 constexpr int kCostOfAssembling = kPackWidth - 1;
-constexpr int kCostOfOneStep = 1;  // A broadcast, a load, or taking a number out.
+constexpr int kCostOfOneStep = 1;  // A broadcast, a load, or extracting one element.
+
+// This bounds the time that a seed can waste.
+constexpr size_t kMostPacksInTree = 64;
 
 bool has_vector_operator(Primitive function) {
   return function == Primitive::add || function == Primitive::subtract || function == Primitive::multiply ||
@@ -130,6 +136,19 @@ class Packer {
     return kCostOfOneStep;
   }
 
+  /// A member that an unpacked instruction reads must be extracted from its vector. The seed is not counted, since its
+  /// readers may yet be packed.
+  int cost_of_extracting(const Tree& tree) const {
+    const auto is_unpacked = [&](size_t reader) { return !is_packed_.contains(block_[reader].result); };
+    int cost = 0;
+    for (const Pack& pack : std::span(tree.packs).subspan(1)) {
+      for (const Register member : pack) {
+        if (std::ranges::any_of(readers_of(member), is_unpacked)) cost += kCostOfOneStep;
+      }
+    }
+    return cost;
+  }
+
   void add(const Pack& pack) {
     packs_.insert(pack);
     const size_t position = last_position(pack);
@@ -152,17 +171,11 @@ class Packer {
     Tree tree{.packs = {seed}, .assembled = {}};
     add(seed);
     for (size_t next = 0; next < tree.packs.size() && next < kMostPacksInTree; ++next) {
-      grow(tree, Pack(tree.packs[next]));
+      const Pack pack = tree.packs[next];  // A copy, since `grow` appends to the list.
+      grow(tree, pack);
     }
 
-    // The seed's readers may yet be packed. Any other member that a lone computation reads has to be taken out.
-    const auto is_lone = [&](size_t reader) { return !is_packed_.contains(block_[reader].result); };
-    for (const Pack& pack : std::span(tree.packs).subspan(1)) {
-      for (const Register member : pack) {
-        tree.gain -= std::ranges::any_of(readers_of(member), is_lone) ? kCostOfOneStep : 0;
-      }
-    }
-    if (tree.gain > 0) {
+    if (tree.gain > cost_of_extracting(tree)) {
       assembled_.merge(tree.assembled);
     } else {
       for (const Pack& pack : tree.packs) remove(pack);
@@ -211,9 +224,6 @@ class Packer {
     }
     block_ = std::move(ordered);
   }
-
-  // This bounds the time that a seed can waste.
-  static constexpr size_t kMostPacksInTree = 64;
 
   const Code& code_;
   Block& block_;

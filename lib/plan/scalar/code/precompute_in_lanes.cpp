@@ -1,9 +1,10 @@
 // What a loop computes from its sequences alone does not wait for the iteration before. So it is computed ahead, for a
 // block of iterations at once, with an iteration in each lane. That pays most in a backward pass, which recomputes
 // cheap values from the saved carries.
-#include <algorithm>
+#include <cstdlib>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "lib/plan/scalar/code/rewrites.hpp"
 
@@ -14,10 +15,11 @@ using Kind = Instruction::Kind;
 
 constexpr int64_t kIterationsInBlock = 64;
 constexpr int64_t kLeastIterations = 16;
-// With more, the values for one block would not stay in the L1 cache.
+// A value is handed over if the lanes compute it and the rest of the loop reads it. With more such values, those of one
+// block would not stay in the L1 cache.
 constexpr size_t kMostHandedOver = 48;
 
-// In computations. A value that is handed over is stored and loaded once.
+// Costs, in units of one cheap computation. A value that is handed over is stored and loaded once.
 constexpr int64_t kCostOfCostlyCall = 20;
 constexpr int64_t kCostOfHandingOver = 2;
 
@@ -90,22 +92,22 @@ class Precomputer {
   }
 
  private:
-  bool is_at_hand(Register number) const {
+  bool is_known_ahead(Register number) const {
     return early_.contains(number) || (number != loop_.result && !set_in_loop_.contains(number));
   }
 
   bool can_precompute(const Instruction& instruction) {
-    bool operands_are_at_hand = true;
+    const bool reads_indices = instruction.kind == Kind::load;
+    bool can_read_all = true;
     instruction.for_each_read([&](Register number) {
-      const bool is_index = instruction.kind == Kind::load;
-      const bool can_read = is_index ? !set_in_loop_.contains(number) : is_at_hand(number);
-      operands_are_at_hand = operands_are_at_hand && can_read;
+      const bool can_read = reads_indices ? !set_in_loop_.contains(number) : is_known_ahead(number);
+      if (!can_read) can_read_all = false;
     });
-    if (!operands_are_at_hand) return false;
+    if (!can_read_all) return false;
     if (instruction.kind == Kind::compute) return true;
     if (instruction.kind != Kind::load || written_buffers_.contains(instruction.address.buffer)) return false;
 
-    // Only numbers that lie side by side make a vector at no cost.
+    // Only contiguous elements load cheaply as a vector. The first such load sets the direction for the others.
     const int64_t stride = instruction.address.index.scale_of(loop_.result);
     if (early_.empty() && std::abs(stride) == 1) direction_ = stride;
     return stride == direction_;

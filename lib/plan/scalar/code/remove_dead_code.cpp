@@ -1,4 +1,4 @@
-#include <algorithm>
+#include <vector>
 
 #include "lib/plan/scalar/code/rewrites.hpp"
 

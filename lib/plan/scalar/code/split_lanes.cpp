@@ -3,6 +3,7 @@
 // `remove_dead_code` then drops the stores that nothing reads.
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "lib/plan/scalar/code/rewrites.hpp"
 
@@ -11,7 +12,8 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-// Calling a loop then costs a third as much as adding two blocks, and a dozen blocks of float64 fit in the L1 cache.
+// At this size, calling a kernel's loop costs a third as much as adding two blocks, and a dozen blocks of float64 fit
+// in the L1 cache.
 constexpr int64_t kLanesInBlock = 256;
 
 /// The body, with one `multiply_then_add` for each product that is only added to something. That saves a pass.
@@ -85,8 +87,8 @@ class LaneSplitter {
       const bool is_contiguous_store = instruction.kind == Kind::store && span_of(instruction.address).stride == 1;
       if (is_contiguous_store) destinations_.emplace(instruction.operands[0], span_of(instruction.address));
     }
-    for (const Instruction& instruction :
-         mapped_ == Mapped::all ? with_products_added(code_, lanes_.body) : lanes_.body) {
+    const Block body = mapped_ == Mapped::all ? with_products_added(code_, lanes_.body) : lanes_.body;
+    for (const Instruction& instruction : body) {
       if (instruction.kind == Kind::load) {
         homes_.emplace(instruction.result, span_of(instruction.address));
       } else if (instruction.kind == Kind::store) {
@@ -107,7 +109,7 @@ class LaneSplitter {
     return home;
   }
 
-  /// A value that all lanes share is put in memory too.
+  /// A value from outside the lanes, which they all share, gets a home of one element on its first use.
   Span home_of(Register number) {
     if (homes_.contains(number)) return homes_.at(number);
     if (!shared_.contains(number)) {
@@ -202,9 +204,8 @@ void split_in(Code& code, Block& block, Mapped mapped, int depth) {
   for (Instruction& instruction : block) {
     const bool has_map = mapped == Mapped::all || std::ranges::any_of(instruction.body, &Instruction::is_costly);
     if (instruction.kind == Kind::lanes && has_map) {
-      for (Instruction& piece : LaneSplitter(code, instruction, mapped, depth).run()) {
-        rewritten.push_back(std::move(piece));
-      }
+      Block pieces = LaneSplitter(code, instruction, mapped, depth).run();
+      for (Instruction& piece : pieces) rewritten.push_back(std::move(piece));
       continue;
     }
     if (!instruction.body.empty()) split_in(code, instruction.body, mapped, depth + 1);

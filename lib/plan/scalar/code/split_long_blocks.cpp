@@ -1,4 +1,6 @@
-// A compiler's time grows faster than the length of a function, so a long one compiles sooner in pieces.
+// A compiler's time grows faster than the length of a function, so a long one compiles faster in pieces.
+#include <utility>
+
 #include "lib/plan/scalar/code/rewrites.hpp"
 
 namespace tapeflow::scalars {

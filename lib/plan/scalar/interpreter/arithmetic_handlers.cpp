@@ -1,6 +1,5 @@
-// The handlers that compute. Dispatch costs more than an addition, and a value that goes through the frame arrives
-// later than one that stays in the CPU's registers. So the most common ops can be fused with their neighbours, and
-// repeated.
+// The handlers that compute. Dispatch costs more than an addition, and a value that goes through the frame has more
+// latency than one in the CPU's registers. So one handler can fuse the most common ops, or repeat an op.
 #include "lib/plan/scalar/interpreter/evaluate.hpp"
 
 namespace tapeflow::scalars {
@@ -96,8 +95,10 @@ Handlers handlers::tree(Primitive root, std::optional<Primitive> left, std::opti
 Handlers handlers::sum_of_products(size_t products, DType dtype) {
   using Two = PlusProduct<PlusProduct<Leaf>>;
   using Three = PlusProduct<Two>;
+  using Four = PlusProduct<Three>;
   if (products == 2) return handlers_of_tree<Two>(dtype);
-  return products == 3 ? handlers_of_tree<Three>(dtype) : handlers_of_tree<PlusProduct<Three>>(dtype);
+  if (products == 3) return handlers_of_tree<Three>(dtype);
+  return handlers_of_tree<Four>(dtype);
 }
 
 }  // namespace tapeflow::scalars

@@ -1,4 +1,6 @@
 // The handlers that move values, call the kernels' loops, and jump.
+#include <cstring>
+
 #include "lib/plan/scalar/code/rewrites.hpp"
 #include "lib/plan/scalar/interpreter/evaluate.hpp"
 
@@ -56,7 +58,8 @@ void call_single(Operands& operands) {
   Operands::write(result, function(operands.value<T>()));
 }
 
-// These two are not inlined into their handlers, because a function that lends out its locals cannot end in a jump.
+// The next two functions pass on the addresses of their locals, which rules out a tail call. So they are not inlined
+// into their handlers.
 
 template <class T>
 [[gnu::noinline]] const Word* call_loop(const Word* first, std::byte* frame) {
@@ -152,7 +155,8 @@ void check_condition(Operands& operands) {
 }  // namespace
 
 void run_stream(const Word* stream, std::byte* frame) {
-  for (const Word* next = stream; next != nullptr;) next = Operands(next, frame).run_next();
+  const Word* next = stream;
+  while (next != nullptr) next = Operands(next, frame).run_next();
 }
 
 Handlers handlers::move() { return kRepeatable<move_value>; }

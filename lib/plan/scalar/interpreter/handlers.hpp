@@ -22,8 +22,7 @@ using Handler = const Word* (*)(const Word* operands, std::byte* frame);
 /// Runs the stream from its start.
 void run_stream(const Word* stream, std::byte* frame);
 
-/// Handlers that do the same thing for one, two, three or four lists of operands in turn. Only the first is always
-/// there.
+/// Handlers that do the same thing for one, two, three or four lists of operands. All but the first may be null.
 using Handlers = std::array<Handler, 4>;
 
 // Each comment gives the operands. A "wide" one takes two words. An address is the slot of a pointer, and then a signed

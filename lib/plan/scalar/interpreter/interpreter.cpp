@@ -2,8 +2,12 @@
 #include "lib/plan/scalar/interpreter/interpreter.hpp"
 
 #include <algorithm>
+#include <cstdlib>
+#include <cstring>
 #include <limits>
 #include <map>
+#include <optional>
+#include <span>
 #include <tuple>
 #include <utility>
 
@@ -19,8 +23,9 @@ using Words = std::vector<Word>;
 enum FirstSlots { kBeginSlot, kEndSlot, kFrameSlot, kOneSlot, kFirstConstantSlot };
 constexpr size_t kSlotBytes = sizeof(uint64_t);
 constexpr Word kNoSlot = std::numeric_limits<Word>::max();
+constexpr Word kUnsetJump = 0;  // `patch_jump` fills in the distance.
 
-// Unoptimised, each handler keeps a stack frame until the next pause.
+// In a build without tail calls, each handler keeps a stack frame until the next pause.
 constexpr int kMostHandlersBetweenPauses = 128;
 
 template <class T>
@@ -103,13 +108,14 @@ class Fuser {
     std::vector<Register> operands;  // Last first.
     size_t products = 0;
     Register first_term = root.result;
-    for (const Instruction* sum = &root; products < handlers::kMostProducts && adds_product(sum);
-         sum = foldable(first_term)) {
+    const Instruction* sum = &root;
+    while (products < handlers::kMostProducts && adds_product(sum)) {
       const Instruction& product = *foldable(sum->operands[1]);
       operands.insert(operands.end(), {product.operands[1], product.operands[0]});
       fold(product);
       if (sum != &root) fold(*sum);
       first_term = sum->operands[0];
+      sum = foldable(first_term);
       ++products;
     }
     operands.push_back(first_term);
@@ -167,7 +173,7 @@ class Interpreter::Encoder {
     return slots_[number];
   }
 
-  /// Gives the position of the operands.
+  /// Appends an instruction, or extends the last one if that does the same. Gives the position of the operands.
   size_t emit(const Handlers& handlers, const Words& operands) {
     const bool repeats_last =
         handlers[0] == last_handler_ && repeats_ < handlers.size() && handlers[repeats_] != nullptr;
@@ -196,8 +202,9 @@ class Interpreter::Encoder {
     return stream_.size();
   }
 
-  void aim(size_t jump, size_t target) { stream_[jump] = static_cast<Word>(target - jump); }
+  void patch_jump(size_t jump, size_t target) { stream_[jump] = static_cast<Word>(target - jump); }
 
+  /// The slot of `pointer + units * unit_bytes`, where `pointer` and `units` are slots.
   Word advanced(Word pointer, Word units, int64_t unit_bytes) {
     const auto [found, is_new] = pointers_.try_emplace({pointer, units, unit_bytes});
     if (is_new) {
@@ -220,17 +227,22 @@ class Interpreter::Encoder {
     for (const auto& [variable, scale] : address.index.terms) {
       pointer = advanced(pointer, slot(variable), scale * item_bytes);
     }
-    if (!std::in_range<int32_t>(offset)) pointer = advanced(pointer, first_slot(kOneSlot), std::exchange(offset, 0));
+    if (!std::in_range<int32_t>(offset)) {
+      pointer = advanced(pointer, first_slot(kOneSlot), offset);
+      offset = 0;
+    }
     words.insert(words.end(), {pointer, static_cast<Word>(offset)});
   }
 
   void encode(const Block& block) {
     const Fuser fuser(code_, block, reads_);
-    for (size_t i = 0; i < block.size();) {
-      const Instruction& instruction = block[i];
-      const size_t length = instruction.is_costly() ? length_of_group(code_, std::span(block).subspan(i)) : 1;
+    std::span<const Instruction> rest = block;
+    while (!rest.empty()) {
+      const Instruction& instruction = rest[0];
+      size_t length = 1;
       if (instruction.is_costly()) {
-        encode_costly(std::span(block).subspan(i, length));
+        length = length_of_group(code_, rest);
+        encode_costly(rest.first(length));
       } else if (instruction.kind != Kind::compute) {
         encode(instruction);
       } else if (!fuser.is_folded(instruction)) {
@@ -239,12 +251,12 @@ class Interpreter::Encoder {
         for (const Register operand : fused.operands) operands.push_back(slot(operand));
         emit(fused.handlers, operands);
       }
-      i += length;
+      rest = rest.subspan(length);
     }
   }
 
   void encode(const Instruction& instruction) {
-    const auto [first, second, third] = instruction.operands;
+    const Register first = instruction.operands[0];
     switch (instruction.kind) {
       case Kind::load:
       case Kind::store:
@@ -260,7 +272,7 @@ class Interpreter::Encoder {
       case Kind::lanes:
         return encode_loop(instruction);
       case Kind::exit_unless:
-        exits_.push_back(emit(handlers::jump_unless(), {0, slot(first)}));
+        exits_.push_back(emit(handlers::jump_unless(), {kUnsetJump, slot(first)}));
         return;
       case Kind::map:
         return encode_map(instruction);
@@ -278,7 +290,8 @@ class Interpreter::Encoder {
     const DType dtype = code_.dtype(value);
     Words operands = {slot(value)};
 
-    // A pointer to a row serves all its elements, but a sequence of single numbers is faster without one.
+    // A pointer to a row is computed once for all its elements. A term of scale 1 or -1 usually picks a single number
+    // from a sequence, for which an indexed access is faster.
     Address address = access.address;
     auto& terms = address.index.terms;
     const auto is_unit = [](const Position::Term& term) { return std::abs(term.scale) == 1; };
@@ -346,26 +359,28 @@ class Interpreter::Encoder {
   }
 
   void encode_branch(const Instruction& branch) {
-    size_t jump = emit(handlers::jump_unless(), {0, slot(branch.operands[0])});
+    size_t jump = emit(handlers::jump_unless(), {kUnsetJump, slot(branch.operands[0])});
     encode(branch.body);
     if (!branch.otherwise.empty()) {
-      const size_t past_otherwise = emit(handlers::jump(), {0});
-      aim(jump, label());
+      const size_t past_otherwise = emit(handlers::jump(), {kUnsetJump});
+      patch_jump(jump, label());
       jump = past_otherwise;
       encode(branch.otherwise);
     }
-    aim(jump, label());
+    patch_jump(jump, label());
   }
 
   void encode_loop(const Instruction& loop) {
     const Word counter = slot(loop.result);
     const Word end = slot(loop.operands[1]);
     const std::vector<size_t> outer_exits = std::exchange(exits_, {});
-    exits_.push_back(emit(handlers::enter_loop(), {0, counter, slot(loop.operands[0]), end}));
+    exits_.push_back(emit(handlers::enter_loop(), {kUnsetJump, counter, slot(loop.operands[0]), end}));
     const size_t body = label();
     encode(loop.body);
-    aim(emit(handlers::repeat_loop(), {0, counter, static_cast<Word>(loop.step), end}), body);
-    for (const size_t jump : std::exchange(exits_, outer_exits)) aim(jump, label());
+    const size_t jump_back = emit(handlers::repeat_loop(), {kUnsetJump, counter, static_cast<Word>(loop.step), end});
+    patch_jump(jump_back, body);
+    for (const size_t jump : exits_) patch_jump(jump, label());
+    exits_ = outer_exits;
   }
 
   Interpreter& interpreter_;
@@ -374,9 +389,9 @@ class Interpreter::Encoder {
   FrameLayout& layout_;
   std::vector<int> reads_;
   Words slots_;
-  std::map<std::tuple<Word, Word, int64_t>, Word>
-      pointers_;               // Those that `advanced` has computed since the last label.
   std::vector<size_t> exits_;  // The jumps out of the innermost loop.
+  // The pointers that `advanced` has computed since the last label.
+  std::map<std::tuple<Word, Word, int64_t>, Word> pointers_;
 
   // The last instruction, which the next may join.
   Handler last_handler_ = nullptr;

@@ -11,7 +11,7 @@ namespace tapeflow::scalars {
 
 class Interpreter {
  public:
-  /// `split_lanes` must have mapped all the lanes of the code. It reserves its registers in `layout`.
+  /// The code must have been through `split_lanes` with `Mapped::all`. The registers get room in `layout`.
   Interpreter(const Code& code, FrameLayout& layout);
 
   /// The frame has the addresses of the buffers. The bounds are for `Code::part_begin` and `part_end`.

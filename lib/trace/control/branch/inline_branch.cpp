@@ -1,6 +1,7 @@
 #include "lib/trace/control/branch/inline_branch.hpp"
 
-#include <algorithm>
+#include <optional>
+#include <utility>
 
 #include "lib/plan/scalar/inlined_body.hpp"
 #include "lib/plan/scalar/step_trial.hpp"

@@ -1,6 +1,9 @@
 #include "lib/trace/control/loop/inline_loop.hpp"
 
 #include <algorithm>
+#include <span>
+#include <utility>
+#include <vector>
 
 #include "lib/plan/scalar/inlined_body.hpp"
 
@@ -57,7 +60,8 @@ class LoopWriter {
   }
 
  private:
-  // The loop carries these two numbers, and then the elements of the carries that are in registers.
+  // The loop carries the number of iterations so far, which half of each carry in memory is current (0 or 1), and then
+  // the elements of the carries that are in registers.
   enum { kIterations, kHalf };
 
   /// A carry in memory has room for two values. An iteration reads one half and writes the other.
@@ -77,9 +81,11 @@ class LoopWriter {
 
   void check_count() {
     if (!parts_.slices) return;
-    const auto refuse = [owner = parts_.owner, &loop = loop_, slices = *parts_.slices](
-                            int64_t count, int64_t /*unused*/) { check_count_of_slices(loop, count, slices); };
-    const Scalar agrees = maximum(count_, count_.like(0)) == builder_.constant(*parts_.slices);
+    const int64_t slices = *parts_.slices;
+    const auto refuse = [owner = parts_.owner, &loop = loop_, slices](int64_t count, int64_t /*unused*/) {
+      check_count_of_slices(loop, count, slices);
+    };
+    const Scalar agrees = maximum(count_, count_.like(0)) == builder_.constant(slices);
     builder_.check(agrees, builder_.to_position(count_), 0, refuse);
   }
 
@@ -102,7 +108,7 @@ class LoopWriter {
     }
   }
 
-  /// The captures and what is hoisted, with room for the carries and the slices before them.
+  /// Fills in the arguments that never change: the captures and the hoisted values. Each iteration sets the others.
   void prepare_arguments() {
     const auto arguments_for = [&](const InlinedBody& function, size_t first_capture, Arrays captures) {
       std::vector<Array*> arguments(first_capture);

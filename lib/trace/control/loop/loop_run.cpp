@@ -114,7 +114,7 @@ class LoopRunner {
   const std::shared_ptr<const InlineCode>& code() const { return code_; }
   bool is_bound() const { return bound_.has_value(); }
 
-  /// This must come before `run`, with the arguments of the constructor.
+  /// Makes the kernel of a small program. Call it before `run`, with the inputs and backend that the constructor got.
   void prepare_to_run(const Tensors& inputs, const BackendPointer& backend) {
     if (code_ == nullptr || backend->exports()) return;
     Program program{.backend = backend};
