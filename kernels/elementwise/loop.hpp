@@ -30,8 +30,8 @@ struct Loops {
   Loop boolean = nullptr;
   int cost = 1;  // The work for one element, in the units of parallel.hpp.
 
-  // A costly function of one operand may also have these. They give the results of its loops, and sooner for a single
-  // number, which then need not pass through memory.
+  // A costly function of one operand may also have versions for a single number. They give the same results as its
+  // loops, and are faster because the number need not pass through memory.
   float (*single_float32)(float) = nullptr;
   double (*single_float64)(double) = nullptr;
 };

@@ -5,7 +5,7 @@ namespace tapeflow::kernels::scalar {
 
 double erf(double x);
 
-/// A square is exactly x * x, which is what small programs make of it.
+/// As std::pow, except that a square is exactly x * x, to match small programs.
 double pow(double x, double y);
 
 double digamma(double x);

@@ -172,7 +172,7 @@ hn::TFromV<V> of_single(hn::TFromV<V> x) {
   return hn::GetLane(function(hn::Set(hn::DFromV<V>(), x)));
 }
 
-/// kVectorLoops for a costly function of one operand, with its forms for a single number.
+/// kVectorLoops for a costly function of one operand, with its versions for a single number.
 template <auto for_floats, auto for_doubles, auto for_one_float, auto for_one_double, int kCost>
 inline constexpr Loops kCostlyLoops = {.float32 = vector_loop<for_floats>,
                                        .float64 = vector_loop<for_doubles>,

@@ -70,20 +70,20 @@ void join_form(ScalarCall& call, int64_t axis, int count) {
   std::vector<Elements> pieces;
   for (int i = 0; i < count; ++i) pieces.push_back(call.input(i));
   const Elements whole = call.output();
-  for_each_piece(call, whole, axis, pieces,
-                 [&](const Elements& piece, const Indices& in_piece, const Indices& in_whole) {
-                   whole.set(in_whole, piece(in_piece));
-                 });
+  const auto copy_to_whole = [&](const Elements& piece, const Indices& in_piece, const Indices& in_whole) {
+    whole.set(in_whole, piece(in_piece));
+  };
+  for_each_piece(call, whole, axis, pieces, copy_to_whole);
 }
 
 void cut_form(ScalarCall& call, int input, int64_t axis) {
   std::vector<Elements> pieces;
   for (int i = 0; i < call.num_outputs(); ++i) pieces.push_back(call.output(i));
   const Elements whole = call.input(input);
-  for_each_piece(call, whole, axis, pieces,
-                 [&](const Elements& piece, const Indices& in_piece, const Indices& in_whole) {
-                   piece.set(in_piece, whole(in_whole));
-                 });
+  const auto copy_to_piece = [&](const Elements& piece, const Indices& in_piece, const Indices& in_whole) {
+    piece.set(in_piece, whole(in_whole));
+  };
+  for_each_piece(call, whole, axis, pieces, copy_to_piece);
 }
 
 std::optional<int64_t> given_axis(const OpCall& call, int input) { return int_input(call, input, "the axis"); }

@@ -45,6 +45,7 @@ void for_each_pick(ScalarCall& call, const Picking& picking,
   });
 }
 
+/// Sets the output to a copy of the input `base`, or to zeros if there is none.
 void start_from(ScalarCall& call, std::optional<int> base) {
   if (!base) return call.fill(call.output(), call.constant(0, call.output_dtype()));
   call.for_each(call.output_shape(), [&](const Indices& at) { call.output().set(at, call.input(*base)(at)); });

@@ -2,7 +2,6 @@
 #include "tapeflow/arithmetic.hpp"
 
 #include <algorithm>
-
 #include <numeric>
 
 #include "kernels/elementwise/elementwise.hpp"

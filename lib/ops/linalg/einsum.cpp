@@ -2,6 +2,7 @@
 #include "tapeflow/einsum.hpp"
 
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <numeric>
 
@@ -61,29 +62,45 @@ Kernel logical_einsum_kernel(const OpCall& call) {
 struct LabelledAxes {
   std::string labels;
   Shape extents;
+
+  void add(char label, int64_t extent) {
+    labels += label;
+    extents.push_back(extent);
+  }
 };
 
-void einsum_form(ScalarCall& call) {
-  const BoundEquation equation = bound_equation(call);
-  if (call.dtype(0) == boolean) return call.decline();
-
+/// The labels of an equation, by what becomes of their axes.
+struct LabelGroups {
   LabelledAxes kept;
-  for (const char label : equation.output) {
-    if (has_label(kept.labels, label)) continue;
-    kept.labels += label;
-    kept.extents.push_back(equation.extents.at(label));
-  }
-  // As in the kernel, an axis that only one operand has is summed before the product is taken.
   LabelledAxes contracted;
+  // As in the kernel, an axis that only one operand has is summed before the product is taken.
   std::array<LabelledAxes, 2> own;
-  for (const auto& [label, extent] : equation.extents) {
-    if (has_label(kept.labels, label)) continue;
-    const bool in_first = has_label(equation.inputs[0], label);
-    const bool in_both = in_first && call.num_inputs() == 2 && has_label(equation.inputs[1], label);
-    LabelledAxes& group = in_both ? contracted : own[in_first ? 0 : 1];
-    group.labels += label;
-    group.extents.push_back(extent);
+};
+
+LabelGroups group_labels(const BoundEquation& equation, int num_inputs) {
+  LabelGroups groups;
+  for (const char label : equation.output) {
+    if (!has_label(groups.kept.labels, label)) groups.kept.add(label, equation.extents.at(label));
   }
+  for (const auto& [label, extent] : equation.extents) {
+    if (has_label(groups.kept.labels, label)) continue;
+    if (!has_label(equation.inputs[0], label)) {
+      groups.own[1].add(label, extent);
+    } else if (num_inputs == 2 && has_label(equation.inputs[1], label)) {
+      groups.contracted.add(label, extent);
+    } else {
+      groups.own[0].add(label, extent);
+    }
+  }
+  return groups;
+}
+
+void einsum_form(ScalarCall& call) {
+  if (call.dtype(0) == boolean) return call.decline();
+  const BoundEquation equation = bound_equation(call);
+  const LabelGroups groups = group_labels(equation, call.num_inputs());
+  const LabelledAxes& kept = groups.kept;
+  const LabelledAxes& contracted = groups.contracted;
 
   const auto indices_for = [](std::string_view term, const std::string& labels, const Indices& by_label) {
     Indices at;
@@ -91,11 +108,12 @@ void einsum_form(ScalarCall& call) {
     return at;
   };
   const auto operand = [&](int input, const Indices& outer) {
-    const std::string labels = kept.labels + contracted.labels + own[input].labels;
+    const LabelledAxes& own = groups.own[input];
+    const std::string labels = kept.labels + contracted.labels + own.labels;
     const auto element = [&](const Indices& own_at) {
       return call.input(input)(indices_for(equation.inputs[input], labels, joined(outer, own_at)));
     };
-    return own[input].labels.empty() ? element({}) : call.sum(own[input].extents, call.dtype(0), element);
+    return own.labels.empty() ? element({}) : call.sum(own.extents, call.dtype(0), element);
   };
 
   // An output label that repeats names a diagonal.

@@ -1,6 +1,8 @@
 #include "lib/ops/linalg/matrix_forms.hpp"
 
+#include <functional>
 #include <limits>
+#include <optional>
 
 #include "lib/ops/linalg/lapack_op.hpp"
 
@@ -9,7 +11,7 @@ namespace {
 
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
-/// The number of a matrix in its batch, which broadcasts to the shape that `which` is for.
+/// The row-major position of a matrix in its own batch, which may be broadcast.
 Position number_of(const MatrixElements& matrix) {
   const Shape batch = batch_shape(matrix.batch.shape());
   Position number;
@@ -41,11 +43,11 @@ void substitute(ScalarCall& call, const MatrixElements& triangle, bool is_lower,
     const Scalar rest = call.fold(step, rhs(row, column), [&](Scalar so_far, const Position& earlier) {
       return so_far - triangle(row, row_at(earlier)) * x(row_at(earlier), column);
     });
-    x.set(row, column, (rest + 0) / triangle(row, row));  // As in the kernel, a rest of -0 counts as +0.
+    x.set(row, column, (rest + 0) / triangle(row, row));  // As in the kernel, a residual of -0 counts as +0.
   });
 }
 
-/// A copy of a square matrix, with further columns beside it, that is brought to upper triangular form.
+/// Gaussian elimination on a copy of a square matrix, augmented with further columns.
 class Elimination {
  public:
   using Element = std::function<Scalar(const Position& row, const Position& column)>;
@@ -74,7 +76,7 @@ class Elimination {
     });
   }
 
-  /// That of the permutation of the rows.
+  /// The sign of the permutation of the rows.
   Scalar sign() const { return *sign_; }
   Scalar pivot(const Position& row) const { return work_(row, row); }
   /// As in the kernels, NaN or infinity in the matrix makes every result NaN.
@@ -176,8 +178,10 @@ void cholesky_form(ScalarCall& call) {
       const Scalar pivot = rest_of(j, j);
       const Scalar diagonal = sqrt(pivot);
       l.set(j, j, diagonal);
-      call.repeat(order - 1 - j,
-                  [&](const Position& step) { l.set(j + 1 + step, j, rest_of(j + 1 + step, j) / diagonal); });
+      call.repeat(order - 1 - j, [&](const Position& step) {
+        const Position i = j + 1 + step;
+        l.set(i, j, rest_of(i, j) / diagonal);
+      });
       return so_far & (pivot > 0) & is_finite(pivot);
     });
     call.repeat(order, [&](const Position& i) {
@@ -236,7 +240,7 @@ void inverse_form(ScalarCall& call) {
   solve_by_elimination(call, [&](const Indices& /*which*/) { return identity; });
 }
 
-// The product is taken through logarithms only if it leaves the range on the way.
+// The product of the pivots is taken through logarithms only if it overflows or underflows.
 void determinant_form(ScalarCall& call) {
   for_each_factored(call, [&](const Indices& which, const Elimination& elimination) {
     const Scalar one = elimination.sign().like(1);
@@ -245,7 +249,9 @@ void determinant_form(ScalarCall& call) {
       return Scalars{so_far[0] * pivot, so_far[1] * apply(Primitive::sign, pivot), so_far[2] + log(abs(pivot))};
     };
     const Scalars parts = call.fold(call.shape(0)[-1], {one, one, one.like(0)}, multiply);
-    const Scalar product = where(is_finite(parts[0]) & (parts[0] != 0), parts[0], parts[1] * exp(parts[2]));
+    const Scalar plain = parts[0];
+    const Scalar through_logarithms = parts[1] * exp(parts[2]);
+    const Scalar product = where(is_finite(plain) & (plain != 0), plain, through_logarithms);
     call.output().set(which, elimination.nan_unless_finite(elimination.sign() * product));
   });
 }

@@ -8,7 +8,7 @@ namespace tapeflow {
 /// One matrix of a batch, or its transpose.
 struct MatrixElements {
   Elements batch;
-  Indices which;
+  Indices which;  // Along the batch axes.
   bool is_transposed = false;
 
   Scalar operator()(const Position& row, const Position& column) const { return batch(indices_of(row, column)); }
@@ -26,8 +26,9 @@ void cholesky_form(ScalarCall& call);
 void cholesky_grad_form(ScalarCall& call);
 void triangular_solve_form(ScalarCall& call);
 
-// These use Gaussian elimination with partial pivoting. They serve only exported C, since the kernels take more care
-// over matrices that are badly scaled or nearly singular.
+// These use Gaussian elimination with partial pivoting. They serve only exported C and compiled loops, because the
+// pivot rows are known only at run time and so cannot be unrolled. The kernels take more care over matrices that are
+// badly scaled or nearly singular.
 void solve_form(ScalarCall& call);
 void inverse_form(ScalarCall& call);
 void determinant_form(ScalarCall& call);

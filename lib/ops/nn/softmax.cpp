@@ -32,7 +32,7 @@ Kernel log_softmax_kernel(const OpCall& call) {
   });
 }
 
-/// The softmax of one row of the first input, in scalars.
+/// The softmax of one row of the first input, for the scalar forms.
 struct SoftmaxRow {
   SoftmaxRow(ScalarCall& call, const Indices& row)
       : logits(row_of(call, call.input(0), row)),

@@ -112,9 +112,11 @@ void convolution_form(ScalarCall& call, const kernels::Convolution& shape, bool 
   for_each_window(call, shape.windows, [&](const Window& window) {
     for_each_tap(call, window, [&](const Position& row, const Position& column) {
       const Indices tap = {window.rows.first_tap + row, window.columns.first_tap + column};
-      call.for_each(Shape{shape.windows.channels, shape.filters}, [&](const Indices& pair) {
-        const Position output_channel = is_depthwise ? pair[0] * shape.filters + pair[1] : pair[1];
-        add_product(joined(window.input(row, column), {pair[0]}), joined(tap, pair),
+      call.for_each(Shape{shape.windows.channels, shape.filters}, [&](const Indices& at) {
+        const Position& channel = at[0];
+        const Position& filter = at[1];
+        const Position output_channel = is_depthwise ? channel * shape.filters + filter : filter;
+        add_product(joined(window.input(row, column), {channel}), joined(tap, at),
                     joined(window.output, {output_channel}));
       });
     });

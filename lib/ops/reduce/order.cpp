@@ -46,12 +46,11 @@ void arg_form(ScalarCall& call) {
   if (input.dtype() == boolean) return call.decline();
 
   call.for_each(output.shape(), [&](const Indices& at) {
-    const Terms terms{call, input.dtype(), {shape.extent}, [&](const Indices& i) {
-                        return input({at[0], i[0], at[1]});
-                      }};
+    const auto along_axis = [&](const Indices& i) { return input({at[0], i[0], at[1]}); };
+    const Terms terms{call, input.dtype(), {shape.extent}, along_axis};
     const Scalar extreme = kExtreme == Extreme::largest ? largest_of_terms(terms) : smallest_of_terms(terms);
 
-    // The search goes backwards from the last position, which is the answer if no other is.
+    // The search goes backwards from the last position, which is the answer if no earlier one matches.
     const auto prefer_earlier = [&](Scalar found, const Position& steps) {
       const Position position = shape.extent - 2 - steps;
       const Scalar term = terms.at({position});

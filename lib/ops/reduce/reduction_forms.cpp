@@ -47,13 +47,16 @@ Scalar sum_of_terms(const Terms& terms) {
 }
 
 Scalar mean_of_terms(const Terms& terms) {
-  if (!is_floating(terms.dtype)) terms.call.decline();
+  if (!is_floating(terms.dtype)) {
+    terms.call.decline();
+    return sum_of_terms(terms);
+  }
+  if (terms.count() == 1) return sum_of_terms(terms);
   const auto count = static_cast<double>(terms.count());
-  if (!is_floating(terms.dtype) || terms.count() == 1) return sum_of_terms(terms);
   const Scalar plain = sum_of_terms(terms) / count;
   if (terms.count() == 0) return plain;
 
-  // If the sum overflows, that of terms which are scaled down by a power of two does not.
+  // In case the sum overflows, the terms are also summed after being scaled down by a power of two.
   const auto scale = static_cast<double>(std::bit_ceil(static_cast<uint64_t>(terms.count())));
   const Scalar scaled_sum = sum_of_terms(terms.mapped(terms.dtype, [&](Scalar term) { return term / scale; }));
   const Scalar mean = where(is_finite(plain), plain, scaled_sum / count * scale);
@@ -84,7 +87,8 @@ Scalar any_of_terms(const Terms& terms) {
 }
 
 ScaledSquares scaled_squares_of(const Terms& terms) {
-  // Either power of two brings the square of the largest term well into range, from anywhere on its side.
+  // If the plain sum underflows, scaling the terms by `factor` brings the largest square well into range. If it
+  // overflows, scaling them by `1 / factor` does.
   const bool is_float32 = terms.dtype == float32;
   const double factor = is_float32 ? 0x1p90 : 0x1p600;
   const double least_accurate = is_float32 ? kernels::kLeastAccurateSum<float> : kernels::kLeastAccurateSum<double>;

@@ -1,4 +1,5 @@
-// The scalar forms of the reductions. They keep the kernels' promises about overflow and about equal terms.
+// The scalar forms of the reductions. As in the kernels, a mean or a norm does not overflow on the way, and the mean
+// of equal terms is exact.
 #pragma once
 
 #include <cstdint>

@@ -18,8 +18,13 @@ void assign_form(ScalarCall& call) {
   const Elements variable = call.input(0).flat();
   call.for_each(variable.shape(), [&](const Indices& at) {
     const Scalar value = call.input(1).flat()(at);
-    if (kAssignment == Assignment::replace) return variable.set(at, value);
-    variable.set(at, kAssignment == Assignment::add ? variable(at) + value : variable(at) - value);
+    if constexpr (kAssignment == Assignment::replace) {
+      variable.set(at, value);
+    } else if constexpr (kAssignment == Assignment::add) {
+      variable.set(at, variable(at) + value);
+    } else {
+      variable.set(at, variable(at) - value);
+    }
   });
 }
 

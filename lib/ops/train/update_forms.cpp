@@ -15,7 +15,8 @@ Scalar without_denormal(Scalar x) {
   return where(abs(x) < least, x.like(0), x);
 }
 
-/// The update of one element of a variable, and of the same element of each slot.
+/// The update of one element of a variable, and of the same element of each slot. The slots are numbered in the order
+/// in which kernels::UpdateRule lists them.
 struct ElementUpdate {
   ScalarCall& call;
   const kernels::UpdateSettings& settings;
@@ -63,6 +64,7 @@ struct ElementUpdate {
     return update_slot(number, settings.momentum * slot(number) + increment);
   }
 
+  /// An exponential moving average, which keeps the fraction `kept` of its last value.
   Scalar update_mean(int number, Scalar term, double kept) const {
     const Scalar mean = slot(number);
     return update_slot(number, (1 - kept) * (term - mean) + mean);
@@ -78,9 +80,9 @@ struct ElementUpdate {
 void dense_update_form(ScalarCall& call, const kernels::UpdateSettings& settings, int num_variables) {
   const Elements variable = call.input(0).flat();
   const Scalar learning_rate = call.input(num_variables)({});
-  const bool is_corrected = settings.rule == UpdateRule::adam;
-  const Scalar rate =
-      cast(is_corrected ? learning_rate * call.input(num_variables + 1)({}) : learning_rate, variable.dtype());
+  Scalar corrected_rate = learning_rate;
+  if (settings.rule == UpdateRule::adam) corrected_rate = learning_rate * call.input(num_variables + 1)({});
+  const Scalar rate = cast(corrected_rate, variable.dtype());
   const Scalar weight_decay = cast(settings.weight_decay * learning_rate, variable.dtype());
 
   call.for_each(variable.shape(), [&](const Indices& at) {
