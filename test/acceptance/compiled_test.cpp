@@ -1,5 +1,7 @@
 // Small programs as machine code, and as C for a machine without the library. These cases need a C compiler.
+#include <cmath>
 #include <cstdlib>
+#include <iterator>
 #include <limits>
 #include <sstream>
 

@@ -1,4 +1,6 @@
 // Whole models as C. test/ops/table/scalar_forms_test.cpp exports each op on its own.
+#include <cstdlib>
+
 #include "tapeflow/tapeflow.hpp"
 #include "test/acceptance/sample.hpp"
 #include "test/support/expect.hpp"
@@ -43,6 +45,10 @@ void check_training(const nn::Module& model, const Tensor& x) {
 Tensor floats(const tf::Shape& shape) { return sample(shape, 1, tf::float32); }
 
 bool contains(const std::string& text, const std::string& part) { return text.find(part) != std::string::npos; }
+
+bool succeeds_in(const ScratchFolder& folder, const std::string& command) {
+  return std::system(("cd '" + folder.path("") + "' && " + command).c_str()) == 0;
+}
 
 }  // namespace
 
@@ -142,7 +148,7 @@ TEST_CASE("an output may be the same array as an input, and the header is valid 
         int32_t a[9] = {1, 2, 3, 4, 5, 6, 7, 8, 9}, b[9] = {10, 20, 30, 40, 50, 60, 70, 80, 90};
         return my_exchange(a, b, a, b) == 0 && a[0] == 90 && a[8] == 10 && b[0] == 1 && b[8] == 9 ? 0 : 1;
       })");
-  CHECK(std::system(("cd '" + folder.path("") + "' && cc -O2 main.cpp my-exchange.c -lm && ./a.out").c_str()) == 0);
+  CHECK(succeeds_in(folder, "cc -O2 main.cpp my-exchange.c -lm && ./a.out"));
 }
 
 TEST_CASE("any name becomes an identifier and nothing more", "[export_c]") {
@@ -188,8 +194,7 @@ TEST_CASE("any name becomes an identifier and nothing more", "[export_c]") {
     return in[0];
   };
   tf::io::export_c(folder.path("net.c"), function, inputs);
-  CHECK(std::system(
-            ("cd '" + folder.path("") + "' && cc -std=gnu99 -Wall -Wextra -Wshadow -Werror -c net.c").c_str()) == 0);
+  CHECK(succeeds_in(folder, "cc -std=gnu99 -Wall -Wextra -Wshadow -Werror -c net.c"));
   CHECK(!contains(folder.read("net.c") + folder.read("net.h"), "#error"));
 }
 

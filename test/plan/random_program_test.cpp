@@ -1,6 +1,7 @@
 // On random programs, eager code, a traced or compiled function, a Session and exported C agree with eager code that
-// has plain C++ in place of the library's loops, branches and `vmap`. TAPEFLOW_TEST_SEEDS sets how many programs to
-// try, and TAPEFLOW_TEST_FIRST_SEED where to start.
+// has plain C++ in place of the library's loops, branches and `vmap`.
+//
+// TAPEFLOW_TEST_SEEDS sets how many programs to try, and TAPEFLOW_TEST_FIRST_SEED where to start.
 #include "test/plan/random_program.hpp"
 
 #include <fmt/format.h>
@@ -92,15 +93,15 @@ Forward exported(const RandomProgram& program, const Forward& body, const tf::Va
   };
   Tensors examples;
   for (const tf::Shape& shape : program.arguments) examples.push_back(tf::zeros(shape, program.dtype));
-  return
-      [variables, function = std::make_shared<ExportedFunction>(with_variables, examples)](const Tensors& arguments) {
-        Tensors results = (*function)(arguments);
-        for (auto variable = variables.rbegin(); variable != variables.rend(); ++variable) {
-          variable->assign(results.back());
-          results.pop_back();
-        }
-        return results;
-      };
+  const auto function = std::make_shared<ExportedFunction>(with_variables, examples);
+  return [variables, function](const Tensors& arguments) {
+    Tensors results = (*function)(arguments);
+    for (auto variable = variables.rbegin(); variable != variables.rend(); ++variable) {
+      variable->assign(results.back());
+      results.pop_back();
+    }
+    return results;
+  };
 } catch (const tf::Error& error) {
   if (std::string_view(error.what()).find("cannot be written as C") != std::string_view::npos) throw NotExportable();
   throw;

@@ -27,9 +27,10 @@ bool agree(const tf::Tensor& a, const tf::Tensor& b) {
 
 /// Whether one result of eager code changes altogether when the inputs change in their last bits.
 bool is_rounding_noise(const Code& code, const tf::Tensors& inputs, size_t result) {
+  constexpr int kTrials = 16;
   const Outcome exact(code, inputs);
   std::mt19937 generator(1);
-  for (int trial = 0; trial < 16; ++trial) {
+  for (int trial = 0; trial < kTrials; ++trial) {
     tf::Tensors nudged = inputs;
     for (tf::Tensor& input : nudged) {
       if (!is_floating(input.dtype())) continue;

@@ -1,5 +1,7 @@
 // Each op that has a scalar form gives what its kernel gives: interpreted, compiled, in lanes, and exported as C.
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <optional>
 #include <random>
 
@@ -132,8 +134,8 @@ void expect_agreement(const Tensors& got, const Tensors& want, const Tensors& in
   }
 }
 
-/// An elementwise op must give the very same bits. Which zero is the largest of both depends on the order, and the sign
-/// of a zero in a solution depends on LAPACK.
+/// An elementwise op must give the very same bits. The sign of a zero is not checked for the maximum or minimum of +0
+/// and -0, where it depends on the order, nor for a solution, where it depends on LAPACK.
 Agreement agreement_with_kernel(const Case& call) {
   if (call.op.has(tf::Trait::elementwise) || call.op.has(tf::Trait::selects)) return kExact;
   const bool has_either_zero = is_one_of(call.row.op, {"Max", "Min", "MatrixSolve", "MatrixInverse"});
@@ -231,8 +233,7 @@ bool check_exported(const Case& call, const std::vector<Tensors>& trials) {
   return true;
 }
 
-/// The rows of an op, each also in the other dtypes that the op takes. Further rows only in their own dtypes, to save
-/// time.
+/// The rows of an op. To save time, only the first is also tried in the other dtypes that the op takes.
 std::vector<Case> cases_of(const std::string& op) {
   std::vector<Case> cases;
   for (const Row& row : all_rows()) {

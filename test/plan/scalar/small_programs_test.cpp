@@ -38,7 +38,7 @@ Code with_gradient(const Code& code) {
   };
 }
 
-/// Whether the function's first call puts something in a new cache.
+/// Whether running `code` puts something in an empty cache.
 bool compiles(const std::function<void()>& code) {
   const ScratchFolder cache;
   const std::string failure = failure_in_child([&](const Announce&) {
