@@ -12,8 +12,8 @@ add_project_arguments('-ffp-contract=off', '-fno-math-errno', language: 'cpp')
 # Switches over dtypes and other enums have no default, so that a new enumerator stops the build wherever it matters.
 add_project_arguments('-Werror=switch', language: 'cpp')
 
-# `omp simd` allows vectors where the CPU has them, and Clang warns wherever it then uses none.
-add_project_arguments(cpp.get_supported_arguments('-Wno-pass-failed'), language: 'cpp')
+# `omp simd` allows vectors where the CPU has them, and Clang warns wherever it then uses none. It needs no runtime.
+add_project_arguments('-fopenmp-simd', cpp.get_supported_arguments('-Wno-pass-failed'), language: 'cpp')
 if get_option('b_sanitize') != 'none'  # A finding names its line, and fails its test.
   ignorelist = '-fsanitize-ignorelist=' + meson.current_source_dir() / 'test/sanitizer_ignorelist.txt'
   add_project_arguments('-g1', '-fno-sanitize-recover=all', cpp.get_supported_arguments(ignorelist), language: 'cpp')
@@ -27,7 +27,7 @@ highway_dep = dependency('libhwy', include_type: 'system')
 openblas_dep = dependency('openblas', include_type: 'system')
 xtensor_dep = dependency('xtensor', include_type: 'system')
 cpp.has_header('xtensor-blas/xlinalg.hpp', dependencies: xtensor_dep, required: true)  # It has no pkg-config file.
-library_deps = [fmt_dep, highway_dep, openblas_dep, xtensor_dep, dependency('openmp'), dependency('threads')]
+library_deps = [fmt_dep, highway_dep, openblas_dep, xtensor_dep, dependency('dl'), dependency('threads')]
 
 library_sources = []
 

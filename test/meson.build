@@ -47,12 +47,7 @@ suites += {'errors': {'dependencies': [tapeflow_dep, with_debug_info], 'sources'
 sanitizer_settings = {'ASAN_OPTIONS': 'allocator_may_return_null=1:max_allocation_size_mb=1024'}
 if get_option('b_sanitize') == 'thread'
   catch_args += '[threads]'  # It has nothing to find in the other tests, and makes them slow.
-  # Archer tells it how OpenMP's threads wait for each other.
-  resources = run_command(compiler, '-print-resource-dir', check: true).stdout().strip()
-  sanitizer_settings = {
-    'OMP_TOOL_LIBRARIES': resources / '../../libarcher.so',
-    'TSAN_OPTIONS': 'ignore_noninstrumented_modules=1',
-  }
+  sanitizer_settings = {'TSAN_OPTIONS': 'ignore_noninstrumented_modules=1'}
 endif
 
 foreach name, suite : suites

@@ -3,6 +3,8 @@
 #include <hwy/aligned_allocator.h>
 
 #include <algorithm>
+#include <thread>
+#include <vector>
 
 #include "tapeflow/measure/benchmark.hpp"
 
@@ -91,8 +93,9 @@ HWY_EXPORT(stream);
 // The best time in which all threads do one part each. A part must take far longer than starting the threads.
 double least_seconds(int threads, const std::function<void(int part)>& do_part) {
   const auto do_all = [&] {
-#pragma omp parallel for num_threads(threads) schedule(static)
-    for (int part = 0; part < threads; ++part) do_part(part);
+    std::vector<std::jthread> others;
+    for (int part = 1; part < threads; ++part) others.emplace_back(do_part, part);
+    do_part(0);
   };
   return benchmark(do_all, {.seconds = 0.1}).min;
 }

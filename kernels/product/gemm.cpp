@@ -14,7 +14,6 @@
 #include "kernels/product/blocked_product.hpp"
 #include "kernels/product/matrix_vector.hpp"
 #include "kernels/product/tile.hpp"
-#include "kernels/runtime/blas_threads.hpp"
 #include "kernels/runtime/blas_turn.hpp"
 #include "kernels/runtime/parallel.hpp"
 #include "kernels/runtime/scratch.hpp"
@@ -332,9 +331,6 @@ void multiply_floats(const GemmArguments<T>& args) {
   const bool sums_in_registers = method == Method::tile && shape.k <= kMaxBlockDepth;
   if (args.epilogue.addend == args.c && !sums_in_registers) {
     multiply_with_saved_addend(args);
-  } else if (method == Method::blas) {
-    const SerialBlas serial;
-    multiply_in_parallel(method, tile, args);
   } else {
     multiply_in_parallel(method, tile, args);
   }

@@ -1,4 +1,4 @@
-// Checks for free address space. OpenBLAS hangs and OpenMP exits when a mapping fails, so we check before calling them.
+// Checks for free address space. OpenBLAS hangs when a mapping fails, so we check before calling it.
 #pragma once
 
 #include <cstddef>

@@ -1,7 +1,6 @@
 #include "kernels/runtime/blas_threads.hpp"
 
 #include <cblas.h>
-#include <omp.h>
 #include <sys/stat.h>
 
 #include "kernels/runtime/address_space.hpp"
@@ -16,6 +15,10 @@ extern "C" [[gnu::weak]] int blas_thread_shutdown_();
 extern "C" [[gnu::weak]] int blas_server_avail;
 // How many of the pool's threads one call may use.
 extern "C" [[gnu::weak]] int blas_cpu_number;
+
+// An OpenBLAS that is built on OpenMP brings these with it.
+extern "C" [[gnu::weak]] int omp_get_max_threads();
+extern "C" [[gnu::weak]] void omp_set_num_threads(int count);
 
 namespace tapeflow::kernels {
 namespace {

@@ -3,8 +3,8 @@
 
 namespace tapeflow::kernels {
 
-/// A scope guard that makes BLAS and LAPACK calls run on the calling thread alone, also when that is a worker of
-/// parallel.hpp. The host program's thread count is restored when the last guard of any thread is destroyed.
+/// A scope guard that makes the calling thread's BLAS and LAPACK calls run on that thread alone. The host program's
+/// thread count is restored when the last guard of any thread is destroyed. Each BlasTurn has one.
 class SerialBlas {
  public:
   SerialBlas();

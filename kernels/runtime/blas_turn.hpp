@@ -3,6 +3,8 @@
 
 #include <cstddef>
 
+#include "kernels/runtime/blas_threads.hpp"
+
 namespace tapeflow::kernels {
 
 /// The size of the work buffer that OpenBLAS maps for each caller and worker on x86-64, padding included. It is smaller
@@ -23,6 +25,9 @@ class BlasTurn {
   ~BlasTurn();
   BlasTurn(const BlasTurn&) = delete;
   BlasTurn& operator=(const BlasTurn&) = delete;
+
+ private:
+  SerialBlas serial_;
 };
 
 }  // namespace tapeflow::kernels

@@ -5,6 +5,7 @@
 #include <array>
 #include <bit>
 #include <new>
+#include <utility>
 
 namespace tapeflow::kernels {
 namespace {
@@ -23,25 +24,31 @@ struct Block {
   size_t bytes = 0;
 };
 
-// A thread's blocks, one for each depth of nesting. The stack has no destructor, so it stays usable by kernels that run
-// from the destructors of other thread-local objects.
+// A thread's blocks, one for each depth of nesting.
 struct Stack {
   std::array<Block, kMaxKeptBlocks> blocks;
-  size_t depth = 0;     // How many blocks are borrowed.
-  bool closed = false;  // The thread is ending, and must keep no more blocks.
+  size_t depth = 0;  // How many blocks are borrowed.
 };
-thread_local constinit Stack stack;
 
-// Frees a thread's blocks when the thread ends.
-struct StackCloser {
-  ~StackCloser() {
-    for (Block& block : stack.blocks) ::operator delete(block.memory, kCacheLine);
-    stack = {.blocks = {}, .closed = true};
+// A plain pointer, so that kernels can still run from the destructors of other thread-local objects. It is null before
+// the first request, and again once the thread is ending.
+[[gnu::tls_model("initial-exec")]] constinit thread_local Stack* stack = nullptr;
+
+struct StackOwner {
+  StackOwner() { stack = new Stack; }
+  ~StackOwner() {
+    for (const Block& block : stack->blocks) ::operator delete(block.memory, kCacheLine);
+    delete std::exchange(stack, nullptr);
   }
 };
 
+[[gnu::noinline]] void start_stack() {
+  constinit thread_local bool started = false;
+  if (std::exchange(started, true)) return;
+  thread_local const StackOwner owner;
+}
+
 void grow(Block& block, size_t bytes) {
-  thread_local const StackCloser closer;
   const size_t capacity = std::bit_ceil(bytes);  // Rounding up is free: pages that are never touched take no memory.
   void* memory = ::operator new(capacity, kCacheLine);
   ::operator delete(block.memory, kCacheLine);
@@ -54,21 +61,20 @@ void* borrow_scratch(size_t count, size_t element_size) {
   size_t bytes = 0;
   if (__builtin_mul_overflow(count, element_size, &bytes) || bytes > PTRDIFF_MAX) throw std::bad_alloc();
 
-  Stack& mine = stack;
-  if (bytes > kMaxKeptBytes || mine.depth == kMaxKeptBlocks || mine.closed) {
+  if (stack == nullptr) start_stack();
+  if (bytes > kMaxKeptBytes || stack == nullptr || stack->depth == kMaxKeptBlocks) {
     return ::operator new(bytes, kCacheLine);
   }
 
-  Block& block = mine.blocks[mine.depth];
+  Block& block = stack->blocks[stack->depth];
   if (block.bytes < bytes) grow(block, bytes);
-  ++mine.depth;
+  ++stack->depth;
   return block.memory;
 }
 
 void return_scratch(void* memory) {
-  Stack& mine = stack;
-  if (mine.depth > 0 && mine.blocks[mine.depth - 1].memory == memory) {
-    --mine.depth;
+  if (stack != nullptr && stack->depth > 0 && stack->blocks[stack->depth - 1].memory == memory) {
+    --stack->depth;
   } else {
     ::operator delete(memory, kCacheLine);
   }

@@ -21,8 +21,7 @@ constexpr int kUsageError = 2;
 constexpr int kMaxReplicas = 1024;
 constexpr int kMaxThreads = 1024;
 
-// This program does not load the library itself. If it did, every script would wait for OpenBLAS to start twice, and
-// under OMP_PROC_BIND the script would inherit an affinity of one core.
+// This program does not load the library itself. If it did, every script would wait for OpenBLAS to start twice.
 [[noreturn]] void start_tool(const std::string& name, const Words& arguments) {
   replace_process(installation().tools + "/tapeflow-" + name, Words{"tapeflow " + name} + arguments);
 }

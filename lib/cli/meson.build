@@ -49,7 +49,7 @@ configure_file(input: 'configured.hpp.in', output: 'configured.hpp', configurati
 prelude = import('fs').copyfile('prelude.hpp', install: true, install_dir: tools_dir)
 
 subdir('run')
-command = executable('tapeflow', 'installation.cpp', 'main.cpp', run_sources, cache_sources,
+command = executable('tapeflow', 'installation.cpp', 'main.cpp', run_sources, cache_sources, processors_source,
   include_directories: [public_includes, private_includes],
   dependencies: dependency('CLI11', include_type: 'system'),
   override_options: ['optimization=0'],  # It mostly waits for files and compilers, and so builds three times as fast.

@@ -1,6 +1,6 @@
 configure_file(output: 'version.hpp', configuration: {'TAPEFLOW_VERSION': '"' + meson.project_version() + '"'})
 
-library_deps += [dependency('libdw', include_type: 'system'), dependency('dl')]
+library_deps += dependency('libdw', include_type: 'system')
 
 library_sources += files(
   'dtype.cpp',

@@ -9,6 +9,7 @@
 #include <bit>
 #include <cstdint>
 #include <cstdlib>
+#include <memory>
 #include <mutex>
 
 #include "lib/core/errors/fail.hpp"
@@ -182,7 +183,8 @@ void start_thread_cache() {
   constinit thread_local bool started = false;
   if (started) return;
   started = true;
-  thread_local ThreadCacheOwner owner;
+  // It is on the heap because `dlopen` has little room for the thread-local variables of this library.
+  thread_local const auto owner = std::make_unique<ThreadCacheOwner>();
 }
 
 [[gnu::noinline]] void report_thread(ThreadCache& cache) {

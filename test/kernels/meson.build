@@ -11,5 +11,7 @@ suites += {'kernels': {'dependencies': [internal_dep], 'sources': files(
   'random/random_test.cpp',
   'reduce/reduce_test.cpp',
   'runtime/parallel_test.cpp',
+  'runtime/processors_test.cpp',
   'runtime/scratch_test.cpp',
+  'runtime/thread_pool_test.cpp',
 )}}

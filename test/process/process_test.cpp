@@ -1,5 +1,6 @@
 // Whatever goes wrong, and whatever the host program does, the process is left working and as it was.
 #include <cblas.h>
+#include <link.h>
 #include <omp.h>
 
 #include <atomic>
@@ -228,6 +229,21 @@ TEST_CASE("eight threads train at once, each as it would alone", "[threads]") {
   }
   threads.clear();
   for (const Tensor& result : results) expect_close(result, alone, 1e-10);
+}
+
+// A program has about 1,600 bytes for the static thread-local storage of all the libraries that it loads later.
+TEST_CASE("the library leaves other plugins room for their thread-local variables") {
+  if (kSanitized) return;
+  size_t bytes = 0;
+  const auto note_storage = [](dl_phdr_info* library, size_t /*size*/, void* found) {
+    if (std::string_view(library->dlpi_name).find("libtapeflow.so") == std::string_view::npos) return 0;
+    for (const auto& segment : std::span(library->dlpi_phdr, library->dlpi_phnum)) {
+      if (segment.p_type == PT_TLS) *static_cast<size_t*>(found) = segment.p_memsz;
+    }
+    return 1;
+  };
+  REQUIRE(dl_iterate_phdr(note_storage, &bytes) == 1);
+  CHECK(bytes < 256);
 }
 
 TEST_CASE("ever-changing shapes keep the cache of memory bounded") {

@@ -9,7 +9,7 @@ namespace tapeflow {
 /// The library's version, such as "0.1.0".
 std::string version();
 
-/// How many threads a large op may use: TAPEFLOW_NUM_THREADS, or else the cores that the process may run on.
+/// How many threads a large op may use: TAPEFLOW_NUM_THREADS, OMP_NUM_THREADS, or else the cores the process may use.
 int num_threads();
 
 /// Sets `num_threads()`, from 1 to 1024, for the whole process. The settings of OpenMP and OpenBLAS stay as they are.

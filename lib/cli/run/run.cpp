@@ -1,6 +1,6 @@
 #include "lib/cli/run/run.hpp"
+#include "kernels/runtime/processors.hpp"
 
-#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,11 +14,6 @@ namespace {
 // mpirun interprets words such as ":" and "--mca" even among a program's arguments. So a replica gets its command line
 // through the environment, a word in each variable.
 std::string word_variable(size_t position) { return "TAPEFLOW_REPLICA_WORD_" + std::to_string(position); }
-
-int usable_cores() {
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
 
 void require_replica_support(const CacheEntry& program, const Script& script) {
   if (!includes_header(program.inputs(), "tapeflow/distribute.hpp")) {
@@ -48,8 +43,9 @@ Words mpirun_command(int replicas) {
 
   const Words words = Words{program.path(), options.script.path} + options.arguments;
   for (size_t i = 0; i < words.size(); ++i) setenv(word_variable(i).c_str(), words[i].c_str(), /*overwrite=*/1);
-  const int threads = std::max(usable_cores() / options.replicas, 1);
-  setenv("TAPEFLOW_NUM_THREADS", std::to_string(threads).c_str(), /*overwrite=*/0);
+  const int share_of_cores = std::max(kernels::usable_cores() / options.replicas, 1);
+  const int threads = kernels::threads_in_environment().value_or(share_of_cores);
+  setenv("TAPEFLOW_NUM_THREADS", std::to_string(threads).c_str(), /*overwrite=*/1);
   // This keeps Open MPI 4 on the loopback interface. Version 5 fails to start if it is given this as an argument.
   setenv("OMPI_MCA_oob_tcp_if_include", "lo", /*overwrite=*/1);
 

@@ -31,18 +31,15 @@ _Unwind_Reason_Code add_call(_Unwind_Context* context, void* argument) {
   return _URC_NO_REASON;
 }
 
-struct StackBounds {
+/// Gives 0 if it is not known.
+uintptr_t top_of_this_stack() {
+  pthread_attr_t attributes;
+  if (pthread_getattr_np(pthread_self(), &attributes) != 0) return 0;
   void* lowest = nullptr;
   size_t size = 0;
-};
-
-StackBounds bounds_of_this_stack() {
-  StackBounds bounds;
-  pthread_attr_t attributes;
-  if (pthread_getattr_np(pthread_self(), &attributes) != 0) return bounds;
-  pthread_attr_getstack(&attributes, &bounds.lowest, &bounds.size);
+  pthread_attr_getstack(&attributes, &lowest, &size);
   pthread_attr_destroy(&attributes);
-  return bounds;
+  return reinterpret_cast<uintptr_t>(lowest) + size;
 }
 
 }  // namespace
@@ -55,9 +52,8 @@ CallStack call_stack(const void* outermost_frame) {
 }
 
 bool is_on_this_stack(const void* address) {
-  thread_local const StackBounds bounds = bounds_of_this_stack();
-  const uintptr_t top = reinterpret_cast<uintptr_t>(bounds.lowest) + bounds.size;
-  // Not `bounds.lowest`: if the main thread's stack has no size limit, glibc reports that it reaches down to the heap.
+  thread_local const uintptr_t top = top_of_this_stack();
+  // Not glibc's lowest address: if the main thread's stack has no size limit, that reaches down to the heap.
   const auto bottom = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
   const auto number = reinterpret_cast<uintptr_t>(address);
   return bottom < number && number < top;

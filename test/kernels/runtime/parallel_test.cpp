@@ -2,7 +2,6 @@
 #include "kernels/runtime/parallel.hpp"
 
 #include <algorithm>
-#include <stdexcept>
 #include <vector>
 
 #include "test/support/catch.hpp"
@@ -21,10 +20,3 @@ TEST_CASE("a parallel loop visits every item once", "[threads]") {
 }
 
 TEST_CASE("short loops stay on one thread") { CHECK(kernels::threads_for(/*items=*/100, /*cost=*/1) == 1); }
-
-TEST_CASE("an exception on a worker reaches the caller", "[threads]") {
-  const auto throw_on_worker = [](int part) {
-    if (part == 1) throw std::runtime_error("from a worker");
-  };
-  CHECK_THROWS_AS(kernels::parallel_parts(2, throw_on_worker), std::runtime_error);
-}
