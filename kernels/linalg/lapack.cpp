@@ -11,7 +11,6 @@
 
 #include "kernels/linalg/generic_basis.hpp"
 #include "kernels/linalg/xtensor_compat.hpp"
-#include "kernels/runtime/blas_threads.hpp"
 #include "kernels/runtime/blas_turn.hpp"
 #include "kernels/runtime/parallel.hpp"
 
@@ -111,7 +110,6 @@ bool is_finite(const Matrix<T>& a) {
 }
 
 // The ends of error messages.
-constexpr const char* kSingular = "is singular";
 constexpr const char* kNotFactored = "could not be factored";
 constexpr const char* kDiverged = "has a spectrum for which LAPACK did not converge";
 
@@ -142,7 +140,6 @@ template <class Body>
 void for_each_matrix(const Matrices& shape, const Body& body) {
   constexpr int64_t kCostOfCall = 1024;
   const int64_t cost = kCostOfCall + shape.rows * shape.columns * std::min(shape.rows, shape.columns);
-  const SerialBlas serial;
   parallel_for(shape.count, cost, [&](int64_t begin, int64_t end) {
     const BlasTurn turn;
     for (int64_t index = begin; index < end; ++index) body(index);
@@ -157,13 +154,17 @@ int solve_in_place(Matrix<T>& a, Matrix<T>& b) {
   return 0;
 }
 
-// Whether elimination cancelled more than half the digits of a pivot, a cheap sign that the matrix may be singular.
+// Whether elimination may have cancelled more than half the digits of a pivot, a cheap sign that the matrix may be
+// singular. The terms that were subtracted from it can themselves be rounding errors, so its column gives the scale.
 template <class T>
 bool has_cancelled_pivot(const Matrix<T>& lu) {
   for (Int k = 1; k < rows_of(lu); ++k) {
-    T subtracted = 0;
-    for (Int j = 0; j < k; ++j) subtracted += std::abs(lu(k, j) * lu(j, k));
-    if (std::abs(lu(k, k)) < std::sqrt(std::numeric_limits<T>::epsilon()) * subtracted) return true;
+    T scale = 0;
+    for (Int j = 0; j < k; ++j) scale += std::abs(lu(j, k));
+    if (std::abs(lu(k, k)) >= std::sqrt(std::numeric_limits<T>::epsilon()) * scale) continue;
+    for (Int j = 0; j < k; ++j) {
+      if (lu(k, j) * lu(j, k) != 0) return true;
+    }
   }
   return false;
 }
@@ -213,7 +214,7 @@ void solve_or_throw(const Matrices& shape, const T* batch, int64_t index, bool t
   Matrix<T> factors = matrix();
   check_info(solve_in_place(factors, b), shape, index, kSingular);
   if (has_cancelled_pivot(factors) && is_finite(factors) && is_singular_to_working_precision(matrix())) {
-    refuse_matrix(shape, index, "is singular to working precision; add a small multiple of the identity, or use svd");
+    refuse_matrix(shape, index, kNearlySingular);
   }
 }
 

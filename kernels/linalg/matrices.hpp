@@ -14,6 +14,9 @@ struct Matrices {
   int64_t columns;
 };
 
+inline constexpr const char* kSingular = "is singular";
+inline constexpr const char* kNearlySingular =
+    "is singular to working precision; add a small multiple of the identity, or use svd";
 inline constexpr const char* kZeroOnDiagonal = "is singular: its diagonal has a zero";
 
 /// Throws std::domain_error for matrix `index` of a batch. `problem` ends the message, as in "is singular".

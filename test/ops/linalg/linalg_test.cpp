@@ -161,6 +161,11 @@ TEST_CASE("float32 factors of very wide or tall matrices stay accurate") {
   CHECK(std::abs(tf::abs(la::qr(tf::transpose(wide)).r(0, 1)).item<double>() / length - 1) < 2e-7);
 }
 
+TEST_CASE("a matrix is refused if its last pivot is made of rounding errors alone", "[linalg]") {
+  const tf::Tensor singular = tf::constant({{0, 0, -1, 0}, {14, -10, -18, -12}, {-8, 7, -12, 12}, {17, -13, -6, -18}});
+  expect_error([&] { la::inv(tf::cast(singular, tf::float32)); }, {"singular"});
+}
+
 TEST_CASE("a matrix that is singular but for rounding is refused, and a badly scaled one is not", "[linalg]") {
   for (const tf::DType dtype : {tf::float32, tf::float64}) {
     const tf::Tensor tenths = tf::cast(tf::reshape(tf::range(1.0, 10.0), {3, 3}) / 10, dtype);
