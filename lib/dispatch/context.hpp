@@ -33,6 +33,7 @@ struct Context {
   Observer* observer = nullptr;
   const OpDef* differentiated_op = nullptr;  // The op whose gradient rule is running, if any.
   bool in_backward_pass = false;
+  bool is_exporting_c = false;  // A layer then keeps its loops, so that the C stays short.
 };
 
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local Context this_context;

@@ -16,9 +16,11 @@ constexpr int64_t kMostUnrolled = 4096;
 
 // Even the rolled style unrolls a loop of up to this length, whose overhead would exceed the work in its body.
 constexpr int64_t kLongestUnrolledInLoop = 4;
+// Short loops inside each other multiply the code, and the time to compile it.
+constexpr int64_t kMostCopiesInLoop = 16;
 
 // A loop adds its terms in sequence, not pairwise, so a longer sum of float32 values would lose digits.
-constexpr int64_t kMostTermsInFloat32 = 4096;
+constexpr int64_t kMostTermsInFloat32 = 256;
 
 bool is_division(Primitive function) {
   return function == Primitive::divide || function == Primitive::floordiv || function == Primitive::floormod;
@@ -74,16 +76,23 @@ bool ScalarCall::may_unroll(int64_t count) {
   return !builder_.has_declined();
 }
 
+bool ScalarCall::stays_loop(const Position& count) const {
+  if (!count.is_constant()) return true;
+  if (is_unrolled() || count.constant <= 1) return false;
+  return is_exported() || count.constant > kLongestUnrolledInLoop || copies_ * count.constant > kMostCopiesInLoop;
+}
+
 Scalars ScalarCall::fold(const Position& count, const Scalars& initial,
                          const std::function<Scalars(const Scalars&, const Position&)>& update) {
-  const int64_t most_unrolled = is_exported() ? 1 : kLongestUnrolledInLoop;
-  if (!count.is_constant() || (!is_unrolled() && count.constant > most_unrolled)) {
+  if (stays_loop(count)) {
     const auto body = [&](const Position& counter, const Scalars& carried) { return update(carried, counter); };
     return builder_.loop(constant(0, int64), to_scalar(count), initial, body);
   }
   Scalars totals = initial;
   if (!may_unroll(count.constant)) return totals;
+  const int64_t outer_copies = std::exchange(copies_, copies_ * count.constant);
   for (int64_t i = 0; i < count.constant; ++i) totals = update(totals, i);
+  copies_ = outer_copies;
   return totals;
 }
 
@@ -172,7 +181,7 @@ Scalar ScalarCall::reduce(const Shape& extents, Primitive function, Scalar ident
 }
 
 Scalar ScalarCall::sum(const Shape& extents, DType dtype, const Term& term) {
-  if (dtype != float32 || extents.num_elements() <= kMostTermsInFloat32) {
+  if (dtype != float32 || is_unrolled() || extents.num_elements() <= kMostTermsInFloat32) {
     return reduce(extents, Primitive::add, constant(0, dtype), term);
   }
   return cast(sum(extents, float64, [&](const Indices& at) { return cast(term(at), float64); }), float32);

@@ -30,6 +30,10 @@ using Indices = std::vector<Position>;
 /// `front`, followed by `back`.
 Indices joined(Indices front, const Indices& back);
 
+/// A sum of more float32 products than this is taken in float64. A microcontroller may have to emulate that, so the
+/// layers of a small network stay below it.
+inline constexpr int64_t kMostProductsInFloat32 = 4096;
+
 /// An array and its shape.
 class Elements {
  public:
@@ -109,6 +113,7 @@ class detail::ScalarCall : public OpCall {
   void decline() { builder_.decline(); }
 
  private:
+  bool stays_loop(const Position& count) const;
   bool may_unroll(int64_t count);
   void for_each_from(std::span<const int64_t> extents, int lane_axis, Indices& at,
                      const std::function<void(const Indices&)>& body);
@@ -121,6 +126,7 @@ class detail::ScalarCall : public OpCall {
   const Origin* origin_;
   FormStyle style_;
   bool is_inside_lane_ = false;
+  int64_t copies_ = 1;    // Of the body that is being written, from the unrolled loops around it.
   int64_t unrolled_ = 0;  // How many iterations have been unrolled so far.
 };
 

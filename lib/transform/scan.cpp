@@ -47,7 +47,7 @@ LoopResult run_untraced(const LoopCall& call, int64_t count) {
     const Tensors results = call.body(arguments);
     result.carries.assign(results.begin(), results.begin() + std::ssize(call.carries));
     check_carries(call.caller, specs_of(call.carries), specs_of(result.carries));
-    if (iteration == 0) outputs.resize(results.size() - num_carries, Tensors(count));
+    if (iteration == 0 && results.size() > num_carries) outputs.resize(results.size() - num_carries, Tensors(count));
     if (outputs.size() != results.size() - num_carries) fail("{}: the iterations differ in their outputs", call.caller);
     for (size_t i = 0; i < outputs.size(); ++i) outputs[i][position] = results[num_carries + i];
   }

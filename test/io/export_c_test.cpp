@@ -115,6 +115,73 @@ TEST_CASE("a filter keeps its state, and a loop or a branch may assign it", "[ex
   check_export(filter, {sample({5, 2, 1}, 2)}, /*calls=*/3, 1e-12);
 }
 
+TEST_CASE("layer norm trains in C, and a recurrent layer is a loop at any length", "[export_c]") {
+  check_training(nn::Sequential{nn::Dense(4, 8), nn::LayerNorm(8), nn::Dense(8, 3)}, floats({2, 4}));
+  const nn::LSTM lstm(3, 5);
+  const ExportedFunction exported([&](const Tensors& x) { return Tensors{lstm(x[0])}; }, {floats({1, 100, 3})});
+  CHECK(std::ranges::count(exported.source(), '\n') < 500);
+}
+
+TEST_CASE("loops and branches under vmap export, and so do long ranges", "[export_c]") {
+  const auto halve = [](const Tensor& x) {
+    const Tensor start = tf::cond(
+        x > 0, [&] { return x; }, [&] { return -3 * x; });
+    return tf::while_loop([](const Tensors& y) { return y[0] > 0.01; },
+                          [](const Tensors& y) { return Tensors{y[0] / 2}; }, {start});
+  };
+  check_export([&](const Tensors& x) { return tf::vmap(halve)(x[0]); }, {floats({7})});
+  check_export(
+      [](const Tensors& x) {
+        return Tensors{x[0] * tf::linspace(0.0F, 1.0F, 10'000), tf::range(5, -30'000, -3)};
+      },
+      {floats({})});
+}
+
+TEST_CASE("a widened byte may be compared with any number", "[export_c]") {
+  const auto compare = [](const Tensors& x) { return Tensors{tf::cast(x[0], tf::int64) < 1000}; };
+  check_export(compare, {tf::cast(tf::constant({0, 255}), tf::uint8)});
+}
+
+TEST_CASE("exported sums of float32 keep their digits", "[export_c]") {
+  const auto spread = [](const Tensors& x) {
+    return Tensors{tf::reduce_std(x[0]), nn::layer_norm(x[0], tf::ones_like(x[0]), tf::zeros_like(x[0]))};
+  };
+  const Tensors readings = {101'325 + floats({1000})};
+  const Tensors got = ExportedFunction(spread, readings)(readings);
+  const Tensors exact = spread({tf::cast(readings[0], tf::float64)});
+  expect_close(tf::cast(got[0], tf::float64), exact[0], 1e-4);
+  expect_close(tf::cast(got[1], tf::float64), exact[1], 1e-2);  // The mean has only two digits after the point.
+  check_export(spread, {tf::constant({1e20F, -1e20F})});
+
+  const auto long_products = [](const Tensors& x) {
+    const Tensor row = tf::reshape(x[0], {1, -1});
+    const auto filtered = [&](const Tensor& filter) { return nn::conv2d(x[0], filter); };
+    return Tensors{tf::matmul(row, row, {.transpose_b = true}), tf::grad(filtered)(tf::ones({1, 1, 1, 1}))};
+  };
+  const Tensors tenths = {tf::fill({1, 1000, 1000, 1}, 0.1F)};
+  const Tensors sums = ExportedFunction(long_products, tenths)(tenths);
+  expect_values(sums[0] / 10'000, {1}, 1e-6);
+  expect_values(sums[1] / 100'000, {1}, 1e-6);
+}
+
+TEST_CASE("exported inv refuses singular matrices, and no others", "[export_c]") {
+  const auto invert = [](const Tensors& x) { return Tensors{tf::linalg::inv(x[0])}; };
+  tf::random::set_seed(1);
+  check_export(invert, {tf::linalg::qr(tf::random::normal({100, 100})).q});
+
+  const ExportedFunction exported(invert, {tf::eye(4)});
+  const auto whole_numbers = [](const tf::Shape& shape) { return tf::round(8 * tf::random::uniform(shape) - 4); };
+  int accepted = 0;
+  for (int trial = 0; trial < 2000; ++trial) {
+    if (exported.try_call({tf::matmul(whole_numbers({4, 3}), whole_numbers({3, 4}))})) ++accepted;
+  }
+  CHECK(accepted == 0);
+
+  // Its second pivot cancels, and its rows differ in scale, but it has an inverse to three digits.
+  const Tensor nearly = tf::constant({{1e10F, 1e10F}, {1.0F, 1.0001F}});
+  check_export(invert, {nearly}, /*calls=*/1, 1e-2);
+}
+
 TEST_CASE("exporting runs no op of the function", "[export_c]") {
   const ScratchFolder folder;
   const tf::Variable counter(5, {.name = "counter"});
@@ -223,8 +290,9 @@ TEST_CASE("export_c refuses bad paths and shapes, and input past its limits", "[
   expect_error([&] { export_to("model.h"); }, {".c"});
   expect_error([&] { export_to("a\"b.c"); }, {"named after the file"});
   expect_error([&] { export_to("2d.c"); }, {"start with a letter"});
-  expect_error([&] { export_to("tanh.c"); }, {"reserved"});
-  expect_error([&] { export_to("main.c"); }, {"reserved"});
+  for (const char* taken : {"tanh.c", "main.c", "signal.c", "conj.c", "math.c", "M_PI.c", "INT32_MAX.c"}) {
+    expect_error([&] { export_to(taken); }, {"reserved"});
+  }
   expect_error([&] { export_to("missing/model.c"); }, {"missing"});
   expect_error([&] { export_to("model.c", {-1, 2}); }, {"extent"});
   expect_error([&] { export_to("model.c", {1 << 20, 1 << 20}); }, {"1 GiB"});
@@ -233,4 +301,9 @@ TEST_CASE("export_c refuses bad paths and shapes, and input past its limits", "[
                {"16777216"});
   expect_error([&] { tf::function([&] { export_to("model.c"); })(); }, {"export_c"});
   CHECK(folder.file_count() == 0);
+
+  export_to("PID.c");
+  std::filesystem::create_symlink("PID.c", folder.path("linked.c"));
+  std::filesystem::create_symlink("PID.c", folder.path("linked.h"));
+  expect_error([&] { export_to("linked.c"); }, {"links to one file"});
 }

@@ -222,8 +222,9 @@ class FilePrinter final : public scalars::StatementPrinter {
       text += fmt::format(" *\n * Its arrays take {} bytes of the stack.\n", working_bytes_);
     }
     if (!has_checks_) return text + " * It returns 0. */\n";
-    return text +
-           " * It returns 0, or 1 if an index is out of range or a matrix is singular. It then writes no output. */\n";
+    text += " * It returns 0, or 1 if an index is out of range or a matrix is singular. It then writes no output.";
+    if (has_state()) text += "\n * What it had assigned to the state by then stays assigned.";
+    return text + " */\n";
   }
 
   std::string state_declarations() const {

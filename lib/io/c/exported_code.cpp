@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "lib/core/errors/fail.hpp"
+#include "lib/core/scope_exit.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/ops/state/variable_state.hpp"
 #include "lib/plan/lower.hpp"
@@ -35,6 +36,8 @@ Program traced_program(const TensorFunction& function, const std::vector<InputSp
   }
 
   const IsolatedScope isolated;
+  const bool was_exporting = std::exchange(this_context.is_exporting_c, true);
+  const ScopeExit restore([&] { this_context.is_exporting_c = was_exporting; });
   const TraceResult traced = trace_repeated_body("export_c", specs, function);
   const GraphFunction& graph = *traced.function;
   const auto backend = std::make_shared<Backend>(Backend::Kind::exporter);

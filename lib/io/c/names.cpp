@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <dlfcn.h>
+#include <gnu/lib-names.h>
+
 #include <algorithm>
 #include <functional>
 
@@ -31,6 +34,9 @@ constexpr std::string_view kMathFunctions =
     " islessequal islessgreater isnan isnormal isunordered j0 j1 jn ldexp lgamma llrint llround log log10 log1p log2"
     " logb lrint lround modf nan nearbyint nextafter nexttoward pow remainder remquo rint round scalb scalbln scalbn"
     " signbit signgam significand sin sincos sinh sqrt tan tanh tgamma trunc y0 y1 yn ";
+
+// The headers that the exported files include, or that those do. A header of the same name beside them could hide one.
+constexpr std::string_view kHeaders = " features limits math stdbool stddef stdint ";
 
 bool is_lowercase(char character) { return character >= 'a' && character <= 'z'; }
 bool is_uppercase(char character) { return character >= 'A' && character <= 'Z'; }
@@ -62,6 +68,20 @@ bool is_reserved(std::string_view name) {
          (has_suffix && is_listed(kMathFunctions, name.substr(0, name.size() - 1))) || looks_generated(name);
 }
 
+/// Whether it is like NAN, M_PI or INT32_MAX. A short name such as PID is not.
+bool may_be_macro(std::string_view name) {
+  if (std::ranges::any_of(name, is_lowercase)) return false;
+  return name.find('_') != std::string_view::npos || is_listed(" EOF INFINITY MAXFLOAT NAN NULL ", name);
+}
+
+/// A function of such a name would take the place of the C library's, in the whole program.
+bool is_in_c_library(const std::string& name) {
+  void* const library = dlopen(LIBM_SO, RTLD_LAZY);  // A search of libm goes on to libc.
+  const bool is_there = dlsym(library, name.c_str()) != nullptr;
+  dlclose(library);
+  return is_there;
+}
+
 /// The letters and digits from the first letter on, with one underscore for whatever stands between them.
 std::string identifier_like(std::string_view text) {
   std::string name;
@@ -91,7 +111,7 @@ std::string function_name_for(std::string_view stem) {
   }
   std::string name(stem);
   std::ranges::replace_if(name, std::not_fn(is_alphanumeric), '_');
-  if (is_reserved(name) || name == "NAN" || name == "INFINITY") {
+  if (is_reserved(name) || is_listed(kHeaders, name) || may_be_macro(name) || is_in_c_library(name)) {
     fail("the C function is named after the file, but the name {} is reserved; choose another", name);
   }
   return name;
@@ -103,7 +123,8 @@ std::string CNames::claim(std::string_view wanted, std::string_view fallback) {
   // A name that starts with a capital could be a macro, unless it is a single letter.
   if (base.size() > 1 && is_uppercase(base[0])) std::ranges::transform(base, base.begin(), to_lowercase);
   std::string name = is_reserved(base) ? base + "_1" : base;
-  for (size_t number = 2; !taken_.insert(name).second; ++number) name = fmt::format("{}_{}", base, number);
+  size_t& last_number = last_numbers_.try_emplace(base, 1).first->second;
+  while (!taken_.insert(name).second) name = fmt::format("{}_{}", base, ++last_number);
   return name;
 }
 

@@ -1,6 +1,7 @@
 // Turning the names that users chose into C identifiers, so that no name can inject code or clash with another.
 #pragma once
 
+#include <map>
 #include <set>
 #include <string>
 #include <string_view>
@@ -23,6 +24,7 @@ class CNames {
 
  private:
   std::set<std::string> taken_;
+  std::map<std::string, size_t> last_numbers_;  // The last suffix that each name was given.
 };
 
 }  // namespace tapeflow::io

@@ -94,7 +94,7 @@ bool leads_to_user_graph(const Tracer* graph) {
 bool should_unroll(const Tensor& x) {
   const int64_t steps = x.shape().dim(1);
   if (steps == kUnknown) return false;
-  if (steps < kShortestScan) return true;
+  if (steps < kShortestScan && !this_context.is_exporting_c) return true;
 
   // A Graph may be exported, and a loop cannot be. So a function needs another trace for a call inside a Graph.
   const std::shared_ptr<Tracer> graph = graph_for_inputs({&x, 1});

@@ -76,6 +76,16 @@ Kernel range_kernel(const OpCall& call) {
   });
 }
 
+void range_form(ScalarCall& call) {
+  const DType dtype = call.dtype(0);
+  const DType wide = is_integer(dtype) ? int64 : float64;
+  const Scalar start = cast(call.input(0)({}), wide);
+  const Scalar delta = cast(call.input(2)({}), wide);
+  call.for_each(call.output_shape(), [&](const Indices& at) {
+    call.output().set(at, cast(start + cast(call.to_scalar(at[0]), wide) * delta, dtype));
+  });
+}
+
 constexpr OpDef kRange = OpDef("Range")
                              .input("start", "Tidx")
                              .input("limit", "Tidx")
@@ -84,7 +94,8 @@ constexpr OpDef kRange = OpDef("Range")
                              .type("Tidx", kSigned, int32)
                              .trait(Trait::no_derivative)
                              .shape(range_shape)
-                             .kernel(range_kernel);
+                             .kernel(range_kernel)
+                             .scalar_form(range_form);
 
 // The inputs of OneHot.
 enum : uint8_t { kIndices, kDepth, kOnValue, kOffValue };

@@ -63,14 +63,16 @@ Kernel matmul_kernel(const OpCall& call) {
 void product_form(ScalarCall& call) {
   const MatMulOptions options = transposes(call);
   const int64_t inner = extents_of(call.shape(0), options.transpose_a).columns;
+  const DType dtype = call.dtype(0);
+  const DType sum_dtype = dtype == float32 && inner > kMostProductsInFloat32 ? float64 : dtype;
   call.for_each(call.output_shape(), [&](const Indices& at) {
     const Indices which(at.begin(), at.end() - 2);
     const MatrixElements a{call.input(0), which, options.transpose_a};
     const MatrixElements b{call.input(1), which, options.transpose_b};
     const auto add_product = [&](Scalar sum, const Position& k) {
-      return sum + a(at[which.size()], k) * b(k, at.back());
+      return sum + cast(a(at[which.size()], k) * b(k, at.back()), sum_dtype);
     };
-    call.output().set(at, call.fold(inner, call.constant(0, call.dtype(0)), add_product));
+    call.output().set(at, cast(call.fold(inner, call.constant(0, sum_dtype), add_product), dtype));
   });
 }
 

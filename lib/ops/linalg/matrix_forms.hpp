@@ -1,4 +1,4 @@
-// The scalar forms of the factorisations and solvers.
+// The scalar forms of the Cholesky factorisation and of triangular solves, and what other forms of matrices share.
 #pragma once
 
 #include "lib/scalars/scalar_call.hpp"
@@ -22,16 +22,15 @@ struct MatrixElements {
   }
 };
 
+/// Unless the condition holds, the program throws an error that names the matrix and ends with `problem`.
+void require_nonsingular(ScalarCall& call, Scalar holds, const MatrixElements& matrix, const char* problem);
+
+/// Solves for one column by substitution. `x` may be `rhs`.
+void substitute(ScalarCall& call, const MatrixElements& triangle, bool is_lower, int64_t order,
+                const MatrixElements& rhs, const MatrixElements& x, const Position& column);
+
 void cholesky_form(ScalarCall& call);
 void cholesky_grad_form(ScalarCall& call);
 void triangular_solve_form(ScalarCall& call);
-
-// These use Gaussian elimination with partial pivoting. They serve only exported C and compiled loops, because the
-// pivot rows are known only at run time and so cannot be unrolled. The kernels take more care over matrices that are
-// badly scaled or nearly singular.
-void solve_form(ScalarCall& call);
-void inverse_form(ScalarCall& call);
-void determinant_form(ScalarCall& call);
-void log_determinant_form(ScalarCall& call);
 
 }  // namespace tapeflow

@@ -2,6 +2,7 @@
 #include "kernels/linalg/triangular.hpp"
 #include "lib/ops/linalg/batching_rules.hpp"
 #include "lib/ops/linalg/lapack_op.hpp"
+#include "lib/ops/linalg/lu_forms.hpp"
 #include "lib/ops/linalg/matrix_forms.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"

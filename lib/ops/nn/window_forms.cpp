@@ -93,22 +93,43 @@ void clear_output(ScalarCall& call) {
   if (call.is_exported()) call.fill(call.output(), call.constant(0, call.output_dtype()));
 }
 
+Elements result_of(const ConvolutionElements& tensors) {
+  if (tensors.result == ConvolutionElements::Result::output) return tensors.output;
+  return tensors.result == ConvolutionElements::Result::input ? tensors.input : tensors.filter;
+}
+
+/// How many products go into one element of the result.
+int64_t most_terms(const kernels::Convolution& shape, bool is_depthwise, ConvolutionElements::Result result) {
+  const kernels::Windows& windows = shape.windows;
+  if (result == ConvolutionElements::Result::filter)
+    return windows.batch * windows.rows.output * windows.columns.output;
+  const int64_t taps = windows.rows.taps * windows.columns.taps;
+  if (result == ConvolutionElements::Result::input) return taps * shape.filters;
+  return is_depthwise ? taps : taps * windows.channels;
+}
+
 }  // namespace
 
 void convolution_form(ScalarCall& call, const kernels::Convolution& shape, bool is_depthwise,
                       const ConvolutionElements& tensors) {
+  if (!call.is_exported()) return call.decline();
+  const Elements result = result_of(tensors);
+  const bool is_wide =
+      result.dtype() == float32 && most_terms(shape, is_depthwise, tensors.result) > kMostProductsInFloat32;
+  const Elements sums = is_wide ? call.temporary(float64, result.shape()) : result;
+  const auto add = [&](const Indices& at, Scalar product) { sums.add(at, cast(product, sums.dtype())); };
   const auto add_product = [&](const Indices& in_input, const Indices& in_filter, const Indices& in_output) {
     switch (tensors.result) {
       case ConvolutionElements::Result::output:
-        return tensors.output.add(in_output, tensors.input(in_input) * tensors.filter(in_filter));
+        return add(in_output, tensors.input(in_input) * tensors.filter(in_filter));
       case ConvolutionElements::Result::input:
-        return tensors.input.add(in_input, tensors.output(in_output) * tensors.filter(in_filter));
+        return add(in_input, tensors.output(in_output) * tensors.filter(in_filter));
       case ConvolutionElements::Result::filter:
-        return tensors.filter.add(in_filter, tensors.input(in_input) * tensors.output(in_output));
+        return add(in_filter, tensors.input(in_input) * tensors.output(in_output));
     }
   };
 
-  clear_output(call);
+  call.fill(sums, call.constant(0, sums.dtype()));
   for_each_window(call, shape.windows, [&](const Window& window) {
     for_each_tap(call, window, [&](const Position& row, const Position& column) {
       const Indices tap = {window.rows.first_tap + row, window.columns.first_tap + column};
@@ -121,6 +142,7 @@ void convolution_form(ScalarCall& call, const kernels::Convolution& shape, bool 
       });
     });
   });
+  if (is_wide) call.for_each(result.shape(), [&](const Indices& at) { result.set(at, cast(sums(at), float32)); });
 }
 
 void max_pool_form(ScalarCall& call, const kernels::Windows& windows) {

@@ -43,11 +43,11 @@ void arg_form(ScalarCall& call) {
   const kernels::AroundAxis shape = around_axis(call.shape(0), *axis_input(call, 1));
   const Elements input = call.input(0).as({shape.outer, shape.extent, shape.inner});
   const Elements output = call.output().as({shape.outer, shape.inner});
-  if (input.dtype() == boolean) return call.decline();
+  const DType dtype = input.dtype() == boolean ? uint8 : input.dtype();
 
   call.for_each(output.shape(), [&](const Indices& at) {
-    const auto along_axis = [&](const Indices& i) { return input({at[0], i[0], at[1]}); };
-    const Terms terms{call, input.dtype(), {shape.extent}, along_axis};
+    const auto along_axis = [&](const Indices& i) { return cast(input({at[0], i[0], at[1]}), dtype); };
+    const Terms terms{call, dtype, {shape.extent}, along_axis};
     const Scalar extreme = kExtreme == Extreme::largest ? largest_of_terms(terms) : smallest_of_terms(terms);
 
     // The search goes backwards from the last position, which is the answer if no earlier one matches.

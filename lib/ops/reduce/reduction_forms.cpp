@@ -52,6 +52,11 @@ Scalar mean_of_terms(const Terms& terms) {
     return sum_of_terms(terms);
   }
   if (terms.count() == 1) return sum_of_terms(terms);
+  if (terms.dtype == float32 && !terms.call.is_unrolled()) {
+    // A sum in sequence is biased for terms that are far from zero, which would spoil their variance.
+    const Terms widened = terms.mapped(float64, [](Scalar term) { return cast(term, float64); });
+    return cast(sum_of_terms(widened) / static_cast<double>(terms.count()), float32);
+  }
   const auto count = static_cast<double>(terms.count());
   const Scalar plain = sum_of_terms(terms) / count;
   if (terms.count() == 0) return plain;

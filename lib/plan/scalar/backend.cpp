@@ -1,5 +1,6 @@
 #include "lib/plan/scalar/backend.hpp"
 
+#include <algorithm>
 #include <optional>
 #include <utility>
 
@@ -15,6 +16,23 @@
 namespace tapeflow {
 
 using scalars::Buffer;
+
+namespace {
+
+// A compiler takes about three seconds for this much. Straight-line code beyond it is interpreted, because it would
+// take many thousands of calls to win that time back.
+constexpr size_t kMostBytesOfSource = 400'000;
+
+bool has_loop(const scalars::Code& code) {
+  using Kind = scalars::Instruction::Kind;
+  bool found = false;
+  for_each_instruction(code.body, [&](const scalars::Instruction& instruction) {
+    if (instruction.kind == Kind::loop || instruction.kind == Kind::lanes) found = true;
+  });
+  return found;
+}
+
+}  // namespace
 
 /// A small program that is ready to run, or that waits to be compiled.
 class SmallKernel {
@@ -32,11 +50,22 @@ class SmallKernel {
     }
   }
 
-  void add_to(scalars::NativeSource& source) {
-    scalars::split_long_blocks(*code_);
-    scalars::pack_vectors(*code_);
-    entry_ = source.add(*code_, layout_);
-    code_.reset();
+  /// Gives whether it added itself. If not, it is ready to be interpreted.
+  bool add_to(scalars::NativeSource& source) {
+    const scalars::Code code = *std::exchange(code_, std::nullopt);
+    scalars::Code for_compiler = code;
+    scalars::split_long_blocks(for_compiler);
+    scalars::pack_vectors(for_compiler);
+    scalars::NativeSource extended = source;
+    entry_ = extended.add(for_compiler, layout_);
+
+    const bool is_affordable = extended.size() <= std::max(source.size(), kMostBytesOfSource);
+    if (!is_affordable && !has_loop(code)) {
+      interpreter_.emplace(code, layout_);
+      return false;
+    }
+    source = std::move(extended);
+    return true;
   }
 
   void link(std::shared_ptr<const toolchain::SharedObject> object) {
@@ -113,10 +142,8 @@ void Backend::finish() {
   std::vector<std::shared_ptr<SmallKernel>> kernels;
   const std::vector<std::weak_ptr<SmallKernel>> pending = std::exchange(uncompiled_, {});
   for (const std::weak_ptr<SmallKernel>& waiting : pending) {
-    if (const std::shared_ptr<SmallKernel> kernel = waiting.lock()) {
-      kernel->add_to(source);
-      kernels.push_back(kernel);
-    }
+    const std::shared_ptr<SmallKernel> kernel = waiting.lock();
+    if (kernel != nullptr && kernel->add_to(source)) kernels.push_back(kernel);
   }
   if (kernels.empty()) return;
 

@@ -4,6 +4,7 @@
 #include <set>
 #include <utility>
 
+#include "lib/graph/control_function.hpp"
 #include "lib/plan/passes/passes.hpp"
 #include "lib/plan/scalar/runs.hpp"
 #include "lib/scalars/scalar_call.hpp"
@@ -14,13 +15,18 @@ namespace {
 // What a bound plan costs for each run, in the unit of `cost_as_kernel`.
 constexpr int64_t kCostOfBoundRun = 60;
 
+// What an inner loop stacks up lies in the program's frame, which the interpreter addresses with 32 bits.
+constexpr int64_t kMostElementsInStack = 1 << 20;
+
 /// A quick test that rejects most large bodies before any pass runs on them.
 bool may_suit(const Program& program) {
   const auto is_small = [&](ValueId value) {
     return program.size(value) >= 0 && program.size(value) <= kMostElementsInBody;
   };
+  const auto fits_in_frame = [&](ValueId value) { return program.size(value) <= kMostElementsInStack; };
   const auto may_be_written = [&](const Step& step) {
-    if (step.kind == Step::Kind::alias || step.inline_code != nullptr) return true;
+    if (step.kind == Step::Kind::alias) return true;
+    if (step.inline_code != nullptr) return std::ranges::all_of(step.outputs, fits_in_frame);
     return step.is_plain_kernel() && !step.has_effects && scalar_form_of(*step.op) != nullptr &&
            std::ranges::all_of(step.outputs, is_small);
   };
@@ -33,8 +39,8 @@ int64_t least_lanes_for(const Program& program) {
   if (program.backend->compiles()) return kLeastLanes;  // Compiled code has short vectors in registers.
   const std::vector<bool> is_invariant = program.find_invariant_values();
   const auto has_lanes = [&](const Step& step) {
-    return step.kind == Step::Kind::alias || is_invariant[step.outputs[0]] ||
-           try_in_lanes(program, step, kLeastIfAllHaveLanes);
+    const bool is_hoisted = std::ranges::all_of(step.outputs, [&](ValueId output) { return is_invariant[output]; });
+    return step.kind == Step::Kind::alias || is_hoisted || try_in_lanes(program, step, kLeastIfAllHaveLanes);
   };
   return std::ranges::all_of(program.steps, has_lanes) ? kLeastIfAllHaveLanes : kLeastLanes;
 }
@@ -74,20 +80,29 @@ std::optional<InlinedBody> InlinedBody::of(Program lowered) {
     if (step.kind == Step::Kind::alias || try_in_lanes(body.program_, step, body.least_lanes_)) continue;
     const std::optional<StepTrial> trial = choose_style(body.program_, step);
     if (!trial) return std::nullopt;
-    if (trial->may_fail) outputs_that_may_fail.insert(step.outputs.begin(), step.outputs.end());
+    if (trial->may_fail) {
+      body.may_fail_ = true;
+      outputs_that_may_fail.insert(step.outputs.begin(), step.outputs.end());
+    }
     time_saved += cost_as_kernel(step) - trial->computations;
   }
   if (backend.interprets() && time_saved < 0) return std::nullopt;
 
-  body.may_fail_ = !outputs_that_may_fail.empty();
   if (!body.program_.invariant_arguments.empty()) {
     // A step that can fail stays in the loop, which may run no iteration.
-    const auto cannot_fail = [&](const Step& step) { return !outputs_that_may_fail.contains(step.outputs[0]); };
+    const auto cannot_fail = [&](const Step& step) {
+      return step.outputs.empty() || !outputs_that_may_fail.contains(step.outputs[0]);
+    };
     body.hoisted_ = body.program_.hoist_invariant_steps(cannot_fail);
     join_all_lanes(body.hoisted_, body.least_lanes_);
   }
   join_all_lanes(body.program_, body.least_lanes_);
   return body;
+}
+
+bool InlinedBody::hoists_control_flow() const {
+  return std::ranges::any_of(hoisted_.steps,
+                             [](const Step& step) { return control_function_of(step.attrs) != nullptr; });
 }
 
 bool InlinedBody::suits_registers(ValueId argument) const {

@@ -23,6 +23,8 @@ class InlinedBody {
   const Program& program() const { return program_; }
   /// Whether a loop should carry an argument in registers.
   bool suits_registers(ValueId argument) const;
+  /// Whether `write_hoisted` writes a loop or a branch, which can take any time.
+  bool hoists_control_flow() const;
   bool may_fail() const { return may_fail_; }
 
  private:

@@ -47,6 +47,8 @@ void list_unexportable(const Program& program, const Step& step) {
     description += " (its shape or position depends on data)";
   } else if (is_usually_exportable && !step.inputs.empty()) {
     description += fmt::format(" (in this use on {})", program.dtype(step.inputs[0]));
+  } else if (step.op->has_decomposition()) {
+    description += " (in this mode)";
   }
   program.backend->unexportable.insert(description);
 }

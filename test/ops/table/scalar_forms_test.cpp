@@ -259,8 +259,10 @@ bool has_no_unrolled_form(const std::string& op) {
 
 TEST_CASE("scalar forms agree with kernels, on special values too", "[table][scalar_forms]") {
   for (const std::string& op : tf::list_ops()) {
-    // The tests of export_c cover the stateful ops. Polygamma can throw, and has no form.
-    if (!has_form(tf::find_op(op)) || tf::find_op(op).has(tf::Trait::stateful) || op == "Polygamma") continue;
+    // The tests of export_c cover the stateful ops, and Range, whose inputs must be constants. Polygamma can throw, and
+    // has no form.
+    if (!has_form(tf::find_op(op)) || tf::find_op(op).has(tf::Trait::stateful) || is_one_of(op, {"Range", "Polygamma"}))
+      continue;
     DYNAMIC_SECTION(op) {
       bool ran_as_small_program = false;
       bool was_exported = false;

@@ -14,6 +14,7 @@
 #include "tapeflow/matmul.hpp"
 #include "tapeflow/measure/profiler.hpp"
 #include "tapeflow/measure/runtime.hpp"
+#include "tapeflow/reduction.hpp"
 #include "test/acceptance/sample.hpp"
 #include "test/support/expect.hpp"
 #include "test/support/plan_passes.hpp"

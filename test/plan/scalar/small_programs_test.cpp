@@ -136,6 +136,68 @@ TEST_CASE("the profiler shows an eager loop that is a small program", "[small_pr
   CHECK(std::ranges::count(kernels, "Loop") == 1);
 }
 
+TEST_CASE("a loop may hold a branch that gives nothing, and whose effect is never reached", "[small_programs]") {
+  const tf::Variable count(0);
+  const Tensor is_counting = tf::constant(false);
+  const auto body = [&](const Tensor& /*i*/, const Tensor& x) {
+    tf::cond(
+        is_counting, [&] { count.assign_add(1); }, [] {});
+    return x * 2;
+  };
+  const Code code = [&](const Tensors& x) { return Tensors{tf::for_loop(3, body, x[0])}; };
+  expect_values(code({tf::constant(1.0)})[0], {8});
+  check_backends(code, {tf::constant(1.0)});
+  expect_values(count, {0});
+}
+
+TEST_CASE("an inner loop that could be hoisted does not run if the outer one does not", "[small_programs]") {
+  const Code code = [](const Tensors& x) {
+    const auto endless = [](const Tensor& /*i*/, const Tensor& y) { return tf::sin(y); };
+    const auto body = [&](const Tensor& /*i*/, const Tensor& y) { return y + tf::for_loop(x[2], endless, x[0]); };
+    return Tensors{tf::for_loop(x[1], body, x[0])};
+  };
+  const std::string failure = failure_in_child([&](const Announce&) {
+    for (const bool is_compiled : {false, true}) {
+      const Tensors inputs = {tf::constant(1.0), tf::constant(0), tf::constant(int64_t{1} << 50)};
+      demand(tf::function(code, {.jit_compile = is_compiled})(inputs)[0].item<double>() == 1, "the result is wrong");
+    }
+  });
+  CHECK(failure.empty());
+  check_backends(code, {tf::constant(1.0), tf::constant(2), tf::constant(3)});
+}
+
+TEST_CASE("a branch that is not taken may hold a loop that would keep gigabytes", "[small_programs]") {
+  const auto end = [](const Tensor& start) {
+    return tf::for_loop(
+        300'000, [](const Tensor& /*i*/, const Tensor& y) { return y * y; }, start);
+  };
+  const auto guarded = [&](const Tensor& x, const Tensor& is_wanted) {
+    return tf::cond(
+        is_wanted, [&] { return tf::grad(end)(x); }, [&] { return x + 1; });
+  };
+  const Tensor x = sample({2048}, 1);
+  expect_close(tf::function(guarded)(x, tf::constant(false)), x + 1, 0);
+}
+
+TEST_CASE("a compiled loop refuses a singular matrix as the kernel does", "[small_programs]") {
+  const auto solve = [](const Tensor& a) {
+    const auto step = [&](const Tensor& /*i*/, const Tensor& x) { return tf::linalg::solve(a, x); };
+    return tf::for_loop(2, step, tf::ones({3, 1}, tf::float64));
+  };
+  const Tensor singular = tf::constant({{18.0, -22.0, -6.0}, {15.0, -17.0, 3.0}, {-12.0, 12.0, -12.0}});
+  expect_error([&] { tf::function(solve, {.jit_compile = true})(singular); }, {"MatrixSolve", "is singular"});
+}
+
+TEST_CASE("straight-line code that is too long to compile is interpreted", "[small_programs]") {
+  const Code code = [](const Tensors& x) {
+    Tensor y = x[0];
+    for (int i = 1; i <= 100; ++i) y = tf::tanh(y / i + 0.1 * tf::transpose(y) + x[0]);
+    return Tensors{y};
+  };
+  CHECK(!compiles([&] { tf::function(code, {.jit_compile = true})(Tensors{sample({8, 8}, 1)}); }));
+  check_backends(code, {sample({8, 8}, 1)});
+}
+
 TEST_CASE("a check inside a loop fails only when it is reached, and names its op", "[small_programs]") {
   const auto pick = [](const Tensor& table, const Tensor& index, const Tensor& count) {
     const auto add = [&](const Tensor& /*i*/, const Tensor& total) { return total + tf::gather(table, index); };

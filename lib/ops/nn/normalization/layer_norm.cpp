@@ -84,9 +84,20 @@ void layer_norm_grad_gradients(Backward& b) {
   if (b.needs(kDy)) b.set(kDy, grad_scaled_dy * scale + grad_dscale * normalized + grad_doffset);
 }
 
+Tensors decompose_layer_norm_grad(const FusedCall& call) {
+  const Tensor& dy = call.input(kDy);
+  const Tensor centred = call.input(kX) - row_means(call.input(kX));
+  const Tensor inverse_stddev = inverse_stddevs(centred, call.attr<double>("epsilon"));
+  const Tensor normalized = centred * inverse_stddev;
+  const Tensor scaled_dy = dy * call.input(kScale);
+  const Tensor dx =
+      (scaled_dy - row_means(scaled_dy) - normalized * row_means(scaled_dy * normalized)) * inverse_stddev;
+  return {dx, channel_sums(dy * normalized), channel_sums(dy)};
+}
+
 Tensor unit_scale(const Tensor& x) { return ones(dims_between(x, x.rank() - 1), x.dtype()); }
 
-// The first input, normalised but not yet scaled or shifted. Unlike the decomposition, the op itself does not overflow.
+// The first input, normalised but not yet scaled or shifted.
 Tensor normalized_input(const BatchedCall& call) {
   const Tensor& x = call.input(kX);
   const Tensor scale = unit_scale(x);
@@ -120,7 +131,8 @@ constexpr OpDef kLayerNormGrad = OpDef("LayerNormGrad")
                                      .shapes(layer_norm_grad_shapes)
                                      .kernel(layer_norm_grad_kernel)
                                      .batching(batch_layer_norm_grad)
-                                     .gradients(kInputs, layer_norm_grad_gradients);
+                                     .gradients(kInputs, layer_norm_grad_gradients)
+                                     .decomposition(decompose_layer_norm_grad);
 
 Shape layer_norm_shape(const OpCall& call) {
   require_epsilon(call);
@@ -144,10 +156,9 @@ void layer_norm_gradients(Backward& b) {
 }
 
 Tensors decompose_layer_norm(const FusedCall& call) {
-  const Tensor& x = call.input(kX);
-  const Tensor mean = row_means(x);
-  const Tensor variance = row_means(square(x - mean));
-  return {normalize_with_moments(call, mean, variance)};
+  const Tensor centred = call.input(kX) - row_means(call.input(kX));
+  const Tensor normalized = centred * inverse_stddevs(centred, call.attr<double>("epsilon"));
+  return {normalized * call.input(kScale) + call.input(kOffset)};
 }
 
 Tensors batch_layer_norm(const BatchedCall& call) {

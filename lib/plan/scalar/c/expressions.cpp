@@ -74,7 +74,9 @@ bool can_stand_alone(const PrimitiveInfo& info, DType dtype, std::span<const Exp
   if (is_floating(dtype) || info.function == Primitive::select || info.name.starts_with("to_")) return true;
   const bool has_equal_sides = operands.size() == 2 && operands[0].text == operands[1].text;
   const bool is_comparison = info.result == boolean && !info.name.starts_with("logical_");
-  return info.result == boolean && !has_equal_sides && (!is_comparison || dtype == int64);
+  const auto is_widened = [](const Expression& operand) { return operand.text.starts_with("(int64_t)"); };
+  const bool has_full_range = dtype == int64 && std::ranges::none_of(operands, is_widened);
+  return info.result == boolean && !has_equal_sides && (!is_comparison || has_full_range);
 }
 
 template <class T>

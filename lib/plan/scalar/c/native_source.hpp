@@ -32,6 +32,8 @@ class NativeSource {
   Entry add(const Code& code, FrameLayout& layout);
 
   std::string text() const;
+  /// The length of its functions, in bytes.
+  size_t size() const { return functions_.size(); }
 
  private:
   class Printer;

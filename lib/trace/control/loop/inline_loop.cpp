@@ -212,6 +212,11 @@ std::shared_ptr<const InlineCode> inline_loop(const Loop& loop, const Flags& use
     if (!inlined_condition) return nullptr;
   }
 
+  // Hoisted steps run even if the loop does not.
+  const bool surely_runs = loop.form().length > 0;
+  if (!surely_runs && inlined_body->hoists_control_flow()) return nullptr;
+  if (inlined_condition && inlined_condition->hoists_control_flow()) return nullptr;
+
   const bool may_fail = inlined_body->may_fail() || inlined_condition || slices;
   const auto parts = std::make_shared<const LoopParts>(LoopParts{
       loop.shared_from_this(), loop, used_outputs, std::move(*inlined_body), std::move(inlined_condition), slices});
