@@ -23,10 +23,6 @@ bool may_inspect_gradient(const OpDef& op) {
 
 }  // namespace
 
-bool may_run_function(const OpDef& op) {
-  return behaviour(op).evaluate != nullptr && behaviour(op).joint_rule != nullptr;
-}
-
 MaskedRule::MaskedRule(const Recording& recording, const Record& record, std::span<Gradient> upstream,
                        std::span<Support> supports)
     : recording_(recording), record_(record), supports_(supports) {

@@ -4,6 +4,7 @@
 #include <map>
 #include <span>
 
+#include "lib/dispatch/op_access.hpp"
 #include "tape/mask.hpp"
 #include "tape/recording.hpp"
 
@@ -11,7 +12,9 @@ namespace tapeflow {
 
 /// Whether the op may run a function. Its rule may then give a gradient that is connected only in some runs, as for a
 /// tensor that only one branch of a `cond` uses, and may carry masks through the function.
-bool may_run_function(const OpDef& op);
+inline bool may_run_function(const OpDef& op) {
+  return behaviour(op).evaluate != nullptr && behaviour(op).joint_rule != nullptr;
+}
 
 class MaskedRule {
  public:

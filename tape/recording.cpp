@@ -88,15 +88,30 @@ const Shape* Recording::keep_shape(const Shape& shape) {
   return last_shape_;
 }
 
-[[gnu::flatten]] void Recording::record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs,
-                                        std::span<const Tensor> outputs, int node) {
+void Recording::record(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::span<const Tensor> outputs,
+                       int node) {
   if (op.has(Trait::no_derivative)) return;
+  // Most ops have one or two inputs, one output and no attributes. With those numbers known, a record is twice as fast.
+  const bool is_simple = outputs.size() == 1 && attrs.empty();
+  if (is_simple && inputs.size() == 1) {
+    append(op, inputs.first<1>(), std::span<const Attr, 0>(), outputs.first<1>(), node);
+  } else if (is_simple && inputs.size() == 2) {
+    append(op, inputs.first<2>(), std::span<const Attr, 0>(), outputs.first<1>(), node);
+  } else {
+    append(op, inputs, attrs, outputs, node);
+  }
+}
+
+template <class Inputs, class Attrs, class Outputs>
+void Recording::append(const OpDef& op, Inputs inputs, Attrs attrs, Outputs outputs, int node) {
   if (!any_is_differentiable(outputs)) return;
 
   bool any_tracked = false;
   Reads reads = kNothing;
-  if (input_slots_.size() < inputs.size()) input_slots_.resize(inputs.size());
-  for (size_t i = 0; i < inputs.size(); ++i) {
+  const size_t num_inputs = inputs.size();
+  if (input_slots_.size() < num_inputs) input_slots_.resize(num_inputs);
+#pragma GCC unroll 2
+  for (size_t i = 0; i < num_inputs; ++i) {
     input_slots_[i] = slot_of(*inputs[i]);
     if (input_slots_[i] == SlotTable::kUntracked) continue;
     any_tracked = true;
@@ -115,7 +130,8 @@ const Shape* Recording::keep_shape(const Shape& shape) {
         .kept = keep ? tensor : Tensor(), .shape = keep_shape(head.shape), .slot = slot, .dtype = head.dtype};
     ++next;
   };
-  for (size_t i = 0; i < inputs.size(); ++i) {
+#pragma GCC unroll 2
+  for (size_t i = 0; i < num_inputs; ++i) {
     add(*inputs[i], input_slots_[i], includes(reads, reads_input(static_cast<int>(i))));
   }
   for (const Tensor& output : outputs) {
@@ -128,16 +144,18 @@ const Shape* Recording::keep_shape(const Shape& shape) {
   }
   std::uninitialized_copy(attrs.begin(), attrs.end(), kept_attrs);
 
-  records_.push_back({.op = &op,
-                      .tensors = tensors,
-                      .first_attr = kept_attrs,
-                      .num_inputs = static_cast<uint32_t>(inputs.size()),
-                      .num_outputs = static_cast<uint32_t>(outputs.size()),
-                      .num_attrs = static_cast<uint32_t>(attrs.size()),
-                      .node = node});
+  // The fields are written in place: copying a struct that was just written would stall the CPU.
+  Record& record = records_.emplace_back();
+  record.op = &op;
+  record.tensors = tensors;
+  record.first_attr = kept_attrs;
+  record.num_inputs = static_cast<uint32_t>(num_inputs);
+  record.num_outputs = static_cast<uint32_t>(outputs.size());
+  record.num_attrs = static_cast<uint32_t>(attrs.size());
+  record.node = node;
   if (may_have_origin(outputs[0])) {
     origins_.push_back(forward_origin(outputs[0]));
-    records_.back().origin = origins_.back().get();
+    record.origin = origins_.back().get();
   }
 }
 

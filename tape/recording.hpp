@@ -82,6 +82,8 @@ class Recording {
   void watch_slot(int original_slot) { track(original_slot); }
 
  private:
+  template <class Inputs, class Attrs, class Outputs>
+  [[gnu::flatten, gnu::noinline]] void append(const OpDef& op, Inputs inputs, Attrs attrs, Outputs outputs, int node);
   const Shape* keep_shape(const Shape& shape);
   int track(uint64_t id);
   int track_output(uint64_t id);

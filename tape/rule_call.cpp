@@ -35,9 +35,10 @@ const Tensor& RuleCall::upstream(int output) const {
 }
 
 Tensor RuleCall::take_upstream() const {
-  const Tensor& gradient = upstream(0);
-  if (!is_last_rule_ || !has_upstream(0)) return gradient;
-  return std::move(GradientAccess::dense(upstream_[0]));
+  Tensor& dense = GradientAccess::dense(upstream_[0]);
+  if (!dense.defined()) return upstream(0);
+  if (is_last_rule_) return std::move(dense);
+  return dense;
 }
 
 const Tensor& RuleCall::input(int input) const {
@@ -56,10 +57,11 @@ Tensor RuleCall::input_dims(int input) const { return dims_of(input_at(input)); 
 
 std::vector<int64_t> RuleCall::ints(int input) const { return fixed_ints(this->input(input)); }
 
-bool RuleCall::needs(int input) const {
-  const int slot = input_at(input).slot;
-  return slot != SlotTable::kUntracked && wanted_[slot] != 0;
+inline bool RuleCall::is_wanted(const RecordedTensor& input) const {
+  return input.slot != SlotTable::kUntracked && wanted_[input.slot] != 0;
 }
+
+bool RuleCall::needs(int input) const { return is_wanted(input_at(input)); }
 
 /// Gives a rule's result the shape of its input, or throws. A result that fits already costs only the comparison.
 inline void RuleCall::fit_to_input(int input, Tensor& gradient) const {
@@ -105,7 +107,7 @@ void RuleCall::set(int input, Gradient gradient, Support support) {
 
 void RuleCall::run_input_rules() {
   const auto& rules = behaviour(op()).rules;
-  const auto runs = [&](int input) { return rules[input].rule != nullptr && needs(input); };
+  const auto runs = [&](int input) { return rules[input].rule != nullptr && is_wanted(record_.tensors[input]); };
   int last = std::min<int>(num_inputs(), std::size(rules)) - 1;
   while (last >= 0 && !runs(last)) --last;
   if (last < 0 && !op().has_gradient()) {

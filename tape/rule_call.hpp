@@ -56,6 +56,7 @@ class RuleCall final : public Backward {
   }
   [[noreturn]] void fail_no_such(std::string_view kind, int position) const;
   const RecordedTensor& output_at(int output) const;
+  bool is_wanted(const RecordedTensor& input) const;
   void run_input_rules();
   void fit_to_input(int input, Tensor& gradient) const;
   [[gnu::noinline]] void reduce_to_input(int input, Tensor& gradient) const;

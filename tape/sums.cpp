@@ -4,6 +4,14 @@
 
 namespace tapeflow {
 
+void Sums::add_with_full_support(int slot, Gradient& term) {
+  if (supports_.empty()) {
+    add_values(slot, term);
+  } else {
+    add(slot, term, Support());
+  }
+}
+
 void Sums::add(int slot, Gradient& term, Support support) {
   if (term.is_sparse()) support.zero_outside(term);
   const bool is_first = !dense_[slot].defined() && !waiting_.contains(slot);

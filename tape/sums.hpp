@@ -18,15 +18,17 @@ class Sums {
 
   /// Moves a term into the slot's sum, and leaves `term` unconnected.
   void add(int slot, Gradient& term) {
-    if (supports_.empty()) {
-      add_values(slot, term);
+    if (supports_.empty() && !collect_terms_ && !term.is_sparse()) {
+      add_dense(slot, GradientAccess::dense(term));
     } else {
-      add(slot, term, Support());
+      add_with_full_support(slot, term);
     }
   }
   /// The same for a term that counts as zero outside `support`.
   void add(int slot, Gradient& term, Support support);
 
+  /// Whether all sums are dense tensors with full supports.
+  bool are_plain() const { return supports_.empty() && waiting_.empty(); }
   /// Whether any slot's sum has a support that is not full.
   bool has_supports() const { return !supports_.empty(); }
   /// Removes the support of a slot's sum. The sum is only meaningful together with it, so take both.
@@ -35,6 +37,7 @@ class Sums {
   Gradient take(int slot) { return waiting_.empty() ? Gradient(std::move(dense_[slot])) : take_with_waiting(slot); }
 
  private:
+  void add_with_full_support(int slot, Gradient& term);
   void add_values(int slot, Gradient& term) {
     // Sparse terms wait too, because concatenating them one by one would take quadratic time.
     if (collect_terms_ || term.is_sparse()) {

@@ -50,9 +50,11 @@ class Sweep {
 
   void run() {
     for (size_t remaining = end_; remaining > 0; --remaining) {
-      const Record record = recording_[remaining - 1];
-      const bool has_gradient = leads_to_source(record) && take_upstream(record);
-      if (has_gradient) {
+      const Record record = recording_[remaining - 1];  // A copy, since the recording may grow meanwhile.
+      const bool is_needed = leads_to_source(record);
+      if (is_needed && is_plain(record)) {
+        pass_back_plain(record);
+      } else if (is_needed && take_upstream(record)) {
         pass_back(record);
       } else if (options_.release) {
         record.release();
@@ -130,6 +132,39 @@ class Sweep {
     return *finished;
   }
 
+  /// Whether the record has one output, which is neither a source nor a stop, and none of the special cases below
+  /// applies. That holds for most records, and on scalars the general code would take as long as their rules do.
+  bool is_plain(const Record& record) const {
+    if (record.num_outputs != 1 || selections_ || options_.around || !sums_.are_plain()) return false;
+    const int slot = record.outputs()[0].slot;
+    if (slot == SlotTable::kUntracked || is_stop_[slot] != 0 || source_numbers_[slot] != kNoSource) return false;
+    return !may_make_support(record);
+  }
+
+  static bool may_make_support(const Record& record) {
+    return record.op == &patterns::select || may_run_function(*record.op);
+  }
+
+  [[gnu::flatten]] void pass_back_plain(const Record& record) {
+    if (results_.size() < record.num_inputs) results_.resize(record.num_inputs);
+    const std::span results(results_.data(), record.num_inputs);
+    if (Gradient upstream = sums_.take(record.outputs()[0].slot); upstream.connected()) {
+      const RuleScope scope(*record.op);
+      const OriginScope in_gradient = OriginScope::in_gradient_of(record.origin);
+      RuleCall(record, {&upstream, 1}, wanted_.data(), results, /*masks=*/nullptr).run();
+    }
+    add_results(record, results);
+  }
+
+  /// Comes after the upstream gradients have been dropped, so that a result which is one of them can be added to in
+  /// place.
+  void add_results(const Record& record, std::span<Gradient> results) {
+    if (options_.release) record.release();
+    for (size_t input = 0; input < results.size(); ++input) {
+      if (results[input].connected()) sums_.add(record.inputs()[input].slot, results[input]);
+    }
+  }
+
   /// Moves the gradients of the record's outputs to `upstream_` and `supports_`. Returns whether any is connected.
   bool take_upstream(const Record& record) {
     bool reached = false;
@@ -164,17 +199,13 @@ class Sweep {
     if (results_.size() < record.num_inputs) results_.resize(record.num_inputs);
     const std::span results(results_.data(), record.num_inputs);
     if (selections_ && selections_->covers(record) && defer_selection(record, results)) return;
-    const bool may_make_support = record.op == &patterns::select || may_run_function(*record.op);
-    if (may_make_support || !supports_.empty()) {
+    if (may_make_support(record) || !supports_.empty()) {
       pass_back_masked(record, results);
       return;
     }
 
     run_rules(record, results, /*masks=*/nullptr);
-    if (options_.release) record.release();
-    for (size_t input = 0; input < results.size(); ++input) {
-      if (results[input].connected()) sums_.add(record.inputs()[input].slot, results[input]);
-    }
+    add_results(record, results);
   }
 
   void pass_back_masked(const Record& record, std::span<Gradient> results) {
@@ -211,7 +242,7 @@ class Sweep {
     } else {
       call.run();
     }
-    upstream_.clear();  // A result that is the upstream itself then has one owner, and can be added to in place.
+    upstream_.clear();
   }
 
   const Recording& recording_;

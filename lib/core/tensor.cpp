@@ -4,8 +4,8 @@
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/core/loops.hpp"
-#include "lib/core/pool.hpp"
 #include "lib/core/tensor_impl.hpp"
+#include "lib/core/thread_cache.hpp"
 #include "lib/core/tracking/handle_watch.hpp"
 
 namespace tapeflow {
@@ -24,9 +24,28 @@ struct BorrowedBuffer : Payload {
   std::shared_ptr<const void> owner;
 };
 
+// The smallest tensors have a branch of their own, in which the size class is a constant. The CPU predicts the branch,
+// and so can go on with the block before it has worked out the size.
+constexpr size_t kSmallestBlockBytes = kHeaderBytes + pool::kAlignment;
+
+void* allocate_block(size_t bytes) {
+  if (bytes <= kSmallestBlockBytes) [[likely]] {
+    return pool::allocate_inline(kSmallestBlockBytes);
+  }
+  return pool::allocate(bytes);
+}
+
+void release_block(void* block, size_t bytes) {
+  if (bytes <= kSmallestBlockBytes) [[likely]] {
+    pool::release_inline(block, kSmallestBlockBytes);
+  } else {
+    pool::release(block, bytes);
+  }
+}
+
 TensorImpl* make_header(DType dtype, const Shape& shape, int64_t size, size_t data_bytes) {
   // With `TensorImpl{...}`, GCC would first zero the whole header with `rep stos`: a tenth of a small op's time.
-  auto* header = new (pool::allocate(kHeaderBytes + data_bytes)) TensorImpl;
+  auto* header = new (allocate_block(kHeaderBytes + data_bytes)) TensorImpl;
   header->id = fresh_tensor_id();
   header->data = nullptr;
   header->size = size;
@@ -35,10 +54,17 @@ TensorImpl* make_header(DType dtype, const Shape& shape, int64_t size, size_t da
   return header;
 }
 
-[[gnu::noinline]] void destroy(TensorImpl* header) noexcept {
+[[gnu::noinline, gnu::flatten]] void destroy(TensorImpl* header) noexcept {
   const size_t bytes = kHeaderBytes + (header->owns_data ? header->bytes() : 0);
   header->~TensorImpl();
-  pool::release(header, bytes);
+  release_block(header, bytes);
+}
+
+Tensor allocate_with_size(DType dtype, const Shape& shape, int64_t size) {
+  TensorImpl* header = make_header(dtype, shape, size, size * size_of(dtype));
+  header->data = reinterpret_cast<std::byte*>(header) + kHeaderBytes;
+  header->owns_data = true;
+  return detail::Access::adopt(header);
 }
 
 void drop_reference(TensorImpl* header) noexcept {
@@ -101,11 +127,11 @@ uint64_t tensor_id_boundary() {
 }
 
 [[gnu::flatten]] Tensor allocate_tensor(DType dtype, const Shape& shape) {
-  const int64_t size = shape.num_elements();
-  TensorImpl* header = make_header(dtype, shape, size, size * size_of(dtype));
-  header->data = reinterpret_cast<std::byte*>(header) + kHeaderBytes;
-  header->owns_data = true;
-  return detail::Access::adopt(header);
+  return allocate_with_size(dtype, shape, shape.num_elements());
+}
+
+[[gnu::flatten]] Tensor allocate_shaped_like(const TensorImpl& model, DType dtype) {
+  return allocate_with_size(dtype, model.shape, model.size);
 }
 
 Tensor copy_tensor(DType dtype, const Shape& shape, const void* data) {

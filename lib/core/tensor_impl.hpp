@@ -81,6 +81,8 @@ uint64_t tensor_id_boundary();
 
 /// A tensor with uninitialised values. The caller writes them through `mutable_data` before sharing the tensor.
 Tensor allocate_tensor(DType dtype, const Shape& shape);
+/// The same with the shape of a concrete tensor, which need not be checked again.
+Tensor allocate_shaped_like(const TensorImpl& model, DType dtype);
 
 template <class T>
 T* mutable_data(const Tensor& tensor) {

@@ -4,20 +4,16 @@
 #include <array>
 
 #include "kernels/elementwise/broadcast.hpp"
-#include "kernels/runtime/parallel.hpp"
 #include "lib/core/errors/fail.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/dispatch/context.hpp"
+#include "lib/dispatch/flat_elementwise.hpp"
 #include "lib/dispatch/value_check.hpp"
 
 namespace tapeflow {
 namespace {
 
 static_assert(kernels::kMaxBroadcastRank >= Shape::kMaxRank);
-
-// Reusing an input's storage takes a view, which costs as much as an allocation. All that it saves is cache misses, so
-// it does not pay for small tensors.
-constexpr int64_t kLeastReusedElements = 512;
 
 /// Whether a recorder may read the input at this position after the op has run.
 bool recorder_may_read(const OpDef& op, size_t position, size_t num_inputs) {
@@ -27,22 +23,6 @@ bool recorder_may_read(const OpDef& op, size_t position, size_t num_inputs) {
     if (includes(reads_of(op, differentiated), reads_input(static_cast<int>(position)))) return true;
   }
   return false;
-}
-
-/// For an op whose only attribute is its type: the dtype of an input or output when that attribute is `type`.
-DType dtype_of_arg(const ArgDef& arg, DType type) { return arg.type_index == 0 ? type : arg.dtype; }
-
-/// Runs `loop` over one row, for a result shaped like `widest`. Gives an empty handle if the loop refuses a value.
-Tensor run_flat(const OpDef& op, ListOf<Input> inputs, kernels::Loop loop, const kernels::LoopInput* operands,
-                const TensorImpl& widest, DType dtype) {
-  Tensor result = widest.size < kLeastReusedElements ? allocate_tensor(dtype, widest.shape)
-                                                     : reuse_or_allocate(op, inputs, dtype, widest.shape);
-  try {
-    loop(operands, impl(result).data, /*out_stride=*/0, /*rows=*/1, /*columns=*/widest.size);
-  } catch (const std::domain_error&) {
-    result = Tensor();  // The general path will meet the same error, and report it with the op's name.
-  }
-  return result;
 }
 
 }  // namespace
@@ -110,37 +90,6 @@ void drop_viewed_input(ListOf<Input> inputs, const Tensor& output) {
       return;
     }
   }
-}
-
-Tensor try_flat_elementwise(const OpDef& op, ListOf<Input> inputs) {
-  const Signature& signature = op.signature();
-  // The op must have the common shape rule, and no attribute but its type, which the last input binds.
-  const bool is_plain_op = behaviour(op).shape == broadcast_inputs && signature.attrs.size() == 1;
-  if (!is_plain_op || std::ssize(inputs) != signature.inputs.size()) return {};
-  const int last = signature.inputs.size() - 1;
-  // After the loop below, `widest` is an input that has the result's shape.
-  const TensorImpl* widest = detail::Access::impl(*inputs[last]);
-  if (widest == nullptr || signature.inputs[last].type_index != 0) return {};
-  const DType type = widest->dtype;
-
-  kernels::LoopInput operands[kernels::kMaxLoopInputs];
-  for (int i = 0; i <= last; ++i) {
-    const TensorImpl* input = detail::Access::impl(*inputs[i]);
-    if (input == nullptr || input->symbolic) return {};
-    if (input->dtype != dtype_of_arg(signature.inputs[i], type)) return {};
-    if (widest->shape.rank() == 0) widest = input;
-    const bool is_scalar = input->shape.rank() == 0;
-    if (!is_scalar && input != widest && input->shape != widest->shape) return {};
-    operands[i] = {.data = input->data, .row_stride = 0, .repeated = is_scalar};
-  }
-
-  // A loop that is long enough to share among threads takes the general path, whose overhead is small beside it.
-  const kernels::Loops& loops = behaviour(op).loops();
-  const bool is_short_loop = widest->size > 0 && widest->size * loops.cost < 2 * kernels::kWorkPerThread;
-  if (!is_short_loop || !signature.attrs[0].allowed_types.contains(type)) return {};
-
-  const DType output_dtype = dtype_of_arg(signature.outputs[0], type);
-  return run_flat(op, inputs, loop_for(loops, type), operands, *widest, output_dtype);
 }
 
 }  // namespace tapeflow

@@ -3,7 +3,7 @@
 #include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/checked_call.hpp"
 #include "lib/dispatch/context.hpp"
-#include "lib/dispatch/elementwise.hpp"
+#include "lib/dispatch/flat_elementwise.hpp"
 #include "lib/dispatch/observer.hpp"
 
 namespace tapeflow {
@@ -87,26 +87,30 @@ void dispatch(const CheckedCall& checked, ListOf<Input> inputs, std::string_view
 }
 
 // Kept out of line, so that the fast path of `execute` does not pay for this function's large stack frame.
-[[gnu::noinline]] void execute_checked(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::string_view name,
-                                       Tensor& result) {
+[[gnu::noinline]] Tensor execute_checked(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs,
+                                         const std::string_view& name) {
   const CheckedCall checked(op, inputs, attrs);
   if (checked.outputs.size() != 1) fail("{}: has {} outputs; call execute_all", op.name(), checked.outputs.size());
+  Tensor result;
   dispatch(checked, inputs, name, {&result, 1});
+  return result;
+}
+
+template <int kInputs>
+Tensor execute_elementwise(const OpDef& op, ListOf<Input> inputs, const std::string_view& name) {
+  FlatCall<kInputs> flat(op, inputs.data());
+  return flat.check() ? flat.run() : execute_checked(op, inputs, {}, name);
 }
 
 }  // namespace
 
 Tensor execute(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::string_view name) {
-  const bool may_be_flat =
-      is_elementwise(op) && attrs.empty() && this_context.tracer == nullptr && this_context.observer == nullptr;
-  Tensor result = may_be_flat ? try_flat_elementwise(op, inputs) : Tensor();
-  if (result.defined()) {
-    Recorder::offer(nullptr, op, inputs, attrs, {&result, 1});
-    drop_reused_input(inputs, result);
-  } else {
-    execute_checked(op, inputs, attrs, name, result);
+  if (attrs.empty()) {
+    if (inputs.size() == 1) return execute_elementwise<1>(op, inputs, name);
+    if (inputs.size() == 2) return execute_elementwise<2>(op, inputs, name);
+    if (inputs.size() == 3) return execute_elementwise<3>(op, inputs, name);
   }
-  return result;
+  return execute_checked(op, inputs, attrs, name);
 }
 
 Tensors execute_all(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs, std::string_view name) {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "lib/core/tensor_impl.hpp"
+#include "lib/dispatch/flat_elementwise.hpp"
 #include "lib/dispatch/signature.hpp"
 #include "lib/ops/support/op.hpp"
 
@@ -127,7 +128,10 @@ Tensor execute_operands(const OpDef& op, std::initializer_list<Operand*> operand
   Operand& last = **std::rbegin(operands);
   const bool is_two_tensors = operands.size() == 2 && !first.is_literal() && !last.is_literal();
   if (!is_two_tensors) return execute_general(op, operands, attrs, name);
-  return execute(op, {OperandAccess::input(first), OperandAccess::input(last)}, attrs, name);
+  const Input inputs[] = {OperandAccess::input(first), OperandAccess::input(last)};
+  // `execute` would try this too, but passing all the arguments on to it takes a sixth of a small op's time.
+  FlatCall<2> flat(op, inputs);
+  return attrs.empty() && flat.check() ? flat.run() : execute(op, inputs, attrs, name);
 }
 
 Tensors resolve_operands(const OpDef& op, ListOf<Operand> operands) {
