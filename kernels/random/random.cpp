@@ -204,18 +204,32 @@ void draw_categorical(RandomKey key, const T* logits, int64_t rows, int64_t clas
 }
 
 template <class T>
-void dropout(RandomKey key, double rate, int64_t count, const T* in, T* out) {
+void dropout(RandomKey key, double rate, int64_t position, int64_t count, const T* in, T* out) {
   const auto scale = static_cast<T>(1 / (1 - rate));
   if constexpr (std::is_same_v<T, float>) {
     const auto threshold = static_cast<uint32_t>(rate * 0x1p32);
-    for_each_float_range_in_parallel(count, [&](int64_t first, int64_t size) {
-      philox_drop(key, first / kFloatsPerBlock, size, threshold, scale, in + first, out + first);
+
+    // The vector loop starts at a block, so the elements before the next one are placed in a block of their own.
+    const int64_t lead = position % kFloatsPerBlock;
+    const int64_t head = lead == 0 ? 0 : std::min(count, kFloatsPerBlock - lead);
+    if (head > 0) {
+      float block[kFloatsPerBlock] = {};
+      float dropped[kFloatsPerBlock];
+      std::copy_n(in, head, block + lead);
+      philox_drop(key, position / kFloatsPerBlock, kFloatsPerBlock, threshold, scale, block, dropped);
+      std::copy_n(dropped + lead, head, out);
+    }
+    for_each_float_range_in_parallel(count - head, [&](int64_t after_head, int64_t size) {
+      const int64_t first = head + after_head;
+      philox_drop(key, (position + first) / kFloatsPerBlock, size, threshold, scale, in + first, out + first);
     });
   } else {
     static_assert(std::is_same_v<T, double>);
-    for_each_word_in_parallel(key, count, [=](int64_t i, uint64_t word) {
-      const bool dropped = unit_uniform(word) < rate;
-      out[i] = dropped ? 0 : in[i] * scale;
+    parallel_for(count, kWordCost, [&](int64_t begin, int64_t end) {
+      for_each_word(key, position + begin, position + end, [=](int64_t i, uint64_t word) {
+        const bool dropped = unit_uniform(word) < rate;
+        out[i - position] = dropped ? 0 : in[i - position] * scale;
+      });
     });
   }
 }
@@ -228,7 +242,7 @@ template void draw_permutation(RandomKey, int64_t, int32_t*);
 template void draw_permutation(RandomKey, int64_t, int64_t*);
 template void draw_categorical(RandomKey, const float*, int64_t, int64_t, int64_t, IndexOutput);
 template void draw_categorical(RandomKey, const double*, int64_t, int64_t, int64_t, IndexOutput);
-template void dropout(RandomKey, double, int64_t, const float*, float*);
-template void dropout(RandomKey, double, int64_t, const double*, double*);
+template void dropout(RandomKey, double, int64_t, int64_t, const float*, float*);
+template void dropout(RandomKey, double, int64_t, int64_t, const double*, double*);
 
 }  // namespace tapeflow::kernels

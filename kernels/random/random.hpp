@@ -28,8 +28,9 @@ void draw_permutation(RandomKey key, int64_t count, Index* out);
 template <class T>
 void draw_categorical(RandomKey key, const T* logits, int64_t rows, int64_t classes, int64_t samples, IndexOutput out);
 
-/// Zeroes each element with probability `rate`, in [0, 1), and divides the others by 1 - `rate`.
+/// Zeroes each element with probability `rate`, in [0, 1), and divides the others by 1 - `rate`. The elements may be
+/// a part of a tensor, which starts at its element number `position`.
 template <class T>
-void dropout(RandomKey key, double rate, int64_t count, const T* in, T* out);
+void dropout(RandomKey key, double rate, int64_t position, int64_t count, const T* in, T* out);
 
 }  // namespace tapeflow::kernels

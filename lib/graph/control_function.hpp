@@ -18,6 +18,7 @@ namespace tapeflow {
 // These belong to plans.
 class Backend;
 struct InlineCode;
+struct LoopBody;
 
 /// A flag for each input or output of an op, or for each feed or fetch of a function.
 using Flags = std::vector<bool>;
@@ -28,6 +29,7 @@ struct PreparedControl {
   std::vector<TensorSpec> outputs;
   std::shared_ptr<const InlineCode> code = {};
   std::shared_ptr<const Kernel> kernel = {};
+  std::shared_ptr<const LoopBody> loop_body = {};  // May come with a kernel.
   std::function<Tensors(const Tensors&)> run = {};
 };
 

@@ -15,7 +15,7 @@ std::vector<Program> optimized_stages(Program body) {
   for (const Pass& pass : all_passes()) {
     // Hoisting comes before each pass that could fuse an invariant step with one that varies. The second time it takes
     // the steps that pack weights.
-    const bool hoists_first = pass.function == fuse_lanes || pass.function == block_rows;
+    const bool hoists_first = pass.function == block_rows || pass.function == fuse_elementwise;
     if (hoists_first && !body.invariant_arguments.empty()) {
       Program hoisted = body.hoist_invariant_steps();
       if (!hoisted.results.empty()) stages.push_back(std::move(hoisted));
@@ -94,11 +94,12 @@ size_t BoundPlan::reserve(size_t bytes) {
   return offset;
 }
 
-BoundPlan::Runner::Runner(const BoundPlan& plan)
+BoundPlan::Runner::Runner(const BoundPlan& plan, std::byte* memory)
     : plan_(plan),
       body_plan_(plan.plans_.back()),
-      memory_(pool::make_block(plan.runner_bytes_)),
-      body_(body_plan_, memory_.get() + plan.frame_offsets_.back()),
+      own_memory_(memory == nullptr ? pool::make_block(plan.runner_bytes_) : nullptr),
+      memory_(memory == nullptr ? own_memory_.get() : memory),
+      body_(body_plan_, memory_ + plan.frame_offsets_.back()),
       invariants_(plan.hoisted_offsets_.empty() ? 0 : plan.num_arguments_),
       has_run_hoisted_(plan.hoisted_offsets_.empty()) {}
 
@@ -110,12 +111,12 @@ void BoundPlan::Runner::bind_invariant(size_t position, const void* data) {
 void BoundPlan::Runner::run_hoisted() {
   for (size_t stage = 0; stage < plan_.hoisted_offsets_.size(); ++stage) {
     const Plan& hoisted = plan_.plans_[stage];
-    Plan::Frame frame(hoisted, memory_.get() + plan_.frame_offsets_[stage]);
+    Plan::Frame frame(hoisted, memory_ + plan_.frame_offsets_[stage]);
     for (size_t i = 0; i < invariants_.size(); ++i) frame.bind_argument(i, invariants_[i]);
 
     const std::vector<size_t>& offsets = plan_.hoisted_offsets_[stage];
     for (size_t i = 0; i < offsets.size(); ++i) {
-      std::byte* result = memory_.get() + offsets[i];
+      std::byte* result = memory_ + offsets[i];
       frame.bind_result(i, result);
       body_.bind_argument(invariants_.size(), result);
       invariants_.push_back(result);

@@ -1,4 +1,5 @@
-// The plan for the body of a loop or a branch. It runs on its caller's memory, and allocates nothing between runs.
+// The plan for the body of a loop or a branch, or for a slice of a batch. It runs on its caller's memory, and allocates
+// nothing between runs.
 #pragma once
 
 #include <deque>
@@ -19,6 +20,9 @@ class BoundPlan {
   /// once, however often it runs the rest.
   explicit BoundPlan(Program lowered);
 
+  /// How much memory a Runner needs.
+  size_t runner_bytes() const { return runner_bytes_; }
+
  private:
   size_t reserve(size_t bytes);
 
@@ -36,7 +40,8 @@ class BoundPlan {
 /// an argument or another result.
 class BoundPlan::Runner {
  public:
-  explicit Runner(const BoundPlan& plan);
+  /// `memory` has `plan.runner_bytes()` bytes and is aligned to pool::kAlignment. If it is null, the pool gives it.
+  explicit Runner(const BoundPlan& plan, std::byte* memory = nullptr);
 
   /// An invariant argument must be bound with this, and before the first run.
   void bind_invariant(size_t position, const void* data);
@@ -53,7 +58,8 @@ class BoundPlan::Runner {
 
   const BoundPlan& plan_;
   const Plan& body_plan_;
-  pool::Block memory_;
+  pool::Block own_memory_;
+  std::byte* memory_;
   Plan::Frame body_;
   pool::Vector<const void*> invariants_;  // For each argument. Empty if nothing was hoisted.
   bool has_run_hoisted_;

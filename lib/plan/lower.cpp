@@ -163,6 +163,7 @@ class Lowering {
     step.kind = prepared.run ? Step::Kind::tensors : Step::Kind::kernel;
     step.inline_code = std::move(prepared.code);
     step.fused_kernel = std::move(prepared.kernel);
+    step.loop_body = std::move(prepared.loop_body);
     step.run_on_tensors = std::move(prepared.run);
 
     std::vector<ValueId> outputs(used.size(), kNoValue);

@@ -15,3 +15,4 @@ library_sources += files(
 
 subdir('passes')
 subdir('scalar')
+subdir('slices')

@@ -59,7 +59,7 @@ void Plan::prepare_steps() {
     const Step& step = program_.steps[position];
     PreparedStep prepared{
         .step = &step,
-        .origin = options_.is_inside_step ? nullptr : step.provenance.origin,
+        .origin = step.provenance.origin,
         .makes_tensors = !options_.binds_memory && std::ranges::any_of(step.outputs, is_boxed),
         .last_output_used = step.outputs.empty() || uses.count[step.outputs.back()] > 0,
     };
@@ -116,7 +116,7 @@ void Plan::run(Frame& frame) const {
   OriginScope in_node = OriginScope::in_node(nullptr);
   for (const PreparedStep& prepared : steps_) {
     in_node.set_node(prepared.origin);
-    if (this_context.observer == nullptr || options_.is_inside_step) {
+    if (this_context.observer == nullptr || prepared.step->runs_own_steps) {
       run_step(prepared, frame);
     } else {
       run_and_report(prepared, frame);
@@ -166,7 +166,7 @@ void Plan::run_kernel(const PreparedStep& prepared, Frame& frame) const {
     for (int i = 0; i < prepared.num_buffers; ++i) buffers[i] = frame.resolve(addresses[i]);
     (*prepared.kernel)(Buffers(buffers, buffers + prepared.num_inputs));
   } catch (...) {
-    if (options_.is_inside_step) throw;
+    if (prepared.step->runs_own_steps) throw;
     rethrow_from(prepared.step->op->name());
   }
 }

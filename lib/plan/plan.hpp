@@ -20,8 +20,6 @@ struct PlanOptions {
   /// Whether the arguments and results are memory that the caller binds to a Frame, rather than tensors. Such a run
   /// allocates nothing. Every result must then be a different output of a kernel, and no step may need whole tensors.
   bool binds_memory = false;
-  /// Whether the plan runs inside a step of another plan. Errors and the profiler then show only that outer step.
-  bool is_inside_step = false;
 };
 
 class Plan {

@@ -16,6 +16,7 @@
 namespace tapeflow {
 
 struct InlineCode;
+struct LoopBody;
 struct MatrixProduct;
 
 /// An index into `Program::values`.
@@ -62,6 +63,11 @@ struct Step {
   std::shared_ptr<const MatrixProduct> product = {};  // Null unless the kernel is a matrix product.
   std::string label = {};                             // The name for the profiler, if it is not the op's.
 
+  // Whether the kernel runs a plan of steps that it stands for. Errors and the profiler then show only those.
+  bool runs_own_steps = false;
+  // For a loop that runs a plan a known number of times.
+  std::shared_ptr<const LoopBody> loop_body = {};
+
   // For a step that is a small program: its code, which becomes its kernel or is inlined into a larger small program.
   std::shared_ptr<const InlineCode> inline_code = {};
   bool is_rolled = false;  // Whether it has too many elements for a small program to unroll it.
@@ -90,6 +96,8 @@ struct Program {
   std::vector<ValueId> results = {};
   /// For the body of a loop: the arguments that are the same in every iteration.
   std::vector<ValueId> invariant_arguments = {};
+  /// Whether it works on one slice of a batch, and so is not sliced again.
+  bool is_slice = false;
   /// While the program holds these, other programs can find its computed constants. See constant_recipe.hpp.
   std::vector<std::shared_ptr<const void>> shared = {};
   BackendPointer backend = std::make_shared<Backend>(Backend::Kind::interpreter);

@@ -75,14 +75,15 @@ TEST_CASE("memory cannot be bound to a result that has no kernel output of its o
   expect_error([&] { const tf::Plan plan(program, {.binds_memory = true}); }, {"must come from a kernel"});
 }
 
-TEST_CASE("the profiler and errors show a plan's steps unless the plan is inside another step") {
-  const bool is_inside_step = GENERATE(false, true);
-  const tf::PlanOptions options{.binds_memory = true, .is_inside_step = is_inside_step};
+TEST_CASE("the profiler and errors leave out a step that runs steps of its own") {
+  const bool runs_own_steps = GENERATE(false, true);
+  const tf::PlanOptions options{.binds_memory = true};
   tf::Program program = product_plus_first();
+  program.steps[0].runs_own_steps = runs_own_steps;
 
   const tf::Profiler profiler;
   run_on_ones(tf::Plan(program, options));
-  CHECK(profiler.entries().size() == (is_inside_step ? 0 : program.steps.size()));
+  CHECK(profiler.entries().size() == program.steps.size() - (runs_own_steps ? 1 : 0));
 
   program.steps[0].fused_kernel = std::make_shared<tf::Kernel>([](tf::Buffers) { throw tf::Error("it failed"); });
   std::string message;
@@ -91,5 +92,5 @@ TEST_CASE("the profiler and errors show a plan's steps unless the plan is inside
   } catch (const tf::Error& error) {
     message = error.message();
   }
-  CHECK(message == (is_inside_step ? "it failed" : "Mul: it failed"));
+  CHECK(message == (runs_own_steps ? "it failed" : "Mul: it failed"));
 }

@@ -57,7 +57,7 @@ enum class Trait : uint8_t {
   /// a single pass.
   selects,
   /// If every input gets the same new first axis, the op runs separately for each index along it, and every output gets
-  /// that axis too. `vmap` then needs no batching rule for the op.
+  /// that axis too. `vmap` then needs no batching rule for the op, and a plan may run it on slices of a batch.
   maps_leading_axes,
 };
 
@@ -65,6 +65,7 @@ namespace detail {
 
 struct Evaluation;
 class ScalarCall;
+struct Slicings;
 
 struct InputRule {
   Tensor (*rule)(const Backward&) = nullptr;
@@ -86,6 +87,7 @@ struct Behaviour {
   bool (*decomposition_applies)(const OpAttributes&) = nullptr;  // Null if it applies to every call.
   Tensors (*batching)(const BatchedCall&) = nullptr;
   void (*scalar_form)(ScalarCall&) = nullptr;
+  Slicings (*slicing)(const OpCall&) = nullptr;
 };
 
 struct OpAccess;
@@ -228,6 +230,13 @@ class OpDef {
   /// own ops can have one. Any other op runs as its kernel.
   constexpr OpDef scalar_form(void (*form)(detail::ScalarCall&)) const {
     return edited([&](OpDef& op) { op.behaviour_.scalar_form = form; });
+  }
+
+  /// Sets the rule that says along which axes a call divides into independent parts, so that a plan can run it on a
+  /// slice of a batch. Only the library's own ops can have one. Any other op is sliced if it has
+  /// Trait::maps_leading_axes.
+  constexpr OpDef slicing(detail::Slicings (*rule)(const OpCall&)) const {
+    return edited([&](OpDef& op) { op.behaviour_.slicing = rule; });
   }
 
   /// The op's name.

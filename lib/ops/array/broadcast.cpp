@@ -10,6 +10,7 @@
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/support/patterns.hpp"
+#include "lib/ops/support/slicing.hpp"
 #include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/array.hpp"
 
@@ -64,6 +65,17 @@ Tensors batch_sum_to_shape(const BatchedCall& call) {
   return {lost_axes == 0 ? sums : squeeze(sums, axes_between(1, 1 + lost_axes))};
 }
 
+Slicings slice_sum_to_shape(const OpCall& call) {
+  const Shape& wide = call.shape(0);
+  Slicings slicings;
+  for (int axis = 0; axis < wide.rank(); ++axis) {
+    const int kept_as = axis_before_broadcast(call.output_shape(), wide.rank(), axis);
+    slicings.ways.push_back({.inputs = {axis, Slicing::kOutputShape},
+                             .outputs = {kept_as == Slicing::kWhole ? Slicing::kSummed : kept_as}});
+  }
+  return slicings;
+}
+
 constexpr OpDef to_shape_op(std::string_view name, DTypes types) {
   return OpDef(name)
       .input("input", "T")
@@ -84,6 +96,7 @@ constexpr OpDef kBroadcastTo =
         .kernel(broadcast_to_kernel)
         .scalar_form(broadcast_to_form)
         .batching(batch_broadcast_to)
+        .slicing([](const OpCall& call) { return with_output_shape_at(1, slice_by_broadcasting(call)); })
         .gradient(0, kNothing, [](const Backward& b) { return sum_to_shape(b.upstream(), b.input_dims(0)); });
 
 constexpr OpDef kSumToShape =
@@ -96,6 +109,7 @@ constexpr OpDef kSumToShape =
         .kernel(sum_to_shape_kernel)
         .scalar_form([](ScalarCall& call) { reduction_form(call, summed_axes(call), sum_of_terms); })
         .batching(batch_sum_to_shape)
+        .slicing(slice_sum_to_shape)
         .gradient(0, kNothing, [](const Backward& b) { return broadcast_to(b.upstream(), b.input_dims(0)); });
 
 /// Gives `x`, or throws when it runs unless `x` has the shape `dims`.

@@ -7,6 +7,7 @@
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/support/patterns.hpp"
+#include "lib/ops/support/slicing.hpp"
 #include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/context.hpp"
 #include "tapeflow/reduction.hpp"
@@ -57,17 +58,19 @@ Tensors batch_fill(const BatchedCall& call) {
   return {broadcast_to(values, dims_after(call.batch_size(), call.input(0)))};
 }
 
-constexpr OpDef kFill = OpDef("Fill")
-                            .input("dims", "index_type")
-                            .input("value", "T")
-                            .output("output", "T")
-                            .type("T", kAnyType)
-                            .type("index_type", kIndex, int32)
-                            .shape(fill_shape)
-                            .kernel(fill_kernel)
-                            .scalar_form([](ScalarCall& call) { call.fill(call.output(), call.input(1)({})); })
-                            .batching(batch_fill)
-                            .gradient(1, kNothing, [](const Backward& b) { return reduce_sum(b.upstream()); });
+constexpr OpDef kFill =
+    OpDef("Fill")
+        .input("dims", "index_type")
+        .input("value", "T")
+        .output("output", "T")
+        .type("T", kAnyType)
+        .type("index_type", kIndex, int32)
+        .shape(fill_shape)
+        .kernel(fill_kernel)
+        .scalar_form([](ScalarCall& call) { call.fill(call.output(), call.input(1)({})); })
+        .batching(batch_fill)
+        .slicing([](const OpCall& call) { return with_output_shape_at(0, slice_by_broadcasting(call)); })
+        .gradient(1, kNothing, [](const Backward& b) { return reduce_sum(b.upstream()); });
 
 template <int kValue>
 Kernel fill_with(const OpCall& call) {
@@ -90,7 +93,8 @@ constexpr OpDef filled_like_op(std::string_view name) {
       .type("T", kAnyType)
       .trait(Trait::shape_only)
       .trait(Trait::no_derivative)
-      .shape(like_first_input);
+      .shape(like_first_input)
+      .slicing(slice_by_broadcasting);
 }
 
 constexpr OpDef kZerosLike = filled_like_op("ZerosLike").kernel(fill_with<0>).scalar_form(fill_with_form<0>);

@@ -6,6 +6,7 @@
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/patterns.hpp"
+#include "lib/ops/support/slicing.hpp"
 #include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/array.hpp"
 
@@ -119,6 +120,18 @@ Tensors batch_gather_grad(const BatchedCall& call) {
   return run_on_batched_params(call, std::move(inputs), call.example_output_shape().rank());
 }
 
+Slicings slice_along_batch_dims(const OpCall& call) {
+  Slicings slicings;
+  for (int axis = 0; axis < batch_dims_of(call, call.shape(kIndices)); ++axis) {
+    slicings.ways.push_back(along_axis(call, axis, {0, kIndices}));
+  }
+  return slicings;
+}
+
+Slicings slice_gather_grad(const OpCall& call) {
+  return with_output_shape_at(kParamsShape, slice_along_batch_dims(call));
+}
+
 // The two ops are each other's gradient, so this rule is defined after kGather.
 Tensor gather_upstream(const Backward& b);
 
@@ -129,6 +142,7 @@ constexpr OpDef kGatherGrad = gathering_op("GatherGrad", "grad", kFloating)
                                   .kernel(gather_grad_kernel)
                                   .scalar_form(gather_grad_form)
                                   .batching(batch_gather_grad)
+                                  .slicing(slice_gather_grad)
                                   .gradient(0, kNothing, gather_upstream);
 
 /// The gradient of a gather along axis 0: one row of the upstream gradient for each index.
@@ -155,6 +169,7 @@ constexpr OpDef kGather = gathering_op("GatherV2", "params", kAnyType)
                               .kernel([](const OpCall& call) { return gather_kernel(picking_of(call, call.shape(0))); })
                               .scalar_form([](ScalarCall& call) { gather_form(call, picking_of(call, call.shape(0))); })
                               .batching(batch_gather)
+                              .slicing(slice_along_batch_dims)
                               .gradients(kNothing, gather_gradient);
 
 Tensor gather_upstream(const Backward& b) {

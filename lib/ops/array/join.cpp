@@ -6,6 +6,7 @@
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "lib/ops/support/patterns.hpp"
+#include "lib/ops/support/slicing.hpp"
 #include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/array.hpp"
 
@@ -158,6 +159,11 @@ void concat_gradients(Backward& b) {
   set_gradients(b, split(b.upstream(), stack(sizes_at_run_time), axis));
 }
 
+Slicings slice_concat(const OpCall& call) {
+  const int count = call.num_inputs() - 1;
+  return slice_along_other_axes(call, *given_axis(call, count), 0, count);
+}
+
 constexpr OpDef kConcat = OpDef("ConcatV2")
                               .inputs("values", "T", "N")
                               .input("axis", "Tidx")
@@ -170,6 +176,7 @@ constexpr OpDef kConcat = OpDef("ConcatV2")
                               .kernel(concat_kernel)
                               .scalar_form(concat_form)
                               .batching(batch_with_axes_at<-1>)
+                              .slicing(slice_concat)
                               .gradients(kNothing, concat_gradients);
 
 // Pack and Unpack, which are `stack` and `unstack`. Their axis is an attribute.
@@ -189,6 +196,24 @@ Tensors batch_pack(const BatchedCall& call) {
   return {stack(pieces, axis_in_batch(axis_attr(call)))};
 }
 
+/// The ways of Pack, which gives a tensor of that rank. Those of Unpack are the same with inputs and outputs exchanged.
+Slicings slice_stacking(const OpCall& call, int stacked_rank, int pieces) {
+  const int stacked_axis = normalize_axis(axis_attr(call), stacked_rank);
+  Slicings slicings;
+  for (int axis = 0; axis < stacked_rank - 1; ++axis) {
+    slicings.ways.push_back({.inputs = std::vector(pieces, axis), .outputs = {axis < stacked_axis ? axis : axis + 1}});
+  }
+  return slicings;
+}
+
+Slicings slice_pack(const OpCall& call) { return slice_stacking(call, call.output_shape().rank(), call.num_inputs()); }
+
+Slicings slice_unpack(const OpCall& call) {
+  Slicings slicings = slice_stacking(call, call.shape(0).rank(), call.num_outputs());
+  for (Slicing& way : slicings.ways) std::swap(way.inputs, way.outputs);
+  return slicings;
+}
+
 constexpr OpDef kPack =
     OpDef("Pack")
         .inputs("values", "T", "N")
@@ -199,6 +224,7 @@ constexpr OpDef kPack =
         .attr("axis", 0)
         .shape(pack_shape)
         .batching(batch_pack)
+        .slicing(slice_pack)
         .kernel([](const OpCall& call) { return join_kernel(call, axis_attr(call), call.num_inputs()); })
         .scalar_form([](ScalarCall& call) { join_form(call, axis_attr(call), call.num_inputs()); })
         .gradients(kNothing,
@@ -226,6 +252,7 @@ constexpr OpDef kUnpack =
         .attr("axis", 0)
         .shapes(unpack_shapes)
         .batching(batch_unpack)
+        .slicing(slice_unpack)
         .kernel([](const OpCall& call) { return cut_kernel(call, 0, axis_attr(call)); })
         .scalar_form([](ScalarCall& call) { cut_form(call, 0, axis_attr(call)); })
         .gradient(0, kNothing, [](const Backward& b) { return stack(upstreams(b), axis_attr(b)); });
@@ -298,6 +325,7 @@ constexpr OpDef kSplit =
     splitting_op(OpDef("Split").input("split_dim", int32).input("value", "T"))
         .shapes(split_shapes)
         .batching(batch_with_axes_at<0>)
+        .slicing([](const OpCall& call) { return slice_along_other_axes(call, *given_axis(call, 0), 1, 2); })
         .kernel([](const OpCall& call) { return cut_kernel(call, 1, *given_axis(call, 0)); })
         .scalar_form([](ScalarCall& call) { cut_form(call, 1, *given_axis(call, 0)); })
         .gradient(1, kNothing, [](const Backward& b) { return concat(upstreams(b), b.ints(0)[0]); });
@@ -307,12 +335,15 @@ constexpr OpDef kSplitV =
         .type("Tlen", kIndex, int64)
         .shapes(split_v_shapes)
         .batching(batch_split_v)
+        .slicing([](const OpCall& call) { return slice_along_other_axes(call, *given_axis(call, 2), 0, 1); })
         .kernel([](const OpCall& call) { return cut_kernel(call, 0, *given_axis(call, 2)); })
         .scalar_form([](ScalarCall& call) { cut_form(call, 0, *given_axis(call, 2)); })
         .gradient(0, kNothing, [](const Backward& b) { return concat(upstreams(b), b.ints(2)[0]); });
 
 }  // namespace
 
+constinit const OpDef& patterns::concat = kConcat;
+constinit const OpDef& patterns::stack = kPack;
 constinit const OpDef& patterns::split = kSplit;
 constinit const OpDef& patterns::split_v = kSplitV;
 constinit const OpDef& patterns::unstack = kUnpack;

@@ -3,6 +3,7 @@
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "lib/ops/support/patterns.hpp"
+#include "lib/ops/support/slicing.hpp"
 #include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
@@ -92,6 +93,16 @@ Tensors batch_transpose(const BatchedCall& call) {
   return {transpose(call.input(0), entries_after(0, perm))};
 }
 
+Slicings slice_transpose(const OpCall& call) {
+  const std::vector<int64_t> perm = *call.ints(1);
+  const int rank = call.shape(0).rank();
+  Slicings slicings;
+  for (int axis = 0; axis < rank; ++axis) {
+    slicings.ways.push_back({.inputs = {normalize_axis(perm[axis], rank), Slicing::kWhole}, .outputs = {axis}});
+  }
+  return slicings;
+}
+
 constexpr OpDef kTranspose = OpDef("Transpose")
                                  .input("x", "T")
                                  .input("perm", "Tperm")
@@ -102,6 +113,7 @@ constexpr OpDef kTranspose = OpDef("Transpose")
                                  .kernel([](const OpCall& call) { return read_part(call, transposed_layout(call)); })
                                  .scalar_form([](ScalarCall& call) { read_part_form(call, transposed_layout(call)); })
                                  .batching(batch_transpose)
+                                 .slicing(slice_transpose)
                                  .gradient(0, kNothing, transpose_gradient);
 
 Shape reverse_shape(const OpCall& call) {
@@ -294,6 +306,7 @@ constexpr OpDef padding_op(std::string_view name) {
       .kernel(pad_kernel)
       .scalar_form(pad_form)
       .batching(batch_pad)
+      .slicing(slice_along_unchanged_axes)
       .gradient(0, kNothing, pad_gradient);
 }
 

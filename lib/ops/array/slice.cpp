@@ -4,6 +4,7 @@
 
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
+#include "lib/ops/support/slicing.hpp"
 #include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/array.hpp"
 
@@ -23,6 +24,7 @@ struct AxisRange {
   int64_t start = 0;
   int64_t size = kUnknown;
   int64_t step = 1;
+  std::optional<int> result_axis = {};  // An axis from which a single position is taken has none.
 };
 
 /// What a strided slice takes from a tensor.
@@ -82,6 +84,7 @@ class SliceEntries {
     int axis = 0;  // The next axis of the input.
     const auto keep_axis = [&](const AxisRange& range) {
       selection.ranges[axis] = range;
+      selection.ranges[axis].result_axis = selection.result.rank();
       selection.result.push_back(range.size);
       ++axis;
     };
@@ -165,6 +168,29 @@ Tensors run_with_entry_for_batch(const BatchedCall& call, Tensors inputs) {
                       masks.new_axis_mask << 1, masks.shrink_axis_mask << 1});
 }
 
+/// The ways of StridedSlice. Bounds that take all of an axis also take all of a shorter one, since they are clamped.
+Slicings slice_along_whole_axes(const OpCall& call, const Shape& whole) {
+  const Selection selection = SliceEntries(call).select_from(whole);
+  Slicings slicings;
+  for (int axis = 0; axis < whole.rank(); ++axis) {
+    const AxisRange& range = selection.ranges[axis];
+    if (!range.result_axis || range.size != whole[axis] || range.step != 1) continue;
+    Slicing way = along_axis(call, axis, {0});
+    way.outputs = {*range.result_axis};
+    slicings.ways.push_back(std::move(way));
+  }
+  return slicings;
+}
+
+Slicings slice_strided_slice_grad(const OpCall& call) {
+  Slicings slicings = slice_along_whole_axes(call, call.output_shape());
+  for (Slicing& way : slicings.ways) {
+    way.inputs[kDy] = way.outputs[0];
+    way.outputs[0] = way.inputs[0];
+  }
+  return with_output_shape_at(0, std::move(slicings));
+}
+
 constexpr OpDef strided_op(const OpDef& op) {
   return op.input("begin", "Index")
       .input("end", "Index")
@@ -202,6 +228,7 @@ constexpr OpDef kStridedSliceGrad =
         .input("dy", "T")
         .shape(strided_slice_grad_shape)
         .batching(batch_strided_slice_grad)
+        .slicing(slice_strided_slice_grad)
         .kernel([](const OpCall& call) { return write_part(call, selected_part(call, call.output_shape()), kDy); })
         .scalar_form([](ScalarCall& call) { write_part_form(call, selected_part(call, call.output_shape()), kDy); })
         .gradient(kDy, kNothing, slice_upstream);
@@ -220,6 +247,7 @@ constexpr OpDef kStridedSlice =
         .kernel([](const OpCall& call) { return read_part(call, selected_part(call, call.shape(0))); })
         .scalar_form([](ScalarCall& call) { read_part_form(call, selected_part(call, call.shape(0))); })
         .batching([](const BatchedCall& call) { return run_with_entry_for_batch(call, given_inputs(call)); })
+        .slicing([](const OpCall& call) { return slice_along_whole_axes(call, call.shape(0)); })
         .gradient(0, kNothing, strided_slice_gradient);
 
 Shape slice_shape(const OpCall& call) {
@@ -269,20 +297,22 @@ Tensors batch_slice(const BatchedCall& call) {
   return {slice(call.input(0), entries_after(0, call.input(1)), entries_after(-1, call.input(2)))};
 }
 
-constexpr OpDef kSlice = OpDef("Slice")
-                             .input("input", "T")
-                             .input("begin", "Index")
-                             .input("size", "Index")
-                             .output("output", "T")
-                             .type("T", kAnyType)
-                             .type("Index", kIndex)
-                             .trait(Trait::aliases_input)
-                             .trait(Trait::selects)
-                             .shape(slice_shape)
-                             .kernel([](const OpCall& call) { return read_part(call, sliced_block(call)); })
-                             .scalar_form([](ScalarCall& call) { read_part_form(call, sliced_block(call)); })
-                             .batching(batch_slice)
-                             .gradient(0, kNothing, slice_gradient);
+constexpr OpDef kSlice =
+    OpDef("Slice")
+        .input("input", "T")
+        .input("begin", "Index")
+        .input("size", "Index")
+        .output("output", "T")
+        .type("T", kAnyType)
+        .type("Index", kIndex)
+        .trait(Trait::aliases_input)
+        .trait(Trait::selects)
+        .shape(slice_shape)
+        .kernel([](const OpCall& call) { return read_part(call, sliced_block(call)); })
+        .scalar_form([](ScalarCall& call) { read_part_form(call, sliced_block(call)); })
+        .batching(batch_slice)
+        .slicing([](const OpCall& call) { return with_output_shape_at(2, slice_along_unchanged_axes(call)); })
+        .gradient(0, kNothing, slice_gradient);
 
 }  // namespace
 

@@ -6,6 +6,7 @@
 #include "lib/ops/linalg/matrix_forms.hpp"
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/patterns.hpp"
+#include "lib/ops/support/slicing.hpp"
 
 namespace tapeflow {
 namespace {
@@ -78,6 +79,28 @@ void product_form(ScalarCall& call) {
 
 Tensors batch_either_product(const BatchedCall& call) { return batch_product(call, transposes(call)); }
 
+/// A product divides along its batch axes, the rows of a, the axis that it sums over, and the columns of b.
+Slicings slice_product(const OpCall& call) {
+  const auto [transpose_a, transpose_b] = transposes(call);
+  const Shape& a = call.shape(0);
+  const Shape& b = call.shape(1);
+  const int rank = call.output_shape().rank();
+  const auto rows_axis = [](const Shape& operand, bool transposed) { return operand.rank() - (transposed ? 1 : 2); };
+  const auto columns_axis = [&](const Shape& operand, bool transposed) { return rows_axis(operand, !transposed); };
+
+  std::vector<Slicing> ways;
+  for (int axis = 0; axis < rank - 2; ++axis) {
+    ways.push_back(
+        {.inputs = {axis_before_broadcast(a, rank, axis), axis_before_broadcast(b, rank, axis)}, .outputs = {axis}});
+  }
+  ways.push_back({.inputs = {rows_axis(a, transpose_a), Slicing::kWhole}, .outputs = {rank - 2}});
+  ways.push_back({.inputs = {columns_axis(a, transpose_a), rows_axis(b, transpose_b)}, .outputs = {Slicing::kSummed}});
+  ways.push_back({.inputs = {Slicing::kWhole, columns_axis(b, transpose_b)}, .outputs = {rank - 1}});
+  return {.ways = std::move(ways),
+          .multiply_adds = static_cast<double>(call.output_shape().num_elements()) *
+                           static_cast<double>(extents_of(a, transpose_a).columns)};
+}
+
 // For C = A B with upstream gradient dC, the gradients are dA = dC B^T and dB = A^T dC. An operand that was transposed
 // gets the transpose of that: B dC^T, or dC^T A. The flags do all the transposing, so nothing is copied.
 
@@ -106,6 +129,7 @@ constexpr OpDef kMatMul =
         .kernel(matmul_kernel)
         .scalar_form(product_form)
         .batching(batch_either_product)
+        .slicing(slice_product)
         .gradient(0, kInput1, gradient_of_a)
         .gradient(1, kInput0, [](const Backward& b) { return gradient_of_b(b.input(0), b.upstream(), transposes(b)); });
 
@@ -156,6 +180,7 @@ constexpr OpDef kBatchMatMul =
         .kernel(batch_matmul_kernel)
         .scalar_form(product_form)
         .batching(batch_either_product)
+        .slicing(slice_product)
         .gradient(0, kInput1, [](const Backward& b) { return summed_to_input(b, 0, gradient_of_a(b)); })
         .gradient(1, kInput0, batch_gradient_of_b);
 

@@ -9,6 +9,7 @@
 #include "lib/ops/nn/attention_formula.hpp"
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/extents.hpp"
+#include "lib/ops/support/slicing.hpp"
 
 namespace tapeflow {
 namespace {
@@ -147,6 +148,27 @@ class KernelArguments {
   bool offset_is_int32_;
 };
 
+// Both ops divide along the leading axes. `products` is how many each has of the size of query * transpose(key).
+Slicings slice_leading_axes(const OpCall& call, int products) {
+  const Shape& query = call.shape(kQuery);
+  const auto keys = static_cast<double>(call.shape(kKey)[-2]);
+  Slicings slicings{.multiply_adds = products * keys * static_cast<double>(query.num_elements())};
+  for (int axis = 0; axis < query.rank() - 2; ++axis) {
+    Slicing way = along_axis(call, axis, {kQuery, kKey, kValue});
+    way.inputs[kMask] = axis_before_broadcast(call.shape(kMask), query.rank(), axis);
+    slicings.ways.push_back(std::move(way));
+  }
+  return slicings;
+}
+
+Slicings slice_attention(const OpCall& call) { return slice_leading_axes(call, /*products=*/2); }
+
+Slicings slice_attention_grad(const OpCall& call) {
+  Slicings slicings = slice_leading_axes(call, /*products=*/5);
+  for (Slicing& way : slicings.ways) way.inputs[kDy] = way.inputs[kQuery];
+  return slicings;
+}
+
 constexpr OpDef attention_op(std::string_view name) {
   return OpDef(name)
       .input("query", "T")
@@ -187,6 +209,7 @@ constexpr OpDef kAttentionGrad = attention_op("AttentionGrad")
                                      .shapes(attention_grad_shapes)
                                      .kernel(attention_grad_kernel)
                                      .batching(batch_attention_grad)
+                                     .slicing(slice_attention_grad)
                                      .gradients(kInputs, attention_grad_gradients);
 
 Shape attention_shape(const OpCall& call) { return checked_output_shape(call, kForwardOffsetInput); }
@@ -221,6 +244,7 @@ constexpr OpDef kAttention = attention_op("Attention")
                                  .shape(attention_shape)
                                  .kernel(attention_kernel)
                                  .batching(batch_attention)
+                                 .slicing(slice_attention)
                                  .gradients(kInputs, attention_gradients)
                                  .decomposition(decompose_attention);
 

@@ -12,6 +12,7 @@
 #include "lib/ops/nn/window_forms.hpp"
 #include "lib/ops/nn/windows.hpp"
 #include "lib/ops/support/op.hpp"
+#include "lib/ops/support/slicing.hpp"
 #include "tapeflow/array.hpp"
 
 namespace tapeflow {
@@ -161,6 +162,27 @@ Kernel fused_kernel(const OpCall& call) {
   });
 }
 
+// Each weight is multiplied once for each pixel of the output.
+double multiply_adds_of(const Shape& filter, const Shape& output) {
+  return static_cast<double>(filter.num_elements()) * static_cast<double>(output[0] * output[1] * output[2]);
+}
+
+Slicings slice_forward(const OpCall& call) {
+  return {.ways = {along_axis(call, 0, {0})}, .multiply_adds = multiply_adds_of(call.shape(1), call.output_shape())};
+}
+
+Slicings slice_input_gradient(const OpCall& call) {
+  const bool sizes_include_batch = call.shape(0) == Shape{4};
+  const int sizes = sizes_include_batch ? Slicing::kOutputShape : Slicing::kWhole;
+  return {.ways = {{.inputs = {sizes, Slicing::kWhole, 0}, .outputs = {0}}},
+          .multiply_adds = multiply_adds_of(call.shape(1), call.shape(2))};
+}
+
+Slicings slice_filter_gradient(const OpCall& call) {
+  return {.ways = {{.inputs = {0, Slicing::kWhole, 0}, .outputs = {Slicing::kSummed}}},
+          .multiply_adds = multiply_adds_of(call.output_shape(), call.shape(2))};
+}
+
 // Gradient rules run the three ops through the next three functions. The ops of a kind all take the same attributes,
 // so each passes on those of the op being differentiated.
 template <Kind kKind>
@@ -212,6 +234,7 @@ constexpr OpDef forward_op(std::string_view name) {
       .kernel(forward_kernel<kKind>)
       .scalar_form(form_for<kKind, ConvolutionElements::Result::output>)
       .batching(kKind == kPlain ? batch_convolution : batch_depthwise_convolution)
+      .slicing(slice_forward)
       .gradient(0, kInput1, [](const Backward& b) { return input_gradient<kKind>(b, b.input(1), b.upstream()); })
       .gradient(1, kInput0, [](const Backward& b) { return filter_gradient<kKind>(b, b.input(0), b.upstream()); });
 }
@@ -224,6 +247,7 @@ constexpr OpDef input_gradient_op(std::string_view name) {
       .kernel(input_gradient_kernel<kKind>)
       .scalar_form(form_for<kKind, ConvolutionElements::Result::input>)
       .batching(kKind == kPlain ? batch_input_gradient : batch_depthwise_input_gradient)
+      .slicing(slice_input_gradient)
       .gradient(1, kInput2, [](const Backward& b) { return filter_gradient<kKind>(b, b.upstream(), b.input(2)); })
       .gradient(2, kInput1, [](const Backward& b) { return convolve<kKind>(b, b.upstream(), b.input(1)); });
 }
@@ -236,6 +260,7 @@ constexpr OpDef filter_gradient_op(std::string_view name) {
       .kernel(filter_gradient_kernel<kKind>)
       .scalar_form(form_for<kKind, ConvolutionElements::Result::filter>)
       .batching(kKind == kPlain ? batch_filter_gradient : batch_depthwise_filter_gradient)
+      .slicing(slice_filter_gradient)
       .gradient(0, kInput2, [](const Backward& b) { return input_gradient<kKind>(b, b.upstream(), b.input(2)); })
       .gradient(2, kInput0, [](const Backward& b) { return convolve<kKind>(b, b.input(0), b.upstream()); });
 }
@@ -295,7 +320,8 @@ constexpr OpDef kFusedConv2D =
         .trait(Trait::no_derivative)
         .shape(fused_shape)
         .kernel(fused_kernel)
-        .batching(batch_fused_convolution);
+        .batching(batch_fused_convolution)
+        .slicing(slice_forward);
 
 OpList convolution_ops() {
   static constexpr const OpDef* kOps[] = {&kConv2D,          &kConv2DBackpropInput,    &kConv2DBackpropFilter,

@@ -8,6 +8,7 @@
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/support/patterns.hpp"
+#include "lib/ops/support/slicing.hpp"
 
 namespace tapeflow {
 namespace {
@@ -65,6 +66,7 @@ constexpr OpDef kMaxPool =
         .kernel(max_pool_kernel)
         .scalar_form([](ScalarCall& call) { max_pool_form(call, pool_windows(call, call.shape(0))); })
         .batching(batch_as_images)
+        .slicing(slice_first_axis<0>)
         .gradient(0, kInput0 | kOutputs, [](const Backward& b) { return scatter_to_maxima(b, b.output()); });
 
 Tensor zeros_for_images(const Backward& b) { return zeros_like(b.input(0)); }
@@ -98,6 +100,7 @@ constexpr OpDef kMaxPoolGrad =
         .kernel(max_pool_grad_kernel)
         .scalar_form([](ScalarCall& call) { max_pool_grad_form(call, pool_windows(call, call.shape(0))); })
         .batching(batch_as_images)
+        .slicing(slice_first_axis<0, 1, 2>)
         .gradient(2, kInput0 | kInput1, gather_from_maxima);
 
 Shape max_pool_grad_grad_shape(const OpCall& call) {
@@ -120,6 +123,7 @@ constexpr OpDef kMaxPoolGradGrad =
         .kernel(max_pool_grad_grad_kernel)
         .scalar_form([](ScalarCall& call) { max_pool_grad_grad_form(call, pool_windows(call, call.shape(0))); })
         .batching(batch_as_images)
+        .slicing(slice_first_axis<0, 1, 2>)
         .gradient(2, kInput0 | kInput1, [](const Backward& b) { return scatter_to_maxima(b, b.input(1)); });
 
 Tensor scatter_to_maxima(const Backward& b, const Tensor& pooled) {
@@ -155,6 +159,7 @@ constexpr OpDef kAvgPool =
         .kernel(avg_pool_kernel)
         .scalar_form([](ScalarCall& call) { avg_pool_form(call, pool_windows(call, call.shape(0))); })
         .batching(batch_as_images)
+        .slicing(slice_first_axis<0>)
         .gradient(0, kNothing, avg_pool_gradient);
 
 Shape avg_pool_grad_shape(const OpCall& call) {
@@ -178,6 +183,7 @@ constexpr OpDef kAvgPoolGrad =
         .kernel(avg_pool_grad_kernel)
         .scalar_form([](ScalarCall& call) { avg_pool_grad_form(call, pool_windows(call, call.output_shape())); })
         .batching(batch_avg_pool_grad)
+        .slicing([](const OpCall& call) { return with_output_shape_at(0, slice_first_axis<1>(call)); })
         .gradient(1, kNothing, [](const Backward& b) { return execute(kAvgPool, {b.upstream()}, b.attrs()); });
 
 Tensor avg_pool_gradient(const Backward& b) {

@@ -4,6 +4,7 @@
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/op.hpp"
+#include "lib/ops/support/slicing.hpp"
 #include "lib/scalars/scalar_call.hpp"
 
 namespace tapeflow {
@@ -70,7 +71,8 @@ constexpr OpDef cumulative_op(std::string_view name) {
       .type("T", kNumeric)
       .type("Tidx", kIndex, int32)
       .shape(cumulative_shape)
-      .batching(batch_with_axes_at<1>);
+      .batching(batch_with_axes_at<1>)
+      .slicing([](const OpCall& call) { return slice_along_other_axes(call, *int_input(call, 1, "the axis"), 0, 1); });
 }
 
 Tensor cumsum_gradient(const Backward& b) {

@@ -1,6 +1,7 @@
 // Finding the largest values, and sorting.
 #include "tapeflow/order.hpp"
 
+#include "lib/ops/reduce/reduction.hpp"
 #include "lib/ops/reduce/reduction_forms.hpp"
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/batching.hpp"
@@ -72,7 +73,8 @@ constexpr OpDef arg_op(std::string_view name) {
       .type("output_type", kIndex, int64)
       .trait(Trait::no_derivative)
       .shape(arg_shape)
-      .batching(batch_with_axes_at<1>);
+      .batching(batch_with_axes_at<1>)
+      .slicing(slice_along_kept_axes);
 }
 
 constexpr OpDef kArgMax = arg_op("ArgMax").kernel(arg_kernel<Extreme::largest>).scalar_form(arg_form<Extreme::largest>);

@@ -49,6 +49,10 @@ kernels::Reduction reduction_of(const OpCall& call) {
   return kernels::plan_reduction(call.shape(0).dims(), axis_mask(*call.ints(1), call.shape(0)));
 }
 
+Slicings slice_along_kept_axes(const OpCall& call) {
+  return slice_reduction(call, axis_mask(*call.ints(1), call.shape(0)), /*is_sum=*/false);
+}
+
 Tensor with_reduced_axes(const Backward& b, Tensor reduced) {
   if (b.attr<bool>("keep_dims") || reduced.rank() == 0) return reduced;
   const uint32_t mask = axis_mask(b.ints(1), b.input_shape(0));
@@ -94,8 +98,13 @@ Tensor broadcast_to_input(const Backward& b, const Tensor& reduced) {
 
 Tensor sum_gradient(const Backward& b) { return broadcast_to_input(b, b.upstream()); }
 
+Slicings slice_sum(const OpCall& call) {
+  return slice_reduction(call, axis_mask(*call.ints(1), call.shape(0)), /*is_sum=*/true);
+}
+
 constexpr OpDef kSum = reduction_op("Sum", reduction_kernel<kernels::Reducer::sum>)
                            .scalar_form(form_of<sum_of_terms>)
+                           .slicing(slice_sum)
                            .gradient(0, kNothing, sum_gradient);
 
 Tensor mean_gradient(const Backward& b) { return broadcast_to_input(b, upstream_per_term(b)); }

@@ -3,6 +3,7 @@
 
 #include "kernels/reduce/reduce.hpp"
 #include "lib/ops/support/batching.hpp"
+#include "lib/ops/support/slicing.hpp"
 #include "tapeflow/extend/op_def.hpp"
 
 namespace tapeflow {
@@ -13,13 +14,18 @@ Shape reduced_shape(const OpCall& call);
 /// The input's shape and the axes, in the form that the kernels take.
 kernels::Reduction reduction_of(const OpCall& call);
 
-/// Adds the axes, `keep_dims`, the kernel, and the shape and batching rules to an op with one input and one output.
+/// The slicing rule of an op whose second input holds the axes that it reduces.
+Slicings slice_along_kept_axes(const OpCall& call);
+
+/// Adds the axes, `keep_dims`, the kernel, and the shape, batching and slicing rules to an op with one input and one
+/// output.
 constexpr OpDef with_axes(const OpDef& op, Kernel (*kernel)(const OpCall&)) {
   return op.input("reduction_indices", "Tidx")
       .attr("keep_dims", false)
       .type("Tidx", kIndex, int32)
       .shape(reduced_shape)
       .batching(batch_with_axes_at<1>)
+      .slicing(slice_along_kept_axes)
       .kernel(kernel);
 }
 

@@ -7,4 +7,5 @@ library_sources += files(
   'gradient_sum.cpp',
   'op.cpp',
   'operand.cpp',
+  'slicing.cpp',
 )

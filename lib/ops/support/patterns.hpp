@@ -33,6 +33,8 @@ extern const OpDef& squeeze;
 extern const OpDef& transpose;
 extern const OpDef& matmul;
 extern const OpDef& batch_matmul;
+extern const OpDef& concat;
+extern const OpDef& stack;
 extern const OpDef& split;
 extern const OpDef& split_v;
 extern const OpDef& unstack;

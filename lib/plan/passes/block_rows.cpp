@@ -1,114 +1,158 @@
-// Finds sequences ("runs") of products and elementwise steps that can be computed one block of rows at a time, and
-// replaces each run by a single step.
+// Finds the regions of a program in which the examples of a batch do not depend on each other, and replaces each by one
+// step that runs it a slice of the batch at a time (lib/plan/slices/).
 //
-// The rows of a batch mostly go through a network independently. Taken in blocks, the intermediate values stay in one
-// core's cache, and the threads synchronise once for the whole run instead of once for each step.
+// A region often spans a whole forward and backward pass. Its values then stay in one core's cache, and the threads
+// synchronise once for the region instead of once for each step.
 #include <algorithm>
 #include <iterator>
 #include <map>
+#include <numeric>
 #include <utility>
 
+#include "lib/ops/state/random_state.hpp"
 #include "lib/plan/passes/passes.hpp"
-#include "lib/plan/passes/row_block_step.hpp"
-#include "lib/plan/passes/row_form.hpp"
-#include "lib/plan/product_step.hpp"
+#include "lib/plan/slices/region.hpp"
 
 namespace tapeflow {
 namespace {
 
-// The steps that are postponed until after a run keep their inputs alive meanwhile, so a run's length is bounded.
-constexpr size_t kMostSteps = 256;
-// A run with fewer products is left as it is.
-constexpr int kLeastProducts = 2;
+// A step that is moved before or after a region keeps values alive meanwhile. A region ends once those take more than
+// this, and several times its own largest value.
+constexpr size_t kMostHeldBytes = 32 << 20;
+constexpr size_t kMostHeldPerLargestValue = 4;
 
-/// Goes through the steps in order. A step with a RowForm joins the open run. Any other step is postponed until after
-/// the run if it depends on the run, and otherwise goes before it.
-class RunFinder {
+// Each thread has its own copy of a sum over the batch. A larger one is better split among the threads after the
+// region, unless the values that it would need there are larger still.
+constexpr size_t kMostBytesOfSmallSum = 100 << 10;
+
+// A step that does not depend on the open region may be on another batch. It joins only if that leaves enough units.
+constexpr int64_t kEnoughUnits = 16;
+
+/// Goes through the steps in order. A heavy step opens a region, and a step that depends on the region joins it if it
+/// can follow the cuts of its inputs. Any other step is postponed until after the region if it depends on it, and
+/// otherwise goes before it.
+class RegionFinder {
  public:
-  explicit RunFinder(Program& program) : program_(program), use_counts_(ValueUses(program).count) {}
+  explicit RegionFinder(Program& program) : program_(program), use_counts_(ValueUses(program).count) {}
 
   void run() {
     std::vector<Step> old_steps = std::exchange(program_.steps, {});
-    for (Step& step : old_steps) place(std::move(step));
-    finish_run();
+    for (Step& step : old_steps) {
+      place(std::move(step));
+      if (held_bytes_ > std::max(kMostHeldBytes, kMostHeldPerLargestValue * largest_bytes_)) finish_region();
+    }
+    finish_region();
   }
 
  private:
-  /// When the output of a step in the run (a member), or of a postponed step, can be read.
-  enum class Ready {
-    by_block,   // Each block computes its own rows of it.
-    as_sum,     // It is a sum over all blocks, so inside the run it can only be added to.
-    after_run,  // It is the output of a postponed step.
-  };
+  static constexpr int kPostponed = -100;  // In place of an axis, for the output of a postponed step.
 
   void place(Step&& step) {
-    const std::optional<RowForm> form = row_form(program_, step);
-    const bool is_full = members_.size() + postponed_.size() >= kMostSteps;
-    if (is_full || step.changes_state() || (form && !can_join(step, *form))) finish_run();
+    // No step of a region can tell when a key was taken. Without this exception, each dropout would end the region.
+    if (step.changes_state() && !hands_out_random_keys(*step.op)) finish_region();
 
-    if (form) {
-      rows_ = form->rows;
-      ready_[step.outputs[0]] = form->sums_rows ? Ready::as_sum : Ready::by_block;
-      members_.push_back(std::move(step));
-    } else if (depends_on_run(step)) {
-      for (const ValueId output : step.outputs) ready_[output] = Ready::after_run;
-      postponed_.push_back(std::move(step));
-    } else {
-      program_.steps.push_back(std::move(step));
+    const std::vector<StepSlicing> ways = slicings_of(program_, step);
+    if (depends_on_region(step)) {
+      const auto way = std::ranges::find_if(ways, [&](const StepSlicing& slicing) { return fits(step, slicing); });
+      if (way != ways.end() && !is_large_sum(step, *way)) return join(std::move(step), *way);
+      const bool can_open_region = way == ways.end() && leading_slicing(program_, step, ways);
+      if (!can_open_region && !step.changes_state()) return postpone(std::move(step));
+      finish_region();
+    }
+
+    if (const std::optional<StepSlicing> leading = leading_slicing(program_, step, ways)) {
+      if (std::gcd(units_, leading->most_units) < std::min(units_, kEnoughUnits)) finish_region();
+      return join(std::move(step), *leading);
+    }
+    if (!members_.empty() && step.kind != Step::Kind::alias && !step.has_effects) hold(step.outputs);
+    program_.steps.push_back(std::move(step));
+  }
+
+  bool depends_on_region(const Step& step) const {
+    return std::ranges::any_of(step.inputs, [&](ValueId input) { return axes_.contains(input); });
+  }
+
+  bool fits(const Step& step, const StepSlicing& slicing) const {
+    // A value from outside can be cut along any axis, but copying the slices of a weight would cost too much.
+    const bool may_copy_slices = !slicing.is_heavy() || slicing.loop_body != nullptr;
+    const auto input_fits = [&](ValueId input, int axis) {
+      if (axes_.contains(input)) return axes_.at(input) == axis;
+      return may_copy_slices || !is_cut(axis) || runs_in_slice(program_.shape(input), axis) == 1;
+    };
+    return std::gcd(units_, slicing.most_units) > 1 && std::ranges::equal(step.inputs, slicing.way.inputs, input_fits);
+  }
+
+  bool is_large_sum(const Step& step, const StepSlicing& slicing) const {
+    if (!slicing.is_heavy() || slicing.loop_body != nullptr || slicing.way.outputs[0] != Slicing::kSummed) return false;
+    size_t input_bytes = 0;
+    for (const ValueId input : step.inputs) input_bytes += program_.bytes(input);
+    return program_.bytes(step.outputs[0]) > std::max(kMostBytesOfSmallSum, input_bytes / 2);
+  }
+
+  void join(Step&& step, const StepSlicing& slicing) {
+    units_ = std::gcd(units_, slicing.most_units);
+    for (size_t i = 0; i < step.outputs.size(); ++i) {
+      axes_[step.outputs[i]] = slicing.way.outputs[i];
+      largest_bytes_ = std::max(largest_bytes_, program_.bytes(step.outputs[i]));
+    }
+    members_.push_back({.step = std::move(step), .slicing = slicing});
+  }
+
+  void postpone(Step&& step) {
+    std::vector<ValueId> from_region = step.inputs;
+    std::erase_if(from_region, [&](ValueId input) { return !axes_.contains(input) || axes_.at(input) == kPostponed; });
+    hold(from_region);
+    for (const ValueId output : step.outputs) axes_[output] = kPostponed;
+    postponed_.push_back(std::move(step));
+  }
+
+  void hold(const std::vector<ValueId>& values) {
+    for (const ValueId value : values) {
+      if (program_.size(value) > 0) held_bytes_ += program_.bytes(value);  // An unknown size is negative.
     }
   }
 
-  bool depends_on_run(const Step& step) const {
-    return std::ranges::any_of(step.inputs, [&](ValueId input) { return ready_.contains(input); });
+  /// One product and the steps around it fork about as often without a region.
+  bool has_several_heavy_steps() const {
+    const auto is_heavy = [](const RegionMember& member) { return member.slicing.is_heavy(); };
+    const auto is_loop = [](const RegionMember& member) { return member.slicing.loop_body != nullptr; };
+    return std::ranges::count_if(members_, is_heavy) > 1 || std::ranges::any_of(members_, is_loop);
   }
 
-  bool can_join(const Step& step, const RowForm& form) const {
-    for (int input = 0; input < std::ssize(step.inputs); ++input) {
-      if (!is_ready_inside_run(step, form, input)) return false;
-    }
-    return form.rows == rows_;
-  }
-
-  bool is_ready_inside_run(const Step& step, const RowForm& form, int input) const {
-    const ValueId value = step.inputs[input];
-    if (!ready_.contains(value)) return true;  // It is computed before the run.
-    const Ready ready = ready_.at(value);
-    if (ready == Ready::by_block) return form.is_cut[input];
-    const bool is_addend_of_sum = form.sums_rows && input == MatrixProduct::kNumFactors;
-    return ready == Ready::as_sum && is_addend_of_sum && use_counts_[value] == 1;
-  }
-
-  void finish_run() {
-    const auto is_product = [&](const Step& step) { return product_of(program_, step).has_value(); };
-    if (std::ranges::count_if(members_, is_product) >= kLeastProducts) {
-      program_.steps.push_back(row_block_step(program_, members_, use_counts_));
+  void finish_region() {
+    std::optional<Step> region;
+    if (has_several_heavy_steps()) region = region_step(program_, members_, units_, use_counts_);
+    if (region) {
+      program_.steps.push_back(std::move(*region));
     } else {
-      std::ranges::move(members_, std::back_inserter(program_.steps));
+      for (RegionMember& member : members_) program_.steps.push_back(std::move(member.step));
     }
     std::ranges::move(postponed_, std::back_inserter(program_.steps));
 
     members_.clear();
     postponed_.clear();
-    ready_.clear();
+    axes_.clear();
+    units_ = 0;
+    held_bytes_ = 0;
+    largest_bytes_ = 0;
   }
 
   Program& program_;
   std::vector<int> use_counts_;
 
-  // The open run.
-  std::vector<Step> members_;
+  // The open region.
+  std::vector<RegionMember> members_;
   std::vector<Step> postponed_;
-  std::map<ValueId, Ready> ready_;
-  int64_t rows_ = 0;
+  std::map<ValueId, int> axes_;  // For the outputs of both.
+  int64_t units_ = 0;
+  size_t held_bytes_ = 0;
+  size_t largest_bytes_ = 0;
 };
 
 }  // namespace
 
 void block_rows(Program& program) {
-  const auto is_product_of_rows = [&](const Step& step) {
-    return product_of(program, step) && row_form(program, step);
-  };
-  if (std::ranges::count_if(program.steps, is_product_of_rows) >= kLeastProducts) RunFinder(program).run();
+  if (!program.is_slice) RegionFinder(program).run();
 }
 
 }  // namespace tapeflow

@@ -1,5 +1,5 @@
 // Packs the right operand of a product ahead of the product, where that saves packing it several times. A weight that
-// several products, blocks of rows or iterations of a loop share is packed once in each run, and a constant once for
+// several products, slices of a batch or iterations of a loop share is packed once in each run, and a constant once for
 // all plans.
 #include <algorithm>
 #include <compare>
@@ -8,7 +8,6 @@
 #include "lib/plan/constant_recipe.hpp"
 #include "lib/plan/passes/passes.hpp"
 #include "lib/plan/passes/rewriter.hpp"
-#include "lib/plan/passes/row_form.hpp"
 #include "lib/plan/product_step.hpp"
 
 namespace tapeflow {
@@ -32,7 +31,7 @@ class WeightPacker {
     }
     const auto gains = [&](const Step& step) {
       const std::optional<Weight> weight = packable_weight(step);
-      return weight && is_worth_packing(*weight, step);
+      return weight && is_worth_packing(*weight);
     };
     if (std::ranges::none_of(program_.steps, gains)) return;
 
@@ -52,10 +51,7 @@ class WeightPacker {
     return Weight{.value = step.inputs[1], .transposed = product->gemm.transpose_b};
   }
 
-  bool is_worth_packing(const Weight& weight, const Step& user) const {
-    // In row blocks, every block reads the whole right operand, unless the product sums rows. Then the operand is cut
-    // into rows itself, which its packed form cannot be.
-    if (const std::optional<RowForm> form = row_form(program_, user)) return !form->sums_rows;
+  bool is_worth_packing(const Weight& weight) const {
     return num_users_.at(weight) > 1 || program_.is_constant(weight.value) || is_same_in_each_iteration(weight.value);
   }
 

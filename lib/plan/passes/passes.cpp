@@ -12,13 +12,14 @@ constinit Pass passes[] = {
     {"merge_equal_steps", merge_equal_steps},
     {"fold_transposes", fold_transposes},
     {"shrink_pooled_gradients", shrink_pooled_gradients},
+    // This moves steps into programs of their own, which go through all the passes in turn.
+    {"block_rows", block_rows},
     // These make small programs.
     {"fuse_lanes", fuse_lanes},
     {"fuse_small_steps", fuse_small_steps},
     // These make other fused kernels. Products come first, and chains take the elementwise steps that remain.
     {"fuse_epilogues", fuse_epilogues},
     {"pack_weights", pack_weights},
-    {"block_rows", block_rows},
     {"fuse_elementwise", fuse_elementwise},
     // This comes last because the other passes assume that an alias covers all of its input.
     {"view_slices", view_slices},
@@ -43,7 +44,7 @@ void run_pass(PassFunction function, Program& program) {
 }
 
 Program simplified(Program program) {
-  for (const Pass* pass = passes; pass->function != fuse_lanes; ++pass) run_if_enabled(*pass, program);
+  for (const Pass* pass = passes; pass->function != block_rows; ++pass) run_if_enabled(*pass, program);
   return program;
 }
 

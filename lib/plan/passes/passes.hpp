@@ -25,11 +25,11 @@ void simplify(Program& program);
 void merge_equal_steps(Program& program);
 void fold_transposes(Program& program);
 void shrink_pooled_gradients(Program& program);
+void block_rows(Program& program);
 void fuse_lanes(Program& program);
 void fuse_small_steps(Program& program);
 void fuse_epilogues(Program& program);
 void pack_weights(Program& program);
-void block_rows(Program& program);
 void fuse_elementwise(Program& program);
 void view_slices(Program& program);
 

@@ -24,6 +24,7 @@ class Backend {
   /// Throws if a compiler is needed and there is none.
   explicit Backend(Kind kind);
 
+  Kind kind() const { return kind_; }
   bool interprets() const { return kind_ == Kind::interpreter; }
   bool compiles() const { return kind_ == Kind::compiler; }
   bool exports() const { return kind_ == Kind::exporter; }

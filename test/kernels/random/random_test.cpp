@@ -51,7 +51,7 @@ TEMPLATE_TEST_CASE("a draw does not depend on the threads, the instruction set o
     std::array<Values, 3> all = {Values(count), Values(count), Values(count)};
     kernels::draw_uniform<TestType>(kKey, -1, 3, count, all[0].data());
     kernels::draw_normal(kKey, 1, 2, /*truncated=*/true, count, all[1].data());
-    kernels::dropout(kKey, 0.3, count, all[1].data(), all[2].data());
+    kernels::dropout(kKey, 0.3, /*position=*/0, count, all[1].data(), all[2].data());
     for (Values& values : all) values.resize(30'001);
     return all;
   };
@@ -69,7 +69,8 @@ TEMPLATE_TEST_CASE("uniform draws and dropout have the right shares", "", float,
   CHECK(plausible_share_below<T>(values, 3, 0.25));
 
   std::vector<T> kept(values.size());
-  kernels::dropout({.seed = 7, .draw = 4}, /*rate=*/0.75, std::ssize(values), values.data(), kept.data());
+  kernels::dropout({.seed = 7, .draw = 4}, /*rate=*/0.75, /*position=*/0, std::ssize(values), values.data(),
+                   kept.data());
   CHECK(plausible_share_below<T>(kept, 1, 0.75));
   CHECK(std::equal(kept.begin(), kept.end(), values.begin(), [](T a, T b) { return a == 0 || a == 4 * b; }));
 

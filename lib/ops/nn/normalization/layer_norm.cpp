@@ -7,6 +7,7 @@
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "lib/ops/support/folding.hpp"
+#include "lib/ops/support/slicing.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/nn/normalization.hpp"
@@ -117,6 +118,15 @@ Tensors batch_layer_norm_grad(const BatchedCall& call) {
   return {dx, channel_sums_of_examples(dy * normalized_input(call)), channel_sums_of_examples(dy)};
 }
 
+Slicings slice_layer_norm_grad(const OpCall& call) {
+  Slicings slicings;
+  for (int axis = 0; axis < call.shape(kX).rank() - 1; ++axis) {
+    slicings.ways.push_back(
+        {.inputs = {axis, Slicing::kWhole, axis}, .outputs = {axis, Slicing::kSummed, Slicing::kSummed}});
+  }
+  return slicings;
+}
+
 // This op computes each row's mean and variance again. That costs little once the row is in cache, and the tape then
 // need not keep them.
 constexpr OpDef kLayerNormGrad = OpDef("LayerNormGrad")
@@ -131,6 +141,7 @@ constexpr OpDef kLayerNormGrad = OpDef("LayerNormGrad")
                                      .shapes(layer_norm_grad_shapes)
                                      .kernel(layer_norm_grad_kernel)
                                      .batching(batch_layer_norm_grad)
+                                     .slicing(slice_layer_norm_grad)
                                      .gradients(kInputs, layer_norm_grad_gradients)
                                      .decomposition(decompose_layer_norm_grad);
 
@@ -168,18 +179,20 @@ Tensors batch_layer_norm(const BatchedCall& call) {
   return {normalized_input(call) * aligned_with_channels(call, kScale, -1) + aligned_with_channels(call, kOffset, -1)};
 }
 
-constexpr OpDef kLayerNorm = OpDef("LayerNorm")
-                                 .input("x", "T")
-                                 .input("scale", "T")
-                                 .input("offset", "T")
-                                 .output("y", "T")
-                                 .attr("epsilon", 1e-3)
-                                 .type("T", kFloating)
-                                 .shape(layer_norm_shape)
-                                 .kernel(layer_norm_kernel)
-                                 .batching(batch_layer_norm)
-                                 .gradients(kInput0 | kInput1, layer_norm_gradients)
-                                 .decomposition(decompose_layer_norm);
+constexpr OpDef kLayerNorm =
+    OpDef("LayerNorm")
+        .input("x", "T")
+        .input("scale", "T")
+        .input("offset", "T")
+        .output("y", "T")
+        .attr("epsilon", 1e-3)
+        .type("T", kFloating)
+        .shape(layer_norm_shape)
+        .kernel(layer_norm_kernel)
+        .batching(batch_layer_norm)
+        .slicing([](const OpCall& call) { return slice_along_other_axes(call, -1, kX, kX + 1); })
+        .gradients(kInput0 | kInput1, layer_norm_gradients)
+        .decomposition(decompose_layer_norm);
 
 }  // namespace
 

@@ -23,8 +23,7 @@ void copy_bytes(void* to, const void* from, size_t bytes) {
 
 }  // namespace
 
-BoundLoop::BoundLoop(const Loop& loop, const Tensors& inputs, const Flags& used_outputs, Program body,
-                     std::optional<Program> condition)
+BoundLoop::BoundLoop(const Loop& loop, const Flags& used_outputs, Program body, std::optional<Program> condition)
     : loop_(loop), gives_iterations_(used_outputs[Loop::kIterationsOutput]) {
   const Flags needed = loop.needed_inputs(used_outputs);
   int next_output = gives_iterations_ ? 1 : 0;
@@ -34,11 +33,12 @@ BoundLoop::BoundLoop(const Loop& loop, const Tensors& inputs, const Flags& used_
       sequences_.push_back({.feed = feed, .slice_bytes = body.bytes(body.arguments[feed])});
       continue;
     }
-    const size_t bytes = impl(inputs[Loop::input_of_feed(feed)]).bytes();
+    const size_t bytes = body.bytes(body.arguments[feed]);
     const int output = used_outputs[Loop::output_of_fetch(feed)] ? next_output++ : kNone;
     carries_.push_back({.feed = feed, .bytes = bytes, .offset = carry_bytes_, .output = output});
     carry_bytes_ += (bytes / pool::kAlignment + 1) * pool::kAlignment;
   }
+  first_stack_output_ = next_output;
   for (const ValueId output : std::span(body.results).subspan(carries_.size())) {
     stacks_.push_back({.slice_bytes = body.bytes(output)});
   }
@@ -196,5 +196,13 @@ class BoundLoop::Run {
 };
 
 int64_t BoundLoop::run(Buffers buffers, Stacks& stacks) const { return Run(*this, buffers, stacks).run(); }
+
+void BoundLoop::run(Buffers buffers) const {
+  Stacks stacks;
+  for (int stack = 0; stack < std::ssize(stacks_); ++stack) {
+    stacks.starts.push_back(buffers.out<std::byte>(first_stack_output_ + stack));
+  }
+  run(buffers, stacks);
+}
 
 }  // namespace tapeflow

@@ -22,12 +22,13 @@ class BoundLoop {
     std::function<void(Stacks&)> grow = {};
   };
 
-  /// `body` gives the loop's needed fetches, and keeps the shapes of the carries. `inputs` are as for `prepare`.
-  BoundLoop(const Loop& loop, const Tensors& inputs, const Flags& used_outputs, Program body,
-            std::optional<Program> condition);
+  /// `body` gives the loop's needed fetches, and keeps the shapes of the carries.
+  BoundLoop(const Loop& loop, const Flags& used_outputs, Program body, std::optional<Program> condition);
 
   /// The outputs of `buffers` are those used among the iterations and the last carries. Gives the iterations.
   int64_t run(Buffers buffers, Stacks& stacks) const;
+  /// The same if the stacks have been allocated, and are the further outputs of `buffers`.
+  void run(Buffers buffers) const;
 
  private:
   class Run;
@@ -65,6 +66,7 @@ class BoundLoop {
 
   const Loop& loop_;
   bool gives_iterations_;
+  int first_stack_output_ = 0;
   std::vector<Carry> carries_;  // Only the needed ones, and likewise below.
   std::vector<Sequence> sequences_;
   std::vector<Stack> stacks_;

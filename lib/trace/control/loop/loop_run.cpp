@@ -8,6 +8,7 @@
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/observer.hpp"
 #include "lib/ops/support/extents.hpp"
+#include "lib/plan/loop_body.hpp"
 #include "lib/plan/lower.hpp"
 #include "lib/trace/control/loop/bound_loop.hpp"
 #include "lib/trace/control/loop/inline_loop.hpp"
@@ -65,6 +66,32 @@ std::optional<int64_t> length_of_sequences(const Loop& loop, const Tensors& inpu
 
 void check_count(const Loop& loop, int64_t count, std::optional<int64_t> length) {
   if (length) check_count_of_slices(loop, count, *length);
+}
+
+/// Describes a loop without a condition to the passes.
+LoopBody loop_body_of(const Loop& loop, const Flags& used_outputs, Program lowered, int64_t iterations) {
+  LoopBody body{.program = std::move(lowered), .iterations = iterations};
+  const size_t num_carries = loop.form().num_carries;
+  for (size_t feed = 0; feed < body.program.arguments.size(); ++feed) {
+    const bool is_sequence = feed >= num_carries && feed < loop.first_capture();
+    body.arguments.push_back({.position = Loop::input_of_feed(feed), .is_stacked = is_sequence});
+  }
+
+  const Flags fetches = loop.needed_fetches(used_outputs);
+  int next_output = used_outputs[Loop::kIterationsOutput] ? 1 : 0;
+  for (size_t fetch = 0; fetch < fetches.size(); ++fetch) {
+    if (!fetches[fetch]) continue;
+    LoopBody::Port& result = body.results.emplace_back();
+    if (used_outputs[Loop::output_of_fetch(fetch)]) result.position = next_output++;
+    result.is_stacked = fetch >= num_carries;
+    if (!result.is_stacked) result.carried_to = static_cast<int>(fetch);
+  }
+
+  body.kernel_for = [&loop, owner = loop.shared_from_this(), used_outputs](Program other) -> Kernel {
+    const auto bound = std::make_shared<const BoundLoop>(loop, used_outputs, std::move(other), std::nullopt);
+    return [owner, bound](Buffers buffers) { bound->run(buffers); };
+  };
+  return body;
 }
 
 }  // namespace
@@ -127,12 +154,10 @@ class LoopRunner {
   }
 
   /// Runs a bound loop whose outputs have all been allocated.
-  void run_kernel(Buffers buffers) const {
-    BoundLoop::Stacks stacks;
-    for (int output = first_stack(); output < num_used(); ++output)
-      stacks.starts.push_back(buffers.out<std::byte>(output));
-    bound_->run(buffers, stacks);
-  }
+  void run_kernel(Buffers buffers) const { bound_->run(buffers); }
+
+  /// The body of a bound loop as it was lowered. It can be taken once.
+  Program take_body() { return std::move(lowered_body_); }
 
   Tensors run(const Tensors& inputs) const {
     const auto count = inputs[Loop::kCountInput].item<int64_t>();
@@ -178,7 +203,8 @@ class LoopRunner {
     const bool has_growing_stacks = condition && first_stack() < num_used();
     if (!has_growing_stacks) code_ = inline_loop(loop_, used_outputs_, body, condition, slices);
     if (code_ == nullptr && BoundPlan::can_bind(body) && (!condition || BoundPlan::can_bind(*condition))) {
-      bound_.emplace(loop_, inputs, used_outputs_, std::move(body), std::move(condition));
+      lowered_body_ = body;
+      bound_.emplace(loop_, used_outputs_, std::move(body), std::move(condition));
     }
   }
 
@@ -257,6 +283,7 @@ class LoopRunner {
   std::shared_ptr<const InlineCode> code_;
   std::optional<Kernel> small_kernel_;
   std::optional<BoundLoop> bound_;
+  Program lowered_body_;
 };
 
 Tensors Loop::run(const Tensors& inputs, const Flags& used_outputs) const {
@@ -323,6 +350,10 @@ PreparedControl Loop::prepare_for_shapes(const Tensors& inputs, const Flags& use
     check_count(*this, *buffers.in<int64_t>(kCountInput), slices);
     runner->run_kernel(buffers);
   });
+  // The kernels that the passes make do not check the count.
+  if (length > 0 && slices.value_or(length) == length) {
+    prepared.loop_body = std::make_shared<LoopBody>(loop_body_of(*this, used_outputs, runner->take_body(), length));
+  }
   return prepared;
 }
 
