@@ -4,7 +4,7 @@ bench_tools = {}
 if google_benchmark_dep.found()
   bench_tools += {'bench': {
     'sources': files('kernels/cases.cpp', 'kernels/main.cpp', 'kernels/openblas.cpp', 'kernels/options.cpp',
-                     'kernels/peak.cpp', 'kernels/xtensor.cpp'),
+                     'kernels/peak.cpp', 'kernels/sweep.cpp', 'kernels/xtensor.cpp'),
     'dependencies': [tapeflow_dep, library_deps, google_benchmark_dep, declare_dependency(compile_args: highway_args)],
   }}
 endif

@@ -10,6 +10,7 @@
 
 #include "bench/kernels/cases.hpp"
 #include "bench/kernels/peak.hpp"
+#include "bench/kernels/sweep.hpp"
 #include "tapeflow/error.hpp"
 #include "tapeflow/measure/runtime.hpp"
 
@@ -149,6 +150,10 @@ void run(const Options& options) {
   start_google_benchmark(options);
   Runner runner(options);
   describe_setting(options, runner.arithmetic_peak());
+  if (options.sweep) {
+    run_sweep(cases, options.seconds, runner.arithmetic_peak());
+    return;
+  }
 
   for (const Case& one : cases) {
     ::benchmark::RegisterBenchmark(one.name.c_str(), [&](::benchmark::State& state) { runner.run(state, one); })

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "bench/kernels/sweep.hpp"
 #include "tapeflow/error.hpp"
 
 namespace tapeflow::bench {
@@ -72,10 +73,13 @@ Options read_options(std::span<char*> words) {
       options.json = value;
     } else if (name == "--list") {
       options.list = true;
+    } else if (name == "--sweep") {
+      options.sweep = true;
     } else {
       throw Error("there is no option " + name);
     }
   }
+  if (options.sweep && options.products.empty()) options.products = sweep_shapes();
   if (options.products.empty() && options.convolutions.empty() && options.shapes.empty()) choose_default_cases(options);
   return options;
 }

@@ -23,6 +23,7 @@ struct Options {
   double seconds = 0.25;
   std::string json;
   bool list = false;
+  bool sweep = false;
 };
 
 /// Reads the pairs of name and value that lib/cli/main.cpp hands over. If they give no product, convolution or

@@ -102,8 +102,9 @@ void add_bench(CLI::App& app) {
   };
   add("FILTER", "REGEX", "Run only the cases whose names match");
   add("--product", "MxKxN", "Multiply [M, K] by [K, N]")->take_all();
-  add("--convolution", "NxHxWxCxFxK", "Convolve [N, H, W, C] with F filters of K by K")->take_all();
-  add("--shape", "ROWSxCOLUMNS", "The operand of elementwise ops and reductions")->take_all();
+  CLI::Option* convolution =
+      add("--convolution", "NxHxWxCxFxK", "Convolve [N, H, W, C] with F filters of K by K")->take_all();
+  CLI::Option* shape = add("--shape", "ROWSxCOLUMNS", "The operand of elementwise ops and reductions")->take_all();
   add("--dtype", "NAME", "float32 by default")->check(CLI::IsMember({"float32", "float64"}));
   add("--threads", "N", "For tapeflow, OpenBLAS and the peaks; 1 by default")->check(CLI::Range(1, kMaxThreads));
   add("--seconds", "S", "The least time to spend on a case; 0.25 by default")->check(CLI::Range(0.001, 600.0));
@@ -112,6 +113,10 @@ void add_bench(CLI::App& app) {
       ->description("Print the names of the cases, and run nothing")
       ->disable_flag_override()
       ->excludes(json);
+  command->add_flag("--sweep")
+      ->description("Compare products of a few hundred shapes with OpenBLAS")
+      ->disable_flag_override()
+      ->excludes(json, convolution, shape);
   command->callback([command] {
     Words arguments = named_options(*command);
     for (const std::string& filter : command->get_option("FILTER")->results()) {

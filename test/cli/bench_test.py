@@ -41,6 +41,14 @@ class Bench(unittest.TestCase):
         self.assertEqual(list(rows), [f"dispatch/add/1x16/{mode}" for mode in ("eager", "recorded", "traced")])
         self.assert_work(rows["dispatch/add/1x16/eager"], "bytes_per_second", 3 * 16 * 4)
 
+    def test_a_sweep_has_a_row_for_each_product_and_a_summary(self):
+        self.assertGreater(len(output(*BENCH, "--sweep", "--list").split()), 2 * 300)
+        lines = output(*BENCH, "--sweep", "matmul_ta/(17|32)x", "--seconds", "0.001").splitlines()
+        rows = [line for line in lines if line.startswith("product/matmul_ta/")]
+        slower = sum(row.endswith("slower") for row in rows)
+        self.assertGreater(len(rows), 10)
+        self.assertIn(f"{len(rows)} products, {slower} of them over 5% slower", lines[-1])
+
     def test_bad_options_are_named(self):
         for arguments, reason in [
             (["--product", "3x4"], "MxKxN"),
