@@ -22,7 +22,17 @@ constexpr std::array<int64_t, kMaxBlockDepth> multiples_of(int64_t stride) {
   return table;
 }
 constexpr auto kConsecutive = multiples_of(1);
-constexpr auto kPackedChunkColumns = multiples_of(kChunkRows);
+constexpr auto kPackedChunkColumns = multiples_of(kGroupRows);
+
+using RowOffsets = std::array<int64_t, kChunkRows>;
+
+RowOffsets rows_of_packed_chunk(int64_t depth) {
+  RowOffsets offsets;
+  for (int64_t group = 0; group < kChunkRows / kGroupRows; ++group) {
+    for (int64_t i = 0; i < kGroupRows; ++i) offsets[group * kGroupRows + i] = group * packed_group_size(depth) + i;
+  }
+  return offsets;
+}
 
 // Presents any Offsets as a table, which is the only form that the tile reads, at most N entries at a time. The offset
 // of row or column `first + i` is start(first) + table(first)[i].
@@ -43,12 +53,6 @@ class OffsetTable {
     return offsets_.stride == 1 ? kConsecutive.data() : multiples_;
   }
 
-  // The distance between the first two offsets, which must exist.
-  int64_t first_gap() const {
-    const int64_t* offsets = table(0);
-    return offsets[1] - offsets[0];
-  }
-
  private:
   const Offsets& offsets_;
   int64_t multiples_[N];
@@ -59,6 +63,12 @@ int64_t block_depth(int64_t k, int64_t most) {
   if (k <= most) return k;
   const int64_t blocks = hwy::DivCeil(k, most);
   return hwy::DivCeil(k, blocks);
+}
+
+// A last chunk of one or two rows would leave most of a tile empty, so the one before it is then shortened.
+int64_t chunk_rows(int64_t rows_left) {
+  if (rows_left <= kChunkRows) return rows_left;
+  return rows_left <= kChunkRows + 2 ? kChunkRows / 2 : kChunkRows;
 }
 
 // A rectangle of b.
@@ -82,7 +92,7 @@ class BlockedProduct {
         a_rows_(operands.a_rows, operands.m),
         a_columns_(operands.a_columns, block_depth_),
         packed_block_(block_depth_ * tile.padded(std::min(block_width_, operands.n - first_column_to_pack_))),
-        packed_chunk_(should_pack_a() ? block_depth_ * kChunkRows : 0) {}
+        packed_chunk_(should_pack_a() ? kChunkRows / kGroupRows * packed_group_size(block_depth_) : 0) {}
 
   void run() const {
     for (int64_t column = 0; column < in_.n; column += block_width_) {
@@ -105,13 +115,14 @@ class BlockedProduct {
     return in_.n & -tile_.panel_width;  // The start of the last panel.
   }
 
-  // Each column of a transposed `a` is in a cache line of its own. When those lines lie far apart they compete for a
-  // few of the cache's sets, and would be fetched again for every panel. Packing pays if there are enough panels.
+  // Each column of a transposed `a` is in a cache line of its own, far from the next. If `a` is also too large for the
+  // L2 cache, the tile would wait for those lines. Packing prefetches them, and pays from a few panels on.
   bool should_pack_a() const {
-    constexpr int64_t kLeastPanels = 8;
+    constexpr int64_t kLeastPanels = 3;
     constexpr int64_t kLeastDepth = 16;
-    if (in_.n < kLeastPanels * tile_.panel_width || in_.m < kChunkRows || in_.k < kLeastDepth) return false;
-    return a_rows_.first_gap() == 1 && a_columns_.first_gap() > 2 * kChunkRows;
+    constexpr int64_t kLeastValues = (256 << 10) / sizeof(T);
+    if (in_.n < kLeastPanels * tile_.panel_width || in_.k < kLeastDepth || in_.m * in_.k < kLeastValues) return false;
+    return in_.a_rows.stride == 1 && in_.a_columns.stride > 2 * kChunkRows;
   }
 
   void multiply_block(const Block& block) const {
@@ -129,8 +140,11 @@ class BlockedProduct {
     strip.accumulate = in_.accumulate || block.first_row > 0;
     const bool applies_epilogue = in_.epilogue != nullptr && block.first_row + block.depth == in_.k;
 
-    for (int64_t row = 0; row < in_.m; row += kChunkRows) {
-      select_chunk(block, row, strip);
+    RowOffsets packed_rows;
+    if (packed_chunk_.data() != nullptr) packed_rows = rows_of_packed_chunk(block.depth);
+
+    for (int64_t row = 0; row < in_.m; row += strip.rows) {
+      select_chunk(block, row, packed_rows, strip);
       for (int64_t column = block.begin_column; column < block.end_column; column += tile_.panel_width) {
         select_panel(block, packed_from, column, strip);
         strip.c = in_.c + row * in_.c_stride + column;
@@ -141,16 +155,16 @@ class BlockedProduct {
   }
 
   // Points `strip` at the chunk of `a` that starts at `row`, packing the chunk first if that pays.
-  void select_chunk(const Block& block, int64_t row, Strip<T>& strip) const {
-    strip.rows = std::min(kChunkRows, in_.m - row);
+  void select_chunk(const Block& block, int64_t row, const RowOffsets& packed_rows, Strip<T>& strip) const {
+    strip.rows = chunk_rows(in_.m - row);
     strip.a = in_.a + a_rows_.start(row) + a_columns_.start(block.first_row);
     strip.a_rows = a_rows_.table(row);
     strip.a_columns = a_columns_.table(block.first_row);
     if (packed_chunk_.data() == nullptr) return;
 
-    tile_.pack_left(strip.a, strip.a_rows, strip.a_columns, strip.rows, block.depth, packed_chunk_.data());
+    tile_.pack_left(strip.a, strip.a_columns, strip.rows, block.depth, packed_chunk_.data());
     strip.a = packed_chunk_.data();
-    strip.a_rows = kConsecutive.data();
+    strip.a_rows = packed_rows.data();
     strip.a_columns = kPackedChunkColumns.data();
   }
 

@@ -15,6 +15,7 @@
 #include "kernels/product/matrix_vector.hpp"
 #include "kernels/product/tile.hpp"
 #include "kernels/runtime/blas_turn.hpp"
+#include "kernels/runtime/denormals.hpp"
 #include "kernels/runtime/parallel.hpp"
 #include "kernels/runtime/scratch.hpp"
 
@@ -103,10 +104,11 @@ void multiply_with_loops(const GemmArguments<T>& args) {
 
 // The ways to multiply floating matrices.
 enum class Method {
-  tile,    // The register tile, on blocks that stay in cache.
-  stream,  // The register tile, reading b once in the order of its memory.
-  column,  // A matrix by a vector.
-  row,     // A vector by a matrix.
+  tile,     // The register tile, on blocks that stay in cache.
+  stream,   // The register tile, reading b once in the order of its memory.
+  swapped,  // The register tile on the transposed product, so that its vectors run down the columns of c.
+  column,   // A matrix by a vector.
+  row,      // A vector by a matrix.
   blas,
 };
 
@@ -116,14 +118,23 @@ void apply_epilogue(const TileKernels<T>& tile, const GemmArguments<T>& args) {
   const Epilogue<T>& epilogue = args.epilogue;
   if (epilogue.bias == nullptr && epilogue.addend == nullptr && !epilogue.relu) return;
 
-  // Without a bias, contiguous rows can be treated as one. A column then fills whole vectors.
   const Gemm& shape = args.shape;
   const bool addend_is_contiguous = epilogue.addend == nullptr || epilogue.addend_stride == shape.n;
-  if (epilogue.bias == nullptr && shape.c_stride == shape.n && addend_is_contiguous) {
-    tile.apply_epilogue(args.c, /*stride=*/0, /*rows=*/1, shape.m * shape.n, epilogue);
-  } else {
+  const bool is_contiguous = shape.c_stride == shape.n && addend_is_contiguous;
+  if (!is_contiguous || (epilogue.bias != nullptr && shape.n > 1)) {
     tile.apply_epilogue(args.c, shape.c_stride, shape.m, shape.n, epilogue);
+    return;
   }
+
+  // Without a bias, the rows can be treated as one. A column then fills whole vectors.
+  if (epilogue.bias != nullptr) {
+    const T bias = *epilogue.bias;
+#pragma omp simd
+    for (int64_t i = 0; i < shape.m; ++i) args.c[i] += bias;
+  }
+  if (epilogue.addend == nullptr && !epilogue.relu) return;
+  const Epilogue<T> rest{.addend = epilogue.addend, .relu = epilogue.relu};
+  tile.apply_epilogue(args.c, /*stride=*/0, /*rows=*/1, shape.m * shape.n, rest);
 }
 
 // With few rows, each value of b is used too little to hide the latency of fetching it from beyond the L2 cache.
@@ -151,6 +162,45 @@ void multiply_with_tile(const TileKernels<T>& tile, const GemmArguments<T>& args
                           .c_stride = shape.c_stride,
                           .stream = stream,
                           .epilogue = &args.epilogue});
+}
+
+// With a few columns the tile's vectors would be partly empty. If a is stored transposed, the vectors can run along its
+// rows instead, and then only the small result needs transposing. The gradient of a classifier's weights is like that.
+template <class T>
+bool should_swap(const TileKernels<T>& tile, const Gemm& shape) {
+  constexpr int64_t kLeastDepth = 32;
+  if (!shape.transpose_a || shape.k < kLeastDepth || shape.n > kChunkRows) return false;
+  const bool wastes_lanes = 8 * tile.padded(shape.n) > 9 * shape.n || shape.n == tile.lanes;
+  return wastes_lanes && shape.m >= 2 * tile.padded(shape.n);
+}
+
+template <class T>
+void multiply_swapped(const TileKernels<T>& tile, const GemmArguments<T>& args) {
+  const Gemm& shape = args.shape;
+  constexpr int64_t kRowsAtOnce = 256;
+  const int64_t padded_columns = tile.padded(shape.n);
+  const Scratch<T> transposed(shape.n * kRowsAtOnce);
+  const Scratch<T> padded(kRowsAtOnce * padded_columns);
+
+  for (int64_t first = 0; first < shape.m; first += kRowsAtOnce) {
+    const int64_t rows = std::min(kRowsAtOnce, shape.m - first);
+    multiply_blocked(tile, {.m = shape.n,
+                            .n = rows,
+                            .k = shape.k,
+                            .a = args.b,
+                            .a_rows = {.stride = b_column_stride(shape)},
+                            .a_columns = {.stride = b_row_stride(shape)},
+                            .b = args.a + first,
+                            .b_storage = Storage::plain,
+                            .b_stride = shape.a_stride,
+                            .c = transposed.data(),
+                            .c_stride = rows});
+    tile.pack_transposed(transposed.data(), /*stride=*/rows, /*depth=*/rows, shape.n, padded.data());
+    for (int64_t i = 0; i < rows; ++i) {
+      std::copy_n(&padded[i * padded_columns], shape.n, args.c + (first + i) * shape.c_stride);
+    }
+  }
+  apply_epilogue(tile, args);
 }
 
 template <class T>
@@ -210,7 +260,11 @@ bool fits_blas(const Gemm& shape) {
 bool is_large(const Gemm& shape) {
   constexpr int64_t kLeastExtent = 256;
   constexpr int64_t kLeastMultiplyAdds = 1 << 28;
-  return std::min({shape.m, shape.n, shape.k}) >= kLeastExtent && shape.m * shape.n >= kLeastMultiplyAdds / shape.k;
+  if (std::min(shape.n, shape.k) < kLeastExtent) return false;
+  // With a transposed, that already holds for fewer rows, if b is large enough.
+  constexpr int64_t kLeastValuesOfB = 1 << 20;
+  if (shape.transpose_a && shape.m >= kChunkRows && shape.n * shape.k >= kLeastValuesOfB) return true;
+  return shape.m >= kLeastExtent && shape.m * shape.n >= kLeastMultiplyAdds / shape.k;
 }
 
 // The width of the SIMD vectors in the kernels that OpenBLAS chose for this CPU.
@@ -242,6 +296,7 @@ Method choose_method(const TileKernels<T>& tile, const Gemm& shape) {
   if (shape.m == 1 && (!shape.transpose_b || a_column_stride(shape) == 1)) return Method::row;
 
   if (should_stream(shape)) return Method::stream;
+  if (should_swap(tile, shape)) return Method::swapped;
   if (is_large(shape) && fits_blas(shape) && blas_keeps_up(tile.lanes * sizeof(T))) return Method::blas;
   return Method::tile;
 }
@@ -252,6 +307,9 @@ void multiply_by(Method method, const TileKernels<T>& tile, const GemmArguments<
     case Method::tile:
     case Method::stream:
       multiply_with_tile(tile, args, /*stream=*/method == Method::stream);
+      break;
+    case Method::swapped:
+      multiply_swapped(tile, args);
       break;
     case Method::column:
       multiply_column(tile, args);
@@ -325,6 +383,11 @@ void multiply_floats(const GemmArguments<T>& args) {
     multiply_with_loops(args);
     return;
   }
+
+  // Changing the CPU's mode would slow a tiny product down.
+  constexpr int64_t kLeastMultiplyAdds = 4096;
+  const bool is_tiny = shape.m * shape.n <= kLeastMultiplyAdds && shape.m * shape.n * shape.k <= kLeastMultiplyAdds;
+  const DenormalsAsZeros flushing(std::is_same_v<T, float> && shape.is_gradient && !is_tiny);
 
   const TileKernels<T>& tile = tile_kernels<T>();
   const Method method = args.b_is_packed ? Method::tile : choose_method(tile, shape);

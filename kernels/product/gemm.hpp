@@ -16,6 +16,9 @@ struct Gemm {
   int64_t a_stride;
   int64_t b_stride;
   int64_t c_stride;
+  /// Whether the product is a gradient, which may have vanished. Unless such a float product is tiny, it takes denormal
+  /// operands and results for zeros.
+  bool is_gradient = false;
 };
 
 /// Optional elementwise work that is fused into a product: c = relu((a * b + bias) + addend). The result has the same

@@ -1,6 +1,7 @@
 #include "kernels/product/tile.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "kernels/simd/prefetch.hpp"
 
@@ -128,6 +129,10 @@ struct Tile {
 // filled up with repeats of the last row, which are not stored. `kRagged` says that the last vector is a partial one.
 template <class T, int R, int V, bool kRagged>
 HWY_NOINLINE void multiply_rows(const Strip<T>& strip, int64_t begin, int64_t end) {
+  // What is added to the sums at the end is fetched while they are computed.
+  const T* const earlier_sums = strip.accumulate ? strip.c : strip.epilogue.addend;
+  const int64_t earlier_stride = strip.accumulate ? strip.c_stride : strip.epilogue.addend_stride;
+
   for (int64_t first = begin; first < end; first += R) {
     const int64_t* offsets = strip.a_rows + first;
     int64_t repeating[R];
@@ -138,6 +143,12 @@ HWY_NOINLINE void multiply_rows(const Strip<T>& strip, int64_t begin, int64_t en
     const T* a[R];
 #pragma GCC unroll 16
     for (int r = 0; r < R; ++r) a[r] = strip.a + offsets[r];
+
+    if (earlier_sums != nullptr) {
+#pragma GCC unroll 16
+      for (int r = 0; r < R; ++r)
+        prefetch_ahead(earlier_sums + first * earlier_stride, r * earlier_stride * int64_t{sizeof(T)});
+    }
 
     Tile<T, R, V> tile;
     tile.clear();
@@ -211,40 +222,52 @@ void multiply(const Strip<T>& strip) {
 // How far ahead along k the packing loops prefetch.
 constexpr int64_t kPrefetchDepth = 16;
 
-// Copies `count` values, and prefetches those that lie `ahead` values further on. With `kPad`, it also writes zeros up
-// to a whole vector.
-template <bool kPad, class T>
-HWY_INLINE void copy(const T* from, int64_t count, T* to, int64_t ahead) {
-  const Tag<T> d;
-  int64_t i = 0;
-  for (; i + kLanes<T> <= count; i += kLanes<T>) {
-    prefetch_ahead(from + i, ahead * int64_t{sizeof(T)});
-    hn::StoreU(hn::LoadU(d, from + i), d, to + i);
-  }
-  if (i < count) store_first(load_first(d, from + i, count - i), d, to + i, kPad ? kLanes<T> : count - i);
-}
-
 template <class T>
 void pack(const T* b, int64_t stride, int64_t depth, int64_t columns, T* panel) {
+  const Tag<T> d;
   const int64_t width = round_up_to_vectors<T>(columns);
   for (int64_t p = 0; p < depth; ++p) {
-    copy</*kPad=*/true>(b + p * stride, columns, panel + p * width, kPrefetchDepth * stride);
+    const T* from = b + p * stride;
+    T* to = panel + p * width;
+    int64_t j = 0;
+    for (; j + kLanes<T> <= columns; j += kLanes<T>) {
+      prefetch_ahead(from + j, kPrefetchDepth * stride * int64_t{sizeof(T)});
+      hn::StoreU(hn::LoadU(d, from + j), d, to + j);
+    }
+    if (j < columns) hn::StoreU(load_first(d, from + j, columns - j), d, to + j);
   }
 }
 
 template <class T>
-void pack_left(const T* a, const int64_t* a_rows, const int64_t* a_columns, int64_t rows, int64_t depth, T* to) {
-  int64_t begin = 0;
-  while (begin < rows) {
-    // Rows with consecutive offsets are copied together, as vectors.
-    int64_t end = begin + 1;
-    while (end < rows && a_rows[end] == a_rows[end - 1] + 1) ++end;
+void pack_left(const T* a, const int64_t* a_columns, int64_t rows, int64_t depth, T* to) {
+  // A group's column is copied with two values too many, as whole vectors. The next column overwrites those.
+  constexpr int64_t kWidth = 8;
+  const hn::CappedTag<T, kWidth> d;
+  constexpr int64_t kLineValues = 64 / sizeof(T);
+  const int64_t group_size = packed_group_size(depth);
 
-    for (int64_t p = 0; p < depth; ++p) {
-      const int64_t ahead = a_columns[std::min(p + kPrefetchDepth, depth - 1)] - a_columns[p];
-      copy</*kPad=*/false>(a + a_rows[begin] + a_columns[p], end - begin, to + p * kChunkRows + begin, ahead);
+  for (int64_t p = 0; p < depth; ++p) {
+    const T* from = a + a_columns[p];
+    const T* ahead = a + a_columns[std::min(p + kPrefetchDepth, depth - 1)];
+    for (int64_t i = 0; i < rows; i += kLineValues) prefetch_ahead(ahead + i, 0);
+
+    T* column = to + p * kGroupRows;
+    int64_t first = 0;
+    for (; first + kWidth <= rows; first += kGroupRows) {
+#pragma GCC unroll 8
+      for (int64_t i = 0; i < kWidth; i += kLanesOf<decltype(d)>)
+        hn::StoreU(hn::LoadU(d, from + first + i), d, column + i);
+      column += group_size;
     }
-    begin = end;
+    if (first + kGroupRows <= rows) {
+      std::memcpy(column, from + first, kGroupRows * sizeof(T));
+      first += kGroupRows;
+      column += group_size;
+    }
+#pragma GCC unroll 6
+    for (int64_t i = 0; i < kGroupRows - 1; ++i) {
+      if (first + i < rows) column[i] = from[first + i];
+    }
   }
 }
 

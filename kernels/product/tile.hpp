@@ -7,6 +7,7 @@
 // - depth is an extent along k.
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 
@@ -16,6 +17,12 @@ namespace tapeflow::kernels {
 
 /// How many rows of a share one pass over a block of b. It is a multiple of the usual heights of tiles, 4, 6 and 8.
 inline constexpr int64_t kChunkRows = 48;
+
+/// A packed chunk keeps each group of this many rows together, column after column, so that the widest tile reads one
+/// contiguous stream.
+inline constexpr int64_t kGroupRows = 6;
+/// The distance between groups in a packed chunk of that depth. Packing writes a little past the end of each.
+constexpr int64_t packed_group_size(int64_t depth) { return kGroupRows * depth + 16; }
 
 /// A product that is at most one panel wide. The left operand is read through two tables of offsets, as
 /// a(i, p) = a[a_rows[i] + a_columns[p]]. That describes a matrix, its transpose and the patches of an image equally
@@ -48,8 +55,8 @@ struct TileKernels {
   /// The same from a `b` that is stored transposed.
   void (*pack_transposed)(const T* b, int64_t stride, int64_t depth, int64_t columns, T* panel);
 
-  /// Copies a(i, p) to to[p * kChunkRows + i]. It is fast if the offsets of the rows mostly increase by one.
-  void (*pack_left)(const T* a, const int64_t* a_rows, const int64_t* a_columns, int64_t rows, int64_t depth, T* to);
+  /// Packs a chunk whose rows lie side by side, as those of a transposed matrix do: a(i, p) = a[i + a_columns[p]].
+  void (*pack_left)(const T* a, const int64_t* a_columns, int64_t rows, int64_t depth, T* to);
 
   /// Applies an epilogue in place to a finished product.
   void (*apply_epilogue)(T* c, int64_t stride, int64_t rows, int64_t columns, const Epilogue<T>& epilogue);
@@ -59,7 +66,9 @@ struct TileKernels {
 
   /// The cost of one result that sums `depth` products, in the unit of work of kernels/runtime/parallel.hpp. Two
   /// vectors of multiply-adds count as one unit.
-  int64_t cost(int64_t depth) const { return 1 + (depth >> std::countr_zero(static_cast<uint64_t>(2 * lanes))); }
+  int64_t cost(int64_t depth) const {
+    return std::max<int64_t>(1, depth >> std::countr_zero(static_cast<uint64_t>(2 * lanes)));
+  }
 };
 
 /// For float and double.

@@ -8,6 +8,8 @@ namespace {
 // The positions of MatMul's attributes.
 constexpr int kTransposeA = 0;
 constexpr int kTransposeB = 1;
+constexpr int kGradA = 2;
+constexpr int kGradB = 3;
 
 template <class T>
 void multiply(const MatrixProduct& product, Buffers buffers) {
@@ -37,7 +39,8 @@ std::optional<MatrixProduct> product_of(const Program& program, const Step& step
                                 .transpose_b = step.attrs[kTransposeB].get<bool>(),
                                 .a_stride = a[1],
                                 .b_stride = b[1],
-                                .c_stride = c[1]}};
+                                .c_stride = c[1],
+                                .is_gradient = step.attrs[kGradA].get<bool>() || step.attrs[kGradB].get<bool>()}};
 }
 
 void set_product(const Program& program, Step& step, const MatrixProduct& product) {

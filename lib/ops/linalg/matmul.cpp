@@ -43,7 +43,9 @@ kernels::Gemm gemm_of(const OpCall& call) {
   const auto [transpose_a, transpose_b] = transposes(call);
   const Shape& product = call.output_shape();
   const int64_t inner = call.shape(0)[transpose_a ? -2 : -1];
-  return kernels::contiguous_gemm(product[-2], product[-1], inner, transpose_a, transpose_b);
+  kernels::Gemm gemm = kernels::contiguous_gemm(product[-2], product[-1], inner, transpose_a, transpose_b);
+  gemm.is_gradient = call.attrs()[2].get<bool>() || call.attrs()[3].get<bool>();
+  return gemm;
 }
 
 Shape matmul_shape(const OpCall& call) {
@@ -104,15 +106,23 @@ Slicings slice_product(const OpCall& call) {
 // For C = A B with upstream gradient dC, the gradients are dA = dC B^T and dB = A^T dC. An operand that was transposed
 // gets the transpose of that: B dC^T, or dC^T A. The flags do all the transposing, so nothing is copied.
 
+/// `matmul`, with the attribute that marks it as the gradient of that operand.
+Tensor gradient_product(int operand, const Tensor& a, const Tensor& b, const MatMulOptions& options) {
+  const OpDef& op = a.rank() == 2 && b.rank() == 2 ? patterns::matmul : patterns::batch_matmul;
+  return execute(op, {a, b}, {options.transpose_a, options.transpose_b, operand == 0, operand == 1});
+}
+
 Tensor gradient_of_a(const Backward& b) {
   const auto [transpose_a, transpose_b] = transposes(b);
-  if (transpose_a) return matmul(b.input(1), b.upstream(), {.transpose_a = transpose_b, .transpose_b = true});
-  return matmul(b.upstream(), b.input(1), {.transpose_b = !transpose_b});
+  if (transpose_a)
+    return gradient_product(0, b.input(1), b.upstream(), {.transpose_a = transpose_b, .transpose_b = true});
+  return gradient_product(0, b.upstream(), b.input(1), {.transpose_b = !transpose_b});
 }
 
 Tensor gradient_of_b(const Tensor& a, const Tensor& upstream, const MatMulOptions& forward) {
-  if (forward.transpose_b) return matmul(upstream, a, {.transpose_a = true, .transpose_b = forward.transpose_a});
-  return matmul(a, upstream, {.transpose_a = !forward.transpose_a});
+  if (forward.transpose_b)
+    return gradient_product(1, upstream, a, {.transpose_a = true, .transpose_b = forward.transpose_a});
+  return gradient_product(1, a, upstream, {.transpose_a = !forward.transpose_a});
 }
 
 constexpr OpDef kMatMul =
@@ -123,7 +133,7 @@ constexpr OpDef kMatMul =
         .attr("transpose_a", false)
         .attr("transpose_b", false)
         .type("T", kNumeric)
-        .attr("grad_a", false)  // TensorFlow's graphs carry these two as hints for other devices. They are ignored.
+        .attr("grad_a", false)  // Either marks a gradient, in which denormals count as zeros.
         .attr("grad_b", false)
         .shape(matmul_shape)
         .kernel(matmul_kernel)
@@ -174,7 +184,7 @@ constexpr OpDef kBatchMatMul =
         .type("T", kNumeric)
         .attr("adj_x", false)
         .attr("adj_y", false)
-        .attr("grad_x", false)  // Ignored, like MatMul's grad_a and grad_b.
+        .attr("grad_x", false)  // Like MatMul's grad_a and grad_b.
         .attr("grad_y", false)
         .shape(batch_matmul_shape)
         .kernel(batch_matmul_kernel)

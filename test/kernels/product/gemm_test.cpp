@@ -175,6 +175,18 @@ TEMPLATE_TEST_CASE("products of several blocks match plain loops, on any number 
   }
 }
 
+TEMPLATE_TEST_CASE("products with a transposed left operand match plain loops when it is packed or swapped", "", float,
+                   double) {
+  // The first have a large left operand and end in each kind of partial group. The others have a few columns.
+  const std::array<int64_t, 3> shapes[] = {{193, 200, 345}, {199, 200, 345}, {203, 200, 345}, {204, 200, 345},
+                                           {300, 10, 40},   {530, 17, 330},  {96, 3, 33},     {257, 8, 32}};
+  unsigned variant = 1;  // The odd ones transpose the left operand.
+  for (const auto& [m, n, k] : shapes) {
+    variant += 2 * kVariantStride;
+    check_product<TestType>(m, n, k, variant);
+  }
+}
+
 TEMPLATE_TEST_CASE("products with a vector match plain loops, for rows of every length", "", float, double) {
   unsigned variant = 0;
   for (int64_t columns = 1; columns <= 145; ++columns) {  // Beyond eight of the widest vectors, by more than one.

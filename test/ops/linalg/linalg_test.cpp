@@ -9,8 +9,10 @@
 #include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
+#include "tapeflow/graph/function.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/math.hpp"
+#include "tapeflow/matmul.hpp"
 #include "tapeflow/reduction.hpp"
 #include "test/ops/table/rows.hpp"
 #include "test/support/expect.hpp"
@@ -180,3 +182,22 @@ TEST_CASE("a matrix that is singular but for rounding is refused, and a badly sc
   const tf::Tensor close = tf::constant({{1.0, 1.0}, {1.0, 1 + 0x1p-40}});
   expect_values(la::inv(close * scales) * tf::expand_dims(scales, 1), {0x1p40 + 1, -0x1p40, -0x1p40, 0x1p40}, 1e-3);
 }
+
+#if defined(__x86_64__)
+TEST_CASE("a float32 product takes denormals for zeros in a gradient, and nowhere else") {
+  constexpr float kDenormal = 1e-41F;
+  const auto product_and_gradient = [](const tf::Tensor& w, const tf::Tensor& tiny) {
+    tf::GradientTape tape;
+    tape.watch(w);
+    const tf::Tensor y = tf::matmul(tf::ones({32, 32}), w);
+    const tf::Tensor gradient = tape.gradient(y, w, {.output_gradients = {tiny}});
+    return tf::Tensors{tf::reduce_max(gradient), tf::reduce_min(tf::matmul(tiny, w))};
+  };
+  const tf::Tensor w = tf::ones({32, 32});
+  const tf::Tensor tiny = tf::fill({32, 32}, kDenormal);
+  for (const tf::Tensors& got : {product_and_gradient(w, tiny), tf::function(product_and_gradient)(w, tiny)}) {
+    CHECK(got[0].item<float>() == 0);
+    CHECK(got[1].item<float>() > 31 * kDenormal);
+  }
+}
+#endif
