@@ -1,5 +1,6 @@
 library_sources += files(
   'attention.cpp',
+  'lstm.cpp',
   'normalization.cpp',
   'normalization_loops.cpp',
   'schedule.cpp',

@@ -1,4 +1,4 @@
-// LSTM and GRU on long and unknown lengths, where they run as a scan.
+// LSTM and GRU where they do not run step by step: as a scan on long and unknown lengths, and as one op.
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/autodiff/tape.hpp"
@@ -12,6 +12,7 @@
 #include "tapeflow/reduction.hpp"
 #include "tapeflow/train/optimizers.hpp"
 #include "test/support/expect.hpp"
+#include "test/support/threads.hpp"
 
 namespace {
 
@@ -176,6 +177,7 @@ TEMPLATE_TEST_CASE("a long sequence runs as a loop, and a short one is unrolled"
   const auto layer = make_layer<TestType>(false);
   const auto eager_products = [&](int64_t time) {
     const Tensor x = normal({1, time, kInputs});
+    const tf::GradientTape tape;
     tf::Profiler profiler;
     layer(x);
     profiler.stop();
@@ -187,4 +189,27 @@ TEMPLATE_TEST_CASE("a long sequence runs as a loop, and a short one is unrolled"
   };
   CHECK(eager_products(4) == 1 + 4);
   CHECK(eager_products(kLong) == 1);
+}
+
+TEST_CASE_METHOD(Threads<2>, "an LSTM that nothing records runs as one op, and gives what it gives on a tape",
+                 "[threads]") {
+  const bool return_sequences = GENERATE(false, true);
+  const tf::DType dtype = GENERATE(tf::float32, tf::float64);
+  const auto [batch, time, units] =
+      GENERATE(table<int64_t, int64_t, int64_t>({{1, 1, 1}, {1, 100, 5}, {7, 49, 33}, {30, 9, 40}, {13, 2, 330}}));
+  CAPTURE(return_sequences, batch, time, units);
+  const nn::LSTM layer(kInputs, units, {.return_sequences = return_sequences, .dtype = dtype});
+  const Tensor x = tf::cast(normal({batch, time, kInputs}), dtype);
+  const Tensors state = {tf::cast(normal({batch, units}), dtype), tf::cast(normal({batch, units}), dtype)};
+
+  tf::Profiler profiler;
+  const nn::RecurrentResult got = layer.run(x, state);
+  profiler.stop();
+  CHECK(profiler.table().find("FusedLSTM") != std::string::npos);
+
+  const tf::GradientTape tape;
+  const nn::RecurrentResult want = layer.run(x, state);
+  const double tolerance = dtype == tf::float32 ? 1e-5 : 1e-12;
+  expect_close(got.output, want.output, tolerance);
+  for (const int part : {0, 1}) expect_close(got.state[part], want.state[part], tolerance);
 }

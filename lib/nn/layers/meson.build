@@ -2,6 +2,7 @@ library_sources += files(
   'attention_layer.cpp',
   'convolution_layers.cpp',
   'dense.cpp',
+  'fused_lstm.cpp',
   'layer_tools.cpp',
   'layers.cpp',
   'normalization_layers.cpp',

@@ -1,7 +1,9 @@
 // LSTM and GRU. Each is a Cell, which computes one time step, and a Recurrence, which holds the weights and loops.
 #include "tapeflow/nn/recurrent_layers.hpp"
 
+#include "kernels/nn/lstm.hpp"
 #include "lib/core/errors/fail.hpp"
+#include "lib/nn/layers/fused_lstm.hpp"
 #include "lib/nn/layers/layer_tools.hpp"
 #include "lib/nn/module/layer_call.hpp"
 #include "lib/ops/array/broadcast.hpp"
@@ -43,8 +45,9 @@ namespace {
 // this one the wait for it becomes noticeable.
 constexpr int64_t kShortestScan = 128;
 
+using enum kernels::LstmGate;
+
 // The order of the gates within the weights.
-enum LstmGate { kLstmInput, kLstmForget, kLstmCandidate, kLstmOutput, kLstmGates };
 enum GruGate { kGruUpdate, kGruReset, kGruCandidate, kGruGates };
 
 // The forget gate starts open, so that gradients reach the early time steps from the start of training.
@@ -165,7 +168,13 @@ RecurrentResult Recurrence::run(const Tensor& x, Tensors state) const {
   const Tensors biases = cell_->has_recurrent_bias ? unstack(bias) : Tensors{bias, Tensor()};
   const Tensor& input_bias = biases[0];
   const Tensor& state_bias = biases[1];
+  const Tensor input_weights = kernel;
   const Tensor state_weights = recurrent_kernel;
+  if (cell_ == &kLstm) {
+    const Tensors inputs = {x, input_weights, state_weights, input_bias, state[0], state[1]};
+    if (can_fuse_lstm(inputs)) return fused_lstm(inputs, return_sequences_);
+  }
+
   const auto advance = [&](const Tensors& now, const Tensor& from_input) {
     return cell_->step(from_input, project(now[0], state_weights, state_bias), now);
   };
@@ -173,7 +182,7 @@ RecurrentResult Recurrence::run(const Tensor& x, Tensors state) const {
   // The inputs do not depend on the state, so one large product serves all the time steps.
   if (should_unroll(x)) {
     Tensors outputs;
-    for (const Tensor& from_input : unstack(project(x, kernel, input_bias), 1)) {
+    for (const Tensor& from_input : unstack(project(x, input_weights, input_bias), 1)) {
       state = advance(state, from_input);
       if (return_sequences_) outputs.push_back(state[0]);
     }
@@ -185,7 +194,7 @@ RecurrentResult Recurrence::run(const Tensor& x, Tensors state) const {
     const Tensors next = advance(now, from_input);
     return std::pair(next, return_sequences_ ? Tensors{next[0]} : Tensors{});
   };
-  const auto [last, outputs] = scan(body, state, project(swap_batch_and_time(x), kernel, input_bias));
+  const auto [last, outputs] = scan(body, state, project(swap_batch_and_time(x), input_weights, input_bias));
   return {.output = return_sequences_ ? swap_batch_and_time(outputs[0]) : last[0], .state = last};
 }
 
