@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times tapeflow beside libtorch and JAX, taking turns in one run, and exits with 1 if it misses a target.
 
-The peers are installed from conda-forge with micromamba on first use. docs/benchmarking.md has the method.
+The peers are installed from conda-forge and PyPI on first use. docs/benchmarking.md has the method.
 """
 
 import argparse
@@ -18,19 +18,22 @@ from peers import contenders
 from peers.chart import chart
 from peers.contenders import Command, Measurement, measure, peer_command, tapeflow_command
 from peers.options import mode_names, positive
-from peers.results import MODES, RIVALS, Result, markdown_table, microseconds, tables
+from peers.results import MODES, RIVALS, Result, markdown_table, microseconds, second_thread_gains, tables
 
 # Times faster than the fastest peer: eager against libtorch, traced against libtorch and JAX.
 TARGETS = {
-    "ops": {"eager": 8.0},
-    "tape": {"eager": 20.0},
-    "tiny": {"eager": 4.0, "traced": 5.0},
-    "mlp": {"eager": 1.1, "traced": 1.2},
-    "cnn": {"eager": 1.5, "traced": 2.0},
-    "lstm": {"eager": 2.0, "traced": 2.5},
-    "transformer": {"eager": 1.5, "traced": 1.8},
-    "pinn": {"eager": 2.5, "traced": 2.5},
+    "ops": {"eager": 15.0},
+    "tape": {"eager": 35.0},
+    "tiny": {"eager": 7.0, "traced": 12.0},
+    "mlp": {"eager": 1.25, "traced": 1.4},
+    "cnn": {"eager": 2.3, "traced": 3.2},
+    "lstm": {"eager": 3.5, "traced": 4.2},
+    "transformer": {"eager": 1.8, "traced": 2.3},
+    "pinn": {"eager": 5.0, "traced": 3.3},
 }
+# What a second thread must gain in a traced step. Nothing else may lose by it, beyond the noise.
+TRACED_GAINS = {"mlp": 1.7, "cnn": 1.8, "lstm": 1.6, "transformer": 1.8, "pinn": 1.7}
+NO_LOSS = 0.93
 MEMORY_TARGET = 0.5  # Of libtorch's peak, at the default sizes.
 # The default batch and width, as in the three programs.
 MODELS = {
@@ -91,6 +94,7 @@ def parse_arguments() -> argparse.Namespace:
 def describe_machine(info: dict[str, str]) -> dict[str, str]:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     peers = {peer: " ".join(packages) for peer, packages in contenders.PACKAGES.items()}
+    peers["jax"] = contenders.JAX
     return {"cpu": model[1] if model else platform.machine(), "system": platform.platform(), **info, **peers}
 
 
@@ -124,6 +128,16 @@ def misses(result: Result) -> list[str]:
     if result.workload in TARGETS and result.memory_share() > MEMORY_TARGET:
         found.append(f"memory {result.memory_share():.0%} of libtorch's, target {MEMORY_TARGET:.0%}")
     return [f"{result.workload}, {result.threads} thread(s): {miss}" for miss in found]
+
+
+def missed_gains(results: list[Result]) -> list[str]:
+    found = []
+    for workload, gains in second_thread_gains(results).items():
+        for mode, gain in gains.items():
+            target = TRACED_GAINS.get(workload, NO_LOSS) if mode == "traced" else NO_LOSS
+            if gain < target:
+                found.append(f"{workload}: a second thread gains {gain:.2f}x {mode}, target {target:.3g}x")
+    return found
 
 
 def growing_commands(spec: str, threads: int, modes: list[str]) -> dict[str, list[Command]]:
@@ -182,7 +196,7 @@ def run_comparison(args: argparse.Namespace, machine: dict[str, str]) -> int:
     (args.output / "comparison.svg").write_text(chart(results), encoding="utf-8")
     records = [{**asdict(result), "ratios": result.ratios()} for result in results]
     save(args, "comparison", machine, records, tables(results))
-    missed = [miss for result in results for miss in misses(result)]
+    missed = [miss for result in results for miss in misses(result)] + missed_gains(results)
     print("\n  ".join([f"{len(missed)} below target:", *missed]) if missed else "every target met")
     return 1 if missed else 0
 

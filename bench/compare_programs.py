@@ -17,7 +17,7 @@ from peers.contenders import Command
 from peers.options import mode_names, positive
 from peers.results import markdown_table, microseconds
 
-NEW_JAX = "jax-0.12.2"
+NEW_JAX = contenders.JAX
 OLD_JAX = "jax-0.4.30"  # Its runtime is faster on some small loops.
 PEERS = [NEW_JAX, OLD_JAX]
 MODES = ["eager", "traced", "compiled"]

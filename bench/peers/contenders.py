@@ -20,9 +20,10 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tape
 PACKAGES = {
     "libtorch-mkl": ["libtorch=2.14.1=cpu_mkl*"],
     "libtorch-openblas": ["libtorch=2.13.0=cpu_generic*", "libblas=*=*openblas", "libopenblas=*=openmp*"],
-    "jax": ["python=3.12", "jax=0.10.2", "jaxlib=*=cpu*"],
 }
-LIBTORCH = ["libtorch-mkl", "libtorch-openblas"]
+JAX = "jax-0.12.2"
+LIBTORCH = list(PACKAGES)
+PEERS = [*LIBTORCH, "jax"]
 # A pinned OpenBLAS core type would handicap whichever contender uses it, and TAPEFLOW_GEMM is set per contender.
 IGNORED_VARIABLES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "TAPEFLOW_GEMM")
 
@@ -87,7 +88,7 @@ def libtorch_program(peer: str) -> Path:
 
 def peer_command(peer: str, workload: str, sizes: list[str], threads: int) -> Command:
     if peer == "jax":
-        python = install(peer, PACKAGES[peer]) / "bin/python"
+        python = install_from_pypi(JAX) / "bin/python"
         return [str(python), "-B", str(HERE / "jax_jit.py"), workload, *sizes]
     return [str(libtorch_program(peer)), workload, str(threads), *sizes]
 

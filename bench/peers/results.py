@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from peers.contenders import LIBTORCH, PACKAGES, Measurement
+from peers.contenders import LIBTORCH, PEERS, Measurement
 
 MODES = ["eager", "traced"]
-RIVALS = {"eager": LIBTORCH, "traced": list(PACKAGES)}
-CONTENDERS = [*PACKAGES, "eager", "eager-blas", "traced", "traced-blas"]
+RIVALS = {"eager": LIBTORCH, "traced": PEERS}
+CONTENDERS = [*PEERS, "eager", "eager-blas", "traced", "traced-blas"]
 
 
 @dataclass(frozen=True)
@@ -25,12 +25,25 @@ class Result:
         return min(self.measurements[peer].us_per_step for peer in rivals) / self.measurements[contender].us_per_step
 
     def ratios(self) -> dict[str, float]:
-        return {name: self.ratio(name) for name in self.measurements if name not in PACKAGES}
+        return {name: self.ratio(name) for name in self.measurements if name not in PEERS}
 
     def memory_share(self) -> float:
         """tapeflow's peak in its hungrier mode, over that of the leaner libtorch."""
         ours = max(self.measurements[mode].peak_mb for mode in self.targets)
         return ours / min(self.measurements[peer].peak_mb for peer in LIBTORCH)
+
+
+def second_thread_gains(results: Sequence[Result]) -> dict[str, dict[str, float]]:
+    """By workload and mode, how many times as fast two threads are as one, where both were measured."""
+    on_one = {result.workload: result.measurements for result in results if result.threads == 1}
+    return {
+        result.workload: {
+            mode: on_one[result.workload][mode].us_per_step / result.measurements[mode].us_per_step
+            for mode in result.targets
+        }
+        for result in results
+        if result.threads == 2 and result.workload in on_one
+    }
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
@@ -63,4 +76,10 @@ def tables(results: Sequence[Result]) -> str:
         "Microseconds a step": markdown_table(labels + CONTENDERS, times),
         "Peak resident memory in MB": markdown_table(labels + CONTENDERS + ["tapeflow / libtorch"], memory),
     }
+    gains = [
+        [workload, *(f"{by_mode[mode]:.2f}" if mode in by_mode else "" for mode in MODES)]
+        for workload, by_mode in second_thread_gains(results).items()
+    ]
+    if gains:
+        sections["What a second thread gains"] = markdown_table(["Workload", *MODES], gains)
     return "\n".join(f"### {title}\n\n{table}" for title, table in sections.items())
