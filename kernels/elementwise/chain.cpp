@@ -41,10 +41,11 @@ LoopInput locate(const Chain& chain, const Chain::Operand& operand, const Block&
   }
 
   const void* base = operand.source == Source::input ? memory.inputs[operand.index] : memory.outputs[operand.index];
-  const int64_t row_length = operand.varies_by_column ? chain.columns : 1;
+  const int64_t own_length = operand.varies_by_column ? chain.columns : 1;
+  const int64_t row_length = std::max(own_length, operand.whole_width);
   const int64_t row_stride = operand.varies_by_row ? row_length : 0;
   const int64_t first_column = operand.varies_by_column ? block.first_column : 0;
-  const int64_t first = block.first_row * row_stride + first_column;
+  const int64_t first = block.first_row * row_stride + operand.first_column + first_column;
   return {.data = static_cast<const std::byte*>(base) + first * operand.item_bytes,
           .row_stride = row_stride,
           .repeated = !operand.varies_by_column};
@@ -54,24 +55,24 @@ void run_block(const Chain& chain, const Block& block, const ChainMemory& memory
   for (const Chain::Link& link : chain.links) {
     // If every input is either whole or a scalar, the block can run as one long row. That is faster, since each row
     // pays for its own last, partial vector.
-    bool as_one_row = true;
+    bool as_one_row = link.output.whole_width == 0;
     LoopInput inputs[kMaxLoopInputs];
     for (size_t i = 0; i < link.inputs.size(); ++i) {
       const Chain::Operand& input = link.inputs[i];
       inputs[i] = locate(chain, input, block, memory);
-      as_one_row = as_one_row && input.varies_by_row == input.varies_by_column;
+      as_one_row = as_one_row && input.varies_by_row == input.varies_by_column && input.whole_width == 0;
     }
 
-    void* out = const_cast<void*>(locate(chain, link.output, block, memory).data);
+    const LoopInput out = locate(chain, link.output, block, memory);
     const int64_t rows = as_one_row ? 1 : block.rows;
     const int64_t columns = as_one_row ? block.rows * block.columns : block.columns;
-    link.loop(inputs, out, block.columns, rows, columns);
+    link.loop(inputs, const_cast<void*>(out.data), out.row_stride, rows, columns);
   }
 }
 
 // A chain of one short row is often the body of a loop, where cutting it into blocks and borrowing memory would take as
-// long as its arithmetic. Every operand of such a chain starts at its first element, and its temporaries fit on the
-// stack.
+// long as its arithmetic. Such a chain has no windows, so every operand starts at its first element. Its temporaries
+// fit on the stack.
 constexpr int64_t kShortRowElements = 128;
 constexpr int kShortRowTemporaries = 16;
 

@@ -23,6 +23,10 @@ struct Chain {
     // These are false along an axis where the operand is broadcast, which only an input can be.
     bool varies_by_row = true;
     bool varies_by_column = true;
+    // An input or output may be a window on a wider matrix, if the chain has several rows. These are that
+    // matrix's width, or else 0, and the window's first column.
+    int64_t whole_width = 0;
+    int64_t first_column = 0;
   };
 
   /// One loop and its operands.

@@ -37,8 +37,4 @@ inline void drop_reused_input(ListOf<Input> inputs, const Tensor& output) {
   if (impl(output).viewed.defined()) drop_viewed_input(inputs, output);
 }
 
-/// The fast path of eager elementwise ops, for small concrete inputs that are scalars or all of one shape. Gives an
-/// empty handle for any other call, including an invalid one, which the general path then runs or refuses.
-Tensor try_flat_elementwise(const OpDef& op, ListOf<Input> inputs);
-
 }  // namespace tapeflow

@@ -7,6 +7,7 @@
 #include "lib/dispatch/checked_call.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/observer.hpp"
+#include "lib/ops/state/variable_state.hpp"
 
 namespace tapeflow {
 namespace {
@@ -184,6 +185,12 @@ void Plan::run_on_tensors(const PreparedStep& prepared, Frame& frame) const {
     if (!prepared.makes_tensors) return;
     const ValueId output = step.outputs[0];
     frame.store(box_of(output), view_tensor(tensor_of(step.inputs[0], frame), program_.shape(output)));
+    return;
+  }
+
+  // A small training step would spend a tenth of its time on checking these again, and a variable's shape is fixed.
+  if (step.op == &kReadVariable) {
+    frame.store(box_of(step.outputs[0]), state_of(tensor_of(step.inputs[0], frame)).snapshot());
     return;
   }
 

@@ -29,6 +29,7 @@ suites += {'ops': {'dependencies': [tapeflow_dep, json_dep], 'sources': files(
   'table/reference_test.cpp',
   'table/rows.cpp',
   'table/scalar_forms_test.cpp',
+  'table/slicing_test.cpp',
   'table/table_test.cpp',
   'table/typed_functions_test.cpp',
   'train/clip_test.cpp',

@@ -6,6 +6,7 @@ suites += {'plan': {'dependencies': [tapeflow_dep], 'sources': files(
   'random_program_test.cpp',
   'scalar/small_programs_test.cpp',
   'shared_constants_test.cpp',
+  'slices/slices_test.cpp',
 )}}
 
 # The executor is not part of the public API, so this suite links the static library.

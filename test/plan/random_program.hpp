@@ -42,7 +42,7 @@ struct RandomProgram {
 enum class Scale {
   small,
   nested,  // Tiny tensors, and few instructions besides loops, branches and mapped functions inside each other.
-  tall,    // Many narrow products, with enough rows to be computed in row blocks.
+  tall,    // Many narrow products, with enough rows to be computed in slices.
   large,   // Tensors that are large enough for two threads.
 };
 

@@ -4,7 +4,6 @@
 // A region often spans a whole forward and backward pass. Its values then stay in one core's cache, and the threads
 // synchronise once for the region instead of once for each step.
 #include <algorithm>
-#include <iterator>
 #include <map>
 #include <numeric>
 #include <utility>
@@ -38,8 +37,9 @@ class RegionFinder {
   void run() {
     std::vector<Step> old_steps = std::exchange(program_.steps, {});
     for (Step& step : old_steps) {
-      place(std::move(step));
-      if (held_bytes_ > std::max(kMostHeldBytes, kMostHeldPerLargestValue * largest_bytes_)) finish_region();
+      place(step);
+      const bool holds_too_much = held_bytes_ > std::max(kMostHeldBytes, kMostHeldPerLargestValue * largest_bytes_);
+      if (members_.empty() || holds_too_much) finish_region();
     }
     finish_region();
   }
@@ -47,25 +47,25 @@ class RegionFinder {
  private:
   static constexpr int kPostponed = -100;  // In place of an axis, for the output of a postponed step.
 
-  void place(Step&& step) {
+  void place(Step& step) {
     // No step of a region can tell when a key was taken. Without this exception, each dropout would end the region.
     if (step.changes_state() && !hands_out_random_keys(*step.op)) finish_region();
 
     const std::vector<StepSlicing> ways = slicings_of(program_, step);
     if (depends_on_region(step)) {
       const auto way = std::ranges::find_if(ways, [&](const StepSlicing& slicing) { return fits(step, slicing); });
-      if (way != ways.end() && !is_large_sum(step, *way)) return join(std::move(step), *way);
+      if (way != ways.end() && !is_large_sum(step, *way)) return join(step, *way);
       const bool can_open_region = way == ways.end() && leading_slicing(program_, step, ways);
-      if (!can_open_region && !step.changes_state()) return postpone(std::move(step));
+      if (!can_open_region && !step.changes_state()) return postpone(step);
       finish_region();
     }
 
     if (const std::optional<StepSlicing> leading = leading_slicing(program_, step, ways)) {
       if (std::gcd(units_, leading->most_units) < std::min(units_, kEnoughUnits)) finish_region();
-      return join(std::move(step), *leading);
+      return join(step, *leading);
     }
-    if (!members_.empty() && step.kind != Step::Kind::alias && !step.has_effects) hold(step.outputs);
-    program_.steps.push_back(std::move(step));
+    if (step.kind != Step::Kind::alias && !step.has_effects) hold(step.outputs);
+    advanced_.push_back(&step);
   }
 
   bool depends_on_region(const Step& step) const {
@@ -89,21 +89,21 @@ class RegionFinder {
     return program_.bytes(step.outputs[0]) > std::max(kMostBytesOfSmallSum, input_bytes / 2);
   }
 
-  void join(Step&& step, const StepSlicing& slicing) {
+  void join(Step& step, const StepSlicing& slicing) {
     units_ = std::gcd(units_, slicing.most_units);
     for (size_t i = 0; i < step.outputs.size(); ++i) {
       axes_[step.outputs[i]] = slicing.way.outputs[i];
       largest_bytes_ = std::max(largest_bytes_, program_.bytes(step.outputs[i]));
     }
-    members_.push_back({.step = std::move(step), .slicing = slicing});
+    members_.push_back({.step = &step, .slicing = slicing});
   }
 
-  void postpone(Step&& step) {
+  void postpone(Step& step) {
     std::vector<ValueId> from_region = step.inputs;
     std::erase_if(from_region, [&](ValueId input) { return !axes_.contains(input) || axes_.at(input) == kPostponed; });
     hold(from_region);
     for (const ValueId output : step.outputs) axes_[output] = kPostponed;
-    postponed_.push_back(std::move(step));
+    postponed_.push_back(&step);
   }
 
   void hold(const std::vector<ValueId>& values) {
@@ -119,16 +119,30 @@ class RegionFinder {
     return std::ranges::count_if(members_, is_heavy) > 1 || std::ranges::any_of(members_, is_loop);
   }
 
+  std::vector<Step*> in_old_order() const {
+    std::vector<Step*> steps = advanced_;
+    steps.insert(steps.end(), postponed_.begin(), postponed_.end());
+    for (const RegionMember& member : members_) steps.push_back(member.step);
+    std::ranges::sort(steps);
+    return steps;
+  }
+
+  void emit(const std::vector<Step*>& steps) {
+    for (Step* step : steps) program_.steps.push_back(std::move(*step));
+  }
+
   void finish_region() {
     std::optional<Step> region;
     if (has_several_heavy_steps()) region = region_step(program_, members_, units_, use_counts_);
     if (region) {
+      emit(advanced_);
       program_.steps.push_back(std::move(*region));
+      emit(postponed_);
     } else {
-      for (RegionMember& member : members_) program_.steps.push_back(std::move(member.step));
+      emit(in_old_order());
     }
-    std::ranges::move(postponed_, std::back_inserter(program_.steps));
 
+    advanced_.clear();
     members_.clear();
     postponed_.clear();
     axes_.clear();
@@ -140,10 +154,11 @@ class RegionFinder {
   Program& program_;
   std::vector<int> use_counts_;
 
-  // The open region.
+  // The open region, and the steps that go before and after it. All point into the old list of steps.
   std::vector<RegionMember> members_;
-  std::vector<Step> postponed_;
-  std::map<ValueId, int> axes_;  // For the outputs of both.
+  std::vector<Step*> advanced_;
+  std::vector<Step*> postponed_;
+  std::map<ValueId, int> axes_;  // For the outputs of members and of postponed steps.
   int64_t units_ = 0;
   size_t held_bytes_ = 0;
   size_t largest_bytes_ = 0;

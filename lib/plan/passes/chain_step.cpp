@@ -43,17 +43,38 @@ Kernel chain_kernel(kernels::Chain chain, int num_inputs, int num_outputs) {
 struct Link {
   const kernels::Loops* loops;
   std::vector<ValueId> inputs;
-  ValueId output;
+  ValueId output;                           // kNoValue if only the window is written.
+  std::optional<ColumnWindow> window = {};  // The part of a concatenation that it writes.
 };
 
+/// Makes the links write the pieces of a concatenation in place. A piece that has another use, or comes from outside
+/// the chain, is copied by one more link.
+void write_in_windows(const Program& program, const Partition& partition, const std::vector<int>& use_counts,
+                      std::vector<Link>& links) {
+  const std::vector<ColumnWindow> windows = windows_of(program, partition);
+  for (size_t i = 0; i < windows.size(); ++i) {
+    const ValueId piece = partition.pieces[i];
+    const auto producer = std::ranges::find(links, piece, &Link::output);
+    if (producer != links.end() && use_counts[piece] == 1) {
+      producer->window = windows[i];
+    } else {
+      const kernels::Loops& copy = conversion_to(program.dtype(piece));
+      links.push_back({.loops = &copy, .inputs = {piece}, .output = kNoValue, .window = windows[i]});
+    }
+  }
+}
+
 /// A link for each member, except that a product which only the next member adds to something shares that one's link.
-std::vector<Link> links_of(std::span<const Step* const> members, const std::vector<int>& use_counts) {
+std::vector<Link> links_of(const Program& program, std::span<const Step* const> members,
+                           const std::vector<int>& use_counts) {
   std::vector<Link> links;
   const Step* previous = nullptr;
   for (const Step* member : members) {
     const bool may_add_product = member->is(patterns::add) && previous != nullptr && previous->is(patterns::multiply) &&
                                  use_counts[previous->outputs[0]] == 1;
-    if (may_add_product && std::ranges::count(member->inputs, previous->outputs[0]) > 0) {
+    if (const std::optional<Partition> concatenation = writable_concatenation(program, *member)) {
+      write_in_windows(program, *concatenation, use_counts, links);
+    } else if (may_add_product && std::ranges::count(member->inputs, previous->outputs[0]) > 0) {
       Link& product = links.back();
       product.inputs.push_back(member->inputs[0] == product.output ? member->inputs[1] : member->inputs[0]);
       product.loops = &kernels::multiply_then_add();
@@ -69,14 +90,14 @@ std::vector<Link> links_of(std::span<const Step* const> members, const std::vect
 
 class ChainBuilder {
  public:
-  ChainBuilder(const Program& program, std::span<const Step* const> members, const std::vector<int>& use_counts)
+  ChainBuilder(const Program& program, std::span<const Step* const> members, SplitSet splits,
+               const ReadWindows& windows, const std::vector<int>& use_counts)
       : program_(program),
         members_(members),
-        links_(links_of(members, use_counts)),
+        links_(links_of(program, members, use_counts)),
+        windows_(windows),
         use_counts_(use_counts),
         shape_(program.shape(members[0]->outputs[0])) {
-    SplitSet splits = ~SplitSet{0};
-    for (const Step* member : members) splits &= possible_splits(program, *member);
     for (int link = 0; link < std::ssize(links_); ++link) {
       for (const ValueId input : links_[link].inputs) {
         ++reads_[input].count;
@@ -124,7 +145,20 @@ class ChainBuilder {
     return compile_chain(program_, members_, matrix_of, chain_.cost, step_);
   }
 
+  /// The windows on one value share its place among the step's inputs or outputs.
+  ChainOperand add_window(const ColumnWindow& window, ChainOperand::Source source) {
+    std::vector<ValueId>& values = source == ChainOperand::Source::input ? step_.inputs : step_.outputs;
+    const auto index = static_cast<int>(std::ranges::find(values, window.whole) - values.begin());
+    if (index == std::ssize(values)) values.push_back(window.whole);
+    return {.source = source,
+            .index = index,
+            .item_bytes = item_bytes(window.whole),
+            .whole_width = window.whole_width,
+            .first_column = window.first_column};
+  }
+
   ChainOperand add_input(ValueId value) {
+    if (windows_.contains(value)) return add_window(windows_.at(value), ChainOperand::Source::input);
     const auto input = static_cast<int>(step_.inputs.size());
     step_.inputs.push_back(value);
 
@@ -167,16 +201,22 @@ class ChainBuilder {
     return {.source = ChainOperand::Source::temporary, .index = index, .item_bytes = item_bytes(value)};
   }
 
+  ChainOperand add_result(int link) {
+    const auto& [loops, inputs, value, window] = links_[link];
+    if (window) return add_window(*window, ChainOperand::Source::output);
+    const bool is_used_outside = use_counts_[value] > reads_[value].count;
+    return is_used_outside ? add_output(value, link) : add_temporary(value, link);
+  }
+
   void add_link(int link) {
-    const auto& [loops, input_values, value] = links_[link];
+    const auto& [loops, input_values, value, window] = links_[link];
     std::vector<ChainOperand> inputs;
     for (const ValueId input : input_values) {
       if (!operands_.contains(input)) operands_[input] = add_input(input);
       inputs.push_back(operands_[input]);
     }
 
-    const bool is_used_outside = use_counts_[value] > reads_[value].count;
-    const ChainOperand output = is_used_outside ? add_output(value, link) : add_temporary(value, link);
+    const ChainOperand output = add_result(link);
     operands_[value] = output;
 
     const kernels::Loop loop = loop_for(*loops, program_.dtype(input_values.back()));
@@ -187,6 +227,7 @@ class ChainBuilder {
   const Program& program_;
   std::span<const Step* const> members_;
   std::vector<Link> links_;
+  const ReadWindows& windows_;
   const std::vector<int>& use_counts_;
   const Shape& shape_;
   int split_ = 0;  // How many of the axes of `shape_` count as rows.
@@ -205,11 +246,12 @@ bool is_fusable_elementwise(const Program& program, const Step& step) {
   return !is_integer(program.dtype(step.inputs.back()));
 }
 
-SplitSet possible_splits(const Program& program, const Step& step) {
+SplitSet possible_splits(const Program& program, const Step& step, const ReadWindows& windows) {
   const Shape& result = program.shape(step.outputs[0]);
   SplitSet splits = 0;
   for (int split = 0; split <= result.rank(); ++split) {
     const auto fits = [&](ValueId input) {
+      if (windows.contains(input)) return split == windows.at(input).axis;
       const Shape& shape = program.shape(input);
       return is_full_or_broadcast(shape, result, 0, split) && is_full_or_broadcast(shape, result, split, result.rank());
     };
@@ -218,8 +260,9 @@ SplitSet possible_splits(const Program& program, const Step& step) {
   return splits;
 }
 
-Step chain_step(const Program& program, std::span<const Step* const> members, const std::vector<int>& use_counts) {
-  return ChainBuilder(program, members, use_counts).build();
+Step chain_step(const Program& program, std::span<const Step* const> members, SplitSet splits,
+                const ReadWindows& windows, const std::vector<int>& use_counts) {
+  return ChainBuilder(program, members, splits, windows, use_counts).build();
 }
 
 }  // namespace tapeflow

@@ -9,6 +9,7 @@ namespace {
 constinit Pass passes[] = {
     // These rewrite ops as other ops. They come first because they cannot see into a fused kernel.
     {"simplify", simplify},
+    {"narrow_products", narrow_products},
     {"merge_equal_steps", merge_equal_steps},
     {"fold_transposes", fold_transposes},
     {"shrink_pooled_gradients", shrink_pooled_gradients},

@@ -22,6 +22,7 @@
 namespace tapeflow {
 
 void simplify(Program& program);
+void narrow_products(Program& program);
 void merge_equal_steps(Program& program);
 void fold_transposes(Program& program);
 void shrink_pooled_gradients(Program& program);

@@ -3,38 +3,16 @@
 #include <algorithm>
 #include <optional>
 
-#include "lib/ops/support/op.hpp"
-#include "lib/ops/support/patterns.hpp"
 #include "lib/plan/memory_layout.hpp"
+#include "lib/plan/passes/column_windows.hpp"
 #include "lib/plan/passes/passes.hpp"
 #include "lib/plan/passes/rewriter.hpp"
 
 namespace tapeflow {
 namespace {
 
-constexpr int kUnstackAxisAttr = 1;
-constexpr int kSplitVAxisInput = 2;
-constexpr int kSplitAxisInput = 0;
-constexpr int kSplitValueInput = 1;
-
-struct Cut {
-  ValueId whole;
-  int64_t axis;
-};
-
-std::optional<Cut> cut_made_by(const Program& program, const Step& step) {
-  const auto constant = [&](int input) { return program.values[step.inputs[input]].item<int64_t>(); };
-  if (step.is(patterns::unstack)) {
-    return Cut{.whole = step.inputs[0], .axis = step.attrs[kUnstackAxisAttr].get<int64_t>()};
-  }
-  if (step.is(patterns::split_v)) return Cut{.whole = step.inputs[0], .axis = constant(kSplitVAxisInput)};
-  if (step.is(patterns::split)) return Cut{.whole = step.inputs[kSplitValueInput], .axis = constant(kSplitAxisInput)};
-  return std::nullopt;
-}
-
-bool has_contiguous_pieces(const Program& program, const Cut& cut) {
-  const Shape& shape = program.shape(cut.whole);
-  const auto outer_extents = shape.dims().first(normalize_axis(cut.axis, shape.rank()));
+bool has_contiguous_pieces(const Program& program, const Partition& cut) {
+  const auto outer_extents = program.shape(cut.whole).dims().first(cut.axis);
   return std::ranges::all_of(outer_extents, [](int64_t extent) { return extent == 1; });
 }
 
@@ -54,7 +32,7 @@ void emit_aliases(const Program& program, Rewriter& rewriter, const Step& step, 
 }  // namespace
 
 void view_slices(Program& program) {
-  const auto makes_cut = [&](const Step& step) { return cut_made_by(program, step).has_value(); };
+  const auto makes_cut = [&](const Step& step) { return partition_by_split(program, step).has_value(); };
   if (std::ranges::none_of(program.steps, makes_cut)) return;
 
   // A boxed value is a Tensor, which can share all of another's storage but not a part of it.
@@ -63,7 +41,7 @@ void view_slices(Program& program) {
 
   Rewriter rewriter(program);
   rewriter.run([&](Step& step) {
-    const std::optional<Cut> cut = cut_made_by(program, step);
+    const std::optional<Partition> cut = partition_by_split(program, step);
     if (cut && has_contiguous_pieces(program, *cut) && std::ranges::none_of(step.outputs, is_boxed)) {
       emit_aliases(program, rewriter, step, cut->whole);
     } else {

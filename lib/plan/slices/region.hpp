@@ -20,7 +20,7 @@ struct Region {
 
 /// A step of a program, and the way in which a region divides it.
 struct RegionMember {
-  Step step;
+  Step* step;
   StepSlicing slicing;
 };
 

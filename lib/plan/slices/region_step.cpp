@@ -16,7 +16,7 @@ class RegionBuilder {
       : outer_(outer), region_{.body = {.program = {.is_slice = true, .backend = outer.backend}}, .units = units} {}
 
   void add(const RegionMember& member) {
-    Step step = member.step;
+    Step step = *member.step;
     const Slicing& way = member.slicing.way;
     for (size_t i = 0; i < step.inputs.size(); ++i) {
       ++uses_by_members_[step.inputs[i]];
@@ -86,7 +86,7 @@ std::optional<Step> region_step(const Program& program, std::span<const RegionMe
   RegionBuilder builder(program, units);
   for (const RegionMember& member : members) builder.add(member);
 
-  const Step& first = members.front().step;
+  const Step& first = *members.front().step;
   Step step{.op = first.op, .provenance = first.provenance, .label = "Slices", .runs_own_steps = true};
   Region region = std::move(builder).finish(use_counts, step);
   const bool is_in_loop = !program.invariant_arguments.empty();

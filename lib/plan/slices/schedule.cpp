@@ -23,7 +23,7 @@ constexpr double kLeastWorkOfShare = 100'000;
 // A slice's largest value should have at most this size, so that a step finds its inputs in the L2 cache. But a slice
 // is never so small that its fixed costs exceed that part of its work.
 constexpr double kBytesOfCachedValue = 64 << 10;
-constexpr double kMostOverhead = 0.05;
+constexpr double kMostOverhead = 0.015;
 
 // Slices are a multiple of this if they are many times as high, so that they fill the tiles of products.
 constexpr int64_t kTileRows = 12;
@@ -88,7 +88,7 @@ class RegionCost {
     return time;
   }
 
-  bool repays_packing_each_time() const { return cost_of_share_ < 2 * kMostOverhead * work_; }
+  bool repays_packing_each_time() const { return cost_of_share_ < work_ / 10; }
 
  private:
   void add_steps(const SlicedProgram& sliced, double iterations) {
@@ -158,12 +158,8 @@ Schedule schedule_for(const Region& region, int threads) {
   for (int share = 0; share < shares; ++share) {
     const int64_t begin = kernels::start_of_part(region.units, share, shares);
     const int64_t end = kernels::start_of_part(region.units, share + 1, shares);
-    schedule.push_back(share_of(begin, end, getenv("HEIGHT") ? atoi(getenv("HEIGHT")) : cost.best_height()));
+    schedule.push_back(share_of(begin, end, cost.best_height()));
   }
-  if (getenv("SHOW"))
-    printf("region %zu steps, %ld units, %d shares, height %ld x %ld; %g vs %g\n", region.body.steps.size(),
-           region.units, shares, schedule[0][0].height, schedule[0][0].count, cost.time_in_shares(shares) / 8e3,
-           cost.time_step_by_step(threads) / 8e3);
   return schedule;
 }
 

@@ -61,6 +61,19 @@ TEMPLATE_TEST_CASE("a draw does not depend on the threads, the instruction set o
   on_every_target([&] { CHECK((draw(30'022) == expected)); });
 }
 
+TEMPLATE_TEST_CASE("dropout gives a part of a tensor that part of the mask", "", float, double) {
+  const std::vector<TestType> ones(40, 1);
+  std::vector<TestType> whole(ones.size());
+  kernels::dropout(kKey, 0.5, /*position=*/0, std::ssize(ones), ones.data(), whole.data());
+  for (int64_t position = 0; position < 9; ++position) {
+    for (const int64_t count : {1, 2, 3, 30}) {
+      std::vector<TestType> part(count);
+      kernels::dropout(kKey, 0.5, position, count, ones.data(), part.data());
+      CHECK(std::equal(part.begin(), part.end(), whole.begin() + position));
+    }
+  }
+}
+
 TEMPLATE_TEST_CASE("uniform draws and dropout have the right shares", "", float, double) {
   using T = TestType;
   std::vector<T> values(20'000);

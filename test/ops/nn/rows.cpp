@@ -1,5 +1,6 @@
 // Rows for the ops of lib/ops/nn/: convolutions, pools, softmax, losses, normalisation and attention.
 #include "test/ops/table/rows.hpp"
+#include "tapeflow/comparison.hpp"
 
 namespace {
 
@@ -38,6 +39,12 @@ const RowFamily kConvolutionsAndPools([] {
       {"Conv2DBackpropInput", {ints({2, 2, 1, 3}), values({2, 1, 3, 4}), values({2, 1, 1, 4})}, same},
       {"Conv2DBackpropFilter", {values({2, 2, 1, 3}), ints({2, 1, 3, 4}), values({2, 1, 1, 4})}, same},
       {"DepthwiseConv2dNative", {values({4, 2, 1, 3}), values({2, 1, 3, 2})}, same},
+      {"FusedConv2D", {values({2, 2, 1, 3}), values({2, 1, 3, 4}), values({4})}, rectified},
+      {"DepthwiseConv2dNativeBackpropInput", {ints({2, 2, 1, 3}), values({2, 1, 3, 1}), values({2, 1, 1, 3})}, same},
+      {"DepthwiseConv2dNativeBackpropFilter", {values({2, 2, 1, 3}), ints({2, 1, 3, 1}), values({2, 1, 1, 3})}, same},
+      {"MaxPoolGrad", {values({2, 2, 1, 3}), values({2, 1, 1, 3}), values({2, 1, 1, 3})}, pool},
+      {"MaxPoolGradGrad", {values({2, 2, 1, 3}), values({2, 1, 1, 3}), values({2, 2, 1, 3})}, pool},
+      {"AvgPoolGrad", {ints({2, 2, 1, 3}), values({2, 1, 1, 3})}, pool},
       {"AvgPool", {values({2, 2, 2, 3})}, pool},
       {"MaxPool", {values({2, 2, 2, 3})}, pool},
       {"MaxPool", {images}, pool},
@@ -94,6 +101,7 @@ const RowFamily kNormalizations([] {
 const RowFamily kAttention([] {
   const tf::Tensor no_mask = tf::constant(true);
   const tf::Tensor mask = tf::constant({{false, false, false}, {true, false, true}});  // The first query sees nothing.
+  const tf::Tensor mask_for_each = tf::constant(std::vector<int>{1, 0, 1, 1}, {2, 1, 2}) > 0;
   return std::vector<Row>{
       {"Attention", {values({2, 3, 2}), values({2, 3, 2}), values({2, 3, 1}), no_mask}, {{"causal", true}}},
       {"Attention", {values({2, 2}), values({3, 2}), values({3, 2}), mask}, {{"scale", 0.4}}},
@@ -101,6 +109,7 @@ const RowFamily kAttention([] {
       {"Attention", {values({2, 2, 2}), values({2, 3, 2}), values({2, 3, 1}), mask}},
       {"Attention", {values({2, 2, 2}), values({2, 3, 2}), values({2, 3, 1}), tf::constant({true, true, false})}},
       {"AttentionGrad", {values({2, 2}), values({3, 2}), values({3, 1}), mask, values({2, 1})}},
+      {"AttentionGrad", {values({2, 1, 2}), values({2, 2, 2}), values({2, 2, 1}), mask_for_each, values({2, 1, 1})}},
   };
 });
 

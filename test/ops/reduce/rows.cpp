@@ -18,6 +18,8 @@ const RowFamily kReductions([] {
       {"Min", {values({2, 3}), integer(0)}, {{"keep_dims", true}}},
       {"All", {tf::constant({true, false}), integer(0)}},
       {"Any", {tf::constant({true, false}), integer(0)}},
+      {"All", {tf::constant({{true, false}, {true, true}}), integer(1)}},
+      {"Any", {tf::constant({{true, false}, {false, false}}), integer(0)}},
       {"Sum", {values({}), ints({})}},
   };
 });

@@ -7,17 +7,6 @@
 
 namespace {
 
-// The row's attributes as `execute` takes them: in the order of their declaration, with the defaults filled in.
-std::vector<tf::Attr> attrs_in_order(const Row& row) {
-  std::vector<tf::Attr> attrs;
-  for (const tf::AttrDef& def : tf::find_op(row.op).signature().attrs) {
-    if (def.bound_by >= 0) continue;
-    const auto given = row.attrs.find(std::string(def.name));
-    attrs.push_back(given != row.attrs.end() ? given->second : def.default_value());
-  }
-  return attrs;
-}
-
 // Runs the decomposition on placeholders with unknown extents, as an exporter does. Integer inputs keep their shapes,
 // since the length of a list of axes decides the rank of a result.
 tf::Tensors decompose_in_graph(const tf::OpDef& op, const Row& row) {
@@ -31,7 +20,7 @@ tf::Tensors decompose_in_graph(const tf::OpDef& op, const Row& row) {
     feeds.emplace_back(placeholders.back(), input);
   }
 
-  const tf::Tensors results = op.decompose(placeholders, attrs_in_order(row));
+  const tf::Tensors results = op.decompose(placeholders, row.attrs_in_order());
   for (const tf::Operation& part : graph.operations()) CHECK(part.type() != row.op);
   return tf::Session(graph).run(results, feeds);
 }
@@ -67,10 +56,10 @@ TEST_CASE("a decomposition agrees with its op's kernel, eagerly and with unknown
     DYNAMIC_SECTION(name) {
       int rows_checked = 0;
       for (const Row& row : all_rows()) {
-        if (row.op != name || row.call || !op.can_decompose(attrs_in_order(row))) continue;
+        if (row.op != name || row.call || !op.can_decompose(row.attrs_in_order())) continue;
         CAPTURE(rows_checked);
         const tf::Tensors from_kernel = row.run(row.inputs);
-        expect_all_close("eagerly", op.decompose(row.inputs, attrs_in_order(row)), from_kernel);
+        expect_all_close("eagerly", op.decompose(row.inputs, row.attrs_in_order()), from_kernel);
         expect_all_close("in a graph", decompose_in_graph(op, row), from_kernel);
         ++rows_checked;
       }
@@ -88,8 +77,8 @@ TEST_CASE("a call that has no decomposition says so beforehand, and is refused",
   const Row training = {"BatchNorm", {values({3, 2}), channels, channels, channels, channels}};
   const tf::OpDef& batch_norm = tf::find_op(training.op);
   CHECK(batch_norm.has_decomposition());
-  CHECK_FALSE(batch_norm.can_decompose(attrs_in_order(training)));
-  expect_error([&] { batch_norm.decompose(training.inputs, attrs_in_order(training)); },
+  CHECK_FALSE(batch_norm.can_decompose(training.attrs_in_order()));
+  expect_error([&] { batch_norm.decompose(training.inputs, training.attrs_in_order()); },
                {"BatchNorm", "these attributes"});
 }
 

@@ -29,6 +29,16 @@ std::mt19937& generator() {
 
 }  // namespace
 
+std::vector<tf::Attr> Row::attrs_in_order() const {
+  std::vector<tf::Attr> ordered;
+  for (const tf::AttrDef& def : tf::find_op(op).signature().attrs) {
+    if (def.bound_by >= 0) continue;
+    const auto given = attrs.find(std::string(def.name));
+    ordered.push_back(given != attrs.end() ? given->second : def.default_value());
+  }
+  return ordered;
+}
+
 tf::Tensors Row::run(const tf::Tensors& values) const {
   return call ? call(values) : tf::execute_op(op, values, attrs);
 }

@@ -21,6 +21,8 @@ struct Row {
 
   /// Makes the call, with `values` in place of `inputs`.
   tf::Tensors run(const tf::Tensors& values) const;
+  /// The attributes as `execute` takes them: in the order of their declaration, with the defaults filled in.
+  std::vector<tf::Attr> attrs_in_order() const;
 };
 
 /// Random values between `low` and `high`. Each test case, and each group of rows, starts from the same seed.

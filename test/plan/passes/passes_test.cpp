@@ -13,7 +13,6 @@
 #include "tapeflow/math.hpp"
 #include "tapeflow/matmul.hpp"
 #include "tapeflow/measure/profiler.hpp"
-#include "tapeflow/measure/runtime.hpp"
 #include "tapeflow/reduction.hpp"
 #include "test/acceptance/sample.hpp"
 #include "test/support/expect.hpp"
@@ -114,36 +113,44 @@ TEST_CASE("the ReLU mask and the bias sum of a pool's gradient run at the pooled
   expect_close(got.second, gradients(images, bias).second, 1e-12);
 }
 
-TEST_CASE("a network taken in blocks of rows gives what eager code gives", "[threads]") {
-  const int rows = GENERATE(128, 197, 1001);
-  const int width = GENERATE(1, 13);
-  const int threads_before = tf::num_threads();
-  tf::set_num_threads(GENERATE(1, 3));
-  const auto pattern = [](const tf::Shape& shape) {
-    return tf::reshape(tf::sin(tf::range(1.0, static_cast<double>(shape.num_elements()) + 1) * 1.7), shape);
+TEST_CASE("a product computes only the columns that are used") {
+  using tf::Tensor;
+  const auto middle_columns = [](const Tensor& a, const Tensor& b) {
+    return tf::Tensors{tf::split(tf::matmul(a, b, {.transpose_b = true}), {10, 40, 14}, 1)[1]};
   };
-  const auto gradients = [](const tf::Tensors& in) {
-    const auto& [x, first, second, bias, scale] = std::tie(in[0], in[1], in[2], in[3], in[4]);
-    tf::GradientTape outer;
-    tf::GradientTape inner;
-    outer.watch(in);
-    inner.watch(x);
-    const tf::Tensor hidden = tf::tanh(tf::matmul(x, first) + bias) * scale;
-    const tf::Tensor y =
-        tf::sin(tf::matmul(tf::nn::relu(tf::matmul(hidden, second) + hidden), second, {.transpose_b = true}));
-    tf::Tensors results{hidden};
-    const tf::Tensor slope = inner.gradient(y, x);
-    for (const tf::Gradient& g : outer.gradient({tf::square(slope), y}, in)) results.push_back(g.dense());
-    return results;
+  const Tensor a = sample({20, 30}, 1);
+  const Tensor b = sample({64, 30}, 2);
+  check_pass("narrow_products", {"MatMul"}, middle_columns, a, b);
+  expect_close(tf::function(middle_columns)(a, b)[0], middle_columns(a, b)[0], 1e-12);
+}
+
+TEST_CASE("a chain reads the pieces of a split and writes those of a concatenation in place") {
+  const WithoutSmallPrograms each_op_shows;
+  using tf::Tensor;
+  const tf::Shape shape = GENERATE(tf::Shape{5, 99}, tf::Shape{70, 3, 33}, tf::Shape{2, 3300});
+  const Tensor x = sample(shape, 1);
+  const auto gated = [](const Tensor& whole) {
+    const tf::Tensors pieces = tf::split(whole, 3, 1);
+    return tf::Tensors{tf::concat({tf::tanh(pieces[2]) * pieces[0], pieces[1] - 1}, 1)};
   };
-  const tf::Tensors inputs{pattern({rows, 3}), pattern({3, width}), pattern({width, width}), pattern({width}),
-                           pattern({rows, 1})};
-  const tf::Tensors want = gradients(inputs);
-  const tf::Profiler profiler;
-  const tf::Tensors got = tf::function(gradients)(inputs);
-  tf::set_num_threads(threads_before);
-  CHECK(profiler.table().find("RowBlocks") != std::string::npos);
-  for (size_t i = 0; i < want.size(); ++i) expect_close(got[i], want[i], 1e-10);
+  CHECK(kernels_of(gated, x) == Names{"Tanh+Mul+Sub+ConcatV2"});
+  check_same_values(gated, x);
+
+  // One piece of the result is used again, one comes twice, and one comes from outside the chain.
+  const auto with_copies = [](const Tensor& whole) {
+    const tf::Tensors pieces = tf::split(whole, 3, 1);
+    const Tensor reused = tf::exp(pieces[0]);
+    const Tensor twice = reused * pieces[1];
+    return tf::Tensors{tf::concat({twice, reused, twice, tf::reverse(reused, 0), pieces[2] * 2}, 1), reused};
+  };
+  check_same_values(with_copies, x);
+
+  const auto with_other_reader = [](const Tensor& whole) {
+    const tf::Tensors pieces = tf::split(whole, 3, 1);
+    return tf::Tensors{tf::tanh(pieces[0]) + pieces[1], tf::reduce_sum(pieces[1], 1), pieces[2]};
+  };
+  CHECK(std::ranges::count(kernels_of(with_other_reader, x), "Split") == 1);
+  check_same_values(with_other_reader, x);
 }
 
 TEST_CASE("fused steps treat NaN and infinity as single ops do") {
