@@ -89,7 +89,10 @@ void update_state(int64_t rows, int64_t units, T* gates, T* output, T* memory) {
 /// Runs all the time steps of a batch on the calling thread.
 template <class T>
 void run_sequences(const Lstm& shape, const LstmWeights<T>& weights, const T* x, T* output, T* memory, T* sequence) {
-  const auto [batch, steps, inputs, units] = shape;
+  const int64_t batch = shape.batch;
+  const int64_t steps = shape.steps;
+  const int64_t inputs = shape.inputs;
+  const int64_t units = shape.units;
   const int64_t width = kLstmGates * units;
   const int64_t steps_at_once = batch < kEnoughRows ? std::min(steps, kStepsAtOnce) : 1;
   const int64_t rows_at_once = std::max<int64_t>(1, kValuesAtOnce / width);

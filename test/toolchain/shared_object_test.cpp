@@ -94,7 +94,8 @@ class Sandbox {
 void expect_compiles_after(const std::function<void()>& prepare) {
   const auto action = [&](const Announce&) {
     prepare();
-    demand(compiled(1) == 1 && compiled(1) == 1, "the result is wrong");
+    demand(compiled(1) == 1, "the result is wrong");
+    demand(compiled(1) == 1, "the cached result is wrong");
     try {
       const SharedObject object("not C");
     } catch (const tf::Error& error) {

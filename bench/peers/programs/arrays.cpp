@@ -16,7 +16,7 @@ Tensor tip_from_camera(const Tensor& angles, const Tensor& lengths, const Tensor
   const Tensor reach = lengths(1) * tf::cos(shoulder) + lengths(2) * tf::cos(elbow);
   const Tensor height = lengths(0) + lengths(1) * tf::sin(shoulder) + lengths(2) * tf::sin(elbow);
   const Tensor tip = tf::stack({reach * tf::cos(angles(0)), reach * tf::sin(angles(0)), height});
-  const Tensor seen = la::matvec(rotation, tip - camera);
+  const Tensor seen = tf::linalg::matvec(rotation, tip - camera);
   return tf::stack({seen(0) / seen(2), seen(1) / seen(2), tf::norm(seen)});
 }
 
@@ -42,7 +42,7 @@ Program jacobian() {
 Program hessian() {
   auto run = [](const Tensors& arguments) {
     const Tensor& features = arguments[1];
-    auto losses = [&](const Tensor& weights) { return tf::nn::softplus(la::matvec(features, weights)); };
+    auto losses = [&](const Tensor& weights) { return tf::nn::softplus(tf::linalg::matvec(features, weights)); };
     return Tensors{tf::hessian(losses)(arguments[0])};
   };
   const Tensor weights = 0.1 * pattern({100}, 1);
@@ -54,9 +54,9 @@ Program hessian() {
 Program examples() {
   auto gradients_for_one = [](const Tensors& weights, const Tensor& x, const Tensor& y) {
     auto loss = [&](const Tensors& layers) {
-      const Tensor first = tf::tanh(la::matvec(layers[0], x));
-      const Tensor second = tf::tanh(la::matvec(layers[1], first));
-      return tf::square(la::matvec(layers[2], second) - y);
+      const Tensor first = tf::tanh(tf::linalg::matvec(layers[0], x));
+      const Tensor second = tf::tanh(tf::linalg::matvec(layers[1], first));
+      return tf::square(tf::linalg::matvec(layers[2], second) - y);
     };
     return tf::grad(loss)(weights);
   };
@@ -82,9 +82,9 @@ Program process() {
       const Tensor p = tf::exp(log_parameters);
       const Tensor distance = (x(tf::all, tf::newaxis) - x) / p(1);
       const Tensor covariance = p(0) * tf::exp(-0.5 * tf::square(distance)) + p(2) * tf::eye(kPoints, tf::float64);
-      const Tensor factor = la::cholesky(covariance);
-      const Tensor whitened = la::triangular_solve(factor, y);
-      return 0.5 * tf::reduce_sum(tf::square(whitened)) + tf::reduce_sum(tf::log(la::diag_part(factor)));
+      const Tensor factor = tf::linalg::cholesky(covariance);
+      const Tensor whitened = tf::linalg::triangular_solve(factor, y);
+      return 0.5 * tf::reduce_sum(tf::square(whitened)) + tf::reduce_sum(tf::log(tf::linalg::diag_part(factor)));
     };
     return Tensors{tf::grad(loss)(arguments[0])};
   };

@@ -45,7 +45,7 @@ Program logistic() {
     const Tensor& features = arguments[1];
     const Tensor& labels = arguments[2];
     auto energy = [&](const Tensor& weights) {
-      const Tensor logits = la::matvec(features, weights);
+      const Tensor logits = tf::linalg::matvec(features, weights);
       const Tensor loss = tf::reduce_sum(tf::nn::softplus(logits) - labels * logits);
       return loss + 0.5 * tf::reduce_sum(weights * weights);
     };

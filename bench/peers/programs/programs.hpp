@@ -10,7 +10,6 @@
 namespace programs {
 
 namespace tf = tapeflow;
-namespace la = tf::linalg;
 using tf::Tensor;
 using tf::Tensors;
 

@@ -36,7 +36,7 @@ Tensor rollout_cost(const Tensors& policy, const Tensor& start) {
     const Tensor angle = state(0);
     const Tensor rate = state(1);
     const Tensor observation = tf::stack({tf::cos(angle), tf::sin(angle), rate});
-    const Tensor hidden = tf::tanh(la::matvec(policy[0], observation) + policy[1]);
+    const Tensor hidden = tf::tanh(tf::linalg::matvec(policy[0], observation) + policy[1]);
     const Tensor torque = 2 * tf::tanh(tf::reduce_sum(policy[2] * hidden));
     const Tensor next_rate = rate + h * (9.81 * tf::sin(angle) - 0.1 * rate + torque);
     const Tensor cost = 1 - tf::cos(angle) + 0.1 * rate * rate + 0.01 * torque * torque;

@@ -18,14 +18,15 @@ Tensor kalman_losses(const Tensor& motion, const Tensor& readings, const Tensor&
 
     // Whiten by the Cholesky factor of the innovation's covariance.
     const Tensor cross = tf::matmul(sensor, covariance);
-    const Tensor factor = la::cholesky(tf::matmul(cross, sensor, {.transpose_b = true}) + sensor_noise);
-    const Tensor innovation = la::triangular_solve(factor, reading - tf::matmul(sensor, mean));
-    const Tensor gain = la::triangular_solve(factor, cross);
+    const Tensor factor = tf::linalg::cholesky(tf::matmul(cross, sensor, {.transpose_b = true}) + sensor_noise);
+    const Tensor innovation = tf::linalg::triangular_solve(factor, reading - tf::matmul(sensor, mean));
+    const Tensor gain = tf::linalg::triangular_solve(factor, cross);
 
     // Update.
     const Tensor next_mean = mean + tf::matmul(gain, innovation, {.transpose_a = true});
     const Tensor next_covariance = covariance - tf::matmul(gain, gain, {.transpose_a = true});
-    const Tensor loss = 0.5 * tf::reduce_sum(innovation * innovation) + tf::reduce_sum(tf::log(la::diag_part(factor)));
+    const Tensor loss =
+        0.5 * tf::reduce_sum(innovation * innovation) + tf::reduce_sum(tf::log(tf::linalg::diag_part(factor)));
     return std::pair{Tensors{next_mean, next_covariance}, loss};
   };
   return tf::scan(step, Tensors{tf::zeros({4, 1}, tf::float64), identity}, readings).second;
