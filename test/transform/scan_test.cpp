@@ -326,3 +326,21 @@ TEST_CASE("under run_functions_eagerly a loop is plain C++, and under check_nume
   expect_values(tf::grad(total)(tf::constant({1.0, 4.0})), {0.5, 0.25});
   expect_error([&] { total(tf::constant({1.0, -1.0})); }, {"Sqrt", "NaN"});
 }
+
+TEST_CASE("a loop frees its body and its plans, whether it is a small program or not") {
+  const Tensor x = sample({50, GENERATE(1, 100, 5000)}, 1);
+  const auto f = [](const Tensor& xs) {
+    const auto cell = [](const Tensor& h, const Tensor& next) { return std::pair(tf::tanh(0.5 * h + next), h); };
+    return tf::reduce_sum(tf::scan(cell, xs(0), xs).first);
+  };
+  const auto run_in_all_modes = [&] {
+    f(x);
+    tf::grad(f)(x);
+    tf::jvp(f, x, x);
+    tf::function(tf::grad(f))(x);
+  };
+  run_in_all_modes();
+  const size_t before = tf::memory_stats().live_bytes;
+  run_in_all_modes();
+  CHECK(tf::memory_stats().live_bytes == before);
+}

@@ -18,7 +18,6 @@ using scalars::Scalars;
 
 /// All that the code of a loop depends on.
 struct LoopParts {
-  std::shared_ptr<const Control> owner;
   const Loop& loop;
   Flags used_outputs;
   InlinedBody body;
@@ -82,8 +81,8 @@ class LoopWriter {
   void check_count() {
     if (!parts_.slices) return;
     const int64_t slices = *parts_.slices;
-    const auto refuse = [owner = parts_.owner, &loop = loop_, slices](int64_t count, int64_t /*unused*/) {
-      check_count_of_slices(loop, count, slices);
+    const auto refuse = [caller = loop_.form().caller, slices](int64_t count, int64_t /*unused*/) {
+      check_count_of_slices(caller, count, slices);
     };
     const Scalar agrees = maximum(count_, count_.like(0)) == builder_.constant(slices);
     builder_.check(agrees, builder_.to_position(count_), 0, refuse);
@@ -218,8 +217,8 @@ std::shared_ptr<const InlineCode> inline_loop(const Loop& loop, const Flags& use
   if (inlined_condition && inlined_condition->hoists_control_flow()) return nullptr;
 
   const bool may_fail = inlined_body->may_fail() || inlined_condition || slices;
-  const auto parts = std::make_shared<const LoopParts>(LoopParts{
-      loop.shared_from_this(), loop, used_outputs, std::move(*inlined_body), std::move(inlined_condition), slices});
+  const auto parts = std::make_shared<const LoopParts>(
+      LoopParts{loop, used_outputs, std::move(*inlined_body), std::move(inlined_condition), slices});
   const auto write = [parts](Builder& builder, Arrays inputs, Arrays outputs) {
     LoopWriter(*parts, builder, inputs, outputs).write();
   };

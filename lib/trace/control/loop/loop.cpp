@@ -72,9 +72,9 @@ Flags Loop::find_needed_inputs(const Flags& used_outputs) const {
   return needed;
 }
 
-void check_count_of_slices(const Loop& loop, int64_t count, int64_t slices) {
+void check_count_of_slices(std::string_view caller, int64_t count, int64_t slices) {
   if (slices != std::max<int64_t>(count, 0)) {
-    fail("{}: the length is {}, but the sequences have {} slices", loop.form().caller, count, slices);
+    fail("{}: the length is {}, but the sequences have {} slices", caller, count, slices);
   }
 }
 

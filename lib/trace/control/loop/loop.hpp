@@ -89,7 +89,7 @@ class Loop final : public Control {
 };
 
 /// Throws unless a loop of that count has an iteration for each slice of its sequences.
-void check_count_of_slices(const Loop& loop, int64_t count, int64_t slices);
+void check_count_of_slices(std::string_view caller, int64_t count, int64_t slices);
 
 /// Throws unless a body gave each carry back with the dtype and the shape that it must keep.
 void check_carry(std::string_view caller, size_t position, const TensorSpec& kept, const TensorSpec& given);

@@ -65,7 +65,7 @@ std::optional<int64_t> length_of_sequences(const Loop& loop, const Tensors& inpu
 }
 
 void check_count(const Loop& loop, int64_t count, std::optional<int64_t> length) {
-  if (length) check_count_of_slices(loop, count, *length);
+  if (length) check_count_of_slices(loop.form().caller, count, *length);
 }
 
 /// Describes a loop without a condition to the passes.
@@ -337,7 +337,11 @@ PreparedControl Loop::prepare_for_shapes(const Tensors& inputs, const Flags& use
   const auto is_known = [](const TensorSpec& spec) { return spec.shape.is_fully_defined(); };
   const bool outputs_are_known = std::ranges::all_of(prepared.outputs, is_known);
   if (outputs_are_known && runner->code() != nullptr) {
-    prepared.code = runner->code();
+    InlineCode code = *runner->code();
+    code.write = [owner, write = code.write](scalars::Builder& builder, Arrays from, Arrays to) {
+      write(builder, from, to);
+    };
+    prepared.code = std::make_shared<const InlineCode>(std::move(code));
     return prepared;
   }
   if (!outputs_are_known || !runner->is_bound()) {
