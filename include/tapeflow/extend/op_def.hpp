@@ -57,7 +57,7 @@ enum class Trait : uint8_t {
   /// a single pass.
   selects,
   /// If every input gets the same new first axis, the op runs separately for each index along it, and every output gets
-  /// that axis too. `vmap` then needs no batching rule for the op, and a plan may run it on slices of a batch.
+  /// that axis too. `vmap` then needs no batching rule for the op.
   maps_leading_axes,
 };
 
@@ -233,8 +233,7 @@ class OpDef {
   }
 
   /// Sets the rule that says along which axes a call divides into independent parts, so that a plan can run it on a
-  /// slice of a batch. Only the library's own ops can have one. Any other op is sliced if it has
-  /// Trait::maps_leading_axes.
+  /// slice of a batch. Only the library's own ops can have one. Any other op gets the whole batch.
   constexpr OpDef slicing(detail::Slicings (*rule)(const OpCall&)) const {
     return edited([&](OpDef& op) { op.behaviour_.slicing = rule; });
   }

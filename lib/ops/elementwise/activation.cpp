@@ -8,6 +8,7 @@
 #include "lib/core/loops.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/support/patterns.hpp"
+#include "lib/ops/support/slicing.hpp"
 #include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/comparison.hpp"
 
@@ -121,6 +122,7 @@ constexpr OpDef kLeakyRelu = OpDef("LeakyRelu")
                                  .type("T", kFloating, float32)
                                  .trait(Trait::elementwise)
                                  .trait(Trait::maps_leading_axes)
+                                 .slicing(slice_by_broadcasting)
                                  .shape(like_first_input)
                                  .kernel(leaky_relu_kernel)
                                  .scalar_form(leaky_relu_form)

@@ -9,6 +9,7 @@
 #include "lib/core/loops.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/support/patterns.hpp"
+#include "lib/ops/support/slicing.hpp"
 #include "lib/scalars/scalar_call.hpp"
 
 namespace tapeflow {
@@ -88,6 +89,7 @@ constexpr OpDef kCast =
         .trait(Trait::maps_leading_axes)
         .shape(like_first_input)
         .kernel(cast_kernel)
+        .slicing(slice_by_broadcasting)
         .scalar_form(cast_form)
         .gradient(0, kNothing, [](const Backward& b) { return cast(b.upstream(), b.input_dtype(0)); });
 

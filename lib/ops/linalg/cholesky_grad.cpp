@@ -7,6 +7,7 @@
 #include "kernels/linalg/triangular.hpp"
 #include "lib/ops/linalg/lapack_op.hpp"
 #include "lib/ops/linalg/matrix_forms.hpp"
+#include "lib/ops/support/slicing.hpp"
 #include "tapeflow/linalg.hpp"
 
 namespace tapeflow {
@@ -56,6 +57,7 @@ constexpr OpDef kCholeskyGrad = OpDef("CholeskyGrad")
                                     .output("output", "T")
                                     .type("T", kFloating)
                                     .trait(Trait::maps_leading_axes)
+                                    .slicing(slice_before_last<2>)
                                     .shape(cholesky_grad_shape)
                                     .kernel(cholesky_grad_kernel)
                                     .scalar_form(cholesky_grad_form)

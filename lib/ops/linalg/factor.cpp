@@ -11,6 +11,7 @@
 #include "lib/ops/linalg/matrix_forms.hpp"
 #include "lib/ops/linalg/spectral_gaps.hpp"
 #include "lib/ops/support/batching.hpp"
+#include "lib/ops/support/slicing.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/linalg.hpp"
@@ -43,6 +44,7 @@ Tensor cholesky_gradient(const Backward& b) { return cholesky_grad(b.output(), b
 constexpr OpDef kCholesky = matrix_op("Cholesky")
                                 .output("output", "T")
                                 .trait(Trait::maps_leading_axes)
+                                .slicing(slice_before_last<2>)
                                 .shape(like_square_input)
                                 .kernel(cholesky_kernel)
                                 .scalar_form(cholesky_form)
@@ -142,6 +144,7 @@ constexpr OpDef kQr = matrix_op("Qr")
                           .shapes(qr_shapes)
                           .kernel(qr_kernel)
                           .trait(Trait::maps_leading_axes)
+                          .slicing(slice_before_last<2>)
                           .gradient(0, kOutputs, qr_gradient);
 
 // The symmetric eigendecomposition: A = V diag(e) V^T.

@@ -4,6 +4,7 @@
 #include "lib/ops/linalg/lapack_op.hpp"
 #include "lib/ops/linalg/lu_forms.hpp"
 #include "lib/ops/linalg/matrix_forms.hpp"
+#include "lib/ops/support/slicing.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/linalg.hpp"
@@ -122,6 +123,7 @@ constexpr OpDef kInverse = matrix_op("MatrixInverse")
                                .kernel(inverse_kernel)
                                .scalar_form(inverse_form)
                                .trait(Trait::maps_leading_axes)
+                               .slicing(slice_before_last<2>)
                                .gradient(0, kOutputs, inverse_gradient);
 
 Kernel cofactors_kernel(const OpCall& call) {
@@ -164,6 +166,7 @@ constexpr OpDef kCofactors = matrix_op("MatrixCofactors")
                                  .shape(like_square_input)
                                  .kernel(cofactors_kernel)
                                  .trait(Trait::maps_leading_axes)
+                                 .slicing(slice_before_last<2>)
                                  .gradient(0, kInput0 | kOutputs, cofactors_gradient);
 
 Shape one_per_matrix(const OpCall& call) { return batch_shape(square_shape(call.shape(0))); }
@@ -183,6 +186,7 @@ constexpr OpDef kDeterminant = matrix_op("MatrixDeterminant")
                                    .kernel(determinant_kernel)
                                    .scalar_form(determinant_form)
                                    .trait(Trait::maps_leading_axes)
+                                   .slicing(slice_before_last<2>)
                                    .gradient(0, kInput0, determinant_gradient);
 
 Kernel log_determinant_kernel(const OpCall& call) {
@@ -204,6 +208,7 @@ constexpr OpDef kLogDeterminant = matrix_op("LogMatrixDeterminant")
                                       .kernel(log_determinant_kernel)
                                       .scalar_form(log_determinant_form)
                                       .trait(Trait::maps_leading_axes)
+                                      .slicing(slice_before_last<2>)
                                       .gradients(kInput0, log_determinant_gradients);
 
 }  // namespace

@@ -149,7 +149,7 @@ class KernelArguments {
 };
 
 // Both ops divide along the leading axes. `products` is how many each has of the size of query * transpose(key).
-Slicings slice_leading_axes(const OpCall& call, int products) {
+Slicings slice_batch_axes(const OpCall& call, int products) {
   const Shape& query = call.shape(kQuery);
   const auto keys = static_cast<double>(call.shape(kKey)[-2]);
   Slicings slicings{.multiply_adds = products * keys * static_cast<double>(query.num_elements())};
@@ -161,10 +161,10 @@ Slicings slice_leading_axes(const OpCall& call, int products) {
   return slicings;
 }
 
-Slicings slice_attention(const OpCall& call) { return slice_leading_axes(call, /*products=*/2); }
+Slicings slice_attention(const OpCall& call) { return slice_batch_axes(call, /*products=*/2); }
 
 Slicings slice_attention_grad(const OpCall& call) {
-  Slicings slicings = slice_leading_axes(call, /*products=*/5);
+  Slicings slicings = slice_batch_axes(call, /*products=*/5);
   for (Slicing& way : slicings.ways) way.inputs[kDy] = way.inputs[kQuery];
   return slicings;
 }

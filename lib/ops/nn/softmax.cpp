@@ -6,6 +6,7 @@
 #include "lib/ops/reduce/reduction_forms.hpp"
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/op.hpp"
+#include "lib/ops/support/slicing.hpp"
 #include "tapeflow/reduction.hpp"
 
 namespace tapeflow {
@@ -62,7 +63,8 @@ constexpr OpDef softmax_op(std::string_view name, std::string_view output) {
       .output(output, "T")
       .type("T", kFloating)
       .shape(logits_shape)
-      .trait(Trait::maps_leading_axes);
+      .trait(Trait::maps_leading_axes)
+      .slicing(slice_before_last<1>);
 }
 
 Tensor softmax_gradient(const Backward& b) { return softmax_grad(b.output(), b.upstream()); }
@@ -119,6 +121,7 @@ constexpr OpDef kSoftmaxGrad = OpDef("SoftmaxGrad")
                                    .kernel(softmax_grad_kernel)
                                    .scalar_form(softmax_grad_form)
                                    .trait(Trait::maps_leading_axes)
+                                   .slicing(slice_before_last<1>)
                                    .gradient(0, kInputs, gradient_for_softmax)
                                    .gradient(1, kInput0, gradient_for_dy);
 
@@ -135,7 +138,8 @@ constexpr OpDef cross_entropy_op(std::string_view name, std::string_view label_t
       .output("loss", "T")
       .output("backprop", "T")
       .type("T", kFloating)
-      .trait(Trait::maps_leading_axes);
+      .trait(Trait::maps_leading_axes)
+      .slicing(slice_before_last<1>);
 }
 
 enum class Labels : uint8_t { dense, sparse };

@@ -6,6 +6,7 @@
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
+#include "lib/ops/support/slicing.hpp"
 #include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/cumulative.hpp"
@@ -178,6 +179,7 @@ constexpr OpDef kSort = OpDef("Sort")
                             .type("T", kNumeric)
                             .type("index_type", kIndex, int32)
                             .trait(Trait::maps_leading_axes)
+                            .slicing(slice_before_last<1>)
                             .shapes(sorted_shapes)
                             .kernel(sort_kernel)
                             .gradient(0, kOutputs, selection_gradient)

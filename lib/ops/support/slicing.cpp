@@ -2,57 +2,15 @@
 
 #include <algorithm>
 
-#include "lib/dispatch/checked_call.hpp"
+#include "lib/dispatch/op_access.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "lib/ops/support/op.hpp"
 
 namespace tapeflow {
-namespace {
 
-/// Whether the call is a batch of valid calls, each of which lacks the first `count` axes of every input and output.
-bool is_batch_of_calls(const OpCall& call, ListOf<Input> inputs, int count) {
-  const auto has_batch_axes = [&](const Shape& shape) {
-    return shape.rank() >= count && sub_shape(shape, 0, count) == sub_shape(call.shape(0), 0, count);
-  };
-  Tensors examples;
-  for (const Input& input : inputs) {
-    const TensorImpl& batch = impl(*input);
-    if (!has_batch_axes(batch.shape)) return false;
-    examples.push_back(bare_tensor(batch.dtype, sub_shape(batch.shape, count)));
-    impl(examples.back()).symbolic = true;
-  }
-
-  try {
-    const std::vector<Input> example_inputs = inputs_of(examples);
-    const CheckedCall example(call.op(), example_inputs, call.attrs());
-    for (int output = 0; output < call.num_outputs(); ++output) {
-      const Shape& shape = call.output_shape(output);
-      if (!has_batch_axes(shape) || sub_shape(shape, count) != example.outputs[output].shape) return false;
-    }
-    return example.is_static();
-  } catch (const Error&) {
-    return false;
-  }
-}
-
-/// Trait::maps_leading_axes does not say how many of a call's axes are such, but the shape rule does.
-Slicings slice_leading_axes(const OpCall& call, ListOf<Input> inputs) {
-  Slicings slicings;
-  for (int axis = 0; !inputs.empty() && is_batch_of_calls(call, inputs, axis + 1); ++axis) {
-    slicings.ways.push_back(
-        {.inputs = std::vector(inputs.size(), axis), .outputs = std::vector(call.num_outputs(), axis)});
-  }
-  return slicings;
-}
-
-}  // namespace
-
-Slicings slicings_of(const OpCall& call, ListOf<Input> inputs) {
-  const OpDef& op = call.op();
-  if (const auto rule = behaviour(op).slicing) return rule(call);
-  if (is_elementwise(op)) return slice_by_broadcasting(call);
-  if (op.has(Trait::maps_leading_axes)) return slice_leading_axes(call, inputs);
-  return {};
+Slicings slicings_of(const OpCall& call) {
+  if (const auto rule = behaviour(call.op()).slicing) return rule(call);
+  return is_elementwise(call.op()) ? slice_by_broadcasting(call) : Slicings{};
 }
 
 Slicing along_axis(const OpCall& call, int axis, std::initializer_list<int> cut_inputs) {
@@ -76,6 +34,15 @@ Slicings slice_by_broadcasting(const OpCall& call) {
       way.inputs.push_back(axis_before_broadcast(call.shape(input), rank, axis));
     }
     slicings.ways.push_back(std::move(way));
+  }
+  return slicings;
+}
+
+Slicings slice_leading_axes(const OpCall& call, int count) {
+  Slicings slicings;
+  for (int axis = 0; axis < count; ++axis) {
+    slicings.ways.push_back(
+        {.inputs = std::vector(call.num_inputs(), axis), .outputs = std::vector(call.num_outputs(), axis)});
   }
   return slicings;
 }

@@ -39,8 +39,8 @@ struct Slicings {
 using detail::Slicing;
 using detail::Slicings;
 
-/// From the op's rule, or else its traits. `inputs` are those of the call, and have known shapes.
-Slicings slicings_of(const OpCall& call, ListOf<Input> inputs);
+/// From the op's rule, or by broadcasting if it runs on the elementwise loops. The shapes must be known.
+Slicings slicings_of(const OpCall& call);
 
 /// Cuts the listed inputs and all outputs along one axis. The other inputs stay whole.
 Slicing along_axis(const OpCall& call, int axis, std::initializer_list<int> cut_inputs);
@@ -50,6 +50,15 @@ int axis_before_broadcast(const Shape& input, int result_rank, int result_axis);
 
 /// The rule of an op whose output has an element for each position to which its inputs broadcast.
 Slicings slice_by_broadcasting(const OpCall& call);
+
+/// For an op whose inputs and outputs all start with the same `count` batch axes.
+Slicings slice_leading_axes(const OpCall& call, int count);
+
+/// The rule of such an op if it works on the last axes of its first input: one for rows, two for matrices.
+template <int kLastAxes>
+Slicings slice_before_last(const OpCall& call) {
+  return slice_leading_axes(call, call.shape(0).rank() - kLastAxes);
+}
 
 /// For an op that works along one axis of the inputs [begin, end) and of its outputs, which all have the same rank.
 Slicings slice_along_other_axes(const OpCall& call, int64_t axis, int begin, int end);

@@ -15,7 +15,7 @@ bool has_equal_elements(const Tensor& constant) {
   const TensorImpl& head = impl(constant);
   const auto* bytes = static_cast<const std::byte*>(head.data);
   const size_t item_bytes = size_of(head.dtype);
-  return std::memcmp(bytes, bytes + item_bytes, head.bytes() - item_bytes) == 0;
+  return head.bytes() <= item_bytes || std::memcmp(bytes, bytes + item_bytes, head.bytes() - item_bytes) == 0;
 }
 
 /// Spreads the way of one step through a body: forwards, backwards, and from each carry to its next value. Unlike the

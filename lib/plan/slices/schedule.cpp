@@ -16,6 +16,10 @@ constexpr double kCostOfStep = 400;
 constexpr double kCostOfFork = 16'000;
 // For each element of a weight that a thread packs, or of a sum that it clears and hands over.
 constexpr double kCostOfOwnCopy = 3;
+// For each element of an input or output whose slices are not contiguous, and so are copied.
+constexpr double kCostOfStaging = 3;
+// Larger copies, such as those of a long loop's stacks, go through main memory and can double what a step needs.
+constexpr double kMostStagedBytes = 32 << 20;
 
 // The least work for which a thread gains more than it costs to send it the weights and to collect its sums.
 constexpr double kLeastWorkOfShare = 100'000;
@@ -54,7 +58,14 @@ class RegionCost {
     const Program& body = region.body.program;
     for (const std::vector<ValueId>& values : {body.arguments, body.results}) {
       for (const ValueId value : values) {
-        if (!is_cut(region.body.axes[value])) cost_of_share_ += kCostOfOwnCopy * static_cast<double>(body.size(value));
+        const int axis = region.body.axes[value];
+        const auto size = static_cast<double>(body.size(value));
+        if (!is_cut(axis)) {
+          cost_of_share_ += kCostOfOwnCopy * size;
+        } else if (runs_in_slice(body.shape(value), axis) > 1) {
+          cost_of_staging_ += kCostOfStaging * size;
+          staged_bytes_ += static_cast<double>(body.bytes(value));
+        }
       }
     }
   }
@@ -72,9 +83,21 @@ class RegionCost {
     return static_cast<int>(std::min({worthwhile, static_cast<double>(units_), static_cast<double>(threads)}));
   }
 
+  bool repays_slicing(int threads) const {
+    const int shares = most_shares(threads);
+    const double part_in_flight =
+        std::min(1.0, static_cast<double>(shares * best_height()) / static_cast<double>(units_));
+    if (staged_bytes_ * part_in_flight > kMostStagedBytes) return false;
+    return shares == 1 ? cost_of_staging_ < work_ / 20 : time_in_shares(shares) <= time_step_by_step(threads);
+  }
+
+  bool repays_packing_each_time() const { return cost_of_share_ < work_ / 10; }
+
+ private:
   double time_in_shares(int shares) const {
     const double tallest_share = std::ceil(static_cast<double>(units_) / shares);
-    return work_ * tallest_share / static_cast<double>(units_) + cost_of_slice_ + cost_of_share_ + kCostOfFork;
+    const double part = tallest_share / static_cast<double>(units_);
+    return (work_ + cost_of_staging_) * part + cost_of_slice_ + cost_of_share_ + kCostOfFork;
   }
 
   /// The time without slices. Each step then forks by itself, and its data move between the cores' caches.
@@ -88,9 +111,6 @@ class RegionCost {
     return time;
   }
 
-  bool repays_packing_each_time() const { return cost_of_share_ < work_ / 10; }
-
- private:
   void add_steps(const SlicedProgram& sliced, double iterations) {
     for (size_t position = 0; position < sliced.steps.size(); ++position) {
       const Step& step = sliced.program.steps[position];
@@ -131,6 +151,8 @@ class RegionCost {
   double work_ = 1;
   double cost_of_slice_ = 0;
   double cost_of_share_ = 0;
+  double cost_of_staging_ = 0;
+  double staged_bytes_ = 0;
   double largest_value_bytes_ = 1;
 };
 
@@ -151,9 +173,9 @@ Share share_of(int64_t begin, int64_t end, int64_t best_height) {
 
 Schedule schedule_for(const Region& region, int threads) {
   const RegionCost cost(region);
-  const int shares = cost.most_shares(threads);
-  if (shares > 1 && cost.time_step_by_step(threads) < cost.time_in_shares(shares)) return unsliced_schedule(region);
+  if (!cost.repays_slicing(threads)) return unsliced_schedule(region);
 
+  const int shares = cost.most_shares(threads);
   Schedule schedule;
   for (int share = 0; share < shares; ++share) {
     const int64_t begin = kernels::start_of_part(region.units, share, shares);

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "kernels/runtime/parallel.hpp"
 #include "kernels/runtime/scratch.hpp"
+#include "lib/dispatch/context.hpp"
 #include "lib/plan/slices/slice_program.hpp"
 
 namespace tapeflow {
@@ -25,9 +27,34 @@ void copy_runs(std::byte* to, size_t to_stride, const std::byte* from, size_t fr
   for (int64_t run = 0; run < runs; ++run) std::memcpy(to + run * to_stride, from + run * from_stride, bytes);
 }
 
-kernels::Scratch<std::byte> scratch_bytes(size_t bytes) {
-  return kernels::Scratch<std::byte>(static_cast<int64_t>(bytes));
-}
+/// Scratch memory stays with its thread, and so in that core's cache. A block that is too large for any cache comes
+/// from the pool instead, which counts it and can reuse it.
+class WorkingMemory {
+ public:
+  explicit WorkingMemory(size_t bytes)
+      : small_(bytes <= kMostScratchBytes ? static_cast<int64_t>(bytes) : 0),
+        large_(bytes <= kMostScratchBytes ? nullptr : pool::make_block(bytes)) {}
+
+  std::byte* data() const { return large_ == nullptr ? small_.data() : large_.get(); }
+
+ private:
+  static constexpr size_t kMostScratchBytes = 8 << 20;
+
+  kernels::Scratch<std::byte> small_;
+  pool::Block large_;
+};
+
+/// Hides steps from the thread's profiler. The caller does the first share, and a later one only if no worker has begun
+/// it. A profile should not depend on that.
+class Unobserved {
+ public:
+  Unobserved() : observer_(std::exchange(this_context.observer, nullptr)) {}
+  Unobserved(const Unobserved&) = delete;
+  ~Unobserved() { this_context.observer = observer_; }
+
+ private:
+  Observer* observer_;
+};
 
 }  // namespace
 
@@ -72,11 +99,11 @@ class ScheduledRegion::ShareRun {
  public:
   /// The share's sums go to `own_sums`, or, if that is null, to the step's outputs.
   ShareRun(const ScheduledRegion& region, Buffers buffers, std::byte* own_sums)
-      : region_(region), buffers_(buffers), own_sums_(own_sums), staging_(scratch_bytes(region.staging_bytes_)) {}
+      : region_(region), buffers_(buffers), own_sums_(own_sums), staging_(region.staging_bytes_) {}
 
   void run(const Share& share) {
     const bool is_long = share[0].count >= kSlicesPerSum;
-    const kernels::Scratch<std::byte> earlier_sums = scratch_bytes(is_long ? region_.sum_bytes_ : 0);
+    const WorkingMemory earlier_sums(is_long ? region_.sum_bytes_ : 0);
     if (is_long) std::fill_n(earlier_sums.data(), region_.sum_bytes_, std::byte{0});
     earlier_sums_ = earlier_sums.data();
 
@@ -88,8 +115,7 @@ class ScheduledRegion::ShareRun {
  private:
   void run_slices(const SliceRun& slices) {
     const BoundPlan& plan = region_.plans_.at(slices.height);
-    // Scratch memory stays with its thread, and so in that core's cache. But a whole batch may need more than it keeps.
-    const kernels::Scratch<std::byte> memory = scratch_bytes(region_.is_one_slice() ? 0 : plan.runner_bytes());
+    const WorkingMemory memory(plan.runner_bytes());
     BoundPlan::Runner runner(plan, memory.data());
 
     int64_t first_unit = slices.first_unit;
@@ -182,15 +208,16 @@ class ScheduledRegion::ShareRun {
   Buffers buffers_;
   std::byte* own_sums_;
   std::byte* earlier_sums_ = nullptr;
-  kernels::Scratch<std::byte> staging_;
+  WorkingMemory staging_;
 };
 
 void ScheduledRegion::run(Buffers buffers) const {
   const auto shares = static_cast<int>(schedule_.size());
-  const kernels::Scratch<std::byte> later_sums = scratch_bytes((shares - 1) * sum_bytes_);
+  const WorkingMemory later_sums((shares - 1) * sum_bytes_);
   kernels::parallel_parts(shares, [&](int share) {
-    std::byte* own_sums = share == 0 ? nullptr : later_sums.data() + (share - 1) * sum_bytes_;
-    ShareRun(*this, buffers, own_sums).run(schedule_[share]);
+    if (share == 0) return ShareRun(*this, buffers, /*own_sums=*/nullptr).run(schedule_[0]);
+    const Unobserved unobserved;
+    ShareRun(*this, buffers, later_sums.data() + (share - 1) * sum_bytes_).run(schedule_[share]);
   });
   if (shares > 1 && sum_bytes_ > 0) add_sums(buffers, later_sums.data());
 }

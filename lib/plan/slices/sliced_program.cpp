@@ -34,7 +34,7 @@ Slicings slice_alias(const Program& program, const Step& alias) {
 Slicings slice_kernel(const Program& program, const Step& step) {
   const std::vector<Input> inputs = program.inputs_of(step);
   const CheckedCall checked(*step.op, inputs, step.attrs);
-  Slicings slicings = slicings_of(checked.call, inputs);
+  Slicings slicings = slicings_of(checked.call);
 
   // Each slice can add up its own terms of two sums.
   if (step.is(patterns::add) && program.shape(step.inputs[0]) == program.shape(step.inputs[1])) {

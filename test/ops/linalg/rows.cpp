@@ -63,6 +63,7 @@ const RowFamily kFamily([] {
       {"MatrixInverse", {regular({3, 3})}, {{"adjoint", true}}},
       {"MatrixDeterminant", {values({2, 3, 3}, -1, 1)}},
       {"MatrixCofactors", {values({3, 3}, -1, 1)}},
+      {"MatrixCofactors", {values({2, 2, 2}, -1, 1)}},
       {"LogMatrixDeterminant", {-regular({2, 3, 3})}},
       {"Cholesky", {regular({2, 3, 3})}, {}, cholesky_of_symmetric_part},
       {"CholeskyGrad", {regular({2, 3, 3}), values({2, 3, 3})}},

@@ -60,7 +60,7 @@ Tensors run_slice(const tf::OpDef& op, const Row& row, const Slicing& way, tf::S
 /// Returns false if the row is too small for that way.
 bool check_way(const tf::OpDef& op, const Row& row, const Slicing& way) {
   CAPTURE(way.inputs, way.outputs);
-  const Tensors want = row.run(row.inputs);
+  const Tensors want = run(op, row.inputs, row);
   const int64_t slices = number_of_slices(way, row.inputs, want);
   if (slices < 2) return false;
 
@@ -85,7 +85,8 @@ TEST_CASE("an op gives the same on slices as on the whole, in each way that it a
     DYNAMIC_SECTION(name) {
       int ways_checked = 0;
       for (const Row& row : all_rows()) {
-        if (row.op != name || row.call) continue;
+        // A row with its own call may not have the op's inputs. Cholesky's has, and is the only row of that op.
+        if (row.op != name || (row.call && name != "Cholesky")) continue;
         for (const Slicing& way : ways_of(op, row)) ways_checked += check_way(op, row, way) ? 1 : 0;
       }
       CHECK(ways_checked > 0);

@@ -78,6 +78,21 @@ Tensors two_layers(const Tensors& in) {
   return {tf::reduce_sum(tf::square(tf::matmul(tf::tanh(tf::matmul(in[0], in[1])), in[2])))};
 }
 
+/// Gives each element its distance from the first of its row. Its shape rule accepts any rank, as users' rules may.
+constexpr tf::OpDef kFromFirst = tf::OpDef("FromFirst")
+                                     .input("x", tf::float64)
+                                     .output("y", tf::float64)
+                                     .trait(tf::Trait::maps_leading_axes)
+                                     .shape([](const tf::OpCall& call) { return call.shape(0); })
+                                     .kernel([](const tf::OpCall& call) -> tf::Kernel {
+                                       return [shape = call.shape(0)](tf::Buffers buffers) {
+                                         const double* x = buffers.in<double>(0);
+                                         for (int64_t i = 0; i < shape.num_elements(); ++i) {
+                                           buffers.out<double>()[i] = x[i] - x[i - i % shape[-1]];
+                                         }
+                                       };
+                                     });
+
 }  // namespace
 
 TEST_CASE("a dense network and its second derivative run in slices", "[threads]") {
@@ -196,6 +211,26 @@ TEST_CASE("steps that mix the examples see the whole batch", "[threads]") {
     return Tensors{tf::reduce_mean(tf::sin(tf::scan(body, in[0], tf::ones({3}, tf::float64)).first))};
   };
   check_model(with_gradients(in_loop), inputs, {}, 0);
+}
+
+TEST_CASE("an op of the user's that works along the batch sees all of it", "[threads]") {
+  const auto model = [](const Tensors& in) {
+    const Tensor hidden = tf::tanh(tf::matmul(tf::tanh(tf::matmul(in[0], in[1])), in[1]));
+    return Tensors{tf::execute(kFromFirst, {tf::reduce_sum(hidden, 1)}),
+                   tf::execute(kFromFirst, {tf::transpose(hidden)})};
+  };
+  check_model(model, {values({2000, 32}), values({32, 32}, 0.2)}, {"MatMul"}, 2000);
+}
+
+TEST_CASE("a sliced loop may hold an empty constant", "[threads]") {
+  const auto model = [](const Tensors& in) {
+    const auto body = [&](const Tensor& h, const Tensor& scale) {
+      const Tensor joined = tf::concat({h, tf::zeros({2000, 0}, tf::float64)}, 1);
+      return std::pair(tf::tanh(tf::matmul(joined, in[1])) * scale, scale);
+    };
+    return Tensors{tf::reduce_mean(tf::scan(body, in[0], tf::ones({3}, tf::float64)).first)};
+  };
+  check_model(with_gradients(model), {values({2000, 32}), values({32, 32}, 0.2)}, {}, 0);
 }
 
 TEST_CASE("results depend on the number of threads at the call, and on nothing before it", "[threads]") {
