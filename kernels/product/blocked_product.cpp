@@ -66,9 +66,24 @@ int64_t block_depth(int64_t k, int64_t most) {
 }
 
 // A last chunk of one or two rows would leave most of a tile empty, so the one before it is then shortened.
-int64_t chunk_rows(int64_t rows_left) {
-  if (rows_left <= kChunkRows) return rows_left;
-  return rows_left <= kChunkRows + 2 ? kChunkRows / 2 : kChunkRows;
+int64_t chunk_rows(int64_t rows_left, int64_t most) {
+  if (rows_left <= most) return rows_left;
+  return rows_left <= most + 2 ? most / 2 : most;
+}
+
+// A shallow product with long rows spends its time in writing c. That is fastest along a few rows at a time.
+template <class T>
+bool is_bound_by_stores(const BlockedOperands<T>& operands) {
+  constexpr int64_t kMostDepth = 32;
+  constexpr int64_t kLeastColumns = 4096 / sizeof(T);
+  return operands.k <= kMostDepth && operands.n >= kLeastColumns;
+}
+
+template <class T>
+int64_t block_width(const BlockedOperands<T>& operands) {
+  constexpr int64_t kColumns = kBlockRowBytes / sizeof(T);
+  if (operands.stream) return operands.n;
+  return is_bound_by_stores(operands) ? 8 * kColumns : kColumns;
 }
 
 // A rectangle of b.
@@ -87,7 +102,8 @@ class BlockedProduct {
       : tile_(tile),
         in_(operands),
         block_depth_(block_depth(operands.k, operands.stream ? kStreamedRows : kMaxBlockDepth)),
-        block_width_(operands.stream ? operands.n : kBlockRowBytes / sizeof(T)),
+        block_width_(block_width(operands)),
+        chunk_height_(is_bound_by_stores(operands) ? kChunkRows / 4 : kChunkRows),
         first_column_to_pack_(first_column_to_pack()),
         a_rows_(operands.a_rows, operands.m),
         a_columns_(operands.a_columns, block_depth_),
@@ -156,7 +172,7 @@ class BlockedProduct {
 
   // Points `strip` at the chunk of `a` that starts at `row`, packing the chunk first if that pays.
   void select_chunk(const Block& block, int64_t row, const RowOffsets& packed_rows, Strip<T>& strip) const {
-    strip.rows = chunk_rows(in_.m - row);
+    strip.rows = chunk_rows(in_.m - row, chunk_height_);
     strip.a = in_.a + a_rows_.start(row) + a_columns_.start(block.first_row);
     strip.a_rows = a_rows_.table(row);
     strip.a_columns = a_columns_.table(block.first_row);
@@ -186,6 +202,7 @@ class BlockedProduct {
   const BlockedOperands<T>& in_;
   int64_t block_depth_;
   int64_t block_width_;
+  int64_t chunk_height_;
   int64_t first_column_to_pack_;
   OffsetTable<kChunkRows> a_rows_;
   OffsetTable<kMaxBlockDepth> a_columns_;
@@ -204,8 +221,9 @@ template <class T>
 bool should_pack_plain(const TileKernels<T>& tile, int64_t m, int64_t k, int64_t b_stride) {
   // Rows that lie far apart can fall into too few of the L2 cache's sets.
   constexpr int64_t kFarApartBytes = 2048;
+  constexpr int64_t kRowsThatFitAnyway = 32;
   const int64_t row_bytes = b_stride * static_cast<int64_t>(sizeof(T));
-  const bool crowds_l2 = row_bytes > kFarApartBytes;
+  const bool crowds_l2 = row_bytes > kFarApartBytes && k > kRowsThatFitAnyway;
 
   const int64_t too_few_rows_to_repay = crowds_l2 ? 16 : 64;
   if (m <= too_few_rows_to_repay) return false;

@@ -2,17 +2,13 @@
 
 #include <cblas.h>
 #include <hwy/base.h>
-#include <strings.h>
 
 #include <algorithm>
-#include <atomic>
-#include <cstdlib>
-#include <limits>
-#include <string_view>
 #include <type_traits>
 
 #include "kernels/product/blocked_product.hpp"
-#include "kernels/product/matrix_vector.hpp"
+#include "kernels/product/in_place_products.hpp"
+#include "kernels/product/method.hpp"
 #include "kernels/product/tile.hpp"
 #include "kernels/runtime/blas_turn.hpp"
 #include "kernels/runtime/denormals.hpp"
@@ -21,25 +17,6 @@
 
 namespace tapeflow::kernels {
 namespace {
-
-std::atomic<bool>& tile_enabled() {
-  static std::atomic<bool> enabled = [] {
-    const char* choice = std::getenv("TAPEFLOW_GEMM");
-    return choice == nullptr || std::string_view(choice) != "blas";
-  }();
-  return enabled;
-}
-
-// The strides of a[m, k] and b[k, n] as they enter the product, however they are stored.
-int64_t a_row_stride(const Gemm& shape) { return shape.transpose_a ? 1 : shape.a_stride; }
-int64_t a_column_stride(const Gemm& shape) { return shape.transpose_a ? shape.a_stride : 1; }
-int64_t b_row_stride(const Gemm& shape) { return shape.transpose_b ? 1 : shape.b_stride; }
-int64_t b_column_stride(const Gemm& shape) { return shape.transpose_b ? shape.b_stride : 1; }
-
-// A transposed b of one row or one column can be read as a plain one.
-Storage b_storage(const Gemm& shape) {
-  return b_column_stride(shape) == 1 || shape.n == 1 ? Storage::plain : Storage::transposed;
-}
 
 // The arguments of one product. The structs are held by reference, because copying a struct that was just written
 // defeats the CPU's store forwarding, and that stall takes longer than a tiny product.
@@ -102,16 +79,6 @@ void multiply_with_loops(const GemmArguments<T>& args) {
   }
 }
 
-// The ways to multiply floating matrices.
-enum class Method {
-  tile,     // The register tile, on blocks that stay in cache.
-  stream,   // The register tile, reading b once in the order of its memory.
-  swapped,  // The register tile on the transposed product, so that its vectors run down the columns of c.
-  column,   // A matrix by a vector.
-  row,      // A vector by a matrix.
-  blas,
-};
-
 // A second pass over c, for the methods that cannot apply the epilogue in registers.
 template <class T>
 void apply_epilogue(const TileKernels<T>& tile, const GemmArguments<T>& args) {
@@ -137,14 +104,6 @@ void apply_epilogue(const TileKernels<T>& tile, const GemmArguments<T>& args) {
   tile.apply_epilogue(args.c, /*stride=*/0, /*rows=*/1, shape.m * shape.n, rest);
 }
 
-// With few rows, each value of b is used too little to hide the latency of fetching it from beyond the L2 cache.
-bool should_stream(const Gemm& shape) {
-  constexpr int64_t kMostRows = 4;
-  constexpr int64_t kLeastColumns = 256;
-  constexpr int64_t kLeastValues = 1 << 18;
-  return shape.m <= kMostRows && !shape.transpose_b && shape.n >= kLeastColumns && shape.n * shape.k >= kLeastValues;
-}
-
 template <class T>
 void multiply_with_tile(const TileKernels<T>& tile, const GemmArguments<T>& args, bool stream) {
   const Gemm& shape = args.shape;
@@ -167,20 +126,10 @@ void multiply_with_tile(const TileKernels<T>& tile, const GemmArguments<T>& args
 // With a few columns the tile's vectors would be partly empty. If a is stored transposed, the vectors can run along its
 // rows instead, and then only the small result needs transposing. The gradient of a classifier's weights is like that.
 template <class T>
-bool should_swap(const TileKernels<T>& tile, const Gemm& shape) {
-  constexpr int64_t kLeastDepth = 32;
-  if (!shape.transpose_a || shape.k < kLeastDepth || shape.n > kChunkRows) return false;
-  const bool wastes_lanes = 8 * tile.padded(shape.n) > 9 * shape.n || shape.n == tile.lanes;
-  return wastes_lanes && shape.m >= 2 * tile.padded(shape.n);
-}
-
-template <class T>
 void multiply_swapped(const TileKernels<T>& tile, const GemmArguments<T>& args) {
   const Gemm& shape = args.shape;
   constexpr int64_t kRowsAtOnce = 256;
-  const int64_t padded_columns = tile.padded(shape.n);
   const Scratch<T> transposed(shape.n * kRowsAtOnce);
-  const Scratch<T> padded(kRowsAtOnce * padded_columns);
 
   for (int64_t first = 0; first < shape.m; first += kRowsAtOnce) {
     const int64_t rows = std::min(kRowsAtOnce, shape.m - first);
@@ -195,35 +144,71 @@ void multiply_swapped(const TileKernels<T>& tile, const GemmArguments<T>& args) 
                             .b_stride = shape.a_stride,
                             .c = transposed.data(),
                             .c_stride = rows});
-    tile.pack_transposed(transposed.data(), /*stride=*/rows, /*depth=*/rows, shape.n, padded.data());
-    for (int64_t i = 0; i < rows; ++i) {
-      std::copy_n(&padded[i * padded_columns], shape.n, args.c + (first + i) * shape.c_stride);
+    for (int64_t j = 0; j < shape.n; ++j) {
+      T* const column = args.c + first * shape.c_stride + j;
+#pragma GCC unroll 4
+      for (int64_t i = 0; i < rows; ++i) column[i * shape.c_stride] = transposed[j * rows + i];
     }
+  }
+}
+
+// The vectors run along k, so none is partly empty, and a transposed b is read in place.
+template <class T>
+void multiply_by_dot_products(const GemmArguments<T>& args) {
+  const Gemm& shape = args.shape;
+  const bool has_contiguous_columns = b_row_stride(shape) == 1;
+  const Scratch<T> copy(has_contiguous_columns ? 0 : shape.n * shape.k);
+  for (int64_t j = 0; !has_contiguous_columns && j < shape.n; ++j) {
+    for (int64_t p = 0; p < shape.k; ++p) copy[j * shape.k + p] = args.b[p * shape.b_stride + j];
+  }
+
+  const StoredMatrix<T> rows{args.a, shape.m, shape.k, a_row_stride(shape)};
+  const StoredMatrix<T> columns = has_contiguous_columns
+                                      ? StoredMatrix<T>{args.b, shape.n, shape.k, b_column_stride(shape)}
+                                      : StoredMatrix<T>{copy.data(), shape.n, shape.k, shape.k};
+  if (shape.n <= shape.m) {
+    compute_dot_products<T>({rows, columns, args.c, /*row_stride=*/shape.c_stride, /*vector_stride=*/1});
+  } else {
+    compute_dot_products<T>({columns, rows, args.c, /*row_stride=*/1, /*vector_stride=*/shape.c_stride});
+  }
+}
+
+template <class T>
+void multiply_narrow(const TileKernels<T>& tile, const GemmArguments<T>& args) {
+  if (a_column_stride(args.shape) == 1) {
+    multiply_by_dot_products(args);
+  } else {
+    multiply_swapped(tile, args);
   }
   apply_epilogue(tile, args);
 }
 
 template <class T>
+void multiply_split(const TileKernels<T>& tile, const GemmArguments<T>& args) {
+  const int64_t rows = args.shape.m;
+  const int64_t whole = args.shape.n & -tile.lanes;
+  const int64_t rest = args.shape.n - whole;
+  if (whole > 0) {
+    with_region(args, {.rows = rows, .columns = whole},
+                [&](const GemmArguments<T>& part) { multiply_with_tile(tile, part, /*stream=*/false); });
+  }
+  if (rest > 0) {
+    with_region(args, {.column = whole, .rows = rows, .columns = rest},
+                [&](const GemmArguments<T>& part) { multiply_narrow(tile, part); });
+  }
+}
+
+template <class T>
 void multiply_column(const TileKernels<T>& tile, const GemmArguments<T>& args) {
   const Gemm& shape = args.shape;
-  const MatrixVectorKernels<T>& kernels = matrix_vector_kernels<T>();
-  if (shape.transpose_a) {
-    kernels.combine_rows({args.a, shape.k, shape.m, shape.a_stride}, args.b, b_row_stride(shape), args.c);
-  } else {
-    kernels.dot_rows({args.a, shape.m, shape.k, shape.a_stride}, args.b, args.c, shape.c_stride);
-  }
+  combine_rows<T>({args.a, shape.k, shape.m, shape.a_stride}, args.b, b_row_stride(shape), args.c);
   apply_epilogue(tile, args);
 }
 
 template <class T>
 void multiply_row(const TileKernels<T>& tile, const GemmArguments<T>& args) {
   const Gemm& shape = args.shape;
-  const MatrixVectorKernels<T>& kernels = matrix_vector_kernels<T>();
-  if (shape.transpose_b) {
-    kernels.dot_rows({args.b, shape.n, shape.k, shape.b_stride}, args.a, args.c, /*out_stride=*/1);
-  } else {
-    kernels.combine_rows({args.b, shape.k, shape.n, shape.b_stride}, args.a, a_column_stride(shape), args.c);
-  }
+  combine_rows<T>({args.b, shape.k, shape.n, shape.b_stride}, args.a, a_column_stride(shape), args.c);
   apply_epilogue(tile, args);
 }
 
@@ -251,56 +236,6 @@ void multiply_with_blas(const TileKernels<T>& tile, const GemmArguments<T>& args
   apply_epilogue(tile, args);
 }
 
-bool fits_blas(const Gemm& shape) {
-  const int64_t largest = std::max({shape.m, shape.n, shape.k, shape.a_stride, shape.b_stride, shape.c_stride});
-  return largest <= std::numeric_limits<blasint>::max();
-}
-
-// Once the operands are far larger than the L2 cache, OpenBLAS, which packs both, is 5 to 10% faster than the tile.
-bool is_large(const Gemm& shape) {
-  constexpr int64_t kLeastExtent = 256;
-  constexpr int64_t kLeastMultiplyAdds = 1 << 28;
-  if (std::min(shape.n, shape.k) < kLeastExtent) return false;
-  // With a transposed, that already holds for fewer rows, if b is large enough.
-  constexpr int64_t kLeastValuesOfB = 1 << 20;
-  if (shape.transpose_a && shape.m >= kChunkRows && shape.n * shape.k >= kLeastValuesOfB) return true;
-  return shape.m >= kLeastExtent && shape.m * shape.n >= kLeastMultiplyAdds / shape.k;
-}
-
-// The width of the SIMD vectors in the kernels that OpenBLAS chose for this CPU.
-size_t blas_vector_bytes() {
-  const auto runs = [](const char* core) { return strcasecmp(openblas_get_corename(), core) == 0; };
-  if (runs("SkylakeX") || runs("Cooperlake") || runs("SapphireRapids")) return 64;  // AVX-512
-  if (runs("Haswell") || runs("Zen")) return 32;                                    // AVX2
-  return 16;
-}
-
-// On a CPU that it does not know, OpenBLAS may use narrower vectors than the tile's, at half the speed or less. And if
-// we have more threads than it was built for, the extra ones would only wait.
-bool blas_keeps_up(size_t tile_vector_bytes) {
-  static const size_t vector_bytes = blas_vector_bytes();
-  return vector_bytes >= tile_vector_bytes && thread_limit() <= max_blas_callers();
-}
-
-template <class T>
-Method choose_method(const TileKernels<T>& tile, const Gemm& shape) {
-  // If this build has no SIMD target for the CPU, the tile is no match for OpenBLAS.
-  const bool avoids_tile = !gemm_tile_enabled() || tile.lanes == 1;
-  if (avoids_tile && fits_blas(shape)) return Method::blas;
-
-  // The vector that runs along the stored rows of the matrix, an operand or the result, must be contiguous.
-  if (shape.n == 1) {
-    const int64_t vector_stride = shape.transpose_a ? shape.c_stride : b_row_stride(shape);
-    if (vector_stride == 1) return Method::column;
-  }
-  if (shape.m == 1 && (!shape.transpose_b || a_column_stride(shape) == 1)) return Method::row;
-
-  if (should_stream(shape)) return Method::stream;
-  if (should_swap(tile, shape)) return Method::swapped;
-  if (is_large(shape) && fits_blas(shape) && blas_keeps_up(tile.lanes * sizeof(T))) return Method::blas;
-  return Method::tile;
-}
-
 template <class T>
 void multiply_by(Method method, const TileKernels<T>& tile, const GemmArguments<T>& args) {
   switch (method) {
@@ -308,8 +243,11 @@ void multiply_by(Method method, const TileKernels<T>& tile, const GemmArguments<
     case Method::stream:
       multiply_with_tile(tile, args, /*stream=*/method == Method::stream);
       break;
-    case Method::swapped:
-      multiply_swapped(tile, args);
+    case Method::narrow:
+      multiply_narrow(tile, args);
+      break;
+    case Method::split:
+      multiply_split(tile, args);
       break;
     case Method::column:
       multiply_column(tile, args);
@@ -328,7 +266,7 @@ void multiply_by(Method method, const TileKernels<T>& tile, const GemmArguments<
 template <class T>
 void multiply_in_parallel(Method method, const TileKernels<T>& tile, const GemmArguments<T>& args) {
   const Gemm& shape = args.shape;
-  // The tile computes whole vectors of columns. A single column goes to Method::column instead, which is memory-bound.
+  // The tile computes whole vectors of columns. A single column goes to other kernels, which are memory-bound.
   const int64_t effective_columns = shape.n == 1 ? 2 : tile.padded(shape.n);
   const int threads = threads_for(shape.m * effective_columns, tile.cost(shape.k));
   if (threads == 1) {
@@ -412,10 +350,6 @@ void multiply_integers(const GemmArguments<T>& args) {
 
 }  // namespace
 
-bool gemm_tile_enabled() { return tile_enabled().load(std::memory_order_relaxed); }
-
-void set_gemm_tile_enabled(bool enabled) { tile_enabled() = enabled; }
-
 template <class T>
 void gemm(const Gemm& shape, const T* a, const T* b, T* c, const Epilogue<T>& epilogue) {
   const GemmArguments<T> args = {.shape = shape, .a = a, .b = b, .c = c, .epilogue = epilogue};
@@ -424,15 +358,6 @@ void gemm(const Gemm& shape, const T* a, const T* b, T* c, const Epilogue<T>& ep
   } else {
     multiply_integers(args);
   }
-}
-
-template <class T>
-bool packing_pays(const Gemm& shape) {
-  const TileKernels<T>& tile = tile_kernels<T>();
-  if (shape.m == 0 || shape.n == 0 || shape.k == 0 || choose_method(tile, shape) != Method::tile) return false;
-  if (b_storage(shape) == Storage::transposed || tile.padded(shape.n) != shape.n) return true;
-  // The cost of packing once is spread over many products, which is like one product with unlimited rows.
-  return should_pack_plain(tile, /*m=*/std::numeric_limits<int64_t>::max(), shape.k, b_row_stride(shape));
 }
 
 template <class T>
@@ -456,8 +381,6 @@ template void gemm(const Gemm&, const double*, const double*, double*, const Epi
 template void gemm(const Gemm&, const int32_t*, const int32_t*, int32_t*, const Epilogue<int32_t>&);
 template void gemm(const Gemm&, const int64_t*, const int64_t*, int64_t*, const Epilogue<int64_t>&);
 template void gemm(const Gemm&, const uint8_t*, const uint8_t*, uint8_t*, const Epilogue<uint8_t>&);
-template bool packing_pays<float>(const Gemm&);
-template bool packing_pays<double>(const Gemm&);
 template int64_t packed_size<float>(const Gemm&);
 template int64_t packed_size<double>(const Gemm&);
 template void pack(const Gemm&, const float*, float*);

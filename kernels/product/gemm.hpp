@@ -40,7 +40,7 @@ void gemm(const Gemm& shape, const T* a, const T* b, T* c, const Epilogue<T>& ep
 // depends on n and k alone, and is read fastest from an address that is a multiple of 64.
 
 /// Whether `gemm_packed` would be faster than `gemm`, which either packs `b` every time or reads it more slowly in
-/// place. When this is true, the two give the same bits.
+/// place. The two may sum in different orders.
 template <class T>
 bool packing_pays(const Gemm& shape);
 

@@ -2,8 +2,10 @@ library_sources += files(
   'batch_loops.cpp',
   'batches.cpp',
   'blocked_product.cpp',
+  'combine_rows.cpp',
   'contraction.cpp',
+  'dot_products.cpp',
   'gemm.cpp',
-  'matrix_vector.cpp',
+  'method.cpp',
   'tile.cpp',
 )

@@ -24,8 +24,7 @@ template <class T>
 constexpr int64_t kLanes = kLanesOf<Tag<T>>;
 
 // A tile of R rows by V vectors takes R * V registers for its sums, V for a row of b and one for a value of a.
-constexpr int kRegisters = HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) ? 32 : 16;
-constexpr int kMaxVectors = kRegisters / 8;  // V for the widest tile.
+constexpr int kMaxVectors = kVectorRegisters / 8;  // V for the widest tile.
 
 // The height of a tile. Eight sums keep two FMA units busy, and more than eight rows would run out of registers for
 // their addresses. The widest tile has vector registers for only six rows.

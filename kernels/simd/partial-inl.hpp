@@ -26,6 +26,8 @@ namespace hn = hwy::HWY_NAMESPACE;
 template <class D>
 inline constexpr int64_t kLanesOf = static_cast<int64_t>(hn::MaxLanes(D()));
 
+inline constexpr int kVectorRegisters = HWY_ARCH_ARM_A64 || (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3) ? 32 : 16;
+
 // Masked loads and stores are used only on targets where they cannot fault. Elsewhere a vector moves as a half, a
 // quarter and so on, which on AVX2 is also faster: a masked store takes some 40 micro-operations on Zen 3.
 //

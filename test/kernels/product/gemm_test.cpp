@@ -187,6 +187,34 @@ TEMPLATE_TEST_CASE("products with a transposed left operand match plain loops wh
   }
 }
 
+TEMPLATE_TEST_CASE("products with a few columns, a few rows or a ragged end match plain loops", "[threads]", float,
+                   double) {
+  const ThreadLimit threads(GENERATE(1, 3));
+  unsigned variant = 0;
+  for (int64_t few = 2; few <= 14; ++few) {
+    for (const int64_t k : {16, 97, 1100}) {
+      const std::array<int64_t, 2> shapes[] = {{70 + few, few}, {few, 70 + few}, {61, 32 + few}};
+      for (const auto& [m, n] : shapes) {
+        for (int repeat = 0; repeat < 4; ++repeat) {
+          variant += kVariantStride;
+          check_product<TestType>(m, n, k, variant);
+        }
+      }
+    }
+  }
+  check_product<TestType>(9, 3, 16'384 + 19, /*variant=*/0);  // Rows that are summed in several runs.
+}
+
+TEMPLATE_TEST_CASE("shallow products with long rows match plain loops", "", float, double) {
+  unsigned variant = 0;
+  for (const int64_t m : {12, 13, 14, 15, 37}) {
+    for (const int64_t k : {3, 32}) {
+      variant += kVariantStride;
+      check_product<TestType>(m, 2048 + 21, k, variant);
+    }
+  }
+}
+
 TEMPLATE_TEST_CASE("products with a vector match plain loops, for rows of every length", "", float, double) {
   unsigned variant = 0;
   for (int64_t columns = 1; columns <= 145; ++columns) {  // Beyond eight of the widest vectors, by more than one.
@@ -226,25 +254,27 @@ TEMPLATE_TEST_CASE("integer products match plain loops", "", int32_t, int64_t, u
   for (unsigned variant = 0; variant < kVariants; ++variant) check_product<TestType>(3, 5, 4, variant);
 }
 
-TEST_CASE("packing and the epilogue change no bit of a product") {
+TEST_CASE("the epilogue changes no bit of a product") {
   const int64_t m = 70;
-  const int64_t n = 83;
+  const int64_t n = GENERATE(3, 83);
   const int64_t k = GENERATE(50, 700);
+  const bool is_packed = GENERATE(false, true);
   const Gemm shape = gemm_by_transposed(m, n, k);
-  std::vector<float> numbers(n * k);
+  std::vector<float> numbers(std::max(m, n) * k);
   for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = std::sin(static_cast<float>(i));
   const float* values = numbers.data();
   on_every_target([&] {
-    if (!kernels::packing_pays<float>(shape)) return;  // OpenBLAS takes the products of a target without vectors.
+    std::vector<float> packed(kernels::packed_size<float>(shape));
+    kernels::pack(shape, values, packed.data());
+    const auto multiply = is_packed ? kernels::gemm_packed<float> : kernels::gemm<float>;
+    const float* b = is_packed ? packed.data() : values;
+
     std::vector<float> separate(m * n);
-    kernels::gemm(shape, values, values, separate.data());
+    multiply(shape, values, b, separate.data(), {});
     for (int64_t i = 0; i < m * n; ++i) separate[i] = (separate[i] + values[i % n]) + 0.3F;
 
     std::vector<float> fused(m * n, 0.3F);
-    std::vector<float> packed(kernels::packed_size<float>(shape));
-    kernels::pack(shape, values, packed.data());
-    kernels::gemm_packed(shape, values, packed.data(), fused.data(),
-                         {.bias = values, .addend = fused.data(), .addend_stride = n});
+    multiply(shape, values, b, fused.data(), {.bias = values, .addend = fused.data(), .addend_stride = n});
     CHECK((fused == separate));
   });
 }
