@@ -24,8 +24,13 @@ constexpr OpDef kSub = binary_op("Sub", kNumeric, kernels::subtract)
                            .gradient(0, kNothing, pass_upstream)
                            .gradient(1, kNothing, [](const Backward& b) { return -b.take_upstream(); });
 
+// If the other rule needs the upstream gradient too, taking it would only copy the handle, with two atomic writes.
+Tensor gradient_of_first_factor(const Backward& b) {
+  return b.needs(1) ? b.upstream() * b.input(1) : b.take_upstream() * b.input(1);
+}
+
 constexpr OpDef kMul = binary_op("Mul", kNumeric, kernels::multiply)
-                           .gradient(0, kInput1, [](const Backward& b) { return b.take_upstream() * b.input(1); })
+                           .gradient(0, kInput1, gradient_of_first_factor)
                            .gradient(1, kInput0, [](const Backward& b) { return b.take_upstream() * b.input(0); });
 
 constexpr OpDef kRealDiv =
