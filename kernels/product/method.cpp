@@ -165,7 +165,8 @@ Method choose_method(const TileKernels<T>& tile, const Gemm& shape) {
   if (should_stream(shape)) return Method::stream;
   if (shape.k < tile.lanes) return Method::tile;
   if (is_large(shape) && fits_blas(shape) && blas_keeps_up(tile.lanes * sizeof(T))) return Method::blas;
-  return cheapest(tile, shape).method;
+  const bool suits_tile = !shape.transpose_b && shape.n > tile.lanes && tile.padded(shape.n) == shape.n;
+  return suits_tile ? Method::tile : cheapest(tile, shape).method;
 }
 
 template <class T>
