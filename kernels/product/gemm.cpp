@@ -184,21 +184,6 @@ void multiply_narrow(const TileKernels<T>& tile, const GemmArguments<T>& args) {
 }
 
 template <class T>
-void multiply_split(const TileKernels<T>& tile, const GemmArguments<T>& args) {
-  const int64_t rows = args.shape.m;
-  const int64_t whole = args.shape.n & -tile.lanes;
-  const int64_t rest = args.shape.n - whole;
-  if (whole > 0) {
-    with_region(args, {.rows = rows, .columns = whole},
-                [&](const GemmArguments<T>& part) { multiply_with_tile(tile, part, /*stream=*/false); });
-  }
-  if (rest > 0) {
-    with_region(args, {.column = whole, .rows = rows, .columns = rest},
-                [&](const GemmArguments<T>& part) { multiply_narrow(tile, part); });
-  }
-}
-
-template <class T>
 void multiply_column(const TileKernels<T>& tile, const GemmArguments<T>& args) {
   const Gemm& shape = args.shape;
   combine_rows<T>({args.a, shape.k, shape.m, shape.a_stride}, args.b, b_row_stride(shape), args.c);
@@ -237,7 +222,49 @@ void multiply_with_blas(const TileKernels<T>& tile, const GemmArguments<T>& args
 }
 
 template <class T>
+void multiply_by(Method method, const TileKernels<T>& tile, const GemmArguments<T>& args);
+
+template <class T>
+void multiply_split(const TileKernels<T>& tile, const GemmArguments<T>& args) {
+  const auto multiply_columns = [&](Method method, int64_t begin, int64_t end) {
+    if (begin == end) return;
+    with_region(args, {.column = begin, .rows = args.shape.m, .columns = end - begin},
+                [&](const GemmArguments<T>& part) { multiply_by(method, tile, part); });
+  };
+  const int64_t whole = args.shape.n & -tile.lanes;
+  multiply_columns(Method::tile, 0, whole);
+  multiply_columns(Method::narrow, whole, args.shape.n);
+}
+
+// For a product whose addend is c itself, and which would overwrite c before reading the addend.
+template <class T>
+void multiply_with_saved_addend(Method method, const TileKernels<T>& tile, const GemmArguments<T>& args) {
+  const Gemm& shape = args.shape;
+  const Scratch<T> saved(shape.m * shape.n);
+  if (args.epilogue.addend_stride == shape.n) {
+    std::copy_n(args.c, shape.m * shape.n, saved.data());
+  } else {
+    for (int64_t i = 0; i < shape.m; ++i) {
+      std::copy_n(args.c + i * args.epilogue.addend_stride, shape.n, &saved[i * shape.n]);
+    }
+  }
+
+  Epilogue<T> epilogue = args.epilogue;
+  epilogue.addend = saved.data();
+  epilogue.addend_stride = shape.n;
+  multiply_by<T>(
+      method, tile,
+      {.shape = shape, .a = args.a, .b = args.b, .c = args.c, .epilogue = epilogue, .b_is_packed = args.b_is_packed});
+}
+
+template <class T>
 void multiply_by(Method method, const TileKernels<T>& tile, const GemmArguments<T>& args) {
+  const bool sums_in_registers = method == Method::tile && args.shape.k <= kMaxBlockDepth;
+  if (args.epilogue.addend == args.c && !sums_in_registers && method != Method::split) {
+    multiply_with_saved_addend(method, tile, args);
+    return;
+  }
+
   switch (method) {
     case Method::tile:
     case Method::stream:
@@ -291,29 +318,6 @@ void multiply_in_parallel(Method method, const TileKernels<T>& tile, const GemmA
 }
 
 template <class T>
-void multiply_floats(const GemmArguments<T>& args);
-
-// For a product whose addend is c itself, and which would overwrite c before reading the addend.
-template <class T>
-void multiply_with_saved_addend(const GemmArguments<T>& args) {
-  const Gemm& shape = args.shape;
-  const Scratch<T> saved(shape.m * shape.n);
-  if (args.epilogue.addend_stride == shape.n) {
-    std::copy_n(args.c, shape.m * shape.n, saved.data());
-  } else {
-    for (int64_t i = 0; i < shape.m; ++i) {
-      std::copy_n(args.c + i * args.epilogue.addend_stride, shape.n, &saved[i * shape.n]);
-    }
-  }
-
-  Epilogue<T> epilogue = args.epilogue;
-  epilogue.addend = saved.data();
-  epilogue.addend_stride = shape.n;
-  multiply_floats<T>(
-      {.shape = shape, .a = args.a, .b = args.b, .c = args.c, .epilogue = epilogue, .b_is_packed = args.b_is_packed});
-}
-
-template <class T>
 void multiply_floats(const GemmArguments<T>& args) {
   const Gemm& shape = args.shape;
   if (shape.m == 0 || shape.n == 0) return;
@@ -329,12 +333,7 @@ void multiply_floats(const GemmArguments<T>& args) {
 
   const TileKernels<T>& tile = tile_kernels<T>();
   const Method method = args.b_is_packed ? Method::tile : choose_method(tile, shape);
-  const bool sums_in_registers = method == Method::tile && shape.k <= kMaxBlockDepth;
-  if (args.epilogue.addend == args.c && !sums_in_registers) {
-    multiply_with_saved_addend(args);
-  } else {
-    multiply_in_parallel(method, tile, args);
-  }
+  multiply_in_parallel(method, tile, args);
 }
 
 template <class T>
