@@ -1,5 +1,6 @@
 #include "kernels/convolution/window_loops.hpp"
 
+#include <algorithm>
 #include <type_traits>
 
 #include "kernels/simd/prefetch.hpp"
@@ -35,6 +36,9 @@ struct Channels {
   static HWY_INLINE void add(hn::Vec<D> value, T* to) { store(hn::Add(load(to), value), to); }
 };
 
+template <size_t kLanes>
+constexpr size_t kNarrowerThan = kLanes > 4 ? kLanes / 2 : 1;
+
 // Calls `body(Channels)` for one window's channels from `first` on. Those that do not fill a vector of `kLanes` go to
 // narrower vectors, not to a masked one: a load stalls on an earlier masked store that it overlaps, and with few
 // channels every load would.
@@ -46,8 +50,7 @@ HWY_INLINE void for_channels_from(int64_t first, int64_t channels, int64_t windo
         .window = window, .channel = first, .input = input + first, .output = output + first});
   }
   if constexpr (kLanes > 1) {
-    constexpr size_t kNarrower = kLanes > 4 ? kLanes / 2 : 1;
-    if (first < channels) for_channels_from<T, kNarrower>(first, channels, window, input, output, body);
+    if (first < channels) for_channels_from<T, kNarrowerThan<kLanes>>(first, channels, window, input, output, body);
   }
 }
 
@@ -66,6 +69,31 @@ HWY_INLINE void for_each_vector(const WindowRun& run, const Body& body) {
   int64_t output = run.first * channels;
   for (int64_t window = 0; window < count; ++window) {
     for_channels_from<T, kWidestLanes<T>>(/*first=*/0, channels, window, input, output, body);
+    input += input_stride;
+    output += channels;
+  }
+}
+
+// Like `for_each_vector`, for a `body` that may visit a channel twice. A window's last vector then overlaps the one
+// before it, which is faster than ever narrower vectors.
+template <class T, size_t kLanes = kWidestLanes<T>, class Body>
+HWY_INLINE void for_each_overlapping_vector(const WindowRun& run, const Body& body) {
+  const int64_t channels = run.channels;
+  if constexpr (kLanes > 1) {
+    if (channels < int64_t{kLanes}) return for_each_overlapping_vector<T, kNarrowerThan<kLanes>>(run, body);
+  }
+
+  const int64_t count = run.count;
+  const int64_t input_stride = run.input_stride;
+  const int64_t last = channels - int64_t{kLanes};
+  int64_t input = run.input;
+  int64_t output = run.first * channels;
+  for (int64_t window = 0; window < count; ++window) {
+    for (int64_t next = 0; next < channels; next += kLanes) {
+      const int64_t first = std::min(next, last);
+      body(Channels<hn::CappedTag<T, kLanes>>{
+          .window = window, .channel = first, .input = input + first, .output = output + first});
+    }
     input += input_stride;
     output += channels;
   }
@@ -107,7 +135,7 @@ HWY_INLINE auto beats(V later, V best) {
 template <class T>
 HWY_FLATTEN void max(const WindowRun& run, const T* images, T* outputs) {
   with_taps(run, [=](const auto taps) HWY_ATTR {
-    for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
+    for_each_overlapping_vector<T>(run, [=](const auto at) HWY_ATTR {
       auto best = at.load_prefetching(images + at.input);
 #pragma GCC unroll 4
       for (int64_t t = 1; t < taps.count; ++t) {
@@ -122,7 +150,7 @@ HWY_FLATTEN void max(const WindowRun& run, const T* images, T* outputs) {
 template <class T>
 HWY_FLATTEN void scatter_to_max(const WindowRun& run, const T* keys, const T* outputs, T* images, bool overwrite) {
   with_taps(run, [=](const auto taps) HWY_ATTR {
-    for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
+    const auto scatter = [=](const auto at, bool adds) HWY_ATTR {
       using Index = hwy::MakeSigned<T>;
       const hn::Rebind<Index, std::remove_const_t<decltype(at.d)>> indices;
 
@@ -143,9 +171,14 @@ HWY_FLATTEN void scatter_to_max(const WindowRun& run, const T* keys, const T* ou
         T* const to = images + at.input + taps.offsets[t];
         prefetch_ahead(to);
         const auto share = hn::IfThenElseZero(won, value);
-        at.store(overwrite ? share : hn::Add(at.load(to), share), to);
+        at.store(adds ? hn::Add(at.load(to), share) : share, to);
       }
-    });
+    };
+    if (overwrite) {
+      for_each_overlapping_vector<T>(run, [=](const auto at) HWY_ATTR { scatter(at, /*adds=*/false); });
+    } else {
+      for_each_vector<T>(run, [=](const auto at) HWY_ATTR { scatter(at, /*adds=*/true); });
+    }
   });
 }
 
@@ -166,7 +199,7 @@ HWY_FLATTEN void gather_at_max(const WindowRun& run, const T* keys, const T* ima
 
 template <class T>
 HWY_FLATTEN void average(const WindowRun& run, const T* images, T* outputs) {
-  for_each_vector<T>(run, [=](const auto at) HWY_ATTR {
+  for_each_overlapping_vector<T>(run, [=](const auto at) HWY_ATTR {
     auto sum = hn::Zero(at.d);
     for (int64_t t = 0; t < run.taps; ++t) sum = hn::Add(sum, at.load(images + at.input + run.offsets[t]));
     at.store(hn::Div(sum, hn::Set(at.d, static_cast<T>(run.taps))), outputs + at.output);
