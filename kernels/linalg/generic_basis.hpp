@@ -9,7 +9,7 @@
 
 namespace tapeflow::kernels {
 
-/// A view of `count` orthonormal vectors of `length` elements, which may be the rows or the columns of a matrix.
+/// A view of `count` vectors of `length` elements, which may be the rows or the columns of a matrix.
 template <class T>
 struct Vectors {
   T* data;
@@ -21,7 +21,7 @@ struct Vectors {
   T& at(int64_t element, int64_t vector) const { return data[element * element_stride + vector * vector_stride]; }
 };
 
-/// `values` is sorted, and has an entry for each vector.
+/// `values` is sorted, and has an entry for each of the orthonormal vectors.
 template <class T>
 void mix_repeated_eigenvectors(const T* values, const Vectors<T>& vectors);
 

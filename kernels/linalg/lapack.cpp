@@ -9,6 +9,7 @@
 #include <vector>
 #include <xtensor-blas/xlinalg.hpp>
 
+#include "kernels/linalg/elimination.hpp"
 #include "kernels/linalg/generic_basis.hpp"
 #include "kernels/linalg/xtensor_compat.hpp"
 #include "kernels/runtime/blas_turn.hpp"
@@ -169,24 +170,29 @@ bool has_cancelled_pivot(const Matrix<T>& lu) {
   return false;
 }
 
-// Scales the rows and columns of a square matrix to similar magnitudes, and returns the 1-norm of the result.
+// Scales each vector by a power of two, so that its largest magnitude is within a factor of two of 1.
+template <class T>
+void scale_to_unit_magnitude(const Vectors<T>& vectors) {
+  for (int64_t k = 0; k < vectors.count; ++k) {
+    T largest = 0;
+    for (int64_t i = 0; i < vectors.length; ++i) largest = std::max(largest, std::abs(vectors.at(i, k)));
+    if (largest == 0) continue;
+    const auto exponent = static_cast<int>(std::log2(largest));
+    for (int64_t i = 0; i < vectors.length; ++i) vectors.at(i, k) = std::ldexp(vectors.at(i, k), -exponent);
+  }
+}
+
+// Scales the rows and columns of a square matrix to similar magnitudes, and returns the 1-norm of the result. LAPACK's
+// geequb does the same, but takes a row of denormals for zeros.
 template <class T>
 T equilibrate(Matrix<T>& a) {
-  const Int n = rows_of(a);
-  std::vector<T> row_scales(n);
-  std::vector<T> column_scales(n);
-  T row_ratio = 0;
-  T column_ratio = 0;
-  T largest = 0;
-  cxxlapack::geequb<Int>(n, n, a.data(), n, row_scales.data(), column_scales.data(), row_ratio, column_ratio, largest);
+  scale_to_unit_magnitude(rows_as_vectors(a));
+  scale_to_unit_magnitude(columns_as_vectors(a));
 
   T one_norm = 0;
-  for (Int j = 0; j < n; ++j) {
+  for (Int j = 0; j < columns_of(a); ++j) {
     T column_sum = 0;
-    for (Int i = 0; i < n; ++i) {
-      a(i, j) = a(i, j) * row_scales[i] * column_scales[j];
-      column_sum += std::abs(a(i, j));
-    }
+    for (Int i = 0; i < rows_of(a); ++i) column_sum += std::abs(a(i, j));
     one_norm = std::max(one_norm, column_sum);
   }
   return one_norm;
@@ -207,15 +213,47 @@ bool is_singular_to_working_precision(Matrix<T> a) {
   return reciprocal_condition < std::numeric_limits<T>::epsilon() / 2;
 }
 
-// Overwrites `b` with the solution for matrix `index` of a batch. Throws if no digit of it could be trusted.
+// Whether a pivot is denormal or has overflowed, in which case OpenBLAS's results are not to be trusted.
 template <class T>
-void solve_or_throw(const Matrices& shape, const T* batch, int64_t index, bool transpose, Matrix<T>& b) {
+bool has_pivot_out_of_range(const Matrix<T>& lu) {
+  for (Int k = 0; k < rows_of(lu); ++k) {
+    if (lu(k, k) != 0 && !std::isnormal(lu(k, k))) return true;
+  }
+  return false;
+}
+
+template <class T>
+Matrix<long double> widened(const Matrix<T>& a) {
+  return xt::cast<long double>(a);
+}
+
+// Writes the solution for matrix `index` of a batch, and the right side that `make_rhs` gives, to the batch `x`. Throws
+// if no digit of it could be trusted.
+template <class T, class MakeRhs>
+void solve_or_throw(const Matrices& shape, const T* batch, int64_t index, bool transpose, const MakeRhs& make_rhs,
+                    T* x) {
   const auto matrix = [&] { return load<T>(batch, index, shape.rows, shape.rows, transpose); };
   Matrix<T> factors = matrix();
-  check_info(solve_in_place(factors, b), shape, index, kSingular);
+  Matrix<T> b = make_rhs();
+  const int info = solve_in_place(factors, b);
+
+  if (has_pivot_out_of_range(factors) && is_finite(matrix())) {
+    Matrix<long double> wide_a = widened(matrix());
+    Matrix<long double> wide_b = widened(make_rhs());
+    std::vector<Int> pivots(shape.rows);
+    if (!solve_in_long_double(rows_of(wide_a), wide_a.data(), pivots.data(), columns_of(wide_b), wide_b.data())) {
+      refuse_matrix(shape, index, kSingular);
+    }
+    if (is_singular_to_working_precision(matrix())) refuse_matrix(shape, index, kNearlySingular);
+    store(wide_b, x, index);
+    return;
+  }
+
+  check_info(info, shape, index, kSingular);
   if (has_cancelled_pivot(factors) && is_finite(factors) && is_singular_to_working_precision(matrix())) {
     refuse_matrix(shape, index, kNearlySingular);
   }
+  store(b, x, index);
 }
 
 // The first half of a QR factorisation: leaves R in the upper triangle of `a`, and Householder reflectors below it.
@@ -238,21 +276,30 @@ struct Determinant {
 };
 
 template <class T>
-Determinant determinant_of(Matrix<T> a) {
-  if (a.size() == 0) return {.fraction = 1};
-  if (!is_finite(a)) return {.fraction = kNaN<double>};
-  std::vector<Int> pivots(rows_of(a));
-  if (xt::lapack::getrf(a, pivots) != 0) return {.fraction = 0};
-
+Determinant determinant_from(const Matrix<T>& lu, const std::vector<Int>& pivots) {
   Determinant result;
-  for (Int i = 0; i < rows_of(a); ++i) {
+  for (Int i = 0; i < rows_of(lu); ++i) {
     const bool rows_were_swapped = pivots[i] != i + 1;  // LAPACK counts rows from 1.
-    const T factor = rows_were_swapped ? -a(i, i) : a(i, i);
+    const T factor = rows_were_swapped ? -lu(i, i) : lu(i, i);
     int exponent = 0;
-    result.fraction = std::frexp(result.fraction * factor, &exponent);
+    result.fraction = static_cast<double>(std::frexp(result.fraction * factor, &exponent));
     result.exponent += exponent;
   }
   return result;
+}
+
+template <class T>
+Determinant determinant_of(const Matrix<T>& a) {
+  if (a.size() == 0) return {.fraction = 1};
+  if (!is_finite(a)) return {.fraction = kNaN<double>};
+  std::vector<Int> pivots(rows_of(a));
+  Matrix<T> lu = a;
+  const int info = xt::lapack::getrf(lu, pivots);
+  if (!has_pivot_out_of_range(lu)) return info == 0 ? determinant_from(lu, pivots) : Determinant{.fraction = 0};
+
+  Matrix<long double> wide = widened(a);
+  if (!solve_in_long_double(rows_of(wide), wide.data(), pivots.data(), /*columns=*/0, nullptr)) return {.fraction = 0};
+  return determinant_from(wide, pivots);
 }
 
 template <class T>
@@ -377,19 +424,15 @@ template <class T>
 void Lapack<T>::solve(const Matrices& shape, bool transpose, const T* a, const T* rhs, T* x) {
   const Matrices shape_of_a = {.count = shape.count, .rows = shape.rows, .columns = shape.rows};
   for_each_matrix(shape_of_a, [&](int64_t index) {
-    Matrix<T> b = load<T>(rhs, index, shape.rows, shape.columns);
-    solve_or_throw(shape, a, index, transpose, b);
-    store(b, x, index);
+    const auto make_rhs = [&] { return load<T>(rhs, index, shape.rows, shape.columns); };
+    solve_or_throw(shape, a, index, transpose, make_rhs, x);
   });
 }
 
 template <class T>
 void Lapack<T>::invert(const Matrices& shape, bool transpose, const T* a, T* inverse) {
-  for_each_matrix(shape, [&](int64_t index) {
-    Matrix<T> b = identity<T>(shape.rows, shape.rows);
-    solve_or_throw(shape, a, index, transpose, b);
-    store(b, inverse, index);
-  });
+  const auto make_rhs = [&] { return identity<T>(shape.rows, shape.rows); };
+  for_each_matrix(shape, [&](int64_t index) { solve_or_throw(shape, a, index, transpose, make_rhs, inverse); });
 }
 
 template <class T>

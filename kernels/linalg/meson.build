@@ -1,4 +1,5 @@
 library_sources += files(
+  'elimination.cpp',
   'generic_basis.cpp',
   'lapack.cpp',
   'spectrum.cpp',

@@ -154,6 +154,43 @@ TEST_CASE("singular and badly scaled matrices give right determinants, or errors
   expect_error([&] { return gradient_of(full_q, values({4, 2})); }, {"Qr", "full_matrices"});
 }
 
+TEST_CASE("determinants and solutions are right where pivots are denormal or overflow", "[linalg]") {
+  struct Case {
+    tf::DType dtype;
+    int exponent;
+    double tolerance;
+  };
+  // Elimination swaps rows of this matrix, and makes a pivot that is larger than any of its elements.
+  const tf::Tensor plain = tf::constant({{1.0, 3.0, -3.0}, {-3.0, 3.0, 1.0}, {3.0, 3.0, 2.0}});
+  const tf::Tensor solution = tf::constant({{1.0, 0.0}, {0.0, 0.5}, {0.0, 0.5}});
+  for (const auto& [dtype, exponent, tolerance] : {Case{tf::float32, -140, 1e-6}, Case{tf::float32, 126, 1e-6},
+                                                   Case{tf::float64, -1060, 1e-14}, Case{tf::float64, 1022, 1e-14}}) {
+    CAPTURE(exponent);
+    const double scale = std::ldexp(1.0, exponent);
+    const tf::Tensor a = tf::cast(plain * scale, dtype);
+    const tf::Tensor rhs = tf::cast(tf::matmul(plain, solution) * scale, dtype);
+
+    const auto [sign, log_abs_determinant] = la::slogdet(a);
+    expect_values(sign, {1});
+    expect_values(log_abs_determinant / (std::log(84.0) + 3 * std::log(scale)), {1}, tolerance);
+    CHECK(la::det(a).item<double>() == (exponent < 0 ? 0 : HUGE_VAL));
+    expect_close(la::solve(a, rhs), tf::cast(solution, dtype), tolerance);
+    expect_close(tf::function([](const tf::Tensor& m, const tf::Tensor& b) { return la::solve(m, b); })(a, rhs),
+                 tf::cast(solution, dtype), tolerance);
+  }
+
+  const double tiny = std::ldexp(1.0, -1060);
+  expect_values(la::det(tf::constant({{2 * tiny, 1e300}, {tiny, 1e300}})) / (tiny * 1e300), {1});
+  const tf::Tensor lower = tf::constant({{2.0, 0.0}, {1.0, 4.0}}) * tiny;
+  expect_values(la::triangular_solve(lower, lower), {1, 0, 0, 1});
+
+  const tf::Tensor singular = tf::constant({{1.0, 2.0}, {2.0, 4.0}}) * tiny;
+  expect_values(la::slogdet(singular).sign, {0});
+  expect_error([&] { return la::solve(singular, singular); }, {"singular"});
+  const tf::Tensor counting = tf::reshape(tf::range(1.0, 10.0), {3, 3}) * tiny;
+  expect_error([&] { return la::solve(counting, counting); }, {"singular"});
+}
+
 TEST_CASE("float32 factors of very wide or tall matrices stay accurate") {
   const tf::Tensor wide = tf::fill({2, 1'000'000}, 0.1F);
   const double length = 1000 * double{0.1F};
