@@ -57,6 +57,10 @@ Tensor transpose(const Tensor& x, const IntList& perm);
 /// Reverses the order of the elements along each of the axes.
 Tensor reverse(const Tensor& x, const IntList& axes);
 
+/// Moves the elements `shift[i]` places along each axis `axes[i]`. Those that leave one end enter at the other, and a
+/// negative shift moves them toward the front.
+Tensor roll(const Tensor& x, const IntList& shift, const IntList& axes);
+
 /// Joins tensors along an axis that they have. Their other extents must be equal.
 Tensor concat(const Tensors& values, int64_t axis);
 

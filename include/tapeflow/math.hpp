@@ -86,6 +86,8 @@ Tensor squared_difference(Operand x, Operand y);
 Tensor divide_no_nan(Operand x, Operand y);
 /// x * log(y), but 0 wherever `x` is 0.
 Tensor xlogy(Operand x, Operand y);
+/// log(exp(x) + exp(y)), without overflow.
+Tensor logaddexp(Operand x, Operand y);
 /// x / y rounded down. It takes integers too, for which a zero `y` is an error. No gradient passes through it.
 Tensor floordiv(Operand x, Operand y);
 /// The remainder of `floordiv`, which has the sign of `y`.
