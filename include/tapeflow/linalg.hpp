@@ -2,6 +2,8 @@
 // need a floating dtype, and give NaN for a matrix that holds NaN or infinity.
 #pragma once
 
+#include <optional>
+
 #include "tapeflow/einsum.hpp"
 #include "tapeflow/matmul.hpp"
 #include "tapeflow/operand.hpp"
@@ -38,13 +40,17 @@ struct MatVecOptions {
 /// Matrices times the vectors in the last axis of `b`. The batch axes broadcast.
 Tensor matvec(const Tensor& a, const Tensor& b, const MatVecOptions& options = {});
 
+/// The cross products of the vectors in the last axis, whose extent must be 3. The other axes broadcast.
+Tensor cross(const Tensor& a, const Tensor& b);
+
 /// The options of `solve` and `inv`.
 struct SolveOptions {
   bool adjoint = false;  ///< Whether to transpose the matrices first.
 };
 
 /// The `x` with `matmul(matrix, x) = rhs`. The batch axes must be equal. Throws if a matrix is singular to working
-/// precision.
+/// precision. If `rhs` has one axis fewer than `matrix`, it holds a vector for each matrix, and if it has a single
+/// axis, one vector for all. The result then holds vectors too.
 Tensor solve(const Tensor& matrix, const Tensor& rhs, const SolveOptions& options = {});
 
 /// The options of `triangular_solve`.
@@ -53,8 +59,31 @@ struct TriangularSolveOptions {
   bool adjoint = false;  ///< Whether to transpose that triangle first.
 };
 
-/// `solve` for triangular matrices. The batch axes broadcast. Throws if a diagonal has a zero.
+/// `solve` for triangular matrices. The batch axes broadcast, so `rhs` is a vector only if it has a single axis. Throws
+/// if a diagonal has a zero.
 Tensor triangular_solve(const Tensor& matrix, const Tensor& rhs, const TriangularSolveOptions& options = {});
+
+/// `solve` for tridiagonal matrices, with partial pivoting, in linear time and memory. `diagonals` has the shape
+/// [..., 3, n], and its rows are the superdiagonal, the main diagonal and the subdiagonal. Column `i` holds row `i` of
+/// the matrix, so the last element of the superdiagonal and the first of the subdiagonal are not read.
+Tensor tridiagonal_solve(const Tensor& diagonals, const Tensor& rhs);
+/// The same with the diagonals apart, from the top down. The outer two may also leave out their unread element.
+Tensor tridiagonal_solve(const Tensor& superdiag, const Tensor& maindiag, const Tensor& subdiag, const Tensor& rhs);
+
+/// The options of `lstsq` and `pinv`.
+struct PinvOptions {
+  /// Singular values up to this fraction of the largest count as zeros. By default those are the ones that rounding can
+  /// account for.
+  std::optional<double> rcond = {};
+};
+
+/// The shortest `x` among those that minimise the norm of `matmul(matrix, x) - rhs`, for matrices of any shape and
+/// rank. The batch axes and vectors are as for `solve`. Derivatives are those at a constant rank.
+Tensor lstsq(const Tensor& matrix, const Tensor& rhs, const PinvOptions& options = {});
+
+/// The Moore-Penrose pseudoinverse. Derivatives are those at a constant rank. `lstsq` is faster and more accurate than
+/// multiplying by it.
+Tensor pinv(const Tensor& a, const PinvOptions& options = {});
 
 /// The inverse. Throws if a matrix is singular to working precision. `solve` is faster and more accurate than
 /// multiplying by the inverse.
@@ -73,11 +102,25 @@ struct LogDeterminant {
 /// The determinant in a form that cannot overflow.
 LogDeterminant slogdet(const Tensor& a);
 
+/// What `lu` gives.
+struct Lu {
+  Tensor lu;  ///< The upper triangular `u`, and below it the lower triangular `l` without its diagonal of ones.
+  Tensor p;   ///< For each row of `l * u`, the row of the matrix that it equals, as int32.
+};
+
+/// The LU factors of square matrices, with partial pivoting. A singular matrix is no error: it has a zero on the
+/// diagonal of `lu`, or a rounding error in its place. `p` is a permutation even if `lu` is NaN.
+Lu lu(const Tensor& a);
+
+/// `solve`, given the matrix's `lu` factors. The batch axes broadcast, and vectors are as for `solve`. Throws if the
+/// diagonal of `lu` has a zero, but does not test for a nearly singular matrix.
+Tensor lu_solve(const Tensor& lu, const Tensor& p, const Tensor& rhs);
+
 /// The lower triangular `l` with `l * transpose(l) = a`, or NaN if `a` is not positive definite. It reads only the
 /// lower triangle, but takes `a` to be symmetric, and so its gradient is symmetric.
 Tensor cholesky(const Tensor& a);
 
-/// `solve`, given the matrix's `cholesky` factor.
+/// `solve`, given the matrix's `cholesky` factor. The batch axes and vectors are as for `triangular_solve`.
 Tensor cholesky_solve(const Tensor& factor, const Tensor& rhs);
 
 /// The options of `qr` and `svd`.
@@ -125,5 +168,23 @@ Eigh eigh(const Tensor& a);
 /// The eigenvalues alone.
 Tensor eigvalsh(const Tensor& a);
 
+/// The matrix exponential of any square matrices.
+Tensor expm(const Tensor& a);
+
+/// The symmetric logarithm of symmetric matrices, or NaN for one that is not positive definite. Throws if a matrix is
+/// further from symmetric than rounding explains. Its gradient is symmetric, and is smooth at repeated eigenvalues.
+Tensor logm(const Tensor& a);
+
+/// Likewise the positive semidefinite square root. An eigenvalue within rounding of zero counts as zero, and makes the
+/// derivatives NaN. A more negative one makes the root NaN.
+Tensor sqrtm(const Tensor& a);
+
 }  // namespace tapeflow::linalg
+
+namespace tapeflow {
+
+/// The cross product is also in this namespace, as in NumPy.
+using linalg::cross;
+
+}  // namespace tapeflow
 #pragma GCC visibility pop

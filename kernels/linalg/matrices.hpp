@@ -1,6 +1,8 @@
 // What the kernels on batches of contiguous, row-major matrices share.
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <stdexcept>
 #include <string>
@@ -13,6 +15,12 @@ struct Matrices {
   int64_t rows;
   int64_t columns;
 };
+
+/// Whether none of the values is NaN or infinite.
+template <class T>
+bool all_finite(const T* values, int64_t count) {
+  return std::all_of(values, values + count, [](T value) { return std::isfinite(value); });
+}
 
 inline constexpr const char* kSingular = "is singular";
 inline constexpr const char* kNearlySingular =

@@ -19,7 +19,7 @@ constexpr std::string_view kTensorFlowOps[] = {
     "Digamma", "DivNoNan", "Einsum", "Elu", "EnsureShape", "Equal", "Erf", "Erfc", "Exp", "ExpandDims", "Expm1", "Fill",
     "Floor", "FloorDiv", "FloorMod", "FusedBatchNormV3", "GatherNd", "GatherV2", "Greater", "GreaterEqual", "Identity",
     "IdentityN", "IsFinite", "IsInf", "IsNan", "L2Loss", "LeakyRelu", "Less", "LessEqual", "Lgamma", "Log", "Log1p",
-    "LogMatrixDeterminant", "LogSoftmax", "LogicalAnd", "LogicalNot", "LogicalOr", "MatMul", "MatrixBandPart",
+    "LogMatrixDeterminant", "LogSoftmax", "LogicalAnd", "LogicalNot", "LogicalOr", "Lu", "MatMul", "MatrixBandPart",
     "MatrixDeterminant", "MatrixDiag", "MatrixDiagPart", "MatrixInverse", "MatrixSolve", "MatrixTriangularSolve", "Max",
     "MaxPool", "Maximum", "Mean", "Min", "Minimum", "Mul", "Neg", "NoOp", "NotEqual", "OneHot", "OnesLike", "Pack",
     "Pad", "PadV2", "Placeholder", "Polygamma", "Pow", "Prod", "Qr", "Range", "Rank", "RealDiv", "Reciprocal", "Relu",

@@ -30,6 +30,7 @@ OpList cholesky_grad_ops();
 OpList diagonal_ops();
 OpList einsum_ops();
 OpList factor_ops();
+OpList lu_ops();
 OpList matmul_ops();
 OpList solve_ops();
 OpList spectral_gaps_ops();
@@ -94,6 +95,7 @@ std::vector<OpList> built_in_families() {
       diagonal_ops(),
       einsum_ops(),
       factor_ops(),
+      lu_ops(),
       matmul_ops(),
       solve_ops(),
       spectral_gaps_ops(),

@@ -9,6 +9,7 @@ suites += {'ops': {'dependencies': [tapeflow_dep, json_dep], 'sources': files(
   'linalg/linalg_test.cpp',
   'linalg/repeated_values_test.cpp',
   'linalg/rows.cpp',
+  'linalg/solvers_test.cpp',
   'nn/attention_test.cpp',
   'nn/convolution_test.cpp',
   'nn/dropout_test.cpp',

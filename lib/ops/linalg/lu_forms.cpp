@@ -39,6 +39,10 @@ class LuFactors {
   Scalar sign() const { return *sign_; }
   Scalar pivot(const Position& row) const { return lu_(row, row); }
 
+  Scalar element(const Position& row, const Position& column) const { return lu_(row, column); }
+  /// As in the kernel, a matrix that is not finite keeps the order of its rows.
+  Scalar source_row(const Position& row) const { return where(*is_finite_, source_rows_({row}), call_.to_scalar(row)); }
+
   /// As in the kernels, NaN or infinity in the matrix makes every result NaN.
   Scalar nan_unless_finite(Scalar result) const {
     return where(*is_finite_, result, result.like(std::numeric_limits<double>::quiet_NaN()));
@@ -123,15 +127,27 @@ class LuFactors {
     };
     const Scalar best_row = call_.fold(order_ - 1 - column, {abs(pivot(column)), own_row}, compare)[1];
 
-    const auto swap = [](const Elements& elements, const Indices& first, const Indices& second) {
-      const Scalar held = elements(first);
-      elements.set(first, elements(second));
-      elements.set(second, held);
-    };
-    const Position other = call_.to_position(best_row);
-    call_.repeat(order_, [&](const Position& j) { swap(lu_.batch, {column, j}, {other, j}); });
-    swap(source_rows_, {column}, {other});
+    if (call_.is_unrolled()) {
+      // An index that is known only at run time would move the elements from registers to memory.
+      call_.repeat(order_ - 1 - column, [&](const Position& step) {
+        const Position row = column + 1 + step;
+        swap_rows_if(best_row == call_.to_scalar(row), column, row);
+      });
+    } else {
+      swap_rows_if(call_.constant(1, boolean), column, call_.to_position(best_row));
+    }
     return best_row != own_row;
+  }
+
+  void swap_rows_if(Scalar condition, const Position& row, const Position& other) {
+    const auto swap = [&](const Elements& elements, const Indices& first, const Indices& second) {
+      const Scalar old_first = elements(first);
+      const Scalar old_second = elements(second);
+      elements.set(first, where(condition, old_second, old_first));
+      elements.set(second, where(condition, old_first, old_second));
+    };
+    call_.repeat(order_, [&](const Position& j) { swap(lu_.batch, {row, j}, {other, j}); });
+    swap(source_rows_, {row}, {other});
   }
 
   void eliminate_below(const Position& column) {
@@ -178,6 +194,18 @@ void write_solutions(ScalarCall& call,
 }
 
 }  // namespace
+
+void lu_form(ScalarCall& call) {
+  const int64_t order = call.shape(0)[-1];
+  call.for_each(batch_shape(call.shape(0)), [&](const Indices& which) {
+    const LuFactors factors(call, {call.input(0), which}, order);
+    const MatrixElements lu{call.output(0), which};
+    call.repeat(order, [&](const Position& i) {
+      call.repeat(order, [&](const Position& j) { lu.set(i, j, factors.nan_unless_finite(factors.element(i, j))); });
+      call.output(1).set(joined(which, {i}), cast(factors.source_row(i), call.output_dtype(1)));
+    });
+  });
+}
 
 void solve_form(ScalarCall& call) {
   write_solutions(call, [&](const Indices& which, const LuFactors& factors, const Position& column) {

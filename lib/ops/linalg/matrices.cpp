@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "lib/ops/support/folding.hpp"
+#include "tapeflow/array.hpp"
 #include "tapeflow/linalg.hpp"
 
 namespace tapeflow {
@@ -40,6 +42,17 @@ int64_t diagonal_extent(const Shape& matrices) { return std::min(matrices.dim(-2
 
 bool is_known_to_be_square(const Shape& matrices) {
   return matrices.dim(-1) != kUnknown && matrices.dim(-1) == matrices.dim(-2);
+}
+
+bool holds_vectors(const Tensor& matrices, const Tensor& rhs) {
+  return rhs.rank() == 1 || (rhs.rank() > 1 && rhs.rank() == matrices.rank() - 1);
+}
+
+Tensor as_columns(const Tensor& matrices, const Tensor& vectors) {
+  if (vectors.rank() >= matrices.rank() - 1) return expand_dims(vectors, -1);
+  Tensors extents = extents_between(matrices, 0, matrices.rank() - 2);
+  extents.push_back(extent_of(vectors, 0));
+  return expand_dims(broadcast_to(vectors, dims_from_extents(extents)), -1);
 }
 
 double epsilon_of(DType dtype) {

@@ -25,6 +25,12 @@ int64_t diagonal_extent(const Shape& matrices);
 /// Whether the last two extents are known and equal.
 bool is_known_to_be_square(const Shape& matrices);
 
+/// Whether a solver takes `rhs` for vectors: one for each matrix, or one for all.
+bool holds_vectors(const Tensor& matrices, const Tensor& rhs);
+
+/// Such vectors as a column for each matrix.
+Tensor as_columns(const Tensor& matrices, const Tensor& vectors);
+
 /// The machine epsilon of a floating dtype.
 double epsilon_of(DType dtype);
 

@@ -5,6 +5,7 @@ library_sources += files(
   'einsum.cpp',
   'equation.cpp',
   'factor.cpp',
+  'lu.cpp',
   'lu_forms.cpp',
   'matmul.cpp',
   'matrices.cpp',

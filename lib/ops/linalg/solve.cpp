@@ -220,14 +220,17 @@ OpList solve_ops() {
 }
 
 Tensor linalg::solve(const Tensor& matrix, const Tensor& rhs, const SolveOptions& options) {
+  if (holds_vectors(matrix, rhs)) return squeeze(solve(matrix, as_columns(matrix, rhs), options), -1);
   return execute(kSolve, {matrix, rhs}, {options.adjoint});
 }
 
 Tensor linalg::triangular_solve(const Tensor& matrix, const Tensor& rhs, const TriangularSolveOptions& options) {
+  if (rhs.rank() == 1) return squeeze(triangular_solve(matrix, expand_dims(rhs, -1), options), -1);
   return execute(kTriangularSolve, {matrix, rhs}, {options.lower, options.adjoint});
 }
 
 Tensor linalg::cholesky_solve(const Tensor& factor, const Tensor& rhs) {
+  if (rhs.rank() == 1) return squeeze(cholesky_solve(factor, expand_dims(rhs, -1)), -1);
   return triangular_solve(factor, triangular_solve(factor, rhs), {.adjoint = true});
 }
 

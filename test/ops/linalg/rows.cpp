@@ -65,6 +65,8 @@ const RowFamily kFamily([] {
       {"MatrixCofactors", {values({3, 3}, -1, 1)}},
       {"MatrixCofactors", {values({2, 2, 2}, -1, 1)}},
       {"LogMatrixDeterminant", {-regular({2, 3, 3})}},
+      {"Lu", {values({3, 3})}},
+      {"Lu", {values({2, 2, 2})}, {{"output_idx_type", tf::int64}}},
       {"Cholesky", {regular({2, 3, 3})}, {}, cholesky_of_symmetric_part},
       {"CholeskyGrad", {regular({2, 3, 3}), values({2, 3, 3})}},
       {"CheckAddedColumns", {values({2, 2}), tf::constant({2, 3}, tf::int64)}, {{"factorization", "Qr"}}},
