@@ -4,11 +4,13 @@
 #include <algorithm>
 #include <cmath>
 #include <deque>
+#include <limits>
 #include <ostream>
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/core/tensor_impl.hpp"
 #include "lib/ops/state/variable_state.hpp"
+#include "lib/optimize/convergence.hpp"
 #include "lib/optimize/differentiate.hpp"
 #include "lib/optimize/frozen.hpp"
 #include "lib/optimize/line_search.hpp"
@@ -19,13 +21,17 @@
 #include "tapeflow/context.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/reduction.hpp"
+#include "tapeflow/statistics.hpp"
 
 namespace tapeflow::train {
 namespace {
 
 constexpr std::string_view kName = "lbfgs_minimize";
 
+constexpr double kDefaultTolerance = 1e-9;
+
 double dot(const Tensor& a, const Tensor& b) { return reduce_sum(a * b).item<double>(); }
+double length_of(const Tensor& vector) { return norm(vector).item<double>(); }
 
 /// All the elements, as one float64 vector.
 Tensor flatten(const Tensors& tensors) {
@@ -39,12 +45,6 @@ Tensor flatten(const Tensors& tensors) {
   }
   return flat;
 }
-
-struct Point {
-  Tensor position;
-  double loss;
-  Tensor gradient;
-};
 
 /// The loss as a function of one float64 vector.
 class Objective {
@@ -65,6 +65,7 @@ class Objective {
     ++evaluations_;
     auto [loss, gradients] = differentiate(kName, loss_, variables_);
     if (loss.size() != 1) fail("{}: the loss must be one number, not {}", kName, describe(loss));
+    has_single_loss_ = loss.dtype() == float32;
     if (has_replicas()) sum_with_other_replicas(loss, gradients);
     check_connected(kName, gradients, variables_);
 
@@ -77,6 +78,13 @@ class Objective {
   }
 
   int64_t evaluations() const { return evaluations_; }
+
+  /// The precision of the loss or of the variables, whichever is less.
+  double epsilon() const {
+    const auto is_single = [](const Variable& variable) { return variable.dtype() == float32; };
+    const bool has_single = has_single_loss_ || std::ranges::any_of(variables_, is_single);
+    return has_single ? std::numeric_limits<float>::epsilon() : std::numeric_limits<double>::epsilon();
+  }
 
  private:
   // The loss is sent as one more gradient, so that it is weighted as the gradients are.
@@ -92,6 +100,7 @@ class Objective {
   const std::function<Tensor()>& loss_;
   const Variables& variables_;
   int64_t evaluations_ = 0;
+  bool has_single_loss_ = false;
 };
 
 /// An estimate of the inverse Hessian, from the latest changes in position and gradient.
@@ -110,10 +119,11 @@ class InverseHessian {
     if (std::ssize(changes_) > history_) changes_.pop_front();
   }
 
-  /// The estimate times the negated gradient, by the two-loop recursion.
+  /// The estimate times the negated gradient, by the two-loop recursion. With no estimate to give a scale, it has a
+  /// length of one.
   Tensor descent_direction(const Tensor& gradient) const {
     Tensor direction = -gradient;
-    if (empty()) return direction;
+    if (empty()) return direction / length_of(gradient);
 
     std::vector<double> alphas(changes_.size());
     for (auto i = std::ssize(changes_) - 1; i >= 0; --i) {
@@ -124,7 +134,8 @@ class InverseHessian {
 
     // The initial estimate is a multiple of the identity, scaled by the latest change.
     const Change& latest = changes_.back();
-    direction *= latest.inner_product / dot(latest.gradient, latest.gradient);
+    const double change_of_gradient = length_of(latest.gradient);  // Its square could overflow or underflow.
+    direction *= latest.inner_product / change_of_gradient / change_of_gradient;
 
     for (size_t i = 0; i < changes_.size(); ++i) {
       const Change& change = changes_[i];
@@ -148,8 +159,7 @@ class InverseHessian {
 
 /// A lower point along the descent direction, if the line search finds one. If it does not, the variables are left at
 /// its last trial.
-std::optional<Point> descend(Objective& objective, const InverseHessian& estimate, const Point& from) {
-  const Tensor direction = estimate.descent_direction(from.gradient);
+std::optional<Point> descend(Objective& objective, const Point& from, const Tensor& direction) {
   const double slope = dot(from.gradient, direction);
   if (!(slope < 0)) return std::nullopt;
 
@@ -162,10 +172,8 @@ std::optional<Point> descend(Objective& objective, const InverseHessian& estimat
     return {.step = step, .value = last.loss, .slope = dot(last.gradient, direction)};
   };
 
-  // With no estimate to give a scale, the first trial moves a distance of one.
-  const double first_step = estimate.empty() ? 1 / std::sqrt(-slope) : 1;
   const LinePoint start{.step = 0, .value = from.loss, .slope = slope};
-  const double step = search_line(evaluate, start, first_step).step;
+  const double step = search_line(evaluate, start).step;
   if (step == 0) return std::nullopt;
   if (step != last_step) evaluate(step);
   return last;
@@ -174,24 +182,37 @@ std::optional<Point> descend(Objective& objective, const InverseHessian& estimat
 /// The main loop. `point` is kept at the last accepted point, for the caller to return to if the loss throws.
 LbfgsResult iterate(Objective& objective, Point& point, const LbfgsOptions& options) {
   InverseHessian estimate(options.history);
+  Convergence convergence(point);
   int64_t iterations = 0;
   const auto result = [&](LbfgsStop stop) {
-    return LbfgsResult{
-        .loss = point.loss, .iterations = iterations, .evaluations = objective.evaluations(), .stop = stop};
+    return LbfgsResult{.loss = point.loss,
+                       .iterations = iterations,
+                       .evaluations = objective.evaluations(),
+                       .stop = stop,
+                       .gradient_norm = length_of(point.gradient)};
   };
 
-  while (reduce_max(abs(point.gradient)).item<double>() > options.gradient_tolerance) {
+  const bool tests_relative = options.tolerance || !options.gradient_tolerance;
+  Tensor latest_estimated_step;  // It outlasts a reset of the estimate.
+  while (reduce_max(abs(point.gradient)).item<double>() > options.gradient_tolerance.value_or(0)) {
+    const Tensor direction = estimate.descent_direction(point.gradient);
+    if (!estimate.empty()) {
+      latest_estimated_step = direction;
+      if (tests_relative && convergence.is_met(point, direction, options.tolerance.value_or(kDefaultTolerance))) break;
+    }
     if (iterations == options.max_iterations) return result(LbfgsStop::max_iterations);
 
-    if (std::optional<Point> lower = descend(objective, estimate, point)) {
+    if (std::optional<Point> lower = descend(objective, point, direction)) {
       estimate.update(point, *lower);
       point = std::move(*lower);
+      convergence.add(point);
       ++iterations;
       if (options.on_iteration) options.on_iteration(iterations, point.loss);
     } else if (!estimate.empty()) {
       estimate.reset();  // The estimate may be at fault, so try again along the plain gradient.
     } else {
       objective.move_to(point.position);
+      if (tests_relative && convergence.is_met_up_to_rounding(point, latest_estimated_step, objective.epsilon())) break;
       return result(LbfgsStop::no_progress);
     }
   }
@@ -205,8 +226,11 @@ void check_arguments(const Variables& variables, const LbfgsOptions& options) {
     fail("{}: max_iterations must not be negative, not {}", kName, options.max_iterations);
   }
   if (options.history < 1) fail("{}: history must be at least 1, not {}", kName, options.history);
-  if (!(options.gradient_tolerance >= 0)) {
-    fail("{}: gradient_tolerance must not be negative, not {}", kName, options.gradient_tolerance);
+  if (!(options.gradient_tolerance.value_or(0) >= 0)) {
+    fail("{}: gradient_tolerance must not be negative, not {}", kName, options.gradient_tolerance.value_or(0));
+  }
+  if (const double tolerance = options.tolerance.value_or(0); !(tolerance >= 0 && tolerance < 1)) {
+    fail("{}: tolerance must be from 0 to below 1, not {}", kName, tolerance);
   }
 
   check_variables(kName, variables);
@@ -246,7 +270,7 @@ LbfgsResult detail::run_lbfgs(const std::function<Tensor()>& loss, const Variabl
   Objective objective(loss, trained);
 
   Point point = objective.evaluate();
-  if (!std::isfinite(point.loss) || !std::isfinite(dot(point.gradient, point.gradient))) {
+  if (!std::isfinite(point.loss) || !std::isfinite(length_of(point.gradient))) {
     fail("{}: the loss, {}, or its gradient is not finite at the start", kName, point.loss);
   }
 

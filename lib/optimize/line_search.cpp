@@ -13,6 +13,10 @@ constexpr double kCurvature = 0.9;
 
 constexpr int kMaxTrials = 50;
 
+// The factors by which a step grows while there is no bracket.
+constexpr double kLeastGrowth = 2;
+constexpr double kMostGrowth = 10;
+
 /// The step at the minimum of the cubic with the values and slopes of the two points. Not finite if it has no minimum.
 double cubic_minimum(const LinePoint& a, const LinePoint& b) {
   const double d1 = a.slope + b.slope - 3 * (a.value - b.value) / (a.step - b.step);
@@ -33,9 +37,6 @@ double interpolate(const LinePoint& low, const LinePoint& high) {
 
 /// The next trial while there is no bracket yet.
 double extrapolate(const LinePoint& previous, const LinePoint& last) {
-  constexpr double kLeastGrowth = 2;
-  constexpr double kMostGrowth = 10;
-
   const double shortest = kLeastGrowth * last.step;
   const double longest = kMostGrowth * last.step;
   const double minimum = cubic_minimum(previous, last);
@@ -48,18 +49,33 @@ bool is_too_high(const LinePoint& point, const LinePoint& start, const LinePoint
   return point.value > sufficient_value || point.value >= lowest.value;
 }
 
+/// Whether a step is too short for the loss to show it: the slope is what it was, and yet the value is no lower.
+bool is_lost_in_rounding(const LinePoint& point, const LinePoint& lowest) {
+  constexpr double kUnchanged = 1e-6;
+  const auto is_unchanged = [](double now, double before) {
+    return std::abs(now - before) <= kUnchanged * std::abs(before);
+  };
+  return point.value >= lowest.value && is_unchanged(point.value, lowest.value) &&
+         is_unchanged(point.slope, lowest.slope);
+}
+
 bool meets_curvature_condition(const LinePoint& point, const LinePoint& start) {
   return std::abs(point.slope) <= -kCurvature * start.slope;
 }
 
 }  // namespace
 
-LinePoint search_line(const std::function<LinePoint(double)>& evaluate, const LinePoint& start, double first_step) {
+LinePoint search_line(const std::function<LinePoint(double)>& evaluate, const LinePoint& start) {
   LinePoint low = start;          // The lowest point so far that decreases the value enough.
   std::optional<LinePoint> high;  // Once there is one, an acceptable step lies between it and `low`.
-  double step = first_step;
+  double step = 1;
   for (int trial = 0; trial < kMaxTrials && step != low.step; ++trial) {
     const LinePoint point = evaluate(step);
+    if (!high && is_lost_in_rounding(point, low)) {
+      step *= kMostGrowth;
+      continue;
+    }
+
     const LinePoint previous_low = low;
     if (is_too_high(point, start, low)) {
       high = point;

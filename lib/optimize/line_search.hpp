@@ -12,9 +12,9 @@ struct LinePoint {
   double slope;
 };
 
-/// Searches from `start`, which is at step 0 and has a negative slope. If no step meets both conditions in a limited
-/// number of trials, it gives the lowest point that meets the condition of sufficient decrease, or else `start`. Values
-/// that are not finite count as too high.
-LinePoint search_line(const std::function<LinePoint(double step)>& evaluate, const LinePoint& start, double first_step);
+/// Searches from `start`, which is at step 0 and has a negative slope, and first tries step 1. If no step meets both
+/// conditions in a limited number of trials, it gives the lowest point that meets the condition of sufficient decrease,
+/// or else `start`. Values that are not finite count as too high.
+LinePoint search_line(const std::function<LinePoint(double step)>& evaluate, const LinePoint& start);
 
 }  // namespace tapeflow::train

@@ -1,4 +1,5 @@
 library_sources += files(
+  'convergence.cpp',
   'differentiate.cpp',
   'frozen.cpp',
   'lbfgs.cpp',

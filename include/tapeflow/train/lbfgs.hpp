@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <iosfwd>
+#include <optional>
 #include <string>
 
 #include "tapeflow/train/optimizer.hpp"
@@ -13,17 +14,21 @@ namespace tapeflow::train {
 
 /// The options of `lbfgs_minimize`.
 struct LbfgsOptions {
-  int64_t max_iterations = 500;      ///< The limit on the number of iterations.
-  int64_t history = 20;              ///< How many recent steps estimate the curvature.
-  double gradient_tolerance = 1e-9;  ///< It has converged when no element of the gradient is larger in magnitude.
+  int64_t max_iterations = 500;  ///< The limit on the number of iterations.
+  int64_t history = 20;          ///< How many recent steps estimate the curvature.
+  /// If given, it has converged when no element of the gradient is larger in magnitude, which depends on units.
+  std::optional<double> gradient_tolerance = {};
   /// Called after each iteration, counted from 1, while the variables hold its result.
   std::function<void(int64_t iteration, double loss)> on_iteration = {};
+  /// It has converged when each element of the gradient has fallen to this fraction of its largest value, and the next
+  /// step would change the variables by as little. By default it is 1e-9, unless `gradient_tolerance` is given.
+  std::optional<double> tolerance = {};
 };
 
 /// Why `lbfgs_minimize` ended.
 enum class LbfgsStop {
-  converged,       ///< The gradient is within the tolerance.
-  no_progress,     ///< No step lowers the loss, as when it has reached the limit of its dtype's precision.
+  converged,       ///< A tolerance is met, or only rounding errors keep it from being met.
+  no_progress,     ///< No step lowers the loss, as at a kink, or where the loss is too noisy to go on.
   max_iterations,  ///< The limit was reached, and the loss might still go lower.
 };
 
@@ -38,6 +43,7 @@ struct LbfgsResult {
   int64_t iterations = 0;                      ///< The number of steps that were accepted.
   int64_t evaluations = 0;                     ///< How often the loss and its gradient were computed.
   LbfgsStop stop = LbfgsStop::max_iterations;  ///< Why it ended.
+  double gradient_norm = 0;                    ///< The Euclidean norm of the gradient at the variables' final values.
 };
 
 namespace detail {
