@@ -54,6 +54,7 @@ OpList reduction_ops();
 
 // lib/ops/state/
 OpList check_numerics_ops();
+OpList ensure_ops();
 OpList print_ops();
 OpList random_ops();
 OpList random_state_ops();
@@ -64,7 +65,8 @@ OpList clip_ops();
 OpList replica_ops();
 OpList update_ops();
 
-// lib/graph/ and lib/trace/
+// lib/graph/, lib/trace/ and lib/transform/
+OpList attach_gradient_ops();
 OpList call_ops();
 OpList custom_gradient_ops();
 OpList graph_ops();
@@ -116,6 +118,7 @@ std::vector<OpList> built_in_families() {
       reduction_ops(),
       // lib/ops/state/
       check_numerics_ops(),
+      ensure_ops(),
       print_ops(),
       random_ops(),
       random_state_ops(),
@@ -124,7 +127,8 @@ std::vector<OpList> built_in_families() {
       clip_ops(),
       replica_ops(),
       update_ops(),
-      // lib/graph/ and lib/trace/
+      // lib/graph/, lib/trace/ and lib/transform/
+      attach_gradient_ops(),
       call_ops(),
       custom_gradient_ops(),
       graph_ops(),

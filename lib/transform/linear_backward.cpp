@@ -15,8 +15,8 @@ namespace {
 // The linear ops, apart from those whose traits show it. The first kind is linear in its first input, and the second in
 // its second. A product is linear in any one input, and a sum in all its floating inputs together.
 constexpr std::string_view kLinearInFirst[] = {
-    "Cumsum",  "DivNoNan",  "GatherGrad", "MatrixBandPart", "MatrixDiag", "MatrixDiagPart",    "Mean", "Neg",
-    "RealDiv", "ReverseV2", "Sum",        "Transpose",      "Unpack",     "UnsortedSegmentSum"};
+    "Cumsum", "DivNoNan", "Ensure",    "GatherGrad", "MatrixBandPart", "MatrixDiag", "MatrixDiagPart",    "Mean",
+    "Neg",    "RealDiv",  "ReverseV2", "Sum",        "Transpose",      "Unpack",     "UnsortedSegmentSum"};
 constexpr std::string_view kLinearInSecond[] = {"MatrixSolve", "MatrixTriangularSolve", "ScatterNd", "SigmoidGrad",
                                                 "TanhGrad"};
 constexpr std::string_view kProducts[] = {"BatchMatMulV2", "Einsum", "MatMul", "Mul"};

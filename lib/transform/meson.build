@@ -1,4 +1,5 @@
 library_sources += files(
+  'attach_gradient.cpp',
   'batch.cpp',
   'batched_branch.cpp',
   'batched_custom_gradient.cpp',

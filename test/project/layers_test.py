@@ -31,6 +31,7 @@ LAYERS = [
     "lib/plan",
     "lib/trace",
     "lib/transform",
+    "lib/solvers",
     "lib/registry",
     "lib/io",
     "lib/graphdef",

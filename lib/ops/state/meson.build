@@ -1,5 +1,6 @@
 library_sources += files(
   'check_numerics.cpp',
+  'ensure.cpp',
   'host_state.cpp',
   'print.cpp',
   'random.cpp',

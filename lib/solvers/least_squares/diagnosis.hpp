@@ -1,0 +1,21 @@
+// Telling a minimum from the other places where a search can end.
+#pragma once
+
+#include "lib/solvers/least_squares/linear_model.hpp"
+
+namespace tapeflow::solvers {
+
+struct Verdict {
+  LeastSquaresStop stop;
+  std::string reason;
+};
+
+/// For a point at which the linear model promises no gain. `rank` is that of the free parameters' columns.
+Verdict diagnose_stationary_point(Problem& problem, const FitPoint& point, const LinearModel& model,
+                                  const Tensor& is_free, int64_t rank);
+
+/// For a point at which it promises a gain that no step achieves. That also happens at a true minimum, if the Jacobian
+/// is singular there and the residuals are not zero, as for x^2 + 1.
+Verdict diagnose_stall(Problem& problem, const FitPoint& point, const LinearModel& model, const Tensor& is_free);
+
+}  // namespace tapeflow::solvers

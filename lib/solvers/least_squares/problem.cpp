@@ -1,0 +1,75 @@
+#include "lib/solvers/least_squares/problem.hpp"
+
+#include "tapeflow/autodiff/derivatives.hpp"
+#include "tapeflow/graph/function.hpp"
+#include "tapeflow/statistics.hpp"
+
+namespace tapeflow::solvers {
+namespace {
+
+// Each of these gives sqrt(loss(u)) / |u|, in a form that is smooth at zero.
+
+Tensor huber_weight(const Tensor& u) {
+  const Tensor beyond = maximum(abs(u), 1);
+  return sqrt(2 * beyond - 1) / beyond;
+}
+
+Tensor soft_l1_weight(const Tensor& u) {
+  const Tensor unit = stop_gradient(maximum(abs(u), 1));  // Keeps the square from overflowing.
+  const Tensor hypotenuse = unit * sqrt(square(1 / unit) + square(u / unit));
+  return sqrt(2 / (1 + hypotenuse));
+}
+
+Tensor cauchy_weight(const Tensor& u) {
+  constexpr double kEndOfSeries = 1e-4;  // Below this, the terms that the series leaves out are under 1e-16.
+  const Tensor z = square(u);
+  const Tensor small = minimum(z, kEndOfSeries);
+  const Tensor large = maximum(z, kEndOfSeries);
+  const Tensor series = 1 - small * (1.0 / 2 - small * (1.0 / 3 - small / 4));
+  return sqrt(where(z < kEndOfSeries, series, log1p(large) / large));
+}
+
+}  // namespace
+
+Tensor under_loss(const Tensor& residuals, Loss loss, double scale) {
+  switch (loss) {
+    case Loss::squared:
+      return residuals;
+    case Loss::huber:
+      return residuals * huber_weight(residuals / scale);
+    case Loss::soft_l1:
+      return residuals * soft_l1_weight(residuals / scale);
+    case Loss::cauchy:
+      return residuals * cauchy_weight(residuals / scale);
+  }
+  fail("least_squares: {} is no loss", static_cast<int>(loss));
+}
+
+double length_of(const Tensor& vector) { return norm(vector).item<double>(); }
+
+int64_t count_true(const Tensor& flags) { return reduce_sum(cast(flags, int64)).item<int64_t>(); }
+
+Problem::Problem(VectorFunction residuals, bool can_trace, DType dtype, double epsilon, Bounds bounds)
+    : as_written_(std::move(residuals)),
+      residuals_(as_written_),
+      jacobian_(tapeflow::jacobian(as_written_)),
+      dtype_(dtype),
+      epsilon_(epsilon),
+      bounds_(std::move(bounds)) {
+  if (!can_trace) return;
+  residuals_ = function(residuals_);
+  jacobian_ = function(jacobian_);
+}
+
+FitPoint Problem::evaluate(const Tensor& x) {
+  ++evaluations_;
+  const Tensor rounded = cast(cast(x, dtype_), float64);
+  const Tensor residuals = residuals_(rounded);
+  return {.x = rounded, .residuals = residuals, .norm = length_of(residuals)};
+}
+
+Tensor Problem::relative_hessian(const FitPoint& point) const {
+  return hessian([&](const Tensor& x) { return square(as_written_(x) / point.norm) / 2; })(point.x);
+}
+
+}  // namespace tapeflow::solvers

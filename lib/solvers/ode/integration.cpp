@@ -1,0 +1,326 @@
+#include "lib/solvers/ode/integration.hpp"
+
+#include <limits>
+
+#include "lib/solvers/loop.hpp"
+#include "tapeflow/autodiff/derivatives.hpp"
+#include "tapeflow/ensure.hpp"
+#include "tapeflow/transform/scan.hpp"
+
+namespace tapeflow::solvers {
+namespace {
+
+// The usual controller: the next step aims at a little less than the tolerance, and changes by a limited factor.
+constexpr double kErrorOrder = 5;
+constexpr double kSafety = 0.9;
+constexpr double kLeastFactor = 0.2;
+constexpr double kMostFactor = 8;
+
+// As fractions of the whole time.
+constexpr double kLongestFirstStep = 1e-3;
+constexpr double kDefaultMaxStep = 0.1;
+// The first step changes the state by at most this fraction.
+constexpr double kFirstChange = 0.01;
+
+// Times that differ by fewer rounding errors than this cannot be told apart.
+constexpr double kRoundingErrorsOfTime = 16;
+constexpr double kTimeEpsilon = std::numeric_limits<double>::epsilon();
+
+// Elements of a derivative that are smaller than this fraction of its largest need no relative accuracy.
+constexpr double kNegligibleDerivative = 1e-3;
+
+/// Times are counted from the first, so that a late first time costs no precision.
+struct Progress {
+  Tensor time;
+  OdePoint point;
+  Tensor largest;  // The largest magnitude of any element so far.
+
+  // The derivative of `point` along the direction, if there is one, and its largest magnitude so far.
+  OdePoint tangent;
+  Tensor largest_tangent;
+
+  Tensor next_size;  // Positive in either direction.
+  Tensor attempts;   // Since the last of the times.
+  Tensor was_rejected;
+  Tensor has_failed;  // Whether one of the times was not reached.
+
+  // The last attempt, which is an accepted step whenever the solution is interpolated.
+  Tensor last_time;
+  OdePoint last_point;
+  Tensor last_size;
+  Tensors last_curve;
+
+  auto tensors() {
+    return std::tie(time, point.y, point.slope, largest, tangent.y, tangent.slope, largest_tangent, next_size, attempts,
+                    was_rejected, has_failed, last_time, last_point.y, last_point.slope, last_size, last_curve);
+  }
+};
+
+OdePoint chosen(const Tensor& condition, const OdePoint& if_true, const OdePoint& if_false) {
+  return {where(condition, if_true.y, if_false.y), where(condition, if_true.slope, if_false.slope)};
+}
+
+class Integration {
+ public:
+  /// `direction` may be null.
+  Integration(const OdeSettings& settings, const OdeInputs& inputs, const OdeDirection* direction)
+      : settings_(settings),
+        method_(step_method(settings.method)),
+        inputs_(inputs),
+        direction_(direction),
+        dtype_(inputs.start.dtype()),
+        first_time_(inputs.times(0)),
+        earliest_(stop_gradient(reduce_min(inputs.times))),
+        latest_(stop_gradient(reduce_max(inputs.times))),
+        duration_(latest_ - earliest_),
+        sign_(stop_gradient(sign(inputs.times(-1) - first_time_))),
+        slope_(slope_with(first_time_, inputs.captures)) {}
+
+  Tensor solve() const {
+    const Progress first = first_progress();
+    const auto reach = [&](const Tensors& carry, const Tensors& target_and_gap) {
+      const Tensor& target = target_and_gap[0];
+      const Progress now = advance_to(from_tensors(first, carry), stop_gradient(target), target_and_gap[1]);
+      const Tensor y = method_.interpolate(slope_, now.last_time, now.last_point, now.last_size, now.last_curve,
+                                           where(now.has_failed, 0, target - now.last_time));
+      return std::pair(to_tensors(now), y);
+    };
+
+    const Tensor targets = inputs_.times - first_time_;
+    const Tensor earlier_targets = concat({targets(Slice{0, 1}), targets(Slice{0, -1})}, 0);
+    const Tensor gaps = stop_gradient(abs(targets - earlier_targets));
+    const auto [last, states] = scan(reach, to_tensors(first), Tensors{targets, gaps});
+    return checked(states, from_tensors(first, last));
+  }
+
+ private:
+  Slope slope_with(const Tensor& first_time, const Tensors& captures) const {
+    return [this, first_time, captures](const Tensor& elapsed, const Tensor& y) {
+      // Rounding must not carry the time past either end, where the slope may not be defined.
+      const Tensor time = first_time + elapsed;
+      const Tensor inside = time + stop_gradient(clip_by_value(time, earliest_, latest_) - time);
+      return settings_.slope({cast(inside, dtype_), y}, captures);
+    };
+  }
+
+  Progress first_progress() const {
+    const Tensor zero = constant(0.0);
+    const OdePoint start{inputs_.start, slope_(zero, inputs_.start)};
+    const Tensor largest = largest_magnitude(stop_gradient(start.y));
+    const Tensor fastest = largest_magnitude(stop_gradient(start.slope));
+    const Tensor brief = kFirstChange * cast(divide_no_nan(largest, fastest), float64);
+    const Tensor longest = kLongestFirstStep * duration_;
+    const Tensor size = maximum(where(brief > 0, minimum(brief, longest), longest), 2 * resolution_at(zero));
+
+    Progress first{.time = zero,
+                   .point = start,
+                   .largest = largest,
+                   .tangent = {},
+                   .largest_tangent = {},
+                   .next_size = size,
+                   .attempts = constant(0, int64),
+                   .was_rejected = constant(false),
+                   .has_failed = constant(false),
+                   .last_time = zero,
+                   .last_point = start,
+                   .last_size = zero,
+                   .last_curve = Tensors(method_.curve_length, zeros_like(start.y))};
+    if (direction_ == nullptr) return first;
+
+    const auto slope_at_start = [&](const Slope& slope, const Tensors& y) { return Tensors{slope(zero, y[0])}; };
+    const Tensor tangent_slope = along_direction(slope_at_start, {start.y}, {direction_->start}).second[0];
+    first.tangent = {direction_->start, finite_or_zero(tangent_slope)};
+    first.largest_tangent = largest_magnitude(direction_->start);
+    return first;
+  }
+
+  /// The values of `f(slope, state)`, and their derivatives as the state changes by `tangents` and the captures by the
+  /// direction. No gradient passes through either.
+  std::pair<Tensors, Tensors> along_direction(const std::function<Tensors(const Slope&, const Tensors&)>& f,
+                                              const Tensors& state, Tensors tangents) const {
+    const Tensors constants = without_gradients(inputs_.captures);
+    Tensors point = without_gradients(state);
+    for (size_t i = 0; i < constants.size(); ++i) {
+      if (!direction_->captures[i].defined()) continue;
+      point.push_back(constants[i]);
+      tangents.push_back(direction_->captures[i]);
+    }
+
+    const auto of_point = [&](Tensors moved) {
+      Tensors captures = constants;
+      size_t next = state.size();
+      for (size_t i = 0; i < captures.size(); ++i) {
+        if (direction_->captures[i].defined()) captures[i] = moved[next++];
+      }
+      moved.resize(state.size());
+      return f(slope_with(stop_gradient(first_time_), captures), moved);
+    };
+    const auto [values, derivatives] = jvp(of_point, point, tangents);
+    return {without_gradients(values), without_gradients(derivatives)};
+  }
+
+  /// Steps until `target` is within the last step, or until the integration fails. `gap` is the distance from the
+  /// target before.
+  Progress advance_to(Progress from, const Tensor& target, const Tensor& gap) const {
+    from.attempts = where(from.has_failed, from.attempts, 0);
+    const auto goes_on = [&](const Progress& now) { return is_short_of(now, target) & ~is_at_limit(now); };
+    Progress end = repeat_while(
+        goes_on, [&](const Progress& now) { return attempt_step(now, gap); }, from);
+    end.has_failed = is_short_of(end, target);
+    return end;
+  }
+
+  // The first time needs a step as well, for the higher derivatives by a time that equals it.
+  Tensor is_short_of(const Progress& now, const Tensor& target) const {
+    return (abs(now.time) < abs(target)) | ((now.time == 0) & (duration_ > 0));
+  }
+  /// The shortest step that moves the time reliably.
+  Tensor resolution_at(const Tensor& time) const {
+    return kRoundingErrorsOfTime * kTimeEpsilon * maximum(abs(time), kTimeEpsilon * duration_);
+  }
+  Tensor has_collapsed(const Progress& now) const { return now.next_size < resolution_at(now.time); }
+  Tensor is_at_limit(const Progress& now) const { return has_collapsed(now) | (now.attempts >= settings_.max_steps); }
+
+  Progress attempt_step(const Progress& now, const Tensor& gap) const {
+    const Tensor remaining = duration_ - abs(now.time);
+    const Tensor length = minimum(minimum(now.next_size, longest_step(now, gap)), remaining);
+    const Tensor size = sign_ * length;
+
+    Progress next = now;
+    const Tensor excess = direction_ == nullptr ? step_solution(now, size, next) : step_with_tangent(now, size, next);
+    const Tensor is_accepted = excess <= 1;
+
+    const Tensor end_time = where(length < remaining, now.time + size, sign_ * duration_);
+    next.time = where(is_accepted, end_time, now.time);
+    next.largest = maximum(now.largest, largest_magnitude(stop_gradient(next.point.y)));
+    next.attempts = now.attempts + 1;
+    next.was_rejected = ~is_accepted;
+    next.last_time = now.time;
+    next.last_point = now.point;
+    next.last_size = size;
+
+    const Tensor ideal_factor = kSafety * pow(maximum(excess, kTimeEpsilon), -1 / kErrorOrder);
+    const Tensor most_factor = where(now.was_rejected, constant(1.0), kMostFactor);
+    next.next_size = length * where(ideal_factor > kLeastFactor, minimum(ideal_factor, most_factor), kLeastFactor);
+    // A step that was cut short says nothing against a longer one.
+    const Tensor was_cut = is_accepted & (length < now.next_size);
+    next.next_size = where(was_cut, maximum(next.next_size, now.next_size), next.next_size);
+    return next;
+  }
+
+  Tensor longest_step(const Progress& now, const Tensor& gap) const {
+    if (settings_.max_step) return constant(*settings_.max_step);
+    // At rest there is no error to hold the steps back, and they would leap over an input that starts later.
+    const Tensor is_at_rest = reduce_all(now.point.slope == 0);
+    const Tensor usual = kDefaultMaxStep * duration_;
+    return where(is_at_rest & (gap > 0), minimum(gap, usual), usual);
+  }
+
+  // The next two try a step, put its outcome into `next`, and give the ratio of its error to the tolerance.
+
+  Tensor step_solution(const Progress& now, const Tensor& size, Progress& next) const {
+    const OdeStep step = method_.step(slope_, now.time, now.point, size);
+    Tensor excess = excess_of_solution(now, step);
+    next.point = chosen(excess <= 1, step.end, now.point);
+    next.last_curve = step.curve;
+    return excess;
+  }
+
+  Tensor step_with_tangent(const Progress& now, const Tensor& size, Progress& next) const {
+    const auto trial = [&](const Slope& slope, const Tensors& point) {
+      const OdeStep step = method_.step(slope, now.time, {point[0], point[1]}, size);
+      return Tensors{step.end.y, step.end.slope, step.error};
+    };
+    const auto [values, tangents] = along_direction(trial, to_tensors(now.point), to_tensors(now.tangent));
+    const OdeStep step{.end = {values[0], values[1]}, .error = values[2], .curve = {}};
+    // Forward mode gives NaN at an infinite slope even where the gradient itself is masked. That must not stop the
+    // steps.
+    const OdeStep tangent_step{.end = {finite_or_zero(tangents[0]), finite_or_zero(tangents[1])},
+                               .error = finite_or_zero(tangents[2]),
+                               .curve = {}};
+
+    const Tensor largest_tangent = maximum(now.largest_tangent, largest_magnitude(tangent_step.end.y));
+    const Tensor tangent_atol = settings_.rtol * kNegligibleDerivative * largest_tangent +
+                                rounding_noise(maximum(largest_tangent, now.largest));
+    Tensor excess =
+        maximum(excess_of_solution(now, step), excess_of(now.time, now.tangent, tangent_step, tangent_atol));
+    const Tensor is_accepted = excess <= 1;
+    next.tangent = chosen(is_accepted, tangent_step.end, now.tangent);
+    next.largest_tangent = where(is_accepted, largest_tangent, now.largest_tangent);
+
+    // Only this step is differentiated. A rejected one may hold NaN, which would spoil the gradient.
+    const OdeStep taken = method_.step(slope_, now.time, now.point, where(is_accepted, size, 0));
+    next.point = taken.end;
+    next.last_curve = taken.curve;
+    return excess;
+  }
+
+  Tensor rounding_noise(const Tensor& largest) const { return method_.rounding_noise * epsilon_of(dtype_) * largest; }
+
+  Tensor excess_of_solution(const Progress& now, const OdeStep& step) const {
+    const Tensor largest = maximum(now.largest, largest_magnitude(step.end.y));
+    const Tensor atol = settings_.has_atol ? inputs_.atol : rounding_noise(largest);
+    const OdePoint start{stop_gradient(now.point.y), stop_gradient(now.point.slope)};
+    return excess_of(now.time, start, step, atol);
+  }
+
+  /// The largest ratio of an element's error to its tolerance, as a float64. It is NaN if the step is not finite.
+  Tensor excess_of(const Tensor& time, const OdePoint& start, const OdeStep& step, const Tensor& atol) const {
+    const Tensor y = abs(start.y);
+    const Tensor next_y = abs(step.end.y);
+    const Tensor next_slope = abs(step.end.slope);
+
+    // An element that leaves zero when an input is switched on has no relative accuracy at any step size, so it may be
+    // off by what a rounding error of the time does to it. That is denied while its rate of growth rises, or a step
+    // could leap over a pole.
+    const Tensor slows_down = next_slope * y <= abs(start.slope) * next_y;
+    const Tensor timing_error = where(slows_down, cast(resolution_at(time), dtype_) * next_slope, 0);
+
+    const Tensor tolerance = atol + settings_.rtol * maximum(y, next_y) + timing_error + smallest_normal_of(dtype_);
+    const Tensor excess = cast(largest_magnitude(step.error / tolerance), float64);
+    return where(all_finite(next_y + next_slope), excess, std::numeric_limits<double>::quiet_NaN());
+  }
+
+  Tensor checked(const Tensor& states, const Progress& last) const {
+    const Tensor time_reached = first_time_ + last.time;
+    const std::string subject = direction_ == nullptr ? "the solution" : "the solution's derivative";
+    const std::string stiff_advice =
+        settings_.method == OdeMethod::rosenbrock ? "" : "if the problem is stiff, use OdeMethod::rosenbrock; else ";
+
+    Tensor result = ensure(states, all_finite(last.point.y) & all_finite(last.point.slope),
+                           "odeint: the start, or the slope there, is NaN or infinite at t = {}", {time_reached});
+    result =
+        ensure(result, ~(last.has_failed & has_collapsed(last)),
+               "odeint: " + subject + " cannot be followed past t = {}, where the largest |y| is {}: it blows up, " +
+                   "or the slope is NaN or jumps too far for the tolerances",
+               {time_reached, largest_magnitude(last.point.y)});
+    return ensure(result, ~last.has_failed,
+                  "odeint: " + subject + " needs too many steps, and reached only t = {} after {} since the last of " +
+                      "the times; " + stiff_advice + "loosen the tolerances or raise max_steps",
+                  {time_reached, last.attempts});
+  }
+
+  const OdeSettings& settings_;
+  const StepMethod& method_;
+  const OdeInputs& inputs_;
+  const OdeDirection* direction_;
+  DType dtype_;
+  Tensor first_time_;
+  Tensor earliest_;
+  Tensor latest_;
+  Tensor duration_;
+  Tensor sign_;  // 1 forward in time, and -1 backward.
+  Slope slope_;  // Of the time since the first.
+};
+
+}  // namespace
+
+Tensor integrate(const OdeSettings& settings, const OdeInputs& inputs) {
+  return Integration(settings, inputs, nullptr).solve();
+}
+
+Tensor integrate_for_gradient(const OdeSettings& settings, const OdeInputs& inputs, const OdeDirection& direction) {
+  return Integration(settings, inputs, &direction).solve();
+}
+
+}  // namespace tapeflow::solvers

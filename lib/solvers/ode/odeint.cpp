@@ -1,0 +1,117 @@
+// `odeint`: its checks, and its gradient, which integrates again and differentiates the steps.
+#include "tapeflow/solvers/odeint.hpp"
+
+#include <cmath>
+#include <numbers>
+
+#include "lib/solvers/ode/integration.hpp"
+#include "tapeflow/autodiff/derivatives.hpp"
+#include "tapeflow/ensure.hpp"
+
+namespace tapeflow::solvers {
+namespace {
+
+constexpr std::string_view kName = "odeint";
+
+constexpr double kDefaultRtolOfFloat64 = 1e-8;
+constexpr double kDefaultRtolOfFloat32 = 1e-5;
+constexpr double kLeastRtolInEpsilons = 4;
+
+// The positions of the inputs in one list.
+enum Position : uint8_t { kStart, kTimes, kAtol, kFirstCapture };
+
+OdeInputs named(const Tensors& inputs) {
+  return {
+      .start = inputs[kStart], .times = inputs[kTimes], .atol = inputs[kAtol], .captures = tail(inputs, kFirstCapture)};
+}
+
+/// A change of every element of `x`. No two are in a simple ratio, so their effects do not cancel. It is as large as
+/// `x` or 1, since an element near zero may have a large effect that the solution itself does not show.
+Tensor generic_change(const Tensor& x, int position) {
+  const Tensor places = cast(range(size(x, int64)), float64);
+  const Tensor fractions = floormod(places * std::numbers::phi + position * std::numbers::sqrt2, 1);
+  const Tensor magnitude = largest_magnitude(finite_or_zero(stop_gradient(x)));
+  return shaped_like(cast(0.5 + fractions, x.dtype()), x) * maximum(magnitude, 1);
+}
+
+OdeDirection direction_of(const GradientRequest& request) {
+  Tensors changes(request.inputs.size());
+  changes[kStart] = zeros_like(request.inputs[kStart]);
+  for (const int input : request.needed) {
+    if (input == kStart || input >= kFirstCapture) changes[input] = generic_change(request.inputs[input], input);
+  }
+  return {.start = changes[kStart], .captures = tail(changes, kFirstCapture)};
+}
+
+GradientRule gradient_rule(OdeSettings settings) {
+  return [settings = std::move(settings)](const GradientRequest& request) {
+    const OdeDirection direction = direction_of(request);
+    const auto solution = [&](const Tensors& needed) {
+      return integrate_for_gradient(settings, named(request.inputs_with(needed)), direction);
+    };
+    return vjp(solution, request.needed_inputs(), request.upstream).second;
+  };
+}
+
+double checked_rtol(const OdeOptions& options, DType dtype) {
+  const double rtol = options.rtol.value_or(dtype == float32 ? kDefaultRtolOfFloat32 : kDefaultRtolOfFloat64);
+  const double least = kLeastRtolInEpsilons * epsilon_of(dtype);
+  if (!(rtol >= least && rtol < 1))
+    fail("odeint: rtol is {}, but in {} it must be from {:.1e} to below 1", rtol, dtype, least);
+  return rtol;
+}
+
+void check_options(const OdeOptions& options) {
+  if (options.max_steps < 1) fail("odeint: max_steps must be positive, not {}", options.max_steps);
+  if (options.max_step && !(*options.max_step > 0))
+    fail("odeint: max_step must be positive, not {}", *options.max_step);
+}
+
+/// As float64.
+Tensor checked_times(const Tensor& given) {
+  if (given.rank() != 1 || given.shape().dim(0) == 0 || given.dtype() == boolean) {
+    fail("odeint: the times must be a vector of numbers that starts with the time of the start, not {}",
+         describe(given));
+  }
+  const Tensor times = cast(given, float64);
+  const Tensor gaps = stop_gradient(times(Slice{1, {}}) - times(Slice{0, -1}));
+  const Tensor finite = ensure(times, is_finite(times), "odeint: the times must be finite");
+  return ensure(finite, reduce_all(gaps >= 0) | reduce_all(gaps <= 0),
+                "odeint: the times must be in ascending or in descending order");
+}
+
+}  // namespace
+
+Tensor odeint(const std::function<Tensor(const Tensor&, const Tensor&)>& slope, const Tensor& start,
+              const Tensor& times, const OdeOptions& options) {
+  if (!slope) fail("odeint: the slope is an empty function");
+  check_start(kName, start);
+  check_options(options);
+  if (options.method == OdeMethod::rosenbrock) {
+    check_number_of_unknowns(kName, start, "use the explicit method, or solve independent systems with tf::vmap");
+  }
+  const double rtol = checked_rtol(options, start.dtype());
+  const Tensor wide_times = checked_times(times);
+  const Tensor atol = absolute_tolerance(kName, options.atol, start);
+
+  const auto checked_slope = [&](const Tensors& arguments) {
+    const Tensor& y = arguments[1];
+    const Tensor value = slope(arguments[0], y);
+    if (value.dtype() != y.dtype() || !value.shape().is_compatible_with(y.shape())) {
+      fail("odeint: the slope is {}, but must be like the state, {}", describe(value), describe(y));
+    }
+    return value.shape() == y.shape() ? value : ensure_shape(value, y.shape());
+  };
+  const Closure closure = closure_convert(kName, checked_slope, {cast(wide_times(0), start.dtype()), start});
+
+  const OdeSettings settings{.slope = closure.function,
+                             .method = options.method,
+                             .rtol = rtol,
+                             .has_atol = options.atol.tensor().defined(),
+                             .max_step = options.max_step,
+                             .max_steps = options.max_steps};
+  const Tensors inputs = concatenated({start, wide_times, atol}, closure.captures);
+  return attach_gradient(integrate(settings, named(without_gradients(inputs))), inputs, gradient_rule(settings));
+}
+
+}  // namespace tapeflow::solvers
