@@ -116,6 +116,15 @@ constexpr OpDef kDiagPart =
         .scalar_form([](ScalarCall& call) { read_part_form(call, diagonals_of(call.shape(0))); })
         .gradient(0, kNothing, diag_part_gradient);
 
+/// The three components of the vectors of an operand of `cross`.
+Tensors components(const Tensor& vectors) {
+  constexpr int64_t kComponents = 3;
+  if (vectors.rank() == 0 || differ(vectors.shape().dim(-1), kComponents)) {
+    fail("cross: needs vectors of 3 elements in the last axis, but got the shape {}", vectors.shape());
+  }
+  return unstack(vectors, -1, kComponents);
+}
+
 }  // namespace
 
 OpList diagonal_ops() {
@@ -143,6 +152,18 @@ Tensor linalg::trace(const Tensor& a) { return reduce_sum(diag_part(a), -1); }
 
 Tensor linalg::matvec(const Tensor& a, const Tensor& b, const MatVecOptions& options) {
   return squeeze(matmul(a, expand_dims(b, -1), {.transpose_a = options.transpose_a}), -1);
+}
+
+Tensor linalg::cross(const Tensor& a, const Tensor& b) {
+  const Tensors x = components(a);
+  const Tensors y = components(b);
+  if (a.dtype() != b.dtype()) fail("cross: the dtypes {} and {} differ", a.dtype(), b.dtype());
+  try {
+    broadcast_shapes(a.shape(), b.shape());
+  } catch (const Error&) {
+    fail("cross: the shapes {} and {} do not broadcast", a.shape(), b.shape());
+  }
+  return stack({x[1] * y[2] - x[2] * y[1], x[2] * y[0] - x[0] * y[2], x[0] * y[1] - x[1] * y[0]}, -1);
 }
 
 }  // namespace tapeflow

@@ -70,6 +70,22 @@ TEST_CASE("einsum says what is wrong with an equation", "[linalg]") {
   expect_error([&] { return tf::tensordot(a, a, {0, 0}, {0, 1}); }, {"tensordot", "twice"});
 }
 
+TEST_CASE("cross products broadcast, and need three components", "[linalg]") {
+  expect_close(tf::cross(ints({1, 2, 3}), ints({4, 5, 6})), ints({-3, 6, -3}), 0);
+  const tf::Tensor a = values({2, 1, 3});
+  const tf::Tensor b = values({4, 3});
+  const tf::Tensor c = values({3});
+  const auto dot = [](const tf::Tensor& x, const tf::Tensor& y) {
+    return tf::reduce_sum(x * y, -1, {.keepdims = true});
+  };
+  expect_close(la::cross(a, la::cross(b, c)), b * dot(a, c) - c * dot(a, b), 1e-13);
+  expect_close(tf::grad([&](const tf::Tensor& x) { return c * tf::cross(x, b(0)); })(c), tf::cross(b(0), c), 1e-14);
+  CHECK(tf::cross(values({0, 3}), c).shape() == tf::Shape{0, 3});
+  expect_error([&] { tf::cross(values({3, 1}), c); }, {"cross", "3 elements", "[3, 1]"});
+  expect_error([&] { tf::cross(values({2, 3}), b); }, {"cross", "[2, 3]", "[4, 3]"});
+  expect_error([&] { tf::cross(c, ints({1, 2, 3})); }, {"cross", "float64", "int32"});
+}
+
 TEST_CASE("factors are orthonormal and multiply back to their matrix", "[linalg]") {
   for (const tf::DType dtype : {tf::float32, tf::float64}) {
     for (const tf::Shape& shape : {tf::Shape{2, 7, 3}, {2, 3, 7}, {1, 4}, {4, 1}, {1, 1}, {3, 0}, {0, 3}, {40, 40}}) {
