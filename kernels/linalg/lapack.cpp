@@ -518,4 +518,32 @@ void Lapack<T>::eigh(const Matrices& shape, const T* a, T* values, T* vectors) {
 template struct Lapack<float>;
 template struct Lapack<double>;
 
+void balanced_schur(int64_t n, const double* a, double* t, double* basis, double* inverse_basis) {
+  const auto order = static_cast<Int>(n);
+  Matrix<double> matrix = load<double>(a, 0, n, n);
+  Matrix<double> vectors = filled<double>(n, n, 0);
+  std::vector<double> scales(n);
+  std::vector<double> eigenvalue_parts(2 * n);
+  Int unused = 0;
+  Int also_unused = 0;
+
+  const BlasTurn turn;
+  constexpr char kScaleOnly = 'S';
+  cxxlapack::gebal<Int>(kScaleOnly, order, matrix.data(), order, unused, also_unused, scales.data());
+  const int info = with_workspace<double>([&](double* work, Int size) {
+    return cxxlapack::gees<Int>(/*jobVS=*/'V', /*sort=*/'N', nullptr, order, matrix.data(), order, unused,
+                                eigenvalue_parts.data(), eigenvalue_parts.data() + n, vectors.data(), order, work, size,
+                                nullptr);
+  });
+  check_info(info, {.count = 1, .rows = n, .columns = n}, 0, kDiverged);
+
+  store(matrix, t, 0);
+  for (int64_t i = 0; i < n; ++i) {
+    for (int64_t j = 0; j < n; ++j) {
+      basis[i * n + j] = vectors(i, j) * scales[i];
+      inverse_basis[j * n + i] = vectors(i, j) / scales[i];
+    }
+  }
+}
+
 }  // namespace tapeflow::kernels

@@ -34,4 +34,8 @@ struct Lapack {
   static void eigh(const Matrices& shape, const T* a, T* values, T* vectors);
 };
 
+/// The real Schur form of one finite matrix of order `n`: a = basis * t * inverse_basis, where `t` is upper triangular
+/// but for blocks of 2 by 2 on its diagonal. The basis is orthogonal, except that its rows are scaled to balance `a`.
+void balanced_schur(int64_t n, const double* a, double* t, double* basis, double* inverse_basis);
+
 }  // namespace tapeflow::kernels

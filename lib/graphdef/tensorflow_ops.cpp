@@ -28,7 +28,7 @@ constexpr std::string_view kTensorFlowOps[] = {
     "SoftmaxCrossEntropyWithLogits", "Softplus", "Softsign", "SparseSoftmaxCrossEntropyWithLogits", "Split", "SplitV",
     "Sqrt", "Square", "SquaredDifference", "Squeeze", "StopGradient", "StridedSlice", "StridedSliceGrad", "Sub", "Sum",
     "Svd", "Tan", "Tanh", "TanhGrad", "TensorScatterAdd", "TensorScatterUpdate", "Tile", "TopKV2", "Transpose",
-    "Unique", "Unpack", "UnsortedSegmentSum", "Where", "Xlogy", "ZerosLike",
+    "TridiagonalSolve", "Unique", "Unpack", "UnsortedSegmentSum", "Where", "Xlogy", "ZerosLike",
 };
 // clang-format on
 

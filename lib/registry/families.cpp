@@ -32,8 +32,11 @@ OpList einsum_ops();
 OpList factor_ops();
 OpList lu_ops();
 OpList matmul_ops();
+OpList matrix_function_ops();
+OpList pseudoinverse_ops();
 OpList solve_ops();
 OpList spectral_gaps_ops();
+OpList tridiagonal_ops();
 
 // lib/ops/nn/
 OpList attention_ops();
@@ -99,8 +102,11 @@ std::vector<OpList> built_in_families() {
       factor_ops(),
       lu_ops(),
       matmul_ops(),
+      matrix_function_ops(),
+      pseudoinverse_ops(),
       solve_ops(),
       spectral_gaps_ops(),
+      tridiagonal_ops(),
       // lib/ops/nn/
       attention_ops(),
       batch_norm_ops(),

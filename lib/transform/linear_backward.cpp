@@ -17,8 +17,8 @@ namespace {
 constexpr std::string_view kLinearInFirst[] = {
     "Cumsum", "DivNoNan", "Ensure",    "GatherGrad", "MatrixBandPart", "MatrixDiag", "MatrixDiagPart",    "Mean",
     "Neg",    "RealDiv",  "ReverseV2", "Sum",        "Transpose",      "Unpack",     "UnsortedSegmentSum"};
-constexpr std::string_view kLinearInSecond[] = {"MatrixSolve", "MatrixTriangularSolve", "ScatterNd", "SigmoidGrad",
-                                                "TanhGrad"};
+constexpr std::string_view kLinearInSecond[] = {"MatrixLstsq", "MatrixSolve", "MatrixTriangularSolve", "ScatterNd",
+                                                "SigmoidGrad", "TanhGrad",    "TridiagonalSolve"};
 constexpr std::string_view kProducts[] = {"BatchMatMulV2", "Einsum", "MatMul", "Mul"};
 constexpr std::string_view kSums[] = {"AddN", "AddV2", "ConcatV2", "Pack", "SelectV2", "Sub"};
 

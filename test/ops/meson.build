@@ -7,6 +7,7 @@ suites += {'ops': {'dependencies': [tapeflow_dep, json_dep], 'sources': files(
   'elementwise/rows.cpp',
   'linalg/batching_test.cpp',
   'linalg/linalg_test.cpp',
+  'linalg/matrix_functions_test.cpp',
   'linalg/repeated_values_test.cpp',
   'linalg/rows.cpp',
   'linalg/solvers_test.cpp',

@@ -11,7 +11,7 @@ namespace tapeflow {
 /// a column which each example multiplies by its own row.
 Tensors batch_product(const BatchedCall& call, const MatMulOptions& transposes);
 
-/// The rules of the two solvers. With a shared matrix, each gives one solve with the columns of all examples.
+/// The rules of the solvers. With a shared matrix, each gives one solve with the columns of all examples.
 Tensors batch_solve(const BatchedCall& call);
 Tensors batch_triangular_solve(const BatchedCall& call);
 

@@ -151,10 +151,7 @@ constexpr OpDef kQr = matrix_op("Qr")
 
 /// The shape of the eigenvalues or singular values.
 Shape spectrum_shape(const Shape& matrices) {
-  const Shape batch = batch_shape(matrices);
-  if (diagonal_extent(matrices) > kernels::kMaxSpectrumExtent) {
-    fail("the matrices of {} are too large: one extent must be at most {}", matrices, kernels::kMaxSpectrumExtent);
-  }
+  const Shape batch = batch_of_spectra(matrices);
   return joined({batch, {diagonal_extent(matrices)}});
 }
 

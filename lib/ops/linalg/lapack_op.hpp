@@ -17,6 +17,15 @@ inline kernels::Matrices matrices_of(const Shape& shape) {
   return {.count = batch_shape(shape).num_elements(), .rows = shape[-2], .columns = shape[-1]};
 }
 
+/// The batch axes of matrices whose eigenvalues or singular values are needed. Throws if they are too large for that.
+inline Shape batch_of_spectra(const Shape& matrices) {
+  const Shape batch = batch_shape(matrices);
+  if (diagonal_extent(matrices) > kernels::kMaxSpectrumExtent) {
+    fail("the matrices of {} are too large: one extent must be at most {}", matrices, kernels::kMaxSpectrumExtent);
+  }
+  return batch;
+}
+
 /// The shape rule of an op that takes square matrices and gives matrices of the same shape.
 inline Shape like_square_input(const OpCall& call) { return square_shape(call.shape(0)); }
 

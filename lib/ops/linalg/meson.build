@@ -10,6 +10,9 @@ library_sources += files(
   'matmul.cpp',
   'matrices.cpp',
   'matrix_forms.cpp',
+  'matrix_functions.cpp',
+  'pseudoinverse.cpp',
   'solve.cpp',
   'spectral_gaps.cpp',
+  'tridiagonal.cpp',
 )

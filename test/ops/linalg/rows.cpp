@@ -15,6 +15,20 @@ tf::Tensors cholesky_of_symmetric_part(const tf::Tensors& inputs) {
   return {tf::linalg::cholesky(inputs[0] + tf::linalg::matrix_transpose(inputs[0]))};
 }
 
+// Logm and Sqrtm refuse a matrix that is not symmetric. Their directions may be any.
+auto at_symmetric_part(const char* op) {
+  return [op](tf::Tensors inputs) {
+    inputs[0] = inputs[0] + tf::linalg::matrix_transpose(inputs[0]);
+    return tf::execute_op(op, inputs);
+  };
+}
+
+// Three columns, with singular values near 4, 2 and 0.5.
+tf::Tensor graded(const tf::Shape& shape) {
+  const tf::Tensor ones = tf::eye(shape[0], {.num_columns = shape[1], .dtype = tf::float64});
+  return values(shape, -0.1, 0.1) + ones * tf::constant({4.0, 2.0, 0.5});
+}
+
 // CoreMatrix's gradient holds only if the other inputs are the factors of the matrix.
 tf::Tensors core_of_factors(const tf::Tensors& inputs) {
   const auto [s, u, v] = tf::linalg::svd(inputs[0]);
@@ -65,6 +79,23 @@ const RowFamily kFamily([] {
       {"MatrixCofactors", {values({3, 3}, -1, 1)}},
       {"MatrixCofactors", {values({2, 2, 2}, -1, 1)}},
       {"LogMatrixDeterminant", {-regular({2, 3, 3})}},
+      {"TridiagonalSolve", {values({3, 4}, 1, 2) * tf::constant({{1.0}, {0.2}, {-1.0}}), values({4, 2})}},
+      {"TridiagonalSolve", {values({2, 3, 1}, 1, 2), values({2, 1, 1})}},
+      {"MatrixPinv", {values({2, 4, 2})}},
+      {"MatrixPinv", {values({2, 4})}},
+      {"MatrixPinv", {graded({4, 3})}, {{"rcond", 0.25}}},
+      {"MatrixLstsq", {values({4, 2}), values({4, 3})}},
+      {"MatrixLstsq", {values({2, 2, 4}), values({2, 2, 1})}},
+      {"MatrixLstsq", {graded({3, 3}), values({3, 1})}, {{"rcond", 0.25}}},
+      {"CorrectForTruncation", {graded({4, 3}) + values({2, 1, 1}, 0, 0.1), values({2, 4, 3})}, {{"rcond", 0.25}}},
+      {"Expm", {values({2, 3, 3}, -1, 1)}},
+      {"Expm", {values({2, 2}, -1, 1), values({2, 2})}},
+      {"Logm", {values({2, 1, 1}, 1, 2)}},
+      {"Logm", {regular({2, 3, 3})}, {}, at_symmetric_part("Logm")},
+      {"Logm", {regular({2, 2}), values({2, 2})}, {}, at_symmetric_part("Logm")},
+      {"Sqrtm", {values({2, 1, 1}, 1, 2)}},
+      {"Sqrtm", {regular({2, 3, 3})}, {}, at_symmetric_part("Sqrtm")},
+      {"Sqrtm", {regular({2, 2}), values({2, 2})}, {}, at_symmetric_part("Sqrtm")},
       {"Lu", {values({3, 3})}},
       {"Lu", {values({2, 2, 2})}, {{"output_idx_type", tf::int64}}},
       {"Cholesky", {regular({2, 3, 3})}, {}, cholesky_of_symmetric_part},

@@ -5,8 +5,9 @@
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
-#include "tapeflow/autodiff/check_gradients.hpp"
+#include "tapeflow/autodiff/derivatives.hpp"
 #include "tapeflow/comparison.hpp"
+#include "tapeflow/cumulative.hpp"
 #include "tapeflow/graph/function.hpp"
 #include "tapeflow/graph/session.hpp"
 #include "tapeflow/identity.hpp"
@@ -15,6 +16,7 @@
 #include "tapeflow/reduction.hpp"
 #include "tapeflow/transform/scan.hpp"
 #include "tapeflow/transform/vmap.hpp"
+#include "test/ops/linalg/derivatives.hpp"
 #include "test/ops/table/rows.hpp"
 #include "test/support/expect.hpp"
 #include "test/support/plan_passes.hpp"
@@ -42,11 +44,20 @@ Tensor with_unknown_extents(const Solver& solver, const Tensor& a, const Tensor&
   return tf::Session(graph).run(tf::Tensors{solver(fed_a, fed_rhs)}, {{fed_a, a}, {fed_rhs, rhs}})[0];
 }
 
-template <class F, class X>
-void expect_right_derivatives(F f, const X& x, int order) {
-  const tf::GradientReport report = tf::check_gradients(f, x, {.order = order});
-  INFO(to_string(report));
-  CHECK(report.ok());
+Tensor dense_from(const Tensor& diagonals) {
+  const int64_t n = diagonals.shape()[-1];
+  const Tensor offsets = tf::range(n) - tf::expand_dims(tf::range(n), -1);
+  const auto band = [&](int row) {
+    return tf::where(offsets == 1 - row, diagonals(tf::ellipsis, row, tf::all, tf::newaxis), 0);
+  };
+  return band(0) + band(1) + band(2);
+}
+
+/// A matrix with those singular values, and singular vectors in general position.
+Tensor with_singular_values(int64_t rows, int64_t columns, const std::vector<double>& s) {
+  const auto vectors = [&](int64_t length) { return la::qr(values({length, std::ssize(s)})).q; };
+  const Tensor u = vectors(rows);
+  return tf::matmul(u * tf::constant(s), vectors(columns), {.transpose_b = true});
 }
 
 }  // namespace
@@ -133,4 +144,143 @@ TEST_CASE("solvers take vectors wherever they cannot be mistaken for matrices", 
   expect_close(la::cholesky_solve(a, one), la::solve(tf::matmul(lower, lower, {.transpose_b = true}), one), 1e-13);
   // Their batch axes broadcast, so two axes are one matrix for the whole batch.
   expect_close(la::triangular_solve(a, each), tf::matmul(la::inv(lower), each), 1e-13);
+}
+
+TEST_CASE("tridiagonal_solve agrees with the dense solver", "[linalg][tridiagonal]") {
+  for (const int64_t n : {0, 1, 2, 3, 40}) {
+    CAPTURE(n);
+    const Tensor diagonals = values({2, 3, n});
+    for (const tf::Shape& shape : {tf::Shape{n}, {2, n}, {2, n, 3}}) {
+      const Tensor rhs = values(shape);
+      expect_close(la::tridiagonal_solve(diagonals, rhs), la::solve(dense_from(diagonals), rhs), 1e-10);
+    }
+  }
+
+  // This one needs pivoting, and its corners must not be read.
+  const Tensor swapping = tf::constant({{2.0, kNan}, {0.0, 0.0}, {kNan, 4.0}});
+  const auto solve = [](const Tensor& diagonals) { return la::tridiagonal_solve(diagonals, tf::constant({2.0, 8.0})); };
+  expect_values(solve(swapping), {2, 1});
+  expect_values(tf::grad(solve)(swapping), {-0.5, 0, -1, -0.25, 0, -0.5});
+  expect_values(solve(tf::stack({swapping + HUGE_VAL, swapping})), {kNan, kNan, 2, 1});
+}
+
+TEST_CASE("the outer diagonals may have their unread elements or not", "[linalg][tridiagonal]") {
+  const Tensor diagonals = values({3, 4});
+  const Tensor rhs = values({4});
+  const Tensor want = la::tridiagonal_solve(diagonals, rhs);
+  const Solver with_superdiag = [&](const Tensor& superdiag, const Tensor& b) {
+    return la::tridiagonal_solve(superdiag, diagonals(1), diagonals(2, tf::Slice{1}), b);
+  };
+  for (const Tensor& superdiag : {diagonals(0), diagonals(0, tf::Slice{0, 3})}) {
+    expect_close(with_superdiag(superdiag, rhs), want, 0);
+    expect_close(with_unknown_extents(with_superdiag, superdiag, rhs), want, 0);
+    expect_right_derivatives(with_superdiag, std::tuple(superdiag, rhs), 3);
+  }
+  expect_error([&] { with_superdiag(values({2}), rhs); }, {"tridiagonal_solve", "superdiag", "[2]", "[4]"});
+  expect_error([&] { with_unknown_extents(with_superdiag, values({2}), rhs); });
+  expect_error([&] { la::tridiagonal_solve(values({4, 4}), rhs); }, {"TridiagonalSolve", "[..., 3, n]"});
+  expect_error([&] { la::tridiagonal_solve(diagonals, values({5})); }, {"TridiagonalSolve", "4 rows"});
+}
+
+TEST_CASE("a singular tridiagonal matrix is refused, and a long ill-conditioned one is not", "[linalg][tridiagonal]") {
+  expect_error([] { la::tridiagonal_solve(tf::ones({3, 2}), tf::ones({2})); }, {"TridiagonalSolve", "is singular"});
+  for (const tf::DType dtype : {tf::float32, tf::float64}) {
+    // A chain of springs with free ends.
+    const Tensor springs = values({49}, 0.1, 1, dtype);
+    const Tensor sums = tf::pad(springs, {{0, 1}}) + tf::pad(springs, {{1, 0}});
+    expect_error([&] { la::tridiagonal_solve(-springs, sums, -springs, sums); }, {"singular"});
+
+    // With fixed ends and a uniform load it sags in a parabola. A dense gradient would take 40 GB.
+    constexpr int64_t kLength = 100'000;
+    const Tensor ones = tf::ones({kLength}, dtype);
+    const Tensor position = tf::cumsum(ones);
+    const Tensor parabola = position * (kLength + 1 - position) / 2;
+    const auto sag = [&](const Tensor& middle) { return la::tridiagonal_solve(-ones, middle, -ones, ones); };
+    expect_close(sag(2 * ones), parabola, 1e-6);
+    expect_close(tf::grad(sag)(2 * ones), -parabola * parabola, 1e-6);
+  }
+}
+
+TEST_CASE("pinv meets Penrose's conditions at every shape and rank", "[linalg][pinv]") {
+  for (const tf::DType dtype : {tf::float32, tf::float64}) {
+    for (const tf::Shape& sizes : {tf::Shape{5, 3, 3}, {3, 5, 3}, {6, 5, 2}, {4, 4, 0}, {0, 3, 0}, {3, 0, 0}}) {
+      INFO("rows, columns and rank " << to_string(sizes));
+      const double tolerance = dtype == tf::float32 ? 1e-4 : 1e-12;
+      const Tensor left = values({2, sizes[0], sizes[2]}, -1, 1, dtype);
+      const Tensor a = tf::matmul(left, values({2, sizes[2], sizes[1]}, -1, 1, dtype));
+      const Tensor p = la::pinv(a);
+      const Tensor ap = tf::matmul(a, p);
+      const Tensor pa = tf::matmul(p, a);
+      expect_close(tf::matmul(ap, a), a, tolerance);
+      expect_close(tf::matmul(pa, p), p, tolerance);
+      expect_close(la::matrix_transpose(ap), ap, tolerance);
+      expect_close(la::matrix_transpose(pa), pa, tolerance);
+      const Tensor rhs = values({2, sizes[0]}, -1, 1, dtype);
+      expect_close(la::lstsq(a, rhs), la::matvec(p, rhs), tolerance);
+    }
+  }
+  expect_values(la::lstsq(tf::ones({3, 2}, tf::float64), tf::constant({1.0, 2.0, 3.0})), {1, 1}, 1e-15);
+  expect_values(la::pinv(tf::fill({2, 2}, 1e308)) * 1e308, {0.25, 0.25, 0.25, 0.25}, 1e-13);
+  expect_values(la::pinv(tf::constant({{{1.0, kNan}}, {{2.0, 0.0}}})), {kNan, kNan, 0.5, 0});
+  expect_values(la::lstsq(tf::constant({{HUGE_VAL, 1.0}}), tf::constant({1.0})), {kNan, kNan});
+  expect_values(la::pinv(la::diag(tf::constant({4.0, 1.0})), {.rcond = 0.3}), {0.25, 0, 0, 0});
+  expect_error([] { la::pinv(tf::eye(2), {.rcond = -1}); }, {"pinv", "rcond", "-1"});
+  expect_error([] { la::lstsq(tf::ones({3, 2}), tf::ones({2})); }, {"MatrixLstsq", "3 rows"});
+}
+
+TEST_CASE("lstsq does not square the condition number, and leaves a small residual", "[linalg][pinv]") {
+  const Tensor a = with_singular_values(20, 4, {1, 1e-3, 1e-7, 1e-11});
+  const Tensor x = values({4});
+  const Tensor rhs = la::matvec(a, x);
+  expect_close(la::lstsq(a, rhs), x, 1e-4);
+  expect_close(la::matvec(a, la::lstsq(a, rhs)), rhs, 1e-14);
+}
+
+TEST_CASE("a long float32 matrix keeps its small singular values, and needs no large square", "[linalg][pinv]") {
+  constexpr int64_t kRows = 100'000;
+  const Tensor scales = tf::constant({1.0F, 1e-2F, 1e-5F});
+  const Tensor a = values({kRows, 3}, -1, 1, tf::float32) * scales;
+  expect_values(la::lstsq(a, la::matvec(a, 1 / scales)) * scales, {1, 1, 1});
+  expect_values(la::lstsq(tf::fill({kRows, 2}, 0.1F), tf::ones({kRows})), {5, 5});
+
+  // Both functions are homogeneous of degree -1, so Euler's theorem gives their derivatives along the matrix.
+  const Tensor tall = values({kRows, 3});
+  for (const Tensor& matrix : {tall, tf::transpose(tall)}) {
+    const Tensor rhs = values({matrix.shape()[0]});
+    const auto invert = [](const Tensor& m) { return la::pinv(m, {.rcond = 1e-3}) * kRows; };
+    const auto solve = [&](const Tensor& m) { return la::lstsq(m, rhs) * kRows; };
+    expect_close(tf::jvp(invert, matrix, matrix).second, -invert(matrix), 1e-10);
+    expect_close(tf::jvp(solve, matrix, matrix).second, -solve(matrix), 1e-10);
+  }
+}
+
+TEST_CASE("pinv and lstsq have every derivative at repeated singular values and deficient ranks", "[linalg][pinv]") {
+  const auto check = [](const auto& make_matrix, const Tensor& point, const la::PinvOptions& options) {
+    const Tensor rhs = values({make_matrix(point).shape()[0]});
+    expect_right_derivatives([&](const Tensor& x) { return la::pinv(make_matrix(x), options); }, point, 3);
+    expect_right_derivatives([&](const Tensor& x, const Tensor& b) { return la::lstsq(make_matrix(x), b, options); },
+                             std::tuple(point, rhs), 3);
+  };
+  const auto itself = [](const Tensor& a) { return a; };
+  check(itself, tf::eye(2, tf::float64), {});
+  check(itself, with_singular_values(3, 2, {1, 1}), {});
+  check(itself, with_singular_values(2, 3, {1, 1}), {.rcond = 1e-3});
+
+  const auto of_rank_two = [](const Tensor& x) { return tf::matmul(x(tf::Slice{1}), x, {.transpose_b = true}); };
+  check(of_rank_two, with_singular_values(4, 2, {1, 1}), {});
+
+  // With a cutoff of its own, the function is smooth in the directions that raise the rank too.
+  check(itself, with_singular_values(4, 3, {2, 2}), {.rcond = 1e-3});
+  check(itself, with_singular_values(4, 4, {2, 2, 0.7, 0.7}), {.rcond = 0.5});
+}
+
+TEST_CASE("the gradients of pinv and lstsq do not overflow or underflow on the way", "[linalg][pinv]") {
+  const Tensor a = tf::cast(with_singular_values(4, 2, {2, 1}), tf::float32);
+  const Tensor rhs = values({4}, -1, 1, tf::float32);
+  const auto gradient_at = [&](float scale) {
+    return tf::grad([&](const Tensor& x) {
+      return tf::Tensors{la::pinv(x * scale) * scale, la::lstsq(x * scale, rhs * scale)};
+    })(a);
+  };
+  for (const float scale : {1e-25F, 1e25F}) expect_close(gradient_at(scale), gradient_at(1));
 }
