@@ -19,6 +19,8 @@ constexpr std::string_view kName = "find_root";
 constexpr double kRoundingErrors = 2;
 constexpr double kRoundingErrorsWhenStuck = 1000;
 
+constexpr double kShareOfCoupledScale = 0.1;
+
 using Equations = std::function<Tensor(const Tensor&)>;
 
 /// All tensors with a value for each unknown or equation are vectors.
@@ -75,16 +77,19 @@ class Newton {
     const Tensor step = where(has_step, newton_step, 0);
 
     const Tensor slopes = abs(finite_or_zero(jacobian));
-    const Tensor rounding_of_y = epsilon_ * (abs(now.y) + epsilon_ * now.largest_y);
-    const Tensor rounding_of_value = linalg::matvec(slopes, rounding_of_y);
-    const Tensor is_close = reduce_all(abs(now.value) <= kRoundingErrors * rounding_of_value) |
-                            (has_step & reduce_all(abs(step) <= atol_) & reduce_any(step != 0));
+    const Tensor rounding_of_value = epsilon_ * linalg::matvec(slopes, abs(now.y));
+    // Near a root at zero the rounding errors vanish too, so there the values so far must give a scale.
+    const Tensor typical_value = minimum(now.largest_value, linalg::matvec(slopes, now.largest_y));
+    const Tensor negligible = kRoundingErrors * rounding_of_value + epsilon_ * epsilon_ * typical_value;
+    const Tensor is_close =
+        reduce_all(abs(now.value) <= negligible) | (has_step & reduce_all(abs(step) <= atol_) & reduce_any(step != 0));
 
-    const Trial trial = damped(now, factors, step, /*may_halve=*/~is_close, rounding_of_y);
+    const Trial trial =
+        damped(now, factors, step, scales_of_unknowns(now, slopes, factors, step), /*may_halve=*/~is_close);
     // A function that only tends to zero, such as exp(-y), would otherwise seem to have a root where it underflows.
     const Tensor underflows = largest_magnitude(now.value) < smallest_normal_of(now.y.dtype());
     const Tensor is_stuck = ~trial.is_better | underflows;
-    const Tensor is_noise = has_step & is_within_noise(now, slopes, step, rounding_of_value);
+    const Tensor is_noise = has_step & is_within_noise(now, step, typical_value, rounding_of_value);
 
     Iterate next = now;
     next.y = where(trial.is_better, trial.y, now.y);
@@ -98,11 +103,19 @@ class Newton {
     return next;
   }
 
+  /// An unknown that stays near zero takes its scale from those that it is coupled to. Otherwise its rounding errors
+  /// would count as much as their progress.
+  static Tensor scales_of_unknowns(const Iterate& now, const Tensor& slopes, const FactoredMatrix& factors,
+                                   const Tensor& step) {
+    const Tensor own = maximum(now.largest_y, abs(step));
+    const Tensor coupled = abs(factors.solve(generic_weights(own, 0) * linalg::matvec(slopes, own)));
+    return maximum(own, kShareOfCoupledScale * finite_or_zero(coupled));
+  }
+
   /// Halves the step until it leads closer to the root. Distance is measured by the next step that the same Jacobian
   /// would give, which is Deuflhard's natural monotonicity test, and needs no weights for the equations.
-  Trial damped(const Iterate& now, const FactoredMatrix& factors, const Tensor& step, const Tensor& may_halve,
-               const Tensor& rounding_of_y) const {
-    const Tensor scale = maximum(now.largest_y, abs(step));
+  Trial damped(const Iterate& now, const FactoredMatrix& factors, const Tensor& step, const Tensor& scale,
+               const Tensor& may_halve) const {
     const auto distance = [&](const Tensor& correction) { return reduce_sum(abs(divide_no_nan(correction, scale))); };
     const Tensor distance_now = distance(step);
 
@@ -114,7 +127,7 @@ class Newton {
       return Trial{.fraction = fraction, .y = y, .value = value, .is_better = is_closer & all_finite(value)};
     };
     const auto goes_on = [&](const Trial& last) {
-      const Tensor still_moves = reduce_any(last.fraction * abs(step) > rounding_of_y);
+      const Tensor still_moves = reduce_any(last.fraction * abs(step) > epsilon_ * abs(now.y));
       return ~last.is_better & ((last.fraction > 1) | (may_halve & still_moves));
     };
     const Tensor twice = constant(2, now.y.dtype());
@@ -123,11 +136,10 @@ class Newton {
 
   /// Whether rounding inside the function explains why no step makes progress. Near a minimum of |f| that is no root,
   /// the step is long and the value is not small.
-  Tensor is_within_noise(const Iterate& now, const Tensor& slopes, const Tensor& step,
+  Tensor is_within_noise(const Iterate& now, const Tensor& step, const Tensor& typical_value,
                          const Tensor& rounding_of_value) const {
     const double half_the_digits = std::sqrt(epsilon_);
     const Tensor step_is_short = reduce_all(abs(step) <= half_the_digits * abs(now.y));
-    const Tensor typical_value = minimum(now.largest_value, linalg::matvec(slopes, now.largest_y));
     const Tensor noise = half_the_digits * typical_value + kRoundingErrorsWhenStuck * rounding_of_value;
     return step_is_short | reduce_all(abs(now.value) <= noise);
   }

@@ -1,6 +1,7 @@
 #include "lib/solvers/support.hpp"
 
 #include <limits>
+#include <numbers>
 
 #include "tapeflow/ensure.hpp"
 
@@ -69,6 +70,12 @@ Tensor largest_magnitude(const Tensor& x) { return maximum(reduce_max(abs(x)), 0
 Tensor all_finite(const Tensor& x) { return reduce_all(is_finite(x)); }
 
 Tensor finite_or_zero(const Tensor& x) { return where(is_finite(x), x, 0); }
+
+Tensor generic_weights(const Tensor& like, int seed) {
+  const Tensor places = cast(range(size(like, int64)), float64);
+  const Tensor fractions = floormod(places * std::numbers::phi + seed * std::numbers::sqrt2, 1);
+  return shaped_like(cast(0.5 + fractions, like.dtype()), like);
+}
 
 Tensors without_gradients(Tensors tensors) {
   for (Tensor& tensor : tensors) tensor = stop_gradient(tensor);

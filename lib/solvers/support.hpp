@@ -41,6 +41,9 @@ Tensor shaped_like(const Tensor& x, const Tensor& like);
 Tensor largest_magnitude(const Tensor& x);
 Tensor all_finite(const Tensor& x);
 Tensor finite_or_zero(const Tensor& x);
+/// Numbers near 1 in the shape of `like`. No two are in a simple ratio, also between seeds, so terms with these weights
+/// do not cancel by symmetry.
+Tensor generic_weights(const Tensor& like, int seed);
 Tensors without_gradients(Tensors tensors);
 
 /// The tensors from position `first` on.

@@ -38,7 +38,6 @@ enum class LeastSquaresStop {
   max_iterations,  ///< The limit was reached first.
   no_progress,     ///< No step lowers the sum, although its derivatives say that one should.
   plateau,         ///< A parameter is so far off that small changes of it have no effect.
-  saddle_point,    ///< The gradient is zero, but the sum falls in some direction.
 };
 
 /// The enumerator's name, as in "converged".

@@ -1,5 +1,7 @@
 #include "lib/core/errors/fail.hpp"
 
+#include "lib/core/errors/worded_error.hpp"
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -8,6 +10,7 @@ namespace tapeflow {
 void fail_with(fmt::string_view format, fmt::format_args arguments) { throw Error(fmt::vformat(format, arguments)); }
 
 void fail_in(std::string_view context, const Error& cause) {
+  if (const auto* worded = dynamic_cast<const WordedError*>(&cause)) throw *worded;
   throw Error(fmt::format("{}: {}", context, cause.message()), cause);
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "lib/core/errors/worded_error.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/array.hpp"
@@ -42,7 +43,7 @@ Kernel checking_kernel(const OpCall& call) {
   return [=, message = call.attr<std::string>("message")](Buffers buffers) {
     const bool* holds = buffers.in<bool>(1);
     const int64_t failed = std::find(holds, holds + rows, false) - holds;
-    if (failed < rows) throw Error(with_values(message, buffers.in<double>(2) + failed * values_per_row));
+    if (failed < rows) throw WordedError(with_values(message, buffers.in<double>(2) + failed * values_per_row));
     std::memcpy(buffers.out<std::byte>(), buffers.in<std::byte>(0), bytes);
   };
 }

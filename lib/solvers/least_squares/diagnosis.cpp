@@ -9,6 +9,7 @@ namespace {
 
 // A parameter has no effect nearby if changing it by all of its value would change the norm by this many epsilons.
 constexpr double kNegligibleEffect = 1000;
+constexpr double kNearbyMultiples[] = {0.95, 1.05};
 // The multiples of such a parameter at which to look for an effect. The last two are only for a slope of exactly zero:
 // a parameter that is merely very small has an effect there too.
 constexpr double kSmallerMultiples[] = {0.5, 0.0625, 1e-3, 0};
@@ -16,14 +17,16 @@ constexpr double kLargerMultiples[] = {16, 1e3};
 
 Verdict at_minimum() { return {LeastSquaresStop::converged, "it is at a minimum of the sum"}; }
 
+/// At the nearest point within the bounds. Gives nothing if the model is not defined there.
+std::optional<FitPoint> probe(Problem& problem, const Tensor& x) {
+  return problem.try_to_evaluate(clip_by_value(x, problem.bounds().lower, problem.bounds().upper));
+}
+
 bool changes_norm(Problem& problem, const FitPoint& point, int64_t parameter, double multiple) {
-  const Tensor moved = point.x * one_hot(constant(parameter), point.x.size(), {multiple, 1, -1, float64});
-  try {
-    const double norm = problem.evaluate(clip_by_value(moved, problem.bounds().lower, problem.bounds().upper)).norm;
-    return std::isfinite(norm) && std::abs(norm / point.norm - 1) > std::cbrt(problem.epsilon());
-  } catch (const Error&) {
-    return false;  // The model need not be defined there.
-  }
+  const Tensor multiples =
+      one_hot(constant(parameter), point.x.size(), {.on_value = multiple, .off_value = 1, .dtype = float64});
+  const std::optional<FitPoint> moved = probe(problem, point.x * multiples);
+  return moved && std::abs(moved->norm / point.norm - 1) > std::cbrt(problem.epsilon());
 }
 
 /// Finds a parameter with no effect nearby, but with one further off, such as the rate of a decay that is over before
@@ -35,6 +38,7 @@ std::optional<Verdict> find_plateau(Problem& problem, const FitPoint& point, con
     if (x[i] == 0 || slopes[i] * std::abs(x[i]) > kNegligibleEffect * problem.epsilon() * point.norm) continue;
 
     const auto has_effect = [&](double multiple) { return changes_norm(problem, point, i, multiple); };
+    if (std::ranges::all_of(kNearbyMultiples, has_effect)) continue;  // The slope is zero because it is a minimum.
     if (std::ranges::any_of(kSmallerMultiples, has_effect) ||
         (slopes[i] == 0 && std::ranges::any_of(kLargerMultiples, has_effect))) {
       return Verdict{LeastSquaresStop::plateau,
@@ -73,19 +77,36 @@ std::optional<Curvature> curvature_at(const Problem& problem, const FitPoint& po
 /// Curvatures up to this are rounding errors, or what is left of the gradient along a curved valley.
 double negligible_curvature(const Problem& problem) { return std::cbrt(problem.epsilon()); }
 
+/// Looks along the direction of the least curvature. A symmetric start, such as equal rates for two decays, leads to a
+/// saddle point from which no gradient points away.
+std::optional<Verdict> find_saddle(Problem& problem, const FitPoint& point, const Curvature& curvature) {
+  if (curvature.least() >= -negligible_curvature(problem)) return std::nullopt;
+
+  const Tensor direction = divide_no_nan(curvature.spectrum.v(all, 0), curvature.scales);
+  const double least_reduction = std::sqrt(problem.epsilon());
+  // At this distance the curvature alone would take away all of the sum.
+  for (double reach = 1; reach * reach > least_reduction; reach /= 2) {
+    for (const double sign : {1, -1}) {
+      const double distance = sign * reach / std::sqrt(-curvature.least());
+      const std::optional<FitPoint> moved = probe(problem, point.x + distance * direction);
+      if (moved && moved->norm < (1 - least_reduction) * point.norm) {
+        return Verdict{LeastSquaresStop::no_progress, "it is at a saddle point; try another start", moved};
+      }
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
-Verdict diagnose_stationary_point(Problem& problem, const FitPoint& point, const LinearModel& model,
-                                  const Tensor& is_free, int64_t rank) {
+Verdict diagnose_stationary_point(Problem& problem, const FitPoint& point, const LinearModel& model, bool lacks_rank) {
   if (std::optional<Verdict> plateau = find_plateau(problem, point, model)) return *plateau;
-  if (rank == count_true(is_free)) return at_minimum();
+  if (!lacks_rank) return at_minimum();
 
   // The first derivatives say nothing about the directions that the Jacobian lacks.
-  const Tensor is_inside = (point.x > problem.bounds().lower) & (point.x < problem.bounds().upper);
-  const std::optional<Curvature> curvature = curvature_at(problem, point, is_inside);
-  if (curvature && curvature->least() < -negligible_curvature(problem)) {
-    return {LeastSquaresStop::saddle_point,
-            "it is at a saddle point of the sum; start from values that are not zero and differ from each other"};
+  const std::optional<Curvature> curvature = curvature_at(problem, point, model.free_parameters(problem.bounds()));
+  if (curvature) {
+    if (std::optional<Verdict> saddle = find_saddle(problem, point, *curvature)) return *saddle;
   }
 
   const bool has_slope = reduce_any(model.column_norms() > 0).item<bool>();
@@ -99,6 +120,9 @@ Verdict diagnose_stall(Problem& problem, const FitPoint& point, const LinearMode
 
   // It is a minimum if Newton's method, with the true Hessian, promises no gain either.
   const std::optional<Curvature> curvature = curvature_at(problem, point, is_free);
+  if (curvature) {
+    if (std::optional<Verdict> saddle = find_saddle(problem, point, *curvature)) return *saddle;
+  }
   const double negligible = negligible_curvature(problem);
   const Tensor gradient = where(is_free, model.relative_gradient(), 0);
   if (curvature && curvature->least() >= -negligible && !reduce_any((curvature->scales == 0) & (gradient != 0))) {

@@ -8,11 +8,11 @@ namespace tapeflow::solvers {
 struct Verdict {
   LeastSquaresStop stop;
   std::string reason;
+  std::optional<FitPoint> way_down = {};  // From a saddle point: a lower point, at which the search can go on.
 };
 
-/// For a point at which the linear model promises no gain. `rank` is that of the free parameters' columns.
-Verdict diagnose_stationary_point(Problem& problem, const FitPoint& point, const LinearModel& model,
-                                  const Tensor& is_free, int64_t rank);
+/// For a point at which the linear model promises no gain.
+Verdict diagnose_stationary_point(Problem& problem, const FitPoint& point, const LinearModel& model, bool lacks_rank);
 
 /// For a point at which it promises a gain that no step achieves. That also happens at a true minimum, if the Jacobian
 /// is singular there and the residuals are not zero, as for x^2 + 1.

@@ -1,7 +1,6 @@
 // `least_squares`: checking its arguments, and putting its result together, with the derivatives that it has.
 #include "tapeflow/solvers/least_squares.hpp"
 
-#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <ostream>
@@ -109,8 +108,6 @@ std::string to_string(LeastSquaresStop stop) {
       return "no_progress";
     case LeastSquaresStop::plateau:
       return "plateau";
-    case LeastSquaresStop::saddle_point:
-      return "saddle_point";
     case LeastSquaresStop::max_iterations:
       break;
   }
@@ -139,14 +136,14 @@ LeastSquaresResult least_squares(const std::function<Tensor(const Tensor&)>& res
   if (!is_floating(first.dtype()) || first.size() == 0) {
     fail("least_squares: the residuals are {}, but must be one or more floating numbers", describe(first));
   }
-  const double epsilon = std::max(epsilon_of(dtype), epsilon_of(first.dtype()));
+  const DType precision = dtype == float32 ? float32 : first.dtype();
   const auto robust = [&](const Tensor& x) { return under_loss(plain(x), options.loss, loss_scale); };
-  Problem problem(robust, closure.has_value(), dtype, epsilon, bounds);
+  Problem problem(robust, closure.has_value(), dtype, precision, bounds);
   const SearchResult found = search(problem, widened(start), options);
 
   const bool is_plain = options.loss == Loss::squared;
   const FitPoint last = is_plain ? found.point : FitPoint{.x = found.point.x, .residuals = plain(found.point.x)};
-  const LinearModel model = is_plain ? found.model : LinearModel(last, jacobian(plain)(last.x), epsilon);
+  const LinearModel model = is_plain ? found.model : LinearModel(last, jacobian(plain)(last.x), problem.epsilon());
   const Uncertainty uncertainty =
       estimate_uncertainty(last.residuals, model, bounds.lower == bounds.upper, options.loss, loss_scale);
   const bool is_determined = model.gauss_newton(found.is_free).rank == count_true(found.is_free);

@@ -25,6 +25,11 @@ double relative_cutoff(int64_t rows, double epsilon) {
   return std::max(kErrorsOfElements * epsilon, errors_of_factoring * epsilon_of(float64));
 }
 
+/// Adds rows of zeros, for a problem with fewer residuals than parameters.
+Tensor with_rows(const Tensor& matrix, int64_t rows) {
+  return matrix.shape()[0] == rows ? matrix : pad(matrix, {{0, rows - matrix.shape()[0]}, {0, 0}});
+}
+
 /// The coordinates of `residuals` along the left singular vectors that count.
 Tensor along_left_vectors(const ScaledJacobian& jacobian, const Tensor& residuals) {
   return linalg::matvec(jacobian.factors.u, residuals, {.transpose_a = true})(Slice{0, jacobian.rank});
@@ -56,8 +61,9 @@ Tensor within_unit_ball(const Tensor& s, const Tensor& target) {
 LinearModel::LinearModel(const FitPoint& point, const Tensor& jacobian, double epsilon)
     : x_(point.x), norm_(point.norm), relative_cutoff_(relative_cutoff(point.residuals.size(), epsilon)) {
   const int64_t columns = x_.size();
-  const Tensor factor = linalg::qr(concat({jacobian, expand_dims(point.residuals, 1)}, 1)).r;
-  const Tensor square_factor = pad(factor, {{0, columns + 1 - factor.shape()[0]}, {0, 0}});
+  const auto [q, r] = linalg::qr(concat({jacobian, expand_dims(point.residuals, 1)}, 1));
+  const Tensor square_factor = with_rows(r, columns + 1);
+  basis_ = q;
   triangle_ = square_factor(all, Slice{0, columns});
   residuals_ = square_factor(all, columns);
   column_norms_ = norm(triangle_, {.axis = 0});
@@ -131,6 +137,13 @@ Tensor LinearModel::best_within(const Bounds& bounds, const Tensor& scales, doub
 double LinearModel::predicted_reduction(const Tensor& x) const {
   const Tensor change = linalg::matvec(triangle_, x - x_) / norm_;
   return -reduce_sum(change * (2 * (residuals_ / norm_) + change)).item<double>();
+}
+
+LinearModel LinearModel::corrected_by(const FitPoint& trial) const {
+  const Tensor at_trial = matmul(basis_, expand_dims(trial.residuals, 1), {.transpose_a = true});
+  LinearModel corrected = *this;
+  corrected.residuals_ = flat(with_rows(at_trial, residuals_.size())) - linalg::matvec(triangle_, trial.x - x_);
+  return corrected;
 }
 
 }  // namespace tapeflow::solvers

@@ -38,13 +38,16 @@ class LinearModel {
   Tensor best_within(const Bounds& bounds, const Tensor& scales, double radius) const;
   /// By what fraction the model says that the sum of squares is lower at `x`.
   double predicted_reduction(const Tensor& x) const;
+  /// The model, shifted so that it is exact at `trial`. Its best step allows for the curvature on the way there.
+  LinearModel corrected_by(const FitPoint& trial) const;
 
  private:
   Tensor damped_step(const Tensor& scales, const Tensor& residuals, double radius) const;
 
   Tensor x_;
   double norm_;
-  // With J = QR, these are R and Q^T r, so they have a row for each parameter and one more, whatever the size of r.
+  // With [J r] = QR, these are Q and the columns of R. The model then needs only a row for each parameter and one more.
+  Tensor basis_;
   Tensor triangle_;
   Tensor residuals_;
   Tensor column_norms_;

@@ -1,5 +1,7 @@
 #include "lib/solvers/least_squares/problem.hpp"
 
+#include <cmath>
+
 #include "tapeflow/autodiff/derivatives.hpp"
 #include "tapeflow/graph/function.hpp"
 #include "tapeflow/statistics.hpp"
@@ -49,12 +51,12 @@ double length_of(const Tensor& vector) { return norm(vector).item<double>(); }
 
 int64_t count_true(const Tensor& flags) { return reduce_sum(cast(flags, int64)).item<int64_t>(); }
 
-Problem::Problem(VectorFunction residuals, bool can_trace, DType dtype, double epsilon, Bounds bounds)
+Problem::Problem(VectorFunction residuals, bool can_trace, DType dtype, DType precision, Bounds bounds)
     : as_written_(std::move(residuals)),
       residuals_(as_written_),
       jacobian_(tapeflow::jacobian(as_written_)),
       dtype_(dtype),
-      epsilon_(epsilon),
+      precision_(precision),
       bounds_(std::move(bounds)) {
   if (!can_trace) return;
   residuals_ = function(residuals_);
@@ -66,6 +68,32 @@ FitPoint Problem::evaluate(const Tensor& x) {
   const Tensor rounded = cast(cast(x, dtype_), float64);
   const Tensor residuals = residuals_(rounded);
   return {.x = rounded, .residuals = residuals, .norm = length_of(residuals)};
+}
+
+std::optional<FitPoint> Problem::try_to_evaluate(const Tensor& x) {
+  if (!all_finite(x)) return std::nullopt;
+  last_failure_ = nullptr;
+  try {
+    FitPoint point = evaluate(x);
+    if (std::isfinite(point.norm) && all_finite(point.x)) return point;
+  } catch (const Error&) {
+    last_failure_ = std::current_exception();
+  }
+  return std::nullopt;
+}
+
+std::optional<Tensor> Problem::try_jacobian(const Tensor& x) {
+  try {
+    Tensor matrix = jacobian(x);
+    if (all_finite(matrix)) return matrix;
+  } catch (const Error&) {
+    last_failure_ = std::current_exception();
+  }
+  return std::nullopt;
+}
+
+void Problem::rethrow_last_failure() const {
+  if (last_failure_) std::rethrow_exception(last_failure_);
 }
 
 Tensor Problem::relative_hessian(const FitPoint& point) const {

@@ -1,6 +1,9 @@
 // A least-squares problem as the search sees it: float64 vectors, whatever the user's dtypes and shapes.
 #pragma once
 
+#include <exception>
+#include <optional>
+
 #include "lib/solvers/support.hpp"
 #include "tapeflow/solvers/least_squares.hpp"
 
@@ -24,17 +27,24 @@ struct FitPoint {
 
 class Problem {
  public:
-  /// `dtype` is that of the user's parameters, and `epsilon` the precision of the residuals' arithmetic.
-  Problem(VectorFunction residuals, bool can_trace, DType dtype, double epsilon, Bounds bounds);
+  /// `dtype` is that of the user's parameters, and `precision` the narrower of that and the residuals'.
+  Problem(VectorFunction residuals, bool can_trace, DType dtype, DType precision, Bounds bounds);
 
   /// At the nearest `x` that the user's dtype can hold.
   FitPoint evaluate(const Tensor& x);
   Tensor jacobian(const Tensor& x) const { return jacobian_(x); }
+  /// These give nothing where the model is not finite, or where it throws, as when its ODE blows up.
+  std::optional<FitPoint> try_to_evaluate(const Tensor& x);
+  std::optional<Tensor> try_jacobian(const Tensor& x);
+  /// Throws what the model threw at the last point that was tried, if it did.
+  void rethrow_last_failure() const;
+
   /// The Hessian of half the sum of squares, divided by that sum.
   Tensor relative_hessian(const FitPoint& point) const;
 
   const Bounds& bounds() const { return bounds_; }
-  double epsilon() const { return epsilon_; }
+  double epsilon() const { return epsilon_of(precision_); }
+  bool underflows(const FitPoint& point) const { return point.norm < smallest_normal_of(precision_); }
   int64_t evaluations() const { return evaluations_; }
 
  private:
@@ -42,9 +52,10 @@ class Problem {
   VectorFunction residuals_;
   VectorFunction jacobian_;
   DType dtype_;
-  double epsilon_;
+  DType precision_;
   Bounds bounds_;
   int64_t evaluations_ = 0;
+  std::exception_ptr last_failure_;
 };
 
 /// The Euclidean norm.

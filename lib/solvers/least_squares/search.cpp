@@ -3,7 +3,6 @@
 #include "lib/solvers/least_squares/search.hpp"
 
 #include <cmath>
-#include <exception>
 #include <limits>
 
 namespace tapeflow::solvers {
@@ -15,12 +14,15 @@ constexpr double kPoorRatio = 0.25;
 constexpr double kGoodRatio = 0.75;
 constexpr double kShrinking = 0.25;
 constexpr double kGrowth = 2;
+// As a fraction of the step. A longer correction shows that the step went beyond where second-order terms suffice.
+constexpr double kLongestCorrection = 0.5;
 
 // The first radius allows a step as long as the start, unless that would hardly change the residuals.
 constexpr double kLeastFirstRadius = 1e-3;
 // A stalled search starts afresh only if it has lowered the norm by this fraction since it last did.
 constexpr double kProgressForRestart = 1e-6;
-// Once the sum is too noisy to judge a step by, the step must reduce the remaining gain to this fraction.
+// Noise in the sum can hide a gain up to this. A step must then reduce the remaining gain to that fraction.
+constexpr double kMostGainForPolishing = 0.03;
 constexpr double kGainAfterPolishing = 0.9;
 
 /// A point, with what its Jacobian says.
@@ -32,6 +34,9 @@ struct Linearized {
   // How much the residuals would change if every parameter changed by all of its value. Times epsilon, that is their
   // rounding error.
   double leverage;
+
+  /// The number of directions in which the data do not determine the free parameters.
+  int64_t missing_rank() const { return count_true(is_free) - newton.rank; }
 };
 
 /// The position of the first true element, in row-major order.
@@ -40,7 +45,11 @@ std::vector<int64_t> first_where(const Tensor& condition) { return where(conditi
 class Search {
  public:
   Search(Problem& problem, const Tensor& start, const LeastSquaresOptions& options)
-      : problem_(problem), options_(options), largest_x_(abs(start)), now_(checked_start(start)) {
+      : problem_(problem),
+        options_(options),
+        start_(start),
+        now_(checked_start(start)),
+        missing_rank_at_start_(now_.missing_rank()) {
     scales_ = now_.model.column_norms();
     const double length_of_start = length_of(scales_ * start);
     const bool is_long_enough = length_of_start > kLeastFirstRadius * now_.point.norm && std::isfinite(length_of_start);
@@ -58,41 +67,63 @@ class Search {
 
  private:
   Verdict iterate() {
+    while (true) {
+      const bool is_stationary_now = is_stationary(options_.tolerance, problem_.epsilon());
+      if (!is_stationary_now && iterations_ >= options_.max_iterations) return out_of_iterations();
+      if (!is_stationary_now && take_step()) continue;
+
+      const bool has_arrived = is_stationary_now || polish();
+      if (!has_arrived && now_.point.norm < (1 - kProgressForRestart) * norm_at_restart_) {
+        restart();
+        continue;
+      }
+      if (!has_arrived) problem_.rethrow_last_failure();
+
+      Verdict verdict = has_arrived ? judge_arrival() : diagnose_stall(problem_, now_.point, now_.model, now_.is_free);
+      const std::optional<Linearized> lower = verdict.way_down ? try_to_linearize(*verdict.way_down) : std::nullopt;
+      if (!lower) return verdict;
+      if (iterations_ >= options_.max_iterations) return out_of_iterations();
+      accept(*lower);
+      restart();
+    }
+  }
+
+  Verdict out_of_iterations() const {
+    return {
+        LeastSquaresStop::max_iterations,
+        fmt::format("it has not converged in {} iterations; try a better start, or raise max_iterations", iterations_)};
+  }
+
+  /// The scales may remember derivatives that have long since shrunk.
+  void restart() {
+    norm_at_restart_ = now_.point.norm;
+    scales_ = now_.model.column_norms();
+    radius_ = now_.point.norm;
+  }
+
+  Verdict judge_arrival() {
     const double epsilon = problem_.epsilon();
-    double norm_at_restart = std::numeric_limits<double>::infinity();
-    while (!is_stationary(options_.tolerance, epsilon)) {
-      if (iterations_ == options_.max_iterations) {
-        return {LeastSquaresStop::max_iterations,
-                fmt::format("it has not converged in {} iterations; try a better start, or raise max_iterations",
-                            iterations_)};
-      }
-      if (take_step()) continue;
-
-      // The sum of squares cannot show a gain below the square root of its own noise, which may be well above epsilon.
-      if (is_stationary(std::pow(epsilon, 1.0 / 4), std::pow(epsilon, 2.0 / 5))) {
-        polish();
-        break;
-      }
-      if (now_.point.norm >= (1 - kProgressForRestart) * norm_at_restart) {
-        if (last_failure_) std::rethrow_exception(last_failure_);
-        return diagnose_stall(problem_, now_.point, now_.model, now_.is_free);
-      }
-
-      // The scales may remember derivatives that have long since shrunk.
-      norm_at_restart = now_.point.norm;
-      scales_ = now_.model.column_norms();
-      radius_ = now_.point.norm;
+    if (problem_.underflows(now_.point) || now_.point.norm <= std::pow(epsilon, 3.0 / 4) * now_.leverage) {
+      return {LeastSquaresStop::converged, "the residuals are zero, apart from rounding errors"};
     }
 
-    const bool fits_exactly = now_.point.norm <= std::pow(epsilon, 3.0 / 4) * now_.leverage;
-    if (fits_exactly) return {LeastSquaresStop::converged, "the residuals are zero, apart from rounding errors"};
-    return diagnose_stationary_point(problem_, now_.point, now_.model, now_.is_free, now_.newton.rank);
+    // Far enough out, any model has simpler forms, with minima of their own.
+    const Tensor has_run_off = (start_ != 0) & (abs(now_.point.x) * epsilon > abs(start_));
+    if (now_.missing_rank() > missing_rank_at_start_ && reduce_any(has_run_off)) {
+      const int64_t parameter = first_where(has_run_off)[0];
+      return {LeastSquaresStop::plateau,
+              fmt::format("parameter {} has run off to {:.6g}, where the data no longer determine it; try a better "
+                          "start, or bound it",
+                          parameter, now_.point.x(parameter).item<double>())};
+    }
+    return diagnose_stationary_point(problem_, now_.point, now_.model, now_.missing_rank() > 0);
   }
 
   /// Whether a full step would change the residuals by at most a fraction of their norm, or by no more than a relative
   /// change of the parameters does. The first is the cosine of the angle between the residuals and the Jacobian's
   /// range.
   bool is_stationary(double fraction_of_norm, double change_of_parameters) const {
+    if (problem_.underflows(now_.point)) return true;
     const double gain = now_.newton.gain;
     return gain <= fraction_of_norm || gain * now_.point.norm <= change_of_parameters * now_.leverage;
   }
@@ -100,19 +131,21 @@ class Search {
   /// Shrinks the region until a step succeeds. Gives false if no step is left that could.
   bool take_step() {
     scales_ = maximum(scales_, now_.model.column_norms());
-    last_failure_ = nullptr;
     while (true) {
       const Tensor x = now_.model.best_within(problem_.bounds(), scales_, radius_);
       const double predicted = now_.model.predicted_reduction(x);
       if (predicted <= epsilon_of(float64) && std::isfinite(predicted)) return false;
 
-      const double length = std::fmin(length_of(scales_ * (x - now_.point.x)), radius_);
-      double ratio = 0;
-      const std::optional<Linearized> next = try_point(x, [&](const FitPoint& point) {
-        const double shrinkage = point.norm / now_.point.norm;
-        ratio = (1 - shrinkage) * (1 + shrinkage) / predicted;
-        return ratio > kAcceptableRatio;
-      });
+      const double length = std::fmin(scaled_distance(x, now_.point.x), radius_);
+      const auto ratio_at = [&](const std::optional<FitPoint>& point) {
+        const double shrinkage = point ? point->norm / now_.point.norm : 1;
+        return (1 - shrinkage) * (1 + shrinkage) / predicted;
+      };
+      std::optional<FitPoint> trial = problem_.try_to_evaluate(x);
+      if (trial && ratio_at(trial) < kGoodRatio) trial = around_the_bend(*trial, length);
+      const double ratio = ratio_at(trial);
+      const std::optional<Linearized> next =
+          trial && ratio > kAcceptableRatio ? try_to_linearize(*trial) : std::nullopt;
 
       if (!next || ratio < kPoorRatio) {
         radius_ = kShrinking * length;
@@ -127,37 +160,43 @@ class Search {
     }
   }
 
-  /// Full steps, judged by the gradient, give the digits that the sum of squares cannot resolve.
-  void polish() {
-    const double highest_norm = (1 + std::sqrt(problem_.epsilon())) * now_.point.norm;
-    const auto is_no_higher = [&](const FitPoint& point) { return point.norm <= highest_norm; };
-    while (iterations_ < options_.max_iterations && !is_stationary(options_.tolerance, problem_.epsilon())) {
-      const Tensor x = clip_by_value(now_.point.x + now_.newton.step, problem_.bounds().lower, problem_.bounds().upper);
-      const std::optional<Linearized> next = try_point(x, is_no_higher);
-      if (!next || next->newton.gain > kGainAfterPolishing * now_.newton.gain) return;
-      accept(*next);
-    }
+  /// The better of a trial and its second-order correction. In a narrow curved valley a straight step climbs the wall,
+  /// and without the correction the region stays so small that the search takes thousands of steps.
+  FitPoint around_the_bend(const FitPoint& trial, double length) {
+    const Tensor x = now_.model.corrected_by(trial).best_within(problem_.bounds(), scales_, radius_);
+    if (!(scaled_distance(x, trial.x) <= kLongestCorrection * length)) return trial;
+    const std::optional<FitPoint> corrected = problem_.try_to_evaluate(x);
+    return corrected && corrected->norm < trial.norm ? *corrected : trial;
   }
 
-  /// Gives nothing if the point is not acceptable, or if the model fails there, as when its ODE blows up.
-  std::optional<Linearized> try_point(const Tensor& x, const std::function<bool(const FitPoint&)>& is_acceptable) {
-    if (!all_finite(x)) return std::nullopt;
-    try {
-      const FitPoint point = problem_.evaluate(x);
-      last_failure_ = nullptr;
-      if (!is_acceptable(point)) return std::nullopt;
-      const Tensor jacobian = problem_.jacobian(point.x);
-      if (!all_finite(jacobian)) return std::nullopt;
-      return linearized(point, jacobian);
-    } catch (const Error&) {
-      last_failure_ = std::current_exception();
-      return std::nullopt;
+  double scaled_distance(const Tensor& a, const Tensor& b) const { return length_of(scales_ * (a - b)); }
+
+  /// For a search that has stalled. Full steps, judged by the gradient, give the digits that the noise in the sum of
+  /// squares hides. Gives whether the point is then as good as that noise allows, which may be well above epsilon.
+  bool polish() {
+    const double epsilon = problem_.epsilon();
+    const Bounds& bounds = problem_.bounds();
+    const double highest_norm = (1 + now_.newton.gain) * now_.point.norm;
+    while (now_.newton.gain <= kMostGainForPolishing && iterations_ < options_.max_iterations &&
+           !is_stationary(options_.tolerance, epsilon)) {
+      const std::optional<FitPoint> trial =
+          problem_.try_to_evaluate(clip_by_value(now_.point.x + now_.newton.step, bounds.lower, bounds.upper));
+      const std::optional<Linearized> next =
+          trial && trial->norm <= highest_norm ? try_to_linearize(*trial) : std::nullopt;
+      if (!next || next->newton.gain > kGainAfterPolishing * now_.newton.gain) break;
+      accept(*next);
     }
+    return is_stationary(std::pow(epsilon, 1.0 / 4), std::pow(epsilon, 2.0 / 5));
+  }
+
+  std::optional<Linearized> try_to_linearize(const FitPoint& point) {
+    const std::optional<Tensor> jacobian = problem_.try_jacobian(point.x);
+    if (!jacobian) return std::nullopt;
+    return linearized(point, *jacobian);
   }
 
   void accept(const Linearized& next) {
     now_ = next;
-    largest_x_ = maximum(largest_x_, abs(now_.point.x));
     ++iterations_;
   }
 
@@ -165,9 +204,7 @@ class Search {
     LinearModel model(point, jacobian, problem_.epsilon());
     const Tensor is_free = model.free_parameters(problem_.bounds());
     const GaussNewtonStep newton = model.gauss_newton(is_free);
-    // A parameter that tends to zero has no size of its own, so its largest value gives it one.
-    const Tensor sizes = abs(point.x) + problem_.epsilon() * largest_x_;
-    const double leverage = length_of(linalg::matvec(abs(jacobian), sizes));
+    const double leverage = length_of(linalg::matvec(abs(jacobian), abs(point.x)));
     return {.point = point, .model = std::move(model), .is_free = is_free, .newton = newton, .leverage = leverage};
   }
 
@@ -175,8 +212,10 @@ class Search {
     const FitPoint point = problem_.evaluate(start);
     if (!all_finite(point.residuals)) {
       const int64_t row = first_where(~is_finite(point.residuals))[0];
-      fail("least_squares: residual {} is not finite at the start, but {}; check the data for NaN, or start elsewhere",
-           row, point.residuals(row).item<double>() + 0);
+      fail(
+          "least_squares: the residuals are not finite at the start: number {} is {}; check the data, or start "
+          "elsewhere",
+          row, is_nan(point.residuals(row)) ? "NaN" : "infinite");
     }
     const Tensor jacobian = problem_.jacobian(point.x);
     if (!all_finite(jacobian)) {
@@ -188,12 +227,13 @@ class Search {
 
   Problem& problem_;
   const LeastSquaresOptions& options_;
-  Tensor largest_x_;
+  Tensor start_;
   Linearized now_;
+  int64_t missing_rank_at_start_;
   Tensor scales_;      // The largest norm of each column of the Jacobian so far.
   double radius_ = 0;  // Of the trust region. Like a scaled step, it has the units of the residuals.
+  double norm_at_restart_ = std::numeric_limits<double>::infinity();
   int64_t iterations_ = 0;
-  std::exception_ptr last_failure_;  // What the model threw at the last point that was tried.
 };
 
 }  // namespace

@@ -24,7 +24,10 @@ double noise_level(const Tensor& residuals, int64_t degrees_of_freedom, Loss los
 
   const auto psi = grad([&](const Tensor& u) { return square(under_loss(u, loss, 1)) / 2; });
   const Tensor scaled = residuals / loss_scale;
-  const auto mean_slope = reduce_mean(grad(psi)(scaled)).item<double>();
+  // The fit puts a residual near zero for each parameter however small the scale, and those say nothing of the noise.
+  const auto fitted = static_cast<double>(residuals.size() - degrees_of_freedom);
+  const double mean_slope =
+      (reduce_sum(grad(psi)(scaled)).item<double>() - fitted) / static_cast<double>(degrees_of_freedom);
   if (!(mean_slope > std::sqrt(epsilon_of(float64)))) return kInfinity;
   return loss_scale * length_of(psi(scaled)) / root_of_freedom / mean_slope;
 }

@@ -1,9 +1,6 @@
 // `odeint`: its checks, and its gradient, which integrates again and differentiates the steps.
 #include "tapeflow/solvers/odeint.hpp"
 
-#include <cmath>
-#include <numbers>
-
 #include "lib/solvers/ode/integration.hpp"
 #include "tapeflow/autodiff/derivatives.hpp"
 #include "tapeflow/ensure.hpp"
@@ -25,13 +22,10 @@ OdeInputs named(const Tensors& inputs) {
       .start = inputs[kStart], .times = inputs[kTimes], .atol = inputs[kAtol], .captures = tail(inputs, kFirstCapture)};
 }
 
-/// A change of every element of `x`. No two are in a simple ratio, so their effects do not cancel. It is as large as
-/// `x` or 1, since an element near zero may have a large effect that the solution itself does not show.
+/// A change of every element of `x`. It is as large as `x` or 1, since an element near zero may have a large effect
+/// that the solution itself does not show.
 Tensor generic_change(const Tensor& x, int position) {
-  const Tensor places = cast(range(size(x, int64)), float64);
-  const Tensor fractions = floormod(places * std::numbers::phi + position * std::numbers::sqrt2, 1);
-  const Tensor magnitude = largest_magnitude(finite_or_zero(stop_gradient(x)));
-  return shaped_like(cast(0.5 + fractions, x.dtype()), x) * maximum(magnitude, 1);
+  return generic_weights(x, position) * maximum(largest_magnitude(finite_or_zero(stop_gradient(x))), 1);
 }
 
 OdeDirection direction_of(const GradientRequest& request) {
