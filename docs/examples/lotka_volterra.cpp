@@ -1,5 +1,5 @@
-// Recovers the four rates of the Lotka-Volterra equations from noisy counts of prey and predators, by differentiating
-// through every step of a Runge-Kutta solver. Flags: --adam-steps N, --plot FILE.
+// Recovers the four rates of the Lotka-Volterra equations from noisy counts of prey and predators, by least squares
+// through the ODE solver. Flags: --plot FILE.
 #include <tapeflow/tapeflow.hpp>
 
 #include "flags.hpp"
@@ -8,64 +8,45 @@ namespace tf = tapeflow;
 
 namespace {
 
-constexpr int kSteps = 100;
-constexpr double kStep = 0.05;
-
-// The state is {prey, predators}.
-tf::Tensor change(const tf::Tensor& state, const tf::Tensor& rates) {
-  const tf::Tensor meetings = state(0) * state(1);
-  return tf::stack({rates(0) * state(0) - rates(1) * meetings, rates(2) * meetings - rates(3) * state(1)});
-}
-
-// The classic fourth-order method. It gives the state at each time, [kSteps + 1, 2].
-tf::Tensor solve(const tf::Tensor& rates) {
-  const auto advance = [&](const tf::Tensor& state, const tf::Tensors& /*no inputs*/) {
-    const tf::Tensor k1 = change(state, rates);
-    const tf::Tensor k2 = change(state + kStep / 2 * k1, rates);
-    const tf::Tensor k3 = change(state + kStep / 2 * k2, rates);
-    const tf::Tensor k4 = change(state + kStep * k3, rates);
-    const tf::Tensor next = state + kStep / 6 * (k1 + 2 * k2 + 2 * k3 + k4);
-    return std::pair(next, state);  // The carry for the next step, and the row of the path for this time.
+// The prey and the predators at each time, [times, 2].
+tf::Tensor populations(const tf::Tensor& rates, const tf::Tensor& times) {
+  const auto slope = [&](const tf::Tensor& /*t*/, const tf::Tensor& y) {
+    const tf::Tensor meetings = y(0) * y(1);
+    return tf::stack({rates(0) * y(0) - rates(1) * meetings, rates(2) * meetings - rates(3) * y(1)});
   };
-  return tf::scan(advance, tf::constant({1.0, 1.0}), {}, {.length = kSteps + 1}).second;
+  return tf::solvers::odeint(slope, tf::constant({1.0, 1.0}), times);
 }
 
-void save_fit(const std::string& path, const tf::Tensor& counts, const tf::Tensor& fit) {
-  const tf::Tensor time = tf::linspace(0.0, kSteps * kStep, kSteps + 1);
+void save_fit(const std::string& path, const tf::Tensor& times, const tf::Tensor& counts, const tf::Tensor& fit) {
   tf::train::save_plot(path,
-                       {{"prey", time, counts(tf::all, 0), tf::train::LineStyle::dots},
-                        {"predators", time, counts(tf::all, 1), tf::train::LineStyle::dots},
-                        {"fitted prey", time, fit(tf::all, 0)},
-                        {"fitted predators", time, fit(tf::all, 1)}},
+                       {{"prey", times, counts(tf::all, 0), tf::train::LineStyle::dots},
+                        {"predators", times, counts(tf::all, 1), tf::train::LineStyle::dots},
+                        {"fitted prey", times, fit(tf::all, 0)},
+                        {"fitted predators", times, fit(tf::all, 1)}},
                        {.x_label = "time"});
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
-  int adam_steps = 100;
   std::string plot;
-  parse_flags(argc, argv, {{"adam-steps", &adam_steps}, {"plot", &plot}});
+  parse_flags(argc, argv, {{"plot", &plot}});
 
   tf::random::set_seed(1);
+  const tf::Tensor times = tf::linspace(0.0, 5.0, 101);
   const tf::Tensor truth = tf::constant({1.5, 1.0, 1.0, 3.0});
-  const tf::Tensor counts = solve(truth) + tf::random::normal({kSteps + 1, 2}, {.stddev = 0.05, .dtype = tf::float64});
+  const tf::Tensor noise = tf::random::normal({times.size(), 2}, {.stddev = 0.05, .dtype = tf::float64});
+  const tf::Tensor counts = populations(truth, times) + noise;
 
-  const tf::Variable log_rates(tf::zeros({4}, tf::float64));  // Logarithms keep the rates positive.
-  const auto loss = tf::function([&] { return tf::nn::mean_squared_error(counts, solve(tf::exp(log_rates))); });
+  const auto residuals = [&](const tf::Tensor& rates) { return populations(rates, times) - counts; };
+  const auto fit = tf::solvers::least_squares(residuals, tf::constant({1.0, 1.0, 1.0, 2.0}), {.lower = 0});
+  if (!fit.converged) throw tf::Error("the fit failed: " + fit.reason);
 
-  // Adam's bounded steps get near the answer, and L-BFGS finishes.
-  const tf::train::Adam adam({.learning_rate = 0.05});
-  const auto step = tf::function([&] { return adam.minimize(loss, {log_rates}); });
-  for (int i = 0; i < adam_steps; ++i) step();
-  const tf::train::LbfgsResult fit = tf::train::lbfgs_minimize(loss, {log_rates}, {.gradient_tolerance = 1e-6});
-  tf::print("L-BFGS took", fit.iterations, "steps, and ended with:", to_string(fit.stop));
-
-  const tf::Tensor rates = tf::exp(log_rates);
-  if (!plot.empty()) save_fit(plot, counts, solve(rates));
-  tf::print("true rates  ", truth);
-  tf::print("fitted rates", tf::round(1000 * rates) / 1000);
-  std::printf("largest relative error %.4f\n", tf::reduce_max(tf::abs(rates / truth - 1)).item<double>());
+  if (!plot.empty()) save_fit(plot, times, counts, populations(fit.x, times));
+  tf::print("true rates     ", truth);
+  tf::print("fitted rates   ", tf::round(1000 * fit.x) / 1000);
+  tf::print("standard errors", tf::round(1000 * fit.standard_errors) / 1000);
+  std::printf("largest relative error %.4f\n", tf::reduce_max(tf::abs(fit.x / truth - 1)).item<double>());
 } catch (const tf::Error& error) {
   std::fprintf(stderr, "error: %s\n", error.what());
   return 1;

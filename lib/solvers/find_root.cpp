@@ -152,17 +152,19 @@ class Newton {
 /// The root, or an error that says why there is none.
 Tensor checked_root(const Iterate& last) {
   const Tensors figures{last.iterations, largest_magnitude(last.value)};
-  Tensor root = ensure(last.y, all_finite(last.value) & all_finite(last.y),
-                       "find_root: the start, or the function's value there, is NaN or infinite");
-  root = ensure(root, last.is_root | ~last.is_singular,
+  const Tensor has_started = all_finite(last.value) & all_finite(last.y);
+  const Tensor has_failed = has_started & ~last.is_root;
+
+  Tensor root = ensure(last.y, has_started, "find_root: the start, or the function's value there, is NaN or infinite");
+  root = ensure(root, ~(has_failed & last.is_singular),
                 "find_root: the function's Jacobian is singular or not finite in iteration {}, where |f| is {}; "
                 "there may be no root nearby, so try another start",
                 figures);
-  root = ensure(root, last.is_root | ~last.is_stuck,
+  root = ensure(root, ~(has_failed & last.is_stuck & ~last.is_singular),
                 "find_root: no step leads closer to a root in iteration {}, where |f| is {}; there may be none nearby, "
                 "so try another start, or give atol if the function is noisy",
                 figures);
-  return ensure(root, last.is_root,
+  return ensure(root, ~(has_failed & ~last.is_stuck),
                 "find_root: no root was found in {} iterations, and |f| is still {}; try another start, or raise "
                 "max_iterations",
                 figures);

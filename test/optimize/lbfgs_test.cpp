@@ -72,6 +72,48 @@ TEST_CASE("L-BFGS backs away from NaN, and copes with any scale", "[lbfgs]") {
   expect_values(x / scale, {1}, 1e-6);
 }
 
+TEST_CASE("L-BFGS converges alike in any units of the loss and of the variables", "[lbfgs]") {
+  const double weight = GENERATE(1e-200, 1e-24, 1e200);
+  const double unit = GENERATE(1e-12, 1.0, 1e20);
+  const double floor = GENERATE(0, 1);
+  const tf::Variable x(unit * tf::constant({-1.2, 1.0}));
+  const auto result = lbfgs_minimize([&] { return weight * (floor + rosenbrock(x / unit)); }, {x});
+  CHECK(result.stop == LbfgsStop::converged);
+  CHECK(result.iterations < 60);
+  expect_values(x / unit, {1, 1}, 1e-6);
+}
+
+TEST_CASE("L-BFGS says converged at a minimum, and nowhere else", "[lbfgs]") {
+  const auto stop_of = [](const std::function<tf::Tensor(const tf::Tensor&)>& loss, const tf::Tensor& start,
+                          const std::vector<double>& minimum) {
+    const tf::Variable x(start);
+    const LbfgsStop stop = lbfgs_minimize([&] { return loss(x); }, {x}).stop;
+    if (stop == LbfgsStop::converged) expect_values(x, minimum, start.dtype() == tf::float32 ? 1e-3 : 1e-7);
+    return stop;
+  };
+  const auto at_zero = [](const tf::Tensor& x) { return tf::square(x * x); };
+  CHECK(stop_of(at_zero, tf::constant(1.3), {0}) == LbfgsStop::converged);
+  const auto mixed = [](const tf::Tensor& x) { return tf::square(x(0) - 1) + tf::square(1e-12 * x(1) - 1); };
+  CHECK(stop_of(mixed, tf::constant({0.3, 0.0}), {1, 1e12}) == LbfgsStop::converged);
+  const auto catenary = [](const tf::Tensor& x) { return tf::cosh(x - 0.3); };
+  CHECK(stop_of(catenary, tf::constant(50.0), {0.3}) == LbfgsStop::converged);
+  CHECK(stop_of(catenary, tf::constant(0.3 + 1e-12), {0.3}) == LbfgsStop::converged);
+  CHECK(stop_of(catenary, tf::constant(5.F), {0.3}) == LbfgsStop::converged);
+  CHECK(stop_of([](const tf::Tensor& x) { return tf::exp(-x); }, tf::constant(0.0), {}) == LbfgsStop::max_iterations);
+}
+
+TEST_CASE("L-BFGS heeds either tolerance, and reports the gradient's norm", "[lbfgs]") {
+  const auto run = [](const tf::train::LbfgsOptions& options) {
+    const tf::Variable x(tf::constant({-1.2, 1.0}));
+    return lbfgs_minimize([&] { return rosenbrock(x); }, {x}, options);
+  };
+  CHECK(std::abs(run({.max_iterations = 0}).gradient_norm - std::hypot(215.6, 88)) < 1e-10);
+  CHECK(run({.gradient_tolerance = 216}).iterations == 0);
+  CHECK(run({.gradient_tolerance = 1e-3}).gradient_norm < 1.5e-3);
+  CHECK(run({.tolerance = 1e-3}).iterations < run({}).iterations);
+  expect_error([&] { run({.tolerance = 1}); }, {"tolerance"});
+}
+
 TEST_CASE("L-BFGS leaves the variables at the last accepted point", "[lbfgs]") {
   const tf::Variable x(tf::constant({-1.2, 1.0}));
   const auto limited = lbfgs_minimize([&] { return rosenbrock(x); }, {x}, {.max_iterations = 3});

@@ -56,6 +56,25 @@ class Examples(unittest.TestCase):
     def test_the_rates_of_the_equations_are_recovered(self):
         self.assertLess(last_number(output(EXAMPLES / "lotka_volterra")), 0.02)
 
+    @unittest.skipUnless((EXAMPLES / "fit_curve").exists(), "this build reads no CSV")
+    def test_a_curve_is_fitted_in_any_units_and_plotted_or_else_refused(self):
+        def fit(curve, rows=200):
+            lines = [f"{i / 20},{curve(i / 20)}" for i in range(rows)]
+            (self.folder / "data.csv").write_text("\n".join(["time,position", *lines]))
+            return attempt(EXAMPLES / "fit_curve", "--data", "data.csv", cwd=self.folder)
+
+        for unit in (1, 1e-12):
+            result = fit(lambda t, unit=unit: unit * (2 * math.exp(-t / 4) * math.cos(3.2 * t) + math.sin(t * t) / 100))
+            values = {line.split()[0]: float(line.split()[1]) for line in result.stdout.splitlines()}
+            self.assertAlmostEqual(values["amplitude"] / unit, 2, delta=0.02)
+            self.assertAlmostEqual(values["frequency"], 3.2, delta=0.01)
+        texts = set(ElementTree.parse(self.folder / "fit.svg").getroot().itertext())
+        self.assertLessEqual({"measured", "fit", "residuals"}, texts)
+
+        for result in (fit(lambda t: 1), fit(lambda t: math.cos(25 * t)), fit(math.cos, rows=5)):
+            self.assertEqual((result.returncode, result.stdout), (1, ""))
+            self.assertIn("error: ", result.stderr)
+
     def test_the_chain_finds_the_exact_posterior_means_and_is_plotted(self):
         cache = {"TAPEFLOW_CACHE_DIR": self.folder / "cache"}
         self.assertLess(last_number(output(EXAMPLES / "hamiltonian_monte_carlo", cwd=self.folder, env=cache)), 0.01)

@@ -1,4 +1,5 @@
 suites += {'transform': {'dependencies': [tapeflow_dep], 'sources': files(
+  'attach_gradient_test.cpp',
   'gradient_corners_test.cpp',
   'jacobian_test.cpp',
   'like_eager_test.cpp',

@@ -287,14 +287,17 @@ class Integration {
     const std::string stiff_advice =
         settings_.method == OdeMethod::rosenbrock ? "" : "if the problem is stiff, use OdeMethod::rosenbrock; else ";
 
-    Tensor result = ensure(states, all_finite(last.point.y) & all_finite(last.point.slope),
-                           "odeint: the start, or the slope there, is NaN or infinite at t = {}", {time_reached});
+    // At most one check may fail, since a gradient makes them in reverse order.
+    const Tensor has_started = all_finite(last.point.y) & all_finite(last.point.slope);
+    const Tensor has_stopped = has_started & last.has_failed;
+    Tensor result = ensure(states, has_started, "odeint: the start, or the slope there, is NaN or infinite at t = {}",
+                           {time_reached});
     result =
-        ensure(result, ~(last.has_failed & has_collapsed(last)),
+        ensure(result, ~(has_stopped & has_collapsed(last)),
                "odeint: " + subject + " cannot be followed past t = {}, where the largest |y| is {}: it blows up, " +
                    "or the slope is NaN or jumps too far for the tolerances",
                {time_reached, largest_magnitude(last.point.y)});
-    return ensure(result, ~last.has_failed,
+    return ensure(result, ~(has_stopped & ~has_collapsed(last)),
                   "odeint: " + subject + " needs too many steps, and reached only t = {} after {} since the last of " +
                       "the times; " + stiff_advice + "loosen the tolerances or raise max_steps",
                   {time_reached, last.attempts});

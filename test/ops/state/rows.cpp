@@ -5,6 +5,7 @@
 #include "tapeflow/autodiff/custom_gradient.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/context.hpp"
+#include "tapeflow/extend/attach_gradient.hpp"
 #include "tapeflow/graph/control_flow.hpp"
 #include "tapeflow/graph/session.hpp"
 #include "tapeflow/math.hpp"
@@ -68,6 +69,11 @@ Tensors recomputed(const Tensors& in) {
   return {tf::recompute_grad([](const Tensor& a, const Tensor& b) { return tf::sin(a * b); })(in[0], in[1])};
 }
 
+Tensors attached_exponential(const Tensors& in) {
+  const auto rule = [](const tf::GradientRequest& request) { return Tensors{request.upstream * request.result}; };
+  return {tf::attach_gradient(tf::exp(in[0]), in, rule)};
+}
+
 const RowFamily kVariables([] {
   const auto read = [variable = tf::Variable(values({2}))](const Tensors& in) { return Tensors{in[0] * variable}; };
   return std::vector<Row>{
@@ -101,6 +107,7 @@ const RowFamily kDiagnostics([] {
   return std::vector<Row>{
       {"PrintLine", {values({2})}, {{"texts", std::vector<std::string>{"PrintLine's row prints ", ""}}}},
       {"CheckNumerics", {values({3})}, {{"message", "x"}}},
+      {"Ensure", {values({3}), tf::constant(true), values({1})}, {{"message", "{}"}}},
       {"CheckResults", {values({3}), values({2})}, {{"op", "Slice"}, {"num_inputs", 1}}},
   };
 });
@@ -120,6 +127,7 @@ const RowFamily kGraphsAndControlFlow([] {
       {.op = "Call", .inputs = {values({3}, -2, -0.5), values({3})}, .call = branch},
       {.op = "Call", .inputs = {values({3}), values({3})}, .call = loop},
       {.op = "CustomGradient", .inputs = {values({3})}, .call = exponential},
+      {.op = "AttachGradient", .inputs = {values({3})}, .call = attached_exponential},
   };
 });
 
