@@ -12,6 +12,7 @@ dependencies:
   - xtensor-blas
   - fmt
   - libhwy
+  - libboost-headers
   - elfutils
   - liblzma-devel  # libdw.pc needs it.
   - cli11

@@ -27,6 +27,7 @@ highway_dep = dependency('libhwy', include_type: 'system')
 openblas_dep = dependency('openblas', include_type: 'system')
 xtensor_dep = dependency('xtensor', include_type: 'system')
 cpp.has_header('xtensor-blas/xlinalg.hpp', dependencies: xtensor_dep, required: true)  # It has no pkg-config file.
+cpp.has_header('boost/math/special_functions/beta.hpp', required: true)  # Nor has Boost.Math.
 library_deps = [fmt_dep, highway_dep, openblas_dep, xtensor_dep, dependency('dl'), dependency('threads')]
 
 library_sources = []
