@@ -72,6 +72,7 @@
 #include "tapeflow/solvers/least_squares.hpp"
 #include "tapeflow/solvers/odeint.hpp"
 #include "tapeflow/solvers/per_element.hpp"
+#include "tapeflow/special.hpp"
 #include "tapeflow/statistics.hpp"
 #include "tapeflow/tensor.hpp"
 #include "tapeflow/train/checkpoint.hpp"

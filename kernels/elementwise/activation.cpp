@@ -1,4 +1,4 @@
-// Activations and their fused gradients.
+// Activations and their fused gradients, and logaddexp, which is a softplus.
 #include "kernels/elementwise/elementwise.hpp"
 #include "kernels/elementwise/integer_math.hpp"
 #include "kernels/elementwise/scalar_math.hpp"
@@ -60,6 +60,22 @@ HWY_INLINE V softplus(V x) {
   const V rounding_error = hn::Sub(exponential, hn::Sub(sum, one));
   const V logarithm = hn::Add(math::log_of_normal(sum, splat<V>(0)), hn::Div(rounding_error, sum));
   return hn::Add(relu(x), logarithm);
+}
+
+/// x - y, but 0 if they are the same infinity.
+template <class V>
+HWY_INLINE V gap(V x, V y) {
+  return hn::IfThenZeroElse(hn::Eq(x, y), hn::Sub(x, y));
+}
+
+template <class V>
+HWY_INLINE V logaddexp(V x, V y) {
+  return hn::Add(at_least(x, y), softplus(hn::Neg(hn::Abs(gap(x, y)))));
+}
+
+template <class V>
+HWY_INLINE V logaddexp_weight(V x, V y) {
+  return math::sigmoid(gap(x, y));
 }
 
 template <class V>
@@ -157,6 +173,11 @@ const Loops& softsign() { return kVectorLoops<vec::softsign<Floats>, vec::softsi
 const Loops& gelu() { return kFloat32VectorLoops<math::gelu<Floats>, scalar::gelu, /*kCost=*/6>; }
 const Loops& gelu_tanh() { return TAPEFLOW_COSTLY_LOOPS(vec::gelu_tanh, /*cost=*/5); }
 
+const Loops& logaddexp() { return kVectorLoops<vec::logaddexp<Floats>, vec::logaddexp<Doubles>, /*kCost=*/8>; }
+const Loops& logaddexp_weight() {
+  return kVectorLoops<vec::logaddexp_weight<Floats>, vec::logaddexp_weight<Doubles>, /*kCost=*/3>;
+}
+
 const Loops& tanh_grad() { return kVectorLoops<vec::tanh_grad<Floats>, vec::tanh_grad<Doubles>>; }
 const Loops& tanh_grad_grad() { return kVectorLoops<vec::tanh_grad_grad<Floats>, vec::tanh_grad_grad<Doubles>>; }
 const Loops& sigmoid_grad() { return kVectorLoops<vec::sigmoid_grad<Floats>, vec::sigmoid_grad<Doubles>>; }
@@ -185,6 +206,8 @@ TAPEFLOW_DISPATCH_LOOPS(softplus)
 TAPEFLOW_DISPATCH_LOOPS(softsign)
 TAPEFLOW_DISPATCH_LOOPS(gelu)
 TAPEFLOW_DISPATCH_LOOPS(gelu_tanh)
+TAPEFLOW_DISPATCH_LOOPS(logaddexp)
+TAPEFLOW_DISPATCH_LOOPS(logaddexp_weight)
 TAPEFLOW_DISPATCH_LOOPS(tanh_grad)
 TAPEFLOW_DISPATCH_LOOPS(tanh_grad_grad)
 TAPEFLOW_DISPATCH_LOOPS(sigmoid_grad)

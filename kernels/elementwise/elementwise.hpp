@@ -77,6 +77,29 @@ const Loops& erfc();
 const Loops& lgamma();
 const Loops& digamma();
 const Loops& polygamma();  // (order, x)
+const Loops& logaddexp();
+const Loops& logaddexp_weight();  // The derivative of logaddexp(x, y) by x.
+
+// The functions of special.hpp. Each derivative takes (order, x).
+const Loops& erfinv();
+const Loops& ndtr();
+const Loops& ndtri();
+const Loops& log_ndtr();
+const Loops& log_ndtr_derivative();
+const Loops& bessel_i0e();
+const Loops& bessel_i1e();
+const Loops& bessel_k0e();
+const Loops& bessel_k1e();
+const Loops& bessel_i0e_derivative();
+const Loops& bessel_i1e_derivative();
+const Loops& bessel_k0e_derivative();
+const Loops& bessel_k1e_derivative();
+
+// The functions of incomplete.hpp.
+const Loops& igamma();         // (a, x)
+const Loops& igammac();        // (a, x)
+const Loops& igamma_grad_a();  // (a, x)
+const Loops& betainc();        // (a, b, x)
 
 inline constexpr double kSeluScale = 1.0507009873554805;
 inline constexpr double kSeluAlpha = 1.6732632423543772;

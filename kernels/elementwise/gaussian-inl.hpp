@@ -1,4 +1,4 @@
-// The error function and GELU of float32 vectors, from the tail of the normal distribution.
+// The error function, ndtr and GELU of float32 vectors, from the tail of the normal distribution.
 // Include after <hwy/foreach_target.h>.
 #if defined(TAPEFLOW_KERNELS_GAUSSIAN_INL) == defined(HWY_TARGET_TOGGLE)
 #ifdef TAPEFLOW_KERNELS_GAUSSIAN_INL
@@ -12,6 +12,7 @@
 #include <numbers>
 
 #include "kernels/elementwise/scalar_math.hpp"
+#include "kernels/elementwise/special.hpp"
 #include "kernels/simd/vector_math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -69,6 +70,14 @@ HWY_INLINE V erf(V x) {
   const V far_from_zero = hn::Sub(splat<V>(1), tail.times(splat<V>(2)));
   const V near_zero = hn::MulAdd(magnitude, series, magnitude);
   return hn::Or(hn::IfThenElse(hn::Lt(magnitude, splat<V>(1)), near_zero, far_from_zero), sign_bit_of(x));
+}
+
+template <class V>
+HWY_INLINE V ndtr(V x) {
+  if (!HWY_NATIVE_FMA) return by_lane(x, scalar::ndtr);
+  const V one = splat<V>(1);
+  const V tail = normal_tail(x).times(one);
+  return hn::IfThenElse(hn::Lt(x, splat<V>(0)), tail, hn::Sub(one, tail));
 }
 
 /// Uses gelu(x) = max(x, 0) - |x| Q(|x|).

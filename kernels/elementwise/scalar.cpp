@@ -2,9 +2,11 @@
 #include <cmath>
 
 #include "kernels/elementwise/elementwise.hpp"
+#include "kernels/elementwise/incomplete.hpp"
 #include "kernels/elementwise/integer_math.hpp"
 #include "kernels/elementwise/scalar_loop.hpp"
 #include "kernels/elementwise/scalar_math.hpp"
+#include "kernels/elementwise/special.hpp"
 
 namespace tapeflow::kernels {
 namespace {
@@ -21,6 +23,11 @@ float binary_through_double(float x, float y) {
   return static_cast<float>(function(x, y));
 }
 
+template <double (*function)(double, double, double)>
+float ternary_through_double(float x, float y, float z) {
+  return static_cast<float>(function(x, y, z));
+}
+
 template <double (*function)(double), int kCost = kLibmCost>
 constexpr Loops kUnary = {.float32 = scalar_loop<through_double<function>>,
                           .float64 = scalar_loop<function>,
@@ -28,9 +35,13 @@ constexpr Loops kUnary = {.float32 = scalar_loop<through_double<function>>,
                           .single_float32 = through_double<function>,
                           .single_float64 = function};
 
-template <double (*function)(double, double)>
+template <double (*function)(double, double), int kCost = kLibmCost>
 constexpr Loops kBinary = {
-    .float32 = scalar_loop<binary_through_double<function>>, .float64 = scalar_loop<function>, .cost = kLibmCost};
+    .float32 = scalar_loop<binary_through_double<function>>, .float64 = scalar_loop<function>, .cost = kCost};
+
+template <double (*function)(double, double, double), int kCost>
+constexpr Loops kTernary = {
+    .float32 = scalar_loop<ternary_through_double<function>>, .float64 = scalar_loop<function>, .cost = kCost};
 
 template <auto for_float, auto for_double>
 constexpr Loops kByType = {.float32 = scalar_loop<for_float>, .float64 = scalar_loop<for_double>, .cost = kScalarCost};
@@ -116,5 +127,23 @@ const Loops& erfc() { return kUnary<std::erfc>; }
 const Loops& lgamma() { return kUnary<log_gamma>; }
 const Loops& digamma() { return kUnary<scalar::digamma>; }
 const Loops& polygamma() { return kBinary<scalar::polygamma>; }
+
+const Loops& erfinv() { return kUnary<scalar::erfinv>; }
+const Loops& ndtri() { return kUnary<scalar::ndtri>; }
+const Loops& log_ndtr() { return kUnary<scalar::log_ndtr>; }
+const Loops& bessel_i0e() { return kUnary<scalar::bessel_i0e>; }
+const Loops& bessel_i1e() { return kUnary<scalar::bessel_i1e>; }
+const Loops& bessel_k0e() { return kUnary<scalar::bessel_k0e>; }
+const Loops& bessel_k1e() { return kUnary<scalar::bessel_k1e>; }
+const Loops& log_ndtr_derivative() { return kBinary<scalar::log_ndtr_derivative>; }
+const Loops& bessel_i0e_derivative() { return kBinary<scalar::bessel_i0e_derivative>; }
+const Loops& bessel_i1e_derivative() { return kBinary<scalar::bessel_i1e_derivative>; }
+const Loops& bessel_k0e_derivative() { return kBinary<scalar::bessel_k0e_derivative>; }
+const Loops& bessel_k1e_derivative() { return kBinary<scalar::bessel_k1e_derivative>; }
+
+const Loops& igamma() { return kBinary<scalar::igamma, kIncompleteCost>; }
+const Loops& igammac() { return kBinary<scalar::igammac, kIncompleteCost>; }
+const Loops& igamma_grad_a() { return kBinary<scalar::igamma_grad_a, kIncompleteCost>; }
+const Loops& betainc() { return kTernary<scalar::betainc, kIncompleteCost>; }
 
 }  // namespace tapeflow::kernels

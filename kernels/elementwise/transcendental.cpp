@@ -20,6 +20,7 @@ const Loops& sin() { return TAPEFLOW_COSTLY_LOOPS(math::sin, /*cost=*/4); }
 const Loops& cos() { return TAPEFLOW_COSTLY_LOOPS(math::cos, /*cost=*/4); }
 const Loops& tanh() { return TAPEFLOW_COSTLY_LOOPS(math::tanh, /*cost=*/3); }
 const Loops& erf() { return kFloat32VectorLoops<math::erf<Floats>, scalar::erf, /*kCost=*/6>; }
+const Loops& ndtr() { return kFloat32VectorLoops<math::ndtr<Floats>, scalar::ndtr, /*kCost=*/6>; }
 
 }  // namespace
 }  // namespace tapeflow::kernels::HWY_NAMESPACE
@@ -34,6 +35,7 @@ TAPEFLOW_DISPATCH_LOOPS(sin)
 TAPEFLOW_DISPATCH_LOOPS(cos)
 TAPEFLOW_DISPATCH_LOOPS(tanh)
 TAPEFLOW_DISPATCH_LOOPS(erf)
+TAPEFLOW_DISPATCH_LOOPS(ndtr)
 
 }  // namespace tapeflow::kernels
 #endif

@@ -23,6 +23,7 @@ OpList binary_math_ops();
 OpList comparison_ops();
 OpList identity_ops();
 OpList math_ops();
+OpList special_ops();
 OpList trigonometry_ops();
 
 // lib/ops/linalg/
@@ -94,6 +95,7 @@ std::vector<OpList> built_in_families() {
       comparison_ops(),
       identity_ops(),
       math_ops(),
+      special_ops(),
       trigonometry_ops(),
       // lib/ops/linalg/
       cholesky_grad_ops(),

@@ -97,10 +97,32 @@
   COSTLY(lgamma, 1, "lgamma(x)")                                                                                       \
   COSTLY(digamma, 1, "")                                                                                               \
                                                                                                                        \
+  COSTLY(ndtr, 1, "erfc(x * -0.7071067811865476) / 2")                                                                 \
+  COSTLY(erfinv, 1, "")                                                                                                \
+  COSTLY(ndtri, 1, "")                                                                                                 \
+  /* Far to the left, where ndtr underflows, this is Laplace's continued fraction. */                                  \
+  COSTLY(log_ndtr, 1, "x > 0 ? log1p(-ndtr(-x)) : x > -12 ? log(ndtr(x)) : x / -2 * x - 0.9189385332046728 - "         \
+                      "log(-x - 1 / (x + 2 / (x + 3 / (x + 4 / (x + 5 / (x + 6 / (x + 7 / (x + 8 / x))))))))")         \
+  COSTLY(log_ndtr_derivative, 2, "")                                                                                   \
+  COSTLY(bessel_i0e, 1, "")                                                                                            \
+  COSTLY(bessel_i1e, 1, "")                                                                                            \
+  COSTLY(bessel_k0e, 1, "")                                                                                            \
+  COSTLY(bessel_k1e, 1, "")                                                                                            \
+  COSTLY(bessel_i0e_derivative, 2, "")                                                                                 \
+  COSTLY(bessel_i1e_derivative, 2, "")                                                                                 \
+  COSTLY(bessel_k0e_derivative, 2, "")                                                                                 \
+  COSTLY(bessel_k1e_derivative, 2, "")                                                                                 \
+  COSTLY(igamma, 2, "")                                                                                                \
+  COSTLY(igammac, 2, "")                                                                                               \
+  COSTLY(igamma_grad_a, 2, "")                                                                                         \
+  COSTLY(betainc, 3, "")                                                                                               \
+                                                                                                                       \
   COSTLY(elu, 1, "x < 0 ? expm1(x) : x")                                                                               \
   COSTLY(selu, 1, "x < 0 ? 1.7580993408473766 * expm1(x) : 1.0507009873554805 * x")                                    \
   COSTLY(sigmoid, 1, "(x < 0 ? exp(x) : 1) / (1 + exp(-fabs(x)))")                                                     \
   COSTLY(softplus, 1, "relu(x) + log1p(exp(-fabs(x)))")                                                                \
+  COSTLY(logaddexp, 2, "maximum(x, y) + softplus(x == y ? 0 : -fabs(x - y))")                                          \
+  COSTLY(logaddexp_weight, 2, "sigmoid(x == y ? 0 : x - y)")                                                           \
   /* Beyond these limits the other factor is zero, and an infinite operand would make the product NaN. */             \
   COSTLY(silu, 1, "maximum(x, -800) * sigmoid(x)")                                                                     \
   COSTLY(silu_grad, 2, "x * (sigmoid(y) * (1 + maximum(minimum(y, 800), -800) * sigmoid(-y)))")                        \

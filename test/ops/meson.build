@@ -5,6 +5,7 @@ suites += {'ops': {'dependencies': [tapeflow_dep, json_dep], 'sources': files(
   'array/vmap_test.cpp',
   'elementwise/elementwise_test.cpp',
   'elementwise/rows.cpp',
+  'elementwise/special_test.cpp',
   'linalg/batching_test.cpp',
   'linalg/linalg_test.cpp',
   'linalg/matrix_functions_test.cpp',

@@ -5,5 +5,6 @@ library_sources += files(
   'comparison.cpp',
   'identity.cpp',
   'math.cpp',
+  'special.cpp',
   'trigonometry.cpp',
 )

@@ -1,6 +1,8 @@
 // Rows for the ops of lib/ops/elementwise/: identities, arithmetic, mathematical functions, comparisons and
 // activations.
 #include "test/ops/table/rows.hpp"
+#include "tapeflow/extend/registry.hpp"
+#include "tapeflow/identity.hpp"
 #include "tapeflow/math.hpp"
 
 namespace {
@@ -73,5 +75,41 @@ std::vector<Row> function_rows() {
 }
 
 const RowFamily kFunctions(function_rows);
+
+std::vector<Row> special_rows() {
+  // The tests take two more derivatives, so a row may not start with one by a shape parameter, unless that is fixed.
+  const auto by_shape = [](const tf::Tensors& x) {
+    return tf::execute_op("IgammaGradA", {tf::cast(tf::constant(1.7), x[0].dtype()), x[0]});
+  };
+  std::vector<Row> rows = {
+      {"LogAddExp", {values({2, 1}), values({3})}},
+      {"LogAddExp", {tf::constant({0.5, -1.0}), tf::constant(0.5)}},
+      {"LogAddExpWeight", {values({2, 1}), values({3})}},
+      {"Erfinv", {values({3}, -0.8, 0.8)}},
+      {"Ndtri", {values({3}, 0.1, 0.9)}},
+      {"Ndtr", {values({3})}},
+      {"LogNdtr", {tf::constant({-3.0, -0.4, 1.3, 4.0})}},
+      {"Igamma", {values({2, 1}, 0.5, 3), tf::constant({0.4, 2.0, 6.0})}},
+      {"Igammac", {values({3}, 0.5, 3), values({}, 0.5, 3)}},
+      {"IgammaGradA", {tf::constant({0.4, 2.0, 6.0})}, {}, by_shape},
+      {"IgammaDerivative", {values({2, 1}, 0.5, 5), values({3}, 0.5, 3)}, {{"orders", tf::Attr({0, 2})}}},
+      {"Betainc", {values({2, 1}, 0.5, 3), values({3}, 0.5, 3), tf::constant({0.1, 0.5, 0.9})}},
+      {"BetaincDerivative",
+       {values({2, 1}, 0.5, 5), values({}, 3, 5), values({3}, 0.2, 0.8)},
+       {{"orders", tf::Attr({0, 0, 1})}}},
+  };
+  for (const char* op : {"BesselI0e", "BesselI1e"}) rows.push_back({op, {tf::constant({-1.7, 0.4, 30.0})}});
+  for (const char* op : {"BesselK0e", "BesselK1e"}) rows.push_back({op, {tf::constant({0.6, 3.0, 30.0})}});
+  for (const char* op : {"LogNdtrDerivative", "BesselI0eDerivative", "BesselI1eDerivative", "BesselK0eDerivative",
+                         "BesselK1eDerivative"}) {
+    const auto second = [op](const tf::Tensors& x) {
+      return tf::execute_op(op, {tf::cast(tf::constant(2.0), x[0].dtype()), x[0]});
+    };
+    rows.push_back({op, {tf::constant({0.8, 3.0, 30.0})}, {}, second});
+  }
+  return rows;
+}
+
+const RowFamily kSpecial(special_rows);
 
 }  // namespace

@@ -255,6 +255,11 @@ bool has_no_unrolled_form(const std::string& op) {
                         "ClipToNorm"});
 }
 
+bool is_beyond_libm(const std::string& op) {
+  return op.starts_with("Bessel") || op.starts_with("Igamma") ||
+         is_one_of(op, {"Betainc", "Digamma", "Erfinv", "LogNdtrDerivative", "Ndtri"});
+}
+
 }  // namespace
 
 TEST_CASE("scalar forms agree with kernels, on special values too", "[table][scalar_forms]") {
@@ -278,7 +283,7 @@ TEST_CASE("scalar forms agree with kernels, on special values too", "[table][sca
         was_exported |= check_exported(call, trials);
       }
       CHECK(ran_as_small_program == !has_no_unrolled_form(op));
-      CHECK(was_exported == (op != "Digamma"));
+      CHECK(was_exported == !is_beyond_libm(op));
     }
   }
 }
