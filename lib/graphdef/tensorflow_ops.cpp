@@ -4,6 +4,7 @@
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
+#include "tapeflow/constant.hpp"
 #include "tapeflow/convolution.hpp"
 #include "tapeflow/extend/registry.hpp"
 #include "tapeflow/identity.hpp"
@@ -29,6 +30,10 @@ constexpr std::string_view kTensorFlowOps[] = {
     "Sqrt", "Square", "SquaredDifference", "Squeeze", "StopGradient", "StridedSlice", "StridedSliceGrad", "Sub", "Sum",
     "Svd", "Tan", "Tanh", "TanhGrad", "TensorScatterAdd", "TensorScatterUpdate", "Tile", "TopKV2", "Transpose",
     "TridiagonalSolve", "Unique", "Unpack", "UnsortedSegmentSum", "Where", "Xlogy", "ZerosLike",
+    "Unique", "Unpack", "UnsortedSegmentSum", "Where", "Xlogy", "ZerosLike",
+    // The special functions.
+    "BesselI0e", "BesselI1e", "BesselK0e", "BesselK1e", "Betainc", "Erfinv", "Igamma", "IgammaGradA", "Igammac",
+    "Ndtri",
 };
 // clang-format on
 
@@ -77,6 +82,18 @@ Tensors without_dilations(const Operation& node, const Tensors& inputs) {
   return execute_op(node.type(), new_inputs, attrs);
 }
 
+// TensorFlow's Betainc broadcasts only scalars.
+bool has_unequal_shapes(const Operation& node) {
+  Tensors inputs = node.inputs();
+  std::erase_if(inputs, [](const Tensor& input) { return input.rank() == 0; });
+  return std::ranges::any_of(inputs, [&](const Tensor& input) { return input.shape() != inputs[0].shape(); });
+}
+
+Tensors with_broadcast_inputs(const Operation& node, const Tensors& inputs) {
+  const Tensor common = zeros_like(inputs[0] + inputs[1] + inputs[2]);
+  return execute_op(node.type(), {inputs[0] + common, inputs[1] + common, inputs[2] + common});
+}
+
 }  // namespace
 
 bool is_tensorflow_op(std::string_view type) {
@@ -84,6 +101,7 @@ bool is_tensorflow_op(std::string_view type) {
 }
 
 Rewrite find_workaround(const Operation& node) {
+  if (node.type() == "Betainc" && has_unequal_shapes(node)) return with_broadcast_inputs;
   const bool is_depthwise = node.type() == "DepthwiseConv2dNative";
   const bool is_transposed = node.type() == "Conv2DBackpropInput";
   if (is_depthwise) {

@@ -19,6 +19,7 @@
 #include "tapeflow/order.hpp"
 #include "tapeflow/random.hpp"
 #include "tapeflow/reduction.hpp"
+#include "tapeflow/special.hpp"
 #include "tapeflow/statistics.hpp"
 #include "test/support/expect.hpp"
 #include "test/support/json_tensor.hpp"
@@ -266,6 +267,24 @@ TEST_CASE("fused ops are exported as standard ones") {
       expect_round_trip(forward, draw({2, 6, 7, 4}));
     }
   }
+}
+
+TEST_CASE("special functions are exported, and Betainc gets inputs of one shape") {
+  const tf::Tensor x = tf::constant({{0.2}, {0.7}});
+  expect_round_trip([](const tf::Tensor& t) { return tf::logaddexp(tf::ndtr(t), t); }, x);
+
+  const Forward forward = [](const tf::Tensor& t) {
+    return tf::betainc(tf::constant({1.0, 2.0, 3.0}), 2, t) + tf::igamma(2, tf::bessel_k0e(t)) + tf::ndtri(t);
+  };
+  const ScratchFolder folder;
+  tf::io::export_graph_def(folder.path("model.pb"), forward, tf::float64, {-1, 1});
+  const tf::Graph graph = tf::io::import_graph_def(folder.path("model.pb"));
+  expect_close(run(graph, x), forward(x), 1e-12);
+
+  const tf::Operations nodes = graph.operations();
+  const auto betainc = std::ranges::find(nodes, "Betainc", &tf::Operation::type);
+  REQUIRE(betainc != nodes.end());
+  for (const tf::Tensor& input : betainc->inputs()) CHECK(input.shape() == tf::Shape{-1, 3});
 }
 
 TEST_CASE("a user's op is exported through its decomposition, whose parts may have their own") {
