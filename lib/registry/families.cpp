@@ -10,6 +10,7 @@ OpList constant_ops();
 OpList gather_ops();
 OpList join_ops();
 OpList rearrange_ops();
+OpList roll_ops();
 OpList scatter_ops();
 OpList search_ops();
 OpList sequence_ops();
@@ -83,6 +84,7 @@ std::vector<OpList> built_in_families() {
       gather_ops(),
       join_ops(),
       rearrange_ops(),
+      roll_ops(),
       scatter_ops(),
       search_ops(),
       sequence_ops(),

@@ -6,6 +6,7 @@ library_sources += files(
   'join.cpp',
   'picking.cpp',
   'rearrange.cpp',
+  'roll.cpp',
   'scatter.cpp',
   'search.cpp',
   'sequence.cpp',

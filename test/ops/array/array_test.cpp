@@ -6,13 +6,18 @@
 #include <numeric>
 
 #include "tapeflow/arithmetic.hpp"
+#include "tapeflow/autodiff/derivatives.hpp"
 #include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/comparison.hpp"
+#include "tapeflow/graph/function.hpp"
 #include "tapeflow/identity.hpp"
+#include "tapeflow/math.hpp"
 #include "tapeflow/measure/runtime.hpp"
 #include "tapeflow/reduction.hpp"
+#include "tapeflow/transform/scan.hpp"
 #include "test/ops/table/rows.hpp"
 #include "test/support/expect.hpp"
+#include "test/support/plan_passes.hpp"
 #include "test/support/threads.hpp"
 
 namespace {
@@ -178,4 +183,51 @@ TEST_CASE("gathering rows gives sparse gradients, which add up", "[array]") {
 
   const tf::Gradient stray(tf::IndexedSlices{counting({1, 2}), ints({-1}), {4, 2}});
   expect_error([&] { return stray.dense(); }, {"index -1"});
+}
+
+TEST_CASE("roll takes shifts of any size and sign, and adds those along one axis", "[roll]") {
+  const tf::Tensor x = tf::reshape(tf::range(6), {2, 3});
+  expect_values(tf::roll(x, 1, 1), {2, 0, 1, 5, 3, 4});
+  expect_values(tf::roll(x, -1, {0, -1}), {4, 5, 3, 1, 2, 0});
+  expect_values(tf::roll(x, {kHuge, kHuge}, 1), {1, 2, 0, 4, 5, 3});
+  expect_values(tf::roll(x > 3, tf::constant(1), 0), {0, 1, 1, 0, 0, 0});
+  expect_close(tf::roll(x, 1, tf::IntList()), x);
+  CHECK(tf::roll(tf::zeros({0, 3}), {1, 1}, {0, 1}).shape() == tf::Shape{0, 3});
+  expect_error([&] { return tf::roll(x, 1, 2); }, {"Roll", "axis 2"});
+  expect_error([&] { return tf::roll(x, {1, 2, 3}, {0, 1}); }, {"Roll", "[3]", "[2]"});
+
+  // The least integer, which has no negative, is 1 modulo 3.
+  const tf::Tensor weights = tf::constant({1.0, 2.0, 3.0});
+  const auto weighted = [&](const tf::Tensor& y) { return weights * tf::roll(y, -kHuge - 1, 0); };
+  expect_values(tf::grad(weighted)(weights), {2, 3, 1});
+}
+
+TEST_CASE_METHOD(Threads<3>, "roll agrees with gathers, for short and long rows", "[roll]") {
+  for (const tf::Shape& shape : {tf::Shape{7, 5000, 3}, tf::Shape{1, 5, 30'000}, tf::Shape{300, 20, 17}}) {
+    for (const tf::DType dtype : {tf::uint8, tf::float64}) {
+      const tf::Tensor x = values(shape, 0, 250, dtype);
+      for (const std::vector<int>& shifts : {std::vector{0, 0, 1}, {0, -1, 0}, {3, 0, -2}, {-1, 4, 8}}) {
+        tf::Tensor want = x;
+        for (int axis = 0; axis < 3; ++axis) {
+          want = tf::gather(want, tf::floormod(tf::range(shape[axis]) - shifts[axis], shape[axis]), axis);
+        }
+        CHECK(tf::reduce_all(tf::roll(x, shifts, {0, 1, 2}) == want).item<bool>());
+      }
+    }
+  }
+}
+
+TEST_CASE("a loop of rolls is a small program, even if the shifts vary", "[roll]") {
+  const auto step = [](const tf::Tensor& i, const tf::Tensor& u) {
+    return tf::roll(u, 1, 0) - 0.5 * tf::roll(u, tf::stack({i - 3, 2 * i}), {0, 1});
+  };
+  const tf::Tensor start = values({3, 5});
+  tf::Tensor want = start;
+  for (int i = 0; i < 9; ++i) want = step(tf::constant(i), want);
+  for (const bool is_compiled : {false, true}) {
+    const auto run =
+        tf::function([&](const tf::Tensor& u) { return tf::for_loop(9, step, u); }, {.jit_compile = is_compiled});
+    expect_close(run(start), want, 0);
+    CHECK(kernels_run_by([&] { run(start); }) == std::vector<std::string>{"Loop"});
+  }
 }

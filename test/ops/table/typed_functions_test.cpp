@@ -165,6 +165,7 @@ const Function kFunctions[] = {
     {"broadcast_to", [](A a) -> R { return tf::broadcast_to(a.tensor("11"), a.counts()); }},
     {"transpose", [](A a) -> R { return tf::transpose(tf::transpose(a.tensor("ij")), a.axes()); }},
     {"reverse", [](A a) -> R { return tf::reverse(a.tensor(), a.axes()); }},
+    {"roll", [](A a) -> R { return tf::roll(a.tensor(), a.counts(1), a.axes()); }},
     {"concat", [](A a) -> R { return tf::concat(a.flag() ? R{a.tensor(), a.tensor()} : R{a.tensor()}, a.axis()); }},
     {"stack", [](A a) -> R { return tf::stack({a.tensor(), a.tensor()}, a.axis()); }},
     {"unstack", [](A a) -> R { return tf::unstack(a.tensor(), a.axis(), a.optional(a.count())); }},
