@@ -35,6 +35,7 @@
 #include "tapeflow/graph/session.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/index.hpp"
+#include "tapeflow/interpolation.hpp"
 #include "tapeflow/io/csv.hpp"
 #include "tapeflow/io/export_c.hpp"
 #include "tapeflow/io/io.hpp"

@@ -53,6 +53,7 @@ OpList softmax_ops();
 
 // lib/ops/reduce/
 OpList cumulative_ops();
+OpList interpolation_ops();
 OpList norm_ops();
 OpList order_ops();
 OpList reduction_ops();
@@ -123,6 +124,7 @@ std::vector<OpList> built_in_families() {
       softmax_ops(),
       // lib/ops/reduce/
       cumulative_ops(),
+      interpolation_ops(),
       norm_ops(),
       order_ops(),
       reduction_ops(),

@@ -4,7 +4,10 @@
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/context.hpp"
+#include "lib/ops/reduce/interpolation.hpp"
+#include "lib/ops/support/patterns.hpp"
 #include "lib/ops/train/batch_weight.hpp"
+#include "tapeflow/extend/execute.hpp"
 
 namespace tapeflow {
 
@@ -89,6 +92,30 @@ Endpoint TraceGraph::import(const Tensor& tensor, std::string_view scope, std::s
     return GraphImpl::import(tensor, scope, name);
   captures.push_back(tensor);
   return add_feed("captured", {head.dtype, head.shape}, head.role, tensor);
+}
+
+Tensor TraceGraph::outer_source_of(const Tensor& tensor) const {
+  if (impl(tensor).role != Role::value) return {};
+  if (!tensor.is_symbolic() || &graph_of(tensor) != this) return tensor;
+
+  Endpoint at = endpoint_of(tensor);
+  while (node(at.node).op == &patterns::identity || node(at.node).op == &patterns::stop_gradient) {
+    at = node(at.node).inputs[0];
+  }
+  const std::optional<int> feed = position_of_feed(feeds_, at);
+  const bool is_captured_value = feed && *feed >= num_parameters_ && output(at).role == Role::value;
+  return is_captured_value ? examples_[*feed] : Tensor();
+}
+
+// A body leaves the check of a captured table to the code around it. A plan would hoist the check out of one loop only,
+// not out of a branch, and would not make a small program of a loop that has so large a step.
+Tensors TraceGraph::add_node(const OpCall& call, ListOf<Input> inputs, std::string_view name) {
+  require_open();
+  const bool may_move_out = kind_ == Kind::body && checks_order_of_table(call.op());
+  const Tensor table = may_move_out ? outer_source_of(*inputs[0]) : Tensor();
+  if (!table.defined()) return GraphImpl::add_node(call, inputs, name);
+  const ModeScope outside(outer_);
+  return execute_all(call.op(), {table}, call.attrs(), name);
 }
 
 GraphCut TraceGraph::cut_for(const Tensors& returned) {

@@ -38,6 +38,7 @@ class TraceGraph final : public GraphImpl {
   /// Releases the outer graph and its tensors, and refuses further nodes.
   void close();
 
+  Tensors add_node(const OpCall& call, ListOf<Input> inputs, std::string_view name) override;
   void variable_created(const Tensor& handle) override;
   void guard(std::function<bool()> holds) override;
   bool is_user_graph() const override { return false; }
@@ -79,6 +80,8 @@ class TraceGraph final : public GraphImpl {
   bool is_hidden() const override;
   Endpoint add_feed(std::string_view name, const TensorSpec& spec, Role role, const Tensor& example);
   bool note_use_of_outer_graph(const GraphImpl& graph);
+  /// The tensor from outside whose values `tensor` has, or an empty handle if there is none.
+  Tensor outer_source_of(const Tensor& tensor) const;
   /// Null if the trace was started eagerly, or directly in a Graph.
   TraceGraph* outer_trace() const;
 

@@ -19,6 +19,7 @@ suites += {'ops': {'dependencies': [tapeflow_dep, json_dep], 'sources': files(
   'nn/normalization_test.cpp',
   'nn/rows.cpp',
   'nn/transforms_test.cpp',
+  'reduce/interpolation_test.cpp',
   'reduce/norm_test.cpp',
   'reduce/reduce_test.cpp',
   'reduce/rows.cpp',

@@ -1,5 +1,6 @@
 library_sources += files(
   'cumulative.cpp',
+  'interpolation.cpp',
   'norm.cpp',
   'order.cpp',
   'reduction.cpp',

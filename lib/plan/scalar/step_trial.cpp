@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <span>
 
+#include "lib/ops/reduce/interpolation.hpp"
 #include "lib/plan/scalar/program_writer.hpp"
 #include "lib/scalars/scalar_call.hpp"
 
@@ -65,8 +66,9 @@ StepTrial measure(const scalars::Code& code) {
 std::optional<scalars::Code> written_alone(const Program& program, const Step& step, int64_t most_elements) {
   const auto is_small = [&](ValueId value) { return program.size(value) <= most_elements; };
   if (!has_form(step) || !std::ranges::all_of(step.outputs, is_small)) return std::nullopt;
-  // A few elements may be selected from a tensor of any size.
-  const auto counted_inputs = std::span(step.inputs).subspan(step.op->has(Trait::selects) ? 1 : 0);
+  // A few elements may be selected from a tensor of any size, or searched for in it.
+  const bool reads_few_of_first = step.op->has(Trait::selects) || searches_table(*step.op);
+  const auto counted_inputs = std::span(step.inputs).subspan(reads_few_of_first ? 1 : 0);
   if (!std::ranges::all_of(counted_inputs, is_small)) return std::nullopt;
 
   scalars::Builder builder;

@@ -63,4 +63,20 @@ const RowFamily kOrderings([] {
   };
 });
 
+const RowFamily kLookups([] {
+  const tf::Tensor tables = tf::constant({{-1.5, -0.5, 0.25, 1.0, 1.5}, {-1.0, 0.0, 0.0, 0.5, 9.0}});
+  const tf::Tensor length = tf::constant(5, tf::int64);
+  const tf::Attrs after = {{"side", "right"}, {"out_type", tf::int64}};
+  return std::vector<Row>{
+      {"SortedLength", {tf::constant({{0.5, 1.0, 1.0, 2.0}, {0.5, 1.0, 0.75, 2.0}})}},
+      {"SortedLength", {tf::constant({0.5, 1.0, 2.0})}, {{"allows_nan", false}}},
+      {"SearchSorted", {tf::constant({-1.5, -0.5, 0.25, 1.0, 1.5}), values({2, 2}), length}},
+      {"SearchSorted", {tables, values({2, 3}), tf::constant({5, 5}, tf::int64)}, after},
+      // The first place lies beyond the segment, and the last segment runs backwards.
+      {"InterpolateSegment",
+       {tf::constant({-3.0, 0.25, 0.5}), tf::constant({-2.0, -1.0, 2.0}), values({3}), tf::constant({1.0, 1.5, -1.0}),
+        values({3})}},
+  };
+});
+
 }  // namespace

@@ -16,6 +16,7 @@
 #include "tapeflow/graph/function.hpp"
 #include "tapeflow/graph/session.hpp"
 #include "tapeflow/identity.hpp"
+#include "tapeflow/interpolation.hpp"
 #include "tapeflow/linalg.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/nn/attention.hpp"
@@ -197,6 +198,8 @@ const Function kFunctions[] = {
     {"moments", [](A a) -> R { return nn::moments(a.tensor(), a.axes(), {a.flag()}).mean; }},
     {"norm", [](A a) -> R { return tf::norm(a.tensor(), {a.real(), a.axes(), a.flag()}); }},
     {"argmax", [](A a) -> R { return tf::argmax(a.tensor(), a.axis(), {a.dtype()}); }},
+    {"searchsorted", [](A a) -> R { return tf::searchsorted(tf::sort(a.tensor(".i")), a.tensor(".j")); }},
+    {"interp", [](A a) -> R { return tf::interp(a.tensor(), tf::sort(a.tensor("k")), a.tensor("k"), {a.real()}); }},
     {"top_k", [](A a) -> R { return tf::top_k(a.tensor(), a.count()).values; }},
     {"sort", [](A a) -> R { return {tf::sort(a.tensor(), a.axis(), direction(a)), tf::argsort(a.tensor())}; }},
     {"literals", [](A a) -> R { return tf::pow(a.tensor(), a.axis()) / a.count() + a.real(); }},
