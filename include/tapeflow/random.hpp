@@ -2,6 +2,8 @@
 // values on each call.
 #pragma once
 
+#include <optional>
+
 #include "tapeflow/operand.hpp"
 #include "tapeflow/random_state.hpp"
 
@@ -30,6 +32,22 @@ Tensor normal(const IntList& shape, const NormalOptions& options = {});
 
 /// Like `normal`, but values that fall two standard deviations or more from the mean are drawn again.
 Tensor truncated_normal(const IntList& shape, const NormalOptions& options = {});
+
+/// The options of `gamma` and `poisson`.
+struct DrawOptions {
+  std::optional<DType> dtype = {};  ///< By default that of the first floating tensor among the parameters, or float32.
+};
+
+/// Values from gamma distributions with the shape parameter `alpha` and the rate `beta` (or 1), whose mean is
+/// alpha / beta. Both must be positive and finite. They broadcast together, and their shape is appended to `shape`.
+/// The draws have derivatives of every order by `beta`, and of the first order by `alpha`.
+Tensor gamma(const IntList& shape, const Operand& alpha, const DrawOptions& options = {});
+Tensor gamma(const IntList& shape, const Operand& alpha, const Operand& beta, const DrawOptions& options = {});
+
+/// Counts from Poisson distributions with the means `rate`, whose shape is appended to `shape`. The dtype may also be
+/// int32 or int64. A rate is an error if it is negative or NaN, or if the dtype could not hold its counts exactly.
+/// So is asking for the derivative by `rate`.
+Tensor poisson(const IntList& shape, const Operand& rate, const DrawOptions& options = {});
 
 /// Integers in [minval, maxval), all equally likely, as int32 or int64.
 Tensor integers(const IntList& shape, int64_t minval, int64_t maxval, DType dtype = int32);

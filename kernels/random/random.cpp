@@ -36,6 +36,20 @@ void for_each_word_in_parallel(RandomKey key, int64_t count, const Body& body) {
   parallel_for(count, kWordCost, [&](int64_t begin, int64_t end) { for_each_word(key, begin, end, body); });
 }
 
+// Calls `body(i, first, second)` with the two words of block i of the stream, for each i in [0, count).
+template <class Body>
+void for_each_block_in_parallel(RandomKey key, int64_t count, int64_t cost, const Body& body) {
+  constexpr int64_t kBlocksAtOnce = kWordsAtOnce / kWordsPerBlock;
+  parallel_for(count, cost, [&](int64_t begin, int64_t end) {
+    uint64_t words[kWordsAtOnce];
+    for (int64_t first = begin; first < end; first += kBlocksAtOnce) {
+      const int64_t blocks = std::min(kBlocksAtOnce, end - first);
+      philox(key, first, blocks, words);
+      for (int64_t i = 0; i < blocks; ++i) body(first + i, words[kWordsPerBlock * i], words[kWordsPerBlock * i + 1]);
+    }
+  });
+}
+
 // Covers `count` float32 elements with calls of `body(first, size)`, for ranges that start at the start of a block.
 template <class Body>
 void for_each_float_range_in_parallel(int64_t count, const Body& body) {
@@ -69,6 +83,9 @@ class SpareWords {
 
 // A uniform value in [0, 1), made from the top 53 bits of `word`.
 double unit_uniform(uint64_t word) { return static_cast<double>(static_cast<int64_t>(word >> 11)) * 0x1p-53; }
+
+// A uniform value in (0, 1], whose logarithm is finite.
+double positive_uniform(uint64_t word) { return 1 - unit_uniform(word); }
 
 // A uniform integer in [0, bound), by Lemire's method: the high half of the 128-bit product word * bound. A word is
 // rejected if the low half is below 2^64 mod bound, since keeping it would favour some results.
@@ -130,6 +147,84 @@ class Ziggurat {
   std::array<double, kLayers + 1> widths_{};  // How far each layer extends on either side of zero.
 };
 
+const Ziggurat& shared_ziggurat() {
+  static const Ziggurat ziggurat;
+  return ziggurat;
+}
+
+// The work of one gamma or Poisson value.
+constexpr int64_t kRejectionCost = 12 * kWordCost;
+
+// A gamma value for alpha >= 1, by Marsaglia and Tsang's method (2000): the cube of a normal value, with rejection.
+double gamma_from_normal(double alpha, uint64_t normal_word, uint64_t test_word, SpareWords& spare) {
+  const double scale = alpha - 1.0 / 3;
+  const double deviation = 1 / (3 * std::sqrt(scale));
+  for (;; normal_word = spare.next(), test_word = spare.next()) {
+    const double x = shared_ziggurat().draw(normal_word, spare);
+    const double step = deviation * x;
+    if (step <= -1) continue;
+
+    const double u = positive_uniform(test_word);
+    const double cube = (1 + step) * (1 + step) * (1 + step);
+    if (u < 1 - 0.0331 * (x * x) * (x * x)) return scale * cube;
+    // This is 1 - cube + log(cube), without the terms that cancel at a large alpha.
+    const double log_ratio = 3 * (std::log1p(step) - step) - step * step * (3 + step);
+    if (std::log(u) < x * x / 2 + scale * log_ratio) return scale * cube;
+  }
+}
+
+// The least rate for which the constants of `poisson_by_rejection` hold.
+constexpr double kLeastRateForRejection = 10;
+
+// The first count at which the cumulative probability exceeds a uniform value.
+double poisson_by_inversion(double rate, uint64_t word) {
+  const double u = unit_uniform(word);
+  double probability = std::exp(-rate);
+  double cumulative = probability;
+  double count = 0;
+  // Rounding may leave the sum just below 1, so the search also ends when the sum stops growing.
+  while (cumulative <= u && cumulative + probability > cumulative) {
+    ++count;
+    probability *= rate / count;
+    cumulative += probability;
+  }
+  return count;
+}
+
+// The logarithm of the Poisson probability of `count`. In the plain formula three terms of the size of rate * log(rate)
+// cancel, which at a rate of 1e12 leaves two digits. Stirling's series lets them cancel on paper.
+double log_poisson_probability(double count, double rate) {
+  constexpr double kLeastCountForSeries = 16;
+  if (count < kLeastCountForSeries) {
+    double factorial = 1;
+    for (int factor = 2; factor <= count; ++factor) factorial *= factor;
+    return count * std::log(rate) - rate - std::log(factorial);
+  }
+  const double excess = (rate - count) / count;
+  const double square = 1 / (count * count);
+  const double correction = (1.0 / 12 - square * (1.0 / 360 - square * (1.0 / 1260 - square / 1680))) / count;
+  return count * (std::log1p(excess) - excess) - std::log(2 * std::numbers::pi * count) / 2 - correction;
+}
+
+// Hörmann's transformed rejection with squeeze, PTRS (1993), with the names and constants of that method.
+double poisson_by_rejection(double rate, uint64_t place_word, uint64_t test_word, SpareWords& spare) {
+  const double b = 0.931 + 2.53 * std::sqrt(rate);
+  const double a = -0.059 + 0.02483 * b;
+  const double surely_accepted = 0.9277 - 3.6224 / (b - 2);
+  const double whole_rate = std::floor(rate);  // It is added last, so that a large rate does not round the fraction.
+  for (;; place_word = spare.next(), test_word = spare.next()) {
+    const double u = unit_uniform(place_word) - 0.5;
+    const double v = positive_uniform(test_word);
+    const double margin = 0.5 - std::abs(u);
+    const double count = whole_rate + std::floor((2 * a / margin + b) * u + (rate - whole_rate) + 0.43);
+    if (margin >= 0.07 && v <= surely_accepted) return count;
+    if (count < 0 || (margin < 0.013 && v > margin)) continue;
+
+    const double hat = (1.1239 + 1.1328 / (b - 3.4)) / (a / (margin * margin) + b);
+    if (std::log(v * hat) <= log_poisson_probability(count, rate)) return count;
+  }
+}
+
 }  // namespace
 
 template <class T>
@@ -151,13 +246,40 @@ void draw_uniform(RandomKey key, T low, T high, int64_t count, T* out) {
 
 template <class T>
 void draw_normal(RandomKey key, double mean, double deviation, bool truncated, int64_t count, T* out) {
-  static const Ziggurat ziggurat;
+  const Ziggurat& ziggurat = shared_ziggurat();
   constexpr double kTruncationLimit = 2;
-  for_each_word_in_parallel(key, count, [=](int64_t i, uint64_t word) {
+  for_each_word_in_parallel(key, count, [=, &ziggurat](int64_t i, uint64_t word) {
     SpareWords spare(key, i);
     double x = ziggurat.draw(word, spare);
     while (truncated && std::abs(x) >= kTruncationLimit) x = ziggurat.draw(spare.next(), spare);
     out[i] = static_cast<T>(mean + deviation * x);
+  });
+}
+
+void draw_gamma(RandomKey key, const double* alphas, int64_t count, double* out) {
+  for_each_block_in_parallel(key, count, kRejectionCost, [=](int64_t i, uint64_t first, uint64_t second) {
+    SpareWords spare(key, i);
+    const double alpha = alphas[i];
+    if (alpha >= 1) {
+      out[i] = gamma_from_normal(alpha, first, second, spare);
+    } else {
+      // A gamma value for alpha + 1, times a uniform value to the power 1 / alpha, is a gamma value for alpha.
+      const double factor = std::pow(positive_uniform(spare.next()), 1 / alpha);
+      out[i] = gamma_from_normal(alpha + 1, first, second, spare) * factor;
+    }
+  });
+}
+
+// Ten deviations above the mean, the probability is below the least that `poisson_by_rejection` can accept.
+double highest_poisson_rate(double largest_count) { return std::floor(largest_count - 10 * std::sqrt(largest_count)); }
+
+template <class T>
+void draw_poisson(RandomKey key, const double* rates, int64_t count, T* out) {
+  for_each_block_in_parallel(key, count, kRejectionCost, [=](int64_t i, uint64_t first, uint64_t second) {
+    SpareWords spare(key, i);
+    const double rate = rates[i];
+    out[i] = static_cast<T>(rate < kLeastRateForRejection ? poisson_by_inversion(rate, first)
+                                                          : poisson_by_rejection(rate, first, second, spare));
   });
 }
 
@@ -238,6 +360,10 @@ template void draw_uniform(RandomKey, float, float, int64_t, float*);
 template void draw_uniform(RandomKey, double, double, int64_t, double*);
 template void draw_normal(RandomKey, double, double, bool, int64_t, float*);
 template void draw_normal(RandomKey, double, double, bool, int64_t, double*);
+template void draw_poisson(RandomKey, const double*, int64_t, float*);
+template void draw_poisson(RandomKey, const double*, int64_t, double*);
+template void draw_poisson(RandomKey, const double*, int64_t, int32_t*);
+template void draw_poisson(RandomKey, const double*, int64_t, int64_t*);
 template void draw_permutation(RandomKey, int64_t, int32_t*);
 template void draw_permutation(RandomKey, int64_t, int64_t*);
 template void draw_categorical(RandomKey, const float*, int64_t, int64_t, int64_t, IndexOutput);

@@ -17,6 +17,17 @@ void draw_uniform(RandomKey key, T low, T high, int64_t count, T* out);
 template <class T>
 void draw_normal(RandomKey key, double mean, double deviation, bool truncated, int64_t count, T* out);
 
+/// A gamma value of rate 1 for each shape parameter in `alphas`, which must be positive and finite.
+void draw_gamma(RandomKey key, const double* alphas, int64_t count, double* out);
+
+/// The highest Poisson rate whose counts are all at most `largest_count`, which may be up to 2^53.
+double highest_poisson_rate(double largest_count);
+
+/// A Poisson count for each of the `rates`, which must be from 0 to the highest rate for T. For int32_t and int64_t
+/// too.
+template <class T>
+void draw_poisson(RandomKey key, const double* rates, int64_t count, T* out);
+
 /// Integers in [low, high), all equally likely. Needs low < high.
 void draw_integers(RandomKey key, int64_t low, int64_t high, int64_t count, IndexOutput out);
 

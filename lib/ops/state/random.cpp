@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <utility>
 
 #include "kernels/random/random.hpp"
@@ -12,6 +13,7 @@
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "tapeflow/array.hpp"
+#include "tapeflow/comparison.hpp"
 
 namespace tapeflow {
 namespace {
@@ -202,6 +204,129 @@ constexpr OpDef kDrawCategorical = OpDef("DrawCategorical")
                                        .shape(categorical_shape)
                                        .kernel(categorical_kernel);
 
+// An op that draws a value for each element of its first input, which holds a parameter of the distribution.
+constexpr OpDef draw_for_each_op(std::string_view name, std::string_view parameter) {
+  return OpDef(name).input(parameter, float64).input("key", int64).trait(Trait::maps_leading_axes);
+}
+
+Shape shape_of_parameters(const OpCall& call) { return shape_with_part_per_key(call, /*least_rank=*/0); }
+
+void require_positive(std::string_view name, const double* values, int64_t count) {
+  const double* bad = std::find_if_not(values, values + count, [](double x) { return x > 0 && std::isfinite(x); });
+  if (bad != values + count) fail("gamma needs {} to be positive and finite, but it has the value {}", name, *bad);
+}
+
+Kernel gamma_kernel(const OpCall& call) {
+  return [parts = PartPerKey(call)](Buffers buffers) {
+    require_positive("alpha", buffers.in<double>(0), parts.keys() * parts.size());
+    parts.for_each(buffers, [&](kernels::RandomKey key, int64_t part) {
+      const int64_t start = part * parts.size();
+      kernels::draw_gamma(key, buffers.in<double>(0) + start, parts.size(), buffers.out<double>() + start);
+    });
+  };
+}
+
+Tensor gamma_gradient(const Backward&) { fail("random::gamma: the draws have no derivative by alpha"); }
+
+/// Gamma values of rate 1.
+constexpr OpDef kDrawGamma = draw_for_each_op("DrawGamma", "alpha")
+                                 .output("output", float64)
+                                 .shape(shape_of_parameters)
+                                 .kernel(gamma_kernel)
+                                 .gradient(0, kInput0 | kOutputs, gamma_gradient);
+
+Kernel check_rate_kernel(const OpCall& call) {
+  return [count = call.shape(0).num_elements()](Buffers buffers) {
+    require_positive("beta", buffers.in<double>(0), count);
+    std::copy_n(buffers.in<double>(0), count, buffers.out<double>());
+  };
+}
+
+/// Gives its input, unless that is no rate of a gamma distribution. The rate is not an input of DrawGamma, so that its
+/// derivatives never pass through those by alpha, which end at the first order.
+constexpr OpDef kCheckGammaRate = OpDef("CheckGammaRate")
+                                      .input("beta", float64)
+                                      .output("output", float64)
+                                      .trait(Trait::passes_gradient)
+                                      .trait(Trait::maps_leading_axes)
+                                      .shape(like_first_input)
+                                      .kernel(check_rate_kernel);
+
+// Throws unless T holds exactly every count that the rates can give. The kernel counts in float64.
+template <class T>
+void require_poisson_rates(const double* rates, int64_t count) {
+  constexpr int kDigits = std::min(std::numeric_limits<T>::digits, std::numeric_limits<double>::digits);
+  const double highest = kernels::highest_poisson_rate(std::ldexp(1.0, kDigits) - 1);
+  const double* bad = std::find_if_not(rates, rates + count, [=](double rate) { return rate >= 0 && rate <= highest; });
+  if (bad == rates + count) return;
+  if (*bad < 0 || !std::isfinite(*bad)) fail("poisson needs a finite rate that is not negative, but has {}", *bad);
+  fail("poisson cannot give exact {} counts for the rate {}, which is above {}{}", dtype_of<T>(), *bad, highest,
+       kDigits < std::numeric_limits<double>::digits ? "; ask for float64 or int64" : "");
+}
+
+Kernel poisson_kernel(const OpCall& call) {
+  const PartPerKey parts(call);
+  return visit_dtype(call.output_dtype(), [&]<class T>() -> Kernel {
+    if constexpr (std::is_signed_v<T>) {
+      return [=](Buffers buffers) {
+        require_poisson_rates<T>(buffers.in<double>(0), parts.keys() * parts.size());
+        parts.for_each(buffers, [&](kernels::RandomKey key, int64_t part) {
+          const int64_t start = part * parts.size();
+          kernels::draw_poisson(key, buffers.in<double>(0) + start, parts.size(), buffers.out<T>() + start);
+        });
+      };
+    } else {
+      detail::refuse_dtype("DrawPoisson", call.output_dtype());
+    }
+  });
+}
+
+// The mean of a count does depend on the rate, so a gradient of zero would mislead.
+Tensor refuse_poisson_gradient(const Backward& /*b*/) {
+  fail("random::poisson: a count has no derivative by its rate; pass tf::stop_gradient(rate) to hold it constant");
+}
+
+constexpr OpDef kDrawPoisson = draw_for_each_op("DrawPoisson", "rate")
+                                   .output("output", "dtype")
+                                   .type("dtype", kSigned, float32)
+                                   .shape(shape_of_parameters)
+                                   .kernel(poisson_kernel)
+                                   .gradient(0, kNothing, refuse_poisson_gradient);
+
+DType dtype_of_draws(const random::DrawOptions& options, std::initializer_list<const Operand*> parameters) {
+  if (options.dtype) return *options.dtype;
+  for (const Operand* parameter : parameters) {
+    if (!parameter->is_literal() && is_floating(parameter->dtype())) return parameter->dtype();
+  }
+  return float32;
+}
+
+Tensor wide_parameter(std::string_view function, const Operand& parameter) {
+  if (parameter.dtype() == boolean) fail("{}: a parameter must be a number, and not a bool", function);
+  return cast(parameter.tensor(float64), float64);
+}
+
+// The parameter of each draw: `parameter`, broadcast against `other` if there is one, and then repeated along new first
+// axes of the given shape.
+Tensor for_each_draw(std::string_view function, const IntList& shape, const Operand& parameter,
+                     const Tensor& other = {}) {
+  Tensor wide = wide_parameter(function, parameter);
+  try {
+    if (other.defined()) wide = wide + zeros_like(other);
+    const Tensor zeros_of_shape = zeros(shape, float64);
+    return with_trailing_axes(zeros_of_shape, zeros_of_shape.rank() + wide.rank()) + wide;
+  } catch (const Error& error) {
+    fail_in(function, error);
+  }
+}
+
+// A small alpha often gives values that underflow. They become the least normal number, whose logarithm is finite.
+Tensor as_gamma_draws(const Tensor& wide, DType dtype) {
+  if (!is_floating(dtype)) fail("random::gamma: the dtype must be float32 or float64, not {}", dtype);
+  const double least = visit_floating(dtype, []<class T>() -> double { return std::numeric_limits<T>::min(); });
+  return cast(maximum(wide, least), dtype);
+}
+
 // Runs a random op on its first input and a new key.
 Tensor draw(const OpDef& op, const Tensor& first, ListOf<Attr> attrs) {
   return execute(op, {first, next_random_key()}, attrs);
@@ -210,8 +335,8 @@ Tensor draw(const OpDef& op, const Tensor& first, ListOf<Attr> attrs) {
 }  // namespace
 
 OpList random_ops() {
-  static constexpr const OpDef* kOps[] = {&kDrawUniform, &kDrawNormal, &kDrawIntegers, &kDrawPermutation,
-                                          &kDrawCategorical};
+  static constexpr const OpDef* kOps[] = {&kDrawUniform,     &kDrawNormal, &kDrawIntegers,   &kDrawPermutation,
+                                          &kDrawCategorical, &kDrawGamma,  &kCheckGammaRate, &kDrawPoisson};
   return kOps;
 }
 
@@ -225,6 +350,22 @@ Tensor random::normal(const IntList& shape, const NormalOptions& options) {
 
 Tensor random::truncated_normal(const IntList& shape, const NormalOptions& options) {
   return draw(kDrawNormal, shape.tensor(), {options.dtype, options.mean, options.stddev, /*truncated=*/true});
+}
+
+Tensor random::gamma(const IntList& shape, const Operand& alpha, const DrawOptions& options) {
+  const Tensor alphas = for_each_draw("random::gamma", shape, alpha);
+  return as_gamma_draws(draw(kDrawGamma, alphas, {}), dtype_of_draws(options, {&alpha}));
+}
+
+Tensor random::gamma(const IntList& shape, const Operand& alpha, const Operand& beta, const DrawOptions& options) {
+  const Tensor rate = execute(kCheckGammaRate, {wide_parameter("random::gamma", beta)});
+  const Tensor draws = draw(kDrawGamma, for_each_draw("random::gamma", shape, alpha, rate), {}) / rate;
+  return as_gamma_draws(draws, dtype_of_draws(options, {&alpha, &beta}));
+}
+
+Tensor random::poisson(const IntList& shape, const Operand& rate, const DrawOptions& options) {
+  const Tensor rates = for_each_draw("random::poisson", shape, rate);
+  return draw(kDrawPoisson, rates, {dtype_of_draws(options, {&rate})});
 }
 
 Tensor random::integers(const IntList& shape, int64_t minval, int64_t maxval, DType dtype) {

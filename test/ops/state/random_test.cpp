@@ -1,12 +1,20 @@
 // Random draws: their seeds, their distributions and their refusals.
 #include "tapeflow/random.hpp"
+#include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
+#include "tapeflow/autodiff/derivatives.hpp"
+#include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/cumulative.hpp"
 #include "tapeflow/extend/registry.hpp"
+#include "tapeflow/graph/function.hpp"
+#include "tapeflow/math.hpp"
 #include "tapeflow/order.hpp"
 #include "tapeflow/statistics.hpp"
+#include "tapeflow/transform/vmap.hpp"
 #include "test/ops/table/numerics.hpp"
 #include "test/ops/table/rows.hpp"
+#include "test/support/threads.hpp"
 
 using tf::Tensor;
 
@@ -74,4 +82,123 @@ TEST_CASE("keys must be pairs, with a part of the input for each", "[random]") {
   expect_error([] { return tf::execute_op("DrawUniform", {ints({2}), tf::zeros({2, 3}, tf::int64)}); }, {"[2, 3]"});
   expect_error([&] { return tf::execute_op("Dropout", {values({2, 3}), keys}, {{"rate", 0.5}}); }, {"[3, 2]"});
   expect_error([&] { return tf::execute_op("DrawCategorical", {values({3}), keys}); }, {"[3, 2]"});
+}
+
+namespace {
+
+constexpr int kSamples = 40'000;
+constexpr tf::random::DrawOptions kWide = {.dtype = tf::float64};
+
+/// Checks the fraction of the draws that are at most `bound`, to four and a half standard errors.
+void expect_fraction(const Tensor& draws, double bound, double fraction) {
+  CAPTURE(bound);
+  const double standard_error = std::sqrt(fraction * (1 - fraction) / kSamples);
+  expect_values(tf::reduce_mean(tf::cast(draws <= bound, tf::float64)), {fraction}, 4.5 * standard_error);
+}
+
+void expect_neighbours_unrelated(const Tensor& draws) {
+  const Tensor scores = (draws - tf::reduce_mean(draws)) / tf::reduce_std(draws);
+  for (const int lag : {1, 2}) expect_values(tf::reduce_mean(scores * tf::roll(scores, lag, 0)), {0}, 0.025);
+}
+
+}  // namespace
+
+// The probabilities in the next two cases are SciPy's.
+TEST_CASE("gamma draws have the right distribution from small to large alpha", "[random]") {
+  tf::random::set_seed(1);
+  const auto draws = [](double alpha) { return tf::random::gamma({kSamples}, alpha, kWide); };
+  expect_fraction(draws(1e-3), 1e-100, 0.79479);
+  expect_fraction(draws(1e-3), 0.01, 0.99597);
+  expect_fraction(draws(0.5), 0.1, 0.34528);
+  expect_fraction(draws(1), 0.02, 0.01980);
+  expect_fraction(draws(3.5), 8, 0.97488);
+  expect_fraction(draws(1e9), 1e9 - 5e4, 0.05692);
+  expect_fraction(tf::random::gamma({kSamples}, 1, 4, kWide), 0.25, 1 - std::exp(-1));
+  expect_neighbours_unrelated(draws(0.7));
+  CHECK(tf::reduce_min(tf::random::gamma({100}, 1e-3)).item<float>() == std::numeric_limits<float>::min());
+}
+
+TEST_CASE("Poisson draws have the right distribution from small to large rates", "[random]") {
+  tf::random::set_seed(1);
+  const auto draws = [](double rate) { return tf::random::poisson({kSamples}, rate, kWide); };
+  expect_values(tf::reduce_max(draws(0)), {0}, 0);
+  expect_fraction(draws(0.1), 0, 0.90484);
+  expect_fraction(draws(9.9), 12, 0.80094);
+  expect_fraction(draws(10), 4, 0.02925);
+  expect_fraction(draws(10), 16, 0.97296);
+  expect_fraction(draws(300), 280, 0.12953);
+  expect_fraction(draws(1e12), 1e12 + 2e6, 0.97725);
+  expect_values(tf::reduce_variance(draws(9e15)) / 9e15, {1}, 0.03);
+  expect_fraction(tf::floormod(draws(9e15), 2), 0, 0.5);
+  expect_neighbours_unrelated(draws(3));
+  expect_neighbours_unrelated(draws(50));
+}
+
+TEST_CASE("the shape of the parameters is appended, and their dtype is the default", "[random]") {
+  const Tensor draws = tf::random::gamma({4}, tf::constant({{1e8}, {1e10}}), tf::constant({1e8, 2e8, 4e8}));
+  CHECK(draws.shape() == tf::Shape{4, 2, 3});
+  CHECK(draws.dtype() == tf::float64);
+  expect_values(draws(3), {1, 0.5, 0.25, 100, 50, 25}, 1e-3);
+  const Tensor own_draws = tf::random::gamma({}, 2, tf::ones({2}));
+  CHECK(own_draws(0).item<float>() != own_draws(1).item<float>());
+  CHECK(tf::random::gamma({0}, 2.0).dtype() == tf::float32);
+  expect_close(tf::random::poisson({3}, ints({0, 0}), {.dtype = tf::int64}), tf::zeros({3, 2}, tf::int64));
+}
+
+TEST_CASE("gamma and Poisson draws are the same traced, under vmap and on any number of threads", "[random]") {
+  const auto both = [](const Tensor& p) {
+    return tf::random::gamma({3000}, p, 2) + tf::random::poisson({3000}, p, kWide);
+  };
+  const Tensor parameters = tf::constant({0.5, 30.0, 30.0});
+  const auto seeded = [&](const auto& code) {
+    tf::random::set_seed(3);
+    return code(parameters);
+  };
+  const Tensor want = [&] {
+    const Threads<1> one;
+    return seeded(both);
+  }();
+  const Threads<3> three;
+  expect_close(seeded(both), want, 0);
+  expect_close(seeded(tf::function(both)), want, 0);
+
+  const auto gamma = [](const Tensor& p) { return tf::random::gamma({50}, p); };
+  const auto poisson = [](const Tensor& p) { return tf::random::poisson({50}, p); };
+  const auto shared = [](const Tensor& /*p*/) { return tf::random::gamma({50}, 2); };
+  for (const auto& draw : std::vector<std::function<Tensor(const Tensor&)>>{gamma, poisson, shared}) {
+    const auto looped = [&](const Tensor& p) { return tf::stack({draw(p(0)), draw(p(1)), draw(p(2))}); };
+    const Tensor mapped = seeded(tf::vmap(draw));
+    expect_close(mapped, seeded(looped), 0);
+    CHECK(tf::reduce_any(mapped(1) != mapped(2)).item<bool>());
+  }
+}
+
+TEST_CASE("gamma and Poisson draws refuse bad parameters, and counts that would not fit", "[random]") {
+  const auto gamma =
+      tf::function([](const Tensor& alpha, const Tensor& beta) { return tf::random::gamma({2}, alpha, beta); });
+  for (const double bad : {-1.0, kNan, kInfinity}) {
+    expect_error([&] { return gamma(tf::constant(bad), tf::constant(1.0)); }, {"gamma", "alpha"});
+    expect_error([&] { return gamma(tf::constant(1.0), tf::constant(bad)); }, {"gamma", "beta"});
+    expect_error([&] { return tf::random::poisson({2}, tf::constant({1.0, bad})); }, {"poisson", "finite rate"});
+  }
+  expect_error([] { return tf::random::gamma({2}, 0); }, {"alpha", "0"});
+  expect_error([] { return tf::random::gamma({2}, 1, 0); }, {"beta", "0"});
+  expect_error([] { return tf::random::gamma({2}, 1, {.dtype = tf::int32}); }, {"int32"});
+  expect_error([] { return tf::random::poisson({2}, 2e7); }, {"float32", "20000000", "int64"});
+  expect_error([] { return tf::random::poisson({2}, 3e9, {.dtype = tf::int32}); }, {"int32", "int64"});
+  expect_error([] { return tf::random::poisson({2}, 1e16, {.dtype = tf::int64}); }, {"1e+16"});
+}
+
+TEST_CASE("a Poisson draw has no derivative by its rate, and hinders no other", "[random]") {
+  const Tensor rate = tf::constant(3.0);
+  const auto count = [](const Tensor& r) { return r + tf::random::poisson({}, r); };
+  expect_error([&] { return tf::grad(count)(rate); }, {"poisson", "stop_gradient"});
+  expect_error([&] { return tf::grad(tf::function(count))(rate); }, {"poisson"});
+  expect_error([&] { return tf::jvp(count, rate, rate); }, {"poisson"});
+
+  const auto scaled = [&](const Tensor& x) { return x * tf::random::poisson({}, tf::stop_gradient(x)); };
+  tf::random::set_seed(2);
+  const Tensor drawn = tf::random::poisson({}, rate);
+  tf::random::set_seed(2);
+  expect_close(tf::grad(scaled)(rate), drawn);
 }

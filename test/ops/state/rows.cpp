@@ -6,6 +6,7 @@
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/context.hpp"
 #include "tapeflow/extend/attach_gradient.hpp"
+#include "tapeflow/extend/registry.hpp"
 #include "tapeflow/graph/control_flow.hpp"
 #include "tapeflow/graph/session.hpp"
 #include "tapeflow/math.hpp"
@@ -87,6 +88,12 @@ const RowFamily kVariables([] {
   };
 });
 
+// Runs a draw on floating parameters that the table does not see, since finite differences do not apply to a draw.
+Row with_fixed_parameters(const std::string& op, const Tensor& parameters, const Tensor& keys) {
+  const auto call = [=](const Tensors& inputs) { return tf::execute_op(op, {parameters, inputs[0]}); };
+  return {.op = op, .inputs = {keys}, .call = call};
+}
+
 const RowFamily kDraws([] {
   const Tensor keys = tf::constant({{7, 3}, {7, 4}}, tf::int64);
   return std::vector<Row>{
@@ -100,6 +107,9 @@ const RowFamily kDraws([] {
       {"DrawUniform", {ints({}), keys}, {{"dtype", tf::float64}}},
       {"DrawPermutation", {ints({5}), keys}, {{"dtype", tf::int64}}},
       {"DrawCategorical", {values({2, 3}), keys}, {{"num_samples", 4}, {"dtype", tf::int32}}},
+      with_fixed_parameters("DrawGamma", values({2, 3}, 0.1, 3), keys),
+      with_fixed_parameters("DrawPoisson", values({4}, 0, 30), random_key()),
+      {"CheckGammaRate", {values({3}, 0.5, 2)}},
   };
 });
 

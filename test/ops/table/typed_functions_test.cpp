@@ -244,6 +244,8 @@ const Function kFunctions[] = {
     {"normal", [](A a) -> R { return tf::random::truncated_normal(a.counts(2), {a.real(), a.real()}); }},
     {"integers", [](A a) -> R { return tf::random::integers(a.counts(2), a.axis(), a.count(), a.dtype()); }},
     {"categorical", [](A a) -> R { return tf::random::categorical(a.tensor(), a.count()); }},
+    {"gamma", [](A a) -> R { return tf::random::gamma(a.counts(2), a.real(), tf::abs(a.tensor("i"))); }},
+    {"poisson", [](A a) -> R { return tf::random::poisson(a.counts(2), a.real(), {a.dtype()}); }},
     {"shuffle", [](A a) -> R { return {tf::random::shuffle(a.tensor()), tf::random::permutation(a.count())}; }},
     {"jvp", [](A a) -> R { return tf::jvp(cube, a.tensor(), a.tensor()).second; }},
     {"hessian", [](A a) -> R { return tf::hessian(cube)(a.tensor("ij")); }},
