@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 #include <numbers>
 #include <type_traits>
 #include <utility>
 
+#include "kernels/elementwise/incomplete.hpp"
 #include "kernels/runtime/parallel.hpp"
 #include "kernels/runtime/scratch.hpp"
 
@@ -173,6 +175,22 @@ double gamma_from_normal(double alpha, uint64_t normal_word, uint64_t test_word,
   }
 }
 
+// Implicit reparameterisation: if P(alpha, x) stays fixed, then dx / dalpha = -(dP / dalpha) / (dP / dx).
+double gamma_draw_slope(double alpha, double x) {
+  // The density may overflow here, and the slope is next to nothing.
+  if (alpha > 0 && x >= 0 && x < std::numeric_limits<double>::min()) return 0;
+
+  // Near the mean of a large alpha, igamma's continued fraction takes up to thousands of terms. There the slope s
+  // follows from s' + s ((alpha - 1) / x - 1) = digamma(alpha) - log(x), in powers of 1 / alpha.
+  const double excess = (x - alpha) / alpha;
+  if (alpha >= 1e5 && std::abs(excess) < 0.03) {
+    const double leading = excess == 0 ? 1 : (1 + excess) * std::log1p(excess) / excess;
+    const double first_correction = 1.0 / 6 + excess * (1.0 / 12 - excess * (1.0 / 30 - excess / 60));
+    return leading + (first_correction + 1 / (60 * alpha)) / alpha;
+  }
+  return -scalar::igamma_grad_a(alpha, x) / scalar::igamma_derivative({.x = 1}, alpha, x);
+}
+
 // The least rate for which the constants of `poisson_by_rejection` hold.
 constexpr double kLeastRateForRejection = 10;
 
@@ -270,6 +288,13 @@ void draw_gamma(RandomKey key, const double* alphas, int64_t count, double* out)
   });
 }
 
+template <class T>
+void gamma_draw_slopes(const T* alphas, const T* draws, int64_t count, T* out) {
+  parallel_for(count, kIncompleteCost, [=](int64_t begin, int64_t end) {
+    for (int64_t i = begin; i < end; ++i) out[i] = static_cast<T>(gamma_draw_slope(alphas[i], draws[i]));
+  });
+}
+
 // Ten deviations above the mean, the probability is below the least that `poisson_by_rejection` can accept.
 double highest_poisson_rate(double largest_count) { return std::floor(largest_count - 10 * std::sqrt(largest_count)); }
 
@@ -360,6 +385,8 @@ template void draw_uniform(RandomKey, float, float, int64_t, float*);
 template void draw_uniform(RandomKey, double, double, int64_t, double*);
 template void draw_normal(RandomKey, double, double, bool, int64_t, float*);
 template void draw_normal(RandomKey, double, double, bool, int64_t, double*);
+template void gamma_draw_slopes(const float*, const float*, int64_t, float*);
+template void gamma_draw_slopes(const double*, const double*, int64_t, double*);
 template void draw_poisson(RandomKey, const double*, int64_t, float*);
 template void draw_poisson(RandomKey, const double*, int64_t, double*);
 template void draw_poisson(RandomKey, const double*, int64_t, int32_t*);

@@ -20,6 +20,10 @@ void draw_normal(RandomKey key, double mean, double deviation, bool truncated, i
 /// A gamma value of rate 1 for each shape parameter in `alphas`, which must be positive and finite.
 void draw_gamma(RandomKey key, const double* alphas, int64_t count, double* out);
 
+/// The derivative of each gamma value by its shape parameter, with its cumulative probability held fixed.
+template <class T>
+void gamma_draw_slopes(const T* alphas, const T* draws, int64_t count, T* out);
+
 /// The highest Poisson rate whose counts are all at most `largest_count`, which may be up to 2^53.
 double highest_poisson_rate(double largest_count);
 

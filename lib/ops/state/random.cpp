@@ -226,7 +226,32 @@ Kernel gamma_kernel(const OpCall& call) {
   };
 }
 
-Tensor gamma_gradient(const Backward&) { fail("random::gamma: the draws have no derivative by alpha"); }
+Shape gamma_grad_shape(const OpCall& call) { return merge_shapes(call.shape(0), call.shape(1)); }
+
+Kernel gamma_grad_kernel(const OpCall& call) {
+  return visit_floating(call.dtype(0), [&]<class T>() -> Kernel {
+    return [count = call.output_shape().num_elements()](Buffers buffers) {
+      kernels::gamma_draw_slopes(buffers.in<T>(0), buffers.in<T>(1), count, buffers.out<T>());
+    };
+  });
+}
+
+void refuse_second_gamma_gradient(Backward& /*b*/) {
+  fail("random::gamma: the draws have a first derivative by alpha, but no second");
+}
+
+/// The derivative of a gamma value by its alpha. Unlike TensorFlow's op, it does not broadcast.
+constexpr OpDef kRandomGammaGrad = OpDef("RandomGammaGrad")
+                                       .input("alpha", "T")
+                                       .input("sample", "T")
+                                       .output("output", "T")
+                                       .type("T", kFloating)
+                                       .trait(Trait::maps_leading_axes)
+                                       .shape(gamma_grad_shape)
+                                       .kernel(gamma_grad_kernel)
+                                       .gradients(kNothing, refuse_second_gamma_gradient);
+
+Tensor gamma_gradient(const Backward& b) { return b.upstream() * execute(kRandomGammaGrad, {b.input(0), b.output()}); }
 
 /// Gamma values of rate 1.
 constexpr OpDef kDrawGamma = draw_for_each_op("DrawGamma", "alpha")
@@ -335,8 +360,9 @@ Tensor draw(const OpDef& op, const Tensor& first, ListOf<Attr> attrs) {
 }  // namespace
 
 OpList random_ops() {
-  static constexpr const OpDef* kOps[] = {&kDrawUniform,     &kDrawNormal, &kDrawIntegers,   &kDrawPermutation,
-                                          &kDrawCategorical, &kDrawGamma,  &kCheckGammaRate, &kDrawPoisson};
+  static constexpr const OpDef* kOps[] = {&kDrawUniform,     &kDrawNormal,      &kDrawIntegers,
+                                          &kDrawPermutation, &kDrawCategorical, &kDrawGamma,
+                                          &kRandomGammaGrad, &kCheckGammaRate,  &kDrawPoisson};
   return kOps;
 }
 

@@ -202,3 +202,35 @@ TEST_CASE("a Poisson draw has no derivative by its rate, and hinders no other", 
   tf::random::set_seed(2);
   expect_close(tf::grad(scaled)(rate), drawn);
 }
+
+TEST_CASE("the slope of a gamma draw by alpha is that of its quantile", "[random]") {
+  // The slopes are from quadrature in mpmath.
+  const Tensor alpha = tf::constant({0.001, 0.001, 0.5, 3.0, 200.0, 1e5, 1e5, 1e9});
+  const Tensor draws = tf::constant({1e-200, 0.5, 0.1, 9.0, 180.0, 102000.0, 104000.0, 1e9});
+  const Tensor want = tf::constant({4.599414466669988e-195, 461.99216718924004, 0.5097655670826973, 1.7397554120638796,
+                                    0.9490349251117779, 1.0099356753081834, 1.0197402414641417, 1.0000000001666667});
+  expect_values(tf::execute_op("RandomGammaGrad", {alpha, draws})[0] / want, std::vector(8, 1.0), 1e-13);
+
+  // The mean of a draw is alpha / beta, so the slopes average 1 / beta.
+  tf::random::set_seed(4);
+  const auto mean = [](const Tensor& a) { return tf::reduce_mean(tf::random::gamma({kSamples}, a, 2), 0); };
+  const Tensor alphas = tf::constant({0.3F, 5.0F, 1e9F});
+  expect_values(tf::grad(mean)(alphas), {0.5, 0.5, 0.5}, 0.02);
+  expect_values(tf::function(tf::grad(mean))(alphas), {0.5, 0.5, 0.5}, 0.02);
+  expect_values(tf::vmap(tf::grad(mean))(alphas), {0.5, 0.5, 0.5}, 0.02);
+  expect_values(tf::jvp(mean, alphas, tf::ones({3})).second, {0.5, 0.5, 0.5}, 0.02);
+  expect_error([&] { return tf::grad(tf::grad(mean))(alphas); }, {"gamma", "alpha", "second"});
+}
+
+TEST_CASE("a gamma draw has derivatives of every order by beta, also after one by alpha", "[random]") {
+  const Tensor alpha = tf::constant(1.5);
+  const Tensor beta = tf::constant(2.0);
+  const auto draw = [](const Tensor& a, const Tensor& b) {
+    tf::random::set_seed(6);
+    return tf::random::gamma({}, a, b);
+  };
+  const auto of_beta = [&](const Tensor& b) { return draw(alpha, b); };
+  expect_close(tf::grad(tf::grad(tf::grad(of_beta)))(beta), -6 * of_beta(beta) / 8, 1e-14);
+  const auto slope = [&](const Tensor& b) { return tf::grad([&](const Tensor& a) { return draw(a, b); })(alpha); };
+  expect_close(tf::grad(slope)(beta), -slope(beta) / 2, 1e-14);
+}

@@ -94,6 +94,11 @@ Row with_fixed_parameters(const std::string& op, const Tensor& parameters, const
   return {.op = op, .inputs = {keys}, .call = call};
 }
 
+// It refuses to be differentiated, so its row has integer inputs.
+Tensors slopes_of_gamma_draws(const Tensors& inputs) {
+  return tf::execute_op("RandomGammaGrad", {tf::cast(inputs[0], tf::float64), tf::cast(inputs[1], tf::float64)});
+}
+
 const RowFamily kDraws([] {
   const Tensor keys = tf::constant({{7, 3}, {7, 4}}, tf::int64);
   return std::vector<Row>{
@@ -109,6 +114,7 @@ const RowFamily kDraws([] {
       {"DrawCategorical", {values({2, 3}), keys}, {{"num_samples", 4}, {"dtype", tf::int32}}},
       with_fixed_parameters("DrawGamma", values({2, 3}, 0.1, 3), keys),
       with_fixed_parameters("DrawPoisson", values({4}, 0, 30), random_key()),
+      {.op = "RandomGammaGrad", .inputs = {ints({1, 2, 9}), ints({3, 1, 7})}, .call = slopes_of_gamma_draws},
       {"CheckGammaRate", {values({3}, 0.5, 2)}},
   };
 });
