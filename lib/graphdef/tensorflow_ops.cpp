@@ -30,7 +30,6 @@ constexpr std::string_view kTensorFlowOps[] = {
     "Sqrt", "Square", "SquaredDifference", "Squeeze", "StopGradient", "StridedSlice", "StridedSliceGrad", "Sub", "Sum",
     "Svd", "Tan", "Tanh", "TanhGrad", "TensorScatterAdd", "TensorScatterUpdate", "Tile", "TopKV2", "Transpose",
     "TridiagonalSolve", "Unique", "Unpack", "UnsortedSegmentSum", "Where", "Xlogy", "ZerosLike",
-    "Unique", "Unpack", "UnsortedSegmentSum", "Where", "Xlogy", "ZerosLike",
     // The special functions.
     "BesselI0e", "BesselI1e", "BesselK0e", "BesselK1e", "Betainc", "Erfinv", "Igamma", "IgammaGradA", "Igammac",
     "Ndtri",

@@ -2,5 +2,6 @@ suites += {'acceptance': {'dependencies': [tapeflow_dep], 'sources': files(
   'compiled_test.cpp',
   'defaults_test.cpp',
   'numerics_test.cpp',
+  'science_test.cpp',
   'transforms_test.cpp',
 )}}
