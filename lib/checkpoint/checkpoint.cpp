@@ -22,12 +22,15 @@ namespace tapeflow {
 namespace {
 
 constexpr const char* kFormat = "tapeflow-checkpoint";
-constexpr uint64_t kFormatVersion = 1;
+constexpr uint64_t kFirstVersion = 1;
+constexpr uint64_t kLatestVersion = 2;  // It adds documents.
 
-io::Metadata make_metadata() {
+// A file has the lowest version that can hold its parts, so that more releases can open it.
+io::Metadata make_metadata(const detail::CheckpointContents& contents) {
+  const uint64_t version = contents.documents.empty() ? kFirstVersion : kLatestVersion;
   const random::State random_state = random::get_state();
   return {{"format", kFormat},
-          {"format_version", std::to_string(kFormatVersion)},
+          {"format_version", std::to_string(version)},
           {"random_seed", std::to_string(random_state.seed)},
           {"random_draws", std::to_string(random_state.draws)}};
 }
@@ -46,8 +49,10 @@ uint64_t number_in(const io::Metadata& metadata, const std::string& key) {
 /// Checks the format's version. Gives the random state, or nothing for a safetensors file that is not a checkpoint.
 std::optional<random::State> read_metadata(const io::Metadata& metadata) {
   if (!metadata.contains("format") || metadata.at("format") != kFormat) return std::nullopt;
-  if (const uint64_t version = number_in(metadata, "format_version"); version != kFormatVersion) {
-    fail("it has format version {}, and this tapeflow reads version {}; use a newer tapeflow", version, kFormatVersion);
+  if (const uint64_t version = number_in(metadata, "format_version");
+      version < kFirstVersion || version > kLatestVersion) {
+    fail("it has format version {}, and this tapeflow reads up to version {}; use a newer tapeflow", version,
+         kLatestVersion);
   }
   return random::State{.seed = number_in(metadata, "random_seed"), .draws = number_in(metadata, "random_draws")};
 }
@@ -180,6 +185,8 @@ void Checkpoint::add(const std::string& name, const Variables& variables) { add_
 void Checkpoint::add(const std::string& name, const nn::Module& module) { add_part(name, module); }
 void Checkpoint::add(const std::string& name, const train::Optimizer& optimizer) { add_part(name, optimizer); }
 void Checkpoint::add(const std::string& name, const data::Batches& batches) { add_part(name, batches); }
+void Checkpoint::add(const std::string& name, const train::History& history) { add_part(name, history); }
+void Checkpoint::add(const std::string& name, const data::TableEncoder& encoder) { add_part(name, encoder); }
 
 void Checkpoint::adopt_last_part() { parts_.back()->adopt_temporary(); }
 
@@ -196,7 +203,7 @@ void Checkpoint::save(const std::string& path) const {
     require_variables_of_slots(contents);
     for (const auto& [name, entry] : entries_of(contents)) tensors[name] = entry.read();
   });
-  io::save_safetensors(path, tensors, make_metadata());
+  io::save_safetensors(path, tensors, make_metadata(contents));
 }
 
 Unrestored Checkpoint::restore(const std::string& path, const RestoreOptions& options) const {

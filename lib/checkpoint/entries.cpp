@@ -115,6 +115,26 @@ CheckpointEntry position_entry(const data::Batches& batches) {
   return {.dtype = int64, .shape = {3}, .read = read, .prepare_write = prepare_write, .check = check};
 }
 
+CheckpointEntry document_entry(const detail::Document& document) {
+  const auto read = [document] {
+    const std::string text = document.to_text();
+    return copy_tensor(uint8, {text.size()}, text.data());
+  };
+  const auto prepare = [document](const Tensor& stored) {
+    const Values<uint8_t> bytes = stored.values<uint8_t>();
+    return document.prepare_restore({reinterpret_cast<const char*>(bytes.data()), bytes.size()});
+  };
+  const auto prepare_write = [prepare](const StoredTensor& stored) -> PendingWrite {
+    return {.commit = prepare(stored.read())};
+  };
+  return {.dtype = uint8,
+          .shape = {Shape::kUnknown},
+          .read = read,
+          .prepare_write = prepare_write,
+          .check = prepare,
+          .is_text = true};
+}
+
 void add_entry(CheckpointEntries& entries, const std::string& name, CheckpointEntry entry) {
   if (!entries.emplace(name, std::move(entry)).second) fail("two parts would be named {}; rename one", io::quote(name));
 }
@@ -145,6 +165,7 @@ Tensor StoredTensor::read() const {
 }
 
 bool CheckpointEntry::fits(const StoredTensor& stored) const {
+  if (is_text) return stored.dtype == dtype && stored.shape.rank() == 1;
   return stored.dtype == dtype && (stored.shape == shape || (is_slot && stored.shape == unmade_slot_shape()));
 }
 
@@ -152,6 +173,7 @@ CheckpointEntries entries_of(const detail::CheckpointContents& contents) {
   CheckpointEntries entries;
   for (const auto& [name, variable] : contents.variables) add_entry(entries, name, variable_entry(variable));
   for (const auto& [name, batches] : contents.batches) add_entry(entries, name + "/position", position_entry(batches));
+  for (const auto& [name, document] : contents.documents) add_entry(entries, name + "/json", document_entry(document));
   for (const auto& [name, optimizer] : contents.optimizers) {
     add_optimizer_entries(entries, name, *optimizer, contents.variables);
   }

@@ -33,6 +33,7 @@ struct CheckpointEntry {
   std::function<PendingWrite(const StoredTensor&)> prepare_write;
   std::function<void(const Tensor&)> check = {};  // If set, throws for values that must not be restored.
   bool is_slot = false;                           // An optimizer's slot, stored with the shape [0] until it is made.
+  bool is_text = false;                           // A vector of any length.
 
   /// Whether the stored tensor has a dtype and a shape that this entry can take.
   bool fits(const StoredTensor& stored) const;

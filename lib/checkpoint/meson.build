@@ -1,5 +1,6 @@
 library_sources += files(
   'checkpoint.cpp',
+  'documents.cpp',
   'entries.cpp',
 )
 

@@ -1,1 +1,1 @@
-library_sources += files('data.cpp')
+library_sources += files('data.cpp', 'table_encoder.cpp', 'table_view.cpp')

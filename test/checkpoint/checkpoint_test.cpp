@@ -202,8 +202,8 @@ TEST_CASE("a refused restore lists every fault and changes nothing", "[checkpoin
     expect_refusal({"batches/position", "optimizer/iterations", "optimizer/learning_rate"});
   }
   SECTION("a later version") {
-    metadata["format_version"] = "2";
-    expect_refusal({"version 2", "newer tapeflow"});
+    metadata["format_version"] = "3";
+    expect_refusal({"version 3", "newer tapeflow"});
   }
   SECTION("a damaged random state") {
     metadata["random_draws"] = "12x";

@@ -1,5 +1,6 @@
 suites += {'checkpoint': {'dependencies': [tapeflow_dep, json_dep], 'sources': files(
   'checkpoint_test.cpp',
+  'documents_test.cpp',
   'parts_test.cpp',
 )}}
 

@@ -1,3 +1,4 @@
 suites += {'data': {'dependencies': [tapeflow_dep], 'sources': files(
   'data_test.cpp',
+  'table_encoder_test.cpp',
 )}}

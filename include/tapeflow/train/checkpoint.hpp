@@ -9,7 +9,9 @@
 
 #include "tapeflow/nn/module.hpp"
 #include "tapeflow/train/data.hpp"
+#include "tapeflow/train/history.hpp"
 #include "tapeflow/train/optimizer.hpp"
+#include "tapeflow/train/table_encoder.hpp"
 
 #pragma GCC visibility push(default)
 namespace tapeflow {
@@ -46,6 +48,10 @@ class Checkpoint {
   void add(const std::string& name, const train::Optimizer& optimizer);
   /// Adds the position of the next batch.
   void add(const std::string& name, const data::Batches& batches);
+  /// Adds the metrics so far.
+  void add(const std::string& name, const train::History& history);
+  /// Adds what an encoder has learned.
+  void add(const std::string& name, const data::TableEncoder& encoder);
   /// Adds a temporary of any of those kinds. The checkpoint keeps its state alive.
   template <class Part>
     requires(!std::is_reference_v<Part>)

@@ -2,22 +2,29 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
+#include <memory>
 #include <string>
-#include <utility>
 #include <vector>
 
+#include "tapeflow/detail/anchor.hpp"
 #include "tapeflow/train/metrics.hpp"
 #include "tapeflow/train/plot.hpp"
 
 #pragma GCC visibility push(default)
 namespace tapeflow::train {
 
-/// The values that metrics took as training went on. A metric need not have one at every step.
+/// The values that metrics took as training went on. A metric need not have one at every step. A Checkpoint can hold
+/// it.
 class History {
  public:
   /// `step_name` heads the first column of the table, and labels the x axis of the plot.
-  explicit History(std::string step_name = "epoch") : step_name_(std::move(step_name)) {}
+  explicit History(std::string step_name = "epoch");
+  /// A copy has its own values. A History that was moved from is empty.
+  History(const History& other);
+  History(History&& other) noexcept;
+  History& operator=(const History& other);
+  History& operator=(History&& other) noexcept;
+  ~History() = default;
 
   /// Records values, as in `history.add(epoch, {{"loss", loss.result()}})`. The step may equal that of the previous
   /// call, but may not be earlier. Throws if a metric already has a value at this step.
@@ -34,16 +41,11 @@ class History {
   void save_plot(const std::string& path, PlotOptions options = {}) const;
 
  private:
-  struct Row {
-    int64_t step;
-    std::vector<std::optional<double>> values = {};  // Indexed like `names_`, which may have grown since.
-
-    std::optional<double> at(size_t column) const { return column < values.size() ? values[column] : std::nullopt; }
-  };
-
-  std::string step_name_;
-  std::vector<std::string> names_;
-  std::vector<Row> rows_;
+  friend struct HistoryAccess;
+  friend struct tapeflow::detail::AnchorAccess;
+  struct State;
+  std::shared_ptr<State> state_;  // Never null, and shared only with checkpoints.
+  tapeflow::detail::Anchor anchor_;
 };
 
 }  // namespace tapeflow::train

@@ -39,11 +39,16 @@ void ContentsCollector::add_handle(const std::string& name, const data::Batches&
   insert_unique(contents_.batches, name, batches);
 }
 
+void ContentsCollector::add_handle(const std::string& name, const Document& document) {
+  insert_unique(contents_.documents, name, document);
+}
+
 std::set<std::string> ContentsCollector::names() const {
   std::set<std::string> names;
   for (const auto& [name, variable] : contents_.variables) names.insert(name);
   for (const auto& [name, optimizer] : contents_.optimizers) names.insert(name);
   for (const auto& [name, batches] : contents_.batches) names.insert(name);
+  for (const auto& [name, document] : contents_.documents) names.insert(name);
   return names;
 }
 

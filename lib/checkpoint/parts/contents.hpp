@@ -15,6 +15,7 @@
 #include <set>
 #include <string>
 
+#include "lib/checkpoint/documents.hpp"
 #include "lib/core/tracking/follower.hpp"
 #include "tapeflow/train/checkpoint.hpp"
 
@@ -33,6 +34,7 @@ struct CheckpointContents {
   std::map<std::string, Variable> variables;
   std::map<std::string, OptimizerHandle> optimizers;
   std::map<std::string, data::Batches> batches;
+  std::map<std::string, Document> documents;
   /// The ids of variables that were added, and that the program has dropped or replaced since.
   std::set<uint64_t> dropped_variables;
 };
@@ -50,6 +52,7 @@ class ContentsCollector {
   void add_handle(const std::string& name, const Variable& variable);
   void add_handle(const std::string& name, const OptimizerHandle& optimizer);
   void add_handle(const std::string& name, const data::Batches& batches);
+  void add_handle(const std::string& name, const Document& document);
 
   /// Notes that the variable, optimizer or Batches with this token is in the checkpoint.
   void note_reached(const HandleToken& holders) { reached_.insert(holders); }

@@ -94,4 +94,12 @@ std::shared_ptr<CheckpointPart> make_part(const std::string& name, const data::B
   return make_handle_part(name, batches);
 }
 
+std::shared_ptr<CheckpointPart> make_part(const std::string& name, const train::History& history) {
+  return make_handle_part(name, history);
+}
+
+std::shared_ptr<CheckpointPart> make_part(const std::string& name, const data::TableEncoder& encoder) {
+  return make_handle_part(name, encoder);
+}
+
 }  // namespace tapeflow::detail

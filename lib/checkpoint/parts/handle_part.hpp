@@ -1,5 +1,5 @@
-// The part for a Variable, an optimizer or a Batches, which are all copyable handles to shared state. Lists and modules
-// use one for each of their variables.
+// The part for a Variable, an optimizer, a Batches or a document, which are all handles to shared state. Lists and
+// modules use one for each of their variables.
 //
 // While the object lives, the part gives whatever it holds. Afterwards the part gives what the object held when it was
 // added, unless the object had been given something else in between:

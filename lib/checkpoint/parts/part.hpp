@@ -1,4 +1,4 @@
-// A part is what one call of `Checkpoint::add` took: a variable, a list of them, a module, an optimizer or a Batches.
+// A part is what one call of `Checkpoint::add` took, such as a variable, a list of them, a module or an optimizer.
 //
 // A checkpoint that merely copied the handles would silently save stale weights after this:
 //
@@ -55,6 +55,8 @@ void detach_parts_from_address(CheckpointParts earlier, const void* address);
 std::shared_ptr<CheckpointPart> make_part(const std::string& name, const Variable& variable);
 std::shared_ptr<CheckpointPart> make_part(const std::string& name, const train::Optimizer& optimizer);
 std::shared_ptr<CheckpointPart> make_part(const std::string& name, const data::Batches& batches);
+std::shared_ptr<CheckpointPart> make_part(const std::string& name, const train::History& history);
+std::shared_ptr<CheckpointPart> make_part(const std::string& name, const data::TableEncoder& encoder);
 std::shared_ptr<CheckpointPart> make_part(const std::string& name, const Variables& variables);
 std::shared_ptr<CheckpointPart> make_part(const std::string& name, const nn::Module& module);
 
