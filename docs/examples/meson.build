@@ -15,6 +15,7 @@ examples += {'pinn': {'arguments': ['--adam-steps', '50', '--lbfgs-steps', '10']
 examples += {'fashion_mnist': {'arguments': ['--epochs', '1']}}
 if csv_dep.found()
   examples += {'fit_curve': {'arguments': ['--data', files('oscillation.csv')]}}
+  examples += {'tabular': {'arguments': ['--train', files('seedlings_train.csv'), '--test', files('seedlings_test.csv')]}}
 endif
 examples += {'resnet18': {'arguments': ['--examples', '16']}}
 if get_option('b_sanitize') == 'none'  # Open MPI leaks.

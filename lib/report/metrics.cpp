@@ -46,6 +46,10 @@ Tensor predicted_classes(const Tensor& labels, const Tensor& predictions) {
 
 }  // namespace
 
+Tensor is_correct(const Tensor& labels, const Tensor& predictions) {
+  return equal(predicted_classes(labels, predictions), cast(labels, int64));
+}
+
 Mean::Mean() {
   // Inside a trace, creating the variable must be traced too. Otherwise every call of the traced function would add to
   // the same sums, whereas eager code starts a new Mean each time.
@@ -85,7 +89,7 @@ Tensor Mean::reset() const { return state_.assign(zeros({2}, float64)); }
 
 Tensor Accuracy::add(const Tensor& labels, const Tensor& predictions) const {
   const HiddenScope unrecorded;
-  return Mean::add(equal(predicted_classes(labels, predictions), cast(labels, int64)));
+  return Mean::add(is_correct(labels, predictions));
 }
 
 }  // namespace tapeflow::train

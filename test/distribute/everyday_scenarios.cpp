@@ -43,12 +43,40 @@ void learning_rate_from_own_loss() {
   }
 }
 
+// The last batch of each epoch has one example, so a rank's shard is empty.
+void fit_equals_one_process() {
+  const Tensors data = {sample({65, 2}, 1), sample({65, 1}, 2)};
+  const nn::Dense model(2, 1, {.kernel_initializer = tf::initializers::zeros(), .dtype = tf::float64});
+  const auto loss = [](const tf::Tensor& labels, const tf::Tensor& got) { return nn::mean_squared_error(labels, got); };
+  const tf::train::GradientDescent sgd({.learning_rate = 0.1});
+  const tf::train::History history =
+      tf::train::fit(model, sgd, loss, data,
+                     {.batch_size = 64, .validation = data, .patience = 1, .shuffle = false, .progress = false});
+
+  Tensors weights = {tf::zeros({2, 1}, tf::float64), tf::zeros({1}, tf::float64)};
+  for (const tf::Slice& rows : {tf::Slice{0, 64}, tf::Slice{64, 65}}) {
+    const auto of_weights = [&](const Tensors& w) {
+      return loss(data[1](rows), tf::matmul(data[0](rows), w[0]) + w[1]);
+    };
+    const Tensors gradients = tf::grad(of_weights)(weights);
+    for (size_t i = 0; i < weights.size(); ++i) weights[i] -= 0.1 * gradients[i];
+  }
+  const tf::Tensor outputs = tf::matmul(data[0], weights[0]) + weights[1];
+  const auto is_near = [](const tf::Tensor& a, const tf::Tensor& b) { return tf::norm(a - b).item<double>() < 1e-12; };
+  require(is_near(tf::train::predict(model, data[0]), outputs), "every rank predicts all the rows");
+  require(is_near(history.series("validation_loss").y, loss(data[1], outputs)), "the validation covers all the rows");
+
+  const Tensors one_is_nan = {data[0], data[1] / tf::expand_dims(tf::range(65, tf::float64), 1)};
+  require_refusal("the loss is NaN", [&] { tf::train::fit(model, sgd, loss, one_is_nan, {.progress = false}); });
+}
+
 }  // namespace
 
 void everyday(const Arguments& /*arguments*/) {
   const Replicas replicas;
   empty_shard_under_batch_norm(replicas);
   batches_that_were_read_ahead();
+  fit_equals_one_process();
   require_refusal("different learning rates", learning_rate_from_own_loss);
   std::puts("done");
 }

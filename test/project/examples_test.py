@@ -6,7 +6,7 @@ import subprocess
 import unittest
 from xml.etree import ElementTree
 
-from support.harness import BUILD, COMPILER, attempt, output, temporary_folder
+from support.harness import BUILD, COMPILER, ROOT, attempt, output, temporary_folder
 
 EXAMPLES = BUILD / "docs/examples"
 
@@ -71,9 +71,12 @@ class Examples(unittest.TestCase):
         texts = set(ElementTree.parse(self.folder / "fit.svg").getroot().itertext())
         self.assertLessEqual({"measured", "fit", "residuals"}, texts)
 
-        for result in (fit(lambda t: 1), fit(lambda t: math.cos(25 * t)), fit(math.cos, rows=5)):
+        for result in (fit(lambda t: 1), fit(lambda t: math.sin(t**3)), fit(math.cos, rows=5)):
             self.assertEqual((result.returncode, result.stdout), (1, ""))
             self.assertIn("error: ", result.stderr)
+
+    def test_a_second_table_that_lacks_a_category_is_still_classified(self):
+        self.assertGreater(last_number(output(EXAMPLES / "tabular", cwd=ROOT)), 0.85)
 
     def test_the_chain_finds_the_exact_posterior_means_and_is_plotted(self):
         cache = {"TAPEFLOW_CACHE_DIR": self.folder / "cache"}

@@ -39,8 +39,9 @@ LAYERS = [
     "lib/nn",
     "lib/optimize",
     "lib/data",
-    "lib/checkpoint",
     "lib/report",
+    "lib/checkpoint",
+    "lib/train",
     "lib/distribute",
     "lib/cli",
 ]

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "tapeflow/scope_guard.hpp"
 #include "tapeflow/variable.hpp"
 
 #pragma GCC visibility push(default)
@@ -99,6 +100,8 @@ class Module {
   bool training() const;
   /// Sets the mode here and in all sub-modules. Traced functions follow it; a Graph keeps the mode it was built in.
   void set_training(bool training) const;
+  /// The same while the guard lives. Each sub-module then gets its own mode back.
+  ScopeGuard with_training(bool training) const;
 
   /// A table of its sub-modules and variables, with their shapes and sizes.
   std::string summary() const;

@@ -45,6 +45,10 @@ class Mean {
   Variable state_;
 };
 
+/// Whether each label was predicted, as booleans. It takes integer labels [...], and either floating scores
+/// [..., classes] or integer classes [...].
+Tensor is_correct(const Tensor& labels, const Tensor& predictions);
+
 /// The running share of examples that were classified correctly. Copies share their state.
 class Accuracy : private Mean {
  public:

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "lib/core/errors/fail.hpp"
+#include "lib/core/scope_exit.hpp"
 #include "lib/core/tracking/handle_watch.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/graph/graph_impl.hpp"
@@ -168,6 +169,18 @@ void Module::set_training(bool training) const {
     guard_setter("set_training", [status, training] { return status->training == training; });
     status->training = training;
   }
+}
+
+ScopeGuard Module::with_training(bool training) const {
+  refuse_while_tracing("with_training", "open the guard outside, around the call");
+  std::vector<std::pair<std::shared_ptr<Status>, bool>> modes;
+  for (const ModuleTree::Entry& entry : ModuleTree(*this)) {
+    if (entry.is_module()) modes.emplace_back(entry.module->status_, entry.module->status_->training);
+  }
+  set_training(training);
+  return guard_that_calls([modes = std::move(modes)] {
+    for (const auto& [status, was_training] : modes) status->training = was_training;
+  });
 }
 
 std::unique_ptr<Module> Module::rebuild_module() const {

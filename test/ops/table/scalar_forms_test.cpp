@@ -252,7 +252,7 @@ std::vector<Case> cases_of(const std::string& op) {
 bool has_no_unrolled_form(const std::string& op) {
   return op.find("Conv2") != std::string::npos || op.find("Pool") != std::string::npos ||
          is_one_of(op, {"MatrixSolve", "MatrixInverse", "MatrixDeterminant", "LogMatrixDeterminant", "GlobalNorm",
-                        "ClipToNorm"});
+                        "Ensure", "ClipToNorm"});
 }
 
 bool is_beyond_libm(const std::string& op) {

@@ -1,0 +1,1 @@
+library_sources += files('fit.cpp', 'scorer.cpp')

@@ -1,0 +1,3 @@
+suites += {'train': {'dependencies': [tapeflow_dep], 'sources': files(
+  'fit_test.cpp',
+)}}
