@@ -1,6 +1,7 @@
 #include "lib/optimize/convergence.hpp"
 
 #include <cmath>
+#include <limits>
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/comparison.hpp"
@@ -8,9 +9,19 @@
 #include "tapeflow/reduction.hpp"
 
 namespace tapeflow::train {
+namespace {
+
+// How steep the loss may be where no step lowers it. Single precision loses a slope in a narrow valley far sooner.
+constexpr double kSlopeAtStallInFloat64 = 0.03;
+constexpr double kSlopeAtStallInFloat32 = 0.002;
+
+}  // namespace
 
 Convergence::Convergence(const Point& start)
-    : first_loss_(start.loss), largest_position_(abs(start.position)), largest_gradient_(abs(start.gradient)) {}
+    : first_loss_(start.loss),
+      started_at_zero_(start.position == 0),
+      largest_position_(abs(start.position)),
+      largest_gradient_(abs(start.gradient)) {}
 
 void Convergence::add(const Point& point) {
   largest_position_ = maximum(largest_position_, abs(point.position));
@@ -18,20 +29,45 @@ void Convergence::add(const Point& point) {
 }
 
 bool Convergence::is_met(const Point& point, const Tensor& step, double tolerance) const {
-  return has_gradient_fallen(point, tolerance) && is_short(point, step, tolerance);
+  return has_gradient_fallen(point, tolerance) && is_short(point, step, tolerance) &&
+         is_level(point, std::sqrt(tolerance), tolerance);
 }
 
 // A loss places its minimum to at best half its digits, and fewer if it is ill-conditioned.
 bool Convergence::is_met_up_to_rounding(const Point& point, const Tensor& step, double epsilon) const {
   const double tolerance = std::cbrt(epsilon);
-  if (step.defined() && is_met(point, step, tolerance)) return true;
+  const bool is_single = epsilon >= std::numeric_limits<float>::epsilon();
+  if (!is_level(point, is_single ? kSlopeAtStallInFloat32 : kSlopeAtStallInFloat64, std::sqrt(epsilon))) return false;
+  if (step.defined() && has_gradient_fallen(point, tolerance) && is_short(point, step, tolerance)) return true;
 
-  // A search that starts at the minimum has no gradient that could fall. There, a small relative change of any
-  // variable has next to no effect on the loss.
-  const double negligible = tolerance * std::abs(point.loss);
-  const Tensor is_flat =
-      where(point.position == 0, point.gradient == 0, abs(point.gradient * point.position) <= negligible);
-  return first_loss_ - point.loss <= negligible && reduce_all(is_flat);
+  // A search that starts at the minimum has no gradient that could fall.
+  const bool has_hardly_moved = first_loss_ - point.loss <= tolerance * std::abs(point.loss);
+  return has_hardly_moved && is_level(point, tolerance, 0) &&
+         !reduce_any((point.position == 0) & (point.gradient != 0));
+}
+
+Tensor Convergence::scaled_descent(const Point& point) const {
+  const Tensor sizes = sizes_at(point);
+  const Tensor slopes = point.gradient * sizes;
+  return -sizes * divide_no_nan(slopes, reduce_max(abs(slopes)));
+}
+
+// A variable that started at zero may still be far below its natural size. That is where it would weigh as much as the
+// others.
+Tensor Convergence::sizes_at(const Point& point) const {
+  const Tensor own = abs(point.position);
+  const Tensor weights = divide_no_nan(largest_gradient_, reduce_max(largest_gradient_));
+  return where(started_at_zero_, maximum(own, divide_no_nan(reduce_max(weights * own), weights)), own);
+}
+
+// Either a relative change of any variable has next to no effect on the loss, or a tiny one accounts for all of the
+// loss, whose minimum is then zero.
+bool Convergence::is_level(const Point& point, double slope_tolerance, double zero_tolerance) const {
+  const Tensor slopes = abs(point.gradient);
+  const double loss = std::abs(point.loss);
+  if (reduce_max(slopes * sizes_at(point)) <= slope_tolerance * loss) return true;
+  const Tensor changes = zero_tolerance * (abs(point.position) + zero_tolerance * largest_position_);
+  return loss <= reduce_sum(slopes * changes).item<double>();
 }
 
 bool Convergence::has_gradient_fallen(const Point& point, double tolerance) const {

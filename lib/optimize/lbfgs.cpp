@@ -202,7 +202,10 @@ LbfgsResult iterate(Objective& objective, Point& point, const LbfgsOptions& opti
     }
     if (iterations == options.max_iterations) return result(LbfgsStop::max_iterations);
 
-    if (std::optional<Point> lower = descend(objective, point, direction)) {
+    std::optional<Point> lower = descend(objective, point, direction);
+    if (!lower && estimate.empty() && tests_relative)
+      lower = descend(objective, point, convergence.scaled_descent(point));
+    if (lower) {
       estimate.update(point, *lower);
       point = std::move(*lower);
       convergence.add(point);

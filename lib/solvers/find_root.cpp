@@ -17,7 +17,16 @@ constexpr std::string_view kName = "find_root";
 // How many rounding errors of the unknowns a value of the function may amount to, and count as zero: at any time, and
 // once no step makes progress.
 constexpr double kRoundingErrors = 2;
-constexpr double kRoundingErrorsWhenStuck = 1000;
+constexpr double kRoundingErrorsWhenStuck = 16;
+
+// A value that has not fallen to this fraction needs the function to be linear over so many rounding errors.
+constexpr double kClearFall = 1e-3;
+constexpr double kRoundingErrorsOfLinearity = 1024;
+
+// From a nearly flat start, a full step would land where one rounding error spans a whole period of a sine. The
+// limit is no whole number, which from a start such as pi would lead to just as flat a place.
+constexpr double kLongestStepInSizes = 20.3;
+constexpr double kLongStep = 0.1;
 
 constexpr double kShareOfCoupledScale = 0.1;
 
@@ -46,6 +55,26 @@ struct Trial {
   auto tensors() { return std::tie(fraction, y, value, is_better); }
 };
 
+/// The function near an iterate.
+struct Tangent {
+  Tensor jacobian;
+  Tensor slopes;  // The magnitudes of its finite elements.
+  FactoredMatrix factors;
+
+  /// An unknown that stays near zero takes its scale from those that it is coupled to. Otherwise its rounding errors
+  /// would count as much as their progress.
+  Tensor with_coupling(const Tensor& scales) const {
+    const Tensor coupled = abs(factors.solve(generic_weights(scales, 0) * linalg::matvec(slopes, scales)));
+    return maximum(scales, kShareOfCoupledScale * finite_or_zero(coupled));
+  }
+};
+
+/// Whether an iterate is a root, up to the rounding of the unknowns, and up to the noise that may be in the function.
+struct Closeness {
+  Tensor within_rounding;
+  Tensor within_noise;
+};
+
 class Newton {
  public:
   Newton(Equations f, Tensor atol) : f_(std::move(f)), atol_(std::move(atol)), epsilon_(epsilon_of(atol_.dtype())) {}
@@ -71,25 +100,18 @@ class Newton {
  private:
   Iterate advance(const Iterate& now) const {
     const Tensor jacobian = jacobian_matrix(f_, now.y);
-    const FactoredMatrix factors(jacobian);
-    const Tensor newton_step = -factors.solve(now.value);
+    const Tangent tangent{jacobian, abs(finite_or_zero(jacobian)), FactoredMatrix(jacobian)};
+    const Tensor newton_step = -tangent.factors.solve(now.value);
     const Tensor has_step = all_finite(newton_step);
     const Tensor step = where(has_step, newton_step, 0);
 
-    const Tensor slopes = abs(finite_or_zero(jacobian));
-    const Tensor rounding_of_value = epsilon_ * linalg::matvec(slopes, abs(now.y));
-    // Near a root at zero the rounding errors vanish too, so there the values so far must give a scale.
-    const Tensor typical_value = minimum(now.largest_value, linalg::matvec(slopes, now.largest_y));
-    const Tensor negligible = kRoundingErrors * rounding_of_value + epsilon_ * epsilon_ * typical_value;
-    const Tensor is_close =
-        reduce_all(abs(now.value) <= negligible) | (has_step & reduce_all(abs(step) <= atol_) & reduce_any(step != 0));
-
-    const Trial trial =
-        damped(now, factors, step, scales_of_unknowns(now, slopes, factors, step), /*may_halve=*/~is_close);
+    const Tensor is_within_atol = has_step & reduce_all(abs(step) <= atol_) & reduce_any(step != 0);
+    const Closeness closeness = closeness_of(now, tangent, step);
+    const Tensor is_close = closeness.within_rounding | is_within_atol;
+    const Trial trial = damped(now, tangent, step, /*may_halve=*/~is_close);
     // A function that only tends to zero, such as exp(-y), would otherwise seem to have a root where it underflows.
     const Tensor underflows = largest_magnitude(now.value) < smallest_normal_of(now.y.dtype());
     const Tensor is_stuck = ~trial.is_better | underflows;
-    const Tensor is_noise = has_step & is_within_noise(now, step, typical_value, rounding_of_value);
 
     Iterate next = now;
     next.y = where(trial.is_better, trial.y, now.y);
@@ -97,51 +119,66 @@ class Newton {
     next.largest_y = maximum(now.largest_y, abs(next.y));
     next.largest_value = maximum(now.largest_value, abs(next.value));
     next.iterations = now.iterations + 1;
-    next.is_root = is_close | (is_stuck & is_noise) | (~underflows & reduce_all(next.value == 0));
+    next.is_root =
+        is_close | (is_stuck & has_step & closeness.within_noise) | (~underflows & reduce_all(next.value == 0));
     next.is_stuck = is_stuck;
     next.is_singular = ~has_step;
     return next;
   }
 
-  /// An unknown that stays near zero takes its scale from those that it is coupled to. Otherwise its rounding errors
-  /// would count as much as their progress.
-  static Tensor scales_of_unknowns(const Iterate& now, const Tensor& slopes, const FactoredMatrix& factors,
-                                   const Tensor& step) {
-    const Tensor own = maximum(now.largest_y, abs(step));
-    const Tensor coupled = abs(factors.solve(generic_weights(own, 0) * linalg::matvec(slopes, own)));
-    return maximum(own, kShareOfCoupledScale * finite_or_zero(coupled));
+  Closeness closeness_of(const Iterate& now, const Tangent& tangent, const Tensor& step) const {
+    // Near a root at zero the rounding errors vanish too, so there the values so far must give a scale.
+    const double half_the_digits = std::sqrt(epsilon_);
+    const double most_digits = std::pow(epsilon_, 3.0 / 4);
+    const Tensor sizes = where(abs(now.y) <= most_digits * now.largest_y, now.largest_y, abs(now.y));
+    const Tensor typical_value = minimum(now.largest_value, linalg::matvec(tangent.slopes, sizes));
+    const Tensor rounding = epsilon_ * linalg::matvec(tangent.slopes, abs(now.y));
+    const Tensor negligible = kRoundingErrors * rounding + epsilon_ * epsilon_ * typical_value;
+    const Tensor noise = kRoundingErrorsWhenStuck * rounding + half_the_digits * typical_value;
+
+    // Near a minimum of |f| that is no root, the value may be small but the step is long.
+    const Tensor scales = minimum(tangent.with_coupling(sizes), largest_magnitude(sizes));
+    const Tensor is_near = reduce_all(abs(step) <= std::sqrt(half_the_digits) * scales);
+    const Tensor is_credible =
+        is_near & (reduce_all(abs(now.value) <= kClearFall * now.largest_value) | is_linear(now, tangent));
+    const Tensor step_is_tiny = reduce_all(abs(step) <= most_digits * abs(now.y));
+    return {.within_rounding = is_credible & reduce_all(abs(now.value) <= negligible),
+            .within_noise = is_credible & (step_is_tiny | reduce_all(abs(now.value) <= noise))};
+  }
+
+  /// At a pole, one rounding error of the unknowns accounts for any value. This tells such a start from one at a root.
+  Tensor is_linear(const Iterate& now, const Tangent& tangent) const {
+    const Tensor change = kRoundingErrorsOfLinearity * epsilon_ * generic_weights(now.y, 1) * now.y;
+    const Tensor mismatch = f_(now.y + change) - now.value - linalg::matvec(tangent.jacobian, change);
+    return reduce_all(abs(mismatch) <= linalg::matvec(tangent.slopes, abs(change)) / 2);
   }
 
   /// Halves the step until it leads closer to the root. Distance is measured by the next step that the same Jacobian
   /// would give, which is Deuflhard's natural monotonicity test, and needs no weights for the equations.
-  Trial damped(const Iterate& now, const FactoredMatrix& factors, const Tensor& step, const Tensor& scale,
-               const Tensor& may_halve) const {
+  Trial damped(const Iterate& now, const Tangent& tangent, const Tensor& step, const Tensor& may_halve) const {
+    const Tensor scale = tangent.with_coupling(maximum(now.largest_y, abs(step)));
     const auto distance = [&](const Tensor& correction) { return reduce_sum(abs(divide_no_nan(correction, scale))); };
     const Tensor distance_now = distance(step);
+    const Tensor allowed =
+        divide_no_nan(kLongestStepInSizes * largest_magnitude(now.largest_y), largest_magnitude(step));
+    const Tensor before_first = 2 * where(allowed > 0, minimum(allowed, 1), 1);
 
     const auto halve = [&](const Trial& last) {
       const Tensor fraction = last.fraction / 2;
       const Tensor y = now.y + fraction * step;
       const Tensor value = f_(y);
-      const Tensor is_closer = distance(factors.solve(value)) < (1 - fraction / 4) * distance_now;
+      // Far out on a flat tail, a long step may not yet change the value at all.
+      const Tensor is_long = reduce_any(fraction * abs(step) > kLongStep * now.largest_y);
+      const Tensor crosses_flat = is_long & (fraction < 1) & reduce_all(value == now.value);
+      const Tensor is_closer =
+          crosses_flat | (distance(tangent.factors.solve(value)) < (1 - fraction / 4) * distance_now);
       return Trial{.fraction = fraction, .y = y, .value = value, .is_better = is_closer & all_finite(value)};
     };
     const auto goes_on = [&](const Trial& last) {
       const Tensor still_moves = reduce_any(last.fraction * abs(step) > epsilon_ * abs(now.y));
-      return ~last.is_better & ((last.fraction > 1) | (may_halve & still_moves));
+      return ~last.is_better & ((last.fraction == before_first) | (may_halve & still_moves));
     };
-    const Tensor twice = constant(2, now.y.dtype());
-    return repeat_while(goes_on, halve, Trial{twice, now.y, now.value, constant(false)});
-  }
-
-  /// Whether rounding inside the function explains why no step makes progress. Near a minimum of |f| that is no root,
-  /// the step is long and the value is not small.
-  Tensor is_within_noise(const Iterate& now, const Tensor& step, const Tensor& typical_value,
-                         const Tensor& rounding_of_value) const {
-    const double half_the_digits = std::sqrt(epsilon_);
-    const Tensor step_is_short = reduce_all(abs(step) <= half_the_digits * abs(now.y));
-    const Tensor noise = half_the_digits * typical_value + kRoundingErrorsWhenStuck * rounding_of_value;
-    return step_is_short | reduce_all(abs(now.value) <= noise);
+    return repeat_while(goes_on, halve, Trial{before_first, now.y, now.value, constant(false)});
   }
 
   Equations f_;

@@ -1,5 +1,6 @@
 library_sources += files(
   'find_root.cpp',
+  'least_squares/curvature.cpp',
   'least_squares/diagnosis.cpp',
   'least_squares/least_squares.cpp',
   'least_squares/linear_model.cpp',

@@ -73,7 +73,8 @@ Tensor finite_or_zero(const Tensor& x) { return where(is_finite(x), x, 0); }
 
 Tensor generic_weights(const Tensor& like, int seed) {
   const Tensor places = cast(range(size(like, int64)), float64);
-  const Tensor fractions = floormod(places * std::numbers::phi + seed * std::numbers::sqrt2, 1);
+  // The later digits of a sine serve as a hash.
+  const Tensor fractions = floormod(1e5 * sin(places + 1 + seed * std::numbers::sqrt2), 1);
   return shaped_like(cast(0.5 + fractions, like.dtype()), like);
 }
 

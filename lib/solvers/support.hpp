@@ -41,8 +41,8 @@ Tensor shaped_like(const Tensor& x, const Tensor& like);
 Tensor largest_magnitude(const Tensor& x);
 Tensor all_finite(const Tensor& x);
 Tensor finite_or_zero(const Tensor& x);
-/// Numbers near 1 in the shape of `like`. No two are in a simple ratio, also between seeds, so terms with these weights
-/// do not cancel by symmetry.
+/// Fixed numbers near 1 in the shape of `like`, which follow no pattern, so that terms with these weights do not
+/// cancel.
 Tensor generic_weights(const Tensor& like, int seed);
 Tensors without_gradients(Tensors tensors);
 

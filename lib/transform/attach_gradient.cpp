@@ -128,7 +128,9 @@ Closure closure_convert(std::string_view caller, const std::function<Tensor(cons
   const ModeOfInputs mode(examples);
   // For a debugger. With no tape open, nothing needs the captures.
   if (functions_run_eagerly() && current_graph() == nullptr && this_context.recorders == nullptr) {
-    return {.function = [f](const Tensors& arguments, const Tensors&) { return f(arguments); }, .captures = {}};
+    return {.function = [f](const Tensors& arguments, const Tensors&) { return f(arguments); },
+            .captures = {},
+            .uses_argument = Flags(examples.size(), true)};
   }
 
   const auto body = [&](const Tensors& arguments) { return Tensors{f(arguments)}; };
@@ -138,6 +140,8 @@ Closure closure_convert(std::string_view caller, const std::function<Tensor(cons
 
   // A variable that is only written, such as a count of the calls, stays in the function.
   Closure closure;
+  closure.uses_argument = traced.function->used_feeds();
+  closure.uses_argument.resize(examples.size());
   Tensors variables;  // For each capture of the trace, a variable's concrete handle or an empty one.
   const auto feeds = std::span(traced.function->cut().feeds).last(traced.captures.size());
   for (size_t i = 0; i < feeds.size(); ++i) {

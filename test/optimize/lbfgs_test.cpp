@@ -99,6 +99,15 @@ TEST_CASE("L-BFGS says converged at a minimum, and nowhere else", "[lbfgs]") {
   CHECK(stop_of(catenary, tf::constant(50.0), {0.3}) == LbfgsStop::converged);
   CHECK(stop_of(catenary, tf::constant(0.3 + 1e-12), {0.3}) == LbfgsStop::converged);
   CHECK(stop_of(catenary, tf::constant(5.F), {0.3}) == LbfgsStop::converged);
+  const auto poisson = [](const tf::Tensor& p) {  // The first gradient is 1e22 times those near the minimum.
+    const tf::Tensor x = tf::linspace(0.0, 50.0, 101);
+    const tf::Tensor log_rate = p(0) + p(1) * x;
+    return tf::reduce_sum(tf::exp(log_rate) - tf::exp(1 + 0.05 * x) * log_rate);
+  };
+  CHECK(stop_of(poisson, tf::constant({1.0, 1.0}), {1, 0.05}) == LbfgsStop::converged);
+  const auto penalty = [](const tf::Tensor& x) { return 1e9 * tf::square(x(0) - x(1)) + tf::square(x(1) - 2); };
+  CHECK(stop_of(penalty, tf::constant({0.0, 1.0}), {2, 2}) == LbfgsStop::converged);
+  CHECK(stop_of(penalty, tf::constant({0.F, 1.F}), {2, 2}) == LbfgsStop::no_progress);
   CHECK(stop_of([](const tf::Tensor& x) { return tf::exp(-x); }, tf::constant(0.0), {}) == LbfgsStop::max_iterations);
 }
 

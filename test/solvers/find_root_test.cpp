@@ -28,6 +28,9 @@ TEST_CASE("find_root goes on to the last digit, in any units", "[find_root]") {
 
 TEST_CASE("find_root damps the steps that would diverge or leave the domain", "[find_root]") {
   CHECK(std::abs(root_of([](const Tensor& y) { return tf::atan(y - 1); }, 1e6) - 1) < 1e-15);
+  const double from_flat = root_of([](const Tensor& y) { return tf::cos(y) - 0.3; }, std::numbers::pi);
+  CHECK(std::abs(std::cos(from_flat) - 0.3) < 1e-13);
+  CHECK(std::abs(root_of([](const Tensor& y) { return y - 1e30; }, 1e-30) / 1e30 - 1) < 1e-15);
   CHECK(std::abs(root_of([](const Tensor& y) { return tf::exp(y) - 2; }, -100) - std::numbers::ln2) < 1e-15);
   CHECK(std::abs(root_of([](const Tensor& y) { return tf::log(y) + 100; }, 1) / std::exp(-100) - 1) < 1e-13);
 }
@@ -36,6 +39,8 @@ TEST_CASE("find_root finds roots at zero, multiple roots, and roots far from zer
   CHECK(std::abs(root_of([](const Tensor& y) { return y * y * y; }, 1)) < 1e-30);
   CHECK(std::abs(root_of([](const Tensor& y) { return y * y - 2 * y + 1; }, 3) - 1) < 1e-7);
   CHECK(std::abs(root_of([](const Tensor& y) { return tf::sin(y + std::numbers::pi); }, 0.5)) < 1e-15);
+  CHECK(std::abs(root_of([](const Tensor& y) { return y * y - 2; }, std::numbers::sqrt2) - std::numbers::sqrt2) <
+        1e-15);
   const double late = root_of([](const Tensor& t) { return tf::sin(t - 1.7e9) - 0.5; }, 1.7e9);
   CHECK(std::abs(late - 1.7e9 - std::numbers::pi / 6) < 1e-6);
 }
@@ -68,6 +73,13 @@ TEST_CASE("find_root takes nothing else for a root", "[find_root]") {
   expect_no_root([](const Tensor& y) { return y * y - 2; }, constant(0.0), "singular");
   expect_no_root([](const Tensor& y) { return y * y - 2; }, constant({1.0, 0.0}), "singular");
   expect_no_root([](const Tensor& y) { return tf::log(y); }, constant(-1.0), "NaN");
+  expect_no_root([](const Tensor& y) { return tf::sin(y) + 2; }, constant(std::numbers::pi / 2), "no step");
+  expect_no_root([](const Tensor& y) { return tf::tan(y) - 1; }, constant(std::numbers::pi / 2), "no step");
+  const auto line_misses_circle = [](const Tensor& y) {
+    return tf::stack({tf::reduce_sum(y * y) - 1, tf::reduce_sum(y) - 1.5});
+  };
+  expect_no_root(line_misses_circle, constant({300.F, 50.F}), "try another start");
+  expect_no_root(line_misses_circle, constant({-15.F, -2285.F}), "try another start");
   expect_error([] { tf::vmap(square_root)(constant({4.0, -3.0})); }, {"find_root"});
   expect_error([] { tf::function(tf::grad(square_root))(constant(-3.0)); }, {"find_root"});
 }

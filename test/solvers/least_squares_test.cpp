@@ -117,6 +117,37 @@ TEST_CASE("A symmetric start leaves its saddle point", "[least_squares]") {
   expect_values(tf::abs(converged(least_squares([](const Tensor& p) { return p * p - 4; }, constant(0.0))).x), {2});
 }
 
+TEST_CASE("So does one with a Jacobian of full rank, and one that is flat to a high order", "[least_squares]") {
+  const Tensor t = tf::linspace(-5.0, 5.0, 101);
+  const auto peak = [&](const Tensor& centre) { return tf::exp(-tf::square(t - centre)); };
+  const Tensor two_peaks = peak(constant(-1.5)) + peak(constant(1.5));
+  const auto one_peak = [&](const Tensor& p) { return p(0) * peak(p(1)) - two_peaks; };
+  CHECK(tf::abs(converged(least_squares(one_peak, constant({1.0, 0.0}))).x(1)) > 1.4);
+
+  const auto opposite_phase = [&](const Tensor& p) { return tf::sin(t + p) + tf::sin(t); };
+  CHECK(converged(least_squares(opposite_phase, constant(0.0))).residual_sum < 1e-25);
+  const auto cubed = [&](const Tensor& p) { return (p(0) * p(0) * p(0) - 8) * t + p(1); };
+  expect_values(converged(least_squares(cubed, constant({0.0, 0.0}))).x, {2, 0}, 1e-12);
+}
+
+TEST_CASE("A heavily weighted residual does not hide the others", "[least_squares]") {
+  const Decay decay;
+  const auto pinned = [&](const Tensor& p) {
+    return tf::concat({tf::cast(decay(tf::cast(p, tf::float64)), tf::float32), 1e8 * (p(tf::Slice{2, 3}) - 100)}, 0);
+  };
+  expect_values(converged(least_squares(pinned, constant({1.F, 1.F, 100.F}))).x(tf::Slice{0, 2}), kDecayFit, 1e-5);
+}
+
+TEST_CASE("A model fits at a point where the chain rule gives zero times infinity", "[least_squares]") {
+  const Tensor t = tf::linspace(0.0, 5.0, 20);
+  const auto stretched = [&](const Tensor& p) { return tf::exp(-tf::pow(t / p(0), p(1))); };
+  const Tensor y = stretched(constant({1.5, 0.6}));
+  const auto residuals = [&](const Tensor& p) { return stretched(p) - y; };
+  expect_values(converged(least_squares(residuals, constant({1.0, 1.0}))).x, {1.5, 0.6}, 1e-12);
+  expect_values(
+      converged(least_squares([](const Tensor& p) { return tf::sqrt(p) + 1; }, constant(1.0), {.lower = 0})).x, {0});
+}
+
 TEST_CASE("A point that is no minimum is not called converged", "[least_squares]") {
   const Decay decay;
   const auto expect_stop = [](const LeastSquaresResult& fit, LeastSquaresStop stop, const std::string& mention) {
@@ -139,6 +170,8 @@ TEST_CASE("A point that is no minimum is not called converged", "[least_squares]
 
   const auto wrong_slope = [&](const Tensor& p) { return tf::stop_gradient(2 * decay(p)) - decay(p); };
   expect_stop(least_squares(wrong_slope, start), LeastSquaresStop::no_progress, "no step");
+  const auto rate_as_number = [&](const Tensor& p) { return p(0) * tf::exp(-p(1).item<double>() * decay.t) - decay.y; };
+  expect_stop(least_squares(rate_as_number, start), LeastSquaresStop::no_progress, "item()");
   const auto no_slope = [&](const Tensor& p) { return p(0).item<double>() - decay.y; };
   CHECK(!least_squares(no_slope, constant({0.0})).converged);
 
@@ -256,7 +289,8 @@ TEST_CASE("least_squares refuses bad input", "[least_squares]") {
         least_squares([](const Tensor& p) { return tf::log(p); }, constant({1.0, -1.0}));
       },
       {"least_squares", "start", "number 1 is NaN"});
-  expect_error([&] { least_squares([](const Tensor& p) { return tf::sqrt(p); }, constant(0.0)); }, {"derivatives"});
+  expect_error([&] { least_squares([](const Tensor& p) { return tf::sqrt(-p * p); }, constant(0.0)); },
+               {"no derivative"});
   expect_error([&] { least_squares(decay, start / 0); }, {"start", "infinity"});
   expect_error([&] { least_squares(decay, constant({1, 1})); }, {"not floating"});
   expect_error([&] { least_squares(decay, tf::zeros({0})); }, {"no parameters"});

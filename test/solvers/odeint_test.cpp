@@ -1,4 +1,6 @@
 // `odeint`, against solutions in closed form and against SciPy's on stiff problems.
+#include <numbers>
+
 #include "tapeflow/tapeflow.hpp"
 #include "test/support/eager_and_traced.hpp"
 
@@ -70,6 +72,18 @@ TEST_CASE("By default the result depends on no units, nor on the first time", "[
   expect_ratios_of_one(odeint(decay, constant(1.F), 1e12 + times, options), tf::exp(-times), 2e-3);
 }
 
+TEST_CASE("An element that decays and grows again stays accurate, and one that is noise costs no steps", "[odeint]") {
+  const OdeOptions options{.method = each_method(), .max_steps = 5000};
+  const auto dip = [](const Tensor& t, const Tensor& y) { return (t - 10) * y; };  // It reaches 2e-22.
+  expect_values(odeint(dip, constant(1.0), constant({0, 20}), options)(1), {1}, 1e-6);
+
+  const auto relaxation = [](const Tensor& /*t*/, const Tensor& y) { return 1 - tf::exp(y); };
+  expect_values(odeint(relaxation, constant(1.0), constant({0, 200}), options)(1), {0}, 1e-14);
+  const auto heat = [](const Tensor& /*t*/, const Tensor& u) { return tf::roll(u, 1, 0) + tf::roll(u, -1, 0) - 2 * u; };
+  const Tensor wave = tf::sin(std::numbers::pi / 4 * tf::range(8, tf::float64));  // Two of its elements are nodes.
+  expect_close(odeint(heat, wave, constant({0, 5}), options)(1), wave * std::exp(5 * (std::numbers::sqrt2 - 2)), 1e-8);
+}
+
 TEST_CASE("An atol for each element protects the small ones", "[odeint]") {
   const auto slope = [](const Tensor& /*t*/, const Tensor& y) { return y * constant({0.0, -20.0}); };
   const Tensor start = constant({1e10, 1e-10});
@@ -99,6 +113,9 @@ TEST_CASE("Inputs that are switched on later are followed from rest", "[odeint]"
   };
   expect_values(end_of(pulse, tf::linspace(0.0, 10.0, 101)), {0.05}, 1e-6);
   expect_values(odeint(pulse, constant(0.0), constant({0, 10}), {.max_step = 0.04})(1), {0.05}, 1e-6);
+
+  const auto leaking = [&](const Tensor& t, const Tensor& y) { return pulse(t, y) - 1e-9 * y; };
+  expect_values(odeint(leaking, constant(1.0), tf::linspace(0.0, 10.0, 101), options)(-1), {1.05}, 1e-5);
 
   const auto ends_at_the_last_time = [](const Tensor& t, const Tensor& /*y*/) { return tf::sqrt(0.7 - t); };
   expect_values(end_of(ends_at_the_last_time, constant({0.1, 0.7})), {std::pow(0.6, 1.5) / 1.5}, 1e-7);
@@ -166,6 +183,26 @@ TEST_CASE("Derivatives are accurate where the solution itself needs no steps", "
     return odeint(slope, constant(1.0), constant({0, 10}), options)(1);
   };
   expect_values(tf::grad(forced)(constant(0.0)), {std::sin(500) / 50}, 1e-8);
+}
+
+TEST_CASE("So are those by a flat table, beside a small rate, and of second order", "[odeint]") {
+  const auto integral = [](const Tensor& table) {
+    const auto slope = [&](const Tensor& t, const Tensor& /*y*/) {
+      return tf::interp(t, tf::linspace(0.0, 1.0, 11), table);
+    };
+    return odeint(slope, constant(1.0), constant({0, 1}))(1);
+  };
+  expect_values(tf::grad(integral)(tf::ones({11}, tf::float64))(tf::Slice{1, 10}), std::vector(9, 0.1), 1e-5);
+
+  const auto driven = [](const Tensor& p) {  // The gradient by the force p(0) is 1 - cos(100).
+    const auto slope = [&](const Tensor& /*t*/, const Tensor& y) {
+      return tf::stack({-p(1) * y(0), y(2), p(0) - y(1)});
+    };
+    return odeint(slope, constant({1e9, 0.0, 0.0}), constant({0, 100}))(1, 1);
+  };
+  expect_values(tf::grad(driven)(constant({0.0, 1e-3})), {1 - std::cos(100), 0}, 1e-6);
+  const auto squared_force = [&](const Tensor& a) { return driven(tf::stack({a * a, 0 * a})); };
+  expect_values(tf::grad(tf::grad(squared_force))(constant(0.0)), {2 - 2 * std::cos(100)}, 1e-5);
 }
 
 TEST_CASE("A rejected step that is NaN does not spoil the gradient", "[odeint]") {
@@ -239,6 +276,8 @@ TEST_CASE("odeint refuses bad input", "[odeint]") {
   expect_error([&] { odeint(decay, one, constant({0, 2, 1})); }, {"order"});
   expect_error([&] { odeint(decay, one, times / 0); }, {"finite"});
   expect_error([&] { odeint(decay, constant(1.F), times, {.rtol = 1e-9}); }, {"rtol", "float32"});
+  const auto forced = [](const Tensor& t, const Tensor& /*y*/) { return tf::cos(t); };
+  expect_error([&] { odeint(forced, constant(1.F), 1.7e9 + times); }, {"float32", "coarse"});
   expect_error([&] { odeint(decay, one, times, {.atol = -1e-3}); }, {"atol"});
   expect_error([&] { odeint(decay, one, times, {.max_step = 0}); }, {"max_step "});
   expect_error([&] { odeint(decay, one, times, {.max_steps = 0}); }, {"max_steps"});

@@ -18,6 +18,7 @@ using OpenFunction = std::function<Tensor(const Tensors& arguments, const Tensor
 struct Closure {
   OpenFunction function;  ///< With `captures`, it computes what the C++ function did.
   Tensors captures;       ///< The tensors that the C++ function used, and the present values of the variables.
+  std::vector<bool> uses_argument = {};  ///< For each argument, false if the function certainly ignores it.
 };
 
 /// Traces `f` for arguments with the dtypes and shapes of `examples`. It is an error if `f` could give different

@@ -19,10 +19,11 @@ enum class OdeMethod {
 /// The options of `odeint`. In each step, the estimated error of each element `y` is at most `atol + rtol * |y|`.
 struct OdeOptions {
   std::optional<double> rtol = {};  ///< By default 1e-8 in float64, and 1e-5 in float32.
-  /// By default about the rounding error of the largest element so far, so that the result does not depend on units.
+  /// By default at most about the rounding error of the largest element so far, which depends on no units.
   PerElement atol = {};
   OdeMethod method = OdeMethod::dormand_prince;  ///< Use `rosenbrock` if the explicit method takes too many steps.
-  /// The longest step, by default a tenth of the whole time. Set it if a step could miss a brief input altogether.
+  /// The longest step. By default it is a tenth of the whole time, and no more than the gap between two times if the
+  /// slope uses `t`. Set it if a step could miss a brief input altogether.
   std::optional<double> max_step = {};
   int64_t max_steps = 100'000;  ///< The limit on the steps between two of the times, with those that are rejected.
 };

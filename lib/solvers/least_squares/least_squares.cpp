@@ -143,7 +143,10 @@ LeastSquaresResult least_squares(const std::function<Tensor(const Tensor&)>& res
 
   const bool is_plain = options.loss == Loss::squared;
   const FitPoint last = is_plain ? found.point : FitPoint{.x = found.point.x, .residuals = plain(found.point.x)};
-  const LinearModel model = is_plain ? found.model : LinearModel(last, jacobian(plain)(last.x), problem.epsilon());
+  const LinearModel model =
+      is_plain ? found.model
+               : LinearModel(last, Problem(plain, /*can_trace=*/false, dtype, precision, bounds).jacobian(last.x),
+                             problem.epsilon());
   const Uncertainty uncertainty =
       estimate_uncertainty(last.residuals, model, bounds.lower == bounds.upper, options.loss, loss_scale);
   const bool is_determined = model.gauss_newton(found.is_free).rank == count_true(found.is_free);

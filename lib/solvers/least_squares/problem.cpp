@@ -1,6 +1,7 @@
 #include "lib/solvers/least_squares/problem.hpp"
 
 #include <cmath>
+#include <limits>
 
 #include "tapeflow/autodiff/derivatives.hpp"
 #include "tapeflow/graph/function.hpp"
@@ -55,12 +56,15 @@ Problem::Problem(VectorFunction residuals, bool can_trace, DType dtype, DType pr
     : as_written_(std::move(residuals)),
       residuals_(as_written_),
       jacobian_(tapeflow::jacobian(as_written_)),
+      derivative_along_(
+          [f = as_written_](const Tensor& x, const Tensor& direction) { return jvp(f, x, direction).second; }),
       dtype_(dtype),
       precision_(precision),
       bounds_(std::move(bounds)) {
   if (!can_trace) return;
   residuals_ = function(residuals_);
   jacobian_ = function(jacobian_);
+  derivative_along_ = function(derivative_along_);
 }
 
 FitPoint Problem::evaluate(const Tensor& x) {
@@ -80,6 +84,45 @@ std::optional<FitPoint> Problem::try_to_evaluate(const Tensor& x) {
     last_failure_ = std::current_exception();
   }
   return std::nullopt;
+}
+
+std::optional<FitPoint> Problem::probe(const Tensor& x) {
+  return try_to_evaluate(clip_by_value(x, bounds_.lower, bounds_.upper));
+}
+
+Tensor Problem::jacobian(const Tensor& x) {
+  if (!needs_repairs_) {
+    Tensor matrix = jacobian_(x);
+    if (all_finite(matrix)) return matrix;
+    needs_repairs_ = true;
+  }
+  return jacobian_with_repairs(x);
+}
+
+// The chain rule gives 0 * infinity where a model is perfectly smooth in its parameters, as sqrt(d * t) is at t = 0.
+// Forward mode confines that NaN to its own residual, and a finite difference stands in for it there.
+Tensor Problem::jacobian_with_repairs(const Tensor& x) {
+  const FitPoint point = evaluate(x);
+  Tensors columns;
+  for (int64_t i = 0; i < x.size(); ++i) {
+    const Tensor unit_vector = one_hot(constant(i), x.size(), float64);
+    const Tensor column = derivative_along_(x, unit_vector);
+    columns.push_back(all_finite(column) ? column
+                                         : where(is_finite(column), column, column_by_difference(point, unit_vector)));
+  }
+  return stack(columns, 1);
+}
+
+// It is NaN if the model is undefined on both sides.
+Tensor Problem::column_by_difference(const FitPoint& point, const Tensor& unit_vector) {
+  if (reduce_all((unit_vector == 0) | (bounds_.lower == bounds_.upper))) return zeros_like(point.residuals);
+  const Tensor step = std::sqrt(epsilon()) * unit_vector * where(point.x != 0, abs(point.x), 1);
+  for (const double sign : {1, -1}) {
+    const std::optional<FitPoint> moved = probe(point.x + sign * step);
+    const double distance = moved ? reduce_sum(moved->x - point.x).item<double>() : 0;
+    if (moved && distance != 0) return (moved->residuals - point.residuals) / distance;
+  }
+  return point.residuals * std::numeric_limits<double>::quiet_NaN();
 }
 
 std::optional<Tensor> Problem::try_jacobian(const Tensor& x) {

@@ -32,10 +32,12 @@ class Problem {
 
   /// At the nearest `x` that the user's dtype can hold.
   FitPoint evaluate(const Tensor& x);
-  Tensor jacobian(const Tensor& x) const { return jacobian_(x); }
+  Tensor jacobian(const Tensor& x);
   /// These give nothing where the model is not finite, or where it throws, as when its ODE blows up.
   std::optional<FitPoint> try_to_evaluate(const Tensor& x);
   std::optional<Tensor> try_jacobian(const Tensor& x);
+  /// `try_to_evaluate` at the nearest point within the bounds.
+  std::optional<FitPoint> probe(const Tensor& x);
   /// Throws what the model threw at the last point that was tried, if it did.
   void rethrow_last_failure() const;
 
@@ -48,9 +50,14 @@ class Problem {
   int64_t evaluations() const { return evaluations_; }
 
  private:
+  Tensor column_by_difference(const FitPoint& point, const Tensor& unit_vector);
+  Tensor jacobian_with_repairs(const Tensor& x);
+
   VectorFunction as_written_;
   VectorFunction residuals_;
   VectorFunction jacobian_;
+  std::function<Tensor(const Tensor& x, const Tensor& direction)> derivative_along_;
+  bool needs_repairs_ = false;  // Whether a Jacobian has not been finite.
   DType dtype_;
   DType precision_;
   Bounds bounds_;

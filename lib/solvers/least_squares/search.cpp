@@ -25,15 +25,18 @@ constexpr double kProgressForRestart = 1e-6;
 constexpr double kMostGainForPolishing = 0.03;
 constexpr double kGainAfterPolishing = 0.9;
 
+constexpr double kRoundingErrorsOfExactFit = 8;
+
 /// A point, with what its Jacobian says.
 struct Linearized {
   FitPoint point;
   LinearModel model;
   Tensor is_free;
   GaussNewtonStep newton;
-  // How much the residuals would change if every parameter changed by all of its value. Times epsilon, that is their
-  // rounding error.
-  double leverage;
+  // The least relative change of the free parameters that could amount to Newton's step, and to the residuals
+  // themselves. Each residual counts by itself, so that a heavily weighted one does not hide the others.
+  double relative_step;
+  double relative_residuals;
 
   /// The number of directions in which the data do not determine the free parameters.
   int64_t missing_rank() const { return count_true(is_free) - newton.rank; }
@@ -103,7 +106,7 @@ class Search {
 
   Verdict judge_arrival() {
     const double epsilon = problem_.epsilon();
-    if (problem_.underflows(now_.point) || now_.point.norm <= std::pow(epsilon, 3.0 / 4) * now_.leverage) {
+    if (problem_.underflows(now_.point) || now_.relative_residuals <= kRoundingErrorsOfExactFit * epsilon) {
       return {LeastSquaresStop::converged, "the residuals are zero, apart from rounding errors"};
     }
 
@@ -124,8 +127,7 @@ class Search {
   /// range.
   bool is_stationary(double fraction_of_norm, double change_of_parameters) const {
     if (problem_.underflows(now_.point)) return true;
-    const double gain = now_.newton.gain;
-    return gain <= fraction_of_norm || gain * now_.point.norm <= change_of_parameters * now_.leverage;
+    return now_.newton.gain <= fraction_of_norm || now_.relative_step <= change_of_parameters;
   }
 
   /// Shrinks the region until a step succeeds. Gives false if no step is left that could.
@@ -175,12 +177,10 @@ class Search {
   /// squares hides. Gives whether the point is then as good as that noise allows, which may be well above epsilon.
   bool polish() {
     const double epsilon = problem_.epsilon();
-    const Bounds& bounds = problem_.bounds();
     const double highest_norm = (1 + now_.newton.gain) * now_.point.norm;
     while (now_.newton.gain <= kMostGainForPolishing && iterations_ < options_.max_iterations &&
            !is_stationary(options_.tolerance, epsilon)) {
-      const std::optional<FitPoint> trial =
-          problem_.try_to_evaluate(clip_by_value(now_.point.x + now_.newton.step, bounds.lower, bounds.upper));
+      const std::optional<FitPoint> trial = problem_.probe(now_.point.x + now_.newton.step);
       const std::optional<Linearized> next =
           trial && trial->norm <= highest_norm ? try_to_linearize(*trial) : std::nullopt;
       if (!next || next->newton.gain > kGainAfterPolishing * now_.newton.gain) break;
@@ -204,8 +204,16 @@ class Search {
     LinearModel model(point, jacobian, problem_.epsilon());
     const Tensor is_free = model.free_parameters(problem_.bounds());
     const GaussNewtonStep newton = model.gauss_newton(is_free);
-    const double leverage = length_of(linalg::matvec(abs(jacobian), abs(point.x)));
-    return {.point = point, .model = std::move(model), .is_free = is_free, .newton = newton, .leverage = leverage};
+    const Tensor leverage = linalg::matvec(abs(jacobian), where(is_free, abs(point.x), 0));
+    const auto relative = [&](const Tensor& change) {
+      return largest_magnitude(where(change == 0, 0, change / leverage)).item<double>();
+    };
+    return {.point = point,
+            .model = std::move(model),
+            .is_free = is_free,
+            .newton = newton,
+            .relative_step = relative(linalg::matvec(jacobian, newton.step)),
+            .relative_residuals = relative(point.residuals)};
   }
 
   Linearized checked_start(const Tensor& start) {
@@ -219,8 +227,10 @@ class Search {
     }
     const Tensor jacobian = problem_.jacobian(point.x);
     if (!all_finite(jacobian)) {
-      fail("least_squares: the derivatives of residual {} are NaN or infinite at the start; start elsewhere",
-           first_where(~is_finite(jacobian))[0]);
+      fail(
+          "least_squares: residual {} has no derivative at the start, and is not finite on either side; start "
+          "elsewhere",
+          first_where(~is_finite(jacobian))[0]);
     }
     return linearized(point, jacobian);
   }

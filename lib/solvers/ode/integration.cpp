@@ -26,7 +26,13 @@ constexpr double kFirstChange = 0.01;
 constexpr double kRoundingErrorsOfTime = 16;
 constexpr double kTimeEpsilon = std::numeric_limits<double>::epsilon();
 
-// Elements of a derivative that are smaller than this fraction of its largest need no relative accuracy.
+// Small elements are multiplied by this. It is no simple fraction, so that it changes how they are rounded.
+constexpr double kTestFactor = 0.7390851332;
+// The others change by about so many rounding errors, so that a slope that is made of their noise shows it.
+constexpr double kRoundingErrorsOfJitter = 32;
+constexpr double kMostDisproportion = 0.01;
+
+// An element of a derivative needs no relative accuracy below this fraction of its largest value.
 constexpr double kNegligibleDerivative = 1e-3;
 
 /// Times are counted from the first, so that a late first time costs no precision.
@@ -35,7 +41,7 @@ struct Progress {
   OdePoint point;
   Tensor largest;  // The largest magnitude of any element so far.
 
-  // The derivative of `point` along the direction, if there is one, and its largest magnitude so far.
+  // The derivative of `point` along the direction, if there is one, and each element's largest magnitude so far.
   OdePoint tangent;
   Tensor largest_tangent;
 
@@ -74,7 +80,8 @@ class Integration {
         latest_(stop_gradient(reduce_max(inputs.times))),
         duration_(latest_ - earliest_),
         sign_(stop_gradient(sign(inputs.times(-1) - first_time_))),
-        slope_(slope_with(first_time_, inputs.captures)) {}
+        slope_(slope_with(first_time_, inputs.captures)),
+        jitter_(1 + kRoundingErrorsOfJitter * epsilon_of(dtype_) * generic_weights(inputs.start, 0)) {}
 
   Tensor solve() const {
     const Progress first = first_progress();
@@ -130,7 +137,7 @@ class Integration {
     const auto slope_at_start = [&](const Slope& slope, const Tensors& y) { return Tensors{slope(zero, y[0])}; };
     const Tensor tangent_slope = along_direction(slope_at_start, {start.y}, {direction_->start}).second[0];
     first.tangent = {direction_->start, finite_or_zero(tangent_slope)};
-    first.largest_tangent = largest_magnitude(direction_->start);
+    first.largest_tangent = abs(direction_->start);
     return first;
   }
 
@@ -183,7 +190,7 @@ class Integration {
 
   Progress attempt_step(const Progress& now, const Tensor& gap) const {
     const Tensor remaining = duration_ - abs(now.time);
-    const Tensor length = minimum(minimum(now.next_size, longest_step(now, gap)), remaining);
+    const Tensor length = minimum(minimum(now.next_size, longest_step(gap)), remaining);
     const Tensor size = sign_ * length;
 
     Progress next = now;
@@ -208,19 +215,18 @@ class Integration {
     return next;
   }
 
-  Tensor longest_step(const Progress& now, const Tensor& gap) const {
+  Tensor longest_step(const Tensor& gap) const {
     if (settings_.max_step) return constant(*settings_.max_step);
-    // At rest there is no error to hold the steps back, and they would leap over an input that starts later.
-    const Tensor is_at_rest = reduce_all(now.point.slope == 0);
-    const Tensor usual = kDefaultMaxStep * duration_;
-    return where(is_at_rest & (gap > 0), minimum(gap, usual), usual);
+    // Nothing in the solution announces an input that starts later, and a long step would leap over it.
+    Tensor usual = kDefaultMaxStep * duration_;
+    return settings_.uses_time ? where(gap > 0, minimum(gap, usual), usual) : usual;
   }
 
   // The next two try a step, put its outcome into `next`, and give the ratio of its error to the tolerance.
 
   Tensor step_solution(const Progress& now, const Tensor& size, Progress& next) const {
     const OdeStep step = method_.step(slope_, now.time, now.point, size);
-    Tensor excess = excess_of_solution(now, step);
+    Tensor excess = excess_of_solution(now, size, step);
     next.point = chosen(excess <= 1, step.end, now.point);
     next.last_curve = step.curve;
     return excess;
@@ -239,11 +245,14 @@ class Integration {
                                .error = finite_or_zero(tangents[2]),
                                .curve = {}};
 
-    const Tensor largest_tangent = maximum(now.largest_tangent, largest_magnitude(tangent_step.end.y));
-    const Tensor tangent_atol = settings_.rtol * kNegligibleDerivative * largest_tangent +
-                                rounding_noise(maximum(largest_tangent, now.largest));
+    const Tensor largest_tangent = maximum(now.largest_tangent, abs(tangent_step.end.y));
+    const Tensor noise =
+        method_.rounding_noise * epsilon_of(dtype_) * maximum(largest_magnitude(largest_tangent), now.largest);
+    const Tensor tangent_atol =
+        settings_.rtol * kNegligibleDerivative * largest_tangent +
+        (settings_.has_atol ? where(inputs_.atol > 0, minimum(noise, inputs_.atol), noise) : noise);
     Tensor excess =
-        maximum(excess_of_solution(now, step), excess_of(now.time, now.tangent, tangent_step, tangent_atol));
+        maximum(excess_of_solution(now, size, step), excess_of(now.time, now.tangent, tangent_step, tangent_atol));
     const Tensor is_accepted = excess <= 1;
     next.tangent = chosen(is_accepted, tangent_step.end, now.tangent);
     next.largest_tangent = where(is_accepted, largest_tangent, now.largest_tangent);
@@ -255,13 +264,26 @@ class Integration {
     return excess;
   }
 
-  Tensor rounding_noise(const Tensor& largest) const { return method_.rounding_noise * epsilon_of(dtype_) * largest; }
-
-  Tensor excess_of_solution(const Progress& now, const OdeStep& step) const {
-    const Tensor largest = maximum(now.largest, largest_magnitude(step.end.y));
-    const Tensor atol = settings_.has_atol ? inputs_.atol : rounding_noise(largest);
+  Tensor excess_of_solution(const Progress& now, const Tensor& size, const OdeStep& step) const {
     const OdePoint start{stop_gradient(now.point.y), stop_gradient(now.point.slope)};
-    return excess_of(now.time, start, step, atol);
+    return excess_of(now.time, start, step, settings_.has_atol ? inputs_.atol : default_atol(now, size, step.end));
+  }
+
+  /// An element may be nothing but the rounding errors of larger ones, and then has no relative accuracy at any step
+  /// size. But one that has merely decayed must keep it, since it may grow again. The two differ in that the slope of
+  /// the second is in proportion to the small elements.
+  Tensor default_atol(const Progress& now, const Tensor& size, const OdePoint& end) const {
+    const Tensor y = stop_gradient(now.point.y);
+    const Tensor slope = stop_gradient(now.point.slope);
+    const Tensor rounding = epsilon_of(dtype_) * maximum(now.largest, largest_magnitude(end.y));
+    const Tensor is_small = settings_.rtol * abs(y) < method_.rounding_noise * rounding;
+
+    const Slope constant_slope = slope_with(stop_gradient(first_time_), without_gradients(inputs_.captures));
+    const Tensor disproportion =
+        constant_slope(now.time, y * where(is_small, kTestFactor, jitter_)) - kTestFactor * slope;
+    const Tensor is_proportional = abs(disproportion) < kMostDisproportion * abs(slope);
+    const Tensor unexplained = abs(cast(size, dtype_) * disproportion);
+    return method_.rounding_noise * where(is_proportional, minimum(unexplained, rounding), rounding);
   }
 
   /// The largest ratio of an element's error to its tolerance, as a float64. It is NaN if the step is not finite.
@@ -312,8 +334,9 @@ class Integration {
   Tensor earliest_;
   Tensor latest_;
   Tensor duration_;
-  Tensor sign_;  // 1 forward in time, and -1 backward.
-  Slope slope_;  // Of the time since the first.
+  Tensor sign_;    // 1 forward in time, and -1 backward.
+  Slope slope_;    // Of the time since the first.
+  Tensor jitter_;  // Factors near 1 for the elements of the state.
 };
 
 }  // namespace

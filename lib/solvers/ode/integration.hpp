@@ -8,6 +8,7 @@ namespace tapeflow::solvers {
 /// What is fixed about a problem. It holds no tensors.
 struct OdeSettings {
   OpenFunction slope;  // It takes a time and a state.
+  bool uses_time;
   OdeMethod method;
   double rtol;
   bool has_atol;

@@ -1,6 +1,8 @@
 // `odeint`: its checks, and its gradient, which integrates again and differentiates the steps.
 #include "tapeflow/solvers/odeint.hpp"
 
+#include <cmath>
+
 #include "lib/solvers/ode/integration.hpp"
 #include "tapeflow/autodiff/derivatives.hpp"
 #include "tapeflow/ensure.hpp"
@@ -14,6 +16,13 @@ constexpr double kDefaultRtolOfFloat64 = 1e-8;
 constexpr double kDefaultRtolOfFloat32 = 1e-5;
 constexpr double kLeastRtolInEpsilons = 4;
 
+// The time that the slope gets may be off by this fraction of the whole time, times the square root of rtol.
+constexpr double kMostRoundingOfTime = 0.03;
+
+constexpr double kAboutZero = 1e-6;  // As a fraction of a tensor's largest element.
+// The start changes a little even if its gradient is not needed, so that the steps are stable for higher derivatives.
+constexpr double kLeastChangeOfStart = 1e-6;
+
 // The positions of the inputs in one list.
 enum Position : uint8_t { kStart, kTimes, kAtol, kFirstCapture };
 
@@ -22,15 +31,17 @@ OdeInputs named(const Tensors& inputs) {
       .start = inputs[kStart], .times = inputs[kTimes], .atol = inputs[kAtol], .captures = tail(inputs, kFirstCapture)};
 }
 
-/// A change of every element of `x`. It is as large as `x` or 1, since an element near zero may have a large effect
-/// that the solution itself does not show.
+/// A change of every element, in proportion to its size. One that is about zero may have a large effect that the
+/// solution itself does not show, so it changes by as much as the largest, or by 1.
 Tensor generic_change(const Tensor& x, int position) {
-  return generic_weights(x, position) * maximum(largest_magnitude(finite_or_zero(stop_gradient(x))), 1);
+  const Tensor sizes = abs(finite_or_zero(stop_gradient(x)));
+  const Tensor largest = largest_magnitude(sizes);
+  return generic_weights(x, position) * where(sizes > kAboutZero * largest, sizes, maximum(largest, 1));
 }
 
 OdeDirection direction_of(const GradientRequest& request) {
   Tensors changes(request.inputs.size());
-  changes[kStart] = zeros_like(request.inputs[kStart]);
+  changes[kStart] = kLeastChangeOfStart * generic_change(request.inputs[kStart], kStart);
   for (const int input : request.needed) {
     if (input == kStart || input >= kFirstCapture) changes[input] = generic_change(request.inputs[input], input);
   }
@@ -74,6 +85,17 @@ Tensor checked_times(const Tensor& given) {
                 "odeint: the times must be in ascending or in descending order");
 }
 
+/// For a slope that uses the time, which it gets in the dtype of the state.
+Tensor with_checked_precision(const Tensor& times, DType dtype, double rtol) {
+  const Tensor latest = largest_magnitude(stop_gradient(times));
+  const Tensor duration = stop_gradient(abs(times(-1) - times(0)));
+  const Tensor is_precise = epsilon_of(dtype) * latest <= kMostRoundingOfTime * std::sqrt(rtol) * duration;
+  return ensure(times, is_precise | (duration == 0),
+                "odeint: the slope gets its time as " + to_string(dtype) +
+                    ", which is too coarse for a span of {} near {}; count the times from the first",
+                {duration, latest});
+}
+
 }  // namespace
 
 Tensor odeint(const std::function<Tensor(const Tensor&, const Tensor&)>& slope, const Tensor& start,
@@ -99,12 +121,15 @@ Tensor odeint(const std::function<Tensor(const Tensor&, const Tensor&)>& slope, 
   const Closure closure = closure_convert(kName, checked_slope, {cast(wide_times(0), start.dtype()), start});
 
   const OdeSettings settings{.slope = closure.function,
+                             .uses_time = closure.uses_argument[0],
                              .method = options.method,
                              .rtol = rtol,
                              .has_atol = options.atol.tensor().defined(),
                              .max_step = options.max_step,
                              .max_steps = options.max_steps};
-  const Tensors inputs = concatenated({start, wide_times, atol}, closure.captures);
+  const Tensors inputs = concatenated(
+      {start, settings.uses_time ? with_checked_precision(wide_times, start.dtype(), rtol) : wide_times, atol},
+      closure.captures);
   return attach_gradient(integrate(settings, named(without_gradients(inputs))), inputs, gradient_rule(settings));
 }
 
