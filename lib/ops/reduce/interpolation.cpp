@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cmath>
 #include <limits>
 
@@ -15,6 +16,8 @@
 #include "lib/scalars/scalar_call.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
+#include "tapeflow/ensure.hpp"
+#include "tapeflow/identity.hpp"
 #include "tapeflow/interpolation.hpp"
 
 namespace tapeflow {
@@ -206,16 +209,15 @@ Tensor sorted_lengths_of(const Tensor& table, bool allows_nan) {
                                  storage_of(table).owns_data && table.rank() == 1 && head.size >= kShortestRemembered;
   if (!may_be_remembered) return execute(kSortedLength, {table}, {allows_nan});
 
-  thread_local std::array<std::pair<uint64_t, bool>, 16> remembered = {};
-  thread_local size_t oldest = 0;
-  const std::pair key(head.id, allows_nan);
-  if (std::ranges::find(remembered, key) != remembered.end()) return scalar(head.size, int64);
+  // All threads share the list, since the library has no thread-local storage to spare. No tensor has the id 0.
+  static constinit std::array<std::atomic<uint64_t>, 64> remembered = {};
+  static constinit std::atomic<size_t> num_added = 0;
+  const uint64_t key = 2 * head.id + (allows_nan ? 1 : 0);
+  const auto is_key = [&](const std::atomic<uint64_t>& entry) { return entry.load(std::memory_order_relaxed) == key; };
+  if (std::ranges::any_of(remembered, is_key)) return scalar(head.size, int64);
 
   Tensor length = execute(kSortedLength, {table}, {allows_nan});
-  if (length.item<int64_t>() == head.size) {
-    remembered[oldest] = key;
-    oldest = (oldest + 1) % remembered.size();
-  }
+  if (length.item<int64_t>() == head.size) remembered[num_added++ % remembered.size()] = key;
   return length;
 }
 
@@ -324,12 +326,21 @@ Tensor in_dtype_of_table(std::string_view function, std::string_view name, const
   }
 }
 
-void require_table(const Tensor& xp, const Tensor& fp) {
+/// The length of a valid table. If the shapes do not tell, the check lies on the path of that length. On the path of
+/// `fp` it would copy the table, and make its gradient dense.
+Tensor checked_length(const Tensor& xp, const Tensor& fp) {
   require_floating("interp", xp);
   if (xp.rank() != 1 || fp.dtype() != xp.dtype() || !fp.shape().is_compatible_with(xp.shape())) {
     fail("interp: xp and fp must be vectors of one length and dtype, but are {} and {}", describe(xp), describe(fp));
   }
   if (xp.shape().dim(0) == 0) fail("interp: xp and fp are empty, and must have at least one point");
+
+  Tensor length = extent_of(xp, 0);
+  if (xp.shape().is_fully_defined() && fp.shape().is_fully_defined()) return length;
+  const Tensor length_of_fp = extent_of(fp, 0);
+  return ensure(length, (length == length_of_fp) & (length > 0),
+                "interp: xp and fp must have one length and not be empty, but have {} and {} elements",
+                {length, length_of_fp});
 }
 
 /// `y`, with the option called `name` in its place where `is_outside`.
@@ -362,13 +373,10 @@ Tensor searchsorted(const Tensor& sorted_sequence, const Operand& values, const 
 }
 
 Tensor interp(const Operand& x, const Tensor& xp, const Tensor& fp, const InterpOptions& options) {
-  require_table(xp, fp);
-  const bool lengths_are_known = xp.shape().is_fully_defined() && fp.shape().is_fully_defined();
-  const Tensor heights = lengths_are_known ? fp : reshape(fp, dims_of(xp));  // The reshape compares the lengths.
-  const Tensor count = extent_of(xp, 0);
+  const Tensor count = checked_length(xp, fp);
   Tensor at = in_dtype_of_table("interp", "x", x, xp.dtype());
   // With one knot, NumPy gives its value even for NaN.
-  if (xp.shape().dim(0) <= 1) at = where(is_nan(at) & (count == 1), xp(0), at);
+  if (xp.shape().dim(0) <= 1) at = where(is_nan(at) & (count == 1), stop_gradient(gather(xp, count - 1)), at);
 
   // The segment runs from the last knot that is not above x to the next. From the last knot of all, it runs back.
   const Tensor sorted_length = sorted_lengths_of(xp, /*allows_nan=*/false);
@@ -379,7 +387,7 @@ Tensor interp(const Operand& x, const Tensor& xp, const Tensor& fp, const Interp
   const Tensor near_x = gather(xp, near);
   const Tensor far_x = gather(xp, far);
 
-  Tensor y = execute(kInterpolateSegment, {at, near_x, gather(heights, near), far_x, gather(heights, far)});
+  Tensor y = execute(kInterpolateSegment, {at, near_x, gather(fp, near), far_x, gather(fp, far)});
   if (options.left) y = with_outside_value(y, at < near_x, "left", *options.left);
   if (options.right) y = with_outside_value(y, at > maximum(near_x, far_x), "right", *options.right);
   return y;

@@ -50,7 +50,8 @@ bool find_slicing_nodes(const GraphFunction& body, size_t first_capture, PickedF
   for (const int index : needed_nodes(graph, cut)) {
     const Node& node = graph.node(index);
     if (node.has_effects || std::ranges::any_of(node.inputs, varies)) varying.insert(index);
-    if (std::ranges::none_of(node.inputs, is_view) || node.op->has(Trait::shape_only)) continue;
+    const bool passes_no_gradient = node.op->has(Trait::shape_only) || node.op->has(Trait::no_derivative);
+    if (std::ranges::none_of(node.inputs, is_view) || passes_no_gradient) continue;
     if (!node.op->has(Trait::selects) || (node.inputs[0] == picked.at && may_gather_rows(graph, node))) return false;
     (varying.contains(index) ? picked.picks : picked.views).insert(index);
   }

@@ -182,8 +182,23 @@ TEST_CASE("interp works on a table of unknown length", "[interpolation]") {
   };
   expect_values(run({0, 2}, {0, 8}), {2, kNan});
   expect_values(run({0}, {8}), {8, 8});
-  expect_error([&] { return run({0, 2}, {0, 8, 9}); });
-  expect_error([&] { return run({}, {}); });
+  expect_error([&] { return run({0, 2}, {0, 8, 9}); }, {"interp", "2 and 3"});
+  expect_error([&] { return run({}, {}); }, {"interp", "empty"});
+}
+
+TEST_CASE("a loop makes no whole gradient of a table of unknown length in each step", "[interpolation]") {
+  const auto gradients = [](const Tensor& xp, const Tensor& fp) {
+    const auto walk = [](const Tensors& table) {
+      const auto step = [&](const Tensor& /*i*/, const Tensor& y) { return tf::interp(y, table[0], table[1]); };
+      return tf::for_loop(10, step, tf::constant(0.5));
+    };
+    return tf::stack(tf::grad(walk)(Tensors{xp, fp}));
+  };
+  const auto of_any_length = tf::function(gradients, {.input_shapes = {{-1}, {-1}}});
+  const Tensor xp = tf::range(1000.0);
+  const Tensor fp = 1.5 * xp + 0.25;
+  expect_close(of_any_length(xp, fp), gradients(xp, fp), 1e-12);
+  CHECK(runs_of("GatherGrad", [&] { of_any_length(xp, fp); }) == 0);
 }
 
 TEST_CASE("a loop that looks up in a long table is one small program, with the check before it", "[interpolation]") {
