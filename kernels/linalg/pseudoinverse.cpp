@@ -22,6 +22,13 @@ double rounding_level(const Matrices& shape) {
   return 2 * std::sqrt(shorter) * std::numeric_limits<T>::epsilon() + longer * std::numeric_limits<double>::epsilon();
 }
 
+// The binary exponent of the largest magnitude among `count` values, or 0 if that is zero or infinite.
+int largest_exponent(const double* values, int64_t count, int64_t stride) {
+  double largest = 0;
+  for (int64_t i = 0; i < count; ++i) largest = std::max(largest, std::abs(values[i * stride]));
+  return largest > 0 && std::isfinite(largest) ? std::ilogb(largest) : 0;
+}
+
 // The thin SVDs of a batch. Each matrix is first divided by a power of two, so that neither its singular values nor
 // their reciprocals overflow.
 class ScaledFactors {
@@ -39,9 +46,7 @@ class ScaledFactors {
     std::vector<double> scaled(a, a + shape.count * size);
     for (int64_t index = 0; index < shape.count; ++index) {
       double* const matrix = scaled.data() + index * size;
-      double largest = 0;
-      for (int64_t i = 0; i < size; ++i) largest = std::max(largest, std::abs(matrix[i]));
-      units_[index] = largest > 0 && std::isfinite(largest) ? std::ldexp(1.0, std::ilogb(largest)) : 1;
+      units_[index] = std::ldexp(1.0, largest_exponent(matrix, size, /*stride=*/1));
       for (int64_t i = 0; i < size; ++i) matrix[i] /= units_[index];
     }
     Lapack<double>::svd(shape, /*full=*/false, scaled.data(), s_.data(), u_.data(), v_.data());
@@ -55,10 +60,15 @@ class ScaledFactors {
 
   const double* u(int64_t index) const { return u_.data() + index * m_ * k_; }
 
-  // Writes V S^+ W, where S^+ inverts the first `rank` singular values. W has min(m, n) rows. If the matrix was not
-  // finite, the NaN in its factors reaches every element.
-  template <class T>
-  void finish(int64_t index, int64_t rank, const double* w, bool w_is_transposed, int64_t columns, T* result) {
+  // The smallest of the first `rank` singular values, or 1 if there are none.
+  double least_kept(int64_t index, int64_t rank) const { return rank > 0 ? s_[index * k_ + rank - 1] : 1; }
+
+  // What the matrix was divided by.
+  double unit(int64_t index) const { return units_[index]; }
+
+  // V S^+ W, where S^+ inverts the first `rank` singular values of the scaled matrix. W has min(m, n) rows. If the
+  // matrix was not finite, the NaN in its factors reaches every element.
+  std::vector<double> finish(int64_t index, int64_t rank, const double* w, bool w_is_transposed, int64_t columns) {
     const double* const s = s_.data() + index * k_;
     double* const v = v_.data() + index * n_ * k_;
     for (int64_t i = 0; i < n_; ++i) {
@@ -66,7 +76,7 @@ class ScaledFactors {
     }
     std::vector<double> product(n_ * columns);
     gemm(contiguous_gemm(n_, columns, k_, /*transpose_a=*/false, w_is_transposed), v, w, product.data());
-    std::ranges::transform(product, result, [&](double value) { return static_cast<T>(value / units_[index]); });
+    return product;
   }
 
   // Overwrites C with the W of `correct_for_truncation`. In the basis of the singular vectors, that equation couples
@@ -107,6 +117,18 @@ class ScaledFactors {
   std::vector<double> v_;
 };
 
+// Scales each column of a right-hand side by a power of two, as high as dividing by `least_divisor` leaves room for.
+// Returns the exponents of the powers that undo that.
+std::vector<int> scale_columns(double least_divisor, int64_t rows, int64_t columns, double* rhs) {
+  constexpr int kLargestExponent = 960;  // The rest of the range is for sums.
+  std::vector<int> exponents(columns);
+  for (int64_t j = 0; j < columns; ++j) {
+    exponents[j] = largest_exponent(rhs + j, rows, columns) - kLargestExponent - std::ilogb(least_divisor);
+    for (int64_t i = 0; i < rows; ++i) rhs[i * columns + j] = std::ldexp(rhs[i * columns + j], -exponents[j]);
+  }
+  return exponents;
+}
+
 constexpr int64_t kCostOfCall = 1024;
 
 }  // namespace
@@ -126,7 +148,9 @@ void Pseudoinverse<T>::invert(const Matrices& shape, std::optional<double> rcond
     for (int64_t index = begin; index < end; ++index) {
       const int64_t rank = factors.count_above(index, cutoff);
       ranks[index] = static_cast<int32_t>(rank);
-      factors.finish(index, rank, factors.u(index), /*w_is_transposed=*/true, shape.rows, inverse + index * size);
+      const std::vector<double> scaled =
+          factors.finish(index, rank, factors.u(index), /*w_is_transposed=*/true, shape.rows);
+      for (int64_t i = 0; i < size; ++i) inverse[index * size + i] = static_cast<T>(scaled[i] / factors.unit(index));
     }
   });
 }
@@ -150,9 +174,16 @@ void Pseudoinverse<T>::solve(const Matrices& shape, std::optional<double> rcond,
     std::vector<double> projected(k * columns);
     for (int64_t index = begin; index < end; ++index) {
       std::copy_n(rhs + index * rhs_size, rhs_size, wide_rhs.begin());
-      gemm(projection, factors.u(index), wide_rhs.data(), projected.data());
       const int64_t rank = factors.count_above(index, cutoff);
-      factors.finish(index, rank, projected.data(), /*w_is_transposed=*/false, columns, x + index * x_size);
+      const std::vector<int> exponents =
+          scale_columns(factors.least_kept(index, rank), shape.rows, columns, wide_rhs.data());
+      gemm(projection, factors.u(index), wide_rhs.data(), projected.data());
+      const std::vector<double> scaled =
+          factors.finish(index, rank, projected.data(), /*w_is_transposed=*/false, columns);
+      const int of_matrix = std::ilogb(factors.unit(index));
+      for (int64_t i = 0; i < x_size; ++i) {
+        x[index * x_size + i] = static_cast<T>(std::ldexp(scaled[i], exponents[i % columns] - of_matrix));
+      }
     }
   });
 }

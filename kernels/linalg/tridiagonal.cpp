@@ -43,7 +43,6 @@ Rows transposed(const Rows& rows) {
 struct Pivots {
   bool are_finite = true;
   bool has_zero = false;
-  double least_surviving = 1;  // The smallest ratio of a pivot's candidate to the term that was subtracted from it.
 };
 
 // Gaussian elimination with partial pivoting. It overwrites `rows` with U, and applies the same operations to `x`.
@@ -62,12 +61,8 @@ Pivots eliminate(Rows& rows, int64_t columns, double* x) {
     }
 
     const double factor = next.left == 0 ? 0 : next.left / pivot.left;
-    const double subtracted = factor * pivot.middle;
-    next = {.left = next.middle - subtracted, .middle = next.right - factor * pivot.right, .right = 0};
+    next = {.left = next.middle - factor * pivot.middle, .middle = next.right - factor * pivot.right, .right = 0};
     for (int64_t j = 0; j < columns; ++j) next_x[j] -= factor * pivot_x[j];
-    if (std::abs(next.left) < pivots.least_surviving * std::abs(subtracted)) {
-      pivots.least_surviving = std::abs(next.left / subtracted);
-    }
   }
   pivots.are_finite = std::ranges::all_of(rows, &Row::is_finite);
   pivots.has_zero = std::ranges::any_of(rows, [](const Row& row) { return row.left == 0; });
@@ -91,6 +86,24 @@ void substitute_back(const Rows& upper, int64_t columns, double* x) {
 void solve_for_vector(Rows rows, std::vector<double>& x) {
   eliminate(rows, /*columns=*/1, x.data());
   substitute_back(rows, /*columns=*/1, x.data());
+}
+
+// A cheap sign that the matrix may be singular: a pivot has lost half its digits, in one step or little by little.
+// These are the pivots without row swaps, which are the ratios of successive leading minors.
+bool has_cancelled_pivot(const Rows& rows, double epsilon) {
+  const double least_surviving = std::sqrt(epsilon);
+  // A long chain loses digits steadily. The elimination is in double, so a float matrix may lose all of its own.
+  const double most_error = std::min(1 / std::sqrt(std::numeric_limits<double>::epsilon()), 1 / epsilon);
+  double pivot = rows[0].middle;
+  double error = 1;  // A bound on the pivot's relative error, in units of that of the elements.
+  for (size_t i = 1; i < rows.size(); ++i) {
+    const double subtracted = rows[i].left / pivot * rows[i - 1].right;
+    pivot = rows[i].middle - subtracted;
+    error = std::abs(rows[i].middle / pivot) + std::abs(subtracted / pivot) * (2 + error);
+    if (std::abs(pivot) < least_surviving * std::abs(subtracted)) return true;
+    if (error > most_error || std::isnan(error)) return true;
+  }
+  return false;
 }
 
 Rows with_unit_rows(Rows rows) {
@@ -134,6 +147,7 @@ void solve_tridiagonal(const Matrices& shape, const T* diagonals, const T* rhs, 
       const T* const matrix = diagonals + index * 3 * shape.rows;
       load(matrix, rows);
       std::copy_n(rhs + index * size, size, solution.begin());
+      const bool may_be_singular = has_cancelled_pivot(rows, kEpsilon);
       const Pivots pivots = eliminate(rows, shape.columns, solution.data());
       if (!pivots.are_finite) {
         std::fill_n(x + index * size, size, std::numeric_limits<T>::quiet_NaN());
@@ -143,7 +157,7 @@ void solve_tridiagonal(const Matrices& shape, const T* diagonals, const T* rhs, 
       substitute_back(rows, shape.columns, solution.data());
       std::ranges::transform(solution, x + index * size, [](double value) { return static_cast<T>(value); });
 
-      if (pivots.least_surviving >= std::sqrt(kEpsilon)) continue;
+      if (!may_be_singular) continue;
       load(matrix, rows);
       if (is_singular_to_working_precision(rows, kEpsilon)) refuse_matrix(shape, index, kNearlySingular);
     }

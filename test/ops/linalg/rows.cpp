@@ -98,6 +98,8 @@ const RowFamily kFamily([] {
       {"Sqrtm", {regular({2, 2}), values({2, 2})}, {}, at_symmetric_part("Sqrtm")},
       {"Lu", {values({3, 3})}},
       {"Lu", {values({2, 2, 2})}, {{"output_idx_type", tf::int64}}},
+      {"CheckLuFactors", {regular({3, 3}), ints({2, 0, 1})}},
+      {"CheckLuFactors", {regular({2, 2, 2}), tf::constant({{0, 1}, {1, 0}}, tf::int64)}},
       {"Cholesky", {regular({2, 3, 3})}, {}, cholesky_of_symmetric_part},
       {"CholeskyGrad", {regular({2, 3, 3}), values({2, 3, 3})}},
       {"CheckAddedColumns", {values({2, 2}), tf::constant({2, 3}, tf::int64)}, {{"factorization", "Qr"}}},

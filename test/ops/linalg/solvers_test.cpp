@@ -106,9 +106,37 @@ TEST_CASE("lu_solve agrees with solve, and broadcasts", "[linalg][lu]") {
   expect_right_derivatives(solve_by_lu, std::tuple(tf::reverse(regular({2, 3, 3}), 1), values({3})), 2);
 
   expect_error([&] { solve_by_lu(a(0), values({4})); }, {"lu_solve", "3 rows", "[4, 1]"});
-  expect_error([&] { with_unknown_extents(solve_by_lu, a(0), values({4})); });
+  expect_error([&] { with_unknown_extents(solve_by_lu, a(0), values({4})); }, {"lu_solve", "3 rows, not 4"});
+  expect_error([&] { solve_by_lu(a, values({3, 3, 1})); }, {"lu_solve", "broadcast"});
+  expect_error([&] { solve_by_lu(a, tf::ones({3})); }, {"lu_solve", "float32"});
   expect_error([&] { la::lu_solve(a, ints({0, 1, 2}), vectors); }, {"lu_solve", "int32[3]"});
   expect_error([&] { la::lu(values({2, 3})); }, {"Lu", "square"});
+}
+
+TEST_CASE("lu_solve checks its factors, eagerly and in a small program", "[linalg][lu]") {
+  const Tensor rhs = tf::constant({1e308, 0.0});
+  const Solver once = [&](const Tensor& lu, const Tensor& p) { return la::lu_solve(lu, p, rhs); };
+  const Solver looped = tf::function([&](const Tensor& lu, const Tensor& p) {
+    return tf::for_loop(
+        2, [&](const Tensor& /*i*/, const Tensor& x) { return la::lu_solve(lu, p, x); }, rhs);
+  });
+  const Tensor identity = tf::eye(2, tf::float64);
+  for (const Solver& solve : {once, looped}) {
+    expect_error([&] { solve(identity, ints({1, 1})); }, {"lu_solve", "permutation", "lacks 0"});
+    expect_error([&] { solve(identity, ints({0, 2})); }, {"lu_solve", "lacks 1"});
+    expect_error([&] { solve(identity, ints({-1, 0})); }, {"lu_solve", "lacks 1"});
+    expect_error([&] { solve(la::diag(tf::constant({1.0, 0.0})), ints({0, 1})); }, {"lu_solve", "singular"});
+    for (const double bad : {HUGE_VAL, kNan}) {
+      expect_values(solve(la::diag(tf::constant({bad, 1.0})), ints({0, 1})), {kNan, kNan});
+      expect_values(solve(la::diag(tf::constant({bad, 0.0})), ints({0, 1})), {kNan, kNan});
+    }
+    const auto [overflowed, p] = la::lu(1e308 * tf::constant({{1.0, 1.0}, {-1.0, 1.0}}));
+    expect_values(solve(overflowed, p), {kNan, kNan});
+  }
+
+  const Tensor batch = tf::stack({identity, la::diag(tf::constant({1.0, HUGE_VAL}))});
+  expect_values(once(batch, tf::constant({{1, 0}, {1, 0}})), {0, 1e308, kNan, kNan});
+  expect_error([&] { once(batch, tf::constant({{1, 0}, {0, 0}})); }, {"lacks 1", "matrix 1 of the batch"});
 }
 
 TEST_CASE("a loop over small LU solves runs no kernel", "[linalg][lu]") {
@@ -199,6 +227,34 @@ TEST_CASE("a singular tridiagonal matrix is refused, and a long ill-conditioned 
     expect_close(sag(2 * ones), parabola, 1e-6);
     expect_close(tf::grad(sag)(2 * ones), -parabola * parabola, 1e-6);
   }
+}
+
+TEST_CASE("a singular tridiagonal matrix is refused if its pivots lose their digits slowly", "[linalg][tridiagonal]") {
+  // The generators of random walks with a drift, whose rows sum to zero.
+  for (const tf::DType dtype : {tf::float32, tf::float64}) {
+    for (const int64_t n : {20, 30, 200}) {
+      for (const auto& [up, down] : {std::pair(1, 3), {3, 1}, {3, 7}, {1, 10}}) {
+        CAPTURE(n, up, down);
+        const Tensor above = up * tf::ones({n - 1}, dtype);
+        const Tensor below = down * tf::ones({n - 1}, dtype);
+        const Tensor sums = tf::pad(above, {{0, 1}}) + tf::pad(below, {{1, 0}});
+        expect_error([&] { la::tridiagonal_solve(above, -sums, below, sums); }, {"singular"});
+        expect_error([&] { la::tridiagonal_solve(below, -sums, above, sums); }, {"singular"});
+      }
+    }
+  }
+}
+
+TEST_CASE("lstsq overflows and underflows only where its solution does", "[linalg][pinv]") {
+  const auto solve = [](double first, double second, const Tensor& rhs) {
+    return la::lstsq(la::diag(tf::constant({first, second})), rhs, {.rcond = 0});
+  };
+  const Tensor rhs = tf::constant({{1e300, 1e290}, {1e300, 1e-15}});
+  const Tensor want = tf::constant({{1.0, 1e-10}, {1e10, 1e-305}});
+  expect_values(solve(1e300, 1e290, rhs) / want, {1, 1, 1, 1}, 1e-14);
+  expect_values(solve(1e300, 1e200, tf::constant({1e300, 1e300})), {1, 1e100}, 1e-14);
+  expect_values(la::lstsq(tf::fill({4, 1}, 1e308), tf::fill({4}, 1e308)), {1}, 1e-14);
+  expect_values(la::lstsq(tf::constant({{1e-200}, {0.0}}), tf::constant({1.0, 1e200})), {1e200}, 1e-14);
 }
 
 TEST_CASE("pinv meets Penrose's conditions at every shape and rank", "[linalg][pinv]") {
