@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <utility>
 #include <vector>
 
@@ -173,7 +174,55 @@ Jet through_schur_form(const Jet& a) {
   return product(product(basis, scale_and_square(triangular).result), inverse_basis);
 }
 
+// For each row, how far rounding can move the eigenvalues that it has a part in. The products of opposite elements do
+// not change when the matrix is balanced, and are zero if it is triangular.
+std::vector<double> rounding_shifts(int64_t n, const double* a) {
+  constexpr double kNoise = 4 * std::numeric_limits<double>::epsilon();
+  std::vector<double> shifts(n);
+  for (int64_t i = 0; i < n; ++i) {
+    for (int64_t j = 0; j < n; ++j) {
+      shifts[i] += kNoise * std::sqrt(std::abs(a[i * n + j])) * std::sqrt(std::abs(a[j * n + i]));
+    }
+  }
+  return shifts;
+}
+
+// exp(A + sign diag(shifts)).
+Jet shifted_exponential(int64_t n, const double* a, double sign, const std::vector<double>& shifts) {
+  constexpr double kLargest = std::numeric_limits<double>::max();
+  Jet shifted(n, /*directions=*/0);
+  std::copy_n(a, n * n, shifted.part(0));
+  for (int64_t i = 0; i < n; ++i) {
+    shifted.part(0)[i * n + i] = std::clamp(a[i * n + i] + sign * shifts[i], -kLargest, kLargest);
+  }
+  return exponential(shifted);
+}
+
 }  // namespace
+
+// A large shift does no harm to an eigenvalue that is far more negative still, as in a stiff matrix. So this tries the
+// shifts in both directions, and sees whether a row of the result changes by more than its size.
+bool is_exponential_lost_to_rounding(int64_t n, const double* a) {
+  constexpr double kHarmlessShift = 0.1;
+  const std::vector<double> shifts = rounding_shifts(n, a);
+  if (std::ranges::all_of(shifts, [](double shift) { return shift <= kHarmlessShift; })) return false;
+
+  const Jet lowered = shifted_exponential(n, a, -1, shifts);
+  const Jet raised = shifted_exponential(n, a, 1, shifts);
+  for (int64_t i = 0; i < n; ++i) {
+    const double* const low = lowered.part(0) + i * n;
+    const double* const high = raised.part(0) + i * n;
+    if (!all_finite(low, n)) continue;  // The overflow is real.
+    double size = 0;
+    double change = 0;
+    for (int64_t j = 0; j < n; ++j) {
+      size += std::abs(low[j]);
+      change += std::abs(high[j] - low[j]);
+    }
+    if (change > size || std::isnan(change)) return true;
+  }
+  return false;
+}
 
 Jet exponential(const Jet& a) {
   // The square of an orthogonal matrix cancels by a factor of about sqrt(n), which is harmless. Up to this many times

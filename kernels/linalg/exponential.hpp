@@ -9,4 +9,8 @@ namespace tapeflow::kernels {
 /// of the directions.
 Jet exponential(const Jet& a);
 
+/// Whether rounding errors can move the eigenvalues of a finite matrix so far that its exponential has no correct
+/// digit.
+bool is_exponential_lost_to_rounding(int64_t n, const double* a);
+
 }  // namespace tapeflow::kernels

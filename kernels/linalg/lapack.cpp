@@ -546,4 +546,28 @@ void balanced_schur(int64_t n, const double* a, double* t, double* basis, double
   }
 }
 
+void eigh_from_cholesky(int64_t n, const double* lower, double* values, double* vectors) {
+  const auto order = static_cast<Int>(n);
+  Matrix<double> matrix = load<double>(lower, 0, n, n, /*transpose=*/true);
+  Matrix<double> u = filled<double>(n, n, 0);  // Unless it is asked for too, the small elements of v lose digits.
+  Matrix<double> v = filled<double>(n, n, 0);
+  std::vector<double> singular_values(n);
+  std::vector<double> work(2 * n * n + 6 * n + 7);  // gejsv cannot be asked for sizes. These suffice for any job.
+  std::vector<Int> integers(4 * n + 3);
+
+  const BlasTurn turn;
+  constexpr char kPivotRowsAndColumns = 'F';
+  const int info =
+      cxxlapack::gejsv<Int>(kPivotRowsAndColumns, /*jobU=*/'U', /*jobV=*/'V', /*jobR=*/'N', /*jobT=*/'N',
+                            /*jobP=*/'N', order, order, matrix.data(), order, singular_values.data(), u.data(), order,
+                            v.data(), order, work.data(), static_cast<Int>(work.size()), integers.data());
+  check_info(info, {.count = 1, .rows = n, .columns = n}, 0, kDiverged);
+
+  for (int64_t k = 0; k < n; ++k) {
+    const int64_t from = n - 1 - k;
+    values[k] = singular_values[from] * singular_values[from];
+    for (int64_t i = 0; i < n; ++i) vectors[i * n + k] = v(i, from);
+  }
+}
+
 }  // namespace tapeflow::kernels

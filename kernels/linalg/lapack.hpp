@@ -38,4 +38,8 @@ struct Lapack {
 /// but for blocks of 2 by 2 on its diagonal. The basis is orthogonal, except that its rows are scaled to balance `a`.
 void balanced_schur(int64_t n, const double* a, double* t, double* basis, double* inverse_basis);
 
+/// The eigenvalues of lower * transpose(lower) in ascending order, and its eigenvectors as columns, by Jacobi's method.
+/// That takes several times as long as `eigh`, but scaling the rows of the finite `lower` costs no eigenvalue a digit.
+void eigh_from_cholesky(int64_t n, const double* lower, double* values, double* vectors);
+
 }  // namespace tapeflow::kernels

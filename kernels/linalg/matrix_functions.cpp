@@ -4,12 +4,15 @@
 #include <bit>
 #include <cmath>
 #include <limits>
+#include <optional>
 #include <sstream>
+#include <utility>
 #include <vector>
 
 #include "kernels/linalg/exponential.hpp"
 #include "kernels/linalg/jet.hpp"
 #include "kernels/linalg/lapack.hpp"
+#include "kernels/linalg/triangular.hpp"
 #include "kernels/runtime/parallel.hpp"
 
 namespace tapeflow::kernels {
@@ -53,19 +56,57 @@ void symmetrize(int64_t n, double* a) {
   }
 }
 
+// The relative error of a matrix that was computed as a sum of many products, as a covariance is.
+double rounding_noise(int64_t n, double epsilon) {
+  constexpr double kNoiseInEpsilons = 32;
+  return kNoiseInEpsilons * std::sqrt(static_cast<double>(n)) * epsilon;
+}
+
+// The Cholesky factor of a graded matrix, such as the covariance of quantities in very different units. `eigh` would
+// give its small eigenvalues the absolute error of the largest. There is none if the matrix is not graded, or if it
+// is indefinite by more than the noise in its diagonal.
+std::optional<Vector> factor_if_graded(int64_t n, const double* a, double noise) {
+  constexpr double kLeastSpread = 1e6;  // Up to here `eigh` keeps ten digits, less those that correlations cost.
+  double smallest = HUGE_VAL;
+  double largest = 0;
+  for (int64_t i = 0; i < n; ++i) {
+    if (a[i * n + i] > 0) smallest = std::min(smallest, a[i * n + i]);
+    largest = std::max(largest, a[i * n + i]);
+  }
+  if (largest <= kLeastSpread * smallest) return std::nullopt;
+
+  // A matrix of deficient rank needs a little more on its diagonal. What that adds to an eigenvalue of zero counts as
+  // an error of that eigenvalue, so it becomes zero again.
+  Vector raised(a, a + n * n);
+  Vector lower(n * n);
+  for (const double share : {0.0, noise / 256, noise / 16, noise / 2}) {
+    for (int64_t i = 0; i < n; ++i) raised[i * n + i] = a[i * n + i] + share * std::max(a[i * n + i], smallest);
+    Triangular<double>::cholesky({.count = 1, .rows = n, .columns = n}, raised.data(), lower.data());
+    if (all_finite(lower.data(), n * n)) return lower;
+  }
+  return std::nullopt;
+}
+
 // The eigenvalues and eigenvectors of a symmetric matrix that should be positive semidefinite.
 class Eigenbasis {
  public:
   // `epsilon` is that of the type to which the elements were rounded.
   Eigenbasis(int64_t n, const double* a, double epsilon) : n_(n), values_(n), vectors_(n * n) {
-    Lapack<double>::eigh({.count = 1, .rows = n, .columns = n}, a, values_.data(), vectors_.data());
+    const double noise = rounding_noise(n, epsilon);
+    if (const std::optional<Vector> lower = factor_if_graded(n, a, noise)) {
+      eigh_from_cholesky(n, lower->data(), values_.data(), vectors_.data());
+    } else {
+      Lapack<double>::eigh({.count = 1, .rows = n, .columns = n}, a, values_.data(), vectors_.data());
+    }
 
-    // A matrix that was computed as a sum of many products, as a covariance is, has gathered several rounding errors.
-    constexpr double kNoiseInEpsilons = 32;
-    const double noise = kNoiseInEpsilons * std::sqrt(static_cast<double>(n)) * epsilon * values_.back();
-    is_semidefinite_ = std::isfinite(noise) && values_.front() >= -noise;
-    for (int64_t k = 0; is_semidefinite_ && k < n && values_[k] <= noise; ++k) {
-      if (values_[k] < 0 || values_[k] <= 2 * uncertainty(a, k, epsilon)) values_[k] = 0;
+    const double largest = values_.back();
+    is_semidefinite_ = std::isfinite(largest) && values_.front() >= -noise * largest;
+    for (int64_t k = 0; is_semidefinite_ && k < n && values_[k] <= noise * largest; ++k) {
+      const auto [quotient, magnitudes] = rayleigh_quotient(a, k);
+      is_semidefinite_ = quotient >= -(noise * magnitudes + epsilon * largest);
+      // So 1e-20 is an eigenvalue of diag(1, 1e-20), but in a rotation of that matrix it cannot be told from zero.
+      const double uncertainty = std::abs(values_[k] - quotient) + epsilon * magnitudes;
+      if (values_[k] <= 2 * uncertainty) values_[k] = 0;
     }
   }
 
@@ -78,9 +119,8 @@ class Eigenbasis {
   void rotate_out(double* x) const { rotate(x, /*is_inward=*/false); }
 
  private:
-  // The error of an eigenvalue: how far it is from v^T A v, plus how far rounding the elements can move that. So 1e-20
-  // is an eigenvalue of diag(1, 1e-20), but in a rotation of that matrix it cannot be told from zero.
-  double uncertainty(const double* a, int64_t k, double epsilon) const {
+  // v^T A v for an eigenvector, and the sum of the magnitudes of its terms, which says how far rounding can move it.
+  std::pair<double, double> rayleigh_quotient(const double* a, int64_t k) const {
     Vector v(n_);
     for (int64_t i = 0; i < n_; ++i) v[i] = vectors_[i * n_ + k];
     double quotient = 0;
@@ -96,7 +136,7 @@ class Eigenbasis {
       quotient += v[i] * row_sum;
       magnitudes += std::abs(v[i]) * row_magnitudes;
     }
-    return std::abs(values_[k] - quotient) + epsilon * magnitudes;
+    return {quotient, magnitudes};
   }
 
   void rotate(double* x, bool is_inward) const {
@@ -174,6 +214,7 @@ bool apply_to_symmetric(MatrixFunction function, Jet& jet, double epsilon) {
 bool apply_to_jet(MatrixFunction function, const Matrices& shape, int64_t index, Jet& jet, double epsilon) {
   if (!all_finite(jet.part(0), shape.rows * shape.rows)) return false;
   if (function == MatrixFunction::exponential) {
+    if (is_exponential_lost_to_rounding(shape.rows, jet.part(0))) return false;
     jet = exponential(jet);
     return true;
   }

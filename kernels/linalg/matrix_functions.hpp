@@ -11,7 +11,7 @@ namespace tapeflow::kernels {
 inline constexpr int kMostDirections = 12;
 
 enum class MatrixFunction : uint8_t {
-  exponential,
+  exponential,  // NaN if rounding leaves no correct digit.
   logarithm,    // Of symmetric positive definite matrices. Others give NaN.
   square_root,  // Of symmetric positive semidefinite ones, and its derivatives of definite ones. Others give NaN.
 };

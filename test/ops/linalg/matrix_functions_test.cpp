@@ -5,9 +5,11 @@
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/autodiff/derivatives.hpp"
+#include "tapeflow/comparison.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/linalg.hpp"
 #include "tapeflow/math.hpp"
+#include "tapeflow/reduction.hpp"
 #include "test/ops/linalg/derivatives.hpp"
 #include "test/ops/table/rows.hpp"
 #include "test/support/expect.hpp"
@@ -94,6 +96,23 @@ TEST_CASE("expm is as accurate as its condition allows for a dense matrix that i
   expect_digits(slope, e + (ne + tf::matmul(e, n)) / 2 + tf::matmul(ne, n) / 6, 1e-3);
 }
 
+TEST_CASE("expm gives NaN where rounding leaves no digit, but not for every large norm", "[linalg][expm]") {
+  const std::vector<double> all_nan(4, kNan);
+  const Tensor generator = tf::constant({{-1.0, 1.0}, {2.0, -2.0}});
+  expect_values(3 * la::expm(1e10 * generator), {2, 1, 2, 1}, 1e-4);
+  for (const double scale : {1e17, 1e20, 1e50, 1e300}) {
+    CAPTURE(scale);
+    expect_values(la::expm(scale * generator), all_nan);
+    expect_values(tf::grad(la::expm)(scale * generator), all_nan);
+    expect_values(la::expm(scale * tf::constant({{0.0, -1.0}, {1.0, 0.0}})), all_nan);
+
+    expect_values(la::expm(la::diag(tf::constant({-scale, 1.0}))), {0, 0, 0, std::exp(1)}, 1e-14);
+    expect_values(la::expm(scale * tf::constant({{-1.0, 1.0}, {0.0, 0.0}})), {0, 1, 0, 1}, 1e-14);
+    expect_values(la::expm(scale * tf::constant({{-2.0, 1.0}, {1.0, -2.0}})), {0, 0, 0, 0}, 0);
+  }
+  expect_values(la::expm(tf::constant({{-1e20, 1e20}, {1.0, -2.0}})), {0, std::exp(-1), 0, std::exp(-1)}, 1e-13);
+}
+
 TEST_CASE("expm has derivatives of every order, for upstream gradients of any size", "[linalg][expm]") {
   const Tensor a = values({3, 3}, -1, 1);
   const Tensor e = values({3, 3});
@@ -144,12 +163,44 @@ TEST_CASE("eigenvalues within rounding of zero count as zeros, and more negative
   }
   expect_values(la::sqrtm(tf::zeros({2, 2})), {0, 0, 0, 0}, 0);
   expect_values(la::sqrtm(-tf::eye(2)), all_nan);
+  expect_values(la::sqrtm(la::diag(tf::constant({1e6F, -1.0F}))), all_nan);
   expect_values(la::logm(diagonal(1e-20)), {std::log(4), 0, 0, std::log(1e-20)}, 1e-15);
 
   const Tensor projector = with_eigenvalues({0, 0, 0, 1, 1});
   expect_close(la::sqrtm(projector), projector, 1e-14);
   expect_close(la::sqrtm(tf::cast(projector, tf::float32)), tf::cast(projector, tf::float32), 1e-6);
   expect_values(la::logm(projector)(0, 0), {kNan});
+}
+
+TEST_CASE("logm and sqrtm keep the small eigenvalues of graded covariances", "[linalg][expm]") {
+  // These two figures are from mpmath.
+  const Tensor first = tf::constant({{1e6, 500.0, 3e9}, {500.0, 1.0, 4e6}, {3e9, 4e6, 1e14}});
+  const Tensor second = tf::constant({{1e8, 5e3, 3e11}, {5e3, 1.0, 4e7}, {3e11, 4e7, 1e16}});
+  expect_values(la::logm(first)(1, 1), {-0.38372283629623366}, 1e-13);
+  expect_values(la::sqrtm(second)(1, 1), {0.825436939618737}, 1e-13);
+
+  // Ordering the variables by size would not be enough at this order.
+  constexpr int64_t kOrder = 60;
+  const Tensor deviations = tf::exp(values({kOrder}, 0, 25));
+  const Tensor scales = deviations * tf::expand_dims(deviations, 1);
+  const auto correlations = [](int64_t samples) {
+    const Tensor data = values({kOrder, samples});
+    return tf::matmul(data, data, {.transpose_b = true}) / samples;
+  };
+  const Tensor c = correlations(3 * kOrder);
+  const auto trace_of_log = [](const Tensor& a) { return tf::reduce_sum(la::diag_part(la::logm(a))); };
+  const Tensor log_determinant = la::slogdet(c).log_abs_determinant + 2 * tf::reduce_sum(tf::log(deviations));
+  expect_close(trace_of_log(c * scales), log_determinant, 1e-13);
+  expect_close(tf::grad(trace_of_log)(c * scales) * scales, la::inv(c), 1e-11);
+
+  // The second has a deficient rank, and the third a variable that is constant.
+  const Tensor varies = tf::cast(tf::range(kOrder) != 7, tf::float64);
+  for (const Tensor& unscaled : {c, correlations(kOrder / 2), c * varies * tf::expand_dims(varies, 1)}) {
+    for (const tf::DType dtype : {tf::float32, tf::float64}) {
+      const Tensor root = tf::cast(la::sqrtm(tf::cast(unscaled * scales, dtype)), tf::float64);
+      expect_close(tf::matmul(root, root) / scales, unscaled, dtype == tf::float32 ? 1e-4 : 1e-11);
+    }
+  }
 }
 
 TEST_CASE("logm and sqrtm refuse a matrix that is clearly not symmetric", "[linalg][expm]") {
