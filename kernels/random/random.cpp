@@ -177,8 +177,10 @@ double gamma_from_normal(double alpha, uint64_t normal_word, uint64_t test_word,
 
 // Implicit reparameterisation: if P(alpha, x) stays fixed, then dx / dalpha = -(dP / dalpha) / (dP / dx).
 double gamma_draw_slope(double alpha, double x) {
-  // The density may overflow here, and the slope is next to nothing.
-  if (alpha > 0 && x >= 0 && x < std::numeric_limits<double>::min()) return 0;
+  // A value that underflowed stands for all those below the least normal number. Their logarithms lie 1 / alpha below
+  // that number's on average, and the slope of a logarithm grows by 1 / alpha for each unit by which it is lower.
+  constexpr double kLeast = std::numeric_limits<double>::min();
+  if (alpha > 0 && x >= 0 && x < kLeast) return gamma_draw_slope(alpha, kLeast) + kLeast / alpha / alpha;
 
   // Near the mean of a large alpha, igamma's continued fraction takes up to thousands of terms. There the slope s
   // follows from s' + s ((alpha - 1) / x - 1) = digamma(alpha) - log(x), in powers of 1 / alpha.

@@ -14,6 +14,7 @@
 #include "lib/ops/support/extents.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
+#include "tapeflow/identity.hpp"
 
 namespace tapeflow {
 namespace {
@@ -345,11 +346,20 @@ Tensor for_each_draw(std::string_view function, const IntList& shape, const Oper
   }
 }
 
-// A small alpha often gives values that underflow. They become the least normal number, whose logarithm is finite.
-Tensor as_gamma_draws(const Tensor& wide, DType dtype) {
+// 1, with the derivatives of `x` relative to its size.
+Tensor relative_change(const Tensor& x) { return x / stop_gradient(x); }
+
+// Draws of rate 1, divided by `rate` if there is one. A small alpha often gives values that underflow. They become the
+// least normal number, whose logarithm is finite, and that logarithm keeps the derivatives of the true one.
+Tensor as_gamma_draws(const Tensor& standard, const Tensor& rate, DType dtype) {
   if (!is_floating(dtype)) fail("random::gamma: the dtype must be float32 or float64, not {}", dtype);
   const double least = visit_floating(dtype, []<class T>() -> double { return std::numeric_limits<T>::min(); });
-  return cast(maximum(wide, least), dtype);
+  const Tensor draws = rate.defined() ? standard / rate : standard;
+
+  const Tensor shortfall = maximum(std::numeric_limits<double>::min() - stop_gradient(standard), 0);
+  Tensor raised = maximum(stop_gradient(draws), least) * relative_change(standard + shortfall);
+  if (rate.defined()) raised = raised / relative_change(rate);
+  return cast(where((draws < least) | (shortfall > 0), raised, draws), dtype);
 }
 
 // Runs a random op on its first input and a new key.
@@ -380,13 +390,13 @@ Tensor random::truncated_normal(const IntList& shape, const NormalOptions& optio
 
 Tensor random::gamma(const IntList& shape, const Operand& alpha, const DrawOptions& options) {
   const Tensor alphas = for_each_draw("random::gamma", shape, alpha);
-  return as_gamma_draws(draw(kDrawGamma, alphas, {}), dtype_of_draws(options, {&alpha}));
+  return as_gamma_draws(draw(kDrawGamma, alphas, {}), /*rate=*/{}, dtype_of_draws(options, {&alpha}));
 }
 
 Tensor random::gamma(const IntList& shape, const Operand& alpha, const Operand& beta, const DrawOptions& options) {
   const Tensor rate = execute(kCheckGammaRate, {wide_parameter("random::gamma", beta)});
-  const Tensor draws = draw(kDrawGamma, for_each_draw("random::gamma", shape, alpha, rate), {}) / rate;
-  return as_gamma_draws(draws, dtype_of_draws(options, {&alpha, &beta}));
+  const Tensor standard = draw(kDrawGamma, for_each_draw("random::gamma", shape, alpha, rate), {});
+  return as_gamma_draws(standard, rate, dtype_of_draws(options, {&alpha, &beta}));
 }
 
 Tensor random::poisson(const IntList& shape, const Operand& rate, const DrawOptions& options) {

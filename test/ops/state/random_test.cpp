@@ -8,6 +8,7 @@
 #include "tapeflow/cumulative.hpp"
 #include "tapeflow/extend/registry.hpp"
 #include "tapeflow/graph/function.hpp"
+#include "tapeflow/identity.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/order.hpp"
 #include "tapeflow/statistics.hpp"
@@ -233,4 +234,33 @@ TEST_CASE("a gamma draw has derivatives of every order by beta, also after one b
   expect_close(tf::grad(tf::grad(tf::grad(of_beta)))(beta), -6 * of_beta(beta) / 8, 1e-14);
   const auto slope = [&](const Tensor& b) { return tf::grad([&](const Tensor& a) { return draw(a, b); })(alpha); };
   expect_close(tf::grad(slope)(beta), -slope(beta) / 2, 1e-14);
+}
+
+TEST_CASE("the logarithms of gamma draws that underflow keep their derivatives", "[random]") {
+  // The mean of the logarithm is digamma(alpha) - log(beta). About half of these draws underflow.
+  tf::random::set_seed(5);
+  const auto mean_log = [](const Tensor& a, const Tensor& b) {
+    return tf::reduce_mean(tf::log(tf::random::gamma({kSamples}, a, b)));
+  };
+  for (const Tensor& alpha : {tf::constant(0.01F), tf::constant(0.001F), tf::constant(0.001)}) {
+    const auto [by_alpha, by_beta] = tf::grad(mean_log)(alpha, tf::ones_like(alpha) / 2);
+    expect_values(by_alpha * alpha * alpha, {1}, 0.02);
+    expect_values(by_beta, {-2}, 1e-5);
+  }
+}
+
+TEST_CASE("the manual's ways around derivatives that a traced function asks for needlessly", "[random]") {
+  const auto doubled = tf::function([](const Tensor& x, const Tensor& rate) { return tf::Tensors{2 * x, 2 * rate}; });
+  const auto with_count = [&](const Tensor& x) {
+    const tf::Tensors results = doubled(x, tf::constant(3.0));
+    return results[0] + tf::random::poisson({}, tf::stop_gradient(results[1]));
+  };
+  expect_values(tf::grad(with_count)(tf::constant(1.0)), {2});
+
+  const auto standard = tf::function([](const Tensor& alpha) { return tf::random::gamma({}, alpha); });
+  const auto slope = [&](const Tensor& beta) {
+    tf::random::set_seed(6);
+    return tf::grad([&](const Tensor& alpha) { return standard(alpha) / beta; })(tf::constant(1.5));
+  };
+  expect_close(tf::grad(slope)(tf::constant(2.0)), -slope(tf::constant(2.0)) / 2, 1e-14);
 }
