@@ -59,6 +59,7 @@ struct Conv2DOptions {
   Size2D strides = 1;                ///< The distance between windows.
   Padding padding = Padding::valid;  ///< How far windows reach past the edges.
   Size2D dilations = 1;              ///< The distance between the taps of a window.
+  int64_t groups = 1;                ///< Cuts the channels and the filters into this many separate convolutions.
 };
 
 /// The options of the convolutions of sequences.
@@ -66,6 +67,7 @@ struct Conv1DOptions {
   int64_t stride = 1;                ///< The distance between windows.
   Padding padding = Padding::valid;  ///< How far windows reach past the ends.
   int64_t dilation = 1;              ///< The distance between the taps of a window.
+  int64_t groups = 1;                ///< Cuts the channels and the filters into this many separate convolutions.
 };
 
 /// The options of the pools of images.
@@ -80,23 +82,26 @@ struct Pool1DOptions {
   Padding padding = Padding::valid;  ///< An exact amount must be less than the window, and is for `max_pool1d` only.
 };
 
-/// Slides `filters`, [height, width, in_channels, out_channels], over images. The filters are not flipped.
+/// Slides `filters`, [height, width, in_channels / groups, out_channels], over images. The filters are not flipped.
 Tensor conv2d(const Tensor& input, const Tensor& filters, const Conv2DOptions& options = {});
 
-/// Slides `filters`, [width, in_channels, out_channels], over sequences.
+/// Slides `filters`, [width, in_channels / groups, out_channels], over sequences.
 Tensor conv1d(const Tensor& input, const Tensor& filters, const Conv1DOptions& options = {});
 
 /// Convolves each channel on its own. `filter` is [height, width, channels, multiplier], and the result's channel
 /// `c * multiplier + m` comes from channel `c`.
 Tensor depthwise_conv2d(const Tensor& input, const Tensor& filter, const Conv2DOptions& options = {});
 
+/// The same for sequences, with a `filter` of [width, channels, multiplier].
+Tensor depthwise_conv1d(const Tensor& input, const Tensor& filter, const Conv1DOptions& options = {});
+
 /// The transpose of the `conv2d` with these options that takes `output_shape` to the shape of `input`, so `filters` is
-/// [height, width, out_channels, in_channels]. `output_shape` has all four extents, or just the height and width.
+/// [height, width, out_channels / groups, in_channels]. `output_shape` has all four extents, or the height and width.
 Tensor conv2d_transpose(const Tensor& input, const Tensor& filters, const IntList& output_shape,
                         const Conv2DOptions& options = {});
 
-/// The transpose of `conv1d`. `filters` is [width, out_channels, in_channels], and `output_shape` has all three
-/// extents, or just the length.
+/// The transpose of `conv1d`. `filters` is [width, out_channels / groups, in_channels], and `output_shape` has all
+/// three extents, or just the length.
 Tensor conv1d_transpose(const Tensor& input, const Tensor& filters, const IntList& output_shape,
                         const Conv1DOptions& options = {});
 

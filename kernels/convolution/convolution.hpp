@@ -29,6 +29,19 @@ void convolve_input_gradient(const Convolution& shape, const T* filter, const T*
 template <class T>
 void convolve_filter_gradient(const Convolution& shape, const T* input, const T* upstream, T* gradient);
 
+// Grouped convolutions: the channels and the filters are cut into `groups` equal runs, and each run of filters sees
+// only its own run of channels. `shape` counts the channels and filters of all groups, and the filter is
+// [rows.taps, columns.taps, channels / groups, filters]. For float, double and int32_t.
+
+template <class T>
+void grouped_convolve(const Convolution& shape, int64_t groups, const T* input, const T* filter, T* output);
+
+template <class T>
+void grouped_input_gradient(const Convolution& shape, int64_t groups, const T* filter, const T* upstream, T* gradient);
+
+template <class T>
+void grouped_filter_gradient(const Convolution& shape, int64_t groups, const T* input, const T* upstream, T* gradient);
+
 // Depthwise convolutions: each channel has `filters` filters of its own, so the output has channels * filters channels.
 // For float and double.
 

@@ -1,6 +1,8 @@
 library_sources += files(
   'convolution.cpp',
   'depthwise.cpp',
+  'grouped.cpp',
+  'narrow_groups.cpp',
   'patches.cpp',
   'pooling.cpp',
   'window_loops.cpp',

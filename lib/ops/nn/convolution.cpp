@@ -1,5 +1,5 @@
-// Plain and depthwise convolutions. Each kind has three ops: the convolution, and its gradients for the input and for
-// the filter. A convolution is linear in both, so each op's gradient rules need only the other two ops.
+// Plain, grouped and depthwise convolutions. Each kind has three ops: the convolution, and its gradients for the input
+// and for the filter. A convolution is linear in both, so each op's gradient rules need only the other two ops.
 // pooling.cpp has the rest of tapeflow/convolution.hpp.
 #include "tapeflow/convolution.hpp"
 
@@ -11,6 +11,7 @@
 #include "lib/ops/nn/window_batching.hpp"
 #include "lib/ops/nn/window_forms.hpp"
 #include "lib/ops/nn/windows.hpp"
+#include "lib/ops/support/extents.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/support/slicing.hpp"
 #include "tapeflow/array.hpp"
@@ -18,7 +19,7 @@
 namespace tapeflow {
 namespace {
 
-enum Kind { kPlain, kDepthwise };
+enum Kind { kPlain, kGrouped, kDepthwise };
 
 struct ConvolutionOps {
   const OpDef& forward;
@@ -27,19 +28,35 @@ struct ConvolutionOps {
 };
 ConvolutionOps ops_of(Kind kind);
 
-kernels::Convolution convolution_of(const OpCall& call, const Shape& input, const Shape& filter) {
+int64_t groups_of(Kind kind, const OpAttributes& call) { return kind == kGrouped ? call.attr<int64_t>("groups") : 1; }
+
+void check_groups(int64_t groups, const Shape& input, const Shape& filter) {
+  if (differ(input.dim(3), multiply_extents(filter.dim(2), groups))) {
+    fail("the input {} has {} channels, but the filter {} is for {} groups of {}", input, input.dim(3), filter, groups,
+         filter.dim(2));
+  }
+  if (filter.dim(3) != kUnknown && filter.dim(3) % groups != 0) {
+    fail("the {} filters of {} do not divide into {} groups", filter.dim(3), filter, groups);
+  }
+}
+
+kernels::Convolution convolution_of(Kind kind, const OpCall& call, const Shape& input, const Shape& filter) {
   if (filter.rank() != 4) fail("the filter must be [height, width, channels, filters], but has shape {}", filter);
   const kernels::Windows windows =
       windows_over(call, input, {filter.dim(0), filter.dim(1)}, spatial_attr(call, "dilations"));
-  if (!Shape{input.dim(3)}.is_compatible_with({filter.dim(2)})) {
-    fail("the input {} has {} channels, but the filter {} is for {}", input, input.dim(3), filter, filter.dim(2));
+  if (kind == kGrouped) {
+    check_groups(groups_of(kind, call), input, filter);
+  } else if (differ(input.dim(3), filter.dim(2))) {
+    const bool would_suit_groups = kind == kPlain && filter.dim(2) > 0 && input.dim(3) % filter.dim(2) == 0;
+    fail("the input {} has {} channels, but the filter {} is for {}{}", input, input.dim(3), filter, filter.dim(2),
+         would_suit_groups ? "; for a grouped convolution, pass .groups" : "");
   }
   return {.windows = windows, .filters = filter.dim(3)};
 }
 
 Shape convolved_shape(Kind kind, const OpCall& call, const Shape& input, const Shape& filter) {
-  const auto [windows, filters] = convolution_of(call, input, filter);
-  if (kind == kPlain) return shape_of_outputs(windows, filters);
+  const auto [windows, filters] = convolution_of(kind, call, input, filter);
+  if (kind != kDepthwise) return shape_of_outputs(windows, filters);
 
   // A depthwise convolution has an output channel for each pair of an input channel and a filter. The input and the
   // filter both give the number of channels, and `max` picks the one that is known.
@@ -70,7 +87,7 @@ Shape input_gradient_shape(const OpCall& call) {
   if (input.rank() != 4) fail("input_sizes must hold 4 extents, or just the height and width, but is {}", input);
   // The batch size and the channels also follow from the other two inputs.
   if (input.dim(0) == Shape::kUnknown) input.set(0, call.shape(2).dim(0));
-  if (input.dim(3) == Shape::kUnknown) input.set(3, call.shape(1).dim(2));
+  if (input.dim(3) == Shape::kUnknown) input.set(3, multiply_extents(call.shape(1).dim(2), groups_of(kKind, call)));
   check_upstream(kKind, call, input, call.shape(1));
   return input;
 }
@@ -93,7 +110,7 @@ Shape fused_shape(const OpCall& call) {
 // Like `visit_dtype`, for the dtypes that a kind of convolution takes.
 template <Kind kKind, class Body>
 Kernel visit_convolution_dtype(DType dtype, const Body& body) {
-  if constexpr (kKind == kPlain) {
+  if constexpr (kKind != kDepthwise) {
     if (dtype == int32) return body.template operator()<int32_t>();
   }
   return visit_floating(dtype, body);
@@ -101,11 +118,14 @@ Kernel visit_convolution_dtype(DType dtype, const Body& body) {
 
 template <Kind kKind>
 Kernel forward_kernel(const OpCall& call) {
-  const kernels::Convolution shape = convolution_of(call, call.shape(0), call.shape(1));
+  const kernels::Convolution shape = convolution_of(kKind, call, call.shape(0), call.shape(1));
+  const int64_t groups = groups_of(kKind, call);
   return visit_convolution_dtype<kKind>(call.output_dtype(), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
       if constexpr (kKind == kPlain) {
         kernels::convolve(shape, buffers.in<T>(0), buffers.in<T>(1), buffers.out<T>());
+      } else if constexpr (kKind == kGrouped) {
+        kernels::grouped_convolve(shape, groups, buffers.in<T>(0), buffers.in<T>(1), buffers.out<T>());
       } else {
         kernels::depthwise_convolve(shape, buffers.in<T>(0), buffers.in<T>(1), buffers.out<T>());
       }
@@ -125,11 +145,14 @@ Kernel zeros_kernel(const OpCall& call) {
 template <Kind kKind>
 Kernel input_gradient_kernel(const OpCall& call) {
   if (either_is_empty(call.shape(1), call.shape(2))) return zeros_kernel(call);
-  const kernels::Convolution shape = convolution_of(call, call.output_shape(), call.shape(1));
+  const kernels::Convolution shape = convolution_of(kKind, call, call.output_shape(), call.shape(1));
+  const int64_t groups = groups_of(kKind, call);
   return visit_convolution_dtype<kKind>(call.output_dtype(), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
       if constexpr (kKind == kPlain) {
         kernels::convolve_input_gradient(shape, buffers.in<T>(1), buffers.in<T>(2), buffers.out<T>());
+      } else if constexpr (kKind == kGrouped) {
+        kernels::grouped_input_gradient(shape, groups, buffers.in<T>(1), buffers.in<T>(2), buffers.out<T>());
       } else {
         kernels::depthwise_input_gradient(shape, buffers.in<T>(1), buffers.in<T>(2), buffers.out<T>());
       }
@@ -140,11 +163,14 @@ Kernel input_gradient_kernel(const OpCall& call) {
 template <Kind kKind>
 Kernel filter_gradient_kernel(const OpCall& call) {
   if (either_is_empty(call.shape(0), call.shape(2))) return zeros_kernel(call);
-  const kernels::Convolution shape = convolution_of(call, call.shape(0), call.output_shape());
+  const kernels::Convolution shape = convolution_of(kKind, call, call.shape(0), call.output_shape());
+  const int64_t groups = groups_of(kKind, call);
   return visit_convolution_dtype<kKind>(call.output_dtype(), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
       if constexpr (kKind == kPlain) {
         kernels::convolve_filter_gradient(shape, buffers.in<T>(0), buffers.in<T>(2), buffers.out<T>());
+      } else if constexpr (kKind == kGrouped) {
+        kernels::grouped_filter_gradient(shape, groups, buffers.in<T>(0), buffers.in<T>(2), buffers.out<T>());
       } else {
         kernels::depthwise_filter_gradient(shape, buffers.in<T>(0), buffers.in<T>(2), buffers.out<T>());
       }
@@ -153,7 +179,7 @@ Kernel filter_gradient_kernel(const OpCall& call) {
 }
 
 Kernel fused_kernel(const OpCall& call) {
-  const kernels::Convolution shape = convolution_of(call, call.shape(0), call.shape(1));
+  const kernels::Convolution shape = convolution_of(kPlain, call, call.shape(0), call.shape(1));
   const bool relu = call.attr<bool>("relu");
   return visit_convolution_dtype<kPlain>(call.output_dtype(), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
@@ -196,7 +222,7 @@ Tensor input_gradient(const Backward& b, const Tensor& filter, const Tensor& ups
   // Pass just the height and width if they are known. With an unknown batch size, the full shape would come from a
   // Shape op, and the shape rule would then know neither.
   const Shape image_size = {b.input_shape(0).dim(1), b.input_shape(0).dim(2)};
-  const bool image_size_suffices = kKind == kPlain && image_size.is_fully_defined();
+  const bool image_size_suffices = kKind != kDepthwise && image_size.is_fully_defined();
   const Tensor sizes = int32_sizes(image_size_suffices ? IntList(image_size).tensor() : b.input_dims(0));
   return execute(ops_of(kKind).input_gradient, {sizes, filter, upstream}, b.attrs());
 }
@@ -214,17 +240,47 @@ void form_for(ScalarCall& call) {
                                        .filter = kResult == Result::filter ? call.output() : call.input(1),
                                        .output = kResult == Result::output ? call.output() : call.input(2),
                                        .result = kResult};
-  convolution_form(call, convolution_of(call, tensors.input.shape(), tensors.filter.shape()), kKind == kDepthwise,
-                   tensors);
+  const kernels::Convolution shape = convolution_of(kKind, call, tensors.input.shape(), tensors.filter.shape());
+  convolution_form(call, shape, kKind == kDepthwise, groups_of(kKind, call), tensors);
+}
+
+// The attributes of a grouped op are those of the plain one, and then `groups`.
+std::span<const Attr> attrs_of_one_group(const OpAttributes& call) {
+  return call.attrs().first(call.attrs().size() - 1);
+}
+
+Tensors decompose_grouped(const FusedCall& call) {
+  const int64_t groups = groups_of(kGrouped, call);
+  const Tensors inputs = split(call.input(0), groups, 3);
+  const Tensors filters = split(call.input(1), groups, 3);
+  Tensors outputs;
+  for (int64_t i = 0; i < groups; ++i) {
+    outputs.push_back(execute(kConv2D, {inputs[i], filters[i]}, attrs_of_one_group(call)));
+  }
+  return {concat(outputs, 3)};
+}
+
+Tensors decompose_grouped_input_gradient(const FusedCall& call) {
+  const int64_t groups = groups_of(kGrouped, call);
+  const Tensors filters = split(call.input(1), groups, 3);
+  const Tensors upstreams = split(call.input(2), groups, 3);
+  const Tensor image_size = call.shape(0) == Shape{4} ? slice(call.input(0), 1, 2) : call.input(0);
+  Tensors gradients;
+  for (int64_t i = 0; i < groups; ++i) {
+    const OpDef& plain = ops_of(kPlain).input_gradient;
+    gradients.push_back(execute(plain, {image_size, filters[i], upstreams[i]}, attrs_of_one_group(call)));
+  }
+  return {concat(gradients, 3)};
 }
 
 // Adds the output and the attributes.
 constexpr OpDef with_convolution_attrs(Kind kind, OpDef op) {
   op = op.output("output", "T")
-           .type("T", kind == kPlain ? DTypes{float32, float64, int32} : kFloating)
+           .type("T", kind == kDepthwise ? kFloating : DTypes{float32, float64, int32})
            .attr("strides", AttrKind::integer_list);
-  if (kind == kPlain) op = op.attr("use_cudnn_on_gpu", true);  // Part of TensorFlow's signature, and unused here.
-  return with_padding(op).attr("dilations", {1, 1, 1, 1});
+  if (kind != kDepthwise) op = op.attr("use_cudnn_on_gpu", true);  // Part of TensorFlow's signature, and unused here.
+  op = with_padding(op).attr("dilations", {1, 1, 1, 1});
+  return kind == kGrouped ? op.attr("groups", 1).at_least(1) : op;
 }
 
 template <Kind kKind>
@@ -233,7 +289,6 @@ constexpr OpDef forward_op(std::string_view name) {
       .shape(forward_shape<kKind>)
       .kernel(forward_kernel<kKind>)
       .scalar_form(form_for<kKind, ConvolutionElements::Result::output>)
-      .batching(kKind == kPlain ? batch_convolution : batch_depthwise_convolution)
       .slicing(slice_forward)
       .gradient(0, kInput1, [](const Backward& b) { return input_gradient<kKind>(b, b.input(1), b.upstream()); })
       .gradient(1, kInput0, [](const Backward& b) { return filter_gradient<kKind>(b, b.input(0), b.upstream()); });
@@ -246,7 +301,6 @@ constexpr OpDef input_gradient_op(std::string_view name) {
       .shape(input_gradient_shape<kKind>)
       .kernel(input_gradient_kernel<kKind>)
       .scalar_form(form_for<kKind, ConvolutionElements::Result::input>)
-      .batching(kKind == kPlain ? batch_input_gradient : batch_depthwise_input_gradient)
       .slicing(slice_input_gradient)
       .gradient(1, kInput2, [](const Backward& b) { return filter_gradient<kKind>(b, b.upstream(), b.input(2)); })
       .gradient(2, kInput1, [](const Backward& b) { return convolve<kKind>(b, b.upstream(), b.input(1)); });
@@ -259,38 +313,58 @@ constexpr OpDef filter_gradient_op(std::string_view name) {
       .shape(filter_gradient_shape<kKind>)
       .kernel(filter_gradient_kernel<kKind>)
       .scalar_form(form_for<kKind, ConvolutionElements::Result::filter>)
-      .batching(kKind == kPlain ? batch_filter_gradient : batch_depthwise_filter_gradient)
       .slicing(slice_filter_gradient)
       .gradient(0, kInput2, [](const Backward& b) { return input_gradient<kKind>(b, b.upstream(), b.input(2)); })
       .gradient(2, kInput0, [](const Backward& b) { return convolve<kKind>(b, b.input(0), b.upstream()); });
 }
 
-constexpr OpDef kConv2DBackpropInput = input_gradient_op<kPlain>("Conv2DBackpropInput");
-constexpr OpDef kConv2DBackpropFilter = filter_gradient_op<kPlain>("Conv2DBackpropFilter");
-constexpr OpDef kDepthwiseConv2d = forward_op<kDepthwise>("DepthwiseConv2dNative");
-constexpr OpDef kDepthwiseBackpropInput = input_gradient_op<kDepthwise>("DepthwiseConv2dNativeBackpropInput");
-constexpr OpDef kDepthwiseBackpropFilter = filter_gradient_op<kDepthwise>("DepthwiseConv2dNativeBackpropFilter");
+constexpr OpDef kConv2DBackpropInput = input_gradient_op<kPlain>("Conv2DBackpropInput").batching(batch_input_gradient);
+constexpr OpDef kConv2DBackpropFilter =
+    filter_gradient_op<kPlain>("Conv2DBackpropFilter").batching(batch_filter_gradient);
+
+constexpr OpDef kGroupedConv2D =
+    forward_op<kGrouped>("GroupedConv2D").batching(batch_grouped_convolution).decomposition(decompose_grouped);
+constexpr OpDef kGroupedBackpropInput = input_gradient_op<kGrouped>("GroupedConv2DBackpropInput")
+                                            .batching(batch_grouped_input_gradient)
+                                            .decomposition(decompose_grouped_input_gradient);
+constexpr OpDef kGroupedBackpropFilter =
+    filter_gradient_op<kGrouped>("GroupedConv2DBackpropFilter").batching(batch_grouped_filter_gradient);
+
+constexpr OpDef kDepthwiseConv2d =
+    forward_op<kDepthwise>("DepthwiseConv2dNative").batching(batch_depthwise_convolution);
+constexpr OpDef kDepthwiseBackpropInput =
+    input_gradient_op<kDepthwise>("DepthwiseConv2dNativeBackpropInput").batching(batch_depthwise_input_gradient);
+constexpr OpDef kDepthwiseBackpropFilter =
+    filter_gradient_op<kDepthwise>("DepthwiseConv2dNativeBackpropFilter").batching(batch_depthwise_filter_gradient);
 
 ConvolutionOps ops_of(Kind kind) {
   if (kind == kPlain) {
     return {.forward = kConv2D, .input_gradient = kConv2DBackpropInput, .filter_gradient = kConv2DBackpropFilter};
+  }
+  if (kind == kGrouped) {
+    return {
+        .forward = kGroupedConv2D, .input_gradient = kGroupedBackpropInput, .filter_gradient = kGroupedBackpropFilter};
   }
   return {.forward = kDepthwiseConv2d,
           .input_gradient = kDepthwiseBackpropInput,
           .filter_gradient = kDepthwiseBackpropFilter};
 }
 
+Kind kind_for(const nn::Conv2DOptions& options) { return options.groups == 1 ? kPlain : kGrouped; }
+
 std::vector<Attr> attrs_for(Kind kind, const nn::Conv2DOptions& options) {
   std::vector<Attr> attrs = {spatial_list(options.strides), padding_name(options.padding),
                              padding_list(options.padding), "NHWC", spatial_list(options.dilations)};
-  if (kind == kPlain) attrs.insert(attrs.begin() + 1, /*use_cudnn_on_gpu=*/true);
+  if (kind != kDepthwise) attrs.insert(attrs.begin() + 1, /*use_cudnn_on_gpu=*/true);
+  if (kind == kGrouped) attrs.emplace_back(options.groups);
   return attrs;
 }
 
 nn::Conv2DOptions as_2d_options(std::string_view function, const nn::Conv1DOptions& options) {
   return {.strides = {1, options.stride},
           .padding = padding_along_row(function, options.padding),
-          .dilations = {1, options.dilation}};
+          .dilations = {1, options.dilation},
+          .groups = options.groups};
 }
 
 // Turns the output shape of a transposed 1-D convolution into that of the 2-D one, by inserting a 1 before the length.
@@ -312,7 +386,7 @@ Tensor with_height_of_one(const Tensor& sizes) {
 
 }  // namespace
 
-constexpr OpDef kConv2D = forward_op<kPlain>("Conv2D");
+constexpr OpDef kConv2D = forward_op<kPlain>("Conv2D").batching(batch_convolution);
 
 constexpr OpDef kFusedConv2D =
     with_convolution_attrs(kPlain, OpDef("FusedConv2D").input("input", "T").input("filter", "T").input("bias", "T"))
@@ -326,6 +400,7 @@ constexpr OpDef kFusedConv2D =
 OpList convolution_ops() {
   static constexpr const OpDef* kOps[] = {&kConv2D,          &kConv2DBackpropInput,    &kConv2DBackpropFilter,
                                           &kDepthwiseConv2d, &kDepthwiseBackpropInput, &kDepthwiseBackpropFilter,
+                                          &kGroupedConv2D,   &kGroupedBackpropInput,   &kGroupedBackpropFilter,
                                           &kFusedConv2D};
   return kOps;
 }
@@ -333,7 +408,8 @@ OpList convolution_ops() {
 namespace nn {
 
 Tensor conv2d(const Tensor& input, const Tensor& filters, const Conv2DOptions& options) {
-  return execute(kConv2D, {input, filters}, attrs_for(kPlain, options));
+  const Kind kind = kind_for(options);
+  return execute(ops_of(kind).forward, {input, filters}, attrs_for(kind, options));
 }
 
 Tensor conv1d(const Tensor& input, const Tensor& filters, const Conv1DOptions& options) {
@@ -342,13 +418,23 @@ Tensor conv1d(const Tensor& input, const Tensor& filters, const Conv1DOptions& o
 }
 
 Tensor depthwise_conv2d(const Tensor& input, const Tensor& filter, const Conv2DOptions& options) {
+  if (options.groups != 1) {
+    fail("a depthwise convolution has a group for each channel, so leave out groups, which is {}", options.groups);
+  }
   return execute(kDepthwiseConv2d, {input, filter}, attrs_for(kDepthwise, options));
+}
+
+Tensor depthwise_conv1d(const Tensor& input, const Tensor& filter, const Conv1DOptions& options) {
+  constexpr std::string_view kName = "depthwise_conv1d";
+  const Tensor images = sequences_as_images(kName, input);
+  return images_as_sequences(depthwise_conv2d(images, filter_as_row(kName, filter), as_2d_options(kName, options)));
 }
 
 Tensor conv2d_transpose(const Tensor& input, const Tensor& filters, const IntList& output_shape,
                         const Conv2DOptions& options) {
   const Tensor sizes = int32_sizes(output_shape.tensor());
-  return execute(kConv2DBackpropInput, {sizes, filters, input}, attrs_for(kPlain, options));
+  const Kind kind = kind_for(options);
+  return execute(ops_of(kind).input_gradient, {sizes, filters, input}, attrs_for(kind, options));
 }
 
 Tensor conv1d_transpose(const Tensor& input, const Tensor& filters, const IntList& output_shape,

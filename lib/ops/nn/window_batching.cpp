@@ -47,7 +47,7 @@ Tensors unfold_images(const BatchedCall& call, const Tensor& result, int input) 
   return {unfold_batch(call, result, kImages, extent_of(call.input(input), -kRank))};
 }
 
-/// Runs a convolution, plain, fused or depthwise, whose only batched input is the images.
+/// Runs a convolution, of any kind, whose only batched input is the images.
 Tensors convolve_all_images(const BatchedCall& call) {
   Tensors inputs = {folded(call, kInput, kImages)};
   for (int input = kFilter; input < call.num_inputs(); ++input) inputs.push_back(call.input(input));
@@ -61,7 +61,7 @@ Tensors convolve_with_all_filters(const BatchedCall& call) {
   return {unfold_batch(call, run(call, inputs), kChannels, extent_of(call.input(kFilter), kFilters))};
 }
 
-/// Runs the gradient op for the input, plain or depthwise, with a filter that the examples share.
+/// Runs the gradient op for the input, of any kind, with a filter that the examples share.
 Tensors input_gradient_of_all_images(const BatchedCall& call) {
   const Tensor sizes = folded_sizes(call, kInput, kImages);
   return unfold_images(call, run(call, {sizes, call.input(kFilter), folded(call, kUpstream, kImages)}), kUpstream);
@@ -79,6 +79,15 @@ Tensors filter_gradient_of_all_channels(const BatchedCall& call, const Tensor& u
   const Tensor sizes = folded_sizes(call, kFilter, kFilterChannels);
   const Tensor gradient = run(call, {folded(call, kInput, kChannels), sizes, upstream});
   return {unfold_batch(call, gradient, kFilterChannels, extent_of(call.input(kInput), kChannels))};
+}
+
+bool can_fold_into_groups(const BatchedCall& call) { return known_extent(call.batch_size()) > 0; }
+
+/// Runs a grouped op with groups of their own for each example.
+Tensor run_all_groups(const BatchedCall& call, const Tensors& inputs) {
+  std::vector<Attr> attrs(call.attrs().begin(), call.attrs().end());
+  attrs.back() = multiply_extents(call.attr<int64_t>("groups"), known_extent(call.batch_size()));
+  return execute(call.op(), inputs_of(inputs), attrs);
 }
 
 }  // namespace
@@ -115,6 +124,32 @@ Tensors batch_filter_gradient(const BatchedCall& call) {
 
   const Tensor sizes = folded_sizes(call, kFilter, kFilters);
   const Tensor gradient = run(call, {call.input(kInput), sizes, folded(call, kUpstream, kChannels)});
+  return {unfold_batch(call, gradient, kFilters, extent_of(call.input(kUpstream), kChannels))};
+}
+
+Tensors batch_grouped_convolution(const BatchedCall& call) {
+  if (!call.is_batched(kFilter)) return convolve_all_images(call);
+  if (!can_fold_into_groups(call)) return call.in_loop();
+  const Tensor output = run_all_groups(call, {folded(call, kInput, kChannels), folded(call, kFilter, kFilters)});
+  return {unfold_batch(call, output, kChannels, extent_of(call.input(kFilter), kFilters))};
+}
+
+Tensors batch_grouped_input_gradient(const BatchedCall& call) {
+  if (!call.is_batched(kFilter)) return input_gradient_of_all_images(call);
+  if (!can_fold_into_groups(call)) return call.in_loop();
+  const Tensor sizes = folded_sizes(call, kInput, kChannels);
+  const Tensor gradient =
+      run_all_groups(call, {sizes, folded(call, kFilter, kFilters), folded(call, kUpstream, kChannels)});
+  const Tensor groups = scalar(call.attr<int64_t>("groups"), int64);
+  const Tensor channels = product_of_extents({groups, extent_of(call.input(kFilter), kFilterChannels)});
+  return {unfold_batch(call, gradient, kChannels, channels)};
+}
+
+Tensors batch_grouped_filter_gradient(const BatchedCall& call) {
+  if (!can_fold_into_groups(call)) return call.in_loop();
+  const Tensor sizes = folded_sizes(call, kFilter, kFilters);
+  const Tensor gradient =
+      run_all_groups(call, {folded(call, kInput, kChannels), sizes, folded(call, kUpstream, kChannels)});
   return {unfold_batch(call, gradient, kFilters, extent_of(call.input(kUpstream), kChannels))};
 }
 

@@ -110,12 +110,16 @@ int64_t most_terms(const kernels::Convolution& shape, bool is_depthwise, Convolu
 
 }  // namespace
 
-void convolution_form(ScalarCall& call, const kernels::Convolution& shape, bool is_depthwise,
+void convolution_form(ScalarCall& call, const kernels::Convolution& shape, bool is_depthwise, int64_t groups,
                       const ConvolutionElements& tensors) {
   if (!call.is_exported()) return call.decline();
+  kernels::Convolution group = shape;
+  group.windows.channels /= groups;
+  group.filters /= groups;
+
   const Elements result = result_of(tensors);
   const bool is_wide =
-      result.dtype() == float32 && most_terms(shape, is_depthwise, tensors.result) > kMostProductsInFloat32;
+      result.dtype() == float32 && most_terms(group, is_depthwise, tensors.result) > kMostProductsInFloat32;
   const Elements sums = is_wide ? call.temporary(float64, result.shape()) : result;
   const auto add = [&](const Indices& at, Scalar product) { sums.add(at, cast(product, sums.dtype())); };
   const auto add_product = [&](const Indices& in_input, const Indices& in_filter, const Indices& in_output) {
@@ -133,11 +137,12 @@ void convolution_form(ScalarCall& call, const kernels::Convolution& shape, bool 
   for_each_window(call, shape.windows, [&](const Window& window) {
     for_each_tap(call, window, [&](const Position& row, const Position& column) {
       const Indices tap = {window.rows.first_tap + row, window.columns.first_tap + column};
-      call.for_each(Shape{shape.windows.channels, shape.filters}, [&](const Indices& at) {
-        const Position& channel = at[0];
-        const Position& filter = at[1];
+      call.for_each(Shape{groups, group.windows.channels, group.filters}, [&](const Indices& at) {
+        const Position& channel_in_group = at[1];
+        const Position channel = at[0] * group.windows.channels + channel_in_group;
+        const Position filter = at[0] * group.filters + at[2];
         const Position output_channel = is_depthwise ? channel * shape.filters + filter : filter;
-        add_product(joined(window.input(row, column), {channel}), joined(tap, at),
+        add_product(joined(window.input(row, column), {channel}), joined(tap, {channel_in_group, filter}),
                     joined(window.output, {output_channel}));
       });
     });

@@ -16,7 +16,8 @@ struct ConvolutionElements {
   Result result;
 };
 
-void convolution_form(ScalarCall& call, const kernels::Convolution& shape, bool is_depthwise,
+/// `groups` is 1 for a plain or a depthwise convolution.
+void convolution_form(ScalarCall& call, const kernels::Convolution& shape, bool is_depthwise, int64_t groups,
                       const ConvolutionElements& tensors);
 
 // In these, the inputs and outputs are those of the ops MaxPool, MaxPoolGrad, and so on.

@@ -93,11 +93,13 @@ bool writes(const std::vector<T>& expected, const Kernel& kernel) {
 // Operands for a convolution, with its output and both gradients computed from the definition.
 template <class T>
 struct Solved {
-  Solved(const Convolution& shape, bool depthwise) {
+  Solved(const Convolution& shape, int64_t groups) {
     const Windows& w = shape.windows;
-    const int64_t depth = depthwise ? w.channels * shape.filters : shape.filters;
+    const int64_t depth = shape.filters;
+    const int64_t group_channels = w.channels / groups;
+    const int64_t group_filters = shape.filters / groups;
     input = exact_values<T>(w.batch * w.image_size(), 1);
-    filter = exact_values<T>(shape.filter_size(), 2);
+    filter = exact_values<T>(shape.filter_size() / groups, 2);
     upstream = exact_values<T>(w.batch * w.image_windows() * depth, 3);
 
     output.resize(upstream.size());
@@ -105,10 +107,11 @@ struct Solved {
     filter_gradient.resize(filter.size());
     for_each_tap(w, [&](int64_t window, int64_t tap, int64_t pixel) {
       for (int64_t c = 0; c < w.channels; ++c) {
-        for (int64_t f = 0; f < shape.filters; ++f) {
+        const int64_t group = c / group_channels;
+        for (int64_t f = group * group_filters; f < (group + 1) * group_filters; ++f) {
           const int64_t x = pixel * w.channels + c;
-          const int64_t weight = (tap * w.channels + c) * shape.filters + f;
-          const int64_t y = window * depth + (depthwise ? c * shape.filters : 0) + f;
+          const int64_t weight = (tap * group_channels + c % group_channels) * depth + f;
+          const int64_t y = window * depth + f;
           output[y] += input[x] * filter[weight];
           input_gradient[x] += filter[weight] * upstream[y];
           filter_gradient[weight] += input[x] * upstream[y];
@@ -127,7 +130,7 @@ struct Solved {
 
 template <class T>
 void check_convolution(const Convolution& shape) {
-  const Solved<T> solved(shape, /*depthwise=*/false);
+  const Solved<T> solved(shape, /*groups=*/1);
   const T* x = solved.input.data();
   const T* w = solved.filter.data();
   const T* dy = solved.upstream.data();
@@ -144,7 +147,9 @@ void check_convolution(const Convolution& shape) {
 
 template <class T>
 void check_depthwise(const Convolution& shape) {
-  const Solved<T> solved(shape, /*depthwise=*/true);
+  const int64_t channels = shape.windows.channels;
+  const Solved<T> solved({.windows = shape.windows, .filters = channels * shape.filters},
+                         /*groups=*/std::max<int64_t>(1, channels));
   const T* x = solved.input.data();
   const T* w = solved.filter.data();
   const T* dy = solved.upstream.data();
@@ -152,6 +157,19 @@ void check_depthwise(const Convolution& shape) {
     REQUIRE(writes(solved.output, [&](T* y) { kernels::depthwise_convolve(shape, x, w, y); }));
     REQUIRE(writes(solved.input_gradient, [&](T* dx) { kernels::depthwise_input_gradient(shape, w, dy, dx); }));
     REQUIRE(writes(solved.filter_gradient, [&](T* dw) { kernels::depthwise_filter_gradient(shape, x, dy, dw); }));
+  });
+}
+
+template <class T>
+void check_grouped(const Convolution& shape, int64_t groups) {
+  const Solved<T> solved(shape, groups);
+  const T* x = solved.input.data();
+  const T* w = solved.filter.data();
+  const T* dy = solved.upstream.data();
+  on_every_target([&] {
+    REQUIRE(writes(solved.output, [&](T* y) { kernels::grouped_convolve(shape, groups, x, w, y); }));
+    REQUIRE(writes(solved.input_gradient, [&](T* dx) { kernels::grouped_input_gradient(shape, groups, w, dy, dx); }));
+    REQUIRE(writes(solved.filter_gradient, [&](T* dw) { kernels::grouped_filter_gradient(shape, groups, x, dy, dw); }));
   });
 }
 
@@ -213,6 +231,20 @@ TEMPLATE_TEST_CASE("convolutions and pools of random geometry match their defini
   }
 }
 
+TEMPLATE_TEST_CASE("grouped convolutions of random geometry match their definition", "", float, double, int32_t) {
+  unsigned seed = 0;
+  for (const int64_t groups : {2, 5, 16, 19}) {
+    for (const int64_t channels : {1, 2, 3, 4, 8}) {
+      for (const int64_t filters : {1, 2, 3, 4, 8}) {
+        CAPTURE(groups, channels, filters);
+        Windows windows = random_windows(++seed, Use::convolution);
+        windows.channels = groups * channels;
+        check_grouped<TestType>({.windows = windows, .filters = groups * filters}, groups);
+      }
+    }
+  }
+}
+
 TEST_CASE("convolutions and pools of several bands are right on any number of threads", "[threads]") {
   const ThreadLimit threads(GENERATE(1, 3));
   const WindowAxis same = same_axis(28);
@@ -224,6 +256,9 @@ TEST_CASE("convolutions and pools of several bands are right on any number of th
   check_convolution<double>(convolution(9, small, small, /*channels=*/40, /*filters=*/70));
   check_convolution<float>(convolution(1, small, small, /*channels=*/101, /*filters=*/130));
   check_convolution<float>(convolution(2, axis(1, 1), axis(2100, 3, {.dilation = 4}), /*channels=*/4, /*filters=*/8));
+  check_grouped<float>(convolution(3, same, halved, /*channels=*/20, /*filters=*/20), /*groups=*/5);
+  check_grouped<float>(convolution(2, same, halved, /*channels=*/21, /*filters=*/14), /*groups=*/7);
+  check_grouped<float>(convolution(1, same, same, /*channels=*/32, /*filters=*/34), /*groups=*/2);
   check_depthwise<float>(convolution(5, same, halved, /*channels=*/9, /*filters=*/2));
 
   const WindowAxis even_pairs = axis(28, 2, {.stride = 2});
@@ -291,6 +326,10 @@ TEST_CASE("convolutions with nothing to sum, or with enormous dilations, are rig
   for (const Convolution& shape : shapes) {
     check_convolution<float>(shape);
     check_depthwise<float>(shape);
+    Convolution doubled = shape;
+    doubled.windows.channels *= 2;
+    doubled.filters *= 2;
+    check_grouped<float>(doubled, /*groups=*/2);
   }
 }
 

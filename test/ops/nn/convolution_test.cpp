@@ -2,6 +2,7 @@
 #include "tapeflow/convolution.hpp"
 
 #include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
 #include "tapeflow/extend/registry.hpp"
 #include "tapeflow/reduction.hpp"
 #include "test/ops/table/rows.hpp"
@@ -57,6 +58,23 @@ TEST_CASE("a transposed convolution is the adjoint of the plain one") {
   const tf::Tensor filters = counting({2, 1, 1});
   expect_result(nn::conv1d_transpose(sequence, filters, {1, 4, 1}, {.stride = 2}), {1, 4, 1}, {1, 2, 2, 4});
   expect_result(nn::conv1d_transpose(sequence, filters, 3), {1, 3, 1}, {1, 4, 4});
+}
+
+TEST_CASE("a convolution with groups equals a convolution for each group") {
+  const tf::Tensor x = values({2, 4, 5, 6});
+  const tf::Tensor filters = values({3, 2, 3, 4});
+  const tf::Tensors xs = tf::split(x, 2, 3);
+  const tf::Tensors halves = tf::split(filters, 2, 3);
+  const tf::Tensor y = nn::conv2d(x, filters, {.groups = 2});
+  expect_close(y, tf::concat({nn::conv2d(xs[0], halves[0]), nn::conv2d(xs[1], halves[1])}, 3), 1e-12);
+  const tf::Tensor back = nn::conv2d_transpose(y, filters, {4, 5}, {.groups = 2});
+  expect_close(tf::reduce_sum(back * x), tf::reduce_sum(y * y), 1e-12);
+  CHECK(nn::conv2d(values({0, 4, 5, 6}), filters, {.groups = 2}).shape() == tf::Shape{0, 2, 4, 4});
+
+  expect_error([&] { nn::conv2d(x, filters, {.groups = 4}); }, {"6 channels", "4 groups of 3"});
+  expect_error([&] { nn::conv2d(x, values({3, 2, 2, 4}), {.groups = 3}); }, {"4 filters", "3 groups"});
+  expect_error([&] { nn::conv2d(x, filters, {.groups = 0}); }, {"groups", "0"});
+  expect_error([&] { nn::depthwise_conv2d(x, values({1, 1, 6, 1}), {.groups = 2}); }, {"depthwise", "groups"});
 }
 
 TEST_CASE("a pool's strides default to its window") {

@@ -55,6 +55,20 @@ const RowFamily kConvolutionsAndPools([] {
   };
 });
 
+const RowFamily kGroupedConvolutions([] {
+  const tf::Attrs attrs = {{"strides", List{1, 2, 1, 1}}, {"padding", "SAME"}, {"groups", 2}};
+  // Two groups, each of 2 channels and 3 filters.
+  const tf::Tensor images = values({2, 2, 1, 4});
+  const tf::Tensor filter = values({2, 1, 2, 6});
+  const tf::Tensor outputs = values({2, 1, 1, 6});
+  return std::vector<Row>{
+      {"GroupedConv2D", {images, filter}, attrs},
+      {"GroupedConv2DBackpropInput", {ints({2, 2, 1, 4}), filter, outputs}, attrs},
+      {"GroupedConv2DBackpropInput", {ints({2, 1}), values({2, 1, 2, 4}), values({1, 1, 1, 4})}, attrs},
+      {"GroupedConv2DBackpropFilter", {images, ints({2, 1, 2, 6}), outputs}, attrs},
+  };
+});
+
 const RowFamily kSimpleLayers([] {
   return std::vector<Row>{
       {"BiasAdd", {values({2, 3}), values({3})}},
