@@ -12,6 +12,7 @@
 #include "tapeflow/graph/function.hpp"
 #include "tapeflow/graph/gradients.hpp"
 #include "tapeflow/graph/session.hpp"
+#include "tapeflow/image.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/matmul.hpp"
 #include "tapeflow/nn/attention.hpp"
@@ -261,6 +262,14 @@ TEST_CASE("fused ops are exported as standard ones") {
              },
              [&](auto x) {
                return tf::nn::conv2d_transpose(x, tf::transpose(filter, {0, 1, 3, 2}), {2, 10, 9, 2}, {.dilations = 2});
+             },
+             [&](auto x) {
+               const tf::Tensor halves = tf::reshape(filter, {3, 2, 2, 4});
+               return tf::nn::conv2d_transpose(tf::nn::conv2d(x, halves, {.groups = 2}), halves, {6, 7}, {.groups = 2});
+             },
+             [&](auto x) { return tf::nn::group_norm(x, 2, scale, offset) + tf::nn::rms_norm(x, scale); },
+             [](auto x) {
+               return tf::image::depth_to_space(tf::image::resize(x, {4, 9}), 2);
              },
              tf::function([&](const tf::Tensor& x) { return tf::nn::conv2d(x, filter) * scale(0); }),
          }) {

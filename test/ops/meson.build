@@ -15,6 +15,7 @@ suites += {'ops': {'dependencies': [tapeflow_dep, json_dep], 'sources': files(
   'nn/attention_test.cpp',
   'nn/convolution_test.cpp',
   'nn/dropout_test.cpp',
+  'nn/image_test.cpp',
   'nn/losses_test.cpp',
   'nn/normalization_test.cpp',
   'nn/rows.cpp',

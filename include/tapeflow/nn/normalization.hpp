@@ -1,4 +1,4 @@
-// Layer and batch normalisation. Channels are the last axis, and each parameter is a vector of that length.
+// Layer, group, RMS and batch normalisation. Channels are the last axis, and each parameter is a vector of that length.
 #pragma once
 
 #include "tapeflow/tensor.hpp"
@@ -6,13 +6,26 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::nn {
 
-/// The options of `layer_norm` and `batch_normalization`.
+/// The options of `layer_norm`, `group_norm` and `batch_normalization`.
 struct NormalizationOptions {
   double epsilon = 1e-3;  ///< Added to the variance before its square root is taken.
 };
 
 /// Gives each vector along the last axis mean 0 and variance 1, then multiplies by `scale` and adds `offset`.
 Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& offset, const NormalizationOptions& options = {});
+
+/// Cuts the channels of [batch, ..., channels] into `groups` equal runs, and gives each run of each example mean 0 and
+/// variance 1 over all its positions. Then it multiplies by `scale` and adds `offset`.
+Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& scale, const Tensor& offset,
+                  const NormalizationOptions& options = {});
+
+/// The options of `rms_norm`.
+struct RmsNormalizationOptions {
+  double epsilon = 1e-6;  ///< Added to the mean square before its square root is taken.
+};
+
+/// x / sqrt(mean(square(x)) + epsilon) * scale, where the mean is along the last axis.
+Tensor rms_norm(const Tensor& x, const Tensor& scale, const RmsNormalizationOptions& options = {});
 
 /// (x - mean) / sqrt(variance + epsilon) * scale + offset, as at inference. All five tensors get gradients.
 Tensor batch_normalization(const Tensor& x, const Tensor& mean, const Tensor& variance, const Tensor& offset,

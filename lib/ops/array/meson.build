@@ -4,6 +4,7 @@ library_sources += files(
   'gather.cpp',
   'index.cpp',
   'join.cpp',
+  'mirror_pad.cpp',
   'picking.cpp',
   'rearrange.cpp',
   'roll.cpp',

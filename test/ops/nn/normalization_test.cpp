@@ -1,11 +1,14 @@
-// Layer and batch normalisation.
+// Layer, group, RMS and batch normalisation.
 #include "tapeflow/nn/normalization.hpp"
 #include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
 #include "tapeflow/autodiff/derivatives.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/extend/registry.hpp"
+#include "tapeflow/math.hpp"
 #include "tapeflow/nn/bias_add.hpp"
 #include "tapeflow/statistics.hpp"
+#include "tapeflow/transform/vmap.hpp"
 #include "test/ops/table/numerics.hpp"
 #include "test/ops/table/rows.hpp"
 
@@ -71,4 +74,52 @@ TEST_CASE("second derivatives of normalisations in a graph need no known extents
     CAPTURE(i);
     expect_second_derivative_needs_no_extents(functions[i], values({2, 3}));
   }
+}
+
+TEST_CASE("group_norm and rms_norm equal their formulas, to second order and under vmap", "[nn]") {
+  const Tensor x = values({2, 3, 4});
+  const Tensor scale = values({4});
+  const Tensor offset = values({4});
+  using Function = std::function<Tensor(const Tensor&)>;
+  const auto check = [&](const Function& function, const Function& formula) {
+    const auto hessian = [&](const Function& f) {
+      return tf::hessian([&](const Tensor& t) { return tf::reduce_sum(tf::sin(f(t))); });
+    };
+    expect_close(function(x), formula(x), 1e-12);
+    expect_close(hessian(function)(x), hessian(formula)(x), 1e-10);
+    expect_close(hessian(function)(0 * x), hessian(formula)(0 * x), 1e-10);
+    expect_close(tf::vmap(function)(tf::stack({x, x * x}))(1), formula(x * x), 1e-12);
+  };
+
+  check([&](const Tensor& t) { return tf::nn::group_norm(t, 2, scale, offset); },
+        [&](const Tensor& t) {
+          const Tensor groups = tf::reshape(t, {2, 3, 2, 2});
+          const Tensor centred = groups - tf::reduce_mean(groups, {1, 3}, {.keepdims = true});
+          const Tensor variances = tf::reduce_mean(centred * centred, {1, 3}, {.keepdims = true});
+          return tf::reshape(centred / tf::sqrt(variances + 1e-3), {2, 3, 4}) * scale + offset;
+        });
+  check([&](const Tensor& t) { return tf::nn::rms_norm(t, scale, {.epsilon = 0.1}); },
+        [&](const Tensor& t) { return t / tf::sqrt(tf::reduce_mean(t * t, -1, {.keepdims = true}) + 0.1) * scale; });
+}
+
+TEST_CASE("group_norm and rms_norm at the edges: far from zero, overflowing, empty and misused", "[nn]") {
+  const Tensor ones = tf::ones({2});
+  const auto normalize = [&](const Tensor& x) { return tf::nn::group_norm(x, 1, ones, 0 * ones, {.epsilon = 0}); };
+  expect_values(normalize(tf::constant({1e6F, 1e6F + 2}, {1, 2})), {-1, 1});
+
+  const Tensor huge = tf::constant({1e30F, -1e30F}, {1, 2});
+  expect_values(tf::is_nan(normalize(huge)), {1, 1});
+  expect_values(tf::is_nan(tf::nn::rms_norm(huge, ones)), {1, 1});
+
+  for (const tf::Shape& empty : {tf::Shape{0, 3, 2}, tf::Shape{3, 0, 2}}) {
+    const auto loss = [&](const Tensor& scale) {
+      return tf::reduce_sum(tf::nn::group_norm(tf::zeros(empty), 2, scale, scale));
+    };
+    expect_values(tf::grad(loss)(ones), {0, 0});
+  }
+
+  expect_error([&] { tf::nn::group_norm(huge, 3, ones, ones); }, {"group_norm", "multiple of 3", "is 2"});
+  expect_error([&] { tf::nn::group_norm(ones, 1, ones, ones); }, {"group_norm", "[batch, ..., channels]"});
+  expect_error([&] { tf::nn::rms_norm(huge, tf::ones({1})); }, {"rms_norm", "the scale", "[1]"});
+  expect_error([&] { tf::nn::rms_norm(huge, ones, {.epsilon = -1}); }, {"rms_norm", "epsilon"});
 }

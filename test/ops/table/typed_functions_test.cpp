@@ -16,9 +16,11 @@
 #include "tapeflow/graph/function.hpp"
 #include "tapeflow/graph/session.hpp"
 #include "tapeflow/identity.hpp"
+#include "tapeflow/image.hpp"
 #include "tapeflow/interpolation.hpp"
 #include "tapeflow/linalg.hpp"
 #include "tapeflow/math.hpp"
+#include "tapeflow/mirror_pad.hpp"
 #include "tapeflow/nn/attention.hpp"
 #include "tapeflow/nn/dropout.hpp"
 #include "tapeflow/nn/losses.hpp"
@@ -222,6 +224,14 @@ const Function kFunctions[] = {
         conv2d_options(a)); }},
     {"conv1d_transpose", [](A a) -> R { return nn::conv1d_transpose(a.tensor("n1f"), a.tensor("kcf"), a.counts(1),
         conv1d_options(a)); }},
+    {"grouped", [](A a) -> R { return nn::conv2d(a.tensor("nhw4"), a.tensor("k124"), {.groups = a.count()}); }},
+    {"group_norm", [](A a) -> R { return nn::group_norm(a.tensor(), a.count(), a.tensor("j"), a.tensor("j")); }},
+    {"rms_norm", [](A a) -> R { return nn::rms_norm(a.tensor(), a.tensor("j"), {a.real()}); }},
+    {"resize", [](A a) -> R { return tf::image::resize(a.tensor(".hwc"), a.counts(2), {.align_corners = a.flag()}); }},
+    {"central_crop", [](A a) -> R { return tf::image::central_crop(a.tensor(".hwc"), a.counts(2)); }},
+    {"random_crop", [](A a) -> R { return tf::image::random_crop(a.tensor(".hwc"), a.counts(2)); }},
+    {"depth_to_space", [](A a) -> R { return tf::image::depth_to_space(a.tensor(".hw4"), a.count(), {a.flag()}); }},
+    {"mirror_pad", [](A a) -> R { return tf::mirror_pad(a.tensor("ij"), {{a.count(), 0}, {1, a.count()}}); }},
     {"max_pool", [](A a) -> R { return nn::max_pool(a.tensor("nhwc"), {a.count(), 1}, {a.count(), a.padding()}); }},
     {"avg_pool1d", [](A a) -> R { return nn::avg_pool1d(a.tensor("nwc"), a.count(), {a.count(), a.padding()}); }},
     {"matvec", [](A a) -> R { return la::matvec(la::matrix_transpose(a.tensor()), a.tensor(".i"), {a.flag()}); }},
