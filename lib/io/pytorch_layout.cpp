@@ -29,13 +29,13 @@ Tensor from_pytorch_kernel(const Tensor& weight) {
 
 Tensor from_pytorch_depthwise_kernel(const Tensor& weight, int64_t channels) {
   const Shape shape = weight.shape();
-  if (shape.rank() != 4 || shape[1] != 1 || channels < 1 || shape[0] % channels != 0) {
-    fail("from_pytorch_depthwise_kernel: the weight {} is not [{} * multiplier, 1, height, width]", shape, channels);
+  if ((shape.rank() != 3 && shape.rank() != 4) || shape[1] != 1 || channels < 1 || shape[0] % channels != 0) {
+    fail("from_pytorch_depthwise_kernel: the weight {} is not [{} * multiplier, 1, window...]", shape, channels);
   }
-  const int64_t multiplier = shape[0] / channels;
-  const int64_t height = shape[2];
-  const int64_t width = shape[3];
-  return reshape(from_pytorch_kernel(weight), {height, width, channels, multiplier});
+  Shape filter(shape.dims().subspan(2));  // The window.
+  filter.push_back(channels);
+  filter.push_back(shape[0] / channels);
+  return reshape(from_pytorch_kernel(weight), filter);
 }
 
 Tensor to_channels_last(const Tensor& x) {

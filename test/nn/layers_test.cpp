@@ -12,6 +12,7 @@
 #include "tapeflow/nn/convolution_layers.hpp"
 #include "tapeflow/nn/normalization_layers.hpp"
 #include "tapeflow/nn/recurrent_layers.hpp"
+#include "tapeflow/pytorch_layout.hpp"
 #include "tapeflow/random.hpp"
 #include "tapeflow/reduction.hpp"
 #include "test/support/expect.hpp"
@@ -25,6 +26,30 @@ void assign(const nn::Module& layer, const tf::Tensors& values) {
   const tf::Variables variables = layer.variables();
   REQUIRE(variables.size() == values.size());
   for (size_t i = 0; i < values.size(); ++i) variables[i].assign(tf::reshape(values[i], variables[i].shape()));
+}
+
+tf::Tensor positions(const tf::Shape& shape) {
+  return tf::reshape(tf::range(shape.num_elements(), tf::float64), shape);
+}
+
+tf::Tensor wave(const tf::Shape& shape) { return tf::sin(1 + 2.3 * positions(shape)); }
+
+// Gives a layer a `wave` for its input and for each of its weights, and compares with PyTorch's figures for the same: a
+// weighted sum of the output, and a weighted sum of the gradient of that for the input. The shapes are PyTorch's.
+void expect_as_in_pytorch(const nn::Module& layer, const tf::Shape& input, const std::vector<double>& figures,
+                          const tf::Tensor& kernel = {}) {
+  INFO(layer.summary());
+  for (const tf::Variable& weight : layer.variables())
+    weight.assign(weight.shape().rank() == 1 ? wave(weight.shape()) : kernel);
+  const auto weighted_sum = [](const tf::Tensor& t) {
+    return tf::reduce_sum(t * tf::cos(tf::square(positions(t.shape()))));
+  };
+
+  const tf::Tensor x = wave(input);
+  tf::GradientTape tape;
+  tape.watch(x);
+  const tf::Tensor sum = weighted_sum(tf::io::to_channels_first(layer(tf::io::to_channels_last(x))));
+  expect_values(tf::stack({sum, weighted_sum(tape.gradient(sum, x))}), figures, 1e-10);
 }
 
 double logistic(double x) { return 1 / (1 + std::exp(-x)); }
@@ -59,6 +84,52 @@ TEST_CASE("convolution and pooling layers pass their options to their ops") {
   expect_close(nn::GlobalAvgPool()(square), tf::constant({2.5F}, {1, 1}));
   CHECK(nn::Flatten()(x).shape() == tf::Shape{2, 168});
   CHECK(nn::Flatten()(tf::zeros({0, 2, 3})).shape() == tf::Shape{0, 6});
+}
+
+TEST_CASE("the layers of image models agree with PyTorch 2.13 on its weights") {
+  constexpr tf::DType kWide = tf::float64;
+  const auto kernel = [](const tf::Shape& shape) { return tf::io::from_pytorch_kernel(wave(shape)); };
+  const auto depthwise = [](const tf::Shape& shape) { return tf::io::from_pytorch_depthwise_kernel(wave(shape), 3); };
+
+  expect_as_in_pytorch(
+      nn::Conv2D(6, 4, 3, {.strides = 2, .padding = tf::Padding::exactly(1), .dtype = kWide, .groups = 2}),
+      {2, 6, 5, 4}, {-7.16194863576, -0.429507053987}, kernel({4, 3, 3, 3}));
+  expect_as_in_pytorch(nn::Conv1D(8, 8, 3, {.dtype = kWide, .groups = 2}), {2, 8, 5}, {-14.9876880378, 15.3035449549},
+                       kernel({8, 4, 3}));
+  const nn::Conv2DTransposeOptions uneven = {.strides = {2, 3},
+                                             .padding = tf::Padding::exactly(1, 1, 2, 2),
+                                             .output_padding = {1, 2},
+                                             .dilations = {2, 1},
+                                             .dtype = kWide,
+                                             .groups = 2};
+  expect_as_in_pytorch(nn::Conv2DTranspose(4, 6, {3, 4}, uneven), {2, 4, 3, 2}, {15.5992054995, -1.96098710421},
+                       kernel({4, 3, 3, 4}));
+  // With this window and stride, `same` is PyTorch's padding of 1.
+  expect_as_in_pytorch(nn::Conv2DTranspose(3, 2, 4, {.strides = 2, .padding = tf::Padding::same, .dtype = kWide}),
+                       {2, 3, 2, 3}, {-1.00691895431, -10.1505632463}, kernel({3, 2, 4, 4}));
+  expect_as_in_pytorch(nn::Conv1DTranspose(4, 3, 2, {.stride = 3, .output_padding = 1, .dtype = kWide}), {2, 4, 3},
+                       {2.44849616611, -4.07917733759}, kernel({4, 3, 2}));
+  expect_as_in_pytorch(nn::DepthwiseConv2D(3, 2, {.depth_multiplier = 2, .dtype = kWide}), {2, 3, 3, 4},
+                       {0.839934770676, -0.816460325806}, depthwise({6, 1, 2, 2}));
+  expect_as_in_pytorch(nn::DepthwiseConv1D(3, 2, {.depth_multiplier = 2, .dilation = 2, .dtype = kWide}), {2, 3, 5},
+                       {2.39626910432, 2.05887298944}, depthwise({6, 1, 2}));
+  expect_as_in_pytorch(nn::GroupNorm(6, 2, {.epsilon = 1e-5, .dtype = kWide}), {2, 6, 2, 3},
+                       {-4.75166947976, 6.94648867336});
+  expect_as_in_pytorch(nn::RMSNorm(6, {.dtype = kWide}), {3, 6}, {-1.73859999656, 2.43888978129});
+  expect_as_in_pytorch(nn::PReLU(3, {.dtype = kWide}), {2, 3, 4}, {1.53966324824, 6.69221800383});
+  expect_as_in_pytorch(nn::UpSampling2D({2, 3}, {.method = tf::image::ResizeMethod::bilinear}), {2, 2, 3, 2},
+                       {14.2010443589, 2.40092804613});
+}
+
+TEST_CASE("one trace of the layers that enlarge images serves every size") {
+  const nn::Sequential model{nn::Conv2DTranspose(2, 4, 3, {.strides = 2, .output_padding = 1}), nn::GroupNorm(4, 2),
+                             nn::UpSampling2D()};
+  const auto traced = tf::function([&](const tf::Tensor& x) { return model(x); }, {.input_shapes = {{-1, -1, -1, 2}}});
+  for (const tf::Shape& shape : {tf::Shape{2, 3, 1, 2}, tf::Shape{1, 2, 4, 2}, tf::Shape{0, 2, 2, 2}}) {
+    const tf::Tensor x = tf::random::normal(shape);
+    expect_close(traced(x), model(x));
+  }
+  CHECK(traced.trace_count() == 1);
 }
 
 TEST_CASE("an Embedding's gradient is sparse") {
@@ -281,6 +352,18 @@ TEST_CASE("layers refuse bad settings and inputs by name") {
   expect_error([] { nn::BatchNorm(1, {.momentum = 2}); }, {"momentum"});
   expect_error([] { nn::LayerNorm(1, {.epsilon = -1}); }, {"epsilon"});
   expect_error([] { nn::MultiHeadAttention(10, 4); }, {"10", "4 heads"});
+  expect_error([] { nn::Conv2D(4, 6, 3, {.groups = 4}); }, {"Conv2D", "6 filters", "4 groups"});
+  expect_error([] { nn::Conv2DTranspose(1, 1, 3, {.strides = 2, .output_padding = 2}); },
+               {"output_padding", "stride 2"});
+  expect_error([] { nn::Conv1DTranspose(1, 1, 3, {.stride = 2, .padding = tf::Padding::same, .output_padding = 1}); },
+               {"Conv1DTranspose", "Padding::same"});
+  expect_error(
+      [] {
+        nn::Conv1DTranspose(1, 1, 1, {.padding = tf::Padding::exactly(2)})(tf::ones({1, 2, 1}));
+      },
+      {"Conv1DTranspose", "no output"});
+  expect_error([] { nn::GroupNorm(8, 32); }, {"GroupNorm", "8 channels", "32 groups"});
+  expect_error([] { nn::PReLU(3)(tf::ones({2, 1})); }, {"PReLU", "[2, 1]"});
   expect_error([] { nn::Flatten()(tf::ones({})); }, {"Flatten"});
   expect_error([] { nn::GlobalAvgPool()(tf::ones({2, 2})); }, {"[2, 2]"});
 }

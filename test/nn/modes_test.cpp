@@ -45,10 +45,22 @@ std::vector<LayerCase> all_layers(tf::DType dtype) {
   add(nn::Dense(4, 3, {.use_bias = false, .dtype = dtype}), {2, 4});
   add(nn::Conv1D(2, 3, 3, {.stride = 2, .padding = tf::Padding::same, .dtype = dtype}), {7, 2});
   add(nn::Conv2D(2, 3, {2, 3}, {.padding = tf::Padding::same, .dilations = {2, 1}, .dtype = dtype}), {5, 4, 2});
+  add(nn::Conv1D(4, 6, 2, {.dtype = dtype, .groups = 2}), {3, 4});
+  add(nn::Conv2D(4, 4, 2, {.dtype = dtype, .groups = 2}), {3, 3, 4});
+  add(nn::Conv1DTranspose(4, 2, 3, {.stride = 2, .padding = tf::Padding::same, .dtype = dtype, .groups = 2}), {3, 4});
+  add(nn::Conv2DTranspose(2, 3, {2, 3},
+                          {.strides = 2, .padding = tf::Padding::exactly(1), .output_padding = {1, 0}, .dtype = dtype}),
+      {3, 2, 2});
+  add(nn::DepthwiseConv1D(2, 2, {.depth_multiplier = 2, .dilation = 2, .dtype = dtype}), {5, 2});
+  add(nn::DepthwiseConv2D(3, {2, 3}, {.strides = 2, .padding = tf::Padding::same, .dtype = dtype}), {3, 4, 3});
+  add(nn::UpSampling2D({2, 3}, {.method = tf::image::ResizeMethod::bilinear}), {2, 3, 2});
   add(nn::Sequential{nn::MaxPool2D(2, {.strides = 1}), nn::AvgPool2D({1, 2}), nn::Flatten()}, {4, 5, 2});
   add(nn::Sequential{nn::MaxPool1D(2, {.stride = 1}), nn::AvgPool1D(2), nn::GlobalAvgPool()}, {7, 2});
   add(nn::Embedding(5, 3, {.dtype = dtype}), {4});
   add(nn::LayerNorm(4, {.epsilon = 0.1, .dtype = dtype}), {2, 4});
+  add(nn::GroupNorm(6, 2, {.epsilon = 0.1, .dtype = dtype}), {2, 2, 6});
+  add(nn::RMSNorm(4, {.epsilon = 0.1, .dtype = dtype}), {2, 4});
+  add(nn::Sequential{nn::PReLU(4, {.dtype = dtype}), nn::PReLU(1, {.dtype = dtype})}, {2, 4});
   add(nn::BatchNorm(3, {.epsilon = 0.1, .dtype = dtype}), {2, 2, 3});
   add(nn::Sequential{nn::BatchNorm(3, {.dtype = dtype}), nn::Dropout(0.5)}, {3});
   rows.back().layer->set_training(false);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tapeflow/activation.hpp"
+#include "tapeflow/nn/initializers.hpp"
 #include "tapeflow/nn/module.hpp"
 #include "tapeflow/nn/softmax.hpp"
 
@@ -60,7 +61,7 @@ class Softmax : public Cloneable<Softmax> {
 /// Applies `leaky_relu`.
 class LeakyReLU : public Cloneable<LeakyReLU> {
  public:
-  /// The options are those of `leaky_relu`.
+  /// The options are those of `leaky_relu`, so the slope defaults to 0.2. Keras's is 0.3, and PyTorch's 0.01.
   explicit LeakyReLU(const LeakyReluOptions& options = {}) : options_(options) {}
 
  protected:
@@ -69,6 +70,30 @@ class LeakyReLU : public Cloneable<LeakyReLU> {
 
  private:
   LeakyReluOptions options_;
+};
+
+/// The options of PReLU.
+struct PReLUOptions {
+  initializers::Initializer alpha_initializer = initializers::zeros();  ///< For the slopes. PyTorch starts at 0.25.
+  DType dtype = float32;                                                ///< Of the slopes and the input.
+};
+
+/// x where it is positive, and alpha * x elsewhere, with a learned slope alpha for each channel of [..., channels].
+class PReLU : public Cloneable<PReLU> {
+ public:
+  /// Makes the slopes. With `channels` of 1, one slope serves an input of any shape.
+  explicit PReLU(int64_t channels = 1, const PReLUOptions& options = {});
+
+  /// The slopes, [channels].
+  Variable alpha() const { return alpha_; }
+
+ protected:
+  void list_parts(Parts& parts) const override;
+  Tensor forward(const Tensor& x) const override;
+  PReLU rebuild() const override { return PReLU(alpha_.size(), {.dtype = alpha_.dtype()}); }
+
+ private:
+  Variable alpha_;
 };
 
 /// Applies `gelu`.

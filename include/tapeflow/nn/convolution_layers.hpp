@@ -1,7 +1,8 @@
-// Convolutions and pooling as layers.
+// Convolutions, upsampling and pooling as layers.
 #pragma once
 
 #include "tapeflow/convolution.hpp"
+#include "tapeflow/image.hpp"
 #include "tapeflow/nn/initializers.hpp"
 #include "tapeflow/nn/module.hpp"
 
@@ -16,6 +17,7 @@ struct Conv2DLayerOptions {
   bool use_bias = true;              ///< Whether to add a bias.
   initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the kernel.
   DType dtype = float32;                                                          ///< Of the weights and the input.
+  int64_t groups = 1;                                                             ///< Must divide channels and filters.
 };
 
 /// `conv2d(x, kernel) + bias`, from [batch, height, width, channels] to [batch, height', width', filters].
@@ -24,7 +26,7 @@ class Conv2D : public Cloneable<Conv2D> {
   /// Makes the kernel and the bias, which starts at zero.
   Conv2D(int64_t channels, int64_t filters, Size2D window, const Conv2DLayerOptions& options = {});
 
-  /// The kernel, [window height, window width, channels, filters].
+  /// The kernel, [window height, window width, channels / groups, filters].
   Variable kernel() const { return kernel_; }
   /// The bias, [filters], or an empty handle without `use_bias`.
   Variable bias() const { return bias_; }
@@ -48,6 +50,7 @@ struct Conv1DLayerOptions {
   bool use_bias = true;                                                           ///< Whether to add a bias.
   initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the kernel.
   DType dtype = float32;                                                          ///< Of the weights and the input.
+  int64_t groups = 1;                                                             ///< Must divide channels and filters.
 };
 
 /// `conv1d(x, kernel) + bias`, from [batch, length, channels] to [batch, length', filters].
@@ -56,7 +59,7 @@ class Conv1D : public Cloneable<Conv1D> {
   /// Makes the kernel and the bias, which starts at zero.
   Conv1D(int64_t channels, int64_t filters, int64_t window, const Conv1DLayerOptions& options = {});
 
-  /// The kernel, [window, channels, filters].
+  /// The kernel, [window, channels / groups, filters].
   Variable kernel() const { return kernel_; }
   /// The bias, [filters], or an empty handle without `use_bias`.
   Variable bias() const { return bias_; }
@@ -70,6 +73,163 @@ class Conv1D : public Cloneable<Conv1D> {
   Conv1DOptions options_;
   Variable kernel_;
   Variable bias_;
+};
+
+/// The options of Conv2DTranspose. The strides, padding and dilations are those of the Conv2D that it transposes.
+struct Conv2DTransposeOptions {
+  Size2D strides = 1;                ///< The distance between windows.
+  Padding padding = Padding::valid;  ///< Exact amounts are cut from the output.
+  Size2D output_padding = 0;         ///< Rows and columns added at the end; less than the strides.
+  Size2D dilations = 1;              ///< The spacing of a window's taps.
+  bool use_bias = true;              ///< Whether to add a bias.
+  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the kernel.
+  DType dtype = float32;                                                          ///< Of the weights and the input.
+  int64_t groups = 1;                                                             ///< Must divide channels and filters.
+};
+
+/// `conv2d_transpose(x, kernel) + bias`, from [batch, height, width, channels] to [batch, height', width', filters].
+/// With `Padding::same` an extent grows to `extent * stride`. Otherwise it grows to
+/// `(extent - 1) * stride + (window - 1) * dilation + 1 - padding at both ends + output_padding`.
+class Conv2DTranspose : public Cloneable<Conv2DTranspose> {
+ public:
+  /// Makes the kernel and the bias, which starts at zero.
+  Conv2DTranspose(int64_t channels, int64_t filters, Size2D window, const Conv2DTransposeOptions& options = {});
+
+  /// The kernel, [window height, window width, filters / groups, channels].
+  Variable kernel() const { return kernel_; }
+  /// The bias, [filters], or an empty handle without `use_bias`.
+  Variable bias() const { return bias_; }
+
+ protected:
+  void list_parts(Parts& parts) const override;
+  Tensor forward(const Tensor& x) const override;
+  Conv2DTranspose rebuild() const override;
+
+ private:
+  Conv2DTransposeOptions options_;
+  Variable kernel_;
+  Variable bias_;
+};
+
+/// The options of Conv1DTranspose. The stride, padding and dilation are those of the Conv1D that it transposes.
+struct Conv1DTransposeOptions {
+  int64_t stride = 1;                ///< The distance between windows.
+  Padding padding = Padding::valid;  ///< Exact amounts are cut from the output.
+  int64_t output_padding = 0;        ///< Positions added at the end; fewer than the stride.
+  int64_t dilation = 1;              ///< The spacing of a window's taps.
+  bool use_bias = true;              ///< Whether to add a bias.
+  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the kernel.
+  DType dtype = float32;                                                          ///< Of the weights and the input.
+  int64_t groups = 1;                                                             ///< Must divide channels and filters.
+};
+
+/// Like Conv2DTranspose, from [batch, length, channels] to [batch, length', filters].
+class Conv1DTranspose : public Cloneable<Conv1DTranspose> {
+ public:
+  /// Makes the kernel and the bias, which starts at zero.
+  Conv1DTranspose(int64_t channels, int64_t filters, int64_t window, const Conv1DTransposeOptions& options = {});
+
+  /// The kernel, [window, filters / groups, channels].
+  Variable kernel() const { return kernel_; }
+  /// The bias, [filters], or an empty handle without `use_bias`.
+  Variable bias() const { return bias_; }
+
+ protected:
+  void list_parts(Parts& parts) const override;
+  Tensor forward(const Tensor& x) const override;
+  Conv1DTranspose rebuild() const override;
+
+ private:
+  Conv1DTransposeOptions options_;
+  Variable kernel_;
+  Variable bias_;
+};
+
+/// The options of DepthwiseConv2D.
+struct DepthwiseConv2DOptions {
+  Size2D strides = 1;                ///< The distance between windows.
+  Padding padding = Padding::valid;  ///< How far windows reach past the edges.
+  int64_t depth_multiplier = 1;      ///< How many filters each channel has.
+  Size2D dilations = 1;              ///< The spacing of a window's taps.
+  bool use_bias = true;              ///< Whether to add a bias.
+  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the kernel.
+  DType dtype = float32;                                                          ///< Of the weights and the input.
+};
+
+/// `depthwise_conv2d(x, kernel) + bias`, which gives images with `channels * depth_multiplier` channels.
+class DepthwiseConv2D : public Cloneable<DepthwiseConv2D> {
+ public:
+  /// Makes the kernel and the bias, which starts at zero.
+  DepthwiseConv2D(int64_t channels, Size2D window, const DepthwiseConv2DOptions& options = {});
+
+  /// The kernel, [window height, window width, channels, depth_multiplier].
+  Variable kernel() const { return kernel_; }
+  /// The bias, [channels * depth_multiplier], or an empty handle without `use_bias`.
+  Variable bias() const { return bias_; }
+
+ protected:
+  void list_parts(Parts& parts) const override;
+  Tensor forward(const Tensor& x) const override;
+  DepthwiseConv2D rebuild() const override;
+
+ private:
+  DepthwiseConv2DOptions options_;
+  Variable kernel_;
+  Variable bias_;
+};
+
+/// The options of DepthwiseConv1D.
+struct DepthwiseConv1DOptions {
+  int64_t stride = 1;                ///< The distance between windows.
+  Padding padding = Padding::valid;  ///< How far windows pass the ends.
+  int64_t depth_multiplier = 1;      ///< How many filters each channel has.
+  int64_t dilation = 1;              ///< The spacing of a window's taps.
+  bool use_bias = true;              ///< Whether to add a bias.
+  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the kernel.
+  DType dtype = float32;                                                          ///< Of the weights and the input.
+};
+
+/// `depthwise_conv1d(x, kernel) + bias`, which gives sequences with `channels * depth_multiplier` channels.
+class DepthwiseConv1D : public Cloneable<DepthwiseConv1D> {
+ public:
+  /// Makes the kernel and the bias, which starts at zero.
+  DepthwiseConv1D(int64_t channels, int64_t window, const DepthwiseConv1DOptions& options = {});
+
+  /// The kernel, [window, channels, depth_multiplier].
+  Variable kernel() const { return kernel_; }
+  /// The bias, [channels * depth_multiplier], or an empty handle without `use_bias`.
+  Variable bias() const { return bias_; }
+
+ protected:
+  void list_parts(Parts& parts) const override;
+  Tensor forward(const Tensor& x) const override;
+  DepthwiseConv1D rebuild() const override;
+
+ private:
+  DepthwiseConv1DOptions options_;
+  Variable kernel_;
+  Variable bias_;
+};
+
+/// The options of UpSampling2D.
+struct UpSampling2DOptions {
+  image::ResizeMethod method = image::ResizeMethod::nearest;  ///< How new pixels are computed.
+  bool align_corners = false;                                 ///< As in `image::resize`.
+};
+
+/// Enlarges images by whole factors, with `image::resize`.
+class UpSampling2D : public Cloneable<UpSampling2D> {
+ public:
+  /// `factors` multiply the height and the width.
+  explicit UpSampling2D(Size2D factors = 2, const UpSampling2DOptions& options = {});
+
+ protected:
+  Tensor forward(const Tensor& x) const override;
+  UpSampling2D rebuild() const override { return UpSampling2D(factors_, options_); }
+
+ private:
+  Size2D factors_;
+  UpSampling2DOptions options_;
 };
 
 /// Applies `max_pool`.

@@ -1,4 +1,4 @@
-// Normalisation as layers. Channels are the last axis, and the defaults are those of Keras.
+// Normalisation as layers. Channels are the last axis. Epsilon and momentum default to Keras's values, not PyTorch's.
 #pragma once
 
 #include "tapeflow/nn/module.hpp"
@@ -33,7 +33,57 @@ class LayerNorm : public Cloneable<LayerNorm> {
   Variable beta_;
 };
 
-/// The options of BatchNorm.
+/// The options of GroupNorm.
+using GroupNormOptions = LayerNormOptions;
+
+/// Applies `group_norm` to [batch, ..., channels]. With a group for each channel, that is instance normalisation.
+class GroupNorm : public Cloneable<GroupNorm> {
+ public:
+  /// Makes the weights. `groups` must divide `channels`.
+  GroupNorm(int64_t channels, int64_t groups, const GroupNormOptions& options = {});
+
+  /// The scale, which starts at one, and the offset, which starts at zero. Both are [channels].
+  Variable gamma() const { return gamma_; }
+  Variable beta() const { return beta_; }
+
+ protected:
+  void list_parts(Parts& parts) const override;
+  Tensor forward(const Tensor& x) const override;
+  GroupNorm rebuild() const override { return GroupNorm(gamma_.size(), groups_, options_); }
+
+ private:
+  int64_t groups_;
+  GroupNormOptions options_;
+  Variable gamma_;
+  Variable beta_;
+};
+
+/// The options of RMSNorm.
+struct RMSNormOptions {
+  double epsilon = 1e-6;  ///< Added to the mean square before its square root is taken.
+  DType dtype = float32;  ///< Of the weights and the input.
+};
+
+/// Applies `rms_norm` to [..., channels].
+class RMSNorm : public Cloneable<RMSNorm> {
+ public:
+  /// Makes the scale.
+  explicit RMSNorm(int64_t channels, const RMSNormOptions& options = {});
+
+  /// The scale, which starts at one.
+  Variable scale() const { return scale_; }
+
+ protected:
+  void list_parts(Parts& parts) const override;
+  Tensor forward(const Tensor& x) const override;
+  RMSNorm rebuild() const override { return RMSNorm(scale_.size(), options_); }
+
+ private:
+  RMSNormOptions options_;
+  Variable scale_;
+};
+
+/// The options of BatchNorm. PyTorch's momentum is 1 minus this one, so its default of 0.1 is 0.9 here.
 struct BatchNormOptions {
   double momentum = 0.99;  ///< From 0 to 1: `moving = momentum * moving + (1 - momentum) * batch_statistic`.
   double epsilon = 1e-3;   ///< Added to the variance before its square root is taken.

@@ -1,4 +1,5 @@
 library_sources += files(
+  'activation_layers.cpp',
   'attention_layer.cpp',
   'convolution_layers.cpp',
   'dense.cpp',

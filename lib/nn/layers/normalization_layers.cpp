@@ -1,4 +1,4 @@
-// LayerNorm and BatchNorm.
+// LayerNorm, GroupNorm, RMSNorm and BatchNorm.
 #include "tapeflow/nn/normalization_layers.hpp"
 
 #include <cmath>
@@ -35,6 +35,39 @@ void LayerNorm::list_parts(Parts& parts) const {
 Tensor LayerNorm::forward(const Tensor& x) const {
   check_input("LayerNorm", x, gamma_.dtype(), gamma_.size());
   return layer_norm(x, gamma_, beta_, {.epsilon = options_.epsilon});
+}
+
+GroupNorm::GroupNorm(int64_t channels, int64_t groups, const GroupNormOptions& options)
+    : groups_(groups), options_(options) {
+  check_settings("GroupNorm", channels, options.epsilon);
+  check_sizes("GroupNorm", {{"groups", groups}});
+  if (channels % groups != 0) {
+    fail("GroupNorm: {} channels do not divide into {} groups; the channels come first", channels, groups);
+  }
+  gamma_ = make_weight("GroupNorm", "gamma", {channels}, options.dtype, initializers::ones());
+  beta_ = make_weight("GroupNorm", "beta", {channels}, options.dtype, initializers::zeros());
+}
+
+void GroupNorm::list_parts(Parts& parts) const {
+  parts.add("gamma", gamma_);
+  parts.add("beta", beta_);
+}
+
+Tensor GroupNorm::forward(const Tensor& x) const {
+  check_input("GroupNorm", x, gamma_.dtype(), gamma_.size());
+  return group_norm(x, groups_, gamma_, beta_, {.epsilon = options_.epsilon});
+}
+
+RMSNorm::RMSNorm(int64_t channels, const RMSNormOptions& options) : options_(options) {
+  check_settings("RMSNorm", channels, options.epsilon);
+  scale_ = make_weight("RMSNorm", "scale", {channels}, options.dtype, initializers::ones());
+}
+
+void RMSNorm::list_parts(Parts& parts) const { parts.add("scale", scale_); }
+
+Tensor RMSNorm::forward(const Tensor& x) const {
+  check_input("RMSNorm", x, scale_.dtype(), scale_.size());
+  return rms_norm(x, scale_, {.epsilon = options_.epsilon});
 }
 
 BatchNorm::BatchNorm(int64_t channels, const BatchNormOptions& options) : options_(options) {
