@@ -97,7 +97,7 @@ class RMSProp final : public detail::FusedOptimizer {
   explicit RMSProp(const RMSPropOptions& options = {});
 };
 
-/// The options of Adam.
+/// The options of Adam. Keras's epsilon is 1e-7. PyTorch's is 1e-8 too, but is added after the bias correction.
 struct AdamOptions {
   Schedule learning_rate = 0.001;  ///< A number or a schedule.
   double beta1 = 0.9;              ///< The decay factor of the mean gradient: at least 0, and below 1.
