@@ -53,6 +53,7 @@
 #include "tapeflow/nn/attention_layer.hpp"
 #include "tapeflow/nn/bias_add.hpp"
 #include "tapeflow/nn/convolution_layers.hpp"
+#include "tapeflow/nn/cross_entropy.hpp"
 #include "tapeflow/nn/dropout.hpp"
 #include "tapeflow/nn/initializers.hpp"
 #include "tapeflow/nn/layers.hpp"

@@ -1,6 +1,7 @@
 // Losses. Labels come first and must have exactly the shape of the predictions: nothing broadcasts.
 #pragma once
 
+#include "tapeflow/nn/cross_entropy.hpp"
 #include "tapeflow/tensor.hpp"
 
 #pragma GCC visibility push(default)
@@ -20,8 +21,9 @@ struct HuberOptions {
 /// The mean over all elements of error^2 / 2 for small errors, and delta * (|error| - delta / 2) for large ones.
 Tensor huber(const Tensor& labels, const Tensor& predictions, const HuberOptions& options = {});
 
-/// The cross-entropy of each label, a probability, with the sigmoid of its logit: one loss for each element.
-Tensor sigmoid_cross_entropy_with_logits(const Tensor& labels, const Tensor& logits);
+/// Called as `(labels, logits, options = {})`, with CrossEntropyOptions. Gives the cross-entropy of each label, a
+/// probability, with the sigmoid of its logit: one loss for each element. Smoothing moves the labels towards 1/2.
+inline constexpr auto sigmoid_cross_entropy_with_logits = detail::CrossEntropy::of<detail::sigmoid_cross_entropy>();
 
 /// sum(x^2) / 2, the penalty behind weight decay.
 Tensor l2_loss(const Tensor& x);

@@ -9,6 +9,7 @@
 #include "kernels/runtime/scratch.hpp"
 #include "lib/core/loops.hpp"
 #include "lib/ops/array/broadcast.hpp"
+#include "lib/ops/nn/softmax.hpp"
 #include "lib/ops/reduce/reduction_forms.hpp"
 #include "lib/ops/support/folding.hpp"
 #include "lib/ops/support/op.hpp"
@@ -93,8 +94,13 @@ Tensor nn::huber(const Tensor& labels, const Tensor& predictions, const HuberOpt
 }
 
 // The usual form, max(z, 0) - z * y + log1p(exp(-|z|)), has kinks at zero that make its derivatives wrong there.
-Tensor nn::sigmoid_cross_entropy_with_logits(const Tensor& labels, const Tensor& logits) {
-  const Tensor y = matched_labels("sigmoid_cross_entropy_with_logits", labels, logits);
+Tensor nn::detail::sigmoid_cross_entropy(const Tensor& labels, const Tensor& logits,
+                                         const CrossEntropyOptions& options) {
+  constexpr std::string_view kName = "sigmoid_cross_entropy_with_logits";
+  check_cross_entropy_options(kName, options, /*has_class_labels=*/false);
+  const double smoothing = options.label_smoothing;
+  Tensor y = matched_labels(kName, labels, logits);
+  if (smoothing != 0) y = (1 - smoothing) * y + smoothing / 2;
   return y * nn::softplus(-logits) + (1 - y) * nn::softplus(logits);
 }
 

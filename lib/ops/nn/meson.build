@@ -5,6 +5,7 @@ library_sources += files(
   'bias_add.cpp',
   'channels.cpp',
   'convolution.cpp',
+  'cross_entropy.cpp',
   'dropout.cpp',
   'image.cpp',
   'losses.cpp',

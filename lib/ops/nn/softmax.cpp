@@ -293,17 +293,12 @@ Tensor nn::softmax(const Tensor& logits, int64_t axis) { return along_axis(kSoft
 
 Tensor nn::log_softmax(const Tensor& logits, int64_t axis) { return along_axis(kLogSoftmax, logits, axis); }
 
-Tensor nn::softmax_cross_entropy_with_logits(const Tensor& labels, const Tensor& logits) {
+Tensor plain_dense_cross_entropy(const Tensor& labels, const Tensor& logits) {
   return execute_all(kCrossEntropy, {logits, labels})[kLoss];
 }
 
-Tensor nn::sparse_softmax_cross_entropy_with_logits(const Tensor& labels, const Tensor& logits) {
-  if (is_floating(labels.dtype()) && !is_floating(logits.dtype())) {
-    fail("{}: the labels are {} and the logits {}; the labels come first", kSparseCrossEntropy.name(), describe(labels),
-         describe(logits));
-  }
-  const Tensor indices = labels.dtype() == uint8 ? cast(labels, int32) : labels;
-  return execute_all(kSparseCrossEntropy, {logits, indices})[kLoss];
+Tensor plain_sparse_cross_entropy(const Tensor& labels, const Tensor& logits) {
+  return execute_all(kSparseCrossEntropy, {logits, labels})[kLoss];
 }
 
 }  // namespace tapeflow
