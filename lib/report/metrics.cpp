@@ -89,7 +89,9 @@ Tensor Mean::reset() const { return state_.assign(zeros({2}, float64)); }
 
 Tensor Accuracy::add(const Tensor& labels, const Tensor& predictions) const {
   const HiddenScope unrecorded;
-  return Mean::add(is_correct(labels, predictions));
+  const Tensor hits = is_correct(labels, predictions);
+  if (!options_.ignore_label) return Mean::add(hits);
+  return Mean::add(hits, /*weight=*/cast(labels, int64) != *options_.ignore_label);
 }
 
 }  // namespace tapeflow::train

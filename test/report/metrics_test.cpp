@@ -37,6 +37,16 @@ TEST_CASE("accuracy takes scores or classes, and refuses what would broadcast") 
   expect_error([&] { accuracy.add(tf::ones({3}), tf::ones({3, 2})); }, {"integer labels"});
 }
 
+TEST_CASE("an accuracy leaves out the examples with an ignored label") {
+  const tf::train::Accuracy accuracy({.ignore_label = -100});
+  const tf::Tensor scores = tf::constant({{0.1F, 0.9F}, {NAN, NAN}, {0.3F, 0.7F}});
+  accuracy.add(tf::constant({-100, -100, -100}), scores);
+  CHECK(std::isnan(accuracy.result()));
+  const auto add = [&](const tf::Tensor& labels, const tf::Tensor& predictions) { accuracy.add(labels, predictions); };
+  tf::function(add, {.input_shapes = {{-1}, {-1, 2}}})(tf::constant({1, -100, 0}), scores);
+  expect_values(accuracy.state(), {1, 2});
+}
+
 TEST_CASE("a traced function and a Session add to a metric on every run") {
   const tf::train::Mean mean;
   const auto add = tf::function([&](const tf::Tensor& x) { mean.add(x); });

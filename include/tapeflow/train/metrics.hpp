@@ -1,6 +1,7 @@
 // Metrics that accumulate over many batches. Their state is in variables, so a traced function can add to them.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -49,9 +50,18 @@ class Mean {
 /// [..., classes] or integer classes [...].
 Tensor is_correct(const Tensor& labels, const Tensor& predictions);
 
+/// The options of `Accuracy`.
+struct AccuracyOptions {
+  std::optional<int64_t> ignore_label = {};  ///< Examples with this label count as neither right nor wrong.
+};
+
 /// The running share of examples that were classified correctly. Copies share their state.
 class Accuracy : private Mean {
  public:
+  /// Starts with nothing added.
+  Accuracy() = default;
+  explicit Accuracy(const AccuracyOptions& options) : options_(options) {}
+
   /// Takes integer labels [...], and either floating scores [..., classes] or integer classes [...].
   /// Returns the new `state`. In a Graph, the values are added when that tensor is run.
   Tensor add(const Tensor& labels, const Tensor& predictions) const;
@@ -60,6 +70,9 @@ class Accuracy : private Mean {
   using Mean::reset;
   using Mean::result;
   using Mean::state;
+
+ private:
+  AccuracyOptions options_ = {};
 };
 
 }  // namespace tapeflow::train
