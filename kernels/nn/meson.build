@@ -1,8 +1,8 @@
 library_sources += files(
   'attention.cpp',
-  'lstm.cpp',
   'normalization.cpp',
   'normalization_loops.cpp',
+  'recurrent.cpp',
   'schedule.cpp',
   'softmax.cpp',
   'softmax_loops.cpp',

@@ -66,6 +66,7 @@ std::vector<LayerCase> all_layers(tf::DType dtype) {
   rows.back().layer->set_training(false);
   add(nn::LSTM(3, 2, {.dtype = dtype}), {4, 3});
   add(nn::GRU(3, 2, {.return_sequences = true, .dtype = dtype}), {4, 3});
+  add(nn::LSTM(3, 2, {.dtype = dtype, .layers = 2, .bidirectional = true}), {3, 3});
   add(nn::MultiHeadAttention(6, 2, {.causal = true, .dtype = dtype}), {4, 6});
   add(nn::Sequential{nn::LeakyReLU({.alpha = 0.5}), nn::GELU({.approximate = true}), nn::ELU(), nn::SiLU(), nn::Tanh(),
                      nn::ReLU(), nn::Softplus(), nn::Sigmoid(), nn::Softmax()},

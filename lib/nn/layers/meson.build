@@ -3,7 +3,7 @@ library_sources += files(
   'attention_layer.cpp',
   'convolution_layers.cpp',
   'dense.cpp',
-  'fused_lstm.cpp',
+  'fused_recurrence.cpp',
   'layer_tools.cpp',
   'layers.cpp',
   'normalization_layers.cpp',
