@@ -27,9 +27,7 @@ int main(int argc, char** argv) try {
   const tf::data::Split data = tf::data::train_validation_split(examples(train), 0.2);
   const int64_t classes = std::ssize(encoder.categories(label));
   const nn::Sequential model{nn::Dense(encoder.num_features(), 32), nn::ReLU(), nn::Dense(32, classes)};
-  const auto loss = [](const tf::Tensor& labels, const tf::Tensor& logits) {
-    return nn::sparse_softmax_cross_entropy_with_logits(labels, logits);
-  };
+  const auto loss = nn::sparse_softmax_cross_entropy_with_logits;
 
   tf::train::fit(model, tf::train::Adam({.learning_rate = 0.01}), loss, data.train,
                  {.epochs = 100, .validation = data.validation, .metrics = {tf::train::accuracy()}, .patience = 5});

@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "tapeflow/tapeflow.hpp"
-#include "test/support/expect.hpp"
+#include "test/support/eager_and_traced.hpp"
 
 using tf::Tensor;
 namespace la = tf::linalg;
@@ -15,13 +15,6 @@ constexpr double kInf = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
 // Checks `f(x)` eagerly and traced. The tolerance is relative where the expected value is above `unit`.
-void expect_in_both_modes(const std::function<Tensor(const Tensor&)>& f, const Tensor& x, std::vector<double> want,
-                          double unit = 1) {
-  for (double& value : want) value /= unit;
-  expect_values(f(x) / unit, want);
-  expect_values(tf::function(f)(x) / unit, want);
-}
-
 Tensor weights() { return tf::constant({{1.0, 2.0}, {6.0, 3.0}}); }
 
 Tensor symmetric(const Tensor& a) { return 0.5 * (a + tf::transpose(a)); }

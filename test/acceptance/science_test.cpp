@@ -16,11 +16,6 @@ Tensor weights() { return tf::constant({{1.0, 2.0}, {6.0, 3.0}}); }
 
 Tensor symmetric(const Tensor& a) { return 0.5 * (a + tf::transpose(a)); }
 
-void expect_in_both_modes(const UnaryFunction& f, const Tensor& x, const std::vector<double>& want) {
-  expect_values(f(x), want);
-  expect_values(tf::function(f)(x), want);
-}
-
 }  // namespace
 
 TEST_CASE("A line, with its standard errors, in any units", "[science]") {
