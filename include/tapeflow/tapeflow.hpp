@@ -5,6 +5,7 @@
 #include "tapeflow/activation.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
+#include "tapeflow/assign_slice.hpp"
 #include "tapeflow/autodiff/check_gradients.hpp"
 #include "tapeflow/autodiff/check_numerics.hpp"
 #include "tapeflow/autodiff/custom_gradient.hpp"

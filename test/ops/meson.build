@@ -24,6 +24,7 @@ suites += {'ops': {'dependencies': [tapeflow_dep, json_dep], 'sources': files(
   'reduce/norm_test.cpp',
   'reduce/reduce_test.cpp',
   'reduce/rows.cpp',
+  'state/assign_slice_test.cpp',
   'state/random_test.cpp',
   'state/rows.cpp',
   'table/batching_test.cpp',

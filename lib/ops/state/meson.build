@@ -1,4 +1,5 @@
 library_sources += files(
+  'assign_slice.cpp',
   'check_numerics.cpp',
   'ensure.cpp',
   'host_state.cpp',

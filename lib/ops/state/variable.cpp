@@ -34,12 +34,7 @@ Tensor assign_to(const Variable& variable, Assignment assignment, const Operand&
   const Tensor value = operand.tensor(handle.dtype());
   const Tensor& reference = VariableAccess::reference(variable);
   if (reference.defined()) return assign_to_reference(assignment, reference, value);
-
-  // A symbolic value puts the assignment in its graph even in eager mode, and the read must follow it there.
-  std::optional<ModeScope> graph_of_value;
-  if (this_context.tracer == nullptr && value.is_symbolic()) graph_of_value.emplace(symbol_of(value)->graph);
-  execute_all(op_for(assignment), {handle, value});
-  return read_after_assignment(handle);
+  return run_assignment(op_for(assignment), {handle, value});
 }
 
 /// The concrete tensor that a new variable starts with.
@@ -75,6 +70,16 @@ ConstructionPointer log_variable(const Variable& variable) {
 }
 
 }  // namespace
+
+Tensor run_assignment(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs) {
+  // A symbolic input puts the assignment in its graph even in eager mode, and the read must follow it there.
+  std::optional<ModeScope> graph_of_input;
+  for (const Input& input : inputs) {
+    if (this_context.tracer == nullptr && (*input).is_symbolic()) graph_of_input.emplace(symbol_of(*input)->graph);
+  }
+  execute_all(op, inputs, attrs);
+  return read_after_assignment(*inputs[0]);
+}
 
 VariableWrite::VariableWrite(VariableState& state) : lock_(state.mutex_) {
   Tensor& value = state.value_;

@@ -66,7 +66,7 @@ constexpr OpDef kAssignSubVariable = assign_op<Assignment::subtract>("AssignSubV
 
 OpList variable_ops() {
   static constexpr const OpDef* kOps[] = {&kReadVariable, &kAssignVariable, &kAssignAddVariable, &kAssignSubVariable,
-                                          &kAssignRef,    &kAssignAddRef,   &kAssignSubRef};
+                                          &kAssignRef,    &kAssignAddRef,   &kAssignSubRef,      &kAssignSlice};
   return kOps;
 }
 

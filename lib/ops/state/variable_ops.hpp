@@ -11,6 +11,11 @@ enum class Assignment { replace, add, subtract };
 extern const OpDef kAssignVariable;
 extern const OpDef kAssignAddVariable;
 extern const OpDef kAssignSubVariable;
+/// This also takes the position at which the value starts along an axis.
+extern const OpDef kAssignSlice;
+
+/// Runs one of those ops, and gives the variable's new value.
+Tensor run_assignment(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs = {});
 
 /// The dtypes for which an assignment is defined.
 constexpr DTypes dtypes_for(Assignment assignment) { return assignment == Assignment::replace ? kAnyType : kNumeric; }

@@ -2,6 +2,7 @@
 // that graphs and control flow define.
 #include "test/ops/table/rows.hpp"
 #include "tapeflow/arithmetic.hpp"
+#include "tapeflow/assign_slice.hpp"
 #include "tapeflow/autodiff/custom_gradient.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/context.hpp"
@@ -30,6 +31,13 @@ Row variable_row(const std::string& op, Assignment assignment) {
   const Tensor initial = values({2, 3});
   const auto assign = [=](const Tensors& in) { return Tensors{(outside_any_trace(initial).*assignment)(in[0])}; };
   return {.op = op, .inputs = {input}, .call = assign};
+}
+
+Row slice_row() {
+  const auto assign = [initial = values({2, 4})](const Tensors& in) {
+    return Tensors{tf::assign_slice(outside_any_trace(initial), in[0], in[1], /*axis=*/1)};
+  };
+  return {.op = "AssignSlice", .inputs = {values({2, 2}), integer(1)}, .call = assign};
 }
 
 // For an op that exists only in a Graph: it runs in a Session of its own, whatever the mode.
@@ -82,6 +90,7 @@ const RowFamily kVariables([] {
       variable_row("AssignVariableOp", &tf::Variable::assign),
       variable_row("AssignAddVariableOp", &tf::Variable::assign_add),
       variable_row("AssignSubVariableOp", &tf::Variable::assign_sub),
+      slice_row(),
       reference_row("Assign", &tf::Variable::assign),
       reference_row("AssignAdd", &tf::Variable::assign_add),
       reference_row("AssignSub", &tf::Variable::assign_sub),
