@@ -16,6 +16,10 @@
 namespace tapeflow::kernels {
 namespace {
 
+// The score of a key that a query does not see.
+template <class T>
+constexpr T kHidden = -std::numeric_limits<T>::infinity();
+
 // Large blocks of queries read the keys less often. Small blocks skip more of the keys that the causal mask hides, and
 // their scores stay in cache even with many keys.
 int64_t queries_per_block(const Attention& shape) {
@@ -65,13 +69,30 @@ class QueryBlock {
 
   void compute_weights(const AttentionInputs<T>& in, T* weights) const {
     dot_products(in.key, in.query, shape_.depth, weights);
+    if (in.bias != nullptr) scale_and_add_bias(in.bias, weights);
     if (in.mask != nullptr) apply_mask(in.mask, weights);
-    softmax_loops<T>().attention_weights(scores_, static_cast<T>(shape_.scale), weights);
+    const T remaining_scale = in.bias != nullptr ? 1 : static_cast<T>(shape_.scale);
+    softmax_loops<T>().attention_weights(scores_, remaining_scale, weights);
+  }
+
+  // Applies dropout, if there is any, to the weights or to their gradients.
+  void drop(const AttentionInputs<T>& in, T* weights) const {
+    if (in.keep == nullptr) return;
+    for_each_pair(shape_.keep, [&](int64_t score, int64_t keep) { weights[score] *= static_cast<T>(in.keep[keep]); });
   }
 
   void compute_score_gradients(const AttentionInputs<T>& in, const T* upstream, const T* weights, T* gradients) const {
     dot_products(in.value, upstream, shape_.value_depth, gradients);
+    drop(in, gradients);
     softmax_loops<T>().attention_weights_backward(scores_, static_cast<T>(shape_.scale), weights, gradients);
+  }
+
+  // Writes the block's part of AttentionGradients::scores. `gradients` are those of the scores before scaling.
+  void store_score_gradients(const T* gradients, T* all_scores) const {
+    const auto unscale = static_cast<T>(1 / shape_.scale);
+    T* const of_batch = all_scores + batch_ * shape_.queries * shape_.keys;
+    for_each_pair({.query_stride = shape_.keys, .key_stride = 1},
+                  [&](int64_t score, int64_t stored) { of_batch[stored] = gradients[score] * unscale; });
   }
 
   // In the next three functions, `per_key` and `per_query` are whole tensors with a row of `depth` values for each key
@@ -119,6 +140,32 @@ class QueryBlock {
     gemm(product, per_key + first_key_row() * depth, per_query + first_query_row() * depth, out);
   }
 
+  // Calls `visit` with the position of each score in the block, and that of its element in a tensor of the layout.
+  // One is the transpose of the other, so the keys are taken about a cache line at a time.
+  template <class Visit>
+  void for_each_pair(const MaskLayout& layout, const Visit& visit) const {
+    constexpr int64_t kKeysAtOnce = 16;
+    const int64_t first_row = mask_row_offset(layout, batch_, first_query_);
+    for (int64_t first_key = 0; first_key < scores_.keys; first_key += kKeysAtOnce) {
+      const int64_t end_key = std::min(first_key + kKeysAtOnce, scores_.keys);
+      for (int64_t query = 0; query < scores_.queries; ++query) {
+        const int64_t row = first_row + query * layout.query_stride;
+        for (int64_t key = first_key; key < end_key; ++key) {
+          visit(key * scores_.stride + query, row + key * layout.key_stride);
+        }
+      }
+    }
+  }
+
+  // A score whose bias is minus infinity becomes that too, even if it was NaN.
+  void scale_and_add_bias(const T* bias, T* scores) const {
+    const auto scale = static_cast<T>(shape_.scale);
+    for_each_pair(shape_.bias, [=](int64_t score, int64_t element) {
+      const T choices[] = {kHidden<T>, scores[score] * scale + bias[element]};  // As in `apply_mask`.
+      scores[score] = choices[bias[element] != kHidden<T> ? 1 : 0];
+    });
+  }
+
   // Sets the hidden scores to minus infinity.
   void apply_mask(const bool* mask, T* scores) const {
     const MaskLayout& layout = shape_.mask;
@@ -131,14 +178,14 @@ class QueryBlock {
       T* row = scores + key * scores_.stride;
       for (int64_t query = 0; query < scores_.queries; ++query) {
         // A look-up instead of a branch, which would be hard to predict.
-        const T choices[] = {-std::numeric_limits<T>::infinity(), row[query]};
+        const T choices[] = {kHidden<T>, row[query]};
         const bool is_visible = visible[query * layout.query_stride];
         row[query] = choices[is_visible ? 1 : 0];
       }
     }
   }
 
-  int64_t first_key_row() const { return batch_ * shape_.keys; }
+  int64_t first_key_row() const { return batch_ / shape_.group_size * shape_.keys; }
 
   const Attention& shape_;
   int64_t batch_;
@@ -151,7 +198,7 @@ class QueryBlock {
 
 template <class T>
 bool hides_keys(const Attention& shape, const AttentionInputs<T>& in) {
-  return shape.causal || in.mask != nullptr;
+  return shape.causal || in.mask != nullptr || (in.bias != nullptr && in.bias_may_hide);
 }
 
 // Tests the sum of the values. If finite values overflow the sum, the caller merely takes the slow path without need.
@@ -162,11 +209,13 @@ bool all_finite(const T* values, int64_t count) {
   return std::isfinite(sum);
 }
 
-// Whether all queries of a batch see the same keys, as they do under a padding mask.
-bool queries_see_same_keys(const Attention& shape) { return !shape.causal && shape.mask.query_stride == 0; }
+// Whether all queries of a batch see the same keys in the same way, as they do under a padding mask.
+bool queries_see_same_keys(const Attention& shape) {
+  return !shape.causal && shape.mask.query_stride == 0 && shape.bias.query_stride == 0 && shape.keep.query_stride == 0;
+}
 
-// Contiguous copies of the keys and values that one query sees. The queries after it can share the copies if they see
-// the same keys.
+// Contiguous copies of the keys and values that one query sees, with their bias and dropout. The queries after it can
+// share the copies if they see the same keys.
 template <class T>
 class VisibleKeys {
  public:
@@ -176,12 +225,22 @@ class VisibleKeys {
         queries_(in.query + query_row_ * shape.depth),
         key_rows_(shape.keys),
         keys_(shape.keys * shape.depth),
-        values_(shape.keys * shape.value_depth) {
+        values_(shape.keys * shape.value_depth),
+        bias_(shape.keys),
+        keep_(shape.keys),
+        has_bias_(in.bias != nullptr),
+        has_dropout_(in.keep != nullptr) {
     const int64_t end = shape.causal ? std::min(shape.keys, shape.query_offset + query + 1) : shape.keys;
     const int64_t mask_row = mask_row_offset(shape.mask, batch, query);
+    const int64_t bias_row = mask_row_offset(shape.bias, batch, query);
+    const int64_t keep_row = mask_row_offset(shape.keep, batch, query);
     for (int64_t key = 0; key < end; ++key) {
       if (in.mask != nullptr && !in.mask[mask_row + key * shape.mask.key_stride]) continue;
-      const int64_t row = batch * shape.keys + key;
+      if (has_bias_) bias_[count_] = in.bias[bias_row + key * shape.bias.key_stride];
+      if (has_bias_ && bias_[count_] == kHidden<T>) continue;
+      if (has_dropout_) keep_[count_] = in.keep[keep_row + key * shape.keep.key_stride];
+
+      const int64_t row = batch / shape.group_size * shape.keys + key;
       std::copy_n(in.key + row * shape.depth, shape.depth, keys_.data() + count_ * shape.depth);
       std::copy_n(in.value + row * shape.value_depth, shape.value_depth, values_.data() + count_ * shape.value_depth);
       key_rows_[count_] = row;
@@ -198,12 +257,16 @@ class VisibleKeys {
   void backward(int64_t queries, const T* upstream, const AttentionGradients<T>& out) const {
     const Scratch<T> key_gradients(count_ * shape_.depth);
     const Scratch<T> value_gradients(count_ * shape_.value_depth);
-    const AttentionGradients<T> gradients = {
-        .query = out.query + query_row_ * shape_.depth, .key = key_gradients.data(), .value = value_gradients.data()};
+    const Scratch<T> score_gradients(out.scores != nullptr ? queries * count_ : 0);
+    const AttentionGradients<T> gradients = {.query = out.query + query_row_ * shape_.depth,
+                                             .key = key_gradients.data(),
+                                             .value = value_gradients.data(),
+                                             .scores = out.scores != nullptr ? score_gradients.data() : nullptr};
     attend_backward(unmasked_shape(queries), inputs(), upstream + query_row_ * shape_.value_depth, gradients);
 
     add_to_key_rows(gradients.key, shape_.depth, out.key);
     add_to_key_rows(gradients.value, shape_.value_depth, out.value);
+    if (out.scores != nullptr) scatter_scores(gradients.scores, queries, out.scores);
   }
 
  private:
@@ -215,11 +278,27 @@ class VisibleKeys {
             .value_depth = shape_.value_depth,
             .scale = shape_.scale,
             .causal = false,
-            .mask = {}};
+            .mask = {},
+            .bias = {.key_stride = 1},
+            .keep = {.key_stride = 1}};
   }
 
   AttentionInputs<T> inputs() const {
-    return {.query = queries_, .key = keys_.data(), .value = values_.data(), .mask = nullptr};
+    return {.query = queries_,
+            .key = keys_.data(),
+            .value = values_.data(),
+            .mask = nullptr,
+            .bias = has_bias_ ? bias_.data() : nullptr,
+            .keep = has_dropout_ ? keep_.data() : nullptr,
+            .bias_may_hide = false};
+  }
+
+  void scatter_scores(const T* of_visible_keys, int64_t queries, T* all_scores) const {
+    for (int64_t query = 0; query < queries; ++query) {
+      T* row = all_scores + (query_row_ + query) * shape_.keys;
+      for (int64_t key = 0; key < count_; ++key)
+        row[key_rows_[key] % shape_.keys] = of_visible_keys[query * count_ + key];
+    }
   }
 
   void add_to_key_rows(const T* per_visible_key, int64_t depth, T* per_key) const {
@@ -235,6 +314,10 @@ class VisibleKeys {
   Scratch<int64_t> key_rows_;  // Each visible key's original row, counted through all batches.
   Scratch<T> keys_;
   Scratch<T> values_;
+  Scratch<T> bias_;
+  Scratch<bool> keep_;
+  bool has_bias_;
+  bool has_dropout_;
   int64_t count_ = 0;
 };
 
@@ -247,10 +330,13 @@ void attend_to_visible(const Attention& shape, const AttentionInputs<T>& in, int
   }
 }
 
+// Zeroes the gradients that the batches of a group add to, or write only in part.
 template <class T>
-void clear_key_and_value_gradients(const Attention& shape, int64_t batch, const AttentionGradients<T>& out) {
-  std::fill_n(out.key + batch * shape.keys * shape.depth, shape.keys * shape.depth, T{0});
-  std::fill_n(out.value + batch * shape.keys * shape.value_depth, shape.keys * shape.value_depth, T{0});
+void clear_gradients(const Attention& shape, int64_t group, const AttentionGradients<T>& out) {
+  std::fill_n(out.key + group * shape.keys * shape.depth, shape.keys * shape.depth, T{0});
+  std::fill_n(out.value + group * shape.keys * shape.value_depth, shape.keys * shape.value_depth, T{0});
+  const int64_t scores = shape.group_size * shape.queries * shape.keys;
+  if (out.scores != nullptr) std::fill_n(out.scores + group * scores, scores, T{0});
 }
 
 // Skips the queries whose upstream gradient is all zeros. In self-attention over padding that holds NaN, a padded
@@ -262,7 +348,6 @@ void attend_to_visible_backward(const Attention& shape, const AttentionInputs<T>
     const T* row = upstream + (batch * shape.queries + query) * shape.value_depth;
     return std::any_of(row, row + shape.value_depth, [](T gradient) { return gradient != 0; });
   };
-  clear_key_and_value_gradients(shape, batch, out);
   std::fill_n(out.query + batch * shape.queries * shape.depth, shape.queries * shape.depth, T{0});
 
   int64_t begin = 0;
@@ -279,11 +364,11 @@ void attend_to_visible_backward(const Attention& shape, const AttentionInputs<T>
 // The values' gradient need not be checked. NaN in a key, a weight or a score's gradient reaches the queries' gradient,
 // and NaN in a query reaches the keys'.
 template <class T>
-bool gradients_are_finite(const Attention& shape, int64_t batch, const AttentionGradients<T>& gradients) {
-  const int64_t query_size = shape.queries * shape.depth;
+bool gradients_are_finite(const Attention& shape, int64_t group, const AttentionGradients<T>& gradients) {
+  const int64_t query_size = shape.group_size * shape.queries * shape.depth;
   const int64_t key_size = shape.keys * shape.depth;
-  return all_finite(gradients.query + batch * query_size, query_size) &&
-         all_finite(gradients.key + batch * key_size, key_size);
+  return all_finite(gradients.query + group * query_size, query_size) &&
+         all_finite(gradients.key + group * key_size, key_size);
 }
 
 }  // namespace
@@ -299,6 +384,7 @@ void attend(const Attention& shape, const AttentionInputs<T>& in, T* out) {
       const int64_t first_query = task % blocks_per_batch * width;
       const QueryBlock<T> block(shape, width, batch, first_query);
       block.compute_weights(in, weights.data());
+      block.drop(in, weights.data());
       block.sum_over_keys(weights.data(), in.value, shape.value_depth, out);
 
       const T* results = out + block.first_query_row() * shape.value_depth;
@@ -312,23 +398,34 @@ void attend(const Attention& shape, const AttentionInputs<T>& in, T* out) {
 template <class T>
 void attend_backward(const Attention& shape, const AttentionInputs<T>& in, const T* upstream,
                      const AttentionGradients<T>& out) {
-  // All the blocks of a batch add to the same keys' gradients, so a thread takes whole batches.
+  // All the blocks of a group add to the same keys' gradients, so a thread takes whole groups.
   const int64_t width = queries_per_block(shape);
-  parallel_for(shape.batches, 2 * shape.queries * cost_per_query(shape), [&](int64_t begin, int64_t end) {
+  const int64_t cost_per_group = 2 * shape.group_size * shape.queries * cost_per_query(shape);
+  parallel_for(shape.batches / shape.group_size, cost_per_group, [&](int64_t begin, int64_t end) {
     const Scratch<T> weights(shape.keys * width);
     const Scratch<T> score_gradients(shape.keys * width);
-    for (int64_t batch = begin; batch < end; ++batch) {
-      clear_key_and_value_gradients(shape, batch, out);
-      for (int64_t first_query = 0; first_query < shape.queries; first_query += width) {
-        const QueryBlock<T> block(shape, width, batch, first_query);
-        block.compute_weights(in, weights.data());
-        block.compute_score_gradients(in, upstream, weights.data(), score_gradients.data());
-        block.add_over_queries(weights.data(), upstream, shape.value_depth, out.value);
-        block.add_over_queries(score_gradients.data(), in.query, shape.depth, out.key);
-        block.sum_over_keys(score_gradients.data(), in.key, shape.depth, out.query);
-      }
+    for (int64_t group = begin; group < end; ++group) {
+      clear_gradients(shape, group, out);
+      if (shape.queries == 0) continue;  // An empty tensor may have more heads than a loop could count.
 
-      if (hides_keys(shape, in) && !gradients_are_finite(shape, batch, out)) {
+      const int64_t first_batch = group * shape.group_size;
+      const int64_t end_batch = first_batch + shape.group_size;
+      for (int64_t batch = first_batch; batch < end_batch; ++batch) {
+        for (int64_t first_query = 0; first_query < shape.queries; first_query += width) {
+          const QueryBlock<T> block(shape, width, batch, first_query);
+          block.compute_weights(in, weights.data());
+          block.compute_score_gradients(in, upstream, weights.data(), score_gradients.data());
+          block.drop(in, weights.data());
+          block.add_over_queries(weights.data(), upstream, shape.value_depth, out.value);
+          block.add_over_queries(score_gradients.data(), in.query, shape.depth, out.key);
+          block.sum_over_keys(score_gradients.data(), in.key, shape.depth, out.query);
+          if (out.scores != nullptr) block.store_score_gradients(score_gradients.data(), out.scores);
+        }
+      }
+      if (!hides_keys(shape, in) || gradients_are_finite(shape, group, out)) continue;
+
+      clear_gradients(shape, group, out);
+      for (int64_t batch = first_batch; batch < end_batch; ++batch) {
         attend_to_visible_backward(shape, in, batch, upstream, out);
       }
     }

@@ -7,8 +7,8 @@
 
 namespace tapeflow::kernels {
 
-/// The strides of a mask that is broadcast to the scores, [batch_dims..., queries, keys]. They are 0 along the axes
-/// where the mask repeats.
+/// The strides of a mask or a bias that is broadcast to the scores, [batch_dims..., queries, keys]. They are 0 along
+/// the axes where it repeats.
 struct MaskLayout {
   static constexpr int kMaxBatchRank = 6;
 
@@ -19,7 +19,7 @@ struct MaskLayout {
   int64_t key_stride = 0;
 };
 
-/// The shape of softmax(scale * query * transpose(key)) * value, over `batches` contiguous matrices of each operand.
+/// The shape of softmax(scale * query * transpose(key) + bias) * value, over `batches` contiguous matrices of queries.
 struct Attention {
   int64_t batches;
   int64_t queries;
@@ -30,6 +30,9 @@ struct Attention {
   bool causal;          // Query `i` sees only the keys up to and including `query_offset + i`.
   MaskLayout mask;
   int64_t query_offset = 0;  // From 0 to `keys`.
+  int64_t group_size = 1;    // How many consecutive batches share one matrix of keys and one of values.
+  MaskLayout bias = {};
+  MaskLayout keep = {};
 };
 
 template <class T>
@@ -37,7 +40,10 @@ struct AttentionInputs {
   const T* query;
   const T* key;
   const T* value;
-  const bool* mask;  // True where a query may see a key; may be null.
+  const bool* mask;            // True where a query may see a key; may be null.
+  const T* bias = nullptr;     // Added to the scaled scores. Minus infinity hides a key, as the mask does.
+  const bool* keep = nullptr;  // For dropout: false where a weight is set to zero after the softmax.
+  bool bias_may_hide = true;   // False if the bias is known to hold no minus infinity.
 };
 
 template <class T>
@@ -45,6 +51,7 @@ struct AttentionGradients {
   T* query;
   T* key;
   T* value;
+  T* scores = nullptr;  // Optional: the gradient of the biased scores, [batches, queries, keys].
 };
 
 /// A query that sees no key gives zeros. A key or value that is hidden from a query has no effect on that query's
@@ -52,8 +59,8 @@ struct AttentionGradients {
 template <class T>
 void attend(const Attention& shape, const AttentionInputs<T>& in, T* out);
 
-/// With a mask or causality, a query whose upstream gradient is all zeros adds nothing to any gradient, even if the
-/// query or a key that it sees is NaN or infinite.
+/// With a mask, a bias or causality, a query whose upstream gradient is all zeros adds nothing to any gradient, even if
+/// the query or a key that it sees is NaN or infinite.
 template <class T>
 void attend_backward(const Attention& shape, const AttentionInputs<T>& in, const T* upstream,
                      const AttentionGradients<T>& out);

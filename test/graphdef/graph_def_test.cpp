@@ -236,6 +236,10 @@ TEST_CASE("fused ops are exported as standard ones") {
                const tf::Tensor query = x(tf::all, tf::all, tf::Slice{2, 4});
                return tf::nn::scaled_dot_product_attention(query, x, x, {.causal = true, .query_offset = 2});
              },
+             [](auto x) {
+               const tf::Tensor shared = tf::nn::rotary_embedding(x(tf::all, tf::Slice{0, 1}), {.width = 2});
+               return tf::nn::scaled_dot_product_attention(x, shared, shared, {.bias = x(0, 0, tf::all, 0)});
+             },
              [&](auto x) {
                const tf::Tensor padded = tf::where(mask, x, NAN);
                return tf::nn::scaled_dot_product_attention(x, padded, padded, {.mask = tf::transpose(mask)}) +

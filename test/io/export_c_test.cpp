@@ -67,6 +67,11 @@ TEST_CASE("dense, convolutional, recurrent and attention models export", "[expor
 
   check_model(nn::Sequential{nn::LSTM(3, 5, {.return_sequences = true}), nn::GRU(5, 4)}, floats({2, 6, 3}));
   check_model(nn::Sequential{nn::Embedding(7, 8), nn::MultiHeadAttention(8, 2)}, tf::constant({{1, 6, 0}}));
+  check_model(nn::Lambda([](const tf::Tensor& x) {
+                const tf::Tensor shared = nn::rotary_embedding(x(tf::Slice{0, 1}));
+                return nn::scaled_dot_product_attention(x, shared, shared, {.bias = x(0, tf::all, 0)});
+              }),
+              floats({2, 3, 4}));
 }
 
 TEST_CASE("training steps export, with their weights and slots as state", "[export_c]") {

@@ -257,6 +257,38 @@ TEST_CASE("MultiHeadAttention gives each head its share of the width, and obeys 
   expect_close(causal(key)(tf::all, tf::Slice{0, 2}), causal(key(tf::all, tf::Slice{0, 2})));
 }
 
+TEST_CASE("MultiHeadAttention with shared keys and a bias gives the values of PyTorch") {
+  const auto wave = [](const tf::Shape& shape, double phase) {
+    return tf::reshape(tf::sin(1.3 * tf::range(shape.num_elements(), tf::float64) + phase), shape);
+  };
+  const nn::MultiHeadAttention attention(4, 2, {.use_bias = false, .dtype = tf::float64, .key_heads = 1});
+  assign(attention, {wave({4, 4}, 0), wave({4, 2}, 1), wave({4, 2}, 2), wave({4, 4}, 3)});
+  const tf::Tensor x = wave({1, 2, 4}, 5);
+  tf::GradientTape tape;
+  const tf::Tensor y = attention.attend(x, x, x, {.bias = wave({1, 2, 1, 2}, 6)});
+  expect_values(y,
+                {-0.316238615591, 0.108786154318, 0.374438953292, 0.091537808476, -0.504354661187, 0.102094431963,
+                 0.558974943106, 0.196955853059},
+                1e-11);
+  expect_values(tape.gradient(y * y, attention.key().kernel()),
+                {0.0408819719143, -0.230407933185, -0.1408131819, 0.793613240449, -0.116216694341, 0.654989157587,
+                 0.0786375226949, -0.443195575617},
+                1e-11);
+  expect_error([] { nn::MultiHeadAttention(8, 4, {.key_heads = 3}); }, {"key_heads is 3", "4 heads"});
+}
+
+TEST_CASE("MultiHeadAttention drops weights only in training mode, and so does its clone") {
+  const nn::MultiHeadAttention attention = nn::MultiHeadAttention(4, 2, {.dropout = 0.5}).clone();
+  const nn::MultiHeadAttention plain(4, 2);
+  plain.set_weights(attention.get_weights());
+  const tf::Tensor x = tf::random::normal({2, 9, 4});
+  const auto traced = tf::function([&] { return attention(x); });
+  CHECK(tf::reduce_any(traced() != traced()).item<bool>());
+  attention.set_training(false);
+  expect_close(traced(), plain(x));
+  expect_error([] { nn::MultiHeadAttention(4, 2, {.dropout = 1}); }, {"MultiHeadAttention", "dropout"});
+}
+
 TEST_CASE("a causal MultiHeadAttention decodes from a cache, given the position") {
   const nn::MultiHeadAttention attention(4, 2, {.causal = true});
   const tf::Tensor x = tf::random::normal({2, 5, 4});

@@ -68,6 +68,8 @@ std::vector<LayerCase> all_layers(tf::DType dtype) {
   add(nn::GRU(3, 2, {.return_sequences = true, .dtype = dtype}), {4, 3});
   add(nn::LSTM(3, 2, {.dtype = dtype, .layers = 2, .bidirectional = true}), {3, 3});
   add(nn::MultiHeadAttention(6, 2, {.causal = true, .dtype = dtype}), {4, 6});
+  add(nn::MultiHeadAttention(8, 4, {.dtype = dtype, .key_heads = 2, .dropout = 0.5}), {3, 8});
+  rows.back().layer->set_training(false);
   add(nn::Sequential{nn::LeakyReLU({.alpha = 0.5}), nn::GELU({.approximate = true}), nn::ELU(), nn::SiLU(), nn::Tanh(),
                      nn::ReLU(), nn::Softplus(), nn::Sigmoid(), nn::Softmax()},
       {4});

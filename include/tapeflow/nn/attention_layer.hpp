@@ -7,18 +7,23 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::nn {
 
-/// The options of MultiHeadAttention: one of its own, then those of Dense.
+/// The options of MultiHeadAttention.
 struct MultiHeadAttentionOptions {
   bool causal = false;   ///< Whether query `i` sees only the keys up to its own position.
   bool use_bias = true;  ///< Whether each of the four projections has a bias.
   initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the four kernels.
   DType dtype = float32;                                                          ///< Of the weights and the input.
+  /// How many heads the keys and values have: a divisor of `heads`, by default all. With fewer, a group of query heads
+  /// shares each, and the "key" and "value" projections are narrower in proportion.
+  std::optional<int64_t> key_heads = {};
+  double dropout = 0;  ///< The fraction of the attention weights that is dropped in training mode, in [0, 1).
 };
 
 /// The options of `MultiHeadAttention::attend`.
 struct AttendOptions {
   Tensor mask = {};               ///< True where a query may see a key.
   QueryOffset query_offset = {};  ///< The first query's position. A causal layer needs it if there are fewer queries.
+  Tensor bias = {};  ///< Added to the scaled scores. It is broadcast as the mask is, and minus infinity hides a key.
 };
 
 /// Attention in several heads, between sequences [batch, length, width]. Its parts are the Dense layers "query", "key",
@@ -38,7 +43,7 @@ class MultiHeadAttention : public Cloneable<MultiHeadAttention> {
     return attend_with(query, key, value, options);
   }
 
-  /// The four projections, each from `width` to `width`.
+  /// The four projections from `width` features. They give as many, or fewer for keys and values that are shared.
   const Dense& query() const { return query_; }
   const Dense& key() const { return key_; }
   const Dense& value() const { return value_; }
@@ -54,7 +59,9 @@ class MultiHeadAttention : public Cloneable<MultiHeadAttention> {
   Tensor attend_with(const Tensor& query, const Tensor& key, const Tensor& value, const AttendOptions& options) const;
 
   int64_t heads_;
+  int64_t key_heads_;
   bool causal_;
+  double dropout_;
   Dense query_;
   Dense key_;
   Dense value_;

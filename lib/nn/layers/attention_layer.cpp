@@ -24,13 +24,28 @@ int64_t checked_heads(int64_t width, int64_t heads) {
   return heads;
 }
 
-Dense make_projection(int64_t width, const MultiHeadAttentionOptions& options) {
+int64_t checked_key_heads(int64_t heads, int64_t key_heads) {
+  if (key_heads < 1 || heads % key_heads != 0) {
+    fail("{}: key_heads is {}, but must divide the {} heads", kName, key_heads, heads);
+  }
+  return key_heads;
+}
+
+double checked_dropout(double rate) {
+  if (!(rate >= 0 && rate < 1)) fail("{}: the dropout must be at least 0 and below 1, not {}", kName, rate);
+  return rate;
+}
+
+Dense make_projection(int64_t width, int64_t units, const MultiHeadAttentionOptions& options) {
   return Dense(
-      width, width,
+      width, units,
       {.use_bias = options.use_bias, .kernel_initializer = options.kernel_initializer, .dtype = options.dtype});
 }
 
 Tensor swap_heads_and_positions(const Tensor& x) { return transpose(x, {0, 2, 1, 3}); }
+
+// A mask or a bias of three axes is [batch, queries, keys], and serves all heads. It may be an empty handle.
+Tensor with_head_axis(const Tensor& x) { return x.defined() && x.rank() == 3 ? expand_dims(x, 1) : x; }
 
 // Applies a projection to sequences whose masked positions may hold NaN or infinity. The kernel's gradient sums the
 // input times the upstream gradient over all positions, and NaN times zero is NaN. So a position that is not finite
@@ -47,11 +62,13 @@ Tensor project_padded(const Dense& projection, const Tensor& x) {
 
 MultiHeadAttention::MultiHeadAttention(int64_t width, int64_t heads, const MultiHeadAttentionOptions& options)
     : heads_(checked_heads(width, heads)),
+      key_heads_(checked_key_heads(heads, options.key_heads.value_or(heads))),
       causal_(options.causal),
-      query_(make_projection(width, options)),
-      key_(make_projection(width, options)),
-      value_(make_projection(width, options)),
-      output_(make_projection(width, options)) {}
+      dropout_(checked_dropout(options.dropout)),
+      query_(make_projection(width, width, options)),
+      key_(make_projection(width, width / heads * key_heads_, options)),
+      value_(make_projection(width, width / heads * key_heads_, options)),
+      output_(make_projection(width, width, options)) {}
 
 void MultiHeadAttention::list_parts(Parts& parts) const {
   parts.add("query", query_);
@@ -68,23 +85,24 @@ Tensor MultiHeadAttention::attend(const Tensor& query, const Tensor& key, const 
 Tensor MultiHeadAttention::attend_with(const Tensor& query, const Tensor& key, const Tensor& value,
                                        const AttendOptions& options) const {
   const LayerCall call(*this);
-  const Tensor& mask = options.mask;
-  const bool may_be_padded = mask.defined() || causal_;
+  const bool may_be_padded = options.mask.defined() || options.bias.defined() || causal_;
   const auto apply = [&](const Dense& projection, const Tensor& x) {
     return may_be_padded ? project_padded(projection, x) : projection(x);
   };
-  // From [batch, length, width] to [batch, heads, length, width / heads].
-  const auto into_heads = [&](const Dense& projection, const Tensor& x) {
+  // From [batch, length, width] to [batch, heads, length, depth].
+  const auto into_heads = [&](const Dense& projection, const Tensor& x, int64_t heads) {
     check_input(kName, x, projection.kernel().dtype(), width(), {"batch", "length"});
-    const Tensor split = reshape_like(apply(projection, x), x, kSequenceAxes, {heads_, width() / heads_});
+    const Tensor split = reshape_like(apply(projection, x), x, kSequenceAxes, {heads, width() / heads_});
     return swap_heads_and_positions(split);
   };
 
-  const bool lacks_head_axis = mask.defined() && mask.rank() == 3;
-  const Tensor mask_for_heads = lacks_head_axis ? expand_dims(mask, 1) : mask;
-  const Tensor attended =
-      scaled_dot_product_attention(into_heads(query_, query), into_heads(key_, key), into_heads(value_, value),
-                                   {.mask = mask_for_heads, .causal = causal_, .query_offset = options.query_offset});
+  const Tensor attended = scaled_dot_product_attention(
+      into_heads(query_, query, heads_), into_heads(key_, key, key_heads_), into_heads(value_, value, key_heads_),
+      {.mask = with_head_axis(options.mask),
+       .causal = causal_,
+       .query_offset = options.query_offset,
+       .bias = with_head_axis(options.bias),
+       .dropout = dropout_ > 0 && training() ? dropout_ : 0});
 
   const Tensor joined_heads = reshape_like(swap_heads_and_positions(attended), query, kSequenceAxes, {width()});
   return apply(output_, joined_heads);
@@ -95,7 +113,9 @@ MultiHeadAttention MultiHeadAttention::rebuild() const {
                             {.causal = causal_,
                              .use_bias = output_.bias().defined(),
                              .kernel_initializer = initializers::zeros(),
-                             .dtype = output_.kernel().dtype()});
+                             .dtype = output_.kernel().dtype(),
+                             .key_heads = key_heads_,
+                             .dropout = dropout_});
 }
 
 }  // namespace tapeflow::nn

@@ -35,13 +35,15 @@ Tensor common_offset(const Tensor& offsets) {
   return where(lowest < 0, lowest, reduce_max(with_zero));
 }
 
-/// Runs either op with the batch as one more leading axis. The op takes a single query offset, so offsets that differ
-/// between examples become part of the mask.
-Tensors attend_along_leading_axis(const BatchedCall& call, int offset_input) {
+/// Runs any of the ops with the batch as one more leading axis. The op takes a single query offset, so offsets that
+/// differ between examples become part of the mask.
+Tensors attend_along_leading_axis(const BatchedCall& call) {
+  const LastInputs last(call.op());
+  const int offset_input = last.offset;
   Tensors inputs;
   for (int input = 0; input < offset_input; ++input) {
     const int rank = call.example_shape(kQuery).rank();
-    inputs.push_back(input == kMask ? aligned_input(call, kMask, rank) : call.batched_input(input));
+    inputs.push_back(last.is_per_score(input) ? aligned_input(call, input, rank) : call.batched_input(input));
   }
 
   const bool has_offset = call.num_inputs() > offset_input;
@@ -55,25 +57,26 @@ Tensors attend_along_leading_axis(const BatchedCall& call, int offset_input) {
   return execute_all(call.op(), inputs_of(inputs), call.attrs());
 }
 
-/// The mask for the queries of all examples, one example after the other.
-Tensor mask_of_all_queries(const BatchedCall& call, const Tensor& queries) {
-  const Shape example = call.example_shape(kMask);
+/// A mask or a bias for the queries of all examples, one example after the other.
+Tensor for_all_queries(const BatchedCall& call, int input, const Tensor& queries) {
+  const Shape example = call.example_shape(input);
   const bool has_one_row = example.rank() < 2 || example.dim(kPositions) == 1;
-  if (has_one_row && !call.is_batched(kMask)) return call.input(kMask);
+  if (has_one_row && !call.is_batched(input)) return call.input(input);
 
-  Tensor masks = call.batched_input(kMask);
-  for (int rank = example.rank(); rank < 2; ++rank) masks = expand_dims(masks, 1);
-  Tensors extents = extents_between(masks, 0);
-  extents[masks.rank() + kPositions] = queries;
-  return fold_batch(broadcast_to(masks, dims_from_extents(extents)), kPositions);
+  Tensor batch = call.batched_input(input);
+  for (int rank = example.rank(); rank < 2; ++rank) batch = expand_dims(batch, 1);
+  Tensors extents = extents_between(batch, 0);
+  extents[batch.rank() + kPositions] = queries;
+  return fold_batch(broadcast_to(batch, dims_from_extents(extents)), kPositions);
 }
 
 /// Lets the queries of all examples attend to keys and values that they share, which then need not be repeated.
 Tensors attend_with_all_queries(const BatchedCall& call) {
   const Tensor query = fold_batch(call.batched_input(kQuery), kPositions);
   const Tensor queries = extent_of(call.input(kQuery), kPositions);
-  const Tensor mask = mask_of_all_queries(call, queries);
-  const Tensor output = execute(call.op(), {query, call.input(kKey), call.input(kValue), mask}, call.attrs());
+  Tensors inputs = {query, call.input(kKey), call.input(kValue)};
+  for (int input = kMask; input < call.num_inputs(); ++input) inputs.push_back(for_all_queries(call, input, queries));
+  const Tensor output = execute(call.op(), inputs_of(inputs), call.attrs());
   return {unfold_batch(call, output, kPositions, queries)};
 }
 
@@ -82,9 +85,9 @@ Tensors attend_with_all_queries(const BatchedCall& call) {
 Tensors batch_attention(const BatchedCall& call) {
   const bool shares_keys_and_values = !call.is_batched(kKey) && !call.is_batched(kValue);
   if (shares_keys_and_values && !call.attr<bool>("causal")) return attend_with_all_queries(call);
-  return attend_along_leading_axis(call, kForwardOffsetInput);
+  return attend_along_leading_axis(call);
 }
 
-Tensors batch_attention_grad(const BatchedCall& call) { return attend_along_leading_axis(call, kBackwardOffsetInput); }
+Tensors batch_attention_grad(const BatchedCall& call) { return attend_along_leading_axis(call); }
 
 }  // namespace tapeflow

@@ -1,4 +1,4 @@
-// The batching rules of Attention and AttentionGrad.
+// The batching rules of the attention ops and of their gradient ops.
 #pragma once
 
 #include "tapeflow/extend/op_call.hpp"

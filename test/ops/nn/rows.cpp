@@ -124,6 +124,20 @@ const RowFamily kAttention([] {
       {"Attention", {values({2, 2, 2}), values({2, 3, 2}), values({2, 3, 1}), tf::constant({true, true, false})}},
       {"AttentionGrad", {values({2, 2}), values({3, 2}), values({3, 1}), mask, values({2, 1})}},
       {"AttentionGrad", {values({2, 1, 2}), values({2, 2, 2}), values({2, 2, 1}), mask_for_each, values({2, 1, 1})}},
+      {"Attention", {values({2, 4, 1, 2}), values({2, 2, 2, 2}), values({2, 2, 2, 1}), no_mask}},
+      {"AttentionGrad", {values({2, 1, 2}), values({1, 2, 2}), values({1, 2, 1}), no_mask, values({2, 1, 1})}},
+      {"AttentionV2", {values({2, 2, 2}), values({2, 3, 2}), values({2, 3, 1}), no_mask, values({2, 1, 3}), mask}},
+      {"AttentionV2",
+       {values({2, 2, 2}), values({1, 3, 2}), values({1, 3, 1}), no_mask, values({3}), no_mask, integer(1)},
+       {{"causal", true}}},
+      {"AttentionGradV2",
+       {values({2, 1, 1}), values({2, 2, 1}), values({2, 2, 1}), no_mask, values({2, 1, 1}), values({2}), no_mask},
+       {{"compute_dscores", false}}},
+      {"AttentionGradV2",
+       {values({2, 2}), values({3, 2}), values({3, 1}), mask, values({2, 1}), values({2, 3}), no_mask}},
+      {"AttentionGradV2",
+       {values({2, 1, 2}), values({2, 2, 2}), values({2, 2, 1}), no_mask, values({2, 1, 1}), values({2}),
+        mask_for_each}},
   };
 });
 

@@ -100,8 +100,8 @@ bool inspects_upstream(const std::string& op) {
       "Norm", "GlobalNorm", "GuardNormGradient",
       // It takes a finite difference along the upstream, with a step that is scaled to it.
       "MatrixCofactors",
-      // It keeps a NaN in the upstream away from the positions that the mask hides.
-      "AttentionGrad",
+      // They keep a NaN in the upstream away from the positions that the mask hides.
+      "AttentionGrad", "AttentionGradV2",
       // The backward pass of a branch or a loop is one node, with the upstream among its inputs.
       "Call"};
   return exceptions.contains(op);

@@ -144,6 +144,22 @@ TEST_CASE("attention with a mask, norms and dropout runs in slices", "[threads]"
   check_model(with_gradients(model), inputs, {"Attention", "LayerNorm", "Dropout", "Softmax", "StridedSlice"}, kBatch);
 }
 
+TEST_CASE("attention with shared heads, a bias and dropout runs in slices", "[threads]") {
+  constexpr int64_t kBatch = 7;
+  constexpr int64_t kTokens = 59;
+  const bool learns_bias = GENERATE(false, true);
+  const Tensor fixed_bias = values({4, 1, kTokens});
+  const auto model = [&](const Tensors& in) {
+    const Tensor query = tf::matmul(in[0], in[1]);
+    const Tensor bias = learns_bias ? in[3] : fixed_bias;
+    const Tensor mixed = tf::nn::scaled_dot_product_attention(query, in[2], in[2], {.bias = bias, .dropout = 0.3});
+    return Tensors{tf::reduce_sum(tf::square(mixed)) + tf::reduce_sum(in[3])};
+  };
+  const Tensors inputs{values({kBatch, 4, kTokens, 33}), values({33, 33}, 0.2), values({kBatch, 2, kTokens, 33}),
+                       values({4, 1, kTokens})};
+  check_model(with_gradients(model), inputs, {"AttentionV2", "AttentionGradV2"}, kBatch);
+}
+
 TEST_CASE("float32 dropout in slices drops the elements that it drops eagerly", "[threads]") {
   const ThreadCount count(3);
   const auto model = [](const Tensor& x, const Tensor& w) {
