@@ -8,6 +8,7 @@ examples += {'early_stopping': {}}
 examples += {'embeddings': {'arguments': ['--epochs', '3']}}
 examples += {'fashion_cnn': {'arguments': ['--epochs', '1', '--examples', '200']}}
 examples += {'gan': {'arguments': ['--steps', '10', '--eager']}}
+examples += {'gpt2': {'arguments': ['--help']}}  # It needs a model, which the test 'results' writes.
 examples += {'hamiltonian_monte_carlo': {'arguments': ['--samples', '300']}}
 examples += {'lotka_volterra': {}}
 examples += {'pendulum_controller': {'arguments': ['--steps', '10']}}

@@ -1,7 +1,10 @@
 """The training examples learn, resume, and explain what they cannot use."""
 
 import ctypes
+import json
 import math
+import random
+import struct
 import subprocess
 import unittest
 from xml.etree import ElementTree
@@ -13,6 +16,94 @@ EXAMPLES = BUILD / "docs/examples"
 
 def last_number(text):
     return float(text.split()[-1])
+
+
+def write_tiny_gpt2(folder):
+    """Two random blocks of width 16 with a context of 48, and a token for each byte and for each of a few merges."""
+    visible = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+    stand_ins = iter(range(256, 512))
+    merges = ["Ġ Ġ", "h e", "t he", "Ġ the", "' s", "e 1", "1 2", "Ċ Ċ", "Ã ©", "f Ã©", "Ã© !"]
+    tokens = [chr(byte if byte in visible else next(stand_ins)) for byte in range(256)]
+    tokens += [merge.replace(" ", "") for merge in merges] + ["<|endoftext|>"]
+    (folder / "vocab.json").write_text(json.dumps({token: number for number, token in enumerate(tokens)}))
+    (folder / "merges.txt").write_text("\n".join(["#version: 0.2", *merges, ""]), encoding="utf-8")
+    config = {"activation_function": "gelu_new", "layer_norm_epsilon": 1e-5, "n_embd": 16, "n_head": 2, "n_layer": 2}
+    (folder / "config.json").write_text(json.dumps(config))
+
+    layers = {"ln_f": [16]}
+    for block in ("h.0", "h.1"):
+        layers |= {f"{block}.ln_1": [16], f"{block}.attn.c_attn": [16, 48], f"{block}.attn.c_proj": [16, 16]}
+        layers |= {f"{block}.ln_2": [16], f"{block}.mlp.c_fc": [16, 64], f"{block}.mlp.c_proj": [64, 16]}
+    shapes = {"wte.weight": [len(tokens), 16], "wpe.weight": [48, 16]}
+    for layer, shape in layers.items():
+        shapes |= {f"{layer}.weight": shape, f"{layer}.bias": shape[-1:]}
+
+    generator = random.Random(1)
+    header, data = {}, b""
+    for name, shape in shapes.items():
+        mean = 1 if "ln_" in name and name.endswith("weight") else 0
+        values = b"".join(struct.pack("<f", mean + generator.random() - 0.5) for _ in range(math.prod(shape)))
+        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [len(data), len(data) + len(values)]}
+        data += values
+    text = json.dumps(header).encode()
+    (folder / "model.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + data)
+
+
+class Gpt2(unittest.TestCase):
+    """The expected ids are those that transformers gives with the same files."""
+
+    def setUp(self):
+        self.folder = temporary_folder()
+        write_tiny_gpt2(self.folder)
+        self.command = [EXAMPLES / "gpt2", "--model", self.folder]
+
+    def ids(self, *arguments):
+        return [int(word) for word in output(*self.command, "--ids", *arguments).split()]
+
+    def test_one_trace_with_a_cache_gives_the_tokens_of_the_whole_sequence(self):
+        arguments = ["--prompt", "the sea", "--tokens", "43"]
+        cached = self.ids(*arguments)
+        self.assertEqual(cached, self.ids(*arguments, "--no-cache"))
+        self.assertEqual(
+            cached[:20], [258, 32, 115, 101, 97, 13, 167, 167, 167, 167, 7, 43, 92, 167, 167, 167, 154, 154, 154, 7]
+        )
+        self.assertRegex(attempt(*self.command, "--ids", *arguments).stderr, r"43 tokens .* from 1 trace\n")
+
+    def test_awkward_text_is_cut_into_words_and_merged(self):
+        prompt = "he's   the12\n\n\nfé é!中👍<|endoftext|>"
+        self.assertEqual(
+            self.ids("--prompt", prompt, "--tokens", "1")[:-1],
+            [257, 260, 256, 259, 262, 263, 10, 265, 32, 264, 33, 228, 184, 173, 240, 159, 145, 141, 267],
+        )
+        printed = subprocess.run([*self.command, "--prompt", prompt, "--tokens", "1"], capture_output=True).stdout
+        self.assertTrue(printed.startswith(prompt.encode()))
+
+    def test_lora_lowers_the_loss_and_is_saved(self):
+        (self.folder / "text").write_text("abc" * 200)
+        adapter = self.folder / "lora.safetensors"
+        arguments = ["--prompt", "abcabc", "--tokens", "8"]
+        training = ["--train", self.folder / "text", "--steps", "200", "--save", adapter]
+        *_, losses, tuned = output(*self.command, "--ids", *arguments, *training).splitlines()
+        self.assertLess(float(losses.split()[4]), float(losses.split()[2]) - 1)
+        self.assertEqual(self.ids(*arguments, "--load", adapter), [int(word) for word in tuned.split()])
+        self.assertNotEqual(self.ids(*arguments, "--load", adapter), self.ids(*arguments))
+
+    def test_mistakes_get_a_message(self):
+        (self.folder / "short").write_text("abc")
+        (self.folder / "latin1").write_bytes(b"caf\xe9 au lait")
+        for arguments, message in [
+            (["--model", "nowhere"], "nowhere/vocab.json"),
+            (["--prompt", ""], "empty"),
+            (["--prompt", "a" * 9], "context of 48"),
+            (["--tokens", "1", "--train", "short"], "too short"),
+            (["--tokens", "1", "--train", "latin1"], "UTF-8"),
+            (["--tokens", "1", "--train", "nothing.txt"], "nothing.txt"),
+        ]:
+            result = attempt(*self.command, *arguments, cwd=self.folder)
+            self.assertEqual((result.returncode, result.stdout), (1, ""), arguments)
+            self.assertIn(message, result.stderr)
+        (self.folder / "model.safetensors").unlink()
+        self.assertIn("model.safetensors", attempt(*self.command).stderr)
 
 
 class Examples(unittest.TestCase):
