@@ -36,7 +36,8 @@ class Gpt2 {
 
     const std::string prefix = "transformer.";  // Only some of the published files have it.
     for (const auto& [name, tensor] : tf::io::load_safetensors(folder + "/model.safetensors")) {
-      weights_[name.starts_with(prefix) ? name.substr(prefix.size()) : name] = tensor;
+      weights_[name.starts_with(prefix) ? name.substr(prefix.size()) : name] =
+          tf::Variable(tensor, {.trainable = false});
     }
     // LoRA adds a product of low rank to each block's queries, keys and values. It starts at zero.
     const nn::DenseOptions from_zero = {.use_bias = false, .kernel_initializer = tf::initializers::zeros()};
@@ -86,7 +87,7 @@ class Gpt2 {
     return tf::matmul(features, weights_.at("wte.weight"), {.transpose_b = true});
   }
 
-  nn::Sequential lora;  // One module for each block. These are the only variables.
+  nn::Sequential lora;  // One module for each block. Nothing else is trained.
 
  private:
   tf::Tensor dense(const std::string& name, const tf::Tensor& x) const {
@@ -103,7 +104,7 @@ class Gpt2 {
     return tf::reshape(tf::transpose(x, {0, 2, 1, 3}), {x.shape()[0], -1, width_});
   }
 
-  tf::io::NamedTensors weights_;
+  tf::io::NameMap<tf::Variable> weights_;  // Not tensors, of which a trace would keep a second, packed copy.
   int blocks_;
   int64_t heads_;
   int64_t width_;
