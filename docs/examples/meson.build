@@ -14,10 +14,8 @@ examples += {'lotka_volterra': {}}
 examples += {'pendulum_controller': {'arguments': ['--steps', '10']}}
 examples += {'pinn': {'arguments': ['--adam-steps', '50', '--lbfgs-steps', '10']}}
 examples += {'fashion_mnist': {'arguments': ['--epochs', '1']}}
-if csv_dep.found()
-  examples += {'fit_curve': {'arguments': ['--data', files('oscillation.csv')]}}
-  examples += {'tabular': {'arguments': ['--train', files('seedlings_train.csv'), '--test', files('seedlings_test.csv')]}}
-endif
+examples += {'fit_curve': {'arguments': ['--data', files('oscillation.csv')]}}
+examples += {'tabular': {'arguments': ['--train', files('seedlings_train.csv'), '--test', files('seedlings_test.csv')]}}
 examples += {'resnet18': {'arguments': ['--examples', '16']}}
 if get_option('b_sanitize') == 'none'  # Open MPI leaks.
   examples += {'fashion_replicas': {'arguments': ['--epochs', '1'], 'library': 'mpi'}}

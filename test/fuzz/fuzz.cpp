@@ -183,8 +183,15 @@ void fuzz_checkpoint(const std::string& input) {
 }
 
 Texts csv_seeds() {
-  return {"\nt,y\n0.5,\"1,234.5\"\n2,NA\n", "\n\xef\xbb\xbfsep=;\r\nTitle\r\nt;y;\r\n1.234;2,5;\r\n;;\r\n",
-          "T\n# t\ty\n1e3\t'=x\n-inf\t\"two\n\"\"lines\"\"\"\n", "ch;,sm\nt;y\ns;m\n1 200;a\n-;b\n", "H2\nx\n1|2\n"};
+  return {"\nt,y\n0.5,\"1,234.5\"\n2,NA\n",
+          "\n\xef\xbb\xbfsep=;\r\nTitle\r\nt;y;\r\n1.234;2,5;\r\n;;\r\n",
+          "T\n# t\ty\n1e3\t'=x\n-inf\t\"two\n\"\"lines\"\"\"\n",
+          "ch;,sm\nt;y\ns;m\n1 200;a\n-;b\n",
+          "H2\nx\n1|2\n",
+          "\n# run 4\n# t y\n 1.5 -2\n# again\n-3.5  4\n",
+          "\n\"t\",\"y\"\n\"1\",45%,true\n\"2\",5%,FALSE\n",
+          "Tv\nt,y,z\n01/02/2024 1:02:03.5 PM,300,9007199254740993\n01/13/2024,a,1\n1/1/2024,b,2\n",
+          "de\nt;y\n1.3.24;\xe4\nTotal;2\n"};
 }
 
 // Each letter of the input's first line sets an option.
@@ -202,6 +209,11 @@ io::CsvOptions csv_options(std::string_view letters) {
     if (letter >= '0' && letter <= '3') options.first_line = letter - '0';
     if (letter == 's') options.skip_lines = {2};
     if (letter == 'm') options.missing = {"-"};
+    if (letter == 'd') options.date_format = "%d.%m.%y";
+    if (letter == 'e') options.encoding = "latin1";
+    if (letter == 'E') options.encoding = "UTF-16";
+    if (letter == 'v') options.convert_text = true;
+    if (letter == 'K') options.keep_totals = true;
   }
   return options;
 }
@@ -225,7 +237,7 @@ void fuzz_csv(const std::string& input) {
   table.categories.clear();
   io::save_csv(kCopy, table);
   const std::string saved = contents(kCopy);
-  const io::Table again = io::load_csv(kCopy, {.separator = ','});
+  const io::Table again = io::load_csv(kCopy, {.separator = ',', .keep_totals = true});
   require(again.columns == table.columns, "saved names read back");
   io::save_csv(kCopy, again);
   require(contents(kCopy) == saved, "saved numbers read back");

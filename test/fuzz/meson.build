@@ -1,4 +1,4 @@
-if not csv_dep.found() or 'graphdef' not in optional_libraries
+if 'graphdef' not in optional_libraries
   subdir_done()
 endif
 

@@ -147,7 +147,6 @@ class Examples(unittest.TestCase):
     def test_the_rates_of_the_equations_are_recovered(self):
         self.assertLess(last_number(output(EXAMPLES / "lotka_volterra")), 0.02)
 
-    @unittest.skipUnless((EXAMPLES / "fit_curve").exists(), "this build reads no CSV")
     def test_a_curve_is_fitted_in_any_units_and_plotted_or_else_refused(self):
         def fit(curve, rows=200):
             lines = [f"{i / 20},{curve(i / 20)}" for i in range(rows)]

@@ -8,9 +8,7 @@ settings = cache_settings + {
 }
 
 scripts = {'command': files('../cli/command_test.py')}
-if csv_dep.found()
-  scripts += {'inspect': files('../cli/inspect_test.py')}
-endif
+scripts += {'inspect': files('../cli/inspect_test.py')}
 if google_benchmark_dep.found()
   scripts += {'bench': files('../cli/bench_test.py')}
 endif

@@ -25,7 +25,7 @@ struct Table {
   Tensor column(const std::string& name) const;
 };
 
-/// What `load_csv` does with a column that has text and no numbers, unless `exclude` or `categorical` names it.
+/// What `load_csv` does with a column of text, unless `exclude` or `categorical` names it.
 enum class TextColumns : uint8_t { refuse, exclude, categorical };
 
 /// The options of `load_csv`. Names match as in `Table::column`. Unset options are guessed from the file.
@@ -34,17 +34,23 @@ struct CsvOptions {
   std::vector<std::string> exclude = {};           ///< Read all but these.
   std::vector<std::string> categorical = {};       ///< Read these as categories.
   TextColumns text_columns = TextColumns::refuse;  ///< What to do with any other column of text.
-  std::optional<char> separator = {};              ///< The guess is a comma, a semicolon, a tab or a bar.
+  std::optional<char> separator = {};              ///< The guess is a comma, a semicolon, a tab, a bar or spaces.
   std::optional<char> decimal = {};                ///< '.' or ','. The other one may group thousands, as may spaces.
   std::optional<bool> header = {};                 ///< Whether the first line has the names.
   std::optional<int64_t> first_line = {};          ///< The line on which the table starts, counted from 1.
   std::vector<int64_t> skip_lines = {};            ///< Lines to skip, such as one of units or totals.
   /// The texts that stand for a missing value, as an empty cell does.
   std::vector<std::string> missing = {"NA", "N/A", "n/a", "#N/A", "null", "NULL"};
+  std::string date_format = {};  ///< How dates are written, for `strptime`, as in "%d/%m/%Y".
+  std::string encoding = {};     ///< The file's encoding, for `iconv`, as in "windows-1252". Unset, it must be UTF-8.
+  /// Read dates, percentages, and true and false as numbers even if `text_columns` is set, to which they are text.
+  bool convert_text = false;
+  bool keep_totals = false;  ///< Read a row that is the sum of the others, instead of refusing it.
 };
 
-/// Reads a UTF-8 table. It skips a title above the header, empty rows, and empty columns that have no name. If the file
-/// is ambiguous, or has a ragged row or a bad number, the error names the line and the option that would help.
+/// Reads a table. It skips a title above the header, comments, empty rows, and empty columns that have no name. Dates
+/// become seconds since 1970 in UTC, 45% becomes 0.45, and true and false become 1 and 0. If the file is ambiguous, or
+/// has a ragged row or a bad number, the error names the line and the option that would help.
 Table load_csv(const std::string& path, const CsvOptions& options = {});
 
 /// The options of `save_csv`.

@@ -1,73 +1,75 @@
 // load_csv: turning the rows of a table, once layout.hpp has found it, into numbers and categories.
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <memory>
 
 #include "lib/core/tensor_impl.hpp"
+#include "lib/io/csv/column_reader.hpp"
 #include "lib/io/csv/columns.hpp"
-#include "lib/io/csv/guess_decimal_mark.hpp"
+#include "lib/io/csv/dates.hpp"
+#include "lib/io/csv/guess/totals.hpp"
 #include "lib/io/csv/layout.hpp"
-#include "lib/io/csv/numbers.hpp"
-#include "lib/io/csv/text_mark.hpp"
-#include "lib/io/support/files.hpp"
+#include "lib/io/csv/lines.hpp"
 
 namespace tapeflow::io {
 namespace {
 
-constexpr uint64_t kMaxFileBytes = (uint64_t{2} << 30) - 1;  // The limit of `valid_utf8_bytes`.
+using Kind = ColumnReader::Kind;
 
-// A column that is being read.
-struct Column {
-  enum class Kind {
-    undecided,   // Every cell so far was missing.
-    numbers,     // It has a number.
-    text,        // It has text, and the option `text_columns` says what to do with it.
-    categories,  // The option `categorical` names it.
+// Faulting in small pages takes a quarter of the time of reading a large file.
+void prefer_huge_pages(double* values, size_t count) {
+  constexpr size_t kLeastBytes = 4 << 20;
+  const size_t bytes = count * sizeof(double);
+  if (bytes < kLeastBytes) return;
+  const size_t page_bytes = sysconf(_SC_PAGESIZE);
+  const size_t skipped = page_bytes - reinterpret_cast<uintptr_t>(values) % page_bytes;
+  madvise(reinterpret_cast<char*>(values) + skipped, bytes - skipped - page_bytes, MADV_HUGEPAGE);  // Only a hint.
+}
+
+// Rows of values, whose number is not known in advance. They lie in blocks that are freed one by one while they are
+// copied out, so that the table is never in memory twice.
+class RowStore {
+ public:
+  size_t size() const { return size_; }
+
+  // Room for one more row. Every row must have the same width.
+  double* add_row(size_t width) {
+    width_ = width;
+    if (blocks_.empty() || blocks_.back().rows == last_capacity_) {
+      const size_t most_rows = kMaxBlockBytes / sizeof(double) / (width + 1) + 1;
+      last_capacity_ = std::min(size_ + 1, most_rows);
+      blocks_.push_back({.values = std::make_unique_for_overwrite<double[]>(last_capacity_ * width)});
+      prefer_huge_pages(blocks_.back().values.get(), last_capacity_ * width);
+    }
+    ++size_;
+    return blocks_.back().values.get() + width * blocks_.back().rows++;
+  }
+
+  // Calls `visit` with each row, and frees them.
+  template <class Visit>
+  void drain(const Visit& visit) {
+    for (Block& block : blocks_) {
+      for (size_t row = 0; row < block.rows; ++row) visit(block.values.get() + row * width_);
+      block.values.reset();
+    }
+  }
+
+ private:
+  static constexpr size_t kMaxBlockBytes = 64 << 20;  // Beyond 32 MiB, glibc always gives a block back to the system.
+
+  struct Block {
+    std::unique_ptr<double[]> values;
+    size_t rows = 0;
   };
 
-  struct CommaReading {
-    size_t row;
-    double value;
-  };
-
-  size_t index;  // Among the cells of a record.
-  std::string name;
-  bool keep_if_blank;
-  Kind kind = Kind::undecided;
-  std::vector<double> values = {};
-
-  Cell first_text = {};
-  // The code of each category. Codes are given in order of appearance, and `sort_categories` renumbers them.
-  std::map<std::string, size_t, std::less<>> codes = {};
-  // Until the decimal mark is known, `values` has the readings with a point. These are the readings with a comma, which
-  // overwrite them if the mark turns out to be the comma.
-  std::vector<CommaReading> comma_readings = {};
-
-  bool is_blank_and_unwanted() const { return kind == Kind::undecided && !keep_if_blank; }
-
-  double category_code(std::string_view cell) {
-    const size_t next_code = codes.size();
-    const auto entry = codes.emplace(unmark_text(cell, TablePart::body), next_code).first;
-    return static_cast<double>(entry->second);
-  }
-
-  // Renumbers the categories in sorted order, and returns their texts.
-  std::vector<std::string> sort_categories() {
-    std::vector<std::string> texts;
-    std::vector<double> sorted_code(codes.size());
-    for (const auto& [text, code] : codes) {
-      sorted_code[code] = static_cast<double>(texts.size());
-      texts.push_back(text);
-    }
-    for (double& value : values) {
-      if (!std::isnan(value)) value = sorted_code[static_cast<size_t>(value)];
-    }
-    return texts;
-  }
-
-  void use_comma_readings() {
-    for (const CommaReading& reading : comma_readings) values[reading.row] = reading.value;
-  }
+  std::vector<Block> blocks_;
+  size_t last_capacity_ = 0;
+  size_t width_ = 0;
+  size_t size_ = 0;
 };
 
 // `options.skip_lines` must be sorted.
@@ -86,32 +88,39 @@ class TableReader {
   TableReader(CsvLayout layout, const CsvOptions& options)
       : layout_(std::move(layout)),
         options_(options),
-        decimal_(options.decimal, layout_.source.separator, layout_.names.size()) {
+        context_{.options = options,
+                 .date_format = options.date_format.empty() ? "" : checked_date_format(options.date_format),
+                 .decimal = unsettled_decimal_mark(),
+                 .names = layout_.names} {
     name_columns();
     choose_columns();
     mark_categorical_columns();
   }
 
   Table read() {
-    for_each_record(layout_.source, [&](const Record& record) {
-      const bool is_header = layout_.has_header && record.line == layout_.source.first_line;
-      if (!is_header) add_row(record);
-      return true;
-    });
-    if (const Cell* doubtful = decimal_.doubtful_cell()) {
+    read_rows();
+    while (prepare_to_read_again()) read_rows();
+    if (const Cell* doubtful = context_.decimal.doubtful_cell()) {
       fail("{}: {} may have a decimal mark or a mark between thousands; pass {{.decimal = '.'}} or {{.decimal = ','}}",
-           locate(*doubtful), quote(doubtful->text));
+           context_.locate(*doubtful), quote(doubtful->text));
     }
-    drop_unwanted_columns();
-    return assemble();
+    check_date_format_is_used();
+
+    const std::vector<size_t> wanted = wanted_columns();
+    Table table = assemble(wanted);
+    if (!options_.keep_totals) check_has_no_totals(table, wanted);
+    return table;
   }
 
  private:
+  DecimalMarkGuess unsettled_decimal_mark() const {
+    return {options_.decimal, layout_.source.separator, layout_.names.size()};
+  }
+
   void name_columns() {
-    names_ = layout_.names;
-    for (size_t i = 0; i < names_.size(); ++i) {
-      if (names_[i].empty()) {
-        names_[i] = fmt::format("column{}", i + 1);
+    for (size_t i = 0; i < context_.names.size(); ++i) {
+      if (context_.names[i].empty()) {
+        context_.names[i] = fmt::format("column{}", i + 1);
       } else {
         named_width_ = i + 1;
       }
@@ -119,143 +128,167 @@ class TableReader {
   }
 
   void choose_columns() {
+    const std::vector<std::string>& names = context_.names;
     if (!options_.columns.empty()) {
       for (const std::string& name : options_.columns) {
-        columns_.push_back({.index = find_column(names_, name), .name = name, .keep_if_blank = true});
+        columns_.emplace_back(context_, find_column(names, name), name, /*keep_if_blank=*/true);
       }
       return;
     }
 
-    std::vector<bool> excluded(names_.size());
-    for (const std::string& name : options_.exclude) excluded[find_column(names_, name)] = true;
-    for (size_t i = 0; i < names_.size(); ++i) {
+    std::vector<bool> excluded(names.size());
+    excluded[0] = layout_.skips_first_column && matching_columns(options_.categorical, names[0]).empty();
+    for (const std::string& name : options_.exclude) excluded[find_column(names, name)] = true;
+    for (size_t i = 0; i < names.size(); ++i) {
       const bool is_named_in_file = !layout_.names[i].empty();
-      if (!excluded[i]) columns_.push_back({.index = i, .name = names_[i], .keep_if_blank = is_named_in_file});
+      if (!excluded[i]) columns_.emplace_back(context_, i, names[i], /*keep_if_blank=*/is_named_in_file);
     }
   }
 
   void mark_categorical_columns() {
     for (const std::string& name : options_.categorical) {
-      const size_t index = find_column(names_, name);
-      const auto column =
-          std::find_if(columns_.begin(), columns_.end(), [&](const Column& chosen) { return chosen.index == index; });
+      const size_t index = find_column(context_.names, name);
+      const auto is_it = [&](const ColumnReader& chosen) { return chosen.index() == index; };
+      const auto column = std::find_if(columns_.begin(), columns_.end(), is_it);
       if (column == columns_.end()) fail("the column {} is in .categorical, but is not to be read", quote(name));
-      *column = {.index = index, .name = name, .keep_if_blank = true, .kind = Column::Kind::categories};
+      *column = ColumnReader(context_, index, name, /*keep_if_blank=*/true, Kind::categories);
+      if (index == 0) layout_.comments.expect_text_in_first_column();
     }
   }
 
+  void read_rows() {
+    rows_ = {};
+    totals_ = {};
+    for_each_record(layout_.source, [&](const Record& record) {
+      const bool is_header = layout_.has_header && record.line == layout_.source.first_line;
+      // A lone "" is a missing value in a table of one column, and an empty line in any other.
+      const bool is_empty_line = context_.names.size() > 1 && record.filled_width() == 0;
+      if (!is_header && !is_empty_line && !layout_.comments.is_comment(record)) add_row(record);
+      return true;
+    });
+    for (ColumnReader& column : columns_) column.check();
+  }
+
+  // Returns false if every cell was read in the way that the whole file calls for.
+  bool prepare_to_read_again() {
+    const auto has_changed = [](const ColumnReader& column) { return column.must_read_again(); };
+    if (std::any_of(columns_.begin(), columns_.end(), has_changed)) {
+      context_.decimal = unsettled_decimal_mark();  // A number in a column of text may have settled it.
+      context_.decimal_conflict.clear();
+    } else if (!context_.decimal_conflict.empty()) {
+      fail("{}", context_.decimal_conflict);
+    } else if (context_.decimal.changes_earlier_cells()) {
+      context_.decimal = DecimalMarkGuess(',', layout_.source.separator, layout_.names.size());
+    } else {
+      return false;
+    }
+    for (ColumnReader& column : columns_) column.restart();
+    return true;
+  }
+
   void add_row(const Record& record) {
-    if (rows_ == 0) {
-      first_row_ = record;
+    if (rows_.size() == 0) {
+      context_.first_row = record.kept();
       // A header may end in any number of empty cells. Storing a value for each in every row could exhaust memory.
-      const auto is_beyond_the_rows = [&](const Column& column) {
-        return !column.keep_if_blank && column.index >= record.cells.size();
-      };
-      std::erase_if(columns_, is_beyond_the_rows);
+      std::erase_if(columns_, [&](const ColumnReader& column) {
+        return column.is_blank_and_unwanted() && column.index() >= record.cells.size();
+      });
     }
     check_width(record);
 
-    for (Column& column : columns_) {
-      const bool present = column.index < record.cells.size() && !record.cells[column.index].empty();
-      column.values.push_back(present ? read_cell(record, column) : NAN);
-    }
-    ++rows_;
+    double* values = rows_.add_row(columns_.size());
+    for (ColumnReader& column : columns_) *values++ = column.read(record);
+    totals_.observe(record);
   }
 
   // The header may have more or fewer empty cells at its end than the rows. The rows must all have the same width,
   // because a difference there suggests that cells have shifted into the wrong columns.
   void check_width(const Record& record) const {
+    const Record& first_row = context_.first_row;
     const size_t width = record.cells.size();
-    const bool fits_names = record.filled_width() <= names_.size() && width >= named_width_;
-    if (!fits_names) fail_ragged(record, layout_.source.first_line, names_.size());
-    if (width != first_row_.cells.size()) fail_ragged(record, first_row_.line, first_row_.cells.size());
+    const bool fits_names = record.filled_width() <= context_.names.size() && width >= named_width_;
+    if (!fits_names) {
+      fail_ragged(record, layout_.has_header ? layout_.source.first_line : first_row.line, context_.names.size());
+    }
+    if (width != first_row.cells.size()) fail_ragged(record, first_row.line, first_row.cells.size());
   }
 
-  // The value of a cell that is not empty.
-  double read_cell(const Record& record, Column& column) {
-    const std::string& text = record.cells[column.index];
-    if (column.kind == Column::Kind::categories) return column.category_code(text);
-    if (is_missing(text, options_)) {
-      column.keep_if_blank = true;
-      return NAN;
-    }
-
-    const SpacedThousands spaced = options_.decimal ? SpacedThousands::accept : SpacedThousands::refuse;
-    const Readings readings = read_number(text, spaced);
-    return readings.any() ? read_number_cell(readings, record, column) : read_text_cell(record, column);
+  void check_date_format_is_used() const {
+    const auto uses_it = [](const ColumnReader& column) { return column.uses_date_format(); };
+    const auto is_blank = [](const ColumnReader& column) { return column.kind() == Kind::undecided; };
+    if (options_.date_format.empty() || std::any_of(columns_.begin(), columns_.end(), uses_it)) return;
+    if (std::any_of(columns_.begin(), columns_.end(), is_blank)) return;  // That may be the column of dates.
+    fail("no column that is read has dates in the .date_format {}", quote(options_.date_format));
   }
 
-  double read_number_cell(const Readings& readings, const Record& record, Column& column) {
-    if (column.kind == Column::Kind::text) fail_not_number(column.first_text);
-    column.kind = Column::Kind::numbers;
-
-    const bool is_ambiguous = decimal_.observe(readings, record, column.index);
-    if (const std::optional<char> mark = decimal_.mark()) {
-      const std::optional<double> value = readings.with(*mark);
-      if (!value) fail_other_decimal_mark(record.cell_at(column.index), *mark);
-      return *value;
+  // The indices in `columns_` of those that the table gets.
+  std::vector<size_t> wanted_columns() const {
+    size_t end = columns_.size();
+    while (end > 0 && columns_[end - 1].is_blank_and_unwanted()) --end;
+    std::vector<size_t> wanted;
+    for (size_t i = 0; i < end; ++i) {
+      // Without a header, columns are known by their position, so blank ones stay unless they are at the end.
+      if (layout_.has_header && columns_[i].is_blank_and_unwanted()) continue;
+      if (options_.text_columns == TextColumns::exclude && columns_[i].kind() == Kind::text) continue;
+      wanted.push_back(i);
     }
-
-    if (is_ambiguous) column.comma_readings.push_back({.row = rows_, .value = *readings.with_comma});
-    return *readings.with_point;
+    return wanted;
   }
 
-  double read_text_cell(const Record& record, Column& column) const {
-    if (column.kind != Column::Kind::text) {
-      column.first_text = record.cell_at(column.index);
-      if (column.kind == Column::Kind::numbers || options_.text_columns == TextColumns::refuse) {
-        fail_not_number(column.first_text);
-      }
-      column.kind = Column::Kind::text;
-    }
-    if (options_.text_columns != TextColumns::categorical) return NAN;
-    return column.category_code(record.cells[column.index]);
-  }
-
-  void drop_unwanted_columns() {
-    while (!columns_.empty() && columns_.back().is_blank_and_unwanted()) columns_.pop_back();
-    // Without a header, columns are known by their position, so blank ones stay unless they are at the end.
-    if (layout_.has_header) {
-      std::erase_if(columns_, [](const Column& column) { return column.is_blank_and_unwanted(); });
-    }
-    if (options_.text_columns == TextColumns::exclude) {
-      std::erase_if(columns_, [](const Column& column) { return column.kind == Column::Kind::text; });
-    }
-  }
-
-  Table assemble() {
+  Table assemble(const std::vector<size_t>& wanted) {
     std::map<std::string_view, int> columns_by_name;
-    for (const Column& column : columns_) ++columns_by_name[column.name];
+    for (const size_t i : wanted) ++columns_by_name[columns_[i].name()];
 
-    Table table{.values = allocate_tensor(float64, {rows_, columns_.size()})};
-    for (Column& column : columns_) {
-      if (column.kind == Column::Kind::text || column.kind == Column::Kind::categories) {
-        // `Table::categories` is keyed by name, so the name must be unique.
-        if (columns_by_name[column.name] > 1) {
-          fail("a column of text and another are both called {}; rename one", quote(column.name));
-        }
-        table.categories[column.name] = column.sort_categories();
-      }
-      if (decimal_.mark() == ',') column.use_comma_readings();
-      table.columns.push_back(column.name);
+    Table table{.values = allocate_tensor(float64, {rows_.size(), wanted.size()})};
+    std::vector<std::vector<uint32_t>> sorted_codes(columns_.size());  // Empty for a column without categories.
+    for (const size_t i : wanted) {
+      const std::string& name = columns_[i].name();
+      table.columns.push_back(name);
+      if (!columns_[i].has_texts()) continue;
+      // `Table::categories` is keyed by name, so the name must be unique.
+      if (columns_by_name[name] > 1) fail("a column of text and another are both called {}; rename one", quote(name));
+      Categories::Sorted sorted = columns_[i].take_categories().sorted();
+      table.categories[name] = std::move(sorted.texts);
+      sorted_codes[i] = std::move(sorted.places);
     }
 
     double* out = mutable_data<double>(table.values);
-    for (size_t row = 0; row < rows_; ++row) {
-      for (const Column& column : columns_) *out++ = column.values[row];
-    }
+    prefer_huge_pages(out, table.values.size());
+    rows_.drain([&](const double* row) {
+      for (const size_t i : wanted) {
+        const bool is_code = !sorted_codes[i].empty() && !std::isnan(row[i]);
+        *out++ = is_code ? sorted_codes[i][static_cast<size_t>(row[i])] : row[i];
+      }
+    });
     return table;
   }
 
-  std::string locate(const Cell& cell) const {
-    return fmt::format("line {}, column {} ({})", cell.line, cell.column + 1, quote(names_[cell.column]));
+  void check_has_no_totals(const Table& table, const std::vector<size_t>& wanted) const {
+    std::vector<size_t> summable;
+    for (size_t i = 0; i < wanted.size(); ++i) {
+      const Kind kind = columns_[wanted[i]].kind();
+      if (kind == Kind::numbers || kind == Kind::percentages) summable.push_back(i);
+    }
+    if (const std::optional<int64_t> line = totals_.line_of_totals(table.values, summable)) {
+      fail(
+          "line {0} is a row of totals, with the sum of the other rows; pass {{.skip_lines = {{{0}}}}} to leave it "
+          "out, "
+          "or {{.keep_totals = true}} to read it",
+          *line);
+    }
   }
 
   [[noreturn]] void fail_ragged(const Record& record, int64_t model_line, size_t model_width) const {
     const size_t width = record.cells.size();
     const size_t first_odd_column = std::min(width, model_width) + 1;
-    const bool may_have_decimal_commas = model_width == 1 && layout_.source.separator == ',';
-    const char* more_advice = may_have_decimal_commas ? ", or for decimal commas {.separator = ';'}" : "";
+    std::string more_advice;
+    if (model_width == 1 && layout_.source.separator == ',') {
+      more_advice = ", or for decimal commas {.separator = ';'}";
+    } else if (rows_.size() == 0) {
+      more_advice = fmt::format(", or, if the table starts here, {{.first_line = {}}}", record.line);
+    }
+    if (record.separator == ' ')
+      more_advice += "; between spaces, a missing value needs a mark such as NA, and a name with a space needs quotes";
     fail(
         "line {}, column {}: the row from {} has a width of {}, and line {} of {}; mend it, or pass {{.skip_lines = "
         "{{{}}}}}{}",
@@ -263,44 +296,23 @@ class TableReader {
         more_advice);
   }
 
-  [[noreturn]] void fail_other_decimal_mark(const Cell& cell, char mark) const {
-    std::string origin = "the option .decimal gives";
-    if (const std::optional<Cell>& earlier = decimal_.settled_by()) {
-      origin = fmt::format("{} on line {} has; use one mark throughout", quote(earlier->text), earlier->line);
-    }
-    fail("{}: {} is not a number with the decimal mark '{}', which {}", locate(cell), quote(cell.text), mark, origin);
-  }
-
-  [[noreturn]] void fail_not_number(const Cell& cell) const {
-    fail("{}: {} is not a number; {}", locate(cell), quote(cell.text), advice_for_text(cell));
-  }
-
-  std::string advice_for_text(const Cell& cell) const {
-    if (may_be_number(cell.text)) {
-      return "if its spaces group thousands, pass .decimal; if they separate cells, {.separator = ' '}";
-    }
-    const std::string first_word = cell.text.substr(0, cell.text.find(' '));
-    if (names_.size() == 1 && read_number(first_word).any()) {
-      return "if spaces separate the cells, pass {.separator = ' '}";
-    }
-    if (cell.line == first_row_.line && !first_row_.has_number()) {
-      return fmt::format(
-          "if the line has units, pass {{.skip_lines = {{{0}}}}}, and if it is the real header, "
-          "{{.first_line = {0}}}; if the column is text, name it in .exclude or .categorical",
-          cell.line);
-    }
-    return "if it means no value, add it to .missing; if the column is text, name it in .exclude or .categorical";
-  }
-
-  const CsvLayout layout_;
+  CsvLayout layout_;
   const CsvOptions& options_;
-  DecimalMarkGuess decimal_;
-  std::vector<std::string> names_;  // Of every column in the file, with "column1" and so on for unnamed ones.
-  size_t named_width_ = 0;          // The number of columns up to the last that has a name in the file.
-  std::vector<Column> columns_;     // Only those that are read.
-  size_t rows_ = 0;
-  Record first_row_;  // The first row of data.
+  TableContext context_;
+  size_t named_width_ = 0;             // The number of columns up to the last that has a name in the file.
+  std::vector<ColumnReader> columns_;  // Only those that are read.
+  RowStore rows_;
+  TotalsGuess totals_;
 };
+
+Table read_table(InputFile* file, std::string_view text, const CsvOptions& options) {
+  try {
+    return TableReader(find_csv_layout(file, text, options), options).read();
+  } catch (const Error& error) {
+    if (!seems_no_table(file, text, options)) throw;
+    fail_in("it seems to be no table, since most of its lines are not rows of one width. Read as one", error);
+  }
+}
 
 }  // namespace
 
@@ -309,8 +321,9 @@ Table load_csv(const std::string& path, const CsvOptions& options) {
     CsvOptions sorted = options;
     std::sort(sorted.skip_lines.begin(), sorted.skip_lines.end());
     check_options(sorted);
-    const std::string file = read_file(path, kMaxFileBytes);
-    return TableReader(find_csv_layout(file, sorted), sorted).read();
+    InputFile file(path);
+    if (options.encoding.empty()) return read_table(&file, "", sorted);
+    return read_table(nullptr, read_as_utf8(file, options.encoding), sorted);
   });
 }
 

@@ -66,7 +66,7 @@ class CellFormatter {
 
  private:
   std::string category_cell(double code, size_t column) const {
-    if (std::isnan(code)) return "";
+    if (std::isnan(code)) return width_ == 1 ? "\"\"" : "";  // An empty line is no row.
     const std::vector<std::string>& texts = *categories_[column];
     if (code < 0 || code >= static_cast<double>(texts.size()) || code != std::floor(code)) {
       fail("the value {} in the column {} is none of its {} categories", code, quote(table_.columns[column]),

@@ -4,6 +4,11 @@
 
 namespace tapeflow::io {
 
+locale_t c_locale() {
+  static const locale_t locale = newlocale(LC_ALL_MASK, "C", nullptr);
+  return locale;
+}
+
 bool consume_prefix(std::string_view& text, std::string_view prefix) {
   const bool found = text.starts_with(prefix);
   if (found) text.remove_prefix(prefix.size());
@@ -19,7 +24,7 @@ std::string_view take_line(std::string_view& text) {
   return line;
 }
 
-std::string_view trim(std::string_view text) {
+std::string_view trim_ends(std::string_view text) {
   size_t previous_size = 0;
   while (text.size() != previous_size) {
     previous_size = text.size();

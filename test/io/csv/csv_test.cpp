@@ -1,6 +1,8 @@
 // load_csv and save_csv, on whole files.
 #include "tapeflow/io/csv.hpp"
 
+#include <cstdlib>
+#include <ctime>
 #include <limits>
 
 #include "tapeflow/constant.hpp"
@@ -147,7 +149,7 @@ TEST_CASE("an ambiguous decimal mark is settled by other cells or by an option")
   refuse("a\n1\n2\n2,5\n", {"line 4", "separator = ';'"});
   expect_table("a\n1,5\n2,5\n", {"a"}, {1.5, 2.5}, {.separator = ';'});
   refuse("a b\n1 200\n", {"line 2", "'1 200'", "separator = ' '"});
-  refuse("a b\n1.5 2.5\n", {"line 2", "separator = ' '"});
+  expect_table("a b\n1.5 2.5\n", {"a", "b"}, {1.5, 2.5});
   expect_table("a\n1 200\n", {"a"}, {1200}, {.decimal = ','});
 }
 
@@ -177,6 +179,180 @@ TEST_CASE("bad cells and rows are refused with their place") {
   refuse("a\n1\n", {"separator"}, {.separator = '"'});
   refuse("sep=\u00a7\na\u00a7b\n1\u00a72\n", {"cannot be the separator"});
   refuse("a\n1\n", {"from 1"}, {.skip_lines = {0}});
+}
+
+TEST_CASE("aligned columns and comments give the same table as a clean file") {
+  for (const char* text : {
+           "    t       y\n  0.5  1234.5\n  2.0    -3.0\n",
+           "t y  \r\n0,5\t 1234,5\r\n\r\n2 -3 \r\n",
+           "The decay of run seven\n\nt y\n0.5 1234.5\n2 -3\n",
+           "# run 7, in March\n#   t   y\n0.5 1234.5\n# the 5\" pipe, \"again\n2 -3\n",
+           "# decay, run 4\n#\nt,y\n0.5,1234.5\n# restarted\n#1,2\n2,-3\n# end\n",
+           "\"# decay, run 4\",\r\nt,y\r\n0.5,1234.5\r\n# restarted,\r\n2,-3\r\n",
+           "\"t\" \"y\"\n\"1\" 0.5 1234.5\n\"2\" 2 -3\n",
+           "\"t\";\"y\"\n\"a\";0,5;1234,5\n\"b\";2;-3\n",
+           "\"\",\"t\",\"y\"\n\"fern\",0.5,1234.5\n\"moss\",2,-3\n",
+           "t\ty\nfern\t0.5\t1234.5\nmoss\t2\t-3\n",
+           "     t       y\n0  0.5  1234.5\n1  2.0    -3.0\n",
+       }) {
+    expect_table(text, {"t", "y"}, {0.5, 1234.5, 2, -3});
+  }
+  std::string long_preamble;
+  for (int line = 0; line < 500; ++line) long_preamble += "# a remark\n";
+  expect_table(long_preamble + "t;y\n1;2\n", {"t", "y"}, {1, 2});
+
+  expect_table("x y z\n1  3\n4 5 6\n", {"x", "y", "z"}, {1, NAN, 3, 4, 5, 6}, {.separator = ' '});
+  expect_table("# x y\n1 5 6\n2 7 8\n", {"#", "x", "y"}, {1, 5, 6, 2, 7, 8});
+  expect_table("\"a b\"  c\n1  2\n", {"a b", "c"}, {1, 2});
+  expect_table("\"x\"\n\"a\",5\n\"b\",6\n", {"column1", "x"}, {0, 5, 1, 6}, {.categorical = {"column1"}});
+  expect_table("\"\",\"x\"\n\"1\",5\n\"2\",6\n", {"column1", "x"}, {1, 5, 2, 6});
+  refuse("  a    b    c\n1.5  2.5  3.5\n4.5       6.5\n7.5  8.5  9.5\n", {"line 3", "NA"});
+  refuse("at y\n2024-01-01 12:00:00 1.5\n2024-01-02 12:00:00 2.5\n", {"line 2"}, {.separator = ' '});
+}
+
+TEST_CASE("a # that is no comment is read") {
+  const CsvOptions with_text = {.text_columns = TextColumns::categorical};
+  expect_table("#,name\n1,b\n2,a\n", {"#", "name"}, {1, 1, 2, 0}, with_text);
+  expect_table("colour,n\n#ff0000,1\n#112233,2\n", {"colour", "n"}, {1, 1, 0, 2}, with_text);
+  expect_table("#ff0000,1\n#112233,2\n", {"column1", "column2"}, {1, 1, 0, 2}, {.categorical = {"column1"}});
+  expect_table("id,n\n11,1\n#12,2\n", {"id", "n"}, {1, 1, 0, 2}, {.categorical = {"id"}});
+  expect_table("t,y\n1,2\n#N/A,3\n", {"t", "y"}, {1, 2, NAN, 3});
+  refuse("t\n1\n#DIV/0!\n", {"line 3", "#DIV/0!"});
+}
+
+TEST_CASE("a quoted empty cell is a missing value in a table of one column") {
+  expect_table("x\r\n1.5\r\n\"\"\r\n\r\n3.5\r\n", {"x"}, {1.5, NAN, 3.5});
+  expect_table("\"\"\n1.5\n", {"column1"}, {NAN, 1.5});
+  expect_table("x,y\n\"\"\n1,2\n", {"x", "y"}, {1, 2});
+
+  const ScratchFolder folder;
+  tf::io::save_csv(folder.path("a"), {{"x"}, tf::constant({0.0, double{NAN}}, {2, 1}), {{"x", {"fern"}}}});
+  expect_table(folder.read("a"), {"x"}, {0, NAN}, {.categorical = {"x"}});
+}
+
+TEST_CASE("truth values, percentages and dates are numbers, unless text_columns takes them for text") {
+  const std::string text = "hit,share,day,y\nTrue,7.3%,1970-01-02,1e-400\nFALSE,-5 %,,2\nnan,1e2%,NaT,3\n";
+  const Names names = {"hit", "share", "day", "y"};
+  const std::vector<double> values = {1, 0.073, 86400, 0, 0, -0.05, NAN, 2, NAN, 1, NAN, 3};
+  expect_table(text, names, values);
+  expect_table(text, names, values, {.text_columns = TextColumns::exclude, .convert_text = true});
+  expect_table("share;y\n7,5\u00a0%;1,5\n", {"share", "y"}, {0.075, 1.5});
+
+  const std::string plain = "hit,share,day,y\ntrue,5%,2024-01-02,1\n";
+  expect_table(plain, {"y"}, {1}, {.text_columns = TextColumns::exclude});
+  CHECK(load(plain, {.text_columns = TextColumns::categorical}).categories.size() == 3);
+  CHECK(load(plain, {.categorical = {"hit"}}).categories.at("hit") == Names{"true"});
+  CHECK(load("a\ntrue\nfalse\nmaybe\n", {.text_columns = TextColumns::categorical, .convert_text = true})
+            .categories.at("a")
+            .size() == 3);
+  refuse("a\n5%\n7\n", {"line 3", "percentage"});
+  refuse("a\ntrue\n2\n", {"line 3", "true or false"});
+}
+
+TEST_CASE("a column is text if its words outnumber its numbers") {
+  const CsvOptions with_text = {.text_columns = TextColumns::categorical};
+  for (const char* text : {"title;y\n2.0;1,5\nUp;2\nHer;3\n", "title;y\nUp;1,5\n2.0;2\nHer;3\n"}) {
+    INFO(text);
+    const Table table = load(text, with_text);
+    CHECK(table.categories.at("title") == Names{"2.0", "Her", "Up"});
+    expect_values(table.column("y"), {1.5, 2, 3});
+    expect_table(text, {"y"}, {1.5, 2, 3}, {.text_columns = TextColumns::exclude});
+  }
+  expect_values(load("title,y\n300,1\nUp,2\nHer,3\n", with_text).column("title"), {0, 2, 1});
+  refuse("a,b\n1,95\n2,1l7\n3,88\n", {"line 3", "'1l7'"}, with_text);
+  refuse("a,b\n1,none\n2,none\n3,88\n", {"line 2", "'none'", ".missing"}, with_text);
+  refuse("a,b\n1,<0.1\n2,<0.5\n3,88\n", {"line 2", "'<0.1'"}, with_text);
+}
+
+TEST_CASE("dates are seconds since 1970 in any time zone") {
+  constexpr double kJuly4 = 1720051200;  // date -u -d 2024-07-04 +%s
+  const char* zone = std::getenv("TZ");
+  const std::optional<std::string> old_zone = zone != nullptr ? std::optional<std::string>(zone) : std::nullopt;
+  setenv("TZ", "EST5EDT,M3.2.0,M11.1.0", 1);
+  tzset();
+  for (const char* days : {"2024-07-04\n2024-07-14", "2024/7/4\n2024/7/14", "04.07.2024\n14.07.2024",
+                           "7/4/2024\n7/14/2024", "04/07/2024\n14/07/2024", "4 Jul 2024\n14 JULY 2024",
+                           "04-Jul-2024\n14-Jul-2024", "\"Jul 4, 2024\"\n\"July 14, 2024\""}) {
+    expect_table("day\n"s + days, {"day"}, {kJuly4, kJuly4 + 864000});
+  }
+  expect_table("at\n2024-07-04T00:00:30.25Z\n2024-07-04 02:00-0130\n2024-07-04 12:01:00 AM\n2024-07-04 1:00 pm UTC\n",
+               {"at"}, {kJuly4 + 30.25, kJuly4 + 12600, kJuly4 + 60, kJuly4 + 46800});
+  expect_table("at\n01:02:03\n", {"at"}, {3723});
+  expect_table("at\n1969-12-31 23:59:59.5\n", {"at"}, {-0.5});
+  if (old_zone) {
+    setenv("TZ", old_zone->c_str(), 1);
+  } else {
+    unsetenv("TZ");
+  }
+  tzset();
+}
+
+TEST_CASE("a date that reads two ways, or not at all, needs its format") {
+  refuse("day\n01/01/2024\n01/03/2024\n", {"line 3", "'day'", "two ways", ".date_format = \"%m/%d/%Y\""});
+  refuse("day\n1/3/70\n", {"line 2", ".date_format"});
+  refuse("day\n2024-02-28\n2024-02-30\n", {"line 3", "'2024-02-30'", "exist"});
+  refuse("day\n13/01/2024\n01/13/2024\n", {"line 3", "'01/13/2024'"});
+  expect_table("day\n01/01/1970\n", {"day"}, {0});
+
+  expect_table("day,y\n2/1/70 0:01,5\n", {"day", "y"}, {86460, 5}, {.date_format = "%d/%m/%y"});
+  expect_table("day,y\n19700102,201011\n", {"day", "y"}, {86400, 201011}, {.date_format = "%Y%m%d"});
+  expect_table("at\n1970-002 00:00:01.5\n", {"at"}, {86401.5}, {.date_format = "%Y-%j %H:%M:%S.%f"});
+  expect_table("day,kind\n02/01/1970,a\n", {"day"}, {86400},
+               {.text_columns = TextColumns::exclude, .date_format = "%d/%m/%Y"});
+  refuse("day\n30/02/2024\n", {"line 2", "exist"}, {.date_format = "%d/%m/%Y"});
+  refuse("y\n5\n", {"no column", ".date_format"}, {.date_format = "%d/%m/%Y"});
+  refuse("y\n5\n", {"'%Z'"}, {.date_format = "%H:%M %Z"});
+  refuse("y\n5\n", {"no field"}, {.date_format = "dd/mm/yyyy"});
+}
+
+TEST_CASE("totals, and integers that would merge, are refused") {
+  const std::string text = "kind,mass\nfern,1.5\nmoss,2.5\nTotal,4\n";
+  refuse(text, {"line 4", "totals", "skip_lines = {4}", ".keep_totals"}, {.exclude = {"kind"}});
+  expect_table(text, {"mass"}, {1.5, 2.5}, {.exclude = {"kind"}, .skip_lines = {4}});
+  expect_table(text, {"mass"}, {1.5, 2.5, 4}, {.exclude = {"kind"}, .keep_totals = true});
+  refuse("t,y\n1,2\nTotal,2\n", {"line 3", "totals", "skip_lines = {3}"});
+
+  const std::string ids = "id,y\n9007199254740993,1.5\n7,2\n9007199254740992,3\n";
+  refuse(ids, {"'id'", "9007199254740992 and 9007199254740993", ".categorical"});
+  CHECK(load(ids, {.categorical = {"id"}}).categories.at("id").size() == 3);
+  expect_table("id\n9007199254740993\n9007199254740993\n-9007199254740992\n", {"id"}, {0x1p53, 0x1p53, -0x1p53});
+}
+
+TEST_CASE("another encoding is read if it is named") {
+  refuse("L\xe4nge\n1\n", {"line 1", ".encoding"});
+  expect_table("L\xe4nge \x80\n1\n", {"L\u00e4nge \u20ac"}, {1}, {.encoding = "windows-1252"});
+  expect_table("\xff\xfet\0\t\0y\0\r\0\n\0\x31\0\t\0\x32\0"s, {"t", "y"}, {1, 2}, {.encoding = "UTF-16"});
+  expect_table("\xf9", {"\u05e9"}, {}, {.encoding = "windows-1255"});  // Its converter holds back the last letter.
+  refuse("a\n1\n\x81\n", {"line 3", "'windows-1252'"}, {.encoding = "windows-1252"});
+  refuse("a\n1\n", {"'klingon'", "iconv"}, {.encoding = "klingon"});
+}
+
+TEST_CASE("a file that is no table is told so") {
+  for (const std::string& text : {"{\"a\": [1, 2, 3]}\n"s, "<?xml version=\"1.0\"?>\n<a/>\n"s, "PK\3\4\0\0"s,
+                                  "Dear Ann,\nthe fern\nhas grown, as you\nsaid, by now,\nto 2 feet.\nYours\nBo\n"s}) {
+    refuse(text, {"no table"});
+  }
+}
+
+TEST_CASE("rows read alike wherever the file is cut into pieces") {
+  constexpr int kRows = 40000;
+  for (const std::string ending : {"\n", "\r\n", "\r"}) {
+    for (int shift = 0; shift < 3; ++shift) {
+      std::string text = std::string(shift, ' ') + "kind;note;n" + ending;
+      std::vector<double> values;
+      for (int row = 0; row < kRows; ++row) {
+        text += "\u00e4" + std::to_string(100 + row % 900) + ";\"a" + ending + "b\";1." +
+                std::to_string(100 + row % 7) + ending;
+        values.insert(values.end(), {static_cast<double>(row % 900), 0, 1100.0 + row % 7});
+      }
+      expect_error([&] { load(text + "\xff", {.columns = {"n"}}); }, {"line 80002"});
+      // The last row shows that the points above it group thousands.
+      const Table table = load(text + ";;0,5", {.text_columns = TextColumns::categorical});
+      values.insert(values.end(), {NAN, NAN, 0.5});
+      CHECK(table.categories.at("note") == Names{"a\nb"});
+      expect_values(table.values, values, 0);
+    }
+  }
 }
 
 TEST_CASE("saved numbers read back exactly") {

@@ -1,9 +1,13 @@
 // Each guess of the CSV reader on its own. csv_test.cpp tests them together, through load_csv.
-#include "lib/io/csv/guess_decimal_mark.hpp"
-#include "lib/io/csv/guess_header.hpp"
-#include "lib/io/csv/guess_numeric_header.hpp"
-#include "lib/io/csv/guess_separator.hpp"
+#include "lib/io/csv/dates.hpp"
+#include "lib/io/csv/guess/comments.hpp"
+#include "lib/io/csv/guess/decimal_mark.hpp"
+#include "lib/io/csv/guess/header.hpp"
+#include "lib/io/csv/guess/numeric_header.hpp"
+#include "lib/io/csv/guess/separator.hpp"
+#include "lib/io/csv/guess/totals.hpp"
 #include "lib/io/csv/numbers.hpp"
+#include "tapeflow/constant.hpp"
 #include "test/support/expect.hpp"
 
 namespace {
@@ -12,7 +16,30 @@ namespace io = tf::io;
 
 std::vector<io::Record> records_of(std::string_view text) { return io::sample_records({.text = text}); }
 
-char separator_of(std::string_view text) { return io::guess_separator({.text = text}); }
+char separator_of(std::string_view text, const io::CsvOptions& options = {}) {
+  return io::guess_separator({.text = text}, options);
+}
+
+using Lines = std::vector<int64_t>;
+
+Lines lines_without_comments(std::string_view text, const io::CsvOptions& options = {}) {
+  const std::vector<io::Record> sample = records_of(text);
+  Lines lines;
+  for (const io::Record& record : io::CommentGuess(sample, options).without_comments(sample))
+    lines.push_back(record.line);
+  return lines;
+}
+
+// Each row is a label and two numbers.
+std::optional<int64_t> line_of_totals(std::string_view text) {
+  io::TotalsGuess guess;
+  std::vector<double> values;
+  for (const io::Record& record : records_of(text)) {
+    guess.observe(record);
+    for (const size_t column : {1, 2}) values.push_back(io::read_number(record.cells[column]).with_point.value_or(NAN));
+  }
+  return guess.line_of_totals(tf::constant(values, {values.size() / 2, 2}), std::vector<size_t>{0, 1});
+}
 
 // Such as "header at line 2".
 std::string start_of(std::string_view text, const io::CsvOptions& options = {}) {
@@ -21,7 +48,7 @@ std::string start_of(std::string_view text, const io::CsvOptions& options = {}) 
   return (start.is_header ? "header at line " : "data at line ") + std::to_string(start.record->line);
 }
 
-io::DecimalMarkGuess guess_from_row(char separator, const std::vector<std::string>& cells,
+io::DecimalMarkGuess guess_from_row(char separator, const std::vector<std::string_view>& cells,
                                     std::optional<char> given = std::nullopt) {
   const io::Record record{.line = 1, .cells = cells};
   io::DecimalMarkGuess guess(given, separator, cells.size());
@@ -105,4 +132,102 @@ TEST_CASE("in a comma-separated table, a point is taken for the decimal mark") {
   CHECK(guess_from_row(',', {"1.234", "7"}).doubtful_cell() == nullptr);
   CHECK(guess_from_row(',', {"1.234"}).doubtful_cell() != nullptr);
   CHECK(guess_from_row(',', {"1,234", "7"}).doubtful_cell() != nullptr);
+}
+
+TEST_CASE("spaces are the separator if they make a table of what would be text") {
+  const io::CsvOptions with_text = {.text_columns = io::TextColumns::categorical};
+  for (const char* text : {"1.5 2\n3 4\n", "t y\n1,5 2,5\n3,5 4,5\n", "# a, b\nt y\n1 2\n", "kind mass\nfern 1.5\n",
+                           "kind\t\tn\nfern\t\t1\nhorsetail\t2\n", "1 2\t3\n4 5\t6\n"}) {
+    INFO(text);
+    CHECK(separator_of(text) == ' ');
+    CHECK(separator_of(text, with_text) == ' ');
+  }
+  for (const char* text : {"mass in kg\n1.5\n", "a b\n1 200\n", "the day\n3 May 2024\nNA\n", "full name\nAnn Lee\n",
+                           "room\nRoom 12\n", "a, b\n1, 2\n", "id,codes\n1,5 7\n2,6 8\n"}) {
+    INFO(text);
+    CHECK(separator_of(text) == ',');
+  }
+  CHECK(separator_of("kind n\nfern 1\n") == ' ');
+  CHECK(separator_of("product name\nPixel 7\n", with_text) == ',');
+  CHECK(separator_of("point\n1 2\n3 4\n", with_text) == ',');
+  CHECK(separator_of("x y\n1 2\n", {.categorical = {"x y"}}) == ',');
+}
+
+TEST_CASE("two spaces are padding unless an empty cell between them evens out the rows") {
+  const auto is_aligned = [](std::string_view text) {
+    io::CsvSource source{.text = text, .separator = ' '};
+    io::guess_alignment(source);
+    return source.aligned;
+  };
+  CHECK(is_aligned(" 1 -2\n-3  4\n"));
+  CHECK(is_aligned("x  y\n1 -2\n"));
+  CHECK(!is_aligned("x y z\n1  3\n4 5 6\n"));
+  CHECK(!is_aligned(" x y\n0 1 2\n"));
+}
+
+TEST_CASE("a line that starts with # is a comment unless it is the header or may be a row") {
+  CHECK(lines_without_comments("# a, b\n#rate,100\nt,y\n1,2\n# again\n#3,4\n# 5,6\n#stop,\n") == Lines{3, 4});
+  CHECK(lines_without_comments("# a, b\n# t,y\n# more\n1,2\n") == Lines{2, 4});
+  CHECK(lines_without_comments("# t,y\n# s,m\n1,2\n", {.columns = {"y"}}) == Lines{1, 3});
+  CHECK(lines_without_comments("# t,y\n1,2\n", {.header = false}) == Lines{2});
+  CHECK(lines_without_comments("# run,4\n1,2\n") == Lines{2});
+  CHECK(lines_without_comments("kind,n\nfern,1\n# again,\n# one, two\n") == Lines{1, 2});
+
+  CHECK(lines_without_comments("#,name\n1,a\n") == Lines{1, 2});
+  CHECK(lines_without_comments("colour,n\n#ff0000,1\n#112233,2\n#00ff00\n") == Lines{1, 2, 3, 4});
+  CHECK(lines_without_comments("what,n\n# of cats,1\n# of dogs,\nall,3\n") == Lines{1, 2, 3, 4});
+  CHECK(lines_without_comments("t,y\n1,2\n#N/A,3\n#DIV/0!,4\n#Alive,5\n") == Lines{1, 2, 3, 4, 5});
+  CHECK(lines_without_comments("colour,n\n#112233,1\nNA,2\n") == Lines{1, 2, 3});
+  CHECK(lines_without_comments("true,n\n#112233,1\n") == Lines{1, 2});
+}
+
+TEST_CASE("a header may be one cell short only above the names of rows") {
+  const auto lacks_first_name = [](std::string_view text, const io::CsvOptions& options = {}) {
+    return io::guess_table_start(records_of(text), options).lacks_first_name;
+  };
+  CHECK(lacks_first_name("\"x\"\n\"1\",5\n\"3\",6\n"));
+  CHECK(lacks_first_name("\"x\",\"y\"\n\"fern\",1,2\n\"moss\",3,4\n"));
+  CHECK(lacks_first_name("x,y\nfern,1.5,2\nmoss,3,4\n", {.header = true, .first_line = 1}));
+  for (const char* text : {"Results, March\n1,0.5,7\n2,0.7,9\n", "kind,x\nfern,1,5\nmoss,2,5\n",
+                           "\"x\",\"y\"\n\"fern\",1,2\n\"fern\",3,4\n"}) {
+    INFO(text);
+    expect_error([&] { lacks_first_name(text); }, {"first_line = 2"});
+  }
+}
+
+TEST_CASE("dates, percentages and truth values are names only above other kinds") {
+  CHECK(start_of("2024-01-01,true,5%,1\n2024-01-02,false,6%,2\n") == "data at line 1");
+  CHECK(start_of("2024-01-01,true,5%\n1,2,3\n") == "header at line 1");
+}
+
+TEST_CASE("a row is one of totals if it has the sums") {
+  CHECK(line_of_totals("a,1.5,7\nb,2.5,9\nTotal,4,\n") == 3);
+  CHECK(line_of_totals("TOTAL:,100,1\na,33.3,7\nb,66.6,9\n") == 1);
+  CHECK(line_of_totals("a,1,7\nb,2,9\nc,5,1\nWorld,8,17\n") == 4);
+  CHECK(!line_of_totals("Shell,1.5,7\nEni,2.5,9\nTotal,3,8\n"));
+  CHECK(!line_of_totals("men,0,1\nTotal,0,1\nmen,1,2\nTotal,1,2\n"));
+  CHECK(!line_of_totals("a,1,7\nb,2,9\nc,3,1\nd,6,5\n"));
+  CHECK(!line_of_totals("a,1,2\nb,2,4\nc,3,6\n"));
+}
+
+TEST_CASE("a date must exist and fill its cell") {
+  for (const char* cell :
+       {"2024-02-30", "2023-02-29", "2024-13-01", "2024-01-02x", "2024-01-02 25:00", "1/3/24", "12:30",
+        "2024-01-02 10:00 EST", "2024-01-02 13:00 PM", "2024-01-02 10:00:", "1.2.3", "2011-12"}) {
+    INFO(cell);
+    CHECK(!io::is_date(cell));
+  }
+  CHECK(io::read_date("20240229", "%Y%m%d") == 1709164800.0);
+  CHECK(!io::read_date("201011", "%Y%m%d"));
+}
+
+TEST_CASE("the shortcut for simple numbers agrees with the full reading") {
+  for (const char* cell :
+       {"0", "-7", "007", "0.1", "-123456.789", "0.0000000001", "5.", "1e-5", "0.30000000000000004"}) {
+    INFO(cell);
+    CHECK(io::read_simple_number(cell, '.') == io::read_number(cell).with_point);
+  }
+  CHECK(std::signbit(io::read_simple_number("-0", '.')));
+  CHECK(io::read_simple_number("-1,25", ',') == -1.25);
+  for (const char* cell : {"-", "1.5", "1,5", "1-", "1e3", "x"}) CHECK(std::isnan(io::read_simple_number(cell, '\0')));
 }

@@ -16,8 +16,7 @@ class DecimalMarkGuess {
   DecimalMarkGuess(std::optional<char> given, char separator, size_t width);
 
   /// Takes note of the cell in `column` of `record`, which has at least one reading.
-  /// Returns whether the cell's value depends on a mark that is still unknown, as "1.234" does and "1234" does not.
-  bool observe(const Readings& readings, const Record& record, size_t column);
+  void observe(const Readings& readings, const Record& record, size_t column);
 
   /// The mark, once it is known.
   std::optional<char> mark() const { return mark_; }
@@ -26,10 +25,13 @@ class DecimalMarkGuess {
   /// The first cell whose value is in doubt because the mark is still unknown, or null. If the file ends with no such
   /// cell and no known mark, the mark is the point.
   const Cell* doubtful_cell() const;
+  /// Whether the mark turned out to be the comma after a cell like "1.234" had been read with a point.
+  bool changes_earlier_cells() const { return mark_ == ',' && has_ambiguous_cell_; }
 
  private:
   std::optional<char> mark_;
   bool commas_separate_cells_;
+  bool has_ambiguous_cell_ = false;
   std::optional<Cell> settled_by_;
   std::optional<Cell> first_ambiguous_;
 };

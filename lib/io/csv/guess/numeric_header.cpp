@@ -1,4 +1,4 @@
-#include "lib/io/csv/guess_numeric_header.hpp"
+#include "lib/io/csv/guess/numeric_header.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -19,14 +19,14 @@ constexpr double kFirstYear = 1800;
 constexpr double kLastYear = 2200;
 
 // Returns NaN for a cell that is not a number. NaN fails every comparison, and so breaks each pattern below.
-double number_in(const std::string& cell) {
+double number_in(std::string_view cell) {
   const Readings readings = read_number(cell);
   return readings.with_point.value_or(readings.with_comma.value_or(NAN));
 }
 
 Numbers row_of(const Record& record) {
   Numbers numbers;
-  for (const std::string& cell : record.cells) numbers.push_back(number_in(cell));
+  for (const std::string_view cell : record.cells) numbers.push_back(number_in(cell));
   return numbers;
 }
 

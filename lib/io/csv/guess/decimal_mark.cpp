@@ -1,25 +1,25 @@
-#include "lib/io/csv/guess_decimal_mark.hpp"
+#include "lib/io/csv/guess/decimal_mark.hpp"
+
+#include <cmath>
 
 namespace tapeflow::io {
 
 DecimalMarkGuess::DecimalMarkGuess(std::optional<char> given, char separator, size_t width)
     : mark_(given), commas_separate_cells_(separator == ',' && width > 1) {}
 
-bool DecimalMarkGuess::observe(const Readings& readings, const Record& record, size_t column) {
-  if (mark_) return false;
-  if (!readings.both()) {
+void DecimalMarkGuess::observe(const Readings& readings, const Record& record, size_t column) {
+  if (mark_) return;
+  if (!readings.with_point || !readings.with_comma) {
     mark_ = readings.with_point ? '.' : ',';
     settled_by_ = record.cell_at(column);
-    return false;
+    return;
   }
+  if (readings.with_point == readings.with_comma || std::isnan(*readings.with_point)) return;
 
-  const std::string& text = record.cells[column];
-  if (text.find_first_of(".,") == std::string::npos) return false;
-
+  has_ambiguous_cell_ = true;
   // Where commas separate the cells, "1.234" has a decimal point unless another cell shows otherwise.
-  const bool point_is_assumed = commas_separate_cells_ && text.find(',') == std::string::npos;
+  const bool point_is_assumed = commas_separate_cells_ && record.cells[column].find(',') == std::string_view::npos;
   if (!point_is_assumed && !first_ambiguous_) first_ambiguous_ = record.cell_at(column);
-  return true;
 }
 
 const Cell* DecimalMarkGuess::doubtful_cell() const {

@@ -1,0 +1,32 @@
+// Guessing whether a row of a table is the total of the others.
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "lib/io/csv/records.hpp"
+
+namespace tapeflow::io {
+
+/// Whether the cell is a label such as "Total" or "Sum", in either case.
+bool is_label_of_totals(std::string_view cell);
+
+/// A label alone is no proof, since a firm may be called Total, and so the sums are checked as well.
+class TotalsGuess {
+ public:
+  /// Takes note of the next row.
+  void observe(const Record& record);
+
+  /// The line of a row of totals, given the table's values and the indices of its columns of numbers. It is the only
+  /// row with a label of totals, if it has the sum of some column; or else the last row, if it has the sums of all.
+  std::optional<int64_t> line_of_totals(const Tensor& values, std::span<const size_t> columns) const;
+
+ private:
+  size_t rows_ = 0;
+  int64_t last_line_ = 0;
+  size_t labels_ = 0;  // Where there are many, "Total" is one of a column's categories.
+  size_t labelled_row_ = 0;
+  int64_t labelled_line_ = 0;
+};
+
+}  // namespace tapeflow::io

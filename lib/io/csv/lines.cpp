@@ -1,0 +1,130 @@
+#include "lib/io/csv/lines.hpp"
+
+#include <iconv.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "lib/io/csv/syntax.hpp"
+
+namespace tapeflow::io {
+namespace {
+
+constexpr size_t kPieceBytes = 256 << 10;
+constexpr size_t kMaxUtf8BytesPerByte = 4;
+
+int64_t count_lines(std::string_view text) {
+  int64_t lines = 0;
+  while (!text.empty()) {
+    take_line(text);
+    ++lines;
+  }
+  return lines;
+}
+
+// It has no early exit, so that the loop is vectorised.
+bool is_ascii_text(std::string_view text) {
+  signed char least = 1;
+#pragma omp simd reduction(min : least)
+  for (size_t i = 0; i < text.size(); ++i) least = std::min(least, static_cast<signed char>(text[i]));
+  return least > 0;
+}
+
+void check_text(std::string_view text, int64_t lines_above) {
+  if (is_ascii_text(text)) return;
+  const size_t first_bad_byte = std::min(valid_utf8_bytes(text), text.find('\0'));
+  if (first_bad_byte == text.size()) return;
+
+  const int64_t line = lines_above + count_lines(text.substr(0, first_bad_byte + 1));
+  if (text.find('\0') != std::string_view::npos) {
+    fail(
+        "line {} is not UTF-8 text, and the file has null bytes, so it is no table unless it is in another encoding; "
+        "if so, name that, as in {{.encoding = \"UTF-16\"}}",
+        line);
+  }
+  fail("line {} is not UTF-8 text, at {}; name the file's encoding, as in {{.encoding = \"windows-1252\"}}", line,
+       quote(text.substr(first_bad_byte, 1)));
+}
+
+}  // namespace
+
+std::string read_as_utf8(InputFile& file, const std::string& encoding) {
+  const iconv_t opened = iconv_open("UTF-8", encoding.c_str());
+  if (reinterpret_cast<intptr_t>(opened) == -1) {
+    fail(".encoding is {}, which iconv does not know; `iconv -l` lists the names", quote(encoding));
+  }
+  const std::unique_ptr<void, int (*)(iconv_t)> converter(opened, iconv_close);
+
+  // Some converters hold a letter back until they see what follows it, so null bytes follow the last.
+  constexpr size_t kNullBytes = 4;
+  std::string bytes(file.size() + kNullBytes, '\0');
+  file.read(bytes.data(), file.size());
+  char* in = bytes.data();
+  size_t in_left = bytes.size();
+  size_t out_left = kMaxUtf8BytesPerByte * bytes.size();
+  const auto converted = std::make_unique_for_overwrite<char[]>(out_left);
+  char* out = converted.get();
+  iconv(converter.get(), &in, &in_left, &out, &out_left);
+
+  std::string_view text(converted.get(), out);
+  if (in_left > 0) {
+    fail("line {} is not text in {}, which .encoding names", count_lines(std::string(text) + '?'), quote(encoding));
+  }
+  while (text.ends_with('\0')) text.remove_suffix(1);
+  std::string().swap(bytes);
+  return std::string(text);
+}
+
+LineReader::LineReader(InputFile* file, std::string_view text)
+    : file_(file), text_(text), unread_bytes_(file != nullptr ? file->size() : text.size()) {
+  if (file_ != nullptr) file_->seek(0);
+}
+
+std::optional<std::string_view> LineReader::next() {
+  if (position_ == end_) load_lines();
+  if (position_ == end_) return std::nullopt;
+
+  const std::string_view lines(buffer_.data(), end_);
+  if (line_feed_ <= position_) line_feed_ = std::min(lines.find('\n', position_), end_);
+  std::string_view line = lines.substr(position_, line_feed_ - position_);
+  line = line.substr(0, line.find('\r'));
+  position_ += line.size();
+  if (position_ < end_ && lines[position_] == '\r') ++position_;
+  if (position_ < end_ && lines[position_] == '\n') ++position_;
+
+  if (++number_ == 1) consume_prefix(line, kByteOrderMark);
+  return line;
+}
+
+void LineReader::load_lines() {
+  buffer_.erase(0, end_);
+  position_ = end_ = line_feed_ = 0;
+  while (end_ == 0 && unread_bytes_ > 0) {
+    if (buffer_.size() > kMaxRecordBytes) {
+      fail("line {}: the row passes the limit of {} bytes", number_ + 1, kMaxRecordBytes);
+    }
+    const size_t searched = buffer_.empty() ? 0 : buffer_.size() - 1;
+    append_piece();
+    // The last byte is left out, since it may be the first half of a CRLF.
+    const std::string_view piece = std::string_view(buffer_).substr(searched, buffer_.size() - 1 - searched);
+    const size_t last_ending = piece.find_last_of("\r\n");
+    if (last_ending == std::string_view::npos) continue;
+    end_ = searched + last_ending + 1;
+    if (buffer_[end_] == '\n') ++end_;
+  }
+  if (unread_bytes_ == 0) end_ = buffer_.size();
+  check_text({buffer_.data(), end_}, number_);
+}
+
+void LineReader::append_piece() {
+  const size_t count = std::min<uint64_t>(unread_bytes_, kPieceBytes);
+  if (file_ != nullptr) {
+    buffer_.resize(buffer_.size() + count);
+    file_->read(buffer_.data() + buffer_.size() - count, count);
+  } else {
+    buffer_ += text_.substr(text_.size() - unread_bytes_, count);
+  }
+  unread_bytes_ -= count;
+}
+
+}  // namespace tapeflow::io
