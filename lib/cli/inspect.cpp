@@ -66,6 +66,11 @@ std::string lower_case(std::string text) {
   return text;
 }
 
+bool has_table_suffix(const std::string& path) {
+  const std::string name = lower_case(path);
+  return name.ends_with(".csv") || name.ends_with(".tsv");
+}
+
 // Goes by the suffix and by the first bytes, since IDX files and checkpoints have no fixed suffix.
 Format format_of(const std::string& path) {
   const std::string name = lower_case(path);
@@ -77,7 +82,7 @@ Format format_of(const std::string& path) {
   const bool starts_like_gzip = start.starts_with("\x1f\x8b");
   const bool starts_like_idx = start.starts_with("\0\0"sv);
 
-  if (name.ends_with(".csv") || name.ends_with(".tsv")) return Format::csv;
+  if (has_table_suffix(path)) return Format::csv;
   if (name.ends_with(".pb")) return Format::graph_def;
   if (name.ends_with(".npy")) return Format::npy;
   if (name.ends_with(".npz") || starts_like_zip) return Format::npz;
@@ -133,20 +138,51 @@ char separator_named(const std::string& name) { return name == "tab" ? '\t' : na
 io::CsvOptions take_csv_options(GivenOptions& given) {
   io::CsvOptions options{.columns = given.take("--columns"),
                          .exclude = given.take("--exclude"),
-                         .categorical = given.take("--categorical"),
-                         .text_columns = io::TextColumns::categorical};
+                         .categorical = given.take("--categorical")};
   for (const std::string& value : given.take("--separator")) options.separator = separator_named(value);
   for (const std::string& value : given.take("--decimal")) options.decimal = value[0];
   for (const std::string& value : given.take("--header")) options.header = value == "true";
   for (const std::string& value : given.take("--first-line")) options.first_line = std::stoll(value);
   for (const std::string& value : given.take("--skip-lines")) options.skip_lines.push_back(std::stoll(value));
   for (const std::string& value : given.take("--missing")) options.missing.push_back(value);
+  for (const std::string& value : given.take("--date-format")) options.date_format = value;
+  for (const std::string& value : given.take("--encoding")) options.encoding = value;
+  for (const std::string& value : given.take("--keep-totals")) options.keep_totals = value == "true";
   return options;
+}
+
+// Nearly any text is a table of one column of categories, so it takes more than loading to show that a file is one.
+bool is_table(const std::string& path, const io::CsvOptions& options, const io::Table& table) {
+  const bool is_said_to_be_table = has_table_suffix(path) || options.separator || !options.categorical.empty();
+  const bool has_rows = table.values.size() > 0;
+  const bool has_numbers = table.categories.size() < table.columns.size();
+  return is_said_to_be_table || (has_rows && (has_numbers || table.columns.size() > 1));
+}
+
+// Loads a table as load_csv would. If that refuses it only for its columns of text, this reads them as categories, and
+// prints load_csv's advice.
+io::Table load_with_text(const std::string& path, io::CsvOptions options) {
+  std::string advice;
+  io::Table table;
+  try {
+    table = io::load_csv(path, options);
+  } catch (const Error& error) {
+    advice = error.what();
+    options.text_columns = io::TextColumns::categorical;
+    options.convert_text = true;
+    table = io::load_csv(path, options);
+  }
+  if (!is_table(path, options, table)) {
+    const std::string reading = advice.empty() ? "" : ". Read as one: " + advice;
+    throw Error(path + ": it seems to be no table, but lines of text; if it is one, pass its --separator" + reading);
+  }
+  if (!advice.empty()) fmt::print(stderr, "tapeflow: load_csv needs an option: {}\n", printable(advice));
+  return table;
 }
 
 // A row for each column. It does not use Table::column, since two columns may have the same name.
 std::vector<Row> read_table(const std::string& path, const io::CsvOptions& options) {
-  io::Table table = io::load_csv(path, options);
+  io::Table table = load_with_text(path, options);
   const Values<double> cells = table.values.values<double>();
   const size_t width = table.columns.size();
 

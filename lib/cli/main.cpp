@@ -87,6 +87,9 @@ void add_inspect(CLI::App& app) {
   add("--first-line", "CSV: where the table starts")->check(CLI::Range(1, INT_MAX));
   add_list("--skip-lines", "CSV: lines to pass over")->delimiter(',')->check(CLI::Range(1, INT_MAX));
   add_list("--missing", "CSV: one more text that stands for no value");
+  add("--date-format", "CSV: how dates are written, such as %d/%m/%Y");
+  add("--encoding", "CSV: the encoding if it is not UTF-8, such as windows-1252");
+  add("--keep-totals", "CSV: whether to read a row of totals")->check(CLI::IsMember({"true", "false"}));
   add("--max-expansion", "npz and IDX: how many times its size it may unpack to")->check(CLI::Range(1.0, 1e6));
   command->callback([command] {
     const Words& file = command->get_option("FILE")->results();

@@ -55,11 +55,26 @@ class Inspect(unittest.TestCase):
             listing("--skip-lines", "2", "--decimal", ",", table), ["kind text[2] b, a", "mass float64[2] 1234, nan"]
         )
 
+    def test_a_table_has_the_values_and_the_advice_of_load_csv(self):
+        table = written("days.txt", b"st\xe4dt  day  hit\nAlby  02/01/1970  true\nBode  03/01/1970  true\n")
+        self.assertIn(".encoding", attempt(COMMAND, "inspect", table).stderr)
+        options = ["--encoding", "latin1", "--separator", " "]
+        self.assertIn(".date_format", attempt(COMMAND, "inspect", table, *options).stderr)
+        options += ["--date-format", "%d/%m/%Y"]
+        self.assertEqual(listing(table, *options)[1:], ["day float64[2] 86400, 172800", "hit float64[2] 1, 1"])
+        self.assertIn(".exclude or .categorical", attempt(COMMAND, "inspect", table, *options).stderr)
+
+        totals = written("totals.csv", b"kind,n\na,1\nb,2\nTotal,3\n")
+        self.assertIn("row of totals", attempt(COMMAND, "inspect", totals).stderr)
+        self.assertEqual(listing(totals, "--keep-totals", "true")[1], "n float64[3] 1, 2, 3")
+
     def test_failures_name_the_file(self):
         for arguments, reason in [
             ([FOLDER / "absent.npy"], "No such file"),
             ([written("cut.npy", npy([1, 2])[:-1])], "truncated"),
             ([written("b.npy", npy([1])), "--decimal", ","], "--decimal"),
+            ([written("notes.txt", b"Water the fern\nand the moss\n")], "no table"),
+            ([written("config.json", b'{"sizes": [1, 2, 3]}')], "no table"),
         ]:
             result = attempt(COMMAND, "inspect", *arguments)
             self.assertEqual((result.returncode, result.stdout), (1, ""))
