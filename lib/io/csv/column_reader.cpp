@@ -215,9 +215,10 @@ std::string ColumnReader::advice_for(const Cell& cell) const {
   if (is_label_of_totals(cell.text)) {
     return fmt::format("if the line is a row of totals, pass {{.skip_lines = {{{}}}}}; {}", cell.line, kIfText);
   }
-  const bool has_spaced_number = read_number(cell.text.substr(0, cell.text.find(' '))).any() ||
-                                 read_number(cell.text.substr(cell.text.rfind(' ') + 1)).any();
-  if (context_->names.size() == 1 && cell.text.find(' ') != std::string::npos && has_spaced_number) {
+  const size_t space = cell.text.find(' ');
+  const bool has_spaced_numbers = space != std::string::npos && read_number(cell.text.substr(0, space)).any() &&
+                                  read_number(cell.text.substr(cell.text.rfind(' ') + 1)).any();
+  if (has_spaced_numbers && !has_letter(cell.text)) {
     return fmt::format("if spaces separate the cells, pass {{.separator = ' '}}; {}", kIfText);
   }
   if (kind_ == Kind::dates || kind_of_values_ == Kind::dates || looks_like_date(cell.text)) {

@@ -204,6 +204,7 @@ TEST_CASE("a row is one of totals if it has the sums") {
   CHECK(line_of_totals("a,1.5,7\nb,2.5,9\nTotal,4,\n") == 3);
   CHECK(line_of_totals("TOTAL:,100,1\na,33.3,7\nb,66.6,9\n") == 1);
   CHECK(line_of_totals("a,1,7\nb,2,9\nc,5,1\nWorld,8,17\n") == 4);
+  CHECK(line_of_totals("a,1.5,7\nb,2.5,9\n,4,\n") == 3);
   CHECK(!line_of_totals("Shell,1.5,7\nEni,2.5,9\nTotal,3,8\n"));
   CHECK(!line_of_totals("men,0,1\nTotal,0,1\nmen,1,2\nTotal,1,2\n"));
   CHECK(!line_of_totals("a,1,7\nb,2,9\nc,3,1\nd,6,5\n"));

@@ -55,6 +55,8 @@ void TotalsGuess::observe(const Record& record) {
     labelled_row_ = rows_;
     labelled_line_ = record.line;
   }
+  last_lacks_first_cell_ = record.cells[0].empty();
+  if (last_lacks_first_cell_) ++rows_without_first_cell_;
   last_line_ = record.line;
   ++rows_;
 }
@@ -73,14 +75,16 @@ std::optional<int64_t> TotalsGuess::line_of_totals(const Tensor& values, std::sp
   }
 
   const std::vector<Sum> sums = sums_without(cells, width, rows_ - 1);
+  // An empty cell where every other row has its name is a label of sorts.
+  const bool stands_out = last_lacks_first_cell_ && rows_without_first_cell_ == 1;
   size_t summed_columns = 0;
   for (const size_t column : columns) {
     const double last = cells[(rows_ - 1) * width + column];
     if (std::isnan(last) || (last == 0 && sums[column].terms == 0)) continue;
     if (!sums[column].is_near(last, kExactTolerance)) return std::nullopt;
-    if (sums[column].terms >= kLeastTerms) ++summed_columns;
+    if (sums[column].terms >= (stands_out ? 2 : kLeastTerms)) ++summed_columns;
   }
-  if (summed_columns < kLeastColumns) return std::nullopt;
+  if (summed_columns < (stands_out ? 1 : kLeastColumns)) return std::nullopt;
   return last_line_;
 }
 

@@ -24,6 +24,8 @@ class TotalsGuess {
  private:
   size_t rows_ = 0;
   int64_t last_line_ = 0;
+  size_t rows_without_first_cell_ = 0;
+  bool last_lacks_first_cell_ = false;
   size_t labels_ = 0;  // Where there are many, "Total" is one of a column's categories.
   size_t labelled_row_ = 0;
   int64_t labelled_line_ = 0;
