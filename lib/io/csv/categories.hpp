@@ -9,7 +9,7 @@
 namespace tapeflow::io {
 
 /// Gives each distinct text a code, in order of appearance. It is a hash table with open addressing, because a column
-/// may have millions of texts, and std::unordered_map takes twice the memory for them.
+/// may have millions of texts, and std::unordered_map would allocate for each.
 class Categories {
  public:
   struct Sorted {
@@ -17,22 +17,27 @@ class Categories {
     std::vector<uint32_t> places;  // For each code, the index of its text in `texts`.
   };
 
+  /// `text` has no null byte.
   uint32_t code_of(std::string_view text);
   Sorted sorted() &&;
 
  private:
   static constexpr uint32_t kFree = UINT32_MAX;
 
-  size_t size() const { return starts_.size() - 1; }
-  std::string_view text_of(uint32_t code) const {
-    return {letters_.data() + starts_[code], starts_[code + 1] - starts_[code]};
-  }
-  uint32_t& slot_for(std::string_view text);
+  // It has the hash and the text's place, so that finding a text misses the cache twice at most.
+  struct Slot {
+    size_t start = 0;  // In `letters_`.
+    uint32_t hash = 0;
+    uint32_t code = kFree;
+  };
+
+  std::string_view text_of(const Slot& slot) const { return letters_.data() + slot.start; }
+  Slot& slot_for(std::string_view text, uint32_t hash);
   void grow();
 
-  std::string letters_;               // All the texts, one after another.
-  std::vector<size_t> starts_ = {0};  // Of each text in `letters_`, and of the next.
-  std::vector<uint32_t> slots_;       // Codes, or kFree. The size is a power of two, and at least half are free.
+  std::string letters_;      // All the texts, each with a null byte after it.
+  std::vector<Slot> slots_;  // The size is a power of two, and at least a quarter are free.
+  uint32_t size_ = 0;
 };
 
 }  // namespace tapeflow::io
