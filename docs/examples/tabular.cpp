@@ -13,7 +13,7 @@ int main(int argc, char** argv) try {
   std::string label = "outcome";
   parse_flags(argc, argv, {{"train", &train_path}, {"test", &test_path}, {"label", &label}});
 
-  const tf::io::CsvOptions options{.text_columns = tf::io::TextColumns::categorical};
+  const tf::io::CsvOptions options{.text_columns = tf::io::TextColumns::categorical, .convert_text = true};
   const tf::io::Table train = tf::io::load_csv(train_path, options);
   const tf::io::Table test = tf::io::load_csv(test_path, options);
 

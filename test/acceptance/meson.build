@@ -4,5 +4,6 @@ suites += {'acceptance': {'dependencies': [tapeflow_dep], 'sources': files(
   'models_test.cpp',
   'numerics_test.cpp',
   'science_test.cpp',
+  'tables_test.cpp',
   'transforms_test.cpp',
 )}}
