@@ -17,7 +17,6 @@ using Json = nlohmann::json;
 using HistoryState = train::HistoryAccess::State;
 using EncoderState = data::EncoderAccess::State;
 
-constexpr int kDeepestNesting = 4;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 const Json& array_at(const Json& object, const char* key) {
@@ -86,7 +85,7 @@ data::LearnedColumn column_from(const Json& json) {
   column.mean = json.at("mean").get<double>();
   column.deviation = json.at("deviation").get<double>();
   column.levels = json.at("levels").get<std::vector<double>>();
-  if (column.deviation <= 0) fail("a column has the deviation {}", column.deviation);
+  if (column.deviation < 0) fail("a column has the deviation {}", column.deviation);
   if (!std::ranges::is_sorted(column.levels)) fail("a column's levels are out of order");
   return column;
 }
@@ -111,14 +110,6 @@ EncoderState encoder_from(const Json& json) {
   return encoder;
 }
 
-Json parse(std::string_view text) {
-  const auto limit_depth = [](int depth, Json::parse_event_t /*event*/, Json& /*value*/) {
-    if (depth > kDeepestNesting) fail("its text is nested too deeply");
-    return true;
-  };
-  return Json::parse(text, limit_depth);
-}
-
 template <class State>
 Document document_of(std::shared_ptr<State> state, Json (*write)(const State&), State (*read)(const Json&)) {
   if (state == nullptr) fail("a part was moved from");
@@ -131,7 +122,7 @@ Document document_of(std::shared_ptr<State> state, Json (*write)(const State&), 
   };
   const auto prepare_restore = [=](std::string_view text) -> std::function<void()> {
     try {
-      return [state, restored = std::make_shared<State>(read(parse(text)))] { *state = std::move(*restored); };
+      return [state, restored = std::make_shared<State>(read(Json::parse(text)))] { *state = std::move(*restored); };
     } catch (const Json::exception& error) {
       fail("it is damaged, or another kind of part: {}", error.what());
     }

@@ -12,7 +12,7 @@ struct LearnedColumn {
 
   // For a column of numbers.
   double mean = 0;
-  double deviation = 1;
+  double deviation = 0;             // 0 if it had no values. It then gives zeros.
   std::vector<double> levels = {};  // Its distinct values in ascending order, or none if there are many.
 
   int64_t num_features() const { return is_categorical ? std::ssize(categories) : 1; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <set>
 
 #include "lib/core/tensor_impl.hpp"
@@ -24,12 +25,20 @@ using State = EncoderAccess::State;
 constexpr int64_t kMostOneHotCategories = 10'000;
 constexpr size_t kMostLevels = 1000;
 
+// A column that varies by less than this fraction of its mean is constant.
+constexpr double kRoundingOfMean = 4 * std::numeric_limits<double>::epsilon();
+// So many values, none of which was learned, are another spelling rather than new categories.
+constexpr int64_t kMostUnseenWithoutKnown = 20;
+
 constexpr int kMissing = -1;
 constexpr int kUnseen = -2;
 
 /// The column that corresponds to a learned one. With no values at all, it may have been loaded as either kind.
-Cells cells_like(const TableView& view, const LearnedColumn& learned) {
+Cells cells_like(const TableView& view, const State& state, const LearnedColumn& learned) {
   Cells found = view.cells(view.position_of(learned.name));
+  if (found.name != learned.name && std::ranges::count(state.columns, found.name, &LearnedColumn::name) > 0) {
+    fail("there is no column {}; {} was learned as another", io::quote(learned.name), io::quote(found.name));
+  }
   if ((found.categories != nullptr) == learned.is_categorical || found.is_all_missing()) return found;
   if (learned.is_categorical) {
     fail("{} was learned as categories, but has numbers here; load it with .categorical", io::quote(learned.name));
@@ -88,7 +97,7 @@ LearnedColumn learn(const Cells& cells) {
   if (!std::isfinite(deviation)) fail("the numbers of {} are too large to standardise", io::quote(cells.name));
   return {.name = cells.name,
           .mean = mean.item<double>(),
-          .deviation = deviation > 0 ? deviation : 1,
+          .deviation = deviation > kRoundingOfMean * std::abs(mean.item<double>()) ? deviation : 1,
           .levels = levels_of(present)};
 }
 
@@ -148,6 +157,7 @@ const LearnedColumn& learned_classes(const State& state, const std::string& name
 const LearnedColumn& learned_numbers(const State& state, const std::string& name) {
   const LearnedColumn& column = learned_column(state, name);
   if (column.is_categorical) fail("{} has categories, not numbers; use codes()", io::quote(name));
+  if (column.deviation == 0) fail("{} had no values to learn from", io::quote(name));
   return column;
 }
 
@@ -161,17 +171,30 @@ T standardised(const LearnedColumn& column, double value, int64_t row) {
   return result;
 }
 
-/// Writes one column's features into zeros. `out` is its first feature in the first row.
+// The next two write one column's features into zeros. `out` is its first feature in the first row.
+
 template <class T>
-void write_features(const LearnedColumn& column, const Cells& cells, T* out, int64_t features_per_row) {
+void write_one_hot(const LearnedColumn& column, const Cells& cells, T* out, int64_t features_per_row) {
   const CodeLookup code_of(column, cells);
+  int64_t known = 0;
+  int64_t unseen = 0;
   for (int64_t row = 0; row < cells.rows; ++row) {
-    T* features = out + row * features_per_row;
-    if (column.is_categorical) {
-      if (const int code = code_of(row); code >= 0) features[code] = 1;
-    } else if (const double value = cells[row]; !std::isnan(value)) {
-      features[0] = standardised<T>(column, value, row);
-    }
+    const int code = code_of(row);
+    if (code >= 0) out[row * features_per_row + code] = 1;
+    known += code >= 0 ? 1 : 0;
+    unseen += code == kUnseen ? 1 : 0;
+  }
+  if (known == 0 && unseen > kMostUnseenWithoutKnown && !column.categories.empty()) {
+    fail("none of the {} values of {} is a learned category, such as {}; spell them alike", unseen,
+         io::quote(column.name), io::quote(column.categories[0]));
+  }
+}
+
+template <class T>
+void write_numbers(const LearnedColumn& column, const Cells& cells, T* out, int64_t features_per_row) {
+  for (int64_t row = 0; row < cells.rows && column.deviation > 0; ++row) {
+    if (const double value = cells[row]; !std::isnan(value))
+      out[row * features_per_row] = standardised<T>(column, value, row);
   }
 }
 
@@ -231,8 +254,9 @@ Tensor TableEncoder::operator()(const io::Table& table) const {
       int64_t offset = 0;
       for (const size_t position : state_->features) {
         const LearnedColumn& column = state_->columns[position];
-        const Cells cells = cells_like(view, column);
-        if (features.size() > 0) write_features(column, cells, out + offset, width);
+        const Cells cells = cells_like(view, *state_, column);
+        const auto write = column.is_categorical ? write_one_hot<T> : write_numbers<T>;
+        if (features.size() > 0) write(column, cells, out + offset, width);
         offset += column.num_features();
       }
     });
@@ -244,7 +268,7 @@ Tensor TableEncoder::codes(const io::Table& table, const std::string& column, co
   return as_encoder([&] {
     const LearnedColumn& learned = learned_classes(learned_state(state_), column);
     const TableView view(table);
-    const Cells cells = cells_like(view, learned);
+    const Cells cells = cells_like(view, *state_, learned);
     const CodeLookup code_of(learned, cells);
 
     Tensor codes = allocate_tensor(int32, {cells.rows});
@@ -274,7 +298,7 @@ Tensor TableEncoder::targets(const io::Table& table, const std::string& column) 
   return as_encoder([&] {
     const LearnedColumn& learned = learned_numbers(learned_state(state_), column);
     const TableView view(table);
-    const Cells cells = cells_like(view, learned);
+    const Cells cells = cells_like(view, *state_, learned);
     Tensor targets = allocate_tensor(state_->dtype, {cells.rows, 1});
     visit_floating(state_->dtype, [&]<class T>() {
       for (int64_t row = 0; row < cells.rows; ++row) {

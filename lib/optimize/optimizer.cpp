@@ -137,6 +137,11 @@ double Optimizer::learning_rate() const {
   return to_schedule(present_value(state_->schedule))(iterations());
 }
 
+Schedule Optimizer::schedule() const {
+  refuse_while_tracing("Optimizer::schedule", "read it outside");
+  return to_schedule(present_value(state_->schedule));
+}
+
 void Optimizer::set_learning_rate(const Schedule& learning_rate) const {
   const ScopeGuard at_once = eager_unless_tracing();
   OptimizerAccess::state(*this)->schedule.assign(to_tensor(learning_rate));

@@ -82,19 +82,19 @@ class Newton {
   Iterate solve(const Tensor& start, int64_t max_iterations) const {
     const Tensor value = f_(start);
     const Tensor no = constant(false);
-    Iterate first{.y = start,
-                  .value = value,
-                  .largest_y = abs(start),
-                  .largest_value = abs(value),
-                  .iterations = constant(0, int64),
-                  .is_root = reduce_all(value == 0),
-                  .is_stuck = no,
-                  .is_singular = no};
+    const Iterate first{.y = start,
+                        .value = value,
+                        .largest_y = abs(start),
+                        .largest_value = abs(value),
+                        .iterations = constant(0, int64),
+                        .is_root = reduce_all(value == 0),
+                        .is_stuck = no,
+                        .is_singular = no};
     const auto goes_on = [&](const Iterate& now) {
       return ~now.is_root & ~now.is_stuck & (now.iterations < max_iterations);
     };
     return repeat_while(
-        goes_on, [&](const Iterate& now) { return advance(now); }, std::move(first));
+        goes_on, [&](const Iterate& now) { return advance(now); }, first);
   }
 
  private:

@@ -2,17 +2,20 @@
 #include "tapeflow/train/fit.hpp"
 
 #include <cmath>
-#include <filesystem>
 #include <set>
 
+#include "lib/train/saved_run.hpp"
 #include "lib/train/scorer.hpp"
-#include "tapeflow/array.hpp"
+#include "tapeflow/arithmetic.hpp"
+#include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/context.hpp"
 #include "tapeflow/ensure.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/order.hpp"
-#include "tapeflow/train/checkpoint.hpp"
+#include "tapeflow/print.hpp"
+#include "tapeflow/random_state.hpp"
+#include "tapeflow/reduction.hpp"
 #include "tapeflow/train/clip.hpp"
 #include "tapeflow/train/progress.hpp"
 
@@ -23,12 +26,27 @@ void assign_all(const Variables& variables, const Tensors& values) {
   for (size_t i = 0; i < variables.size(); ++i) variables[i].assign(values[i]);
 }
 
-Variables untrained_variables(const nn::Module& model) {
-  std::set<uint64_t> trained;
-  for (const Variable& variable : model.trainable_variables()) trained.insert(variable.id());
-  Variables others = model.variables();
-  std::erase_if(others, [&](const Variable& variable) { return trained.contains(variable.id()); });
-  return others;
+Variables without(Variables variables, const Variables& others) {
+  std::set<uint64_t> ids;
+  for (const Variable& other : others) ids.insert(other.id());
+  std::erase_if(variables, [&](const Variable& variable) { return ids.contains(variable.id()); });
+  return variables;
+}
+
+void require_parts_of(const nn::Module& model, const Variables& used) {
+  const Variables strays = without(used, model.variables());
+  if (strays.empty()) return;
+  throw Error("the trainable variable " + strays[0].name() +
+              " is used, but is no part of the model, and would not be " +
+              "trained; make it one, or freeze its module and put that in evaluation mode");
+}
+
+/// Counting the optimizer's steps gives a further call of `fit` another order.
+data::BatchOptions batch_options(const Optimizer& optimizer, const FitOptions& options) {
+  data::BatchOptions batching{
+      .batch_size = options.batch_size, .shuffle = options.shuffle, .drop_remainder = options.drop_remainder};
+  if (options.shuffle) batching.seed = random::get_state().seed + optimizer.iterations();
+  return batching;
 }
 
 /// Counted from the history, so a resumed run needs no counter.
@@ -46,37 +64,48 @@ class Run {
         optimizer_(optimizer),
         options_(options),
         scorer_("fit", forward_of("fit", model, options.forward, std::ssize(examples) - 1), loss, options.metrics),
-        batches_(examples, {.batch_size = options.batch_size, .shuffle = options.shuffle}),
+        batches_(examples, batch_options(optimizer, options)),
         step_([this](const Tensors& batch) { take_step(batch); }) {
     if (!options.validation.empty()) {
       validation_ = data::Batches(options.validation, {.batch_size = options.batch_size, .shuffle = false});
     }
-    for (const Variable& variable : model.variables()) {
-      if (options.patience) best_.emplace_back(variable.value(), VariableOptions{.trainable = false});
+    for (const Variable& variable : options.patience ? model.variables() : Variables()) {
+      best_.emplace_back(variable.value(), VariableOptions{.trainable = false});
     }
-    checkpoint_.add("model", model);
-    checkpoint_.add("optimizer", optimizer);
-    checkpoint_.add("batches", batches_);
-    checkpoint_.add("history", history_);
-    if (options.patience) checkpoint_.add("best", best_);
+    if (options.checkpoint.empty()) return;
+
+    Checkpoint& checkpoint = saved_.emplace(model, optimizer, examples, options).checkpoint();
+    checkpoint.add("batches", batches_);
+    checkpoint.add("history", history_);
+    const std::vector<nn::NamedVariable> named = model.named_variables();
+    for (size_t i = 0; i < best_.size(); ++i) checkpoint.add("best/" + named[i].name, best_[i]);
   }
 
   History train() {
-    if (std::error_code unreadable; std::filesystem::exists(options_.checkpoint, unreadable)) {
-      checkpoint_.restore(options_.checkpoint);
+    if (saved_ && saved_->resume() && options_.progress) {
+      print("resuming from", options_.checkpoint, "after epoch", batches_.epoch());
     }
-    while (batches_.epoch() < options_.epochs && !has_lost_patience()) {
-      train_one_epoch();
-      if (options_.patience && epochs_since_best(history_) == 0) assign_all(best_, model_.get_weights());
-      if (options_.on_epoch) options_.on_epoch(batches_.epoch(), history_);
-      if (!options_.checkpoint.empty()) checkpoint_.save(options_.checkpoint);
+    try {
+      while (batches_.epoch() < options_.epochs && !has_lost_patience()) {
+        train_one_epoch();
+        if (options_.patience && epochs_since_best(history_) == 0) assign_all(best_, model_.get_weights());
+        if (options_.on_epoch) options_.on_epoch(batches_.epoch(), history_);
+        if (saved_) saved_->save();
+      }
+    } catch (...) {
+      restore_best_weights();
+      throw;
     }
-    if (options_.patience) model_.set_weights({best_.begin(), best_.end()});
+    restore_best_weights();
     return history_;
   }
 
  private:
   bool has_lost_patience() const { return options_.patience && epochs_since_best(history_) >= *options_.patience; }
+
+  void restore_best_weights() const {
+    if (options_.patience && !history_.names().empty()) model_.set_weights({best_.begin(), best_.end()});
+  }
 
   void train_one_epoch() {
     const int64_t epoch = batches_.epoch() + 1;
@@ -85,7 +114,7 @@ class Run {
     if (options_.progress) progress.emplace(batches_.size(), ProgressOptions{.label = label});
 
     // A forward pass may change state, such as BatchNorm's statistics, before its loss is known to be NaN.
-    const Variables state = untrained_variables(model_);
+    const Variables state = without(model_.variables(), model_.trainable_variables());
 
     scorer_.reset();
     for (const Tensors& batch : batches_) {
@@ -98,6 +127,11 @@ class Run {
         throw Error("fit: " + label + ", batch " + std::to_string(number) + ": " + error.message(), error);
       }
       if (progress && batches_.remaining() > 0) progress->step(scorer_.results());
+    }
+
+    for (const Tensor& weights : model_.get_weights()) {
+      if (is_floating(weights.dtype()) && reduce_any(is_nan(weights)))
+        throw Error("fit: " + label + " left NaN in the weights");
     }
 
     Metrics results = scorer_.results();
@@ -113,13 +147,23 @@ class Run {
   void take_step(const Tensors& batch) const {
     // Replicas have summed the gradients and the losses by now, so they all stop or none does.
     const auto checked = [&](const Gradients& gradients) {
-      Tensor norm = cast(global_norm(gradients), float64);
-      norm = ensure(norm, scorer_.has_finite_loss(), "the loss is NaN or infinite; check the data, or lower the rate");
-      norm = ensure(norm, is_finite(norm), "the gradient is NaN or infinite; tf::check_numerics() finds the op");
-      gradient_norm_.assign(norm);  // Assignments keep their order in a trace, so the checks precede every update.
-      return options_.transform ? options_.transform(gradients) : gradients;
+      Gradients transformed = options_.transform ? options_.transform(gradients) : gradients;
+      Tensor norm = ensure(global_norm(transformed), scorer_.has_finite_loss(),
+                           "the loss is NaN or infinite; check the data, or lower the rate");
+      // Most optimizers square the gradient.
+      norm = ensure(norm, is_finite(norm * norm),
+                    "the gradient is NaN or too large, with the norm {}; check the data, or clip it", {norm});
+      gradient_norm_.assign(
+          cast(norm, float64));  // Assignments keep their order in a trace, so the checks precede every update.
+      return transformed;
     };
-    optimizer_.minimize([&] { return scorer_.score(batch); }, model_.trainable_variables(), {.transform = checked});
+    const auto loss = [&] {
+      const GradientTape readers;
+      Tensor value = scorer_.score(batch);
+      require_parts_of(model_, readers.watched_variables());
+      return value;
+    };
+    optimizer_.minimize(loss, model_.trainable_variables(), {.transform = checked});
   }
 
   const nn::Module& model_;
@@ -132,7 +176,7 @@ class Run {
   Variable gradient_norm_{0.0, {.trainable = false}};
   Variables best_;
   History history_;
-  Checkpoint checkpoint_;
+  std::optional<SavedRun> saved_;
 };
 
 void check_options(const Tensors& examples, const FitOptions& options) {
@@ -145,26 +189,7 @@ void check_options(const Tensors& examples, const FitOptions& options) {
   }
 }
 
-int64_t count_rows(const Tensors& inputs, int64_t batch_size) {
-  if (batch_size < 1) throw Error("predict: batch_size must be at least 1");
-  for (const Tensor& input : inputs) {
-    if (input.rank() == 0 || input.shape()[0] != inputs[0].shape()[0]) {
-      throw Error("predict: each input needs a row for each example, but one has the shape " +
-                  to_string(input.shape()));
-    }
-  }
-  return inputs[0].shape()[0];
-}
-
 }  // namespace
-
-BatchMetric accuracy(std::optional<int64_t> ignore_label) {
-  const auto hits = [ignore_label](const Tensor& labels, const Tensor& outputs) {
-    const Tensor is_hit = is_correct(labels, outputs);
-    return ignore_label ? boolean_mask(is_hit, cast(labels, int64) != *ignore_label) : is_hit;
-  };
-  return {"accuracy", hits};
-}
 
 History fit(const nn::Module& model, const Optimizer& optimizer, const BatchFunction& loss, const Tensors& examples,
             const FitOptions& options) {
@@ -174,35 +199,6 @@ History fit(const nn::Module& model, const Optimizer& optimizer, const BatchFunc
   // A model in training mode may have parts that are in evaluation mode on purpose, such as a frozen backbone.
   const ScopeGuard training = model.training() ? ScopeGuard(nullptr) : model.with_training(true);
   return Run(model, optimizer, loss, examples, options).train();
-}
-
-io::NameMap<double> evaluate(const nn::Module& model, const BatchFunction& loss, const Tensors& examples,
-                             const EvaluateOptions& options) {
-  require_eager_mode("evaluate");
-  const ScopeGuard unrecorded = stop_recording();
-  const ForwardFunction forward = forward_of("evaluate", model, options.forward, std::ssize(examples) - 1);
-  const Scorer scorer("evaluate", forward, loss, options.metrics);
-  const data::Batches batches(examples, {.batch_size = options.batch_size, .shuffle = false});
-
-  io::NameMap<double> results;
-  for (const Metric& metric : scorer.evaluate(model, batches)) results[metric.name] = metric.value;
-  return results;
-}
-
-Tensor predict(const nn::Module& model, const TensorList& inputs, const PredictOptions& options) {
-  require_eager_mode("predict");
-  const auto forward = function(forward_of("predict", model, options.forward, std::ssize(inputs)));
-  const ScopeGuard evaluating = model.with_training(false);
-  const int64_t rows = count_rows(inputs, options.batch_size);
-
-  // Slices, unlike Batches, give every replica all the rows.
-  Tensors outputs;
-  for (int64_t first = 0; first < rows || outputs.empty(); first += options.batch_size) {
-    Tensors batch;
-    for (const Tensor& input : inputs) batch.push_back(input(Slice{first, first + options.batch_size}));
-    outputs.push_back(forward(batch));
-  }
-  return concat(outputs, 0);
 }
 
 }  // namespace tapeflow::train

@@ -1,1 +1,1 @@
-library_sources += files('fit.cpp', 'scorer.cpp')
+library_sources += files('evaluate.cpp', 'fit.cpp', 'saved_run.cpp', 'scorer.cpp')

@@ -108,7 +108,7 @@ TEST_CASE("A damaged document is refused, and nothing is restored", "[checkpoint
     CHECK(run.history.names().empty());
   };
   expect_refusal("history", "{", "damaged");
-  expect_refusal("history", std::string(100'000, '['), "nested");
+  expect_refusal("history", std::string(100'000, '[') + std::string(100'000, ']'), "damaged");
   expect_refusal("history", R"({"step_name": "", "names": [], "rows": [{"step": 1, "values": [1]}]})", "more values");
   expect_refusal("history", R"({"step_name": "", "names": [], "rows": [{"step": 1e300, "values": []}]})", "whole");
   expect_refusal("encoder", R"({"step_name": "", "names": [], "rows": []})", "another kind");

@@ -57,6 +57,8 @@ TEST_CASE("Numbers are standardised before they are rounded to float32", "[encod
   }
   const Table constant = column_of("x", {0.1, 0.1, 0.1});
   expect_values(TableEncoder(constant)(constant), {0, 0, 0}, 0);
+  expect_values(TableEncoder(column_of("x", {0.3, 0.1 + 0.2}))(column_of("x", {0.31})), {0.01});
+  expect_values(TableEncoder(column_of("x", {kNan}))(column_of("x", {5e4})), {0});
   expect_error([&] { TableEncoder{constant}(column_of("x", {0, INFINITY})); }, {"row 2", "inf"});
 }
 
@@ -79,6 +81,10 @@ TEST_CASE("An encoder refuses what it would misread", "[encoder]") {
   expect_values(towns(column_of("town", {kNan})), {0, 0, 0});
   expect_error([&] { towns(column_of("town", {1}, {"Alby"})); }, {"row 1", "1 categories"});
   expect_error([] { TableEncoder(column_of("age", {1}))(column_of("age", {0}, {"old"})); }, {"learned as numbers"});
+
+  expect_error([&] { towns(column_of("town", std::vector(21, 0.0), {"A."})); }, {"21 values", "Alby"});
+  const Table both_cases{.columns = {"T", "t"}, .values = tf::ones({1, 2})};
+  expect_error([&] { TableEncoder{both_cases}(column_of("t", {1})); }, {"no column", "T"});
 
   expect_error([] { TableEncoder()(people()); }, {"learned nothing"});
   expect_error([] { TableEncoder(column_of("x", {})); }, {"no rows"});

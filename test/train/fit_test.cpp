@@ -140,6 +140,80 @@ TEST_CASE("What the callback changes is in the checkpoint", "[fit]") {
   CHECK(run(3) == 0.125);
 }
 
+TEST_CASE("A resumed run has the same examples, and takes the rate and the freezing that the program changed",
+          "[fit]") {
+  const ScratchFolder folder;
+  const auto run = [&](const nn::Sequential& model, double rate, int64_t epochs, const Tensors& examples) {
+    const Adam adam({.learning_rate = rate});
+    const auto thaw = [&](int64_t epoch, const History& /*history*/) {
+      if (epoch == 1) model[0].set_trainable(true);
+    };
+    model[0].set_trainable(false);
+    fit(model, adam, squared_error, examples,
+        {.epochs = epochs, .checkpoint = folder.path("run"), .progress = false, .on_epoch = thaw});
+    return adam.learning_rate();
+  };
+  run(network(), 0.1, 1, noise(8, 1));
+  const nn::Sequential resumed = network();
+  CHECK(run(resumed, 0.01, 2, noise(8, 1)) == 0.01);
+  CHECK(resumed[0].trainable_variables().size() == 2);
+
+  const nn::Sequential other = network();
+  expect_error([&] { run(other, 0.01, 2, noise(8, 2)); }, {"other examples"});
+  expect_weights(other, network().get_weights());
+  expect_error([&] { fit(other, Adam(), squared_error, noise(8, 1), {.checkpoint = folder.path("no/run")}); },
+               {"no folder"});
+}
+
+TEST_CASE("The best weights outlast an error, and are in the checkpoint under the model's paths", "[fit]") {
+  const ScratchFolder folder;
+  const nn::Sequential model = network();
+  Tensors best;
+  const auto spoil = [&](int64_t /*epoch*/, const History& /*history*/) {
+    best = model.get_weights();
+    model.variables()[0].assign(best[0] * std::numeric_limits<float>::quiet_NaN());
+  };
+  const tf::train::FitOptions options{.epochs = 5,
+                                      .validation = noise(8, 2),
+                                      .patience = 5,
+                                      .checkpoint = folder.path("run"),
+                                      .progress = false,
+                                      .on_epoch = spoil};
+  expect_error([&] { fit(model, Adam(), squared_error, noise(8, 1), options); }, {"epoch 2", "NaN"});
+  expect_weights(model, best);
+
+  const nn::Sequential restored = network();
+  tf::Checkpoint checkpoint;
+  checkpoint.add("best", restored);
+  CHECK(checkpoint.restore(folder.path("run"), {.partial = true}).missing.empty());
+  expect_weights(restored, best);
+}
+
+TEST_CASE("Padding is left out of the mean of cross_entropy, and a last row out of the statistics", "[fit]") {
+  const nn::Dense uniform(1, 4, {.kernel_initializer = tf::initializers::zeros()});
+  const Tensors padded{tf::ones({3, 2, 1}), tf::constant({{1, -1}, {0, 2}, {-1, -1}})};
+  const tf::train::BatchFunction loss = tf::train::cross_entropy({.ignore_label = -1});
+  for (const int64_t batch_size : {1, 2}) {
+    CHECK(std::abs(tf::train::evaluate(uniform, loss, padded, {.batch_size = batch_size}).at("loss") - std::log(4)) <
+          1e-6);
+  }
+  CHECK(fit(uniform, Adam({.learning_rate = 0.1}), loss, padded, {.epochs = 9, .batch_size = 1, .progress = false})
+            .series("loss")
+            .y(-1) < 1.3);
+
+  const auto statistics_after = [](bool drop_remainder) {
+    const nn::BatchNorm norm(3);
+    const Tensor x = noise(33, 1)[0];
+    fit(norm, Adam(), squared_error, {x, x}, {.shuffle = false, .drop_remainder = drop_remainder, .progress = false});
+    return norm.get_weights().back();
+  };
+  expect_close(statistics_after(false), statistics_after(true), 0);
+
+  const nn::BatchNorm norm(3);
+  tf::function([&](const Tensor& x) { return norm(x); }, {.input_shapes = {{-1, 3}}})(tf::ones({1, 3}));
+  expect_weights(norm, nn::BatchNorm(3).get_weights());
+}
+
 TEST_CASE("A loss or a gradient that is not finite changes nothing", "[fit]") {
   const Tensors good = noise(200, 1);
   const nn::Sequential one_batch = network();
@@ -167,6 +241,12 @@ TEST_CASE("A loss or a gradient that is not finite changes nothing", "[fit]") {
   expect_stop({good[0], 0 * good[1]}, steep, "the gradient is NaN");
   expect_error(
       [&] {
+        fit(
+            network(), Adam(), [](const Tensor& /*labels*/, const Tensor& got) { return 1e25 * got; }, good);
+      },
+      {"too large"});
+  expect_error(
+      [&] {
         fit(network(), Adam(), squared_error, good, {.validation = {good[0], good[1] * kNan}, .progress = false});
       },
       {"validation loss is NaN"});
@@ -188,7 +268,12 @@ TEST_CASE("fit refuses bad input before it trains", "[fit]") {
   expect_refusal(examples, {.patience = 2}, "validation");
   expect_refusal(examples, {.validation = examples, .patience = 0}, "patience");
   expect_refusal(examples, {.metrics = {{"loss", squared_error}}}, "taken");
+  const nn::Dense stray(3, 3);
+  expect_refusal(examples, {.forward = [&](const Tensors& inputs) { return model(stray(inputs[0])); }},
+                 "no part of the model");
   expect_weights(model, weights);
+  expect_error([&] { tf::train::predict(model, examples[0], {.forward = [](const Tensors& in) { return in[0](0); }}); },
+               {"a row for each"});
 
   expect_error([&] { tf::function([&] { fit(model, Adam(), squared_error, examples); })(); }, {"fit", "outside"});
   expect_error([&] { tf::train::predict(model, tf::constant(1.F)); }, {"predict", "row"});

@@ -1,5 +1,5 @@
 // Training, evaluating and applying a model, each in one call. The examples are tensors with a row for each example:
-// the inputs, and last the labels. lib/train/fit.cpp uses only the public API, so copy it to write a loop of your own.
+// the inputs, and last the labels. lib/train/ uses only the public API, so copy it to write a loop of your own.
 #pragma once
 
 #include <functional>
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "tapeflow/io/name_map.hpp"
+#include "tapeflow/nn/cross_entropy.hpp"
 #include "tapeflow/nn/module.hpp"
 #include "tapeflow/train/history.hpp"
 #include "tapeflow/train/optimizer.hpp"
@@ -28,6 +29,9 @@ struct BatchMetric {
 /// count.
 BatchMetric accuracy(std::optional<int64_t> ignore_label = {});
 
+/// The sparse softmax cross-entropy as a loss for `fit`. It leaves ignored labels out of the mean, too.
+BatchFunction cross_entropy(const nn::CrossEntropyOptions& options = {});
+
 /// Computes a model's outputs from a batch's inputs, for a model that takes more than one tensor.
 using ForwardFunction = std::function<Tensor(const Tensors& inputs)>;
 
@@ -41,6 +45,7 @@ struct FitOptions {
   std::optional<int64_t> patience = {};
   std::string checkpoint = {};       ///< A file to save after each epoch, and to resume from if it exists.
   bool shuffle = true;               ///< Whether each epoch has a random order of its own.
+  bool drop_remainder = false;       ///< Whether to leave out a short last batch.
   bool progress = true;              ///< Whether to show a progress bar for each epoch.
   GradientTransform transform = {};  ///< Applied to the gradients before the updates, as for clipping.
   ForwardFunction forward = {};      ///< By default the model is applied to the only input.
@@ -50,7 +55,7 @@ struct FitOptions {
 
 /// Trains the model's trainable variables with a traced step. The history has, for each epoch, "loss" and each metric,
 /// and the same with "validation_" in front. If the loss or a gradient is not finite it throws, and leaves the model
-/// and the optimizer as they were before that batch.
+/// and the optimizer as they were before that batch, apart from what `patience` restores.
 History fit(const nn::Module& model, const Optimizer& optimizer, const BatchFunction& loss, const Tensors& examples,
             const FitOptions& options = {});
 

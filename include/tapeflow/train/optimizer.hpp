@@ -155,6 +155,8 @@ class Optimizer {
   int64_t iterations() const;
   /// The rate of the next step. Throws while tracing.
   double learning_rate() const;
+  /// The rate of every step. Throws while tracing.
+  Schedule schedule() const;
   /// Replaces the rate, also for steps that were traced already. A schedule goes on from step `iterations()`.
   /// Inside a traced function, each call sets the rate. Anywhere else, even under a Graph, it is set at once.
   void set_learning_rate(const Schedule& learning_rate) const;

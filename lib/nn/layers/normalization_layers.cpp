@@ -5,6 +5,7 @@
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/nn/layers/layer_tools.hpp"
+#include "tapeflow/comparison.hpp"
 #include "tapeflow/graph/graph.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/nn/normalization.hpp"
@@ -103,8 +104,15 @@ Tensor BatchNorm::forward(const Tensor& x) const {
                                                      .exponential_avg_factor = learning ? 1 - options_.momentum : 1});
   if (!learning) return y;
 
+  // One value for each channel, as from a last batch of one row, says nothing about the variance.
+  const bool is_known = x.shape().is_fully_defined();
+  if (is_known && x.size() == gamma_.size()) return y;
+  const auto update = [&](const Variable& moving, const Tensor& moved) {
+    return moving.assign(is_known ? moved : where(size(x, int64) == gamma_.size(), moving, moved));
+  };
+
   // A Session runs only the nodes that a fetch depends on, so the result is made to depend on the assignments.
-  const Dependencies updates = {moving_mean_.assign(mean), moving_variance_.assign(variance)};
+  const Dependencies updates = {update(moving_mean_, mean), update(moving_variance_, variance)};
   const ScopeGuard after_updates = control_dependencies(updates);
   return identity(y);
 }
