@@ -46,7 +46,15 @@ double ColumnReader::read_any(const Record& record) {
     return NAN;
   }
 
-  if (kind_ == Kind::undecided) decide_kind(cell);
+  if (kind_ == Kind::undecided) {
+    if (is_nan_mark(cell) && (converts_text() || !context_->date_format.empty())) {
+      keep_if_blank_ = starts_with_nan_ = true;
+      starts_with_nat_ = starts_with_nat_ || cell == "NaT";
+      return NAN;
+    }
+    decide_kind(cell);
+    must_read_again_ = (kind_ == Kind::text && starts_with_nan_) || (kind_ == Kind::numbers && starts_with_nat_);
+  }
   if (kind_ == Kind::text) return read_text(record);
   if (const std::optional<double> value = read_value(record)) {
     ++mixture_.values;
@@ -74,6 +82,7 @@ void ColumnReader::decide_kind(std::string_view cell) {
   if (!context_->date_format.empty() && read_date(cell, context_->date_format)) {
     kind_ = Kind::dates;
     date_formats_ = {context_->date_format};
+    starts_with_number_ = may_be_number(cell);
   } else if (read_number(cell, spaced_thousands()).any()) {
     kind_ = Kind::numbers;
     const std::vector<std::string>& missing = context_->options.missing;
@@ -101,8 +110,7 @@ std::optional<double> ColumnReader::read_value(const Record& record) {
     return value;
   }
 
-  // pandas and NumPy write "nan" or "NaT" for a missing value of any kind.
-  if (cell.size() == 3 && (cell == "NaT" || lower_case(std::string(cell)) == "nan")) return NAN;
+  if (is_nan_mark(cell)) return NAN;
   if (kind_ == Kind::dates) return read_date_cell(record);
   if (kind_ == Kind::truth_values) return read_truth(cell);
   const Readings readings = read_percentage(cell, spaced_thousands());
@@ -150,7 +158,11 @@ double ColumnReader::read_text(const Record& record) {
   if (is_value) {
     ++mixture_.values;
   } else {
-    if (!mixture_.first_text) mixture_.first_text = record.cell_at(index_);
+    if (!mixture_.first_text) {
+      mixture_.first_text = record.cell_at(index_);
+      // A date that does not exist is a mistake among values, even if there are no others.
+      if (converts_text() && has_form_of_date(cell, context_->date_format)) ++mixture_.values;
+    }
     if (has_letter(cell)) {
       if (mixture_.words++ == 0) mixture_.first_word = cell;
       mixture_.has_two_words = mixture_.has_two_words || cell != mixture_.first_word;

@@ -52,6 +52,8 @@ class ColumnReader {
   bool has_texts() const { return kind_ == Kind::text || kind_ == Kind::categories; }
   bool is_blank_and_unwanted() const { return kind_ == Kind::undecided && !keep_if_blank_; }
   bool uses_date_format() const { return kind_ == Kind::dates && date_formats_[0] == context_->date_format; }
+  /// Whether the option `date_format` made dates of cells that are numbers as well.
+  bool takes_numbers_for_dates() const { return uses_date_format() && starts_with_number_; }
 
   /// The value of the column's cell in `record`: NaN if it is missing, and for a category its code.
   double read(const Record& record) {
@@ -107,7 +109,10 @@ class ColumnReader {
   Kind kind_;
   Kind kind_of_values_ = Kind::numbers;  // What the column was before it turned to text.
   bool must_read_again_ = false;
-  bool takes_shortcut_ = false;  // It has numbers, and no number stands for a missing value.
+  bool starts_with_number_ = false;
+  bool starts_with_nan_ = false;  // "nan" or "NaT" came before the cell that decided its kind.
+  bool starts_with_nat_ = false;  // "NaT" did, which is no number.
+  bool takes_shortcut_ = false;   // It has numbers, and no number stands for a missing value.
 
   Categories categories_;
   Mixture mixture_;

@@ -21,4 +21,7 @@ std::optional<double> read_date(std::string_view cell, const std::string& format
 /// Whether any of the common formats reads the cell.
 bool is_date(std::string_view cell);
 
+/// Whether the cell is written like a date, which need not exist, in a common format or in `format`, if there is one.
+bool has_form_of_date(std::string_view cell, const std::string& format);
+
 }  // namespace tapeflow::io

@@ -39,7 +39,7 @@ CsvSource source_of(InputFile* file, std::string_view text, const CsvOptions& op
   } else {
     source.separator = guess_separator(source, options);
   }
-  if (source.separator == ' ') guess_alignment(source);
+  if (source.separator == ' ') guess_alignment(source, options);
   return source;
 }
 

@@ -71,6 +71,12 @@ std::string read_as_utf8(InputFile& file, const std::string& encoding) {
     fail("line {} is not text in {}, which .encoding names", count_lines(std::string(text) + '?'), quote(encoding));
   }
   while (text.ends_with('\0')) text.remove_suffix(1);
+  if (bytes.starts_with(kByteOrderMark) && !text.starts_with(kByteOrderMark)) {
+    fail("it starts with the byte-order mark of UTF-8, but .encoding is {}; leave that option out", quote(encoding));
+  }
+  if (bytes.find_first_of("\r\n") != bytes.npos && text.find_first_of("\r\n") == text.npos) {
+    fail("it loses all its line ends when it is read as {}, so .encoding names the wrong encoding", quote(encoding));
+  }
   std::string().swap(bytes);
   return std::string(text);
 }

@@ -95,6 +95,9 @@ class TableReader {
     name_columns();
     choose_columns();
     mark_categorical_columns();
+    const auto is_first = [](const ColumnReader& column) { return column.index() == 0; };
+    layout_.comments.allow_text_in_first_column(options.text_columns != TextColumns::refuse ||
+                                                std::none_of(columns_.begin(), columns_.end(), is_first));
   }
 
   Table read() {
@@ -105,6 +108,7 @@ class TableReader {
            context_.locate(*doubtful), quote(doubtful->text));
     }
     check_date_format_is_used();
+    check_date_format_spares_numbers();
 
     const std::vector<size_t> wanted = wanted_columns();
     Table table = assemble(wanted);
@@ -221,6 +225,19 @@ class TableReader {
     fail("no column that is read has dates in the .date_format {}", quote(options_.date_format));
   }
 
+  // A format like "%Y" fits prices as well as years.
+  void check_date_format_spares_numbers() const {
+    const auto takes_numbers = [](const ColumnReader& column) { return column.takes_numbers_for_dates(); };
+    const auto first = std::find_if(columns_.begin(), columns_.end(), takes_numbers);
+    if (first == columns_.end()) return;
+    const auto second = std::find_if(first + 1, columns_.end(), takes_numbers);
+    if (second == columns_.end()) return;
+    fail(
+        "the .date_format {} fits the numbers in both {} and {}, which may not both be dates; read each column of "
+        "dates on its own, with .columns, and the others without .date_format",
+        quote(options_.date_format), quote(first->name()), quote(second->name()));
+  }
+
   // The indices in `columns_` of those that the table gets.
   std::vector<size_t> wanted_columns() const {
     size_t end = columns_.size();
@@ -271,9 +288,8 @@ class TableReader {
     }
     if (const std::optional<int64_t> line = totals_.line_of_totals(table.values, summable)) {
       fail(
-          "line {0} is a row of totals, with the sum of the other rows; pass {{.skip_lines = {{{0}}}}} to leave it "
-          "out, "
-          "or {{.keep_totals = true}} to read it",
+          "line {0} looks like a row of totals, with the sum of the other rows; pass {{.skip_lines = {{{0}}}}} to "
+          "leave it out, or {{.keep_totals = true}} to read it",
           *line);
     }
   }

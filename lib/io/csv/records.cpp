@@ -9,6 +9,7 @@
 #include "lib/io/csv/lines.hpp"
 #include "lib/io/csv/numbers.hpp"
 #include "lib/io/csv/syntax.hpp"
+#include "lib/io/support/text.hpp"
 
 namespace tapeflow::io {
 namespace {
@@ -41,9 +42,10 @@ class Splitter {
     if (!texts_.empty()) texts_.clear();
     copied_cells_ = 0;
     record_bytes_ = rest_.size();
-    record_.is_indented = !rest_.empty() && is_blank(rest_[0]);
+    record_.indent = std::find_if_not(rest_.begin(), rest_.end(), is_blank) - rest_.begin();
 
     is_like_comment_ = trim(rest_).starts_with("# ");
+    record_.is_like_prose = is_like_comment_ && (rest_.find(", ") != rest_.npos || rest_.find("; ") != rest_.npos);
     record_.is_aligned = source_.separator == ' ' && (is_like_comment_ || is_aligned(rest_));
     skip_padding();
     record_.starts_with_quote = rest_.starts_with('"');
@@ -216,6 +218,12 @@ size_t Record::filled_width() const {
 }
 
 bool Record::has_number() const { return std::any_of(cells.begin(), cells.end(), may_be_number); }
+
+bool Record::has_value() const { return std::any_of(cells.begin(), cells.end(), is_value); }
+
+bool is_nan_mark(std::string_view cell) {
+  return cell.size() == 3 && (cell == "NaT" || lower_case(std::string(cell)) == "nan");
+}
 
 bool is_value(std::string_view cell) {
   return may_be_number(cell) || read_percentage(cell).any() || read_truth(cell) || is_date(cell);

@@ -28,7 +28,8 @@ struct Record {
   std::vector<std::string_view> cells = {};
   char separator = ',';
   bool starts_with_quote = false;
-  bool is_indented = false;
+  size_t indent = 0;                                // The spaces and tabs before its first cell.
+  bool is_like_prose = false;                       // It starts with "# ", and has a space after a comma or semicolon.
   bool is_aligned = false;                          // It was split at runs of spaces.
   std::shared_ptr<const std::string> storage = {};  // What the cells view, in a record from `kept`.
 
@@ -38,6 +39,8 @@ struct Record {
   size_t filled_width() const;
   /// Whether any cell may be a number.
   bool has_number() const;
+  /// Whether any cell is a value, as `is_value` has it.
+  bool has_value() const;
   /// Whether the first cell starts with '#'.
   bool starts_with_hash() const { return cells[0].starts_with('#'); }
   /// Whether it starts as most comments do, and as little else does: with "# ", or with '#' and nothing more.
@@ -53,6 +56,9 @@ inline bool is_missing(std::string_view cell, const CsvOptions& options) {
   }
   return false;
 }
+
+/// Whether the cell is "nan" or "NaT", which pandas and NumPy write for a missing value of any kind.
+bool is_nan_mark(std::string_view cell);
 
 /// Whether the cell is a number, a percentage, a truth value or a date.
 bool is_value(std::string_view cell);

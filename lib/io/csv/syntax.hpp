@@ -1,6 +1,7 @@
 // The characters that have a meaning in a CSV file, for both the reader and the writer.
 #pragma once
 
+#include <algorithm>
 #include <clocale>
 #include <string_view>
 
@@ -20,6 +21,10 @@ inline bool declares_separator(std::string_view text) { return text.starts_with(
 locale_t c_locale();
 
 inline bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
+
+inline bool has_only_digits(std::string_view text) {
+  return !text.empty() && std::all_of(text.begin(), text.end(), is_digit);
+}
 
 /// Removes `prefix` from `text` if it is there, and returns whether it was.
 bool consume_prefix(std::string_view& text, std::string_view prefix);

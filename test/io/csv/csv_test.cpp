@@ -220,6 +220,54 @@ TEST_CASE("a # that is no comment is read") {
   refuse("t\n1\n#DIV/0!\n", {"line 3", "#DIV/0!"});
 }
 
+TEST_CASE("rows and headers that start with # do not vanish") {
+  const CsvOptions with_text = {.text_columns = TextColumns::categorical};
+  expect_table("rank,n\n#1,1\n#2,2\n3,3\n", {"n"}, {1, 2, 3}, {.exclude = {"rank"}});
+  expect_table("order,n\n1001,1\n#1002,2\n1004,5\n", {"n"}, {1, 2, 5}, {.columns = {"n"}});
+  expect_table("order,n\n1001,1\n#1002,2\n1004,5\n", {"order"}, {1001, 1004}, {.columns = {"order"}});
+  expect_table("tag,n\n\"# sold\",NA\nfoo,2\nbar,3\n", {"tag", "n"}, {0, NAN, 2, 2, 1, 3}, with_text);
+  expect_table("#id,title\nA,Up\nB,300\nC,Her\n", {"#id", "title"}, {0, 2, 1, 0, 2, 1}, with_text);
+  expect_table("# name,town\nA,x\nB,y\n", {"name", "town"}, {0, 0, 1, 1}, with_text);
+  refuse("c,n\n123456,1\n#123456,2\n", {"line 3", ".categorical"}, with_text);
+  refuse("title,n\nred,1\n#1 Crush, The,3\nblue,3\n", {"line 3", "width"}, {.exclude = {"title"}});
+  refuse("x,y\n1,2\n#DIV/0!\n3,4\n", {"line 3", "width"});
+  refuse("#id,mass\n-,kg\n1,5\n", {"line 2", "units"});
+
+  const std::string stray_quote = "t,y\n1,2\n#size,\"big\n3,4\n#end\"\n7,8\n";
+  refuse(stray_quote, {"line 3", "quote", "skip_lines = {3}"});
+  expect_table(stray_quote, {"t", "y"}, {1, 2, 3, 4, 7, 8}, {.skip_lines = {3}});
+}
+
+TEST_CASE("names are not put above the wrong columns, and no column of data is taken for the rows' names") {
+  refuse("time (s) y\n 1.50 -2.25\n-3.50  4.25\n", {"line 2", "quotes"});
+  refuse("time (s) y\n 1.50 -2.25\n-3.50  4.25\n", {"line 2", "quotes"}, {.separator = ' '});
+  expect_table("x y z\n1  3\n4  6\n", {"x", "y", "z"}, {1, NAN, 3, 4, NAN, 6}, {.separator = ' '});
+  refuse("   len  body mass\n0  1.5       10.5\n1  2.5       20.5\n", {"line 1", "data frame", "quotes"});
+  expect_table("   len  \"body mass\"\n0  1.500     10.250\n", {"len", "body mass"}, {1.5, 10.25});
+  refuse("#,t,y\n0.5,1.25,\n1.5,2.5,\n", {"line 1", "'#'", ".first_line = 1"});
+  expect_table("#,t,y\n0.5,1.25,\n", {"#", "t", "y"}, {0.5, 1.25, NAN}, {.header = true, .first_line = 1});
+  expect_table("#,t,y\n7,1.25,\n", {"#", "t", "y"}, {7, 1.25, NAN});
+
+  const std::string short_header = "x,y\n1,0.5,1.25\n2,1.5,2.5\n";
+  refuse(short_header, {".first_line = 1", ".first_line = 2"}, {.header = true});
+  expect_table(short_header, {"x", "y"}, {0.5, 1.25, 1.5, 2.5}, {.header = true, .first_line = 1});
+  expect_table("Sales, March\n2019,2020,2021\n1,5,3\n", {"2019", "2020", "2021"}, {1, 5, 3}, {.header = true});
+  expect_table("\"x\" \"y\"\n\"a\" TRUE FALSE\n\"b\" FALSE FALSE\n", {"x", "y"}, {1, 0, 0, 0});
+
+  refuse(",a\n2024-01,1.5\n2024-02,2\n", {"line 2", ".date_format"});
+  expect_table(",a\n02/01/70,1.5\n", {"column1", "a"}, {86400, 1.5}, {.date_format = "%d/%m/%y"});
+  refuse("x\ty\n1\t\t2.5\n2\t\t3.5\n", {"line 2", "3 cells"});
+  refuse("\"Survey\"\n\"fern\",1.5\n", {"title"}, {.text_columns = TextColumns::categorical});
+}
+
+TEST_CASE("nan or NaT may come first in a column of any kind") {
+  expect_table("a,b,c,d\nnan,NaT,NaN,nan\ntrue,1970-01-02,5%,7\n", {"a", "b", "c", "d"},
+               {NAN, NAN, NAN, NAN, 1, 86400, 0.05, 7});
+  refuse("a\nNaT\n7\n", {"line 2", "'NaT'"});
+  const Table names = load("a\nNan\nBo\nAl\n", {.text_columns = TextColumns::categorical, .convert_text = true});
+  CHECK(names.categories.at("a") == Names{"Al", "Bo", "Nan"});
+}
+
 TEST_CASE("a quoted empty cell is a missing value in a table of one column") {
   expect_table("x\r\n1.5\r\n\"\"\r\n\r\n3.5\r\n", {"x"}, {1.5, NAN, 3.5});
   expect_table("\"\"\n1.5\n", {"column1"}, {NAN, 1.5});
@@ -301,6 +349,14 @@ TEST_CASE("a date that reads two ways, or not at all, needs its format") {
                {.text_columns = TextColumns::exclude, .date_format = "%d/%m/%Y"});
   refuse("day\n30/02/2024\n", {"line 2", "exist"}, {.date_format = "%d/%m/%Y"});
   refuse("y\n5\n", {"no column", ".date_format"}, {.date_format = "%d/%m/%Y"});
+  refuse("at\n01:30 PM\n", {"%I and %p"}, {.date_format = "%H:%M %p"});
+  refuse("at\n12:30\n", {"%I and %p"}, {.date_format = "%I:%M"});
+  refuse("day\n060\n", {"needs the year"}, {.date_format = "%j"});
+  expect_table("at\n01:30 PM\n", {"at"}, {48600}, {.date_format = "%I:%M %p"});
+  expect_table("lap\n01:30.5\n", {"lap"}, {90.5}, {.date_format = "%M:%S.%f"});
+  refuse("year,price\n2019,1250\n", {"'year' and 'price'", ".columns"}, {.date_format = "%Y"});
+  refuse("day,y\n2024-02-30,1\n2024-13-01,2\n", {"line 2", "exist"},
+         {.text_columns = TextColumns::exclude, .convert_text = true});
   refuse("y\n5\n", {"'%Z'"}, {.date_format = "%H:%M %Z"});
   refuse("y\n5\n", {"no field"}, {.date_format = "dd/mm/yyyy"});
 }
@@ -310,6 +366,7 @@ TEST_CASE("totals, and integers that would merge, are refused") {
   refuse(text, {"line 4", "totals", "skip_lines = {4}", ".keep_totals"}, {.exclude = {"kind"}});
   expect_table(text, {"mass"}, {1.5, 2.5}, {.exclude = {"kind"}, .skip_lines = {4}});
   expect_table(text, {"mass"}, {1.5, 2.5, 4}, {.exclude = {"kind"}, .keep_totals = true});
+  refuse("id,kind,mass\n1,fern,1.5\n2,moss,2.5\n7,Total,4\n", {"line 4 looks like"}, {.exclude = {"kind"}});
   refuse("t,y\n1,2\nTotal,2\n", {"line 3", "totals", "skip_lines = {3}"});
 
   const std::string ids = "id,y\n9007199254740993,1.5\n7,2\n9007199254740992,3\n";
@@ -324,6 +381,9 @@ TEST_CASE("another encoding is read if it is named") {
   expect_table("\xff\xfet\0\t\0y\0\r\0\n\0\x31\0\t\0\x32\0"s, {"t", "y"}, {1, 2}, {.encoding = "UTF-16"});
   expect_table("\xf9", {"\u05e9"}, {}, {.encoding = "windows-1255"});  // Its converter holds back the last letter.
   refuse("a\n1\n\x81\n", {"line 3", "'windows-1252'"}, {.encoding = "windows-1252"});
+  refuse("x,y\n1.5,2\n", {"'UTF-16'", "wrong encoding"}, {.encoding = "UTF-16"});
+  refuse("\ufeff1.5\n3.5\n", {"byte-order mark", "'windows-1252'"}, {.encoding = "windows-1252"});
+  expect_table("\ufeff1.5\n", {"column1"}, {1.5}, {.encoding = "UTF-8"});
   refuse("a\n1\n", {"'klingon'", "iconv"}, {.encoding = "klingon"});
 }
 

@@ -97,6 +97,12 @@ TEST_CASE("numbers look like names only if the next row lacks their pattern") {
   CHECK(look_like_names("2019,2020\n7,9\n"));
   CHECK(!look_like_names("2019,2020\n1990,1995\n"));
   CHECK(look_like_names("400,410,420,430\n5,7,2,1\n"));
+  CHECK(look_like_names(",0,1\n7,5,6\n3,8,2\n"));
+  CHECK(look_like_names(",0\n2024-01-01,5\n"));
+  CHECK(!look_like_names(",0\n7,5\n"));
+  CHECK(!look_like_names(",0,1\n7,5,6\n,8,2\n"));
+  CHECK(look_like_names(",2019,2020\nA,1,2\n"));
+  CHECK(!look_like_names("A,2019\nB,1990\n"));
   CHECK(!look_like_names("400,410,420\n5,7,2\n"));
 }
 
@@ -128,15 +134,16 @@ TEST_CASE("the first unambiguous number settles the decimal mark") {
   CHECK(unsettled.doubtful_cell()->text == "1.234");
 }
 
-TEST_CASE("in a comma-separated table, a point is taken for the decimal mark") {
+TEST_CASE("between commas or spaces, a point is taken for the decimal mark") {
   CHECK(guess_from_row(',', {"1.234", "7"}).doubtful_cell() == nullptr);
+  CHECK(guess_from_row(' ', {"1.234", "7"}).doubtful_cell() == nullptr);
   CHECK(guess_from_row(',', {"1.234"}).doubtful_cell() != nullptr);
   CHECK(guess_from_row(',', {"1,234", "7"}).doubtful_cell() != nullptr);
 }
 
 TEST_CASE("spaces are the separator if they make a table of what would be text") {
   const io::CsvOptions with_text = {.text_columns = io::TextColumns::categorical};
-  for (const char* text : {"1.5 2\n3 4\n", "t y\n1,5 2,5\n3,5 4,5\n", "# a, b\nt y\n1 2\n", "kind mass\nfern 1.5\n",
+  for (const char* text : {"1.5 2\n3 4\n", "t y\n1,5 2,5\n3,5 4,5\n", "# a, b\nt y\n1 2\n", "kind mass\nfern  1.5\n",
                            "kind\t\tn\nfern\t\t1\nhorsetail\t2\n", "1 2\t3\n4 5\t6\n"}) {
     INFO(text);
     CHECK(separator_of(text) == ' ');
@@ -149,6 +156,10 @@ TEST_CASE("spaces are the separator if they make a table of what would be text")
   }
   CHECK(separator_of("kind n\nfern 1\n") == ' ');
   CHECK(separator_of("product name\nPixel 7\n", with_text) == ',');
+  CHECK(separator_of("model name\nGPT 3.5\n", with_text) == ',');
+  CHECK(separator_of("year quarter,n\n2020 1,5\n2020 2,6\n", with_text) == ',');
+  CHECK(separator_of("year quarter\tn\n2020 1\t5\n2020 2\t6\n", with_text) == '\t');
+  CHECK(separator_of("x y\nTRUE FALSE\n") == ' ');
   CHECK(separator_of("point\n1 2\n3 4\n", with_text) == ',');
   CHECK(separator_of("x y\n1 2\n", {.categorical = {"x y"}}) == ',');
 }
@@ -161,6 +172,8 @@ TEST_CASE("two spaces are padding unless an empty cell between them evens out th
   };
   CHECK(is_aligned(" 1 -2\n-3  4\n"));
   CHECK(is_aligned("x  y\n1 -2\n"));
+  CHECK(is_aligned("time (s) y\n 1 -2\n-3  4\n"));
+  CHECK(is_aligned("time (s) y\n1  2\n3  4\n"));
   CHECK(!is_aligned("x y z\n1  3\n4 5 6\n"));
   CHECK(!is_aligned(" x y\n0 1 2\n"));
 }
@@ -181,6 +194,29 @@ TEST_CASE("a line that starts with # is a comment unless it is the header or may
   CHECK(lines_without_comments("true,n\n#112233,1\n") == Lines{1, 2});
 }
 
+TEST_CASE("a number after # is a row if the first column may have text") {
+  const char* text = "1,2\n#3,4\n#0.5,6\n";
+  CHECK(lines_without_comments(text) == Lines{1});
+  CHECK(lines_without_comments(text, {.exclude = {"column1"}}) == Lines{1, 2});
+  CHECK(lines_without_comments(text, {.columns = {"column2"}}) == Lines{1, 2});
+}
+
+TEST_CASE("a header may start with #, and a comment that may be the header is refused") {
+  const io::CsvOptions with_text = {.text_columns = io::TextColumns::categorical};
+  CHECK(lines_without_comments("#id,mass\n-,kg\n1,5\n") == Lines{1, 2, 3});
+  CHECK(lines_without_comments("#id,mass\nt,y\n1,5\n", {.columns = {"y"}}) == Lines{2, 3});
+  CHECK(lines_without_comments("# id,mass\n-,kg\n1,5\n", {.header = true, .first_line = 1}) == Lines{1, 2, 3});
+  CHECK(lines_without_comments("# id,due\nA,never\nB,2024-01-01\nC,2024-01-02\n", with_text) == Lines{1, 2, 3, 4});
+  CHECK(lines_without_comments("# towns\n# name,town\nA,x\n") == Lines{2, 3});
+  expect_error([] { lines_without_comments("# a,b\n# c,d\nA,x\n"); }, {"comment or the header"});
+  CHECK(lines_without_comments("# name, mass\nA,2.5\nB,4.5\n") == Lines{1, 2, 3});
+  for (const char* text : {"# decay, run 4\nname,town\nA,x\n", "# list of towns\ntown\nAlby\n",
+                           "# decay, run 4\ncountry,2020\nA,2.5\nB,4.5\n", "# source, WB\n2019,2020\n1.5,2.5\n"}) {
+    INFO(text);
+    expect_error([&] { lines_without_comments(text, with_text); }, {"comment or the header", ".first_line = 2"});
+  }
+}
+
 TEST_CASE("a header may be one cell short only above the names of rows") {
   const auto lacks_first_name = [](std::string_view text, const io::CsvOptions& options = {}) {
     return io::guess_table_start(records_of(text), options).lacks_first_name;
@@ -188,8 +224,9 @@ TEST_CASE("a header may be one cell short only above the names of rows") {
   CHECK(lacks_first_name("\"x\"\n\"1\",5\n\"3\",6\n"));
   CHECK(lacks_first_name("\"x\",\"y\"\n\"fern\",1,2\n\"moss\",3,4\n"));
   CHECK(lacks_first_name("x,y\nfern,1.5,2\nmoss,3,4\n", {.header = true, .first_line = 1}));
-  for (const char* text : {"Results, March\n1,0.5,7\n2,0.7,9\n", "kind,x\nfern,1,5\nmoss,2,5\n",
-                           "\"x\",\"y\"\n\"fern\",1,2\n\"fern\",3,4\n"}) {
+  for (const char* text :
+       {"Results, March\n1,0.5,7\n2,0.7,9\n", "kind,x\nfern,1,5\nmoss,2,5\n",
+        "\"Plant survey\"\n\"fern\",1.5\n\"moss\",2.5\n", "\"x\",\"y\"\n\"fern\",1,2\n\"fern\",3,4\n"}) {
     INFO(text);
     expect_error([&] { lacks_first_name(text); }, {"first_line = 2"});
   }
@@ -198,6 +235,13 @@ TEST_CASE("a header may be one cell short only above the names of rows") {
 TEST_CASE("dates, percentages and truth values are names only above other kinds") {
   CHECK(start_of("2024-01-01,true,5%,1\n2024-01-02,false,6%,2\n") == "data at line 1");
   CHECK(start_of("2024-01-01,true,5%\n1,2,3\n") == "header at line 1");
+  for (const char* text : {"2024-01-01\nNA\n2024-01-03\n", "True\nnan\nFalse\n", "5%,True\n6%,\n7%,False\n"}) {
+    INFO(text);
+    CHECK(start_of(text) == "data at line 1");
+  }
+  CHECK(start_of("2024-01-01\nNA\n5\n") == "header at line 1");
+  CHECK(start_of("01/02/24\n01/03/24\n", {.date_format = "%d/%m/%y"}) == "data at line 1");
+  expect_error([] { start_of("25%,50%,75%\n10%,20%,30%\n"); }, {".header = true", ".header = false"});
 }
 
 TEST_CASE("a row is one of totals if it has the sums") {
@@ -205,6 +249,13 @@ TEST_CASE("a row is one of totals if it has the sums") {
   CHECK(line_of_totals("TOTAL:,100,1\na,33.3,7\nb,66.6,9\n") == 1);
   CHECK(line_of_totals("a,1,7\nb,2,9\nc,5,1\nWorld,8,17\n") == 4);
   CHECK(line_of_totals("a,1.5,7\nb,2.5,9\n,4,\n") == 3);
+  CHECK(line_of_totals("all,1.5,7\nb,2.5,9\nTotal,4,1\n") == 3);
+  CHECK(line_of_totals("a,1.5,7\nb,-1.5,9\nTotal,0,1\n") == 3);
+  CHECK(line_of_totals("a,1.5,0\nb,0,0\nGesamtergebnis,1.5,0\n") == 3);
+  CHECK(line_of_totals("2019,1.5,7\n2020,2.5,9\n,4,\n") == 3);
+  CHECK(!line_of_totals("1,1,0\n2,1,0\n,2,0\n"));
+  CHECK(!line_of_totals("a,1,2\nb,2,4\nc,3,6\nd,6,12\n"));
+  CHECK(!line_of_totals("sum,1.50,7\nmean,1.51,7\n"));
   CHECK(!line_of_totals("Shell,1.5,7\nEni,2.5,9\nTotal,3,8\n"));
   CHECK(!line_of_totals("men,0,1\nTotal,0,1\nmen,1,2\nTotal,1,2\n"));
   CHECK(!line_of_totals("a,1,7\nb,2,9\nc,3,1\nd,6,5\n"));
@@ -214,10 +265,13 @@ TEST_CASE("a row is one of totals if it has the sums") {
 TEST_CASE("a date must exist and fill its cell") {
   for (const char* cell :
        {"2024-02-30", "2023-02-29", "2024-13-01", "2024-01-02x", "2024-01-02 25:00", "1/3/24", "12:30",
-        "2024-01-02 10:00 EST", "2024-01-02 13:00 PM", "2024-01-02 10:00:", "1.2.3", "2011-12"}) {
+        "2024-01-02 10:00 EST", "2024-01-02 13:00 PM", "2024-01-02 10:00:", "1.2.3", "2011-12", "2024-01-05 9:00-10:00",
+        "2024-01-05 10:00-11", "2024-01-05 10:00+99", "2024-01-05T10:00:00+25:00"}) {
     INFO(cell);
     CHECK(!io::is_date(cell));
   }
+  CHECK(io::read_date("1970-01-01T00:00-10:00", "%Y-%m-%d") == 36000.0);
+  CHECK(io::read_date("1970-01-01 00:00:00-10:00", "%Y-%m-%d") == 36000.0);
   CHECK(io::read_date("20240229", "%Y%m%d") == 1709164800.0);
   CHECK(!io::read_date("201011", "%Y%m%d"));
 }

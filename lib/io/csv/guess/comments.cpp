@@ -3,8 +3,12 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <iterator>
 
+#include "lib/core/errors/fail.hpp"
+#include "lib/io/csv/columns.hpp"
 #include "lib/io/csv/guess/header.hpp"
+#include "lib/io/csv/guess/numeric_header.hpp"
 #include "lib/io/csv/numbers.hpp"
 #include "lib/io/csv/syntax.hpp"
 
@@ -13,12 +17,54 @@ namespace {
 
 using Records = std::span<const Record>;
 
-bool has_value(const Record& record) { return std::any_of(record.cells.begin(), record.cells.end(), is_value); }
+// Such as #DIV/0! and #NAME?.
+bool is_spreadsheet_error(std::string_view cell) {
+  const bool has_small_letter = cell.find_first_of("abcdefghijklmnopqrstuvwxyz ") != std::string_view::npos;
+  return !has_small_letter && (cell.ends_with('!') || cell.ends_with('?'));
+}
+
+// Whether any cell is a value, or a mark such as NA that stands for one.
+bool has_value_or_mark(const Record& record, const CsvOptions& options) {
+  const auto is_mark = [&](std::string_view cell) { return !cell.empty() && is_missing(cell, options); };
+  return record.has_value() || std::any_of(record.cells.begin(), record.cells.end(), is_mark);
+}
+
+// A quoted comment is a spreadsheet's cell, and may have several lines.
+void check_swallows_no_lines(const Record& comment) {
+  const auto spans_lines = [](std::string_view cell) { return cell.find('\n') != std::string_view::npos; };
+  if (comment.starts_with_quote || std::none_of(comment.cells.begin(), comment.cells.end(), spans_lines)) return;
+  fail(
+      "line {0} looks like a comment, but a quote in it is closed only on a later line; pass {{.skip_lines = {{{0}}}}}",
+      comment.line);
+}
+
+// Whether the options allow for text in the first column of a table that has no header.
+bool allows_text_in_column1(const CsvOptions& options) {
+  const auto has_it = [](const std::vector<std::string>& names) { return !matching_columns(names, "column1").empty(); };
+  return options.text_columns != TextColumns::refuse || has_it(options.exclude) || has_it(options.categorical) ||
+         (!options.columns.empty() && !has_it(options.columns));
+}
+
+// The last column in which at least half of the cells are values, counting its name and no missing ones.
+std::optional<size_t> find_column_of_values(Records rows, size_t width, const CsvOptions& options) {
+  const bool converts_text = options.text_columns == TextColumns::refuse || options.convert_text;
+  for (size_t column = width; column-- > 0;) {
+    int values = 0;
+    int texts = 0;
+    for (const Record& row : rows) {
+      if (column >= row.cells.size() || is_missing(row.cells[column], options)) continue;
+      const bool has_one = converts_text ? is_value(row.cells[column]) : may_be_number(row.cells[column]);
+      ++(has_one ? values : texts);
+    }
+    if (values > 0 && values >= texts) return column;
+  }
+  return std::nullopt;
+}
 
 // The lines that are least likely to be comments.
 std::vector<Record> likely_rows(Records sample) {
   std::vector<Record> rows(sample.begin(), sample.end());
-  const auto is_plain_row = [](const Record& record) { return !record.starts_with_hash() && has_value(record); };
+  const auto is_plain_row = [](const Record& record) { return !record.starts_with_hash() && record.has_value(); };
   if (std::any_of(rows.begin(), rows.end(), is_plain_row)) {
     std::erase_if(rows, std::mem_fn(&Record::starts_with_hash));
   } else if (!std::all_of(rows.begin(), rows.end(), std::mem_fn(&Record::starts_like_comment))) {
@@ -29,7 +75,8 @@ std::vector<Record> likely_rows(Records sample) {
 
 }  // namespace
 
-CommentGuess::CommentGuess(Records sample, const CsvOptions& options) : options_(&options) {
+CommentGuess::CommentGuess(Records sample, const CsvOptions& options)
+    : options_(&options), first_column_allows_text_(allows_text_in_column1(options)) {
   const std::vector<Record> rows = likely_rows(sample);
   filled_width_ = guess_table_width(rows);
   std::vector<size_t> widths;
@@ -38,16 +85,13 @@ CommentGuess::CommentGuess(Records sample, const CsvOptions& options) : options_
 
   // A first line with "true" or "50%" in it may be a header all the same.
   const auto first_row = std::find_if(rows.begin(), rows.end(), [&](const Record& row) {
-    return row.has_number() || (row.line != sample[0].line && has_value(row));
+    return row.has_number() || (row.line != sample[0].line && row.has_value());
   });
-  if (first_row != rows.end()) {
-    const auto last_value = std::find_if(first_row->cells.rbegin(), first_row->cells.rend(), is_value);
-    column_of_values_ = first_row->cells.rend() - last_value - 1;
-  }
+  column_of_values_ = find_column_of_values(rows, width_, options);
   study_first_column({first_row, rows.end()});
 
   for (const Record& record : sample) {
-    if (!record.starts_with_hash() || record.cells.size() != width_ || !has_value(record)) continue;
+    if (!record.starts_with_hash() || record.cells.size() != width_ || !record.has_value()) continue;
     first_column_has_hashes_ = true;
     const std::string_view first = record.cells[0];
     const bool is_text = !record.starts_like_comment() && !is_value(first.substr(1)) && !is_missing(first, options);
@@ -72,20 +116,30 @@ void CommentGuess::study_first_column(Records rows) {
   if (has_text) first_column_has_values_ = false;
 }
 
+bool CommentGuess::is_hashed_comment(const Record& record) const {
+  if (may_be_row(record)) return false;
+  check_swallows_no_lines(record);
+  return true;
+}
+
 bool CommentGuess::may_be_row(const Record& record) const {
   const std::string_view first = record.cells[0];
   const bool is_like_comment = record.starts_like_comment();
   if (is_missing(first, *options_)) return true;
-  // Among colour codes, a short line is a ragged row, which must not vanish.
-  if (record.cells.size() != width_) return first_column_has_hashes_ && !first_column_has_values_ && !is_like_comment;
+  if (is_spreadsheet_error(first)) return true;
+  if (first_column_allows_text_ && has_only_digits(first.substr(1)) && record.cells.size() >= width_) return true;
+  // Among texts, a line with a value or like other rows with a '#' is a ragged row, which must not vanish.
+  if (record.cells.size() != width_) {
+    return !first_column_has_values_ && !is_like_comment && (first_column_has_hashes_ || record.has_value());
+  }
 
   if (first_column_has_values_) {
     const bool is_commented_out_row = is_value(first.substr(1));
-    // A spreadsheet writes its errors, such as #DIV/0!, in capitals.
+    // A spreadsheet writes its other errors, such as #NV, in capitals too.
     const bool has_small_letter = first.find_first_of("abcdefghijklmnopqrstuvwxyz") != std::string_view::npos;
-    return !is_like_comment && !is_commented_out_row && (!has_small_letter || has_value(record));
+    return !is_like_comment && !is_commented_out_row && (!has_small_letter || has_value_or_mark(record, *options_));
   }
-  if (!is_like_comment || !column_of_values_ || has_value(record)) return true;
+  if (!is_like_comment || !column_of_values_ || has_value_or_mark(record, *options_)) return true;
   // It has no value, in a table that has some. A spreadsheet pads a comment with empty cells, so those count as missing
   // values only where other rows start with '#' too.
   const auto lacks_value = [&](std::string_view cell) { return is_missing(cell, *options_); };
@@ -110,41 +164,79 @@ std::optional<Record> CommentGuess::as_header(const Record& comment) const {
   return header;
 }
 
-// The comment that is the header, among the lines `above` the table's `first_row`, which is null if there is none.
-std::optional<Record> CommentGuess::commented_header(Records above, const Record* first_row) const {
+// Whether a line like "#id,mass" is the header, although the line `below` it looks like one too. If the guess is wrong,
+// the names below are an error among the values. The other wrong guess would lose a row in silence.
+bool CommentGuess::is_hashed_header(const Record& line, const Record& below) const {
+  if (!line.starts_with_hash() || line.starts_like_comment() || has_names_in_options(below, *options_)) return false;
+  return width_ > 1 && line.filled_width() == below.filled_width() && !line.has_number();
+}
+
+// The comment that is the header, among the lines `above` the table's `rows`.
+std::optional<Record> CommentGuess::commented_header(Records above, Records rows) const {
   if (options_->header == false) return std::nullopt;
-  if (first_row != nullptr && has_names_in_options(*first_row, *options_)) return std::nullopt;
+  if (!rows.empty() && has_names_in_options(rows[0], *options_)) return std::nullopt;
 
   std::optional<Record> last;
+  size_t candidates = 0;
   for (const Record& record : above) {
     std::optional<Record> header = record.starts_with_hash() ? as_header(record) : std::nullopt;
     if (header && has_names_in_options(*header, *options_)) return header;
-    if (header && (options_->header == true || !header->has_number())) last = header;
+    if (header && (options_->header == true || !header->has_number())) {
+      last = header;
+      ++candidates;
+    }
     if (!record.starts_with_hash() && record.cells.size() < width_) last.reset();
   }
-  if (first_row != nullptr && is_header(*first_row)) return std::nullopt;
+  if (!last || rows.empty()) return last;
+  if (is_header(rows[0])) return std::nullopt;
+
+  // With no values below it, a line of text may be names or data. So may numbers that look like names.
+  const bool is_text = !column_of_values_ && !has_value_or_mark(rows[0], *options_);
+  const bool is_in_doubt = is_text ? last->is_like_prose || width_ == 1 || candidates > 1
+                                   : last->is_like_prose && starts_with_numeric_names(rows);
+  if (is_in_doubt) {
+    fail(
+        "line {0} may be a comment or the header; pass {{.header = true, .first_line = {0}}} if it is the header, and "
+        "{{.header = true, .first_line = {1}}} if line {1} is",
+        last->line, rows[0].line);
+  }
   return last;
 }
 
 std::vector<Record> CommentGuess::without_comments(Records sample) const {
+  if (is_header_given(*options_)) {
+    std::vector<Record> rows = {sample[0].starts_with_hash() ? as_header(sample[0]).value_or(sample[0]) : sample[0]};
+    std::copy_if(sample.begin() + 1, sample.end(), std::back_inserter(rows),
+                 [&](const Record& record) { return !is_comment(record); });
+    return rows;
+  }
+
   const auto is_wide = [&](const Record& record) { return record.filled_width() >= filled_width_; };
   // Above a header, every line that starts with '#' is a comment, even one that could be a row.
   auto start = std::find_if(sample.begin(), sample.end(),
                             [&](const Record& record) { return is_wide(record) && !record.starts_with_hash(); });
-  if (start == sample.end() || options_->header == false || !is_header(*start)) {
-    start = std::find_if(sample.begin(), sample.end(),
-                         [&](const Record& record) { return is_wide(record) && !is_comment(record); });
+  const bool may_have_header = start != sample.end() && options_->header != false;
+  if (!may_have_header || !is_header(*start)) {
+    // In a table of text, any line could be a row. Above the first, "# " marks a comment all the same.
+    const bool is_text = may_have_header && !column_of_values_;
+    start = std::find_if(sample.begin(), sample.end(), [&](const Record& record) {
+      return is_wide(record) && !is_comment(record) && !(is_text && record.starts_like_comment());
+    });
+  } else if (start != sample.begin() && is_hashed_header(start[-1], *start)) {
+    --start;
   }
-  const std::optional<Record> header =
-      commented_header({sample.begin(), start}, start == sample.end() ? nullptr : &*start);
+  const std::optional<Record> header = commented_header({sample.begin(), start}, {start, sample.end()});
   const bool starts_with_header = start != sample.end() && options_->header != false && is_header(*start);
 
   std::vector<Record> rows;
   for (auto record = sample.begin(); record != sample.end(); ++record) {
-    const bool is_above_header = starts_with_header && record < start;
+    const bool is_comment_above =
+        record < start && (record->starts_like_comment() || (starts_with_header && record->starts_with_hash()));
     if (header && header->line == record->line) {
       rows.push_back(*header);
-    } else if (!is_comment(*record) && !(is_above_header && record->starts_with_hash())) {
+    } else if (is_comment_above) {
+      check_swallows_no_lines(*record);
+    } else if (!is_comment(*record) || (starts_with_header && record == start)) {
       rows.push_back(*record);
     }
   }

@@ -14,27 +14,34 @@ class CommentGuess {
   /// `sample` is not empty, and `options` must outlive the guess.
   CommentGuess(std::span<const Record> sample, const CsvOptions& options);
 
-  /// Whether a line starts with '#' and cannot be one of the table's rows.
-  bool is_comment(const Record& record) const { return record.starts_with_hash() && !may_be_row(record); }
-  /// The sample without its comments, except for one that is the header, as numpy.savetxt writes it.
+  /// Whether a line starts with '#' and cannot be one of the table's rows. Throws if a quote in it swallows other
+  /// lines.
+  bool is_comment(const Record& record) const { return record.starts_with_hash() && is_hashed_comment(record); }
+  /// The sample without its comments, except for one that is the header, as numpy.savetxt writes it. Throws if either a
+  /// comment or the line below it may be the header.
   std::vector<Record> without_comments(std::span<const Record> sample) const;
+  /// Says whether text in the first column could go without an error. If so, "#12" may be a rank or an order's number.
+  void allow_text_in_first_column(bool allow) { first_column_allows_text_ = allow; }
   /// Says that the first column is text, whatever it looks like.
   void expect_text_in_first_column() { first_column_has_values_ = false; }
 
  private:
   void study_first_column(std::span<const Record> rows);
+  bool is_hashed_comment(const Record& record) const;
   bool may_be_row(const Record& record) const;
   bool is_header(const Record& record) const;
   std::optional<Record> as_header(const Record& comment) const;
-  std::optional<Record> commented_header(std::span<const Record> above, const Record* first_row) const;
+  bool is_hashed_header(const Record& line, const Record& below) const;
+  std::optional<Record> commented_header(std::span<const Record> above, std::span<const Record> rows) const;
 
   const CsvOptions* options_;
   size_t filled_width_ = 0;                 // Of most rows.
   size_t width_ = 0;                        // Of most rows, with the empty cells at their ends.
   std::optional<size_t> column_of_values_;  // One that has them, if any does.
   bool first_column_has_values_ = false;    // And nothing else, leaving aside the lines that start with '#'.
-  bool first_column_counts_ = true;         // It goes up by 1, so "#" may be its name.
-  bool first_column_has_hashes_ = false;    // A line that starts with '#' has the width and the values of a row.
+  bool first_column_allows_text_ = false;
+  bool first_column_counts_ = true;       // It goes up by 1, so "#" may be its name.
+  bool first_column_has_hashes_ = false;  // A line that starts with '#' has the width and the values of a row.
 };
 
 }  // namespace tapeflow::io

@@ -30,7 +30,7 @@ class DecimalMarkGuess {
 
  private:
   std::optional<char> mark_;
-  bool commas_separate_cells_;
+  bool assumes_point_;
   bool has_ambiguous_cell_ = false;
   std::optional<Cell> settled_by_;
   std::optional<Cell> first_ambiguous_;

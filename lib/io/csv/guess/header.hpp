@@ -26,7 +26,11 @@ struct TableStart {
 TableStart guess_table_start(std::span<const Record> sample, const CsvOptions& options);
 
 /// Whether the first column of `rows`, which lie below a header with no name for it, is text that names each row.
+/// Text that starts with a digit, such as "2024-01" or "1.5 kg", is more likely to be data.
 bool has_row_names(std::span<const Record> rows);
+
+/// Whether the options leave no doubt that the first line that is read is the header.
+inline bool is_header_given(const CsvOptions& options) { return options.first_line && options.header == true; }
 
 /// Whether the options name any columns, and the record has all of those names.
 bool has_names_in_options(const Record& record, const CsvOptions& options);

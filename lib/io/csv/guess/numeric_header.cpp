@@ -24,9 +24,9 @@ double number_in(std::string_view cell) {
   return readings.with_point.value_or(readings.with_comma.value_or(NAN));
 }
 
-Numbers row_of(const Record& record) {
+Numbers row_of(const Record& record, size_t first_column) {
   Numbers numbers;
-  for (const std::string_view cell : record.cells) numbers.push_back(number_in(cell));
+  for (size_t i = first_column; i < record.cells.size(); ++i) numbers.push_back(number_in(record.cells[i]));
   return numbers;
 }
 
@@ -68,9 +68,15 @@ bool has_fraction(const Numbers& numbers) {
   return std::any_of(numbers.begin(), numbers.end(), [](double number) { return number > std::floor(number); });
 }
 
-// pandas writes its row index, 0, 1, 2 and so on, as a first column with no name.
+// pandas writes its row index as a first column with no name. Either that or the other columns' names count from 0.
 bool has_pandas_index(std::span<const Record> rows) {
-  return rows[0].cells[0].empty() && counts_from_zero(column_of(rows.subspan(1), 0));
+  const auto lacks_first_cell = [](const Record& row) { return row.cells[0].empty(); };
+  if (!lacks_first_cell(rows[0]) || std::any_of(rows.begin() + 1, rows.end(), lacks_first_cell)) return false;
+  if (counts_from_zero(column_of(rows.subspan(1), 0))) return true;
+  const Numbers names = row_of(rows[0], 1);
+  // A mere `,0` above whole numbers is as likely to be a row with a missing value.
+  return counts_from_zero(names) &&
+         (names.size() > 1 || !may_be_number(rows[1].cells[0]) || has_fraction(column_of(rows, 1)));
 }
 
 // A first row of `0,1` needs more evidence than a longer one, since it also starts many lists of integer pairs and many
@@ -86,12 +92,13 @@ bool starts_with_numeric_names(std::span<const Record> rows) {
   if (rows.size() < 2 || rows[0].cells.size() < 2) return false;
   if (has_pandas_index(rows)) return true;
 
-  const Numbers first = row_of(rows[0]);
-  const Numbers second = row_of(rows[1]);
+  const size_t first_column = may_be_number(rows[0].cells[0]) || may_be_number(rows[1].cells[0]) ? 0 : 1;
+  const Numbers first = row_of(rows[0], first_column);
+  const Numbers second = row_of(rows[1], first_column);
   if (!is_increasing(first)) return false;
   if (are_years(first)) return !are_years(second);
   if (counts_from_zero(first)) {
-    if (first.size() == 2) return has_two_pandas_names(rows);
+    if (first.size() <= 2) return first_column == 0 && has_two_pandas_names(rows);
     return !is_evenly_spaced(second);
   }
   if (first.size() >= kLeastEvenlySpaced && is_evenly_spaced(first)) return !is_evenly_spaced(second);

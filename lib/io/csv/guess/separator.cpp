@@ -71,6 +71,12 @@ Records from_line_of(const Record& first, Records sample) {
   return {std::partition_point(sample.begin(), sample.end(), is_above), sample.end()};
 }
 
+// Dates are left out, since they have spaces of their own.
+bool has_number_or_truth(const Record& record) {
+  const auto is_truth = [](std::string_view cell) { return read_truth(cell).has_value(); };
+  return record.has_number() || std::any_of(record.cells.begin(), record.cells.end(), is_truth);
+}
+
 // A file as it is when split at runs of spaces.
 struct Words {
   Records rows = {};  // From the first that has numbers and the commonest width.
@@ -82,28 +88,33 @@ struct Words {
 Words study_words(Records sample) {
   std::vector<size_t> widths;
   for (const Record& record : sample) {
-    if (record.has_number()) widths.push_back(record.cells.size());
+    if (has_number_or_truth(record)) widths.push_back(record.cells.size());
   }
   const size_t width = commonest_width(widths);
   if (width < 2) return {};
 
   const auto has_width = [&](const Record& record) { return record.cells.size() == width; };
-  const auto first_row = std::find_if(sample.begin(), sample.end(),
-                                      [&](const Record& record) { return has_width(record) && record.has_number(); });
+  const auto first_row = std::find_if(sample.begin(), sample.end(), [&](const Record& record) {
+    return has_width(record) && has_number_or_truth(record);
+  });
   Words words{.rows = {first_row, sample.end()}, .are_even = std::all_of(first_row, sample.end(), has_width)};
   words.has_name_for_each = first_row == sample.begin() || has_width(first_row[-1]);
   words.has_fitting_header = words.has_name_for_each || (first_row[-1].cells.size() + 1 == width &&
-                                                         (first_row[-1].is_indented || first_row->starts_with_quote));
+                                                         (first_row[-1].indent > 0 || first_row->starts_with_quote));
   return words;
 }
 
-// Whether spaces fit better than another separator, which splits the same lines into `cells`.
-bool words_beat_cells(const Words& words, Records cells, const CsvOptions& options) {
+// Whether spaces fit better than another separator, which splits the file into `others`.
+bool words_beat_cells(const Words& words, Records others, const CsvOptions& options) {
+  const Records cells = from_line_of(words.rows[0], others);
   // Tabs that only align columns leave rows of different widths.
   const auto differ = [](const Record& a, const Record& b) { return a.cells.size() != b.cells.size(); };
   const bool has_ragged_tabs =
       cells[0].separator == '\t' && std::adjacent_find(cells.begin(), cells.end(), differ) != cells.end();
   if (has_ragged_tabs && words.has_fitting_header && words.are_even) return true;
+  // A separator that also splits the header is no decimal mark and no padding.
+  const size_t lines_above = others.size() - cells.size();
+  if (lines_above > 0 && others[lines_above - 1].cells.size() == cells[0].cells.size()) return false;
 
   const auto is_row_of_values = [&](const Record& row) {
     return row.cells.size() > 1 && has_only_values(row, options);
@@ -113,7 +124,7 @@ bool words_beat_cells(const Words& words, Records cells, const CsvOptions& optio
 }
 
 // Whether spaces fit better than one column of text, such as "Room 12". That takes more if the options allow for text.
-bool words_beat_text(const Words& words, const CsvOptions& options) {
+bool words_beat_text(const Words& words, Records lines, const CsvOptions& options) {
   const bool may_be_text =
       options.text_columns == TextColumns::categorical || options.categorical == std::vector<std::string>{"column1"};
   const bool has_fractions = std::any_of(words.rows.begin(), words.rows.end(), has_fraction);
@@ -122,7 +133,12 @@ bool words_beat_text(const Words& words, const CsvOptions& options) {
   };
   if (holds_for_most(words.rows, is_mostly_numbers)) return !may_be_text || words.has_fitting_header || has_fractions;
   if (!words.has_fitting_header || !words.are_even) return false;
-  return !may_be_text || has_fractions || words.rows[0].starts_with_quote;
+  // Two words with one space between them, such as "GPT 3.5", are an everyday text.
+  const auto is_padded = [](const Record& line) {
+    return line.indent > 0 || line.cells[0].find("  ") != std::string::npos;
+  };
+  const bool are_pairs = words.rows[0].cells.size() == 2 && std::none_of(lines.begin(), lines.end(), is_padded);
+  return !may_be_text || (has_fractions && !are_pairs) || words.rows[0].starts_with_quote;
 }
 
 // `others` is the file as the best of the other separators splits it.
@@ -133,23 +149,37 @@ bool words_are_cells(const Words& words, Records others, const CsvOptions& optio
 
   const Records cells = from_line_of(words.rows[0], others);
   const auto is_split = [](const Record& row) { return row.cells.size() > 1; };
-  if (holds_for_most(cells, is_split)) return words_beat_cells(words, cells, options);
+  if (holds_for_most(cells, is_split)) return words_beat_cells(words, others, options);
   // Lines like "1 200" and "3 May 2024" are values as they stand.
   const auto is_one_value = [&](const Record& row) { return has_only_values(row, options); };
   if (!cells.empty() && std::all_of(cells.begin(), cells.end(), is_one_value)) return false;
-  return words_beat_text(words, options);
+  return words_beat_text(words, others, options);
 }
 
 struct Widths {
   size_t commonest = 0;
   size_t odd_rows = 0;  // Those of another width.
+
+  bool operator==(const Widths&) const = default;
 };
 
-Widths widths_in(const CsvSource& source) {
+Widths widths_in(Records rows) {
   std::vector<size_t> widths;
-  for (const Record& record : sample_without_hashes(source)) widths.push_back(record.cells.size());
+  for (const Record& record : rows) widths.push_back(record.cells.size());
   const size_t commonest = commonest_width(widths);
   return {.commonest = commonest, .odd_rows = widths.size() - std::count(widths.begin(), widths.end(), commonest)};
+}
+
+std::vector<Record> rows_with_numbers(std::vector<Record> sample) {
+  std::erase_if(sample, [](const Record& record) { return !record.has_number(); });
+  return sample;
+}
+
+bool have_same_empty_cells(Records rows) {
+  const auto are_alike = [](std::string_view a, std::string_view b) { return a.empty() == b.empty(); };
+  return std::all_of(rows.begin(), rows.end(), [&](const Record& row) {
+    return std::equal(row.cells.begin(), row.cells.end(), rows[0].cells.begin(), rows[0].cells.end(), are_alike);
+  });
 }
 
 }  // namespace
@@ -182,14 +212,22 @@ char guess_separator(CsvSource source, const CsvOptions& options) {
   return words_are_cells(study_words(sample), others, options) ? ' ' : best;
 }
 
-void guess_alignment(CsvSource& source) {
+void guess_alignment(CsvSource& source, const CsvOptions& options) {
   source.aligned = false;
-  const Widths single = widths_in(source);
+  const std::vector<Record> single_lines = sample_without_hashes(source);
   source.aligned = true;
-  const Widths aligned = widths_in(source);
+  const std::vector<Record> aligned_lines = sample_without_hashes(source);
 
-  const bool has_no_padding = single.commonest == aligned.commonest && single.odd_rows == aligned.odd_rows;
-  if (has_no_padding || single.odd_rows < aligned.odd_rows) {
+  const std::vector<Record> single_rows = rows_with_numbers(single_lines);
+  Widths single = widths_in(single_rows);
+  Widths aligned = widths_in(rows_with_numbers(aligned_lines));
+  // A title or a header may have any number of words, so it counts only where it cannot shift the rows' cells: if they
+  // have no padding, or if whole columns are empty in a file that is known to have spaces as its separator.
+  if (single == aligned || (options.separator && have_same_empty_cells(single_rows))) {
+    single = widths_in(single_lines);
+    aligned = widths_in(aligned_lines);
+  }
+  if (single == aligned || single.odd_rows < aligned.odd_rows) {
     source.aligned = false;
     source.single_spaced_width = single.commonest;
   }

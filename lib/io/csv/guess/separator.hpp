@@ -16,8 +16,8 @@ std::optional<char> declared_separator(std::string_view text);
 /// of what would be one column of text, or numbers of cells that would be none. `source.separator` is ignored.
 char guess_separator(CsvSource source, const CsvOptions& options = {});
 
-/// Sets how `source`, whose separator is the space, is split. Two spaces in a row are padding, unless the rows have the
-/// same width only if an empty cell lies between them.
-void guess_alignment(CsvSource& source);
+/// Sets how `source`, whose separator is the space, is split. Two spaces in a row are padding, unless the rows with
+/// numbers have the same width only if an empty cell lies between them.
+void guess_alignment(CsvSource& source, const CsvOptions& options = {});
 
 }  // namespace tapeflow::io

@@ -18,10 +18,14 @@ class TotalsGuess {
   void observe(const Record& record);
 
   /// The line of a row of totals, given the table's values and the indices of its columns of numbers. It is the only
-  /// row with a label of totals, if it has the sum of some column; or else the last row, if it has the sums of all.
+  /// row or the last row with a label of totals, if it has the sum of some column; or else the last row, if it has the
+  /// sums of all.
   std::optional<int64_t> line_of_totals(const Tensor& values, std::span<const size_t> columns) const;
 
  private:
+  bool last_row_has_all_sums(const Values<double>& cells, std::span<const size_t> columns) const;
+
+  std::optional<size_t> text_column_;  // The first, going by the first row.
   size_t rows_ = 0;
   int64_t last_line_ = 0;
   size_t rows_without_first_cell_ = 0;
