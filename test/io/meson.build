@@ -1,6 +1,7 @@
 suites += {'io': {'dependencies': [tapeflow_dep, zlib_dep], 'sources': files(
   'binary_test.cpp',
   'csv/csv_test.cpp',
+  'csv/large_files_test.cpp',
   'export_c_test.cpp',
   'saving_test.cpp',
   'xtensor_test.cpp',

@@ -106,7 +106,7 @@ std::optional<double> ColumnReader::read_value(const Record& record) {
     const Readings readings = read_number(cell, spaced_thousands());
     if (!readings.any()) return std::nullopt;
     const double value = choose_reading(readings, record);
-    if (std::abs(value) >= kLeastRoundedInteger && std::abs(value) < kMostCheckedInteger) note_large_integer(cell);
+    if (!is_below_rounded_integers(value) && std::abs(value) < kMostCheckedInteger) note_large_integer(cell);
     return value;
   }
 

@@ -59,13 +59,18 @@ class ColumnReader {
   double read(const Record& record) {
     if (takes_shortcut_ && index_ < record.cells.size()) {
       const double value = read_simple_number(record.cells[index_], context_->decimal.mark().value_or('\0'));
-      if (std::abs(value) < kLeastRoundedInteger) {  // False for NaN.
+      if (is_below_rounded_integers(value)) {
         ++mixture_.values;
         return value;
       }
     }
     return read_any(record);
   }
+
+  /// Whether `read_simple_number` may read its cells.
+  bool takes_shortcut() const { return takes_shortcut_; }
+  /// Takes note of numbers that were read by that shortcut, but not through `read`.
+  void count_values(size_t count) { mixture_.values += count; }
 
   /// After the last row, throws if the column is neither text nor values, or has values that cannot be told apart.
   void check();
@@ -77,8 +82,6 @@ class ColumnReader {
   Categories take_categories() { return std::exchange(categories_, {}); }
 
  private:
-  static constexpr double kLeastRoundedInteger = 0x1p53;
-
   // The counts that tell text with a few numbers in it from numbers with a few mistakes.
   struct Mixture {
     size_t values = 0;

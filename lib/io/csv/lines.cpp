@@ -11,6 +11,7 @@ namespace tapeflow::io {
 namespace {
 
 constexpr size_t kPieceBytes = 256 << 10;
+constexpr size_t kMaxPieceBytes = 8 << 20;  // For lines that are taken in bulk: enough for many threads to share.
 constexpr size_t kMaxUtf8BytesPerByte = 4;
 
 int64_t count_lines(std::string_view text) {
@@ -24,10 +25,11 @@ int64_t count_lines(std::string_view text) {
 
 // It has no early exit, so that the loop is vectorised.
 bool is_ascii_text(std::string_view text) {
-  signed char least = 1;
-#pragma omp simd reduction(min : least)
-  for (size_t i = 0; i < text.size(); ++i) least = std::min(least, static_cast<signed char>(text[i]));
-  return least > 0;
+  constexpr uint8_t kHighBit = 0x80;
+  uint8_t bits = 0;
+#pragma omp simd reduction(| : bits)
+  for (size_t i = 0; i < text.size(); ++i) bits |= text[i] | (text[i] - 1);  // A null byte wraps around.
+  return (bits & kHighBit) == 0;
 }
 
 void check_text(std::string_view text, int64_t lines_above) {
@@ -87,7 +89,7 @@ LineReader::LineReader(InputFile* file, std::string_view text)
 }
 
 std::optional<std::string_view> LineReader::next() {
-  if (position_ == end_) load_lines();
+  if (position_ == end_) load_lines(kPieceBytes);
   if (position_ == end_) return std::nullopt;
 
   const std::string_view lines(buffer_.data(), end_);
@@ -102,15 +104,25 @@ std::optional<std::string_view> LineReader::next() {
   return line;
 }
 
-void LineReader::load_lines() {
+void LineReader::offer_pieces(const TakeLines& take) {
+  for (size_t bytes = kPieceBytes; position_ == end_; bytes = std::min(2 * bytes, kMaxPieceBytes)) {
+    load_lines(bytes);
+    const int64_t taken = end_ > 0 ? take({buffer_.data(), end_}, number_) : 0;
+    if (taken == 0) return;
+    number_ += taken;
+    position_ = end_;
+  }
+}
+
+void LineReader::load_lines(size_t first_piece_bytes) {
   buffer_.erase(0, end_);
   position_ = end_ = line_feed_ = 0;
-  while (end_ == 0 && unread_bytes_ > 0) {
+  for (size_t bytes = first_piece_bytes; end_ == 0 && unread_bytes_ > 0; bytes = kPieceBytes) {
     if (buffer_.size() > kMaxRecordBytes) {
       fail("line {}: the row passes the limit of {} bytes", number_ + 1, kMaxRecordBytes);
     }
     const size_t searched = buffer_.empty() ? 0 : buffer_.size() - 1;
-    append_piece();
+    append_piece(bytes);
     // The last byte is left out, since it may be the first half of a CRLF.
     const std::string_view piece = std::string_view(buffer_).substr(searched, buffer_.size() - 1 - searched);
     const size_t last_ending = piece.find_last_of("\r\n");
@@ -122,8 +134,8 @@ void LineReader::load_lines() {
   check_text({buffer_.data(), end_}, number_);
 }
 
-void LineReader::append_piece() {
-  const size_t count = std::min<uint64_t>(unread_bytes_, kPieceBytes);
+void LineReader::append_piece(size_t bytes) {
+  const size_t count = std::min<uint64_t>(unread_bytes_, bytes);
   if (file_ != nullptr) {
     buffer_.resize(buffer_.size() + count);
     file_->read(buffer_.data() + buffer_.size() - count, count);

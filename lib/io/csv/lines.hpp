@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,6 +16,9 @@ inline constexpr size_t kMaxRecordBytes = 32 << 20;
 /// The whole of `file`, converted to UTF-8 from an encoding that iconv knows.
 std::string read_as_utf8(InputFile& file, const std::string& encoding);
 
+/// Is offered whole lines, with their endings. It takes them all and returns their number, or else returns 0.
+using TakeLines = std::function<int64_t(std::string_view lines, int64_t lines_above)>;
+
 /// Holds one piece of the text at a time, so that a file is never in memory beside its table. It skips a byte-order
 /// mark, and throws unless the text is UTF-8 with no null byte.
 class LineReader {
@@ -27,9 +31,12 @@ class LineReader {
   /// The number of the line that `next` gave, counted from 1.
   int64_t number() const { return number_; }
 
+  /// If the piece in hand is used up, offers the next ones to `take`, until it declines one.
+  void offer_pieces(const TakeLines& take);
+
  private:
-  void load_lines();
-  void append_piece();
+  void load_lines(size_t first_piece_bytes);
+  void append_piece(size_t bytes);
 
   InputFile* file_;
   std::string_view text_;

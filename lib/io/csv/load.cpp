@@ -1,11 +1,7 @@
 // load_csv: turning the rows of a table, once layout.hpp has found it, into numbers and categories.
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <memory>
 
 #include "lib/core/tensor_impl.hpp"
 #include "lib/io/csv/column_reader.hpp"
@@ -14,63 +10,13 @@
 #include "lib/io/csv/guess/totals.hpp"
 #include "lib/io/csv/layout.hpp"
 #include "lib/io/csv/lines.hpp"
+#include "lib/io/csv/plain_rows.hpp"
+#include "lib/io/csv/row_store.hpp"
 
 namespace tapeflow::io {
 namespace {
 
 using Kind = ColumnReader::Kind;
-
-// Faulting in small pages takes a quarter of the time of reading a large file.
-void prefer_huge_pages(double* values, size_t count) {
-  constexpr size_t kLeastBytes = 4 << 20;
-  const size_t bytes = count * sizeof(double);
-  if (bytes < kLeastBytes) return;
-  const size_t page_bytes = sysconf(_SC_PAGESIZE);
-  const size_t skipped = page_bytes - reinterpret_cast<uintptr_t>(values) % page_bytes;
-  madvise(reinterpret_cast<char*>(values) + skipped, bytes - skipped - page_bytes, MADV_HUGEPAGE);  // Only a hint.
-}
-
-// Rows of values, whose number is not known in advance. They lie in blocks that are freed one by one while they are
-// copied out, so that the table is never in memory twice.
-class RowStore {
- public:
-  size_t size() const { return size_; }
-
-  // Room for one more row. Every row must have the same width.
-  double* add_row(size_t width) {
-    width_ = width;
-    if (blocks_.empty() || blocks_.back().rows == last_capacity_) {
-      const size_t most_rows = kMaxBlockBytes / sizeof(double) / (width + 1) + 1;
-      last_capacity_ = std::min(size_ + 1, most_rows);
-      blocks_.push_back({.values = std::make_unique_for_overwrite<double[]>(last_capacity_ * width)});
-      prefer_huge_pages(blocks_.back().values.get(), last_capacity_ * width);
-    }
-    ++size_;
-    return blocks_.back().values.get() + width * blocks_.back().rows++;
-  }
-
-  // Calls `visit` with each row, and frees them.
-  template <class Visit>
-  void drain(const Visit& visit) {
-    for (Block& block : blocks_) {
-      for (size_t row = 0; row < block.rows; ++row) visit(block.values.get() + row * width_);
-      block.values.reset();
-    }
-  }
-
- private:
-  static constexpr size_t kMaxBlockBytes = 64 << 20;  // Beyond 32 MiB, glibc always gives a block back to the system.
-
-  struct Block {
-    std::unique_ptr<double[]> values;
-    size_t rows = 0;
-  };
-
-  std::vector<Block> blocks_;
-  size_t last_capacity_ = 0;
-  size_t width_ = 0;
-  size_t size_ = 0;
-};
 
 // `options.skip_lines` must be sorted.
 void check_options(const CsvOptions& options) {
@@ -163,13 +109,15 @@ class TableReader {
   void read_rows() {
     rows_ = {};
     totals_ = {};
-    for_each_record(layout_.source, [&](const Record& record) {
+    const auto visit = [&](const Record& record) {
       const bool is_header = layout_.has_header && record.line == layout_.source.first_line;
       // A lone "" is a missing value in a table of one column, and an empty line in any other.
       const bool is_empty_line = context_.names.size() > 1 && record.filled_width() == 0;
       if (!is_header && !is_empty_line && !layout_.comments.is_comment(record)) add_row(record);
       return true;
-    });
+    };
+    for_each_record(layout_.source, visit,
+                    [&](std::string_view lines, int64_t lines_above) { return add_plain_rows(lines, lines_above); });
     for (ColumnReader& column : columns_) column.check();
   }
 
@@ -200,9 +148,34 @@ class TableReader {
     }
     check_width(record);
 
-    double* values = rows_.add_row(columns_.size());
+    double* values = rows_.room_for(1, columns_.size());
     for (ColumnReader& column : columns_) *values++ = column.read(record);
+    rows_.keep(1);
     totals_.observe(record);
+  }
+
+  // Whether the rows so far show that a row's cells, as they stand, are the table's numbers.
+  bool reads_all_cells_as_numbers() const {
+    if (rows_.size() == 0 || columns_.size() != context_.first_row.cells.size()) return false;
+    for (size_t i = 0; i < columns_.size(); ++i) {
+      if (columns_[i].index() != i || !columns_[i].takes_shortcut()) return false;
+    }
+    return true;
+  }
+
+  // Adds all the lines or none, and returns how many.
+  int64_t add_plain_rows(std::string_view lines, int64_t lines_above) {
+    if (!reads_all_cells_as_numbers()) return 0;
+    const PlainRowFormat format{.options = options_,
+                                .width = columns_.size(),
+                                .separator = layout_.source.separator,
+                                .decimal_mark = context_.decimal.mark().value_or('\0')};
+    const std::optional<PlainRows> rows = read_plain_rows(lines, format, rows_);
+    if (!rows) return 0;
+    for (size_t i = 0; i < columns_.size(); ++i) columns_[i].count_values(rows->count - rows->missing_by_column[i]);
+    const auto count = static_cast<int64_t>(rows->count);
+    totals_.observe_rows_of_numbers(rows->count, lines_above + count);
+    return count;
   }
 
   // The header may have more or fewer empty cells at its end than the rows. The rows must all have the same width,
@@ -269,9 +242,10 @@ class TableReader {
       sorted_codes[i] = std::move(sorted.places);
     }
 
-    double* out = mutable_data<double>(table.values);
-    prefer_huge_pages(out, table.values.size());
-    rows_.drain([&](const double* row) {
+    double* values = mutable_data<double>(table.values);
+    prefer_huge_pages(values, table.values.size());
+    rows_.drain([&](size_t index, const double* row) {
+      double* out = values + index * wanted.size();
       for (const size_t i : wanted) {
         const bool is_code = !sorted_codes[i].empty() && !std::isnan(row[i]);
         *out++ = is_code ? sorted_codes[i][static_cast<size_t>(row[i])] : row[i];

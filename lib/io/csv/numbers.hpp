@@ -1,6 +1,7 @@
 // Reading and writing the number in a cell, with either decimal mark and with marks between thousands.
 #pragma once
 
+#include <cmath>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -25,6 +26,9 @@ Readings read_number(std::string_view cell, SpacedThousands spaced = SpacedThous
 /// A shortcut for the commonest cells, such as "-12" and "3.75", where the decimal mark is known. With a null byte for
 /// the mark, it reads only integers. It returns NaN for any cell that needs `read_number`.
 double read_simple_number(std::string_view cell, char decimal_mark);
+
+/// Whether float64 holds every integer up to the size of `value`. It is false for NaN.
+inline bool is_below_rounded_integers(double value) { return std::abs(value) < 0x1p53; }
 
 /// Reads "45%" as 0.45.
 Readings read_percentage(std::string_view cell, SpacedThousands spaced = SpacedThousands::refuse);

@@ -6,7 +6,6 @@
 #include <map>
 
 #include "lib/io/csv/dates.hpp"
-#include "lib/io/csv/lines.hpp"
 #include "lib/io/csv/numbers.hpp"
 #include "lib/io/csv/syntax.hpp"
 #include "lib/io/support/text.hpp"
@@ -56,6 +55,11 @@ class Splitter {
       split_line_without_quotes();
     }
     return &record_;
+  }
+
+  void offer_next_lines(const TakeLines& take) {
+    const bool has_lines_to_skip = !source_.skip_lines.empty() && source_.skip_lines.back() > lines_.number();
+    if (!has_lines_to_skip) lines_.offer_pieces(take);
   }
 
  private:
@@ -229,13 +233,15 @@ bool is_value(std::string_view cell) {
   return may_be_number(cell) || read_percentage(cell).any() || read_truth(cell) || is_date(cell);
 }
 
-void for_each_record(const CsvSource& source, const std::function<bool(const Record&)>& visit) {
+void for_each_record(const CsvSource& source, const std::function<bool(const Record&)>& visit,
+                     const TakeLines& take_lines) {
   Splitter splitter(source);
   while (const Record* record = splitter.next()) {
     const bool is_lone_quoted_cell = record->cells.size() == 1 && record->starts_with_quote;
     if (record->filled_width() == 0 && !is_lone_quoted_cell) continue;
     const bool wants_more = visit(*record);
     if (!wants_more) return;
+    if (take_lines) splitter.offer_next_lines(take_lines);
   }
 }
 

@@ -9,11 +9,10 @@
 #include <string_view>
 #include <vector>
 
+#include "lib/io/csv/lines.hpp"
 #include "tapeflow/io/csv.hpp"
 
 namespace tapeflow::io {
-
-class InputFile;
 
 /// A copy of a cell and its position, kept for an error message.
 struct Cell {
@@ -76,8 +75,10 @@ struct CsvSource {
   std::span<const int64_t> skip_lines = {};  // Sorted.
 };
 
-/// Calls `visit` for each record that has a non-empty cell or is just `""`, until `visit` returns false.
-void for_each_record(const CsvSource& source, const std::function<bool(const Record&)>& visit);
+/// Calls `visit` for each record that has a non-empty cell or is just `""`, until `visit` returns false. Now and then
+/// it offers the lines after a record to `take_lines`, if there is one, and does not split those that are taken.
+void for_each_record(const CsvSource& source, const std::function<bool(const Record&)>& visit,
+                     const TakeLines& take_lines = {});
 
 /// The first few hundred records with a non-empty cell, on which the guesses about a file are based. A malformed record
 /// ends the sample without an error.

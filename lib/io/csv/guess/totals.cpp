@@ -40,21 +40,18 @@ bool has_fraction(const Values<double>& cells, size_t width, size_t column) {
   return false;
 }
 
-// The sum of each column over all rows but one.
-std::vector<Sum> sums_without(const Values<double>& cells, size_t width, size_t left_out_row) {
-  std::vector<Sum> sums(width);
+// The sum of a column over all rows but one. One column nearly always shows that a row is no total.
+Sum sum_without(const Values<double>& cells, size_t width, size_t column, size_t left_out_row) {
+  Sum sum;
   for (size_t row = 0; row < cells.size() / width; ++row) {
-    if (row == left_out_row) continue;
-    for (size_t column = 0; column < width; ++column) {
-      const double value = cells[row * width + column];
-      if (std::isnan(value)) continue;
-      sums[column].value += value;
-      sums[column].magnitude += std::abs(value);
-      sums[column].weighted += value * static_cast<double>(row + 1);
-      sums[column].terms += value != 0 ? 1 : 0;
-    }
+    const double value = cells[row * width + column];
+    if (row == left_out_row || std::isnan(value)) continue;
+    sum.value += value;
+    sum.magnitude += std::abs(value);
+    sum.weighted += value * static_cast<double>(row + 1);
+    sum.terms += value != 0 ? 1 : 0;
   }
-  return sums;
+  return sum;
 }
 
 }  // namespace
@@ -91,16 +88,22 @@ void TotalsGuess::observe(const Record& record) {
   ++rows_;
 }
 
+void TotalsGuess::observe_rows_of_numbers(size_t count, int64_t last_line) {
+  last_lacks_first_cell_ = false;
+  last_line_ = last_line;
+  rows_ += count;
+}
+
 std::optional<int64_t> TotalsGuess::line_of_totals(const Tensor& values, std::span<const size_t> columns) const {
   if (rows_ < 2 || columns.empty()) return std::nullopt;
   const Values<double> cells = values.values<double>();
   const size_t width = cells.size() / rows_;
 
   if (labels_ == 1 || labelled_line_ == last_line_) {
-    const std::vector<Sum> sums = sums_without(cells, width, labelled_row_);
     for (const size_t column : columns) {
-      if (sums[column].terms < 2) continue;
-      if (sums[column].is_near(cells[labelled_row_ * width + column], kLabelledTolerance)) return labelled_line_;
+      const Sum sum = sum_without(cells, width, column, labelled_row_);
+      if (sum.terms < 2) continue;
+      if (sum.is_near(cells[labelled_row_ * width + column], kLabelledTolerance)) return labelled_line_;
     }
   }
   if (last_row_has_all_sums(cells, columns)) return last_line_;
@@ -109,13 +112,12 @@ std::optional<int64_t> TotalsGuess::line_of_totals(const Tensor& values, std::sp
 
 bool TotalsGuess::last_row_has_all_sums(const Values<double>& cells, std::span<const size_t> columns) const {
   const size_t width = cells.size() / rows_;
-  const std::vector<Sum> sums = sums_without(cells, width, rows_ - 1);
   // An empty cell where every other row has its name is a label of sorts.
   const bool stands_out = last_lacks_first_cell_ && rows_without_first_cell_ == 1;
   bool is_telling = false;
-  const Sum* first_long_sum = nullptr;
+  std::optional<Sum> first_long_sum;
   for (const size_t column : columns) {
-    const Sum& sum = sums[column];
+    const Sum sum = sum_without(cells, width, column, rows_ - 1);
     const double last = cells[(rows_ - 1) * width + column];
     if (std::isnan(last) || (last == 0 && sum.terms == 0)) continue;
     if (!sum.is_near(last, 0)) return false;
@@ -127,7 +129,7 @@ bool TotalsGuess::last_row_has_all_sums(const Values<double>& cells, std::span<c
       is_telling = true;
     }
     if (sum.terms < kLeastTerms) continue;
-    if (first_long_sum == nullptr) first_long_sum = &sum;
+    if (!first_long_sum) first_long_sum = sum;
     if (!sum.is_multiple_of(*first_long_sum)) is_telling = true;
   }
   return is_telling;

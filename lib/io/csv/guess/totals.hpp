@@ -16,6 +16,8 @@ class TotalsGuess {
  public:
   /// Takes note of the next row.
   void observe(const Record& record);
+  /// Takes note of the next rows, which start with a number and have no text. They are not the first.
+  void observe_rows_of_numbers(size_t count, int64_t last_line);
 
   /// The line of a row of totals, given the table's values and the indices of its columns of numbers. It is the only
   /// row or the last row with a label of totals, if it has the sum of some column; or else the last row, if it has the
