@@ -96,9 +96,11 @@ Tensor BatchNorm::forward(const Tensor& x) const {
 
   // A frozen layer keeps its statistics, even in training mode.
   const bool learning = training() && (gamma_.trainable() || beta_.trainable());
+  const Tensor old_mean = moving_mean_;
+  const Tensor old_variance = moving_variance_;
   const auto [y, mean, variance] = fused_batch_norm(x, gamma_, beta_,
-                                                    {.mean = moving_mean_,
-                                                     .variance = moving_variance_,
+                                                    {.mean = old_mean,
+                                                     .variance = old_variance,
                                                      .epsilon = options_.epsilon,
                                                      .is_training = learning,
                                                      .exponential_avg_factor = learning ? 1 - options_.momentum : 1});
@@ -107,12 +109,13 @@ Tensor BatchNorm::forward(const Tensor& x) const {
   // One value for each channel, as from a last batch of one row, says nothing about the variance.
   const bool is_known = x.shape().is_fully_defined();
   if (is_known && x.size() == gamma_.size()) return y;
-  const auto update = [&](const Variable& moving, const Tensor& moved) {
-    return moving.assign(is_known ? moved : where(size(x, int64) == gamma_.size(), moving, moved));
+  const auto next = [&](const Tensor& old, const Tensor& moved) {
+    return is_known ? moved : where(size(x, int64) == gamma_.size(), old, moved);
   };
 
   // A Session runs only the nodes that a fetch depends on, so the result is made to depend on the assignments.
-  const Dependencies updates = {update(moving_mean_, mean), update(moving_variance_, variance)};
+  const Dependencies updates = {moving_mean_.assign(next(old_mean, mean)),
+                                moving_variance_.assign(next(old_variance, variance))};
   const ScopeGuard after_updates = control_dependencies(updates);
   return identity(y);
 }

@@ -28,6 +28,8 @@ class Simplifier {
         emit_additions(step);
       } else if (step.is(patterns::batch_matmul) && is_batch_times_one_matrix(step)) {
         emit_stacked_product(step);
+      } else if (const ValueId chosen = constant_choice(step); chosen != kNoValue) {
+        rewriter_.replace(step.outputs[0], chosen);
       } else {
         simplify_arithmetic(std::move(step));
       }
@@ -79,6 +81,16 @@ class Simplifier {
                     .attrs = step.attrs,
                     .provenance = step.provenance});
     emit_reshape(step, product, output);
+  }
+
+  /// The input that a SelectV2 gives whole because its condition is one constant, or kNoValue. A test of a size that
+  /// the trace did not know leads to such steps.
+  ValueId constant_choice(const Step& step) const {
+    if (!step.is(patterns::select)) return kNoValue;
+    const ValueId condition = step.inputs[0];
+    if (!program_.is_constant(condition) || program_.size(condition) != 1) return kNoValue;
+    const ValueId chosen = step.inputs[is_all_ones(condition) ? 1 : 2];
+    return program_.shape(chosen) == program_.shape(step.outputs[0]) ? chosen : kNoValue;
   }
 
   void emit_reshape(const Step& replaced, ValueId from, ValueId to) {

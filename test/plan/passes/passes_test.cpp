@@ -14,6 +14,7 @@
 #include "tapeflow/matmul.hpp"
 #include "tapeflow/measure/profiler.hpp"
 #include "tapeflow/reduction.hpp"
+#include "tapeflow/variable.hpp"
 #include "test/acceptance/sample.hpp"
 #include "test/support/expect.hpp"
 #include "test/support/plan_passes.hpp"
@@ -190,6 +191,30 @@ TEST_CASE("an elementwise op runs before a broadcast or a fill of its inputs") {
     return tf::Tensors{rows, rows * 1, rows - y, filled / x, tf::where(rows > filled, rows, filled), filled > 0};
   };
   check_same_values(mixed, row, matrix);
+}
+
+TEST_CASE("a choice by one constant costs no step, and keeps its shape and its value") {
+  const WithoutSmallPrograms each_op_shows;
+  using tf::Tensor;
+  const Tensor row = sample({5}, 1);
+  const Tensor matrix = sample({7, 5}, 2);
+  const auto chosen = [](const Tensor& x) { return tf::where(tf::constant(false), tf::exp(x), tf::tanh(x)); };
+  check_pass("simplify", {"Tanh"}, chosen, row);
+
+  const auto mixed = [](const Tensor& x, const Tensor& y) {
+    const Tensor yes = tf::constant(true);
+    return tf::Tensors{tf::where(yes, x, y), tf::where(yes, y, x), tf::where(tf::reshape(yes, {1, 1}), x, -x)};
+  };
+  check_same_values(mixed, row, matrix);
+
+  const tf::Variable variable(row);
+  const auto before_update = tf::function([&] {
+    const Tensor old = tf::where(tf::constant(true), variable, 0);
+    variable.assign_add(row);
+    return old;
+  });
+  expect_close(before_update(), row, 0);
+  expect_close(before_update(), 2 * row, 0);
 }
 
 TEST_CASE("a product and a sum in one link round as two ops do") {
