@@ -3,6 +3,7 @@ library_sources += files(
   'exponential.cpp',
   'generic_basis.cpp',
   'lapack.cpp',
+  'lapack_solve.cpp',
   'lu.cpp',
   'matrix_functions.cpp',
   'pseudoinverse.cpp',
