@@ -10,7 +10,4 @@ schema = custom_target('schema', input: 'schema.proto', output: ['schema.pb.cc',
 
 graphdef_sources = [schema, files('export.cpp', 'import.cpp', 'tensorflow_ops.cpp', 'values.cpp')]
 
-# libtapeflow does not export its helpers for files and errors, so this library compiles its own copy of them.
-optional_libraries += {'graphdef': {'dependencies': protobuf_dep,
-  'sources': graphdef_sources + files('../core/errors/fail.cpp', '../io/support/atomic_file.cpp', '../io/support/file_access.cpp',
-                                      '../io/support/files.cpp', '../io/support/temporary_files.cpp', '../io/support/text.cpp')}}
+optional_libraries += {'graphdef': {'dependencies': protobuf_dep, 'sources': graphdef_sources + file_helper_sources}}

@@ -42,6 +42,7 @@ LAYERS = [
     "lib/report",
     "lib/checkpoint",
     "lib/train",
+    "lib/onnx",
     "lib/distribute",
     "lib/cli",
 ]

@@ -26,6 +26,7 @@ struct ImpliedLibrary {
 constexpr ImpliedLibrary kImpliedLibraries[] = {
     {.header = "tapeflow/error.hpp", .library = "tapeflow"},
     {.header = "tapeflow/graph_def.hpp", .library = "tapeflow-graphdef"},
+    {.header = "tapeflow/onnx.hpp", .library = "tapeflow-onnx"},
     {.header = "tapeflow/distribute.hpp", .library = "tapeflow-mpi"},
     {.header = "fmt/core.h", .library = "fmt"},
     {.header = "fmt/base.h", .library = "fmt"},

@@ -7,3 +7,13 @@ io_sources += files(
   'temporary_files.cpp',
   'text.cpp',
 )
+
+# libtapeflow does not export its helpers for files and errors, so an optional library compiles its own copy of them.
+file_helper_sources = files(
+  '../../core/errors/fail.cpp',
+  'atomic_file.cpp',
+  'file_access.cpp',
+  'files.cpp',
+  'temporary_files.cpp',
+  'text.cpp',
+)

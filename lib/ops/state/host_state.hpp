@@ -16,7 +16,7 @@ bool is_tracing();
 /// Graph nobody would fetch them.
 ScopeGuard eager_unless_tracing();
 
-// tapeflow-graphdef has its own copy of lib/io/support/files.cpp, which calls the next two.
+// The optional libraries have their own copy of lib/io/support/files.cpp, which calls the next two.
 #pragma GCC visibility push(default)
 
 /// Throws if a trace is in progress. `instead` tells the user what to do.

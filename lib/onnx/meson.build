@@ -1,0 +1,16 @@
+protobuf_dep = dependency('protobuf-lite', required: get_option('onnx'), include_type: 'system')
+protoc = find_program('protoc', required: get_option('onnx'))
+if not protobuf_dep.found() or not protoc.found()
+  subdir_done()
+endif
+
+onnx_schema = custom_target('onnx_schema', input: 'schema.proto', output: ['schema.pb.cc', 'schema.pb.h'],
+  command: [protoc, '--proto_path=' + meson.project_source_root(), '--cpp_out=' + meson.project_build_root(),
+            meson.current_source_dir() / 'schema.proto'])
+
+onnx_sources = [onnx_schema]
+
+subdir('load')
+subdir('save')
+
+optional_libraries += {'onnx': {'dependencies': protobuf_dep, 'sources': onnx_sources + file_helper_sources}}

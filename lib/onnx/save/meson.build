@@ -1,0 +1,2 @@
+onnx_sources += files(
+)

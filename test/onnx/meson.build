@@ -1,0 +1,3 @@
+if 'onnx' not in optional_deps
+  subdir_done()
+endif
