@@ -4,6 +4,7 @@ io_sources += files(
   'files.cpp',
   'gzip_stream.cpp',
   'stored_array.cpp',
+  'stored_type.cpp',
   'temporary_files.cpp',
   'text.cpp',
 )
@@ -14,6 +15,7 @@ file_helper_sources = files(
   'atomic_file.cpp',
   'file_access.cpp',
   'files.cpp',
+  'stored_type.cpp',
   'temporary_files.cpp',
   'text.cpp',
 )
