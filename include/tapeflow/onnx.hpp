@@ -21,17 +21,22 @@ namespace tapeflow::io {
 
 /// An input or an output of a model, as its file declares it.
 struct OnnxPort {
-  std::string name;                  ///< Its name in the file.
-  std::optional<DType> dtype = {};   ///< Halves are float32 here. Only an output can lack a dtype.
-  std::optional<Shape> shape = {};   ///< With -1 for an extent that may vary. It is absent if the rank may.
-  std::vector<std::string> symbols;  ///< For each axis the name of its extent, such as "batch", or an empty string.
+  std::string name;                       ///< Its name in the file.
+  std::optional<DType> dtype = {};        ///< Halves are float32 here. Only an output can lack a dtype.
+  std::optional<Shape> shape = {};        ///< With -1 for an extent that may vary. It is absent if the rank may.
+  std::vector<std::string> symbols = {};  ///< For each axis the name of its extent, such as "batch", or "".
 };
+
+/// As in "float32['batch', 3, 224, 224]".
+std::string to_string(const OnnxPort& port);
 
 /// The options of `load_onnx`.
 struct OnnxLoadOptions {
   /// The values to give in place of the model's own outputs, such as the features before its last layer. Only what they
   /// need is loaded.
   std::vector<std::string> outputs = {};
+  /// Initializers to make weights of, though they look like constants, as a learned scalar does.
+  std::vector<std::string> weights = {};
 };
 
 /// A loaded model. Its weights are variables with the names that they have in the file, except that a "/" becomes a
@@ -61,12 +66,13 @@ class OnnxModel : public nn::Cloneable<OnnxModel> {
  private:
   friend OnnxModel load_onnx(const std::string& path, const OnnxLoadOptions& options);
   OnnxModel(std::shared_ptr<const onnx::Model> model, const Tensors& weights);
+  const onnx::Model& model() const;
 
   std::shared_ptr<const onnx::Model> model_;
   Variables variables_;
 };
 
-/// Reads a model of opset 9 to 27. If it has ops or attributes that tapeflow lacks, one error lists them all.
+/// Reads a model of opset 7 to 27. If it has ops or attributes that tapeflow lacks, one error lists them all.
 OnnxModel load_onnx(const std::string& path, const OnnxLoadOptions& options = {});
 
 }  // namespace tapeflow::io

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "tapeflow/dtype.hpp"
+#include "lib/io/support/stored_type.hpp"
 
 namespace tapeflow::onnx {
 
@@ -27,22 +27,6 @@ enum class AttributeKind : uint8_t {
 };
 
 /// The element type in which tensors of `dtype` are stored.
-constexpr int element_type_of(DType dtype) {
-  switch (dtype) {
-    case float32:
-      return 1;
-    case uint8:
-      return 2;
-    case int32:
-      return 6;
-    case int64:
-      return 7;
-    case boolean:
-      return 9;
-    case float64:
-      return 11;
-  }
-  __builtin_unreachable();
-}
+inline int element_type_of(DType dtype) { return static_cast<int>(io::stored_type_of(dtype).onnx); }
 
 }  // namespace tapeflow::onnx

@@ -1,3 +1,5 @@
 if 'onnx' not in optional_deps
   subdir_done()
 endif
+
+subdir('load')

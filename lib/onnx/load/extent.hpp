@@ -1,0 +1,61 @@
+// Arithmetic on extents, which a trace may not know until it runs.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "tapeflow/tensor.hpp"
+
+namespace tapeflow::onnx {
+
+/// An integer that is known now, or else a symbolic int64 scalar. Arithmetic on known ones adds no nodes to a trace.
+class Extent {
+ public:
+  Extent(int64_t number) : number_(number) {}
+  /// From an integer tensor of one element.
+  explicit Extent(const Tensor& scalar);
+
+  bool is_known() const { return !symbolic_.defined(); }
+  /// Whether it is known to be `number`.
+  bool is(int64_t number) const { return is_known() && number_ == number; }
+  /// Throws unless it is known.
+  int64_t number() const;
+  /// An int64 scalar, which is concrete if the extent is known.
+  Tensor tensor() const;
+
+ private:
+  int64_t number_ = 0;
+  Tensor symbolic_;
+};
+
+using Extents = std::vector<Extent>;
+
+/// These throw if a known result overflows. Division and its remainder round down.
+Extent operator+(const Extent& a, const Extent& b);
+Extent operator-(const Extent& a, const Extent& b);
+Extent operator*(const Extent& a, const Extent& b);
+Extent operator/(const Extent& a, const Extent& b);
+Extent operator%(const Extent& a, const Extent& b);
+Extent max(const Extent& a, const Extent& b);
+Extent min(const Extent& a, const Extent& b);
+
+/// The product of the extents from `begin` up to `end`.
+Extent product(const Extents& extents, size_t begin, size_t end);
+
+Extent extent_of(const Tensor& x, int64_t axis);
+Extents extents_of(const Tensor& x);
+
+/// An int64 vector, which is concrete if all of the extents are known.
+Tensor as_tensor(const Extents& extents);
+
+/// The shape that has the known extents, and -1 for the others.
+Shape known_shape(const Extents& extents);
+
+/// Gives `x`, and tells a trace those of its extents that are known in `shape`.
+Tensor with_shape(const Tensor& x, const Shape& shape);
+
+/// Like `reshape` and `broadcast_to`, but a trace knows the result's known extents even if it does not know all.
+Tensor reshape_to(const Tensor& x, const Extents& extents);
+Tensor expand_to(const Tensor& x, const Extents& extents);
+
+}  // namespace tapeflow::onnx

@@ -1,0 +1,143 @@
+#include "lib/onnx/load/layout.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <optional>
+#include <tuple>
+
+#include "lib/core/errors/fail.hpp"
+
+namespace tapeflow::onnx {
+namespace {
+
+// A guess at how large a value is. An unknown extent is a batch or a length, and so probably not 1.
+double likely_size(const Value& value) {
+  constexpr double kLikelyExtent = 16;
+  double size = 1;
+  for (const int64_t extent : value.shape()) {
+    size *= extent == Shape::kUnknown ? kLikelyExtent : static_cast<double>(extent);
+  }
+  return size;
+}
+
+// A run of axes of a reshape's input, and the run of axes of its result that holds the same elements.
+struct Group {
+  Order from;
+  Order to;
+};
+
+// Takes the smallest group from the fronts of `rest`, or nothing if an extent in it is unknown.
+std::optional<Group> take_group(Group& rest, const Shape& from, const Shape& to) {
+  size_t num_from = 0;
+  size_t num_to = 0;
+  int64_t from_size = 1;
+  int64_t to_size = 1;
+  do {
+    const bool has_spare_one = num_from + num_to == 0 && !rest.to.empty() && to.dim(rest.to[0]) == 1;
+    const bool takes_from = from_size <= to_size && !has_spare_one;
+    const Order& axes = takes_from ? rest.from : rest.to;
+    size_t& count = takes_from ? num_from : num_to;
+    int64_t& size = takes_from ? from_size : to_size;
+    if (count == axes.size()) return std::nullopt;
+    const int64_t extent = (takes_from ? from : to).dim(axes[count++]);
+    if (extent <= 0 || __builtin_mul_overflow(size, extent, &size)) return std::nullopt;
+  } while (from_size != to_size);
+
+  const auto take = [](Order& axes, size_t count) {
+    const auto end = axes.begin() + static_cast<ptrdiff_t>(count);
+    Order taken(axes.begin(), end);
+    axes.erase(axes.begin(), end);
+    std::ranges::sort(taken);
+    return taken;
+  };
+  return Group{take(rest.from, num_from), take(rest.to, num_to)};
+}
+
+// Takes groups from the first axes, and then from the last. The axes that remain, with the unknown ones, are one group.
+std::vector<Group> groups_of(const Shape& from, const Shape& to) {
+  std::vector<Group> groups;
+  Group rest{plain_order(from.rank()), plain_order(to.rank())};
+  for (int side = 0; side < 2; ++side) {
+    while (const auto group = take_group(rest, from, to)) groups.push_back(*group);
+    std::ranges::reverse(rest.from);
+    std::ranges::reverse(rest.to);
+  }
+  groups.push_back(rest);
+  return groups;
+}
+
+// Replaces an extent of -1, if the others and the value's are known.
+void infer_missing_extent(const Value& value, Extents& extents) {
+  const auto missing = std::ranges::find_if(extents, [](const Extent& extent) { return extent.is(-1); });
+  if (missing == extents.end() || !value.shape().is_fully_defined()) return;
+  Shape others = known_shape(extents);
+  others.set(missing - extents.begin(), 1);
+  if (!others.is_fully_defined() || others.num_elements() == 0) return;
+  const int64_t size = value.stored().size();
+  if (size % others.num_elements() == 0) *missing = size / others.num_elements();
+}
+
+}  // namespace
+
+Order leading_order(const Values& values) {
+  const auto weight = [](const Value& value) {
+    const bool is_reordered = !std::ranges::is_sorted(value.order());
+    return std::tuple(value.rank(), likely_size(value), is_reordered);
+  };
+  return std::ranges::max_element(values, {}, weight)->order();
+}
+
+Tensor aligned(const Value& value, const Order& order) {
+  const int64_t missing_axes = std::ssize(order) - value.rank();
+  if (missing_axes == 0) return value.in_order(order);
+
+  // NumPy's rule adds the missing axes in front. That is enough if they are stored in front too.
+  Order present;
+  Extents extents;
+  for (const int64_t axis : order) {
+    const bool is_present = axis >= missing_axes;
+    if (is_present) present.push_back(axis - missing_axes);
+    if (!present.empty()) extents.push_back(is_present ? value.extent(axis - missing_axes) : 1);
+  }
+  const Tensor tensor = value.in_order(present);
+  if (extents.size() == present.size()) return tensor;
+  while (!extents.empty() && extents[0].is(1)) extents.erase(extents.begin());
+  return reshape_to(tensor, extents);
+}
+
+Value elementwise(const Values& values, const std::function<Tensor(const Tensors&)>& function) {
+  const Order order = leading_order(values);
+  Tensors tensors;
+  for (const Value& value : values) tensors.push_back(aligned(value, order));
+  return {function(tensors), order};
+}
+
+Value reshaped(const Value& value, Extents extents) {
+  infer_missing_extent(value, extents);
+  const Shape from = value.shape();
+  const Shape to = known_shape(extents);
+  if (from.is_fully_defined() && to.is_fully_defined() && from.num_elements() != to.num_elements()) {
+    fail("cannot reshape {} to {}", from, to);
+  }
+  if (std::ranges::is_sorted(value.order())) return reshape_to(value.stored(), extents);
+
+  // The groups stay in their stored order. Only within a group must the axes be in the model's.
+  std::vector<Group> groups = groups_of(from, to);
+  std::ranges::stable_sort(groups, {}, [&](const Group& group) {
+    int64_t first = std::numeric_limits<int64_t>::max();
+    for (const int64_t axis : group.from) {
+      if (from.dim(axis) != 1) first = std::min(first, value.stored_axis(axis));
+    }
+    return first == std::numeric_limits<int64_t>::max() ? -1 : first;
+  });
+  Group all;
+  for (const Group& group : groups) {
+    all.from.insert(all.from.end(), group.from.begin(), group.from.end());
+    all.to.insert(all.to.end(), group.to.begin(), group.to.end());
+  }
+  Extents stored_extents;
+  for (const int64_t axis : all.to) stored_extents.push_back(extents[axis]);
+  return {reshape_to(value.in_order(all.from), stored_extents), all.to};
+}
+
+}  // namespace tapeflow::onnx
