@@ -14,6 +14,7 @@
 #include "tapeflow/graph_def.hpp"
 #include "tapeflow/io/csv.hpp"
 #include "tapeflow/io/io.hpp"
+#include "tapeflow/onnx.hpp"
 
 namespace tapeflow::cli {
 namespace {
@@ -49,7 +50,7 @@ struct Row {
   std::string values;
 };
 
-enum class Format { idx, npy, npz, safetensors, graph_def, csv };
+enum class Format { idx, npy, npz, safetensors, graph_def, onnx, csv };
 
 // The first `count` bytes of a file, padded with spaces if it is shorter or cannot be read.
 std::string first_bytes(const std::string& path, size_t count) {
@@ -84,6 +85,7 @@ Format format_of(const std::string& path) {
 
   if (has_table_suffix(path)) return Format::csv;
   if (name.ends_with(".pb")) return Format::graph_def;
+  if (name.ends_with(".onnx")) return Format::onnx;
   if (name.ends_with(".npy")) return Format::npy;
   if (name.ends_with(".npz") || starts_like_zip) return Format::npz;
   if (name.ends_with(".safetensors") || starts_like_safetensors) return Format::safetensors;
@@ -225,6 +227,29 @@ std::vector<Row> read_graph(const std::string& path) {
 
 #endif
 
+#ifdef TAPEFLOW_HAS_ONNX
+
+std::vector<Row> read_onnx(const std::string& path) {
+  const io::OnnxModel model = io::load_onnx(path);
+  std::vector<Row> rows;
+  for (const io::OnnxPort& port : model.inputs()) rows.push_back({port.name, to_string(port), "input"});
+  for (const io::OnnxPort& port : model.outputs()) rows.push_back({port.name, to_string(port), "output"});
+  for (const auto& [name, variable] : model.named_variables()) {
+    Row& row = rows.emplace_back(row_of(name, variable));
+    row.values.insert(0, variable.trainable() ? "weight: " : "state: ");
+  }
+  for (const auto& [op, count] : model.op_counts()) rows.push_back({op, "op", std::to_string(count)});
+  return rows;
+}
+
+#else
+
+std::vector<Row> read_onnx(const std::string& path) {
+  throw Error(path + ": this build cannot read ONNX models; install protobuf, or run ./tapeflow build");
+}
+
+#endif
+
 std::vector<Row> read_rows(const std::string& path, GivenOptions& given) {
   switch (format_of(path)) {
     case Format::idx:
@@ -240,6 +265,8 @@ std::vector<Row> read_rows(const std::string& path, GivenOptions& given) {
     }
     case Format::graph_def:
       return read_graph(path);
+    case Format::onnx:
+      return read_onnx(path);
     case Format::csv:
       return read_table(path, take_csv_options(given));
   }

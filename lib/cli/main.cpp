@@ -77,7 +77,7 @@ void add_inspect(CLI::App& app) {
     return command->add_option(name)->description(help);
   };
   const auto add_list = [&](const char* name, const char* help) { return add(name, help)->take_all(); };
-  add("FILE", "An npy, npz, safetensors, IDX, CSV, TSV or GraphDef (.pb) file")->required();
+  add("FILE", "An npy, npz, safetensors, IDX, CSV, TSV, ONNX or GraphDef (.pb) file")->required();
   add_list("--columns", "CSV: read only these columns")->delimiter(',');
   add_list("--exclude", "CSV: read all but these columns")->delimiter(',');
   add_list("--categorical", "CSV: read these columns as text")->delimiter(',');

@@ -1,12 +1,14 @@
-inspect_dep = tapeflow_dep
-if 'graphdef' in optional_deps
-  inspect_dep = declare_dependency(dependencies: optional_deps['graphdef'], compile_args: '-DTAPEFLOW_HAS_GRAPHDEF')
-endif
+inspect_deps = [tapeflow_dep]
+foreach name : ['graphdef', 'onnx']
+  if name in optional_deps
+    inspect_deps += declare_dependency(dependencies: optional_deps[name], compile_args: '-DTAPEFLOW_HAS_' + name.to_upper())
+  endif
+endforeach
 
 # Subcommands that need the library are programs of their own, tapeflow-NAME, which main.cpp starts.
 tools = {
   'info': {'sources': files('info.cpp'), 'dependencies': tapeflow_dep},
-  'inspect': {'sources': files('inspect.cpp'), 'dependencies': inspect_dep},
+  'inspect': {'sources': files('inspect.cpp'), 'dependencies': inspect_deps},
 } + bench_tools
 
 tools_dir = get_option('libexecdir') / 'tapeflow'
