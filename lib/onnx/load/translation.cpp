@@ -15,6 +15,7 @@ constexpr Rows (*kFamilies[])() = {
     reduction_rows,      //
     sequence_rows,       //
     shape_rows,          //
+    slicing_rows,        //
 };
 
 }  // namespace

@@ -115,5 +115,6 @@ Rows random_rows();
 Rows reduction_rows();
 Rows sequence_rows();
 Rows shape_rows();
+Rows slicing_rows();
 
 }  // namespace tapeflow::onnx

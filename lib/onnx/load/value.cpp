@@ -43,6 +43,12 @@ Order filter_order(int rank) {
   return order;
 }
 
+Order with_axis_last(Order order, int64_t axis) {
+  std::erase(order, axis);
+  order.push_back(axis);
+  return order;
+}
+
 Value::Value(Tensor tensor) : stored_(std::move(tensor)), order_(plain_order(stored_.rank())) {}
 
 Value::Value(Tensor stored, Order order) : stored_(std::move(stored)), order_(std::move(order)) {

@@ -17,6 +17,8 @@ Order plain_order(int rank);
 Order channels_last_order(int rank);
 /// 2, 3, ..., 1, 0: the order in which tapeflow's convolutions take the filters of Conv and ConvTranspose.
 Order filter_order(int rank);
+/// `order` with that axis moved to its end.
+Order with_axis_last(Order order, int64_t axis);
 
 /// A tensor, a sequence of tensors, or nothing, for an optional input that was left out.
 ///

@@ -1,4 +1,8 @@
 suites += {'onnx_load': {'dependencies': optional_deps['onnx'], 'sources': files(
+  'arrays_test.cpp',
+  'control_test.cpp',
   'elementwise_test.cpp',
   'model_file.cpp',
+  'module_test.cpp',
+  'reader_test.cpp',
 )}}

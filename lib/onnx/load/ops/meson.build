@@ -9,4 +9,5 @@ onnx_sources += files(
   'reduction.cpp',
   'sequence.cpp',
   'shape.cpp',
+  'slicing.cpp',
 )

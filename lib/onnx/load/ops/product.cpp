@@ -12,19 +12,12 @@ namespace {
 // Whether the last stored axis is the model's second to last, so that the product's transpose flag is the cheaper way.
 bool is_stored_transposed(const Value& x) { return x.order().back() == x.rank() - 2; }
 
-// A batch of rows times one matrix works along the last axis alone, so the other axes can stay as they are stored.
-Order order_of_rows(const Value& x) {
-  Order order = x.order();
-  std::erase(order, x.rank() - 1);
-  order.push_back(x.rank() - 1);
-  return order;
-}
-
 Value matrix_product(const Value& a, const Value& b) {
   const bool transpose_b = is_stored_transposed(b);
   const Tensor right = (transpose_b ? with_last_axes_swapped(b) : b).tensor();
   if (a.rank() > 2 && b.rank() == 2) {
-    const Order order = order_of_rows(a);
+    // Rows times one matrix work along the last axis alone, so the other axes can stay as they are stored.
+    const Order order = with_axis_last(a.order(), a.rank() - 1);
     return {matmul(a.in_order(order), right, {.transpose_b = transpose_b}), order};
   }
   const bool transpose_a = is_stored_transposed(a);

@@ -70,7 +70,7 @@ Translation dropout(Attributes& attributes) {
       return {x, call.wants(1) ? x.with_stored(cast(ones_like(x.stored()), dtype_of_mask)) : Value()};
     }
 
-    if (has_seed) fail("it would drop with a seed of its own, which is not supported; use tf::random::set_seed");
+    if (has_seed) fail("it would drop with a seed of its own, which is not supported");
     Tensor rate = call.has(1) ? cast(call.tensor(1), x.dtype()) : constant(default_rate, x.dtype());
     if (!call.training()) rate = where(call.tensor(2), rate, 0);
     rate = reshape(rate, {});

@@ -1,8 +1,8 @@
-// Reductions, running sums, and the ops that find the largest values.
+#include "lib/onnx/load/ops/reduction.hpp"
+
 #include <algorithm>
 #include <set>
 
-#include "lib/onnx/load/translation.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
@@ -86,21 +86,13 @@ Translation cumulative(Attributes& attributes) {
   };
 }
 
-// Reverses the order of the values, and keeps that of equal ones. Negating the lowest integer would overflow.
-Tensor in_opposite_order(const Tensor& x) {
-  if (is_floating(x.dtype())) return -x;
-  return x.dtype() == uint8 ? 255 - x : -1 - x;
-}
-
 Translation top_values(Attributes& attributes) {
   const int64_t axis = attributes.integer("axis", -1);
   const bool takes_largest = attributes.flag("largest", true);
   attributes.flag("sorted");  // Sorted values are right either way.
   const std::optional<int64_t> old_count = attributes.opset() < 10 ? attributes.find<int64_t>("k") : std::nullopt;
   return [=](const Call& call) -> Values {
-    Order order = call[0].order();
-    std::erase(order, call[0].axis(axis));
-    order.push_back(call[0].axis(axis));
+    const Order order = with_axis_last(call[0].order(), call[0].axis(axis));
     const Tensor x = call[0].in_order(order);
     const Tensor keys = takes_largest ? x : in_opposite_order(x);
 
@@ -137,6 +129,11 @@ constexpr Row kRows[] = {
 };
 
 }  // namespace
+
+Tensor in_opposite_order(const Tensor& x) {
+  if (is_floating(x.dtype())) return -x;
+  return x.dtype() == uint8 ? 255 - x : -1 - x;
+}
 
 Rows reduction_rows() { return kRows; }
 
