@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "kernels/movement/byte_runs.hpp"
+#include "kernels/movement/interleave.hpp"
 #include "kernels/runtime/parallel.hpp"
 
 namespace tapeflow::kernels {
@@ -137,6 +138,23 @@ void transpose_block(const std::byte* from, std::byte* to, Axis rows, Axis colum
   }
 }
 
+// Whether a block is the transpose of a few long rows of four-byte items, with a contiguous destination.
+bool suits_interleave(const Axis& rows, const Axis& columns, int64_t run_bytes) {
+  return run_bytes == kSquareItemBytes && rows.strides[kFrom] == run_bytes && columns.strides[kTo] == run_bytes &&
+         rows.strides[kTo] == columns.size * run_bytes && columns.size >= 2 && columns.size <= kMostInterleavedRows &&
+         rows.size >= kLeastInterleavedLength;
+}
+
+void interleave_blocks(const std::byte* from, std::byte* to, Axis blocks, Axis rows, Axis columns) {
+  interleave({.matrices = blocks.size,
+              .rows = columns.size,
+              .length = rows.size,
+              .row_stride = columns.strides[kFrom] / kSquareItemBytes,
+              .from_stride = blocks.strides[kFrom] / kSquareItemBytes,
+              .to_stride = blocks.strides[kTo] / kSquareItemBytes},
+             from, to);
+}
+
 // Some consecutive rows of one piece of a concatenation. All but `piece` and `rows` are in bytes.
 struct PieceRows {
   size_t piece;
@@ -236,8 +254,17 @@ void StridedCopy::copy_rows(const std::byte* from, std::byte* to, int64_t begin,
     const auto offsets = loops_.offsets_at(begin, /*first_axis=*/1);
     const int64_t rows_left_in_block = block_rows.size - begin % block_rows.size;
     const Axis rows = with_size(block_rows, std::min(end - begin, rows_left_in_block));
-    move_block(from + offsets[kFrom], to + offsets[kTo], rows, columns, run_bytes_);
-    begin += rows.size;
+    Axis blocks = make_axis(1, 0, 0);
+    if (suits_interleave(rows, columns, run_bytes_)) {
+      if (loops_.rank > 2 && rows.size == block_rows.size) {  // Whole blocks go in one call, since each may be small.
+        const Axis& outer = loops_.axes[2];
+        blocks = with_size(outer, std::min((end - begin) / rows.size, outer.size - begin / rows.size % outer.size));
+      }
+      interleave_blocks(from + offsets[kFrom], to + offsets[kTo], blocks, rows, columns);
+    } else {
+      move_block(from + offsets[kFrom], to + offsets[kTo], rows, columns, run_bytes_);
+    }
+    begin += blocks.size * rows.size;
   }
 }
 

@@ -1,9 +1,11 @@
 // Fills and strided copies of items of any size, including sizes that no dtype has.
 #include "kernels/movement/strided_copy.hpp"
 
+#include <numeric>
 #include <span>
 #include <vector>
 
+#include "test/kernels/support.hpp"
 #include "test/support/catch.hpp"
 
 namespace kernels = tapeflow::kernels;
@@ -63,6 +65,37 @@ TEST_CASE("a strided copy transposes items of any size") {
   Bytes copied(matrix.size());
   kernels::StridedCopy(transposed, transposed.packed(), item_bytes)(matrix.data(), copied.data());
   CHECK(copied == expected);
+}
+
+TEST_CASE("a strided copy interleaves a few long rows of many matrices", "[threads]") {
+  const ThreadLimit threads(GENERATE(1, 3));
+  const int64_t rows = GENERATE(2, 3, 4);
+  const int64_t length = GENERATE(16, 37, 1001);
+  CAPTURE(rows, length);
+  // A gap after each row, and after each run of matrices, keeps the axes apart.
+  constexpr int64_t kRuns = 5;
+  constexpr int64_t kMatrices = 7;
+  const int64_t row_stride = length + 3;
+  const int64_t run_stride = kMatrices * rows * row_stride + 1;
+  std::vector<int32_t> items(kRuns * run_stride);
+  std::iota(items.begin(), items.end(), 0);
+
+  std::vector<int32_t> expected;
+  for (int64_t matrix = 0; matrix < kRuns * kMatrices; ++matrix) {
+    const int64_t first = matrix / kMatrices * run_stride + matrix % kMatrices * rows * row_stride;
+    for (int64_t i = 0; i < rows * length; ++i) expected.push_back(items[first + i % rows * row_stride + i / rows]);
+  }
+
+  kernels::StridedLayout transposed;
+  transposed.push_back({.size = kRuns, .stride = run_stride});
+  transposed.push_back({.size = kMatrices, .stride = rows * row_stride});
+  transposed.push_back({.size = length, .stride = 1});
+  transposed.push_back({.size = rows, .stride = row_stride});
+  on_every_target([&] {
+    std::vector<int32_t> copied(expected.size());
+    kernels::StridedCopy(transposed, transposed.packed(), sizeof(int32_t))(items.data(), copied.data());
+    CHECK(copied == expected);
+  });
 }
 
 TEST_CASE("columns of eight bytes are joined side by side") {
