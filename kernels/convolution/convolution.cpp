@@ -1,6 +1,7 @@
 #include "kernels/convolution/convolution.hpp"
 
 #include <algorithm>
+#include <limits>
 #include <type_traits>
 
 #include "kernels/convolution/patches.hpp"
@@ -12,18 +13,6 @@
 
 namespace tapeflow::kernels {
 namespace {
-
-// The most windows in a band (see patches.hpp): few enough that their input stays in cache, and enough to repay the
-// cost of packing the filter.
-constexpr int64_t kBandWindows = 960;
-
-int64_t window_count(const Convolution& shape) { return shape.windows.batch * shape.windows.image_windows(); }
-
-// Whether the convolution can be done as a matrix product.
-bool suits_tile(const Convolution& shape) {
-  return window_count(shape) > 0 && shape.filter_size() > 0 && shape.windows.image_size() > 0 &&
-         padding_is_modest(shape.windows);
-}
 
 // The direct loops of a convolution, for integers and for shapes that `suits_tile` refuses. Calls `term(x, w, y)` for
 // every multiplication, with the offsets of the input value, of the weight, and of the output that it adds to.
@@ -51,38 +40,18 @@ void add_product(T& sum, T a, T b) {
   sum = static_cast<T>(sum + static_cast<Wide>(a) * b);
 }
 
+// The filter is a matrix whose rows are `filter_stride` apart.
 template <class T>
-int64_t output_row_cost(const TileKernels<T>& tile, const Convolution& shape) {
-  return shape.windows.columns.output * tile.padded(shape.filters) * tile.cost(shape.patch_size());
-}
-
-// output = patches * filter, where the filter is a matrix whose rows are `filter_stride` apart.
-template <class T>
-void multiply_patches(const Convolution& shape, const T* input, const T* filter, int64_t filter_stride, T* output,
-                      const Epilogue<T>& epilogue) {
+void convolve_by_products(const Convolution& shape, const T* input, const T* filter, int64_t filter_stride, T* output,
+                          const Epilogue<T>& epilogue) {
   if constexpr (std::is_same_v<T, float>) {
-    if (suits_winograd(shape) && try_winograd_convolve(shape, input, filter, filter_stride, output, epilogue)) return;
+    if (suits_winograd(shape)) {
+      const Scratch<float> transformed(winograd_filter_size(shape));
+      transform_winograd_filter(shape, filter, filter_stride, transformed.data());
+      if (try_winograd_convolve(shape, input, transformed.data(), output, epilogue)) return;
+    }
   }
-
-  const TileKernels<T>& tile = tile_kernels<T>();
-  const Windows& windows = shape.windows;
-  parallel_for(windows.output_rows(), output_row_cost(tile, shape), [&](int64_t first_row, int64_t end_row) {
-    Patches<T> patches(windows, input, band_rows(windows, kBandWindows));
-    patches.for_each_band(first_row, end_row, [&](int64_t begin, int64_t end) {
-      multiply_blocked(tile, {.m = (end - begin) * windows.columns.output,
-                              .n = shape.filters,
-                              .k = shape.patch_size(),
-                              .a = patches.values(),
-                              .a_rows = {.table = patches.window_offsets()},
-                              .a_columns = {.table = patches.tap_offsets()},
-                              .b = filter,
-                              .b_storage = Storage::plain,
-                              .b_stride = filter_stride,
-                              .c = output + begin * windows.columns.output * shape.filters,
-                              .c_stride = shape.filters,
-                              .epilogue = &epilogue});
-    });
-  });
+  multiply_patches(shape, /*groups=*/1, input, {.values = filter, .stride = filter_stride}, output, epilogue);
 }
 
 // The filter's gradient = transpose(patches) * upstream.
@@ -149,7 +118,7 @@ void convolve_by_flipped_filter(const Convolution& shape, const T* filter, const
                                              .columns = transposed(windows.columns),
                                              .channels = shape.filters},
                                  .filters = windows.channels};
-  multiply_patches<T>(backwards, upstream, flipped.data(), flipped_stride, gradient, /*epilogue=*/{});
+  convolve_by_products<T>(backwards, upstream, flipped.data(), flipped_stride, gradient, /*epilogue=*/{});
 }
 
 // The input's gradient by col2im. For each band, it computes the patches' gradient, upstream * transpose(filter), and
@@ -203,21 +172,40 @@ bool suits_flipped_filter(const Windows& windows) {
 }  // namespace
 
 template <class T>
-void convolve(const Convolution& shape, const T* input, const T* filter, T* output, const T* bias, bool relu) {
+void apply_epilogue(const Convolution& shape, const Epilogue<T>& epilogue, T* output) {
+  if (epilogue.bias == nullptr && epilogue.addend == nullptr && !epilogue.relu) return;
+  const int64_t filters = shape.filters;
+  parallel_for(shape.window_count(), filters, [&](int64_t begin, int64_t end) {
+    if constexpr (std::is_floating_point_v<T>) {
+      Epilogue<T> part;
+      offset_epilogue(epilogue, begin, /*column=*/0, part);
+      tile_kernels<T>().apply_epilogue(output + begin * filters, filters, end - begin, filters, part);
+    } else {
+      for (int64_t window = begin; window < end; ++window) {
+        for (int64_t filter = 0; filter < filters; ++filter) {
+          T& value = output[window * filters + filter];
+          if (epilogue.bias != nullptr) add_product(value, epilogue.bias[filter], T{1});
+          if (epilogue.addend != nullptr)
+            add_product(value, epilogue.addend[window * epilogue.addend_stride + filter], T{1});
+          if (epilogue.relu) value = std::clamp(value, T{0}, epilogue.ceiling.value_or(std::numeric_limits<T>::max()));
+        }
+      }
+    }
+  });
+}
+
+template <class T>
+void convolve(const Convolution& shape, const T* input, const T* filter, T* output, const Epilogue<T>& epilogue) {
   if constexpr (std::is_floating_point_v<T>) {
     if (suits_tile(shape)) {
-      multiply_patches(shape, input, filter, shape.filters, output, {.bias = bias, .relu = relu});
+      convolve_by_products(shape, input, filter, shape.filters, output, epilogue);
       return;
     }
   }
 
-  const int64_t size = window_count(shape) * shape.filters;
-  std::fill_n(output, size, T{0});
+  std::fill_n(output, shape.window_count() * shape.filters, T{0});
   for_each_term(shape, [&](int64_t x, int64_t w, int64_t y) { add_product(output[y], input[x], filter[w]); });
-  for (int64_t y = 0; y < size; ++y) {
-    if (bias != nullptr) add_product(output[y], bias[y % shape.filters], T{1});
-    if (relu) output[y] = std::max(output[y], T{0});
-  }
+  apply_epilogue(shape, epilogue, output);
 }
 
 template <class T>
@@ -250,9 +238,12 @@ void convolve_filter_gradient(const Convolution& shape, const T* input, const T*
   for_each_term(shape, [&](int64_t x, int64_t w, int64_t y) { add_product(gradient[w], input[x], upstream[y]); });
 }
 
-template void convolve(const Convolution&, const float*, const float*, float*, const float*, bool);
-template void convolve(const Convolution&, const double*, const double*, double*, const double*, bool);
-template void convolve(const Convolution&, const int32_t*, const int32_t*, int32_t*, const int32_t*, bool);
+template void apply_epilogue(const Convolution&, const Epilogue<float>&, float*);
+template void apply_epilogue(const Convolution&, const Epilogue<double>&, double*);
+template void apply_epilogue(const Convolution&, const Epilogue<int32_t>&, int32_t*);
+template void convolve(const Convolution&, const float*, const float*, float*, const Epilogue<float>&);
+template void convolve(const Convolution&, const double*, const double*, double*, const Epilogue<double>&);
+template void convolve(const Convolution&, const int32_t*, const int32_t*, int32_t*, const Epilogue<int32_t>&);
 template void convolve_input_gradient(const Convolution&, const float*, const float*, float*);
 template void convolve_input_gradient(const Convolution&, const double*, const double*, double*);
 template void convolve_input_gradient(const Convolution&, const int32_t*, const int32_t*, int32_t*);

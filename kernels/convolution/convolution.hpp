@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kernels/convolution/windows.hpp"
+#include "kernels/product/gemm.hpp"
 
 namespace tapeflow::kernels {
 
@@ -14,14 +15,27 @@ struct Convolution {
 
   int64_t patch_size() const { return windows.taps() * windows.channels; }
   int64_t filter_size() const { return patch_size() * filters; }
+  int64_t window_count() const { return windows.batch * windows.image_windows(); }
+
+  /// The shape of one group of a grouped convolution.
+  Convolution one_group(int64_t groups) const {
+    Convolution group = *this;
+    group.windows.channels /= groups;
+    group.filters /= groups;
+    return group;
+  }
 };
+
+// An epilogue sees the output as a matrix with a row for each window. Its addend must not overlap the output.
+
+/// Applies an epilogue in a pass of its own, for the methods that cannot apply it in registers.
+template <class T>
+void apply_epilogue(const Convolution& shape, const Epilogue<T>& epilogue, T* output);
 
 // Ordinary convolutions, whose output has `filters` channels. For float, double and int32_t, which wraps on overflow.
 
-/// Adds `bias`, one value for each filter, unless it is null; then applies ReLU if asked to.
 template <class T>
-void convolve(const Convolution& shape, const T* input, const T* filter, T* output, const T* bias = nullptr,
-              bool relu = false);
+void convolve(const Convolution& shape, const T* input, const T* filter, T* output, const Epilogue<T>& epilogue = {});
 
 template <class T>
 void convolve_input_gradient(const Convolution& shape, const T* filter, const T* upstream, T* gradient);
@@ -34,7 +48,12 @@ void convolve_filter_gradient(const Convolution& shape, const T* input, const T*
 // [rows.taps, columns.taps, channels / groups, filters]. For float, double and int32_t.
 
 template <class T>
-void grouped_convolve(const Convolution& shape, int64_t groups, const T* input, const T* filter, T* output);
+void grouped_convolve(const Convolution& shape, int64_t groups, const T* input, const T* filter, T* output,
+                      const Epilogue<T>& epilogue = {});
+
+/// Whether `grouped_convolve` works by `multiply_patches` (patches.hpp). For float and double.
+template <class T>
+bool groups_suit_tile(const Convolution& shape, int64_t groups);
 
 template <class T>
 void grouped_input_gradient(const Convolution& shape, int64_t groups, const T* filter, const T* upstream, T* gradient);
@@ -46,7 +65,8 @@ void grouped_filter_gradient(const Convolution& shape, int64_t groups, const T* 
 // For float and double.
 
 template <class T>
-void depthwise_convolve(const Convolution& shape, const T* input, const T* filter, T* output);
+void depthwise_convolve(const Convolution& shape, const T* input, const T* filter, T* output,
+                        const Epilogue<T>& epilogue = {});
 
 template <class T>
 void depthwise_input_gradient(const Convolution& shape, const T* filter, const T* upstream, T* gradient);

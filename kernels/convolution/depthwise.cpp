@@ -4,6 +4,7 @@
 
 #include "kernels/convolution/convolution.hpp"
 #include "kernels/convolution/window_loops.hpp"
+#include "kernels/product/tile.hpp"
 #include "kernels/runtime/parallel.hpp"
 #include "kernels/runtime/partial_sums.hpp"
 
@@ -67,14 +68,26 @@ int64_t image_cost(const Convolution& shape) { return shape.windows.image_window
 }  // namespace
 
 template <class T>
-void depthwise_convolve(const Convolution& shape, const T* input, const T* filter, T* output) {
-  const auto loop = window_loops<T>().weighted_sum;
-  parallel_for(shape.windows.batch, image_cost(shape), [&](int64_t begin, int64_t end) {
+void depthwise_convolve(const Convolution& shape, const T* input, const T* filter, T* output,
+                        const Epilogue<T>& epilogue) {
+  const Windows& windows = shape.windows;
+  const auto loop = window_loops<T>().weighted_sum_for(windows.columns);
+  if (shape.filters == 1) {  // Nothing is copied, so threads can share an image.
+    const int64_t row_cost = windows.columns.output * shape.filter_size();
+    parallel_for(windows.output_rows(), row_cost, [&](int64_t begin, int64_t end) {
+      for_each_run(windows, begin, end, [&](const WindowRun& run) { loop(run, input, filter, output, epilogue); });
+    });
+    return;
+  }
+
+  parallel_for(windows.batch, image_cost(shape), [&](int64_t begin, int64_t end) {
     const RepeatedImage<T> image(shape);
     for (int64_t i = begin; i < end; ++i) {
       const T* values = image.read(input, i);
       T* image_output = output + image.output_offset(i);
-      image.for_each_run([&](const WindowRun& run) { loop(run, values, filter, image_output); });
+      Epilogue<T> part;
+      offset_epilogue(epilogue, i * windows.image_windows(), /*column=*/0, part);
+      image.for_each_run([&](const WindowRun& run) { loop(run, values, filter, image_output, part); });
     }
   });
 }
@@ -109,8 +122,8 @@ void depthwise_filter_gradient(const Convolution& shape, const T* input, const T
   sum_in_parts(parts, shape.windows.batch, gradient, shape.filter_size(), sum_images);
 }
 
-template void depthwise_convolve(const Convolution&, const float*, const float*, float*);
-template void depthwise_convolve(const Convolution&, const double*, const double*, double*);
+template void depthwise_convolve(const Convolution&, const float*, const float*, float*, const Epilogue<float>&);
+template void depthwise_convolve(const Convolution&, const double*, const double*, double*, const Epilogue<double>&);
 template void depthwise_input_gradient(const Convolution&, const float*, const float*, float*);
 template void depthwise_input_gradient(const Convolution&, const double*, const double*, double*);
 template void depthwise_filter_gradient(const Convolution&, const float*, const float*, float*);

@@ -1,5 +1,6 @@
 // The grouped convolutions of convolution.hpp. Groups of one channel are a depthwise convolution, and narrow ones have
-// loops of their own. Any other group is copied out, and runs as an ordinary convolution.
+// loops of their own. The forward pass multiplies most other groups in place. Otherwise a group is copied out, and runs
+// as an ordinary convolution.
 #include <algorithm>
 #include <bit>
 #include <type_traits>
@@ -7,18 +8,13 @@
 #include "kernels/convolution/convolution.hpp"
 #include "kernels/convolution/narrow_groups.hpp"
 #include "kernels/convolution/patches.hpp"
+#include "kernels/convolution/winograd.hpp"
 #include "kernels/movement/byte_runs.hpp"
 #include "kernels/runtime/parallel.hpp"
 #include "kernels/runtime/partial_sums.hpp"
 
 namespace tapeflow::kernels {
 namespace {
-
-Convolution one_group(Convolution shape, int64_t groups) {
-  shape.windows.channels /= groups;
-  shape.filters /= groups;
-  return shape;
-}
 
 // With one channel in each group, the filter has the same memory as that of this depthwise convolution.
 Convolution as_depthwise(const Convolution& shape, int64_t groups) {
@@ -129,7 +125,7 @@ template <class T>
 class NarrowGroups {
  public:
   NarrowGroups(const Convolution& shape, int64_t groups)
-      : groups_(groups), group_(one_group(shape, groups)), padded_(shape) {
+      : groups_(groups), group_(shape.one_group(groups)), padded_(shape) {
     const auto widest = static_cast<uint64_t>(std::max(group_.windows.channels, group_.filters));
     const auto width = static_cast<int64_t>(std::bit_ceil(widest));
     if (group_.filter_size() > 0) loops_ = narrow_group_loops<T>(width);
@@ -156,7 +152,7 @@ class NarrowGroups {
   }
 
  private:
-  Layout padded_layout(Role role) const { return layout_of(role, one_group(padded_, groups_)); }
+  Layout padded_layout(Role role) const { return layout_of(role, padded_.one_group(groups_)); }
 
   // Zero for a tensor that needs no padding.
   int64_t copy_size(Role role) const {
@@ -227,17 +223,32 @@ void narrow_filter_gradient(const NarrowGroupLoops<T>& loops, const Convolution&
 }  // namespace
 
 template <class T>
-void grouped_convolve(const Convolution& shape, int64_t groups, const T* input, const T* filter, T* output) {
+bool groups_suit_tile(const Convolution& shape, int64_t groups) {
+  if (shape.windows.channels == groups || NarrowGroups<T>(shape, groups).have_loops()) return false;
+  const Convolution group = shape.one_group(groups);
+  return suits_tile(group) && !(std::is_same_v<T, float> && suits_winograd(group));
+}
+
+template <class T>
+void grouped_convolve(const Convolution& shape, int64_t groups, const T* input, const T* filter, T* output,
+                      const Epilogue<T>& epilogue) {
   const Operand<const T> first = {Role::input, input};
   const Operand<const T> second = {Role::filter, filter};
   const Operand<T> result = {Role::output, output};
   if constexpr (std::is_floating_point_v<T>) {
-    if (shape.windows.channels == groups) return depthwise_convolve(as_depthwise(shape, groups), input, filter, output);
+    if (shape.windows.channels == groups)
+      return depthwise_convolve(as_depthwise(shape, groups), input, filter, output, epilogue);
+    if (groups_suit_tile<T>(shape, groups))
+      return multiply_patches(shape, groups, input, {.values = filter, .stride = shape.filters}, output, epilogue);
     const NarrowGroups<T> narrow(shape, groups);
-    if (narrow.have_loops()) return narrow.run(narrow_convolve<T>, first, second, result);
+    if (narrow.have_loops()) {
+      narrow.run(narrow_convolve<T>, first, second, result);
+      return apply_epilogue(shape, epilogue, output);
+    }
   }
-  const Convolution group = one_group(shape, groups);
+  const Convolution group = shape.one_group(groups);
   for_each_group(group, groups, first, second, result, [&](auto... copies) { convolve<T>(group, copies...); });
+  apply_epilogue(shape, epilogue, output);
 }
 
 template <class T>
@@ -251,7 +262,7 @@ void grouped_input_gradient(const Convolution& shape, int64_t groups, const T* f
     const NarrowGroups<T> narrow(shape, groups);
     if (narrow.have_loops()) return narrow.run(narrow_input_gradient<T>, first, second, result);
   }
-  const Convolution group = one_group(shape, groups);
+  const Convolution group = shape.one_group(groups);
   for_each_group(group, groups, first, second, result,
                  [&](auto... copies) { convolve_input_gradient<T>(group, copies...); });
 }
@@ -267,14 +278,18 @@ void grouped_filter_gradient(const Convolution& shape, int64_t groups, const T* 
     const NarrowGroups<T> narrow(shape, groups);
     if (narrow.have_loops()) return narrow.run(narrow_filter_gradient<T>, first, second, result);
   }
-  const Convolution group = one_group(shape, groups);
+  const Convolution group = shape.one_group(groups);
   for_each_group(group, groups, first, second, result,
                  [&](auto... copies) { convolve_filter_gradient<T>(group, copies...); });
 }
 
-template void grouped_convolve(const Convolution&, int64_t, const float*, const float*, float*);
-template void grouped_convolve(const Convolution&, int64_t, const double*, const double*, double*);
-template void grouped_convolve(const Convolution&, int64_t, const int32_t*, const int32_t*, int32_t*);
+template bool groups_suit_tile<float>(const Convolution&, int64_t);
+template bool groups_suit_tile<double>(const Convolution&, int64_t);
+template void grouped_convolve(const Convolution&, int64_t, const float*, const float*, float*, const Epilogue<float>&);
+template void grouped_convolve(const Convolution&, int64_t, const double*, const double*, double*,
+                               const Epilogue<double>&);
+template void grouped_convolve(const Convolution&, int64_t, const int32_t*, const int32_t*, int32_t*,
+                               const Epilogue<int32_t>&);
 template void grouped_input_gradient(const Convolution&, int64_t, const float*, const float*, float*);
 template void grouped_input_gradient(const Convolution&, int64_t, const double*, const double*, double*);
 template void grouped_input_gradient(const Convolution&, int64_t, const int32_t*, const int32_t*, int32_t*);

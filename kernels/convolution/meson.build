@@ -3,6 +3,7 @@ library_sources += files(
   'depthwise.cpp',
   'grouped.cpp',
   'narrow_groups.cpp',
+  'packed_filter.cpp',
   'patches.cpp',
   'pooling.cpp',
   'window_loops.cpp',

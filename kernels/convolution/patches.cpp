@@ -14,6 +14,16 @@ int64_t most_input_rows(const Windows& windows, int64_t rows) {
   return rows * windows.rows.stride + images * windows.rows.span(1);
 }
 
+// Whether a padded copy of an image is small enough to make. With enormous dilations or paddings it would be nearly
+// all zeros.
+bool padding_is_modest(const Windows& windows) {
+  constexpr int64_t kMostGrowth = 4;
+  const auto modest = [](const WindowAxis& axis) {
+    return axis.span(axis.output + 1) <= kMostGrowth * (axis.input + axis.output + axis.taps);
+  };
+  return modest(windows.rows) && modest(windows.columns);
+}
+
 }  // namespace
 
 int64_t band_rows(const Windows& windows, int64_t most_windows) {
@@ -26,16 +36,13 @@ int threads_for_filter_gradient(const Windows& windows, int64_t row_cost) {
   return static_cast<int>(std::min<int64_t>(most, threads_for(windows.output_rows(), row_cost)));
 }
 
-bool padding_is_modest(const Windows& windows) {
-  constexpr int64_t kMostGrowth = 4;
-  const auto modest = [](const WindowAxis& axis) {
-    return axis.span(axis.output + 1) <= kMostGrowth * (axis.input + axis.output + axis.taps);
-  };
-  return modest(windows.rows) && modest(windows.columns);
+bool suits_tile(const Convolution& shape) {
+  return shape.window_count() > 0 && shape.filter_size() > 0 && shape.windows.image_size() > 0 &&
+         padding_is_modest(shape.windows);
 }
 
 template <class T>
-Patches<T>::Patches(const Windows& windows, const T* images, int64_t band_rows)
+Patches<T>::Patches(const Windows& windows, const T* images, int64_t band_rows, int64_t groups)
     : windows_(windows),
       images_(images),
       band_rows_(band_rows),
@@ -43,16 +50,17 @@ Patches<T>::Patches(const Windows& windows, const T* images, int64_t band_rows)
       row_size_((padded_ ? windows.columns.span(windows.columns.output) : windows.columns.input) * windows.channels),
       copy_(padded_ ? most_input_rows(windows, band_rows) * row_size_ : 0),
       window_offsets_(band_rows * windows.columns.output),
-      tap_offsets_(windows.taps() * windows.channels) {
+      tap_offsets_(windows.taps() * windows.channels / groups) {
   // The left and right borders are cleared once, here, since `copy_padded` never writes anything else to them.
   if (padded_) std::fill_n(copy_.data(), most_input_rows(windows, band_rows) * row_size_, T{0});
 
+  const int64_t group_channels = windows.channels / groups;
   int64_t* offsets = tap_offsets_.data();
   for (int64_t i = 0; i < windows.rows.taps; ++i) {
     for (int64_t j = 0; j < windows.columns.taps; ++j) {
       const int64_t tap = i * windows.rows.dilation * row_size_ + j * windows.columns.dilation * windows.channels;
-      for (int64_t c = 0; c < windows.channels; ++c) offsets[c] = tap + c;
-      offsets += windows.channels;
+      for (int64_t c = 0; c < group_channels; ++c) offsets[c] = tap + c;
+      offsets += group_channels;
     }
   }
 }
@@ -108,7 +116,44 @@ void Patches<T>::select_band(int64_t begin, int64_t end) {
   }
 }
 
+template <class T>
+void multiply_patches(const Convolution& shape, int64_t groups, const T* input, const FilterMatrix<T>& filter,
+                      T* output, const Epilogue<T>& epilogue) {
+  const TileKernels<T>& tile = tile_kernels<T>();
+  const Windows& windows = shape.windows;
+  const Convolution group = shape.one_group(groups);
+  const bool is_packed = filter.storage == Storage::packed;
+  const int64_t filter_step = is_packed ? group.patch_size() * tile.padded(group.filters) : group.filters;
+
+  parallel_for(windows.output_rows(), groups * output_row_cost(tile, group), [&](int64_t first_row, int64_t end_row) {
+    Patches<T> patches(windows, input, band_rows(windows, kBandWindows), groups);
+    patches.for_each_band(first_row, end_row, [&](int64_t begin, int64_t end) {
+      const int64_t first_window = begin * windows.columns.output;
+      for (int64_t i = 0; i < groups; ++i) {
+        Epilogue<T> part;
+        offset_epilogue(epilogue, first_window, i * group.filters, part);
+        multiply_blocked(tile, {.m = (end - begin) * windows.columns.output,
+                                .n = group.filters,
+                                .k = group.patch_size(),
+                                .a = patches.values() + i * group.windows.channels,
+                                .a_rows = {.table = patches.window_offsets()},
+                                .a_columns = {.table = patches.tap_offsets()},
+                                .b = filter.values + i * filter_step,
+                                .b_storage = filter.storage,
+                                .b_stride = filter.stride,
+                                .c = output + first_window * shape.filters + i * group.filters,
+                                .c_stride = shape.filters,
+                                .epilogue = &part});
+      }
+    });
+  });
+}
+
 template class Patches<float>;
 template class Patches<double>;
+template void multiply_patches(const Convolution&, int64_t, const float*, const FilterMatrix<float>&, float*,
+                               const Epilogue<float>&);
+template void multiply_patches(const Convolution&, int64_t, const double*, const FilterMatrix<double>&, double*,
+                               const Epilogue<double>&);
 
 }  // namespace tapeflow::kernels

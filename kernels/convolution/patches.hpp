@@ -5,11 +5,16 @@
 
 #include <cstdint>
 
-#include "kernels/convolution/windows.hpp"
+#include "kernels/convolution/convolution.hpp"
+#include "kernels/product/blocked_product.hpp"
 #include "kernels/runtime/parallel.hpp"
 #include "kernels/runtime/scratch.hpp"
 
 namespace tapeflow::kernels {
+
+/// The most windows in a band: few enough that their input stays in cache, and enough to repay the cost of packing the
+/// filter.
+inline constexpr int64_t kBandWindows = 960;
 
 /// The height of a band that has at most `most_windows` windows, or 1 if a single row has more.
 int64_t band_rows(const Windows& windows, int64_t most_windows);
@@ -18,16 +23,33 @@ int64_t band_rows(const Windows& windows, int64_t most_windows);
 /// thread has enough windows.
 int threads_for_filter_gradient(const Windows& windows, int64_t row_cost);
 
-/// Whether a padded copy of an image is small enough to make. With enormous dilations or paddings it would be nearly
-/// all zeros.
-bool padding_is_modest(const Windows& windows);
+/// Whether the convolution can be done as a matrix product.
+bool suits_tile(const Convolution& shape);
+
+template <class T>
+int64_t output_row_cost(const TileKernels<T>& tile, const Convolution& shape) {
+  return shape.windows.columns.output * tile.padded(shape.filters) * tile.cost(shape.patch_size());
+}
+
+/// A filter as the right operand of a product. If it is packed, each group is packed by itself, one after the other.
+template <class T>
+struct FilterMatrix {
+  const T* values;
+  Storage storage = Storage::plain;
+  int64_t stride = 0;  // Between the rows of a plain one.
+};
+
+/// output = patches * filter, for each of the groups. For float and double.
+template <class T>
+void multiply_patches(const Convolution& shape, int64_t groups, const T* input, const FilterMatrix<T>& filter,
+                      T* output, const Epilogue<T>& epilogue);
 
 /// The im2col matrix of one band at a time. Entry (i, j) is values()[window_offsets()[i] + tap_offsets()[j]].
 template <class T>
 class Patches {
  public:
-  /// Bands have at most `band_rows` output rows.
-  Patches(const Windows& windows, const T* images, int64_t band_rows);
+  /// Bands have at most `band_rows` output rows. The columns are those of the first of `groups` groups of channels.
+  Patches(const Windows& windows, const T* images, int64_t band_rows, int64_t groups = 1);
 
   /// Splits output rows [first_row, end_row) into bands of nearly equal height. Makes each the current band in turn,
   /// and calls `body(begin, end)` with its rows.

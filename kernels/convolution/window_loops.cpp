@@ -10,6 +10,8 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/simd/vector_math-inl.hpp"
+
 HWY_BEFORE_NAMESPACE();
 namespace tapeflow::kernels::HWY_NAMESPACE {
 namespace {
@@ -97,6 +99,18 @@ HWY_INLINE void for_each_overlapping_vector(const WindowRun& run, const Body& bo
     input += input_stride;
     output += channels;
   }
+}
+
+// The same for one window of the run.
+template <class T, class Body>
+HWY_INLINE void for_overlapping_channels(WindowRun run, int64_t window, const Body& body) {
+  run.first += window;
+  run.input += window * run.input_stride;
+  run.count = 1;
+  for_each_overlapping_vector<T>(run, [&](auto at) HWY_ATTR {
+    at.window = window;
+    body(at);
+  });
 }
 
 // Like `for_each_vector`, but only for the first window. It is for a `body` that loops over the windows itself.
@@ -214,34 +228,96 @@ HWY_FLATTEN void scatter_evenly(const WindowRun& run, const T* outputs, T* image
   });
 }
 
-// Computes `kWindows` consecutive windows, from the run's i-th on. They share each load of a weight, and their
-// independent sums hide the latency of the multiply-adds.
-template <int kWindows, class At, class T>
-HWY_INLINE void sum_windows(const WindowRun& run, const At& at, int64_t i, const T* images, const T* weights,
-                            T* outputs) {
-  decltype(at.load(images)) sums[kWindows];
+// Applies the epilogue to the sums of `kWindows` consecutive windows, and stores them.
+template <int kWindows, class At, class V, class T>
+HWY_INLINE void finish_windows(const WindowRun& run, const At& at, const Epilogue<T>& epilogue, V* sums, T* outputs) {
+  const auto update = [&](const auto& function) HWY_ATTR {
+#pragma GCC unroll 4
+    for (int j = 0; j < kWindows; ++j) sums[j] = function(sums[j], j);
+  };
+  if (epilogue.bias != nullptr) {
+    const V bias = at.load(epilogue.bias + at.channel);
+    update([&](V sum, int) HWY_ATTR { return hn::Add(sum, bias); });
+  }
+  if (epilogue.addend != nullptr) {
+    const T* first = epilogue.addend + (run.first + at.window) * epilogue.addend_stride + at.channel;
+    update([&](V sum, int j) HWY_ATTR { return hn::Add(sum, at.load(first + j * epilogue.addend_stride)); });
+  }
+  if (epilogue.relu) update([&](V sum, int) HWY_ATTR { return math::at_least(sum, hn::Zero(at.d)); });
+  if (epilogue.ceiling)
+    update([&](V sum, int) HWY_ATTR { return math::at_most(sum, hn::Set(at.d, *epilogue.ceiling)); });
+#pragma GCC unroll 4
+  for (int j = 0; j < kWindows; ++j) at.store(sums[j], outputs + at.output + j * run.channels);
+}
+
+// Computes `kWindows` consecutive windows, `kColumns` neighbouring taps at a time. The windows share each load of a
+// weight, and their independent sums hide the latency of the multiply-adds. With several columns, the windows are
+// `kStride` pixels apart, and share the loads of the pixels in which they overlap.
+template <int kWindows, int kColumns, int kStride, class At, class T>
+HWY_INLINE void sum_windows(const WindowRun& run, const At& at, const T* images, const T* weights, T* outputs,
+                            const Epilogue<T>& epilogue) {
+  using V = decltype(at.load(images));
+  constexpr int kPixels = (kWindows - 1) * kStride + kColumns;
+  const int64_t pixel_stride = kColumns == 1 ? run.input_stride : run.channels;
+
+  V sums[kWindows];
 #pragma GCC unroll 4
   for (int j = 0; j < kWindows; ++j) sums[j] = hn::Zero(at.d);
-  for (int64_t t = 0; t < run.taps; ++t) {
-    const auto weight = at.load(weights + run.indices[t] * run.channels + at.channel);
-    const T* input = images + at.input + i * run.input_stride + run.offsets[t];
+  for (int64_t t = 0; t < run.taps; t += kColumns) {
+    V row[kColumns];
+    const T* first_weight = weights + run.indices[t] * run.channels + at.channel;
+#pragma GCC unroll 8
+    for (int column = 0; column < kColumns; ++column) row[column] = at.load(first_weight + column * run.channels);
+
+    const T* first_pixel = images + at.input + run.offsets[t];
+#pragma GCC unroll 16
+    for (int pixel = 0; pixel < kPixels; ++pixel) {
+      const V value = at.load(first_pixel + pixel * pixel_stride);
+      if constexpr (kColumns > 1) HWY_FENCE;  // Otherwise GCC loads the pixel again for each window.
 #pragma GCC unroll 4
-    for (int j = 0; j < kWindows; ++j) sums[j] = hn::MulAdd(weight, at.load(input + j * run.input_stride), sums[j]);
+      for (int j = 0; j < kWindows; ++j) {
+        const int column = pixel - j * kStride;
+        if (column >= 0 && column < kColumns) sums[j] = hn::MulAdd(row[column], value, sums[j]);
+      }
+    }
   }
-#pragma GCC unroll 4
-  for (int j = 0; j < kWindows; ++j) at.store(sums[j], outputs + at.output + (i + j) * run.channels);
+  finish_windows<kWindows>(run, at, epilogue, sums, outputs);
+}
+
+// With `kColumns` of 1 this suits any windows. Otherwise they must have that many columns, that stride, and no
+// dilation. A run of several windows then has all their columns.
+template <class T, int kColumns, int kStride>
+HWY_FLATTEN void weighted_sum(const WindowRun& given_run, const T* images, const T* weights, T* outputs,
+                              const Epilogue<T>& given_epilogue) {
+  constexpr int kWindowsAtOnce = 4;
+  // Local copies, since the compiler must assume that a vector store changes the originals.
+  const WindowRun run = given_run;
+  const Epilogue<T> epilogue = given_epilogue;
+
+  int64_t window = 0;
+  for (; window + kWindowsAtOnce <= run.count; window += kWindowsAtOnce) {
+    for_overlapping_channels<T>(run, window, [&](const auto at) HWY_ATTR {
+      sum_windows<kWindowsAtOnce, kColumns, kStride>(run, at, images, weights, outputs, epilogue);
+    });
+  }
+  for (; window < run.count; ++window) {
+    for_overlapping_channels<T>(run, window, [&](const auto at) HWY_ATTR {
+      sum_windows<1, 1, 1>(run, at, images, weights, outputs, epilogue);
+    });
+  }
 }
 
 template <class T>
-HWY_FLATTEN void weighted_sum(const WindowRun& run, const T* images, const T* weights, T* outputs) {
-  for_each_vector_of_first_window<T>(run, [=](const auto at) HWY_ATTR {
-    constexpr int kWindowsAtOnce = 4;
-    int64_t i = 0;
-    for (; i + kWindowsAtOnce <= run.count; i += kWindowsAtOnce) {
-      sum_windows<kWindowsAtOnce>(run, at, i, images, weights, outputs);
+typename WindowLoops<T>::WeightedSum weighted_sum_for(const WindowAxis& columns) {
+  if constexpr (std::is_same_v<T, float>) {  // The filters of published networks.
+    if (columns.dilation == 1 && columns.stride == 1) {
+      if (columns.taps == 3) return weighted_sum<T, 3, 1>;
+      if (columns.taps == 5) return weighted_sum<T, 5, 1>;
+      if (columns.taps == 7) return weighted_sum<T, 7, 1>;
     }
-    for (; i < run.count; ++i) sum_windows<1>(run, at, i, images, weights, outputs);
-  });
+    if (columns.dilation == 1 && columns.stride == 2 && columns.taps == 3) return weighted_sum<T, 3, 2>;
+  }
+  return weighted_sum<T, 1, 1>;
 }
 
 template <class T>
@@ -286,7 +362,7 @@ constexpr WindowLoops<T> kLoops = {
     .gather_at_max = gather_at_max<T>,
     .average = average<T>,
     .scatter_evenly = scatter_evenly<T>,
-    .weighted_sum = weighted_sum<T>,
+    .weighted_sum_for = weighted_sum_for<T>,
     .scatter_weighted = scatter_weighted<T>,
     .add_to_weights = add_to_weights<T>,
     .scatter_patches = scatter_patches<T>,

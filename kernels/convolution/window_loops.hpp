@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/convolution/windows.hpp"
+#include "kernels/product/gemm.hpp"
 
 namespace tapeflow::kernels {
 
@@ -21,7 +22,9 @@ struct WindowLoops {
   void (*scatter_evenly)(const WindowRun& run, const T* outputs, T* images);
 
   // A depthwise convolution by `weights` of [taps, channels], its input's gradient, and its weights' gradient.
-  void (*weighted_sum)(const WindowRun& run, const T* images, const T* weights, T* outputs);
+  using WeightedSum = void (*)(const WindowRun& run, const T* images, const T* weights, T* outputs,
+                               const Epilogue<T>& epilogue);
+  WeightedSum (*weighted_sum_for)(const WindowAxis& columns);
   void (*scatter_weighted)(const WindowRun& run, const T* outputs, const T* weights, T* images);
   void (*add_to_weights)(const WindowRun& run, const T* images, const T* outputs, T* weights);
 

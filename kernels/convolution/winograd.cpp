@@ -41,6 +41,16 @@ int64_t tiles_per_band(const Convolution& shape) {
   return std::clamp(shape.windows.channels * shape.filters / kWeightsPerTile, kLeastTiles, kMostTiles);
 }
 
+// An extra cache line after each plane keeps the planes from mapping to the same sets of the cache.
+int64_t plane_stride(int64_t rows, int64_t row_stride) {
+  constexpr int64_t kFloatsPerCacheLine = 16;
+  return rows * row_stride + kFloatsPerCacheLine;
+}
+
+int64_t filter_plane_stride(const Convolution& shape) {
+  return plane_stride(shape.windows.channels, tile_kernels<float>().padded(shape.filters));
+}
+
 // Planes in scratch memory.
 class PlaneBuffer {
  public:
@@ -51,12 +61,6 @@ class PlaneBuffer {
   const Planes& planes() const { return planes_; }
 
  private:
-  // An extra cache line after each plane keeps the planes from mapping to the same sets of the cache.
-  static int64_t plane_stride(int64_t rows, int64_t row_stride) {
-    constexpr int64_t kFloatsPerCacheLine = 16;
-    return rows * row_stride + kFloatsPerCacheLine;
-  }
-
   Scratch<float> memory_;
   Planes planes_;
 };
@@ -72,11 +76,7 @@ class Winograd {
         padded_filters_(gemm_.padded(shape.filters)),
         band_rows_(band_rows(tiles_, tiles_per_band(shape))) {}
 
-  bool convolve(const float* input, const float* filter, int64_t filter_stride, float* output,
-                const Epilogue<float>& epilogue) const {
-    const PlaneBuffer weights(channels_, padded_filters_);
-    transform_filter(filter, filter_stride, weights.planes());
-
+  bool convolve(const float* input, const float* weights, float* output, const Epilogue<float>& epilogue) const {
     std::atomic<bool> finite = true;
     parallel_for(tiles_.output_rows(), row_cost(), [&](int64_t first_row, int64_t end_row) {
       for_each_band(input, first_row, end_row, [&](int64_t begin, int64_t end, Planes inputs, Planes outputs) {
@@ -87,14 +87,16 @@ class Winograd {
                                    .a = inputs.plane(point),
                                    .a_rows = {.stride = inputs.row_stride},
                                    .a_columns = {.stride = 1},
-                                   .b = weights.planes().plane(point),
+                                   .b = weights + point * filter_plane_stride(shape_),
                                    .b_storage = Storage::packed,
                                    .b_stride = 0,
                                    .c = outputs.plane(point),
                                    .c_stride = outputs.row_stride});
         }
-        for_each_tile_row(begin, end, outputs, [&](Planes from, TileRow row, int64_t offset) {
-          if (!transforms_.output(from, epilogue.bias, epilogue.relu, row, output + offset)) finite = false;
+        for_each_tile_row(begin, end, outputs, [&](Planes from, TileRow row, int64_t pixel) {
+          Epilogue<float> part;
+          offset_epilogue(epilogue, pixel, /*column=*/0, part);
+          if (!transforms_.output(from, part, row, output + pixel * shape_.filters)) finite = false;
         });
       });
     });
@@ -107,8 +109,8 @@ class Winograd {
     const auto sum_rows = [&](int64_t first_row, int64_t end_row, float* sum) {
       const PlaneBuffer weights(channels_, padded_filters_);
       for_each_band(input, first_row, end_row, [&](int64_t begin, int64_t end, Planes inputs, Planes outputs) {
-        for_each_tile_row(begin, end, outputs, [&](Planes to, TileRow row, int64_t offset) {
-          transforms_.output_gradient(upstream + offset, row, to);
+        for_each_tile_row(begin, end, outputs, [&](Planes to, TileRow row, int64_t pixel) {
+          transforms_.output_gradient(upstream + pixel * shape_.filters, row, to);
         });
         for (int point = 0; point < kPoints; ++point) {
           multiply_blocked(gemm_, {.m = channels_,
@@ -138,21 +140,6 @@ class Winograd {
  private:
   int64_t row_cost() const { return kPoints * tiles_.columns.output * padded_filters_ * gemm_.cost(channels_); }
 
-  // Writes each plane panel by panel, which is the layout of Storage::packed.
-  void transform_filter(const float* filter, int64_t stride, const Planes& to) const {
-    const int64_t width = gemm_.panel_width;
-    const int64_t panels = hwy::DivCeil(shape_.filters, width);
-    parallel_for(panels, kPoints * channels_ * width, [&](int64_t begin, int64_t end) {
-      for (int64_t column = begin * width; column < end * width; column += width) {
-        const int64_t columns = std::min(width, shape_.filters - column);
-        const FilterTaps taps = {.rows = channels_, .columns = columns, .row_stride = stride};
-        const Planes panel = {
-            .data = to.data + column * channels_, .plane_stride = to.plane_stride, .row_stride = gemm_.padded(columns)};
-        transforms_.filter(filter + column, taps, panel);
-      }
-    });
-  }
-
   // Splits rows [first_row, end_row) into bands, and calls `body(begin, end, inputs, outputs)` with the rows of each.
   // `inputs` is the band's transformed input, and `outputs` is uninitialised room for its transformed output.
   template <class Body>
@@ -170,8 +157,8 @@ class Winograd {
     });
   }
 
-  // Calls `body(planes, row, offset)` for each row of tiles in a band, with its part of the band's planes, the output
-  // pixels that it covers, and their offset in the output.
+  // Calls `body(planes, row, pixel)` for each row of tiles in a band, with its part of the band's planes, the output
+  // pixels that it covers, and the number of the first of those.
   template <class Body>
   void for_each_tile_row(int64_t begin, int64_t end, const Planes& planes, const Body& body) const {
     const int64_t height = shape_.windows.rows.output;
@@ -181,8 +168,7 @@ class Winograd {
     for (int64_t i = begin; i < end; ++i) {
       const TileRow row = {
           .height = std::min<int64_t>(kOutputTileSide, height - pixel_row), .width = width, .channels = shape_.filters};
-      const int64_t offset = (image * height + pixel_row) * width * shape_.filters;
-      body(planes.from_row((i - begin) * tiles_.columns.output), row, offset);
+      body(planes.from_row((i - begin) * tiles_.columns.output), row, (image * height + pixel_row) * width);
 
       pixel_row += kOutputTileSide;
       if (pixel_row >= height) {
@@ -201,28 +187,57 @@ class Winograd {
   int64_t band_rows_;
 };
 
-}  // namespace
-
-bool suits_winograd(const Convolution& shape) {
+// Transforming the images pays only with enough of both channels and filters.
+bool repays_transformed_images(const Convolution& shape) {
   const Windows& windows = shape.windows;
   const auto suits = [](const WindowAxis& axis) {
     return axis.taps == kFilterSide && axis.stride == 1 && axis.dilation == 1 && axis.output >= 2 * kOutputTileSide;
   };
   if (!suits(windows.rows) || !suits(windows.columns)) return false;
 
-  // Transforming the images pays only with enough of both channels and filters, and transforming the filter only with
-  // enough windows.
   constexpr int64_t kLeastChannelsAndFilters = 12;
   constexpr int64_t kLeastWeightsPerTap = 256;
-  constexpr int64_t kLeastWindows = 128;
-  const int64_t narrower = std::min(windows.channels, shape.filters);
-  return narrower >= kLeastChannelsAndFilters && windows.channels * shape.filters >= kLeastWeightsPerTap &&
-         windows.batch * windows.image_windows() >= std::max(kLeastWindows, narrower);
+  return std::min(windows.channels, shape.filters) >= kLeastChannelsAndFilters &&
+         windows.channels * shape.filters >= kLeastWeightsPerTap;
 }
 
-bool try_winograd_convolve(const Convolution& shape, const float* input, const float* filter, int64_t filter_stride,
-                           float* output, const Epilogue<float>& epilogue) {
-  return Winograd(shape).convolve(input, filter, filter_stride, output, epilogue);
+}  // namespace
+
+bool suits_winograd(const Convolution& shape) {
+  // Transforming the filter pays only with enough windows.
+  constexpr int64_t kLeastWindows = 128;
+  const int64_t narrower = std::min(shape.windows.channels, shape.filters);
+  return repays_transformed_images(shape) && shape.window_count() >= std::max(kLeastWindows, narrower);
+}
+
+bool suits_transformed_filter(const Convolution& shape) {
+  // It has 16 values in place of 9. With fewer windows, fetching those takes longer than the saved multiplications.
+  constexpr int64_t kLeastWindows = 48;
+  return repays_transformed_images(shape) && shape.window_count() >= kLeastWindows;
+}
+
+int64_t winograd_filter_size(const Convolution& shape) { return kPoints * filter_plane_stride(shape); }
+
+// Writes each plane panel by panel, which is the layout of Storage::packed.
+void transform_winograd_filter(const Convolution& shape, const float* filter, int64_t stride, float* transformed) {
+  const TileKernels<float>& tile = tile_kernels<float>();
+  const int64_t channels = shape.windows.channels;
+  const int64_t width = tile.panel_width;
+  parallel_for(hwy::DivCeil(shape.filters, width), kPoints * channels * width, [&](int64_t begin, int64_t end) {
+    for (int64_t column = begin * width; column < end * width; column += width) {
+      const int64_t columns = std::min(width, shape.filters - column);
+      const FilterTaps taps = {.rows = channels, .columns = columns, .row_stride = stride};
+      const Planes panel = {.data = transformed + column * channels,
+                            .plane_stride = filter_plane_stride(shape),
+                            .row_stride = tile.padded(columns)};
+      winograd_transforms().filter(filter + column, taps, panel);
+    }
+  });
+}
+
+bool try_winograd_convolve(const Convolution& shape, const float* input, const float* transformed_filter, float* output,
+                           const Epilogue<float>& epilogue) {
+  return Winograd(shape).convolve(input, transformed_filter, output, epilogue);
 }
 
 bool try_winograd_filter_gradient(const Convolution& shape, const float* input, const float* upstream,

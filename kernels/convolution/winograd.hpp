@@ -12,13 +12,19 @@ namespace tapeflow::kernels {
 
 /// Whether the method applies to the shape, and there are enough channels, filters and tiles to repay the transforms.
 bool suits_winograd(const Convolution& shape);
+/// The same for a filter that has been transformed beforehand.
+bool suits_transformed_filter(const Convolution& shape);
+
+/// How many values a transformed filter takes. Its layout depends on the numbers of channels and filters alone.
+int64_t winograd_filter_size(const Convolution& shape);
+/// The filter is a matrix whose rows are `stride` apart.
+void transform_winograd_filter(const Convolution& shape, const float* filter, int64_t stride, float* transformed);
 
 // The transforms subtract inputs from each other, which would turn an infinity into NaN. So these two functions return
 // false if any result is not finite, and the caller must then compute the direct sum.
 
-/// The filter is a matrix whose rows are `filter_stride` apart. The epilogue must have no addend.
-bool try_winograd_convolve(const Convolution& shape, const float* input, const float* filter, int64_t filter_stride,
-                           float* output, const Epilogue<float>& epilogue);
+bool try_winograd_convolve(const Convolution& shape, const float* input, const float* transformed_filter, float* output,
+                           const Epilogue<float>& epilogue);
 
 bool try_winograd_filter_gradient(const Convolution& shape, const float* input, const float* upstream, float* gradient);
 

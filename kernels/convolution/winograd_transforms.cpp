@@ -161,10 +161,15 @@ void filter(const float* filter, FilterTaps taps, Planes to) {
   });
 }
 
-bool output(Planes from, const float* bias, bool relu, TileRow row, float* pixels) {
+bool output(Planes from, const Epilogue<float>& epilogue, TileRow row, float* pixels) {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  const float* const bias = epilogue.bias;
+  const float* const addend = epilogue.addend;
+  const int64_t addend_stride = epilogue.addend_stride;
   const Vector zero = hn::Zero(kFloats);
-  // Max may drop a NaN on some targets. That is harmless, since the result is then reported as not finite.
-  const Vector floor = hn::Set(kFloats, relu ? 0 : -std::numeric_limits<float>::infinity());
+  // Max and Min may drop a NaN on some targets. That is harmless, since the result is then reported as not finite.
+  const Vector floor = hn::Set(kFloats, epilogue.relu ? 0 : -kInfinity);
+  const Vector ceiling = hn::Set(kFloats, epilogue.ceiling.value_or(kInfinity));
   Vector total = zero;
 
   const auto transform_tile = [&](int64_t tile, int64_t c, int64_t lanes, int64_t height,
@@ -174,10 +179,14 @@ bool output(Planes from, const float* bias, bool relu, TileRow row, float* pixel
     const auto store = [&](int i, int j, Vector value) TAPEFLOW_INLINE_LAMBDA {
       if (i == height || j == width) return;
       value = Add(value, shift);
+      if (addend != nullptr) {
+        const int64_t pixel = i * row.width + kOutputTileSide * tile + j;
+        value = Add(value, load_first(kFloats, addend + pixel * addend_stride + c, lanes));
+      }
       sum = Add(sum, value);
       float* const to = pixels + pixel_offset(row, tile, i, j, c);
       prefetch_ahead(to);
-      store_first(hn::Max(value, floor), kFloats, to, lanes);
+      store_first(hn::Min(hn::Max(value, floor), ceiling), kFloats, to, lanes);
     };
     transform_square<kInputTileSide, kOutputTileSide, to_output>(Points(from, tile, c), store);
     total = Add(total, sum);

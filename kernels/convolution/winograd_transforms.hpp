@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "kernels/product/gemm.hpp"
+
 namespace tapeflow::kernels {
 
 inline constexpr int kFilterSide = 3;
@@ -42,9 +44,8 @@ struct WinogradTransforms {
   /// Transforms a row of `tiles` overlapping input tiles, two pixels apart. Rows of pixels are `row_size` apart.
   void (*input)(const float* pixels, int64_t row_size, int64_t tiles, int64_t channels, Planes to);
   void (*filter)(const float* filter, FilterTaps taps, Planes to);
-  /// Transforms back, adds `bias` unless it is null, and applies ReLU if asked to. Returns whether every value was
-  /// finite before the ReLU.
-  bool (*output)(Planes from, const float* bias, bool relu, TileRow row, float* pixels);
+  /// Transforms back, and applies the epilogue. Returns whether every value was finite before the ReLU.
+  bool (*output)(Planes from, const Epilogue<float>& epilogue, TileRow row, float* pixels);
 
   // For the filter's gradient: the transposes of `output` and of `filter`.
   void (*output_gradient)(const float* pixels, TileRow row, Planes to);

@@ -74,7 +74,8 @@ void multiply_with_loops(const GemmArguments<T>& args) {
       if (epilogue.bias != nullptr) sums[j] += static_cast<Sum>(epilogue.bias[j]);
       if (epilogue.addend != nullptr) sums[j] += static_cast<Sum>(epilogue.addend[i * epilogue.addend_stride + j]);
       const auto value = static_cast<T>(sums[j]);
-      c[i * shape.c_stride + j] = epilogue.relu ? std::max(value, T{0}) : value;
+      const T capped = std::min(value, epilogue.ceiling.value_or(value));
+      c[i * shape.c_stride + j] = epilogue.relu ? std::max(capped, T{0}) : value;
     }
   }
 }
@@ -100,7 +101,7 @@ void apply_epilogue(const TileKernels<T>& tile, const GemmArguments<T>& args) {
     for (int64_t i = 0; i < shape.m; ++i) args.c[i] += bias;
   }
   if (epilogue.addend == nullptr && !epilogue.relu) return;
-  const Epilogue<T> rest{.addend = epilogue.addend, .relu = epilogue.relu};
+  const Epilogue<T> rest{.addend = epilogue.addend, .relu = epilogue.relu, .ceiling = epilogue.ceiling};
   tile.apply_epilogue(args.c, /*stride=*/0, /*rows=*/1, shape.m * shape.n, rest);
 }
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 namespace tapeflow::kernels {
 
@@ -28,7 +29,8 @@ struct Epilogue {
   const T* bias = nullptr;    // n values.
   const T* addend = nullptr;  // m by n values; may be c itself.
   int64_t addend_stride = 0;
-  bool relu = false;  // NaN passes through.
+  bool relu = false;              // NaN passes through.
+  std::optional<T> ceiling = {};  // Only with `relu`: the largest result, which is 6 for ReLU6.
 };
 
 /// For float and double, and for int32_t, int64_t and uint8_t, which wrap around. Large products use several threads,

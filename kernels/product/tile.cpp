@@ -11,6 +11,7 @@
 #include <hwy/highway.h>
 
 #include "kernels/simd/partial-inl.hpp"
+#include "kernels/simd/vector_math-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace tapeflow::kernels::HWY_NAMESPACE {
@@ -38,19 +39,20 @@ constexpr int64_t round_up_to_vectors(int64_t count) {
 // Unlike Max, this keeps NaN on every target.
 template <class T>
 HWY_INLINE Vector<T> relu(Vector<T> value) {
-  return hn::IfThenZeroElse(hn::Lt(value, hn::Zero(Tag<T>())), value);
+  return math::at_least(value, hn::Zero(Tag<T>()));
 }
 
 template <class T>
 void apply_epilogue(T* c, int64_t stride, int64_t rows, int64_t columns, const Epilogue<T>& epilogue) {
   const Tag<T> d;
-  const auto [bias, addend, addend_stride, rectify] = epilogue;
+  const auto [bias, addend, addend_stride, rectify, ceiling] = epilogue;
   for (int64_t i = 0; i < rows; ++i) {
     for (int64_t j = 0; j < columns; j += kLanes<T>) {
       const int64_t count = std::min(kLanes<T>, columns - j);
       auto value = load_first(d, c + j, count);
       if (bias != nullptr) value = hn::Add(value, load_first(d, bias + j, count));
       if (addend != nullptr) value = hn::Add(value, load_first(d, addend + i * addend_stride + j, count));
+      if (ceiling) value = math::at_most(value, hn::Set(d, *ceiling));
       store_first(rectify ? relu<T>(value) : value, d, c + j, count);
     }
     c += stride;
@@ -111,6 +113,11 @@ struct Tile {
     for (int i = 0; i < R * V; ++i) sums[i] = relu<T>(sums[i]);
   }
 
+  HWY_INLINE void cap(T ceiling) {
+#pragma GCC unroll 32
+    for (int i = 0; i < R * V; ++i) sums[i] = math::at_most(sums[i], hn::Set(Tag<T>(), ceiling));
+  }
+
   HWY_INLINE void store(T* to, int64_t stride, int64_t rows, int64_t last_lanes) const {
 #pragma GCC unroll 16
     for (int r = 0; r < R; ++r) {
@@ -162,11 +169,12 @@ HWY_NOINLINE void multiply_rows(const Strip<T>& strip, int64_t begin, int64_t en
     const int64_t rows = end - first;
     const int64_t last_lanes = kRagged ? strip.columns - (V - 1) * kLanes<T> : kLanes<T>;
     T* const c = strip.c + first * strip.c_stride;
-    const auto& [bias, addend, addend_stride, rectify] = strip.epilogue;
+    const auto& [bias, addend, addend_stride, rectify, ceiling] = strip.epilogue;
     if (strip.accumulate) tile.add(c, strip.c_stride, rows, last_lanes);
     if (bias != nullptr) tile.add_to_each_row(bias, last_lanes);
     if (addend != nullptr) tile.add(addend + first * addend_stride, addend_stride, rows, last_lanes);
     if (rectify) tile.rectify();
+    if (ceiling) tile.cap(*ceiling);
     tile.store(c, strip.c_stride, rows, last_lanes);
   }
 }

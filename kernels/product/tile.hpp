@@ -82,6 +82,7 @@ void offset_epilogue(const Epilogue<T>& whole, int64_t row, int64_t column, Epil
   part.addend = whole.addend == nullptr ? nullptr : whole.addend + row * whole.addend_stride + column;
   part.addend_stride = whole.addend_stride;
   part.relu = whole.relu;
+  part.ceiling = whole.ceiling;
 }
 
 }  // namespace tapeflow::kernels

@@ -100,4 +100,17 @@ std::shared_ptr<const Tensor> ConstantRecipe::publish(int output, const Tensor& 
   return shared;
 }
 
+ValueId add_shared_constant(Program& program, ConstantRecipe::Key key, const std::function<Tensor()>& compute) {
+  const std::shared_ptr<ConstantRecipe> recipe = ConstantRecipe::find_or_add(std::move(key));
+  std::shared_ptr<const Tensor> result = recipe->result(0);
+  if (result == nullptr) {
+    const Tensor computed = compute();
+    if (!computed.defined()) return kNoValue;
+    result = recipe->publish(0, computed);
+  }
+  program.shared.push_back(recipe);
+  program.shared.push_back(result);
+  return program.add_constant(*result);
+}
+
 }  // namespace tapeflow

@@ -5,11 +5,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "lib/core/tensor_impl.hpp"
+#include "lib/plan/program.hpp"
 #include "tapeflow/extend/attr.hpp"
 
 namespace tapeflow {
@@ -51,5 +53,9 @@ class ConstantRecipe {
   uint64_t id_ = fresh_tensor_id();
   std::vector<std::weak_ptr<const Tensor>> results_;  // Guarded by the table's mutex.
 };
+
+/// Adds the one result of a recipe to a program. If no plan holds it yet, `compute` makes it, or declines by returning
+/// an empty handle, which gives kNoValue.
+ValueId add_shared_constant(Program& program, ConstantRecipe::Key key, const std::function<Tensor()>& compute);
 
 }  // namespace tapeflow

@@ -1,6 +1,7 @@
 library_sources += files(
   'bound_plan.cpp',
   'constant_recipe.cpp',
+  'convolution_step.cpp',
   'graph_plan.cpp',
   'lower.cpp',
   'memory_layout.cpp',

@@ -15,6 +15,7 @@
 
 namespace tapeflow {
 
+struct FusedConvolution;
 struct InlineCode;
 struct LoopBody;
 struct MatrixProduct;
@@ -60,8 +61,9 @@ struct Step {
   // describe that kernel.
   std::shared_ptr<const Kernel> fused_kernel = {};
   std::vector<InPlacePair> in_place = {};
-  std::shared_ptr<const MatrixProduct> product = {};  // Null unless the kernel is a matrix product.
-  std::string label = {};                             // The name for the profiler, if it is not the op's.
+  std::shared_ptr<const MatrixProduct> product = {};         // Null unless the kernel is a matrix product.
+  std::shared_ptr<const FusedConvolution> convolution = {};  // Null unless it is a convolution.
+  std::string label = {};                                    // The name for the profiler, if it is not the op's.
 
   // Whether the kernel runs a plan of steps that it stands for. Errors and the profiler then show only those.
   bool runs_own_steps = false;

@@ -1,4 +1,5 @@
 suites += {'plan': {'dependencies': [tapeflow_dep], 'sources': files(
+  'passes/convolution_passes_test.cpp',
   'passes/passes_test.cpp',
   'program_builder.cpp',
   'random_program.cpp',

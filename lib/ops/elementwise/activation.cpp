@@ -222,6 +222,7 @@ constexpr OpDef kSilu =
 }  // namespace
 
 constinit const OpDef& patterns::relu = kRelu;
+constinit const OpDef& patterns::relu6 = kRelu6;
 constinit const OpDef& patterns::relu_grad = kReluGrad;
 
 OpList activation_ops() {

@@ -183,7 +183,8 @@ Kernel fused_kernel(const OpCall& call) {
   const bool relu = call.attr<bool>("relu");
   return visit_convolution_dtype<kPlain>(call.output_dtype(), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
-      kernels::convolve(shape, buffers.in<T>(0), buffers.in<T>(1), buffers.out<T>(), buffers.in<T>(2), relu);
+      kernels::convolve(shape, buffers.in<T>(0), buffers.in<T>(1), buffers.out<T>(),
+                        {.bias = buffers.in<T>(2), .relu = relu});
     };
   });
 }
@@ -255,7 +256,7 @@ Tensors decompose_grouped(const FusedCall& call) {
   const Tensors filters = split(call.input(1), groups, 3);
   Tensors outputs;
   for (int64_t i = 0; i < groups; ++i) {
-    outputs.push_back(execute(kConv2D, {inputs[i], filters[i]}, attrs_of_one_group(call)));
+    outputs.push_back(execute(ops_of(kPlain).forward, {inputs[i], filters[i]}, attrs_of_one_group(call)));
   }
   return {concat(outputs, 3)};
 }
@@ -318,6 +319,7 @@ constexpr OpDef filter_gradient_op(std::string_view name) {
       .gradient(2, kInput0, [](const Backward& b) { return convolve<kKind>(b, b.input(0), b.upstream()); });
 }
 
+constexpr OpDef kConv2D = forward_op<kPlain>("Conv2D").batching(batch_convolution);
 constexpr OpDef kConv2DBackpropInput = input_gradient_op<kPlain>("Conv2DBackpropInput").batching(batch_input_gradient);
 constexpr OpDef kConv2DBackpropFilter =
     filter_gradient_op<kPlain>("Conv2DBackpropFilter").batching(batch_filter_gradient);
@@ -384,10 +386,6 @@ Tensor with_height_of_one(const Tensor& sizes) {
   return IntList(numbers).tensor();
 }
 
-}  // namespace
-
-constexpr OpDef kConv2D = forward_op<kPlain>("Conv2D").batching(batch_convolution);
-
 constexpr OpDef kFusedConv2D =
     with_convolution_attrs(kPlain, OpDef("FusedConv2D").input("input", "T").input("filter", "T").input("bias", "T"))
         .attr("relu", false)
@@ -396,6 +394,22 @@ constexpr OpDef kFusedConv2D =
         .kernel(fused_kernel)
         .batching(batch_fused_convolution)
         .slicing(slice_forward);
+
+}  // namespace
+
+bool is_convolution(const OpDef& op) { return &op == &kConv2D || &op == &kGroupedConv2D || &op == &kDepthwiseConv2d; }
+
+std::optional<ConvolutionShape> convolution_shape(const OpCall& call) {
+  Kind kind = kPlain;
+  if (&call.op() == &kGroupedConv2D) kind = kGrouped;
+  if (&call.op() == &kDepthwiseConv2d) kind = kDepthwise;
+
+  kernels::Convolution shape = convolution_of(kind, call, call.shape(0), call.shape(1));
+  const int64_t groups = kind == kDepthwise ? shape.windows.channels : groups_of(kind, call);
+  if (kind != kPlain && groups == 1) return std::nullopt;
+  if (kind == kDepthwise) shape.filters *= groups;
+  return ConvolutionShape{.shape = shape, .groups = groups};
+}
 
 OpList convolution_ops() {
   static constexpr const OpDef* kOps[] = {&kConv2D,          &kConv2DBackpropInput,    &kConv2DBackpropFilter,

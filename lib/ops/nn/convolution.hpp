@@ -1,13 +1,23 @@
-// The convolution ops that a plan needs in order to fuse a bias and a ReLU into a convolution.
+// What a plan needs in order to give a convolution a kernel of its own.
 #pragma once
 
+#include <optional>
+
+#include "kernels/convolution/convolution.hpp"
 #include "tapeflow/extend/op_def.hpp"
 
 namespace tapeflow {
 
-extern const OpDef kConv2D;
+/// Whether it is the forward op of a plain, grouped or depthwise convolution.
+bool is_convolution(const OpDef& op);
 
-/// Conv2D with a third input, a bias for each filter, and a last attribute, `relu`. It has no derivative.
-extern const OpDef kFusedConv2D;
+/// Any of those as a grouped convolution. A depthwise one has a group for each channel.
+struct ConvolutionShape {
+  kernels::Convolution shape;
+  int64_t groups;
+};
+/// Empty for a grouped or depthwise op with one group. Those skip the padding, where a plain convolution multiplies it
+/// by the weights, which may be infinite.
+std::optional<ConvolutionShape> convolution_shape(const OpCall& call);
 
 }  // namespace tapeflow

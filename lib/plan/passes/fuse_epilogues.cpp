@@ -1,11 +1,12 @@
 // Moves a bias, an accumulation and a ReLU into the product or convolution before them, which then applies them while
-// each tile of its result is still in registers.
+// each tile of its result is still in registers. A convolution also takes a ReLU with a ceiling, such as ReLU6.
 //
 // The fused step takes the place of the addition or the ReLU. The step that it was copied from is left dead.
+#include <limits>
 #include <string>
 
-#include "lib/ops/nn/convolution.hpp"
 #include "lib/ops/support/patterns.hpp"
+#include "lib/plan/convolution_step.hpp"
 #include "lib/plan/passes/passes.hpp"
 #include "lib/plan/passes/rewriter.hpp"
 #include "lib/plan/product_step.hpp"
@@ -22,22 +23,15 @@ class EpilogueFusion {
     rewriter_.run([&](Step& step) {
       std::optional<Step> fused;
       if (step.is(patterns::relu)) fused = fuse_relu(step);
+      if (step.is(patterns::relu6)) fused = rectify_convolution(step, /*ceiling=*/6);
+      if (step.is(patterns::clip_by_value)) fused = fuse_clip(step);
       if (step.is(patterns::add)) fused = fuse_addition(step);
       rewriter_.emit(fused ? std::move(*fused) : std::move(step));
     });
   }
 
  private:
-  /// The position of the step that computes a value, looking through reshapes. It is kNoStep if the value, or any of
-  /// those reshapes, has a second use.
-  int sole_producer(ValueId value) const {
-    while (use_counts_[value] == 1) {
-      const Step* step = rewriter_.producer(value);
-      if (step == nullptr || step->kind != Step::Kind::alias) return rewriter_.producer_position(value);
-      value = step->inputs[0];
-    }
-    return kNoStep;
-  }
+  int sole_producer(ValueId value) const { return rewriter_.sole_producer(value, use_counts_); }
 
   /// Of two products that are added, the later one takes the earlier as its addend.
   std::optional<Step> fuse_addition(const Step& add) const {
@@ -54,21 +48,25 @@ class EpilogueFusion {
     const int position = sole_producer(operand);
     if (position == kNoStep || program_.size(operand) != program_.size(add.outputs[0])) return std::nullopt;
     const Step& producer = program_.steps[position];
-    return producer.is(kConv2D) ? add_bias_to_convolution(producer, term, add)
-                                : add_term_to_product(producer, term, add);
+    std::optional<Step> fused = add_term_to_convolution(producer, operand, term, add);
+    return fused ? fused : add_term_to_product(producer, term, add);
   }
 
-  std::optional<Step> add_bias_to_convolution(const Step& convolution, ValueId bias, const Step& add) const {
-    const ValueId sum = add.outputs[0];
-    const Shape& images = program_.shape(convolution.outputs[0]);
-    if (!is_floating(program_.dtype(sum)) || images != program_.shape(sum)) return std::nullopt;
-    if (program_.shape(bias) != Shape{images[-1]}) return std::nullopt;
+  std::optional<Step> add_term_to_convolution(const Step& producer, ValueId images, ValueId term,
+                                              const Step& add) const {
+    std::optional<FusedConvolution> convolution = convolution_of(program_, producer);
+    if (!convolution || convolution->has_addend || convolution->has_relu) return std::nullopt;
 
-    Step step = convolution;
-    step.op = &kFusedConv2D;
-    step.inputs.push_back(bias);
-    step.attrs.emplace_back(false);  // The attribute `relu`.
-    step.outputs = add.outputs;
+    const int64_t channels = convolution->kernel.shape.filters;
+    if (!convolution->has_bias && program_.size(term) == channels && is_per_channel(program_, term, images, channels)) {
+      convolution->has_bias = true;
+    } else if (program_.size(term) == program_.size(images)) {
+      convolution->has_addend = true;
+    } else {
+      return std::nullopt;
+    }
+    Step step = fused_convolution(producer, add, *convolution);
+    step.inputs.push_back(term);
     return step;
   }
 
@@ -101,12 +99,7 @@ class EpilogueFusion {
     if (position == kNoStep) return std::nullopt;
     const Step& producer = program_.steps[position];
 
-    if (producer.is(kFusedConv2D) && producer.outputs[0] == relu.inputs[0]) {
-      Step step = producer;
-      step.attrs.back() = true;  // The attribute `relu`.
-      step.outputs = relu.outputs;
-      return step;
-    }
+    if (convolution_of(program_, producer)) return rectify_convolution(relu, /*ceiling=*/std::nullopt);
 
     std::optional<MatrixProduct> product = product_of(program_, producer);
     if (!product) return std::nullopt;
@@ -114,12 +107,45 @@ class EpilogueFusion {
     return fused_product(producer, relu, *product);
   }
 
-  /// A copy of `producer` that computes `product` and gives the outputs of `absorbed`.
-  Step fused_product(const Step& producer, const Step& absorbed, const MatrixProduct& product) const {
+  /// For a step that applies a ReLU to its first input, and then a ceiling if there is one.
+  std::optional<Step> rectify_convolution(const Step& activation, std::optional<double> ceiling) const {
+    const int position = sole_producer(activation.inputs[0]);
+    if (position == kNoStep) return std::nullopt;
+    const Step& producer = program_.steps[position];
+    std::optional<FusedConvolution> convolution = convolution_of(program_, producer);
+    if (!convolution || convolution->has_relu) return std::nullopt;
+    convolution->has_relu = true;
+    convolution->ceiling = ceiling;
+    return fused_convolution(producer, activation, *convolution);
+  }
+
+  /// A clip between zero and one positive constant is a ReLU with a ceiling.
+  std::optional<Step> fuse_clip(const Step& clip) const {
+    const auto bound = [&](int input) {
+      const ValueId value = clip.inputs[input];
+      const bool is_one_constant = program_.is_constant(value) && program_.size(value) == 1;
+      return is_one_constant ? program_.values[value].item<double>() : std::numeric_limits<double>::quiet_NaN();
+    };
+    return bound(1) == 0 && bound(2) > 0 ? rectify_convolution(clip, bound(2)) : std::nullopt;
+  }
+
+  /// A copy of `producer` that gives the outputs of `absorbed`.
+  static Step joined(const Step& producer, const Step& absorbed) {
     Step step = producer;
     step.outputs = absorbed.outputs;
     step.label = std::string(producer.name()).append("+").append(absorbed.name());
+    return step;
+  }
+
+  Step fused_product(const Step& producer, const Step& absorbed, const MatrixProduct& product) const {
+    Step step = joined(producer, absorbed);
     set_product(program_, step, product);
+    return step;
+  }
+
+  Step fused_convolution(const Step& producer, const Step& absorbed, const FusedConvolution& convolution) const {
+    Step step = joined(producer, absorbed);
+    set_convolution(program_, step, convolution);
     return step;
   }
 

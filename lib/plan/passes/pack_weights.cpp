@@ -91,17 +91,11 @@ class WeightPacker {
     key.add_word(reinterpret_cast<uintptr_t>(&pack_weights));
     key.add_word(gemm.transpose_b ? 1 : 0);
     key.add_tensor(program_.values[weight]);
-    const std::shared_ptr<ConstantRecipe> recipe = ConstantRecipe::find_or_add(std::move(key));
-
-    std::shared_ptr<const Tensor> packed = recipe->result(0);
-    if (packed == nullptr) {
-      const Tensor made = allocate_tensor(dtype_of<T>(), {kernels::packed_size<T>(gemm)});
-      kernels::pack(gemm, program_.values[weight].template values<T>().data(), mutable_data<T>(made));
-      packed = recipe->publish(0, made);
-    }
-    program_.shared.push_back(recipe);
-    program_.shared.push_back(packed);
-    return program_.add_constant(*packed);
+    return add_shared_constant(program_, std::move(key), [&] {
+      const Tensor packed = allocate_tensor(dtype_of<T>(), {kernels::packed_size<T>(gemm)});
+      kernels::pack(gemm, program_.values[weight].template values<T>().data(), mutable_data<T>(packed));
+      return packed;
+    });
   }
 
   Program& program_;

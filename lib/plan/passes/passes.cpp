@@ -12,6 +12,7 @@ constinit Pass passes[] = {
     {"narrow_products", narrow_products},
     {"merge_equal_steps", merge_equal_steps},
     {"fold_transposes", fold_transposes},
+    {"fold_batch_norm", fold_batch_norm},
     {"shrink_pooled_gradients", shrink_pooled_gradients},
     // This moves steps into programs of their own, which go through all the passes in turn.
     {"block_rows", block_rows},
@@ -19,6 +20,7 @@ constinit Pass passes[] = {
     {"fuse_lanes", fuse_lanes},
     {"fuse_small_steps", fuse_small_steps},
     // These make other fused kernels. Products come first, and chains take the elementwise steps that remain.
+    {"pack_filters", pack_filters},
     {"fuse_epilogues", fuse_epilogues},
     {"pack_weights", pack_weights},
     {"fuse_elementwise", fuse_elementwise},

@@ -54,6 +54,17 @@ class Rewriter {
     return position == kNoStep ? nullptr : &program_.steps[position];
   }
 
+  /// The position of the emitted step that computes a value, looking through reshapes. It is kNoStep if the value, or
+  /// any of those reshapes, has a second use.
+  int sole_producer(ValueId value, const std::vector<int>& use_counts) const {
+    while (use_counts[value] == 1) {
+      const Step* step = producer(value);
+      if (step == nullptr || step->kind != Step::Kind::alias) return producer_position(value);
+      value = step->inputs[0];
+    }
+    return kNoStep;
+  }
+
  private:
   Program& program_;
   std::vector<ValueId> replacements_;  // For each value that the program had at the start.

@@ -7,6 +7,7 @@
 #include <random>
 #include <vector>
 
+#include "kernels/convolution/packed_filter.hpp"
 #include "kernels/convolution/pooling.hpp"
 #include "kernels/convolution/winograd.hpp"
 #include "test/kernels/support.hpp"
@@ -118,6 +119,12 @@ struct Solved {
         }
       }
     });
+
+    bias = exact_values<T>(depth, 4);
+    addend = exact_values<T>(output.size(), 5);
+    epilogue = {.bias = bias.data(), .addend = addend.data(), .addend_stride = depth, .relu = true, .ceiling = 30};
+    for (size_t i = 0; i < output.size(); ++i)
+      activated.push_back(std::clamp<T>(output[i] + bias[i % depth] + addend[i], 0, 30));
   }
 
   std::vector<T> input;
@@ -126,7 +133,25 @@ struct Solved {
   std::vector<T> output;
   std::vector<T> input_gradient;
   std::vector<T> filter_gradient;
+
+  std::vector<T> bias;
+  std::vector<T> addend;
+  kernels::Epilogue<T> epilogue;
+  std::vector<T> activated;  // The output after the epilogue.
 };
+
+template <class T>
+void check_packed(const Convolution& shape, int64_t groups, const Solved<T>& solved) {
+  if constexpr (std::is_floating_point_v<T>) {
+    const kernels::PackedConvolution packing = {shape, groups, kernels::fastest_filter_form<T>(shape, groups)};
+    std::vector<T> packed(kernels::packed_filter_size<T>(packing));
+    kernels::pack_filter(packing, solved.filter.data(), packed.data());
+    const T* x = solved.input.data();
+    REQUIRE(writes(solved.output, [&](T* y) { kernels::convolve_packed(packing, x, packed.data(), y, {}); }));
+    REQUIRE(writes(solved.activated,
+                   [&](T* y) { kernels::convolve_packed(packing, x, packed.data(), y, solved.epilogue); }));
+  }
+}
 
 template <class T>
 void check_convolution(const Convolution& shape) {
@@ -134,12 +159,10 @@ void check_convolution(const Convolution& shape) {
   const T* x = solved.input.data();
   const T* w = solved.filter.data();
   const T* dy = solved.upstream.data();
-  const std::vector<T> bias = exact_values<T>(shape.filters, 4);
-  std::vector<T> activated = solved.output;
-  for (size_t i = 0; i < activated.size(); ++i) activated[i] = std::max<T>(0, activated[i] + bias[i % bias.size()]);
   on_every_target([&] {
     REQUIRE(writes(solved.output, [&](T* y) { kernels::convolve(shape, x, w, y); }));
-    REQUIRE(writes(activated, [&](T* y) { kernels::convolve(shape, x, w, y, bias.data(), /*relu=*/true); }));
+    REQUIRE(writes(solved.activated, [&](T* y) { kernels::convolve(shape, x, w, y, solved.epilogue); }));
+    check_packed(shape, /*groups=*/1, solved);
     REQUIRE(writes(solved.input_gradient, [&](T* dx) { kernels::convolve_input_gradient(shape, w, dy, dx); }));
     REQUIRE(writes(solved.filter_gradient, [&](T* dw) { kernels::convolve_filter_gradient(shape, x, dy, dw); }));
   });
@@ -155,6 +178,7 @@ void check_depthwise(const Convolution& shape) {
   const T* dy = solved.upstream.data();
   on_every_target([&] {
     REQUIRE(writes(solved.output, [&](T* y) { kernels::depthwise_convolve(shape, x, w, y); }));
+    REQUIRE(writes(solved.activated, [&](T* y) { kernels::depthwise_convolve(shape, x, w, y, solved.epilogue); }));
     REQUIRE(writes(solved.input_gradient, [&](T* dx) { kernels::depthwise_input_gradient(shape, w, dy, dx); }));
     REQUIRE(writes(solved.filter_gradient, [&](T* dw) { kernels::depthwise_filter_gradient(shape, x, dy, dw); }));
   });
@@ -168,6 +192,9 @@ void check_grouped(const Convolution& shape, int64_t groups) {
   const T* dy = solved.upstream.data();
   on_every_target([&] {
     REQUIRE(writes(solved.output, [&](T* y) { kernels::grouped_convolve(shape, groups, x, w, y); }));
+    REQUIRE(
+        writes(solved.activated, [&](T* y) { kernels::grouped_convolve(shape, groups, x, w, y, solved.epilogue); }));
+    check_packed(shape, groups, solved);
     REQUIRE(writes(solved.input_gradient, [&](T* dx) { kernels::grouped_input_gradient(shape, groups, w, dy, dx); }));
     REQUIRE(writes(solved.filter_gradient, [&](T* dw) { kernels::grouped_filter_gradient(shape, groups, x, dy, dw); }));
   });
@@ -245,6 +272,17 @@ TEMPLATE_TEST_CASE("grouped convolutions of random geometry match their definiti
   }
 }
 
+TEST_CASE("depthwise windows that share their pixels match the definition") {
+  const int64_t taps = GENERATE(3, 5, 7);
+  const int64_t stride = GENERATE(1, 2);
+  for (const int64_t channels : {1, 6, 16, 37}) {
+    CAPTURE(taps, stride, channels);
+    const WindowAxis columns = axis(17 + channels % 4, taps, {.stride = stride, .before = taps / 2, .after = 1});
+    const WindowAxis rows = axis(6, 3, {.dilation = 2, .before = 5, .after = 1});
+    check_depthwise<float>(convolution(2, rows, columns, channels, /*filters=*/1));
+  }
+}
+
 TEST_CASE("convolutions and pools of several bands are right on any number of threads", "[threads]") {
   const ThreadLimit threads(GENERATE(1, 3));
   const WindowAxis same = same_axis(28);
@@ -259,6 +297,8 @@ TEST_CASE("convolutions and pools of several bands are right on any number of th
   check_grouped<float>(convolution(3, same, halved, /*channels=*/20, /*filters=*/20), /*groups=*/5);
   check_grouped<float>(convolution(2, same, halved, /*channels=*/21, /*filters=*/14), /*groups=*/7);
   check_grouped<float>(convolution(1, same, same, /*channels=*/32, /*filters=*/34), /*groups=*/2);
+  check_grouped<float>(convolution(5, halved, same, /*channels=*/30, /*filters=*/51), /*groups=*/3);
+  check_depthwise<float>(convolution(1, same, same, /*channels=*/40, /*filters=*/1));
   check_depthwise<float>(convolution(5, same, halved, /*channels=*/9, /*filters=*/2));
 
   const WindowAxis even_pairs = axis(28, 2, {.stride = 2});

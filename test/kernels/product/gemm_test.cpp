@@ -97,13 +97,14 @@ struct Problem {
         if (variant.addend != Addend::none) sum += out;
         for (int64_t p = 0; p < shape.k; ++p) sum += row[p * a_column_stride] * column[p * b_row_stride];
         out = variant.relu && sum < T{1} ? 0 : sum;
+        if (ceiling) out = std::min(out, *ceiling);
       }
     }
     return result;
   }
 
   kernels::Epilogue<T> epilogue(const T* result) const {
-    kernels::Epilogue<T> epilogue = {.addend_stride = shape.c_stride, .relu = variant.relu};
+    kernels::Epilogue<T> epilogue = {.addend_stride = shape.c_stride, .relu = variant.relu, .ceiling = ceiling};
     if (variant.bias) epilogue.bias = bias.data();
     if (variant.addend == Addend::separate) epilogue.addend = c.data();
     if (variant.addend == Addend::in_place) epilogue.addend = result;
@@ -126,6 +127,7 @@ struct Problem {
 
   Gemm shape;
   Variant variant;
+  std::optional<T> ceiling;
   std::vector<T> a;
   std::vector<T> b;
   std::vector<T> c;
@@ -310,6 +312,16 @@ TEST_CASE("integer products wrap around") {
   int32_t product = 0;
   kernels::gemm(plain_gemm(1, 1, 1), &large, &two, &product);
   CHECK(product == -2);
+}
+
+TEMPLATE_TEST_CASE("a ReLU's ceiling holds in every method", "", float, int32_t) {
+  for (const int64_t n : {1, 3, 70}) {
+    for (const int64_t m : {1, 13}) {
+      Problem<TestType> problem(m, n, 40, {.bias = n != 3, .relu = true});
+      problem.ceiling = 6;
+      on_every_target([&] { CHECK(problem.computed() == problem.expected()); });
+    }
+  }
 }
 
 TEST_CASE("NaN passes through a product's relu, and stays in its own row") {

@@ -78,7 +78,7 @@ TEST_CASE("each pass changes what runs, and can be switched off") {
   check_pass("fuse_epilogues", {"MatMul+AddV2+AddV2+Relu"}, dense_layer, m, tf::ones({64}));
 
   const auto convolution = [](Tensor x, Tensor w, Tensor b) { return tf::nn::relu(tf::nn::conv2d(x, w) + b); };
-  check_pass("fuse_epilogues", {"FusedConv2D"}, convolution, tf::ones({1, 5, 5, 2}), tf::ones({3, 3, 2, 4}),
+  check_pass("fuse_epilogues", {"Conv2D+AddV2+Relu"}, convolution, tf::ones({1, 5, 5, 2}), tf::ones({3, 3, 2, 4}),
              tf::ones({4}));
 
   const auto shared_weight = [](Tensor x) {

@@ -8,6 +8,7 @@
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "lib/ops/support/folding.hpp"
+#include "lib/ops/support/patterns.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/math.hpp"
@@ -403,6 +404,9 @@ constexpr OpDef kBatchNorm = with_batch_norm_attrs(batch_norm_op("BatchNorm", "T
                                  .decomposition(decompose_inference, is_channels_last_inference);
 
 }  // namespace
+
+constinit const OpDef& patterns::batch_norm = kBatchNorm;
+constinit const OpDef& patterns::fused_batch_norm = kFusedBatchNorm;
 
 OpList batch_norm_ops() {
   static constexpr const OpDef* kOps[] = {&kFusedBatchNorm, &kBatchNorm, &kBatchNormGrad};
