@@ -27,6 +27,7 @@ struct Affine {
   ValueId images;
   Channels scale;
   Channels shift;
+  bool has_underflowed = false;
 
   void add(const Channels& terms, double sign = 1) {
     for (size_t i = 0; i < terms.size(); ++i) shift[i] += sign * terms[i];
@@ -34,7 +35,9 @@ struct Affine {
 
   void multiply(const Channels& factors) {
     for (size_t i = 0; i < factors.size(); ++i) {
-      scale[i] *= factors[i];
+      const double product = scale[i] * factors[i];
+      if (product == 0 && scale[i] != 0 && factors[i] != 0) has_underflowed = true;
+      scale[i] = product;
       shift[i] *= factors[i];
     }
   }
@@ -45,7 +48,7 @@ struct Affine {
   bool fits() const {
     const auto is_normal_or_zero = [](double value) { return value == 0 || std::isnormal(static_cast<T>(value)); };
     const auto is_finite = [](double value) { return std::isfinite(static_cast<T>(value)); };
-    return std::ranges::all_of(scale, is_normal_or_zero) && std::ranges::all_of(shift, is_finite);
+    return !has_underflowed && std::ranges::all_of(scale, is_normal_or_zero) && std::ranges::all_of(shift, is_finite);
   }
 };
 

@@ -141,6 +141,10 @@ TEST_CASE("constants that are not finite, or that would leave the range in a fil
     const Tensor ratios = tf::function([&](const Tensor& in) { return layer(in); })(x) / layer(x);
     expect_close(ratios, tf::ones(x.shape()));
   }
+
+  // The product of the first two scales is below the range of float64.
+  const Layer wide = grouped(1, 1, tf::float64).apply;
+  check_traced([&](const Tensor& x) { return wide(x) * 1e-200 * 1e-200 * 1e100; }, images(tf::float64) * 1e300);
 }
 
 TEST_CASE("steps that only look like an epilogue stay as they are") {
