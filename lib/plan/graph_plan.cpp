@@ -1,6 +1,5 @@
 #include "lib/plan/graph_plan.hpp"
 
-#include "lib/plan/lower.hpp"
 #include "lib/plan/passes/passes.hpp"
 
 namespace tapeflow {
@@ -39,8 +38,9 @@ Program compacted(Program program) {
 
 }  // namespace
 
-GraphPlan::GraphPlan(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed)
-    : GraphPlan(lower(graph, cut, fed, backend_for(graph)), graph, cut) {}
+GraphPlan::GraphPlan(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed,
+                     const GivenConstants& given)
+    : GraphPlan(lower(graph, cut, fed, backend_for(graph), given), graph, cut) {}
 
 GraphPlan::GraphPlan(Program lowered, const GraphImpl& graph, const GraphCut& cut)
     : constants_weight_(weight_of_constants(graph, cut)),

@@ -7,6 +7,7 @@
 #include "lib/core/pool.hpp"
 #include "lib/graph/replay.hpp"
 #include "lib/ops/train/batch_weight.hpp"
+#include "lib/plan/lower.hpp"
 #include "lib/plan/plan.hpp"
 #include "lib/plan/summed_results.hpp"
 
@@ -16,7 +17,7 @@ namespace tapeflow {
 class GraphPlan {
  public:
   /// For arguments with the dtypes and shapes of `fed`. The graph must outlive the plan.
-  GraphPlan(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed);
+  GraphPlan(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed, const GivenConstants& given = {});
 
   /// Any number of threads may run it at once. No tape sees its ops, and it takes memory from the pool alone.
   pool::Vector<Tensor> run(std::span<const Tensor> arguments) const {

@@ -39,8 +39,6 @@ void require_shapes_of(const Node& node, const CheckedCall& checked) {
   }
 }
 
-enum class ConcreteFeeds { arguments, constants };
-
 class Lowering {
  public:
   Lowering(const GraphImpl& graph, const GraphCut& cut, BackendPointer backend)
@@ -56,18 +54,16 @@ class Lowering {
     if (std::ranges::any_of(nodes_, may_ignore_inputs)) liveness_.emplace(graph, cut);
   }
 
-  Program run(std::span<const Tensor> fed, ConcreteFeeds concrete_feeds) {
+  Program run(std::span<const Tensor> fed, const GivenConstants& given) {
     program_.steps.reserve(nodes_.size());
-    for (size_t i = 0; i < fed.size(); ++i) {
-      add_argument(cut_.feeds[i], fed[i]);
-      const bool is_constant = concrete_feeds == ConcreteFeeds::constants && !impl(fed[i]).symbolic;
-      if (is_constant) set_value_at(cut_.feeds[i], program_.add_constant(fed[i]));
-    }
-    const SharedFolds folds(graph_, cut_, nodes_);
+    for (size_t i = 0; i < fed.size(); ++i) add_argument(cut_.feeds[i], fed[i]);
+    for (const auto& [at, constant] : given) set_value_at(at, program_.add_constant(constant));
+    const SharedFolds folds(graph_, cut_, nodes_, given);
     for (const auto& [at, constant] : folds.found()) set_value_at(at, program_.add_constant(*constant));
     for (const int node : nodes_) {
       const bool is_dead = liveness_ && !liveness_->must_run(node);
-      if (!is_dead && !folds.replaces(node)) lower_node(node);
+      const bool is_given = graph_.node(node).op == &kReadVariable && given.contains({node, 0});
+      if (!is_dead && !is_given && !folds.replaces(node)) lower_node(node);
     }
     folds.publish(program_, [&](Endpoint at) { return value_at(at); });
     for (const Endpoint at : cut_.fetches) {
@@ -260,13 +256,18 @@ BackendPointer backend_for(const GraphImpl& graph) {
   return std::make_shared<Backend>(graph.is_compiled() ? Backend::Kind::compiler : Backend::Kind::interpreter);
 }
 
-Program lower(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed, BackendPointer backend) {
-  return Lowering(graph, cut, std::move(backend)).run(fed, ConcreteFeeds::arguments);
+Program lower(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed, BackendPointer backend,
+              const GivenConstants& given) {
+  return Lowering(graph, cut, std::move(backend)).run(fed, given);
 }
 
 Program lower_with_constants(const GraphImpl& graph, const GraphCut& cut, std::span<const Tensor> fed,
                              BackendPointer backend) {
-  return Lowering(graph, cut, std::move(backend)).run(fed, ConcreteFeeds::constants);
+  GivenConstants given;
+  for (size_t i = 0; i < fed.size(); ++i) {
+    if (!impl(fed[i]).symbolic) given[cut.feeds[i]] = fed[i];
+  }
+  return lower(graph, cut, fed, std::move(backend), given);
 }
 
 }  // namespace tapeflow

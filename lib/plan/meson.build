@@ -7,6 +7,7 @@ library_sources += files(
   'memory_layout.cpp',
   'offset_allocator.cpp',
   'plan.cpp',
+  'plan_cache.cpp',
   'plan_passes.cpp',
   'product_step.cpp',
   'program.cpp',

@@ -11,10 +11,12 @@ namespace {
 constexpr int64_t kLeastSharedElements = 256;
 
 /// The nodes, other than sources, that compute from constants alone.
-std::set<int> find_constant_nodes(const GraphImpl& graph, const GraphCut& cut, const std::vector<int>& nodes) {
+std::set<int> find_constant_nodes(const GraphImpl& graph, const GraphCut& cut, const std::vector<int>& nodes,
+                                  const GivenConstants& given) {
   const std::set<Endpoint> fed(cut.feeds.begin(), cut.feeds.end());
   std::set<int> constant_nodes;
   const auto is_constant = [&](Endpoint at) {
+    if (given.contains(at)) return impl(given.at(at)).role == Role::value;
     const Node& producer = graph.node(at.node);
     const bool is_fixed = producer.is_source() || constant_nodes.contains(at.node);
     return is_fixed && producer.outputs[at.output].role == Role::value && !fed.contains(at);
@@ -50,18 +52,24 @@ std::set<int> nodes_worth_sharing(const GraphImpl& graph, const std::set<int>& c
 
 }  // namespace
 
-SharedFolds::SharedFolds(const GraphImpl& graph, const GraphCut& cut, const std::vector<int>& nodes) : graph_(graph) {
-  for (const int index : nodes_worth_sharing(graph, find_constant_nodes(graph, cut, nodes))) add_recipe(index);
+SharedFolds::SharedFolds(const GraphImpl& graph, const GraphCut& cut, const std::vector<int>& nodes,
+                         const GivenConstants& given)
+    : graph_(graph) {
+  for (const int index : nodes_worth_sharing(graph, find_constant_nodes(graph, cut, nodes, given))) {
+    add_recipe(index, given);
+  }
   if (!recipes_.empty()) find_results(cut, nodes);
 }
 
-void SharedFolds::add_recipe(int index) {
+void SharedFolds::add_recipe(int index, const GivenConstants& given) {
   const Node& node = graph_.node(index);
   ConstantRecipe::Key key;
   key.add_word(reinterpret_cast<uintptr_t>(node.op));
   for (const Attr& attr : node.attrs) key.add_attr(attr);
   for (const Endpoint at : node.inputs) {
-    if (graph_.node(at.node).is_source()) {
+    if (given.contains(at)) {
+      key.add_tensor(given.at(at));
+    } else if (graph_.node(at.node).is_source()) {
       key.add_tensor(graph_.output(at).known);
     } else {
       key.add_result(*recipes_.at(at.node), at.output);

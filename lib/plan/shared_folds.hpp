@@ -9,14 +9,14 @@
 
 #include "lib/graph/replay.hpp"
 #include "lib/plan/constant_recipe.hpp"
-#include "lib/plan/program.hpp"
+#include "lib/plan/lower.hpp"
 
 namespace tapeflow {
 
 class SharedFolds {
  public:
   /// `nodes` are those that the cut needs.
-  SharedFolds(const GraphImpl& graph, const GraphCut& cut, const std::vector<int>& nodes);
+  SharedFolds(const GraphImpl& graph, const GraphCut& cut, const std::vector<int>& nodes, const GivenConstants& given);
 
   /// The outputs that other plans have folded already.
   const std::map<Endpoint, std::shared_ptr<const Tensor>>& found() const { return found_; }
@@ -28,7 +28,7 @@ class SharedFolds {
   void publish(Program& program, const std::function<ValueId(Endpoint)>& value_at) const;
 
  private:
-  void add_recipe(int index);
+  void add_recipe(int index, const GivenConstants& given);
   void find_results(const GraphCut& cut, const std::vector<int>& nodes);
 
   const GraphImpl& graph_;

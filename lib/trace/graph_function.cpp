@@ -51,7 +51,7 @@ std::shared_ptr<const GraphPlan> GraphFunction::plan_for(std::span<const Tensor>
   CacheKey key;
   key.reserve(inputs.size() * kKeyWordsOfMatrix);
   for (const Tensor& input : inputs) add_to_key(key, input);
-  return plans_.find_or_add(key, [&] { return std::make_shared<GraphPlan>(*graph_, cut_, inputs); });
+  return plans_->plan_for(key, *graph_, cut_, inputs);
 }
 
 Tensors GraphFunction::run(const Tensors& inputs) const {

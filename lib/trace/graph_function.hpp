@@ -7,8 +7,7 @@
 #include <span>
 
 #include "lib/dispatch/op_access.hpp"
-#include "lib/plan/graph_plan.hpp"
-#include "lib/trace/lru_cache.hpp"
+#include "lib/plan/plan_cache.hpp"
 #include "lib/trace/routine.hpp"
 #include "lib/trace/trace_graph.hpp"
 
@@ -52,7 +51,7 @@ class GraphFunction {
   std::shared_ptr<const TraceGraph> graph_;
   GraphCut cut_;
   bool has_effects_ = false;
-  mutable LruCache<GraphPlan> plans_;
+  std::shared_ptr<PlanCache> plans_ = std::make_shared<PlanCache>();
   mutable std::once_flag sources_are_found_;
   mutable std::vector<std::vector<Endpoint>> sources_of_results_;  // `sources_behind` each result, once it is needed.
 };

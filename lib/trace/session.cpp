@@ -5,8 +5,7 @@
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/ops/state/host_state.hpp"
-#include "lib/plan/graph_plan.hpp"
-#include "lib/trace/lru_cache.hpp"
+#include "lib/plan/plan_cache.hpp"
 
 namespace tapeflow {
 namespace {
@@ -72,7 +71,7 @@ struct Session::State {
   explicit State(Graph to_run) : graph(std::move(to_run)) {}
 
   Graph graph;
-  LruCache<GraphPlan> plans;
+  std::shared_ptr<PlanCache> plans = std::make_shared<PlanCache>();
 };
 
 Session::Session(const Graph& graph) : state_(std::make_shared<State>(graph)) {}
@@ -89,8 +88,7 @@ Tensors Session::run(const Tensors& fetches, const Feeds& feeds, const Dependenc
   }
   add_targets(cut, state_->graph, targets);
 
-  const auto make_plan = [&] { return std::make_shared<GraphPlan>(graph, cut, fed); };
-  const auto plan = state_->plans.find_or_add(key_of(cut, fed), make_plan);
+  const auto plan = state_->plans->plan_for(key_of(cut, fed), graph, cut, fed);
   const pool::Vector<Tensor> computed = plan->run(fed);
 
   Tensors results = fetches;  // A concrete fetch, such as a variable read outside the graph, is its own result.

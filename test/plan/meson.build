@@ -1,4 +1,5 @@
 suites += {'plan': {'dependencies': [tapeflow_dep], 'sources': files(
+  'frozen_weights_test.cpp',
   'passes/convolution_passes_test.cpp',
   'passes/passes_test.cpp',
   'program_builder.cpp',

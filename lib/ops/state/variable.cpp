@@ -2,6 +2,7 @@
 #include "tapeflow/variable.hpp"
 
 #include <optional>
+#include <utility>
 
 #include "lib/core/tracking/handle_watch.hpp"
 #include "lib/dispatch/context.hpp"
@@ -69,7 +70,39 @@ ConstructionPointer log_variable(const Variable& variable) {
                            .variable_name = variable.name()});
 }
 
+void add_once(std::vector<std::weak_ptr<VariableWatcher>>& watchers, const std::shared_ptr<VariableWatcher>& added) {
+  std::erase_if(watchers, [&](const std::weak_ptr<VariableWatcher>& watcher) {
+    const bool is_same = !watcher.owner_before(added) && !added.owner_before(watcher);
+    return is_same || watcher.expired();
+  });
+  watchers.push_back(added);
+}
+
 }  // namespace
+
+void VariableState::watch_for_freezing(const std::shared_ptr<VariableWatcher>& watcher) {
+  const std::lock_guard lock(mutex_);
+  add_once(freeze_watchers_, watcher);
+}
+
+Tensor VariableState::snapshot_until_written(const std::shared_ptr<VariableWatcher>& watcher) {
+  const std::lock_guard lock(mutex_);
+  add_once(write_watchers_, watcher);
+  return value_;
+}
+
+void VariableState::set_trainable(bool is_trainable) {
+  const std::lock_guard lock(mutex_);
+  if (trainable && !is_trainable) tell(freeze_watchers_, VariableWatcher::Change::frozen);
+  trainable = is_trainable;
+  frozen = !is_trainable;
+}
+
+void VariableState::tell(Watchers& watchers, VariableWatcher::Change change) const {
+  for (const std::weak_ptr<VariableWatcher>& watcher : std::exchange(watchers, {})) {
+    if (const std::shared_ptr<VariableWatcher> alive = watcher.lock()) alive->before_change(*this, change);
+  }
+}
 
 Tensor run_assignment(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs) {
   // A symbolic input puts the assignment in its graph even in eager mode, and the read must follow it there.
@@ -82,6 +115,7 @@ Tensor run_assignment(const OpDef& op, ListOf<Input> inputs, ListOf<Attr> attrs)
 }
 
 VariableWrite::VariableWrite(VariableState& state) : lock_(state.mutex_) {
+  if (!state.write_watchers_.empty()) state.tell(state.write_watchers_, VariableWatcher::Change::written);
   Tensor& value = state.value_;
   if (!is_sole_owner(value)) value = copy_tensor(value.dtype(), impl(value).shape, impl(value).data);
   data_ = impl(value).data;
@@ -145,8 +179,7 @@ void Variable::set_trainable(bool trainable) const {
   guard_setter("set_trainable", [handle = handle_, trainable] {
     return state_of(handle).trainable == trainable && state_of(handle).frozen == !trainable;
   });
-  state.trainable = trainable;
-  state.frozen = !trainable;
+  state.set_trainable(trainable);
 }
 
 Tensor Variable::value() const {

@@ -5,8 +5,10 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "lib/core/tensor_impl.hpp"
 #include "lib/core/tracking/constructions.hpp"
@@ -14,6 +16,17 @@
 #include "tapeflow/variable.hpp"
 
 namespace tapeflow {
+
+class VariableState;
+
+/// Keeps plans that depend on a variable's staying as it is. It is told of a change with the variable locked.
+class VariableWatcher {
+ public:
+  enum class Change { written, frozen };
+
+  virtual ~VariableWatcher() = default;
+  virtual void before_change(const VariableState& variable, Change change) = 0;
+};
 
 class VariableState : public Payload {
  public:
@@ -27,6 +40,12 @@ class VariableState : public Payload {
     return value_;
   }
 
+  /// The watcher is told once, when the variable next stops being trainable.
+  void watch_for_freezing(const std::shared_ptr<VariableWatcher>& watcher);
+  /// Gives a snapshot. The watcher is told once, before the next write, which needs no copy if it lets go of that.
+  Tensor snapshot_until_written(const std::shared_ptr<VariableWatcher>& watcher);
+  void set_trainable(bool is_trainable);
+
   ConstructionPointer construction;  // The log entry from which a module learns that its list_parts omits the variable.
   const std::string name;
   std::atomic<bool> trainable;
@@ -38,8 +57,14 @@ class VariableState : public Payload {
  private:
   friend class VariableWrite;
 
-  mutable std::mutex mutex_;
+  using Watchers = std::vector<std::weak_ptr<VariableWatcher>>;
+
+  void tell(Watchers& watchers, VariableWatcher::Change change) const;
+
+  mutable std::mutex mutex_;  // It guards the members below.
   Tensor value_;
+  Watchers write_watchers_;
+  Watchers freeze_watchers_;
 };
 
 /// Holds a variable's lock and gives its storage, after copying that if a snapshot shares it. To avoid deadlock, a
