@@ -9,6 +9,7 @@
 #include "kernels/movement/strided_axes.hpp"
 #include "kernels/nn/softmax_loops.hpp"
 #include "kernels/product/gemm.hpp"
+#include "kernels/product/tile.hpp"
 #include "kernels/reduce/fold.hpp"
 #include "kernels/runtime/parallel.hpp"
 #include "kernels/runtime/scratch.hpp"
@@ -69,7 +70,10 @@ class QueryBlock {
 
   void compute_weights(const AttentionInputs<T>& in, T* weights) const {
     dot_products(in.key, in.query, shape_.depth, weights);
-    if (in.bias != nullptr) scale_and_add_bias(in.bias, weights);
+    if (in.bias != nullptr) {
+      const T* bias = in.bias + mask_row_offset(shape_.bias, batch_, first_query_);
+      scale_and_add_bias(static_cast<T>(shape_.scale), bias, shape_.bias, weights);
+    }
     if (in.mask != nullptr) apply_mask(in.mask, weights);
     const T remaining_scale = in.bias != nullptr ? 1 : static_cast<T>(shape_.scale);
     softmax_loops<T>().attention_weights(scores_, remaining_scale, weights);
@@ -157,32 +161,36 @@ class QueryBlock {
     }
   }
 
-  // A score whose bias is minus infinity becomes that too, even if it was NaN.
-  void scale_and_add_bias(const T* bias, T* scores) const {
-    const auto scale = static_cast<T>(shape_.scale);
-    for_each_pair(shape_.bias, [=](int64_t score, int64_t element) {
-      const T choices[] = {kHidden<T>, scores[score] * scale + bias[element]};  // As in `apply_mask`.
-      scores[score] = choices[bias[element] != kHidden<T> ? 1 : 0];
-    });
+  // `bias` starts at the block's first query, and only the two last strides of its layout are used.
+  void scale_and_add_bias(T scale, const T* bias, const MaskLayout& layout, T* scores) const {
+    const SoftmaxLoops<T>& loops = softmax_loops<T>();
+    if (layout.query_stride == 0) return loops.add_bias_of_keys(scores_, scale, bias, layout.key_stride, scores);
+
+    // The bias has a row for each query, and the scores a column.
+    const TileKernels<T>& tile = tile_kernels<T>();
+    const int64_t keys = layout.key_stride == 0 ? 1 : scores_.keys;
+    const int64_t width = tile.padded(scores_.queries);
+    const Scratch<T> transposed(keys * width);
+    tile.pack_transposed(bias, layout.query_stride, keys, scores_.queries, transposed.data());
+    loops.add_bias_of_pairs(scores_, scale, transposed.data(), layout.key_stride * width, scores);
   }
 
-  // Sets the hidden scores to minus infinity.
+  // Sets the hidden scores to minus infinity, by adding the mask as a bias.
   void apply_mask(const bool* mask, T* scores) const {
     const MaskLayout& layout = shape_.mask;
-    const bool* block_mask = mask + mask_row_offset(layout, batch_, first_query_);
-    for (int64_t key = 0; key < scores_.keys; ++key) {
-      const bool* visible = block_mask + key * layout.key_stride;
-      const bool visible_to_all = layout.query_stride == 0 && *visible;
-      if (visible_to_all) continue;
-
-      T* row = scores + key * scores_.stride;
-      for (int64_t query = 0; query < scores_.queries; ++query) {
-        // A look-up instead of a branch, which would be hard to predict.
-        const T choices[] = {kHidden<T>, row[query]};
-        const bool is_visible = visible[query * layout.query_stride];
-        row[query] = choices[is_visible ? 1 : 0];
-      }
+    const int64_t queries = layout.query_stride == 0 ? 1 : scores_.queries;
+    const int64_t keys = layout.key_stride == 0 ? 1 : scores_.keys;
+    const Scratch<T> bias(queries * keys);
+    // GCC vectorises loads of bytes, but not of bools.
+    const auto* visible = reinterpret_cast<const uint8_t*>(mask + mask_row_offset(layout, batch_, first_query_));
+    for (int64_t query = 0; query < queries; ++query) {
+      T* const row = bias.data() + query * keys;
+#pragma omp simd
+      for (int64_t key = 0; key < keys; ++key) row[key] = visible[key] != 0 ? T{0} : kHidden<T>;
+      visible += layout.query_stride;
     }
+    scale_and_add_bias(1, bias.data(), {.query_stride = queries == 1 ? 0 : keys, .key_stride = layout.key_stride},
+                       scores);
   }
 
   int64_t first_key_row() const { return batch_ / shape_.group_size * shape_.keys; }

@@ -8,7 +8,7 @@
 namespace tapeflow::kernels {
 
 /// The strides of a mask or a bias that is broadcast to the scores, [batch_dims..., queries, keys]. They are 0 along
-/// the axes where it repeats.
+/// the axes where it repeats. Otherwise the stride of the keys is 1.
 struct MaskLayout {
   static constexpr int kMaxBatchRank = 6;
 

@@ -89,6 +89,22 @@ HWY_FLATTEN T cross_entropy_row(const T* logits, const T* labels, int64_t column
   });
 }
 
+template <class T, bool kIsSameForAllQueries>
+HWY_FLATTEN void add_bias(const ScoreBlock& block, T scale, const T* bias, int64_t key_stride, T* scores) {
+  const hn::ScalableTag<T> d;
+  const auto minus_infinity = splat(-std::numeric_limits<T>::infinity());
+  const auto [keys, queries, stride, diagonal] = block;
+  for (int64_t key = 0; key < keys; ++key) {
+    for (int64_t column = 0; column < queries; column += VectorSlice<T>::kLanes) {
+      const auto term = kIsSameForAllQueries ? splat(*bias) : hn::LoadU(d, bias + column);
+      const auto sum = hn::Add(hn::Mul(hn::Load(d, scores + column), splat(scale)), term);
+      hn::Store(hn::IfThenElse(hn::Eq(term, minus_infinity), minus_infinity, sum), d, scores + column);
+    }
+    bias += key_stride;
+    scores += stride;
+  }
+}
+
 // The attention weights of one vector of queries. All its lanes attend to the keys before `first_masked`, and none to
 // the keys from `end_visible` on. In between, each key is masked in one more lane than the key before it.
 template <class T>
@@ -168,6 +184,8 @@ constexpr SoftmaxLoops<T> kLoops = {
     .log_softmax = log_softmax_rows<T>,
     .backward = backward_rows<T>,
     .cross_entropy = cross_entropy_row<T>,
+    .add_bias_of_keys = add_bias<T, true>,
+    .add_bias_of_pairs = add_bias<T, false>,
     .attention_weights = attention_weights<T>,
     .attention_weights_backward = attention_weights_backward<T>,
 };

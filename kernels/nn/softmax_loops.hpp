@@ -27,6 +27,11 @@ struct SoftmaxLoops {
   /// Returns one row's loss, and turns its softmax into the gradient of that loss.
   T (*cross_entropy)(const T* logits, const T* labels, int64_t columns, T largest, T log_total, T* softmax);
 
+  /// These set each score to scale * score + bias, or to minus infinity where the bias is that, even if the score is
+  /// NaN. Each key's bias starts at a multiple of `key_stride`. It is one value for all queries, or a row of whole
+  /// vectors.
+  void (*add_bias_of_keys)(const ScoreBlock& block, T scale, const T* bias, int64_t key_stride, T* scores);
+  void (*add_bias_of_pairs)(const ScoreBlock& block, T scale, const T* bias, int64_t key_stride, T* scores);
   /// Turns each column of scores into attention weights, softmax(scale * column), for a positive `scale`. Masked keys
   /// get a weight of zero, and so does a whole column whose other scores are all minus infinity.
   void (*attention_weights)(const ScoreBlock& block, T scale, T* scores);
