@@ -7,9 +7,11 @@ namespace {
 
 constexpr Rows (*kFamilies[])() = {
     control_rows,        //
+    convolution_rows,    //
     elementwise_rows,    //
     indexing_rows,       //
     normalization_rows,  //
+    pooling_rows,        //
     product_rows,        //
     random_rows,         //
     reduction_rows,      //

@@ -107,9 +107,11 @@ class IntegersArgument {
 const Row* find_row(std::string_view op);
 
 Rows control_rows();
+Rows convolution_rows();
 Rows elementwise_rows();
 Rows indexing_rows();
 Rows normalization_rows();
+Rows pooling_rows();
 Rows product_rows();
 Rows random_rows();
 Rows reduction_rows();

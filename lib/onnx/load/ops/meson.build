@@ -1,13 +1,16 @@
 onnx_sources += files(
   'control.cpp',
+  'convolution.cpp',
   'elementwise.cpp',
   'indexing.cpp',
   'loop.cpp',
   'normalization.cpp',
+  'pooling.cpp',
   'product.cpp',
   'random.cpp',
   'reduction.cpp',
   'sequence.cpp',
   'shape.cpp',
   'slicing.cpp',
+  'windows.cpp',
 )
