@@ -14,6 +14,7 @@ constexpr Rows (*kFamilies[])() = {
     pooling_rows,        //
     product_rows,        //
     random_rows,         //
+    recurrent_rows,      //
     reduction_rows,      //
     sequence_rows,       //
     shape_rows,          //

@@ -114,6 +114,7 @@ Rows normalization_rows();
 Rows pooling_rows();
 Rows product_rows();
 Rows random_rows();
+Rows recurrent_rows();
 Rows reduction_rows();
 Rows sequence_rows();
 Rows shape_rows();

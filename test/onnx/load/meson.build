@@ -5,4 +5,5 @@ suites += {'onnx_load': {'dependencies': optional_deps['onnx'], 'sources': files
   'model_file.cpp',
   'module_test.cpp',
   'reader_test.cpp',
+  'recurrent_test.cpp',
 )}}

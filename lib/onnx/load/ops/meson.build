@@ -8,6 +8,7 @@ onnx_sources += files(
   'pooling.cpp',
   'product.cpp',
   'random.cpp',
+  'recurrent.cpp',
   'reduction.cpp',
   'sequence.cpp',
   'shape.cpp',
