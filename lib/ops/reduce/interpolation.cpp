@@ -230,7 +230,7 @@ Shape segment_shape(const OpCall& call) {
   return shape;
 }
 
-// So that one formula serves both the kernel and the scalar form.
+// So that one formula serves the kernel, the scalar form and the decomposition.
 double where(bool condition, double chosen, double otherwise) { return condition ? chosen : otherwise; }
 bool is_nan(double x) { return std::isnan(x); }
 
@@ -264,6 +264,11 @@ void segment_form(ScalarCall& call) {
     const auto at = [&](int input) { return cast(numbers[input], float64); };
     return cast(on_segment(at(kX), at(kNearX), at(kNearY), at(kFarX), at(kFarY)), call.output_dtype());
   });
+}
+
+Tensors decompose_segment(const FusedCall& call) {
+  const auto at = [&](int input) { return cast(call.input(input), float64); };
+  return {cast(on_segment(at(kX), at(kNearX), at(kNearY), at(kFarX), at(kFarY)), call.output_dtype())};
 }
 
 // Each `where` keeps an infinity or a NaN from an input that the result does not depend on.
@@ -311,6 +316,7 @@ constexpr OpDef kInterpolateSegment = OpDef("InterpolateSegment")
                                           .shape(segment_shape)
                                           .kernel(segment_kernel)
                                           .scalar_form(segment_form)
+                                          .decomposition(decompose_segment)
                                           .slicing(slice_by_broadcasting)
                                           .gradients(kInputs, segment_gradients);
 
