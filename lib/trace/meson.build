@@ -5,6 +5,7 @@ library_sources += files(
   'control_flow.cpp',
   'early_evaluation.cpp',
   'fingerprint.cpp',
+  'flat_trace.cpp',
   'function.cpp',
   'graph_function.cpp',
   'input_shapes.cpp',

@@ -16,6 +16,7 @@ TRAINED = "slope 3.00, intercept -1.00\n"
 # Where libtapeflow-mpi plugs into libtapeflow. No installed header declares them.
 REPLICA_HOOKS = {"ReplicaGroup", "replica_group", "set_replica_group", "replica_rank", "sum_over_replicas"}
 GRAPHDEF_HOOKS = {"refuse_while_tracing", "refuse_to_reuse_trace"}
+ONNX_HOOKS = {"flat_trace"}
 
 WRONG = """#include <cstdio>
 #include <tapeflow/nn/layers.hpp>
@@ -118,7 +119,7 @@ class Installed(Route):
 
     def test_only_the_public_api_is_exported(self):
         code = re.sub("//.*", "", "".join(path.read_text() for path in self.staged.rglob("tapeflow/**/*.hpp")))
-        public = set(re.findall(r"\w+", code)) | REPLICA_HOOKS | GRAPHDEF_HOOKS
+        public = set(re.findall(r"\w+", code)) | REPLICA_HOOKS | GRAPHDEF_HOOKS | ONNX_HOOKS
         for library in self.library.parent.glob("libtapeflow*.so"):
             symbols = self.call("nm", "--dynamic", "--defined-only", "--format=just-symbols", library).split()
             self.assertTrue(symbols)
