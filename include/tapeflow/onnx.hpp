@@ -75,5 +75,72 @@ class OnnxModel : public nn::Cloneable<OnnxModel> {
 /// Reads a model of opset 7 to 27. If it has ops or attributes that tapeflow lacks, one error lists them all.
 OnnxModel load_onnx(const std::string& path, const OnnxLoadOptions& options = {});
 
+/// The options of `save_onnx`.
+struct OnnxSaveOptions {
+  /// One for each tensor that is returned. The default is "output", or "output_0", "output_1" and so on for several.
+  std::vector<std::string> output_names = {};
+  /// For some inputs and outputs, a name for each axis, as in `{{"ids", {"batch", "length"}}}`. Axes with one name must
+  /// have equal extents in every run. Any other unknown extent gets a name of its own.
+  std::map<std::string, std::vector<std::string>> symbols = {};
+  /// The module that a function calls, whose paths then name the weights.
+  const nn::Module* module = nullptr;
+  /// Whether the weights go into a second file, the path with ".data" added. Those of a model over 2 GiB always do.
+  bool external_data = false;
+};
+
+}  // namespace tapeflow::io
+
+namespace tapeflow::detail {
+
+void save_onnx(const std::string& path, const std::function<Tensors(const Tensors&)>& function,
+               const std::vector<io::InputSpec>& inputs, const io::OnnxSaveOptions& options);
+void save_onnx(const std::string& path, const nn::Module& module, const std::vector<io::InputSpec>& inputs,
+               const io::OnnxSaveOptions& options);
+
+template <class F>
+concept AnyModule = std::derived_from<std::remove_cvref_t<F>, nn::Module>;
+
+}  // namespace tapeflow::detail
+
+namespace tapeflow::io {
+
+/// Traces `f`, and writes it as a model of opset 20. `f` takes a tensor for each input, or all as one Tensors, and an
+/// extent of -1 may differ between runs. It can also be a module, which is traced out of training mode. The variables
+/// that it reads become the model's weights. Throws an Error that lists the ops that cannot be written.
+template <class F, size_t kNumInputs>
+void save_onnx(const std::string& path, F&& f, const InputSpec (&inputs)[kNumInputs],
+               const OnnxSaveOptions& options = {}) {
+  if constexpr (detail::AnyModule<F> && (kNumInputs == 1 || std::same_as<std::remove_cvref_t<F>, OnnxModel>)) {
+    detail::save_onnx(path, static_cast<const nn::Module&>(f), {inputs, inputs + kNumInputs}, options);
+  } else {
+    const auto flat = [&](const Tensors& tensors) {
+      return detail::call_with_inputs(f, tensors, std::make_index_sequence<kNumInputs>());
+    };
+    detail::save_onnx(path, flat, {inputs, inputs + kNumInputs}, options);
+  }
+}
+
+/// The same for inputs that are listed at run time. A function takes them as one Tensors.
+template <class F, std::same_as<std::vector<InputSpec>> Inputs>
+void save_onnx(const std::string& path, F&& f, const Inputs& inputs, const OnnxSaveOptions& options = {}) {
+  if constexpr (detail::AnyModule<F>) {
+    detail::save_onnx(path, static_cast<const nn::Module&>(f), inputs, options);
+  } else {
+    const auto flat = [&](const Tensors& tensors) { return detail::flatten(detail::call_for_value(f, tensors)); };
+    detail::save_onnx(path, flat, inputs, options);
+  }
+}
+
+/// The same for a function with no inputs.
+template <class F>
+  requires(!detail::AnyModule<F>)
+void save_onnx(const std::string& path, F&& f, detail::NoInputs /*inputs*/ = {}, const OnnxSaveOptions& options = {}) {
+  detail::save_onnx(
+      path, [&](const Tensors&) { return detail::flatten(detail::call_for_value(f)); }, {}, options);
+}
+
+/// Writes a loaded model with its present weights. Its inputs, outputs and weights keep their names.
+void save_onnx(const std::string& path, const OnnxModel& model, const OnnxSaveOptions& options = {});
+
 }  // namespace tapeflow::io
 #pragma GCC visibility pop

@@ -14,6 +14,9 @@ inline constexpr uint64_t kMaxFileBytes = (uint64_t{2} << 30) - 1;
 /// The producer that `save_onnx` names. In its files the floating initializers are exactly the variables.
 inline constexpr std::string_view kProducer = "tapeflow";
 
+/// The key in an initializer's metadata that marks a variable as state, which is not trained.
+inline constexpr std::string_view kStateKey = "tapeflow.state";
+
 /// The kinds of attributes that the library reads and writes.
 enum class AttributeKind : uint8_t {
   real = 1,
