@@ -14,6 +14,7 @@ examples += {'lotka_volterra': {}}
 examples += {'pendulum_controller': {'arguments': ['--steps', '10']}}
 examples += {'pinn': {'arguments': ['--adam-steps', '50', '--lbfgs-steps', '10']}}
 examples += {'fashion_mnist': {'arguments': ['--epochs', '1']}}
+examples += {'fine_tune_onnx': {'arguments': ['--help'], 'library': 'onnx'}}  # The test 'results' runs it.
 examples += {'fit_curve': {'arguments': ['--data', files('oscillation.csv')]}}
 examples += {'tabular': {'arguments': ['--train', files('seedlings_train.csv'), '--test', files('seedlings_test.csv')]}}
 examples += {'resnet18': {'arguments': ['--examples', '16']}}

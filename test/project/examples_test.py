@@ -106,6 +106,20 @@ class Gpt2(unittest.TestCase):
         self.assertIn("model.safetensors", attempt(*self.command).stderr)
 
 
+@unittest.skipUnless((BUILD / "libtapeflow-onnx.so").exists(), "it is built without protobuf")
+class FineTuneOnnx(unittest.TestCase):
+    def test_the_saved_model_has_learned(self):
+        command = [EXAMPLES / "fine_tune_onnx", "--model", ROOT / "test/fixtures/reference/onnx/resnet_script.onnx"]
+        arguments = ["--features", "/2/Add_output_0", "--examples", "2000"]
+        self.assertGreater(last_number(output(*command, *arguments, cwd=temporary_folder())), 0.6)
+
+    def test_a_model_of_another_kind_gets_a_message(self):
+        model = ROOT / "test/fixtures/reference/onnx/lstm_script.onnx"
+        result = attempt(EXAMPLES / "fine_tune_onnx", "--model", model)
+        self.assertEqual(result.returncode, 1)
+        self.assertIn("[batch, 3, height, width]", result.stderr)
+
+
 class Examples(unittest.TestCase):
     def setUp(self):
         self.folder = temporary_folder()
