@@ -12,15 +12,19 @@
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/autodiff/tape.hpp"
+#include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/convolution.hpp"
 #include "tapeflow/einsum.hpp"
+#include "tapeflow/graph/control_flow.hpp"
 #include "tapeflow/graph_def.hpp"
 #include "tapeflow/io/csv.hpp"
+#include "tapeflow/onnx.hpp"
 #include "tapeflow/random.hpp"
 #include "tapeflow/reduction.hpp"
 #include "tapeflow/train/checkpoint.hpp"
 #include "tapeflow/train/optimizers.hpp"
+#include "tapeflow/transform/scan.hpp"
 #include "test/support/scratch_folder.hpp"
 
 namespace tapeflow {
@@ -280,6 +284,32 @@ void fuzz_graph(const std::string& input) {
           "an exported graph reads back");
 }
 
+Texts onnx_seeds() {
+  Texts seeds;
+  for (const char* name : {"encoder_script", "encoder_dynamo", "lstm_script", "resnet_script"}) {
+    seeds.push_back(contents("test/fixtures/reference/onnx/"s + name + ".onnx"));
+  }
+  const Variable gain(ones({2}));
+  const auto step = [&](const Tensor& sum, const Tensor& row) {
+    const auto scaled = [&] { return row * gain; };
+    return std::pair(sum + cond(reduce_sum(row) > 0, scaled, [&] { return row; }), sum);
+  };
+  const auto running_sums = [&](const Tensor& x) { return scan(step, zeros({2}), x); };
+  for (const bool external_data : {false, true}) {
+    io::save_onnx(kCopy, running_sums, {{"x", float32, {-1, 2}}}, {.external_data = external_data});
+    seeds.push_back(contents(kCopy));
+  }
+  return seeds;
+}
+
+// It does not run the model, which may rightly ask for any time and memory.
+void fuzz_onnx(const std::string& input) {
+  kFolder.write("copy.data", std::string(sizeof(float) * 2, '\0'));  // The external weights of a seed.
+  std::optional<io::OnnxModel> model;
+  if (!succeeds([&] { model = io::load_onnx(kFolder.write("input", input)); })) return;
+  require(model->clone().named_variables().size() == model->get_weights().size(), "a model's weights can be listed");
+}
+
 Texts einsum_seeds() {
   return {"bij,bjk->bki|223|232", "i...j,...j->...i|212|232", "iij,k|223|2", "ij, ...kl, jk|23|122|32", "i->ii|0"};
 }
@@ -329,6 +359,7 @@ constexpr Target kTargets[] = {
     {"checkpoint", checkpoint_seeds, fuzz_checkpoint},
     {"csv", csv_seeds, fuzz_csv},
     {"graphdef", graph_seeds, fuzz_graph},
+    {"onnx", onnx_seeds, fuzz_onnx},
     {"einsum", einsum_seeds, fuzz_einsum},
 };
 

@@ -1,4 +1,4 @@
-if 'graphdef' not in optional_libraries
+if 'graphdef' not in optional_libraries or 'onnx' not in optional_libraries
   subdir_done()
 endif
 
@@ -11,7 +11,7 @@ endif
 
 # libFuzzer gets coverage only from code that is compiled for it. So the readers are compiled again here, and the rest
 # comes from the library.
-readers = graphdef_sources + io_sources + files(
+readers = graphdef_sources + onnx_sources + io_sources + files(
   '../../lib/checkpoint/checkpoint.cpp',
   '../../lib/checkpoint/entries.cpp',
   '../../lib/ops/linalg/einsum.cpp',
