@@ -48,6 +48,13 @@ class Inspect(unittest.TestCase):
         self.assertEqual(lines[0], "x float32[-1, 13] Placeholder()")
         self.assertEqual(lines[-1], "Identity float32[-1, 13] Identity(functional_1/dense_2_2/Softmax:0)")
 
+    @unittest.skipUnless((BUILD / "libtapeflow-onnx.so").exists(), "it is built without protobuf")
+    def test_onnx_models(self):
+        lines = listing(ROOT / "test/fixtures/reference/onnx/resnet_script.onnx")
+        self.assertEqual(lines[:2], ["input.1 float32[2, 3, 20, 20] input", "20 float32[2, 4] output"])
+        self.assertRegex(lines[2], r"^0\.weight float32\[7, 7, 3, 8\] weight: 0\.021")
+        self.assertIn("Conv op 2", lines)
+
     def test_options_settle_a_table(self):
         table = written("my data.CSV", b"kind;mass\n;kg\nb;1.234\na;\n")
         self.assertIn("line 3", attempt(COMMAND, "inspect", "--skip-lines", "2", table).stderr)

@@ -70,6 +70,12 @@ class Launcher(unittest.TestCase):
         self.assertRegex(self.calls("apt-get install")[-1], "libhwy-dev libprotobuf-dev$")
         self.assertRegex(self.calls("ninja")[-1], "for-run for-graphdef$")
 
+        (self.folder / "a.cpp").write_text("#include <tapeflow/onnx.hpp>\n")
+        self.launch("run", "a.cpp", ABSENT=absent)
+        self.assertRegex(self.calls("ninja")[-1], "for-run for-onnx$")
+        self.launch("inspect", "model.onnx", ABSENT=absent)
+        self.assertRegex(self.calls("ninja")[-1], "for-inspect for-onnx$")
+
     def test_a_new_launcher_looks_for_packages_again(self):
         self.launch("info")
         time.sleep(0.02)

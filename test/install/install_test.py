@@ -28,6 +28,23 @@ int main() try {
 }
 """
 
+# It prints 6.
+ONNX = """#include <cstdio>
+#include <tapeflow/arithmetic.hpp>
+#include <tapeflow/constant.hpp>
+#include <tapeflow/onnx.hpp>
+int main() {
+  tapeflow::io::save_onnx("twice.onnx", [](const tapeflow::Tensor& x) { return x + x; }, {{"x"}});
+  std::printf("%g", tapeflow::io::load_onnx("twice.onnx")(tapeflow::constant(3.0F)).item<double>());
+}
+"""
+
+ONNX_IN_CMAKE = """
+find_package(tapeflow REQUIRED COMPONENTS onnx)
+add_executable(onnx onnx.cpp)
+target_link_libraries(onnx PRIVATE tapeflow::onnx)
+"""
+
 CMAKE_PROJECT = """
 cmake_minimum_required(VERSION 3.16)
 project(user CXX)
@@ -43,6 +60,7 @@ target_link_libraries(static PRIVATE tapeflow::static)
 MESON_PROJECT = """
 project('user', 'cpp', default_options: ['cpp_std=c++20'])
 executable('train', 'train.cpp', dependencies: dependency('tapeflow'))
+executable('onnx', 'onnx.cpp', dependencies: dependency('tapeflow-onnx'))
 """
 
 
@@ -105,6 +123,18 @@ class Installed(Route):
         self.assert_trains("out/shared", shared=True)
         self.assert_trains("out/static", shared=False)
 
+    @unittest.skipUnless((BUILD / "libtapeflow-onnx.so").exists() and shutil.which("cmake"), "needs protobuf and CMake")
+    def test_every_route_provides_the_onnx_library(self):
+        (self.project / "onnx.cpp").write_text(ONNX)
+        self.assertEqual(self.call(self.command, "run", "onnx.cpp"), "6")
+        self.call(COMPILER, "-std=c++20", "onnx.cpp", *self.flags("tapeflow-onnx"))
+        (self.project / "CMakeLists.txt").write_text(CMAKE_PROJECT + ONNX_IN_CMAKE)
+        self.call("cmake", "-G", "Ninja", "-B", "out", f"-DCMAKE_PREFIX_PATH={self.command.parents[1]}")
+        self.call("cmake", "--build", "out", "--target", "onnx")
+        if self.command.parent == self.staged / "usr/bin":
+            self.env["LD_LIBRARY_PATH"] = self.library.parent
+        self.assertEqual([self.call("./a.out"), self.call("out/onnx")], ["6", "6"])
+
     def test_the_command_reads_nothing_from_the_checkout(self):
         self.assertIn("SIMD target", self.call(self.command, "info"))
         self.assertEqual(self.call(self.command, "run", "train.cpp"), TRAINED)
@@ -136,11 +166,12 @@ class FromSource(Route):
         (self.project / "meson.build").write_text(MESON_PROJECT)
         (self.project / "subprojects").mkdir()
         (self.project / "subprojects/tapeflow.wrap").write_text(
-            f"[wrap-git]\nurl = {ROOT.as_uri()}\nrevision = head\n\n[provide]\ndependency_names = tapeflow\n"
+            f"[wrap-git]\nurl = {ROOT.as_uri()}\nrevision = head\n\n[provide]\ndependency_names = tapeflow, tapeflow-onnx\n"
         )
+        (self.project / "onnx.cpp").write_text(ONNX)
         self.call("meson", "setup", "out", "--buildtype=plain", "--force-fallback-for=tapeflow")
-        self.call("ninja", "-C", "out", "train")
-        self.assertEqual(self.call("out/train"), TRAINED)
+        self.call("ninja", "-C", "out", "train", "onnx")
+        self.assertEqual([self.call("out/train"), self.call("out/onnx")], [TRAINED, "6"])
 
     def test_the_tarball_installs_a_command_that_outlives_its_sources(self):
         self.call("git", "clone", ROOT, "clone")
