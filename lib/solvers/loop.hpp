@@ -4,6 +4,7 @@
 
 #include <tuple>
 
+#include "tapeflow/comparison.hpp"
 #include "tapeflow/graph/control_flow.hpp"
 
 namespace tapeflow::solvers {
@@ -18,6 +19,15 @@ template <class State>
 State from_tensors(State like, const Tensors& tensors) {
   tapeflow::detail::pack_like(like.tensors(), tensors.data());  // It assigns through the references.
   return like;
+}
+
+/// `tf::where` on such states.
+template <class State>
+State chosen(const Tensor& condition, const State& if_true, const State& if_false) {
+  const Tensors others = to_tensors(if_false);
+  Tensors tensors = to_tensors(if_true);
+  for (size_t i = 0; i < tensors.size(); ++i) tensors[i] = where(condition, tensors[i], others[i]);
+  return from_tensors(if_true, tensors);
 }
 
 /// `tf::while_loop` on such a state.

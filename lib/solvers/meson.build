@@ -9,7 +9,9 @@ library_sources += files(
   'least_squares/uncertainty.cpp',
   'linearization.cpp',
   'ode/integration.cpp',
+  'ode/jumps.cpp',
   'ode/methods.cpp',
   'ode/odeint.cpp',
+  'ode/switches.cpp',
   'support.cpp',
 )

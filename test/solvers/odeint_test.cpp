@@ -222,6 +222,105 @@ TEST_CASE("The times have derivatives too", "[odeint]") {
   expect_close(tf::jacobian(solved)(times), tf::jacobian(exact)(times), 1e-6);
 }
 
+TEST_CASE("A gradient that would need the shift of a jump is an error", "[odeint]") {
+  const OdeOptions options{.method = each_method()};
+  const tf::DType dtype = GENERATE(tf::float64, tf::float32);
+  const auto filled = [&](const Tensor& rate) {  // The level reaches 1 at t = 1 / rate.
+    const auto slope = [&](const Tensor& /*t*/, const Tensor& y) { return tf::where(y < 1, rate, 0.9 * rate); };
+    return odeint(slope, tf::zeros_like(rate), constant({0, 2}), options)(1);
+  };
+  expect_error([&] { tf::grad(filled)(constant(0.75, dtype)); }, {"odeint: the slope jumps between t = 1."});
+  expect_values(tf::grad(filled)(constant(0.25, dtype)), {2}, 1e-5);  // It never gets there.
+}
+
+TEST_CASE("That holds whichever op makes the jump, and whichever input moves it", "[odeint]") {
+  using Slope = std::function<Tensor(const Tensor& t, const Tensor& y, const Tensor& p)>;
+  const std::vector<Slope> slopes{
+      [](auto& t, auto& y, auto& p) { return tf::where(t < p, 1 - y, -y); },
+      [](auto& t, auto&, auto& p) { return tf::cast((t > p) & (t < p + 0.3), tf::float64); },
+      [](auto&, auto& y, auto& p) { return p + 0.25 * tf::sign(y - 1); },
+      [](auto&, auto& y, auto& p) { return p + tf::floor(y); },
+      [](auto& t, auto&, auto& p) { return tf::floormod(t, p); },
+      [](auto& t, auto&, auto& p) {
+        return tf::interp(t / p, constant({0.0, 1.0, 1.0}), constant({0.0, 0.0, 1.0}));
+      },
+      [](auto& t, auto&, auto& p) { return tf::grad([](const Tensor& x) { return tf::nn::relu(x); })(t - p); },
+      [](auto& t, auto& y, auto& p) {
+        return tf::cond(
+            t < p, [&] { return 1 - y; }, [&] { return -y; });
+      },
+      [](auto&, auto& y, auto& p) {
+        return tf::for_loop(
+            2, [&](const Tensor&, const Tensor& sum) { return sum + tf::where(y > 1, 2 * p, p); }, p);
+      }};
+  const int row = GENERATE_COPY(range(0, static_cast<int>(slopes.size())));
+  CAPTURE(row);
+  const auto solved = [&](const Tensor& p) {
+    const auto slope = [&](const Tensor& t, const Tensor& y) { return slopes[row](t, y, p); };
+    return odeint(slope, constant(0.0), constant({0, 3}))(1);
+  };
+  expect_error([&] { tf::grad(solved)(constant(0.8)); }, {"the slope jumps"});
+}
+
+TEST_CASE("It holds in every mode, and for each order by itself", "[odeint]") {
+  const auto dosed = [](const Tensor& rate, const Tensor& end) {
+    const auto slope = [&](const Tensor& t, const Tensor& /*y*/) { return tf::where(t < end, rate, 0); };
+    return odeint(slope, constant(0.0), constant({0, 2}))(1);
+  };
+  const auto by_end = [&](const Tensor& end) { return dosed(constant(3.0), end); };
+  const Tensor end = constant(0.5);
+  expect_error([&] { tf::function(tf::grad(by_end))(end); }, {"jumps between t = 0.4999", "and 0.5"});
+  expect_error([&] { tf::jvp(by_end, end, end); }, {"jumps between t = 0.4999", "and 0.5"});
+  expect_error([&] { tf::vmap(tf::grad(by_end))(constant({5.0, 0.5})); }, {"jumps between t = 0.4999", "and 0.5"});
+  expect_error([&] { tf::grad(tf::vmap(by_end))(constant({5.0, 0.5})); }, {"jumps between t = 0.4999", "and 0.5"});
+
+  const auto by_rate = [&](const Tensor& at) {
+    return tf::grad([&](const Tensor& rate) { return dosed(rate, at); })(constant(3.0));
+  };
+  expect_values(by_rate(end), {0.5}, 1e-6);
+  expect_error([&] { tf::grad(by_rate)(end); }, {"jumps between t = 0.4999", "and 0.5"});
+  expect_values(tf::grad([&](const Tensor& at) { return by_end(tf::stop_gradient(at)) + at; })(end), {1}, 0);
+}
+
+TEST_CASE("Kinks, and jumps that stay where they are, leave the gradient right", "[odeint]") {
+  const OdeOptions options{.method = each_method()};
+  const tf::DType dtype = GENERATE(tf::float64, tf::float32);
+  const auto gradient = [&](const auto& slope_with, double start) {
+    const auto solved = [&](const Tensor& p) {
+      const auto slope = [&](const Tensor& t, const Tensor& y) { return slope_with(t, y, p); };
+      return odeint(slope, constant(start, dtype), constant({0, 2}), options)(1);
+    };
+    return tf::grad(solved)(constant(1, dtype));
+  };
+  const double tolerance = dtype == tf::float32 ? 1e-2 : 1e-5;
+
+  // From t = 1 / p on, y is 300 + p (exp(t - 1 / p) - 1).
+  const auto kink = [](auto& /*t*/, auto& y, auto& p) { return p + tf::where(y > 300, y - 300, 0); };
+  expect_values(gradient(kink, 299), {2 * std::numbers::e - 1}, tolerance);
+  const auto late = [](auto& /*t*/, auto& y, auto& p) { return tf::where(y < 1, tf::ones_like(p), 3 * p); };
+  expect_values(gradient(late, 0), {3}, tolerance);
+  const auto friction_from_rest = [](auto& /*t*/, auto& y, auto& p) { return 2 - p * tf::sign(y); };
+  expect_values(gradient(friction_from_rest, 0), {-2}, tolerance);
+}
+
+TEST_CASE("The search for jumps makes no NaN of its own", "[odeint]") {
+  const auto solved = [](const Tensor& p) {
+    const auto slope = [&](const Tensor& /*t*/, const Tensor& y) { return p + tf::where(y > 1, y - 1, 0); };
+    return odeint(slope, constant(0.0), constant({0, 2}), {.rtol = 1e-5})(1);
+  };
+  const auto checking = tf::check_numerics();
+  expect_values(tf::grad(solved)(constant(1.0)), {2 * std::numbers::e - 1}, 1e-2);
+}
+
+TEST_CASE("A jump at a fixed time does not move with the first time", "[odeint]") {
+  const auto slope = [](const Tensor& t, const Tensor& y) { return tf::where(t > 1, -2 * y, -t * y); };
+  const auto solved = [&](const Tensor& times) { return odeint(slope, constant(1.0), times)(1); };
+  const auto exact = [](const Tensor& times) { return tf::exp((tf::square(times(0)) - 1) / 2 - 2 * (times(1) - 1)); };
+  const Tensor times = constant({0.5, 1.5});
+  expect_close(tf::grad(solved)(times), tf::grad(exact)(times), 1e-6);
+  expect_close(tf::hessian(solved)(times), tf::hessian(exact)(times), 1e-4);
+}
+
 TEST_CASE("Derivatives and vmap compose in either order", "[odeint]") {
   const auto solved = [](const Tensor& rate) { return bell(rate); };
   const auto exact = [](const Tensor& rate) { return tf::exp(-rate * constant({0.0, 1.0, 4.0})); };

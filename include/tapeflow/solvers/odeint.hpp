@@ -33,7 +33,8 @@ struct OdeOptions {
 /// with the time reached if the solution blows up or takes too many steps.
 ///
 /// The result has derivatives of any order by `start`, by `times`, and by the tensors and variables that `slope`
-/// captures. It works in traced functions and under `vmap`, where each example takes its own steps.
+/// captures. It works in traced functions and under `vmap`, where each example takes its own steps. A derivative is an
+/// error if its input moves a jump of the slope that the solution crosses.
 Tensor odeint(const std::function<Tensor(const Tensor& t, const Tensor& y)>& slope, const Tensor& start,
               const Tensor& times, const OdeOptions& options = {});
 

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "lib/solvers/loop.hpp"
+#include "lib/solvers/ode/jumps.hpp"
 #include "tapeflow/autodiff/derivatives.hpp"
 #include "tapeflow/ensure.hpp"
 #include "tapeflow/transform/scan.hpp"
@@ -45,6 +46,10 @@ struct Progress {
   OdePoint tangent;
   Tensor largest_tangent;
 
+  // In a search for jumps: each element's largest slope so far, and whether the last step crossed one.
+  Tensor largest_slope;
+  Tensor has_jumped;
+
   Tensor next_size;  // Positive in either direction.
   Tensor attempts;   // Since the last of the times.
   Tensor was_rejected;
@@ -57,23 +62,22 @@ struct Progress {
   Tensors last_curve;
 
   auto tensors() {
-    return std::tie(time, point.y, point.slope, largest, tangent.y, tangent.slope, largest_tangent, next_size, attempts,
-                    was_rejected, has_failed, last_time, last_point.y, last_point.slope, last_size, last_curve);
+    return std::tie(time, point.y, point.slope, largest, tangent.y, tangent.slope, largest_tangent, largest_slope,
+                    has_jumped, next_size, attempts, was_rejected, has_failed, last_time, last_point.y,
+                    last_point.slope, last_size, last_curve);
   }
 };
 
-OdePoint chosen(const Tensor& condition, const OdePoint& if_true, const OdePoint& if_false) {
-  return {where(condition, if_true.y, if_false.y), where(condition, if_true.slope, if_false.slope)};
-}
-
 class Integration {
  public:
-  /// `direction` may be null.
-  Integration(const OdeSettings& settings, const OdeInputs& inputs, const OdeDirection* direction)
+  /// `jumps` needs a `direction`.
+  Integration(const OdeSettings& settings, const OdeInputs& inputs, const OdeDirection* direction = nullptr,
+              const JumpSearch* jumps = nullptr)
       : settings_(settings),
         method_(step_method(settings.method)),
         inputs_(inputs),
         direction_(direction),
+        jumps_(jumps),
         dtype_(inputs.start.dtype()),
         first_time_(inputs.times(0)),
         earliest_(stop_gradient(reduce_min(inputs.times))),
@@ -84,6 +88,18 @@ class Integration {
         jitter_(1 + kRoundingErrorsOfJitter * epsilon_of(dtype_) * generic_weights(inputs.start, 0)) {}
 
   Tensor solve() const {
+    const auto [last, states] = pass_all_times();
+    return checked(states, last);
+  }
+
+  MovingJump find_jump() const {
+    const Progress last = pass_all_times().first;
+    return {.is_crossed = last.has_jumped, .from = first_time_ + last.last_time, .to = first_time_ + last.time};
+  }
+
+ private:
+  /// The progress at the end, and the state at each of the times.
+  std::pair<Progress, Tensor> pass_all_times() const {
     const Progress first = first_progress();
     const auto reach = [&](const Tensors& carry, const Tensors& target_and_gap) {
       const Tensor& target = target_and_gap[0];
@@ -97,16 +113,19 @@ class Integration {
     const Tensor earlier_targets = concat({targets(Slice{0, 1}), targets(Slice{0, -1})}, 0);
     const Tensor gaps = stop_gradient(abs(targets - earlier_targets));
     const auto [last, states] = scan(reach, to_tensors(first), Tensors{targets, gaps});
-    return checked(states, from_tensors(first, last));
+    return {from_tensors(first, last), states};
   }
 
- private:
+  /// The time that the slope gets.
+  Tensor time_after(const Tensor& first_time, const Tensor& elapsed) const {
+    // Rounding must not carry the time past either end, where the slope may not be defined.
+    const Tensor time = first_time + elapsed;
+    return cast(time + stop_gradient(clip_by_value(time, earliest_, latest_) - time), dtype_);
+  }
+
   Slope slope_with(const Tensor& first_time, const Tensors& captures) const {
     return [this, first_time, captures](const Tensor& elapsed, const Tensor& y) {
-      // Rounding must not carry the time past either end, where the slope may not be defined.
-      const Tensor time = first_time + elapsed;
-      const Tensor inside = time + stop_gradient(clip_by_value(time, earliest_, latest_) - time);
-      return settings_.slope({cast(inside, dtype_), y}, captures);
+      return settings_.slope({time_after(first_time, elapsed), y}, captures);
     };
   }
 
@@ -124,6 +143,8 @@ class Integration {
                    .largest = largest,
                    .tangent = {},
                    .largest_tangent = {},
+                   .largest_slope = jumps_ != nullptr ? abs(start.slope) : Tensor(),
+                   .has_jumped = jumps_ != nullptr ? constant(false) : Tensor(),
                    .next_size = size,
                    .attempts = constant(0, int64),
                    .was_rejected = constant(false),
@@ -170,7 +191,10 @@ class Integration {
   /// target before.
   Progress advance_to(Progress from, const Tensor& target, const Tensor& gap) const {
     from.attempts = where(from.has_failed, from.attempts, 0);
-    const auto goes_on = [&](const Progress& now) { return is_short_of(now, target) & ~is_at_limit(now); };
+    const auto goes_on = [&](const Progress& now) {
+      const Tensor must_stop = jumps_ != nullptr ? is_at_limit(now) | now.has_jumped : is_at_limit(now);
+      return is_short_of(now, target) & ~must_stop;
+    };
     Progress end = repeat_while(
         goes_on, [&](const Progress& now) { return attempt_step(now, gap); }, from);
     end.has_failed = is_short_of(end, target);
@@ -205,6 +229,7 @@ class Integration {
     next.last_time = now.time;
     next.last_point = now.point;
     next.last_size = size;
+    if (jumps_ != nullptr) look_for_jump(now, next);
 
     const Tensor ideal_factor = kSafety * pow(maximum(excess, kTimeEpsilon), -1 / kErrorOrder);
     const Tensor most_factor = where(now.was_rejected, constant(1.0), kMostFactor);
@@ -213,6 +238,15 @@ class Integration {
     const Tensor was_cut = is_accepted & (length < now.next_size);
     next.next_size = where(was_cut, maximum(next.next_size, now.next_size), next.next_size);
     return next;
+  }
+
+  /// After a rejected step `next` is at the same point as `now`, so there is nothing to find.
+  void look_for_jump(const Progress& now, Progress& next) const {
+    const auto point_of = [&](const Progress& at) {
+      return TimedPoint{.t = time_after(first_time_, at.time), .y = at.point.y, .slope = at.point.slope};
+    };
+    next.largest_slope = maximum(now.largest_slope, abs(next.point.slope));
+    next.has_jumped = jumps_->finds_jump(point_of(now), point_of(next), now.tangent.y, next.largest_slope);
   }
 
   Tensor longest_step(const Tensor& gap) const {
@@ -256,6 +290,10 @@ class Integration {
     const Tensor is_accepted = excess <= 1;
     next.tangent = chosen(is_accepted, tangent_step.end, now.tangent);
     next.largest_tangent = where(is_accepted, largest_tangent, now.largest_tangent);
+    if (jumps_ != nullptr) {
+      next.point = chosen(is_accepted, step.end, now.point);  // A search is not differentiated.
+      return excess;
+    }
 
     // Only this step is differentiated. A rejected one may hold NaN, which would spoil the gradient.
     const OdeStep taken = method_.step(slope_, now.time, now.point, where(is_accepted, size, 0));
@@ -329,6 +367,7 @@ class Integration {
   const StepMethod& method_;
   const OdeInputs& inputs_;
   const OdeDirection* direction_;
+  const JumpSearch* jumps_;
   DType dtype_;
   Tensor first_time_;
   Tensor earliest_;
@@ -341,12 +380,16 @@ class Integration {
 
 }  // namespace
 
-Tensor integrate(const OdeSettings& settings, const OdeInputs& inputs) {
-  return Integration(settings, inputs, nullptr).solve();
-}
+Tensor integrate(const OdeSettings& settings, const OdeInputs& inputs) { return Integration(settings, inputs).solve(); }
 
 Tensor integrate_for_gradient(const OdeSettings& settings, const OdeInputs& inputs, const OdeDirection& direction) {
   return Integration(settings, inputs, &direction).solve();
+}
+
+MovingJump find_moving_jump(const OdeSettings& settings, const OdeInputs& inputs, const OdeDirection& direction) {
+  const JumpSearch jumps(settings.slope, inputs, direction);
+  if (!jumps.is_needed()) return {.is_crossed = constant(false), .from = inputs.times(0), .to = inputs.times(0)};
+  return Integration(settings, inputs, &direction, &jumps).find_jump();
 }
 
 }  // namespace tapeflow::solvers

@@ -36,4 +36,15 @@ Tensor integrate(const OdeSettings& settings, const OdeInputs& inputs);
 /// an equilibrium any step is exact. So here the steps also keep the derivative along `direction` accurate.
 Tensor integrate_for_gradient(const OdeSettings& settings, const OdeInputs& inputs, const OdeDirection& direction);
 
+struct MovingJump {
+  Tensor is_crossed;
+  // The times of the first step that crosses it.
+  Tensor from;
+  Tensor to;
+};
+
+/// Whether the solution crosses a jump of the slope that moves along `direction`. It integrates only if the ops of the
+/// slope could make such a jump.
+MovingJump find_moving_jump(const OdeSettings& settings, const OdeInputs& inputs, const OdeDirection& direction);
+
 }  // namespace tapeflow::solvers

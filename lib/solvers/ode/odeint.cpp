@@ -1,9 +1,11 @@
 // `odeint`: its checks, and its gradient, which integrates again and differentiates the steps.
 #include "tapeflow/solvers/odeint.hpp"
 
+#include <algorithm>
 #include <cmath>
 
 #include "lib/solvers/ode/integration.hpp"
+#include "lib/solvers/ode/switches.hpp"
 #include "tapeflow/autodiff/derivatives.hpp"
 #include "tapeflow/ensure.hpp"
 
@@ -39,20 +41,67 @@ Tensor generic_change(const Tensor& x, int position) {
   return generic_weights(x, position) * where(sizes > kAboutZero * largest, sizes, maximum(largest, 1));
 }
 
-OdeDirection direction_of(const GradientRequest& request) {
+bool needs(const GradientRequest& request, Position input) { return std::ranges::count(request.needed, input) > 0; }
+
+/// A change of the needed captures, and a multiple of a change of the start.
+OdeDirection direction_of(const GradientRequest& request, double multiple_for_start) {
   Tensors changes(request.inputs.size());
-  changes[kStart] = kLeastChangeOfStart * generic_change(request.inputs[kStart], kStart);
   for (const int input : request.needed) {
-    if (input == kStart || input >= kFirstCapture) changes[input] = generic_change(request.inputs[input], input);
+    if (input >= kFirstCapture) changes[input] = generic_change(request.inputs[input], input);
   }
-  return {.start = changes[kStart], .captures = tail(changes, kFirstCapture)};
+  return {.start = multiple_for_start * generic_change(request.inputs[kStart], kStart),
+          .captures = tail(changes, kFirstCapture)};
+}
+
+/// A factor of 1, whose gradient is an error if the needed inputs move a jump of the slope. Every derivative of a
+/// product has the factor in it, so each order is checked for its own inputs.
+Tensor guard_against_jumps(const OdeSettings& settings, const Tensors& inputs) {
+  const auto rule = [settings](const GradientRequest& request) {
+    // A change of the first time amounts to one of the start.
+    const OdeDirection direction = direction_of(request, needs(request, kStart) || needs(request, kTimes) ? 1 : 0);
+    const MovingJump jump = find_moving_jump(settings, named(without_gradients(request.inputs)), direction);
+    const Tensor checked = ensure(request.upstream, ~jump.is_crossed,
+                                  "odeint: the slope jumps between t = {} and {}, at a time that depends on what the "
+                                  "gradient is taken by; smooth the jump, or integrate each side of it with a slope of "
+                                  "its own, or use tf::stop_gradient in the condition to hold the time fixed",
+                                  {jump.from, jump.to});
+
+    Tensors zeros;
+    for (const Tensor& input : request.needed_inputs())
+      zeros.push_back(cast(checked, input.dtype()) * zeros_like(input));
+    return zeros;
+  };
+  return attach_gradient(constant(1, inputs[kStart].dtype()), inputs, rule);
+}
+
+/// The steps count from the first time, so a change of that time would take a jump at a fixed time along. Here they
+/// count from its present value, which a step of size zero reaches first. That step has the derivatives by the time.
+Tensor integrate_from_fixed_time(const OdeSettings& settings, OdeInputs inputs, const OdeDirection& direction) {
+  const Slope slope = [&](const Tensor& t, const Tensor& y) {
+    return settings.slope({cast(t, y.dtype()), y}, inputs.captures);
+  };
+  const Tensor first_time = inputs.times(0);
+  const Tensor fixed_time = stop_gradient(first_time);
+  const OdePoint start{inputs.start, slope(first_time, inputs.start)};
+  inputs.start = step_method(OdeMethod::dormand_prince).step(slope, first_time, start, fixed_time - first_time).end.y;
+  inputs.times = concat({expand_dims(fixed_time, 0), inputs.times}, 0);
+  return integrate_for_gradient(settings, inputs, direction)(Slice{1, {}});
 }
 
 GradientRule gradient_rule(OdeSettings settings) {
   return [settings = std::move(settings)](const GradientRequest& request) {
-    const OdeDirection direction = direction_of(request);
+    const OdeDirection direction = direction_of(request, needs(request, kStart) ? 1 : kLeastChangeOfStart);
+    const OdeInputs given = named(request.inputs);
+    const bool time_switches = settings.uses_time && !Switches(settings.slope, given, {true}).empty();
+    std::vector<bool> all_but_time(2 + given.captures.size(), true);
+    all_but_time[0] = false;
+    const bool others_switch = !Switches(settings.slope, given, all_but_time).empty();
+
     const auto solution = [&](const Tensors& needed) {
-      return integrate_for_gradient(settings, named(request.inputs_with(needed)), direction);
+      const Tensors inputs = request.inputs_with(needed);
+      const Tensor states = time_switches ? integrate_from_fixed_time(settings, named(inputs), direction)
+                                          : integrate_for_gradient(settings, named(inputs), direction);
+      return others_switch ? states * guard_against_jumps(settings, inputs) : states;
     };
     return vjp(solution, request.needed_inputs(), request.upstream).second;
   };
