@@ -1,12 +1,16 @@
 #include "lib/solvers/support.hpp"
 
+#include <algorithm>
 #include <limits>
 #include <numbers>
+#include <utility>
 
 #include "tapeflow/ensure.hpp"
 
 namespace tapeflow::solvers {
 namespace {
+
+thread_local DerivativeTolerance* innermost_tolerance = nullptr;
 
 bool can_broadcast(const Shape& narrow, const Shape& wide) {
   if (narrow.rank() > wide.rank()) return false;
@@ -17,6 +21,15 @@ bool can_broadcast(const Shape& narrow, const Shape& wide) {
 }
 
 }  // namespace
+
+DerivativeTolerance::DerivativeTolerance() : outer_(std::exchange(innermost_tolerance, this)) {}
+
+DerivativeTolerance::~DerivativeTolerance() { innermost_tolerance = outer_; }
+
+void DerivativeTolerance::report(double tolerance) {
+  if (innermost_tolerance != nullptr)
+    innermost_tolerance->loosest_ = std::max(innermost_tolerance->loosest_, tolerance);
+}
 
 double epsilon_of(DType dtype) {
   return dtype == float32 ? std::numeric_limits<float>::epsilon() : std::numeric_limits<double>::epsilon();

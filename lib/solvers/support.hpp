@@ -18,6 +18,24 @@ namespace tapeflow::solvers {
 /// The most unknowns for which a solver forms a dense square matrix, which then takes 800 MB.
 inline constexpr int64_t kMostUnknowns = 10'000;
 
+/// While it lives, it collects the tolerances of the gradient rules that run or are traced on its thread. A solver's
+/// derivatives may be far less accurate than their dtype, and nothing in their values shows that.
+class DerivativeTolerance {
+ public:
+  DerivativeTolerance();
+  ~DerivativeTolerance();
+  DerivativeTolerance(const DerivativeTolerance&) = delete;
+  DerivativeTolerance& operator=(const DerivativeTolerance&) = delete;
+
+  /// For a rule whose results hold to this relative error.
+  static void report(double tolerance);
+  double loosest() const { return loosest_; }
+
+ private:
+  DerivativeTolerance* outer_;
+  double loosest_ = 0;
+};
+
 double epsilon_of(DType dtype);
 double smallest_normal_of(DType dtype);
 

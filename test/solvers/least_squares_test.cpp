@@ -193,6 +193,29 @@ TEST_CASE("Only what the data do not determine has infinite errors", "[least_squ
   expect_values(converged(least_squares(too_few, constant({0.0, 0.0}))).x, {0.5, 0.5});
 }
 
+TEST_CASE("So have the parameters of an ODE, whose derivatives hold only to its tolerance", "[least_squares]") {
+  const Decay decay;
+  const auto solved = [&](const Tensor& p) {
+    const auto slope = [&](const Tensor& /*t*/, const Tensor& y) { return -p(1) * y; };
+    return tf::solvers::odeint(slope, p(0), decay.t) * tf::exp(-p(2) * decay.t) - decay.y;
+  };
+  const LeastSquaresResult fit = converged(least_squares(solved, constant({1.0, 0.4, 0.4})));
+  expect_values(fit.x, {kDecayFit[0], kDecayFit[1] / 2, kDecayFit[1] / 2}, 1e-6);
+  expect_values(fit.standard_errors, {kDecayErrors[0], kInfinity, kInfinity}, 1e-6);
+  CHECK(fit.degrees_of_freedom == 48);
+}
+
+TEST_CASE("Large terms that cancel in float32 do not pass for a minimum", "[least_squares]") {
+  const Tensor t = 10 * tf::range(33, tf::float32);
+  const auto model = [&](const Tensor& p) { return p(0) + p(1) * tf::exp(-t * p(3)) + p(2) * tf::exp(-t * p(4)); };
+  const Tensor truth = constant({0.375F, 1.94F, -1.46F, 0.0129F, 0.0221F});
+  const Tensor y = model(truth) + 0.002 * tf::cast(sample({33}, 1), tf::float32);
+  const auto residuals = [&](const Tensor& p) { return model(p) - y; };
+  const double least_sum = converged(least_squares(residuals, truth)).residual_sum;
+  const Tensor start = constant({0.382F, 123.2F, -122.75F, 0.01664F, 0.01676F});
+  CHECK(converged(least_squares(residuals, start)).residual_sum < 1.001 * least_sum);
+}
+
 TEST_CASE("A bounded fit meets the optimality conditions, and never looks outside", "[least_squares]") {
   const Tensor a = sample({60, 30}, 2);
   const Tensor b = sample({60}, 3);

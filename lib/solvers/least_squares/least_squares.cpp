@@ -146,7 +146,7 @@ LeastSquaresResult least_squares(const std::function<Tensor(const Tensor&)>& res
   const LinearModel model =
       is_plain ? found.model
                : LinearModel(last, Problem(plain, /*can_trace=*/false, dtype, precision, bounds).jacobian(last.x),
-                             problem.epsilon());
+                             problem.jacobian_error());
   const Uncertainty uncertainty =
       estimate_uncertainty(last.residuals, model, bounds.lower == bounds.upper, options.loss, loss_scale);
   const bool is_determined = model.gauss_newton(found.is_free).rank == count_true(found.is_free);

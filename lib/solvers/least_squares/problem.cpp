@@ -1,5 +1,6 @@
 #include "lib/solvers/least_squares/problem.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -92,11 +93,19 @@ std::optional<FitPoint> Problem::probe(const Tensor& x) {
 
 Tensor Problem::jacobian(const Tensor& x) {
   if (!needs_repairs_) {
+    const DerivativeTolerance tolerance;
     Tensor matrix = jacobian_(x);
+    derivative_tolerance_ = std::max(derivative_tolerance_, tolerance.loosest());
     if (all_finite(matrix)) return matrix;
     needs_repairs_ = true;
   }
   return jacobian_with_repairs(x);
+}
+
+// A loose tolerance counts as no worse than float32. The true error is often far below it, and a fit would stop early
+// if it took the directions that are merely weak for noise.
+double Problem::jacobian_error() const {
+  return std::max(epsilon(), std::min(derivative_tolerance_, epsilon_of(float32)));
 }
 
 // The chain rule gives 0 * infinity where a model is perfectly smooth in its parameters, as sqrt(d * t) is at t = 0.

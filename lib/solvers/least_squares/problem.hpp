@@ -46,6 +46,8 @@ class Problem {
 
   const Bounds& bounds() const { return bounds_; }
   double epsilon() const { return epsilon_of(precision_); }
+  /// The relative error of the elements of the Jacobians so far.
+  double jacobian_error() const;
   bool underflows(const FitPoint& point) const { return point.norm < smallest_normal_of(precision_); }
   int64_t evaluations() const { return evaluations_; }
 
@@ -58,6 +60,7 @@ class Problem {
   VectorFunction jacobian_;
   std::function<Tensor(const Tensor& x, const Tensor& direction)> derivative_along_;
   bool needs_repairs_ = false;  // Whether a Jacobian has not been finite.
+  double derivative_tolerance_ = 0;
   DType dtype_;
   DType precision_;
   Bounds bounds_;

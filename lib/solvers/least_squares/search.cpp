@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <limits>
+#include <utility>
 
 namespace tapeflow::solvers {
 namespace {
@@ -26,6 +27,12 @@ constexpr double kMostGainForPolishing = 0.03;
 constexpr double kGainAfterPolishing = 0.9;
 
 constexpr double kRoundingErrorsOfExactFit = 8;
+
+// Terms cancel if that share of the scaled parameters lies in directions whose singular values are within this factor
+// of the rounding errors. A second search starts without most of it.
+constexpr double kWeakDirection = 16;
+constexpr double kCancellingShare = 0.5;
+constexpr double kRemovedShare = 0.9;
 
 /// A point, with what its Jacobian says.
 struct Linearized {
@@ -61,6 +68,11 @@ class Search {
 
   SearchResult run() {
     Verdict verdict = iterate();
+    while (verdict.stop == LeastSquaresStop::converged) {
+      std::optional<Verdict> at_lower_point = search_without_cancellation();
+      if (!at_lower_point) break;
+      verdict = std::move(*at_lower_point);
+    }
     return {.point = now_.point,
             .model = now_.model,
             .is_free = now_.is_free,
@@ -91,6 +103,35 @@ class Search {
     }
   }
 
+  /// Large terms that cancel, as in 100 exp(-a x) - 100 exp(-b x) with a near b, can hide a valley's slope in their
+  /// rounding errors. So this searches again from a point with smaller terms. It stays, and gives nothing, unless that
+  /// ends lower.
+  std::optional<Verdict> search_without_cancellation() {
+    if (is_exact_fit()) return std::nullopt;
+    const Tensor scales = where(now_.is_free, now_.model.column_norms(), 0);
+    const ScaledJacobian jacobian = now_.model.scaled_by(scales);
+    const int64_t strong_directions = count_true(jacobian.factors.s > kWeakDirection * jacobian.cutoff);
+    const Tensor weak = jacobian.factors.v(all, Slice{strong_directions, {}});
+    const Tensor scaled = scales * now_.point.x;
+    const Tensor idle = linalg::matvec(weak, linalg::matvec(weak, scaled, {.transpose_a = true}));
+    if (length_of(idle) <= kCancellingShare * length_of(scaled)) return std::nullopt;
+
+    const std::optional<FitPoint> point = problem_.probe(now_.point.x - kRemovedShare * divide_no_nan(idle, scales));
+    const std::optional<Linearized> start = point ? try_to_linearize(*point) : std::nullopt;
+    if (!start) return std::nullopt;
+
+    const Linearized first = std::exchange(now_, *start);
+    restart();
+    Verdict verdict = iterate();
+    if (now_.point.norm < (1 - std::sqrt(problem_.epsilon())) * first.point.norm) return verdict;
+    now_ = first;
+    return std::nullopt;
+  }
+
+  bool is_exact_fit() const {
+    return problem_.underflows(now_.point) || now_.relative_residuals <= kRoundingErrorsOfExactFit * problem_.epsilon();
+  }
+
   Verdict out_of_iterations() const {
     return {
         LeastSquaresStop::max_iterations,
@@ -105,13 +146,10 @@ class Search {
   }
 
   Verdict judge_arrival() {
-    const double epsilon = problem_.epsilon();
-    if (problem_.underflows(now_.point) || now_.relative_residuals <= kRoundingErrorsOfExactFit * epsilon) {
-      return {LeastSquaresStop::converged, "the residuals are zero, apart from rounding errors"};
-    }
+    if (is_exact_fit()) return {LeastSquaresStop::converged, "the residuals are zero, apart from rounding errors"};
 
     // Far enough out, any model has simpler forms, with minima of their own.
-    const Tensor has_run_off = (start_ != 0) & (abs(now_.point.x) * epsilon > abs(start_));
+    const Tensor has_run_off = (start_ != 0) & (abs(now_.point.x) * problem_.epsilon() > abs(start_));
     if (now_.missing_rank() > missing_rank_at_start_ && reduce_any(has_run_off)) {
       const int64_t parameter = first_where(has_run_off)[0];
       return {LeastSquaresStop::plateau,
@@ -201,7 +239,7 @@ class Search {
   }
 
   Linearized linearized(const FitPoint& point, const Tensor& jacobian) const {
-    LinearModel model(point, jacobian, problem_.epsilon());
+    LinearModel model(point, jacobian, problem_.jacobian_error());
     const Tensor is_free = model.free_parameters(problem_.bounds());
     const GaussNewtonStep newton = model.gauss_newton(is_free);
     const Tensor leverage = linalg::matvec(abs(jacobian), where(is_free, abs(point.x), 0));

@@ -90,6 +90,7 @@ Tensor integrate_from_fixed_time(const OdeSettings& settings, OdeInputs inputs, 
 
 GradientRule gradient_rule(OdeSettings settings) {
   return [settings = std::move(settings)](const GradientRequest& request) {
+    DerivativeTolerance::report(settings.rtol);
     const OdeDirection direction = direction_of(request, needs(request, kStart) ? 1 : kLeastChangeOfStart);
     const OdeInputs given = named(request.inputs);
     const bool time_switches = settings.uses_time && !Switches(settings.slope, given, {true}).empty();
