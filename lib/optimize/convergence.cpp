@@ -15,6 +15,8 @@ namespace {
 constexpr double kSlopeAtStallInFloat64 = 0.03;
 constexpr double kSlopeAtStallInFloat32 = 0.002;
 
+constexpr double kVanishedFraction = 1e-6;  // Of a variable's largest value.
+
 }  // namespace
 
 Convergence::Convergence(const Point& start)
@@ -44,6 +46,10 @@ bool Convergence::is_met_up_to_rounding(const Point& point, const Tensor& step, 
   const bool has_hardly_moved = first_loss_ - point.loss <= tolerance * std::abs(point.loss);
   return has_hardly_moved && is_level(point, tolerance, 0) &&
          !reduce_any((point.position == 0) & (point.gradient != 0));
+}
+
+Tensor Convergence::has_vanished(const Point& point) const {
+  return abs(point.position) <= kVanishedFraction * largest_position_;
 }
 
 Tensor Convergence::scaled_descent(const Point& point) const {

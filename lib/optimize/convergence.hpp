@@ -26,6 +26,9 @@ class Convergence {
   /// The same for a point from which no step lowers the loss. `step` is an empty handle if there never was an estimate.
   bool is_met_up_to_rounding(const Point& point, const Tensor& step, double epsilon) const;
 
+  /// Which variables are zero, or have shrunk to almost nothing.
+  Tensor has_vanished(const Point& point) const;
+
   /// The steepest descent if each variable is measured by its size, for when the plain gradient leads nowhere.
   Tensor scaled_descent(const Point& point) const;
 

@@ -14,6 +14,7 @@
 #include "lib/optimize/differentiate.hpp"
 #include "lib/optimize/frozen.hpp"
 #include "lib/optimize/line_search.hpp"
+#include "lib/optimize/plateau.hpp"
 #include "lib/optimize/replicas/reduced_gradients.hpp"
 #include "lib/optimize/step_checks.hpp"
 #include "tapeflow/arithmetic.hpp"
@@ -32,6 +33,10 @@ constexpr double kDefaultTolerance = 1e-9;
 
 double dot(const Tensor& a, const Tensor& b) { return reduce_sum(a * b).item<double>(); }
 double length_of(const Tensor& vector) { return norm(vector).item<double>(); }
+
+bool is_finite_point(const Point& point) {
+  return std::isfinite(point.loss) && std::isfinite(length_of(point.gradient));
+}
 
 /// All the elements, as one float64 vector.
 Tensor flatten(const Tensors& tensors) {
@@ -75,6 +80,18 @@ class Objective {
     }
     const Tensors values(variables_.begin(), variables_.end());
     return {.position = flatten(values), .loss = loss.item<double>(), .gradient = flatten(dense)};
+  }
+
+  /// For a position far from the search's path, where the loss need not be defined.
+  std::optional<Point> try_at(const Tensor& position) {
+    move_to(position);
+    try {
+      Point point = evaluate();
+      if (!is_finite_point(point)) return std::nullopt;
+      return point;
+    } catch (const Error&) {
+      return std::nullopt;
+    }
   }
 
   int64_t evaluations() const { return evaluations_; }
@@ -180,47 +197,83 @@ std::optional<Point> descend(Objective& objective, const Point& from, const Tens
 }
 
 /// The main loop. `point` is kept at the last accepted point, for the caller to return to if the loss throws.
-LbfgsResult iterate(Objective& objective, Point& point, const LbfgsOptions& options) {
-  InverseHessian estimate(options.history);
-  Convergence convergence(point);
-  int64_t iterations = 0;
-  const auto result = [&](LbfgsStop stop) {
-    return LbfgsResult{.loss = point.loss,
-                       .iterations = iterations,
-                       .evaluations = objective.evaluations(),
-                       .stop = stop,
-                       .gradient_norm = length_of(point.gradient)};
-  };
+class Search {
+ public:
+  Search(Objective& objective, Point& point, const LbfgsOptions& options)
+      : objective_(objective), point_(point), options_(options), convergence_(point) {}
 
-  const bool tests_relative = options.tolerance || !options.gradient_tolerance;
-  Tensor latest_estimated_step;  // It outlasts a reset of the estimate.
-  while (reduce_max(abs(point.gradient)).item<double>() > options.gradient_tolerance.value_or(0)) {
-    const Tensor direction = estimate.descent_direction(point.gradient);
-    if (!estimate.empty()) {
-      latest_estimated_step = direction;
-      if (tests_relative && convergence.is_met(point, direction, options.tolerance.value_or(kDefaultTolerance))) break;
-    }
-    if (iterations == options.max_iterations) return result(LbfgsStop::max_iterations);
+  LbfgsResult run() {
+    const LbfgsStop stop = descend_past_plateaus();
+    objective_.move_to(point_.position);
+    return {.loss = point_.loss,
+            .iterations = iterations_,
+            .evaluations = objective_.evaluations(),
+            .stop = stop,
+            .gradient_norm = length_of(point_.gradient)};
+  }
 
-    std::optional<Point> lower = descend(objective, point, direction);
-    if (!lower && estimate.empty() && tests_relative)
-      lower = descend(objective, point, convergence.scaled_descent(point));
-    if (lower) {
-      estimate.update(point, *lower);
-      point = std::move(*lower);
-      convergence.add(point);
-      ++iterations;
-      if (options.on_iteration) options.on_iteration(iterations, point.loss);
-    } else if (!estimate.empty()) {
-      estimate.reset();  // The estimate may be at fault, so try again along the plain gradient.
-    } else {
-      objective.move_to(point.position);
-      if (tests_relative && convergence.is_met_up_to_rounding(point, latest_estimated_step, objective.epsilon())) break;
-      return result(LbfgsStop::no_progress);
+ private:
+  LbfgsStop descend_past_plateaus() {
+    const Probe probe = [&](const Tensor& position) { return objective_.try_at(position); };
+    while (true) {
+      const LbfgsStop stop = iterate();
+      // A bound on the gradient is the user's own test, and a plateau meets it.
+      if (stop == LbfgsStop::max_iterations || options_.gradient_tolerance) return stop;
+
+      const std::optional<Plateau> plateau =
+          find_plateau(probe, point_, convergence_.has_vanished(point_), objective_.epsilon());
+      if (!plateau) return stop;
+      if (!plateau->way_down) return LbfgsStop::plateau;
+      if (iterations_ == options_.max_iterations) return LbfgsStop::max_iterations;
+      objective_.move_to(plateau->way_down->position);
+      accept(*plateau->way_down);
     }
   }
-  return result(LbfgsStop::converged);
-}
+
+  LbfgsStop iterate() {
+    InverseHessian estimate(options_.history);
+    const bool tests_relative = options_.tolerance || !options_.gradient_tolerance;
+    const double tolerance = options_.tolerance.value_or(kDefaultTolerance);
+    Tensor latest_estimated_step;  // It outlasts a reset of the estimate.
+    while (reduce_max(abs(point_.gradient)).item<double>() > options_.gradient_tolerance.value_or(0)) {
+      const Tensor direction = estimate.descent_direction(point_.gradient);
+      if (!estimate.empty()) {
+        latest_estimated_step = direction;
+        if (tests_relative && convergence_.is_met(point_, direction, tolerance)) break;
+      }
+      if (iterations_ == options_.max_iterations) return LbfgsStop::max_iterations;
+
+      std::optional<Point> lower = descend(objective_, point_, direction);
+      if (!lower && estimate.empty() && tests_relative)
+        lower = descend(objective_, point_, convergence_.scaled_descent(point_));
+      if (lower) {
+        estimate.update(point_, *lower);
+        accept(std::move(*lower));
+      } else if (!estimate.empty()) {
+        estimate.reset();  // The estimate may be at fault, so try again along the plain gradient.
+      } else {
+        if (tests_relative && convergence_.is_met_up_to_rounding(point_, latest_estimated_step, objective_.epsilon()))
+          break;
+        return LbfgsStop::no_progress;
+      }
+    }
+    return LbfgsStop::converged;
+  }
+
+  /// The variables must hold the point.
+  void accept(Point lower) {
+    point_ = std::move(lower);
+    convergence_.add(point_);
+    ++iterations_;
+    if (options_.on_iteration) options_.on_iteration(iterations_, point_.loss);
+  }
+
+  Objective& objective_;
+  Point& point_;
+  const LbfgsOptions& options_;
+  Convergence convergence_;
+  int64_t iterations_ = 0;
+};
 
 void check_arguments(const Variables& variables, const LbfgsOptions& options) {
   if (!executing_eagerly()) fail("{}: its line search needs values, so call it outside any graph or trace", kName);
@@ -257,6 +310,8 @@ std::string to_string(LbfgsStop stop) {
       return "converged";
     case LbfgsStop::no_progress:
       return "no_progress";
+    case LbfgsStop::plateau:
+      return "plateau";
     case LbfgsStop::max_iterations:
       break;
   }
@@ -273,12 +328,12 @@ LbfgsResult detail::run_lbfgs(const std::function<Tensor()>& loss, const Variabl
   Objective objective(loss, trained);
 
   Point point = objective.evaluate();
-  if (!std::isfinite(point.loss) || !std::isfinite(length_of(point.gradient))) {
+  if (!is_finite_point(point)) {
     fail("{}: the loss, {}, or its gradient is not finite at the start", kName, point.loss);
   }
 
   try {
-    return iterate(objective, point, options);
+    return Search(objective, point, options).run();
   } catch (...) {
     objective.move_to(point.position);
     throw;

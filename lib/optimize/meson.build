@@ -8,6 +8,7 @@ library_sources += files(
   'optimizer_state.cpp',
   'optimizer_step.cpp',
   'optimizers.cpp',
+  'plateau.cpp',
   'schedule.cpp',
   'step_checks.cpp',
 )

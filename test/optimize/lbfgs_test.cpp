@@ -4,6 +4,7 @@
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/autodiff/tape.hpp"
+#include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/math.hpp"
@@ -109,6 +110,46 @@ TEST_CASE("L-BFGS says converged at a minimum, and nowhere else", "[lbfgs]") {
   CHECK(stop_of(penalty, tf::constant({0.0, 1.0}), {2, 2}) == LbfgsStop::converged);
   CHECK(stop_of(penalty, tf::constant({0.F, 1.F}), {2, 2}) == LbfgsStop::no_progress);
   CHECK(stop_of([](const tf::Tensor& x) { return tf::exp(-x); }, tf::constant(0.0), {}) == LbfgsStop::max_iterations);
+}
+
+TEST_CASE("L-BFGS leaves a plateau, or says that it is on one", "[lbfgs]") {
+  const tf::DType dtype = GENERATE(tf::float64, tf::float32);
+  const tf::Tensor t = tf::constant({1, 2, 3, 5, 7, 10}, dtype);
+  const auto rise = [&](const tf::Tensor& p) { return p(0) * (1 - tf::exp(-p(1) * t)); };
+  const auto fit = [&](const tf::Variable& p, const tf::Tensor& y) {
+    return lbfgs_minimize([&] { return 1 + tf::reduce_sum(tf::square(rise(p) - y)); }, {p});
+  };
+  for (const double rate : {25.0, 1000.0}) {
+    const tf::Variable p(tf::constant({100.0, rate}, dtype));
+    fit(p, rise(tf::constant({200.0, 0.5}, dtype)));
+    expect_values(p, {200, 0.5}, 1e-3);
+  }
+
+  const auto peak = [&](const tf::Tensor& p) { return tf::exp(-tf::square((t - p(0)) / p(1))); };
+  const tf::Variable outside(tf::constant({-20, 2}, dtype));
+  const tf::Tensor samples = peak(tf::constant({4, 3}, dtype));
+  lbfgs_minimize([&] { return tf::reduce_sum(tf::square(peak(outside) - samples)); }, {outside});
+  expect_values(tf::abs(outside), {4, 3}, 1e-3);
+
+  // These data fall, so no rate is large enough.
+  const tf::Variable p(tf::constant({100, 25}, dtype));
+  const auto result = fit(p, 200 - t);
+  CHECK(to_string(result.stop) == "plateau");
+  expect_values(p(0), {200 - 28.0 / 6}, 1e-4);
+}
+
+TEST_CASE("L-BFGS does not take a shallow minimum, or an idle variable, for a plateau", "[lbfgs]") {
+  const tf::Variable x(tf::constant({3.0, 3.0, 3.0, 3.0}));
+  const auto loss = [&] { return 1 + tf::square(x(0) - 2) + 1e-4 * tf::square(x(1) - 1) + tf::square(x(2)); };
+  CHECK(lbfgs_minimize(loss, {x}).stop == LbfgsStop::converged);
+  expect_values(x, {2, 1, 0, 3}, 1e-5);
+
+  const auto only_nearby = [&] {
+    if (x(0) < 1.95) throw tf::Error("out of range");
+    return loss();
+  };
+  CHECK(lbfgs_minimize(only_nearby, {x}).stop == LbfgsStop::converged);
+  expect_values(x, {2, 1, 0, 3}, 1e-5);
 }
 
 TEST_CASE("L-BFGS heeds either tolerance, and reports the gradient's norm", "[lbfgs]") {

@@ -30,6 +30,7 @@ enum class LbfgsStop {
   converged,       ///< A tolerance is met, or only rounding errors keep it from being met.
   no_progress,     ///< No step lowers the loss, as at a kink, or where the loss is too noisy to go on.
   max_iterations,  ///< The limit was reached, and the loss might still go lower.
+  plateau,         ///< A variable is so large that it has lost its effect on the loss. Try another start.
 };
 
 /// The enumerator's name, as in "converged".
