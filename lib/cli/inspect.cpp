@@ -150,6 +150,8 @@ io::CsvOptions take_csv_options(GivenOptions& given) {
   for (const std::string& value : given.take("--date-format")) options.date_format = value;
   for (const std::string& value : given.take("--encoding")) options.encoding = value;
   for (const std::string& value : given.take("--keep-totals")) options.keep_totals = value == "true";
+  for (const std::string& value : given.take("--force-encoding")) options.force_encoding = value == "true";
+  for (const std::string& value : given.take("--padded-comments")) options.padded_comments = value == "true";
   return options;
 }
 

@@ -90,6 +90,8 @@ void add_inspect(CLI::App& app) {
   add("--date-format", "CSV: how dates are written, such as %d/%m/%Y");
   add("--encoding", "CSV: the encoding if it is not UTF-8, such as windows-1252");
   add("--keep-totals", "CSV: whether to read a row of totals")->check(CLI::IsMember({"true", "false"}));
+  add("--force-encoding", "CSV: whether to use --encoding on valid UTF-8")->check(CLI::IsMember({"true", "false"}));
+  add("--padded-comments", "CSV: whether a line like '# sold,,' is a comment")->check(CLI::IsMember({"true", "false"}));
   add("--max-expansion", "npz and IDX: how many times its size it may unpack to")->check(CLI::Range(1.0, 1e6));
   command->callback([command] {
     const Words& file = command->get_option("FILE")->results();

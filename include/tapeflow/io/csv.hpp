@@ -45,7 +45,10 @@ struct CsvOptions {
   std::string encoding = {};     ///< The file's encoding, for `iconv`, as in "windows-1252". Unset, it must be UTF-8.
   /// Read dates, percentages, and true and false as numbers even if `text_columns` is set, to which they are text.
   bool convert_text = false;
-  bool keep_totals = false;  ///< Read a row that is the sum of the others, instead of refusing it.
+  bool keep_totals = false;     ///< Read a row that is the sum of others, instead of refusing it.
+  bool force_encoding = false;  ///< Use `encoding` even if the file is valid UTF-8, instead of refusing it.
+  /// Whether a line like `# sold,,` among rows that start with text is a comment, or else a row with missing values.
+  std::optional<bool> padded_comments = {};
 };
 
 /// Reads a table. It skips a title above the header, comments, empty rows, and empty columns that have no name. Dates

@@ -48,9 +48,23 @@ void check_text(std::string_view text, int64_t lines_above) {
        quote(text.substr(first_bad_byte, 1)));
 }
 
+// Text in another encoding is seldom valid UTF-8, unless it is ASCII. UTF-16 may be, but has null bytes.
+void check_is_not_utf8(std::string_view bytes, std::string_view converted, const std::string& encoding) {
+  if (bytes == converted || bytes.find('\0') != bytes.npos || valid_utf8_bytes(bytes) < bytes.size()) return;
+  const auto is_beyond_ascii = [](char byte) { return !is_ascii_text({&byte, 1}); };
+  const size_t first = std::ranges::find_if(bytes, is_beyond_ascii) - bytes.begin();
+  if (first == bytes.size()) return;
+
+  std::string_view rest = bytes.substr(first);
+  fail(
+      "it is valid UTF-8, with {} on line {}, but .encoding is {}; leave that option out, or pass "
+      "{{.force_encoding = true}} if it is right",
+      quote(take_line(rest)), count_lines(bytes.substr(0, first + 1)), quote(encoding));
+}
+
 }  // namespace
 
-std::string read_as_utf8(InputFile& file, const std::string& encoding) {
+std::string read_as_utf8(InputFile& file, const std::string& encoding, bool is_forced) {
   const iconv_t opened = iconv_open("UTF-8", encoding.c_str());
   if (reinterpret_cast<intptr_t>(opened) == -1) {
     fail(".encoding is {}, which iconv does not know; `iconv -l` lists the names", quote(encoding));
@@ -79,6 +93,7 @@ std::string read_as_utf8(InputFile& file, const std::string& encoding) {
   if (bytes.find_first_of("\r\n") != bytes.npos && text.find_first_of("\r\n") == text.npos) {
     fail("it loses all its line ends when it is read as {}, so .encoding names the wrong encoding", quote(encoding));
   }
+  if (!is_forced) check_is_not_utf8(std::string_view(bytes).substr(0, file.size()), text, encoding);
   std::string().swap(bytes);
   return std::string(text);
 }

@@ -13,8 +13,9 @@ namespace tapeflow::io {
 
 inline constexpr size_t kMaxRecordBytes = 32 << 20;
 
-/// The whole of `file`, converted to UTF-8 from an encoding that iconv knows.
-std::string read_as_utf8(InputFile& file, const std::string& encoding);
+/// The whole of `file`, converted to UTF-8 from an encoding that iconv knows. Unless `is_forced`, it throws for a file
+/// that seems to be UTF-8 already.
+std::string read_as_utf8(InputFile& file, const std::string& encoding, bool is_forced);
 
 /// Is offered whole lines, with their endings. It takes them all and returns their number, or else returns 0.
 using TakeLines = std::function<int64_t(std::string_view lines, int64_t lines_above)>;

@@ -1,4 +1,6 @@
 // load_csv: turning the rows of a table, once layout.hpp has found it, into numbers and categories.
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -21,12 +23,23 @@ using Kind = ColumnReader::Kind;
 // `options.skip_lines` must be sorted.
 void check_options(const CsvOptions& options) {
   if (!options.columns.empty() && !options.exclude.empty()) fail("pass .columns or .exclude, not both");
+  if (options.force_encoding && options.encoding.empty()) fail(".force_encoding needs an .encoding");
   if (options.decimal && options.decimal != '.' && options.decimal != ',') {
     fail(".decimal must be '.' or ',', not {}", quote({&*options.decimal, 1}));
   }
   if (options.first_line.value_or(1) < 1 || (!options.skip_lines.empty() && options.skip_lines.front() < 1)) {
     fail(".first_line and .skip_lines count lines from 1");
   }
+}
+
+[[noreturn]] void fail_with_subtotals(std::span<const int64_t> lines) {
+  constexpr size_t kMostShown = 20;
+  std::string shown = fmt::format("{}", fmt::join(lines.first(std::min(lines.size(), kMostShown)), ", "));
+  if (lines.size() > kMostShown) shown += ", ...";
+  fail(
+      "line {} looks like a row of totals, with the sum of the rows next to it; pass {{.skip_lines = {{{}}}}} to "
+      "leave such rows out, or {{.keep_totals = true}} to read them",
+      lines[0], shown);
 }
 
 class TableReader {
@@ -260,6 +273,9 @@ class TableReader {
       const Kind kind = columns_[wanted[i]].kind();
       if (kind == Kind::numbers || kind == Kind::percentages) summable.push_back(i);
     }
+    if (const std::vector<int64_t> lines = totals_.lines_of_subtotals(table.values, summable); !lines.empty()) {
+      fail_with_subtotals(lines);
+    }
     if (const std::optional<int64_t> line = totals_.line_of_totals(table.values, summable)) {
       fail(
           "line {0} looks like a row of totals, with the sum of the other rows; pass {{.skip_lines = {{{0}}}}} to "
@@ -313,7 +329,7 @@ Table load_csv(const std::string& path, const CsvOptions& options) {
     check_options(sorted);
     InputFile file(path);
     if (options.encoding.empty()) return read_table(&file, "", sorted);
-    return read_table(nullptr, read_as_utf8(file, options.encoding), sorted);
+    return read_table(nullptr, read_as_utf8(file, options.encoding, options.force_encoding), sorted);
   });
 }
 

@@ -220,6 +220,22 @@ TEST_CASE("a # that is no comment is read") {
   refuse("t\n1\n#DIV/0!\n", {"line 3", "#DIV/0!"});
 }
 
+TEST_CASE("a line with # that reads two ways is refused, and an option settles it") {
+  const TextColumns as_categories = TextColumns::categorical;
+  const std::string towns = "# source,WB\nname,town\nA,x\n";
+  refuse(towns, {"line 1", "comment or the header", ".first_line = 2"}, {.text_columns = as_categories});
+  expect_table(towns, {"name", "town"}, {0, 0}, {.text_columns = as_categories, .header = true, .first_line = 2});
+  expect_table(towns, {"source", "WB"}, {1, 0, 0, 1}, {.text_columns = as_categories, .header = true, .first_line = 1});
+
+  for (const char* line : {"# sold,,\n", "# sold,red,\n"}) {
+    const std::string stock = "\"# stock\",,\nwhat,colour,n\npens,red,1\n"s + line + "cups,blue,3\n";
+    refuse(stock, {"line 4", "'# sold'", ".padded_comments"}, {.columns = {"n"}});
+    expect_table(stock, {"n"}, {1, 3}, {.columns = {"n"}, .padded_comments = true});
+    expect_table(stock, {"n"}, {1, NAN, 3}, {.columns = {"n"}, .padded_comments = false});
+  }
+  expect_table("what,n\npens,1\n# one, two\n# again\ncups,3\n", {"n"}, {1, 3}, {.columns = {"n"}});
+}
+
 TEST_CASE("rows and headers that start with # do not vanish") {
   const CsvOptions with_text = {.text_columns = TextColumns::categorical};
   expect_table("rank,n\n#1,1\n#2,2\n3,3\n", {"n"}, {1, 2, 3}, {.exclude = {"rank"}});
@@ -227,7 +243,7 @@ TEST_CASE("rows and headers that start with # do not vanish") {
   expect_table("order,n\n1001,1\n#1002,2\n1004,5\n", {"order"}, {1001, 1004}, {.columns = {"order"}});
   expect_table("tag,n\n\"# sold\",NA\nfoo,2\nbar,3\n", {"tag", "n"}, {0, NAN, 2, 2, 1, 3}, with_text);
   expect_table("#id,title\nA,Up\nB,300\nC,Her\n", {"#id", "title"}, {0, 2, 1, 0, 2, 1}, with_text);
-  expect_table("# name,town\nA,x\nB,y\n", {"name", "town"}, {0, 0, 1, 1}, with_text);
+  expect_table("# name,town\nA,x\nB,y\n", {"name", "town"}, {0, 0, 1, 1}, {.categorical = {"name", "town"}});
   refuse("c,n\n123456,1\n#123456,2\n", {"line 3", ".categorical"}, with_text);
   refuse("title,n\nred,1\n#1 Crush, The,3\nblue,3\n", {"line 3", "width"}, {.exclude = {"title"}});
   refuse("x,y\n1,2\n#DIV/0!\n3,4\n", {"line 3", "width"});
@@ -373,6 +389,31 @@ TEST_CASE("totals, and integers that would merge, are refused") {
   refuse(ids, {"'id'", "9007199254740992 and 9007199254740993", ".categorical"});
   CHECK(load(ids, {.categorical = {"id"}}).categories.at("id").size() == 3);
   expect_table("id\n9007199254740993\n9007199254740993\n-9007199254740992\n", {"id"}, {0x1p53, 0x1p53, -0x1p53});
+}
+
+TEST_CASE("subtotals are refused, and labels without the sums are not") {
+  const CsvOptions only_n = {.columns = {"n"}};
+  const std::string regions = "area,n\nEast,1.5\nEast,2\nEast Total,3.5\nWest,7\nWest,2\nWest Total,9\n";
+  refuse(regions, {"line 4", "skip_lines = {4, 7}", ".keep_totals"}, only_n);
+  refuse(regions + "Grand Total,12.5\n", {"skip_lines = {4, 7}"}, only_n);
+  refuse(regions + "Grand Total,12.5\n", {"skip_lines = {8}"}, {.columns = {"n"}, .skip_lines = {4, 7}});
+  expect_table(regions, {"n"}, {1.5, 2, 7, 2}, {.columns = {"n"}, .skip_lines = {4, 7}});
+  expect_table(regions, {"n"}, {1.5, 2, 3.5, 7, 2, 9}, {.columns = {"n"}, .keep_totals = true});
+  refuse("area,what,n\nE,a,1\nE,b,2\nE,Subtotal:,3\nW,a,5\nW,Subtotal:,5\nN,a,4\n", {"{4, 6}"}, only_n);
+  refuse("sex,n\nTotal,30\nmen,10\nwomen,20\nTotal,70\nmen,30\nwomen,40\n", {"{2, 5}"}, only_n);
+  refuse("what,n\na,1.5\nb,2\nSubtotal,3.5\nc,9\n", {"{4}"}, only_n);
+
+  expect_table("n,film\n1,Up\n2,Her\n3,Total Recall\n4,Jaws\n", {"n"}, {1, 2, 3, 4}, only_n);
+  expect_table("firm,n\nBP,1\nEni,2\nTotal,3\nBP,4\nEni,2\nTotal,5\nBP,7\n", {"n"}, {1, 2, 3, 4, 2, 5, 7}, only_n);
+}
+
+TEST_CASE("UTF-8 is not read in another encoding unless that is forced") {
+  refuse("a\nL\u00e4nge\n", {"valid UTF-8", "line 2", "'latin1'", ".force_encoding"}, {.encoding = "latin1"});
+  expect_table("L\u00e4nge\n1\n", {"L\u00e4nge"}, {1}, {.encoding = "utf8"});
+  expect_table("mass\n1\n", {"mass"}, {1}, {.encoding = "latin1"});
+  refuse("\xd6\xb5\n1\n", {".force_encoding"}, {.encoding = "GBK"});
+  expect_table("\xd6\xb5\n1\n", {"\u503c"}, {1}, {.encoding = "GBK", .force_encoding = true});
+  refuse("mass\n1\n", {".force_encoding needs"}, {.force_encoding = true});
 }
 
 TEST_CASE("another encoding is read if it is named") {

@@ -184,7 +184,7 @@ TEST_CASE("a line that starts with # is a comment unless it is the header or may
   CHECK(lines_without_comments("# t,y\n# s,m\n1,2\n", {.columns = {"y"}}) == Lines{1, 3});
   CHECK(lines_without_comments("# t,y\n1,2\n", {.header = false}) == Lines{2});
   CHECK(lines_without_comments("# run,4\n1,2\n") == Lines{2});
-  CHECK(lines_without_comments("kind,n\nfern,1\n# again,\n# one, two\n") == Lines{1, 2});
+  CHECK(lines_without_comments("kind,n\nfern,1\n# again,\n# one, two\n", {.padded_comments = true}) == Lines{1, 2});
 
   CHECK(lines_without_comments("#,name\n1,a\n") == Lines{1, 2});
   CHECK(lines_without_comments("colour,n\n#ff0000,1\n#112233,2\n#00ff00\n") == Lines{1, 2, 3, 4});
@@ -206,11 +206,12 @@ TEST_CASE("a header may start with #, and a comment that may be the header is re
   CHECK(lines_without_comments("#id,mass\n-,kg\n1,5\n") == Lines{1, 2, 3});
   CHECK(lines_without_comments("#id,mass\nt,y\n1,5\n", {.columns = {"y"}}) == Lines{2, 3});
   CHECK(lines_without_comments("# id,mass\n-,kg\n1,5\n", {.header = true, .first_line = 1}) == Lines{1, 2, 3});
-  CHECK(lines_without_comments("# id,due\nA,never\nB,2024-01-01\nC,2024-01-02\n", with_text) == Lines{1, 2, 3, 4});
-  CHECK(lines_without_comments("# towns\n# name,town\nA,x\n") == Lines{2, 3});
+  CHECK(lines_without_comments("# id,due\nA,2024-01-01\nB,never\nC,2024-01-02\n", with_text) == Lines{1, 2, 3, 4});
+  CHECK(lines_without_comments("# towns\n# name,town\nA,x\n", {.categorical = {"town"}}) == Lines{2, 3});
   expect_error([] { lines_without_comments("# a,b\n# c,d\nA,x\n"); }, {"comment or the header"});
   CHECK(lines_without_comments("# name, mass\nA,2.5\nB,4.5\n") == Lines{1, 2, 3});
   for (const char* text : {"# decay, run 4\nname,town\nA,x\n", "# list of towns\ntown\nAlby\n",
+                           "# id,due\nA,never\nB,2024-01-01\nC,2024-01-02\n",
                            "# decay, run 4\ncountry,2020\nA,2.5\nB,4.5\n", "# source, WB\n2019,2020\n1.5,2.5\n"}) {
     INFO(text);
     expect_error([&] { lines_without_comments(text, with_text); }, {"comment or the header", ".first_line = 2"});

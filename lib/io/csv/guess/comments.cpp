@@ -140,10 +140,17 @@ bool CommentGuess::may_be_row(const Record& record) const {
     return !is_like_comment && !is_commented_out_row && (!has_small_letter || has_value_or_mark(record, *options_));
   }
   if (!is_like_comment || !column_of_values_ || has_value_or_mark(record, *options_)) return true;
-  // It has no value, in a table that has some. A spreadsheet pads a comment with empty cells, so those count as missing
-  // values only where other rows start with '#' too.
-  const auto lacks_value = [&](std::string_view cell) { return is_missing(cell, *options_); };
-  return first_column_has_hashes_ && std::any_of(record.cells.begin(), record.cells.end(), lacks_value);
+
+  // It has no value, in a table that has some. Text in place of one makes it a comment. But an empty cell may be a
+  // missing value, or what a spreadsheet pads a comment with.
+  if (std::none_of(record.cells.begin(), record.cells.end(), std::mem_fn(&std::string_view::empty))) return false;
+  if (options_->padded_comments) return !*options_->padded_comments;
+  if (first_column_has_hashes_) return true;
+  if (!record.cells[*column_of_values_].empty()) return false;
+  fail(
+      "line {}, from {}, may be a comment or a row whose values are missing; pass {{.padded_comments = true}} if such "
+      "lines are comments, and {{.padded_comments = false}} if they are rows",
+      record.line, quote(first));
 }
 
 // Whether the record is a header beyond doubt, so that the lines above it are none.
@@ -177,14 +184,10 @@ std::optional<Record> CommentGuess::commented_header(Records above, Records rows
   if (!rows.empty() && has_names_in_options(rows[0], *options_)) return std::nullopt;
 
   std::optional<Record> last;
-  size_t candidates = 0;
   for (const Record& record : above) {
     std::optional<Record> header = record.starts_with_hash() ? as_header(record) : std::nullopt;
     if (header && has_names_in_options(*header, *options_)) return header;
-    if (header && (options_->header == true || !header->has_number())) {
-      last = header;
-      ++candidates;
-    }
+    if (header && (options_->header == true || !header->has_number())) last = header;
     if (!record.starts_with_hash() && record.cells.size() < width_) last.reset();
   }
   if (!last || rows.empty()) return last;
@@ -192,9 +195,7 @@ std::optional<Record> CommentGuess::commented_header(Records above, Records rows
 
   // With no values below it, a line of text may be names or data. So may numbers that look like names.
   const bool is_text = !column_of_values_ && !has_value_or_mark(rows[0], *options_);
-  const bool is_in_doubt = is_text ? last->is_like_prose || width_ == 1 || candidates > 1
-                                   : last->is_like_prose && starts_with_numeric_names(rows);
-  if (is_in_doubt) {
+  if (is_text || (last->is_like_prose && starts_with_numeric_names(rows))) {
     fail(
         "line {0} may be a comment or the header; pass {{.header = true, .first_line = {0}}} if it is the header, and "
         "{{.header = true, .first_line = {1}}} if line {1} is",

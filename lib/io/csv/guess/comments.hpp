@@ -14,8 +14,8 @@ class CommentGuess {
   /// `sample` is not empty, and `options` must outlive the guess.
   CommentGuess(std::span<const Record> sample, const CsvOptions& options);
 
-  /// Whether a line starts with '#' and cannot be one of the table's rows. Throws if a quote in it swallows other
-  /// lines.
+  /// Whether a line starts with '#' and cannot be one of the table's rows. Throws if it may be either, or if a quote in
+  /// it swallows other lines.
   bool is_comment(const Record& record) const { return record.starts_with_hash() && is_hashed_comment(record); }
   /// The sample without its comments, except for one that is the header, as numpy.savetxt writes it. Throws if either a
   /// comment or the line below it may be the header.

@@ -10,6 +10,7 @@ namespace {
 
 constexpr std::string_view kLabels[] = {"total", "totals", "totale",         "totaal",      "grand total", "sum",
                                         "summe", "gesamt", "gesamtergebnis", "gesamtsumme", "all"};
+constexpr std::string_view kWordsOfSubtotals[] = {"total", "subtotal", "summe", "ergebnis"};
 
 constexpr double kLabelledTolerance = 0.01;  // The rows may be rounded, and their total not.
 constexpr double kExactTolerance = 1e-9;
@@ -23,6 +24,13 @@ struct Sum {
   double weighted = 0;   // The sum of each term times the number of its row.
   size_t terms = 0;      // Those that are neither missing nor 0.
 
+  void add(double term, size_t row) {
+    if (std::isnan(term)) return;
+    value += term;
+    magnitude += std::abs(term);
+    weighted += term * static_cast<double>(row + 1);
+    terms += term != 0 ? 1 : 0;
+  }
   bool is_near(double total, double tolerance) const {
     return terms > 0 && std::isfinite(total) && std::isfinite(magnitude) &&
            std::abs(total - value) < tolerance * std::abs(total) + kExactTolerance * magnitude;
@@ -44,14 +52,28 @@ bool has_fraction(const Values<double>& cells, size_t width, size_t column) {
 Sum sum_without(const Values<double>& cells, size_t width, size_t column, size_t left_out_row) {
   Sum sum;
   for (size_t row = 0; row < cells.size() / width; ++row) {
-    const double value = cells[row * width + column];
-    if (row == left_out_row || std::isnan(value)) continue;
-    sum.value += value;
-    sum.magnitude += std::abs(value);
-    sum.weighted += value * static_cast<double>(row + 1);
-    sum.terms += value != 0 ? 1 : 0;
+    if (row != left_out_row) sum.add(cells[row * width + column], row);
   }
   return sum;
+}
+
+// Such as "Subtotal", "Total East" and "East Total". This runs for every cell of text, so it makes no copy.
+bool has_word_of_subtotals(std::string_view cell) {
+  if (cell.ends_with(':')) cell.remove_suffix(1);
+  if (cell.empty()) return false;
+  const auto lower = [](char letter) { return letter | ('a' - 'A'); };
+  const auto is_word = [&](std::string_view part, std::string_view word) {
+    return std::ranges::equal(part, word, {}, lower);
+  };
+  const int first = lower(cell.front());
+  const int last = lower(cell.back());
+#pragma GCC unroll 4
+  for (const std::string_view word : kWordsOfSubtotals) {
+    if (first == word.front() && is_word(cell.substr(0, word.size()), word)) return true;
+    if (last == word.back() && cell.size() > word.size() && is_word(cell.substr(cell.size() - word.size()), word))
+      return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -70,14 +92,17 @@ bool is_label_of_totals(std::string_view cell) {
 
 void TotalsGuess::observe(const Record& record) {
   if (rows_ == 0) {
-    const auto is_text = [](std::string_view cell) { return !cell.empty() && !is_value(cell); };
-    const auto text = std::find_if(record.cells.begin(), record.cells.end(), is_text);
-    if (text != record.cells.end()) text_column_ = text - record.cells.begin();
+    for (size_t i = 0; i < record.cells.size(); ++i) {
+      if (!record.cells[i].empty() && !is_value(record.cells[i])) text_columns_.push_back(i);
+    }
   }
   const auto label = std::find_if(record.cells.begin(), record.cells.end(), [](auto cell) { return !cell.empty(); });
   const bool has_later_label =
-      text_column_ > 0U && *text_column_ < record.cells.size() && is_label_of_totals(record.cells[*text_column_]);
-  if (has_later_label || (label != record.cells.end() && is_label_of_totals(*label))) {
+      !text_columns_.empty() && text_columns_[0] > 0 && is_label_of_totals(record.cells[text_columns_[0]]);
+  const bool has_label = has_later_label || (label != record.cells.end() && is_label_of_totals(*label));
+  const auto names_subtotal = [&](size_t column) { return has_word_of_subtotals(record.cells[column]); };
+  if (has_label || std::ranges::any_of(text_columns_, names_subtotal)) subtotal_labels_.push_back({rows_, record.line});
+  if (has_label) {
     ++labels_;
     labelled_row_ = rows_;
     labelled_line_ = record.line;
@@ -110,10 +135,47 @@ std::optional<int64_t> TotalsGuess::line_of_totals(const Tensor& values, std::sp
   return std::nullopt;
 }
 
+std::vector<int64_t> TotalsGuess::lines_of_subtotals(const Tensor& values, std::span<const size_t> columns) const {
+  for (const size_t column : columns) {
+    for (const Side side : {Side::above, Side::below}) {
+      std::vector<int64_t> lines = subtotals_in(values.values<double>(), column, side);
+      if (!lines.empty()) return lines;
+    }
+  }
+  return {};
+}
+
+std::vector<int64_t> TotalsGuess::subtotals_in(const Values<double>& cells, size_t column, Side side) const {
+  const size_t width = cells.size() / std::max<size_t>(rows_, 1);
+  const std::vector<Place>& labels = subtotal_labels_;
+  std::vector<int64_t> lines;
+  size_t matches = 0;
+  size_t misses = 0;
+  bool has_large_sum = false;
+  for (size_t i = 0; i < labels.size(); ++i) {
+    const size_t after_previous = i > 0 ? labels[i - 1].row + 1 : 0;
+    const size_t next = i + 1 < labels.size() ? labels[i + 1].row : rows_;
+    const size_t first = side == Side::above ? after_previous : labels[i].row + 1;
+    const size_t end = side == Side::above ? labels[i].row : next;
+    Sum sum;
+    for (size_t row = first; row < end; ++row) sum.add(cells[row * width + column], row);
+
+    const bool is_near = sum.is_near(cells[labels[i].row * width + column], kLabelledTolerance);
+    if (is_near) lines.push_back(labels[i].line);
+    if (is_near && sum.magnitude >= kLeastTellingSum) has_large_sum = true;
+    if (sum.terms >= 2) ++(is_near ? matches : misses);  // One term may equal it by chance.
+  }
+  if (matches <= misses || 2 * lines.size() < labels.size()) return {};
+  // Small counts often add up by chance, as the numbers of the rows 1, 2 and 3 do.
+  if (lines.size() == 1 && !has_large_sum && !has_fraction(cells, width, column)) return {};
+  return lines;
+}
+
 bool TotalsGuess::last_row_has_all_sums(const Values<double>& cells, std::span<const size_t> columns) const {
   const size_t width = cells.size() / rows_;
   // An empty cell where every other row has its name is a label of sorts.
   const bool stands_out = last_lacks_first_cell_ && rows_without_first_cell_ == 1;
+  const bool starts_with_text = !text_columns_.empty() && text_columns_[0] == 0;
   bool is_telling = false;
   std::optional<Sum> first_long_sum;
   for (const size_t column : columns) {
@@ -125,7 +187,7 @@ bool TotalsGuess::last_row_has_all_sums(const Values<double>& cells, std::span<c
     if (labelled_line_ == last_line_) is_telling = true;
     // Among numbers, that cell may just be a missing value, and small counts often add up by chance.
     if (stands_out && sum.terms >= 2 &&
-        (text_column_ == 0U || std::abs(last) >= kLeastTellingSum || has_fraction(cells, width, column))) {
+        (starts_with_text || std::abs(last) >= kLeastTellingSum || has_fraction(cells, width, column))) {
       is_telling = true;
     }
     if (sum.terms < kLeastTerms) continue;

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "lib/io/csv/records.hpp"
 
@@ -23,11 +24,22 @@ class TotalsGuess {
   /// row or the last row with a label of totals, if it has the sum of some column; or else the last row, if it has the
   /// sums of all.
   std::optional<int64_t> line_of_totals(const Tensor& values, std::span<const size_t> columns) const;
+  /// The lines of rows of subtotals. They have labels, and in some column most of them have the sum of the rows from
+  /// the label before, or else of those up to the next.
+  std::vector<int64_t> lines_of_subtotals(const Tensor& values, std::span<const size_t> columns) const;
 
  private:
+  enum class Side { above, below };
+  struct Place {
+    size_t row;
+    int64_t line;
+  };
+
+  std::vector<int64_t> subtotals_in(const Values<double>& cells, size_t column, Side side) const;
   bool last_row_has_all_sums(const Values<double>& cells, std::span<const size_t> columns) const;
 
-  std::optional<size_t> text_column_;  // The first, going by the first row.
+  std::vector<size_t> text_columns_;  // Going by the first row.
+  std::vector<Place> subtotal_labels_;
   size_t rows_ = 0;
   int64_t last_line_ = 0;
   size_t rows_without_first_cell_ = 0;
