@@ -94,17 +94,46 @@ class Tokenizer {
     return all;
   }
 
-  // Unicode's classes, from those of the C library. That leaves out the spaces that do not break a line and the signs
-  // such as ² and ½, and takes some combining marks for letters. A few rare signs still get the wrong class, which
-  // shows only if a contraction such as 's follows them.
+  // The first and the last character of each range of Unicode 14's numbers, such as ², ½ and Ⅷ.
+  static constexpr std::wstring_view kNumbers =
+      L"09\u00B2\u00B3\u00B9\u00B9\u00BC\u00BE\u0660\u0669\u06F0\u06F9\u07C0\u07C9\u0966\u096F\u09E6\u09EF\u09F4\u09F9"
+      L"\u0A66\u0A6F\u0AE6\u0AEF\u0B66\u0B6F\u0B72\u0B77\u0BE6\u0BF2\u0C66\u0C6F\u0C78\u0C7E\u0CE6\u0CEF\u0D58\u0D5E"
+      L"\u0D66\u0D78\u0DE6\u0DEF\u0E50\u0E59\u0ED0\u0ED9\u0F20\u0F33\u1040\u1049\u1090\u1099\u1369\u137C\u16EE\u16F0"
+      L"\u17E0\u17E9\u17F0\u17F9\u1810\u1819\u1946\u194F\u19D0\u19DA\u1A80\u1A89\u1A90\u1A99\u1B50\u1B59\u1BB0\u1BB9"
+      L"\u1C40\u1C49\u1C50\u1C59\u2070\u2070\u2074\u2079\u2080\u2089\u2150\u2182\u2185\u2189\u2460\u249B\u24EA\u24FF"
+      L"\u2776\u2793\u2CFD\u2CFD\u3007\u3007\u3021\u3029\u3038\u303A\u3192\u3195\u3220\u3229\u3248\u324F\u3251\u325F"
+      L"\u3280\u3289\u32B1\u32BF\uA620\uA629\uA6E6\uA6EF\uA830\uA835\uA8D0\uA8D9\uA900\uA909\uA9D0\uA9D9\uA9F0\uA9F9"
+      L"\uAA50\uAA59\uABF0\uABF9\uFF10\uFF19\U00010107\U00010133\U00010140\U00010178\U0001018A\U0001018B"
+      L"\U000102E1\U000102FB\U00010320\U00010323\U00010341\U00010341\U0001034A\U0001034A\U000103D1\U000103D5"
+      L"\U000104A0\U000104A9\U00010858\U0001085F\U00010879\U0001087F\U000108A7\U000108AF\U000108FB\U000108FF"
+      L"\U00010916\U0001091B\U000109BC\U000109BD\U000109C0\U000109CF\U000109D2\U000109FF\U00010A40\U00010A48"
+      L"\U00010A7D\U00010A7E\U00010A9D\U00010A9F\U00010AEB\U00010AEF\U00010B58\U00010B5F\U00010B78\U00010B7F"
+      L"\U00010BA9\U00010BAF\U00010CFA\U00010CFF\U00010D30\U00010D39\U00010E60\U00010E7E\U00010F1D\U00010F26"
+      L"\U00010F51\U00010F54\U00010FC5\U00010FCB\U00011052\U0001106F\U000110F0\U000110F9\U00011136\U0001113F"
+      L"\U000111D0\U000111D9\U000111E1\U000111F4\U000112F0\U000112F9\U00011450\U00011459\U000114D0\U000114D9"
+      L"\U00011650\U00011659\U000116C0\U000116C9\U00011730\U0001173B\U000118E0\U000118F2\U00011950\U00011959"
+      L"\U00011C50\U00011C6C\U00011D50\U00011D59\U00011DA0\U00011DA9\U00011FC0\U00011FD4\U00012400\U0001246E"
+      L"\U00016A60\U00016A69\U00016AC0\U00016AC9\U00016B50\U00016B59\U00016B5B\U00016B61\U00016E80\U00016E96"
+      L"\U0001D2E0\U0001D2F3\U0001D360\U0001D378\U0001D7CE\U0001D7FF\U0001E140\U0001E149\U0001E2F0\U0001E2F9"
+      L"\U0001E8C7\U0001E8CF\U0001E950\U0001E959\U0001EC71\U0001ECAB\U0001ECAD\U0001ECAF\U0001ECB1\U0001ECB4"
+      L"\U0001ED01\U0001ED2D\U0001ED2F\U0001ED3D\U0001F100\U0001F10C\U0001FBF0\U0001FBF9";
+  // The same for signs such as Ⓐ.
+  static constexpr std::wstring_view kEnclosedLetters = L"\u24B6\u24E9\U0001F130\U0001F189";
+
+  static bool is_in(std::wstring_view ranges, wchar_t code) {
+    const auto bound = std::lower_bound(ranges.begin(), ranges.end(), code);
+    return bound != ranges.end() && (*bound == code || (bound - ranges.begin()) % 2 == 1);
+  }
+
+  // Unicode's classes, from those of the C library. That leaves out the spaces that do not break a line, knows only the
+  // digits 0 to 9 as numbers, and takes some combining marks and signs for letters.
   static Kind kind_of(wchar_t code) {
     static const std::wctype_t kCombining = std::wctype("combining");
     if (std::iswspace(code) != 0 || std::wstring_view(L"\x85\xA0\x2007\x202F").find(code) != std::wstring_view::npos) {
       return Kind::space;
     }
-    if (std::wstring_view(L"0123456789⁰¹²³⁴⁵⁶⁷⁸⁹₀₁₂₃₄₅₆₇₈₉¼½¾⅓⅔⅛⅜⅝⅞①②③④⑤⑥⑦⑧⑨").find(code) != std::wstring_view::npos) {
-      return Kind::number;
-    }
+    if (is_in(kNumbers, code)) return Kind::number;
+    if (is_in(kEnclosedLetters, code)) return Kind::other;
     return std::iswalpha(code) != 0 && std::iswctype(code, kCombining) == 0 ? Kind::letter : Kind::other;
   }
 

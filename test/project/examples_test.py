@@ -78,6 +78,11 @@ class Gpt2(unittest.TestCase):
         printed = subprocess.run([*self.command, "--prompt", prompt, "--tokens", "1"], capture_output=True).stdout
         self.assertTrue(printed.startswith(prompt.encode()))
 
+    def test_a_contraction_follows_a_number_but_not_a_sign(self):
+        for character, ending in [("⅕", [260]), ("⑩", [260]), ("Ⓐ", [39, 115])]:
+            ids = self.ids("--prompt", character + "'s", "--tokens", "1")[:-1]
+            self.assertEqual(ids, [*character.encode(), *ending])
+
     def test_lora_lowers_the_loss_and_is_saved(self):
         (self.folder / "text").write_text("abc" * 200)
         adapter = self.folder / "lora.safetensors"
