@@ -16,9 +16,12 @@ constexpr Rows (*kFamilies[])() = {
     random_rows,         //
     recurrent_rows,      //
     reduction_rows,      //
+    resize_rows,         //
+    sampling_rows,       //
     sequence_rows,       //
     shape_rows,          //
     slicing_rows,        //
+    suppression_rows,    //
 };
 
 }  // namespace

@@ -116,8 +116,11 @@ Rows product_rows();
 Rows random_rows();
 Rows recurrent_rows();
 Rows reduction_rows();
+Rows resize_rows();
+Rows sampling_rows();
 Rows sequence_rows();
 Rows shape_rows();
 Rows slicing_rows();
+Rows suppression_rows();
 
 }  // namespace tapeflow::onnx

@@ -1,6 +1,4 @@
 // Convolutions and their transposes. With more than two spatial axes, they are sums of those with one axis fewer.
-#include <algorithm>
-
 #include "lib/onnx/load/ops/windows.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
@@ -10,21 +8,6 @@
 
 namespace tapeflow::onnx {
 namespace {
-
-// The extents of the filters' spatial axes.
-Integers taps_of(const Value& filters) {
-  if (std::ranges::count(filters.shape(), 0) > 0) fail("the filters {} are empty", filters.shape());
-  Integers taps;
-  for (const Extent& extent : spatial_extents(filters)) taps.push_back(extent.number());
-  return taps;
-}
-
-Value with_bias(const Tensor& images, const Value& bias) {
-  if (!bias.defined()) return Value::from_channels_last(images);
-  const Shape expected = {images.shape().dim(-1)};
-  if (!bias.shape().is_compatible_with(expected)) fail("the bias has shape {}, not {}", bias.shape(), expected);
-  return Value::from_channels_last(images + bias.tensor());
-}
 
 nn::Conv2DOptions options_for(const WindowAxes& axes, int64_t groups) {
   return {.strides = size_of(axes, &WindowAxis::stride),

@@ -10,8 +10,11 @@ onnx_sources += files(
   'random.cpp',
   'recurrent.cpp',
   'reduction.cpp',
+  'resize.cpp',
+  'sampling.cpp',
   'sequence.cpp',
   'shape.cpp',
   'slicing.cpp',
+  'suppression.cpp',
   'windows.cpp',
 )

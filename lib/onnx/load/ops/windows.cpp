@@ -107,6 +107,20 @@ Extents spatial_extents(const Value& x) {
   return extents;
 }
 
+Integers taps_of(const Value& filters) {
+  if (std::ranges::count(filters.shape(), 0) > 0) fail("the filters {} are empty", filters.shape());
+  Integers taps;
+  for (const Extent& extent : spatial_extents(filters)) taps.push_back(extent.number());
+  return taps;
+}
+
+Value with_bias(const Tensor& images, const Value& bias) {
+  if (!bias.defined()) return Value::from_channels_last(images);
+  const Shape expected = {images.shape().dim(-1)};
+  if (!bias.shape().is_compatible_with(expected)) fail("the bias has shape {}, not {}", bias.shape(), expected);
+  return Value::from_channels_last(images + bias.tensor());
+}
+
 void require_room(const WindowAxes& axes) {
   for (const WindowAxis& axis : axes) {
     if (!axis.input.is_known() || axis.output().number() > 0) continue;

@@ -66,6 +66,12 @@ void require_length(std::string_view name, const Integers& list, size_t length);
 /// Throws unless `x` has a spatial axis.
 Extents spatial_extents(const Value& x);
 
+/// The extents of the filters' spatial axes. Throws if the filters are empty.
+Integers taps_of(const Value& filters);
+
+/// The result of a convolution, from channels-last images and a bias that may be left out.
+Value with_bias(const Tensor& images, const Value& bias);
+
 /// Throws if a window is known not to fit into the padded input.
 void require_room(const WindowAxes& axes);
 
