@@ -1,7 +1,6 @@
 #include "lib/onnx/load/layout.hpp"
 
 #include <algorithm>
-#include <limits>
 #include <optional>
 #include <tuple>
 
@@ -121,14 +120,14 @@ Value reshaped(const Value& value, Extents extents) {
   }
   if (std::ranges::is_sorted(value.order())) return reshape_to(value.stored(), extents);
 
-  // The groups stay in their stored order. Only within a group must the axes be in the model's.
+  // Only within a group must the axes be in the model's order. Each group stays where its innermost axis is stored.
   std::vector<Group> groups = groups_of(from, to);
   std::ranges::stable_sort(groups, {}, [&](const Group& group) {
-    int64_t first = std::numeric_limits<int64_t>::max();
+    int64_t innermost = -1;
     for (const int64_t axis : group.from) {
-      if (from.dim(axis) != 1) first = std::min(first, value.stored_axis(axis));
+      if (from.dim(axis) != 1) innermost = std::max(innermost, value.stored_axis(axis));
     }
-    return first == std::numeric_limits<int64_t>::max() ? -1 : first;
+    return innermost;
   });
   Group all;
   for (const Group& group : groups) {

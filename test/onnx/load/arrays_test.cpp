@@ -182,3 +182,21 @@ TEST_CASE("A trace with unknown extents knows those that an ONNX model picks fro
   model(tf::placeholder(tf::float32, {4, 5, 6}));
   CHECK(graph.operations().end()[-3].type() == "Placeholder");  // Only the new shape and the Reshape follow.
 }
+
+TEST_CASE("Joining the heads of attention in an ONNX model takes one transposition") {
+  const auto model = GraphFile()
+                         .input("x", tf::float32, {-1, 2, -1, 4})
+                         .constant("joined", ints({0, 0, 8}))
+                         .constant("kernel", ramp({8, 3}))
+                         .node("Transpose", {"x"}, {"by_position"}, {{"perm", Ints{0, 2, 1, 3}}})
+                         .node("Reshape", {"by_position", "joined"}, {"rows"})
+                         .node("MatMul", {"rows", "kernel"}, {"y"})
+                         .output("y")
+                         .load();
+  for (const tf::Shape& shape : tf::Shapes{{5, 2, 6, 4}, {1, 2, 6, 4}, {-1, 2, -1, 4}}) {
+    const tf::Graph graph;
+    const auto scope = graph.as_default();
+    model(tf::placeholder(tf::float32, shape));
+    CHECK(std::ranges::count(graph.operations(), "Transpose", &tf::Operation::type) == 1);
+  }
+}
