@@ -14,7 +14,8 @@ namespace {
 // L2 cache that is common, 512 KiB.
 constexpr int64_t kBlockRowBytes = 1024;
 constexpr int64_t kL1Bytes = 32 << 10;
-constexpr int64_t kStreamedRows = 16;  // As many as the CPU's prefetcher follows at once.
+constexpr size_t kWidePanelBytes = 256;  // A row of a panel with AVX-512.
+constexpr int64_t kStreamedRows = 16;    // As many as the CPU's prefetcher follows at once.
 
 constexpr std::array<int64_t, kMaxBlockDepth> multiples_of(int64_t stride) {
   std::array<int64_t, kMaxBlockDepth> table{};
@@ -105,6 +106,7 @@ class BlockedProduct {
         block_width_(block_width(operands)),
         chunk_height_(is_bound_by_stores(operands) ? kChunkRows / 4 : kChunkRows),
         first_column_to_pack_(first_column_to_pack()),
+        looks_ahead_(should_look_ahead()),
         a_rows_(operands.a_rows, operands.m),
         a_columns_(operands.a_columns, block_depth_),
         packed_block_(block_depth_ * tile.padded(std::min(block_width_, operands.n - first_column_to_pack_))),
@@ -141,6 +143,30 @@ class BlockedProduct {
     return in_.a_rows.stride == 1 && in_.a_columns.stride > 2 * kChunkRows;
   }
 
+  // A large b may come from main memory, as the weights of a large model do. The first tile on each panel would then
+  // wait for it, and the others would leave the memory idle. So each panel is prefetched during the one before it.
+  bool should_look_ahead() const {
+    constexpr int64_t kLeastValues = (256 << 10) / sizeof(T);
+    if (in_.stream || first_column_to_pack_ == 0 || in_.k * in_.n < kLeastValues) return false;
+    // A few rows use up a wide panel so fast that prefetching costs 15% if b is in the L3 cache.
+    constexpr int64_t kFewRows = 8;
+    return in_.m > kFewRows || tile_.panel_width * sizeof(T) < kWidePanelBytes;
+  }
+
+  // Where a panel that is read in place starts.
+  const T* panel_at(int64_t first_row, int64_t column) const {
+    if (in_.b_storage != Storage::packed) return in_.b + first_row * in_.b_stride + column;
+    return in_.b + column * in_.k + first_row * tile_.padded(std::min(tile_.panel_width, in_.n - column));
+  }
+
+  // The panel that the first chunk of a meets after the one at `column`, or null after the last.
+  const T* panel_after(const Block& block, int64_t column) const {
+    const int64_t next_row = block.first_row + block.depth;
+    if (column + tile_.panel_width < block.end_column) return panel_at(block.first_row, column + tile_.panel_width);
+    if (next_row < in_.k) return panel_at(next_row, block.begin_column);
+    return block.end_column < in_.n ? panel_at(0, block.end_column) : nullptr;
+  }
+
   void multiply_block(const Block& block) const {
     const int64_t packed_from = std::max(block.begin_column, first_column_to_pack_);
     if (packed_from < block.end_column) {
@@ -163,6 +189,7 @@ class BlockedProduct {
       select_chunk(block, row, packed_rows, strip);
       for (int64_t column = block.begin_column; column < block.end_column; column += tile_.panel_width) {
         select_panel(block, packed_from, column, strip);
+        strip.next_b = row == 0 && looks_ahead_ ? panel_after(block, column) : nullptr;
         strip.c = in_.c + row * in_.c_stride + column;
         if (applies_epilogue) offset_epilogue(*in_.epilogue, row, column, strip.epilogue);
         tile_.multiply(strip);
@@ -190,11 +217,9 @@ class BlockedProduct {
     strip.b_stride = tile_.padded(strip.columns);
     if (column >= packed_from) {
       strip.b = packed_block_.data() + (column - packed_from) * block.depth;
-    } else if (in_.b_storage == Storage::packed) {
-      strip.b = in_.b + column * in_.k + block.first_row * strip.b_stride;
     } else {
-      strip.b = in_.b + block.first_row * in_.b_stride + column;
-      strip.b_stride = in_.b_stride;
+      strip.b = panel_at(block.first_row, column);
+      if (in_.b_storage == Storage::plain) strip.b_stride = in_.b_stride;
     }
   }
 
@@ -204,6 +229,7 @@ class BlockedProduct {
   int64_t block_width_;
   int64_t chunk_height_;
   int64_t first_column_to_pack_;
+  bool looks_ahead_;
   OffsetTable<kChunkRows> a_rows_;
   OffsetTable<kMaxBlockDepth> a_columns_;
   Scratch<T> packed_block_;  // Of b.
@@ -231,7 +257,6 @@ bool should_pack_plain(const TileKernels<T>& tile, int64_t m, int64_t k, int64_t
   if (b_stride <= tile.panel_width) return false;      // b is a single panel already.
 
   // A panel this wide is read as fast in place.
-  constexpr size_t kWidePanelBytes = 256;
   if (tile.panel_width * sizeof(T) >= kWidePanelBytes && !crowds_l2) return false;
   return std::min(k, kMaxBlockDepth) * row_bytes > kL1Bytes;
 }

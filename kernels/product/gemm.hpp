@@ -42,9 +42,9 @@ void gemm(const Gemm& shape, const T* a, const T* b, T* c, const Epilogue<T>& ep
 // depends on n and k alone, and is read fastest from an address that is a multiple of 64.
 
 /// Whether `gemm_packed` would be faster than `gemm`, which either packs `b` every time or reads it more slowly in
-/// place. The two may sum in different orders.
+/// place. The two may sum in different orders. A constant `b` is packed once for all runs, so that a smaller gain pays.
 template <class T>
-bool packing_pays(const Gemm& shape);
+bool packing_pays(const Gemm& shape, bool is_constant = false);
 
 /// How many values the packed form of `b` takes.
 template <class T>

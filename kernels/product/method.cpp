@@ -170,13 +170,14 @@ Method choose_method(const TileKernels<T>& tile, const Gemm& shape) {
 }
 
 template <class T>
-bool packing_pays(const Gemm& shape) {
+bool packing_pays(const Gemm& shape, bool is_constant) {
   const TileKernels<T>& tile = tile_kernels<T>();
   if (shape.m <= 1 || shape.n <= 1 || shape.k == 0) return false;
   const Method method = choose_method(tile, shape);
   if (method == Method::narrow || method == Method::split) {
     return Costs<T>(tile, shape).of_packed_tile(shape.n) < cheapest(tile, shape).cost;
   }
+  if (method == Method::stream) return is_constant;
   if (method != Method::tile) return false;
   if (b_storage(shape) == Storage::transposed || tile.padded(shape.n) != shape.n) return true;
   // The cost of packing once is spread over many products, which is like one product with unlimited rows.
@@ -185,7 +186,7 @@ bool packing_pays(const Gemm& shape) {
 
 template Method choose_method(const TileKernels<float>&, const Gemm&);
 template Method choose_method(const TileKernels<double>&, const Gemm&);
-template bool packing_pays<float>(const Gemm&);
-template bool packing_pays<double>(const Gemm&);
+template bool packing_pays<float>(const Gemm&, bool);
+template bool packing_pays<double>(const Gemm&, bool);
 
 }  // namespace tapeflow::kernels

@@ -131,10 +131,41 @@ struct Tile {
   }
 };
 
+// Prefetches a strip's `next_b` at an even pace, so that all its rows are requested when the strip's last tile ends.
+template <class T>
+class Lookahead {
+ public:
+  Lookahead(const Strip<T>& strip, int64_t tiles)
+      : next_b_(strip.next_b), stride_bytes_(strip.b_stride * int64_t{sizeof(T)}), tiles_(tiles) {}
+
+  HWY_INLINE void before_outer_product() {
+    if (--countdown_ != 0) return;
+    constexpr int64_t kLineBytes = 64;
+    constexpr int64_t kRowBytes = kMaxVectors * kLanes<T> * sizeof(T);
+    // In the L1 cache it would displace the panel that is in use.
+#pragma GCC unroll 4
+    for (int64_t byte = 0; byte < kRowBytes; byte += kLineBytes) prefetch_ahead<Cache::l2>(next_b_, offset_ + byte);
+    offset_ += stride_bytes_;
+    countdown_ = tiles_;
+  }
+
+ private:
+  const T* next_b_;
+  int64_t stride_bytes_;
+  int64_t tiles_;
+  int64_t offset_ = 0;
+  int64_t countdown_ = 1;
+};
+
+struct NoLookahead {
+  HWY_INLINE void before_outer_product() {}
+};
+
 // Multiplies rows [begin, end) of a strip in tiles of R rows by V vectors. If fewer than R rows are left, the tile is
 // filled up with repeats of the last row, which are not stored. `kRagged` says that the last vector is a partial one.
-template <class T, int R, int V, bool kRagged>
-HWY_NOINLINE void multiply_rows(const Strip<T>& strip, int64_t begin, int64_t end) {
+// The lookahead is passed and returned by value, which lets it stay in registers.
+template <class T, int R, int V, bool kRagged, class Ahead>
+HWY_NOINLINE Ahead multiply_rows(const Strip<T>& strip, int64_t begin, int64_t end, Ahead ahead) {
   // What is added to the sums at the end is fetched while they are computed.
   const T* const earlier_sums = strip.accumulate ? strip.c : strip.epilogue.addend;
   const int64_t earlier_stride = strip.accumulate ? strip.c_stride : strip.epilogue.addend_stride;
@@ -161,6 +192,7 @@ HWY_NOINLINE void multiply_rows(const Strip<T>& strip, int64_t begin, int64_t en
     const T* b = strip.b;
     const int64_t* column = strip.a_columns;
     do {
+      ahead.before_outer_product();
       tile.add_outer_product(a, *column, b);
       b += strip.b_stride;
       ++column;
@@ -177,11 +209,12 @@ HWY_NOINLINE void multiply_rows(const Strip<T>& strip, int64_t begin, int64_t en
     if (ceiling) tile.cap(*ceiling);
     tile.store(c, strip.c_stride, rows, last_lanes);
   }
+  return ahead;
 }
 
 // Chooses the heights of the tiles for a strip that is V vectors wide.
-template <class T, int V, bool kRagged>
-void multiply_vectors(const Strip<T>& strip) {
+template <class T, int V, bool kRagged, class Ahead = NoLookahead>
+void multiply_vectors(const Strip<T>& strip, Ahead ahead = {}) {
   constexpr int kRows = rows_for(V);
   constexpr int kShortRows = 4;
 
@@ -190,7 +223,7 @@ void multiply_vectors(const Strip<T>& strip) {
   if constexpr (kRows == 8 && V <= 2) {
     constexpr int kFilterRows = 9;
     if (strip.rows == kFilterRows) {
-      multiply_rows<T, kFilterRows, V, kRagged>(strip, 0, kFilterRows);
+      multiply_rows<T, kFilterRows, V, kRagged>(strip, 0, kFilterRows, ahead);
       return;
     }
   }
@@ -201,11 +234,11 @@ void multiply_vectors(const Strip<T>& strip) {
   if (kRows == 6 && (tail_rows == 1 || tail_rows == 2) && strip.rows > kRows) tail_rows += kRows;
 
   const int64_t tail_begin = strip.rows - tail_rows;
-  if (tail_begin > 0) multiply_rows<T, kRows, V, kRagged>(strip, 0, tail_begin);
+  if (tail_begin > 0) ahead = multiply_rows<T, kRows, V, kRagged>(strip, 0, tail_begin, ahead);
   if (tail_rows == 1) {
-    multiply_rows<T, 1, V, kRagged>(strip, tail_begin, strip.rows);
+    multiply_rows<T, 1, V, kRagged>(strip, tail_begin, strip.rows, ahead);
   } else if (tail_rows > 0) {
-    multiply_rows<T, kShortRows, V, kRagged>(strip, tail_begin, strip.rows);
+    multiply_rows<T, kShortRows, V, kRagged>(strip, tail_begin, strip.rows, ahead);
   }
 }
 
@@ -215,6 +248,13 @@ void multiply(const Strip<T>& strip) {
   if constexpr (V > 1) {
     if (strip.columns <= (V - 1) * kLanes<T>) {
       multiply<T, V - 1>(strip);
+      return;
+    }
+  }
+  if constexpr (V == kMaxVectors) {
+    if (strip.next_b != nullptr && strip.columns == V * kLanes<T>) {
+      const int64_t tiles = hwy::DivCeil(strip.rows, rows_for(V));
+      multiply_vectors<T, V, /*kRagged=*/false>(strip, Lookahead<T>(strip, tiles));
       return;
     }
   }

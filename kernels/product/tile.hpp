@@ -41,6 +41,7 @@ struct Strip {
   int64_t c_stride;
   bool accumulate;  // `c` holds a partial sum, which is added before the epilogue.
   Epilogue<T> epilogue;
+  const T* next_b = nullptr;  // Optional: the b of the next strip, with the same stride, to prefetch during this one.
 };
 
 template <class T>

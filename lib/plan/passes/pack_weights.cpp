@@ -46,7 +46,8 @@ class WeightPacker {
   std::optional<Weight> packable_weight(const Step& step) const {
     const std::optional<MatrixProduct> product = product_of(program_, step);
     if (!product) return std::nullopt;
-    const auto packing_pays = [&]<class T>() { return kernels::packing_pays<T>(product->gemm); };
+    const bool is_constant = program_.is_constant(step.inputs[1]);
+    const auto packing_pays = [&]<class T>() { return kernels::packing_pays<T>(product->gemm, is_constant); };
     if (!visit_floating(program_.dtype(step.inputs[1]), packing_pays)) return std::nullopt;
     return Weight{.value = step.inputs[1], .transposed = product->gemm.transpose_b};
   }

@@ -177,6 +177,16 @@ TEMPLATE_TEST_CASE("products of several blocks match plain loops, on any number 
   }
 }
 
+TEMPLATE_TEST_CASE("products that prefetch a large right operand match plain loops", "", float, double) {
+  unsigned variant = 0;
+  for (const int64_t m : {2, 6, 9, 13, 16, 53}) {  // They end in each height of tile.
+    for (const int64_t n : {320, 333}) {
+      variant += kVariantStride;
+      check_product<TestType>(m, n, /*k=*/330, variant);
+    }
+  }
+}
+
 TEMPLATE_TEST_CASE("products with a transposed left operand match plain loops when it is packed or swapped", "", float,
                    double) {
   // The first have a large left operand and end in each kind of partial group. The others have a few columns.
