@@ -205,6 +205,18 @@ TEST_CASE_METHOD(InGraph, "a Session takes frozen weights for constants, unless 
   expect_values(session.run(y, {{x, rows(8)}}), {3});
 }
 
+TEST_CASE_METHOD(InGraph, "a frozen RefVariable is a constant too") {
+  const Tensor x = tf::placeholder(tf::float32, {-1, kWidth});
+  const tf::RefVariable weights(filled(2), {.trainable = false});
+  const Tensor y = project(x, weights);
+  const Tensor y_after = project(x, weights.assign_add(filled(1)));
+
+  const auto eagerly = tf::init_scope();
+  CHECK_FALSE(recomputes([&] { expect_values(session.run(y, {{x, rows(8)}}), {2}); }));
+  expect_values(session.run(y_after, {{x, rows(8)}}), {3});
+  expect_values(session.run(y, {{x, rows(8)}}), {3});
+}
+
 TEST_CASE("a call sees every write to a frozen weight that another thread has finished", "[threads]") {
   for (int round = 0; round < 20; ++round) {
     const tf::Variable weights = frozen(0);
