@@ -100,6 +100,20 @@ TEST_CASE("cond is differentiated along the branch that ran") {
   expect_values(derivatives(mode, f, -1), {1, -0.5, -0.25, -0.375});
 }
 
+TEST_CASE("cond is differentiated when its branches pass on tensors of different shapes") {
+  const auto gradient = tf::function([](const Tensor& x) {
+    tf::GradientTape tape;
+    tape.watch(x);
+    const Tensor both = x * x;
+    const Tensor first = x(tf::Slice{0, 1}) * 3;
+    const Tensor chosen = tf::cond(
+        x(0) > 0, [&] { return both; }, [&] { return first; });
+    return tape.gradient(tf::reduce_sum(chosen * chosen), x);
+  });
+  expect_values(gradient(tf::constant({1.0, 2.0})), {4, 32});
+  expect_values(gradient(tf::constant({-1.0, 2.0})), {-18, 0});
+}
+
 TEST_CASE("a loop is differentiated for as many turns as it ran") {
   const Mode mode = GENERATE(every_mode());
   CAPTURE(mode);

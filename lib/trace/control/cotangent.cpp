@@ -82,8 +82,10 @@ std::array<Tensor, kNumFlags> flags_in_form(const Cotangent& gradient, const Cot
 
 Cotangent in_dense_form(const Cotangent& gradient, const CotangentForm& form, const Tensor& like) {
   if (!form.exists) return {};
-  const Tensor values =
+  Tensor values =
       gradient.exists() ? gradient_of(gradient, like.shape()).dense() : broadcast_like(scalar(0, like.dtype()), like);
+  // The values may be the upstream gradient itself, whose extents differ when the other branch runs.
+  if (values.shape() != like.shape()) values = identity(values);
   return {.values = with_known_shape(values, like.shape()), .flags = flags_in_form(gradient, form, like)};
 }
 
