@@ -4,7 +4,9 @@
 #include <functional>
 #include <map>
 #include <string>
+#include <vector>
 
+#include "tapeflow/extend/op_call.hpp"
 #include "tapeflow/graph/graph.hpp"
 
 #pragma GCC visibility push(default)
@@ -14,10 +16,15 @@ namespace tapeflow::io {
 struct ImportOptions {
   /// Shapes for placeholders, by name, which replace those in the file. A placeholder of unknown rank needs one.
   std::map<std::string, Shape> input_shapes = {};
+  /// The nodes to import, as "y" or "y:0", with all that they need. Others may then have any op. By default, all nodes.
+  std::vector<std::string> outputs = {};
+  /// Tensors that become placeholders, as in `{{"decode", {tf::float32, {-1, 28, 28, 1}}}}`. The key is "node" or
+  /// "node:index". The node may have any op, and what only it needed is dropped.
+  std::map<std::string, TensorSpec> inputs = {};
 };
 
 /// Reads a frozen GraphDef in binary form. The nodes keep their names and devices, and can be run and differentiated
-/// like any others. If the file has ops that tapeflow lacks, one error lists them all.
+/// like any others. If the nodes to import have ops that tapeflow lacks, one error lists them all.
 Graph import_graph_def(const std::string& path, const ImportOptions& options = {});
 
 /// Writes the nodes that `outputs` need, under their names and with their devices and colocation. Variables become

@@ -8,6 +8,7 @@
 #include "lib/dispatch/signature.hpp"
 #include "lib/graph/first_generation/deprecated_ops.hpp"
 #include "lib/graph/first_generation/ref_variable.hpp"
+#include "lib/graph/known_values.hpp"
 #include "lib/graph/replay.hpp"
 #include "lib/ops/array/constant.hpp"
 #include "lib/ops/state/variable_state.hpp"
@@ -106,6 +107,15 @@ GraphImpl& graph_of(const Tensor& symbolic) {
 }
 
 Endpoint endpoint_of(const Tensor& symbolic) { return {symbol_of(symbolic)->node, symbol_of(symbolic)->output}; }
+
+Tensor values_if_known(const Tensor& symbolic) {
+  const Tensor* known = known_value(symbolic);
+  return known == nullptr ? Tensor() : *known;
+}
+
+Tensor specialize_if_known(const Tensor& symbolic) {
+  return known_value(symbolic) == nullptr ? Tensor() : graph_of(symbolic).specialize(symbolic);
+}
 
 int GraphImpl::append(Node node) {
   const int index = size();

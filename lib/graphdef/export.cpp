@@ -2,8 +2,10 @@
 #include "tapeflow/graph_def.hpp"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
+#include "lib/graph/known_values.hpp"
 #include "lib/graphdef/tensorflow_ops.hpp"
 #include "lib/graphdef/values.hpp"
 #include "lib/io/support/atomic_file.hpp"
@@ -19,7 +21,7 @@ constexpr int kMaxRewriteDepth = 16;
 bool is_variable(const Operation& node) { return node.type() == "VarHandleOp" || node.type() == "VariableV2"; }
 
 // The attributes of a node as `execute` takes them: those that are not inferred, in the order of their declaration.
-std::vector<Attr> given_attrs(const OpDef& op, const Operation& node) {
+std::vector<Attr> attrs_in_order(const OpDef& op, const Operation& node) {
   std::vector<Attr> attrs;
   for (const AttrDef& attr : op.signature().attrs) {
     if (attr.bound_by < 0) attrs.push_back(node.attr(attr.name));
@@ -31,18 +33,12 @@ bool can_decompose(const Operation& node) {
   const std::vector<std::string> registered = list_ops();
   if (!std::binary_search(registered.begin(), registered.end(), node.type())) return false;
   const OpDef& op = find_op(node.type());
-  return op.has_decomposition() && op.can_decompose(given_attrs(op, node));
+  return op.has_decomposition() && op.can_decompose(attrs_in_order(op, node));
 }
 
 Tensors decompose(const Operation& node, const Tensors& inputs) {
   const OpDef& op = find_op(node.type());
-  return op.decompose(inputs, given_attrs(op, node));
-}
-
-// Null if TensorFlow can run the node as it is, or if there is no other way to write it.
-Rewrite find_rewrite(const Operation& node) {
-  if (is_tensorflow_op(node.type())) return find_workaround(node);
-  return can_decompose(node) ? decompose : nullptr;
+  return op.decompose(inputs, attrs_in_order(op, node));
 }
 
 // The nodes that `roots` need, each after its inputs.
@@ -67,7 +63,7 @@ void require_exportable(const Operations& nodes, const std::string& name_prefix 
   FirstUsers refused;
   for (const Operation& node : nodes) {
     const bool gets_frozen = is_variable(node) || node.type() == "ReadVariableOp";
-    if (gets_frozen || is_tensorflow_op(node.type()) || can_decompose(node)) continue;
+    if (gets_frozen || node.type() == "Ensure" || is_tensorflow_op(node.type()) || can_decompose(node)) continue;
     refused.emplace(node.type(), name_prefix + node.name());
   }
   if (refused.empty()) return;
@@ -94,14 +90,42 @@ void add_attr(schema::Node& stored, std::string_view name, const Attr& value) {
   *attr.mutable_value() = write_value(value);
 }
 
+// Makes a Const of the node, which has no attributes yet.
+void write_string_constant(const std::string& text, schema::Node& stored) {
+  schema::Node::Attr& dtype = *stored.add_attrs();
+  dtype.set_name("dtype");
+  dtype.mutable_value()->set_type(kStringCode);
+  schema::Node::Attr& value = *stored.add_attrs();
+  value.set_name("value");
+  value.mutable_value()->mutable_tensor()->set_type(kStringCode);
+  value.mutable_value()->mutable_tensor()->add_texts(text);
+}
+
+// A node of the default graph that is like `input`. Axes and shapes keep their values, which a rewrite may need.
+Tensor stand_in_for(const Tensor& input) {
+  const Tensor known = is_integer(input.dtype()) ? values_if_known(input) : Tensor();
+  if (!known.defined()) return placeholder(input.dtype(), input.shape());
+  return execute_op("Const", Tensors(), {{"value", known}, {"dtype", known.dtype()}})[0];
+}
+
 // A graph whose nodes are being written: the user's graph, or the parts into which one node was rewritten.
 struct SourceGraph {
   Session session;  // Reads the variables.
-  // The name in the file of each node. A placeholder that stands in for an input has the name of that input's tensor.
+  // The name in the file of each node. A node that stands in for an input has the name of that input's tensor.
   std::map<std::string, std::string> names = {};
-  // For parts, the node of the user's graph that they replace, and how many rewrites lie in between.
+  // For parts, the node of the user's graph that they replace, and how many decompositions lie in between.
   Operation replaced = {};
   int depth = 0;
+  // The rewrites that led to these parts, each with the op that it replaced.
+  std::vector<std::pair<Rewrite, std::string>> rewrites = {};
+
+  // Null if TensorFlow can run the node as it is, or if there is no other way to write it.
+  Rewrite find_rewrite(const Operation& node) const {
+    for (const Rewrite workaround : workarounds_for(node)) {
+      if (std::ranges::count(rewrites, std::pair(workaround, node.type())) == 0) return workaround;
+    }
+    return !is_tensorflow_op(node.type()) && can_decompose(node) ? decompose : nullptr;
+  }
 
   // The node of the user's graph whose device and colocation `node` gets in the file.
   const Operation& origin_of(const Operation& node) const { return replaced.defined() ? replaced : node; }
@@ -151,7 +175,8 @@ class Exporter {
       return append(name, origin, "Const", {{"dtype", value.dtype()}, {"value", value}}, /*inputs=*/{}, source);
     }
     if (node.type() == "ReadVariableOp") return append_identity(name, origin, node.inputs(), source);
-    if (const Rewrite rewrite = find_rewrite(node)) return append_rewritten(node, rewrite, source);
+    if (node.type() == "Ensure") return append_assertion(node, source);
+    if (const Rewrite rewrite = source.find_rewrite(node)) return append_rewritten(node, rewrite, source);
     return append(name, origin, node.type(), node.attrs(), node.inputs(), source);
   }
 
@@ -182,27 +207,58 @@ class Exporter {
     return append(name, origin, "IdentityN", {{"T", dtypes}}, values, source);
   }
 
+  // Appends an Assert, and then an identity that waits for it. Its message has the values after the text.
+  schema::Node& append_assertion(const Operation& node, const SourceGraph& source) {
+    const std::string name = source.names.at(node.name());
+    const Operation& origin = source.origin_of(node);
+    const auto append_part = [&](const std::string& op, const Attrs& attrs, const Tensors& inputs) -> schema::Node& {
+      return append(claim_name(name + "/" + op), origin, op, attrs, inputs, source);
+    };
+
+    // Under `vmap` there is a condition for each example.
+    std::vector<int64_t> all_axes(node.input(1).rank());
+    std::iota(all_axes.begin(), all_axes.end(), 0);
+    const schema::Node& axes = append_part("Const", {{"dtype", int64}, {"value", IntList(all_axes).tensor()}}, {});
+    schema::Node& holds = append_part("All", {{"Tidx", int64}}, {node.input(1)});
+    holds.add_inputs(axes.name());
+
+    schema::Node& message = append_part("Const", {}, {});
+    write_string_constant(node.attr("message").get<std::string>(), message);
+    schema::Node& check = append_part("Assert", {{"T", std::vector{float64, float64}}}, {});
+    check.mutable_attrs(0)->mutable_value()->mutable_list()->set_types(0, kStringCode);
+    for (const std::string& input : {holds.name(), message.name(), source.input_name(node.input(2))}) {
+      check.add_inputs(input);
+    }
+
+    schema::Node& result = append_identity(name, origin, {node.input(0)}, source);
+    result.add_inputs("^" + check.name());
+    return result;
+  }
+
   // Appends the parts of a node under "NAME/", and then an identity that gives their results the node's own name.
   // The parts are built in a graph of their own, which leaves the user's graph unchanged.
   schema::Node& append_rewritten(const Operation& node, Rewrite rewrite, const SourceGraph& source) {
     const std::string name = source.names.at(node.name());
     const Operation& origin = source.origin_of(node);
-    if (source.depth == kMaxRewriteDepth) {
+    const int depth = source.depth + (rewrite == decompose ? 1 : 0);
+    if (depth > kMaxRewriteDepth) {
       fail("the node {} still has a {} after {} rounds of decomposition; a decomposition must not lead back to its op",
            io::quote(origin.name()), io::quote(node.type()), kMaxRewriteDepth);
     }
 
     const Graph graph;
     const auto scope = graph.as_default();
-    SourceGraph parts{.session = Session(graph), .replaced = origin, .depth = source.depth + 1};
+    SourceGraph parts{.session = Session(graph), .replaced = origin, .depth = depth, .rewrites = source.rewrites};
+    parts.rewrites.emplace_back(rewrite, node.type());
     Tensors stand_ins;
     for (const Tensor& input : node.inputs()) {
-      const Tensor stand_in = placeholder(input.dtype(), input.shape());
+      const Tensor stand_in = stand_in_for(input);
       parts.names[stand_in.op().name()] = source.input_name(input);
       stand_ins.push_back(stand_in);
     }
 
-    Tensors results = rewrite(node, stand_ins);
+    Tensors results =
+        io::with_context("the node " + io::quote(origin.name()), [&] { return rewrite(node, stand_ins); });
     for (Tensor& result : results) {
       // A rule may return a tensor from outside, such as a constant, which has no node here yet.
       if (!result.is_symbolic() || result.op().graph() != graph) result = identity(result);

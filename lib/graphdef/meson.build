@@ -8,6 +8,21 @@ schema = custom_target('schema', input: 'schema.proto', output: ['schema.pb.cc',
   command: [protoc, '--proto_path=' + meson.project_source_root(), '--cpp_out=' + meson.project_build_root(),
             meson.current_source_dir() / 'schema.proto'])
 
-graphdef_sources = [schema, files('export.cpp', 'import.cpp', 'tensorflow_ops.cpp', 'values.cpp')]
+graphdef_sources = [schema, files(
+  'branches.cpp',
+  'export.cpp',
+  'functions.cpp',
+  'import.cpp',
+  'kernel_workarounds.cpp',
+  'partial_shapes.cpp',
+  'selection.cpp',
+  'stored_call.cpp',
+  'tensorflow_ops.cpp',
+  'translate_arrays.cpp',
+  'translate_images.cpp',
+  'translate_math.cpp',
+  'value_workarounds.cpp',
+  'values.cpp',
+)]
 
 optional_libraries += {'graphdef': {'dependencies': protobuf_dep, 'sources': graphdef_sources + file_helper_sources}}

@@ -1,13 +1,9 @@
 #include "lib/graphdef/tensorflow_ops.hpp"
 
 #include <algorithm>
+#include <string>
 
-#include "tapeflow/arithmetic.hpp"
-#include "tapeflow/array.hpp"
-#include "tapeflow/constant.hpp"
-#include "tapeflow/convolution.hpp"
 #include "tapeflow/extend/registry.hpp"
-#include "tapeflow/identity.hpp"
 
 namespace tapeflow::graphdef {
 namespace {
@@ -36,61 +32,10 @@ constexpr std::string_view kTensorFlowOps[] = {
 };
 // clang-format on
 
-// The entries for the height and the width in a convolution's `strides` or `dilations`.
-Size2D spatial_entries(const Operation& node, std::string_view attr) {
-  const auto entries = node.attr(attr).get<std::vector<int64_t>>();
-  const int height_axis = node.attr("data_format").get<std::string>() == "NCHW" ? 2 : 1;
-  return {entries[height_axis], entries[height_axis + 1]};
-}
-
-// TensorFlow's depthwise kernels need the same stride along both axes. So this runs a plain convolution, with a filter
-// that is zero between different channels.
-Tensors depthwise_as_plain_convolution(const Operation& node, const Tensors& inputs) {
-  const Tensor& filter = inputs[1];  // [height, width, channels, multiplier]
-  const int64_t height = filter.shape()[0];
-  const int64_t width = filter.shape()[1];
-  const int64_t channels = filter.shape()[2];
-  const Tensor block_diagonal = expand_dims(filter, 3) * expand_dims(eye(channels, filter.dtype()), -1);
-
-  Attrs attrs = node.attrs();
-  attrs.erase("T");
-  return execute_op("Conv2D", {inputs[0], reshape(block_diagonal, {height, width, channels, -1})}, attrs);
-}
-
-// The filter with zeros between its taps, so that it acts without dilations as the original does with them.
-Tensor dilated_filter(const Tensor& filter, Size2D dilations) {
-  const Shape extents = filter.shape();
-  const int64_t height = extents[0];
-  const int64_t width = extents[1];
-
-  // Put zeros after every tap, and then cut off those after the last row and the last column.
-  const Tensor single_taps = reshape(filter, {height, 1, width, 1, -1});
-  const Tensor padded = pad(single_taps, {{0, 0}, {0, dilations.height - 1}, {0, 0}, {0, dilations.width - 1}, {0, 0}});
-  const Tensor spread = reshape(padded, {height * dilations.height, width * dilations.width, extents[2], extents[3]});
-  return slice(spread, {0, 0, 0, 0}, {(height - 1) * dilations.height + 1, (width - 1) * dilations.width + 1, -1, -1});
-}
-
-// On a CPU, TensorFlow ignores or refuses the dilations of depthwise and transposed convolutions.
-Tensors without_dilations(const Operation& node, const Tensors& inputs) {
-  Tensors new_inputs = inputs;
-  new_inputs[1] = dilated_filter(inputs[1], spatial_entries(node, "dilations"));
-
-  Attrs attrs = node.attrs();
-  attrs.erase("T");
-  attrs.erase("dilations");
-  return execute_op(node.type(), new_inputs, attrs);
-}
-
-// TensorFlow's Betainc broadcasts only scalars.
-bool has_unequal_shapes(const Operation& node) {
-  Tensors inputs = node.inputs();
-  std::erase_if(inputs, [](const Tensor& input) { return input.rank() == 0; });
-  return std::ranges::any_of(inputs, [&](const Tensor& input) { return input.shape() != inputs[0].shape(); });
-}
-
-Tensors with_broadcast_inputs(const Operation& node, const Tensors& inputs) {
-  const Tensor common = zeros_like(inputs[0] + inputs[1] + inputs[2]);
-  return execute_op(node.type(), {inputs[0] + common, inputs[1] + common, inputs[2] + common});
+bool is_for(const Workaround& workaround, const Operation& node) {
+  const bool names_op = ('|' + std::string(workaround.ops) + '|').find('|' + node.type() + '|') != std::string::npos;
+  return (names_op || workaround.ops == Workaround::kEveryOp) &&
+         (workaround.is_needed == nullptr || workaround.is_needed(node));
 }
 
 }  // namespace
@@ -99,16 +44,27 @@ bool is_tensorflow_op(std::string_view type) {
   return std::find(std::begin(kTensorFlowOps), std::end(kTensorFlowOps), type) != std::end(kTensorFlowOps);
 }
 
-Rewrite find_workaround(const Operation& node) {
-  if (node.type() == "Betainc" && has_unequal_shapes(node)) return with_broadcast_inputs;
-  const bool is_depthwise = node.type() == "DepthwiseConv2dNative";
-  const bool is_transposed = node.type() == "Conv2DBackpropInput";
-  if (is_depthwise) {
-    const Size2D strides = spatial_entries(node, "strides");
-    if (strides.height != strides.width) return depthwise_as_plain_convolution;
+std::vector<Rewrite> workarounds_for(const Operation& node) {
+  std::vector<Rewrite> rewrites;
+  for (const auto family : {value_workarounds(), kernel_workarounds()}) {
+    for (const Workaround& workaround : family) {
+      if (is_for(workaround, node)) rewrites.push_back(workaround.rewrite);
+    }
   }
-  if ((is_depthwise || is_transposed) && node.attr("dilations") != Attr({1, 1, 1, 1})) return without_dilations;
-  return nullptr;
+  return rewrites;
+}
+
+Attrs given_attrs(const Operation& node) {
+  Attrs attrs = node.attrs();
+  for (const AttrDef& attr : find_op(node.type()).signature().attrs) {
+    if (attr.bound_by >= 0) attrs.erase(std::string(attr.name));
+  }
+  return attrs;
+}
+
+Tensors run_like(const Operation& node, const Tensors& inputs, Attrs changed) {
+  changed.merge(given_attrs(node));
+  return execute_op(node.type(), inputs, changed);
 }
 
 }  // namespace tapeflow::graphdef

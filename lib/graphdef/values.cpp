@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "lib/io/support/files.hpp"
+#include "lib/io/support/stored_type.hpp"
 
 namespace tapeflow::graphdef {
 namespace {
@@ -29,11 +30,14 @@ int32_t write_type(DType dtype) {
   fail("TensorFlow has no number for the dtype {}", dtype);
 }
 
+bool is_half(int32_t code) { return code == kFloat16Code || code == kBfloat16Code; }
+
 DType read_type(int32_t code) {
+  if (is_half(code)) return float32;
   for (const TypeCode& entry : kTypeCodes) {
     if (entry.code == code) return entry.dtype;
   }
-  fail("TensorFlow's dtype number {} is none of float32, float64, int32, int64, uint8 and bool", code);
+  fail("TensorFlow's dtype number {} is none of the floating ones, int32, int64, uint8 and bool", code);
 }
 
 schema::Shape write_shape(const Shape& shape) {
@@ -92,6 +96,31 @@ void copy_elements(const schema::Tensor& stored, int64_t size, T* elements) {
   }
 }
 
+// A tensor of 16-bit floats as one that lists the same elements in float32.
+schema::Tensor widened(const schema::Tensor& halves) {
+  const std::string& content = halves.content();
+  const int64_t size = read_shape(halves.shape()).num_elements();
+  if (!content.empty() && content.size() != size * sizeof(uint16_t)) {
+    fail("a tensor of {} 16-bit floats takes {} bytes, and there are {}", size, size * sizeof(uint16_t),
+         content.size());
+  }
+  std::vector<uint16_t> elements(halves.halves().begin(), halves.halves().end());
+  if (!content.empty()) {
+    elements.resize(size);
+    std::memcpy(elements.data(), content.data(), content.size());
+  }
+
+  schema::Tensor stored;
+  stored.set_type(write_type(float32));
+  *stored.mutable_shape() = halves.shape();
+  stored.mutable_floats()->Resize(static_cast<int>(elements.size()), 0);
+  const std::string_view name = halves.type() == kFloat16Code ? "F16" : "BF16";
+  io::find_stored_type(&io::StoredType::safetensors, name)
+      ->widen(reinterpret_cast<const char*>(elements.data()), stored.mutable_floats()->mutable_data(),
+              std::ssize(elements));
+  return stored;
+}
+
 template <class T, class List, class Convert = std::identity>
 std::vector<T> read_list(const List& list, Convert convert = {}) {
   std::vector<T> items;
@@ -119,6 +148,11 @@ void write_list(const Attr& attr, schema::Value::List& list) {
 }
 
 }  // namespace
+
+const schema::Value* find_attr(const schema::Node& node, std::string_view name) {
+  const auto found = std::ranges::find_if(node.attrs(), [&](const auto& attr) { return attr.name() == name; });
+  return found == node.attrs().end() ? nullptr : &found->value();
+}
 
 std::string list_ops_and_users(const FirstUsers& first_users) {
   std::vector<std::string> entries;
@@ -186,6 +220,7 @@ Attr ValueReader::read(const schema::Value& value, AttrKind kind) {
 }
 
 Tensor ValueReader::read_tensor(const schema::Tensor& stored) {
+  if (is_half(stored.type())) return read_tensor(widened(stored));
   const DType dtype = read_type(stored.type());
   const Shape shape = read_shape(stored.shape());
   if (!shape.is_fully_defined()) fail("the tensor's shape {} has an unknown extent", shape);

@@ -18,6 +18,14 @@ inline constexpr uint64_t kMaxFileBytes = (uint64_t{2} << 30) - 1;
 inline constexpr std::string_view kColocationAttr = "_class";
 inline constexpr std::string_view kColocationPrefix = "loc:@";
 
+/// TensorFlow's numbers for some dtypes that a Tensor cannot have. The two floating ones are read as float32.
+inline constexpr int32_t kStringCode = 7;
+inline constexpr int32_t kBfloat16Code = 14;
+inline constexpr int32_t kFloat16Code = 19;
+
+/// The value of a node's attribute, or null if it has none of that name.
+const schema::Value* find_attr(const schema::Node& node, std::string_view name);
+
 /// Maps the name of an op to the name of the first node that uses it.
 using FirstUsers = std::map<std::string, std::string>;
 

@@ -1,4 +1,4 @@
 if 'graphdef' in optional_deps
-  suites += {'graphdef': {'sources': files('graph_def_test.cpp'),
+  suites += {'graphdef': {'sources': files('export_test.cpp', 'import_test.cpp'),
     'dependencies': [optional_deps['graphdef'], json_dep]}}
 endif

@@ -1,4 +1,4 @@
-// Importing and exporting frozen GraphDefs.
+// Exporting frozen GraphDefs. check_exports.py runs exports in TensorFlow itself.
 #include "tapeflow/graph_def.hpp"
 
 #include "tapeflow/activation.hpp"
@@ -7,21 +7,26 @@
 #include "tapeflow/autodiff/derivatives.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/convolution.hpp"
+#include "tapeflow/einsum.hpp"
+#include "tapeflow/ensure.hpp"
 #include "tapeflow/extend/execute.hpp"
 #include "tapeflow/extend/registry.hpp"
 #include "tapeflow/graph/function.hpp"
-#include "tapeflow/graph/gradients.hpp"
 #include "tapeflow/graph/session.hpp"
 #include "tapeflow/image.hpp"
+#include "tapeflow/linalg.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/matmul.hpp"
 #include "tapeflow/nn/attention.hpp"
+#include "tapeflow/nn/cross_entropy.hpp"
 #include "tapeflow/nn/normalization.hpp"
+#include "tapeflow/nn/softmax.hpp"
 #include "tapeflow/order.hpp"
 #include "tapeflow/random.hpp"
 #include "tapeflow/reduction.hpp"
 #include "tapeflow/special.hpp"
 #include "tapeflow/statistics.hpp"
+#include "test/graphdef/run_graph.hpp"
 #include "test/support/expect.hpp"
 #include "test/support/json_tensor.hpp"
 #include "test/support/scratch_folder.hpp"
@@ -29,60 +34,6 @@
 namespace {
 
 using Forward = std::function<tf::Tensor(const tf::Tensor&)>;
-
-const std::string kModels = "test/fixtures/reference/graphs/";
-
-tf::Tensor run(const tf::Graph& graph, const tf::Tensor& x, const char* fetch = "Identity:0") {
-  return tf::Session(graph).run(graph.get_tensor(fetch), {{graph.get_tensor("x:0"), x}});
-}
-
-// Protobuf's wire format, written out here so that these tests do not depend on the library's own schema.
-std::string varint(uint64_t number) {
-  if (number < 128) return std::string(1, static_cast<char>(number));
-  return static_cast<char>(number | 128) + varint(number >> 7);
-}
-std::string field(int number, uint64_t value) { return varint(number << 3) + varint(value); }
-std::string field(int number, const std::string& bytes) {
-  constexpr int kLengthDelimited = 2;
-  return varint(number << 3 | kLengthDelimited) + varint(bytes.size()) + bytes;
-}
-
-// The numbers of the fields of TensorFlow's messages.
-enum GraphField { kNode = 1, kVersions = 4 };
-enum VersionsField { kMinConsumer = 2 };
-enum NodeField { kName = 1, kOp = 2, kInput = 3, kAttr = 5 };
-enum AttrField { kKey = 1, kValue = 2 };
-enum ValueField { kInteger = 3, kFlag = 5, kType = 6, kShape = 7, kTensor = 8 };
-enum ShapeField { kAxis = 2, kUnknownRank = 3 };
-enum AxisField { kExtent = 1 };
-enum TensorField { kTensorType = 1, kTensorShape = 2, kContent = 4, kInt32Element = 7 };
-
-// TensorFlow's numbers for two dtypes.
-constexpr uint64_t kInt32 = 3;
-constexpr uint64_t kFloat16 = 19;
-
-std::string attr(const std::string& name, const std::string& value) {
-  return field(kAttr, field(kKey, name) + field(kValue, value));
-}
-
-std::string node(const std::string& name, const std::string& op, const std::vector<std::string>& inputs = {},
-                 const std::string& attrs = "") {
-  std::string bytes = field(kName, name) + field(kOp, op);
-  for (const std::string& input : inputs) bytes += field(kInput, input);
-  return field(kNode, bytes + attrs);
-}
-
-// An int32 vector.
-std::string constant_node(const std::string& name, uint64_t length, const std::string& elements) {
-  const std::string shape = field(kAxis, field(kExtent, length));
-  const std::string tensor = field(kTensorType, kInt32) + field(kTensorShape, shape) + elements;
-  return node(name, "Const", {}, attr("dtype", field(kType, kInt32)) + attr("value", field(kTensor, tensor)));
-}
-
-tf::Graph import_bytes(const std::string& bytes, const tf::io::ImportOptions& options = {}) {
-  const ScratchFolder folder;
-  return tf::io::import_graph_def(folder.write("model.pb", bytes), options);
-}
 
 // Exports with an unknown batch size and imports again. The graph must compute what the function does, with no ops
 // other than TensorFlow's.
@@ -100,6 +51,31 @@ void expect_round_trip(const Forward& forward, const tf::Tensor& x) {
     INFO(type);
     CHECK((standard.contains(type) || type == "Const" || type == "Placeholder" || type == "IdentityN"));
   }
+}
+
+// Exports with unknown extents, and checks that the file computes what the function does. Gives the value that input
+// `input` of each node of the op `type` then has, which is what TensorFlow's kernel would get.
+tf::Tensors arguments_after_export(const Forward& forward, const tf::Tensor& x, const std::string& type,
+                                   int input = 0) {
+  INFO(type);
+  const ScratchFolder folder;
+  tf::io::export_graph_def(folder.path("a.pb"), forward, x.dtype(), std::vector<int64_t>(x.rank(), -1));
+  const tf::Graph graph = tf::io::import_graph_def(folder.path("a.pb"));
+  expect_close(run(graph, x), forward(x));
+  tf::Tensors arguments;
+  for (const tf::Operation& node : graph.operations()) {
+    if (node.type() == type) arguments.push_back(run(graph, x, node.input(input).name().c_str()));
+  }
+  return arguments;
+}
+
+// The same, for a file that must have the op. Each of its first inputs must satisfy `is_taken`.
+void expect_arguments(const Forward& forward, const tf::Tensor& x, const std::string& type,
+                      const std::function<bool(const tf::Tensor&)>& is_taken) {
+  const tf::Tensors arguments = arguments_after_export(forward, x, type);
+  INFO(type);
+  CHECK(!arguments.empty());
+  CHECK(std::ranges::all_of(arguments, is_taken));
 }
 
 tf::Kernel cube_kernel(const tf::OpCall& call) {
@@ -144,77 +120,6 @@ Forward registered(const tf::OpDef& op) {
 }
 
 }  // namespace
-
-TEST_CASE("frozen Keras models give TensorFlow's results and can be differentiated") {
-  const std::string name = GENERATE("mlp", "cnn", "attention");
-  INFO(name);
-  const auto reference = nlohmann::json::parse(std::ifstream(kModels + name + ".json"));
-  const tf::Tensor x = tensor_from_json(reference["feeds"]["x:0"]);
-  const tf::Tensor y = tensor_from_json(reference["fetches"]["Identity:0"]);
-  const tf::Graph graph = tf::io::import_graph_def(kModels + name + ".pb");
-  expect_close(run(graph, x), y);
-  for (const tf::Tensor& rows : {tf::constant({1}), tf::constant({1, 0, 0, 1, 1, 0, 1})}) {
-    expect_close(run(graph, tf::gather(x, rows)), tf::gather(y, rows));
-  }
-
-  // The gradient of the first weight passes through the whole model. Check it by finite differences: the derivative of
-  // the loss in the direction of the gradient must be the gradient's length.
-  const tf::Operations nodes = graph.operations();
-  const auto is_weight = [](const tf::Operation& node) { return node.type() == "Const" && node.output().rank() > 1; };
-  const tf::Tensor weight = std::find_if(nodes.begin(), nodes.end(), is_weight)->output();
-  const tf::Tensor loss = tf::reduce_sum(tf::square(graph.get_tensor("Identity:0")));
-  const tf::Tensor input = graph.get_tensor("x:0");
-  const tf::Session session(graph);
-  const tf::Tensors found = session.run({weight, tf::gradients(loss, {weight})[0].dense()}, {{input, x}});
-  const tf::Tensor length = tf::sqrt(tf::reduce_sum(tf::square(found[1])));
-  const auto loss_at = [&](double step) {
-    return session.run(loss, {{input, x}, {weight, found[0] + found[1] * step / length}}).item<double>();
-  };
-  REQUIRE(length.item<double>() > 0.01);
-  CHECK(std::abs((loss_at(2e-3) - loss_at(-2e-3)) / 4e-3 / length.item<double>() - 1) < 0.02);
-}
-
-TEST_CASE("nodes may come in any order, with older ops and abbreviated constants") {
-  const std::string graph =
-      node("Identity", "Add", {"x:0", "c", "^x"}) +
-      constant_node("c", 3, field(kInt32Element, 1) + field(kInt32Element, 5)) +
-      node("x", "Placeholder", {},
-           attr("dtype", field(kType, kInt32)) + attr("shape", field(kShape, field(kUnknownRank, 1))));
-  expect_values(run(import_bytes(graph, {.input_shapes = {{"x", {-1}}}}), tf::constant({10, 20, 30})), {11, 25, 35});
-  expect_error([&] { import_bytes(graph); }, {"model.pb", "'x'", "input_shapes"});
-  expect_error([&] { import_bytes(graph, {.input_shapes = {{"x", {3}}, {"y", {3}}}}); }, {"'y'", "input_shapes"});
-}
-
-TEST_CASE("bad graphs are refused by name") {
-  const auto refuse = [](const std::string& bytes, std::initializer_list<const char*> mentions) {
-    expect_error([&] { import_bytes(bytes); }, mentions);
-  };
-  const std::string c = constant_node("c", 2, "");
-  refuse(node("a", "FFT") + node("b", "VarHandleOp") + node("d", "FFT") + node("e", "Switch"),
-         {"model.pb", "'FFT' (in 'a')", "'Switch'", "'VarHandleOp'", "freeze"});
-  refuse("", {"model.pb", "not a GraphDef"});
-  refuse("node { name: \"x\" }", {"binary"});
-  refuse(c.substr(0, c.size() - 1), {"truncated"});
-  refuse(c + field(kVersions, field(kMinConsumer, 99999)), {"99999"});
-  refuse(c + c, {"two nodes", "'c'"});
-  refuse(c + node("C", "Neg", {"c"}), {"'C'", "case"});
-  refuse(node("a", "Neg", {"b"}), {"'b'", "does not exist"});
-  refuse(node("a", "Neg", {"b"}) + node("b", "Neg", {"a"}), {"cycle"});
-  refuse(c + node("a", "Neg", {"c:1"}), {"'a'", "no output 1"});
-  refuse(c + node("a", "Neg", {"c", "c"}), {"'a'", "Neg"});
-  refuse(c + node("a", "Neg", {"c"}, attr("fast", field(kFlag, 1))), {"'a'", "'fast'"});
-  refuse(c + node("a", "Cast", {"c"}, attr("DstT", field(kType, kFloat16))), {"'a'", "DstT", "19"});
-  refuse(c + node("a", "Cast", {"c"}, attr("DstT", field(kInteger, 1))), {"'a'", "DstT", "kind"});
-  refuse(constant_node("c", 2, field(kContent, "abc")), {"8 bytes", "there are 3"});
-  refuse(constant_node("c", 1, field(kInt32Element, 1) + field(kInt32Element, 2)), {"2 elements"});
-  refuse(constant_node("c", uint64_t{1} << 40, field(kInt32Element, 1)), {"limit"});
-  refuse(constant_node("c", -1, ""), {"unknown"});
-  refuse(std::string(100000, '\x7b'), {"not a GraphDef"});  // Each byte opens a group.
-
-  const std::string many = attr("num", field(kInteger, 530000));
-  refuse(constant_node("c", 530000, "") + node("a", "Unpack", {"c"}, many) + node("b", "Unpack", {"c"}, many),
-         {"'b'", "limit", "outputs"});
-}
 
 TEST_CASE("fused ops are exported as standard ones") {
   tf::random::set_seed(1);
@@ -298,6 +203,87 @@ TEST_CASE("special functions are exported, and Betainc gets inputs of one shape"
   const auto betainc = std::ranges::find(nodes, "Betainc", &tf::Operation::type);
   REQUIRE(betainc != nodes.end());
   for (const tf::Tensor& input : betainc->inputs()) CHECK(input.shape() == tf::Shape{-1, 3});
+}
+
+TEST_CASE("TensorFlow's kernels get only the ranks, shapes and dtypes that they take") {
+  tf::random::set_seed(1);
+  const auto has_rank = [](int rank) { return [rank](const tf::Tensor& x) { return x.rank() == rank; }; };
+  const tf::Tensor scores = tf::random::normal({2, 2, 3});
+  const tf::Tensor labels = tf::constant({{0, 2}, {1, 1}});
+  const tf::Tensor many_axes = tf::random::normal({2, 1, 2, 1, 2, 1, 2, 3});
+  const tf::Tensor other_axes = tf::random::normal({2, 1, 2, 1, 2, 1, 1});
+  const tf::Shape common = {2, 2, 2, 2, 2, 2, 2, 3};
+
+  expect_arguments([&](auto x) { return tf::nn::sparse_softmax_cross_entropy_with_logits(labels, x); }, scores,
+                   "SparseSoftmaxCrossEntropyWithLogits", has_rank(2));
+  expect_arguments([](auto x) { return tf::nn::softmax(x); }, many_axes, "Softmax", has_rank(2));
+  expect_arguments([](auto x) { return tf::argmin(x, -2); }, many_axes, "ArgMin", has_rank(3));
+  const tf::Tensor amounts = tf::stack({tf::range(8) == 1, tf::range(8) == 6}, 1);
+  expect_arguments([&](auto x) { return tf::pad(x, tf::cast(amounts, tf::int32), 5); }, many_axes, "PadV2",
+                   has_rank(3));
+  const auto is_broadcast = [&](const tf::Tensor& x) { return x.shape() == common; };
+  expect_arguments([&](auto x) { return x - other_axes; }, many_axes, "Sub", is_broadcast);
+  expect_arguments([&](auto x) { return x != other_axes; }, many_axes, "NotEqual", is_broadcast);
+  expect_arguments([](auto x) { return tf::matmul(x, x); }, tf::constant({{200, 3}, {7, 90}}, tf::uint8), "MatMul",
+                   [](const tf::Tensor& x) { return x.dtype() == tf::int64; });
+  expect_arguments(
+      [](auto x) {
+        return tf::scatter_nd(tf::constant({1, 0}), x, {2, 2, 3});
+      },
+      scores(0, 0), "ScatterNd", has_rank(2));
+  const Forward wide_band = [](auto x) { return tf::linalg::band_part(x, 5, 0); };
+  expect_values(arguments_after_export(wide_band, scores, "MatrixBandPart", 1).at(0), {2});
+
+  const auto expect_without = [](const std::string& type, const tf::Tensor& x, const Forward& forward) {
+    CHECK(arguments_after_export(forward, x, type).empty());
+  };
+  expect_without("ClipByValue", scores, [](auto x) {
+    return tf::clip_by_value(x, tf::constant({-1.0F, 0.0F, 1.0F}), 1);
+  });
+  expect_without("BroadcastTo", many_axes, [&](auto x) { return tf::broadcast_to(x, common); });
+  expect_without("SoftmaxCrossEntropyWithLogits", scores,
+                 [&](auto x) { return tf::nn::softmax_cross_entropy_with_logits(tf::abs(scores), x); });
+  expect_without("RealDiv", tf::constant({7, -7, 6, 0}), [](auto x) { return tf::execute_op("RealDiv", {x, -2})[0]; });
+  expect_without("Mean", tf::constant({{INT64_MAX, INT64_MAX}, {int64_t{-4}, int64_t{1}}}),
+                 [](auto x) { return tf::reduce_mean(x, 1); });
+}
+
+TEST_CASE("TensorFlow's kernels get no values that they treat differently") {
+  const tf::Tensor x = tf::constant({{300.0F, -7.0F, INFINITY}, {NAN, 2.5F, NAN}, {-INFINITY, NAN, INFINITY}});
+  const auto has_no_nan = [](const tf::Tensor& t) { return !tf::reduce_any(t != t); };
+  expect_arguments([](auto t) { return tf::cast(t, tf::uint8); }, x, "Cast",
+                   [](const tf::Tensor& t) { return tf::reduce_all((t >= 0) & (t < 256)).item<bool>(); });
+  expect_arguments([](auto t) { return tf::cast(t, tf::int64); }, x, "Cast",
+                   [](const tf::Tensor& t) { return tf::reduce_all((t >= -0x1p63) & (t < 0x1p63)).item<bool>(); });
+  expect_arguments([](auto t) { return tf::top_k(t, 2).indices; }, x, "TopKV2", has_no_nan);
+  expect_arguments([](auto t) { return tf::linalg::inv(t); }, x, "MatrixInverse", has_no_nan);
+  expect_arguments([](auto t) { return tf::nn::silu(t); }, x(tf::all, 0), "Sigmoid",
+                   [](const tf::Tensor& t) { return !tf::reduce_any(tf::is_inf(t)); });
+
+  // These run a second time, on flags that say where the first result is to be replaced.
+  CHECK(arguments_after_export([](auto t) { return tf::argmax(t, 1); }, x, "ArgMax").size() == 2);
+  const Forward pool = [](auto t) { return tf::nn::max_pool(tf::reshape(t, {1, 9, 1, 1}), 1); };
+  CHECK(arguments_after_export(pool, x, "MaxPool").size() == 2);
+}
+
+TEST_CASE("calls that TensorFlow cannot run are refused by name") {
+  const ScratchFolder folder;
+  const auto refuse = [&](const Forward& forward, std::initializer_list<const char*> mentions) {
+    const tf::Shape shape = std::vector<int64_t>(8, 1);
+    expect_error([&] { tf::io::export_graph_def(folder.path("a.pb"), forward, tf::float32, shape); }, mentions);
+  };
+  refuse([](auto x) { return tf::gather_nd(x, tf::zeros({2, 8}, tf::int32)); }, {"'forward/GatherNd'", "1 to 7"});
+  refuse([](auto x) { return tf::einsum("...ii->...i", x); }, {"'forward/Einsum'", "repeats a label"});
+  CHECK(folder.file_count() == 0);
+}
+
+TEST_CASE("an exported check still throws") {
+  const ScratchFolder folder;
+  const auto checked = [](const tf::Tensor& x) { return tf::ensure(x, x > 0, "{} is too low", {tf::reduce_min(x)}); };
+  tf::io::export_graph_def(folder.path("a.pb"), checked, tf::float32, {-1});
+  const tf::Graph graph = tf::io::import_graph_def(folder.path("a.pb"));
+  expect_values(run(graph, tf::constant({1.0F, 2.0F})), {1, 2});
+  expect_error([&] { run(graph, tf::constant({1.0F, -2.0F})); }, {"is too low", "[-2]"});
 }
 
 TEST_CASE("a user's op is exported through its decomposition, whose parts may have their own") {
