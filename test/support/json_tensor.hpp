@@ -1,4 +1,4 @@
-// Reading the tensors of the reference data.
+// Reading the tensors and attributes of the reference data.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "tapeflow/constant.hpp"
+#include "tapeflow/extend/attr.hpp"
 
 inline tapeflow::DType dtype_from_json(const nlohmann::json& name) {
   namespace tf = tapeflow;
@@ -26,4 +27,13 @@ inline tapeflow::Tensor tensor_from_json(const nlohmann::json& json) {
     }
     return tapeflow::constant(values, tapeflow::Shape(json["shape"].get<std::vector<int64_t>>()));
   });
+}
+
+inline tapeflow::Attr attr_from_json(const nlohmann::json& value) {
+  if (value.is_boolean()) return value.get<bool>();
+  if (value.is_number_integer()) return value.get<int64_t>();
+  if (value.is_number()) return value.get<double>();
+  if (value.is_string()) return value.get<std::string>();
+  if (value.is_array()) return value.get<std::vector<int64_t>>();
+  return dtype_from_json(value["type"]);
 }

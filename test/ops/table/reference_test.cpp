@@ -29,15 +29,6 @@ const std::map<std::string, std::vector<Json>>& cases_by_op() {
   return cases;
 }
 
-tf::Attr attr_from_json(const Json& value) {
-  if (value.is_boolean()) return value.get<bool>();
-  if (value.is_number_integer()) return value.get<int64_t>();
-  if (value.is_number()) return value.get<double>();
-  if (value.is_string()) return value.get<std::string>();
-  if (value.is_array()) return value.get<std::vector<int64_t>>();
-  return dtype_from_json(value["type"]);
-}
-
 tf::Tensors tensors_from_json(const Json& list) {
   tf::Tensors tensors;
   for (const Json& item : list) tensors.push_back(tensor_from_json(item));
