@@ -7,6 +7,7 @@
 #include "lib/io/support/files.hpp"
 #include "lib/onnx/format.hpp"
 #include "lib/onnx/schema.pb.h"
+#include "tapeflow/comparison.hpp"
 #include "tapeflow/reduction.hpp"
 
 namespace tapeflow::onnx {
@@ -15,6 +16,7 @@ namespace {
 // What an op does with an input. If an initializer has several uses, the last in this list counts.
 enum class Use : uint8_t {
   setting,  // It says how the op works, and is not learned.
+  affine,   // A normalisation's scale or offset, which an exporter makes up if the layer has none.
   operand,  // It may be a weight, such as a bias, or a constant, such as a factor of 0.5.
   weight,
   filter,  // A weight that a convolution takes with its axes in another order.
@@ -37,23 +39,27 @@ constexpr InputUse kInputUses[] = {
     {"Conv", 2, 2, Use::weight},
     {"ConvTranspose", 1, 1, Use::filter},
     {"ConvTranspose", 2, 2, Use::weight},
-    {"DFT", 0, 2, Use::setting},
     {"Dropout", 1, 1, Use::setting},
     {"Equal", 0, 1, Use::setting},
     {"GRU", 5, 5, Use::setting},
     {"Gemm", 0, 2, Use::weight},
     {"Greater", 0, 1, Use::setting},
     {"GreaterOrEqual", 0, 1, Use::setting},
+    {"GroupNormalization", 1, 2, Use::affine},
+    {"InstanceNormalization", 1, 2, Use::affine},
     {"LSTM", 5, 6, Use::setting},
+    {"LayerNormalization", 1, 2, Use::affine},
     {"Less", 0, 1, Use::setting},
     {"LessOrEqual", 0, 1, Use::setting},
     {"MatMul", 0, 1, Use::weight},
+    {"MelWeightMatrix", 3, 4, Use::setting},
     {"NegativeLogLikelihoodLoss", 2, 2, Use::setting},
     {"NonMaxSuppression", 3, 4, Use::setting},
     {"OneHot", 1, 2, Use::setting},
     {"PRelu", 1, 1, Use::weight},
     {"Pad", 2, 2, Use::setting},
     {"Pow", 1, 1, Use::setting},
+    {"RMSNormalization", 1, 1, Use::affine},
     {"RNN", 5, 5, Use::setting},
     {"Range", 0, 2, Use::setting},
     {"Resize", 1, 2, Use::setting},
@@ -100,7 +106,13 @@ bool is_plain_number(const std::string& name, const Tensor& tensor) {
   return is_numbered || (tensor.rank() == 0 && name.find('.') == std::string::npos);
 }
 
+// PyTorch's exporter gives a layer without parameters ones and zeros, under names such as "val_8".
+bool is_made_up(const std::string& name, const Tensor& tensor) {
+  return name.starts_with("val_") && (reduce_all(tensor == 1) | reduce_all(tensor == 0)).item<bool>();
+}
+
 bool looks_learned(const std::string& name, const Tensor& tensor, Use use) {
+  if (use == Use::affine) return !is_made_up(name, tensor);
   if (use == Use::operand) return !is_plain_number(name, tensor) && !is_mask(tensor);
   return use != Use::setting;
 }
