@@ -6,10 +6,12 @@ namespace tapeflow::onnx {
 namespace {
 
 constexpr Rows (*kFamilies[])() = {
+    attention_rows,      //
     control_rows,        //
     convolution_rows,    //
     elementwise_rows,    //
     indexing_rows,       //
+    loss_rows,           //
     normalization_rows,  //
     pooling_rows,        //
     product_rows,        //
@@ -20,6 +22,7 @@ constexpr Rows (*kFamilies[])() = {
     sampling_rows,       //
     sequence_rows,       //
     shape_rows,          //
+    signal_rows,         //
     slicing_rows,        //
     suppression_rows,    //
 };

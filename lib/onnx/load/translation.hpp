@@ -106,10 +106,12 @@ class IntegersArgument {
 /// Null for an op that tapeflow lacks.
 const Row* find_row(std::string_view op);
 
+Rows attention_rows();
 Rows control_rows();
 Rows convolution_rows();
 Rows elementwise_rows();
 Rows indexing_rows();
+Rows loss_rows();
 Rows normalization_rows();
 Rows pooling_rows();
 Rows product_rows();
@@ -120,6 +122,7 @@ Rows resize_rows();
 Rows sampling_rows();
 Rows sequence_rows();
 Rows shape_rows();
+Rows signal_rows();
 Rows slicing_rows();
 Rows suppression_rows();
 

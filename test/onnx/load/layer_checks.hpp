@@ -9,6 +9,11 @@ inline tf::Tensor waves(const tf::Shape& shape, double phase = 0) {
   return tf::reshape(tf::sin(0.7 * tf::range(shape.num_elements(), tf::float64) + phase), shape);
 }
 
+inline tf::Tensors with(tf::Tensors inputs, const tf::Tensors& more) {
+  inputs.insert(inputs.end(), more.begin(), more.end());
+  return inputs;
+}
+
 /// Checks the gradients of all outputs by all floating inputs, and that `vmap` gives what a loop does.
 inline void expect_transforms(const tf::io::OnnxModel& model, const tf::Tensors& inputs) {
   tf::Tensors floating;

@@ -12,11 +12,6 @@ tf::Tensors inputs_for(int64_t gates, int64_t steps, int64_t directions = 1) {
           waves({directions, gates * kUnits, kUnits}, 2), waves({directions, 2 * gates * kUnits}, 3)};
 }
 
-tf::Tensors with(tf::Tensors inputs, const tf::Tensors& more) {
-  inputs.insert(inputs.end(), more.begin(), more.end());
-  return inputs;
-}
-
 }  // namespace
 
 TEST_CASE("ONNX's LSTM goes both ways, with lengths, a first state and peepholes") {
@@ -107,4 +102,18 @@ TEST_CASE("ONNX's recurrent ops refuse what does not fit") {
   const tf::io::OnnxModel model = model_of_op("GRU", with(inputs_for(3, 3), {{}, waves({1, 1, kUnits})}));
   const auto traced = tf::function([&](const tf::Tensor& x) { return model(x); }, {.input_shapes = {{-1, -1, 3}}});
   expect_error([&] { traced(waves({3, kBatch, 3})); }, {"initial_h", "extent 2, not 1"});
+}
+
+TEST_CASE("ONNX's CausalConvWithState gives the same in one call and in two") {
+  const tf::Tensor x = waves({1, 2, 3});
+  const auto run = [](const tf::Tensor& part, const tf::Tensor& past) {
+    return run_layer("CausalConvWithState", {part, waves({2, 1, 3}, 1), waves({2}, 2), past}, {{"activation", "silu"}},
+                     {.opset = 27, .num_outputs = 2});
+  };
+  const tf::Tensors whole = run(x, {});
+  expect_values(whole[0], {0.648198, 1.066438, 1.995679, -0.165478, -0.168961, 0.38834});  // From onnx.reference.
+  const tf::Tensors first = run(x(tf::ellipsis, tf::Slice{0, 1}), {});
+  const tf::Tensors second = run(x(tf::ellipsis, tf::Slice{1, 3}), first[1]);
+  expect_close(tf::concat({first[0], second[0]}, 2), whole[0]);
+  expect_close(second[1], x(tf::ellipsis, tf::Slice{1, 3}));
 }

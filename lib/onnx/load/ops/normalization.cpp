@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "lib/onnx/load/ops/checks.hpp"
 #include "tapeflow/arithmetic.hpp"
+#include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/graph/graph.hpp"
@@ -14,8 +16,6 @@
 
 namespace tapeflow::onnx {
 namespace {
-
-constexpr double kDefaultEpsilon = 1e-5F;
 
 // `x` as rows for a kernel that works along the last axis: `axes` are merged into one, and the others stay as stored.
 class AsRows {
@@ -32,12 +32,11 @@ class AsRows {
     const Tensor arranged = x.in_order(order_);
     extents_ = extents_of(arranged);
     Extents of_rows(extents_.begin(), extents_.begin() + static_cast<ptrdiff_t>(num_kept_));
-    of_rows.push_back(length());
+    of_rows.push_back(product(extents_, num_kept_, extents_.size()));
     rows_ = merged.size() == 1 ? arranged : reshape_to(arranged, of_rows);
   }
 
   const Tensor& rows() const { return rows_; }
-  Extent length() const { return product(extents_, num_kept_, extents_.size()); }
   Value restored(const Tensor& rows) const {
     return {rows.rank() == std::ssize(order_) ? rows : reshape_to(rows, extents_), order_};
   }
@@ -71,22 +70,153 @@ Integers axes_from(const Value& x, int64_t first) {
   return axes;
 }
 
+// A vector with an element for each channel, in the shape that broadcasts against `x`.
+Value along_channels(const Value& vector, const Value& x) {
+  Extents extents(x.rank() - 1, 1);
+  extents[0] = vector.extent(0);
+  return reshape_to(vector.tensor(), extents);
+}
+
+// The reverse. It is an empty handle unless the value varies along the channels alone.
+Tensor as_channels(const Value& value, const Value& x) {
+  const int64_t channels = x.shape().dim(1);
+  if (!value.defined() || value.rank() > x.rank() || value.rank() < x.rank() - 1 || channels < 0) return {};
+  for (int axis = 0; axis < value.rank(); ++axis) {
+    const bool is_channel_axis = value.rank() - axis == x.rank() - 1;
+    if (value.shape().dim(axis) != (is_channel_axis ? channels : 1)) return {};
+  }
+  return reshape_to(value.stored(), {channels});
+}
+
+// A scale and an offset, either of which may be undefined. A normalising function takes those that fit it as vectors,
+// and the others are applied to its result.
+class Affine {
+ public:
+  template <class AsVector>
+  Affine(Value scale, Value offset, const AsVector& as_vector)
+      : scale_(std::move(scale)), offset_(std::move(offset)), scales_(as_vector(scale_)) {
+    if (scales_.defined()) scale_ = {};
+    if (!scale_.defined()) offsets_ = as_vector(offset_);
+    if (offsets_.defined()) offset_ = {};
+  }
+
+  Tensor scales(const Tensor& x) const { return scales_.defined() ? scales_ : ones(length(x), x.dtype()); }
+  Tensor offsets(const Tensor& x) const { return offsets_.defined() ? offsets_ : zeros(length(x), x.dtype()); }
+
+  Value apply_rest(Value result) const {
+    if (scale_.defined()) result = elementwise({result, scale_}, [](const Tensors& in) { return in[0] * in[1]; });
+    if (offset_.defined()) result = elementwise({result, offset_}, [](const Tensors& in) { return in[0] + in[1]; });
+    return result;
+  }
+
+ private:
+  static Tensor length(const Tensor& x) { return as_tensor({extent_of(x, -1)}); }
+
+  Value scale_;
+  Value offset_;
+  Tensor scales_;
+  Tensor offsets_;
+};
+
+Value in_dtype(const Value& x, DType dtype) { return x.dtype() == dtype ? x : x.with_stored(cast(x.stored(), dtype)); }
+
+// The attribute stash_type, which is the least precision in which to normalise.
+class Precision {
+ public:
+  explicit Precision(Attributes& attributes) : dtype_(attributes.dtype("stash_type").value_or(float32)) {
+    if (!is_floating(dtype_)) fail("stash_type = {}", dtype_);
+  }
+
+  DType dtype() const { return dtype_; }
+  Value widened(const Value& x) const { return dtype_ == float64 && x.defined() ? in_dtype(x, float64) : x; }
+
+ private:
+  DType dtype_;
+};
+
 Translation layer_normalization(Attributes& attributes) {
   const int64_t first_axis = attributes.integer("axis", -1);
-  const double epsilon = attributes.real("epsilon", kDefaultEpsilon);
-  // The moments are computed in at least this precision, and given in it.
-  const DType dtype_of_moments = attributes.dtype("stash_type").value_or(float32);
+  const double epsilon = epsilon_of(attributes);
+  const Precision precision(attributes);
   return [=](const Call& call) {
-    const Integers axes = axes_from(call[0], first_axis);
-    Values results = layer_normalized(call[0], axes, epsilon, call[1], call[2]);
+    const Value x = precision.widened(call[0]);
+    const Integers axes = axes_from(x, first_axis);
+    const Value y = layer_normalized(x, axes, epsilon, precision.widened(call[1]), precision.widened(call[2]));
+    Values results = in_dtype(y, call[0].dtype());
     if (!call.wants(1) && !call.wants(2)) return results;
 
-    const Tensor x = call.tensor(0);
-    const Tensor mean = reduce_mean(x, axes, {.keepdims = true});
-    const Tensor variance = reduce_mean(square(x - mean), axes, {.keepdims = true});
-    results.emplace_back(cast(mean, dtype_of_moments));
-    results.emplace_back(cast(rsqrt(variance + epsilon), dtype_of_moments));
+    const Tensor plain = x.tensor();
+    const Tensor mean = reduce_mean(plain, axes, {.keepdims = true});
+    const Tensor variance = reduce_mean(square(plain - mean), axes, {.keepdims = true});
+    results.emplace_back(cast(mean, precision.dtype()));
+    results.emplace_back(cast(rsqrt(variance + epsilon), precision.dtype()));
     return results;
+  };
+}
+
+Translation rms_normalization(Attributes& attributes) {
+  const int64_t first_axis = attributes.integer("axis", -1);
+  const double epsilon = epsilon_of(attributes);
+  const Precision precision(attributes);
+  return [=](const Call& call) {
+    const Value x = precision.widened(call[0]);
+    const Value scale = in_dtype(call[1], x.dtype());
+    return in_dtype(rms_normalized(x, axes_from(x, first_axis), epsilon, scale), call[1].dtype());
+  };
+}
+
+Translation group_normalization(Attributes& attributes) {
+  const auto groups = attributes.required<int64_t>("num_groups");
+  if (groups < 1) fail("num_groups = {}", groups);
+  const double epsilon = epsilon_of(attributes);
+  const Precision precision(attributes);
+  const bool is_affine_by_group = attributes.opset() < 21;
+  return [=](const Call& call) {
+    const Value x = precision.widened(call[0]);
+    const Extent channels = x.extent(1);
+    const auto parameter = [&](size_t input, std::string_view name) {
+      const Value given = with_extents(precision.widened(call[input]), {is_affine_by_group ? groups : channels}, name);
+      if (!is_affine_by_group) return along_channels(given, x);
+      const Tensor repeated = expand_to(expand_dims(given.tensor(), 1), {groups, channels / groups});
+      return along_channels(reshape_to(repeated, {channels / groups * groups}), x);
+    };
+    return in_dtype(group_normalized(x, groups, epsilon, parameter(1, "scale"), parameter(2, "bias")), call[0].dtype());
+  };
+}
+
+Translation instance_normalization(Attributes& attributes) {
+  return [epsilon = epsilon_of(attributes)](const Call& call) {
+    const Value& x = call[0];
+    if (x.rank() < 3) fail("it takes a batch, channels and positions, not {}", x.shape());
+    const Value scale = along_channels(with_extents(call[1], {x.extent(1)}, "scale"), x);
+    const Value offset = along_channels(with_extents(call[2], {x.extent(1)}, "B"), x);
+    // Either way, the input stays as it is stored.
+    const int64_t channels = scale.shape().dim(0);
+    if (x.order().back() == 1 && channels > 0) return group_normalized(x, channels, epsilon, scale, offset);
+    return layer_normalized(x, axes_from(x, 2), epsilon, scale, offset);
+  };
+}
+
+Translation lp_normalization(Attributes& attributes) {
+  const int64_t axis = attributes.integer("axis", -1);
+  const int64_t p = attributes.integer("p", 2);
+  if (p != 1 && p != 2) fail("p = {}", p);
+  return [=](const Call& call) {
+    const Tensor& x = call[0].stored();
+    const Tensor sums = reduce_sum(p == 1 ? abs(x) : square(x), call[0].stored_axis(axis), {.keepdims = true});
+    // A vector of zeros gives zeros, and so does its gradient.
+    return call[0].with_stored(x * where(sums == 0, 0, p == 1 ? reciprocal(sums) : rsqrt(sums)));
+  };
+}
+
+Translation mean_variance_normalization(Attributes& attributes) {
+  return [given = attributes.find<Integers>("axes").value_or(Integers{0, 2, 3})](const Call& call) {
+    constexpr double kEpsilon = 1e-9;  // The op's definition adds it to the deviation, and not to the variance.
+    Integers axes;
+    for (const int64_t axis : given.empty() ? plain_order(call[0].rank()) : given)
+      axes.push_back(call[0].stored_axis(axis));
+    const Tensor centred = call[0].stored() - reduce_mean(call[0].stored(), axes, {.keepdims = true});
+    return call[0].with_stored(centred / (sqrt(reduce_mean(square(centred), axes, {.keepdims = true})) + kEpsilon));
   };
 }
 
@@ -103,7 +233,7 @@ Values normalize_by_batch(const Call& call, double epsilon, double momentum) {
 }
 
 Translation batch_normalization(Attributes& attributes) {
-  const double epsilon = attributes.real("epsilon", kDefaultEpsilon);
+  const double epsilon = epsilon_of(attributes);
   const double momentum = attributes.real("momentum", 0.9F);
   const bool always_trains = attributes.flag("training_mode");
   if (!attributes.flag("spatial", true)) fail("spatial = 0");
@@ -141,28 +271,40 @@ Translation softmax_family(Attributes& attributes) {
 
 constexpr Row kRows[] = {
     {"BatchNormalization", 5, batch_normalization, 3, Kind::impure},
+    {"GroupNormalization", 3, group_normalization},
+    {"InstanceNormalization", 3, instance_normalization},
     {"LayerNormalization", {2, 3}, layer_normalization, 3},
     {"LogSoftmax", 1, softmax_family<nn::log_softmax>},
+    {"LpNormalization", 1, lp_normalization},
+    {"MeanVarianceNormalization", 1, mean_variance_normalization},
+    {"RMSNormalization", 2, rms_normalization},
     {"Softmax", 1, softmax_family<nn::softmax>},
 };
 
 }  // namespace
 
+double epsilon_of(Attributes& attributes) { return attributes.real("epsilon", 1e-5F); }
+
 Value layer_normalized(const Value& x, const Integers& axes, double epsilon, const Value& scale, const Value& offset) {
   const AsRows input(x, axes);
-  const Tensor scales = input.as_row(scale);
-  const bool has_scale_left = scale.defined() && !scales.defined();
-  const Tensor offsets = has_scale_left ? Tensor() : input.as_row(offset);
+  const Tensor& rows = input.rows();
+  const Affine affine(scale, offset, [&](const Value& value) { return input.as_row(value); });
+  return affine.apply_rest(
+      input.restored(nn::layer_norm(rows, affine.scales(rows), affine.offsets(rows), {.epsilon = epsilon})));
+}
 
-  const Tensor length = as_tensor({input.length()});
-  Value result =
-      input.restored(nn::layer_norm(input.rows(), scales.defined() ? scales : ones(length, x.dtype()),
-                                    offsets.defined() ? offsets : zeros(length, x.dtype()), {.epsilon = epsilon}));
-  if (has_scale_left) result = elementwise({result, scale}, [](const Tensors& in) { return in[0] * in[1]; });
-  if (offset.defined() && !offsets.defined()) {
-    result = elementwise({result, offset}, [](const Tensors& in) { return in[0] + in[1]; });
-  }
-  return result;
+Value rms_normalized(const Value& x, const Integers& axes, double epsilon, const Value& scale) {
+  const AsRows input(x, axes);
+  const Tensor& rows = input.rows();
+  const Affine affine(scale, {}, [&](const Value& value) { return input.as_row(value); });
+  return affine.apply_rest(input.restored(nn::rms_norm(rows, affine.scales(rows), {.epsilon = epsilon})));
+}
+
+Value group_normalized(const Value& x, int64_t groups, double epsilon, const Value& scale, const Value& offset) {
+  const Tensor input = x.channels_last();
+  const Affine affine(scale, offset, [&](const Value& value) { return as_channels(value, x); });
+  const Tensor y = nn::group_norm(input, groups, affine.scales(input), affine.offsets(input), {.epsilon = epsilon});
+  return affine.apply_rest(Value::from_channels_last(y));
 }
 
 Rows normalization_rows() { return kRows; }

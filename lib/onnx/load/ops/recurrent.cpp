@@ -1,4 +1,4 @@
-// LSTM, GRU and RNN. Each is a function for one time step, and they share the loop over time.
+// Ops that carry a state through time. LSTM, GRU and RNN are each a function for one time step, and share the loop.
 
 #include <algorithm>
 #include <cctype>
@@ -10,6 +10,7 @@
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/constant.hpp"
+#include "tapeflow/convolution.hpp"
 #include "tapeflow/math.hpp"
 #include "tapeflow/matmul.hpp"
 #include "tapeflow/transform/scan.hpp"
@@ -364,7 +365,29 @@ Translation lstm(Attributes& attributes) {
       {.gates = 4, .state_size = 2, .default_activations = {"Sigmoid", "Tanh", "Tanh"}, .make_cell = make_cell});
 }
 
+// A depthwise convolution whose state is the last positions that it has seen.
+Translation causal_convolution(Attributes& attributes) {
+  const bool has_silu = attributes.choice("activation", {"none", "silu", "swish"}) != "none";
+  return [=](const Call& call) -> Values {
+    require_rank(call[0], 3, "input");
+    const Extent batch = call[0].extent(0);
+    const Extent channels = call[0].extent(1);
+    const Extent kept = call[1].extent(-1) - 1;
+    const Tensor filter = with_extents(call[1], {channels, 1, kept + 1}, "weight").in_order({2, 0, 1});
+    const Tensor past = call.has(3) ? with_extents(call[3], {batch, channels, kept}, "past_state").channels_last()
+                                    : expand_to(zeros({}, call[0].dtype()), {batch, kept, channels});
+    const Tensor all = concat({past, call[0].channels_last()}, 1);
+
+    Tensor y = nn::depthwise_conv1d(all, filter, {.padding = Padding::valid});
+    if (call.has(2)) y = y + with_extents(call[2], {channels}, "bias").tensor();
+    const Tensor present = slice(all, as_tensor({0, call[0].extent(2), 0}), as_tensor({batch, kept, channels}));
+    return {Value::from_channels_last(has_silu ? nn::silu(y) : y),
+            Value::from_channels_last(with_shape(present, past.shape()))};
+  };
+}
+
 constexpr Row kRows[] = {
+    {"CausalConvWithState", {2, 4}, causal_convolution, 2},
     {"GRU", {3, 6}, gru, 2},
     {"LSTM", {3, 8}, lstm, 3},
     {"RNN", {3, 6}, rnn, 2},
