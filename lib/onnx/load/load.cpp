@@ -6,7 +6,7 @@
 
 #include "lib/io/support/files.hpp"
 #include "lib/onnx/format.hpp"
-#include "lib/onnx/load/fusion.hpp"
+#include "lib/onnx/load/fusion/fusion.hpp"
 #include "lib/onnx/load/liveness.hpp"
 #include "lib/onnx/load/ops/shape.hpp"
 #include "lib/onnx/load/weights.hpp"

@@ -1,13 +1,11 @@
 onnx_sources += files(
   'attributes.cpp',
   'extent.cpp',
-  'fusion.cpp',
   'interpreter.cpp',
   'layout.cpp',
   'liveness.cpp',
   'load.cpp',
   'onnx_model.cpp',
-  'pattern.cpp',
   'reader.cpp',
   'stored_tensor.cpp',
   'translation.cpp',
@@ -15,4 +13,5 @@ onnx_sources += files(
   'weights.cpp',
 )
 
+subdir('fusion')
 subdir('ops')

@@ -3,6 +3,7 @@ suites += {'onnx_load': {'dependencies': optional_deps['onnx'], 'sources': files
   'attention_test.cpp',
   'control_test.cpp',
   'elementwise_test.cpp',
+  'fusion_test.cpp',
   'model_file.cpp',
   'module_test.cpp',
   'normalization_test.cpp',

@@ -1,4 +1,4 @@
-#include "lib/onnx/load/pattern.hpp"
+#include "lib/onnx/load/fusion/pattern.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -35,11 +35,6 @@ std::optional<double> Match::number(Slot value) {
   return constant.stored().item<double>();
 }
 
-bool Match::is_number(Slot value, double wanted) {
-  const std::optional<double> found = number(value);
-  return found && is_close(*found, wanted);
-}
-
 std::optional<Integers> Match::integers(Slot value) const {
   if (value == kNoSlot) return std::nullopt;
   const Value& constant = (*constants_)[value];
@@ -68,7 +63,7 @@ void Match::add_factor(Slot value, Product& product, int depth) {
     product.coefficient *= *found;
     return;
   }
-  const bool may_enter = depth == 0 || (depth < kMostDepth && index_->reads.at(value) == 1);
+  const bool may_enter = depth == 0 || (depth < kMostDepth && is_read_once(value));
   const Node* quotient = may_enter ? peek(value, "Div") : nullptr;
   const Node* power = may_enter ? peek(value, "Pow") : nullptr;
   const std::optional<double> divisor = quotient != nullptr ? number(quotient->inputs[1]) : std::nullopt;
@@ -86,14 +81,27 @@ void Match::add_factor(Slot value, Product& product, int depth) {
   }
 }
 
-bool Match::is_closed() const {
+Slot Match::take_casts(Slot value) {
+  constexpr int kMostCasts = 2;  // There and back.
+  for (int i = 0; i < kMostCasts; ++i) {
+    Node* cast = peek(value, "Cast");
+    if (cast == nullptr) break;
+    const std::optional<DType> dtype = cast->attributes.dtype("to");
+    if (dtype_of_casts_ && dtype_of_casts_ != dtype) break;
+    dtype_of_casts_ = dtype;
+    value = take(value, "Cast")->inputs[0];
+  }
+  return value;
+}
+
+bool Match::is_closed(const Slots& inputs) const {
   std::unordered_map<Slot, int> reads_inside;
   for (const size_t part : parts_) {
     for (const Slot slot : graph_->nodes[part].inputs) ++reads_inside[slot];
   }
   return std::all_of(parts_.begin(), std::prev(parts_.end()), [&](size_t part) {
     const Slot result = graph_->nodes[part].outputs[0];
-    return reads_inside[result] == index_->reads.at(result);
+    return reads_inside[result] == index_->reads.at(result) && std::ranges::count(inputs, result) == 0;
   });
 }
 

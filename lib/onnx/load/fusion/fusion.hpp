@@ -5,7 +5,7 @@
 
 namespace tapeflow::onnx {
 
-/// Fuses layer normalisation, GELU and attention. The nodes must have their translations.
+/// Fuses layer, RMS and group normalisation, GELU and attention. The nodes must have their translations.
 void fuse_layers(Model& model);
 
 }  // namespace tapeflow::onnx

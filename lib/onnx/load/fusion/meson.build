@@ -1,0 +1,7 @@
+onnx_sources += files(
+  'attention.cpp',
+  'fusion.cpp',
+  'gelu.cpp',
+  'normalization.cpp',
+  'pattern.cpp',
+)
