@@ -3,6 +3,7 @@ library_sources += files(
   'normalization.cpp',
   'normalization_loops.cpp',
   'recurrent.cpp',
+  'resize.cpp',
   'schedule.cpp',
   'softmax.cpp',
   'softmax_loops.cpp',

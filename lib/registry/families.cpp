@@ -49,6 +49,7 @@ OpList dropout_ops();
 OpList layer_norm_ops();
 OpList losses_ops();
 OpList pooling_ops();
+OpList resize_ops();
 OpList softmax_ops();
 
 // lib/ops/reduce/
@@ -121,6 +122,7 @@ std::vector<OpList> built_in_families() {
       layer_norm_ops(),
       losses_ops(),
       pooling_ops(),
+      resize_ops(),
       softmax_ops(),
       // lib/ops/reduce/
       cumulative_ops(),

@@ -1,9 +1,10 @@
-// The functions of tf::image. They are written with ops that move elements, and so need no rules of their own.
+// The functions of tf::image. Apart from `resize`, they are written with ops that move elements.
 #include "tapeflow/image.hpp"
 
 #include <algorithm>
 
 #include "lib/dispatch/tracer.hpp"
+#include "lib/ops/nn/resize.hpp"
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extent_formula.hpp"
@@ -58,49 +59,6 @@ Extents read_size(std::string_view function, const IntList& list) {
   const std::string message = std::string(function) + ": the size must be positive, but is {} by {}";
   const Tensor checked = ensure(cast(size, int64), size > 0, message, {size(0), size(1)});
   return {.height = checked(0), .width = checked(1)};
-}
-
-/// Where each pixel along one axis of a resized image lies in the original, as exact fractions. In floating point, a
-/// position on the border between two pixels could round to either.
-struct Positions {
-  Tensor numerators;
-  Tensor denominator;
-};
-
-bool has_half_pixel_centers(const ResizeOptions& options) {
-  return options.half_pixel_centers.value_or(!options.align_corners);
-}
-
-Positions source_positions(const Tensor& input, const Tensor& output, const ResizeOptions& options) {
-  const Tensor pixels = range(output);
-  if (options.align_corners) return {.numerators = pixels * (input - 1), .denominator = maximum(output - 1, 1)};
-  if (!has_half_pixel_centers(options)) return {.numerators = pixels * input, .denominator = output};
-  // (pixel + 1/2) * input / output - 1/2
-  return {.numerators = (2 * pixels + 1) * input - output, .denominator = 2 * output};
-}
-
-Tensor resize_axis(const Tensor& images, int axis, const Tensor& output, const ResizeOptions& options) {
-  const Tensor input = extent_of(images, axis);
-  const auto [unclamped, denominator] = source_positions(input, output, options);
-  const Tensor numerators = minimum(maximum(unclamped, 0), (input - 1) * denominator);
-  const Tensor below = floordiv(numerators, denominator);
-  const Tensor remainders = numerators - below * denominator;
-
-  if (options.method == ResizeMethod::nearest) {
-    const bool rounds_down = !options.align_corners && !has_half_pixel_centers(options);
-    return gather(images, rounds_down ? below : below + cast(2 * remainders >= denominator, int64), axis);
-  }
-
-  const DType dtype = is_floating(images.dtype()) ? images.dtype() : float32;
-  const auto pixels_at = [&](const Tensor& positions) {
-    const Tensor pixels = gather(images, positions, axis);
-    return pixels.dtype() == dtype ? pixels : cast(pixels, dtype);
-  };
-  // A position on a pixel's centre reads only that pixel, so that a NaN beside it does not spread.
-  const Tensor above = below + cast(remainders > 0, int64);
-  const Tensor weights = with_trailing_axes(cast(remainders, dtype) / cast(denominator, dtype), -axis);
-  const Tensor first = pixels_at(below);
-  return (pixels_at(above) - first) * weights + first;
 }
 
 Tensor flip(std::string_view function, const Tensor& images, int axis) {
@@ -185,10 +143,12 @@ Tensor resize(const Tensor& images, const IntList& size, const ResizeOptions& op
   if (empty_spatial_axes > 0 && !result_is_empty) {
     fail("resize: the images {} have no pixels to read", images.shape());
   }
-  if (options.align_corners && has_half_pixel_centers(options)) {
+  const PixelGrid grid = {options.align_corners, options.half_pixel_centers.value_or(!options.align_corners)};
+  if (grid.align_corners && grid.half_pixel_centers) {
     fail("resize: align_corners and half_pixel_centers cannot both be true");
   }
-  return resize_axis(resize_axis(images, kColumns, output.width, options), kRows, output.height, options);
+  if (options.method == ResizeMethod::nearest) return resize_nearest(images, output.height, output.width, grid);
+  return resize_bilinear(images, output.height, output.width, grid);
 }
 
 Tensor flip_left_right(const Tensor& images) { return flip("flip_left_right", images, kColumns); }

@@ -13,6 +13,7 @@ library_sources += files(
   'normalization/group_and_rms_norm.cpp',
   'normalization/layer_norm.cpp',
   'pooling.cpp',
+  'resize.cpp',
   'rotary_embedding.cpp',
   'softmax.cpp',
   'window_batching.cpp',

@@ -6,6 +6,7 @@
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/autodiff/derivatives.hpp"
+#include "tapeflow/extend/registry.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/mirror_pad.hpp"
 #include "tapeflow/random_state.hpp"
@@ -78,6 +79,22 @@ TEST_CASE("resize takes bytes, keeps a flat image exactly flat, and spreads NaN 
 
   const Tensor holed = tf::constant({1.0, std::numeric_limits<double>::quiet_NaN(), 3.0}, {1, 3, 1});
   expect_close(image::resize(holed, {1, 3}), holed, 0);
+}
+
+TEST_CASE("bilinear kernels agree with their decompositions on images that are large enough to share among threads") {
+  for (const int channels : {1, 3, 18}) {
+    const Tensor images = values({3, 45, 37, channels});
+    for (const tf::IntList& size : {tf::IntList{101, 64}, tf::IntList{7, 90}, tf::IntList{1, 1}}) {
+      const Tensor want =
+          tf::find_op("BilinearResize").decompose({images, size.tensor()}, {tf::float64, false, true})[0];
+      expect_close(image::resize(images, size), want, 1e-14);
+
+      const auto loss = [&](const Tensor& x) { return tf::reduce_sum(image::resize(x, size) * want); };
+      const tf::OpDef& transpose = tf::find_op("BilinearResizeGrad");
+      expect_close(tf::grad(loss)(images), transpose.decompose({want, tf::IntList{45, 37}.tensor()}, {false, true})[0],
+                   1e-12);
+    }
+  }
 }
 
 TEST_CASE("a size may be known only when the function runs") {

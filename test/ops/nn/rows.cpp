@@ -1,6 +1,7 @@
 // Rows for the ops of lib/ops/nn/: convolutions, pools, softmax, losses, normalisation and attention.
 #include "test/ops/table/rows.hpp"
 #include "tapeflow/comparison.hpp"
+#include "tapeflow/identity.hpp"
 
 namespace {
 
@@ -52,6 +53,18 @@ const RowFamily kConvolutionsAndPools([] {
       {"MaxPoolGradGrad", {images, outputs, values({1, 4, 3, 2})}, pool},
       {"AvgPool", {images}, pool},
       {"AvgPoolGrad", {image_sizes, outputs}, pool},
+  };
+});
+
+const RowFamily kResizes([] {
+  const auto size = [](int64_t height, int64_t width) { return tf::constant({height, width}); };
+  const tf::Tensor bytes = tf::cast(values({2, 3, 2, 3}, 0, 255), tf::uint8);
+  return std::vector<Row>{
+      {"BilinearResize", {values({2, 2, 5, 2}), size(5, 3)}, {{"DstT", tf::float64}, {"half_pixel_centers", true}}},
+      {"BilinearResize", {values({5, 2, 1}), size(2, 4)}, {{"DstT", tf::float64}, {"align_corners", true}}},
+      {"BilinearResize", {bytes, size(2, 3)}, {{"DstT", tf::float32}}},
+      {"BilinearResizeGrad", {values({2, 5, 3, 2}), size(2, 5)}, {{"half_pixel_centers", true}}},
+      {"BilinearResizeGrad", {values({2, 4, 3}), size(5, 2)}, {{"align_corners", true}}},
   };
 });
 
