@@ -39,6 +39,8 @@ constexpr InputUse kInputUses[] = {
     {"Conv", 2, 2, Use::weight},
     {"ConvTranspose", 1, 1, Use::filter},
     {"ConvTranspose", 2, 2, Use::weight},
+    {"DeformConv", 1, 1, Use::filter},
+    {"DeformConv", 3, 3, Use::weight},
     {"Dropout", 1, 1, Use::setting},
     {"Equal", 0, 1, Use::setting},
     {"GRU", 5, 5, Use::setting},

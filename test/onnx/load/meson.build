@@ -4,6 +4,7 @@ suites += {'onnx_load': {'dependencies': optional_deps['onnx'], 'sources': files
   'control_test.cpp',
   'elementwise_test.cpp',
   'fusion_test.cpp',
+  'images_test.cpp',
   'model_file.cpp',
   'module_test.cpp',
   'normalization_test.cpp',

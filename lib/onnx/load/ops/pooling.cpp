@@ -233,7 +233,7 @@ Translation max_unpool(Attributes& attributes) {
     if (call.has(2)) {
       // ONNX's reference takes the indices to be into the default shape, and onnxruntime into the given one.
       indices = ensure(indices, call.tensor(2) == as_tensor(extents),
-                       "an output_shape that differs from the default is not supported");
+                       "MaxUnpool: an output_shape that differs from the default is not supported");
     }
     const Tensor empty = zeros(as_tensor({product(extents, 0, extents.size())}), x.dtype());
     const Tensor flat = tensor_scatter_nd_update(empty, indices, reshape(x.stored(), {-1}));

@@ -70,7 +70,7 @@ Tensor without_error_of_scale(const Tensor& x) { return where(abs(x) < 65536, ca
 Extent whole_extent(const Tensor& real) {
   constexpr double kLargest = 0x1p53;
   const Tensor checked =
-      ensure(real, (real >= 0) & (real < kLargest), "its result cannot have an extent of {}", {real});
+      ensure(real, (real >= 0) & (real < kLargest), "Resize: its result cannot have an extent of {}", {real});
   return Extent(cast(checked, int64));
 }
 
@@ -126,17 +126,17 @@ Tensor source_positions(const Change& change, const Method& method) {
     if (change.scale.defined()) {
       // ONNX's reference spreads the pixels over the fractional extent, and onnxruntime over the whole one.
       const Tensor exact = input * change.scale;
-      const std::string message = method.coordinates + " is not supported with a scale that gives an extent of {}";
+      const std::string message =
+          "Resize: " + method.coordinates + " is not supported with a scale that gives an extent of {}";
       spread = ensure(spread, without_error_of_scale(exact) == output, message, {exact});
     }
     if (!method.crops()) return spread;
     return change.start * (input - 1) + (change.end - change.start) * where(output > 1, spread, (input - 1) / 2);
   }
 
-  Tensor centers = unscaled(pixels + 0.5) - 0.5;
-  if (method.coordinates == "pytorch_half_pixel") return where(output > 1, centers, 0);
-  if (method.coordinates == "half_pixel_symmetric") return centers + (input - unscaled(output)) / 2;
-  return centers;
+  if (method.coordinates == "half_pixel_symmetric") return unscaled(pixels - (output - 1) / 2) + (input - 1) / 2;
+  const Tensor centers = unscaled(pixels + 0.5) - 0.5;
+  return method.coordinates == "pytorch_half_pixel" ? where(output > 1, centers, 0) : centers;
 }
 
 Tensor rounded(const Tensor& x, const Change& change, const std::string& rounding) {
@@ -243,6 +243,13 @@ Value resized(Value x, std::vector<Change> changes, const Method& method) {
     if (const auto options = image_options(changes[1], method)) {
       const Tensor size = as_tensor({changes[0].output, changes[1].output});
       return Value::from_channels_last(image::resize(x.channels_last(), size, *options));
+    }
+  }
+  if (x.rank() == 3 && changes.size() == 1 && changes[0].axis == 2 && method.mode == "linear") {
+    if (const auto options = image_options(changes[0], method)) {
+      const Tensor row = expand_dims(x.channels_last(), 1);
+      const Tensor result = squeeze(image::resize(row, as_tensor({1, changes[0].output}), *options), 1);
+      return Value::from_channels_last(result);
     }
   }
   for (const Change& change : changes) x = resize_axis(x, change, method);
