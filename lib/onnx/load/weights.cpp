@@ -15,9 +15,9 @@ namespace {
 
 // What an op does with an input. If an initializer has several uses, the last in this list counts.
 enum class Use : uint8_t {
-  setting,  // It says how the op works, and is not learned.
-  affine,   // A normalisation's scale or offset, which an exporter makes up if the layer has none.
-  operand,  // It may be a weight, such as a bias, or a constant, such as a factor of 0.5.
+  setting,   // It says how the op works, and is not learned.
+  optional,  // A scale, an offset or an initial state, which an exporter makes up if the layer has none.
+  operand,   // It may be a weight, such as a bias, or a constant, such as a factor of 0.5.
   weight,
   filter,  // A weight that a convolution takes with its axes in another order.
   state,
@@ -34,6 +34,7 @@ struct InputUse {
 constexpr InputUse kInputUses[] = {
     {"BatchNormalization", 1, 2, Use::weight},
     {"BatchNormalization", 3, 4, Use::state},
+    {"CastLike", 1, 1, Use::setting},
     {"Clip", 1, 2, Use::setting},
     {"Conv", 1, 1, Use::filter},
     {"Conv", 2, 2, Use::weight},
@@ -43,14 +44,14 @@ constexpr InputUse kInputUses[] = {
     {"DeformConv", 3, 3, Use::weight},
     {"Dropout", 1, 1, Use::setting},
     {"Equal", 0, 1, Use::setting},
-    {"GRU", 5, 5, Use::setting},
+    {"GRU", 5, 5, Use::optional},
     {"Gemm", 0, 2, Use::weight},
     {"Greater", 0, 1, Use::setting},
     {"GreaterOrEqual", 0, 1, Use::setting},
-    {"GroupNormalization", 1, 2, Use::affine},
-    {"InstanceNormalization", 1, 2, Use::affine},
-    {"LSTM", 5, 6, Use::setting},
-    {"LayerNormalization", 1, 2, Use::affine},
+    {"GroupNormalization", 1, 2, Use::optional},
+    {"InstanceNormalization", 1, 2, Use::optional},
+    {"LSTM", 5, 6, Use::optional},
+    {"LayerNormalization", 1, 2, Use::optional},
     {"Less", 0, 1, Use::setting},
     {"LessOrEqual", 0, 1, Use::setting},
     {"MatMul", 0, 1, Use::weight},
@@ -61,38 +62,42 @@ constexpr InputUse kInputUses[] = {
     {"PRelu", 1, 1, Use::weight},
     {"Pad", 2, 2, Use::setting},
     {"Pow", 1, 1, Use::setting},
-    {"RMSNormalization", 1, 1, Use::affine},
-    {"RNN", 5, 5, Use::setting},
+    {"RMSNormalization", 1, 1, Use::optional},
+    {"RNN", 5, 5, Use::optional},
     {"Range", 0, 2, Use::setting},
     {"Resize", 1, 2, Use::setting},
     {"RotaryEmbedding", 1, 2, Use::setting},
     {"STFT", 2, 2, Use::setting},
+    {"Shape", 0, 0, Use::setting},
     {"SoftmaxCrossEntropyLoss", 2, 2, Use::setting},
     {"Upsample", 1, 1, Use::setting},
-    {"CastLike", 1, 1, Use::setting},
-    {"Shape", 0, 0, Use::setting},
 };
 
-Use use_of(const Node& node, size_t input) {
+// The inputs of these ops are used for what their result is.
+constexpr std::string_view kOpsThatPassOn[] = {"Cast", "Concat", "Expand", "Reshape", "Squeeze", "Tile", "Unsqueeze"};
+
+// `uses` must be complete for the node's outputs.
+Use use_of(const Node& node, size_t input, const std::vector<Use>& uses) {
+  if (std::ranges::count(kOpsThatPassOn, node.op) > 0) {
+    const Use of_result = uses[node.outputs[0]];
+    return of_result == Use::filter && node.op != "Cast" ? Use::weight : of_result;
+  }
   for (const InputUse& row : kInputUses) {
     if (row.op == node.op && row.first_input <= input && input <= row.last_input) return row.use;
   }
   return Use::operand;
 }
 
-// By slot.
-std::vector<Use> find_uses(const Model& model) {
-  std::vector<Use> uses(model.constants.size(), Use::setting);
-  for_each_graph(model.graph, [&](const Graph& graph) {
-    for (const Node& node : graph.nodes) {
-      for (size_t i = 0; i < node.inputs.size(); ++i) {
-        const Slot slot = node.inputs[i];
-        if (slot != kNoSlot) uses[slot] = std::max(uses[slot], use_of(node, i));
-      }
+// `uses` has an entry for each slot.
+void find_uses(const Graph& graph, std::vector<Use>& uses) {
+  for (const Slot slot : graph.outputs) uses[slot] = std::max(uses[slot], Use::operand);
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    for (const auto& body : node->bodies) find_uses(*body, uses);
+    for (size_t i = 0; i < node->inputs.size(); ++i) {
+      const Slot slot = node->inputs[i];
+      if (slot != kNoSlot) uses[slot] = std::max(uses[slot], use_of(*node, i, uses));
     }
-    for (const Slot slot : graph.outputs) uses[slot] = std::max(uses[slot], Use::operand);
-  });
-  return uses;
+  }
 }
 
 // Masks hide scores with minus infinity, or with the lowest finite number.
@@ -114,7 +119,7 @@ bool is_made_up(const std::string& name, const Tensor& tensor) {
 }
 
 bool looks_learned(const std::string& name, const Tensor& tensor, Use use) {
-  if (use == Use::affine) return !is_made_up(name, tensor);
+  if (use == Use::optional) return !is_made_up(name, tensor);
   if (use == Use::operand) return !is_plain_number(name, tensor) && !is_mask(tensor);
   return use != Use::setting;
 }
@@ -122,6 +127,12 @@ bool looks_learned(const std::string& name, const Tensor& tensor, Use use) {
 bool is_marked_as_state(const schema::Tensor& stored) {
   return std::ranges::any_of(stored.metadata(),
                              [](const schema::Entry& entry) { return entry.key() == "tapeflow.state"; });
+}
+
+// Such names give away a batch norm that is written out as arithmetic.
+bool is_named_as_statistic(const std::string& name) {
+  constexpr std::string_view kNames[] = {"running_mean", "running_var", "moving_mean", "moving_variance"};
+  return std::ranges::any_of(kNames, [&](std::string_view part) { return name.find(part) != std::string::npos; });
 }
 
 // A module's names have no slashes, and differ from each other.
@@ -144,7 +155,8 @@ class VariableNames {
 
 Tensors read_initializers(ReadModel& read, const std::set<Slot>& used, TensorReader& reader, const WeightRules& rules) {
   Model& model = read.model;
-  const std::vector<Use> uses = find_uses(model);
+  std::vector<Use> uses(model.constants.size(), Use::setting);
+  find_uses(model.graph, uses);
   std::set<std::string> forced(rules.forced_weights.begin(), rules.forced_weights.end());
   VariableNames names;
   Tensors values;
@@ -163,7 +175,7 @@ Tensors read_initializers(ReadModel& read, const std::set<Slot>& used, TensorRea
     }
     const bool is_filter = use == Use::filter && tensor.rank() > 2;
     const Order order = is_filter ? filter_order(tensor.rank()) : plain_order(tensor.rank());
-    const bool is_state = use == Use::state || is_marked_as_state(*initializer.stored);
+    const bool is_state = use == Use::state || is_marked_as_state(*initializer.stored) || is_named_as_statistic(name);
     model.weights.push_back({names.claim(name), initializer.slot, order, is_state});
     values.push_back(Value(tensor).in_order(order));
   }

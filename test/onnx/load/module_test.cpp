@@ -57,6 +57,25 @@ TEST_CASE("A loaded ONNX model tells its weights from its state and its constant
   expect_error([&] { graph.load(23, {.weights = {"unused"}}); }, {"'unused'"});
 }
 
+TEST_CASE("An ONNX initializer is a weight or not by what it is used for in the end") {
+  const auto model = GraphFile()
+                         .input("x", tf::float32, {1, 1, 2})
+                         .initializer("leading", tf::ones({2}))
+                         .initializer("norm.running_mean", tf::zeros({1}))
+                         .initializer("val_3", tf::ones({1, 1, 1}))
+                         .constant("last", tf::constant({2.0F}))
+                         .node("Concat", {"leading", "last"}, {"scales"}, {{"axis", 0}})
+                         .node("Resize", {"x", "", "scales"}, {"large"})
+                         .node("Sub", {"large", "norm.running_mean"}, {"centred"})
+                         .node("Cast", {"val_3"}, {"filter"}, {{"to", 1}})
+                         .node("Conv", {"centred", "filter"}, {"y"})
+                         .output("y")
+                         .load();
+  CHECK(names_of(model.variables()) == Names{"norm.running_mean", "val_3"});
+  CHECK(names_of(model.trainable_variables()) == Names{"val_3"});
+  expect_values(run_in_all_modes(model, {tf::constant({{{1.0F, 2.0F}}})})[0], {1, 1, 2, 2});
+}
+
 TEST_CASE("A loaded batch norm learns its statistics only in training mode, and while it is not frozen") {
   const auto model = small_network();
   const auto traced = tf::function([&](const tf::Tensor& x) { return model(x); });
