@@ -4,7 +4,7 @@
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/graph/known_values.hpp"
-#include "lib/graphdef/extent.hpp"
+#include "lib/graphdef/axes.hpp"
 #include "lib/graphdef/tensorflow_ops.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/convolution.hpp"
@@ -115,7 +115,7 @@ bool is_not_matrix(const Operation& node) { return node.input(0).rank() != 2; }
 // For an op that works along the last axis. Its inputs and outputs have that axis, or one element for each row.
 Tensors on_rows(const Operation& node, const Tensors& inputs) {
   const Tensor& x = inputs[0];
-  const Extents batch = extents_of(x, 1);
+  const Extents batch = extents_without(x, 1);
   Tensors rows;
   for (const Tensor& input : inputs)
     rows.push_back(replace_axes(input, 0, x.rank() - 1, {product(batch, 0, x.rank() - 1)}));
@@ -184,7 +184,7 @@ bool has_empty_tuples(const Operation& node) { return shape_of_indices(node).dim
 
 // Each tuple names all of the table.
 Tensors repeat_table(const Operation& /*node*/, const Tensors& inputs) {
-  return {broadcast_to(inputs[0], as_vector(extents_of(inputs[1], 1, extents_of(inputs[0]))))};
+  return {broadcast_to(inputs[0], as_tensor(extents_without(inputs[1], 1, extents_of(inputs[0]))))};
 }
 
 // An index that is out of range gives zeros anyway.

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "lib/core/errors/fail.hpp"
-#include "lib/graphdef/extent.hpp"
+#include "lib/graphdef/axes.hpp"
 #include "tapeflow/extend/registry.hpp"
 
 namespace tapeflow::schema {

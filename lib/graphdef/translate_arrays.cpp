@@ -18,7 +18,7 @@ Tensor checking_extents(const Tensor& result, const Tensor& x, const Extents& ex
   const Shape known = known_shape(extents);
   if (!x.shape().is_compatible_with(known)) fail("{} must have the shape {}, but is {}", what, known, describe(x));
   if (known.is_fully_defined() && x.shape().is_fully_defined()) return result;
-  return ensure(result, shape(x, int64) == as_vector(extents), what + " has the wrong shape");
+  return ensure(result, shape(x, int64) == as_tensor(extents), what + " has the wrong shape");
 }
 
 // Nothing broadcasts, but a scalar condition chooses all elements, and a vector chooses along the first axis.
@@ -27,7 +27,8 @@ TensorList select_elements(const StoredCall& call) {
   const Tensor& other = call.input(2);
   Tensor condition = checking_extents(call.input(0), other, extents_of(chosen), "the last input of Select");
   const int unmatched_axes = condition.rank() <= 1 ? std::max(0, chosen.rank() - condition.rank()) : 0;
-  condition = checking_extents(condition, condition, extents_of(chosen, unmatched_axes), "the condition of Select");
+  condition =
+      checking_extents(condition, condition, extents_without(chosen, unmatched_axes), "the condition of Select");
   for (int i = 0; i < unmatched_axes; ++i) condition = expand_dims(condition, -1);
   return where(condition, chosen, other);
 }
@@ -128,8 +129,8 @@ Tensor crop_axis(const Tensor& x, int axis, const Extent& before, const Extent& 
   Extents begin(x.rank(), 0);
   Extents size = extents_of(x);
   begin[axis] = before;
-  size[axis] = (size[axis] - before - after).at_least(0, "BatchToSpace: a cropped extent");
-  return with_extents(slice(x, as_vector(begin), as_vector(size)), size);
+  size[axis] = at_least(size[axis] - before - after, 0, "BatchToSpace: a cropped extent");
+  return with_shape(slice(x, as_tensor(begin), as_tensor(size)), known_shape(size));
 }
 
 TensorList batch_to_space(const StoredCall& call) {
@@ -170,8 +171,8 @@ class Band {
   Extent length(const Extent& rows, const Extent& columns) const {
     if (lowest == 0 && highest == 0) return min(rows, columns);
     const std::string what = "the length of each diagonal that k asks for";
-    const Extent below = (rows + lowest).at_least(1, what);
-    const Extent above = (columns - highest).at_least(1, what);
+    const Extent below = at_least(rows + lowest, 1, what);
+    const Extent above = at_least(columns - highest, 1, what);
     return min(below + (std::min<int64_t>(highest, 0) - lowest), above + (highest - std::max<int64_t>(lowest, 0)));
   }
 
@@ -211,14 +212,14 @@ TensorList diagonals_of(const StoredCall& call) {
   const Tensor positions = where(is_inside, row * columns.tensor() + column, 0);
   const Tensor found = gather(merge_with_next(matrices, matrices.rank() - 2), positions, -1);
   return reshape_to(where(is_inside, found, call.input_of_rank(2, 0, 0)),
-                    extents_of(matrices, 2, band.packed_extents(length)));
+                    extents_without(matrices, 2, band.packed_extents(length)));
 }
 
 Tensor with_diagonals(const Tensor& matrices, const Tensor& packed, const Band& band) {
   const Extent rows = extent_at(matrices, -2);
   const Extent columns = extent_at(matrices, -1);
   const Extent length = band.length(rows, columns);
-  const Extents expected = extents_of(matrices, 2, band.packed_extents(length));
+  const Extents expected = extents_without(matrices, 2, band.packed_extents(length));
   const Tensor checked = checking_extents(packed, packed, expected, "the tensor of diagonals");
 
   const Tensor row = expand_dims(range(rows.tensor()), 1);
@@ -228,7 +229,7 @@ Tensor with_diagonals(const Tensor& matrices, const Tensor& packed, const Band& 
   const Tensor along = minimum(row, column) + band.padding_before(diagonals, rows, columns);
 
   const Tensor positions = where(is_inside, (band.highest - diagonals) * length.tensor() + along, 0);
-  const Tensor flat = reshape_to(checked, extents_of(matrices, 2, {length * band.count()}));
+  const Tensor flat = reshape_to(checked, extents_without(matrices, 2, {length * band.count()}));
   return where(is_inside, gather(flat, positions, -1), matrices);
 }
 
@@ -244,27 +245,27 @@ TensorList matrices_from_diagonals(const StoredCall& call) {
   const Extent least_rows = extent_at(packed, -1) - std::min<int64_t>(band.highest, 0);
   const Extent least_columns = extent_at(packed, -1) + std::max<int64_t>(band.lowest, 0);
 
-  const Extent given_rows = call.extents(2, 1)[0].at_least(-1, "num_rows");
-  const Extent given_columns = call.extents(3, 1)[0].at_least(-1, "num_cols");
+  const Extent given_rows = at_least(call.extents(2, 1)[0], -1, "num_rows");
+  const Extent given_columns = at_least(call.extents(3, 1)[0], -1, "num_cols");
   const Extent rows_are_free = max(0 - given_rows, 0);  // 1 or 0, since the graph may not know which.
   const Extent columns_are_free = max(0 - given_columns, 0);
   const Extent rows = max(given_rows, rows_are_free * max(least_rows, columns_are_free * least_columns));
   const Extent columns = max(given_columns, columns_are_free * max(least_columns, rows_are_free * least_rows));
 
-  const Extents extents = extents_of(packed, packed_rank, {rows, columns});
-  return with_diagonals(with_extents(fill(as_vector(extents), call.input(4)), extents), packed, band);
+  const Extents extents = extents_without(packed, packed_rank, {rows, columns});
+  return with_diagonals(with_shape(fill(as_tensor(extents), call.input(4)), known_shape(extents)), packed, band);
 }
 
 // Diag and DiagPart pair each axis of the diagonal with one of a second set of axes.
 TensorList tensor_from_diagonal(const StoredCall& call) {
   const Tensor& diagonal = call.input_of_rank(0, 1, kAnyRank / 2);
-  return reshape_to(linalg::diag(reshape(diagonal, -1)), extents_of(diagonal, 0, extents_of(diagonal)));
+  return reshape_to(linalg::diag(reshape(diagonal, -1)), extents_without(diagonal, 0, extents_of(diagonal)));
 }
 
 TensorList diagonal_of_tensor(const StoredCall& call) {
   const Tensor& x = call.input_of_rank(0, 2, kAnyRank);
-  const Extents half = extents_of(x, x.rank() / 2);
-  const Tensor checked = checking_extents(x, x, extents_of(x, x.rank() / 2, half), "the input of DiagPart");
+  const Extents half = extents_without(x, x.rank() / 2);
+  const Tensor checked = checking_extents(x, x, extents_without(x, x.rank() / 2, half), "the input of DiagPart");
   const Extent size = std::accumulate(half.begin(), half.end(), Extent(1), std::multiplies<>());
   return reshape_to(linalg::diag_part(reshape_to(checked, {size, size})), half);
 }

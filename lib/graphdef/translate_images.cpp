@@ -127,7 +127,7 @@ Tensor windows_along(Tensor x, int axis, const Extent& taps, int64_t stride, int
     const Extent amount = max((input - 1) / stride * stride + span - input, 0);
     x = pad_axis(x, axis, amount / 2, amount - amount / 2);
   }
-  const Extent count = ((extent_at(x, axis) - span) / stride + 1).at_least(0, "the number of windows");
+  const Extent count = at_least((extent_at(x, axis) - span) / stride + 1, 0, "the number of windows");
   const Tensor starts = expand_dims(range(count.tensor()) * stride, 1);
   return gather(x, starts + range(taps.tensor()) * dilation, axis);
 }
@@ -188,7 +188,7 @@ TensorList normalize_local_response(const StoredCall& call) {
 
   const Extent taps = min(Extent(radius), extent_at(x, 3)) * 2 + 1;
   const Tensor squares = expand_dims(merge_with_next(square(x), 1), -1);
-  const Tensor sums = nn::conv2d(squares, ones(as_vector({1, taps, 1, 1}), x.dtype()), {.padding = Padding::same});
+  const Tensor sums = nn::conv2d(squares, ones(as_tensor({1, taps, 1, 1}), x.dtype()), {.padding = Padding::same});
   const Tensor base = call.attr<double>("bias", 1) + call.attr<double>("alpha", 1) * reshape_to(sums, extents_of(x));
   return x * pow(base, -call.attr<double>("beta", 0.5));
 }
@@ -219,7 +219,7 @@ Tensor resize_with(Resample resample, const StoredCall& call, Tensor images) {
   const image::ResizeOptions options = resize_options(call);
   const Extents size = call.extents(1, 2);
   for (const int axis : {2, 1}) {
-    const Extent output = size[axis - 1].at_least(1, call.op() + ": the size");
+    const Extent output = at_least(size[axis - 1], 1, call.op() + ": the size");
     const Extent ends = options.align_corners ? min(output - 1, 1) : 0;
     const Tensor scale =
         cast((extent_at(images, axis) - ends).tensor(), float32) / cast((output - ends).tensor(), float32);

@@ -62,7 +62,7 @@ TensorList top_k_as_attr(const StoredCall& call) {
 TensorList evenly_spaced(const StoredCall& call) {
   const Tensor& start = call.input_of_rank(0, 0, 0);
   const Tensor& stop = call.input_of_rank(1, 0, 0);
-  const Extent count = call.extents(2, 1)[0].at_least(1, "LinSpace: the number of values");
+  const Extent count = at_least(call.extents(2, 1)[0], 1, "LinSpace: the number of values");
   const Tensor fractions = cast(range(count.tensor()), start.dtype()) / cast(max(count - 1, 1).tensor(), start.dtype());
   return start * (1 - fractions) + stop * fractions;
 }

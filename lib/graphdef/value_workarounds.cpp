@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "lib/graphdef/extent.hpp"
+#include "lib/graphdef/axes.hpp"
 #include "lib/graphdef/tensorflow_ops.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/extend/registry.hpp"

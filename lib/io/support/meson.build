@@ -9,10 +9,11 @@ io_sources += files(
   'text.cpp',
 )
 
-# libtapeflow does not export its helpers for files and errors, so an optional library compiles its own copy of them.
+# libtapeflow does not export these helpers, so an optional library compiles its own copy of them.
 file_helper_sources = files(
   '../../core/errors/fail.cpp',
   'atomic_file.cpp',
+  'extent.cpp',
   'file_access.cpp',
   'files.cpp',
   'stored_type.cpp',

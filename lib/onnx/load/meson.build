@@ -1,6 +1,5 @@
 onnx_sources += files(
   'attributes.cpp',
-  'extent.cpp',
   'interpreter.cpp',
   'layout.cpp',
   'liveness.cpp',

@@ -30,7 +30,7 @@ Tensor checked_input(const OnnxPort& port, const Tensor& given) {
   }
   // A trace must see a captured tensor as a node, and not fold it into the model's constants.
   const Tensor input = executing_eagerly() || given.is_symbolic() ? given : identity(given);
-  return port.shape ? onnx::with_shape(input, *port.shape) : input;
+  return port.shape ? with_shape(input, *port.shape) : input;
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "lib/onnx/load/extent.hpp"
+#include "lib/io/support/extent.hpp"
 
 namespace tapeflow::onnx {
 
@@ -45,7 +45,7 @@ class Value {
   DType dtype() const { return stored().dtype(); }
   int rank() const { return stored().rank(); }
   Shape shape() const;
-  Extent extent(int64_t axis) const { return extent_of(stored(), stored_axis(axis)); }
+  Extent extent(int64_t axis) const { return extent_at(stored(), stored_axis(axis)); }
   Extents extents() const;
   /// Counts a negative axis from the end. Throws if it is out of range.
   int64_t axis(int64_t given) const;

@@ -46,15 +46,15 @@ Value with_heads_joined(const Value& x) {
 // Multiplies each head of `a` by the head of `b` that its group shares.
 Tensor grouped_product(const Tensor& a, const Tensor& b, bool transpose_b) {
   const Extents extents = extents_of(a);
-  const Extent groups = extent_of(b, kHeads);
+  const Extent groups = extent_at(b, kHeads);
   const Extent rows = extents[kHeads] / groups * extents[kLength];
   const Tensor product =
       matmul(reshape_to(a, {extents[kBatch], groups, rows, extents[kDepth]}), b, {.transpose_b = transpose_b});
-  return reshape_to(product, {extents[kBatch], extents[kHeads], extents[kLength], extent_of(product, -1)});
+  return reshape_to(product, {extents[kBatch], extents[kHeads], extents[kLength], extent_at(product, -1)});
 }
 
 Tensor scaled_query(const Tensor& query, std::optional<double> scale) {
-  return scale ? query * *scale : query * rsqrt(cast(extent_of(query, -1).tensor(), query.dtype()));
+  return scale ? query * *scale : query * rsqrt(cast(extent_at(query, -1).tensor(), query.dtype()));
 }
 
 Tensor both(const Tensor& mask, const Tensor& another) { return mask.defined() ? mask & another : another; }
@@ -81,7 +81,7 @@ class Attention {
     const Tensor query = with_heads(call[kQuery], query_heads_, "Q").tensor();
     const Tensor keys = after_past(call[kPastKey], with_heads(call[kKey], key_heads_, "K"));
     const Tensor values = after_past(call[kPastValue], with_heads(call[kValue], key_heads_, "V"));
-    const nn::AttentionOptions options = options_for(call, extent_of(query, kBatch), extent_of(keys, kLength));
+    const nn::AttentionOptions options = options_for(call, extent_at(query, kBatch), extent_at(keys, kLength));
 
     const bool needs_wider_softmax = softmax_dtype_ == float64 && query.dtype() != float64;
     Values results = {Value(), keys, values, Value()};
@@ -91,7 +91,7 @@ class Attention {
       const Tensors stages = stages_of_weights(query, keys, options);
       const Value heads = with_extents(
           values,
-          {extent_of(keys, kBatch), extent_of(keys, kHeads), extent_of(keys, kLength), extent_of(values, kDepth)}, "V");
+          {extent_at(keys, kBatch), extent_at(keys, kHeads), extent_at(keys, kLength), extent_at(values, kDepth)}, "V");
       results[0] = grouped_product(stages.back(), heads.tensor(), /*transpose_b=*/false);
       results[kShownScores] = stages[shown_stage_];
     }
@@ -145,8 +145,8 @@ class Attention {
 
     Tensor mask = options.mask;
     if (is_causal_) {
-      const Tensor positions = range(extent_of(query, kLength).tensor()) + options.query_offset.tensor();
-      mask = both(mask, range(extent_of(keys, kLength).tensor()) <= expand_dims(positions, 1));
+      const Tensor positions = range(extent_at(query, kLength).tensor()) + options.query_offset.tensor();
+      mask = both(mask, range(extent_at(keys, kLength).tensor()) <= expand_dims(positions, 1));
     }
     Tensor masked = options.bias.defined() ? capped + options.bias : capped;
     if (mask.defined()) masked = where(mask, masked, -kInfinity);
@@ -236,7 +236,7 @@ class LinearAttention {
     if (call.has(kDecay)) sequences.push_back(exp(transpose(by_step(kDecay, "decay", key_heads_), {0, 1, 2, 4, 3})));
     if (call.has(kRate)) sequences.push_back(by_step(kRate, "beta", call[kRate].extent(-1)));
 
-    const Extents of_state = {batch, key_heads_, extent_of(sequences[kKey], -1), extent_of(sequences[kValue], -1)};
+    const Extents of_state = {batch, key_heads_, extent_at(sequences[kKey], -1), extent_at(sequences[kValue], -1)};
     const Tensor first = call.has(kState) ? with_extents(call[kState], of_state, "past_state").tensor()
                                           : expand_to(zeros({}, call[kQuery].dtype()), of_state);
     const auto step = [&](Tensor state, const Tensors& now) {

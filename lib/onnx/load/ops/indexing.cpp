@@ -159,7 +159,7 @@ Translation reverse_sequences(Attributes& attributes) {
     Order order = plain_order(call[0].rank());
     if (is_time_major) std::swap(order[0], order[call[0].axis(1)]);
     const Tensor x = call[0].in_order(order);
-    const Tensor times = range(extent_of(x, 1).tensor());
+    const Tensor times = range(extent_at(x, 1).tensor());
     const Tensor lengths = expand_dims(call.tensor(1), 1);
     return Value(gather(x, where(times < lengths, lengths - 1 - times, times), {.axis = 1, .batch_dims = 1}), order);
   };

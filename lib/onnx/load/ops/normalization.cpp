@@ -110,7 +110,7 @@ class Affine {
   }
 
  private:
-  static Tensor length(const Tensor& x) { return as_tensor({extent_of(x, -1)}); }
+  static Tensor length(const Tensor& x) { return as_tensor({extent_at(x, -1)}); }
 
   Value scale_;
   Value offset_;

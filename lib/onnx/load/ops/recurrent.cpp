@@ -235,10 +235,10 @@ class Recurrence {
     require_rank(call[kX], 3, "X");
     require_rank(call[kRecurrentKernel], 3, "R");
     Tensor x = call[kX].in_order(order_of_states());
-    const Extent steps = extent_of(x, 0);
-    const Extent batch = extent_of(x, 1);
+    const Extent steps = extent_at(x, 0);
+    const Extent batch = extent_at(x, 1);
     const Extent units = units_ ? *units_ : call[kRecurrentKernel].extent(2);
-    const std::vector<Weights> weights = weights_of(call, extent_of(x, 2), units);
+    const std::vector<Weights> weights = weights_of(call, extent_at(x, 2), units);
     const std::vector<Tensors> states = first_states(call, batch, units);
 
     Tensor lengths;

@@ -60,9 +60,9 @@ Complex table_of_roots(int64_t rows, int64_t columns, int64_t n, DType dtype) {
 
 // Cuts the rows of a matrix short, or pads them with zeros.
 Complex with_length(const Complex& x, int64_t length) {
-  const Extent own = extent_of(x.real, 1);
+  const Extent own = extent_at(x.real, 1);
   if (own.is(length)) return x;
-  const Extent rows = extent_of(x.real, 0);
+  const Extent rows = extent_at(x.real, 0);
   return x.map([&](Tensor part) {
     const Extent missing = max(length - own, 0);
     if (!missing.is(0)) part = concat({part, expand_to(zeros({}, part.dtype()), {rows, missing})}, 1);
@@ -75,7 +75,7 @@ Complex transform(const Complex& x, int64_t n, int64_t bins);
 // Cooley and Tukey's step: a row as a matrix of `height` rows is transformed along one axis, and then along the other.
 Complex factored_transform(const Complex& x, int64_t n, int64_t height) {
   const int64_t width = n / height;
-  const Extent count = extent_of(x.real, 0);
+  const Extent count = extent_at(x.real, 0);
   const auto in_shape = [](const Complex& z, const Extents& extents) {
     return z.map([&](const Tensor& part) { return reshape_to(part, extents); });
   };
@@ -142,7 +142,7 @@ int64_t checked_length(const Extent& length) {
 
 // ONNX has the real part, and the imaginary one if there is any, along the last axis.
 Complex parts_of(const Tensor& x) {
-  const int64_t count = extent_of(x, -1).number();
+  const int64_t count = extent_at(x, -1).number();
   if (!is_floating(x.dtype()) || (count != 1 && count != 2)) {
     fail("a signal must be floating, with 1 or 2 parts along its last axis, but is {}", describe(x));
   }
@@ -156,7 +156,7 @@ Complex parts_of(const Tensor& x) {
 Value joined_parts(const Complex& rows, Extents extents, Order order) {
   const Tensors parts = rows.imaginary.defined() ? Tensors{rows.real, rows.imaginary} : Tensors{rows.real};
   extents.insert(extents.begin(), std::ssize(parts));
-  extents.push_back(extent_of(rows.real, 1));
+  extents.push_back(extent_at(rows.real, 1));
   order.insert(order.begin(), std::ssize(order));
   return {reshape_to(stack(parts), extents), order};
 }
@@ -211,8 +211,8 @@ Translation short_time_transform(Attributes& attributes) {
     require_rank(given, 3, "signal");
     const Complex signal = parts_of(given);
     if (is_one_sided && signal.imaginary.defined()) fail("a complex signal has no one-sided transform");
-    const Extent batch = extent_of(given, 0);
-    const Extent samples = extent_of(given, 1);
+    const Extent batch = extent_at(given, 0);
+    const Extent samples = extent_at(given, 1);
     const Extent default_length = call.has(2) ? call[2].extent(0) : samples;
     const int64_t n = checked_length(call.has(3) ? Extent(call.tensor(3)) : default_length);
     const Extent step(call.tensor(1));

@@ -63,7 +63,7 @@ Tensor cropped(const Tensor& x, const Margins& margins) {
   Extents size;
   for (int axis = 0; axis < x.rank(); ++axis) {
     begin.push_back(max(0 - margins.before[axis], 0));
-    size.push_back(extent_of(x, axis) - begin.back() + min(margins.after[axis], 0));
+    size.push_back(extent_at(x, axis) - begin.back() + min(margins.after[axis], 0));
     if (size.back().is_known() && size.back().number() < 0) fail("it removes more than all of {}", x.shape());
   }
   const auto adds = [](const Extent& amount) { return amount.is_known() && amount.number() >= 0; };
@@ -79,7 +79,7 @@ Tensor padded_with(const Tensor& whole, const Margins& margins, const Tensor& fi
     const Extent before = max(margins.before[axis], 0);
     const Extent after = max(margins.after[axis], 0);
     amounts.insert(amounts.end(), {before, after});
-    result.push_back(before + extent_of(x, axis) + after);
+    result.push_back(before + extent_at(x, axis) + after);
   }
   if (std::ranges::all_of(amounts, [](const Extent& amount) { return amount.is(0); })) return x;
   const Tensor pairs = reshape(as_tensor(amounts), {x.rank(), 2});
@@ -101,7 +101,7 @@ Tensor padded_from_itself(const Tensor& whole, const Margins& margins, const std
     const Extent before = max(margins.before[axis], 0);
     const Extent after = max(margins.after[axis], 0);
     if (before.is(0) && after.is(0)) continue;
-    const Extent extent = extent_of(x, axis);
+    const Extent extent = extent_at(x, axis);
     const Tensor positions = range((0 - before).tensor(), (extent + after).tensor());
     x = gather(x, shown_positions(positions, extent, mode), axis);
   }

@@ -55,7 +55,7 @@ Translation suppress(Attributes& attributes) {
     const auto take_best = [&](const Tensors& state) -> Tensors {
       const Tensor& is_left = state[1];
       const Tensor best = expand_dims(argmax(cast(is_left, int32), -1), -1);
-      const Tensor is_best = is_left & (best == range(extent_of(scores, 2).tensor()));
+      const Tensor is_best = is_left & (best == range(extent_at(scores, 2).tensor()));
       const Boxes taken = read_boxes(gather(sorted, best, {.batch_dims = 2}), has_centers);
       return {state[0] + 1, is_left & ~is_best & ~overlap(boxes, taken, threshold), state[2] | is_best};
     };

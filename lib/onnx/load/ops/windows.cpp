@@ -163,7 +163,7 @@ Tensor pad_with_zeros(const Tensor& images, WindowAxes& axes) {
 Tensor gather_or_zeros(const Tensor& x, const Tensor& positions, int64_t axis) {
   Extents amounts(size_t{2} * x.rank(), 0);
   amounts[2 * axis + 1] = 1;
-  const Tensor end = extent_of(x, axis).tensor();
+  const Tensor end = extent_at(x, axis).tensor();
   return gather(pad(x, as_paddings(amounts)), where((positions >= 0) & (positions < end), positions, end), axis);
 }
 
@@ -171,7 +171,7 @@ Tensor positions_up_to(const Extent& count) { return with_shape(range(count.tens
 
 Tensor along_axis(const Tensor& vector, int64_t axis, int rank) {
   Extents extents(rank - axis, 1);
-  extents[0] = extent_of(vector, 0);
+  extents[0] = extent_at(vector, 0);
   return reshape_to(vector, extents);
 }
 

@@ -1,4 +1,4 @@
-// Arithmetic on extents, which a trace may not know until it runs.
+// Arithmetic on extents that a graph may not know until it runs, for the importers of other libraries' models.
 #pragma once
 
 #include <cstdint>
@@ -6,7 +6,7 @@
 
 #include "tapeflow/tensor.hpp"
 
-namespace tapeflow::onnx {
+namespace tapeflow {
 
 /// An integer that is known now, or else a symbolic int64 scalar. Arithmetic on known ones adds no nodes to a trace.
 class Extent {
@@ -42,7 +42,7 @@ Extent min(const Extent& a, const Extent& b);
 /// The product of the extents from `begin` up to `end`.
 Extent product(const Extents& extents, size_t begin, size_t end);
 
-Extent extent_of(const Tensor& x, int64_t axis);
+Extent extent_at(const Tensor& x, int64_t axis);
 Extents extents_of(const Tensor& x);
 
 /// An int64 vector, which is concrete if all of the extents are known.
@@ -58,4 +58,4 @@ Tensor with_shape(const Tensor& x, const Shape& shape);
 Tensor reshape_to(const Tensor& x, const Extents& extents);
 Tensor expand_to(const Tensor& x, const Extents& extents);
 
-}  // namespace tapeflow::onnx
+}  // namespace tapeflow

@@ -1,4 +1,4 @@
-#include "lib/onnx/load/extent.hpp"
+#include "lib/io/support/extent.hpp"
 
 #include <algorithm>
 
@@ -9,7 +9,7 @@
 #include "tapeflow/identity.hpp"
 #include "tapeflow/math.hpp"
 
-namespace tapeflow::onnx {
+namespace tapeflow {
 namespace {
 
 bool are_known(const Extent& a, const Extent& b) { return a.is_known() && b.is_known(); }
@@ -85,14 +85,14 @@ Extent product(const Extents& extents, size_t begin, size_t end) {
   return result;
 }
 
-Extent extent_of(const Tensor& x, int64_t axis) {
+Extent extent_at(const Tensor& x, int64_t axis) {
   const int64_t known = x.shape().dim(axis);
   return known == Shape::kUnknown ? Extent(shape(x, int64)(axis)) : Extent(known);
 }
 
 Extents extents_of(const Tensor& x) {
   Extents extents;
-  for (int axis = 0; axis < x.rank(); ++axis) extents.push_back(extent_of(x, axis));
+  for (int axis = 0; axis < x.rank(); ++axis) extents.push_back(extent_at(x, axis));
   return extents;
 }
 
@@ -133,4 +133,4 @@ Tensor expand_to(const Tensor& x, const Extents& extents) {
   return with_shape(broadcast_to(x, as_tensor(extents)), shape);
 }
 
-}  // namespace tapeflow::onnx
+}  // namespace tapeflow
