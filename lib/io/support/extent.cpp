@@ -6,6 +6,7 @@
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
+#include "tapeflow/graph/graph.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/math.hpp"
 
@@ -28,6 +29,12 @@ Extent::Extent(const Tensor& scalar) {
   }
   symbolic_ = scalar.rank() == 0 ? scalar : reshape(scalar, {});
   if (scalar.dtype() != int64) symbolic_ = cast(symbolic_, int64);
+}
+
+bool Extent::is_same_as(const Extent& other) const {
+  if (is_known()) return other.is(number_);
+  return source_.defined() && other.source_.defined() && source_axis_ == other.source_axis_ &&
+         source_.op() == other.source_.op() && source_.name() == other.source_.name();
 }
 
 int64_t Extent::number() const {
@@ -87,7 +94,11 @@ Extent product(const Extents& extents, size_t begin, size_t end) {
 
 Extent extent_at(const Tensor& x, int64_t axis) {
   const int64_t known = x.shape().dim(axis);
-  return known == Shape::kUnknown ? Extent(shape(x, int64)(axis)) : Extent(known);
+  if (known != Shape::kUnknown) return known;
+  Extent extent(shape(x, int64)(axis));
+  extent.source_ = x;
+  extent.source_axis_ = axis;
+  return extent;
 }
 
 Extents extents_of(const Tensor& x) {

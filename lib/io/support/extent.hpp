@@ -18,14 +18,20 @@ class Extent {
   bool is_known() const { return !symbolic_.defined(); }
   /// Whether it is known to be `number`.
   bool is(int64_t number) const { return is_known() && number_ == number; }
+  /// Whether both are known and equal, or both were read from the same axis of the same tensor.
+  bool is_same_as(const Extent& other) const;
   /// Throws unless it is known.
   int64_t number() const;
   /// An int64 scalar, which is concrete if the extent is known.
   Tensor tensor() const;
 
  private:
+  friend Extent extent_at(const Tensor& x, int64_t axis);
+
   int64_t number_ = 0;
   Tensor symbolic_;
+  Tensor source_;  // The tensor of which it is an unknown extent, if any.
+  int64_t source_axis_ = 0;
 };
 
 using Extents = std::vector<Extent>;

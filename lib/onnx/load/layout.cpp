@@ -25,39 +25,45 @@ struct Group {
   Order to;
 };
 
-// Takes the smallest group from the fronts of `rest`, or nothing if an extent in it is unknown.
-std::optional<Group> take_group(Group& rest, const Shape& from, const Shape& to) {
+// How many axes at the fronts of `rest` make the smallest group, or nothing if the unknown extents hide that.
+std::optional<std::pair<size_t, size_t>> measure_group(const Group& rest, const Extents& from, const Extents& to) {
+  if (!rest.to.empty() && to[rest.to[0]].is(1)) return std::pair(0, 1);
+  if (!rest.to.empty() && !rest.from.empty() && from[rest.from[0]].is_same_as(to[rest.to[0]])) return std::pair(1, 1);
+
   size_t num_from = 0;
   size_t num_to = 0;
   int64_t from_size = 1;
   int64_t to_size = 1;
-  do {
-    const bool has_spare_one = num_from + num_to == 0 && !rest.to.empty() && to.dim(rest.to[0]) == 1;
-    const bool takes_from = from_size <= to_size && !has_spare_one;
-    const Order& axes = takes_from ? rest.from : rest.to;
-    size_t& count = takes_from ? num_from : num_to;
-    int64_t& size = takes_from ? from_size : to_size;
-    if (count == axes.size()) return std::nullopt;
-    const int64_t extent = (takes_from ? from : to).dim(axes[count++]);
-    if (extent <= 0 || __builtin_mul_overflow(size, extent, &size)) return std::nullopt;
-  } while (from_size != to_size);
-
-  const auto take = [](Order& axes, size_t count) {
-    const auto end = axes.begin() + static_cast<ptrdiff_t>(count);
-    Order taken(axes.begin(), end);
-    axes.erase(axes.begin(), end);
-    std::ranges::sort(taken);
-    return taken;
+  const auto grow = [](const Order& axes, const Extents& extents, size_t& count, int64_t& size) {
+    if (count == axes.size()) return false;
+    const Extent& extent = extents[axes[count++]];
+    return extent.is_known() && extent.number() > 0 && !__builtin_mul_overflow(size, extent.number(), &size);
   };
-  return Group{take(rest.from, num_from), take(rest.to, num_to)};
+  do {
+    const bool has_grown =
+        from_size <= to_size ? grow(rest.from, from, num_from, from_size) : grow(rest.to, to, num_to, to_size);
+    if (!has_grown) return std::nullopt;
+  } while (from_size != to_size);
+  return std::pair(num_from, num_to);
+}
+
+// Removes the first axes, and gives them in ascending order.
+Order take_axes(Order& axes, size_t count) {
+  const auto end = axes.begin() + static_cast<ptrdiff_t>(count);
+  Order taken(axes.begin(), end);
+  axes.erase(axes.begin(), end);
+  std::ranges::sort(taken);
+  return taken;
 }
 
 // Takes groups from the first axes, and then from the last. The axes that remain, with the unknown ones, are one group.
-std::vector<Group> groups_of(const Shape& from, const Shape& to) {
+std::vector<Group> groups_of(const Extents& from, const Extents& to) {
   std::vector<Group> groups;
-  Group rest{plain_order(from.rank()), plain_order(to.rank())};
+  Group rest{plain_order(static_cast<int>(from.size())), plain_order(static_cast<int>(to.size()))};
   for (int side = 0; side < 2; ++side) {
-    while (const auto group = take_group(rest, from, to)) groups.push_back(*group);
+    while (const auto counts = measure_group(rest, from, to)) {
+      groups.push_back({take_axes(rest.from, counts->first), take_axes(rest.to, counts->second)});
+    }
     std::ranges::reverse(rest.from);
     std::ranges::reverse(rest.to);
   }
@@ -121,7 +127,7 @@ Value reshaped(const Value& value, Extents extents) {
   if (std::ranges::is_sorted(value.order())) return reshape_to(value.stored(), extents);
 
   // Only within a group must the axes be in the model's order. Each group stays where its innermost axis is stored.
-  std::vector<Group> groups = groups_of(from, to);
+  std::vector<Group> groups = groups_of(value.extents(), extents);
   std::ranges::stable_sort(groups, {}, [&](const Group& group) {
     int64_t innermost = -1;
     for (const int64_t axis : group.from) {

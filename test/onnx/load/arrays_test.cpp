@@ -200,3 +200,24 @@ TEST_CASE("Joining the heads of attention in an ONNX model takes one transpositi
     CHECK(std::ranges::count(graph.operations(), "Transpose", &tf::Operation::type) == 1);
   }
 }
+
+TEST_CASE("Flattening the pixels of an ONNX image moves nothing, even if the batch is unknown") {
+  const auto model = GraphFile()
+                         .input("x", tf::float32, {-1, -1, -1, 3})
+                         .constant("rest", ints({-1}))
+                         .constant("picks", tf::constant({{1}, {-1}}))
+                         .node("Transpose", {"x"}, {"image"}, {{"perm", Ints{0, 3, 1, 2}}})
+                         .node("Shape", {"image"}, {"leading"}, {{"end", 2}})
+                         .node("Concat", {"leading", "rest"}, {"to"}, {{"axis", 0}})
+                         .node("Reshape", {"image", "to"}, {"flat"})
+                         .node("Transpose", {"flat"}, {"pixels_first"}, {{"perm", Ints{2, 0, 1}}})
+                         .node("GatherND", {"pixels_first", "picks"}, {"picked"})
+                         .node("Transpose", {"picked"}, {"y"}, {{"perm", Ints{1, 0, 2}}})
+                         .output("y")
+                         .load();
+  expect_close(run_in_all_modes(model, {ramp({2, 2, 3, 3})})[0], tf::gather(ramp({2, 6, 3}), ints({1, 5}), 1));
+  const tf::Graph graph;
+  const auto scope = graph.as_default();
+  model(tf::placeholder(tf::float32, {-1, -1, -1, 3}));
+  CHECK(std::ranges::count(graph.operations(), "Transpose", &tf::Operation::type) == 0);
+}

@@ -28,22 +28,24 @@ Tensor positions_along(const Extents& extents, size_t axis) {
   return expand_to(reshape_to(range(extents[axis].tensor()), line), extents);
 }
 
-Translation gather_slices(Attributes& attributes) {
-  return [given_axis = attributes.integer("axis", 0)](const Call& call) {
-    const Value& x = call[0];
-    const int64_t axis = x.axis(given_axis);
-    const Tensor indices = from_the_front(call[1], x.extent(axis).tensor());
+Value gathered(const Value& x, const Value& given_indices, int64_t axis) {
+  const Tensor indices = from_the_front(given_indices, x.extent(axis).tensor());
 
-    // The axes of the indices take the place of the gathered one, in the model's order and in the stored one.
-    Order order;
-    for (const int64_t old_axis : x.order()) {
-      if (old_axis != axis) {
-        order.push_back(old_axis < axis ? old_axis : old_axis + indices.rank() - 1);
-        continue;
-      }
-      for (int i = 0; i < indices.rank(); ++i) order.push_back(axis + i);
+  // The axes of the indices take the place of the gathered one, in the model's order and in the stored one.
+  Order order;
+  for (const int64_t old_axis : x.order()) {
+    if (old_axis != axis) {
+      order.push_back(old_axis < axis ? old_axis : old_axis + indices.rank() - 1);
+      continue;
     }
-    return Value(gather(x.stored(), indices, x.stored_axis(axis)), order);
+    for (int i = 0; i < indices.rank(); ++i) order.push_back(axis + i);
+  }
+  return {gather(x.stored(), indices, x.stored_axis(axis)), order};
+}
+
+Translation gather_slices(Attributes& attributes) {
+  return [axis = attributes.integer("axis", 0)](const Call& call) {
+    return gathered(call[0], call[1], call[0].axis(axis));
   };
 }
 
@@ -84,7 +86,12 @@ Tensor whole_tuples(const Value& x, const Value& indices, int64_t batch_axes) {
 }
 
 Translation gather_tuples(Attributes& attributes) {
-  return [batch_axes = attributes.integer("batch_dims", 0)](const Call& call) {
+  return [batch_axes = attributes.integer("batch_dims", 0)](const Call& call) -> Value {
+    // PyTorch writes a gather along any axis as this, between two transposes.
+    if (batch_axes == 0 && call[1].extent(-1).is(1)) {
+      const Tensor indices = compute_extent({call[1].stored()}, [&] { return squeeze(call.tensor(1), -1); });
+      return gathered(call[0], indices, call[0].axis(0));
+    }
     return gather_nd(call.tensor(0), whole_tuples(call[0], call[1], batch_axes));
   };
 }

@@ -76,7 +76,7 @@ Translation reshape_input(Attributes& attributes) {
       Extent& extent = extents[axis];
       if (extent.is(0)) {
         extent = x.extent(axis);
-      } else if (!extent.is_known() && axis < x.rank()) {
+      } else if (!extent.is_known() && axis < x.rank() && !extent.is_same_as(x.extent(axis))) {
         extent = Extent(where(extent.tensor() == 0, x.extent(axis).tensor(), extent.tensor()));
       }
     }
