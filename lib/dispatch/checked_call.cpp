@@ -75,7 +75,8 @@ bool CheckedCall::aliases_input() const {
 
 bool CheckedCall::has_nothing_to_compute() const {
   const auto empty = [](const TensorSpec& output) { return output.shape.num_elements() == 0; };
-  return !outputs.empty() && !call.op().has(Trait::stateful) && std::all_of(outputs.begin(), outputs.end(), empty);
+  const bool always_runs = call.op().has(Trait::stateful) || call.op().has(Trait::checks_inputs);
+  return !outputs.empty() && !always_runs && std::all_of(outputs.begin(), outputs.end(), empty);
 }
 
 Kernel CheckedCall::prepare() const {

@@ -105,3 +105,10 @@ TEST_CASE("ensure passes values and gradients on, or throws its own message", "[
   expect_error([&] { tf::ensure(one, one > 0, "{} and {}", {one}); }, {"2 places for 1"});
   expect_error([&] { tf::ensure(one, one > 0, "{}", {tf::ones({2})}); }, {"scalar"});
 }
+
+TEST_CASE("ensure makes its check for an empty tensor too", "[ensure]") {
+  const auto checked = [](const Tensor& x) { return tf::ensure(tf::zeros({0}), x > 0, "not positive"); };
+  CHECK(checked(tf::constant(1.0)).size() == 0);
+  expect_error([&] { checked(tf::constant(-1.0)); }, {"not positive"});
+  expect_error([&] { tf::function(checked)(tf::constant(-1.0)); }, {"not positive"});
+}

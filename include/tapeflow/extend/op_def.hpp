@@ -59,6 +59,8 @@ enum class Trait : uint8_t {
   /// If every input gets the same new first axis, the op runs separately for each index along it, and every output gets
   /// that axis too. `vmap` then needs no batching rule for the op.
   maps_leading_axes,
+  /// The kernel checks its inputs, so it runs even if every output is empty.
+  checks_inputs,
 };
 
 namespace detail {

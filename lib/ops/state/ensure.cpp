@@ -44,7 +44,7 @@ Kernel checking_kernel(const OpCall& call) {
     const bool* holds = buffers.in<bool>(1);
     const int64_t failed = std::find(holds, holds + rows, false) - holds;
     if (failed < rows) throw WordedError(with_values(message, buffers.in<double>(2) + failed * values_per_row));
-    std::memcpy(buffers.out<std::byte>(), buffers.in<std::byte>(0), bytes);
+    if (bytes > 0) std::memcpy(buffers.out<std::byte>(), buffers.in<std::byte>(0), bytes);
   };
 }
 
@@ -69,6 +69,7 @@ constexpr OpDef kEnsure = OpDef("Ensure")
                               .type("T", kAnyType)
                               .attr("message", AttrKind::string)
                               .trait(Trait::maps_leading_axes)
+                              .trait(Trait::checks_inputs)
                               .shape(checked_shape)
                               .kernel(checking_kernel)
                               .scalar_form(checking_form)
