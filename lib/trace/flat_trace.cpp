@@ -6,6 +6,7 @@
 
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/forwarding.hpp"
+#include "lib/dispatch/value_check.hpp"
 #include "lib/graph/liveness.hpp"
 #include "lib/ops/state/variable_state.hpp"
 #include "lib/ops/support/op.hpp"
@@ -82,6 +83,7 @@ class Flattener {
 
   Ids add_node(Block& block, const Node& node, const Ids& inputs, const Flags& used) {
     if (node.op == &kReadVariable) return inputs;
+    if (node.op == &kCheckResults) return {};  // An open `check_numerics()` added it.
     if (forwards_last_inputs(*node.op)) return {inputs.end() - std::ssize(node.outputs), inputs.end()};
     const Control* control = control_of(node.attrs);
     if (const auto* loop = dynamic_cast<const Loop*>(control)) return add_loop(block, node, *loop, inputs, used);
@@ -214,11 +216,9 @@ class Flattener {
 }  // namespace
 
 FlatTrace flat_trace(std::string_view caller, const std::function<Tensors(const Tensors&)>& function,
-                     const std::vector<io::InputSpec>& inputs) {
-  std::vector<TensorSpec> specs;
-  for (const io::InputSpec& input : inputs) specs.push_back({input.dtype, input.shape});
+                     const std::vector<TensorSpec>& inputs) {
   const IsolatedScope isolated;
-  return Flattener().run(specs, trace_repeated_body(caller, specs, function));
+  return Flattener().run(inputs, trace_repeated_body(caller, inputs, function));
 }
 
 }  // namespace tapeflow

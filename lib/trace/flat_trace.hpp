@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "tapeflow/extend/op_def.hpp"
-#include "tapeflow/io/export_c.hpp"
 #include "tapeflow/variable.hpp"
 
 namespace tapeflow {
@@ -63,7 +62,7 @@ struct FlatTrace {
 
 /// Traces `function` for such inputs, whose extents may be unknown. `caller` is for errors.
 FlatTrace flat_trace(std::string_view caller, const std::function<Tensors(const Tensors&)>& function,
-                     const std::vector<io::InputSpec>& inputs);
+                     const std::vector<TensorSpec>& inputs);
 
 #pragma GCC visibility pop
 
