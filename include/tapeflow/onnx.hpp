@@ -92,13 +92,18 @@ struct OnnxSaveOptions {
 
 namespace tapeflow::detail {
 
+// `module` is what is being saved, if that is one. Without a `function` it is then called in its usual way.
 void save_onnx(const std::string& path, const std::function<Tensors(const Tensors&)>& function,
-               const std::vector<io::InputSpec>& inputs, const io::OnnxSaveOptions& options);
-void save_onnx(const std::string& path, const nn::Module& module, const std::vector<io::InputSpec>& inputs,
-               const io::OnnxSaveOptions& options);
+               const nn::Module* module, const std::vector<io::InputSpec>& inputs, const io::OnnxSaveOptions& options);
 
 template <class F>
 concept AnyModule = std::derived_from<std::remove_cvref_t<F>, nn::Module>;
+
+template <class F>
+const nn::Module* as_module(const F& f) {
+  if constexpr (AnyModule<F>) return &f;
+  return nullptr;
+}
 
 }  // namespace tapeflow::detail
 
@@ -110,33 +115,29 @@ namespace tapeflow::io {
 template <class F, size_t kNumInputs>
 void save_onnx(const std::string& path, F&& f, const InputSpec (&inputs)[kNumInputs],
                const OnnxSaveOptions& options = {}) {
-  if constexpr (detail::AnyModule<F> && (kNumInputs == 1 || std::same_as<std::remove_cvref_t<F>, OnnxModel>)) {
-    detail::save_onnx(path, static_cast<const nn::Module&>(f), {inputs, inputs + kNumInputs}, options);
-  } else {
-    const auto flat = [&](const Tensors& tensors) {
-      return detail::call_with_inputs(f, tensors, std::make_index_sequence<kNumInputs>());
-    };
-    detail::save_onnx(path, flat, {inputs, inputs + kNumInputs}, options);
+  std::function<Tensors(const Tensors&)> flat;
+  if constexpr (!std::same_as<std::remove_cvref_t<F>, OnnxModel>) {
+    flat = [&](const Tensors& x) { return detail::call_with_inputs(f, x, std::make_index_sequence<kNumInputs>()); };
   }
+  detail::save_onnx(path, flat, detail::as_module(f), {inputs, inputs + kNumInputs}, options);
 }
 
 /// The same for inputs that are listed at run time. A function takes them as one Tensors.
 template <class F, std::same_as<std::vector<InputSpec>> Inputs>
 void save_onnx(const std::string& path, F&& f, const Inputs& inputs, const OnnxSaveOptions& options = {}) {
-  if constexpr (detail::AnyModule<F>) {
-    detail::save_onnx(path, static_cast<const nn::Module&>(f), inputs, options);
-  } else {
-    const auto flat = [&](const Tensors& tensors) { return detail::flatten(detail::call_for_value(f, tensors)); };
-    detail::save_onnx(path, flat, inputs, options);
+  std::function<Tensors(const Tensors&)> flat;
+  if constexpr (!detail::AnyModule<F> || std::invocable<F&, const Tensors&>) {
+    flat = [&](const Tensors& x) { return detail::flatten(detail::call_for_value(f, x)); };
   }
+  detail::save_onnx(path, flat, detail::as_module(f), inputs, options);
 }
 
 /// The same for a function with no inputs.
 template <class F>
   requires(!detail::AnyModule<F>)
 void save_onnx(const std::string& path, F&& f, detail::NoInputs /*inputs*/ = {}, const OnnxSaveOptions& options = {}) {
-  detail::save_onnx(
-      path, [&](const Tensors&) { return detail::flatten(detail::call_for_value(f)); }, {}, options);
+  const auto flat = [&](const Tensors&) { return detail::flatten(detail::call_for_value(f)); };
+  detail::save_onnx(path, flat, /*module=*/nullptr, {}, options);
 }
 
 /// Writes a loaded model with its present weights. Its inputs, outputs and weights keep their names.

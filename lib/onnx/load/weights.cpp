@@ -126,7 +126,7 @@ bool looks_learned(const std::string& name, const Tensor& tensor, Use use) {
 
 bool is_marked_as_state(const schema::Tensor& stored) {
   return std::ranges::any_of(stored.metadata(),
-                             [](const schema::Entry& entry) { return entry.key() == "tapeflow.state"; });
+                             [](const schema::Entry& entry) { return entry.key() == kStateKey; });
 }
 
 // Such names give away a batch norm that is written out as arithmetic.

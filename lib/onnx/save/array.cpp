@@ -84,12 +84,18 @@ Value with_ones_moved(const Call& call) {
 
 // Without allowzero, an extent of 0 would stand for that of the input.
 Value reshaped(const Call& call) {
-  const Shape& shape = call.output().shape;
-  const Ints dims = shape.to_vector();
+  // A trace knows none of the extents if one is computed. Knowing the others saves the nodes that would check them.
+  Ints dims = call.output().shape.to_vector();
+  const Ints& entries = call.input(1).stored->known_entries;
+  for (size_t axis = 0; entries.size() == dims.size() && axis < dims.size(); ++axis) {
+    dims[axis] = std::max(dims[axis], entries[axis]);
+  }
   const bool has_zero = std::ranges::count(dims, 0) > 0;
   const bool is_constant = std::ranges::count(dims, Shape::kUnknown) <= (has_zero ? 0 : 1);
   const Names inputs = {call.plain(0), is_constant ? call.out().ints(dims) : call.int64s(1)};
-  return call.result(call.out().add("Reshape", inputs, {{"allowzero", has_zero || !is_constant}}));
+  Value result = call.result(call.out().add("Reshape", inputs, {{"allowzero", has_zero || !is_constant}}));
+  result.shape = dims;
+  return result;
 }
 
 Value squeezed(const Call& call) {
@@ -113,6 +119,19 @@ Value broadcast(const Call& call) {
 
 Value tiled(const Call& call) { return call.result(call.out().add("Tile", {call.plain(0), call.int64s(1)})); }
 
+/// The entries of a concatenation of short integer vectors, with -1 for those that are not known.
+Ints known_entries(std::span<const Value> parts) {
+  Ints entries;
+  for (const Value& part : parts) {
+    const bool is_short = part.rank() == 1 && part.shape.is_fully_defined() && part.shape[0] <= Shape::kMaxRank;
+    if (!is_short || !is_integer(part.dtype)) return {};
+    const Tensor known = part.known();
+    std::ranges::copy(known.defined() ? known.to_vector<int64_t>() : Ints(part.shape[0], Shape::kUnknown),
+                      std::back_inserter(entries));
+  }
+  return entries;
+}
+
 Value joined(const Call& call) {
   const std::span parts = std::span(call.inputs()).first(call.inputs().size() - 1);
   const int rank = call.output().rank();
@@ -120,7 +139,9 @@ Value joined(const Call& call) {
   const Layout layout = leading_value(parts, rank).full_layout();
   Names names;
   for (const Value& part : parts) names.push_back(call.out().arranged(part, layout));
-  return call.result(call.out().add("Concat", names, {{"axis", position_in(layout, axis)}}), layout);
+  Value whole = call.result(call.out().add("Concat", names, {{"axis", position_in(layout, axis)}}), layout);
+  whole.stored->known_entries = known_entries(parts);
+  return whole;
 }
 
 Tensor stacked(const Operands& x) {
@@ -168,8 +189,12 @@ Values split_by_sizes(const Call& call) {
 Value padded(const Call& call) {
   if (call.input(0).rank() == 0) return call.input(0);
   const Layout layout = call.input(0).full_layout();
+  Ints positions;
+  for (const int side : {0, 1}) {
+    for (const int axis : layout) positions.push_back(2 * axis + side);
+  }
   const auto in_order = [&](const Tensors& x) {
-    return Tensors{reshape(transpose(gather(cast(x[0], int64), constant(layout))), {2 * layout.size()})};
+    return Tensors{gather(reshape(cast(x[0], int64), {positions.size()}), constant(positions))};
   };
   Names inputs = {call.out().arranged(call.input(0), layout),
                   call.out().plain(call.compute({call.input(1)}, in_order)[0])};

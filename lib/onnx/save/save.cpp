@@ -100,7 +100,9 @@ std::map<uint64_t, std::string> variable_names(const nn::Module* module) {
 }
 
 std::vector<Writer::Unstored> write_graph(schema::Graph& graph, const Request& request) {
-  const FlatTrace trace = flat_trace("save_onnx", request.function, request.inputs);
+  std::vector<TensorSpec> specs;
+  for (const io::InputSpec& input : request.inputs) specs.push_back({input.dtype, input.shape});
+  const FlatTrace trace = flat_trace("save_onnx", request.function, specs);
   std::vector<io::OnnxPort> ports = ports_of(request, trace);
   complete_symbols(ports);
 
@@ -175,34 +177,30 @@ void write_files(const std::string& path, const Request& request) {
   file.commit();
 }
 
-void save(const std::string& path, const std::function<void()>& write) {
-  refuse_while_tracing("save_onnx");
-  const ScopeGuard eager = init_scope();
-  io::with_context(fmt::format("save_onnx: {}", path), write);
-}
-
-Request request_for(const nn::Module& module, const std::vector<io::InputSpec>& inputs, io::OnnxSaveOptions options) {
-  if (options.module == nullptr) options.module = &module;
-  const auto* loaded = dynamic_cast<const io::OnnxModel*>(&module);
-  const size_t num_inputs = loaded != nullptr ? loaded->inputs().size() : 1;
-  if (inputs.size() != num_inputs) fail("{} inputs are listed, but the module takes {}", inputs.size(), num_inputs);
-  if (loaded == nullptr) return {[&](const Tensors& x) { return Tensors{module(x[0])}; }, inputs, options};
-
-  std::vector<io::OnnxPort> ports = loaded->inputs();
-  std::ranges::copy(loaded->outputs(), std::back_inserter(ports));
-  return {[loaded](const Tensors& x) { return loaded->run(x); }, inputs, options, ports};
-}
-
-void write_module(const std::string& path, const nn::Module& module, const std::vector<io::InputSpec>& inputs,
-                  const io::OnnxSaveOptions& options) {
+void write_module(const std::string& path, const nn::Module& module, Request request) {
+  const auto require_inputs = [&](size_t count) {
+    if (request.inputs.size() != count)
+      fail("{} inputs are listed, but the module takes {}", request.inputs.size(), count);
+  };
+  if (const auto* loaded = dynamic_cast<const io::OnnxModel*>(&module)) {
+    require_inputs(loaded->inputs().size());
+    request.function = [loaded](const Tensors& x) { return loaded->run(x); };
+    request.loaded_ports = loaded->inputs();
+    std::ranges::copy(loaded->outputs(), std::back_inserter(request.loaded_ports));
+  } else if (!request.function) {
+    require_inputs(1);
+    request.function = [&](const Tensors& x) { return Tensors{module(x[0])}; };
+  }
+  if (request.options.module == nullptr) request.options.module = &module;
   const ScopeGuard inference = module.with_training(false);
-  write_files(path, request_for(module, inputs, options));
+  write_files(path, request);
 }
 
 std::vector<io::InputSpec> declared_inputs(const io::OnnxModel& model) {
   std::vector<io::InputSpec> inputs;
   for (const io::OnnxPort& port : model.inputs()) {
-    if (!port.shape) fail("the model does not say the rank of its input {}; list the inputs", io::quote(port.name));
+    if (!port.shape)
+      fail("save_onnx: the model does not say the rank of its input {}; list the inputs", io::quote(port.name));
     inputs.push_back({.name = port.name, .dtype = port.dtype.value(), .shape = *port.shape});
   }
   return inputs;
@@ -214,17 +212,19 @@ std::vector<io::InputSpec> declared_inputs(const io::OnnxModel& model) {
 namespace tapeflow {
 
 void detail::save_onnx(const std::string& path, const std::function<Tensors(const Tensors&)>& function,
-                       const std::vector<io::InputSpec>& inputs, const io::OnnxSaveOptions& options) {
-  onnx::save::save(path, [&] { onnx::save::write_files(path, {function, inputs, options}); });
-}
-
-void detail::save_onnx(const std::string& path, const nn::Module& module, const std::vector<io::InputSpec>& inputs,
+                       const nn::Module* module, const std::vector<io::InputSpec>& inputs,
                        const io::OnnxSaveOptions& options) {
-  onnx::save::save(path, [&] { onnx::save::write_module(path, module, inputs, options); });
+  refuse_while_tracing("save_onnx");
+  const ScopeGuard eager = init_scope();
+  io::with_context(fmt::format("save_onnx: {}", path), [&] {
+    const onnx::save::Request request = {function, inputs, options};
+    if (module != nullptr) return onnx::save::write_module(path, *module, request);
+    onnx::save::write_files(path, request);
+  });
 }
 
 void io::save_onnx(const std::string& path, const OnnxModel& model, const OnnxSaveOptions& options) {
-  onnx::save::save(path, [&] { onnx::save::write_module(path, model, onnx::save::declared_inputs(model), options); });
+  save_onnx(path, model, onnx::save::declared_inputs(model), options);
 }
 
 }  // namespace tapeflow

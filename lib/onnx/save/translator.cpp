@@ -99,11 +99,11 @@ Values Translator::write_model(const FlatTrace& trace, const Values& arguments) 
 Values Translator::write_formula(const Values& arguments, const Formula& formula) {
   // Constants are passed as they are, so that shape rules can read them.
   Values unknown;
-  std::vector<io::InputSpec> specs;
+  std::vector<TensorSpec> specs;
   for (const Value& argument : arguments) {
     if (argument.known().defined()) continue;
     unknown.push_back(argument);
-    specs.push_back({.name = {}, .dtype = argument.dtype, .shape = argument.shape});
+    specs.push_back({argument.dtype, argument.shape});
   }
   const auto with_constants = [&](const Tensors& parameters) {
     Tensors all;

@@ -43,6 +43,7 @@ struct Stored {
   Layout order = {};                         // For each axis under `name`, that of `elements`. Filters are transposed.
   std::map<Layout, std::string> copies{};    // The arrangements that have been written.
   const schema::Node* lacks_bias = nullptr;  // Its Conv or Gemm node, if that could add a bias itself.
+  std::vector<int64_t> known_entries = {};   // For a list of extents that was put together, with -1 for computed ones.
 };
 
 struct Value {

@@ -1,5 +1,7 @@
 #include "lib/onnx/save/writer.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <bit>
 
@@ -110,6 +112,13 @@ struct Rearrangement {
   Ints added;
 };
 
+Value value_of(const Stored& stored) {
+  return {.dtype = stored.elements.dtype(),
+          .shape = stored.elements.shape(),
+          .layout = plain_layout(stored.elements.rank()),
+          .stored = std::make_shared<Stored>(stored)};
+}
+
 bool is_small_constant(const Stored& stored) {
   return !stored.is_variable && stored.elements.defined() && stored.elements.size() <= kSmallConstant;
 }
@@ -192,19 +201,15 @@ Value Writer::named(const std::string& name, DType dtype, const Shape& shape, co
   return {.dtype = dtype, .shape = shape, .layout = layout, .stored = std::make_shared<Stored>(stored)};
 }
 
-Value Writer::constant_value(const Tensor& elements) const {
-  return {.dtype = elements.dtype(),
-          .shape = elements.shape(),
-          .layout = plain_layout(elements.rank()),
-          .stored = std::make_shared<Stored>(Stored{.elements = elements})};
+// A formula gets its constants as tensors, so a large one may come here several times.
+Value Writer::constant_value(const Tensor& elements) {
+  if (elements.size() <= kSmallConstant) return value_of({.elements = elements});
+  const std::string key = fmt::format("{} at {}", describe(elements), fmt::ptr(bytes_of(elements).data()));
+  return large_constants_.try_emplace(key, value_of({.elements = elements})).first->second;
 }
 
 Value Writer::variable(const std::string& name, const Tensor& elements, bool is_state) const {
-  Value value = constant_value(elements);
-  value.stored->name = name;
-  value.stored->is_variable = true;
-  value.stored->is_state = is_state;
-  return value;
+  return value_of({.name = name, .elements = elements, .is_variable = true, .is_state = is_state});
 }
 
 // Adds a variable or a large constant to the main graph, with its axes in that order.
@@ -257,7 +262,12 @@ std::string Writer::arranged(const Value& value, const Layout& layout) {
   return name;
 }
 
-std::string Writer::arranged_as_filter(const Value& value, const Layout& layout) {
+std::string Writer::arranged_as_filter(Value value, const Layout& layout) {
+  // An axis of extent 1 that a reshape has dropped can serve for one that it has added.
+  for (const int axis : layout) {
+    const int spare = position_in(value.layout, kNoAxis);
+    if (!value.stores(axis) && spare != kNoAxis) value.layout[spare] = axis;
+  }
   Stored& stored = *value.stored;
   Layout order = sources_of(value, layout);
   std::erase(order, kNoAxis);

@@ -55,7 +55,7 @@ class Writer {
   std::string ints(const Ints& numbers);
 
   Value named(const std::string& name, DType dtype, const Shape& shape, const Layout& layout) const;
-  Value constant_value(const Tensor& elements) const;
+  Value constant_value(const Tensor& elements);
   /// `name` must have been claimed.
   Value variable(const std::string& name, const Tensor& elements, bool is_state) const;
 
@@ -63,7 +63,7 @@ class Writer {
   std::string arranged(const Value& value, const Layout& layout);
   std::string plain(const Value& value) { return arranged(value, plain_layout(value.rank())); }
   /// Like `arranged`, but a variable that no op has used yet is itself stored in that order.
-  std::string arranged_as_filter(const Value& value, const Layout& layout);
+  std::string arranged_as_filter(Value value, const Layout& layout);
 
   /// Notes that the last node, which gives `value`, is a Conv or a Gemm without a bias.
   void allow_bias(const Value& value) const;
@@ -99,7 +99,8 @@ class Writer {
   std::map<std::string, int> next_suffix_;  // Has an entry for each name that is taken.
   std::map<std::string, const schema::Graph*> computed_in_;  // For the outputs of nodes, until they are renamed.
   std::map<std::string, std::string> new_names_;             // For those that became outputs of their graph.
-  std::map<std::string, Tensor> unstored_;
+  std::map<std::string, Value> large_constants_;             // By their dtype, shape and address.
+  std::map<std::string, Tensor> unstored_;  // The elements of the initializers and the large constants.
 };
 
 }  // namespace save
