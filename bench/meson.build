@@ -18,6 +18,9 @@ bench_programs = executable('programs',
   'peers/programs/ode_by_hand.cpp', 'peers/programs/simulations.cpp', 'peers/programs/time_series.cpp',
   dependencies: tapeflow_dep, build_by_default: false)
 executable('optimizers', 'optimizers.cpp', dependencies: tapeflow_dep, build_by_default: false)
+if 'onnx' in optional_deps  # For compare_onnx.py.
+  executable('onnx_model', 'peers/onnx_model.cpp', dependencies: optional_deps['onnx'], build_by_default: false)
+endif
 if 'mpi' in optional_deps
   executable('replicas', 'replicas.cpp', dependencies: optional_deps['mpi'], build_by_default: false)
 endif

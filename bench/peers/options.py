@@ -1,4 +1,4 @@
-"""The kinds of command-line values that both comparisons take."""
+"""The kinds of command-line values that the comparisons take."""
 
 import argparse
 import re
