@@ -17,7 +17,6 @@ import numpy as np
 import onnx
 import onnxruntime
 from huggingface_hub import hf_hub_download
-
 from peers import contenders
 from peers.options import positive
 from peers.results import markdown_table
