@@ -52,7 +52,8 @@ CallStack call_stack(const void* outermost_frame) {
 }
 
 bool is_on_this_stack(const void* address) {
-  thread_local const uintptr_t top = top_of_this_stack();
+  thread_local uintptr_t top = 0;  // An initialiser would need a guard variable, and thread-local storage is scarce.
+  if (top == 0) top = top_of_this_stack();
   // Not glibc's lowest address: if the main thread's stack has no size limit, that reaches down to the heap.
   const auto bottom = reinterpret_cast<uintptr_t>(__builtin_frame_address(0));
   const auto number = reinterpret_cast<uintptr_t>(address);
