@@ -15,7 +15,7 @@ TRAINED = "slope 3.00, intercept -1.00\n"
 
 # Where libtapeflow-mpi plugs into libtapeflow. No installed header declares them.
 REPLICA_HOOKS = {"ReplicaGroup", "replica_group", "set_replica_group", "replica_rank", "sum_over_replicas"}
-GRAPHDEF_HOOKS = {"refuse_while_tracing", "refuse_to_reuse_trace"}
+GRAPHDEF_HOOKS = {"refuse_while_tracing", "refuse_to_reuse_trace", "values_if_known", "specialize_if_known"}
 ONNX_HOOKS = {"flat_trace"}
 
 WRONG = """#include <cstdio>
