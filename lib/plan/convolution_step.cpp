@@ -1,5 +1,8 @@
 #include "lib/plan/convolution_step.hpp"
 
+#include <algorithm>
+#include <cmath>
+
 #include "lib/ops/nn/convolution.hpp"
 
 namespace tapeflow {
@@ -14,6 +17,17 @@ void convolve(const FusedConvolution& fused, Buffers buffers) {
                                       .ceiling = fused.ceiling};
   kernels::convolve_packed(fused.kernel, buffers.in<T>(0), buffers.in<T>(FusedConvolution::kFilterInput),
                            buffers.out<T>(), epilogue);
+}
+
+template <class T>
+bool is_stencil(const Tensor& filter) {
+  // Enough for a binomial blur of 7 by 7. Learned weights are finer, even if they were stored in half precision.
+  constexpr T kLargestDenominator = 4096;
+  const auto is_short_fraction = [](T weight) {
+    const T numerator = weight * kLargestDenominator;
+    return numerator == std::trunc(numerator);
+  };
+  return std::ranges::all_of(filter.values<T>(), is_short_fraction);
 }
 
 }  // namespace
@@ -38,6 +52,17 @@ void set_convolution(const Program& program, Step& step, const FusedConvolution&
   step.fused_kernel = visit_floating(program.dtype(step.outputs[0]), [&]<class T>() {
     return std::make_shared<Kernel>([convolution](Buffers buffers) { convolve<T>(convolution, buffers); });
   });
+}
+
+bool has_constant_filter(const Program& program, const Step& step) {
+  return step.is_plain_kernel() && convolution_of(program, step) &&
+         program.is_constant(step.inputs[FusedConvolution::kFilterInput]);
+}
+
+bool can_scale_filter(const Program& program, const Step& step) {
+  if (!has_constant_filter(program, step)) return false;
+  const Tensor& filter = program.values[step.inputs[FusedConvolution::kFilterInput]];
+  return !visit_floating(filter.dtype(), [&]<class T>() { return is_stencil<T>(filter); });
 }
 
 bool is_per_channel(const Program& program, ValueId term, ValueId images, int64_t channels) {

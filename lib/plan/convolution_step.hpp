@@ -28,6 +28,13 @@ std::optional<FusedConvolution> convolution_of(const Program& program, const Ste
 /// Gives a step the kernel that computes `convolution`. Setting the step's inputs to match is up to the caller.
 void set_convolution(const Program& program, Step& step, const FusedConvolution& convolution);
 
+/// Whether the step is a convolution by a constant filter, and no pass has given it a kernel yet.
+bool has_constant_filter(const Program& program, const Step& step);
+
+/// Whether that filter may also take in a scale, which rounds its weights. A stencil of whole numbers or short binary
+/// fractions may not, since its terms would no longer cancel exactly.
+bool can_scale_filter(const Program& program, const Step& step);
+
 /// Whether `term` is a scalar or has a value for each channel of `images`, which has that many channels, and an
 /// elementwise op on the two gives a result of the size of `images`.
 bool is_per_channel(const Program& program, ValueId term, ValueId images, int64_t channels);

@@ -1,11 +1,10 @@
-// After a convolution, merges batch normalisation at inference and other arithmetic with a constant for each channel
-// into one multiplication and one addition. `pack_filters` then moves the first into the filter, if that is constant,
-// and `fuse_epilogues` makes the second the bias.
+// After a convolution whose filter can take in a scale, merges batch normalisation at inference and other arithmetic
+// with a constant for each channel into one multiplication and one addition. `pack_filters` then moves the first into
+// the filter, and `fuse_epilogues` makes the second the bias.
 #include <algorithm>
 #include <cmath>
 #include <map>
 
-#include "lib/ops/nn/convolution.hpp"
 #include "lib/ops/support/patterns.hpp"
 #include "lib/plan/convolution_step.hpp"
 #include "lib/plan/passes/passes.hpp"
@@ -76,7 +75,7 @@ class BatchNormFolder {
     if (const auto found = affine_of_.find(value); found != affine_of_.end()) return found->second;
 
     const int position = rewriter_.sole_producer(value, use_counts_);
-    if (position == kNoStep || !convolution_of(program_, program_.steps[position])) return std::nullopt;
+    if (position == kNoStep || !can_scale_filter(program_, program_.steps[position])) return std::nullopt;
     const int64_t channels = program_.shape(program_.steps[position].outputs[0])[-1];
     return Affine{.images = value, .scale = Channels(channels, 1), .shift = Channels(channels, 0)};
   }
@@ -167,8 +166,8 @@ class BatchNormFolder {
 }  // namespace
 
 void fold_batch_norm(Program& program) {
-  const auto convolves = [](const Step& step) { return is_convolution(*step.op); };
-  if (std::ranges::any_of(program.steps, convolves)) BatchNormFolder(program).run();
+  const auto gains = [&](const Step& step) { return can_scale_filter(program, step); };
+  if (std::ranges::any_of(program.steps, gains)) BatchNormFolder(program).run();
 }
 
 }  // namespace tapeflow

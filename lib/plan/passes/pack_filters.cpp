@@ -41,11 +41,6 @@ Tensor packed_filter(const kernels::PackedConvolution& kernel, Tensor filter, co
   return packed;
 }
 
-bool has_filter_to_pack(const Program& program, const Step& step) {
-  return step.is_plain_kernel() && convolution_of(program, step) &&
-         program.is_constant(step.inputs[FusedConvolution::kFilterInput]);
-}
-
 class FilterPacker {
  public:
   explicit FilterPacker(Program& program)
@@ -60,7 +55,7 @@ class FilterPacker {
     });
     program_.remove_dead_steps();
     for (Step& step : program_.steps) {
-      if (has_filter_to_pack(program_, step)) pack(step, /*scales=*/{});
+      if (has_constant_filter(program_, step)) pack(step, /*scales=*/{});
     }
   }
 
@@ -68,7 +63,7 @@ class FilterPacker {
   std::optional<Step> fold_scale(const Step& multiply) {
     const ValueId images = multiply.inputs[0];
     const int position = rewriter_.sole_producer(images, use_counts_);
-    if (position == kNoStep || !has_filter_to_pack(program_, program_.steps[position])) return std::nullopt;
+    if (position == kNoStep || !can_scale_filter(program_, program_.steps[position])) return std::nullopt;
 
     Step step = program_.steps[position];
     const int64_t channels = program_.shape(step.outputs[0])[-1];
@@ -118,7 +113,7 @@ class FilterPacker {
 }  // namespace
 
 void pack_filters(Program& program) {
-  const auto gains = [&](const Step& step) { return has_filter_to_pack(program, step); };
+  const auto gains = [&](const Step& step) { return has_constant_filter(program, step); };
   if (std::ranges::any_of(program.steps, gains)) FilterPacker(program).run();
 }
 

@@ -134,9 +134,10 @@ TEST_CASE("constants that are not finite, or that would leave the range in a fil
   }
 
   // The results are in the range of float32, but the products of the weights and the scale are not.
-  for (const double size : {1e-25, 1e25}) {
+  for (const double size : {1e-25, 1e2}) {
     const Tensor filter = tf::abs(sample({1, 1, kChannels, kChannels}, 2, tf::float32)) * size;
-    const Layer layer = [&](const Tensor& x) { return tf::nn::conv2d(x, filter) * size; };
+    const double scale = size < 1 ? 1e-25 : 1e37;
+    const Layer layer = [&](const Tensor& x) { return tf::nn::conv2d(x, filter) * scale; };
     const Tensor x = tf::abs(images()) * (size < 1 ? 1e35 : 1e-35);
     const Tensor ratios = tf::function([&](const Tensor& in) { return layer(in); })(x) / layer(x);
     expect_close(ratios, tf::ones(x.shape()));
@@ -145,6 +146,27 @@ TEST_CASE("constants that are not finite, or that would leave the range in a fil
   // The product of the first two scales is below the range of float64.
   const Layer wide = grouped(1, 1, tf::float64).apply;
   check_traced([&](const Tensor& x) { return wide(x) * 1e-200 * 1e-200 * 1e100; }, images(tf::float64) * 1e300);
+}
+
+TEST_CASE("a scale after a stencil leaves its exact sums exact") {
+  const Tensor levels = tf::reshape(tf::cast(tf::range(256), tf::float32), {-1, 1, 1, 1});
+  const Tensor flat_images = levels * tf::ones({3, 3, 1});
+  const auto check_exact = [&](const Tensor& stencil, const Layer& scale, const Tensor& expected) {
+    const auto layer = [&](const Tensor& x, const Tensor& filter) { return scale(tf::nn::conv2d(x, filter)); };
+    expect_close(tf::function([&](const Tensor& x) { return layer(x, stencil); })(flat_images), expected, 0);
+    expect_close(tf::function(layer)(flat_images, stencil), expected, 0);
+  };
+
+  const Tensor laplacian = tf::constant(std::vector<float>{1, 4, 1, 4, -20, 4, 1, 4, 1}, {3, 3, 1, 1});
+  const Layer by_spacing = [](const Tensor& sums) { return sums / (6 * 0.003 * 0.003); };
+  check_exact(laplacian, by_spacing, levels * 0);
+
+  const Tensor binomial = tf::constant(std::vector<float>{1, 2, 1, 2, 4, 2, 1, 2, 1}, {3, 3, 1, 1}) / 16;
+  const Layer normalize = [](const Tensor& means) { return (means - 100) / 41; };
+  check_exact(binomial, normalize, normalize(levels));
+
+  const Layer average = [](const Tensor& sums) { return sums / 9; };
+  check_exact(tf::ones({3, 3, 1, 1}), average, levels);
 }
 
 TEST_CASE("steps that only look like an epilogue stay as they are") {
