@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "tapeflow/tapeflow.hpp"
+#include "test/acceptance/sample.hpp"
 #include "test/support/eager_and_traced.hpp"
 
 using tf::constant;
@@ -203,6 +204,38 @@ TEST_CASE("So are those by a flat table, beside a small rate, and of second orde
   expect_values(tf::grad(driven)(constant({0.0, 1e-3})), {1 - std::cos(100), 0}, 1e-6);
   const auto squared_force = [&](const Tensor& a) { return driven(tf::stack({a * a, 0 * a})); };
   expect_values(tf::grad(tf::grad(squared_force))(constant(0.0)), {2 - 2 * std::cos(100)}, 1e-5);
+}
+
+TEST_CASE("A gradient does not depend on how its backward pass rounds the steps", "[odeint]") {
+  const OdeOptions options{.method = each_method()};
+  const int64_t width = 16;
+  const Tensor weights = sample({width, width}, 1, tf::float32) / 3;
+  const Tensor start = sample({1, width + 1}, 2, tf::float32);
+  const auto driver_at_end = [&](const Tensor& amplitude) {  // It is start + amplitude * sin(t).
+    const auto slope = [&](const Tensor& t, const Tensor& y) {
+      const Tensor driven = y(tf::all, tf::Slice{1, {}});
+      const Tensor hidden = tf::nn::relu(tf::matmul(driven, weights) + y(0, 0));
+      const Tensor response = tf::matmul(hidden, weights, {.transpose_b = true}) - driven;
+      return tf::concat({tf::reshape(amplitude * tf::cos(t), {1, 1}), response}, 1);
+    };
+    return odeint(slope, start, constant({0, 3, 6}), options)(2, 0, 0);
+  };
+  const auto gradient = tf::function(tf::grad(driver_at_end));
+  for (const float amplitude : {1.0F, 1.1F, 1.2F, 1.3F}) {
+    expect_values(gradient(constant(amplitude)), {std::sin(6)}, 1e-4);
+  }
+}
+
+TEST_CASE("A gradient follows an input that is switched on at one of the times", "[odeint]") {
+  const OdeOptions options{.method = each_method()};
+  const bool is_on_at_once = GENERATE(false, true);
+  const auto total = [&](const Tensor& rate) {
+    const auto slope = [&](const Tensor& t, const Tensor& y) {
+      return tf::where(is_on_at_once ? t >= 1 : t > 1, rate, 0) - y;
+    };
+    return tf::reduce_sum(odeint(slope, constant(0.0), constant({0, 1, 1, 2}), options));
+  };
+  expect_values(tf::grad(total)(constant(2.0)), {1 - std::exp(-1)}, 1e-6);
 }
 
 TEST_CASE("A rejected step that is NaN does not spoil the gradient", "[odeint]") {

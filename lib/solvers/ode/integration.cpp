@@ -104,9 +104,7 @@ class Integration {
     const auto reach = [&](const Tensors& carry, const Tensors& target_and_gap) {
       const Tensor& target = target_and_gap[0];
       const Progress now = advance_to(from_tensors(first, carry), stop_gradient(target), target_and_gap[1]);
-      const Tensor y = method_.interpolate(slope_, now.last_time, now.last_point, now.last_size, now.last_curve,
-                                           where(now.has_failed, 0, target - now.last_time));
-      return std::pair(to_tensors(now), y);
+      return std::pair(to_tensors(now), state_at(target, now));
     };
 
     const Tensor targets = inputs_.times - first_time_;
@@ -114,6 +112,19 @@ class Integration {
     const Tensor gaps = stop_gradient(abs(targets - earlier_targets));
     const auto [last, states] = scan(reach, to_tensors(first), Tensors{targets, gaps});
     return {from_tensors(first, last), states};
+  }
+
+  /// Whether a step ends at each of the times. The gradient of the scan takes the steps between two times again, in a
+  /// plan that may round differently and so choose other steps. Those must end where the first ones did.
+  bool stops_at_times() const { return direction_ != nullptr; }
+
+  /// For a target that the last step has reached.
+  Tensor state_at(const Tensor& target, const Progress& now) const {
+    const auto offset_from = [&](const Tensor& time) { return where(now.has_failed, 0, target - time); };
+    // This step has size zero. It is there for the derivatives by the time.
+    if (stops_at_times()) return method_.step(slope_, now.time, now.point, offset_from(now.time)).end.y;
+    return method_.interpolate(slope_, now.last_time, now.last_point, now.last_size, now.last_curve,
+                               offset_from(now.last_time));
   }
 
   /// The time that the slope gets.
@@ -195,16 +206,14 @@ class Integration {
       const Tensor must_stop = jumps_ != nullptr ? is_at_limit(now) | now.has_jumped : is_at_limit(now);
       return is_short_of(now, target) & ~must_stop;
     };
+    const Tensor stop = stops_at_times() ? target : sign_ * duration_;
     Progress end = repeat_while(
-        goes_on, [&](const Progress& now) { return attempt_step(now, gap); }, from);
+        goes_on, [&](const Progress& now) { return attempt_step(now, stop, gap); }, from);
     end.has_failed = is_short_of(end, target);
     return end;
   }
 
-  // The first time needs a step as well, for the higher derivatives by a time that equals it.
-  Tensor is_short_of(const Progress& now, const Tensor& target) const {
-    return (abs(now.time) < abs(target)) | ((now.time == 0) & (duration_ > 0));
-  }
+  static Tensor is_short_of(const Progress& now, const Tensor& target) { return abs(now.time) < abs(target); }
   /// The shortest step that moves the time reliably.
   Tensor resolution_at(const Tensor& time) const {
     return kRoundingErrorsOfTime * kTimeEpsilon * maximum(abs(time), kTimeEpsilon * duration_);
@@ -212,8 +221,9 @@ class Integration {
   Tensor has_collapsed(const Progress& now) const { return now.next_size < resolution_at(now.time); }
   Tensor is_at_limit(const Progress& now) const { return has_collapsed(now) | (now.attempts >= settings_.max_steps); }
 
-  Progress attempt_step(const Progress& now, const Tensor& gap) const {
-    const Tensor remaining = duration_ - abs(now.time);
+  /// The step does not go past the time `stop`.
+  Progress attempt_step(const Progress& now, const Tensor& stop, const Tensor& gap) const {
+    const Tensor remaining = abs(stop) - abs(now.time);
     const Tensor length = minimum(minimum(now.next_size, longest_step(gap)), remaining);
     const Tensor size = sign_ * length;
 
@@ -221,7 +231,7 @@ class Integration {
     const Tensor excess = direction_ == nullptr ? step_solution(now, size, next) : step_with_tangent(now, size, next);
     const Tensor is_accepted = excess <= 1;
 
-    const Tensor end_time = where(length < remaining, now.time + size, sign_ * duration_);
+    const Tensor end_time = where(length < remaining, now.time + size, stop);
     next.time = where(is_accepted, end_time, now.time);
     next.largest = maximum(now.largest, largest_magnitude(stop_gradient(next.point.y)));
     next.attempts = now.attempts + 1;
@@ -296,9 +306,7 @@ class Integration {
     }
 
     // Only this step is differentiated. A rejected one may hold NaN, which would spoil the gradient.
-    const OdeStep taken = method_.step(slope_, now.time, now.point, where(is_accepted, size, 0));
-    next.point = taken.end;
-    next.last_curve = taken.curve;
+    next.point = method_.step(slope_, now.time, now.point, where(is_accepted, size, 0)).end;
     return excess;
   }
 
