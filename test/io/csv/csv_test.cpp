@@ -404,6 +404,12 @@ TEST_CASE("subtotals are refused, and labels without the sums are not") {
   refuse("what,n\na,1.5\nb,2\nSubtotal,3.5\nc,9\n", {"{4}"}, only_n);
 
   expect_table("n,film\n1,Up\n2,Her\n3,Total Recall\n4,Jaws\n", {"n"}, {1, 2, 3, 4}, only_n);
+  for (const std::string name : {"Summer", "TotalEnergies", "Totally agree"}) {
+    expect_table("what,n\na,40.5\nb,60\n" + name + ",101\nc,80\n", {"n"}, {40.5, 60, 101, 80}, only_n);
+  }
+  for (const std::string label : {"Total East", "Totals (East)", "Subtotals", "Zwischensumme"}) {
+    refuse("what,n\na,40.5\nb,60\n" + label + ",101\nc,80\n", {"{4}"}, only_n);
+  }
   expect_table("firm,n\nBP,1\nEni,2\nTotal,3\nBP,4\nEni,2\nTotal,5\nBP,7\n", {"n"}, {1, 2, 3, 4, 2, 5, 7}, only_n);
 }
 

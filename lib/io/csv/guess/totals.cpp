@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::string_view kLabels[] = {"total", "totals", "totale",         "totaal",      "grand total", "sum",
                                         "summe", "gesamt", "gesamtergebnis", "gesamtsumme", "all"};
-constexpr std::string_view kWordsOfSubtotals[] = {"total", "subtotal", "summe", "ergebnis"};
+constexpr std::string_view kWordsOfSubtotals[] = {"total", "totals", "totale", "subtotal", "summe", "ergebnis"};
 
 constexpr double kLabelledTolerance = 0.01;  // The rows may be rounded, and their total not.
 constexpr double kExactTolerance = 1e-9;
@@ -57,7 +57,8 @@ Sum sum_without(const Values<double>& cells, size_t width, size_t column, size_t
   return sum;
 }
 
-// Such as "Subtotal", "Total East" and "East Total". This runs for every cell of text, so it makes no copy.
+// Such as "Total East", "East Total" and "Zwischensumme", but not "Summer". This runs for every cell of text, so it
+// makes no copy.
 bool has_word_of_subtotals(std::string_view cell) {
   if (cell.ends_with(':')) cell.remove_suffix(1);
   if (cell.empty()) return false;
@@ -65,11 +66,14 @@ bool has_word_of_subtotals(std::string_view cell) {
   const auto is_word = [&](std::string_view part, std::string_view word) {
     return std::ranges::equal(part, word, {}, lower);
   };
+  const auto has_letter_at = [&](size_t position) {
+    return position < cell.size() && lower(cell[position]) >= 'a' && lower(cell[position]) <= 'z';
+  };
   const int first = lower(cell.front());
   const int last = lower(cell.back());
 #pragma GCC unroll 4
   for (const std::string_view word : kWordsOfSubtotals) {
-    if (first == word.front() && is_word(cell.substr(0, word.size()), word)) return true;
+    if (first == word.front() && is_word(cell.substr(0, word.size()), word) && !has_letter_at(word.size())) return true;
     if (last == word.back() && cell.size() > word.size() && is_word(cell.substr(cell.size() - word.size()), word))
       return true;
   }
