@@ -5,10 +5,10 @@
 
 #include "lib/graphdef/axes.hpp"
 #include "lib/graphdef/tensorflow_ops.hpp"
+#include "lib/ops/nn/cross_entropy_formula.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/extend/registry.hpp"
 #include "tapeflow/linalg.hpp"
-#include "tapeflow/nn/softmax.hpp"
 #include "tapeflow/reduction.hpp"
 
 namespace tapeflow::graphdef {
@@ -84,11 +84,7 @@ Tensors softmax_with_nan_rows(const Operation& node, const Tensors& inputs) {
 
 // TensorFlow's op takes only matrices, assumes that the labels sum to 1, and gives NaN for a masked class.
 Tensors cross_entropy_in_steps(const Operation& /*node*/, const Tensors& inputs) {
-  const Tensor& logits = inputs[0];
-  const Tensor& labels = inputs[1];
-  const Tensor logarithms = nn::log_softmax(logits);
-  const Tensor terms = labels * where((labels == 0) & (logarithms == -kInfinity), 0, logarithms);
-  return {-reduce_sum(terms, -1), nn::softmax(logits) * reduce_sum(labels, -1, {.keepdims = true}) - labels};
+  return cross_entropy_formula(inputs[0], inputs[1]);
 }
 
 // TensorFlow multiplies by the slope, which makes NaN of an infinite gradient where the slope is 0.

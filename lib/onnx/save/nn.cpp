@@ -3,6 +3,7 @@
 
 #include "lib/onnx/save/call.hpp"
 #include "lib/ops/nn/attention_formula.hpp"
+#include "lib/ops/nn/cross_entropy_formula.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/autodiff/tape.hpp"
@@ -26,12 +27,6 @@ Value along_last_axis(const Call& call, std::string_view op) {
 }
 
 Tensor row_sums(const Tensor& x) { return reduce_sum(x, -1, {.keepdims = true}); }
-
-// A label of zero adds nothing, even if its logit is minus infinity.
-Tensors cross_entropy(const Operands& x) {
-  const Tensor losses = -reduce_sum(where(x[1] == 0, 0, x[1] * nn::log_softmax(x[0])), -1);
-  return {losses, nn::softmax(x[0]) * row_sums(x[1]) - x[1]};
-}
 
 Tensors sparse_cross_entropy(const Operands& x) {
   const Tensor losses = -gather(nn::log_softmax(x[0]), x[1], {.batch_dims = x[1].rank()});
@@ -179,7 +174,7 @@ Rules nn_rules() {
       {"Softmax", [](const Call& call) { return along_last_axis(call, "Softmax"); }},
       {"LogSoftmax", [](const Call& call) { return along_last_axis(call, "LogSoftmax"); }},
       {"SoftmaxGrad", [](const Operands& x) { return x[0] * (x[1] - row_sums(x[0] * x[1])); }},
-      {"SoftmaxCrossEntropyWithLogits", cross_entropy},
+      {"SoftmaxCrossEntropyWithLogits", [](const Operands& x) { return cross_entropy_formula(x[0], x[1]); }},
       {"SparseSoftmaxCrossEntropyWithLogits", sparse_cross_entropy},
 
       {"LayerNorm", layer_norm, takes<float32>},
