@@ -149,7 +149,7 @@ class Importer {
     const OpDef* op = equivalents_.at(node.op());
     if (op == nullptr && is_branch_op(node.op())) return add_branch_op(pending);
 
-    const StoredCall call(node, tensors_of(pending), value_reader_);
+    const StoredCall call(node, tensors_of(pending), value_reader_, pending.guard);
     const Translation* translation = find_translation(node.op());
     const bool is_translated =
         op == nullptr || (translation != nullptr && translation->is_needed != nullptr && translation->is_needed(call));
@@ -305,6 +305,24 @@ class Importer {
   ValueReader value_reader_;
 };
 
+bool is_placeholder_without_axes(const schema::Node& node) {
+  const schema::Value* shape = node.op() == "Placeholder" ? find_attr(node, "shape") : nullptr;
+  return shape != nullptr && !shape->shape().unknown_rank() && shape->shape().axes().empty();
+}
+
+// Older graphs wrote the shape of a scalar for any shape that was not fully known. This is for the end of an error.
+std::string hint_for_old_scalars(const Nodes& nodes, int producer_version, const io::ImportOptions& options) {
+  constexpr int kLastVersionWithoutPartialShapes = 21;
+  if (producer_version > kLastVersionWithoutPartialShapes) return {};
+  for (const schema::Node& node : nodes) {
+    if (!is_placeholder_without_axes(node) || options.input_shapes.contains(node.name())) continue;
+    return fmt::format(
+        "; this old graph lists no shape for the placeholder {}, so unless that is a scalar, give one in .input_shapes",
+        quote(node.name()));
+  }
+  return {};
+}
+
 schema::Graph parse(const std::string& path) {
   schema::Graph stored;
   if (!stored.ParseFromString(io::read_file(path, kMaxFileBytes)) || stored.nodes().empty()) {
@@ -332,7 +350,15 @@ Graph import_graph_def(const std::string& path, const ImportOptions& options) {
     const auto scope = graph.as_default();
     graphdef::Importer importer(graph, nodes, options);
     for (const schema::Node* node : graphdef::in_dependency_order(nodes)) {
-      with_context("the node " + quote(node->name()), [&] { importer.add(*node); });
+      with_context("the node " + quote(node->name()), [&] {
+        try {
+          importer.add(*node);
+        } catch (const Error& error) {
+          const std::string hint = graphdef::hint_for_old_scalars(nodes, stored.versions().producer(), options);
+          if (hint.empty()) throw;
+          fail("{}{}", error.what(), hint);
+        }
+      });
     }
     importer.require_options_used(options);
     return graph;

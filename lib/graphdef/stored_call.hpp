@@ -25,11 +25,13 @@ using Ints = std::vector<int64_t>;
 /// A node of a file, with the tensors that its inputs have become. It notes which attributes are read.
 class StoredCall {
  public:
-  StoredCall(const schema::Node& node, Tensors inputs, ValueReader& reader)
-      : node_(node), inputs_(std::move(inputs)), reader_(reader) {}
+  StoredCall(const schema::Node& node, Tensors inputs, ValueReader& reader, Tensor guard = {})
+      : node_(node), inputs_(std::move(inputs)), reader_(reader), guard_(std::move(guard)) {}
 
   const std::string& op() const;
   const Tensors& inputs() const { return inputs_; }
+  /// Whether the side of a Switch that the node is on is taken. It is an empty handle for a node that always runs.
+  const Tensor& guard() const { return guard_; }
   const Tensor& input(size_t index) const;
   /// Like `input`, but throws unless the rank is from `least` to `most`.
   const Tensor& input_of_rank(size_t index, int least, int most) const;
@@ -64,6 +66,7 @@ class StoredCall {
   const schema::Node& node_;
   Tensors inputs_;
   ValueReader& reader_;
+  Tensor guard_;
   mutable std::set<std::string, std::less<>> read_;
 };
 

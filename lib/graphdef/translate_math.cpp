@@ -98,13 +98,19 @@ TensorList round_to_half(const StoredCall& call) {
   return cast(x + stop_gradient(where(is_finite(x), rounded - x, 0)), float32);
 }
 
+// A seed does no harm on a side that is not taken, as with dropout behind a switch for training.
 TensorList draw(const StoredCall& call) {
-  if (call.attr<int64_t>("seed", 0) != 0 || call.attr<int64_t>("seed2", 0) != 0) {
-    fail("it has a seed, and tapeflow cannot draw the same numbers as TensorFlow; name it in .inputs to feed them");
-  }
+  constexpr const char* kProblem =
+      "it has a seed, and tapeflow cannot draw the same numbers as TensorFlow; name it in .inputs to feed them";
+  const auto seed = call.attr<int64_t>("seed", 0);
+  const auto second_seed = call.attr<int64_t>("seed2", 0);
+  const bool has_seed = seed != 0 || second_seed != 0;
+  if (has_seed && !call.guard().defined()) fail("{}", kProblem);
+
   const auto dtype = call.attr<DType>("dtype");
-  if (call.op() == "RandomUniform") return random::uniform(call.input(0), {.dtype = dtype});
-  return random::normal(call.input(0), {.dtype = dtype});
+  const Tensor drawn = call.op() == "RandomUniform" ? random::uniform(call.input(0), {.dtype = dtype})
+                                                    : random::normal(call.input(0), {.dtype = dtype});
+  return has_seed ? ensure(drawn, ~call.guard(), call.op() + ": " + kProblem) : drawn;
 }
 
 constexpr Translation kTranslations[] = {

@@ -31,7 +31,7 @@ enum GraphField { kNode = 1, kLibrary = 2, kVersions = 4 };
 enum LibraryField { kFunction = 1 };
 enum FunctionField { kSignature = 1, kBodyNode = 3, kResult = 4 };
 enum SignatureField { kInputArgument = 2, kOutputArgument = 3 };
-enum VersionsField { kMinConsumer = 2 };
+enum VersionsField { kProducer = 1, kMinConsumer = 2 };
 enum NodeField { kName = 1, kOp = 2, kInput = 3, kAttr = 5 };
 enum AttrField { kKey = 1, kValue = 2 };
 enum ValueField { kText = 2, kInteger = 3, kFlag = 5, kType = 6, kShape = 7, kTensor = 8 };
@@ -309,4 +309,28 @@ TEST_CASE("a translation refuses what TensorFlow does, and ignores no attribute"
   refuse(node("y", "Neg", {"text"}), {"'y'", "string"});
   refuse(node("y", "Assert", {"positive"}), {"one bool", "bool[2]"});
   refuse(node("y", "Const", {}, attr("value", field(kTensor, halves))), {"2 bytes", "there are 3"});
+}
+
+TEST_CASE("a draw with a seed is an error only if its side of a Switch is taken") {
+  constexpr uint64_t kBool = 10;
+  const std::string seeded = attr("dtype", field(kType, kFloat32)) + attr("seed", field(kInteger, 1));
+  const tf::Graph graph =
+      import_bytes(placeholder_node("x", kFloat32, {2}) + placeholder_node("training", kBool, {}) +
+                   node("sides", "Switch", {"x", "training"}) + node("dims", "Shape", {"sides:1"}) +
+                   node("noise", "RandomUniform", {"dims"}, seeded) + node("y", "Merge", {"sides:0", "noise"}));
+  const auto run_with = [&](bool training) {
+    const tf::Feeds feeds = {{graph.get_tensor("x:0"), tf::constant({1.0F, 2.0F})},
+                             {graph.get_tensor("training:0"), tf::constant(training)}};
+    return tf::Session(graph).run(graph.get_tensor("y:0"), feeds);
+  };
+  expect_values(run_with(false), {1, 2});
+  expect_error([&] { run_with(true); }, {"RandomUniform", "has a seed"});
+}
+
+TEST_CASE("an error in an old graph names the placeholder that was taken for a scalar") {
+  const std::string nodes = placeholder_node("x", kFloat32, {}) + node("y", "MatMul", {"x", "x"});
+  const std::string old = nodes + field(kVersions, field(kProducer, 21));
+  expect_error([&] { import_bytes(old); }, {"'y'", "MatMul", "the placeholder 'x'", ".input_shapes"});
+  expect_values(run(import_bytes(old, {.input_shapes = {{"x", {1, 1}}}}), tf::constant({{3.0F}}), "y:0"), {9});
+  CHECK_THROWS_WITH(import_bytes(nodes + field(kVersions, field(kProducer, 22))), !Catch::Contains("old graph"));
 }
