@@ -26,6 +26,9 @@ struct FlatTrace {
 
   struct Block;
 
+  /// The positions of a loop's inputs.
+  enum : uint8_t { kCount, kCondition, kFirstCarry };
+
   /// Most steps are an op with its attributes as `execute` takes them. The other two kinds have blocks:
   ///
   ///   A branch takes a predicate, and gives the results of its first block if that is true, or else of its second.

@@ -189,6 +189,34 @@ TEST_CASE("A check fails in the saved model too", "[onnx]") {
   expect_error([&] { model(ints({1, 2, 3})); });
 }
 
+TEST_CASE("A negative index or a slice out of range fails in the saved model too", "[onnx]") {
+  const ScratchFolder folder;
+  const Tensor table = tf::reshape(tf::range(9.0F), {3, 3});
+  const auto saved = [&](const TensorFunction& function) {
+    tf::io::save_onnx(folder.path("op.onnx"), function, {{"table", tf::float32, {-1, 3}}, {"at", tf::int32, {3}}});
+    return tf::io::load_onnx(folder.path("op.onnx"));
+  };
+  const auto as_tuples = [](const Tensor& at) { return tf::expand_dims(at, 1); };
+  const std::vector<TensorFunction> functions = {
+      [](const Tensors& x) { return Tensors{tf::gather(x[0], x[1])}; },
+      [](const Tensors& x) { return Tensors{tf::gather(x[0], x[1], {.batch_dims = 1})}; },
+      [&](const Tensors& x) { return Tensors{tf::gather_nd(x[0], as_tuples(x[1]))}; },
+      [&](const Tensors& x) { return Tensors{tf::tensor_scatter_nd_add(x[0], as_tuples(x[1]), x[0])}; },
+      [](const Tensors& x) {
+        return Tensors{tf::slice(x[0], x[1](tf::Slice{0, 2}), {1, -1})};
+      },
+  };
+  for (const TensorFunction& function : functions) {
+    const tf::io::OnnxModel model = saved(function);
+    expect_same_outputs(model.run({table, ints({2, 0, 1})}), function({table, ints({2, 0, 1})}));
+    expect_error([&] { model.run({table, ints({-1, 0, 1})}); });
+    expect_error([&] { model.run({table, ints({3, 0, 1})}); });
+  }
+
+  const TensorFunction from_end = [](const Tensors& x) { return Tensors{x[0](-1), x[0](x[1](0))}; };
+  expect_same_outputs(saved(from_end).run({table, ints({-2, 0, 0})}), {table(2), table(1)});
+}
+
 TEST_CASE("A program's own op is written as its decomposition", "[onnx]") {
   static constexpr tf::OpDef kNamesake = tf::OpDef("Relu")
                                              .input("x", tf::float32)

@@ -1,5 +1,6 @@
 // Saving models: what the file holds, and what comes back.
 #include <algorithm>
+#include <cmath>
 #include <string_view>
 
 #include "tapeflow/tapeflow.hpp"
@@ -218,6 +219,81 @@ TEST_CASE("Loops, branches and their gradients come back", "[onnx]") {
   }
 }
 
+TEST_CASE("Random draws keep their distributions, and are new wherever they were", "[onnx]") {
+  const SavedFile file;
+  using Draw = std::function<Tensor(const Tensor&)>;
+  const Draw noise = [](const Tensor& x) { return tf::random::normal(tf::shape(x), {.mean = 3, .stddev = 2}); };
+  const auto step = [&](const Tensor& last, const Tensor& row) { return std::pair(noise(row) - last, noise(row)); };
+  const std::vector<Draw> draws = {
+      noise,
+      [&](const Tensor& x) { return tf::scan(step, x(0), x).second; },
+      [&](const Tensor& x) { return tf::vmap(noise)(x); },
+      [&](const Tensor& x) {
+        return tf::cond(
+            x(0, 0) == 0, [&] { return noise(x); }, [&] { return x; });
+      },
+      tf::grad([&](const Tensor& x) { return tf::reduce_sum(x * noise(x)); }),
+      [](const Tensor& x) {
+        return tf::random::uniform(tf::shape(x), {3 - std::sqrt(12), 3 + std::sqrt(12)});
+      },
+  };
+  tf::random::set_seed(1);
+  for (const Draw& draw : draws) {
+    tf::io::save_onnx(file.path, draw, {{"x", tf::float32, {-1, -1}}});
+    const Tensor drawn = file.load()(tf::zeros({200, 100}));
+    REQUIRE(drawn.shape() == tf::Shape{200, 100});
+    const Tensor mean = tf::reduce_mean(drawn, 0);
+    CHECK(tf::reduce_mean(mean).item<double>() == Approx(3).margin(0.1));
+    CHECK(tf::reduce_mean(tf::square(drawn - mean)).item<double>() == Approx(4).margin(0.2));
+  }
+
+  const auto in_two_graphs = [&](const Tensor& x) { return tf::scan(step, noise(x(0)), x).first; };
+  const auto save = [&] { tf::io::save_onnx(file.path, in_two_graphs, {{"x", tf::float32, {-1, -1}}}); };
+  expect_error(save, {"DrawNormal", "another loop or branch"});
+
+  const auto narrow = [] { return tf::random::uniform({1000}, {.minval = 1, .maxval = std::nextafter(1.0F, 2.0F)}); };
+  tf::io::save_onnx(file.path, narrow);
+  expect_values(tf::reduce_max(file.load().run({})[0]) == 1, {1});
+}
+
+TEST_CASE("A draw that would have to be repeated is refused", "[onnx]") {
+  const SavedFile file;
+  const auto expect_refusal = [&](const auto& function) {
+    const auto save = [&] { tf::io::save_onnx(file.path, function, {{"x", tf::float32, {-1}}}); };
+    expect_error(save, {"DrawNormal", "drawn again"});
+  };
+  const auto noisy = [](const Tensor& x) { return x * tf::random::normal(tf::shape(x)); };
+  const auto in_segments = [&](const Tensor& x) {
+    const auto step = [&](const Tensor& carry, const Tensor& slice) { return std::pair(noisy(carry) + slice, carry); };
+    return tf::scan(step, x(0), x, {.recompute = true}).first;
+  };
+  const auto growing = [&](const Tensor& x) {
+    const auto is_small = [](const Tensors& now) { return tf::size(now[0]) < 20; };
+    const auto grow = [&](const Tensors& now) { return Tensors{tf::concat({now[0], noisy(now[0])}, 0)}; };
+    return tf::reduce_sum(tf::while_loop(is_small, grow, Tensors{x}, {.shape_invariants = {{-1}}})[0]);
+  };
+  expect_refusal([&](const Tensor& x) { return tf::value_and_grad(in_segments)(x); });
+  expect_refusal(tf::grad(growing));
+}
+
+TEST_CASE("Dropout that is made of a uniform draw is refused too", "[onnx]") {
+  const SavedFile file;
+  const auto attend = [](const Tensor& x) { return nn::scaled_dot_product_attention(x, x, x, {.dropout = 0.5}); };
+  expect_error([&] { tf::io::save_onnx(file.path, attend, {{"x", tf::float32, {-1, 4}}}); }, {"a mask for dropout"});
+}
+
+TEST_CASE("Integers are not reduced by the ops that onnxruntime computes in float64", "[onnx]") {
+  const SavedFile file;
+  const auto totals = [](const Tensor& x) {
+    return Tensors{tf::reduce_sum(x, 0), tf::reduce_prod(x), tf::reduce_prod(x(0)), tf::pow(x, tf::floormod(x, 50))};
+  };
+  tf::io::save_onnx(file.path, totals, {{"x", tf::int64, {-1, 2}}});
+  for (const char* op : {"ReduceSum", "ReduceProd", "Pow"}) CHECK(std::ranges::count(file.ops(), op) == 0);
+  const Tensor x = tf::reshape(tf::constant(std::vector<int64_t>{(int64_t{1} << 55) + 1, -7, 12345677, 3}), {2, 2});
+  const Tensors got = file.load().run({x});
+  for (size_t i = 0; i < got.size(); ++i) CHECK(got[i].to_vector<int64_t>() == totals(x)[i].to_vector<int64_t>());
+}
+
 TEST_CASE("Only variables become initializers", "[onnx]") {
   const SavedFile file;
   const tf::Variable weight(sample({100}), {.name = "x"});
@@ -321,14 +397,14 @@ TEST_CASE("What cannot be saved leaves the old file", "[onnx]") {
   const tf::Variable total(0.0F);
   const auto impure = [&](const Tensor& x, const Tensor& axis) {
     total.assign_add(tf::reduce_sum(tf::linalg::cholesky(x)));
-    const auto draw = [&] { return tf::random::normal({2, 2}); };
+    const auto draw = [&] { return nn::dropout(x, 0.5); };
     return tf::reduce_sum(tf::cond(x(0, 0) > 0, draw, [&] { return tf::lgamma(x); }), axis, {.keepdims = true});
   };
   expect_error(
       [&] {
         tf::io::save_onnx(file.path, impure, {{"x", tf::float32, {2, 2}}, {"axis", tf::int32}});
       },
-      {"model.onnx", "AssignAddVariableOp", "Cholesky", "DrawNormal", "Lgamma", "Sum with axes"});
+      {"model.onnx", "AssignAddVariableOp", "Cholesky", "Dropout", "Lgamma", "Sum with axes"});
 
   const auto save = [&](const std::vector<tf::io::InputSpec>& inputs, const tf::io::OnnxSaveOptions& options) {
     tf::io::save_onnx(
@@ -336,6 +412,7 @@ TEST_CASE("What cannot be saved leaves the old file", "[onnx]") {
   };
   expect_error([&] { save({}, {}); }, {"no tensors"});
   expect_error([&] { save({{""}}, {}); }, {"needs a name"});
+  expect_error([&] { save({{"x\xff"}}, {}); }, {"not UTF-8"});
   expect_error([&] { save({{"x"}, {"x"}}, {}); }, {"the name 'x'"});
   expect_error([&] { save({{"x"}}, {.output_names = {"x"}}); }, {"the name 'x'"});
   expect_error([&] { save({{"x"}}, {.output_names = {"y", "z"}}); }, {"2 output names for 1"});
@@ -346,4 +423,8 @@ TEST_CASE("What cannot be saved leaves the old file", "[onnx]") {
   expect_error([&] { tf::function([&] { save({{"x"}}, {}); })(); }, {"save_onnx", "traced"});
   CHECK(file.folder.read("model.onnx") == "old");
   CHECK(file.folder.file_count() == 1);
+
+  file.folder.write("model.onnx.data", "old weights");
+  expect_error([&] { save({{""}}, {.external_data = true}); }, {"needs a name"});
+  CHECK(file.folder.read("model.onnx.data") == "old weights");
 }

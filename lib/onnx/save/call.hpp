@@ -95,6 +95,7 @@ Rules elementwise_rules();
 Rules indexing_rules();
 Rules nn_rules();
 Rules product_rules();
+Rules random_rules();
 Rules reduction_rules();
 Rules window_rules();
 

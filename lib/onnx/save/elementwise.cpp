@@ -10,8 +10,11 @@
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
+#include "tapeflow/ensure.hpp"
+#include "tapeflow/graph/control_flow.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/math.hpp"
+#include "tapeflow/reduction.hpp"
 
 namespace tapeflow::onnx::save {
 namespace {
@@ -54,6 +57,19 @@ Values floating_floormod(const Call& call) {
   return call.compute({remainder, call.input(1)}, [](const Tensors& x) {
     return Tensors{where((x[0] != 0) & ((x[0] < 0) != (x[1] < 0)), x[0] + x[1], x[0])};
   });
+}
+
+// onnxruntime computes it in float64, which rounds beyond 2^53 and does not wrap around. This squares and multiplies.
+Tensor integer_power(const Operands& x) {
+  enum : uint8_t { kResult, kBase, kExponent };
+  const auto has_bits_left = [](const Tensors& now) { return reduce_any(now[kExponent] > 0); };
+  const auto take_lowest_bit = [](const Tensors& now) {
+    const Tensor is_set = floormod(now[kExponent], 2) == 1;
+    return Tensors{where(is_set, now[kResult] * now[kBase], now[kResult]), square(now[kBase]),
+                   floordiv(now[kExponent], 2)};
+  };
+  const Tensor exponent = ensure(x[1], x[1] >= 0, "an exponent is negative");
+  return while_loop(has_bits_left, take_lowest_bit, Tensors{ones_like(x[0] + x[1]), x[0], exponent})[kResult];
 }
 
 // The next two are Kahan's formulas, in which the rounding errors of u cancel.
@@ -206,6 +222,7 @@ Rules elementwise_rules() {
       {"SquaredDifference", [](const Operands& x) { return square(x[0] - x[1]); }},
       {"Sqrt", "Sqrt"},
       {"Rsqrt", [](const Operands& x) { return reciprocal(sqrt(x[0])); }},
+      {"Pow", integer_power, kIntegers},
       {"Pow", "Pow"},
       {"Exp", "Exp"},
       {"Expm1", accurate_expm1},

@@ -23,7 +23,18 @@ constexpr int64_t kBeforeFirst = std::numeric_limits<int64_t>::min();
 // The positions of the inputs of StridedSlice.
 enum : uint8_t { kBegin = 1, kEnd, kStrides };
 
-Tensor permuted(const Tensor& x, const Layout& order) { return transpose(x, order); }
+// ONNX counts a negative index from the end, where tapeflow refuses it. The lowest integer is out of range for both.
+Tensor refusing_negatives(const Tensor& indices) {
+  return where(indices < 0, indices.dtype() == int64 ? kBeforeFirst : std::numeric_limits<int32_t>::min(), indices);
+}
+
+/// The second input of a gather, as that dtype. A negative constant comes from a slice, and counts from the end.
+Value indices_of(const Call& call, DType dtype) {
+  const Tensor known = call.input(1).known();
+  if (known.defined() && known.rank() == 0) return call.out().constant_value(cast(known, dtype));
+  return call.compute({call.input(1)},
+                      [&](const Tensors& x) { return Tensors{refusing_negatives(cast(x[0], dtype))}; })[0];
+}
 
 /// What is taken from some axes. Each list has an entry for each of them.
 struct Slicing {
@@ -63,15 +74,19 @@ bool is_plain_slice(const Call& call) {
   return std::ranges::all_of(call.attrs(), is_zero) && is_forward(call.input(kStrides).known());
 }
 
+/// Whether a list is a constant, with that number at that position.
+bool is_known_entry(const Value& list, int position, int64_t number) {
+  const Tensor known = list.known();
+  return known.defined() && known.to_vector<int64_t>()[position] == number;
+}
+
 Value plain_slice(const Call& call) {
   const Ints strides = call.ints(kStrides);
-  const auto is_at = [&](int input, int axis, int64_t bound) {
-    const Tensor known = call.input(input).known();
-    return known.defined() && known.to_vector<int64_t>()[axis] == bound;
-  };
   Slicing slicing;
   for (int axis = 0; axis < std::ssize(strides); ++axis) {
-    if (strides[axis] == 1 && is_at(kBegin, axis, 0) && is_at(kEnd, axis, kPastLast)) continue;
+    const bool spans_axis =
+        is_known_entry(call.input(kBegin), axis, 0) && is_known_entry(call.input(kEnd), axis, kPastLast);
+    if (spans_axis && strides[axis] == 1) continue;
     slicing.axes.push_back(axis);
     slicing.steps.push_back(strides[axis]);
   }
@@ -122,9 +137,10 @@ Tensor masked_slice(const Operands& x) {
     } else if (has("new_axis_mask", entry)) {
       later.emplace_back([at = result_axis++](const Tensor& y) { return expand_dims(y, at); });
     } else if (has("shrink_axis_mask", entry)) {
-      // Once it is ONNX's Gather, a negative index counts from the end.
-      later.emplace_back(
-          [result_axis, index = bound(kBegin)](const Tensor& y) { return gather(y, index, result_axis); });
+      // A negative index counts from the end, as it does in ONNX's Gather, to which a constant is passed as it is.
+      Tensor index = bound(kBegin);
+      if (!x.call.input(kBegin).known().defined()) index = where(index < 0, index + extent(x[0], axis), index);
+      later.emplace_back([result_axis, index](const Tensor& y) { return gather(y, index, result_axis); });
       ++axis;
     } else if (step > 0) {
       if (start.defined()) starts[axis] = start;
@@ -142,11 +158,23 @@ Tensor masked_slice(const Operands& x) {
   return result;
 }
 
+// Unlike a strided slice, it refuses bounds that are out of range.
 Tensor block(const Operands& x) {
   if (x[0].rank() == 0) return x[0];
   const Tensor begin = reshape(cast(x[1], int64), {x[0].rank()});
   const Tensor size = reshape(cast(x[2], int64), {x[0].rank()});
-  return strided_slice(x[0], begin, where(size < 0, kPastLast, begin + size));
+  Tensors fits = {constant(true)};
+  for (int axis = 0; axis < x[0].rank(); ++axis) {
+    const bool spans_axis = is_known_entry(x.call.input(1), axis, 0) && is_known_entry(x.call.input(2), axis, -1);
+    if (spans_axis) continue;
+    const Tensor room = extent(x[0], axis) - begin(axis);
+    fits.push_back((begin(axis) >= 0) & (size(axis) >= -1) & (maximum(size(axis), 0) <= room));
+  }
+  const auto checked = [&](const Tensor& y) { return ensure(y, stack(fits), "the slice is out of range"); };
+  const Tensor end = where(size < 0, kPastLast, begin + size);
+  // Checking the start saves a copy of the result, but a constant start must stay one for the sake of shape inference.
+  const bool has_constant_start = x.call.input(1).known().defined();
+  return has_constant_start ? checked(strided_slice(x[0], begin, end)) : strided_slice(x[0], checked(begin), end);
 }
 
 // It slices the position of each element, and scatters to those that are left.
@@ -189,7 +217,7 @@ Value gathered(const Call& call) {
   const Value& table = call.input(0);
   const GatheredAxes axes(call, table.rank());
   if (!axes.batch.empty()) {
-    const std::string tuples = out.add("Unsqueeze", {call.int64s(1), out.ints({-1})});
+    const std::string tuples = out.add("Unsqueeze", {out.plain(indices_of(call, int64)), out.ints({-1})});
     const Names inputs = {out.arranged(table, axes.table_order), tuples};
     return call.result(out.add("GatherND", inputs, {{"batch_dims", axes.batch.size()}}), axes.result_order());
   }
@@ -201,7 +229,7 @@ Value gathered(const Call& call) {
     if (axis == axes.axis) result_layout = concatenated({result_layout, axes.picked});
     if (axis > axes.axis) result_layout.push_back(axes.inner[axis - axes.axis - 1]);
   }
-  const Names inputs = {out.arranged(table, layout), call.plain(1)};
+  const Names inputs = {out.arranged(table, layout), out.plain(indices_of(call, call.input(1).dtype))};
   return call.result(out.add("Gather", inputs, {{"axis", position_in(layout, axes.axis)}}), result_layout);
 }
 
@@ -215,8 +243,8 @@ Tensor gather_gradient(const Operands& x) {
   }
   coordinates.push_back(indices);
   const Tensor dims = gather(x[3], constant(axes.table_order));
-  const Tensor table = scatter_nd(stack(coordinates, -1), permuted(x[0], axes.result_order()), dims);
-  return permuted(table, inverse(axes.table_order));
+  const Tensor table = scatter_nd(stack(coordinates, -1), transpose(x[0], axes.result_order()), dims);
+  return transpose(table, inverse(axes.table_order));
 }
 
 void require_error_for_bad_indices(const Call& call) {
@@ -231,7 +259,7 @@ Tensor whole_for_each_tuple(const Operands& x) {
 
 Value gathered_by_tuples(const Call& call) {
   require_error_for_bad_indices(call);
-  return call.result(call.out().add("GatherND", {call.plain(0), call.int64s(1)}));
+  return call.result(call.out().add("GatherND", {call.plain(0), call.out().plain(indices_of(call, int64))}));
 }
 
 // onnxruntime's ScatterND divides the updates among threads, which then race where an index repeats. Its
@@ -247,7 +275,9 @@ Value scattered(const Call& call, const Attrs& attrs) {
     const Tensor count = product_of(extents(tuples, 0, tuples.rank() - 1));
 
     Tensor rows = reshape(tuples, list_of({{count, constant(depth)}}));
-    if (depth != 1) {
+    if (depth == 1) {
+      rows = refusing_negatives(rows);
+    } else {
       Tensors strides;
       for (int axis = 0; axis < depth; ++axis) strides.push_back(product_of(extents(x[0], axis + 1, depth)));
       rows = ensure(rows, (rows >= 0) & (rows < list_of({indexed})), "an index is out of range");

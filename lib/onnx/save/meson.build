@@ -5,6 +5,7 @@ onnx_sources += files(
   'indexing.cpp',
   'nn.cpp',
   'product.cpp',
+  'random.cpp',
   'reduce.cpp',
   'save.cpp',
   'translator.cpp',

@@ -7,6 +7,7 @@
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
+#include "tapeflow/cumulative.hpp"
 #include "tapeflow/ensure.hpp"
 #include "tapeflow/extend/registry.hpp"
 #include "tapeflow/identity.hpp"
@@ -72,6 +73,31 @@ Tensor sum_over_count(const Operands& x) {
   const Tensor sum = reduce_sum(cast(x[0], int64), x[1], options_of(x.call));
   return cast(sign(sum) * floordiv(abs(sum), maximum(product_of(counts), 1)), dtype);
 }
+
+// onnxruntime reduces integers in float64, which rounds beyond 2^53 and does not wrap around. Running totals are exact.
+Tensor integer_totals(const Operands& x) {
+  const bool multiplies = x.call.op().name() == "Prod";
+  const Layout axes = x.call.axes(1, x[0].rank());
+  Tensor totals = x[0];
+  for (const int axis : axes) {
+    // One more element, which changes no total, gives an empty axis a place for its result.
+    const Tensor dims = list_of({extents(totals, 0, axis), {constant(1)}, extents(totals, axis + 1, totals.rank())});
+    const Tensor terms = concat({totals, fill(dims, cast(constant(multiplies), totals.dtype()))}, axis);
+    const Tensor running =
+        multiplies ? cumprod(terms, axis, {.reverse = true}) : cumsum(terms, axis, {.reverse = true});
+    totals = expand_dims(gather(running, constant(0), axis), axis);
+  }
+  return x.attr<bool>("keep_dims") || axes.empty() ? totals : squeeze(totals, axes);
+}
+
+// The product of a shape's extents needs no loop.
+bool multiplies_few_integers(const Call& call) {
+  const Value& x = call.input(0);
+  const bool is_short = x.rank() == 1 && x.shape.dim(0) > 0 && x.shape.dim(0) <= Shape::kMaxRank;
+  return is_short && !is_floating(x.dtype) && !call.axes(1, x.rank()).empty();
+}
+
+Tensor product_of_few(const Operands& x) { return reshape(product_of(unstack(x[0])), x.call.output().shape); }
 
 // Where the wanted extent is unknown, the axis is split into the part to sum and the part to keep. One has extent 1.
 Tensor summed_to_shape(const Operands& x) {
@@ -215,12 +241,14 @@ Tensor insertion_points(const Operands& x) {
 }  // namespace
 
 Rules reduction_rules() {
-  // onnxruntime lacks most of these ops for uint8, and its sums of int32 do not wrap around.
-  constexpr Rule::Condition kNarrow = takes<int32, uint8>;
+  // onnxruntime lacks most of these ops for uint8.
   return {
-      {"Sum", in_int64, kNarrow},
+      {"Sum", in_int64, takes<uint8>},
+      {"Sum", integer_totals, takes<int32, int64>},
       {"Sum", [](const Call& call) { return reduced(call, "ReduceSum"); }},
-      {"Prod", in_int64, kNarrow},
+      {"Prod", in_int64, takes<uint8>},
+      {"Prod", product_of_few, multiplies_few_integers},
+      {"Prod", integer_totals, takes<int32, int64>},
       {"Prod", [](const Call& call) { return reduced(call, "ReduceProd"); }},
       {"Mean", [](const Call& call) { return reduced(call, "ReduceMean"); }, averages_some_floats},
       {"Mean", sum_over_count},

@@ -109,6 +109,7 @@ std::vector<Writer::Unstored> write_graph(schema::Graph& graph, const Request& r
   Writer out(graph);
   for (const io::OnnxPort& port : ports) {
     if (port.name.empty()) fail("every input and output needs a name");
+    if (io::valid_utf8_bytes(port.name) != port.name.size()) fail("the name {} is not UTF-8", io::quote(port.name));
     if (out.claim(port.name) != port.name) fail("two inputs or outputs have the name {}", io::quote(port.name));
   }
   Values arguments;

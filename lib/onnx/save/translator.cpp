@@ -3,8 +3,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "lib/core/errors/fail.hpp"
+#include "lib/onnx/save/random.hpp"
+#include "lib/ops/state/random_state.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
@@ -21,15 +24,12 @@ using Step = FlatTrace::Step;
 // This limit stops a decomposition that leads back to its own op.
 constexpr size_t kMaxFormulaDepth = 32;
 
-// The positions of a loop's inputs.
-enum : uint8_t { kCount, kCondition, kFirstCarry };
-
 /// The rules for an op, in order.
 std::span<const Rule> rules_for(const OpDef& op) {
   static const auto* const kRules = [] {
     auto* by_op = new std::map<std::string_view, Rules>();
-    for (const auto family :
-         {array_rules, elementwise_rules, indexing_rules, nn_rules, product_rules, reduction_rules, window_rules}) {
+    for (const auto family : {array_rules, elementwise_rules, indexing_rules, nn_rules, product_rules, random_rules,
+                              reduction_rules, window_rules}) {
       for (const Rule& rule : family()) (*by_op)[rule.op].push_back(rule);
     }
     return by_op;
@@ -91,7 +91,7 @@ Values Translator::write_model(const FlatTrace& trace, const Values& arguments) 
   Values results = write_trace(trace, arguments);
   if (refused_.empty()) return results;
   fail(
-      "these ops cannot be written as ONNX: {}; a model has no assignments, random draws or printing, so its modules "
+      "these ops cannot be written as ONNX: {}; a model has no assignments, dropout or printing, so its modules "
       "must be out of training mode",
       fmt::to_string(fmt::join(refused_, ", ")));
 }
@@ -126,7 +126,10 @@ Value Translator::variable_value(const FlatTrace::Value& source) {
 }
 
 Values Translator::write_trace(const FlatTrace& trace, const Values& arguments) {
-  Frame frame{.trace = trace, .values = Values(trace.values.size())};
+  Frame frame{.trace = trace,
+              .values = Values(trace.values.size()),
+              .fresh_keys = fresh_keys(trace),
+              .draws_for_dropout = draws_for_dropout(trace)};
   for (size_t id = 0; id < trace.values.size(); ++id) {
     const FlatTrace::Value& traced = trace.values[id];
     if (traced.constant.defined()) frame.values[id] = out_.constant_value(traced.constant);
@@ -143,6 +146,18 @@ Values Translator::write_block(Frame& frame, const FlatTrace::Block& block, cons
     if (step.kind == Step::Kind::loop) frame.set(step.outputs, write_loop(frame, step));
   }
   return frame.at(block.results);
+}
+
+void Translator::admit_draw(const Frame& frame, const Step& draw) {
+  if (frame.draws_for_dropout.contains(draw.outputs[0])) throw Refusal{"as a mask for dropout"};
+  if (is_in_repeated_loop_ || !frame.fresh_keys.contains(draw.inputs[kRandomKeyInput])) {
+    throw Refusal{"whose numbers must be drawn again, as for a gradient (pass them as an input)"};
+  }
+  // onnxruntime seeds a draw with the position of its node, so those of two graphs can give the very same numbers.
+  if (graph_of_draws_.empty()) graph_of_draws_ = out_.graph_name();
+  if (graph_of_draws_ != out_.graph_name()) {
+    throw Refusal{"in another loop or branch than the other draws (draw before it, and pass the numbers in)"};
+  }
 }
 
 Values Translator::write_call(const Call& call) {
@@ -162,6 +177,7 @@ Values Translator::write_op(const Frame& frame, const Step& step) {
   Values outputs = frame.specs(step.outputs);
   open_ops_.push_back(step.op->name());
   try {
+    if (is_written_draw(*step.op)) admit_draw(frame, step);
     outputs = write_call(Call(*this, {*step.op, step.attrs}, frame.at(step.inputs), outputs));
   } catch (const Refusal& refusal) {
     refused_.insert(describe_refusal(open_ops_, refusal));
@@ -201,13 +217,13 @@ Values Translator::write_loop_body(Frame& frame, const Step& step, bool counts_i
 
   Values arguments = frame.specs(body.parameters);
   const auto from_end = [](const Tensors& x) { return Tensors{x[0] - 1 - x[1]}; };
-  const Value position = step.reverse ? write_formula({inputs[kCount], iteration}, from_end)[0] : iteration;
+  const Value position = step.reverse ? write_formula({inputs[FlatTrace::kCount], iteration}, from_end)[0] : iteration;
   for (size_t i = 0; i < arguments.size(); ++i) {
     Value& argument = arguments[i];
     if (i < step.num_carries) {
       argument = out_.add_input(out_.claim("carry"), argument.dtype, argument.shape);
     } else {
-      const Names picked = {out_.plain(inputs[kFirstCarry + i]), out_.plain(position)};
+      const Names picked = {out_.plain(inputs[FlatTrace::kFirstCarry + i]), out_.plain(position)};
       argument = out_.named(out_.add("Gather", picked), argument.dtype, argument.shape, plain_layout(argument.rank()));
     }
   }
@@ -232,12 +248,12 @@ Values Translator::write_loop_body(Frame& frame, const Step& step, bool counts_i
 Values Translator::write_pass(Frame& frame, const Step& step, const Stacking& stacking) {
   const Values inputs = frame.at(step.inputs);
   const Tensor goes_on = frame.trace.values[step.blocks[0].results[0]].constant;
-  const bool only_counts = is_true(inputs[kCondition].known()) && is_true(goes_on);
+  const bool only_counts = is_true(inputs[FlatTrace::kCondition].known()) && is_true(goes_on);
   const bool counts_iterations = !only_counts && frame.trace.values[step.outputs[0]].uses > 0;
 
-  Names names = {out_.plain(inputs[kCount]), out_.plain(as_scalar(inputs[kCondition]))};
+  Names names = {out_.plain(inputs[FlatTrace::kCount]), out_.plain(as_scalar(inputs[FlatTrace::kCondition]))};
   if (counts_iterations) names.push_back(out_.scalar(0, int64));
-  for (size_t i = 0; i < step.num_carries; ++i) names.push_back(out_.plain(inputs[kFirstCarry + i]));
+  for (size_t i = 0; i < step.num_carries; ++i) names.push_back(out_.plain(inputs[FlatTrace::kFirstCarry + i]));
   Values outputs = frame.specs(step.outputs);
   if (!counts_iterations) outputs.erase(outputs.begin());
   const auto write_body = [&] {
@@ -253,7 +269,7 @@ Values Translator::write_pass(Frame& frame, const Step& step, const Stacking& st
 
   if (!counts_iterations) {
     const auto at_least_zero = [](const Tensors& x) { return Tensors{maximum(x[0], 0)}; };
-    outputs.insert(outputs.begin(), write_formula({inputs[kCount]}, at_least_zero)[0]);
+    outputs.insert(outputs.begin(), write_formula({inputs[FlatTrace::kCount]}, at_least_zero)[0]);
   }
   const auto reversed = [](const Tensors& x) { return Tensors{reverse(x[0], 0)}; };
   for (size_t i = 1 + step.num_carries; step.reverse && i < outputs.size(); ++i) {
@@ -270,6 +286,7 @@ Values Translator::write_loop(Frame& frame, const Step& step) {
   for (size_t i = 0; i < step.is_padded.size(); ++i) any_may_differ |= may_differ(i, slices[1 + step.num_carries + i]);
   if (!any_may_differ) return write_pass(frame, step, [](size_t, const Value& output) { return output; });
 
+  const bool was_in_repeated_loop = std::exchange(is_in_repeated_loop_, true);
   const auto dims_of = [](const Tensors& x) { return Tensors{shape(x[0], int64)}; };
   const Values dims = write_pass(frame, step, [&](size_t, const Value& x) { return write_formula({x}, dims_of)[0]; });
   const auto largest = [](const Tensors& x) { return Tensors{reduce_max(x[0], 0)}; };
@@ -279,9 +296,11 @@ Values Translator::write_loop(Frame& frame, const Step& step) {
   const auto padded = [](const Tensors& x) {
     return Tensors{pad(x[0], stack({zeros_like(x[1]), x[1] - shape(x[0], int64)}, 1))};
   };
-  return write_pass(frame, step, [&](size_t i, const Value& output) {
+  Values outputs = write_pass(frame, step, [&](size_t i, const Value& output) {
     return may_differ(i, output) ? write_formula({output, widest[i]}, padded)[0] : output;
   });
+  is_in_repeated_loop_ = was_in_repeated_loop;
+  return outputs;
 }
 
 }  // namespace tapeflow::onnx::save

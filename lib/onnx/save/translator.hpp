@@ -26,6 +26,8 @@ class Translator {
   struct Frame {
     const FlatTrace& trace;
     Values values;
+    std::set<FlatTrace::Id> fresh_keys;
+    std::set<FlatTrace::Id> draws_for_dropout;
 
     Values at(const std::vector<FlatTrace::Id>& ids) const;
     void set(const std::vector<FlatTrace::Id>& ids, const Values& given);
@@ -40,6 +42,7 @@ class Translator {
   Values write_trace(const FlatTrace& trace, const Values& arguments);
   Values write_block(Frame& frame, const FlatTrace::Block& block, const Values& arguments);
   Values write_op(const Frame& frame, const FlatTrace::Step& step);
+  void admit_draw(const Frame& frame, const FlatTrace::Step& draw);
   Values write_call(const Call& call);
   Values write_branch(Frame& frame, const FlatTrace::Step& step);
   Values write_loop(Frame& frame, const FlatTrace::Step& step);
@@ -52,6 +55,8 @@ class Translator {
   std::map<uint64_t, Value> variables_;
   std::vector<std::string_view> open_ops_;  // The op that is being written, after those whose formulas led to it.
   std::set<std::string> refused_;
+  std::string graph_of_draws_;
+  bool is_in_repeated_loop_ = false;  // Whether a loop that runs twice is being written.
 };
 
 }  // namespace tapeflow::onnx::save

@@ -1,5 +1,6 @@
 // Convolutions, pools, and their gradients.
 #include <algorithm>
+#include <limits>
 
 #include "lib/onnx/save/call.hpp"
 #include "tapeflow/activation.hpp"
@@ -212,13 +213,14 @@ Attrs attrs_for_any_size(Windows windows) {
 /// Cuts images of the `sizes` out of the result of that. `sizes` has all four extents, or the height and the width.
 Tensor cropped(const Windows& windows, const Tensor& whole, const Tensor& sizes) {
   Tensors begin(whole.rank(), constant(int64_t{0}));
-  Tensors size(whole.rank(), constant(int64_t{-1}));
+  Tensors end(whole.rank(), constant(std::numeric_limits<int64_t>::max()));
   for (const WindowAxis& along : windows.axes) {
-    size[along.axis] = cast(sizes(sizes.shape()[0] == whole.rank() ? along.axis : along.axis - kHeight), int64);
+    const Tensor size = cast(sizes(sizes.shape()[0] == whole.rank() ? along.axis : along.axis - kHeight), int64);
     const bool is_known = along.before != kUnknown;
-    begin[along.axis] = is_known ? constant(along.before) : floordiv(along.same_padding(size[along.axis]), 2);
+    begin[along.axis] = is_known ? constant(along.before) : floordiv(along.same_padding(size), 2);
+    end[along.axis] = begin[along.axis] + size;
   }
-  return slice(whole, stack(begin), stack(size));
+  return strided_slice(whole, stack(begin), stack(end));
 }
 
 Value transposed_convolution(const Call& call) {

@@ -140,6 +140,8 @@ std::string Writer::claim(const std::string& wanted) {
   return name;
 }
 
+const std::string& Writer::graph_name() const { return scopes_.back().graph->name(); }
+
 Writer::Scope& Writer::scope_of(const schema::Graph* graph) {
   return *std::ranges::find(scopes_, graph, &Scope::graph);
 }

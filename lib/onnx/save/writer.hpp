@@ -43,6 +43,9 @@ class Writer {
   /// Reserves a name, which is `wanted` unless that is taken.
   std::string claim(const std::string& wanted);
 
+  /// The name of the current graph, which no other has.
+  const std::string& graph_name() const;
+
   /// These add a node to the current graph, and give the names of its outputs.
   std::string add(std::string_view op, const Names& inputs, const Attrs& attrs = {});
   Names add_with_outputs(std::string_view op, const Names& inputs, size_t num_outputs, const Attrs& attrs = {});
