@@ -112,7 +112,7 @@ TEST_CASE("The carry of an ONNX Loop may grow") {
   const GraphFile body =
       loop_body({-1}).node("Concat", {"carry", "x"}, {"longer"}, {{"axis", 0}}).output("go").output("longer");
   const auto model = GraphFile()
-                         .input("x", tf::float64, {2})
+                         .input("x", tf::float64, {-1})
                          .input("n", tf::int64, {})
                          .node("Loop", {"n", "", "x"}, {"y"}, {{"body", body}})
                          .output("y")
@@ -139,6 +139,28 @@ TEST_CASE("An ONNX Loop may fill a sequence") {
                          .output("y")
                          .load();
   expect_close(run_in_all_modes(model, {tf::constant({{1.0, 2.0, 3.0}})})[0], tf::constant({{3.0, 2.0}}));
+}
+
+TEST_CASE("A traced ONNX Loop may go through a sequence from outside its body") {
+  const GraphFile body = loop_body({-1})
+                             .node("SequenceAt", {"columns", "i"}, {"column"})
+                             .node("Mul", {"carry", "column"}, {"next"})
+                             .output("go")
+                             .output("next");
+  const auto model = GraphFile()
+                         .input("x", tf::float64, {-1, 3})
+                         .constant("one", tf::constant({1.0}))
+                         .node("SplitToSequence", {"x"}, {"columns"}, {{"axis", 1}, {"keepdims", 0}})
+                         .node("SequenceLength", {"columns"}, {"n"})
+                         .node("Loop", {"n", "", "one"}, {"y"}, {{"body", body}})
+                         .output("y")
+                         .load();
+  expect_values(run_in_all_modes(model, {tf::constant({{2.0, 3.0, 4.0}})})[0], {24});
+}
+
+TEST_CASE("ONNX's SplitToSequence does not cut an empty tensor into endless pieces") {
+  const tf::Tensor x = tf::zeros({0, int64_t{1} << 40});
+  expect_error([&] { model_of_op("SplitToSequence", {x}, {{"axis", 1}})(x); }, {"1099511627776 pieces"});
 }
 
 TEST_CASE("ONNX's Scan follows its axes and directions") {

@@ -39,6 +39,8 @@ std::optional<Integers> Match::integers(Slot value) const {
   if (value == kNoSlot) return std::nullopt;
   const Value& constant = (*constants_)[value];
   if (!constant.defined() || constant.dtype() != int64 || constant.rank() != 1) return std::nullopt;
+  // Patterns read only axes and shapes. Many nodes could share one long list, which would take quadratic time.
+  if (constant.stored().size() > Shape::kMaxRank) return std::nullopt;
   return constant.known_integers();
 }
 

@@ -14,7 +14,8 @@
 namespace tapeflow::onnx {
 namespace {
 
-constexpr size_t kFirstCarry = 2;  // Among the inputs of the node and of its body.
+constexpr size_t kFirstCarry = 2;                                  // Among the inputs of the node and of its body.
+constexpr int64_t kNoCount = std::numeric_limits<int64_t>::max();  // PyTorch also gives this to a while loop.
 
 struct Iteration {
   Value goes_on;
@@ -39,26 +40,46 @@ Tensor empty_stack(const Shape& slice, DType dtype) {
   return zeros(shape, dtype);
 }
 
+bool picks_from_sequence(const Graph& body) {
+  bool picks = false;
+  for_each_graph(body, [&](const Graph& graph) {
+    picks = picks || std::ranges::find(graph.nodes, "SequenceAt", &Node::op) != graph.nodes.end();
+  });
+  return picks;
+}
+
 class LoopCall {
  public:
   LoopCall(const Call& call, const Graph& body)
       : call_(call),
         body_(body),
-        count_(call.has(0) ? Extent(call.tensor(0)) : std::numeric_limits<int64_t>::max()),
+        count_(call.has(0) ? Extent(call.tensor(0)) : kNoCount),
         starts_(call.has(1) ? call[1] : Operand(true).tensor()) {
     for (size_t i = kFirstCarry; i < call.inputs().size(); ++i) first_.push_back(call[i]);
     if (body.outputs.size() <= first_.size()) fail("its body does not give a condition and {} carries", first_.size());
   }
 
   Values run() const {
-    const bool is_eager = executing_eagerly() && count_.is_known() && starts_.is_constant();
-    if (is_eager || std::ranges::any_of(first_, &Value::is_sequence)) return unrolled();
+    if (should_unroll()) return unrolled();
     const Invariants invariants = find_invariants();
-    const bool is_counted = call_.has(0) && invariants.always_goes_on && invariants.keeps_shapes;
-    return is_counted ? as_scan() : as_while_loop(invariants);
+    return suits_scan(invariants) ? as_scan() : as_while_loop(invariants);
   }
 
  private:
+  // A trace has no sequences, so it must know the length of one and each position in it.
+  bool should_unroll() const {
+    if (std::ranges::any_of(first_, &Value::is_sequence)) return true;
+    if (!count_.is_known() || !starts_.is_constant()) return false;
+    return executing_eagerly() || (!count_.is(kNoCount) && picks_from_sequence(body_));
+  }
+
+  // A scan refuses a carry whose shape changes, and an unknown extent may. So for such a carry it is chosen only if
+  // there are outputs to stack, which it does in linear time.
+  bool suits_scan(const Invariants& invariants) const {
+    if (!call_.has(0) || !invariants.always_goes_on || !invariants.keeps_shapes) return false;
+    return !invariants.stacks.empty() || std::ranges::all_of(invariants.carries, &Shape::is_fully_defined);
+  }
+
   Iteration iterate(const Tensor& index, const Value& goes_on, const Values& carries) const {
     Values inputs = {index, goes_on};
     inputs.insert(inputs.end(), carries.begin(), carries.end());

@@ -5,6 +5,9 @@
 namespace tapeflow::onnx {
 namespace {
 
+// An empty tensor may have an axis of any length, so its size does not limit the pieces.
+constexpr int64_t kMostPieces = 4'000'000;
+
 // `last` is the highest position that is allowed. A negative one counts from the end of the sequence.
 ptrdiff_t position_in(const Value& sequence, const Value& position, int64_t last) {
   const int64_t given = Extent(position.tensor()).number();
@@ -60,7 +63,9 @@ Translation cut(Attributes& attributes) {
     if (!call.has(1) || call[1].rank() == 0) {
       const Extent size = sizes[0];
       const Extent total = call[0].extent(axis);
-      sizes.assign((total / size).number(), size);
+      const int64_t count = (total / size).number();
+      if (count > kMostPieces) fail("it would give {} pieces, and the limit is {}", count, kMostPieces);
+      sizes.assign(count, size);
       if (!(total % size).is(0)) sizes.push_back(total % size);
     }
     Values pieces = sizes.empty() ? Values() : split_into(call[0], sizes, axis);
