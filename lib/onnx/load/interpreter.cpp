@@ -57,8 +57,8 @@ Interpreter::Interpreter(const Model& model, const Variables& variables, bool tr
 }
 
 Variable Interpreter::variable_at(Slot slot, bool is_state) const {
-  const auto weight = std::ranges::find(model_.weights, slot, &Weight::slot);
-  if (weight == model_.weights.end() || weight->is_state != is_state) return {};
+  const auto weight = std::ranges::lower_bound(model_.weights, slot, {}, &Weight::slot);
+  if (weight == model_.weights.end() || weight->slot != slot || weight->is_state != is_state) return {};
   return variables_[weight - model_.weights.begin()];
 }
 

@@ -5,6 +5,7 @@ onnx_sources += files(
   'liveness.cpp',
   'load.cpp',
   'onnx_model.cpp',
+  'origins.cpp',
   'reader.cpp',
   'stored_tensor.cpp',
   'translation.cpp',

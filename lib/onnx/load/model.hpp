@@ -53,7 +53,7 @@ struct Model {
   std::vector<io::OnnxPort> declared_inputs;
   /// For each slot, its value if it is one of the file's constants. A run starts from a copy.
   Values constants;
-  std::vector<Weight> weights;
+  std::vector<Weight> weights;  ///< In the order of their slots.
 };
 
 /// Calls `visit` for a graph, and for all that are nested in it.

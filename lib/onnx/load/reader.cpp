@@ -1,5 +1,6 @@
 #include "lib/onnx/load/reader.hpp"
 
+#include <algorithm>
 #include <map>
 #include <set>
 #include <tuple>
@@ -116,6 +117,7 @@ class Reader {
   ReadModel read(const Texts& outputs) && {
     Scope scope{.opset = opset_among(stored_.opsets(), 0)};
     Model& model = result_.model;
+    result_.origins = read_origins(stored_.graph());
     for (const schema::Declaration* input : read_graph(stored_.graph(), scope, model.graph)) {
       model.declared_inputs.push_back(read_port(*input, result_.input_problems.emplace_back()));
     }
@@ -136,7 +138,7 @@ class Reader {
   std::vector<const schema::Declaration*> read_graph(const schema::Graph& stored, Scope& scope, Graph& graph) {
     if (!stored.sparse_initializers().empty()) fail("it has sparse initializers, which tapeflow does not read");
     for (const schema::Tensor& tensor : stored.initializers()) {
-      result_.initializers.push_back({new_slot(), &tensor});
+      result_.initializers.push_back({new_slot(), &tensor, tensor.name()});
       scope.bind(tensor.name(), result_.initializers.back().slot);
     }
     const Slot first_input = static_cast<Slot>(result_.model.constants.size());
@@ -193,10 +195,15 @@ class Reader {
     if (function != functions_.end()) {
       inline_function(*function->second, stored, node.inputs, scope, graph);
     } else if (is_own && is_plain_identity(stored)) {
-      scope.bind(stored.outputs(0), node.inputs[0]);  // So a weight is found by the layer that uses it under any name.
+      // It leaves no node, so a weight is found by the layer that uses it under any name.
+      const std::string& name = stored.outputs(0);
+      scope.bind(name, names_merged_parameter(stored, graph) ? own_copy(node.inputs[0], name) : node.inputs[0]);
     } else {
       if (is_own && scope.opset == 0) fail("it does not say which opset its ops follow");
       read_attributes(stored, scope, node);
+      const std::string module = module_of(stored);
+      for (Slot& input : node.inputs) input = parameter_of(module, input, scope);
+      if (node.op == "BatchNormalization") separate_statistics(node, module.empty() ? node.name : module);
       for (const std::string& output : stored.outputs()) {
         node.outputs.push_back(output.empty() ? kNoSlot : new_slot());
         scope.bind(output, node.outputs.back());
@@ -207,6 +214,55 @@ class Reader {
 
   static bool is_plain_identity(const schema::Node& node) {
     return node.op() == "Identity" && node.inputs_size() == 1 && node.outputs_size() == 1 && node.attributes().empty();
+  }
+
+  // Null if the value is no initializer, or has more than one axis.
+  const Initializer* find_vector(Slot slot) const {
+    const auto found = std::ranges::lower_bound(result_.initializers, slot, {}, &Initializer::slot);
+    const bool is_initializer = found != result_.initializers.end() && found->slot == slot;
+    return is_initializer && found->stored->extents_size() <= 1 ? &*found : nullptr;
+  }
+
+  // PyTorch's exporters store equal tensors once, such as the scales and biases of layers that are not trained yet.
+  // They must not be trained as one, so each gets an initializer of its own. Equal matrices are more likely to be one
+  // weight that layers share. For those, and for a value that is no initializer, this gives `slot` itself.
+  Slot own_copy(Slot slot, const std::string& name) {
+    const Initializer* original = find_vector(slot);
+    if (original == nullptr) return slot;
+    const auto [copy, is_new] = copies_.try_emplace({original->stored, name});
+    if (is_new) {
+      count_inlined(original->stored->ByteSizeLong() + name.size());
+      copy->second = new_slot();
+      result_.initializers.push_back({copy->second, original->stored, name});
+    }
+    return copy->second;
+  }
+
+  // The older exporter starts a graph with an Identity for each parameter that it merged, which gives the parameter's
+  // path. A name such as "onnx::Conv_12" is of a tensor that it computed, once for each call of what may be one layer.
+  bool names_merged_parameter(const schema::Node& identity, const Graph& graph) const {
+    const bool is_at_start = nesting_ == 0 && graph.nodes.empty();
+    return stored_.producer() == "pytorch" && is_at_start && identity.name().starts_with("Identity_") &&
+           identity.outputs(0).find('.') != std::string::npos;
+  }
+
+  // The newer exporter names each node's module. If module "b" reads "a.bias", and has a "b.bias" that the file does
+  // not store, the two were merged.
+  Slot parameter_of(const std::string& module, Slot input, const Scope& scope) {
+    constexpr size_t kLongestPath = 1024;  // This runs for each input, so longer names could take quadratic time.
+    const Initializer* vector = find_vector(input);
+    if (vector == nullptr || module.empty() || module.size() + vector->name.size() > kLongestPath) return input;
+    const std::string own_name = module + "." + vector->name.substr(vector->name.rfind('.') + 1);
+    const bool was_merged = result_.origins.contains(own_name) && !scope.slots.contains(own_name);
+    return was_merged && own_name != vector->name ? own_copy(input, own_name) : input;
+  }
+
+  // No layer means its offset to be its mean, or its scale to be its variance.
+  void separate_statistics(Node& batch_norm, const std::string& path) {
+    constexpr const char* kSuffixes[] = {".weight", ".bias", ".running_mean", ".running_var"};
+    Slots& inputs = batch_norm.inputs;
+    if (inputs.size() != 5 || (inputs[2] != inputs[3] && inputs[1] != inputs[4])) return;
+    for (size_t i = 1; i < inputs.size(); ++i) inputs[i] = own_copy(inputs[i], path + kSuffixes[i - 1]);
   }
 
   void read_attributes(const schema::Node& stored, const Scope& scope, Node& node) {
@@ -299,7 +355,8 @@ class Reader {
 
   void count_inlined(uint64_t bytes) {
     inlined_bytes_ += bytes;
-    if (inlined_bytes_ > kMostInlinedBytes) fail("its functions take over {} bytes once inlined", kMostInlinedBytes);
+    if (inlined_bytes_ > kMostInlinedBytes)
+      fail("its functions and merged vectors take over {} bytes once inlined", kMostInlinedBytes);
   }
 
   const schema::Model& stored_;
@@ -307,6 +364,7 @@ class Reader {
   // By domain, name and overload.
   std::map<std::tuple<std::string, std::string, std::string>, const schema::Function*> functions_;
   ReadModel result_;
+  std::map<std::pair<const schema::Tensor*, std::string>, Slot> copies_;  // By what is stored, and the copy's name.
   int64_t num_nodes_ = 0;
   uint64_t inlined_bytes_ = 0;
   int nesting_ = 0;

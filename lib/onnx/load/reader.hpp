@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "lib/onnx/load/model.hpp"
+#include "lib/onnx/load/origins.hpp"
 #include "lib/onnx/load/stored_tensor.hpp"
 
 namespace tapeflow::onnx {
@@ -17,11 +18,13 @@ class Model;
 struct Initializer {
   Slot slot;
   const schema::Tensor* stored;
+  std::string name;  ///< The stored one, unless several initializers share what is stored.
 };
 
 struct ReadModel {
-  Model model;  ///< Its nodes have no translations yet, and it has no weights.
-  std::vector<Initializer> initializers;
+  Model model;                            ///< Its nodes have no translations yet, and it has no weights.
+  std::vector<Initializer> initializers;  ///< In the order of their slots.
+  Origins origins;
   Texts input_problems;  ///< For each input, why tapeflow cannot take it, or an empty string.
 };
 

@@ -15,9 +15,10 @@ namespace {
 
 // What an op does with an input. If an initializer has several uses, the last in this list counts.
 enum class Use : uint8_t {
-  setting,   // It says how the op works, and is not learned.
-  optional,  // A scale, an offset or an initial state, which an exporter makes up if the layer has none.
-  operand,   // It may be a weight, such as a bias, or a constant, such as a factor of 0.5.
+  setting,         // It says how the op works, and is not learned.
+  rarely_learned,  // A bound or an exponent.
+  optional,        // A scale, an offset or an initial state, which an exporter makes up if the layer has none.
+  operand,         // It may be a weight, such as a bias, or a constant, such as a factor of 0.5.
   weight,
   filter,  // A weight that a convolution takes with its axes in another order.
   state,
@@ -35,7 +36,7 @@ constexpr InputUse kInputUses[] = {
     {"BatchNormalization", 1, 2, Use::weight},
     {"BatchNormalization", 3, 4, Use::state},
     {"CastLike", 1, 1, Use::setting},
-    {"Clip", 1, 2, Use::setting},
+    {"Clip", 1, 2, Use::rarely_learned},
     {"Conv", 1, 1, Use::filter},
     {"Conv", 2, 2, Use::weight},
     {"ConvTranspose", 1, 1, Use::filter},
@@ -61,7 +62,7 @@ constexpr InputUse kInputUses[] = {
     {"OneHot", 1, 2, Use::setting},
     {"PRelu", 1, 1, Use::weight},
     {"Pad", 2, 2, Use::setting},
-    {"Pow", 1, 1, Use::setting},
+    {"Pow", 1, 1, Use::rarely_learned},
     {"RMSNormalization", 1, 1, Use::optional},
     {"RNN", 5, 5, Use::optional},
     {"Range", 0, 2, Use::setting},
@@ -121,18 +122,30 @@ bool is_made_up(const std::string& name, const Tensor& tensor) {
 bool looks_learned(const std::string& name, const Tensor& tensor, Use use) {
   if (use == Use::optional) return !is_made_up(name, tensor);
   if (use == Use::operand) return !is_plain_number(name, tensor) && !is_mask(tensor);
-  return use != Use::setting;
+  return use > Use::rarely_learned;
 }
 
 bool is_marked_as_state(const schema::Tensor& stored) {
-  return std::ranges::any_of(stored.metadata(),
-                             [](const schema::Entry& entry) { return entry.key() == kStateKey; });
+  return std::ranges::any_of(stored.metadata(), [](const schema::Entry& entry) { return entry.key() == kStateKey; });
 }
 
 // Such names give away a batch norm that is written out as arithmetic.
 bool is_named_as_statistic(const std::string& name) {
   constexpr std::string_view kNames[] = {"running_mean", "running_var", "moving_mean", "moving_variance"};
   return std::ranges::any_of(kNames, [&](std::string_view part) { return name.find(part) != std::string::npos; });
+}
+
+bool is_state(const Initializer& initializer, Use use) {
+  return use == Use::state || is_marked_as_state(*initializer.stored) || is_named_as_statistic(initializer.name);
+}
+
+// Whether a floating initializer becomes a weight or state.
+bool is_variable(const Initializer& initializer, const Tensor& tensor, Use use, const Origins& origins) {
+  if (use == Use::setting) return false;
+  if (is_state(initializer, use)) return true;
+  const auto origin = origins.find(initializer.name);
+  if (origin != origins.end()) return origin->second == Origin::learned;
+  return looks_learned(initializer.name, tensor, use);
 }
 
 // A module's names have no slashes, and differ from each other.
@@ -162,21 +175,20 @@ Tensors read_initializers(ReadModel& read, const std::set<Slot>& used, TensorRea
   Tensors values;
   for (const Initializer& initializer : read.initializers) {
     if (!used.contains(initializer.slot)) continue;
-    const std::string& name = initializer.stored->name();
+    const std::string& name = initializer.name;
     const Tensor tensor = io::with_context("cannot read the initializer " + io::quote(name),
                                            [&] { return reader.read(*initializer.stored); });
 
     const Use use = uses[initializer.slot];
-    const bool is_variable = is_floating(tensor.dtype()) &&
-                             (forced.erase(name) > 0 || rules.all_are_variables || looks_learned(name, tensor, use));
-    if (!is_variable) {
+    const bool becomes_variable = is_floating(tensor.dtype()) && (forced.erase(name) > 0 || rules.all_are_variables ||
+                                                                  is_variable(initializer, tensor, use, read.origins));
+    if (!becomes_variable) {
       model.constants[initializer.slot] = Value(tensor).as_constant();
       continue;
     }
     const bool is_filter = use == Use::filter && tensor.rank() > 2;
     const Order order = is_filter ? filter_order(tensor.rank()) : plain_order(tensor.rank());
-    const bool is_state = use == Use::state || is_marked_as_state(*initializer.stored) || is_named_as_statistic(name);
-    model.weights.push_back({names.claim(name), initializer.slot, order, is_state});
+    model.weights.push_back({names.claim(name), initializer.slot, order, is_state(initializer, use)});
     values.push_back(Value(tensor).in_order(order));
   }
   if (!forced.empty()) fail("it uses no floating initializer {} to make a weight of", io::quote(*forced.begin()));

@@ -11,6 +11,9 @@ Names names_of(const tf::Variables& variables) {
   return names;
 }
 
+// The fields of an entry of metadata.
+std::string entry(const std::string& key, const std::string& value) { return field(1, key) + field(2, value); }
+
 // A dense layer and a batch norm. The file also lists an initializer as an input, as old exporters do.
 tf::io::OnnxModel small_network() {
   return GraphFile()
@@ -74,6 +77,86 @@ TEST_CASE("An ONNX initializer is a weight or not by what it is used for in the 
   CHECK(names_of(model.variables()) == Names{"norm.running_mean", "val_3"});
   CHECK(names_of(model.trainable_variables()) == Names{"val_3"});
   expect_values(run_in_all_modes(model, {tf::constant({{{1.0F, 2.0F}}})})[0], {1, 1, 2, 2});
+}
+
+TEST_CASE("An ONNX file's record of PyTorch's parameters says which initializers are weights") {
+  const auto folded = [](const std::string& name, const std::string& sources) {
+    return field(13, field(1, name) + field(4, entry("pkg.onnxscript.optimizer.folded_from", sources)));
+  };
+  const std::string signature =
+      "\n# inputs\np_gain: PARAMETER target='gain'\np_power: PARAMETER target='power'\n"
+      "p_log_scale: PARAMETER target='log_scale'\nb_table: BUFFER target='table' persistent=True\n"
+      "b_running_mean: BUFFER target='running_mean' persistent=True\nx: USER_INPUT\n";
+  GraphFile graph = GraphFile()
+                        .add(field(16, entry("pkg.torch.export.ExportedProgram.graph_signature", signature)))
+                        .add(folded("exp", "['log_scale', 'val_0']"))
+                        .add(folded("tril", "['table', 'val_1']"));
+  for (const char* name : {"gain", "power", "exp"}) graph.initializer(name, tf::ones({}));
+  for (const char* name : {"table", "tril", "running_mean", "unrecorded"}) graph.initializer(name, tf::ones({2}));
+  const auto model = graph.node("Sum", {"gain", "exp", "table", "tril", "running_mean", "unrecorded"}, {"sum"})
+                         .node("Pow", {"sum", "power"}, {"y"})
+                         .output("y")
+                         .load();
+  CHECK(names_of(model.variables()) == Names{"gain", "power", "exp", "running_mean", "unrecorded"});
+  CHECK(names_of(model.trainable_variables()) == Names{"gain", "power", "exp", "unrecorded"});
+}
+
+TEST_CASE("Equal parameters that PyTorch's older exporter merged are separate weights") {
+  const auto identity = [](const std::string& input, const std::string& output) {
+    return field(1, node_fields("Identity", {input}, {output}) + field(3, "Identity_0"));
+  };
+  const GraphFile graph = GraphFile()
+                              .initializer("a.bias", tf::ones({2}))
+                              .initializer("embedding.weight", tf::ones({1, 2}))
+                              .add(identity("a.bias", "b.bias"))
+                              .add(identity("a.bias", "onnx::Add_7"))
+                              .add(identity("embedding.weight", "head.weight"))
+                              .node("Sum", {"a.bias", "b.bias", "onnx::Add_7", "head.weight"}, {"y"})
+                              .add(identity("a.bias", "output.1"))
+                              .output("y")
+                              .output("output.1");
+  const auto model = load_bytes(graph.model() + field(2, "pytorch"));
+  REQUIRE(names_of(model.variables()) == Names{"a.bias", "embedding.weight", "b.bias"});
+  model.variables()[2].assign(tf::constant({10.0F, 20.0F}));
+  expect_values(model.run({})[0], {13, 23});
+  CHECK(graph.load().variables().size() == 2);
+}
+
+TEST_CASE("Equal parameters that PyTorch's newer exporter merged are separate weights") {
+  const auto add_bias = [](const std::string& module, const std::string& input, const std::string& output) {
+    const std::string scopes = entry("pkg.torch.onnx.name_scopes", "['', '" + module + "', 'add']");
+    return field(1, node_fields("Add", {input, "a.bias"}, {output}) + field(9, scopes));
+  };
+  const std::string signature = "p_a_bias: PARAMETER target='a.bias'\np_b_bias: PARAMETER target='b.bias'\n";
+  const auto model = GraphFile()
+                         .add(field(16, entry("pkg.torch.export.ExportedProgram.graph_signature", signature)))
+                         .input("x", tf::float32, {1})
+                         .initializer("a.bias", tf::ones({1}))
+                         .add(add_bias("a", "x", "first"))
+                         .add(add_bias("b", "first", "second"))
+                         .add(add_bias("b", "second", "third"))
+                         .add(add_bias("borrower", "third", "y"))
+                         .output("y")
+                         .load();
+  REQUIRE(names_of(model.variables()) == Names{"a.bias", "b.bias"});
+  model.variables()[1].assign(tf::constant({10.0F}));
+  expect_values(model(tf::zeros({1})), {22});
+}
+
+TEST_CASE("A batch norm whose parameters were merged with its statistics trains") {
+  const auto model =
+      GraphFile()
+          .input("x", tf::float32, {-1, 2})
+          .initializer("ones", tf::ones({2}))
+          .initializer("zeros", tf::zeros({2}))
+          .node("BatchNormalization", {"x", "ones", "zeros", "zeros", "ones"}, {"y"}, {{"momentum", 0.5}})
+          .output("y")
+          .load();
+  REQUIRE(names_of(model.variables()) == Names{"y.weight", "y.bias", "y.running_mean", "y.running_var"});
+  model.set_training(true);
+  model(small_batch());
+  expect_values(model.variables()[1], {0, 0});
+  expect_values(model.variables()[2], {0.25, 0.25});
 }
 
 TEST_CASE("A loaded batch norm learns its statistics only in training mode, and while it is not frozen") {
