@@ -88,6 +88,9 @@ Translation plain(Attributes& /*attributes*/) {
   return kTranslation;
 }
 
+/// The translation of an op that gives its input.
+inline Values same_value(const Call& call) { return call[0]; }
+
 /// The integers that older opsets give as an attribute, and those from `since` on as an input.
 class IntegersArgument {
  public:

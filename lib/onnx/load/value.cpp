@@ -5,6 +5,7 @@
 
 #include "lib/core/errors/fail.hpp"
 #include "tapeflow/array.hpp"
+#include "tapeflow/identity.hpp"
 
 namespace tapeflow::onnx {
 namespace {
@@ -122,6 +123,8 @@ Value Value::with_stored(Tensor stored, const std::vector<int64_t>& dropped_axes
   }
   return {std::move(stored), std::move(order)};
 }
+
+Value Value::in_dtype(DType wanted) const { return dtype() == wanted ? *this : with_stored(cast(stored_, wanted)); }
 
 Value Value::transposed(const Order& permutation) const {
   require_permutation(permutation, shape());

@@ -64,6 +64,9 @@ class Value {
   /// The same if `stored` lacks some of the model's axes, as after a reduction.
   Value with_stored(Tensor stored, const std::vector<int64_t>& dropped_axes) const;
 
+  /// The value with its elements cast, or itself if it has that dtype.
+  Value in_dtype(DType wanted) const;
+
   /// Axis `i` of the result is axis `permutation[i]` of this value.
   Value transposed(const Order& permutation) const;
 

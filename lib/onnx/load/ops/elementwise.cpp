@@ -108,8 +108,6 @@ Translation clip(Attributes& attributes) {
   };
 }
 
-Value converted(const Value& x, DType dtype) { return x.dtype() == dtype ? x : x.with_stored(cast(x.stored(), dtype)); }
-
 // These apply only to the float8 types, which are refused.
 void read_float8_settings(Attributes& attributes) {
   attributes.flag("saturate");
@@ -120,12 +118,12 @@ Translation cast_to(Attributes& attributes) {
   read_float8_settings(attributes);
   const std::optional<DType> dtype = attributes.dtype("to");
   if (!dtype) fail("no type to cast to");
-  return [dtype = *dtype](const Call& call) { return converted(call[0], dtype); };
+  return [dtype = *dtype](const Call& call) { return call[0].in_dtype(dtype); };
 }
 
 Translation cast_like(Attributes& attributes) {
   read_float8_settings(attributes);
-  return [](const Call& call) { return converted(call[0], call[1].dtype()); };
+  return [](const Call& call) { return call[0].in_dtype(call[1].dtype()); };
 }
 
 Translation is_infinite(Attributes& attributes) {
@@ -189,8 +187,6 @@ Translation shrink(Attributes& attributes) {
 }
 
 Tensor magnitude(const Tensor& x) { return x.dtype() == uint8 ? x : abs(x); }
-
-Values same_value(const Call& call) { return call[0]; }
 
 constexpr Arity kOneOrMore = {1, Arity::kAny};
 

@@ -118,8 +118,6 @@ class Affine {
   Tensor offsets_;
 };
 
-Value in_dtype(const Value& x, DType dtype) { return x.dtype() == dtype ? x : x.with_stored(cast(x.stored(), dtype)); }
-
 // The attribute stash_type, which is the least precision in which to normalise.
 class Precision {
  public:
@@ -128,7 +126,7 @@ class Precision {
   }
 
   DType dtype() const { return dtype_; }
-  Value widened(const Value& x) const { return dtype_ == float64 && x.defined() ? in_dtype(x, float64) : x; }
+  Value widened(const Value& x) const { return dtype_ == float64 && x.defined() ? x.in_dtype(float64) : x; }
 
  private:
   DType dtype_;
@@ -142,7 +140,7 @@ Translation layer_normalization(Attributes& attributes) {
     const Value x = precision.widened(call[0]);
     const Integers axes = axes_from(x, first_axis);
     const Value y = layer_normalized(x, axes, epsilon, precision.widened(call[1]), precision.widened(call[2]));
-    Values results = in_dtype(y, call[0].dtype());
+    Values results = y.in_dtype(call[0].dtype());
     if (!call.wants(1) && !call.wants(2)) return results;
 
     const Tensor plain = x.tensor();
@@ -160,8 +158,8 @@ Translation rms_normalization(Attributes& attributes) {
   const Precision precision(attributes);
   return [=](const Call& call) {
     const Value x = precision.widened(call[0]);
-    const Value scale = in_dtype(call[1], x.dtype());
-    return in_dtype(rms_normalized(x, axes_from(x, first_axis), epsilon, scale), call[1].dtype());
+    const Value scale = call[1].in_dtype(x.dtype());
+    return rms_normalized(x, axes_from(x, first_axis), epsilon, scale).in_dtype(call[1].dtype());
   };
 }
 
@@ -180,7 +178,7 @@ Translation group_normalization(Attributes& attributes) {
       const Tensor repeated = expand_to(expand_dims(given.tensor(), 1), {groups, channels / groups});
       return along_channels(reshape_to(repeated, {channels / groups * groups}), x);
     };
-    return in_dtype(group_normalized(x, groups, epsilon, parameter(1, "scale"), parameter(2, "bias")), call[0].dtype());
+    return group_normalized(x, groups, epsilon, parameter(1, "scale"), parameter(2, "bias")).in_dtype(call[0].dtype());
   };
 }
 

@@ -77,8 +77,6 @@ Translation cut(Attributes& attributes) {
 }
 
 // An optional value that is present is just that value here.
-Values same_value(const Call& call) { return call[0]; }
-
 Values is_present(const Call& call) { return Operand(call.has(0)).tensor(); }
 
 constexpr Row kRows[] = {
