@@ -36,9 +36,13 @@ bool Call::wants(size_t output) const { return output < num_outputs() && node_.o
 
 bool Call::training() const { return interpreter_.training(); }
 
-bool Call::is_trainable(size_t input) const {
-  const Variable weight = interpreter_.variable_at(node_.inputs[input], /*is_state=*/false);
-  return weight.defined() && weight.trainable();
+bool Call::is_frozen() const {
+  Variables weights;
+  for (const Slot slot : node_.inputs) {
+    const Variable weight = interpreter_.variable_at(slot, /*is_state=*/false);
+    if (weight.defined()) weights.push_back(weight);
+  }
+  return std::ranges::none_of(weights.empty() ? interpreter_.variables() : weights, &Variable::trainable);
 }
 
 Tensor Call::update_state(size_t input, const Tensor& tensor) const {

@@ -15,6 +15,7 @@ class Interpreter {
   Values run(const Graph& graph, const Values& inputs);
 
   bool training() const { return training_; }
+  const Variables& variables() const { return variables_; }
   /// The variable whose value is in the slot. It is an empty handle if there is none, or if it is of the other kind.
   Variable variable_at(Slot slot, bool is_state) const;
 

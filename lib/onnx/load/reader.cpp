@@ -355,8 +355,9 @@ class Reader {
 
   void count_inlined(uint64_t bytes) {
     inlined_bytes_ += bytes;
-    if (inlined_bytes_ > kMostInlinedBytes)
+    if (inlined_bytes_ > kMostInlinedBytes) {
       fail("its functions and merged vectors take over {} bytes once inlined", kMostInlinedBytes);
+    }
   }
 
   const schema::Model& stored_;

@@ -34,8 +34,8 @@ class Call {
 
   /// Whether the module is in training mode.
   bool training() const;
-  /// Whether this input is a weight that is not frozen.
-  bool is_trainable(size_t input) const;
+  /// Whether all of the node's weights are frozen, or all of the model's if the node has none.
+  bool is_frozen() const;
   /// Assigns to the state variable that is this input. Gives the new value, and does nothing else if the input is no
   /// state.
   Tensor update_state(size_t input, const Tensor& tensor) const;

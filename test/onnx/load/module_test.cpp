@@ -175,6 +175,27 @@ TEST_CASE("A loaded batch norm learns its statistics only in training mode, and 
   expect_values(model.variables()[2], {1, 1.5});
 }
 
+TEST_CASE("A loaded batch norm with no weights of its own learns its statistics unless the whole model is frozen") {
+  const auto model =
+      GraphFile()
+          .input("x", tf::float32, {-1, 2})
+          .initializer("mean", tf::zeros({2}))
+          .initializer("variance", tf::ones({2}))
+          .initializer("bias", tf::ones({2}))
+          .constant("ones", tf::ones({2}))
+          .constant("zeros", tf::zeros({2}))
+          .node("BatchNormalization", {"x", "ones", "zeros", "mean", "variance"}, {"h"}, {{"momentum", 0.5}})
+          .node("Add", {"h", "bias"}, {"y"})
+          .output("y")
+          .load();
+  model.set_training(true);
+  model(small_batch());
+  expect_values(model.variables()[0], {0.25, 0.25});
+  model.set_trainable(false);
+  model(small_batch());
+  expect_values(model.variables()[0], {0.25, 0.25});
+}
+
 TEST_CASE("A loaded ONNX model trains, is cloned and is restored like any module") {
   const auto model = small_network();
   const auto untrained = model.clone();

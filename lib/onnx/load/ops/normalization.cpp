@@ -238,7 +238,7 @@ Translation batch_normalization(Attributes& attributes) {
   const bool outputs_mean_training = attributes.opset() < 14;
   return [=](const Call& call) -> Values {
     // As in tf::nn::BatchNorm, a frozen layer keeps its statistics.
-    const bool learns = call.training() && (call.is_trainable(1) || call.is_trainable(2));
+    const bool learns = call.training() && !call.is_frozen();
     if (!learns && !always_trains && !(outputs_mean_training && call.num_outputs() > 1)) {
       const nn::FusedBatchNormOptions options{
           .mean = call.tensor(3), .variance = call.tensor(4), .epsilon = epsilon, .is_training = false};
