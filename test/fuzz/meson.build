@@ -14,6 +14,7 @@ endif
 readers = graphdef_sources + onnx_sources + io_sources + files(
   '../../lib/checkpoint/checkpoint.cpp',
   '../../lib/checkpoint/entries.cpp',
+  '../../lib/io/support/extent.cpp',
   '../../lib/ops/linalg/einsum.cpp',
   '../../lib/ops/linalg/equation.cpp',
 )
