@@ -166,7 +166,8 @@ class FromSource(Route):
         (self.project / "meson.build").write_text(MESON_PROJECT)
         (self.project / "subprojects").mkdir()
         (self.project / "subprojects/tapeflow.wrap").write_text(
-            f"[wrap-git]\nurl = {ROOT.as_uri()}\nrevision = head\n\n[provide]\ndependency_names = tapeflow, tapeflow-onnx\n"
+            f"[wrap-git]\nurl = {ROOT.as_uri()}\nrevision = head\n\n"
+            "[provide]\ndependency_names = tapeflow, tapeflow-onnx\n"
         )
         (self.project / "onnx.cpp").write_text(ONNX)
         self.call("meson", "setup", "out", "--buildtype=plain", "--force-fallback-for=tapeflow")
