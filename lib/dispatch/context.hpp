@@ -26,14 +26,14 @@ struct Context {
   Recorder* recorders = nullptr;
   HiddenScope* hidden_scopes = nullptr;
   uint64_t last_serial = 0;
-  uint64_t hidden_below = 0;   // The serial number of the newest HiddenScope, or 0 if none is open.
-  bool has_exit_hook = false;  // Whether the thread will stop its recorders when it exits.
+  uint64_t hidden_below = 0;  // The serial number of the newest HiddenScope, or 0 if none is open.
 
   EffectScope* effects = nullptr;
   Observer* observer = nullptr;
   const OpDef* differentiated_op = nullptr;  // The op whose gradient rule is running, if any.
   bool in_backward_pass = false;
   bool is_exporting_c = false;  // A layer then keeps its loops, so that the C stays short.
+  bool has_exit_hook = false;   // Whether the thread will stop its recorders when it exits.
 };
 
 [[gnu::tls_model("initial-exec")]] extern constinit thread_local Context this_context;
