@@ -2,7 +2,7 @@
 # and the optional library that it needs, if any:
 #   examples += {'train': {'arguments': ['--epochs', '1'], 'library': 'mpi'}}
 examples = {}
-examples += {'char_transformer': {'arguments': ['--steps', '20', '--text', files('../contributing.md')]}}
+examples += {'char_transformer': {'arguments': ['--steps', '20', '--text', files('../internals/contributing.md')]}}
 examples += {'custom_op': {}}
 examples += {'early_stopping': {}}
 examples += {'embeddings': {'arguments': ['--epochs', '3']}}

@@ -74,7 +74,7 @@ class Folders(unittest.TestCase):
         )
 
     def test_the_paths_in_the_manual_exist(self):
-        pages = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("test/**/README.md")]
+        pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("test/**/README.md")]
         for page in pages:
             if page.name != "installing.md":  # Its paths are those of an installation.
                 with self.subTest(page.name):

@@ -109,7 +109,7 @@ class Layers(unittest.TestCase):
         self.assertEqual(violations(read_includes()), [])
 
     def test_the_architecture_page_lists_the_layers_in_order(self):
-        page = (ROOT / "docs/architecture.md").read_text()
+        page = (ROOT / "docs/internals/architecture.md").read_text()
         listed = re.findall(r"^\| `((?:kernels|lib|tape)[\w/]*)/` \|", page, re.MULTILINE)
         self.assertEqual(listed, LAYERS)
 

@@ -32,6 +32,6 @@ endif
 
 op_reference = executable('op_reference', 'op_reference.cpp', dependencies: tapeflow_dep, build_by_default: false,
   include_directories: private_includes, override_options: ['optimization=0'])
-op_page = meson.project_source_root() / 'docs/ops.md'
+op_page = meson.project_source_root() / 'docs/reference/ops.md'
 test('op_reference', op_reference, args: ['check', op_page])
 run_target('op-reference', command: [op_reference, 'write', op_page])

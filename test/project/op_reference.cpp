@@ -1,5 +1,5 @@
-// Makes docs/ops.md from the registry. `op_reference write PAGE` writes it; `op_reference check PAGE` fails if it is
-// stale.
+// Makes docs/reference/ops.md from the registry. `op_reference write PAGE` writes it; `op_reference check PAGE` fails
+// if it is stale.
 #include <fmt/format.h>
 
 #include <algorithm>
