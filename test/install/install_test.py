@@ -9,7 +9,7 @@ import shlex
 import shutil
 import unittest
 
-from support.harness import BUILD, COMPILER, ROOT, output, temporary_folder
+from support.harness import BUILD, COMPILER, ROOT, attempt, output, temporary_folder
 
 TRAINED = "slope 3.00, intercept -1.00\n"
 
@@ -55,6 +55,20 @@ add_executable(shared $<TARGET_OBJECTS:objects>)
 target_link_libraries(shared PRIVATE tapeflow::tapeflow)
 add_executable(static $<TARGET_OBJECTS:objects>)
 target_link_libraries(static PRIVATE tapeflow::static)
+"""
+
+# It says what one call of find_package has found.
+CMAKE_PROBE = """
+cmake_minimum_required(VERSION 3.19)
+project(user NONE)
+find_package(tapeflow ${REQUEST})
+set(found "found:")
+foreach(name tapeflow static)
+  if(tapeflow_FOUND AND TARGET tapeflow::${name})
+    string(APPEND found " ${name}")
+  endif()
+endforeach()
+message(STATUS "${found}.")
 """
 
 MESON_PROJECT = """
@@ -122,6 +136,44 @@ class Installed(Route):
         self.call("cmake", "--build", "out")
         self.assert_trains("out/shared", shared=True)
         self.assert_trains("out/static", shared=False)
+
+    def find_package(self, request, hidden_module=None):
+        """The result of configuring CMAKE_PROBE. A hidden module is one whose own dependency is absent."""
+        (self.project / "CMakeLists.txt").write_text(CMAKE_PROBE)
+        modules = temporary_folder()
+        if hidden_module:
+            (modules / f"{hidden_module}.pc").write_text("Name: a\nDescription: a\nVersion: 99\nRequires: absent\n")
+        settings = [f"-DCMAKE_PREFIX_PATH={self.command.parents[1]}", f"-DREQUEST={request.replace(' ', ';')}"]
+        env = {"PKG_CONFIG_PATH": f"{modules}:{os.environ.get('PKG_CONFIG_PATH', '')}"}
+        return attempt("cmake", "-G", "Ninja", "-B", temporary_folder(), *settings, cwd=self.project, env=env)
+
+    @unittest.skipUnless(shutil.which("cmake"), "needs CMake")
+    def test_cmake_goes_on_without_what_it_was_not_asked_for(self):
+        self.assertIn("found: tapeflow static.", self.find_package("QUIET").stdout)
+        for request, hidden_module, found in [
+            ("QUIET", "libzip", "found: tapeflow."),
+            ("REQUIRED OPTIONAL_COMPONENTS static", "libzip", "found: tapeflow."),
+            ("QUIET COMPONENTS static", "libzip", "found:."),
+            ("QUIET", "fmt", "found:."),
+        ]:
+            with self.subTest(request=request, hidden_module=hidden_module):
+                result = self.find_package(request, hidden_module)
+                self.assertEqual((result.returncode, result.stderr), (0, ""))
+                self.assertIn(found, result.stdout)
+
+        result = self.find_package("REQUIRED COMPONENTS static", "libzip")
+        self.assertNotEqual(result.returncode, 0)
+        self.assertRegex(result.stderr, r"(?s)tapeflow-static.*libzip")
+
+    @unittest.skipUnless(shutil.which("cmake"), "needs CMake")
+    def test_cmake_heeds_versions_and_ranges(self):
+        version = self.call("pkg-config", "--modversion", find(self.staged, "tapeflow.pc")).strip()
+        served = ["0.1", f"{version} EXACT", "0.1...<99", f"0.0...{version}", f"{version}...99"]
+        refused = ["99", "0.0 EXACT", f"0.0...<{version}", "0.0.1...0.0.9", "98...99"]
+        for request in served + refused:
+            with self.subTest(request):
+                is_found = "found: tapeflow" in self.find_package(f"{request} QUIET").stdout
+                self.assertEqual(is_found, request in served)
 
     @unittest.skipUnless((BUILD / "libtapeflow-onnx.so").exists() and shutil.which("cmake"), "needs protobuf and CMake")
     def test_every_route_provides_the_onnx_library(self):
