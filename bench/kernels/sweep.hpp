@@ -1,4 +1,4 @@
-// `tapeflow bench --sweep`: products of a few hundred shapes, each beside OpenBLAS.
+// `tapeflow bench --sweep`: a few hundred products, each beside OpenBLAS.
 #pragma once
 
 #include "bench/kernels/cases.hpp"

@@ -119,7 +119,7 @@ void add_bench(CLI::App& app) {
       ->disable_flag_override()
       ->excludes(json);
   command->add_flag("--sweep")
-      ->description("Compare products of a few hundred shapes with OpenBLAS")
+      ->description("Compare a few hundred products with OpenBLAS")
       ->disable_flag_override()
       ->excludes(json, convolution, shape);
   command->callback([command] {

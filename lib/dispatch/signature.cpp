@@ -89,8 +89,8 @@ void check_dtype(const Signature& signature, const InputLayout& layout, ListOf<I
   const int binding_position = layout.start_of(type.bound_by) + (is_mixed_list(arg) ? item : 0);
   const DType bound = impl(*inputs[binding_position]).dtype;
   if (dtype != bound) {
-    fail("{}: the input {} is {}, but the input {} made {} {}; tensors are never promoted, so use tf::cast",
-         signature.name, arg.name, dtype, signature.inputs[type.bound_by].name, type.name, bound);
+    fail("{}: the input {} is {}, but the input {} is {}; tensors are never promoted, so use tf::cast", signature.name,
+         arg.name, dtype, signature.inputs[type.bound_by].name, bound);
   }
   if (!type.allowed_types.contains(dtype)) {
     fail("{}: the input {} is {}, but must be one of {}; use tf::cast", signature.name, arg.name, dtype,

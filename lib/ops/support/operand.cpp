@@ -104,11 +104,11 @@ Tensor literal_for(const OpDef& op, const Operand& literal, DType dtype) {
 Tensor Operand::tensor(DType dtype) const {
   if (!is_literal_) return held();
   if (is_floating(literal_dtype_) && !is_floating(dtype)) {
-    fail("the floating literal {} cannot stand beside a {} tensor; use tf::cast, or tf::floordiv to divide", floating_,
-         dtype);
+    fail("the floating literal {} cannot be combined with a tensor of {}; use tf::cast, or tf::floordiv to divide",
+         floating_, dtype);
   }
   if ((dtype == boolean) != (literal_dtype_ == boolean)) {
-    fail("a {} literal cannot stand beside a {} tensor; use tf::cast", literal_dtype_, dtype);
+    fail("a literal of {} cannot be combined with a tensor of {}; use tf::cast", literal_dtype_, dtype);
   }
   if (!is_in_range(integer_, floating_, dtype)) {
     fail("the literal {} does not fit in {}; use tf::cast", floating_, dtype);
