@@ -33,11 +33,13 @@ library_deps = [fmt_dep, highway_dep, openblas_dep, xtensor_dep, dependency('dl'
 library_sources = []
 
 # A folder whose feature option finds its dependencies adds NAME: {sources, dependencies}, for libtapeflow-NAME.so.
+# It may add `generated` sources too.
 optional_libraries = {}
 
 subdir('kernels')
 subdir('lib')
 subdir('tape')
+subdir('lib/units')
 
 # Between the baseline and AVX2 there is too little to gain for the build time that more targets would take.
 highway_args = ['-DHWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL)']
@@ -49,7 +51,7 @@ if host_machine.cpu_family() == 'aarch64'  # Register tiles are arrays of vector
 endif
 
 # Compiled once; the shared library exports what the public headers declare, and nothing else.
-static_lib = static_library('tapeflow', library_sources,
+static_lib = static_library('tapeflow', units['tapeflow'],
   include_directories: [public_includes, private_includes],
   dependencies: library_deps,
   cpp_args: ['-fno-semantic-interposition', highway_args],
@@ -77,7 +79,7 @@ internal_dep = declare_dependency(link_with: static_lib, include_directories: [p
 optional_libs = {}
 optional_deps = {}
 foreach name, parts : optional_libraries
-  library = shared_library('tapeflow-' + name, parts['sources'],
+  library = shared_library('tapeflow-' + name, units[name], parts.get('generated', []),
     include_directories: private_includes,
     dependencies: [tapeflow_dep, parts['dependencies']],
     gnu_symbol_visibility: 'inlineshidden',

@@ -17,6 +17,17 @@
 namespace tapeflow::distribute {
 namespace {
 
+constexpr std::string_view kLeavingTheScope = "leaving the scope";
+
+// `exit` does not destroy local variables, so ~Replicas may never run. Without these handshakes, the other ranks would
+// wait for this one for ever.
+void announce_exit(Communicator& ranks) {
+  if (ranks.in_scope) agree_or_print(ranks, kLeavingTheScope);
+  agree_or_print(ranks, "exiting");
+}
+
+}  // namespace
+
 /// Redirects standard output to /dev/null while it lives. It acts on the file descriptor, so it covers every library.
 class Silence {
  public:
@@ -33,17 +44,6 @@ class Silence {
 
   int original_;
 };
-
-constexpr std::string_view kLeavingTheScope = "leaving the scope";
-
-// `exit` does not destroy local variables, so ~Replicas may never run. Without these handshakes, the other ranks would
-// wait for this one for ever.
-void announce_exit(Communicator& ranks) {
-  if (ranks.in_scope) agree_or_print(ranks, kLeavingTheScope);
-  agree_or_print(ranks, "exiting");
-}
-
-}  // namespace
 
 struct Replicas::State {
   explicit State(LossReduction reduction) : group(ranks, reduction) {}

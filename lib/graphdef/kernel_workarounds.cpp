@@ -33,7 +33,7 @@ Tensors in_int64(const Operation& node, const Tensors& inputs) {
 }
 
 // Serves Reciprocal too, which lacks the dividend.
-Tensors divide_toward_zero(const Operation& /*node*/, const Tensors& inputs) {
+Tensors divide_integers_toward_zero(const Operation& /*node*/, const Tensors& inputs) {
   const Tensor& divisor = inputs.back();
   const Tensor dividend = inputs.size() == 2 ? inputs[0] : ones_like(divisor);
   const Tensor below = floordiv(dividend, divisor);
@@ -306,10 +306,10 @@ bool has_unequal_strides(const Operation& node) {
 
 bool is_dilated(const Operation& node) { return node.attr("dilations") != Attr({1, 1, 1, 1}); }
 
-constexpr Workaround kWorkarounds[] = {
+constexpr Workaround kKernelWorkarounds[] = {
     {"BatchMatMulV2|Einsum|MatMul", in_int64, gives_bytes},
     {"TensorScatterAdd", in_int64, gives_bools},
-    {"RealDiv|Reciprocal", divide_toward_zero, gives_integers},
+    {"RealDiv|Reciprocal", divide_integers_toward_zero, gives_integers},
 
     {"SigmoidGrad|TanhGrad", with_broadcast_inputs, may_broadcast},
     {"Betainc", with_broadcast_inputs, may_broadcast_more_than_scalars},
@@ -337,6 +337,6 @@ constexpr Workaround kWorkarounds[] = {
 
 }  // namespace
 
-std::span<const Workaround> kernel_workarounds() { return kWorkarounds; }
+std::span<const Workaround> kernel_workarounds() { return kKernelWorkarounds; }
 
 }  // namespace tapeflow::graphdef

@@ -4,11 +4,11 @@ if not protobuf_dep.found() or not protoc.found()
   subdir_done()
 endif
 
-schema = custom_target('schema', input: 'schema.proto', output: ['schema.pb.cc', 'schema.pb.h'],
+graphdef_schema = custom_target('graphdef_schema', input: 'schema.proto', output: ['schema.pb.cc', 'schema.pb.h'],
   command: [protoc, '--proto_path=' + meson.project_source_root(), '--cpp_out=' + meson.project_build_root(),
             meson.current_source_dir() / 'schema.proto'])
 
-graphdef_sources = [schema, files(
+graphdef_sources = files(
   'branches.cpp',
   'export.cpp',
   'functions.cpp',
@@ -23,6 +23,10 @@ graphdef_sources = [schema, files(
   'translate_math.cpp',
   'value_workarounds.cpp',
   'values.cpp',
-)]
+)
 
-optional_libraries += {'graphdef': {'dependencies': protobuf_dep, 'sources': graphdef_sources + file_helper_sources}}
+optional_libraries += {'graphdef': {
+  'sources': graphdef_sources + file_helper_sources,
+  'generated': graphdef_schema,
+  'dependencies': protobuf_dep,
+}}

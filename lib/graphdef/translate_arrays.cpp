@@ -283,7 +283,7 @@ TensorList default_value(const StoredCall& call) {
   return reshape(call.input(0), cast(cast(shape(call.input(0), int64), float64), int64));
 }
 
-constexpr Translation kTranslations[] = {
+constexpr Translation kArrayTranslations[] = {
     {"BatchMatrixSetDiag", 2, set_diagonals},
     {"BatchToSpace", 2, batch_to_space},
     {"BatchToSpaceND", 3, batch_to_space},
@@ -311,6 +311,6 @@ constexpr Translation kTranslations[] = {
 
 }  // namespace
 
-std::span<const Translation> array_translations() { return kTranslations; }
+std::span<const Translation> array_translations() { return kArrayTranslations; }
 
 }  // namespace tapeflow::graphdef

@@ -267,7 +267,7 @@ TensorList resize_bicubic(const StoredCall& call) {
   return resize_with(cubic_pixels, call, cast(call.input_of_rank(0, 4, 4), float32));
 }
 
-constexpr Translation kTranslations[] = {
+constexpr Translation kImageTranslations[] = {
     {"AvgPool", 1, with_channels_last, has_channels_first},
     {"AvgPool3D", 1, pool_volumes},
     {"BatchNormWithGlobalNormalization", 5, normalize_with_given_moments},
@@ -290,6 +290,6 @@ constexpr Translation kTranslations[] = {
 
 }  // namespace
 
-std::span<const Translation> image_translations() { return kTranslations; }
+std::span<const Translation> image_translations() { return kImageTranslations; }
 
 }  // namespace tapeflow::graphdef

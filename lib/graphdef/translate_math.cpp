@@ -113,7 +113,7 @@ TensorList draw(const StoredCall& call) {
   return has_seed ? ensure(drawn, ~call.guard(), call.op() + ": " + kProblem) : drawn;
 }
 
-constexpr Translation kTranslations[] = {
+constexpr Translation kMathTranslations[] = {
     {"ApproximateEqual", 2, is_near},
     {"BatchMatMulV3", 2, multiply_in_output_type},
     {"BroadcastArgs", 2, broadcast_shapes},
@@ -133,6 +133,6 @@ constexpr Translation kTranslations[] = {
 
 }  // namespace
 
-std::span<const Translation> math_translations() { return kTranslations; }
+std::span<const Translation> math_translations() { return kMathTranslations; }
 
 }  // namespace tapeflow::graphdef

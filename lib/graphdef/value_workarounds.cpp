@@ -174,7 +174,7 @@ Tensors nan_for_diagonals_not_finite(const Operation& node, const Tensors& input
   return {where(is_sound, run_like(node, {harmless, inputs[1]})[0], kNan)};
 }
 
-constexpr Workaround kWorkarounds[] = {
+constexpr Workaround kValueWorkarounds[] = {
     {"Cast", saturating_cast, casts_floats_to_integers},
     {"ClipByValue", clip_in_two_steps},
     {"Mean", mean_without_overflow, takes_int64},
@@ -201,6 +201,6 @@ constexpr Workaround kWorkarounds[] = {
 
 }  // namespace
 
-std::span<const Workaround> value_workarounds() { return kWorkarounds; }
+std::span<const Workaround> value_workarounds() { return kValueWorkarounds; }
 
 }  // namespace tapeflow::graphdef

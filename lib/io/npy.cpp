@@ -15,8 +15,8 @@ namespace {
 
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr size_t kVersionBytes = 2;
-constexpr size_t kMaxHeaderBytes = 65535;  // Only arrays of records, which are refused, have longer headers.
-constexpr size_t kAlignment = 64;          // The header is padded so that the elements start at a multiple of this.
+constexpr size_t kMaxNpyHeaderBytes = 65535;  // Only arrays of records, which are refused, have longer headers.
+constexpr size_t kAlignment = 64;             // The header is padded so that the elements start at a multiple of this.
 
 // The size of the field that holds the header's length.
 constexpr size_t length_field_bytes(uint64_t major_version) { return major_version == 1 ? 2 : 4; }
@@ -109,7 +109,7 @@ struct Header {
   bool fortran_order;
 };
 
-Header parse_header(std::string_view text) {
+Header parse_npy_header(std::string_view text) {
   std::optional<std::string_view> description;
   std::optional<bool> fortran_order;
   std::optional<Shape> shape;
@@ -176,11 +176,11 @@ Tensor read_npy(ByteStream& stream, uint64_t size) {
 
   const size_t length_bytes = length_field_bytes(major);
   const uint64_t length = stream.read_little_endian(length_bytes);
-  if (length > kMaxHeaderBytes) fail("its header takes {} bytes, and the limit is {}", length, kMaxHeaderBytes);
+  if (length > kMaxNpyHeaderBytes) fail("its header takes {} bytes, and the limit is {}", length, kMaxNpyHeaderBytes);
   const uint64_t start = kMagic.size() + kVersionBytes + length_bytes + length;
   if (start > size) fail("it is truncated: its header ends at byte {}, and it has {}", start, size);
 
-  const Header header = parse_header(stream.read_string(length));
+  const Header header = parse_npy_header(stream.read_string(length));
   header.array.require_size(size - start);
   const Tensor tensor = header.array.read(stream);
   stream.expect_end();

@@ -8,9 +8,13 @@ onnx_schema = custom_target('onnx_schema', input: 'schema.proto', output: ['sche
   command: [protoc, '--proto_path=' + meson.project_source_root(), '--cpp_out=' + meson.project_build_root(),
             meson.current_source_dir() / 'schema.proto'])
 
-onnx_sources = [onnx_schema]
+onnx_sources = []
 
 subdir('load')
 subdir('save')
 
-optional_libraries += {'onnx': {'dependencies': protobuf_dep, 'sources': onnx_sources + file_helper_sources}}
+optional_libraries += {'onnx': {
+  'sources': onnx_sources + file_helper_sources,
+  'generated': onnx_schema,
+  'dependencies': protobuf_dep,
+}}

@@ -7,7 +7,7 @@
 namespace tapeflow::scalars {
 namespace {
 
-Primitive conversion_to(DType dtype) {
+Primitive conversion_primitive(DType dtype) {
   switch (dtype) {
     case float32:
       return Primitive::to_float32;
@@ -22,7 +22,7 @@ Primitive conversion_to(DType dtype) {
     case boolean:
       return Primitive::to_boolean;
   }
-  detail::refuse_dtype("conversion_to", dtype);
+  detail::refuse_dtype("conversion_primitive", dtype);
 }
 
 /// C leaves the conversion of NaN, or of a value out of range, undefined. So only the other values are converted.
@@ -30,7 +30,7 @@ template <class Integer>
 Scalar saturating_cast(Scalar x) {
   using Range = std::numeric_limits<Integer>;
   const Scalar is_inside = (x > static_cast<double>(Range::min())) & (x < static_cast<double>(Range::max()));
-  const Scalar converted = apply(conversion_to(dtype_of<Integer>()), where(is_inside, x, x.like(0)));
+  const Scalar converted = apply(conversion_primitive(dtype_of<Integer>()), where(is_inside, x, x.like(0)));
 
   Builder& builder = x.builder();
   const Scalar at_least_lowest =
@@ -63,7 +63,7 @@ Scalar cast(Scalar x, DType dtype) {
     if constexpr (is_integer(dtype_of<T>())) {
       if (is_floating(x.dtype())) return saturating_cast<T>(x);
     }
-    return apply(conversion_to(dtype), x);
+    return apply(conversion_primitive(dtype), x);
   });
 }
 

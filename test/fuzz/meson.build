@@ -11,7 +11,7 @@ endif
 
 # libFuzzer gets coverage only from code that is compiled for it. So the readers are compiled again here, and the rest
 # comes from the library.
-readers = graphdef_sources + onnx_sources + io_sources + files(
+readers = [graphdef_schema, onnx_schema] + graphdef_sources + onnx_sources + io_sources + files(
   '../../lib/checkpoint/checkpoint.cpp',
   '../../lib/checkpoint/entries.cpp',
   '../../lib/io/support/extent.cpp',

@@ -15,24 +15,24 @@
 namespace tapeflow::nn {
 namespace {
 
-constexpr std::string_view kName = "MultiHeadAttention";
+constexpr std::string_view kAttentionName = "MultiHeadAttention";
 constexpr int kSequenceAxes = 2;  // An input's leading axes, batch and length.
 
 int64_t checked_heads(int64_t width, int64_t heads) {
-  check_sizes(kName, {{"width", width}, {"heads", heads}});
-  if (width % heads != 0) fail("{}: the width {} does not divide into {} heads", kName, width, heads);
+  check_sizes(kAttentionName, {{"width", width}, {"heads", heads}});
+  if (width % heads != 0) fail("{}: the width {} does not divide into {} heads", kAttentionName, width, heads);
   return heads;
 }
 
 int64_t checked_key_heads(int64_t heads, int64_t key_heads) {
   if (key_heads < 1 || heads % key_heads != 0) {
-    fail("{}: key_heads is {}, but must divide the {} heads", kName, key_heads, heads);
+    fail("{}: key_heads is {}, but must divide the {} heads", kAttentionName, key_heads, heads);
   }
   return key_heads;
 }
 
 double checked_dropout(double rate) {
-  if (!(rate >= 0 && rate < 1)) fail("{}: the dropout must be at least 0 and below 1, not {}", kName, rate);
+  if (!(rate >= 0 && rate < 1)) fail("{}: the dropout must be at least 0 and below 1, not {}", kAttentionName, rate);
   return rate;
 }
 
@@ -91,7 +91,7 @@ Tensor MultiHeadAttention::attend_with(const Tensor& query, const Tensor& key, c
   };
   // From [batch, length, width] to [batch, heads, length, depth].
   const auto into_heads = [&](const Dense& projection, const Tensor& x, int64_t heads) {
-    check_input(kName, x, projection.kernel().dtype(), width(), {"batch", "length"});
+    check_input(kAttentionName, x, projection.kernel().dtype(), width(), {"batch", "length"});
     const Tensor split = reshape_like(apply(projection, x), x, kSequenceAxes, {heads, width() / heads_});
     return swap_heads_and_positions(split);
   };

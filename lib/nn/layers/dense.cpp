@@ -7,15 +7,15 @@
 namespace tapeflow::nn {
 namespace {
 
-constexpr std::string_view kName = "Dense";  // Starts the layer's errors and the names of its variables.
+constexpr std::string_view kDenseName = "Dense";  // Starts the layer's errors and the names of its variables.
 
 }  // namespace
 
 // 1. The constructor checks the settings and makes all the weights.
 Dense::Dense(int64_t inputs, int64_t units, const DenseOptions& options) {
-  check_sizes(kName, {{"inputs", inputs}, {"units", units}});
-  kernel_ = make_weight(kName, "kernel", {inputs, units}, options.dtype, options.kernel_initializer);
-  if (options.use_bias) bias_ = make_bias(kName, {units}, options.dtype);
+  check_sizes(kDenseName, {{"inputs", inputs}, {"units", units}});
+  kernel_ = make_weight(kDenseName, "kernel", {inputs, units}, options.dtype, options.kernel_initializer);
+  if (options.use_bias) bias_ = make_bias(kDenseName, {units}, options.dtype);
 }
 
 // 2. `list_parts` names every variable and sub-layer, for optimizers and checkpoints. Empty handles are skipped.
@@ -27,7 +27,7 @@ void Dense::list_parts(Parts& parts) const {
 // 3. `forward` checks the input and computes with ordinary ops, so gradients and tracing need no further code.
 Tensor Dense::forward(const Tensor& x) const {
   const int64_t inputs = kernel_.shape()[0];
-  check_input(kName, x, kernel_.dtype(), inputs);
+  check_input(kDenseName, x, kernel_.dtype(), inputs);
   return project(x, kernel_, read_optional(bias_));
 }
 

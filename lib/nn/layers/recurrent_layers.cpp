@@ -59,7 +59,7 @@ using enum kernels::GruGate;
 using Cell = detail::Recurrence::Cell;
 
 // The order of the weights of one pass.
-enum { kKernel, kRecurrentKernel, kBias, kWeightsPerPass };
+enum { kPassKernel, kPassRecurrentKernel, kPassBias, kWeightsPerPass };
 constexpr std::string_view kWeightNames[] = {"kernel", "recurrent_kernel", "bias"};
 
 // The forget gate starts open, so that gradients reach the early time steps from the start of training.
@@ -209,9 +209,9 @@ Recurrence::Recurrence(const Cell& cell, int64_t inputs, int64_t units, const Re
       weights_.push_back(make_weight(cell.name, name_of(pass, which), shape, options.dtype, initializer));
     };
     const bool is_first_layer = pass < directions_;
-    add_weight(kKernel, {is_first_layer ? inputs : directions_ * units, width}, options.kernel_initializer);
-    add_weight(kRecurrentKernel, {units, width}, options.recurrent_initializer);
-    add_weight(kBias, cell.has_recurrent_bias ? Shape{2, width} : Shape{width}, cell.initial_bias);
+    add_weight(kPassKernel, {is_first_layer ? inputs : directions_ * units, width}, options.kernel_initializer);
+    add_weight(kPassRecurrentKernel, {units, width}, options.recurrent_initializer);
+    add_weight(kPassBias, cell.has_recurrent_bias ? Shape{2, width} : Shape{width}, cell.initial_bias);
   }
 }
 
@@ -227,9 +227,9 @@ const Variable& Recurrence::weight(int64_t pass, int which) const {
   return weights_[pass * kWeightsPerPass + which];
 }
 
-const Variable& Recurrence::kernel(int64_t pass) const { return weight(pass, kKernel); }
-const Variable& Recurrence::recurrent_kernel(int64_t pass) const { return weight(pass, kRecurrentKernel); }
-const Variable& Recurrence::bias(int64_t pass) const { return weight(pass, kBias); }
+const Variable& Recurrence::kernel(int64_t pass) const { return weight(pass, kPassKernel); }
+const Variable& Recurrence::recurrent_kernel(int64_t pass) const { return weight(pass, kPassRecurrentKernel); }
+const Variable& Recurrence::bias(int64_t pass) const { return weight(pass, kPassBias); }
 
 void Recurrence::list_parts(Parts& parts) const {
   for (int i = 0; i < std::ssize(weights_); ++i)

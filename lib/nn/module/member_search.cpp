@@ -13,8 +13,6 @@
 namespace tapeflow::nn {
 namespace {
 
-uintptr_t as_integer(const void* address) { return reinterpret_cast<uintptr_t>(address); }
-
 bool is_variable(const Construction& made) { return made.variable_id != 0; }
 
 /// Whether a call stack was taken inside the owner's constructor.

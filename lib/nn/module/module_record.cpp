@@ -24,8 +24,6 @@ ConstructionPointer log_module(const Module& module, const std::shared_ptr<Modul
 // Metrics and optimizers take their variables out of the log, so that a module need not list those.
 bool is_still_in_log(const ConstructionPointer& entry) { return construction_after(entry->serial - 1) == entry; }
 
-uintptr_t as_integer(const void* address) { return reinterpret_cast<uintptr_t>(address); }
-
 }  // namespace
 
 void ModuleRecord::create_for(Module& module) {

@@ -126,4 +126,7 @@ class ModuleRecord : public std::enable_shared_from_this<ModuleRecord> {
   std::atomic<const std::type_info*> left_out_by_{nullptr};
 };
 
+/// For comparing the addresses of unrelated objects.
+inline uintptr_t as_integer(const void* address) { return reinterpret_cast<uintptr_t>(address); }
+
 }  // namespace tapeflow::nn

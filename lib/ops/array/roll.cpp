@@ -20,15 +20,15 @@ namespace {
 
 // The positions of the inputs, after the values at 0.
 constexpr int kShift = 1;
-constexpr int kAxis = 2;
+constexpr int kRolledAxes = 2;
 
-int batch_rank(const OpCall& call) { return call.shape(kShift).rank() - call.shape(kAxis).rank(); }
+int batch_rank(const OpCall& call) { return call.shape(kShift).rank() - call.shape(kRolledAxes).rank(); }
 
 Shape example_shape(const OpCall& call) { return sub_shape(call.shape(0), batch_rank(call)); }
 
 /// The axis of an example that each shift is along. It is empty if they are not known yet.
 std::vector<int64_t> rolled_axes(const OpCall& call) {
-  std::vector<int64_t> axes = call.ints(kAxis).value_or(std::vector<int64_t>());
+  std::vector<int64_t> axes = call.ints(kRolledAxes).value_or(std::vector<int64_t>());
   for (int64_t& axis : axes) axis = normalize_axis(axis, call.shape(0).rank() - batch_rank(call));
   return axes;
 }
@@ -38,7 +38,7 @@ template <bool kHasBatch>
 Shape roll_shape(const OpCall& call) {
   const Shape& input = call.shape(0);
   const Shape& shifts = call.shape(kShift);
-  const Shape& axes = call.shape(kAxis);
+  const Shape& axes = call.shape(kRolledAxes);
   if (axes.rank() > 1) fail("the axes must be a scalar or a list, but have shape {}", axes);
   const int batch = kHasBatch ? std::clamp(batch_rank(call), 0, input.rank()) : 0;
   if (!shifts.is_compatible_with(joined({sub_shape(input, 0, batch), axes}))) {
@@ -124,7 +124,7 @@ void roll_form(ScalarCall& call) {
   call.for_each(batch, [&](const Indices& at) {
     Scalars totals(example.rank(), call.constant(0, int64));
     for (int64_t i = 0; i < std::ssize(axes); ++i) {
-      const Scalar shift = cast(shifts(call.shape(kAxis).rank() == 0 ? at : joined(at, {i})), int64);
+      const Scalar shift = cast(shifts(call.shape(kRolledAxes).rank() == 0 ? at : joined(at, {i})), int64);
       const Scalar extent = call.to_scalar(example[axes[i]]);
       Scalar& total = totals[axes[i]];
       total = apply(Primitive::floormod, total + apply(Primitive::floormod, shift, extent), extent);
@@ -140,7 +140,7 @@ Tensor roll_gradient(const Backward& b) {
   const Tensor period = maximum(size(b.upstream(), int64), 1);
   const Tensor shift = widen_indices(b.input(kShift));
   const Tensor back = floordiv(shift, period) * period - shift;
-  return execute(b.op(), {b.upstream(), back, b.input(kAxis)});
+  return execute(b.op(), {b.upstream(), back, b.input(kRolledAxes)});
 }
 
 Slicings slice_roll(const OpCall& call) {
@@ -177,12 +177,12 @@ Tensors batch_with_own_shifts(const BatchedCall& call);
 constexpr OpDef kBatchRoll = rolling_op("BatchRoll").shape(roll_shape<true>).batching(batch_with_own_shifts);
 
 Tensors batch_with_own_shifts(const BatchedCall& call) {
-  return {execute(kBatchRoll, {call.batched_input(0), call.batched_input(kShift), call.input(kAxis)})};
+  return {execute(kBatchRoll, {call.batched_input(0), call.batched_input(kShift), call.input(kRolledAxes)})};
 }
 
 Tensors batch_roll(const BatchedCall& call) {
   if (call.is_batched(kShift)) return batch_with_own_shifts(call);
-  const Tensor axes = axes_in_batch(call.input(kAxis), call.example_shape(0).rank());
+  const Tensor axes = axes_in_batch(call.input(kRolledAxes), call.example_shape(0).rank());
   return run_on(call, {call.input(0), call.input(kShift), axes});
 }
 

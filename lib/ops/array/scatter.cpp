@@ -37,7 +37,7 @@ Shape updated_shape(const OpCall& call, int indices, const Shape& table) {
   return table;
 }
 
-Picking picking_of(const OpCall& call, int input, const Shape& table) {
+Picking scatter_picking(const OpCall& call, int input, const Shape& table) {
   const Shape& indices = call.shape(input);
   const Skip skip = call.attr<std::string>("bad_indices_policy") == kIgnoreBadIndices ? Skip::all : Skip::none;
   const int64_t count = sub_shape(indices, 0, indices.rank() - 1).num_elements();
@@ -94,23 +94,23 @@ constexpr OpDef kGatherNd =
     tuple_op(OpDef("GatherNd").input("params", "Tparams").input("indices", "Tindices"), "Tparams")
         .trait(Trait::selects)
         .shape([](const OpCall& call) { return slices_shape(call, 1, call.shape(0)); })
-        .kernel([](const OpCall& call) { return gather_kernel(picking_of(call, 1, call.shape(0))); })
-        .scalar_form([](ScalarCall& call) { gather_form(call, picking_of(call, 1, call.shape(0))); })
+        .kernel([](const OpCall& call) { return gather_kernel(scatter_picking(call, 1, call.shape(0))); })
+        .scalar_form([](ScalarCall& call) { gather_form(call, scatter_picking(call, 1, call.shape(0))); })
         .batching(batch_gather_nd)
         .gradient(0, kNothing, scatter_upstream);
 
 /// The gradient of a scatter's updates. `kIndices` is the position of the indices among the scatter's inputs.
 template <int kIndices>
-Tensor gather_upstream(const Backward& b) {
+Tensor upstream_of_updates(const Backward& b) {
   return execute(kGatherNd, {b.upstream(), b.input(kIndices)}, b.attrs());
 }
 
 Kernel scatter_nd_kernel(const OpCall& call) {
-  return scatter_add_kernel(call, picking_of(call, 0, call.output_shape()), /*updates=*/1);
+  return scatter_add_kernel(call, scatter_picking(call, 0, call.output_shape()), /*updates=*/1);
 }
 
 void scatter_nd_form(ScalarCall& call) {
-  scatter_add_form(call, picking_of(call, 0, call.output_shape()), /*updates=*/1);
+  scatter_add_form(call, scatter_picking(call, 0, call.output_shape()), /*updates=*/1);
 }
 
 constexpr OpDef kScatterNd =
@@ -119,7 +119,7 @@ constexpr OpDef kScatterNd =
         .kernel(scatter_nd_kernel)
         .scalar_form(scatter_nd_form)
         .batching(batch_scatter_nd)
-        .gradient(1, kNothing, gather_upstream<0>);
+        .gradient(1, kNothing, upstream_of_updates<0>);
 
 Tensor scatter_upstream(const Backward& b) {
   return execute(kScatterNd, {widen_indices(b.input(1)), b.upstream(), b.input_dims(0)}, b.attrs());
@@ -132,21 +132,21 @@ constexpr OpDef tensor_scatter_op(std::string_view name) {
 }
 
 Kernel tensor_scatter_add_kernel(const OpCall& call) {
-  return scatter_add_kernel(call, picking_of(call, 1, call.shape(0)), /*updates=*/2, /*base=*/0);
+  return scatter_add_kernel(call, scatter_picking(call, 1, call.shape(0)), /*updates=*/2, /*base=*/0);
 }
 
 void tensor_scatter_add_form(ScalarCall& call) {
-  scatter_add_form(call, picking_of(call, 1, call.shape(0)), /*updates=*/2, /*base=*/0);
+  scatter_add_form(call, scatter_picking(call, 1, call.shape(0)), /*updates=*/2, /*base=*/0);
 }
 
 constexpr OpDef kTensorScatterAdd = tensor_scatter_op("TensorScatterAdd")
                                         .kernel(tensor_scatter_add_kernel)
                                         .scalar_form(tensor_scatter_add_form)
                                         .gradient(0, kNothing, [](const Backward& b) { return b.upstream(); })
-                                        .gradient(2, kNothing, gather_upstream<1>);
+                                        .gradient(2, kNothing, upstream_of_updates<1>);
 
 Kernel scatter_update_kernel(const OpCall& call) {
-  return [picking = picking_of(call, 1, call.shape(0))](Buffers buffers) {
+  return [picking = scatter_picking(call, 1, call.shape(0))](Buffers buffers) {
     const RowNumbers rows(picking.addressing, buffers);
     const kernels::Picks& picks = picking.picks;
     kernels::copy_bytes(buffers.in<void>(0), buffers.out<void>(), picks.table_size() * picks.item_bytes);
@@ -155,7 +155,7 @@ Kernel scatter_update_kernel(const OpCall& call) {
 }
 
 void tensor_scatter_update_form(ScalarCall& call) {
-  scatter_update_form(call, picking_of(call, 1, call.shape(0)), /*updates=*/2);
+  scatter_update_form(call, scatter_picking(call, 1, call.shape(0)), /*updates=*/2);
 }
 
 // The upstream gradient, with zeros at the places that were overwritten.
@@ -167,7 +167,7 @@ Tensor gradient_of_overwritten(const Backward& b) {
 // which those are, this scatters each update's number, and then checks which numbers can be gathered back.
 Tensor gradient_of_updates(const Backward& b) {
   const Tensor& indices = b.input(1);
-  const Tensor gathered = gather_upstream<1>(b);
+  const Tensor gathered = upstream_of_updates<1>(b);
   const Tensor numbers = reshape(range(size(gathered, int64)), b.input_dims(2));
   const Tensor scattered = execute(b.op(), {zeros(b.input_dims(0), int64), indices, numbers}, b.attrs());
   const Tensor reaches_output = equal(execute(kGatherNd, {scattered, indices}, b.attrs()), numbers);

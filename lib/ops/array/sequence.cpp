@@ -98,7 +98,7 @@ constexpr OpDef kRange = OpDef("Range")
                              .scalar_form(range_form);
 
 // The inputs of OneHot.
-enum : uint8_t { kIndices, kDepth, kOnValue, kOffValue };
+enum : uint8_t { kHotIndices, kDepth, kOnValue, kOffValue };
 
 // The position of the axis that OneHot adds.
 int new_axis(const OpCall& call) { return normalize_axis(call.attr<int64_t>("axis"), call.shape(0).rank() + 1); }
@@ -115,9 +115,9 @@ Shape one_hot_shape(const OpCall& call) {
 Kernel one_hot_kernel(const OpCall& call) {
   const int64_t depth = call.output_shape()[new_axis(call)];
   const int64_t inner = sub_shape(call.shape(0), new_axis(call)).num_elements();
-  const Addressing addressing = {.input = kIndices,
-                                 .dtype = call.dtype(kIndices),
-                                 .count = call.shape(kIndices).num_elements(),
+  const Addressing addressing = {.input = kHotIndices,
+                                 .dtype = call.dtype(kHotIndices),
+                                 .count = call.shape(kHotIndices).num_elements(),
                                  .extents = {depth},
                                  .skip = kernels::Skip::all};
   const int64_t bytes = item_bytes(call);
@@ -138,7 +138,7 @@ void one_hot_form(ScalarCall& call) {
   call.for_each(call.output_shape(), [&](const Indices& at) {
     Indices of_index = at;
     of_index.erase(of_index.begin() + axis);
-    const Scalar is_on = cast(call.input(kIndices)(of_index), int64) == call.to_scalar(at[axis]);
+    const Scalar is_on = cast(call.input(kHotIndices)(of_index), int64) == call.to_scalar(at[axis]);
     call.output().set(at, where(is_on, call.input(kOnValue)({}), call.input(kOffValue)({})));
   });
 }
@@ -148,15 +148,15 @@ template <int kInput>
 Tensor one_hot_gradient(const Backward& b) {
   const Tensor on = scalar(kInput == kOnValue, boolean);
   const Tensor off = scalar(kInput == kOffValue, boolean);
-  const Tensor has_value = execute(b.op(), {b.input(kIndices), b.input(kDepth), on, off}, b.attrs());
+  const Tensor has_value = execute(b.op(), {b.input(kHotIndices), b.input(kDepth), on, off}, b.attrs());
   return reduce_sum(where(has_value, b.upstream(), 0));
 }
 
 Tensors batch_one_hot(const BatchedCall& call) {
   const auto axis = call.attr<int64_t>("axis");
   const auto mark = [&](const Tensor& on, const Tensor& off) {
-    return execute(call.op(), {call.input(kIndices), call.input(kDepth), on, off},
-                   {call.is_batched(kIndices) ? axis_in_batch(axis) : axis});
+    return execute(call.op(), {call.input(kHotIndices), call.input(kDepth), on, off},
+                   {call.is_batched(kHotIndices) ? axis_in_batch(axis) : axis});
   };
   if (!call.is_batched(kOnValue) && !call.is_batched(kOffValue)) {
     return {mark(call.input(kOnValue), call.input(kOffValue))};

@@ -25,9 +25,6 @@ using kernels::Lapack;
 using kernels::Matrices;
 using linalg::matrix_transpose;
 
-constexpr MatMulOptions kFirstTransposed = {.transpose_a = true};
-constexpr MatMulOptions kSecondTransposed = {.transpose_b = true};
-
 Tensor plus_transpose(const Tensor& a) { return a + matrix_transpose(a); }
 Tensor minus_transpose(const Tensor& a) { return a - matrix_transpose(a); }
 

@@ -3,6 +3,7 @@
 
 #include "kernels/linalg/lapack.hpp"
 #include "lib/ops/linalg/matrices.hpp"
+#include "tapeflow/matmul.hpp"
 
 namespace tapeflow {
 
@@ -36,5 +37,9 @@ Kernel lapack_kernel(const OpCall& call, const Shape& shape, Body body) {
     return [body, matrices = matrices_of(shape)](Buffers buffers) { body.template operator()<T>(matrices, buffers); };
   });
 }
+
+/// Shorthands for the formulas of gradients.
+inline constexpr MatMulOptions kFirstTransposed = {.transpose_a = true};
+inline constexpr MatMulOptions kSecondTransposed = {.transpose_b = true};
 
 }  // namespace tapeflow

@@ -25,8 +25,6 @@ using linalg::band_part;
 using linalg::matrix_transpose;
 using linalg::triangular_solve;
 
-constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-
 Tensor diagonal_mask(const Tensor& matrices) {
   const Tensor order = extent_of(matrices, -1);
   return one_hot(range(order), order, boolean);
@@ -69,7 +67,7 @@ Kernel lu_kernel(const OpCall& call) {
 /// any number can stand for that one. At another zero pivot there is no derivative.
 Tensor without_zero_pivots(const Tensor& lu) {
   const Tensor order = extent_of(lu, -1);
-  const Tensor nan = scalar(kNan, lu.dtype());
+  const Tensor nan = scalar(NAN, lu.dtype());
   return where(diagonal_mask(lu) & (lu == 0), where(range(order) + 1 == order, 1, nan), lu);
 }
 
@@ -150,7 +148,7 @@ Kernel checked_factors_kernel_for(const OpCall& call) {
       const T* const lu = buffers.in<T>(0) + matrix * n * n;
       T* const checked = buffers.out<T>(0) + matrix * n * n;
       if (!kernels::all_finite(lu, n * n)) {
-        std::fill_n(checked, n * n, static_cast<T>(kNan));
+        std::fill_n(checked, n * n, static_cast<T>(NAN));
         continue;
       }
       for (int64_t row = 0; row < n; ++row) {
@@ -188,7 +186,7 @@ void checked_factors_form(ScalarCall& call) {
     });
     call.for_each(Shape{n, n}, [&](const Indices& at) {
       const Scalar element = lu(joined(which, at));
-      call.output(0).as(lu.shape()).set(joined(which, at), where(are_finite, element, element.like(kNan)));
+      call.output(0).as(lu.shape()).set(joined(which, at), where(are_finite, element, element.like(NAN)));
     });
   });
 }
@@ -196,7 +194,7 @@ void checked_factors_form(ScalarCall& call) {
 // An exported graph leaves out the checks that throw.
 Tensors nan_unless_finite(const FusedCall& call) {
   const Tensor& lu = call.input(0);
-  return {where(reduce_all(is_finite(lu), {-2, -1}, {.keepdims = true}), lu, kNan), call.input(1)};
+  return {where(reduce_all(is_finite(lu), {-2, -1}, {.keepdims = true}), lu, NAN), call.input(1)};
 }
 
 /// Gives its inputs, with NaN for all of a matrix that is not finite, since dividing by an infinite pivot would give a

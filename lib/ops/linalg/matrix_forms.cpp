@@ -7,8 +7,6 @@
 namespace tapeflow {
 namespace {
 
-constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
-
 /// The row-major position of a matrix in its own batch, which may be broadcast.
 Position number_of(const MatrixElements& matrix) {
   const Shape batch = batch_shape(matrix.batch.shape());
@@ -68,7 +66,7 @@ void cholesky_form(ScalarCall& call) {
     });
     call.repeat(order, [&](const Position& i) {
       call.repeat(i + 1, [&](const Position& j) {
-        l.set(i, j, where(is_definite, l(i, j), call.constant(kNan, call.dtype(0))));
+        l.set(i, j, where(is_definite, l(i, j), call.constant(NAN, call.dtype(0))));
       });
     });
   });

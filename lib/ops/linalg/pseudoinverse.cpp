@@ -21,14 +21,11 @@ using kernels::Matrices;
 using kernels::Pseudoinverse;
 using linalg::matrix_transpose;
 
-constexpr MatMulOptions kFirstTransposed = {.transpose_a = true};
-constexpr MatMulOptions kSecondTransposed = {.transpose_b = true};
-
 // The value of the attribute `rcond` that asks for the default.
 constexpr double kDefaultRcond = -1;
 
 // The positions of the outputs of MatrixPinv.
-constexpr int kInverse = 0;
+constexpr int kPseudoinverse = 0;
 constexpr int kRank = 1;
 
 std::optional<double> rcond_of(const OpAttributes& call) {
@@ -118,7 +115,7 @@ void correction_gradients(Backward& b) {
   if (!b.needs(0)) return;
 
   const Tensors inverted = pinv_and_rank(a, b.attrs());
-  const Tensor q = matrix_transpose(inverted[kInverse]);
+  const Tensor q = matrix_transpose(inverted[kPseudoinverse]);
   const Tensor full_rank = minimum(extent_of(a, -2), extent_of(a, -1));
   const auto gradient_of_other = [&](const Tensor& factor) {
     const Tensor sum = triple_product(y, factor, b.output()) + triple_product(b.output(), factor, y);
@@ -154,13 +151,13 @@ Shapes pinv_shapes(const OpCall& call) {
 
 Kernel pinv_kernel(const OpCall& call) {
   return lapack_kernel(call, call.shape(0), [rcond = rcond_of(call)]<class T>(Matrices m, Buffers buffers) {
-    Pseudoinverse<T>::invert(m, rcond, buffers.in<T>(0), buffers.out<T>(kInverse), buffers.out<int32_t>(kRank));
+    Pseudoinverse<T>::invert(m, rcond, buffers.in<T>(0), buffers.out<T>(kPseudoinverse), buffers.out<int32_t>(kRank));
   });
 }
 
 Tensor pinv_gradient(const Backward& b) {
-  const Tensor q = matrix_transpose(b.output(kInverse));
-  const Tensor h = matrix_transpose(b.upstream(kInverse));
+  const Tensor q = matrix_transpose(b.output(kPseudoinverse));
+  const Tensor h = matrix_transpose(b.upstream(kPseudoinverse));
   return corrected_for_truncation(b, golub_pereyra_gradient(b.input(0), b.output(kRank), q, h));
 }
 
@@ -201,7 +198,7 @@ Kernel lstsq_kernel(const OpCall& call) {
 void lstsq_gradients(Backward& b) {
   const Tensor& a = b.input(0);
   const Tensors inverted = pinv_and_rank(a, b.attrs());
-  const Tensor& p = inverted[kInverse];
+  const Tensor& p = inverted[kPseudoinverse];
   const Tensor rhs_gradient = matmul(p, b.upstream(), kFirstTransposed);
   if (b.needs(1)) b.set(1, rhs_gradient);
   if (!b.needs(0)) return;
@@ -239,7 +236,7 @@ OpList pseudoinverse_ops() {
 }
 
 Tensor linalg::pinv(const Tensor& a, const PinvOptions& options) {
-  return pinv_and_rank(a, {rcond_attr("pinv", options)})[kInverse];
+  return pinv_and_rank(a, {rcond_attr("pinv", options)})[kPseudoinverse];
 }
 
 Tensor linalg::lstsq(const Tensor& matrix, const Tensor& rhs, const PinvOptions& options) {

@@ -187,19 +187,19 @@ constexpr OpDef kSpectralDiag = spectrum_op("SpectralDiag")
 // CoreMatrix is C = U^T A V. Its kernel writes diag(values), and only its gradient rule uses the other inputs.
 
 // The positions of its inputs after kValues.
-constexpr int kMatrix = 1;
-constexpr int kU = 2;
-constexpr int kV = 3;
+constexpr int kFactoredMatrix = 1;
+constexpr int kLeftVectors = 2;
+constexpr int kRightVectors = 3;
 
 Shape core_shape(const OpCall& call) {
-  const Shape& matrix = call.shape(kMatrix);
+  const Shape& matrix = call.shape(kFactoredMatrix);
   const Shape batch = batch_shape(matrix);
   const Shape values = merge_shapes(call.shape(kValues), joined({batch, {diagonal_extent(matrix)}}));
   const int64_t count = values.dim(-1);
 
   // These are called only for their checks.
-  merge_shapes(call.shape(kU), joined({batch, {matrix.dim(-2), count}}));
-  merge_shapes(call.shape(kV), joined({batch, {matrix.dim(-1), count}}));
+  merge_shapes(call.shape(kLeftVectors), joined({batch, {matrix.dim(-2), count}}));
+  merge_shapes(call.shape(kRightVectors), joined({batch, {matrix.dim(-1), count}}));
   if (!call.attr<bool>("singular")) square_shape(matrix);
   return joined({values, {count}});
 }
@@ -215,8 +215,8 @@ Kernel core_kernel(const OpCall& call) {
 void core_gradients(Backward& b) {
   const auto singular = b.attr<bool>("singular");
   const Tensor& values = b.input(kValues);
-  const Tensor& u = b.input(kU);
-  const Tensor& v = b.input(kV);
+  const Tensor& u = b.input(kLeftVectors);
+  const Tensor& v = b.input(kRightVectors);
 
   Tensor upstream = b.upstream();
   if (singular) {
@@ -231,13 +231,13 @@ void core_gradients(Backward& b) {
 
   const Tensor matrix_gradient = matmul(matmul(u, upstream), v, {.transpose_b = true});
   if (singular) {
-    b.set(kMatrix, matrix_gradient);
+    b.set(kFactoredMatrix, matrix_gradient);
   } else {
     // `eigh` reads only the lower triangle.
-    b.set(kMatrix, lower_with_half_diagonal(matrix_gradient + linalg::matrix_transpose(matrix_gradient)));
+    b.set(kFactoredMatrix, lower_with_half_diagonal(matrix_gradient + linalg::matrix_transpose(matrix_gradient)));
   }
-  b.set(kU, matmul(u, matmul(b.output(), upstream, {.transpose_b = true})));
-  b.set(kV, matmul(v, matmul(b.output(), upstream, {.transpose_a = true})));
+  b.set(kLeftVectors, matmul(u, matmul(b.output(), upstream, {.transpose_b = true})));
+  b.set(kRightVectors, matmul(v, matmul(b.output(), upstream, {.transpose_a = true})));
 }
 
 constexpr OpDef kCoreMatrix = OpDef("CoreMatrix")
@@ -251,7 +251,7 @@ constexpr OpDef kCoreMatrix = OpDef("CoreMatrix")
                                   .shape(core_shape)
                                   .kernel(core_kernel)
                                   .trait(Trait::maps_leading_axes)
-                                  .gradients(kInput0 | kInput2 | reads_input(kV) | kOutputs, core_gradients);
+                                  .gradients(kInput0 | kInput2 | reads_input(kRightVectors) | kOutputs, core_gradients);
 
 // DivideByGaps solves the Sylvester equation X C + sign * C X = N. The core C is diagonal, so the kernel only computes
 // X[i, j] = N[i, j] / (C[j, j] + sign * C[i, i]), but the gradient rule is that of the full equation. An element whose

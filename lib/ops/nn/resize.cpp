@@ -17,13 +17,13 @@
 namespace tapeflow {
 namespace {
 
-constexpr int kRows = -3;
-constexpr int kColumns = -2;
+constexpr int kRowAxis = -3;
+constexpr int kColumnAxis = -2;
 
 /// Where pixels of a resized axis lie in the original, as exact fractions. In floating point, a position on the border
 /// between two pixels could round to either. `Integer` is a number in a kernel, and else a tensor.
 template <class Integer>
-struct Position {
+struct SourcePosition {
   Integer below;
   Integer remainder;
   Integer denominator;
@@ -35,8 +35,8 @@ int64_t minimum(int64_t a, int64_t b) { return std::min(a, b); }
 int64_t floordiv(int64_t numerator, int64_t denominator) { return numerator / denominator; }
 
 template <class Integer>
-Position<Integer> position_of(const Integer& pixel, const Integer& input, const Integer& output, PixelGrid grid) {
-  const auto clamped = [&](const Integer& unclamped, const Integer& denominator) -> Position<Integer> {
+SourcePosition<Integer> position_of(const Integer& pixel, const Integer& input, const Integer& output, PixelGrid grid) {
+  const auto clamped = [&](const Integer& unclamped, const Integer& denominator) -> SourcePosition<Integer> {
     const Integer numerator = minimum(maximum(unclamped, 0), (input - 1) * denominator);
     const Integer below = floordiv(numerator, denominator);
     return {below, numerator - below * denominator, denominator};
@@ -69,13 +69,13 @@ Shape with_new_size(const OpCall& call) {
   const PixelGrid grid = grid_of(call);
   if (grid.align_corners && grid.half_pixel_centers) fail("align_corners and half_pixel_centers cannot both be true");
 
-  shape.set(shape.rank() + kRows, size.dim(0));
-  shape.set(shape.rank() + kColumns, size.dim(1));
+  shape.set(shape.rank() + kRowAxis, size.dim(0));
+  shape.set(shape.rank() + kColumnAxis, size.dim(1));
   return shape;
 }
 
 void require_pixels(const Shape& original, const Shape& resized) {
-  const bool lacks_pixels = original.dim(kRows) == 0 || original.dim(kColumns) == 0;
+  const bool lacks_pixels = original.dim(kRowAxis) == 0 || original.dim(kColumnAxis) == 0;
   if (lacks_pixels && resized.is_fully_defined() && resized.num_elements() > 0) {
     fail("the images {} have no pixels to read", original);
   }
@@ -111,12 +111,12 @@ std::vector<kernels::Between<T>> pixels_between(int64_t input, int64_t output, P
 
 template <class T>
 kernels::Resizing<T> resizing_of(const Shape& original, const Shape& resized, PixelGrid grid) {
-  return {.images = sub_shape(original, 0, original.rank() + kRows).num_elements(),
-          .height = original[kRows],
-          .width = original[kColumns],
+  return {.images = sub_shape(original, 0, original.rank() + kRowAxis).num_elements(),
+          .height = original[kRowAxis],
+          .width = original[kColumnAxis],
           .channels = original[-1],
-          .rows = pixels_between<T>(original[kRows], resized[kRows], grid),
-          .columns = pixels_between<T>(original[kColumns], resized[kColumns], grid)};
+          .rows = pixels_between<T>(original[kRowAxis], resized[kRowAxis], grid),
+          .columns = pixels_between<T>(original[kColumnAxis], resized[kColumnAxis], grid)};
 }
 
 template <class Pixel, class T>
@@ -180,7 +180,7 @@ Tensors decompose(const FusedCall& call) {
     return size.is_symbolic() ? size(position) : scalar(size.to_vector<int64_t>()[position], int64);
   };
   const PixelGrid grid = grid_of(call);
-  return {kAlongAxis(kAlongAxis(call.input(0), kColumns, extent(1), grid), kRows, extent(0), grid)};
+  return {kAlongAxis(kAlongAxis(call.input(0), kColumnAxis, extent(1), grid), kRowAxis, extent(0), grid)};
 }
 
 Tensors batch_images(const BatchedCall& call) { return call.is_batched(1) ? call.in_loop() : batch_unchanged(call); }
@@ -198,8 +198,8 @@ constexpr OpDef resizing_op(const OpDef& op) {
 // The height and the width of the first input.
 Tensor input_size(const Backward& b) {
   const Shape& shape = b.input_shape(0);
-  const Shape size = {shape.dim(kRows), shape.dim(kColumns)};
-  return size.is_fully_defined() ? IntList(size).tensor() : b.input_dims(0)(Slice{kRows, kColumns + 1});
+  const Shape size = {shape.dim(kRowAxis), shape.dim(kColumnAxis)};
+  return size.is_fully_defined() ? IntList(size).tensor() : b.input_dims(0)(Slice{kRowAxis, kColumnAxis + 1});
 }
 
 Tensor resize_upstream(const Backward& b);
@@ -242,7 +242,7 @@ OpList resize_ops() {
 }
 
 Tensor resize_nearest(const Tensor& images, const Tensor& height, const Tensor& width, PixelGrid grid) {
-  return nearest_along(nearest_along(images, kColumns, width, grid), kRows, height, grid);
+  return nearest_along(nearest_along(images, kColumnAxis, width, grid), kRowAxis, height, grid);
 }
 
 Tensor resize_bilinear(const Tensor& images, const Tensor& height, const Tensor& width, PixelGrid grid) {

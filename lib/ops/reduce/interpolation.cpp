@@ -77,12 +77,12 @@ constexpr OpDef kSortedLength = OpDef("SortedLength")
                                     .slicing(slice_before_last<1>);
 
 // The positions of the inputs of SearchSorted, after the table at 0.
-constexpr int kValues = 1;
+constexpr int kSoughtValues = 1;
 constexpr int kSortedLengths = 2;
 
 Shape search_shape(const OpCall& call) {
   const Shape rows = rows_shape(call);
-  const Shape& values = call.shape(kValues);
+  const Shape& values = call.shape(kSoughtValues);
   const Shape batch = merge_shapes(rows, sub_shape(values, 0, rows.rank()), "the batch shapes of sequences and values");
   require_room_for_positions(call.shape(0).dim(-1), call.attr<DType>("out_type"));
   return joined({batch, sub_shape(values, rows.rank())});
@@ -125,7 +125,7 @@ Kernel search_kernel(const OpCall& call) {
         if (sorted != search.length) refuse(sorted, row);
       }
       const kernels::IndexOutput positions = {.data = buffers.out<void>(), .wide = wide};
-      kernels::search_sorted(search, buffers.in<T>(0), buffers.in<T>(kValues), positions);
+      kernels::search_sorted(search, buffers.in<T>(0), buffers.in<T>(kSoughtValues), positions);
     };
   });
 }
@@ -140,7 +140,7 @@ void search_form(ScalarCall& call) {
   });
 
   const Elements table = call.input(0).as({search.rows, search.length});
-  const Elements values = call.input(kValues).as({search.rows, search.values});
+  const Elements values = call.input(kSoughtValues).as({search.rows, search.values});
   call.for_each(values.shape(), [&](const Indices& at) {
     const Scalar value = values(at);
     const Scalar value_is_nan = is_nan_in_any_dtype(value);
@@ -161,7 +161,7 @@ void search_form(ScalarCall& call) {
 }
 
 Tensors batch_search(const BatchedCall& call) {
-  const Tensor values = call.batched_input(kValues);
+  const Tensor values = call.batched_input(kSoughtValues);
   const Tensor& sorted_lengths = call.input(kSortedLengths);
   if (call.is_batched(0)) return run_on(call, {call.input(0), values, sorted_lengths});
 
@@ -173,9 +173,10 @@ Tensors batch_search(const BatchedCall& call) {
 
 Slicings slice_search(const OpCall& call) {
   Slicings slicings;
-  for (int axis = 0; axis < call.shape(kValues).rank(); ++axis) {
+  for (int axis = 0; axis < call.shape(kSoughtValues).rank(); ++axis) {
     const bool cuts_table = axis < call.shape(0).rank() - 1;
-    slicings.ways.push_back(cuts_table ? along_axis(call, axis, {0, kValues}) : along_axis(call, axis, {kValues}));
+    slicings.ways.push_back(cuts_table ? along_axis(call, axis, {0, kSoughtValues})
+                                       : along_axis(call, axis, {kSoughtValues}));
   }
   return slicings;
 }

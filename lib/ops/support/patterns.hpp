@@ -42,4 +42,7 @@ extern const OpDef& split;
 extern const OpDef& split_v;
 extern const OpDef& unstack;
 
+/// The position of the axis among the inputs of `split_v`.
+inline constexpr int kSplitVAxisInput = 2;
+
 }  // namespace tapeflow::patterns

@@ -11,7 +11,6 @@ namespace tapeflow {
 namespace {
 
 constexpr int kUnstackAxisAttr = 1;
-constexpr int kSplitVAxisInput = 2;
 constexpr int kSplitAxisInput = 0;
 constexpr int kSplitValueInput = 1;
 
@@ -44,7 +43,7 @@ std::optional<Partition> partition_by_split(const Program& program, const Step& 
     return Partition{.whole = whole, .axis = normalize_axis(axis, program.shape(whole).rank()), .pieces = step.outputs};
   };
   if (step.is(patterns::unstack)) return partition(step.inputs[0], step.attrs[kUnstackAxisAttr].get<int64_t>());
-  if (step.is(patterns::split_v)) return partition(step.inputs[0], constant(kSplitVAxisInput));
+  if (step.is(patterns::split_v)) return partition(step.inputs[0], constant(patterns::kSplitVAxisInput));
   if (step.is(patterns::split)) return partition(step.inputs[kSplitValueInput], constant(kSplitAxisInput));
   return std::nullopt;
 }

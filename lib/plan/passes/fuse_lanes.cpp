@@ -61,7 +61,7 @@ double time_in_lanes(const Program& program, std::span<const RunMember> members,
   return time;
 }
 
-bool is_worthwhile(const Program& program, std::span<const RunMember> members, const Step& joined) {
+bool are_lanes_worthwhile(const Program& program, std::span<const RunMember> members, const Step& joined) {
   if (members.size() < 2 || std::ranges::all_of(members, is_plain_elementwise)) return false;
   double time_as_kernels = 0;
   for (const RunMember& member : members) time_as_kernels += time_as_kernel(program, member);
@@ -72,7 +72,7 @@ bool is_worthwhile(const Program& program, std::span<const RunMember> members, c
 
 void fuse_lanes(Program& program) {
   const auto pays = [&](std::span<const RunMember> members, const Step& joined) {
-    return is_worthwhile(program, members, joined);
+    return are_lanes_worthwhile(program, members, joined);
   };
   join_runs(program,
             {.try_step = [&](const Step& step) { return try_in_lanes(program, step); }, .is_worthwhile = pays});

@@ -14,7 +14,6 @@ namespace tapeflow {
 namespace {
 
 constexpr int kTransposeB = 1;
-constexpr int kSplitVAxisInput = 2;
 
 class ProductNarrower {
  public:
@@ -39,7 +38,7 @@ class ProductNarrower {
     if (product == nullptr || !product->is(patterns::matmul) || !product->attrs[kTransposeB].get<bool>()) {
       return std::nullopt;
     }
-    const auto axis = program_.values[split.inputs[kSplitVAxisInput]].item<int64_t>();
+    const auto axis = program_.values[split.inputs[patterns::kSplitVAxisInput]].item<int64_t>();
     const bool drops_part = std::ranges::any_of(split.outputs, [&](ValueId part) { return use_counts_[part] == 0; });
     if (normalize_axis(axis, 2) != 1 || !drops_part) return std::nullopt;
     return *product;
@@ -49,7 +48,7 @@ class ProductNarrower {
     const ValueId weights = product.inputs[1];
     Step split_weights = split;
     split_weights.inputs[0] = weights;
-    split_weights.inputs[kSplitVAxisInput] = program_.add_constant(scalar(0, int32));
+    split_weights.inputs[patterns::kSplitVAxisInput] = program_.add_constant(scalar(0, int32));
     for (ValueId& part : split_weights.outputs) {
       part = program_.add_value(program_.dtype(weights), {program_.shape(part)[1], program_.shape(weights)[1]});
     }

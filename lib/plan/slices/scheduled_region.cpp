@@ -27,6 +27,20 @@ void copy_runs(std::byte* to, size_t to_stride, const std::byte* from, size_t fr
   for (int64_t run = 0; run < runs; ++run) std::memcpy(to + run * to_stride, from + run * from_stride, bytes);
 }
 
+/// Hides steps from the thread's profiler. The caller does the first share, and a later one only if no worker has begun
+/// it. A profile should not depend on that.
+class Unobserved {
+ public:
+  Unobserved() : observer_(std::exchange(this_context.observer, nullptr)) {}
+  Unobserved(const Unobserved&) = delete;
+  ~Unobserved() { this_context.observer = observer_; }
+
+ private:
+  Observer* observer_;
+};
+
+}  // namespace
+
 /// Scratch memory stays with its thread, and so in that core's cache. A block that is too large for any cache comes
 /// from the pool instead, which counts it and can reuse it.
 class WorkingMemory {
@@ -43,20 +57,6 @@ class WorkingMemory {
   kernels::Scratch<std::byte> small_;
   pool::Block large_;
 };
-
-/// Hides steps from the thread's profiler. The caller does the first share, and a later one only if no worker has begun
-/// it. A profile should not depend on that.
-class Unobserved {
- public:
-  Unobserved() : observer_(std::exchange(this_context.observer, nullptr)) {}
-  Unobserved(const Unobserved&) = delete;
-  ~Unobserved() { this_context.observer = observer_; }
-
- private:
-  Observer* observer_;
-};
-
-}  // namespace
 
 ScheduledRegion::ScheduledRegion(const Region& region, Schedule schedule, const BackendPointer& backend)
     : schedule_(std::move(schedule)) {

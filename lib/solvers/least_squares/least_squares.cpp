@@ -15,7 +15,6 @@ namespace tapeflow::solvers {
 namespace {
 
 constexpr std::string_view kName = "least_squares";
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // The positions of the tensors by which the result has derivatives.
 enum Position : uint8_t { kLower, kUpper, kFirstCapture };

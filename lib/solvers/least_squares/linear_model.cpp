@@ -18,8 +18,6 @@ constexpr double kLeastErrorsOfFactoring = 100;
 constexpr double kRadiusSlack = 1.01;
 constexpr int kMostDampingIterations = 100;
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
 double relative_cutoff(int64_t rows, double epsilon) {
   const double errors_of_factoring = std::max(std::sqrt(static_cast<double>(rows)), kLeastErrorsOfFactoring);
   return std::max(kErrorsOfElements * epsilon, errors_of_factoring * epsilon_of(float64));

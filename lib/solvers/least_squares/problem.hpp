@@ -2,12 +2,15 @@
 #pragma once
 
 #include <exception>
+#include <limits>
 #include <optional>
 
 #include "lib/solvers/support.hpp"
 #include "tapeflow/solvers/least_squares.hpp"
 
 namespace tapeflow::solvers {
+
+inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 using VectorFunction = std::function<Tensor(const Tensor&)>;
 

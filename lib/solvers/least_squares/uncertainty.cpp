@@ -10,8 +10,6 @@
 namespace tapeflow::solvers {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
 // A larger part in the Jacobian's null space is never put down to rounding.
 constexpr double kMostRoundingOfNullSpace = 0.01;
 

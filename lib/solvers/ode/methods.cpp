@@ -26,7 +26,7 @@ namespace dormand_prince {
 constexpr size_t kStages = 7;
 using Row = std::array<double, kStages>;
 
-constexpr Row kTimes{0, 1.0 / 5, 3.0 / 10, 4.0 / 5, 8.0 / 9, 1, 1};
+constexpr Row kStageTimes{0, 1.0 / 5, 3.0 / 10, 4.0 / 5, 8.0 / 9, 1, 1};
 // The last stage is at the end of the step, and so is the first stage of the next.
 constexpr std::array<Row, kStages> kWeights{{
     {},
@@ -54,7 +54,7 @@ OdeStep step(const Slope& slope, const Tensor& time, const OdePoint& start, cons
   Tensor y;
   for (size_t stage = 1; stage < kStages; ++stage) {
     y = start.y + h * weighted_sum(kWeights[stage], slopes);
-    slopes.push_back(slope(time + kTimes[stage] * size, y));
+    slopes.push_back(slope(time + kStageTimes[stage] * size, y));
   }
 
   Tensors curve;
@@ -83,7 +83,7 @@ constexpr size_t kStages = 8;
 using Row = std::array<double, kStages>;
 
 constexpr double kGamma = 0.21193756319429014;
-constexpr Row kTimes{0, 0.6358126895828704, 0.4095798393397535, 0.9769306725060716, 0.4288403609558664, 1, 1, 1};
+constexpr Row kStageTimes{0, 0.6358126895828704, 0.4095798393397535, 0.9769306725060716, 0.4288403609558664, 1, 1, 1};
 constexpr Row kDriftWeights{kGamma, -0.42387512638858027, -0.3384627126235924, 1.8046452872882734, 2.325825639765069};
 // Each later stage, and the result, adds the stage before it to that stage's state.
 constexpr std::array<Row, 6> kStateWeights{{
@@ -122,7 +122,7 @@ OdeStep step(const Slope& slope, const Tensor& time, const OdePoint& start, cons
   Tensor y;
   for (size_t stage = 1; stage < kStages; ++stage) {
     y = stage < kStateWeights.size() ? first_y + weighted_sum(kStateWeights[stage], stages) : y + stages.back();
-    const Tensor stage_slope = widened(slope(time + kTimes[stage] * size, like_state(y)));
+    const Tensor stage_slope = widened(slope(time + kStageTimes[stage] * size, like_state(y)));
     Tensor rhs = size * stage_slope + weighted_sum(kCouplings[stage], stages);
     if (kDriftWeights[stage] != 0) rhs += kDriftWeights[stage] * drift;
     stages.push_back(matrix.solve(kGamma * rhs));

@@ -59,7 +59,7 @@ bool has_only_values(const Record& record, const CsvOptions& options) {
   });
 }
 
-bool has_fraction(const Record& record) {
+bool has_fractional_cell(const Record& record) {
   return std::any_of(record.cells.begin(), record.cells.end(), [](std::string_view cell) {
     return cell.find('.') != std::string_view::npos && may_be_number(cell);
   });
@@ -127,7 +127,7 @@ bool words_beat_cells(const Words& words, Records others, const CsvOptions& opti
 bool words_beat_text(const Words& words, Records lines, const CsvOptions& options) {
   const bool may_be_text =
       options.text_columns == TextColumns::categorical || options.categorical == std::vector<std::string>{"column1"};
-  const bool has_fractions = std::any_of(words.rows.begin(), words.rows.end(), has_fraction);
+  const bool has_fractions = std::any_of(words.rows.begin(), words.rows.end(), has_fractional_cell);
   const auto is_mostly_numbers = [](const Record& row) {
     return count_numbers(row) >= 2 && 2 * count_numbers(row) >= row.cells.size();
   };

@@ -41,7 +41,7 @@ struct Sum {
   }
 };
 
-bool has_fraction(const Values<double>& cells, size_t width, size_t column) {
+bool column_has_fraction(const Values<double>& cells, size_t width, size_t column) {
   for (size_t i = column; i < cells.size(); i += width) {
     if (cells[i] > std::floor(cells[i])) return true;
   }
@@ -171,7 +171,7 @@ std::vector<int64_t> TotalsGuess::subtotals_in(const Values<double>& cells, size
   }
   if (matches <= misses || 2 * lines.size() < labels.size()) return {};
   // Small counts often add up by chance, as the numbers of the rows 1, 2 and 3 do.
-  if (lines.size() == 1 && !has_large_sum && !has_fraction(cells, width, column)) return {};
+  if (lines.size() == 1 && !has_large_sum && !column_has_fraction(cells, width, column)) return {};
   return lines;
 }
 
@@ -191,7 +191,7 @@ bool TotalsGuess::last_row_has_all_sums(const Values<double>& cells, std::span<c
     if (labelled_line_ == last_line_) is_telling = true;
     // Among numbers, that cell may just be a missing value, and small counts often add up by chance.
     if (stands_out && sum.terms >= 2 &&
-        (starts_with_text || std::abs(last) >= kLeastTellingSum || has_fraction(cells, width, column))) {
+        (starts_with_text || std::abs(last) >= kLeastTellingSum || column_has_fraction(cells, width, column))) {
       is_telling = true;
     }
     if (sum.terms < kLeastTerms) continue;

@@ -260,7 +260,7 @@ class LinearAttention {
 
 Translation linear_attention(Attributes& attributes) { return LinearAttention(attributes); }
 
-constexpr Row kRows[] = {
+constexpr Row kAttentionRows[] = {
     {"Attention", {3, 7}, attention, 4},
     {"LinearAttention", {3, 6}, linear_attention, 2},
     {"RotaryEmbedding", {3, 4}, rotary_embedding},
@@ -268,6 +268,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-Rows attention_rows() { return kRows; }
+Rows attention_rows() { return kAttentionRows; }
 
 }  // namespace tapeflow::onnx

@@ -81,7 +81,7 @@ Translation scan_slices(Attributes& attributes) {
   };
 }
 
-constexpr Row kRows[] = {
+constexpr Row kControlRows[] = {
     {"If", 1, branch, Arity::kAny, Kind::impure},
     {"Loop", {0, Arity::kAny}, loop, Arity::kAny, Kind::impure},
     {"Scan", {1, Arity::kAny}, scan_slices, Arity::kAny, Kind::impure},
@@ -89,6 +89,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-Rows control_rows() { return kRows; }
+Rows control_rows() { return kControlRows; }
 
 }  // namespace tapeflow::onnx

@@ -153,13 +153,13 @@ Translation transposed_convolution(Attributes& attributes) {
   };
 }
 
-constexpr Row kRows[] = {
+constexpr Row kConvolutionRows[] = {
     {"Conv", {2, 3}, convolution},
     {"ConvTranspose", {2, 3}, transposed_convolution},
 };
 
 }  // namespace
 
-Rows convolution_rows() { return kRows; }
+Rows convolution_rows() { return kConvolutionRows; }
 
 }  // namespace tapeflow::onnx

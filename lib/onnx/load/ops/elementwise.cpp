@@ -190,7 +190,7 @@ Tensor magnitude(const Tensor& x) { return x.dtype() == uint8 ? x : abs(x); }
 
 constexpr Arity kOneOrMore = {1, Arity::kAny};
 
-constexpr Row kRows[] = {
+constexpr Row kElementwiseRows[] = {
     {"Abs", 1, unary<magnitude>},
     {"Acos", 1, unary<acos>},
     {"Acosh", 1, unary<acosh>},
@@ -260,6 +260,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-Rows elementwise_rows() { return kRows; }
+Rows elementwise_rows() { return kElementwiseRows; }
 
 }  // namespace tapeflow::onnx

@@ -235,7 +235,7 @@ Translation distinct_elements(Attributes& attributes) {
   };
 }
 
-constexpr Row kRows[] = {
+constexpr Row kIndexingRows[] = {
     {"Compress", 2, compress},
     {"Gather", 2, gather_slices, 1, Kind::moves_first},
     {"GatherElements", 2, gather_elements},
@@ -253,6 +253,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-Rows indexing_rows() { return kRows; }
+Rows indexing_rows() { return kIndexingRows; }
 
 }  // namespace tapeflow::onnx

@@ -69,13 +69,13 @@ Translation softmax_cross_entropy(Attributes& attributes) {
   };
 }
 
-constexpr Row kRows[] = {
+constexpr Row kLossRows[] = {
     {"NegativeLogLikelihoodLoss", {2, 3}, negative_log_likelihood},
     {"SoftmaxCrossEntropyLoss", {2, 3}, softmax_cross_entropy, 2},
 };
 
 }  // namespace
 
-Rows loss_rows() { return kRows; }
+Rows loss_rows() { return kLossRows; }
 
 }  // namespace tapeflow::onnx

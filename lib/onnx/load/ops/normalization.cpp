@@ -267,7 +267,7 @@ Translation softmax_family(Attributes& attributes) {
   };
 }
 
-constexpr Row kRows[] = {
+constexpr Row kNormalizationRows[] = {
     {"BatchNormalization", 5, batch_normalization, 3, Kind::impure},
     {"GroupNormalization", 3, group_normalization},
     {"InstanceNormalization", 3, instance_normalization},
@@ -305,6 +305,6 @@ Value group_normalized(const Value& x, int64_t groups, double epsilon, const Val
   return affine.apply_rest(Value::from_channels_last(y));
 }
 
-Rows normalization_rows() { return kRows; }
+Rows normalization_rows() { return kNormalizationRows; }
 
 }  // namespace tapeflow::onnx

@@ -263,7 +263,7 @@ Translation local_response_normalization(Attributes& attributes) {
   };
 }
 
-constexpr Row kRows[] = {
+constexpr Row kPoolingRows[] = {
     {"AveragePool", 1, average_pool},
     {"GlobalAveragePool", 1, plain<global_pool<reduce_mean>>},
     {"GlobalLpPool", 1, global_norm_pool},
@@ -276,6 +276,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-Rows pooling_rows() { return kRows; }
+Rows pooling_rows() { return kPoolingRows; }
 
 }  // namespace tapeflow::onnx

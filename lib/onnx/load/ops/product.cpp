@@ -63,7 +63,7 @@ Translation sum_of_products(Attributes& attributes) {
 
 Values determinant(const Call& call) { return linalg::det(call.tensor(0)); }
 
-constexpr Row kRows[] = {
+constexpr Row kProductRows[] = {
     {"Det", 1, plain<determinant>},
     {"Einsum", {1, Arity::kAny}, sum_of_products},
     {"Gemm", {2, 3}, gemm},
@@ -78,6 +78,6 @@ Value with_last_axes_swapped(const Value& x) {
   return x.transposed(swapped);
 }
 
-Rows product_rows() { return kRows; }
+Rows product_rows() { return kProductRows; }
 
 }  // namespace tapeflow::onnx

@@ -79,7 +79,7 @@ Translation dropout(Attributes& attributes) {
   };
 }
 
-constexpr Row kRows[] = {
+constexpr Row kRandomRows[] = {
     {"Bernoulli", 1, bernoulli, 1, Kind::impure},
     {"Dropout", {1, 3}, dropout, 2, Kind::impure},
     {"Multinomial", 1, multinomial, 1, Kind::impure},
@@ -91,6 +91,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-Rows random_rows() { return kRows; }
+Rows random_rows() { return kRandomRows; }
 
 }  // namespace tapeflow::onnx

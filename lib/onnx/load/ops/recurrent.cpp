@@ -75,7 +75,7 @@ Activation activation_named(const std::string& given, Parameters& alphas, Parame
 }
 
 // What the attributes say about one direction.
-struct Direction {
+struct DirectionSettings {
   bool reverse = false;
   std::vector<Activation> activations = {};
   std::optional<double> clip = {};
@@ -111,13 +111,13 @@ Tensor both_biases(const Weights& weights) {
   return weights.biases.empty() ? Tensor() : weights.biases[0] + weights.biases[1];
 }
 
-Cell plain_cell(const Direction& direction, const Weights& weights) {
+Cell plain_cell(const DirectionSettings& direction, const Weights& weights) {
   return {both_biases(weights), [&](const Tensors& state, const Tensor& from_input) -> Tensors {
             return {direction.activate(0, from_input + project(state[0], weights.recurrent_kernel))};
           }};
 }
 
-Cell lstm_cell(const Direction& direction, const Weights& weights, bool couples_gates) {
+Cell lstm_cell(const DirectionSettings& direction, const Weights& weights, bool couples_gates) {
   enum Gate : uint8_t { kInput, kOutput, kForget, kCandidate };
   const Tensors peepholes = weights.peepholes.defined() ? split(weights.peepholes, 3) : Tensors();
   const auto step = [=, &direction, &weights](const Tensors& state, const Tensor& from_input) -> Tensors {
@@ -141,7 +141,7 @@ Tensor blend(const Tensor& update, const Tensor& previous, const Tensor& candida
 }
 
 // PyTorch's GRU, whose reset gate acts on the product with the state. One product then serves all gates.
-Cell gru_cell_with_late_reset(const Direction& direction, const Weights& weights) {
+Cell gru_cell_with_late_reset(const DirectionSettings& direction, const Weights& weights) {
   const Tensors biases = weights.biases.empty() ? Tensors(2) : weights.biases;
   const auto step = [=, &direction, &weights](const Tensors& state, const Tensor& from_input) -> Tensors {
     const Tensors input = split(from_input, 3, 1);
@@ -153,7 +153,7 @@ Cell gru_cell_with_late_reset(const Direction& direction, const Weights& weights
   return {biases[0], step};
 }
 
-Cell gru_cell_with_early_reset(const Direction& direction, const Weights& weights) {
+Cell gru_cell_with_early_reset(const DirectionSettings& direction, const Weights& weights) {
   const Tensors kernels = split(weights.recurrent_kernel, 3);
   const auto step = [=, &direction](const Tensors& state, const Tensor& from_input) -> Tensors {
     const Tensors input = split(from_input, 3, 1);
@@ -213,7 +213,7 @@ struct Design {
   int64_t gates;
   size_t state_size;
   Texts default_activations;
-  std::function<Cell(const Direction&, const Weights&)> make_cell;
+  std::function<Cell(const DirectionSettings&, const Weights&)> make_cell;
 };
 
 class Recurrence {
@@ -339,7 +339,7 @@ class Recurrence {
   Design design_;
   std::optional<int64_t> units_;
   bool is_batch_first_;
-  std::vector<Direction> directions_;
+  std::vector<DirectionSettings> directions_;
 };
 
 Translation rnn(Attributes& attributes) {
@@ -357,7 +357,7 @@ Translation gru(Attributes& attributes) {
 
 Translation lstm(Attributes& attributes) {
   const bool couples_gates = attributes.flag("input_forget");
-  const auto make_cell = [=](const Direction& direction, const Weights& weights) {
+  const auto make_cell = [=](const DirectionSettings& direction, const Weights& weights) {
     return lstm_cell(direction, weights, couples_gates);
   };
   return Recurrence(
@@ -386,7 +386,7 @@ Translation causal_convolution(Attributes& attributes) {
   };
 }
 
-constexpr Row kRows[] = {
+constexpr Row kRecurrentRows[] = {
     {"CausalConvWithState", {2, 4}, causal_convolution, 2},
     {"GRU", {3, 6}, gru, 2},
     {"LSTM", {3, 8}, lstm, 3},
@@ -395,6 +395,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-Rows recurrent_rows() { return kRows; }
+Rows recurrent_rows() { return kRecurrentRows; }
 
 }  // namespace tapeflow::onnx

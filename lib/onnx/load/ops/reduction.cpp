@@ -110,7 +110,7 @@ Translation top_values(Attributes& attributes) {
 
 constexpr Arity kWithAxes = {1, 2};
 
-constexpr Row kRows[] = {
+constexpr Row kReductionRows[] = {
     {"ArgMax", 1, position_of_extreme<argmax>},
     {"ArgMin", 1, position_of_extreme<argmin>},
     {"CumProd", 2, cumulative<cumprod>},
@@ -135,6 +135,6 @@ Tensor in_opposite_order(const Tensor& x) {
   return x.dtype() == uint8 ? 255 - x : -1 - x;
 }
 
-Rows reduction_rows() { return kRows; }
+Rows reduction_rows() { return kReductionRows; }
 
 }  // namespace tapeflow::onnx

@@ -148,13 +148,13 @@ Tensor rounded(const Tensor& x, const Change& change, const std::string& roundin
 }
 
 // The pixels that each output pixel reads along one axis.
-struct Taps {
+struct AxisTaps {
   Tensor pixels;        // [output] if there are no weights, or else [output, taps].
   Tensor weights = {};  // [output, taps]
   Tensor is_cut = {};   // [output]: whether it lies outside the input, if that matters.
 };
 
-Taps find_taps(const Change& change, const Method& method, DType dtype) {
+AxisTaps find_taps(const Change& change, const Method& method, DType dtype) {
   const Tensor positions = source_positions(change, method);
   const Tensor last = as_real(change.input - 1);
   const auto inside = [&](const Tensor& pixels) { return cast(minimum(maximum(pixels, 0), last), int64); };
@@ -178,7 +178,7 @@ Taps find_taps(const Change& change, const Method& method, DType dtype) {
 }
 
 Value resize_axis(const Value& x, const Change& change, const Method& method) {
-  const Taps taps =
+  const AxisTaps taps =
       at_once_if_known({change.input.tensor(), change.output.tensor(), change.scale, change.start, change.end},
                        [&] { return find_taps(change, method, x.dtype()); });
   const int64_t axis = x.stored_axis(change.axis);
@@ -337,7 +337,7 @@ Translation resize(Attributes& attributes) {
   };
 }
 
-constexpr Row kRows[] = {
+constexpr Row kResizeRows[] = {
     {"Resize", {1, 4}, resize},
     {"Upsample", {1, 2}, resize_by_scales},
 };
@@ -351,6 +351,6 @@ Tensor cubic_weights(const Tensor& distances, double a) {
   return where(d >= 2, 0, where(d >= 1, far, near));
 }
 
-Rows resize_rows() { return kRows; }
+Rows resize_rows() { return kResizeRows; }
 
 }  // namespace tapeflow::onnx

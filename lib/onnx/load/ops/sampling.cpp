@@ -317,7 +317,7 @@ Translation move_blocks(Attributes& attributes) {
   };
 }
 
-constexpr Row kRows[] = {
+constexpr Row kSamplingRows[] = {
     {"AffineGrid", 2, affine_grid},
     {"Col2Im", 3, columns_to_image},
     {"DeformConv", {3, 5}, deformable_convolution},
@@ -329,6 +329,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-Rows sampling_rows() { return kRows; }
+Rows sampling_rows() { return kSamplingRows; }
 
 }  // namespace tapeflow::onnx

@@ -79,7 +79,7 @@ Translation cut(Attributes& attributes) {
 // An optional value that is present is just that value here.
 Values is_present(const Call& call) { return Operand(call.has(0)).tensor(); }
 
-constexpr Row kRows[] = {
+constexpr Row kSequenceRows[] = {
     {"ConcatFromSequence", 1, join},
     {"Optional", 1, plain<same_value>},
     {"OptionalGetElement", 1, plain<same_value>},
@@ -95,6 +95,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-Rows sequence_rows() { return kRows; }
+Rows sequence_rows() { return kSequenceRows; }
 
 }  // namespace tapeflow::onnx

@@ -179,7 +179,7 @@ Translation split_input(Attributes& attributes) {
   };
 }
 
-constexpr Row kRows[] = {
+constexpr Row kShapeRows[] = {
     {"Concat", {1, Arity::kAny}, concat_inputs, 1, Kind::moves_all},
     {"Constant", 0, constant_node},
     {"ConstantOfShape", 1, constant_of_shape},
@@ -269,6 +269,6 @@ Values split_into(const Value& x, const Extents& sizes, int64_t axis) {
   return results;
 }
 
-Rows shape_rows() { return kRows; }
+Rows shape_rows() { return kShapeRows; }
 
 }  // namespace tapeflow::onnx

@@ -273,7 +273,7 @@ Translation mel_weight_matrix(Attributes& attributes) {
   };
 }
 
-constexpr Row kRows[] = {
+constexpr Row kSignalRows[] = {
     {"BlackmanWindow", 1, blackman_window},    {"DFT", {1, 3}, fourier_transform},
     {"HammingWindow", 1, hamming_window},      {"HannWindow", 1, hann_window},
     {"MelWeightMatrix", 5, mel_weight_matrix}, {"STFT", {2, 4}, short_time_transform},
@@ -281,6 +281,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-Rows signal_rows() { return kRows; }
+Rows signal_rows() { return kSignalRows; }
 
 }  // namespace tapeflow::onnx

@@ -157,7 +157,7 @@ Translation triangle(Attributes& attributes) {
   };
 }
 
-constexpr Row kRows[] = {
+constexpr Row kSlicingRows[] = {
     {"CenterCropPad", 2, center_crop_pad},
     {"Pad", {1, 4}, pad_input},
     {"Slice", {1, 5}, slice_input, 1, Kind::moves_first},
@@ -166,6 +166,6 @@ constexpr Row kRows[] = {
 
 }  // namespace
 
-Rows slicing_rows() { return kRows; }
+Rows slicing_rows() { return kSlicingRows; }
 
 }  // namespace tapeflow::onnx

@@ -66,12 +66,12 @@ Translation suppress(Attributes& attributes) {
   };
 }
 
-constexpr Row kRows[] = {
+constexpr Row kSuppressionRows[] = {
     {"NonMaxSuppression", {2, 5}, suppress},
 };
 
 }  // namespace
 
-Rows suppression_rows() { return kRows; }
+Rows suppression_rows() { return kSuppressionRows; }
 
 }  // namespace tapeflow::onnx

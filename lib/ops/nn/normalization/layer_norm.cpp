@@ -18,27 +18,28 @@ namespace {
 
 // The inputs of both ops. LayerNormGrad has dy, the gradient of LayerNorm's output, in place of the offset. Its outputs
 // are the gradients of LayerNorm's inputs, in the same order.
-enum : uint8_t { kX, kScale, kOffset, kDy = kOffset };
+enum : uint8_t { kInput, kGain, kShift, kUpstream = kShift };
 
 kernels::Normalization normalization_of(const OpCall& call) {
-  const kernels::AroundAxis rows = around_axis(call.shape(kX), -1);
+  const kernels::AroundAxis rows = around_axis(call.shape(kInput), -1);
   return {.rows = rows.outer, .columns = rows.extent, .epsilon = call.attr<double>("epsilon")};
 }
 
 Shapes layer_norm_grad_shapes(const OpCall& call) {
-  const Shape x = merge_shapes(call.shape(kX), call.shape(kDy));
+  const Shape x = merge_shapes(call.shape(kInput), call.shape(kUpstream));
   require_epsilon(call);
-  require_per_channel(call, kScale, "the scale", x);
-  return {x, call.shape(kScale), call.shape(kScale)};
+  require_per_channel(call, kGain, "the scale", x);
+  return {x, call.shape(kGain), call.shape(kGain)};
 }
 
 Kernel layer_norm_grad_kernel(const OpCall& call) {
   const kernels::Normalization shape = normalization_of(call);
-  return visit_floating(call.dtype(kX), [&]<class T>() -> Kernel {
+  return visit_floating(call.dtype(kInput), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
       const kernels::NormGradients<T> gradients = {
-          .x = buffers.out<T>(kX), .gain = buffers.out<T>(kScale), .bias = buffers.out<T>(kOffset)};
-      kernels::layer_norm_backward(shape, buffers.in<T>(kX), buffers.in<T>(kScale), buffers.in<T>(kDy), gradients);
+          .x = buffers.out<T>(kInput), .gain = buffers.out<T>(kGain), .bias = buffers.out<T>(kShift)};
+      kernels::layer_norm_backward(shape, buffers.in<T>(kInput), buffers.in<T>(kGain), buffers.in<T>(kUpstream),
+                                   gradients);
     };
   });
 }
@@ -59,12 +60,12 @@ Tensor inverse_stddevs(const Tensor& centred, double epsilon) {
 //   dscale  = channel_sums(dy * normalized)
 //   doffset = channel_sums(dy)
 void layer_norm_grad_gradients(Backward& b) {
-  const Tensor& x = b.input(kX);
-  const Tensor& scale = b.input(kScale);
-  const Tensor& dy = b.input(kDy);
-  const Tensor& grad_dx = b.upstream(kX);
-  const Tensor& grad_dscale = b.upstream(kScale);
-  const Tensor& grad_doffset = b.upstream(kOffset);
+  const Tensor& x = b.input(kInput);
+  const Tensor& scale = b.input(kGain);
+  const Tensor& dy = b.input(kUpstream);
+  const Tensor& grad_dx = b.upstream(kInput);
+  const Tensor& grad_dscale = b.upstream(kGain);
+  const Tensor& grad_doffset = b.upstream(kShift);
 
   const Tensor centred = x - row_means(x);
   const Tensor inverse_stddev = inverse_stddevs(centred, b.attr<double>("epsilon"));
@@ -74,23 +75,24 @@ void layer_norm_grad_gradients(Backward& b) {
   };
 
   const Tensor grad_scaled_dy = times_jacobian(grad_dx);
-  if (b.needs(kX)) {
+  if (b.needs(kInput)) {
     const Tensor scaled_dy = dy * scale;
     const Tensor grad_normalized =
         grad_dscale * dy -
         (grad_dx * row_means(scaled_dy * normalized) + scaled_dy * row_means(grad_dx * normalized)) * inverse_stddev;
-    b.set(kX, times_jacobian(grad_normalized) - normalized * (row_means(grad_scaled_dy * scaled_dy) * inverse_stddev));
+    b.set(kInput,
+          times_jacobian(grad_normalized) - normalized * (row_means(grad_scaled_dy * scaled_dy) * inverse_stddev));
   }
-  if (b.needs(kScale)) b.set(kScale, channel_sums(grad_scaled_dy * dy));
-  if (b.needs(kDy)) b.set(kDy, grad_scaled_dy * scale + grad_dscale * normalized + grad_doffset);
+  if (b.needs(kGain)) b.set(kGain, channel_sums(grad_scaled_dy * dy));
+  if (b.needs(kUpstream)) b.set(kUpstream, grad_scaled_dy * scale + grad_dscale * normalized + grad_doffset);
 }
 
 Tensors decompose_layer_norm_grad(const FusedCall& call) {
-  const Tensor& dy = call.input(kDy);
-  const Tensor centred = call.input(kX) - row_means(call.input(kX));
+  const Tensor& dy = call.input(kUpstream);
+  const Tensor centred = call.input(kInput) - row_means(call.input(kInput));
   const Tensor inverse_stddev = inverse_stddevs(centred, call.attr<double>("epsilon"));
   const Tensor normalized = centred * inverse_stddev;
-  const Tensor scaled_dy = dy * call.input(kScale);
+  const Tensor scaled_dy = dy * call.input(kGain);
   const Tensor dx =
       (scaled_dy - row_means(scaled_dy) - normalized * row_means(scaled_dy * normalized)) * inverse_stddev;
   return {dx, channel_sums(dy * normalized), channel_sums(dy)};
@@ -100,7 +102,7 @@ Tensor unit_scale(const Tensor& x) { return ones(dims_between(x, x.rank() - 1), 
 
 // The first input, normalised but not yet scaled or shifted.
 Tensor normalized_input(const BatchedCall& call) {
-  const Tensor& x = call.input(kX);
+  const Tensor& x = call.input(kInput);
   const Tensor scale = unit_scale(x);
   return nn::layer_norm(x, scale, zeros_like(scale), {.epsilon = call.attr<double>("epsilon")});
 }
@@ -110,17 +112,17 @@ Tensor channel_sums_of_examples(const Tensor& batch) { return reduce_sum(merge_a
 
 // The op would sum dscale and doffset over the whole batch, so only dx comes from it.
 Tensors batch_layer_norm_grad(const BatchedCall& call) {
-  const Tensor x = call.batched_input(kX);
-  const Tensor dy = call.batched_input(kDy);
-  Tensors inputs = {x, call.input(kScale), dy};
-  if (call.is_batched(kScale)) inputs = {x, unit_scale(x), dy * aligned_with_channels(call, kScale, -1)};
-  const Tensor dx = execute_all(call.op(), inputs_of(inputs), call.attrs())[kX];
+  const Tensor x = call.batched_input(kInput);
+  const Tensor dy = call.batched_input(kUpstream);
+  Tensors inputs = {x, call.input(kGain), dy};
+  if (call.is_batched(kGain)) inputs = {x, unit_scale(x), dy * aligned_with_channels(call, kGain, -1)};
+  const Tensor dx = execute_all(call.op(), inputs_of(inputs), call.attrs())[kInput];
   return {dx, channel_sums_of_examples(dy * normalized_input(call)), channel_sums_of_examples(dy)};
 }
 
 Slicings slice_layer_norm_grad(const OpCall& call) {
   Slicings slicings;
-  for (int axis = 0; axis < call.shape(kX).rank() - 1; ++axis) {
+  for (int axis = 0; axis < call.shape(kInput).rank() - 1; ++axis) {
     slicings.ways.push_back(
         {.inputs = {axis, Slicing::kWhole, axis}, .outputs = {axis, Slicing::kSummed, Slicing::kSummed}});
   }
@@ -147,36 +149,36 @@ constexpr OpDef kLayerNormGrad = OpDef("LayerNormGrad")
 
 Shape layer_norm_shape(const OpCall& call) {
   require_epsilon(call);
-  require_per_channel(call, kScale, "the scale", call.shape(kX));
-  require_per_channel(call, kOffset, "the offset", call.shape(kX));
-  return call.shape(kX);
+  require_per_channel(call, kGain, "the scale", call.shape(kInput));
+  require_per_channel(call, kShift, "the offset", call.shape(kInput));
+  return call.shape(kInput);
 }
 
 Kernel layer_norm_kernel(const OpCall& call) {
   const kernels::Normalization shape = normalization_of(call);
-  return visit_floating(call.dtype(kX), [&]<class T>() -> Kernel {
+  return visit_floating(call.dtype(kInput), [&]<class T>() -> Kernel {
     return [=](Buffers buffers) {
-      kernels::layer_norm(shape, buffers.in<T>(kX), buffers.in<T>(kScale), buffers.in<T>(kOffset), buffers.out<T>());
+      kernels::layer_norm(shape, buffers.in<T>(kInput), buffers.in<T>(kGain), buffers.in<T>(kShift), buffers.out<T>());
     };
   });
 }
 
 void layer_norm_gradients(Backward& b) {
-  Tensors gradients = execute_all(kLayerNormGrad, {b.input(kX), b.input(kScale), b.upstream()}, b.attrs());
-  for (const int input : {kX, kScale, kOffset}) b.set(input, std::move(gradients[input]));
+  Tensors gradients = execute_all(kLayerNormGrad, {b.input(kInput), b.input(kGain), b.upstream()}, b.attrs());
+  for (const int input : {kInput, kGain, kShift}) b.set(input, std::move(gradients[input]));
 }
 
 Tensors decompose_layer_norm(const FusedCall& call) {
-  const Tensor centred = call.input(kX) - row_means(call.input(kX));
+  const Tensor centred = call.input(kInput) - row_means(call.input(kInput));
   const Tensor normalized = centred * inverse_stddevs(centred, call.attr<double>("epsilon"));
-  return {normalized * call.input(kScale) + call.input(kOffset)};
+  return {normalized * call.input(kGain) + call.input(kShift)};
 }
 
 Tensors batch_layer_norm(const BatchedCall& call) {
-  if (!call.is_batched(kScale) && !call.is_batched(kOffset)) {
-    return execute_all(call.op(), {call.input(kX), call.input(kScale), call.input(kOffset)}, call.attrs());
+  if (!call.is_batched(kGain) && !call.is_batched(kShift)) {
+    return execute_all(call.op(), {call.input(kInput), call.input(kGain), call.input(kShift)}, call.attrs());
   }
-  return {normalized_input(call) * aligned_with_channels(call, kScale, -1) + aligned_with_channels(call, kOffset, -1)};
+  return {normalized_input(call) * aligned_with_channels(call, kGain, -1) + aligned_with_channels(call, kShift, -1)};
 }
 
 constexpr OpDef kLayerNorm =
@@ -190,7 +192,7 @@ constexpr OpDef kLayerNorm =
         .shape(layer_norm_shape)
         .kernel(layer_norm_kernel)
         .batching(batch_layer_norm)
-        .slicing([](const OpCall& call) { return slice_along_other_axes(call, -1, kX, kX + 1); })
+        .slicing([](const OpCall& call) { return slice_along_other_axes(call, -1, kInput, kInput + 1); })
         .gradients(kInput0 | kInput1, layer_norm_gradients)
         .decomposition(decompose_layer_norm);
 

@@ -37,7 +37,7 @@ struct Segments {
 };
 
 /// `count` slices of a sequence, from `first` on.
-Tensor part_of(const Tensor& sequence, const Tensor& first, const Tensor& count) {
+Tensor rows_of(const Tensor& sequence, const Tensor& first, const Tensor& count) {
   const Tensor begin = dims_after(first, IntList(std::vector<int64_t>(sequence.rank() - 1, 0)).tensor());
   const Tensor part = slice(sequence, begin, dims_after(count, dims_between(sequence, 1)));
   return with_known_shape(part, joined({Shape{known_extent(count)}, sub_shape(sequence.shape(), 1)}));
@@ -46,7 +46,7 @@ Tensor part_of(const Tensor& sequence, const Tensor& first, const Tensor& count)
 LoopResult run_whole_segments(const LoopCall& call, const Segments& segments, const Tensors& carries) {
   LoopCall outer{.caller = call.caller, .count = segments.number, .carries = carries, .reverse = call.reverse};
   for (const Tensor& sequence : call.sequences) {
-    const Tensor part = part_of(sequence, scalar(0, int64), segments.in_whole_segments);
+    const Tensor part = rows_of(sequence, scalar(0, int64), segments.in_whole_segments);
     outer.sequences.push_back(split_axis(part, 0, {segments.number, segments.length}));
   }
   outer.body = [&](const Tensors& parameters) {
@@ -67,7 +67,7 @@ LoopResult run_rest(const LoopCall& call, const Segments& segments, const Tensor
   LoopCall rest = call;
   rest.count = segments.rest;
   rest.carries = carries;
-  for (Tensor& sequence : rest.sequences) sequence = part_of(sequence, segments.in_whole_segments, segments.rest);
+  for (Tensor& sequence : rest.sequences) sequence = rows_of(sequence, segments.in_whole_segments, segments.rest);
   return run_plain_loop(rest);
 }
 
