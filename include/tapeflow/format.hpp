@@ -1,4 +1,4 @@
-// fmt formatters for Tensor, Shape and DType. A program that includes this links fmt.
+// fmt formatters for the types that have a `to_string`. A program that includes this links fmt.
 #pragma once
 
 #include <fmt/core.h>
@@ -9,16 +9,34 @@
 #include "tapeflow/tensor.hpp"
 
 #pragma GCC visibility push(default)
+namespace tapeflow {
+enum class AttrKind : uint8_t;
+struct BenchmarkResult;
+class Gradient;
+struct GradientReport;
+struct Signature;
+class Variable;
+namespace io {
+struct OnnxPort;
+}
+namespace solvers {
+enum class LeastSquaresStop;
+}
+namespace train {
+enum class LbfgsStop;
+}
+}  // namespace tapeflow
+
 namespace tapeflow::detail {
 
 template <class T>
 struct ToStringFormatter {
   constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
-  auto format(const T& value, fmt::format_context& context) const {
+  fmt::format_context::iterator format(const T& value, fmt::format_context& context) const {
     // This avoids fmt::format_to, which Clang and GCC mangle differently in fmt 9: a program built with one compiler
     // would not link against a library built with the other.
     auto out = context.out();
-    for (const char letter : tapeflow::to_string(value)) *out++ = letter;
+    for (const char letter : to_string(value)) *out++ = letter;
     return out;
   }
 };
@@ -26,10 +44,29 @@ struct ToStringFormatter {
 }  // namespace tapeflow::detail
 #pragma GCC visibility pop
 
-/// Each writes `to_string` of the value, and takes no format specification.
+/// Each writes `to_string` of the value, as `tf::print` and `operator<<` do, and takes no format specification.
 template <>
 struct fmt::formatter<tapeflow::Tensor> : tapeflow::detail::ToStringFormatter<tapeflow::Tensor> {};
 template <>
 struct fmt::formatter<tapeflow::Shape> : tapeflow::detail::ToStringFormatter<tapeflow::Shape> {};
 template <>
 struct fmt::formatter<tapeflow::DType> : tapeflow::detail::ToStringFormatter<tapeflow::DType> {};
+template <>
+struct fmt::formatter<tapeflow::Variable> : tapeflow::detail::ToStringFormatter<tapeflow::Variable> {};
+template <>
+struct fmt::formatter<tapeflow::Gradient> : tapeflow::detail::ToStringFormatter<tapeflow::Gradient> {};
+template <>
+struct fmt::formatter<tapeflow::GradientReport> : tapeflow::detail::ToStringFormatter<tapeflow::GradientReport> {};
+template <>
+struct fmt::formatter<tapeflow::BenchmarkResult> : tapeflow::detail::ToStringFormatter<tapeflow::BenchmarkResult> {};
+template <>
+struct fmt::formatter<tapeflow::Signature> : tapeflow::detail::ToStringFormatter<tapeflow::Signature> {};
+template <>
+struct fmt::formatter<tapeflow::AttrKind> : tapeflow::detail::ToStringFormatter<tapeflow::AttrKind> {};
+template <>
+struct fmt::formatter<tapeflow::io::OnnxPort> : tapeflow::detail::ToStringFormatter<tapeflow::io::OnnxPort> {};
+template <>
+struct fmt::formatter<tapeflow::solvers::LeastSquaresStop>
+    : tapeflow::detail::ToStringFormatter<tapeflow::solvers::LeastSquaresStop> {};
+template <>
+struct fmt::formatter<tapeflow::train::LbfgsStop> : tapeflow::detail::ToStringFormatter<tapeflow::train::LbfgsStop> {};

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <iosfwd>
 #include <map>
 #include <memory>
 #include <optional>
@@ -29,6 +30,7 @@ struct OnnxPort {
 
 /// As in "float32['batch', 3, 224, 224]".
 std::string to_string(const OnnxPort& port);
+std::ostream& operator<<(std::ostream& out, const OnnxPort& port);
 
 /// The options of `load_onnx`.
 struct OnnxLoadOptions {
@@ -117,7 +119,11 @@ void save_onnx(const std::string& path, F&& f, const InputSpec (&inputs)[kNumInp
                const OnnxSaveOptions& options = {}) {
   std::function<Tensors(const Tensors&)> flat;
   if constexpr (!std::same_as<std::remove_cvref_t<F>, OnnxModel>) {
-    flat = [&](const Tensors& x) { return detail::call_with_inputs(f, x, std::make_index_sequence<kNumInputs>()); };
+    if constexpr (detail::check_exportable<F, detail::ReturnedForInputs<F, kNumInputs>>()) {
+      flat = [&](const Tensors& x) {
+        return detail::exported_results(detail::call_with_inputs(f, x, std::make_index_sequence<kNumInputs>()));
+      };
+    }
   }
   detail::save_onnx(path, flat, detail::as_module(f), {inputs, inputs + kNumInputs}, options);
 }
@@ -127,7 +133,9 @@ template <class F, std::same_as<std::vector<InputSpec>> Inputs>
 void save_onnx(const std::string& path, F&& f, const Inputs& inputs, const OnnxSaveOptions& options = {}) {
   std::function<Tensors(const Tensors&)> flat;
   if constexpr (!detail::AnyModule<F> || std::invocable<F&, const Tensors&>) {
-    flat = [&](const Tensors& x) { return detail::flatten(detail::call_for_value(f, x)); };
+    if constexpr (detail::check_exportable<F, detail::ResultOf<F, const Tensors&>>()) {
+      flat = [&](const Tensors& x) { return detail::exported_results(detail::call_for_value(f, x)); };
+    }
   }
   detail::save_onnx(path, flat, detail::as_module(f), inputs, options);
 }
@@ -136,8 +144,10 @@ void save_onnx(const std::string& path, F&& f, const Inputs& inputs, const OnnxS
 template <class F>
   requires(!detail::AnyModule<F>)
 void save_onnx(const std::string& path, F&& f, detail::NoInputs /*inputs*/ = {}, const OnnxSaveOptions& options = {}) {
-  const auto flat = [&](const Tensors&) { return detail::flatten(detail::call_for_value(f)); };
-  detail::save_onnx(path, flat, /*module=*/nullptr, {}, options);
+  if constexpr (detail::check_exportable<F, detail::ResultOf<F>>()) {
+    const auto flat = [&](const Tensors&) { return detail::exported_results(detail::call_for_value(f)); };
+    detail::save_onnx(path, flat, /*module=*/nullptr, {}, options);
+  }
 }
 
 /// Writes a loaded model with its present weights. Its inputs, outputs and weights keep their names.

@@ -17,6 +17,7 @@
 #include "tapeflow/context.hpp"
 #include "tapeflow/convolution.hpp"
 #include "tapeflow/cumulative.hpp"
+#include "tapeflow/detail/wrong_functions.hpp"
 #include "tapeflow/dtype.hpp"
 #include "tapeflow/einsum.hpp"
 #include "tapeflow/ensure.hpp"

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ostream>
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/core/tensor_impl.hpp"
@@ -32,6 +33,8 @@ bool is_same_value(const Tensors& a, const Tensors& b) {
 }  // namespace
 
 std::string to_string(AttrKind kind) { return std::string(kKindNames[static_cast<size_t>(kind)]); }
+
+std::ostream& operator<<(std::ostream& out, AttrKind kind) { return out << to_string(kind); }
 
 Attr::Attr(const char* value) : Attr(std::string(value)) {}
 Attr::Attr(std::initializer_list<int64_t> values) : Attr(std::vector<int64_t>(values)) {}

@@ -1,6 +1,8 @@
 // Signatures and attribute values as text, for errors and the op reference.
 #include <fmt/ranges.h>
 
+#include <ostream>
+
 #include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/signature.hpp"
 #include "lib/dispatch/visit_attr.hpp"
@@ -101,5 +103,7 @@ std::string to_string(const Signature& signature) {
   if (!constraints.empty()) text += " where " + with_commas(constraints);
   return text;
 }
+
+std::ostream& operator<<(std::ostream& out, const Signature& signature) { return out << to_string(signature); }
 
 }  // namespace tapeflow

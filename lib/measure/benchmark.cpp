@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <ostream>
 #include <vector>
 
 #include "lib/core/errors/fail.hpp"
@@ -67,5 +68,7 @@ std::string to_string(const BenchmarkResult& result) {
                      time_text(result.lower_quartile), time_text(result.upper_quartile), time_text(result.min),
                      result.samples);
 }
+
+std::ostream& operator<<(std::ostream& out, const BenchmarkResult& result) { return out << to_string(result); }
 
 }  // namespace tapeflow

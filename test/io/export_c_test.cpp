@@ -196,6 +196,17 @@ TEST_CASE("exporting runs no op of the function", "[export_c]") {
   CHECK(contains(folder.read("count.h"), "int count(count_state *state);"));
 }
 
+TEST_CASE("a variable that an exported function returns is an output", "[export_c]") {
+  const ScratchFolder folder;
+  const tf::Variable counter(5, {.name = "counter"});
+  const auto count = [&] {
+    counter += 1;
+    return counter;
+  };
+  tf::io::export_c(folder.path("count.c"), count);
+  CHECK(contains(folder.read("count.h"), "int count(count_state *state, int32_t "));
+}
+
 TEST_CASE("loops stay loops, and large working memory is not on the stack", "[export_c]") {
   const auto simulation = [](int64_t steps) {
     return [steps](const Tensors& in) {

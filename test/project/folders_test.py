@@ -14,7 +14,7 @@ SOURCE_FOLDERS = ("kernels", "lib", "tape")
 UNMIRRORED_TEST_FOLDERS = {"acceptance", "fuzz", "install", "ops/table", "process", "project", "support"}
 
 # Public headers that are all templates and inline functions, and so have no source file.
-HEADER_ONLY = {"format", "nest", "per_element", "scope_guard", "tapeflow", "xtensor"}
+HEADER_ONLY = {"checks", "format", "nest", "per_element", "scope_guard", "tapeflow", "wrong_functions", "xtensor"}
 
 # The paths that a released manual has shown. Programs may include them, so they never move.
 RELEASED_HEADERS = """

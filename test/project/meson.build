@@ -14,6 +14,7 @@ if google_benchmark_dep.found()
 endif
 if get_option('b_sanitize') == 'none'
   scripts += {
+    'compile_errors': files('compile_errors_test.py'),
     'docs': files('docs_test.py'),
     'folders': files('folders_test.py'),
     'install': files('../install/install_test.py'),

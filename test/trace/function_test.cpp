@@ -5,22 +5,29 @@
 
 #include <atomic>
 #include <cstdio>
+#include <sstream>
 #include <stdexcept>
 #include <thread>
 
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
+#include "tapeflow/autodiff/check_gradients.hpp"
 #include "tapeflow/autodiff/check_numerics.hpp"
 #include "tapeflow/autodiff/tape.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/context.hpp"
+#include "tapeflow/extend/signature.hpp"
+#include "tapeflow/format.hpp"
 #include "tapeflow/graph/control_flow.hpp"
 #include "tapeflow/graph/gradients.hpp"
+#include "tapeflow/measure/benchmark.hpp"
 #include "tapeflow/measure/memory.hpp"
 #include "tapeflow/print.hpp"
 #include "tapeflow/random.hpp"
 #include "tapeflow/reduction.hpp"
+#include "tapeflow/solvers/least_squares.hpp"
+#include "tapeflow/train/lbfgs.hpp"
 #include "tapeflow/train/optimizers.hpp"
 #include "test/support/in_graph.hpp"
 
@@ -105,6 +112,59 @@ TEST_CASE("print takes gradients and lists") {
     tf::print(variables, std::vector{7, 8}, tape.gradient(variables[0] * x, variables));
   });
   CHECK(written_to(stdout, [&] { show(tf::constant(1.5)); }) == "2.5 0.5 7 8 1.5 <unconnected>\n");
+}
+
+namespace {
+
+struct Metres {
+  int length;
+};
+std::ostream& operator<<(std::ostream& out, const Metres& metres) { return out << metres.length << " m"; }
+
+struct Label {};
+std::string to_string(const Label& /*label*/) { return "label"; }
+
+template <class T>
+void expect_one_text(const T& value, const std::string& text) {
+  CHECK(written_to(stdout, [&] { tf::print(value); }) == text + "\n");
+  CHECK(fmt::format("{}", value) == text);
+  std::ostringstream stream;
+  stream << value;
+  CHECK(stream.str() == text);
+}
+
+}  // namespace
+
+TEST_CASE("print takes pairs, tuples, optionals and maps, and shows the tensors in them on each call") {
+  const auto show = tf::function([](const Tensor& x) {
+    tf::print(tf::value_and_grad([](const Tensor& a) { return a * a; })(x));
+    tf::print(std::tuple("x", std::optional(x), std::optional<int>()), std::map<std::string, Tensor>{{"next", x + 1}});
+  });
+  CHECK(written_to(stdout, [&] { show(tf::constant(1.5)); }) == "2.25 3\nx 1.5 <none> next 2.5\n");
+  CHECK(written_to(stdout, [&] { show(tf::constant(2.5)); }) == "6.25 5\nx 2.5 <none> next 3.5\n");
+  CHECK(show.trace_count() == 1);
+}
+
+TEST_CASE("print takes a user's types that can be turned into text") {
+  const auto show = [] { tf::print(Metres{3}, Label(), std::array{Metres{1}, Metres{2}}, std::vector<int64_t>{4, 5}); };
+  CHECK(written_to(stdout, show) == "3 m label 1 m 2 m 4 5\n");
+}
+
+TEST_CASE("print, fmt::format and operator<< agree on the library's types") {
+  expect_one_text(tf::constant(2.5), "2.5");
+  expect_one_text(tf::Variable(2.5), "2.5");
+  expect_one_text(tf::Gradient(tf::constant(2.5)), "2.5");
+  expect_one_text(tf::Gradient(), "<unconnected>");
+  expect_one_text(tf::Shape{2, 3}, "[2, 3]");
+  expect_one_text(tf::float64, "float64");
+  expect_one_text(tf::solvers::LeastSquaresStop::plateau, "plateau");
+  expect_one_text(tf::train::LbfgsStop::converged, "converged");
+
+  const auto report = tf::check_gradients([](const Tensor& x) { return x * x; }, tf::constant(1.5));
+  expect_one_text(report, to_string(report));
+  expect_one_text(tf::BenchmarkResult(), to_string(tf::BenchmarkResult()));
+  expect_one_text(tf::Signature(), to_string(tf::Signature()));
+  expect_one_text(tf::AttrKind(), to_string(tf::AttrKind()));
 }
 
 TEST_CASE("the C++ code runs on every call when functions run eagerly") {

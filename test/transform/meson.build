@@ -4,6 +4,7 @@ suites += {'transform': {'dependencies': [tapeflow_dep], 'sources': files(
   'jacobian_test.cpp',
   'like_eager_test.cpp',
   'modes.cpp',
+  'nests_test.cpp',
   'scan_test.cpp',
   'unit_vectors_test.cpp',
   'vmap_test.cpp',

@@ -54,8 +54,12 @@ GradientReport check_flat_gradients(const FlatFunction& f, const Tensors& point,
 /// results have several elements, they are summed with fixed, unequal weights.
 template <class F, class X = Tensors>
 GradientReport check_gradients(F f, const X& x, const CheckGradientsOptions& options = {}) {
-  detail::Flattened flat(f, detail::as_point(x));
-  return detail::check_flat_gradients(flat.function(), flat.point(), options);
+  if constexpr (detail::check_differentiable<F, X>()) {
+    detail::Flattened flat(f, detail::as_point(x));
+    return detail::check_flat_gradients(flat.function(), flat.point(), options);
+  } else {
+    return {};
+  }
 }
 
 }  // namespace tapeflow

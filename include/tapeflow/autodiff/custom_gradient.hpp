@@ -31,6 +31,26 @@ FlatFunction owning_flat_function(std::shared_ptr<F> f, Point like) {
   };
 }
 
+// Whether `Returned` is a pair whose first member can be a result.
+template <class Returned>
+constexpr bool starts_with_result() {
+  if constexpr (requires { sizeof(Returned::first) + sizeof(Returned::second); }) {
+    return is_point<std::decay_t<decltype(Returned::first)>>();
+  } else {
+    return false;
+  }
+}
+
+// Whether its second member is also a backward function for that result.
+template <class Returned>
+constexpr bool has_backward_function() {
+  if constexpr (starts_with_result<Returned>()) {
+    return kIsDifferentiable<ReturnedAt<decltype(Returned::second), PointOf<decltype(Returned::first)>>>;
+  } else {
+    return false;
+  }
+}
+
 }  // namespace detail
 
 /// Gives a function a gradient of your own. `f` takes tensors, or vectors of them, and returns a pair: its result, and
@@ -39,17 +59,37 @@ FlatFunction owning_flat_function(std::shared_ptr<F> f, Point like) {
 /// gradient of a tensor or variable that `f` uses but does not take as an argument.
 template <class F>
 auto custom_gradient(F f) {
-  return [f = std::move(f)](const auto&... args) {
-    const auto point = detail::point_of_arguments(args...);
-    std::optional<decltype(detail::as_point(detail::call_at(f, point).first))> result;
-    const auto forward = [&](const Tensors& tensors) -> detail::CustomForward {
-      auto returned = detail::call_at(f, detail::pack_like(point, tensors.data()));
-      const auto& value = result.emplace(detail::as_point(returned.first));
-      auto backward = std::make_shared<decltype(returned.second)>(std::move(returned.second));
-      return {detail::flatten(value), detail::owning_flat_function(std::move(backward), value)};
-    };
-    const Tensors results = detail::call_with_custom_gradient(forward, detail::flatten(point));
-    return detail::pack_like(result.value(), results.data());
+  return [f = std::move(f)]<class... Args>(const Args&... args) {
+    constexpr bool kArguments = detail::kArePoints<Args...>;
+    static_assert(kArguments,
+                  "tf::custom_gradient: each argument must be a tensor, a variable, or a vector of them. Make a "
+                  "number a tensor with tf::constant, and capture anything else.");
+    using Returned = detail::ReturnedFor<const F, Args...>;
+    constexpr bool kReturnsPair = detail::starts_with_result<Returned>();
+    constexpr bool kWrongFunction = kArguments && !kReturnsPair;
+    static_assert(!kWrongFunction,
+                  "tf::custom_gradient: the function must take one parameter for each argument, and return "
+                  "std::pair(result, backward). The result is a tensor, or a vector or tuple of tensors.");
+    constexpr bool kHasBackward = detail::has_backward_function<Returned>();
+    constexpr bool kWrongBackward = kReturnsPair && !kHasBackward;
+    static_assert(!kWrongBackward,
+                  "tf::custom_gradient: the backward function must take a gradient for each result, and return a "
+                  "tensor for each argument. Return several in a std::tuple or a tf::Tensors.");
+
+    if constexpr (kHasBackward) {
+      const auto point = detail::point_of_arguments(args...);
+      std::optional<decltype(detail::as_point(detail::call_at(f, point).first))> result;
+      const auto forward = [&](const Tensors& tensors) -> detail::CustomForward {
+        auto returned = detail::call_at(f, detail::pack_like(point, tensors.data()));
+        const auto& value = result.emplace(detail::as_point(returned.first));
+        auto backward = std::make_shared<decltype(returned.second)>(std::move(returned.second));
+        return {detail::flatten(value), detail::owning_flat_function(std::move(backward), value)};
+      };
+      const Tensors results = detail::call_with_custom_gradient(forward, detail::flatten(point));
+      return detail::pack_like(result.value(), results.data());
+    } else {
+      return Tensor();
+    }
   };
 }
 
@@ -59,11 +99,15 @@ auto custom_gradient(F f) {
 /// pass, and it is an error if it has changed by then.
 template <class F>
 auto recompute_grad(F f) {
-  return [f = std::make_shared<F>(std::move(f))](const auto&... args) {
-    const auto point = detail::point_of_arguments(args...);
-    detail::Flattened flat(*f, point);
-    return flat.like_result(
-        detail::call_recomputed(flat.function(), detail::owning_flat_function(f, point), flat.point()));
+  return [f = std::make_shared<F>(std::move(f))]<class... Args>(const Args&... args) {
+    if constexpr (detail::check_differentiable<F, Args...>()) {
+      const auto point = detail::point_of_arguments(args...);
+      detail::Flattened flat(*f, point);
+      return flat.like_result(
+          detail::call_recomputed(flat.function(), detail::owning_flat_function(f, point), flat.point()));
+    } else {
+      return Tensor();
+    }
   };
 }
 

@@ -1,7 +1,9 @@
 // A gradient: unconnected, dense or sparse.
 #pragma once
 
+#include <iosfwd>
 #include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -50,6 +52,10 @@ class Gradient {
 
 /// A list of gradients.
 using Gradients = std::vector<Gradient>;
+
+/// The text of the gradient as a dense tensor, or "<unconnected>". `operator<<` writes the same.
+std::string to_string(const Gradient& gradient);
+std::ostream& operator<<(std::ostream& out, const Gradient& gradient);
 
 namespace detail {
 

@@ -14,24 +14,11 @@
 #include <vector>
 
 #include "tapeflow/autodiff/gradient.hpp"
+#include "tapeflow/detail/checks.hpp"
 #include "tapeflow/variable.hpp"
 
 #pragma GCC visibility push(default)
 namespace tapeflow::detail {
-
-template <class T>
-constexpr bool kIsOptional = false;
-template <class T>
-constexpr bool kIsOptional<std::optional<T>> = true;
-
-template <class T>
-concept TupleLike = requires { std::tuple_size<T>::value; };
-
-template <class T>
-concept Container = requires(T& container) {
-  container.begin();
-  container.size();
-};
 
 /// Visits a value and all that is nested in it. `on_tensor` is called with each tensor, and may assign to it unless
 /// `value` is const. `on_word` is called with integers that encode everything else, such as lengths, plain numbers and
@@ -75,9 +62,6 @@ void walk(T& value, OnTensor&& on_tensor, OnWord&& on_word, void (*on_gradient)(
   } else if constexpr (TupleLike<Plain>) {
     std::apply([&](auto&... items) { (inner(items), ...); }, value);
   } else {
-    static_assert(Container<Plain>,
-                  "A traced function takes and gives tensors, gradients, variables, numbers, strings and shapes, or "
-                  "vectors, maps, optionals, pairs and tuples of them. Capture anything else.");
     on_word(static_cast<int64_t>(value.size()));
     for (auto& item : value) inner(item);
   }

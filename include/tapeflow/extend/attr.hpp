@@ -2,6 +2,7 @@
 #pragma once
 
 #include <initializer_list>
+#include <iosfwd>
 #include <map>
 #include <memory>
 #include <string>
@@ -41,6 +42,7 @@ enum class AttrKind : uint8_t {
 
 /// TensorFlow's name for the kind, such as "list(int)".
 std::string to_string(AttrKind kind);
+std::ostream& operator<<(std::ostream& out, AttrKind kind);
 
 namespace detail {
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <iosfwd>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -114,6 +115,7 @@ struct Signature {
 
 /// As in "MatMul(a: T, b: T, transpose_a: bool = false) -> (product: T) where T in {float32, float64}".
 std::string to_string(const Signature& signature);
+std::ostream& operator<<(std::ostream& out, const Signature& signature);
 
 }  // namespace tapeflow
 #pragma GCC visibility pop

@@ -15,15 +15,13 @@ namespace tapeflow {
 namespace detail {
 Tensors cond(const Tensor& predicate, const std::function<Tensors()>& if_true,
              const std::function<Tensors()>& if_false);
-}
 
-/// Gives `if_true()` or `if_false()`, according to the one bool in `predicate`. Only the chosen branch has its side
-/// effects. A branch returns nothing, a tensor, or a vector, pair or tuple of tensors. In a graph both branches are
-/// traced, and their results must agree in dtypes and ranks.
+template <class T>
+constexpr bool kIsBranchResult = kIsNest<T> || std::is_convertible_v<T, Tensor>;
+
 template <class IfTrue, class IfFalse>
-auto cond(const Tensor& predicate, IfTrue&& if_true, IfFalse&& if_false) {
-  using Returned =
-      std::common_type_t<decltype(detail::call_for_value(if_true)), decltype(detail::call_for_value(if_false))>;
+auto cond_of_nests(const Tensor& predicate, IfTrue& if_true, IfFalse& if_false) {
+  using Returned = std::common_type_t<decltype(call_for_value(if_true)), decltype(call_for_value(if_false))>;
   using Result = std::conditional_t<std::convertible_to<Returned, Tensor>, Tensor, Returned>;
 
   // The library sees only flat lists of tensors. The last branch to run leaves its result here, as a pattern.
@@ -31,20 +29,48 @@ auto cond(const Tensor& predicate, IfTrue&& if_true, IfFalse&& if_false) {
   std::vector<int64_t> structure;
   const auto flattened = [&](auto& branch) {
     return [&] {
-      const Result result = detail::call_for_value(branch);
-      std::vector<int64_t> words = detail::words_of(result);
+      const Result result = call_for_value(branch);
+      std::vector<int64_t> words = words_of(result);
       if (pattern && words != structure) {
         throw Error("cond: the branches differ in the number of results, or in one that is no tensor");
       }
       pattern = result;
       structure = std::move(words);
-      return detail::flatten(result);
+      return flatten(result);
     };
   };
 
   const Tensors tensors = detail::cond(predicate, flattened(if_true), flattened(if_false));
   if constexpr (!std::is_void_v<std::invoke_result_t<IfTrue&>>) {
-    return detail::pack_like(std::move(*pattern), tensors.data());
+    return pack_like(std::move(*pattern), tensors.data());
+  }
+}
+
+}  // namespace detail
+
+/// Gives `if_true()` or `if_false()`, according to the one bool in `predicate`. Only the chosen branch has its side
+/// effects. A branch returns nothing, a tensor, or a vector, pair or tuple of tensors. In a graph both branches are
+/// traced, and their results must agree in dtypes and ranks.
+template <class IfTrue, class IfFalse>
+auto cond(const Tensor& predicate, IfTrue&& if_true, IfFalse&& if_false) {
+  constexpr bool kCallable = detail::kIsCallable<IfTrue> && detail::kIsCallable<IfFalse>;
+  static_assert(kCallable, "tf::cond: each branch must be a function without parameters. Capture what it needs.");
+  using True = detail::ResultOf<IfTrue>;
+  using False = detail::ResultOf<IfFalse>;
+  constexpr bool kAgree = requires { typename std::common_type_t<True, False>; };
+  constexpr bool kBranchesDiffer = kCallable && !kAgree;
+  static_assert(!kBranchesDiffer,
+                "tf::cond: both branches must return the same type. Make a number a tensor with tf::constant.");
+  constexpr bool kNests = detail::kIsBranchResult<True> && detail::kIsBranchResult<False>;
+  constexpr bool kWrongResult = kCallable && kAgree && !kNests;
+  static_assert(!kWrongResult,
+                "tf::cond: a branch must return nothing, a tensor, or a std::vector, array, map, pair or tuple of "
+                "tensors. In place of a struct, return a std::tuple.");
+
+  if constexpr (kAgree && kNests) {
+    return detail::cond_of_nests(predicate, if_true, if_false);
+  } else {
+    return detail::stand_in<std::conditional_t<kCallable && kAgree, True, Tensor>>();
   }
 }
 

@@ -83,11 +83,22 @@ void call_traced(const std::shared_ptr<TraceCache>& cache, CallSite& site);
 int trace_count(const std::shared_ptr<TraceCache>& cache);
 void copy_results(std::span<const Tensor> results, ListOf<OutputBuffer> outputs);
 
+// How a traced function receives an argument. It gets a copy, so a change to it would be lost, and it is const to rule
+// that out. A copy of a Variable is the same variable.
+template <class Arg, class Copy = std::decay_t<const Arg&>>
+using Passed = std::conditional_t<leaves_of<Copy>() == kVariableLeaves, Copy&, const Copy&>;
+
+template <class F, class... Args>
+constexpr bool kFitsParameters = kIsCallable<F, Passed<Args>...>;
+
+template <class... Args>
+constexpr bool kAreNests = (kIsNest<std::decay_t<const Args&>> && ...);
+
 template <class F, class... Args>
 class TypedCallSite final : public CallSite {
  public:
   using Copies = std::tuple<std::decay_t<const Args&>...>;
-  using Result = decltype(call_for_value(std::declval<F&>(), std::declval<std::decay_t<const Args&>&>()...));
+  using Result = decltype(call_for_value(std::declval<F&>(), std::declval<Passed<Args>>()...));
 
   explicit TypedCallSite(const std::shared_ptr<F>& function, const Args&... args)
       : function_(function), args_(args...) {}
@@ -107,7 +118,7 @@ class TypedCallSite final : public CallSite {
   Returned invoke(const Tensor* tensors, HandleWatch* captures) const override {
     Copies copies = pack_like(Copies(args_), tensors);
     start_watching(captures);
-    const auto call = [&](auto&... args) { return call_for_value(*function_, args...); };
+    const auto call = [&](Passed<Args>... args) { return call_for_value(*function_, args...); };
     const auto value = std::make_shared<Result>(std::apply(call, copies));
     return {value, flatten(*value), words_of(*value)};
   }
@@ -142,23 +153,50 @@ class Function {
   /// Gives what the C++ function would return. It reuses one of its 64 most recently used traces if the tensor
   /// arguments have the same dtypes and shapes, all other arguments are equal, and nothing that the function captured
   /// has been replaced since. Otherwise it traces the function first.
+  ///
+  /// The function gets copies of the arguments, so it cannot take one by non-const reference, except for a Variable.
   template <class... Args>
-    requires std::invocable<F&, std::decay_t<const Args&>&...>
+    requires detail::kFitsParameters<F, Args...>  // The function must take these arguments, by value or by const&.
   auto operator()(const Args&... args) const {
-    detail::TypedCallSite<F, Args...> site(function_, args...);
-    detail::call_traced(cache_, site);
-    if constexpr (!std::is_void_v<std::invoke_result_t<F&, std::decay_t<const Args&>&...>>) {
-      return std::move(*site.result);
+    using Result = detail::ResultOf<F, detail::Passed<Args>...>;
+    static_assert(detail::kAreNests<Args...>,
+                  "tf::function: each argument must be a tensor, variable, gradient, number, string or shape, or a "
+                  "std::vector, array, map, optional, pair or tuple of them. Capture anything else, such as a model "
+                  "or a struct.");
+    constexpr bool kWrongResult = detail::kAreNests<Args...> && !detail::kIsNest<Result>;
+    static_assert(!kWrongResult,
+                  "tf::function: the function must return nothing, a tensor, variable, gradient, number, string or "
+                  "shape, or a std::vector, array, map, optional, pair or tuple of them. In place of a struct, return "
+                  "a std::tuple.");
+
+    if constexpr (detail::kAreNests<Args...> && detail::kIsNest<Result>) {
+      detail::TypedCallSite<F, Args...> site(function_, args...);
+      detail::call_traced(cache_, site);
+      if constexpr (!std::is_void_v<Result>) return std::move(*site.result);
+    } else {
+      return detail::stand_in<Result>();
     }
   }
+#ifndef __clang__
+  /// Other arguments are a compile error. This overload only makes GCC's message short.
+  template <class... Args>
+  void operator()(const Args&...) const = delete;  // The function must take these arguments, by value or by const&.
+#endif
 
   /// The same, with the tensors of the result copied to the caller's memory, in order. After the first two calls it
   /// allocates nothing, unless the function has control flow or shapes that depend on data.
   template <class... Args>
   void call_into(ListOf<OutputBuffer> outputs, const Args&... args) const {
-    detail::TypedCallSite<F, Args...> site(function_, args...);
-    site.outputs = outputs;
-    detail::call_traced(cache_, site);
+    constexpr bool kFits = detail::kAreNests<Args...> && detail::kIsNest<detail::ResultOf<F, detail::Passed<Args>...>>;
+    static_assert(kFits,
+                  "call_into: the function must take the arguments that follow the outputs, by value or by const&, "
+                  "and return a tensor or a standard container of tensors. Neither an argument nor the result can be "
+                  "a struct.");
+    if constexpr (kFits) {
+      detail::TypedCallSite<F, Args...> site(function_, args...);
+      site.outputs = outputs;
+      detail::call_traced(cache_, site);
+    }
   }
 
   /// How often the C++ function has been traced.

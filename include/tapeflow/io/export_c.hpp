@@ -31,16 +31,41 @@ struct NoInputs {};
 void export_c(const std::string& path, const std::function<Tensors(const Tensors&)>& function,
               const std::vector<io::InputSpec>& inputs);
 
-// The tensors that `f` returns, given those at the positions either as separate arguments or as one vector.
+// What `f` returns, given the inputs at the positions either as separate arguments or as one vector.
 template <class F, size_t... kPosition>
-Tensors call_with_inputs(F& f, const Tensors& inputs, std::index_sequence<kPosition...> /*positions*/) {
-  if constexpr (std::invocable<F&, decltype(inputs[kPosition])...>) {
-    return flatten(call_for_value(f, inputs[kPosition]...));
+auto call_with_inputs(F& f, const Tensors& inputs, std::index_sequence<kPosition...> /*positions*/) {
+  if constexpr (kIsCallable<F, decltype(inputs[kPosition])...>) {
+    return call_for_value(f, inputs[kPosition]...);
+  } else if constexpr (kIsCallable<F, const Tensors&>) {
+    return call_for_value(f, inputs);
   } else {
-    static_assert(std::invocable<F&, const Tensors&>,
-                  "the function must take one Tensor for each input, or all of them as one Tensors");
-    return flatten(call_for_value(f, inputs));
+    return NotCallable();
   }
+}
+
+// Whether an `F` that returns a `Returned` for its inputs can be exported. If not, that is also a compile error.
+template <class F, class Returned>
+constexpr bool check_exportable() {
+  constexpr bool kCallable = !std::is_same_v<Returned, NotCallable>;
+  static_assert(kCallable,
+                "A function that is exported must take a const tf::Tensor& for each input that is listed, or all of "
+                "them as one const tf::Tensors&. If the inputs are listed in a std::vector, it must take the latter.");
+  constexpr bool kReturnsTensors = kIsTensorNest<Returned> && (leaves_of<ValueOf<Returned>>() & kVariableLeaves) == 0;
+  constexpr bool kWrongResult = kCallable && !kReturnsTensors;
+  static_assert(!kWrongResult,
+                "A function that is exported must return a tensor, or a std::vector, array, map, pair or tuple of "
+                "tensors. It cannot return a struct or a plain number. For a variable in a container, use its "
+                "value().");
+  return kReturnsTensors;
+}
+
+template <class F, size_t kNumInputs>
+using ReturnedForInputs = decltype(call_with_inputs(std::declval<F&>(), {}, std::make_index_sequence<kNumInputs>()));
+
+// The tensors that an exported function returned. A variable stands for its value.
+template <class Returned>
+Tensors exported_results(const Returned& returned) {
+  return flatten(value_of(returned));
 }
 
 }  // namespace detail
@@ -53,23 +78,32 @@ namespace io {
 /// parameter, and other variables become constants. Throws an Error that lists the ops that cannot be written.
 template <class F, size_t kNumInputs>
 void export_c(const std::string& path, F&& f, const InputSpec (&inputs)[kNumInputs]) {
-  const auto flat = [&](const Tensors& tensors) {
-    return detail::call_with_inputs(f, tensors, std::make_index_sequence<kNumInputs>());
-  };
-  detail::export_c(path, flat, {inputs, inputs + kNumInputs});
+  if constexpr (detail::check_exportable<F, detail::ReturnedForInputs<F, kNumInputs>>()) {
+    const auto flat = [&](const Tensors& tensors) {
+      return detail::exported_results(detail::call_with_inputs(f, tensors, std::make_index_sequence<kNumInputs>()));
+    };
+    detail::export_c(path, flat, {inputs, inputs + kNumInputs});
+  }
 }
 
 /// The same for inputs that are listed at run time. `f` takes them as one Tensors.
 template <class F, std::same_as<std::vector<InputSpec>> Inputs>
 void export_c(const std::string& path, F&& f, const Inputs& inputs) {
-  const auto flat = [&](const Tensors& tensors) { return detail::flatten(detail::call_for_value(f, tensors)); };
-  detail::export_c(path, flat, inputs);
+  if constexpr (detail::check_exportable<F, detail::ResultOf<F, const Tensors&>>()) {
+    const auto flat = [&](const Tensors& tensors) {
+      return detail::exported_results(detail::call_for_value(f, tensors));
+    };
+    detail::export_c(path, flat, inputs);
+  }
 }
 
 /// The same for a function with no inputs.
 template <class F>
 void export_c(const std::string& path, F&& f, detail::NoInputs /*inputs*/ = {}) {
-  detail::export_c(path, [&](const Tensors&) { return detail::flatten(detail::call_for_value(f)); }, {});
+  if constexpr (detail::check_exportable<F, detail::ResultOf<F>>()) {
+    const auto flat = [&](const Tensors&) { return detail::exported_results(detail::call_for_value(f)); };
+    detail::export_c(path, flat, {});
+  }
 }
 
 }  // namespace io

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <iosfwd>
 #include <string>
 
 #pragma GCC visibility push(default)
@@ -30,6 +31,7 @@ BenchmarkResult benchmark(const std::function<void()>& body, const BenchmarkOpti
 
 /// As in "12.3 us (quartiles 12.1 us to 12.6 us, least 12 us; 4000 samples)".
 std::string to_string(const BenchmarkResult& result);
+std::ostream& operator<<(std::ostream& out, const BenchmarkResult& result);
 
 }  // namespace tapeflow
 #pragma GCC visibility pop

@@ -161,16 +161,30 @@ class Cloneable : public Module {
 class Sequential : public Cloneable<Sequential> {
  public:
   /// Takes ownership of the layers. Pass a named layer with `std::move`.
-  template <std::derived_from<Module>... Layers>
+  template <class... Layers>
+    requires(sizeof...(Layers) == 0 || (std::derived_from<std::remove_cvref_t<Layers>, Module> || ...)) &&
+            (sizeof...(Layers) != 1 || (!std::same_as<Layers, Sequential&> && ...))
   explicit(sizeof...(Layers) == 1) Sequential(Layers&&... layers) {
-    (add(std::forward<Layers>(layers)), ...);
+    constexpr bool kAreLayers = (kCanOwn<Layers> && ...);
+    static_assert(kAreLayers,
+                  "Sequential owns its layers: each must be a module that is a temporary or is passed with std::move. "
+                  "Wrap a function in tf::nn::Lambda.");
+    if constexpr (kAreLayers) (add(std::forward<Layers>(layers)), ...);
   }
 
   /// Appends a layer, which keeps its training mode. Gives a reference to the layer in its new place.
-  template <std::derived_from<Module> Layer>
+  template <class Layer>
+    requires(!std::is_convertible_v<Layer, std::unique_ptr<Module>>)
   Layer& add(Layer&& layer) {
-    std::unique_ptr<Module> owned(new Layer(std::forward<Layer>(layer)));
-    return static_cast<Layer&>(add(std::move(owned)));
+    static_assert(kCanOwn<Layer>,
+                  "Sequential owns its layers: each must be a module that is a temporary or is passed with std::move. "
+                  "Wrap a function in tf::nn::Lambda.");
+    if constexpr (kCanOwn<Layer>) {
+      std::unique_ptr<Module> owned(new Layer(std::forward<Layer>(layer)));
+      return static_cast<Layer&>(add(std::move(owned)));
+    } else {
+      return layer;
+    }
   }
   /// Appends a layer whose type is not known, such as the result of `Module::clone()`.
   Module& add(std::unique_ptr<Module> layer);
@@ -186,6 +200,9 @@ class Sequential : public Cloneable<Sequential> {
   Sequential rebuild() const override;
 
  private:
+  template <class Layer>
+  static constexpr bool kCanOwn = std::derived_from<Layer, Module> && !std::is_const_v<Layer>;
+
   std::vector<std::unique_ptr<Module>> layers_;
 };
 

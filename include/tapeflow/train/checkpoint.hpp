@@ -18,6 +18,12 @@ namespace tapeflow {
 
 namespace detail {
 class CheckpointPart;
+
+template <class T, class... Kinds>
+constexpr bool kConvertsToOneOf = (std::is_convertible_v<T, const Kinds&> || ...);
+template <class T>
+constexpr bool kIsCheckpointPart = kConvertsToOneOf<T, Variable, Variables, nn::Module, train::Optimizer, data::Batches,
+                                                    train::History, data::TableEncoder>;
 }  // namespace detail
 
 /// The options of `Checkpoint::restore`.
@@ -54,10 +60,15 @@ class Checkpoint {
   void add(const std::string& name, const data::TableEncoder& encoder);
   /// Adds a temporary of any of those kinds. The checkpoint keeps its state alive.
   template <class Part>
-    requires(!std::is_reference_v<Part>)
+    requires(!std::is_reference_v<Part> || !detail::kIsCheckpointPart<Part>)
   void add(const std::string& name, Part&& temporary) {
-    add(name, static_cast<const Part&>(temporary));
-    adopt_last_part();
+    static_assert(detail::kIsCheckpointPart<Part>,
+                  "Checkpoint::add takes a Variable, Variables, a module, an optimizer, Batches, a History or a "
+                  "TableEncoder, and not a pointer to one. Keep a tensor or a number in a tf::Variable.");
+    if constexpr (detail::kIsCheckpointPart<Part>) {
+      add(name, static_cast<const Part&>(temporary));
+      adopt_last_part();
+    }
   }
 
   /// Writes the file. After a failure, a kill or a power cut, the path holds its previous file or the whole new one.

@@ -54,9 +54,9 @@ LbfgsResult run_lbfgs(const std::function<Tensor()>& loss, const Variables& vari
 /// Lowers the scalar `loss()` by L-BFGS with a strong Wolfe line search. The search runs eagerly, and a traced
 /// function that the loss calls runs as plans. The variables end at the last accepted point, even if the loss throws.
 /// Frozen variables stay as they are.
-template <LossFunction F>
+template <class F>
 LbfgsResult lbfgs_minimize(F&& loss, const Variables& variables, const LbfgsOptions& options = {}) {
-  return detail::run_lbfgs([&]() -> Tensor { return loss(); }, variables, options);
+  return detail::run_lbfgs(detail::as_loss(loss), variables, options);
 }
 
 }  // namespace tapeflow::train

@@ -16,14 +16,27 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::train {
 
-namespace detail {
-class OptimizerState;
-class OptimizerStep;
-}  // namespace detail
-
 /// A function that computes a loss. A Tensor is excluded, although it can be called too, to index it.
 template <class F>
 concept LossFunction = std::convertible_to<std::invoke_result_t<F&>, Tensor> && !std::convertible_to<F, Tensor>;
+
+namespace detail {
+class OptimizerState;
+class OptimizerStep;
+
+template <class F>
+std::function<Tensor()> as_loss(F& loss) {
+  constexpr bool kFits = LossFunction<F>;
+  static_assert(kFits,
+                "The loss must be a function that takes no arguments and returns a tf::Tensor, such as [&] { return "
+                "tf::reduce_mean(tf::square(model(x) - y)); }.");
+  if constexpr (kFits) {
+    return [&]() -> Tensor { return loss(); };
+  } else {
+    return {};
+  }
+}
+}  // namespace detail
 
 /// Changes a step's gradients, as by clipping, after replicas have summed them. It must not change their number.
 using GradientTransform = std::function<Gradients(const Gradients&)>;
@@ -126,16 +139,28 @@ class Optimizer {
   /// Runs `loss()` under a tape, takes one step on `variables`, and gives the loss from before the step.
   /// Variables that were frozen by `set_trainable(false)` stay as they are. It is an error to list a variable that was
   /// made with `.trainable = false`, if the loss uses it.
-  template <LossFunction F>
+  template <class F>
+    requires(!std::convertible_to<F, Tensor>)
   Tensor minimize(F&& loss, const Variables& variables, const StepOptions& options = {}) const {
-    return take_step([&]() -> Tensor { return loss(); }, variables, options);
+    return take_step(detail::as_loss(loss), variables, options);
   }
 
   /// Runs `loss()` under a tape, and pairs every variable with its gradient. The gradient is unconnected if the
   /// variable is frozen, or the loss does not depend on it.
-  template <LossFunction F>
+  template <class F>
+    requires(!std::convertible_to<F, Tensor>)
   GradientsAndVariables compute_gradients(F&& loss, const Variables& variables, const Tensor& grad_loss = {}) const {
-    return pair_gradients([&]() -> Tensor { return loss(); }, variables, grad_loss);
+    return pair_gradients(detail::as_loss(loss), variables, grad_loss);
+  }
+
+  /// A loss that is already computed is a compile error here, since no tape has recorded it. Pass a function.
+  template <std::same_as<Tensor> Computed>
+  Tensor minimize(const Computed& loss, const Variables& variables, const StepOptions& options = {}) const {
+    return take_step(detail::as_loss(loss), variables, options);
+  }
+  template <std::same_as<Tensor> Computed>
+  GradientsAndVariables compute_gradients(const Computed& loss, const Variables& variables) const {
+    return pair_gradients(detail::as_loss(loss), variables, {});
   }
 
   /// `minimize` and `compute_gradients` for a symbolic loss. Running the Operation in a Session takes a step.

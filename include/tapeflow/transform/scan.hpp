@@ -52,6 +52,18 @@ Tensors flatten_carry(const char* caller, const Carry& first, const Carry& next)
   return flatten(dense);
 }
 
+// Whether a scan's body that returns a `Returned` gives the next carry and an output.
+template <class Returned, class Carry>
+constexpr bool is_carry_and_output() {
+  if constexpr (TupleLike<Returned>) {
+    if constexpr (std::tuple_size_v<Returned> == 2) {
+      return std::is_convertible_v<std::tuple_element_t<0, Returned>, Carry> &&
+             kIsNest<std::decay_t<std::tuple_element_t<1, Returned>>>;
+    }
+  }
+  return false;
+}
+
 }  // namespace detail
 
 /// Calls `body(carry, x)` for each slice `x` of `xs` along the first axis. The body returns a pair: the next carry,
@@ -62,24 +74,40 @@ template <class Body, class Carry = Tensors, class Xs = Tensors>
 auto scan(Body&& body, const Carry& carry, const Xs& xs, const ScanOptions& options = {}) {
   using CarryValue = detail::ValueOf<Carry>;
   using XsValue = detail::ValueOf<Xs>;
-  using Returned = std::invoke_result_t<Body&, CarryValue&, XsValue&>;
-  static_assert(detail::TupleLike<Returned>, "The body of a scan returns a std::pair: the next carry, and an output.");
-  using Output = detail::ValueOf<std::decay_t<std::tuple_element_t<1, Returned>>>;
+  using Returned = detail::ResultOf<Body, CarryValue&, XsValue&>;
+  constexpr bool kNests = detail::kIsTensorNest<CarryValue> && detail::kIsTensorNest<XsValue>;
+  static_assert(kNests,
+                "tf::scan: the carry and xs must each be a tensor, or a std::vector, array, map, pair or tuple of "
+                "tensors. Make numbers a tensor with tf::constant.");
+  constexpr bool kCallable = detail::kIsCallable<Body, CarryValue&, XsValue&>;
+  constexpr bool kWrongParameters = kNests && !kCallable;
+  static_assert(!kWrongParameters, "tf::scan: the body must take (carry, x), with the types of the carry and of xs.");
+  constexpr bool kReturnsPair = detail::is_carry_and_output<Returned, CarryValue>();
+  constexpr bool kWrongResult = kNests && kCallable && !kReturnsPair;
+  static_assert(!kWrongResult,
+                "tf::scan: the body must return std::pair(next_carry, output). The next carry has the type of the "
+                "first. The output is a tensor, a standard container of tensors, or tf::Tensors{} for none.");
 
-  const CarryValue first = detail::with_dense_gradients(detail::value_of(carry));
-  const XsValue sequences = detail::with_dense_gradients(detail::value_of(xs));
-  std::optional<Output> pattern;  // The output of one iteration.
-  const auto flat_body = [&](const Tensors& flat_carry, const Tensors& flat_slices) {
-    CarryValue now = detail::pack_like(first, flat_carry.data());
-    XsValue slices = detail::pack_like(sequences, flat_slices.data());
-    const auto [next, output] = body(now, slices);
-    pattern.emplace(detail::with_dense_gradients(detail::value_of(output)));
-    return detail::Scanned{detail::flatten_carry<CarryValue>("scan", first, next), detail::flatten(*pattern)};
-  };
+  if constexpr (kNests && kReturnsPair) {
+    using Output = detail::ValueOf<std::decay_t<std::tuple_element_t<1, Returned>>>;
+    const CarryValue first = detail::with_dense_gradients(detail::value_of(carry));
+    const XsValue sequences = detail::with_dense_gradients(detail::value_of(xs));
+    std::optional<Output> pattern;  // The output of one iteration.
+    const auto flat_body = [&](const Tensors& flat_carry, const Tensors& flat_slices) {
+      CarryValue now = detail::pack_like(first, flat_carry.data());
+      XsValue slices = detail::pack_like(sequences, flat_slices.data());
+      const auto [next, output] = body(now, slices);
+      pattern.emplace(detail::with_dense_gradients(detail::value_of(output)));
+      return detail::Scanned{detail::flatten_carry<CarryValue>("scan", first, next), detail::flatten(*pattern)};
+    };
 
-  const detail::Scanned last = detail::scan(flat_body, detail::flatten(first), detail::flatten(sequences), options);
-  return std::pair(detail::pack_like(first, last.carry.data()),
-                   detail::pack_like(std::move(pattern.value()), last.outputs.data()));
+    const detail::Scanned last = detail::scan(flat_body, detail::flatten(first), detail::flatten(sequences), options);
+    return std::pair(detail::pack_like(first, last.carry.data()),
+                     detail::pack_like(std::move(pattern.value()), last.outputs.data()));
+  } else {
+    return detail::stand_in<
+        std::pair<std::conditional_t<detail::kIsTensorNest<CarryValue>, CarryValue, Tensor>, Tensor>>();
+  }
 }
 
 /// Replaces the carry by `body(i, carry)` for each `i` from 0 up to `count`, and gives the last carry. `count` is an
@@ -87,13 +115,27 @@ auto scan(Body&& body, const Carry& carry, const Xs& xs, const ScanOptions& opti
 template <class Body, class Carry = Tensors>
 auto for_loop(const Operand& count, Body&& body, const Carry& carry, const ForLoopOptions& options = {}) {
   using CarryValue = detail::ValueOf<Carry>;
-  const CarryValue first = detail::with_dense_gradients(detail::value_of(carry));
-  const auto flat_body = [&](const Tensor& index, const Tensors& flat_carry) {
-    CarryValue now = detail::pack_like(first, flat_carry.data());
-    return detail::flatten_carry<CarryValue>("for_loop", first, body(index, now));
-  };
-  const Tensors last = detail::for_loop(count.tensor(), flat_body, detail::flatten(first), options);
-  return detail::pack_like(first, last.data());
+  constexpr bool kNest = detail::kIsTensorNest<CarryValue>;
+  static_assert(kNest,
+                "tf::for_loop: the carry must be a tensor, or a std::vector, array, map, pair or tuple of tensors. "
+                "Make a number a tensor with tf::constant.");
+  constexpr bool kBodyFits = detail::kReturns<CarryValue, Body, const Tensor&, CarryValue&>;
+  constexpr bool kWrongBody = kNest && !kBodyFits;
+  static_assert(!kWrongBody,
+                "tf::for_loop: the body must take (const tf::Tensor& i, carry) and return the next carry, which has "
+                "the type of the first.");
+
+  if constexpr (kNest && kBodyFits) {
+    const CarryValue first = detail::with_dense_gradients(detail::value_of(carry));
+    const auto flat_body = [&](const Tensor& index, const Tensors& flat_carry) {
+      CarryValue now = detail::pack_like(first, flat_carry.data());
+      return detail::flatten_carry<CarryValue>("for_loop", first, body(index, now));
+    };
+    const Tensors last = detail::for_loop(count.tensor(), flat_body, detail::flatten(first), options);
+    return detail::pack_like(first, last.data());
+  } else {
+    return detail::stand_in<std::conditional_t<kNest, CarryValue, Tensor>>();
+  }
 }
 
 }  // namespace tapeflow

@@ -29,20 +29,19 @@ struct MappedArgument {
   bool is_variable;  // Whether it is or holds a variable that the function takes as such.
 };
 
-template <class T>
-constexpr bool holds_variable() {
-  if constexpr (std::derived_from<T, Variable>) {
-    return true;
-  } else if constexpr (TupleLike<T>) {
-    return []<size_t... kItems>(std::index_sequence<kItems...>) {
-      return (holds_variable<std::remove_cvref_t<std::tuple_element_t<kItems, T>>>() || ...);
-    }(std::make_index_sequence<std::tuple_size_v<T>>());
-  } else if constexpr (requires { typename T::value_type; }) {
-    return holds_variable<typename T::value_type>();
-  } else {
-    return false;
-  }
-}
+// How a mapped function is called with `Args`, or else the first mistake in that call.
+template <class F, class... Args>
+struct MappedCall {
+  // Variables are passed as their values, unless the function takes only variables.
+  static constexpr bool kTakesValues = kIsCallable<const F, ValueOf<Args>&...>;
+  using Result =
+      typename std::conditional_t<kTakesValues, Call<const F, ValueOf<Args>&...>, Call<const F, Args&...>>::Result;
+
+  static constexpr bool kCallable = !std::is_same_v<Result, NotCallable>;
+  static constexpr bool kWrongArguments = !(kIsNest<Args> && ...);
+  static constexpr bool kWrongParameters = !kWrongArguments && !kCallable;
+  static constexpr bool kWrongResult = !kWrongArguments && kCallable && !kIsTensorNest<Result>;
+};
 
 // `f` takes the tensors of all the arguments in one list.
 Tensors call_mapped(const std::function<Tensors(const Tensors&)>& f, const std::vector<MappedArgument>& arguments,
@@ -59,7 +58,8 @@ auto call_mapped_on(const F& f, const VmapOptions& options, const Args&... args)
     return flatten(*pattern);
   };
 
-  const Tensors results = call_mapped(flat_function, {{flatten(args), holds_variable<Args>()}...}, options);
+  const Tensors results =
+      call_mapped(flat_function, {{flatten(args), (leaves_of<Args>() & kVariableLeaves) != 0}...}, options);
   if constexpr (!std::is_void_v<std::invoke_result_t<const F&, Args&...>>) {
     return pack_like(std::move(pattern.value()), results.data());
   }
@@ -74,7 +74,20 @@ auto call_mapped_on(const F& f, const VmapOptions& options, const Args&... args)
 template <class F>
 auto vmap(F f, VmapOptions options = {}) {
   return [f = std::move(f), options = std::move(options)]<class... Args>(const Args&... args) {
-    if constexpr (std::invocable<const F&, detail::ValueOf<std::decay_t<const Args&>>&...>) {
+    using Call = detail::MappedCall<F, std::decay_t<const Args&>...>;
+    static_assert(!Call::kWrongArguments,
+                  "tf::vmap: each argument must be a tensor, variable or number, or a std::vector, array, map, pair "
+                  "or tuple of them. Capture anything else, such as a model or a struct.");
+    static_assert(!Call::kWrongParameters,
+                  "tf::vmap: the function must take one parameter for each argument, of the same type, and must not "
+                  "be a mutable lambda. One example of a tensor is a tf::Tensor too.");
+    static_assert(!Call::kWrongResult,
+                  "tf::vmap: the function must return nothing, a tensor, or a std::vector, array, map, pair or tuple "
+                  "of tensors. It cannot return a struct or a plain number.");
+
+    if constexpr (Call::kWrongArguments || Call::kWrongParameters || Call::kWrongResult) {
+      return detail::stand_in<std::conditional_t<Call::kCallable, typename Call::Result, Tensor>>();
+    } else if constexpr (Call::kTakesValues) {
       return detail::call_mapped_on(f, options, detail::value_of<std::decay_t<const Args&>>(args)...);
     } else {
       return detail::call_mapped_on<F, std::decay_t<const Args&>...>(f, options, args...);

@@ -2,6 +2,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <ostream>
 
 #include "lib/io/support/text.hpp"
 #include "lib/onnx/load/interpreter.hpp"
@@ -46,6 +47,8 @@ std::string to_string(const OnnxPort& port) {
   }
   return fmt::format("{}[{}]", dtype, fmt::join(extents, ", "));
 }
+
+std::ostream& operator<<(std::ostream& out, const OnnxPort& port) { return out << to_string(port); }
 
 OnnxModel::OnnxModel(std::shared_ptr<const onnx::Model> model, const Tensors& weights) : model_(std::move(model)) {
   for (size_t i = 0; i < weights.size(); ++i) {

@@ -2,6 +2,7 @@
 #include "tapeflow/print.hpp"
 
 #include <cstdio>
+#include <sstream>
 
 #include "lib/ops/support/op.hpp"
 
@@ -40,6 +41,12 @@ OpList print_ops() {
   return kOps;
 }
 
+std::string to_string(const Gradient& gradient) {
+  return gradient.connected() ? to_string(gradient.dense()) : "<unconnected>";
+}
+
+std::ostream& operator<<(std::ostream& out, const Gradient& gradient) { return out << to_string(gradient); }
+
 void detail::PrintedLine::separate() {
   if (!empty_) texts_.back() += ' ';
   empty_ = false;
@@ -55,13 +62,19 @@ void detail::PrintedLine::add(const Gradient& gradient) {
   if (gradient.connected()) {
     add(gradient.dense());
   } else {
-    add("<unconnected>");
+    add(to_string(gradient));
   }
 }
 
 void detail::PrintedLine::add(std::string_view text) {
   separate();
   texts_.back() += text;
+}
+
+void detail::PrintedLine::add_streamed(void (*write)(std::ostream& out, const void* item), const void* item) {
+  std::ostringstream text;
+  write(text, item);
+  add(text.str());
 }
 
 void detail::PrintedLine::print() const { execute_all(kPrintLine, inputs_of(tensors_), {texts_}); }

@@ -1,4 +1,6 @@
 // A loaded ONNX model as a module: its weights, its modes, and the models of PyTorch's exporters.
+#include <sstream>
+
 #include "tapeflow/tapeflow.hpp"
 #include "test/onnx/load/model_file.hpp"
 #include "test/support/scratch_folder.hpp"
@@ -235,6 +237,7 @@ TEST_CASE("A traced call of an ONNX model follows the integer tensors that it ca
 TEST_CASE("An ONNX model checks its inputs") {
   auto model = small_network();
   CHECK(to_string(model.inputs().at(0)) == "float32['n', 2]");
+  CHECK((std::ostringstream() << model.inputs().at(0)).str() == "float32['n', 2]");
   CHECK(model.output_names() == Names{"y"});
   expect_close(model.run_named({{"x", small_batch()}}).at("y"), model(small_batch()));
 
