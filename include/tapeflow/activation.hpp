@@ -1,4 +1,7 @@
-// Activation functions. They take floating tensors unless they say otherwise, and all of them map NaN to NaN.
+// Activation functions, such as `nn::relu` and `nn::gelu`.
+//
+// They are elementwise, and take floating-point tensors unless they say otherwise. All of them map NaN to NaN.
+// nn/activation_layers.hpp has them as layers.
 #pragma once
 
 #include "tapeflow/math.hpp"
@@ -6,8 +9,9 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::nn {
 
-/// `sigmoid` and `tanh` are in `tf::nn` too, as in TensorFlow.
+/// The same as `tf::sigmoid`.
 using tapeflow::sigmoid;
+/// The same as `tf::tanh`.
 using tapeflow::tanh;
 
 /// max(x, 0). It takes integers too. Its derivative at 0 is 0.
@@ -17,7 +21,7 @@ Tensor relu6(Tensor x);
 
 /// The options of `leaky_relu`.
 struct LeakyReluOptions {
-  double alpha = 0.2;  ///< The slope at 0 and below. As in TensorFlow, it is rounded to float32.
+  double alpha = 0.2;  ///< The slope for x <= 0. As in TensorFlow, it is rounded to float32.
 };
 
 /// x where it is positive, and alpha * x elsewhere.
@@ -25,7 +29,7 @@ Tensor leaky_relu(const Tensor& x, const LeakyReluOptions& options = {});
 
 /// exp(x) - 1 where `x` is negative, and x elsewhere.
 Tensor elu(Tensor x);
-/// `elu` times 1.7581 where `x` is negative and 1.0507 elsewhere, which keeps a mean of 0 and a variance of 1.
+/// The scaled exponential linear unit: 1.7581 * (exp(x) - 1) where `x` is negative, and 1.0507 * x elsewhere.
 Tensor selu(Tensor x);
 /// log(1 + exp(x)), without overflow.
 Tensor softplus(Tensor x);
@@ -36,10 +40,11 @@ Tensor silu(Tensor x);
 
 /// The options of `gelu`.
 struct GeluOptions {
-  bool approximate = false;  ///< Use x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3))).
+  /// Whether to use the approximation x / 2 * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 x^3))).
+  bool approximate = false;
 };
 
-/// x times the probability that a standard normal variable is below x.
+/// The Gaussian error linear unit: x times the probability that a standard normal variable is below x.
 Tensor gelu(Tensor x, const GeluOptions& options = {});
 
 }  // namespace tapeflow::nn

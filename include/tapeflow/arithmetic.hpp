@@ -1,4 +1,7 @@
-// Elementwise arithmetic. Operands broadcast as in NumPy and must have one dtype.
+// Elementwise addition, subtraction, multiplication and division.
+//
+// Operands broadcast as in NumPy. Two tensors must have the same dtype, and a plain number takes the dtype of the other
+// operand.
 #pragma once
 
 #include "tapeflow/operand.hpp"
@@ -12,21 +15,21 @@ Tensor add(Operand x, Operand y);
 Tensor subtract(Operand x, Operand y);
 /// x * y.
 Tensor multiply(Operand x, Operand y);
-/// x / y, for floating tensors. For integers, use `floordiv`.
+/// x / y, for floating-point tensors. For integers, use `floordiv`, or `cast` them first.
 Tensor divide(Operand x, Operand y);
 /// -x.
 Tensor negative(Tensor x);
-/// The sum of one or more tensors of one shape, from left to right.
+/// The sum of one or more tensors of the same shape and dtype, added from left to right.
 Tensor add_n(const Tensors& terms);
 
-/// The functions above as operators.
+/// The same as `add`, `subtract`, `multiply`, `divide` and `negative`.
 Tensor operator+(Operand x, Operand y);
 Tensor operator-(Operand x, Operand y);
 Tensor operator*(Operand x, Operand y);
 Tensor operator/(Operand x, Operand y);
 Tensor operator-(Tensor x);
 
-/// Each makes `x` refer to a new tensor. Other handles to the old tensor keep its values.
+/// `x += y` means `x = x + y`, and so on. Copies of the old `x` keep their values, since a tensor never changes.
 Tensor& operator+=(Tensor& x, Operand y);
 Tensor& operator-=(Tensor& x, Operand y);
 Tensor& operator*=(Tensor& x, Operand y);

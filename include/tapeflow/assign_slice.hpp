@@ -6,12 +6,15 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// Writes `value` over the positions from `start` on along one axis of the variable, whose other extents it must have.
-/// `start` is a number, or an int32 or int64 tensor of one element that a traced function reads on each call. A slice
-/// that does not lie within the variable is an error, and nothing is then written.
+/// Writes `value` into the variable along `axis`, from position `start` on, and returns the variable's new value. In
+/// NumPy's terms, for axis 0, that is `variable[start : start + len(value)] = value`. Along all other axes `value` must
+/// have the sizes of the variable.
 ///
-/// Like `Variable::assign`, it gives the variable's new value, and works in place unless a snapshot is alive. It then
-/// takes time in the size of the slice alone.
+/// `start` is a number, or an int32 or int64 tensor of one element, which a traced function reads on each call. Throws,
+/// and writes nothing, if the slice does not lie within the variable.
+///
+/// Like `Variable::assign`, it works in place unless a snapshot is alive. Its time then depends only on the size of the
+/// slice.
 Tensor assign_slice(const Variable& variable, const Tensor& value, const Operand& start, int64_t axis = 0);
 
 }  // namespace tapeflow

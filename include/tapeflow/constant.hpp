@@ -1,4 +1,6 @@
-// Making tensors from values.
+// Making tensors from C++ values, or filled with one value.
+//
+// See docs/guide/tensors.md for examples.
 #pragma once
 
 #include <initializer_list>
@@ -11,11 +13,13 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// The options of `constant`. A dtype or a Shape can also be passed alone.
+/// The options of `constant`.
 struct ConstantOptions {
-  std::optional<DType> dtype = {};  ///< By default that of the C++ type. Floating values do not become integers.
-  std::optional<Shape> shape = {};  ///< Must have as many elements as the values; one extent may be -1.
-  std::string name = {};            ///< The name of the node, in a graph.
+  /// By default, that of the values' C++ type. Asking for integers from floating-point values throws.
+  std::optional<DType> dtype = {};
+  /// Reshapes the values. It must have as many elements as they do, and one size may be -1.
+  std::optional<Shape> shape = {};
+  std::string name = {};  ///< The name of the node, in a graph.
 };
 
 namespace detail {
@@ -83,8 +87,12 @@ class NestedValues {
 
 }  // namespace detail
 
-/// A tensor from a number, nested braced lists or nested vectors: `0.0` is float64, `0.0F` float32 and `0` int32.
-/// In a graph it is a Const node. Ragged lists are refused.
+/// Makes a tensor from a number, from braced lists nested up to four deep, or from nested vectors. The dtype follows
+/// the C++ type: `0.0` is float64, `0.0F` is float32 and `0` is int32. Throws if the lists are ragged. In a graph it
+/// adds a Const node.
+///
+///     tf::constant({{1, 2}, {3, 4}}, tf::float32);
+///     tf::constant(std::vector<float>(6, 1.5F), {2, 3});
 Tensor constant(const detail::NestedValues& values, const ConstantOptions& options = {});
 Tensor constant(const detail::NestedValues& values, DType dtype);
 Tensor constant(const detail::NestedValues& values, std::initializer_list<Integer> shape);
@@ -93,15 +101,17 @@ Tensor constant(const detail::NestedValues& values, const Dims& shape) {
   return constant(values, ConstantOptions{.shape = Shape(shape)});
 }
 
-/// A tensor with every element `value`, in that value's dtype.
+/// Returns a tensor of the given shape in which every element is the scalar `value`. It has the dtype of `value`.
 Tensor fill(const IntList& shape, Operand value);
 
-/// A tensor of zeros, or of ones.
+/// Returns a tensor of zeros.
 Tensor zeros(const IntList& shape, DType dtype = float32);
+/// Returns a tensor of ones.
 Tensor ones(const IntList& shape, DType dtype = float32);
 
-/// Zeros, or ones, with the shape and dtype of `x`.
+/// Returns zeros with the shape and dtype of `x`.
 Tensor zeros_like(const Tensor& x);
+/// Returns ones with the shape and dtype of `x`.
 Tensor ones_like(const Tensor& x);
 
 }  // namespace tapeflow

@@ -1,4 +1,4 @@
-// Whether this thread's ops run eagerly, and whether its tapes record them.
+// Pausing all tapes, and running ops eagerly inside a trace.
 #pragma once
 
 #include "tapeflow/scope_guard.hpp"
@@ -6,13 +6,16 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// Whether ops run at once, rather than add nodes to a graph or a trace.
+/// Whether this thread's ops run at once. It is false while a function is traced or a Graph is built, when ops add
+/// nodes instead.
 bool executing_eagerly();
 
-/// Makes ops run at once, even inside a graph or a trace, and hides them from the tapes that are open.
+/// While the guard lives, this thread's ops run at once, even inside a trace or a Graph, and the open tapes do not
+/// record them. In a traced function such code runs only during tracing.
 ScopeGuard init_scope();
 
-/// Pauses every tape that is open. A tape opened inside the scope records as usual.
+/// While the guard lives, the tapes that are open on this thread record nothing. A tape that is opened inside the scope
+/// records as usual.
 ScopeGuard stop_recording();
 
 }  // namespace tapeflow

@@ -1,4 +1,7 @@
-// Convolutions and pooling. Images are [batch, height, width, channels], and sequences [batch, length, channels].
+// Convolutions and pooling, as functions.
+//
+// Images are [batch, height, width, channels], and sequences are [batch, length, channels]. nn/convolution_layers.hpp
+// has the layers, and docs/guide/convolution.md has examples.
 #pragma once
 
 #include <array>
@@ -11,32 +14,33 @@ namespace tapeflow {
 
 /// A height and a width, written `{3, 5}`, or `3` for both.
 struct Size2D {
-  /// From one number for both, or from a height and a width.
+  /// Converts from one number for both, or from a height and a width.
   constexpr Size2D(int64_t both) : height(both), width(both) {}
   constexpr Size2D(Integer rows, Integer columns) : height(rows.value), width(columns.value) {}
 
-  int64_t height;  ///< In pixels.
-  int64_t width;   ///< In pixels.
+  int64_t height;  ///< The vertical size.
+  int64_t width;   ///< The horizontal size.
 };
 
-/// How far windows reach past the edges of the input. A convolution pads with zeros, and a pool ignores the padding.
+/// How far the windows of a convolution or a pool reach past the edges of the input. A convolution pads with zeros, and
+/// a pool ignores the padding.
 class Padding {
  public:
-  /// No padding.
+  /// No padding. An axis has (input - span) / stride + 1 outputs, where span is (window - 1) * dilation + 1.
   static const Padding valid;
   /// Enough padding for ceil(input / stride) outputs. If the total is odd, the end gets one more than the start.
   static const Padding same;
 
-  /// The same amount on every side.
+  /// Pads every side by the same amount.
   static constexpr Padding exactly(int64_t amount) { return exactly(amount, amount); }
-  /// These amounts before and after each spatial axis. `exactly(width - 1, 0)` makes a `conv1d` causal.
+  /// Pads by these amounts before and after each spatial axis. `exactly(width - 1, 0)` makes a `nn::conv1d` causal.
   static constexpr Padding exactly(int64_t before, int64_t after) { return exactly(before, after, before, after); }
-  /// An amount for each side of an image.
+  /// Pads each side of an image by its own amount.
   static constexpr Padding exactly(int64_t top, int64_t bottom, int64_t left, int64_t right) {
     return {/*is_same=*/false, {top, bottom, left, right}};
   }
 
-  /// The amounts at the top, bottom, left and right. Those of `same` depend on the input, and read as zero.
+  /// The amounts at the top, bottom, left and right. For `same` they depend on the input, and this returns zeros.
   constexpr std::array<int64_t, 4> amounts() const { return amounts_; }
 
   /// Whether the two pad alike. `valid` equals `exactly(0)`.
@@ -54,64 +58,74 @@ inline constexpr Padding Padding::same = {/*is_same=*/true, {}};
 
 namespace nn {
 
-/// The options of the convolutions of images.
+/// The options of `conv2d`, `conv2d_transpose` and `depthwise_conv2d`.
 struct Conv2DOptions {
   Size2D strides = 1;                ///< The distance between windows.
   Padding padding = Padding::valid;  ///< How far windows reach past the edges.
-  Size2D dilations = 1;              ///< The distance between the taps of a window.
-  int64_t groups = 1;                ///< Cuts the channels and the filters into this many separate convolutions.
+  Size2D dilations = 1;              ///< The distance between the input elements that a window reads.
+  /// Splits the input channels and the filters into this many groups. Each filter sees only the channels of its group.
+  int64_t groups = 1;
 };
 
-/// The options of the convolutions of sequences.
+/// The options of `conv1d`, `conv1d_transpose` and `depthwise_conv1d`.
 struct Conv1DOptions {
   int64_t stride = 1;                ///< The distance between windows.
   Padding padding = Padding::valid;  ///< How far windows reach past the ends.
-  int64_t dilation = 1;              ///< The distance between the taps of a window.
-  int64_t groups = 1;                ///< Cuts the channels and the filters into this many separate convolutions.
+  int64_t dilation = 1;              ///< The distance between the input elements that a window reads.
+  /// Splits the input channels and the filters into this many groups. Each filter sees only the channels of its group.
+  int64_t groups = 1;
 };
 
-/// The options of the pools of images.
+/// The options of `max_pool` and `avg_pool`.
 struct Pool2DOptions {
-  Size2D strides = 0;                ///< The distance between windows; 0 stands for the window's own extent.
-  Padding padding = Padding::valid;  ///< An exact amount must be less than the window, and is for `max_pool` only.
+  Size2D strides = 0;                ///< The distance between windows. 0 stands for the size of the window.
+  Padding padding = Padding::valid;  ///< Only `max_pool` takes exact amounts, each less than the window.
 };
 
-/// The options of the pools of sequences.
+/// The options of `max_pool1d` and `avg_pool1d`.
 struct Pool1DOptions {
-  int64_t stride = 0;                ///< The distance between windows; 0 stands for the window's own extent.
-  Padding padding = Padding::valid;  ///< An exact amount must be less than the window, and is for `max_pool1d` only.
+  int64_t stride = 0;                ///< The distance between windows. 0 stands for the size of the window.
+  Padding padding = Padding::valid;  ///< Only `max_pool1d` takes exact amounts, each less than the window.
 };
 
-/// Slides `filters`, [height, width, in_channels / groups, out_channels], over images. The filters are not flipped.
+/// Convolves images with `filters`, [height, width, in_channels / groups, out_channels]. Returns
+/// [batch, out_height, out_width, out_channels]. The filters are not flipped, so this is a cross-correlation, as in
+/// TensorFlow and PyTorch. Throws if the window is larger than the padded input.
 Tensor conv2d(const Tensor& input, const Tensor& filters, const Conv2DOptions& options = {});
 
-/// Slides `filters`, [width, in_channels / groups, out_channels], over sequences.
+/// Like `conv2d`, for sequences. `filters` is [width, in_channels / groups, out_channels].
 Tensor conv1d(const Tensor& input, const Tensor& filters, const Conv1DOptions& options = {});
 
-/// Convolves each channel on its own. `filter` is [height, width, channels, multiplier], and the result's channel
-/// `c * multiplier + m` comes from channel `c`.
+/// Convolves each channel of the images separately. `filter` is [height, width, channels, multiplier]. The result has
+/// channels * multiplier channels, and its channel `c * multiplier + m` comes from channel `c`. Throws unless
+/// `options.groups` is 1.
 Tensor depthwise_conv2d(const Tensor& input, const Tensor& filter, const Conv2DOptions& options = {});
 
-/// The same for sequences, with a `filter` of [width, channels, multiplier].
+/// Like `depthwise_conv2d`, for sequences. `filter` is [width, channels, multiplier].
 Tensor depthwise_conv1d(const Tensor& input, const Tensor& filter, const Conv1DOptions& options = {});
 
-/// The transpose of the `conv2d` with these options that takes `output_shape` to the shape of `input`, so `filters` is
-/// [height, width, out_channels / groups, in_channels]. `output_shape` has all four extents, or the height and width.
+/// The transposed convolution, which is the gradient of `conv2d` with respect to its input. `filters` is [height,
+/// width, out_channels / groups, in_channels].
+///
+/// `output_shape` is the shape of the result, or just its height and width. A `conv2d` with the same options must take
+/// that shape to the shape of `input`.
 Tensor conv2d_transpose(const Tensor& input, const Tensor& filters, const IntList& output_shape,
                         const Conv2DOptions& options = {});
 
-/// The transpose of `conv1d`. `filters` is [width, out_channels / groups, in_channels], and `output_shape` has all
-/// three extents, or just the length.
+/// Like `conv2d_transpose`, for sequences. `filters` is [width, out_channels / groups, in_channels]. `output_shape` is
+/// the shape of the result, or just its length.
 Tensor conv1d_transpose(const Tensor& input, const Tensor& filters, const IntList& output_shape,
                         const Conv1DOptions& options = {});
 
-/// The largest value of each window, channel by channel, or NaN if the window holds one. In a tie the first of the
-/// values gets the gradient.
+/// Returns the largest value in each window of the images, channel by channel, or NaN if the window holds one. In a tie
+/// the first of the values gets the gradient.
 Tensor max_pool(const Tensor& input, Size2D window, const Pool2DOptions& options = {});
+/// Like `max_pool`, for sequences.
 Tensor max_pool1d(const Tensor& input, int64_t window, const Pool1DOptions& options = {});
 
-/// The mean of the part of each window that lies inside the input, channel by channel.
+/// Returns the mean of each window of the images, channel by channel. Padding does not count toward the mean.
 Tensor avg_pool(const Tensor& input, Size2D window, const Pool2DOptions& options = {});
+/// Like `avg_pool`, for sequences.
 Tensor avg_pool1d(const Tensor& input, int64_t window, const Pool1DOptions& options = {});
 
 }  // namespace nn

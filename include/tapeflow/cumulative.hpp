@@ -1,4 +1,4 @@
-// Running sums and products.
+// Cumulative sums and products.
 #pragma once
 
 #include "tapeflow/tensor.hpp"
@@ -12,10 +12,11 @@ struct CumulativeOptions {
   bool reverse = false;    ///< Whether to run from the end.
 };
 
-/// The running sum along an axis.
+/// The cumulative sum along an axis. The result has the shape of `x`.
 Tensor cumsum(const Tensor& x, int64_t axis = 0, const CumulativeOptions& options = {});
 
-/// The running product along an axis. Its derivatives are correct even where `x` has zeros.
+/// The cumulative product along an axis. The result has the shape of `x`. Its derivatives are correct even where `x`
+/// has zeros.
 Tensor cumprod(const Tensor& x, int64_t axis = 0, const CumulativeOptions& options = {});
 
 }  // namespace tapeflow

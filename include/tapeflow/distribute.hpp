@@ -1,4 +1,6 @@
-// Data-parallel training over MPI. It needs the library tapeflow-mpi; docs/replicas.md is the guide.
+// Data-parallel training in several processes, over MPI.
+//
+// Link the library tapeflow-mpi. See docs/guide/replicas.md for examples.
 #pragma once
 
 #include <memory>
@@ -8,7 +10,7 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::distribute {
 
-/// How the loss of a batch follows from those of its examples.
+/// Whether the program's loss is the mean or the sum over the examples of a batch.
 enum class LossReduction {
   mean,  ///< Each replica's gradient is weighted by its share of the batch it came from.
   sum,   ///< The replicas' gradients are added as they are.
@@ -20,12 +22,12 @@ struct ReplicaOptions {
   bool all_ranks_print = false;  ///< Whether ranks other than 0 keep their standard output. All keep standard error.
 };
 
-/// While a Replicas object lives, the processes that `mpirun` started train one model together. A process that is run
-/// alone is a single replica.
+/// While a Replicas object lives, the processes that `mpirun` started train one model together. Each process is a
+/// replica, and its number is its rank. A process that is run alone is a single replica.
 ///
-/// New variables get rank 0's value, Batches hand out shards, optimizers and metrics sum over the replicas, each rank
-/// draws its own random numbers, and only rank 0 prints and saves checkpoints. Every rank must do these things in the
-/// same order, and keep the same weights and learning rates; otherwise every rank gets an error.
+/// New variables get rank 0's value, a Batches returns each rank's share of a batch, and optimizers and metrics sum
+/// over the replicas. Each rank draws its own random numbers, and only rank 0 prints and saves checkpoints. Every rank
+/// must do these things in the same order, and keep the same weights and learning rates. Otherwise every rank throws.
 ///
 /// If an exception leaves the object's scope, the job is aborted when the process exits. `std::exit` with a status
 /// other than 0 aborts the job at once.
@@ -40,15 +42,17 @@ class [[nodiscard]] Replicas {
   /// Waits until all the ranks have left the scope.
   ~Replicas();
 
-  /// This process's number, from 0, and the number of processes.
+  /// This process's number, from 0.
   int rank() const;
+  /// The number of processes.
   int size() const;
 
-  /// This rank's rows of a concrete batch, for code that does not use Batches. A gradient that is computed from those
-  /// rows is weighted by their share of the batch.
+  /// Returns this rank's rows of a concrete batch, for code that does not use Batches. A gradient that is computed from
+  /// those rows is weighted by their share of the batch.
   Tensor shard(const Tensor& batch) const;
 
-  /// The sum of every rank's `x`. It is an op, so it can be traced; no gradient passes through it.
+  /// Returns the elementwise sum of `x` over all ranks, each of which must call it. It can be traced. No gradient
+  /// passes through it.
   Tensor sum(const Tensor& x) const;
 
  private:

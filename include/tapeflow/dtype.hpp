@@ -1,4 +1,4 @@
-// The element types, and the table of what the library knows about each.
+// The types that a tensor's elements can have, called dtypes.
 #pragma once
 
 #include <concepts>
@@ -11,20 +11,37 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// The type of a tensor's elements. Tensors are never promoted from one to another: use `cast`.
-enum class DType : uint8_t { float32, float64, int32, int64, uint8, boolean };
+/// The type of a tensor's elements. Ops never convert a tensor to another dtype by themselves, so mixing dtypes throws.
+/// Convert with `cast`.
+enum class DType : uint8_t {
+  float32,  ///< Stored as `float`.
+  float64,  ///< Stored as `double`.
+  int32,    ///< Stored as `int32_t`.
+  int64,    ///< Stored as `int64_t`.
+  uint8,    ///< Stored as `uint8_t`.
+  boolean,  ///< Stored as `bool`.
+};
 
-/// Short names, as in `tf::float32`.
+/// Short for `DType::float32`.
 inline constexpr DType float32 = DType::float32;
+/// Short for `DType::float64`.
 inline constexpr DType float64 = DType::float64;
+/// Short for `DType::int32`.
 inline constexpr DType int32 = DType::int32;
+/// Short for `DType::int64`.
 inline constexpr DType int64 = DType::int64;
+/// Short for `DType::uint8`.
 inline constexpr DType uint8 = DType::uint8;
+/// Short for `DType::boolean`.
 inline constexpr DType boolean = DType::boolean;
 
 namespace detail {
 
-enum class DTypeKind : uint8_t { floating, integer, boolean };
+enum class DTypeKind : uint8_t {
+  floating,
+  integer,
+  boolean,
+};
 
 struct DTypeTraits {
   DType dtype;
@@ -51,19 +68,19 @@ constexpr const DTypeTraits& traits_of(DType dtype) { return kDTypeTable[static_
 
 }  // namespace detail
 
-/// Whether its values are real floating-point numbers: float32 or float64.
+/// Whether the dtype is float32 or float64.
 constexpr bool is_floating(DType dtype) { return detail::traits_of(dtype).kind == detail::DTypeKind::floating; }
 
-/// Whether it is int32, int64 or uint8.
+/// Whether the dtype is int32, int64 or uint8.
 constexpr bool is_integer(DType dtype) { return detail::traits_of(dtype).kind == detail::DTypeKind::integer; }
 
 /// Whether tensors of this dtype have gradients: float32 or float64.
 constexpr bool is_differentiable(DType dtype) { return detail::traits_of(dtype).differentiable; }
 
-/// The bytes that one element takes.
+/// The size of one element in bytes.
 constexpr size_t size_of(DType dtype) { return detail::traits_of(dtype).bytes; }
 
-/// "float32", "float64", "int32", "int64", "uint8" or "bool".
+/// Returns "float32", "float64", "int32", "int64", "uint8" or "bool".
 std::string to_string(DType dtype);
 
 /// The C++ types in which elements are stored.
@@ -71,11 +88,11 @@ template <class T>
 concept Element = std::same_as<T, float> || std::same_as<T, double> || std::same_as<T, int32_t> ||
                   std::same_as<T, int64_t> || std::same_as<T, uint8_t> || std::same_as<T, bool>;
 
-/// Any C++ number, or bool.
+/// Any C++ arithmetic type, bool included.
 template <class T>
 concept Number = std::is_arithmetic_v<T>;
 
-/// The dtype that holds values of a C++ type. Integers with no dtype of their own widen to int32 or int64.
+/// The dtype that holds values of the C++ type `T`. An integer type with no dtype of its own maps to int32 or int64.
 template <Number T>
 constexpr DType dtype_of() {
   if (std::same_as<T, bool>) return boolean;
@@ -84,7 +101,9 @@ constexpr DType dtype_of() {
   return sizeof(T) < 4 || std::same_as<T, int32_t> ? int32 : int64;
 }
 
-/// Calls `body.operator()<T>()` with the Element type of `dtype`, as in `visit_dtype(d, [&]<class T>() { ... })`.
+/// Calls a template lambda with the C++ type of `dtype`, and returns its result.
+///
+///     tf::visit_dtype(x.dtype(), [&]<class T>() { use(x.values<T>()); });
 template <class Body>
 constexpr decltype(auto) visit_dtype(DType dtype, Body&& body) {
   switch (dtype) {
@@ -104,7 +123,7 @@ constexpr decltype(auto) visit_dtype(DType dtype, Body&& body) {
   detail::refuse_dtype("visit_dtype", dtype);
 }
 
-/// Like `visit_dtype`, for a floating dtype. Any other is an error.
+/// Like `visit_dtype`, for float32 and float64 only. Throws for any other dtype.
 template <class Body>
 decltype(auto) visit_floating(DType dtype, Body&& body) {
   switch (dtype) {

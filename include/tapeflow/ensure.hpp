@@ -1,4 +1,4 @@
-// Throwing an error that depends on a tensor's values, in traced code too.
+// Asserting a condition on a tensor's values, in traced code too.
 #pragma once
 
 #include <string>
@@ -8,9 +8,13 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// Gives `x`, and throws an Error unless all of the boolean `condition` is true. Each "{}" in `message` stands for the
-/// next of the scalars in `values`. A graph makes the check whenever it computes the result or a gradient through it,
-/// and `vmap` reports the first example that fails.
+/// Returns `x`, and throws an Error unless every element of the boolean `condition` is true. Each "{}" in `message` is
+/// replaced by the next of the scalars in `values`.
+///
+///     mass = tf::ensure(mass, mass > 0, "the mass is {}", {mass});
+///
+/// Use the result: a traced function or a Graph makes the check only when it computes the result, or a gradient through
+/// it. Under `vmap` the error is that of the first example that fails.
 Tensor ensure(const Tensor& x, const Tensor& condition, const std::string& message, const Tensors& values = {});
 
 }  // namespace tapeflow

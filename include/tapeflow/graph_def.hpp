@@ -1,4 +1,7 @@
-// TensorFlow's frozen graphs. A program that includes this links tapeflow-graphdef.
+// Importing and exporting TensorFlow's frozen graphs.
+//
+// Link the library tapeflow-graphdef. See docs/guide/tensorflow_graphs.md for examples, and docs/reference/graph_def.md
+// for what is supported.
 #pragma once
 
 #include <functional>
@@ -16,21 +19,24 @@ namespace tapeflow::io {
 struct ImportOptions {
   /// Shapes for placeholders, by name, which replace those in the file. A placeholder of unknown rank needs one.
   std::map<std::string, Shape> input_shapes = {};
-  /// The nodes to import, as "y" or "y:0", with all that they need. Others may then have any op. By default, all nodes.
+  /// The nodes to import, as "y" or "y:0", with all the nodes that they need. The rest may then have unsupported ops.
+  /// By default all nodes are imported.
   std::vector<std::string> outputs = {};
-  /// Tensors that become placeholders, as in `{{"decode", {tf::float32, {-1, 28, 28, 1}}}}`. The key is "node" or
-  /// "node:index". The node may have any op, and what only it needed is dropped.
+  /// Tensors to replace by placeholders, as in `{{"decode", {tf::float32, {-1, 28, 28, 1}}}}`. The key is "node" or
+  /// "node:index". The node may have an unsupported op, and the nodes that only it needed are dropped.
   std::map<std::string, TensorSpec> inputs = {};
 };
 
 /// Reads a frozen GraphDef in binary form. The nodes keep their names and devices, and can be run and differentiated
-/// like any others. If the nodes to import have ops that tapeflow lacks, one error lists them all.
+/// like any others. If the nodes to import have ops that tapeflow lacks, it throws one Error that lists them all.
 Graph import_graph_def(const std::string& path, const ImportOptions& options = {});
 
-/// Writes the nodes that `outputs` need, under their names and with their devices and colocation. Variables become
-/// constants with their present values. An op that TensorFlow lacks is replaced by its decomposition; an op of your own
-/// must also have been passed to `register_op` for that. If there are ops that cannot be frozen, such as random draws,
-/// assignments and control flow, one error lists them all.
+/// Writes the nodes that the symbolic `outputs` need as a frozen GraphDef, with their names, devices and colocation.
+/// Variables become constants with their current values.
+///
+/// An op that TensorFlow lacks is replaced by simpler ones. An op of your own needs a decomposition for that, and must
+/// have been passed to `register_op`. If some ops cannot be frozen, such as random draws, assignments and control flow,
+/// it throws one Error that lists them all.
 void export_graph_def(const std::string& path, const TensorList& outputs);
 
 }  // namespace tapeflow::io
@@ -42,8 +48,8 @@ void export_function(const std::string& path, const std::function<TensorList(con
 
 namespace tapeflow::io {
 
-/// Writes a function or a module of one tensor, whose shape may have extents of -1. The input is called "x", and the
-/// results "Identity", "Identity_1" and so on, as when TensorFlow freezes a function.
+/// Writes a function or a module that takes one tensor of the given dtype and shape, in which sizes may be -1. The
+/// input is called "x", and the results "Identity", "Identity_1" and so on, as when TensorFlow freezes a function.
 template <std::invocable<const Tensor&> Forward>
 void export_graph_def(const std::string& path, Forward&& forward, DType dtype, const Shape& shape) {
   detail::export_function(path, std::ref(forward), dtype, shape);

@@ -1,4 +1,4 @@
-// Ops that pass a tensor's values on: unchanged, in another shape, or in another dtype. Also the ops that read a shape.
+// Reshaping, casting and broadcasting a tensor, stopping its gradient, and reading its shape as a tensor.
 #pragma once
 
 #include <string>
@@ -13,27 +13,33 @@ struct NameOptions {
   std::string name = {};  ///< The name of the op's node, in a graph.
 };
 
-/// The same values as a new tensor, without a copy. Use it to give a name to a tensor in a graph.
+/// Returns the same values as a new tensor, without a copy. Use it to give a name to a tensor in a graph.
 Tensor identity(const Tensor& x, const NameOptions& options = {});
 
-/// The same values, through which no gradient passes.
+/// Returns the same values, which count as a constant for every gradient.
 Tensor stop_gradient(const Tensor& x);
 
-/// Converts the elements. Floats become integers by dropping the fraction, and anything but zero becomes true.
+/// Converts the elements to another dtype. Floating-point values become integers by dropping the fraction, and anything
+/// but zero becomes true. Gradients pass only between floating-point dtypes.
 Tensor cast(const Tensor& x, DType dtype);
 
-/// The same values in another shape, without a copy. One extent may be -1, and is then inferred.
+/// Returns the same elements in another shape, without a copy. One size may be -1, and is then inferred. Throws if the
+/// number of elements would change.
 Tensor reshape(const Tensor& x, const IntList& shape);
 
-/// Adds an axis of extent 1 at `axis`, counted from the end of the result if negative.
+/// Inserts an axis of size 1, which becomes axis `axis` of the result. A negative axis counts from the end of the
+/// result.
 Tensor expand_dims(const Tensor& x, int64_t axis);
 
-/// Repeats `x` along its missing axes, and those of extent 1, to reach `shape`.
+/// Repeats `x` to reach `shape`, by NumPy's rules: along missing leading axes, and along axes of size 1.
 Tensor broadcast_to(const Tensor& x, const IntList& shape);
 
-/// The extents, the number of elements and the number of axes, as tensors. A graph can compute them at run time.
+/// Returns the shape of `x` as an int32 or int64 vector. Unlike `Tensor::shape`, it works for sizes that are not known
+/// until a graph runs.
 Tensor shape(const Tensor& x, DType out_type = int32);
+/// Returns the number of elements of `x` as an int32 or int64 scalar.
 Tensor size(const Tensor& x, DType out_type = int32);
+/// Returns the number of axes of `x` as an int32 scalar.
 Tensor rank(const Tensor& x);
 
 }  // namespace tapeflow

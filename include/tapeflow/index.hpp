@@ -1,4 +1,6 @@
-// The indices of a tensor's `operator()`, as in `x(1, tf::Slice{0, 2}, tf::all)`.
+// Slices and the other special indices, as in `x(1, tf::Slice{0, 2}, tf::all)`.
+//
+// See docs/guide/indexing.md for examples.
 #pragma once
 
 #include <concepts>
@@ -10,24 +12,28 @@ namespace tapeflow {
 
 class Tensor;
 
-/// Python's `start:stop:step`. An omitted bound extends to that end of the axis; a negative one counts from the end.
+/// A range of positions along an axis, like Python's `start:stop:step`. An omitted bound extends to that end of the
+/// axis, and a negative one counts from the end. A bound that is too large stops at the end.
 struct Slice {
   std::optional<int64_t> start = {};  ///< The first position.
   std::optional<int64_t> stop = {};   ///< The position at which to stop, which is excluded.
-  int64_t step = 1;                   ///< Must not be 0. A negative step goes backwards.
+  int64_t step = 1;  ///< The distance between positions, which must not be 0. A negative step goes backwards.
 };
 
-/// A whole axis in an index (Python's `:`), and every axis in a reduction.
-inline constexpr struct All {
-} all;
+/// The type of `all`.
+struct All {};
+/// As an index, it selects a whole axis, like Python's `:`. As the axes of a reduction, it stands for every axis.
+inline constexpr All all{};
 
-/// Inserts an axis of extent 1.
-inline constexpr struct NewAxis {
-} newaxis;
+/// The type of `newaxis`.
+struct NewAxis {};
+/// As an index, it inserts an axis of size 1.
+inline constexpr NewAxis newaxis{};
 
-/// As many whole axes as the other indices leave (Python's `...`).
-inline constexpr struct Ellipsis {
-} ellipsis;
+/// The type of `ellipsis`.
+struct Ellipsis {};
+/// As an index, it stands for all the axes that the other indices leave, like Python's `...`.
+inline constexpr Ellipsis ellipsis{};
 
 namespace detail {
 

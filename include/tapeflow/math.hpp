@@ -1,5 +1,7 @@
-// Elementwise functions. They take floating tensors unless they say otherwise, and two operands broadcast as in NumPy.
-// Outside its domain a function gives NaN.
+// Elementwise mathematical functions, such as `exp`, `sqrt`, `sin` and `pow`.
+//
+// They take floating-point tensors unless they say otherwise. Two operands broadcast as in NumPy. Outside its domain a
+// function returns NaN.
 #pragma once
 
 #include "tapeflow/operand.hpp"
@@ -17,14 +19,15 @@ Tensor square(Tensor x);
 Tensor sqrt(Tensor x);
 /// 1 / sqrt(x).
 Tensor rsqrt(Tensor x);
-/// 1 / x. For signed integers the fraction is dropped, and 0 is an error.
+/// 1 / x. It takes signed integers too, for which the fraction is dropped and 0 throws.
 Tensor reciprocal(Tensor x);
 
-/// The greatest whole number that is not above `x`. No gradient passes through `floor`, `ceil` or `round`.
+/// Rounds down to a whole number. No gradient passes through it.
 Tensor floor(Tensor x);
-/// The least whole number that is not below `x`.
+/// Rounds up to a whole number. No gradient passes through it.
 Tensor ceil(Tensor x);
-/// The nearest whole number, with halves going to the even one. Signed integers stay as they are.
+/// Rounds to the nearest whole number, and halves to the even one. Signed integers stay as they are. No gradient passes
+/// through it.
 Tensor round(Tensor x);
 
 /// e to the power `x`.
@@ -38,11 +41,11 @@ Tensor log1p(Tensor x);
 /// The logistic function, 1 / (1 + exp(-x)).
 Tensor sigmoid(Tensor x);
 
-/// The sine, of radians.
+/// The sine of an angle in radians.
 Tensor sin(Tensor x);
-/// The cosine, of radians.
+/// The cosine of an angle in radians.
 Tensor cos(Tensor x);
-/// The tangent, of radians.
+/// The tangent of an angle in radians.
 Tensor tan(Tensor x);
 /// The inverse sine, in [-pi/2, pi/2].
 Tensor asin(Tensor x);
@@ -70,15 +73,15 @@ Tensor atanh(Tensor x);
 Tensor erf(Tensor x);
 /// 1 - erf(x), accurate for large `x`.
 Tensor erfc(Tensor x);
-/// The logarithm of the magnitude of the gamma function.
+/// The logarithm of the absolute value of the gamma function.
 Tensor lgamma(Tensor x);
 /// The derivative of `lgamma`.
 Tensor digamma(Tensor x);
 /// The `a`-th derivative of `digamma` at `x`. `a` must be a whole number from 0 to 170, and gets no gradient.
 Tensor polygamma(Operand a, Operand x);
 
-/// x to the power y. It takes signed integers too, for which a negative `y` is an error.
-/// Where `x` is not positive, the gradient for `y` is 0.
+/// x to the power y. It takes signed integers too, for which a negative `y` throws. Where `x` is not positive, the
+/// derivative with respect to `y` is 0.
 Tensor pow(Operand x, Operand y);
 /// (x - y)^2. It takes signed integers too.
 Tensor squared_difference(Operand x, Operand y);
@@ -88,7 +91,7 @@ Tensor divide_no_nan(Operand x, Operand y);
 Tensor xlogy(Operand x, Operand y);
 /// log(exp(x) + exp(y)), without overflow.
 Tensor logaddexp(Operand x, Operand y);
-/// x / y rounded down. It takes integers too, for which a zero `y` is an error. No gradient passes through it.
+/// x / y rounded down. It takes integers too, for which a zero `y` throws. No gradient passes through it.
 Tensor floordiv(Operand x, Operand y);
 /// The remainder of `floordiv`, which has the sign of `y`.
 Tensor floormod(Operand x, Operand y);

@@ -9,10 +9,11 @@ namespace tapeflow {
 /// The options of `matmul`.
 struct MatMulOptions {
   bool transpose_a = false;  ///< Whether to swap the last two axes of `a` first. It costs no copy.
-  bool transpose_b = false;  ///< Likewise for `b`.
+  bool transpose_b = false;  ///< Whether to swap the last two axes of `b` first. It costs no copy.
 };
 
-/// The product of two matrices, or of batches of them in the last two axes. The batch axes broadcast.
+/// Multiplies matrices: [..., m, k] times [..., k, n] is [..., m, n]. The leading batch axes broadcast. Both operands
+/// need the same dtype and at least two axes. For a vector, use `linalg::matvec`.
 Tensor matmul(const Tensor& a, const Tensor& b, const MatMulOptions& options = {});
 
 }  // namespace tapeflow

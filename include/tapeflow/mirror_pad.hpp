@@ -1,4 +1,6 @@
-// Padding with mirror images. `pad`, in array.hpp, pads with a constant.
+// Padding a tensor with reflections of its edges.
+//
+// `pad` pads with a constant.
 #pragma once
 
 #include "tapeflow/array.hpp"
@@ -6,14 +8,14 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// Where the mirror stands.
+/// Whether a reflection repeats the element at the edge.
 enum class MirrorMode {
-  reflect,    ///< On the element at the edge: 3 2 | 1 2 3 | 2 1.
-  symmetric,  ///< Beyond that element, which therefore repeats: 2 1 | 1 2 3 | 3 2.
+  reflect,    ///< It does not: 3 2 | 1 2 3 | 2 1.
+  symmetric,  ///< It does: 2 1 | 1 2 3 | 3 2.
 };
 
-/// Surrounds `x` with its mirror images. Padding that is longer than an axis mirrors again, as in NumPy. A Graph must
-/// know the amounts while it is built.
+/// Pads `x` with reflections of itself. `paddings` has a pair of amounts for every axis. Padding that is longer than an
+/// axis reflects again, as in NumPy. A Graph must know the amounts while it is built.
 Tensor mirror_pad(const Tensor& x, const Paddings& paddings, MirrorMode mode = MirrorMode::reflect);
 
 }  // namespace tapeflow

@@ -1,4 +1,7 @@
-// ONNX models, in and out. A program that includes this links tapeflow-onnx.
+// Loading and saving ONNX models.
+//
+// Link the library tapeflow-onnx. See docs/guide/loading_onnx.md and docs/guide/saving_onnx.md for examples, and
+// docs/reference/onnx.md for what is supported.
 #pragma once
 
 #include <cstdint>
@@ -22,42 +25,47 @@ namespace tapeflow::io {
 
 /// An input or an output of a model, as its file declares it.
 struct OnnxPort {
-  std::string name;                       ///< Its name in the file.
-  std::optional<DType> dtype = {};        ///< Halves are float32 here. Only an output can lack a dtype.
-  std::optional<Shape> shape = {};        ///< With -1 for an extent that may vary. It is absent if the rank may.
-  std::vector<std::string> symbols = {};  ///< For each axis the name of its extent, such as "batch", or "".
+  std::string name;                 ///< Its name in the file.
+  std::optional<DType> dtype = {};  ///< Its dtype, with half precision shown as float32. Only an output can lack one.
+  std::optional<Shape> shape = {};  ///< Its shape, with -1 for a size that may vary. It is absent if the rank may vary.
+  std::vector<std::string> symbols = {};  ///< For each axis the name of its size, such as "batch", or "".
 };
 
-/// As in "float32['batch', 3, 224, 224]".
+/// Formats the dtype and the shape, as in "float32['batch', 3, 224, 224]".
 std::string to_string(const OnnxPort& port);
 std::ostream& operator<<(std::ostream& out, const OnnxPort& port);
 
 /// The options of `load_onnx`.
 struct OnnxLoadOptions {
-  /// The values to give in place of the model's own outputs, such as the features before its last layer. Only what they
-  /// need is loaded.
+  /// The names of values to return in place of the model's own outputs, such as the features before its last layer.
+  /// Only the nodes that they need are loaded.
   std::vector<std::string> outputs = {};
-  /// Initializers to make weights of, though they look like constants, as a learned scalar does.
+  /// The names of initializers to load as trainable weights although they look like constants, as a learned scalar
+  /// does.
   std::vector<std::string> weights = {};
 };
 
-/// A loaded model. Its weights are variables with the names that they have in the file, except that a "/" becomes a
-/// ".". It starts out of training mode.
+/// A model that `load_onnx` has loaded. It is a Module, and so can be trained, saved and cloned. Its weights are
+/// variables with the names that they have in the file, except that a "/" becomes a ".". It starts in evaluation mode.
 class OnnxModel : public nn::Cloneable<OnnxModel> {
  public:
-  /// Gives all outputs, for one tensor for each of `input_names()`. A model with one input can also be called, and then
-  /// gives its first output.
+  /// Takes a tensor for each of `input_names()`, and returns all outputs. A model with one input can also be called as
+  /// `model(x)`, which returns its first output.
   Tensors run(const Tensors& inputs) const;
-  /// The same, with the inputs and the outputs by name.
+  /// Like `run`, with the inputs and the outputs by name.
   NamedTensors run_named(const NamedTensors& inputs) const;
 
-  /// The inputs and the outputs, in order. An initializer that the file also lists as an input is not among them.
+  /// Describes the inputs, in order. An initializer that the file also lists as an input is not among them.
   std::vector<OnnxPort> inputs() const;
+  /// Describes the outputs, in order.
   std::vector<OnnxPort> outputs() const;
+  /// The names of the inputs, in order.
   std::vector<std::string> input_names() const;
+  /// The names of the outputs, in order.
   std::vector<std::string> output_names() const;
 
-  /// How many nodes of each op it runs, after functions are inlined and written-out layers are fused.
+  /// How many nodes of each op the model runs. They are counted after functions are inlined, and after groups of nodes
+  /// that spell out one layer are fused.
   std::map<std::string, int64_t> op_counts() const;
 
  protected:
@@ -74,17 +82,19 @@ class OnnxModel : public nn::Cloneable<OnnxModel> {
   Variables variables_;
 };
 
-/// Reads a model of opset 7 to 27. If it has ops or attributes that tapeflow lacks, one error lists them all.
+/// Reads an ONNX model of opset 7 to 27. If it has ops or attributes that tapeflow lacks, it throws one Error that
+/// lists them all.
 OnnxModel load_onnx(const std::string& path, const OnnxLoadOptions& options = {});
 
 /// The options of `save_onnx`.
 struct OnnxSaveOptions {
-  /// One for each tensor that is returned. The default is "output", or "output_0", "output_1" and so on for several.
+  /// A name for each tensor that the function returns. The default is "output", or "output_0", "output_1" and so on for
+  /// several.
   std::vector<std::string> output_names = {};
-  /// For some inputs and outputs, a name for each axis, as in `{{"ids", {"batch", "length"}}}`. Axes with one name must
-  /// have equal extents in every run. Any other unknown extent gets a name of its own.
+  /// For some inputs and outputs, a name for each axis, as in `{{"ids", {"batch", "length"}}}`. Axes with the same name
+  /// must have equal sizes in every run. Any other unknown size gets a name of its own.
   std::map<std::string, std::vector<std::string>> symbols = {};
-  /// The module that a function calls, whose paths then name the weights.
+  /// When saving a function, the module that it calls. The weights are then named by their paths in that module.
   const nn::Module* module = nullptr;
   /// Whether the weights go into a second file, the path with ".data" added. Those of a model over 2 GiB always do.
   bool external_data = false;
@@ -111,9 +121,14 @@ const nn::Module* as_module(const F& f) {
 
 namespace tapeflow::io {
 
-/// Traces `f`, and writes it as a model of opset 20. `f` takes a tensor for each input, or all as one Tensors, and an
-/// extent of -1 may differ between runs. It can also be a module, which is traced out of training mode. The variables
-/// that it reads become the model's weights. Throws an Error that lists the ops that cannot be written.
+/// Traces `f` for the given inputs, and writes it as an ONNX model of opset 20. A size of -1 in an input's shape may
+/// differ between runs. The variables that `f` reads become the model's weights. If some ops cannot be written as ONNX,
+/// it throws an Error that lists them.
+///
+/// `f` is a function that takes a tensor for each input, or all of them as one Tensors. It can also be a module, which
+/// is traced in evaluation mode.
+///
+///     tf::io::save_onnx("model.onnx", model, {{"x", tf::float32, {-1, 784}}});
 template <class F, size_t kNumInputs>
 void save_onnx(const std::string& path, F&& f, const InputSpec (&inputs)[kNumInputs],
                const OnnxSaveOptions& options = {}) {
@@ -150,7 +165,7 @@ void save_onnx(const std::string& path, F&& f, detail::NoInputs /*inputs*/ = {},
   }
 }
 
-/// Writes a loaded model with its present weights. Its inputs, outputs and weights keep their names.
+/// Writes a loaded model with its current weights. Its inputs, outputs and weights keep their names.
 void save_onnx(const std::string& path, const OnnxModel& model, const OnnxSaveOptions& options = {});
 
 }  // namespace tapeflow::io

@@ -1,4 +1,4 @@
-// Parameter types that accept a tensor, or plain numbers in its place.
+// Operand and IntList, parameter types that accept either a tensor or plain numbers.
 #pragma once
 
 #include <initializer_list>
@@ -12,11 +12,13 @@ namespace tapeflow {
 
 class Variable;
 
-/// A parameter that takes a Tensor, a Variable or a number. A number takes the dtype of the op's tensor operand.
-/// An Operand refers to a named tensor rather than copying it, so use it only for passing arguments.
+/// A parameter type that accepts a Tensor, a Variable or a number. A number takes the dtype of the op's tensor operand,
+/// so `x * 0.5` works for float32 and for float64.
+///
+/// An Operand refers to a named tensor without copying it, so use it only for passing arguments.
 class Operand {
  public:
-  /// From a Tensor, a Variable or a number.
+  /// Converts from a Tensor, a Variable or a number.
   Operand(const Tensor& tensor) : borrowed_(&tensor) {}
   Operand(Tensor&& tensor) : owned_(std::move(tensor)) {}
   Operand(const Variable& variable);
@@ -27,13 +29,14 @@ class Operand {
         integer_(std::integral<T> ? static_cast<int64_t>(number) : 0),
         floating_(static_cast<double>(number)) {}
 
-  /// Whether it is a number.
+  /// Whether it holds a plain number.
   bool is_literal() const { return is_literal_; }
   /// The tensor's dtype, or that of the number's C++ type.
   DType dtype() const { return is_literal_ ? literal_dtype_ : held().dtype(); }
-  /// The tensor, or the number as a scalar of its own dtype.
+  /// Returns the tensor, or the number as a scalar of its own dtype.
   Tensor tensor() const { return tensor(dtype()); }
-  /// The tensor, or the number as a scalar of `dtype`. Throws if the number would lose its fraction or not fit.
+  /// Returns the tensor as it is, or the number as a scalar of `dtype`. Throws if the number would lose its fraction or
+  /// not fit.
   Tensor tensor(DType dtype) const;
 
  private:
@@ -50,11 +53,11 @@ class Operand {
   double floating_ = 0;
 };
 
-/// A parameter that takes a list of integers, such as a shape or a permutation: `3`, `{n, -1}`, a vector, a Shape, or
-/// an integer Tensor, whose values a graph need not know until it runs.
+/// A parameter type for a list of integers, such as a shape or a permutation. It accepts `3`, `{n, -1}`, a vector, a
+/// Shape, or an integer Tensor. A graph need not know that tensor's values until it runs.
 class IntList {
  public:
-  /// An empty list, or a list in one of the forms above.
+  /// Makes an empty list, or converts from one of the forms above.
   IntList() : IntList(std::initializer_list<Integer>()) {}
   IntList(std::initializer_list<Integer> numbers);
   template <std::integral T>

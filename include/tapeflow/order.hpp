@@ -1,4 +1,6 @@
-// Finding the largest values, and sorting. Equal values keep their order, and NaN sorts above infinity.
+// Sorting, and finding the positions of the largest and smallest values.
+//
+// Equal values keep their order, and NaN sorts above infinity.
 #pragma once
 
 #include "tapeflow/tensor.hpp"
@@ -8,29 +10,34 @@ namespace tapeflow {
 
 /// The options of `argmax` and `argmin`.
 struct ArgOptions {
-  DType output_type = int64;  ///< int32 or int64.
+  DType output_type = int64;  ///< The dtype of the result: int32 or int64.
 };
 
-/// The position of the first largest, or smallest, value along an axis. If there is a NaN, it is that of the first NaN.
+/// Returns the position of the largest value along an axis, which the result lacks. The default axis is the first. In a
+/// tie the first position wins, and the first NaN wins over all numbers. Throws if the axis is empty.
 Tensor argmax(const Tensor& x, int64_t axis = 0, const ArgOptions& options = {});
+/// Like `argmax`, for the smallest value. Here too the first NaN wins.
 Tensor argmin(const Tensor& x, int64_t axis = 0, const ArgOptions& options = {});
 
 /// The result of `top_k`.
 struct TopK {
-  Tensor values;   ///< Largest first.
-  Tensor indices;  ///< Their positions in the input, as int32.
+  Tensor values;   ///< The values, [..., k], largest first.
+  Tensor indices;  ///< Their positions along the input's last axis, as int32.
 };
 
-/// The `k` largest values along the last axis.
+/// Finds the `k` largest values along the last axis. Gradients pass through the values.
 TopK top_k(const Tensor& x, int64_t k = 1);
 
 /// Which way to sort.
-enum class Direction : uint8_t { ascending, descending };
+enum class Direction : uint8_t {
+  ascending,   ///< Smallest first.
+  descending,  ///< Largest first.
+};
 
-/// The values in order along an axis.
+/// Sorts the values along an axis. Gradients pass through it.
 Tensor sort(const Tensor& x, int64_t axis = -1, Direction direction = Direction::ascending);
 
-/// The int32 positions from which `sort` takes its values.
+/// Returns the int32 positions along an axis that would sort the values.
 Tensor argsort(const Tensor& x, int64_t axis = -1, Direction direction = Direction::ascending);
 
 }  // namespace tapeflow

@@ -1,4 +1,4 @@
-// The C++ form of Python's `with`.
+// ScopeGuard, which keeps a setting in force for a scope, as Python's `with` does.
 #pragma once
 
 #include <memory>
@@ -7,10 +7,11 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// Keeps a setting of this thread in force until it is destroyed. Give it a name: `auto paused = tape.pause();`.
+/// Keeps a setting in force until it is destroyed. Give it a name, or it is destroyed at once:
+/// `auto paused = tape.pause();`.
 class [[nodiscard]] ScopeGuard {
  public:
-  /// Owns `scope`, whose destructor undoes the setting.
+  /// Takes ownership of `scope`, whose destructor undoes the setting.
   explicit ScopeGuard(std::shared_ptr<const void> scope) : scope_(std::move(scope)) {}
   ScopeGuard(ScopeGuard&&) = default;
   ScopeGuard& operator=(ScopeGuard&&) = delete;

@@ -1,4 +1,4 @@
-// The extents of a tensor.
+// Shape, the sizes of a tensor's axes.
 #pragma once
 
 #include <concepts>
@@ -11,56 +11,61 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// An entry of a braced list of integers. It takes any integer type, so `{v.size(), 3}` needs no casts.
+/// An entry of a braced list of integers. It accepts any integer type, so `{v.size(), 3}` needs no casts.
 struct Integer {
-  /// From any integer.
+  /// Converts from any integer.
   template <std::integral T>
   constexpr Integer(T number) : value(static_cast<int64_t>(number)) {}
   int64_t value;  ///< The number.
 };
 
-/// Up to eight extents, outermost first. In a graph an extent may be unknown, written -1; the rank is always known.
+/// The size of each axis of a tensor, outermost first, for up to eight axes. In a traced function or a Graph a size may
+/// be unknown, which is written -1. The number of axes is always known.
 class Shape {
  public:
-  static constexpr int kMaxRank = 8;       ///< The most axes that a tensor can have.
-  static constexpr int64_t kUnknown = -1;  ///< An extent that is not known until a graph runs.
+  static constexpr int kMaxRank = 8;  ///< The most axes that a tensor can have.
+  /// Stands for a size that is not known until a graph runs.
+  static constexpr int64_t kUnknown = -1;
 
-  /// The shape of a scalar.
+  /// Makes the shape of a scalar, which has no axes.
   constexpr Shape() = default;
-  /// Throws for more than eight extents or one below -1.
+  /// Makes a shape from its sizes. Throws if there are more than eight, or if one is below -1.
   Shape(std::initializer_list<Integer> dims);
   Shape(const std::vector<int64_t>& dims);
   explicit Shape(std::span<const int64_t> dims);
 
   /// The number of axes.
   int rank() const { return rank_; }
-  /// The extent of an axis, counted from the end if negative. Throws if it is out of range or unknown.
+  /// The size of an axis. A negative axis counts from the end. Throws if the axis is out of range or its size is
+  /// unknown.
   int64_t operator[](int64_t axis) const;
-  /// Like `[]`, but gives -1 for an unknown extent.
+  /// Like `operator[]`, but returns -1 for an unknown size.
   int64_t dim(int64_t axis) const;
-  /// The product of the extents. Throws if one is unknown, or if the product of those that are not 0 exceeds 2^48.
+  /// The product of the sizes. Throws if one is unknown, or if the product of those that are not 0 exceeds 2^48.
   int64_t num_elements() const;
 
-  /// Whether every extent is known.
+  /// Whether every size is known.
   bool is_fully_defined() const;
-  /// Whether the two could be equal once their unknown extents are known.
+  /// Whether the two shapes could be equal once their unknown sizes are known.
   bool is_compatible_with(const Shape& other) const;
 
-  /// The extents, with -1 for unknown ones. The span points into this object, so it cannot be taken of a temporary.
+  /// A view of the sizes, with -1 for unknown ones. It points into this object, so calling it on a temporary does not
+  /// compile.
   std::span<const int64_t> dims() const& { return {dims_, static_cast<size_t>(rank_)}; }
   std::span<const int64_t> dims() const&& = delete;
-  /// A copy of the extents.
+  /// A copy of the sizes.
   std::vector<int64_t> to_vector() const;
-  /// Iterates over the extents.
+  /// An iterator to the first size.
   const int64_t* begin() const { return dims_; }
+  /// An iterator past the last size.
   const int64_t* end() const { return dims_ + rank_; }
 
-  /// Adds an innermost axis.
+  /// Appends an innermost axis of the given size.
   void push_back(int64_t extent);
-  /// Replaces the extent of an axis, counted from the end if negative.
+  /// Replaces the size of an axis. A negative axis counts from the end.
   void set(int64_t axis, int64_t extent);
 
-  /// Whether the ranks and extents are equal. Two unknown extents compare equal, though they may differ at run time.
+  /// Whether the ranks and the sizes are equal. Two unknown sizes compare equal, though they may differ at run time.
   friend bool operator==(const Shape& a, const Shape& b) {
     if (a.rank_ != b.rank_) return false;
     for (int axis = 0; axis < a.rank_; ++axis) {
@@ -77,7 +82,7 @@ class Shape {
 /// A list of shapes.
 using Shapes = std::vector<Shape>;
 
-/// As in "[32, 784]".
+/// Formats the shape, as in "[32, 784]".
 std::string to_string(const Shape& shape);
 
 }  // namespace tapeflow

@@ -1,4 +1,6 @@
-// Reductions that are made of simpler ones. All take floating tensors.
+// The variance, the standard deviation, norms and log-sum-exp.
+//
+// All take floating-point tensors. Axes are given as in reduction.hpp.
 #pragma once
 
 #include "tapeflow/reduction.hpp"
@@ -6,23 +8,26 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// log(sum(exp(x))), without overflow. If all of `x` is minus infinity, so is the result, and the gradient is zero.
+/// log(sum(exp(x))) over the axes, without overflow. If all terms are minus infinity, so is the result, and the
+/// gradient is zero.
 Tensor reduce_logsumexp(const Tensor& x, const Axes& axes = all, const ReduceOptions& options = {});
 
-/// The mean squared distance from the mean: the biased variance. For equal values it is exactly zero.
+/// The biased variance over the axes: the mean squared distance from the mean, dividing by n. For equal values it is
+/// exactly zero.
 Tensor reduce_variance(const Tensor& x, const Axes& axes = all, const ReduceOptions& options = {});
 
-/// The square root of `reduce_variance`. Where the result is zero, so is its gradient.
+/// The standard deviation: the square root of `reduce_variance`. Where the result is zero, so is its gradient.
 Tensor reduce_std(const Tensor& x, const Axes& axes = all, const ReduceOptions& options = {});
 
 /// The options of `norm`.
 struct NormOptions {
-  double ord = 2;         ///< The power p: at least 1, or infinity.
-  Axes axis = all;        ///< The axes that make up one vector. Two axes give a matrix's Frobenius norm.
-  bool keepdims = false;  ///< Whether those axes stay, with extent 1.
+  double ord = 2;   ///< The power p: at least 1, or infinity.
+  Axes axis = all;  ///< The axes that make up one vector. For two axes and p = 2 that is a matrix's Frobenius norm.
+  bool keepdims = false;  ///< Whether those axes stay in the result, with size 1.
 };
 
-/// sum(|x|^p)^(1/p), even where the powers would overflow or underflow. Its gradient at zero is zero.
+/// The vector p-norm, sum(|x|^p)^(1/p). It is accurate even where the powers would overflow or underflow. Its gradient
+/// at zero is zero.
 Tensor norm(const Tensor& x, const NormOptions& options = {});
 
 namespace nn {
@@ -33,7 +38,7 @@ struct Moments {
   Tensor variance;  ///< As from `reduce_variance`.
 };
 
-/// The mean and the biased variance together.
+/// Returns the mean and the biased variance over the axes.
 Moments moments(const Tensor& x, const Axes& axes, const ReduceOptions& options = {});
 
 }  // namespace nn

@@ -1,5 +1,6 @@
-// The whole public API, except for the headers that need another library: distribute.hpp, format.hpp, graph_def.hpp and
-// xtensor.hpp.
+// Includes the whole public API, apart from the headers that need another library.
+//
+// Those are distribute.hpp, format.hpp, graph_def.hpp, onnx.hpp and xtensor.hpp.
 #pragma once
 
 #include "tapeflow/activation.hpp"

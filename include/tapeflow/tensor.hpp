@@ -1,4 +1,6 @@
-// The immutable array that every op takes and gives.
+// Tensor, the immutable array that every op takes and returns.
+//
+// See docs/guide/tensors.md for examples.
 #pragma once
 
 #include <atomic>
@@ -47,11 +49,16 @@ template <Number T>
 using ReadAs = std::conditional_t<Element<T>, T, std::conditional_t<std::floating_point<T>, double, int64_t>>;
 }  // namespace detail
 
-/// A handle to contiguous, row-major values that never change, or in graph mode to the output of a node.
-/// Copies are cheap and share the values. A tensor holds no history: tapes do.
+/// An immutable array of numbers with a dtype and a shape, stored in row-major order. A Tensor is a handle, so copying
+/// it is cheap and shares the values. Make one with `constant`, `zeros` or any other op.
+///
+/// A tensor that has values is called concrete. In a traced function or a Graph, ops return symbolic tensors instead.
+/// These have a dtype and a shape but no values, and reading their values throws.
+///
+/// A tensor keeps no record of how it was computed. A GradientTape does that.
 class Tensor {
  public:
-  /// An empty handle. Everything but `defined` and assignment throws for it.
+  /// Makes an empty handle, which refers to no tensor. Using it in any way but `defined` and assignment throws.
   Tensor() = default;
   Tensor(const Tensor& other) noexcept : impl_(other.impl_) {
     if (impl_ != nullptr) detail::retain(impl_, other, *this);
@@ -77,8 +84,9 @@ class Tensor {
     if (impl_ != nullptr) detail::release(impl_, *this);
   }
 
-  /// Views the caller's memory without a copy. The library never writes to it. The memory must stay alive and unchanged
-  /// while the tensor or any reshape of it exists; `owner`, if given, is kept alive for exactly that long.
+  /// Returns a tensor that views the caller's row-major array `data`, without a copy. The library never writes to it.
+  /// The memory must stay alive and unchanged while the tensor or any reshape of it exists. `owner`, if given, is kept
+  /// alive for exactly that long.
   template <Element T>
   static Tensor borrow(const T* data, const Shape& shape, std::shared_ptr<const void> owner = nullptr) {
     return borrow(dtype_of<T>(), data, shape, std::move(owner));
@@ -86,18 +94,18 @@ class Tensor {
 
   /// Whether the handle refers to a tensor.
   bool defined() const { return impl_ != nullptr; }
-  /// Whether it stands for the output of a graph node, and so has no values.
+  /// Whether the tensor stands for the output of a graph node, and so has no values.
   bool is_symbolic() const;
   /// The type of the elements.
   DType dtype() const;
-  /// The extents.
+  /// The size of each axis. A symbolic tensor may have unknown sizes, which are -1.
   Shape shape() const;
   /// The number of axes.
   int rank() const;
-  /// The number of elements.
+  /// The number of elements. Throws if the size of an axis is unknown.
   int64_t size() const;
 
-  /// The only element, converted as by `cast`.
+  /// Returns the only element, converted to `T` as by `cast`. Throws unless the tensor has exactly one element.
   template <Number T>
   T item() const {
     using Stored = detail::ReadAs<T>;
@@ -106,28 +114,33 @@ class Tensor {
     const auto* element = static_cast<const Stored*>(stored.data(dtype_of<Stored>()));
     return static_cast<T>(*element);
   }
-  /// All elements in row-major order, converted as by `cast`.
+  /// Returns a copy of all elements in row-major order, converted to `T` as by `cast`.
   template <Number T>
   std::vector<T> to_vector() const;
-  /// The elements without a copy. `T` must be the tensor's own type.
+  /// Returns a view of the elements, without a copy. Throws unless `T` is the C++ type of the tensor's dtype.
   template <Element T>
   Values<T> values() const {
     return Values<T>(*this, {static_cast<const T*>(data(dtype_of<T>())), static_cast<size_t>(size())});
   }
-  /// Whether the only element is nonzero, as in `if (loss < best)`.
+  /// Whether the only element is nonzero, as in `if (loss < best)`. Throws unless the tensor is concrete and has
+  /// exactly one element.
   explicit operator bool() const { return item<bool>(); }
 
-  /// NumPy-style indexing, as in `x(1, tf::Slice{0, 2}, tf::all)`. An index is a position, which removes its axis, a
-  /// Tensor of positions or a mask, a Slice, `all`, `newaxis` or `ellipsis`.
+  /// Selects elements as NumPy's brackets do, as in `x(1, tf::Slice{0, 2}, tf::all)`. Gradients pass through the
+  /// result.
+  ///
+  /// An index is an integer, which removes its axis, an integer Tensor of positions, a boolean mask, a Slice, `all`,
+  /// `newaxis` or `ellipsis`. A negative position counts from the end, and one that is out of range throws. See
+  /// docs/guide/indexing.md.
   template <class... Indices>
     requires(std::constructible_from<detail::Index, const Indices&> && ...)
   Tensor operator()(const Indices&... indices) const {
     return subscript({detail::Index(indices)...});
   }
 
-  /// A symbolic tensor's name, `node:index`.
+  /// The name of a symbolic tensor, in the form `node:index`. Throws for a concrete tensor.
   std::string name() const;
-  /// The graph node of which a symbolic tensor is an output.
+  /// The graph node that computes a symbolic tensor. Throws for a concrete tensor.
   Operation op() const;
 
  private:
@@ -146,16 +159,22 @@ class Tensor {
 /// A list of tensors.
 using Tensors = std::vector<Tensor>;
 
-/// A read-only view of a tensor's elements that keeps them alive.
+/// A read-only view of a tensor's elements in row-major order, as `Tensor::values` returns it. It keeps the elements
+/// alive.
 template <Element T>
 class Values {
  public:
-  /// These work as they do for a `std::span`.
+  /// The address of the first element.
   const T* data() const { return elements_.data(); }
+  /// The number of elements.
   size_t size() const { return elements_.size(); }
+  /// Whether there are no elements.
   bool empty() const { return elements_.empty(); }
+  /// An iterator to the first element.
   const T* begin() const { return data(); }
+  /// An iterator past the last element.
   const T* end() const { return data() + size(); }
+  /// The element at `index`, which is not checked.
   T operator[](size_t index) const { return elements_[index]; }
 
  private:
@@ -173,10 +192,10 @@ std::vector<T> Tensor::to_vector() const {
   return std::vector<T>(elements.begin(), elements.end());
 }
 
-/// A parameter that takes one tensor or several: `y`, `{y, z}` or a `Tensors`.
+/// A parameter type that accepts one tensor or several: `y`, `{y, z}` or a `Tensors`.
 class TensorList : public Tensors {
  public:
-  /// An empty list, a list of the given tensors, or a list of one Tensor or Variable.
+  /// Makes an empty list, a list of the given tensors, or a list of one Tensor or Variable.
   TensorList() = default;
   TensorList(std::initializer_list<Tensor> tensors);
   TensorList(Tensors tensors) : Tensors(std::move(tensors)) {}
@@ -184,8 +203,8 @@ class TensorList : public Tensors {
   TensorList(const T& tensor) : TensorList(std::initializer_list<Tensor>{tensor}) {}
 };
 
-/// The values as NumPy prints them, with the middle of a tensor of over 1,000 elements left out.
-/// A symbolic tensor gives its dtype and shape.
+/// Formats the values as NumPy prints them. The middle of a tensor with over 1,000 elements is left out. For a symbolic
+/// tensor it returns the dtype and the shape.
 std::string to_string(const Tensor& tensor);
 
 /// Writes `to_string` of the value.

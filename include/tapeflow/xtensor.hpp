@@ -1,4 +1,4 @@
-// Conversions between tensors and xtensor's arrays.
+// Conversions between tensors and the arrays of the xtensor library.
 #pragma once
 
 #if __has_include(<xtensor/containers/xarray.hpp>)  // Version 0.26 moved the headers into folders.
@@ -39,7 +39,7 @@ using ElementFor = std::tuple_element_t<static_cast<size_t>(dtype_of<T>()), Elem
 
 }  // namespace detail
 
-/// Takes over a temporary or moved array without a copy.
+/// Makes a tensor that takes over a temporary or moved array, without a copy.
 template <Element T>
 Tensor from_xtensor(xt::xarray<T, xt::layout_type::row_major>&& array) {
   return detail::take_over(std::move(array));
@@ -49,7 +49,7 @@ Tensor from_xtensor(xt::xtensor<T, kRank, xt::layout_type::row_major>&& array) {
   return detail::take_over(std::move(array));
 }
 
-/// A copy of the values of any expression, in any layout, with the dtype that `dtype_of` gives its elements.
+/// Makes a tensor with a copy of the values of any expression, in any layout. Its dtype is `dtype_of` the elements.
 template <class Expression>
   requires Number<typename Expression::value_type>
 Tensor from_xtensor(const xt::xexpression<Expression>& expression) {
@@ -60,8 +60,8 @@ Tensor from_xtensor(const xt::xexpression<Expression>& expression) {
   return detail::take_over(std::move(array));
 }
 
-/// A read-only xtensor expression over a tensor's values, without a copy. It keeps them alive. `T` must be the tensor's
-/// own type.
+/// Returns a read-only xtensor expression over a tensor's values, without a copy. It keeps the values alive. Throws
+/// unless `T` is the C++ type of the tensor's dtype.
 template <Element T>
 auto as_xtensor(const Tensor& tensor) {
   const Shape shape = tensor.shape();

@@ -43,6 +43,7 @@ struct GradientReport {
 
 /// A summary line, followed by a line for each of the ten worst mismatches.
 std::string to_string(const GradientReport& report);
+/// Writes `to_string(report)`.
 std::ostream& operator<<(std::ostream& out, const GradientReport& report);
 
 namespace detail {

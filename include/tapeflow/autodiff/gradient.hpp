@@ -1,4 +1,4 @@
-// A gradient: unconnected, dense or sparse.
+// Gradient, the type of a tape's results for a list of sources, which may be dense, sparse or unconnected.
 #pragma once
 
 #include <iosfwd>
@@ -12,34 +12,41 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// A sparse tensor: zeros of `dense_shape`, with `values[i]` added to row `indices[i]`.
+/// A tensor that is sparse along its first axis: zeros of `dense_shape`, with `values[i]` added to row `indices[i]`.
 struct IndexedSlices {
   Tensor values;      ///< The rows.
   Tensor indices;     ///< An integer vector with the position of each row. Positions may repeat.
   Shape dense_shape;  ///< The shape of the whole tensor.
 };
 
-/// What to give for a source that the target does not depend on.
-enum class Unconnected { none, zero };
+/// What to return as the gradient of a source that the target does not depend on.
+enum class Unconnected {
+  none,  ///< An unconnected Gradient. A function that returns a Tensor throws instead.
+  zero,  ///< Zeros with the shape of the source.
+};
 
-/// The gradient for one source. Gathering rows gives a sparse one.
+/// The gradient with respect to one source. It is unconnected if the target does not depend on the source. It is sparse
+/// if the target uses only rows from `gather`, as with an embedding table. Otherwise it is dense. Call `dense` to get a
+/// Tensor.
 class Gradient {
  public:
-  /// An unconnected gradient.
+  /// Makes an unconnected gradient.
   Gradient() = default;
-  /// A dense one.
+  /// Makes a dense gradient.
   Gradient(Tensor dense) : dense_(std::move(dense)) {}
-  /// A sparse one. Throws unless `indices` is an integer vector with one entry for each row of `values`.
+  /// Makes a sparse gradient. Throws unless `indices` is an integer vector with one entry for each row of `values`.
   Gradient(IndexedSlices slices);
 
-  /// Whether the target depends on the source. In a graph the answer may depend on a branch or a loop. This then
-  /// returns true; in a run with no path from source to target the values are zeros, and optimizers skip the variable.
+  /// Whether the target depends on the source.
+  ///
+  /// In a graph the answer may depend on a branch or a loop, and this then returns true. In a run with no path from the
+  /// source to the target, the values are zeros and optimizers skip the variable.
   bool connected() const { return dense_.defined() || is_sparse(); }
   /// Whether it is held as IndexedSlices.
   bool is_sparse() const { return slices_ != nullptr; }
-  /// The gradient as a tensor; the rows of a sparse one are summed into zeros. Throws if it is unconnected.
+  /// Returns the gradient as a tensor, expanding it if it is sparse. Throws if it is unconnected.
   Tensor dense() const;
-  /// The rows of a sparse gradient. Throws for any other.
+  /// Returns the rows of a sparse gradient. Throws for any other.
   IndexedSlices slices() const;
 
  private:

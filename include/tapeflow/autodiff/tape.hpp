@@ -1,4 +1,6 @@
-// Recording ops, and differentiating what was recorded.
+// GradientTape, which records ops and computes their gradients.
+//
+// See docs/guide/gradients.md for examples.
 #pragma once
 
 #include <initializer_list>
@@ -17,19 +19,28 @@ class Tape;
 
 /// The options of a GradientTape.
 struct TapeOptions {
-  bool persistent = false;  ///< Whether the tape can give many gradients, and goes on recording after each.
+  /// Whether the tape can compute gradients more than once. It then goes on recording after each.
+  bool persistent = false;
   bool watch_accessed_variables = true;  ///< Whether the tape watches each trainable variable that is read.
 };
 
 /// The options of `GradientTape::gradient`.
 struct GradientOptions {
-  TensorList output_gradients = {};             ///< The upstream gradient of each target. The default is ones.
-  Unconnected unconnected = Unconnected::none;  ///< What to give for a source that no target depends on.
+  /// The upstream gradient of each target, with that target's shape. By default it is ones.
+  TensorList output_gradients = {};
+  Unconnected unconnected = Unconnected::none;  ///< What to return for a source that no target depends on.
 };
 
-/// Records the ops of its own thread that depend on the tensors and variables that it watches. Recording starts when
-/// the tape is made, and ends at `stop` or at the tape's destruction. Unless the tape is persistent, it can compute
-/// gradients only once, and doing so also ends the recording.
+/// Records ops for reverse-mode differentiation. It records the ops of its own thread that depend on what it watches.
+/// Trainable variables are watched as soon as they are read, and a tensor must be passed to `watch`.
+///
+///     tf::Variable w(2.0F);
+///     tf::GradientTape tape;
+///     tf::Tensor loss = w * w;
+///     tf::Tensor slope = tape.gradient(loss, w);
+///
+/// Recording starts when the tape is made, and ends at `stop` or at the tape's destruction. Unless the tape is
+/// persistent, it can compute gradients only once, and doing so also ends the recording.
 class GradientTape {
  public:
   /// Starts recording.
@@ -53,26 +64,30 @@ class GradientTape {
   /// Forgets all that was recorded and watched, and starts recording again.
   void reset();
 
-  /// The gradient of the sum of `targets` with respect to `source`. If no target depends on the source, it throws an
-  /// Error that says why, unless `options.unconnected` asks for zeros.
+  /// Returns the gradient of `targets` with respect to `source`, in the shape of `source`. `targets` is one tensor or
+  /// several, and all their elements are summed. If no target depends on the source, it throws an Error that says why,
+  /// unless `options.unconnected` asks for zeros.
   Tensor gradient(const TensorList& targets, const Source& source, const GradientOptions& options = {});
-  /// The same for each of several sources. Here a gradient may be sparse, and an unconnected one is not an error.
+  /// Returns a Gradient for each of several sources, in order. A gradient may be sparse. If no target depends on a
+  /// source, its gradient is unconnected, and nothing is thrown.
   Gradients gradient(const TensorList& targets, const Sources& sources, const GradientOptions& options = {});
   Gradients gradient(const TensorList& targets, std::initializer_list<Source> sources,
                      const GradientOptions& options = {}) {
     return gradient(targets, Sources(sources), options);
   }
 
-  /// The derivative of each element of `target` with respect to each element of `source`. Its shape is that of `target`
-  /// followed by that of `source`. It is one batched pass, in forward mode if `source` has fewer elements than
-  /// `target`.
+  /// Returns the derivative of each element of `target` with respect to each element of `source`. Its shape is that of
+  /// `target` followed by that of `source`. It is computed in one batched pass, in forward mode if `source` has fewer
+  /// elements than `target`.
   Tensor jacobian(const Tensor& target, const Source& source, Unconnected unconnected = Unconnected::none);
-  /// The same for each of several sources. One that is unconnected is an error, unless `unconnected` asks for zeros.
+  /// Returns a Jacobian for each of several sources. Throws if the target does not depend on one, unless `unconnected`
+  /// asks for zeros.
   Tensors jacobian(const Tensor& target, const Sources& sources, Unconnected unconnected = Unconnected::none);
   Tensors jacobian(const Tensor& target, std::initializer_list<Source> sources,
                    Unconnected unconnected = Unconnected::none);
-  /// For each index along the first axis, the Jacobian of that row of `target` with respect to the same row of
-  /// `source`. It assumes that no row of `target` depends on any other row of `source`.
+  /// Returns the Jacobian of each row of `target`, [batch, m...], with respect to the same row of `source`,
+  /// [batch, n...]. The result is [batch, m..., n...]. It assumes that no row of `target` depends on any other row of
+  /// `source`.
   Tensor batch_jacobian(const Tensor& target, const Source& source, Unconnected unconnected = Unconnected::none);
   /// The same for each of several sources.
   Tensors batch_jacobian(const Tensor& target, const Sources& sources, Unconnected unconnected = Unconnected::none);

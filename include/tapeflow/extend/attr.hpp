@@ -1,4 +1,4 @@
-// The values of an op's attributes.
+// The values of an op's attributes, which are its settings that are not tensors.
 #pragma once
 
 #include <initializer_list>
@@ -21,23 +21,23 @@ class Callable {
   virtual Tensors call(const Tensors& inputs) const = 0;
 };
 
-/// What an attribute holds.
+/// The kind of value that an attribute holds, with its C++ type.
 enum class AttrKind : uint8_t {
-  boolean,        ///< bool
-  integer,        ///< int64_t
-  floating,       ///< double
-  type,           ///< DType
-  string,         ///< std::string
-  shape,          ///< Shape
-  tensor,         ///< Tensor
-  function,       ///< std::shared_ptr<const Callable>
-  boolean_list,   ///< std::vector<bool>
-  integer_list,   ///< std::vector<int64_t>
-  floating_list,  ///< std::vector<double>
-  type_list,      ///< std::vector<DType>
-  string_list,    ///< std::vector<std::string>
-  shape_list,     ///< Shapes
-  tensor_list,    ///< Tensors
+  boolean,        ///< `bool`
+  integer,        ///< `int64_t`
+  floating,       ///< `double`
+  type,           ///< `DType`
+  string,         ///< `std::string`
+  shape,          ///< `Shape`
+  tensor,         ///< `Tensor`
+  function,       ///< `std::shared_ptr<const Callable>`
+  boolean_list,   ///< `std::vector<bool>`
+  integer_list,   ///< `std::vector<int64_t>`
+  floating_list,  ///< `std::vector<double>`
+  type_list,      ///< `std::vector<DType>`
+  string_list,    ///< `std::vector<std::string>`
+  shape_list,     ///< `Shapes`
+  tensor_list,    ///< `Tensors`
 };
 
 /// TensorFlow's name for the kind, such as "list(int)".
@@ -68,7 +68,7 @@ constexpr int kAttrKindOf =
 /// One attribute value, of any AttrKind. Copies share it.
 class Attr {
  public:
-  /// From a value of one of the types that AttrKind lists, any other number, or a string literal.
+  /// Converts from one of the types that AttrKind lists, any other number, or a string literal.
   Attr(bool value = false) : kind_(AttrKind::boolean), integer_(value ? 1 : 0) {}
   template <std::integral T>
   Attr(T value) : kind_(AttrKind::integer), integer_(static_cast<int64_t>(value)) {}
@@ -83,10 +83,10 @@ class Attr {
         integer_(0),
         object_(std::shared_ptr<const T>(std::make_shared<T>(std::move(value)))) {}
 
-  /// What it holds.
+  /// The kind of value that it holds.
   AttrKind kind() const { return kind_; }
 
-  /// The value. `T` is the type that AttrKind lists for its kind; any other throws.
+  /// Returns the value. Throws unless `T` is the type that AttrKind lists for its kind.
   template <class T>
     requires(detail::kAttrKindOf<T> >= 0)
   T get() const {

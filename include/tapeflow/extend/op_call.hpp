@@ -1,4 +1,7 @@
-// The arguments of an op's shape rule, kernel, gradient rules, decomposition and batching rule.
+// The arguments that an op's shape rule, kernel, gradient rules, decomposition and batching rule get.
+//
+// Inputs and outputs are numbered from 0, and each tensor of a list counts as one. See docs/guide/custom_ops.md for
+// examples.
 #pragma once
 
 #include <cstddef>
@@ -18,11 +21,11 @@ namespace tapeflow {
 
 class OpDef;
 
-/// A parameter that views a braced list, a vector or a span for the length of a call.
+/// A parameter type that views a braced list, a vector or a span. It is valid only for the duration of a call.
 template <class T>
 class ListOf : public std::span<const T> {
  public:
-  /// An empty list, or a view of the items.
+  /// Makes an empty list, or a view of the items.
   ListOf() = default;
   ListOf(std::initializer_list<T> items) : std::span<const T>(items.begin(), items.size()) {}
   template <class Range>
@@ -33,7 +36,7 @@ class ListOf : public std::span<const T> {
 /// One input of `execute`. An elementwise op may reuse the storage of a temporary, which becomes an empty handle.
 class Input {
  public:
-  /// Refers to the tensor, for the length of a call.
+  /// Refers to the tensor, for the duration of a call.
   Input(const Tensor& tensor) : tensor_(&tensor) {}
   Input(Tensor&& tensor) : tensor_(&tensor), temporary_(true) {}
 
@@ -72,14 +75,14 @@ class OpAttributes {
 
 /// The dtype and shape of a tensor.
 struct TensorSpec {
-  DType dtype = float32;  ///< Of the elements.
-  Shape shape = {};       ///< In a graph, perhaps with unknown extents.
+  DType dtype = float32;  ///< The type of the elements.
+  Shape shape = {};       ///< The shape. In a graph it may have unknown sizes.
   /// Whether the dtypes and the shapes are equal.
   friend bool operator==(const TensorSpec&, const TensorSpec&) = default;
 };
 
-/// One use of an op, as its shape rule and kernel see it. Inputs are numbered with lists flattened.
-/// If the shape rule or the kernel throws an Error, the op's name is put before the message.
+/// One use of an op, as its shape rule and kernel see it. If the shape rule or the kernel throws an Error, the op's
+/// name is put before the message.
 class OpCall : public OpAttributes {
  public:
   /// Views the inputs and attributes. `execute` makes one for each call.
@@ -89,20 +92,22 @@ class OpCall : public OpAttributes {
   int num_inputs() const { return static_cast<int>(inputs_.size()); }
   /// An input's dtype.
   DType dtype(int input) const;
-  /// An input's shape. A shape rule may meet unknown extents; a kernel never does.
+  /// An input's shape. A shape rule may meet unknown sizes, which are -1. A kernel never does.
   const Shape& shape(int input) const;
 
-  /// An input's values, or null if they are unknown until a graph runs; a shape rule then returns unknown extents.
-  /// Preparing a kernel may rely on the values that the shape rule asked for, and on no others.
+  /// An input's values, or null if they are unknown until a graph runs. A shape rule then returns unknown sizes. The
+  /// function that prepares the kernel may rely on the values that the shape rule asked for, and on no others.
   const Tensor* value(int input) const;
   /// The values of an integer input in row-major order, or nothing if they are unknown.
   std::optional<std::vector<int64_t>> ints(int input) const;
   /// Whether `value` or `ints` was asked for this input's values, and they were unknown.
   bool missed_value(int input) const { return (missed_values_ & bit_of(input)) != 0; }
 
-  /// How many outputs there are, and their shapes and dtypes. A shape rule cannot ask for these.
+  /// How many outputs there are. A shape rule cannot ask for this.
   int num_outputs() const { return static_cast<int>(outputs_.size()); }
+  /// An output's shape. A shape rule cannot ask for this.
   const Shape& output_shape(int output = 0) const { return outputs_[output].shape; }
+  /// An output's dtype. A shape rule cannot ask for this.
   DType output_dtype(int output = 0) const { return outputs_[output].dtype; }
 
  private:
@@ -123,7 +128,7 @@ class FusedCall : public OpCall {
   /// Views the inputs. `OpDef::decompose` makes one for each call.
   FusedCall(const OpCall& checked, ListOf<Tensor> inputs) : OpCall(checked), tensors_(inputs) {}
 
-  /// An input, concrete or symbolic. Its extents may be unknown.
+  /// An input, concrete or symbolic. Its sizes may be unknown.
   const Tensor& input(int input) const { return tensors_[input]; }
 
  private:
@@ -152,8 +157,8 @@ class Buffers {
   void* const* outputs_;
 };
 
-/// A kernel prepared for fixed shapes: any callable that takes Buffers. It must hold what it needs by value, because a
-/// plan prepares it once and runs it many times, from several threads at once.
+/// A kernel prepared for fixed shapes: any callable that takes Buffers. It must capture by value, because a traced
+/// function prepares it once and runs it many times, from several threads at once.
 class Kernel {
  public:
   /// Stores `body`. That allocates nothing if it is small and trivially copyable.
@@ -189,33 +194,36 @@ class Backward : public OpAttributes {
   /// Only the library derives from Backward. It makes one for each call of a rule.
   using OpAttributes::OpAttributes;
 
-  /// How many inputs and outputs there were, with lists flattened.
+  /// How many inputs the call has.
   virtual int num_inputs() const = 0;
+  /// How many outputs the call has.
   virtual int num_outputs() const = 0;
 
   /// The upstream gradient of an output, as a dense tensor. It is zeros if no gradient reached that output.
   virtual const Tensor& upstream(int output = 0) const = 0;
-  /// The upstream gradient of the first output, for a rule that uses it only once. An elementwise op may then reuse its
-  /// storage.
+  /// Returns the upstream gradient of the first output, for a rule that uses it only once. An elementwise op may then
+  /// reuse its storage.
   virtual Tensor take_upstream() const = 0;
   /// Whether any gradient reached an output.
   virtual bool has_upstream(int output) const = 0;
 
-  /// A tensor of the forward pass. Floating ones are kept only if the rule declared that it reads them.
+  /// An input of the forward pass. A floating-point one is kept only if the rule's Reads include it.
   virtual const Tensor& input(int input) const = 0;
+  /// An output of the forward pass. A floating-point one is kept only if the rule's Reads include `kOutputs`.
   virtual const Tensor& output(int output = 0) const = 0;
-  /// An input's dtype and shape, which are always kept. The shape may have unknown extents.
+  /// An input's dtype, which is always kept.
   virtual DType input_dtype(int input) const = 0;
+  /// An input's shape, which is always kept. It may have unknown sizes.
   virtual const Shape& input_shape(int input) const = 0;
-  /// An input's shape as an int64 tensor. A graph computes it at run time if some extents are unknown.
+  /// An input's shape as an int64 tensor. A graph computes it at run time if some sizes are unknown.
   virtual Tensor input_dims(int input) const = 0;
   /// The values of an integer input that the rule cannot do without, such as an axis. Throws if a graph cannot
   /// know them while it is built.
   virtual std::vector<int64_t> ints(int input) const = 0;
 
-  /// For a joint rule: whether an input's gradient is wanted.
+  /// For a rule from `OpDef::gradients`: whether an input's gradient is wanted.
   virtual bool needs(int input) const = 0;
-  /// For a joint rule: sets an input's gradient.
+  /// For a rule from `OpDef::gradients`: sets an input's gradient.
   virtual void set(int input, Gradient gradient) = 0;
 
  protected:
@@ -229,7 +237,7 @@ class BatchedCall : public OpAttributes {
   /// Only the library derives from BatchedCall. It makes one for each call of a rule.
   using OpAttributes::OpAttributes;
 
-  /// How many inputs there are, with lists flattened.
+  /// How many inputs the call has.
   virtual int num_inputs() const = 0;
   /// Whether an input has a value for each example. Otherwise all examples share one value.
   virtual bool is_batched(int input) const = 0;
@@ -238,15 +246,17 @@ class BatchedCall : public OpAttributes {
   /// An input with the batch as its first axis. One that the examples share is repeated for each.
   virtual Tensor batched_input(int input) const = 0;
 
-  /// The shape that an input or an output has for one example. It may have unknown extents.
+  /// The shape that an input has for one example. It may have unknown sizes.
   virtual Shape example_shape(int input) const = 0;
+  /// The shape that an output has for one example. It may have unknown sizes.
   virtual Shape example_output_shape(int output = 0) const = 0;
   /// The number of examples, which may be 0, as an int64 scalar. It is concrete unless a graph does not know it.
   virtual const Tensor& batch_size() const = 0;
 
-  /// For the cases that the rule does not cover: the outputs, from running the op once for each example, or from
-  /// batching the ops of its decomposition.
+  /// Returns the outputs from running the op once for each example. Use it for the cases that the rule does not cover.
   virtual Tensors in_loop() const = 0;
+  /// Returns the outputs from batching the ops of the op's decomposition. Use it for the cases that the rule does not
+  /// cover.
   virtual Tensors decomposed() const = 0;
 
  protected:

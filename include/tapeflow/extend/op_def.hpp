@@ -1,4 +1,6 @@
-// OpDef, which holds everything that the library knows about one op.
+// OpDef, which defines an op: its signature, shape rule, kernel and gradient.
+//
+// docs/guide/custom_ops.md has an example.
 #pragma once
 
 #include <cstdint>
@@ -15,22 +17,30 @@ namespace kernels {
 struct Loops;
 }
 
-/// The floating tensors of the forward pass that a gradient rule reads, joined with `|`. A tape keeps only those.
+/// The floating-point tensors of the forward pass that a gradient rule reads, such as `kInput0 | kOutputs`. A tape
+/// keeps only those.
 enum class Reads : uint32_t {};  // Bit 0 stands for all outputs, and each of the other bits for an input.
+/// The tensors of both sets.
 constexpr Reads operator|(Reads a, Reads b) { return Reads{static_cast<uint32_t>(a) | static_cast<uint32_t>(b)}; }
-/// The input at a position, with lists flattened. All positions from 30 on count as one.
+/// The rule reads the input at this position. All positions from 30 on count as one.
 constexpr Reads reads_input(int position) {
   constexpr int kLastDistinct = 30;
   return Reads{2U << (position < kLastDistinct ? position : kLastDistinct)};
 }
+/// The rule reads no floating-point input or output.
 inline constexpr Reads kNothing{0};
+/// The rule reads the outputs.
 inline constexpr Reads kOutputs{1};
+/// The rule reads all inputs.
 inline constexpr Reads kInputs{~1U};
+/// The rule reads the first input.
 inline constexpr Reads kInput0 = reads_input(0);
+/// The rule reads the second input.
 inline constexpr Reads kInput1 = reads_input(1);
+/// The rule reads the third input.
 inline constexpr Reads kInput2 = reads_input(2);
 
-/// What dispatch, the tape and plans may assume about an op.
+/// A property of an op, on which tapes, `vmap` and the graph optimiser may rely.
 enum class Trait : uint8_t {
   /// The inputs broadcast to the output's shape. Gradient rules return that shape, and the tape sums each gradient down
   /// to the shape of its input.
@@ -43,8 +53,7 @@ enum class Trait : uint8_t {
   /// Whenever the output has the dtype and size of the first input, it has the same values. It then shares the input's
   /// storage, and no kernel runs.
   aliases_input,
-  /// The kernel reads only the shapes of its inputs, so a plan can run it in advance.
-  shape_only,
+  shape_only,  ///< The kernel reads only the shapes of its inputs, so a traced function can run it in advance.
   /// The upstream gradient, dense or sparse, passes unchanged to the first input. The op needs no gradient rule.
   passes_gradient,
   /// No gradient passes through the op. It needs no gradient rule.
@@ -96,8 +105,8 @@ struct OpAccess;
 
 }  // namespace detail
 
-/// Everything about an op, built as a constant by chaining the calls below. docs/custom_ops.md has an example.
-/// Graphs and tapes keep its address, so it must outlive them: make it `constexpr` at namespace scope.
+/// The definition of an op, built as a constant by chaining the calls below. Run it with `execute`. Graphs and tapes
+/// keep its address, so it must outlive them: make it `constexpr` at namespace scope.
 class OpDef {
   // Clang 16 cannot evaluate a member template at compile time unless it is defined above its first use.
   template <class Edit>
@@ -108,10 +117,10 @@ class OpDef {
   }
 
  public:
-  /// Starts a definition.
+  /// Starts the definition of an op with this name.
   constexpr explicit OpDef(std::string_view name) { signature_.name = name; }
 
-  /// Adds an input whose dtype sets a type attribute, or an input of a fixed dtype.
+  /// Adds an input. Its dtype is that of the type attribute `type_attr`, which `type` declares, or is a fixed `dtype`.
   constexpr OpDef input(std::string_view name, std::string_view type_attr, ArgRole role = ArgRole::value) const {
     return with_input({.name = name, .type_attr = type_attr, .role = role});
   }
@@ -122,19 +131,20 @@ class OpDef {
     return with_input({.name = name, .type_attr = type_attr, .number_attr = number_attr, .is_list = true});
   }
 
-  /// Adds an output, or a list of them, in the same ways.
+  /// Adds an output. Its dtype is given as for `input`.
   constexpr OpDef output(std::string_view name, std::string_view type_attr, ArgRole role = ArgRole::value) const {
     return with_output({.name = name, .type_attr = type_attr, .role = role});
   }
   constexpr OpDef output(std::string_view name, DType dtype) const {
     return with_output({.name = name, .dtype = dtype});
   }
+  /// Adds a list of outputs. Their dtypes and their number are given as for `inputs`.
   constexpr OpDef outputs(std::string_view name, std::string_view type_attr, std::string_view number_attr = {}) const {
     return with_output({.name = name, .type_attr = type_attr, .number_attr = number_attr, .is_list = true});
   }
 
-  /// Adds a type attribute. If an input uses it, it is inferred from that input, and the default is then the dtype that
-  /// a plain number gets there.
+  /// Adds a type attribute, which may be any of the `allowed` dtypes, with `fallback` as its default. If an input uses
+  /// the attribute, it is inferred from that input, and the default is then the dtype that a plain number gets there.
   constexpr OpDef type(std::string_view name, DTypes allowed) const {
     return with_attr({.name = name, .kind = AttrKind::type, .allowed_types = allowed});
   }
@@ -172,7 +182,8 @@ class OpDef {
     return edited([&](OpDef& op) { op.signature_.attrs.back().allowed_strings = choices; });
   }
 
-  /// Makes graphs refuse the op if their producer version is `version` or later.
+  /// Marks the op as removed. Adding it to a graph whose producer version is `version` or later throws, with `reason`
+  /// in the message.
   constexpr OpDef deprecated(int version, std::string_view reason) const {
     return edited([&](OpDef& op) {
       op.signature_.removed_in_version = version;
@@ -185,24 +196,28 @@ class OpDef {
     return edited([&](OpDef& op) { op.behaviour_.traits |= bit_of(trait); });
   }
 
-  /// Sets the shape rule, which returns the shape of the output, or of each output, and throws for invalid input.
+  /// Sets the shape rule of an op with one output. The rule returns the output's shape, and throws an Error for invalid
+  /// input.
   constexpr OpDef shape(Shape (*rule)(const OpCall&)) const {
     return edited([&](OpDef& op) { op.behaviour_.shape = rule; });
   }
+  /// Sets the shape rule of an op with any number of outputs. The rule returns the shape of each.
   constexpr OpDef shapes(Shapes (*rule)(const OpCall&)) const {
     return edited([&](OpDef& op) { op.behaviour_.shapes = rule; });
   }
 
-  /// Sets the function that prepares the kernel. It is skipped when the op has outputs and all are empty.
+  /// Sets the function that prepares the Kernel for a call. It is skipped when the op has outputs and all are empty.
   constexpr OpDef kernel(Kernel (*prepare)(const OpCall&)) const {
     return edited([&](OpDef& op) { op.behaviour_.prepare = prepare; });
   }
 
-  /// Sets the rule for one input's gradient. An input with no rule gets none.
+  /// Sets the rule that returns the gradient of the input at a position. `reads` says which tensors of the forward pass
+  /// the rule uses. An input with no rule gets no gradient.
   constexpr OpDef gradient(int input, Reads reads, Tensor (*rule)(const Backward&)) const {
     return edited([&](OpDef& op) { op.behaviour_.rules[input] = {.rule = rule, .reads = reads}; });
   }
-  /// Sets one joint rule for all inputs instead. Use it for lists, sparse gradients, or gradients that share work.
+  /// Sets one rule for all inputs instead, which calls `Backward::set` for each. Use it for lists, sparse gradients, or
+  /// gradients that share work.
   constexpr OpDef gradients(Reads reads, void (*rule)(Backward&)) const {
     return edited([&](OpDef& op) {
       op.behaviour_.joint_rule = rule;
@@ -211,7 +226,7 @@ class OpDef {
   }
 
   /// Sets the rule that computes the op's outputs with simpler ops, so that an exporter can write an op that its format
-  /// lacks. The rule must accept symbolic inputs, whose extents and values may be unknown. It may use ops that have
+  /// lacks. The rule must accept symbolic inputs, whose sizes and values may be unknown. It may use ops that have
   /// decompositions of their own. If it holds only for some values of the attributes, `applies` says for which.
   constexpr OpDef decomposition(Tensors (*rule)(const FusedCall&),
                                 bool (*applies)(const OpAttributes&) = nullptr) const {
@@ -222,20 +237,20 @@ class OpDef {
   }
 
   /// Sets the rule with which `vmap` runs the op on a whole batch at once. It returns each output with the batch as its
-  /// first axis. Without a rule, `vmap` uses Trait::maps_leading_axes or the decomposition, or else loops over the
+  /// first axis. Without a rule, `vmap` uses `Trait::maps_leading_axes` or the decomposition, or else loops over the
   /// batch.
   constexpr OpDef batching(Tensors (*rule)(const BatchedCall&)) const {
     return edited([&](OpDef& op) { op.behaviour_.batching = rule; });
   }
 
-  /// Sets the rule that computes the op one number at a time, for small programs and for `export_c`. Only the library's
-  /// own ops can have one. Any other op runs as its kernel.
+  /// For the library's own ops only. Sets the rule that computes the op one number at a time, for code on very small
+  /// tensors and for `io::export_c`. An op without one runs as its kernel.
   constexpr OpDef scalar_form(void (*form)(detail::ScalarCall&)) const {
     return edited([&](OpDef& op) { op.behaviour_.scalar_form = form; });
   }
 
-  /// Sets the rule that says along which axes a call divides into independent parts, so that a plan can run it on a
-  /// slice of a batch. Only the library's own ops can have one. Any other op gets the whole batch.
+  /// For the library's own ops only. Sets the rule that says along which axes a call divides into independent parts, so
+  /// that a traced function can run it on a slice of a batch. An op without one gets the whole batch.
   constexpr OpDef slicing(detail::Slicings (*rule)(const OpCall&)) const {
     return edited([&](OpDef& op) { op.behaviour_.slicing = rule; });
   }

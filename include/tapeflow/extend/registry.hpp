@@ -1,4 +1,6 @@
-// The ops by name.
+// Finding, registering and running ops by name.
+//
+// docs/reference/ops.md lists the built-in ops.
 #pragma once
 
 #include <initializer_list>
@@ -15,15 +17,16 @@ namespace tapeflow {
 /// The names of all ops, sorted.
 std::vector<std::string> list_ops();
 
-/// The op of that name, from which its signature can be read. Throws if there is none.
+/// Returns the op of that name. Throws if there is none.
 const OpDef& find_op(std::string_view name);
 
-/// Makes your own op known by name. Its definition must live until the process ends. Throws if another op has the name,
-/// if the op lacks a shape rule or a kernel, or unless it has exactly one of a gradient rule and Trait::no_derivative.
+/// Makes an op of your own known by name. Its definition must live until the process ends. Throws if another op has the
+/// name, or if the op lacks a shape rule or a kernel. It also throws unless the op has either a gradient rule or
+/// `Trait::no_derivative`, and not both.
 void register_op(const OpDef& op);
 
-/// Runs an op by name, with lists of inputs flattened. Attributes that have defaults may be left out. Attributes that
-/// are inferred from the inputs must be left out.
+/// Runs an op by name, and returns its outputs. The tensors of a list are passed as separate inputs. Attributes that
+/// have defaults may be left out. Attributes that are inferred from the inputs must be left out.
 Tensors execute_op(std::string_view name, const Tensors& inputs, const Attrs& attrs = {},
                    const NameOptions& options = {});
 Tensors execute_op(std::string_view name, std::initializer_list<Operand> inputs, const Attrs& attrs = {},

@@ -1,4 +1,6 @@
-// Building a graph of ops, to run later in a Session.
+// Building a graph of ops by hand, to run later in a Session, as in TensorFlow 1.
+//
+// For most programs `tf::function` is simpler. See docs/guide/graphs.md for examples.
 #pragma once
 
 #include <functional>
@@ -21,34 +23,40 @@ namespace detail {
 class GraphImpl;
 }
 
-/// A handle to a node, which keeps its graph alive.
+/// A handle to a node of a Graph. It keeps the graph alive.
 class Operation {
  public:
-  /// An empty handle. Functions that give a node in a graph give an empty handle when they run eagerly.
+  /// Makes an empty handle. Functions that return a node in a graph return an empty handle when they run eagerly.
   Operation() = default;
 
   /// Whether the handle refers to a node.
   bool defined() const { return graph_ != nullptr; }
-  /// Its name, which is unique in its graph, and the name of its op.
+  /// The node's name, which is unique in its graph.
   std::string name() const;
+  /// The name of the node's op, such as "MatMul".
   std::string type() const;
-  /// Its graph.
+  /// The graph that the node belongs to.
   Graph graph() const;
 
-  /// Its inputs and outputs, with lists flattened.
+  /// The node's inputs. An input that is a list of tensors counts as several.
   Tensors inputs() const;
+  /// One of the node's inputs. Throws if the index is out of range.
   Tensor input(int index) const;
+  /// The node's outputs. An output that is a list of tensors counts as several.
   Tensors outputs() const;
+  /// One of the node's outputs. Throws if the index is out of range.
   Tensor output(int index = 0) const;
   /// The nodes that must run before it, though it takes no value from them.
   std::vector<Operation> control_inputs() const;
 
-  /// Its attributes, inferred ones included.
+  /// The node's attributes, including those that are inferred from its inputs.
   Attrs attrs() const;
+  /// One attribute. Throws if the node has none of that name.
   Attr attr(std::string_view name) const;
 
-  /// What `tf::device` and `tf::colocate_with` set for it. Without them, an empty string and an empty handle.
+  /// The device that `tf::device` set for the node, or an empty string.
   std::string device() const;
+  /// The node that `tf::colocate_with` set for it, or an empty handle.
   Operation colocated_with() const;
 
   /// Whether both are the same node.
@@ -68,7 +76,7 @@ using Operations = std::vector<Operation>;
 /// Operation stand for work that has run eagerly, so there is nothing to wait for.
 class Dependency {
  public:
-  /// From an Operation or a Tensor.
+  /// Converts from an Operation or a Tensor.
   Dependency(Operation operation) : operation_(std::move(operation)) {}
   Dependency(const Tensor& tensor) : operation_(tensor.is_symbolic() ? tensor.op() : Operation()) {}
 
@@ -82,7 +90,7 @@ class Dependency {
 /// A list of dependencies: `{train, loss}`, an `Operations` or a `Tensors`.
 class Dependencies : public std::vector<Dependency> {
  public:
-  /// An empty list, or a list of the given nodes and tensors.
+  /// Makes an empty list, or a list of the given nodes and tensors.
   Dependencies() = default;
   Dependencies(std::initializer_list<Dependency> items);
   Dependencies(const Operations& operations);
@@ -91,28 +99,31 @@ class Dependencies : public std::vector<Dependency> {
 
 /// The options of a Graph.
 struct GraphOptions {
-  int producer_version = 2129;  ///< TensorFlow 2.19's. An op that was removed by this version is refused.
+  /// The GraphDef version, by default that of TensorFlow 2.19. Adding an op that was removed by this version throws.
+  int producer_version = 2129;
 };
 
-/// A shared handle to a graph, which only ever grows. One thread at a time may build it; any number may run it.
+/// A graph of ops. Nodes can be added but never removed. A Graph is a handle, so its copies refer to the same graph.
+/// One thread at a time may build it, and any number may run it.
 class Graph {
  public:
-  /// A new, empty graph.
+  /// Makes an empty graph.
   Graph() : Graph(GraphOptions{}) {}
   explicit Graph(const GraphOptions& options);
 
-  /// Makes this thread's ops add nodes to the graph while the guard lives.
+  /// While the guard lives, this thread's ops add nodes to the graph and return symbolic tensors.
   ScopeGuard as_default() const;
 
-  /// Finds a tensor by `node:index`, or a node by its name. Throws if there is none.
+  /// Finds a tensor by its name, in the form `node:index`. Throws if there is none.
   Tensor get_tensor(std::string_view name) const;
+  /// Finds a node by its name. Throws if there is none.
   Operation get_operation(std::string_view name) const;
   /// All nodes, in the order in which they were made; each comes after its inputs.
   Operations operations() const;
 
   /// The trainable Variables and RefVariables that were made while it was the default graph.
   Variables trainable_variables() const;
-  /// The version that it was made with.
+  /// The GraphDef version from its options.
   int producer_version() const;
 
   /// The graph in Graphviz's DOT language, with name scopes as clusters and shapes on the edges.
@@ -131,37 +142,41 @@ class Graph {
 /// The graph, or the trace, to which this thread's ops are added. Throws in eager mode.
 Graph get_default_graph();
 
-/// A tensor that each run must feed. An extent of -1 takes any size.
+/// Adds an input to the default graph: a tensor whose value is fed to each `Session::run` that needs it. A size of -1
+/// accepts any size.
 Tensor placeholder(DType dtype, const Shape& shape, const NameOptions& options = {});
 
-/// Puts `name/` before the names of the default graph's new nodes. Eagerly there are no nodes to name.
+/// While the guard lives, the names of the default graph's new nodes start with `name/`. It has no effect in eager
+/// mode.
 ScopeGuard name_scope(std::string_view name);
 
-/// Makes the default graph's new nodes wait for the dependencies. Eager ops run in order anyway.
+/// While the guard lives, the default graph's new nodes wait for the dependencies. Eager ops run in order anyway.
 ScopeGuard control_dependencies(const Dependencies& dependencies);
 
-/// A node that does nothing but wait for the dependencies. Gives an empty handle if all of them ran eagerly.
+/// Adds a node that does nothing but wait for the dependencies. Returns an empty handle if all of them ran eagerly.
 Operation group(const Dependencies& dependencies, const NameOptions& options = {});
 
-/// Calls `body`, and gives a node that waits for every assignment or other effect that it added to the default graph.
-/// Eagerly the effects have happened, and the handle is empty.
+/// Calls `body`, and returns a node that waits for every assignment or other side effect that it added to the default
+/// graph. In eager mode the effects have already happened, and the handle is empty.
 Operation group_effects(const std::function<void()>& body, const NameOptions& options = {});
 
 // The rest of this file is for programs and graphs that follow TensorFlow 1's graph model.
 
-/// Sets the device of new nodes, or a node whose device they share. This library runs every node on the CPU, but an
-/// exported graph keeps these settings.
+/// While the guard lives, new nodes are marked with this device. tapeflow runs every node on the CPU, but an exported
+/// graph keeps the setting.
 ScopeGuard device(std::string_view name);
+/// While the guard lives, new nodes are marked as sharing the device of `node`. Like `device`, it matters only to an
+/// exported graph.
 ScopeGuard colocate_with(const Dependency& node);
 
-/// A variable of a Graph whose tensor is an alias of its storage, and not a snapshot. A node that uses the tensor reads
-/// the variable when that node runs, and so sees the assignments that are ordered before it. It can be passed wherever
-/// a Variable can, and `value()` always gives that same tensor.
+/// TensorFlow 1's reference variable, for a Graph. Its tensor is an alias of its storage, and not a snapshot. A node
+/// that uses the tensor reads the variable when that node runs, and so sees the assignments that are ordered before it.
+/// It can be passed wherever a Variable can, and `value()` always returns that same tensor.
 class RefVariable : public Variable {
  public:
-  /// An empty handle.
+  /// Makes an empty handle.
   RefVariable() = default;
-  /// A new variable of the default graph. Throws eagerly and in a trace.
+  /// Makes a variable of the default graph. Throws in eager mode and in a trace.
   explicit RefVariable(const Operand& initial_value, const VariableOptions& options = {});
 };
 

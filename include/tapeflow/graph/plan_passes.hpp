@@ -1,5 +1,6 @@
-// Switching off the optimisation passes of traced functions and Sessions, to measure a pass or to rule it out as the
-// cause of a fault.
+// Switching off optimisation passes, to measure one or to rule it out as the cause of a fault.
+//
+// A traced function or a Session optimises its graph in several passes. The result is called a plan.
 #pragma once
 
 #include <string>
@@ -9,7 +10,7 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// The names of the passes, in the order in which they run. docs/architecture.md says what each does.
+/// The names of the passes, in the order in which they run. docs/internals/architecture.md describes the optimiser.
 std::vector<std::string> plan_passes();
 
 /// Turns a pass on or off for the plans that the process makes from now on. Throws if there is none of that name.

@@ -1,4 +1,6 @@
-// Running a Graph.
+// Session, which runs a Graph.
+//
+// See docs/guide/graphs.md for examples.
 #pragma once
 
 #include <initializer_list>
@@ -11,23 +13,26 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// Tensors of a graph, each with the value that it has for one run. Any tensor can be fed, and a placeholder must be.
+/// Pairs of a graph's tensor and its value for one run, as in `{{x, batch}}`. Any tensor can be fed. A placeholder that
+/// the run needs must be.
 using Feeds = std::vector<std::pair<Tensor, Tensor>>;
 
-/// Runs the part of a graph that a result needs. It keeps a plan for each of the last 64 combinations of fetches,
-/// targets and fed shapes. Copies share the plans, and any number of threads may run at once. No tape records a run.
+/// Runs the part of a graph that the requested results need. It optimises that part once, and keeps the result for each
+/// of the last 64 combinations of fetches, targets and fed shapes. Copies share those, and any number of threads may
+/// run at once. No tape records a run.
 class Session {
  public:
-  /// A session on a graph, which may go on growing between runs.
+  /// Makes a session for a graph. Nodes may still be added to the graph between runs.
   explicit Session(const Graph& graph);
 
-  /// Computes one tensor, or several. `targets` run too, for their effects.
+  /// Computes one tensor of the graph, or several, and returns their values. `targets` are run too, for their side
+  /// effects.
   Tensor run(const Tensor& fetch, const Feeds& feeds = {}, const Dependencies& targets = {}) const;
   Tensors run(const Tensors& fetches, const Feeds& feeds = {}, const Dependencies& targets = {}) const;
   Tensors run(std::initializer_list<Tensor> fetches, const Feeds& feeds = {}, const Dependencies& targets = {}) const {
     return run(Tensors(fetches), feeds, targets);
   }
-  /// Runs a node for its effects.
+  /// Runs a node for its side effects, such as a training step.
   void run(const Operation& target, const Feeds& feeds = {}) const;
 
  private:

@@ -1,4 +1,6 @@
-// Writing a function as plain C, for a machine that does not have the library. docs/compiling.md describes the files.
+// Exporting a function as plain C, to run without the library.
+//
+// See docs/guide/exporting_c.md for an example and the files that it writes.
 #pragma once
 
 #include <concepts>
@@ -15,11 +17,11 @@
 namespace tapeflow {
 namespace io {
 
-/// One argument of a function that is exported.
+/// Describes one input of a function that is exported, as in `{"state", tf::float32, {3}}`.
 struct InputSpec {
   std::string name;       ///< Its name in the exported file.
-  DType dtype = float32;  ///< Of the elements.
-  Shape shape = {};       ///< The default is a scalar.
+  DType dtype = float32;  ///< The type of its elements.
+  Shape shape = {};       ///< Its shape. The default is a scalar.
 };
 
 }  // namespace io
@@ -72,10 +74,13 @@ Tensors exported_results(const Returned& returned) {
 
 namespace io {
 
-/// Traces `f`, and writes it as C99 to `path`, such as "policy.c", with a header "policy.h" beside it. The C needs only
-/// libm, and no heap. It defines one function, named after the file, which takes a pointer for each input and then for
-/// each tensor that `f` returns. Variables that `f` assigns become the members of a struct, which is then the first
-/// parameter, and other variables become constants. Throws an Error that lists the ops that cannot be written.
+/// Traces `f` for the given inputs, and writes it as C99 to `path`, such as "policy.c", with a header "policy.h" beside
+/// it. `f` takes a tensor for each input, or all of them as one Tensors. If some ops cannot be written as C, it throws
+/// an Error that lists them.
+///
+/// The C code needs only libm, and no heap. It defines one function, named after the file, which takes a pointer for
+/// each input and then for each tensor that `f` returns. Variables that `f` assigns become the members of a struct,
+/// which is then the first parameter. Other variables become constants.
 template <class F, size_t kNumInputs>
 void export_c(const std::string& path, F&& f, const InputSpec (&inputs)[kNumInputs]) {
   if constexpr (detail::check_exportable<F, detail::ReturnedForInputs<F, kNumInputs>>()) {

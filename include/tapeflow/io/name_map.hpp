@@ -1,4 +1,4 @@
-// A map from names, such as those of the tensors in a file, that suggests the nearest names for a mistyped one.
+// NameMap, a map from names that suggests the nearest ones for a mistyped name.
 #pragma once
 
 #include <map>
@@ -23,7 +23,7 @@ class NameMap : public std::map<std::string, Value> {
   NameMap() = default;
   NameMap(Map map) : Map(std::move(map)) {}
 
-  /// The value with that name.
+  /// Returns the value with that name. Throws if there is none.
   const Value& at(const std::string& name) const {
     require(name);
     return Map::at(name);

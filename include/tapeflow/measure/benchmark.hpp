@@ -1,4 +1,6 @@
 // Timing a piece of code.
+//
+// See docs/guide/profiling.md for examples.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +13,7 @@ namespace tapeflow {
 
 /// The options of `benchmark`.
 struct BenchmarkOptions {
-  int warm_up_calls = 3;  ///< Untimed calls at the start, which trace functions and fill the caches and the pool.
+  int warm_up_calls = 3;  ///< The number of untimed calls at the start, which trace functions and fill caches.
   double seconds = 0.5;   ///< How long to go on taking samples.
   int min_samples = 11;   ///< How many samples to take even if that lasts longer than `seconds`.
 };
@@ -26,10 +28,11 @@ struct BenchmarkResult {
   int64_t calls_per_sample = 0;  ///< More than 1 if a single call is too short to time.
 };
 
-/// Calls `body` repeatedly and times it. The compiler cannot remove an op, so `body` need not use its results.
+/// Calls `body` repeatedly and times it. The compiler cannot optimise an op away, so `body` need not use its results.
+/// Throws inside a traced function.
 BenchmarkResult benchmark(const std::function<void()>& body, const BenchmarkOptions& options = {});
 
-/// As in "12.3 us (quartiles 12.1 us to 12.6 us, least 12 us; 4000 samples)".
+/// Formats the result, as in "12.3 us (quartiles 12.1 us to 12.6 us, least 12 us; 4000 samples)".
 std::string to_string(const BenchmarkResult& result);
 std::ostream& operator<<(std::ostream& out, const BenchmarkResult& result);
 

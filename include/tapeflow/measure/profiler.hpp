@@ -1,4 +1,6 @@
-// Where a piece of code spends its time, by op and shape.
+// Profiler, which shows where code spends its time, by op and shape.
+//
+// See docs/guide/profiling.md for examples.
 #pragma once
 
 #include <cstdint>
@@ -11,10 +13,10 @@ namespace tapeflow {
 
 /// All runs of one op on inputs of the same dtypes and shapes.
 struct ProfileEntry {
-  std::string op = {};      ///< The name of the op. The names of ops that a plan fused are joined with "+".
+  std::string op = {};      ///< The name of the op. The names of ops that were fused into one are joined with "+".
   std::string inputs = {};  ///< The inputs, as in "float32[32, 784] float32[784, 10]".
   bool backward = false;    ///< Whether the runs were part of a gradient.
-  bool traced = false;      ///< Whether the op ran in the plan of a traced function or a Session.
+  bool traced = false;      ///< Whether the op ran in a traced function or a Session.
   int64_t calls = 0;        ///< The number of runs.
   double seconds = 0;       ///< The total time of all runs.
   int64_t bytes = 0;        ///< The total size of the inputs and outputs of all runs.

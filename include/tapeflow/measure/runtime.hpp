@@ -1,4 +1,6 @@
-// Threads, and what the library found on this machine.
+// The number of threads, the library's version, and the kernels that it chose for this CPU.
+//
+// See docs/guide/threads.md for how threads are used.
 #pragma once
 
 #include <string>
@@ -9,7 +11,8 @@ namespace tapeflow {
 /// The library's version, such as "0.1.0".
 std::string version();
 
-/// How many threads a large op may use: TAPEFLOW_NUM_THREADS, OMP_NUM_THREADS, or else the cores the process may use.
+/// How many threads a large op may use. It starts as the environment variable TAPEFLOW_NUM_THREADS, or else
+/// OMP_NUM_THREADS, or else the number of cores that the process may use.
 int num_threads();
 
 /// Sets `num_threads()`, from 1 to 1024, for the whole process. The settings of OpenMP and OpenBLAS stay as they are.

@@ -1,4 +1,6 @@
-// The activation functions as layers. Lambda makes a layer of any other function.
+// The activation functions as layers, for use in a Sequential.
+//
+// Lambda makes a layer of any other function.
 #pragma once
 
 #include "tapeflow/activation.hpp"
@@ -51,7 +53,7 @@ class Softplus : public Cloneable<Softplus> {
   Softplus rebuild() const override { return {}; }
 };
 
-/// Applies `softmax`.
+/// Applies `softmax` along the last axis.
 class Softmax : public Cloneable<Softmax> {
  protected:
   Tensor forward(const Tensor& x) const override { return softmax(x); }
@@ -61,7 +63,7 @@ class Softmax : public Cloneable<Softmax> {
 /// Applies `leaky_relu`.
 class LeakyReLU : public Cloneable<LeakyReLU> {
  public:
-  /// The options are those of `leaky_relu`, so the slope defaults to 0.2. Keras's is 0.3, and PyTorch's 0.01.
+  /// Takes the options of `leaky_relu`, so the slope defaults to 0.2. Keras's default is 0.3, and PyTorch's is 0.01.
   explicit LeakyReLU(const LeakyReluOptions& options = {}) : options_(options) {}
 
  protected:
@@ -74,14 +76,16 @@ class LeakyReLU : public Cloneable<LeakyReLU> {
 
 /// The options of PReLU.
 struct PReLUOptions {
-  initializers::Initializer alpha_initializer = initializers::zeros();  ///< For the slopes. PyTorch starts at 0.25.
-  DType dtype = float32;                                                ///< Of the slopes and the input.
+  /// Initialises the slopes. PyTorch starts them at 0.25.
+  initializers::Initializer alpha_initializer = initializers::zeros();
+  DType dtype = float32;  ///< The dtype of the slopes and of the input.
 };
 
-/// x where it is positive, and alpha * x elsewhere, with a learned slope alpha for each channel of [..., channels].
+/// The parametric ReLU: x where it is positive, and alpha * x elsewhere. It learns a slope alpha for each channel of
+/// [..., channels].
 class PReLU : public Cloneable<PReLU> {
  public:
-  /// Makes the slopes. With `channels` of 1, one slope serves an input of any shape.
+  /// Creates a slope for each channel. If `channels` is 1, one slope serves an input of any shape.
   explicit PReLU(int64_t channels = 1, const PReLUOptions& options = {});
 
   /// The slopes, [channels].
@@ -99,7 +103,7 @@ class PReLU : public Cloneable<PReLU> {
 /// Applies `gelu`.
 class GELU : public Cloneable<GELU> {
  public:
-  /// The options are those of `gelu`.
+  /// Takes the options of `gelu`.
   explicit GELU(const GeluOptions& options = {}) : options_(options) {}
 
  protected:

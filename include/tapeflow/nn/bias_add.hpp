@@ -6,7 +6,7 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::nn {
 
-/// `value + bias`, for a vector that must be exactly as long as the last axis.
+/// Returns `value + bias`. Throws unless `bias` is a vector as long as the last axis of `value`.
 Tensor bias_add(const Tensor& value, const Tensor& bias);
 
 }  // namespace tapeflow::nn

@@ -1,4 +1,7 @@
 // Convolutions, upsampling and pooling as layers.
+//
+// Images are [batch, height, width, channels], and sequences are [batch, length, channels]. See
+// docs/guide/convolution.md for examples.
 #pragma once
 
 #include "tapeflow/convolution.hpp"
@@ -9,21 +12,22 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::nn {
 
-/// The options of Conv2D: those of `conv2d`, then those of Dense.
+/// The options of Conv2D.
 struct Conv2DLayerOptions {
   Size2D strides = 1;                ///< The distance between windows.
   Padding padding = Padding::valid;  ///< How far windows reach past the edges.
-  Size2D dilations = 1;              ///< The spacing of a window's taps.
-  bool use_bias = true;              ///< Whether to add a bias.
-  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the kernel.
-  DType dtype = float32;                                                          ///< Of the weights and the input.
-  int64_t groups = 1;                                                             ///< Must divide channels and filters.
+  Size2D dilations = 1;              ///< The distance between the input elements that a window reads.
+  bool use_bias = true;              ///< Whether to add a bias, which starts at zero.
+  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< Initialises the kernel.
+  DType dtype = float32;  ///< The dtype of the weights and of the input.
+  /// Splits the channels and the filters into this many separate convolutions. It must divide both.
+  int64_t groups = 1;
 };
 
-/// `conv2d(x, kernel) + bias`, from [batch, height, width, channels] to [batch, height', width', filters].
+/// Applies `conv2d` and adds a bias, from [batch, height, width, channels] to [batch, out_height, out_width, filters].
 class Conv2D : public Cloneable<Conv2D> {
  public:
-  /// Makes the kernel and the bias, which starts at zero.
+  /// Creates a layer from `channels` input channels to `filters` output channels, with a kernel of the size `window`.
   Conv2D(int64_t channels, int64_t filters, Size2D window, const Conv2DLayerOptions& options = {});
 
   /// The kernel, [window height, window width, channels / groups, filters].
@@ -42,21 +46,22 @@ class Conv2D : public Cloneable<Conv2D> {
   Variable bias_;
 };
 
-/// The options of Conv1D: those of `conv1d`, then those of Dense.
+/// The options of Conv1D.
 struct Conv1DLayerOptions {
-  int64_t stride = 1;                                                             ///< The distance between windows.
-  Padding padding = Padding::valid;                                               ///< How far windows pass the ends.
-  int64_t dilation = 1;                                                           ///< The spacing of a window's taps.
-  bool use_bias = true;                                                           ///< Whether to add a bias.
-  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the kernel.
-  DType dtype = float32;                                                          ///< Of the weights and the input.
-  int64_t groups = 1;                                                             ///< Must divide channels and filters.
+  int64_t stride = 1;                ///< The distance between windows.
+  Padding padding = Padding::valid;  ///< How far windows reach past the ends.
+  int64_t dilation = 1;              ///< The distance between the input elements that a window reads.
+  bool use_bias = true;              ///< Whether to add a bias, which starts at zero.
+  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< Initialises the kernel.
+  DType dtype = float32;  ///< The dtype of the weights and of the input.
+  /// Splits the channels and the filters into this many separate convolutions. It must divide both.
+  int64_t groups = 1;
 };
 
-/// `conv1d(x, kernel) + bias`, from [batch, length, channels] to [batch, length', filters].
+/// Applies `conv1d` and adds a bias, from [batch, length, channels] to [batch, out_length, filters].
 class Conv1D : public Cloneable<Conv1D> {
  public:
-  /// Makes the kernel and the bias, which starts at zero.
+  /// Creates a layer from `channels` input channels to `filters` output channels, with a kernel of the size `window`.
   Conv1D(int64_t channels, int64_t filters, int64_t window, const Conv1DLayerOptions& options = {});
 
   /// The kernel, [window, channels / groups, filters].
@@ -77,22 +82,26 @@ class Conv1D : public Cloneable<Conv1D> {
 
 /// The options of Conv2DTranspose. The strides, padding and dilations are those of the Conv2D that it transposes.
 struct Conv2DTransposeOptions {
-  Size2D strides = 1;                ///< The distance between windows.
-  Padding padding = Padding::valid;  ///< Exact amounts are cut from the output.
-  Size2D output_padding = 0;         ///< Rows and columns added at the end; less than the strides.
-  Size2D dilations = 1;              ///< The spacing of a window's taps.
-  bool use_bias = true;              ///< Whether to add a bias.
-  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the kernel.
-  DType dtype = float32;                                                          ///< Of the weights and the input.
-  int64_t groups = 1;                                                             ///< Must divide channels and filters.
+  Size2D strides = 1;                ///< The distance between windows in the output.
+  Padding padding = Padding::valid;  ///< Exact amounts are cropped from the edges of the output.
+  /// Rows and columns to add at the end of the output. They must be fewer than the strides, and 0 with `Padding::same`.
+  Size2D output_padding = 0;
+  Size2D dilations = 1;  ///< The distance between the input elements that a window reads.
+  bool use_bias = true;  ///< Whether to add a bias, which starts at zero.
+  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< Initialises the kernel.
+  DType dtype = float32;  ///< The dtype of the weights and of the input.
+  /// Splits the channels and the filters into this many separate convolutions. It must divide both.
+  int64_t groups = 1;
 };
 
-/// `conv2d_transpose(x, kernel) + bias`, from [batch, height, width, channels] to [batch, height', width', filters].
-/// With `Padding::same` an extent grows to `extent * stride`. Otherwise it grows to
-/// `(extent - 1) * stride + (window - 1) * dilation + 1 - padding at both ends + output_padding`.
+/// Applies `conv2d_transpose` and adds a bias, from [batch, height, width, channels] to
+/// [batch, out_height, out_width, filters].
+///
+/// With `Padding::same` an axis grows to `size * stride`. Otherwise it grows to `(size - 1) * stride + (window - 1) *
+/// dilation + 1 - before - after + output_padding`, where `before` and `after` are the amounts of padding.
 class Conv2DTranspose : public Cloneable<Conv2DTranspose> {
  public:
-  /// Makes the kernel and the bias, which starts at zero.
+  /// Creates a layer from `channels` input channels to `filters` output channels, with a kernel of the size `window`.
   Conv2DTranspose(int64_t channels, int64_t filters, Size2D window, const Conv2DTransposeOptions& options = {});
 
   /// The kernel, [window height, window width, filters / groups, channels].
@@ -113,20 +122,22 @@ class Conv2DTranspose : public Cloneable<Conv2DTranspose> {
 
 /// The options of Conv1DTranspose. The stride, padding and dilation are those of the Conv1D that it transposes.
 struct Conv1DTransposeOptions {
-  int64_t stride = 1;                ///< The distance between windows.
-  Padding padding = Padding::valid;  ///< Exact amounts are cut from the output.
-  int64_t output_padding = 0;        ///< Positions added at the end; fewer than the stride.
-  int64_t dilation = 1;              ///< The spacing of a window's taps.
-  bool use_bias = true;              ///< Whether to add a bias.
-  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the kernel.
-  DType dtype = float32;                                                          ///< Of the weights and the input.
-  int64_t groups = 1;                                                             ///< Must divide channels and filters.
+  int64_t stride = 1;                ///< The distance between windows in the output.
+  Padding padding = Padding::valid;  ///< Exact amounts are cropped from the edges of the output.
+  /// Positions to add at the end of the output. They must be fewer than the stride, and 0 with `Padding::same`.
+  int64_t output_padding = 0;
+  int64_t dilation = 1;  ///< The distance between the input elements that a window reads.
+  bool use_bias = true;  ///< Whether to add a bias, which starts at zero.
+  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< Initialises the kernel.
+  DType dtype = float32;  ///< The dtype of the weights and of the input.
+  /// Splits the channels and the filters into this many separate convolutions. It must divide both.
+  int64_t groups = 1;
 };
 
-/// Like Conv2DTranspose, from [batch, length, channels] to [batch, length', filters].
+/// Like Conv2DTranspose, from [batch, length, channels] to [batch, out_length, filters].
 class Conv1DTranspose : public Cloneable<Conv1DTranspose> {
  public:
-  /// Makes the kernel and the bias, which starts at zero.
+  /// Creates a layer from `channels` input channels to `filters` output channels, with a kernel of the size `window`.
   Conv1DTranspose(int64_t channels, int64_t filters, int64_t window, const Conv1DTransposeOptions& options = {});
 
   /// The kernel, [window, filters / groups, channels].
@@ -150,16 +161,16 @@ struct DepthwiseConv2DOptions {
   Size2D strides = 1;                ///< The distance between windows.
   Padding padding = Padding::valid;  ///< How far windows reach past the edges.
   int64_t depth_multiplier = 1;      ///< How many filters each channel has.
-  Size2D dilations = 1;              ///< The spacing of a window's taps.
-  bool use_bias = true;              ///< Whether to add a bias.
-  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the kernel.
-  DType dtype = float32;                                                          ///< Of the weights and the input.
+  Size2D dilations = 1;              ///< The distance between the input elements that a window reads.
+  bool use_bias = true;              ///< Whether to add a bias, which starts at zero.
+  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< Initialises the kernel.
+  DType dtype = float32;  ///< The dtype of the weights and of the input.
 };
 
-/// `depthwise_conv2d(x, kernel) + bias`, which gives images with `channels * depth_multiplier` channels.
+/// Applies `depthwise_conv2d` and adds a bias. The result has `channels * depth_multiplier` channels.
 class DepthwiseConv2D : public Cloneable<DepthwiseConv2D> {
  public:
-  /// Makes the kernel and the bias, which starts at zero.
+  /// Creates a layer for `channels` input channels, with a kernel of the size `window`.
   DepthwiseConv2D(int64_t channels, Size2D window, const DepthwiseConv2DOptions& options = {});
 
   /// The kernel, [window height, window width, channels, depth_multiplier].
@@ -181,18 +192,18 @@ class DepthwiseConv2D : public Cloneable<DepthwiseConv2D> {
 /// The options of DepthwiseConv1D.
 struct DepthwiseConv1DOptions {
   int64_t stride = 1;                ///< The distance between windows.
-  Padding padding = Padding::valid;  ///< How far windows pass the ends.
+  Padding padding = Padding::valid;  ///< How far windows reach past the ends.
   int64_t depth_multiplier = 1;      ///< How many filters each channel has.
-  int64_t dilation = 1;              ///< The spacing of a window's taps.
-  bool use_bias = true;              ///< Whether to add a bias.
-  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the kernel.
-  DType dtype = float32;                                                          ///< Of the weights and the input.
+  int64_t dilation = 1;              ///< The distance between the input elements that a window reads.
+  bool use_bias = true;              ///< Whether to add a bias, which starts at zero.
+  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< Initialises the kernel.
+  DType dtype = float32;  ///< The dtype of the weights and of the input.
 };
 
-/// `depthwise_conv1d(x, kernel) + bias`, which gives sequences with `channels * depth_multiplier` channels.
+/// Applies `depthwise_conv1d` and adds a bias. The result has `channels * depth_multiplier` channels.
 class DepthwiseConv1D : public Cloneable<DepthwiseConv1D> {
  public:
-  /// Makes the kernel and the bias, which starts at zero.
+  /// Creates a layer for `channels` input channels, with a kernel of the size `window`.
   DepthwiseConv1D(int64_t channels, int64_t window, const DepthwiseConv1DOptions& options = {});
 
   /// The kernel, [window, channels, depth_multiplier].
@@ -214,7 +225,8 @@ class DepthwiseConv1D : public Cloneable<DepthwiseConv1D> {
 /// The options of UpSampling2D.
 struct UpSampling2DOptions {
   image::ResizeMethod method = image::ResizeMethod::nearest;  ///< How new pixels are computed.
-  bool align_corners = false;                                 ///< As in `image::resize`.
+  /// Whether the corner pixels of the input and the output coincide, as in `image::ResizeOptions`.
+  bool align_corners = false;
 };
 
 /// Enlarges images by whole factors, with `image::resize`.
@@ -235,7 +247,7 @@ class UpSampling2D : public Cloneable<UpSampling2D> {
 /// Applies `max_pool`.
 class MaxPool2D : public Cloneable<MaxPool2D> {
  public:
-  /// The window and the options are those of `max_pool`.
+  /// Takes the window and the options of `max_pool`.
   explicit MaxPool2D(Size2D window, const Pool2DOptions& options = {}) : window_(window), options_(options) {}
 
  protected:
@@ -250,7 +262,7 @@ class MaxPool2D : public Cloneable<MaxPool2D> {
 /// Applies `avg_pool`.
 class AvgPool2D : public Cloneable<AvgPool2D> {
  public:
-  /// The window and the options are those of `avg_pool`.
+  /// Takes the window and the options of `avg_pool`.
   explicit AvgPool2D(Size2D window, const Pool2DOptions& options = {}) : window_(window), options_(options) {}
 
  protected:
@@ -265,7 +277,7 @@ class AvgPool2D : public Cloneable<AvgPool2D> {
 /// Applies `max_pool1d`.
 class MaxPool1D : public Cloneable<MaxPool1D> {
  public:
-  /// The window and the options are those of `max_pool1d`.
+  /// Takes the window and the options of `max_pool1d`.
   explicit MaxPool1D(int64_t window, const Pool1DOptions& options = {}) : window_(window), options_(options) {}
 
  protected:
@@ -280,7 +292,7 @@ class MaxPool1D : public Cloneable<MaxPool1D> {
 /// Applies `avg_pool1d`.
 class AvgPool1D : public Cloneable<AvgPool1D> {
  public:
-  /// The window and the options are those of `avg_pool1d`.
+  /// Takes the window and the options of `avg_pool1d`.
   explicit AvgPool1D(int64_t window, const Pool1DOptions& options = {}) : window_(window), options_(options) {}
 
  protected:

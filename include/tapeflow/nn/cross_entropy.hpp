@@ -1,4 +1,6 @@
-// What the three cross-entropies share. They themselves are in softmax.hpp and losses.hpp.
+// The options of the cross-entropy losses.
+//
+// The losses themselves are in nn/softmax.hpp and nn/losses.hpp.
 #pragma once
 
 #include <optional>
@@ -8,12 +10,14 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::nn {
 
-/// The options of the cross-entropies.
+/// The options of `sparse_softmax_cross_entropy_with_logits`, `softmax_cross_entropy_with_logits` and
+/// `sigmoid_cross_entropy_with_logits`.
 struct CrossEntropyOptions {
-  /// An example with this label has a loss and derivatives of exactly 0, whatever its logits hold. Only integer labels
-  /// can be ignored, so the other cross-entropies refuse it.
+  /// An example with this label has a loss and derivatives of exactly 0, whatever its logits hold. Use it for padding.
+  /// Only the sparse loss takes it, and the other two throw.
   std::optional<int64_t> ignore_label = {};
-  double label_smoothing = 0;  ///< The share of each label that is spread evenly over all classes, from 0 to 1.
+  /// From 0 to 1. With a value s, the labels become (1 - s) * labels + s / classes. The sigmoid loss has two classes.
+  double label_smoothing = 0;
 };
 
 namespace detail {

@@ -6,7 +6,8 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::nn {
 
-/// Zeroes each element with probability `rate`, in [0, 1), and divides the others by 1 - `rate` to keep the mean.
+/// Sets each element to zero with probability `rate`, in [0, 1), and divides the others by 1 - `rate` to keep the mean.
+/// This function always drops. The layer Dropout does so only in training mode.
 Tensor dropout(const Tensor& x, double rate);
 
 }  // namespace tapeflow::nn

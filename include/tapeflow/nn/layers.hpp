@@ -1,4 +1,7 @@
-// The basic layers. A layer makes its weights at once, from the sizes that it is given, and names them as Keras does.
+// The basic layers: Dense, Embedding, Dropout, Flatten and Lambda.
+//
+// A layer creates its weights when it is constructed, and names them as Keras does. Apply it as `layer(x)`. Every layer
+// is a Module. See docs/guide/layers.md for examples.
 #pragma once
 
 #include <functional>
@@ -12,14 +15,14 @@ namespace tapeflow::nn {
 /// The options of Dense.
 struct DenseOptions {
   bool use_bias = true;  ///< Whether to add a bias, which starts at zero.
-  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the kernel.
-  DType dtype = float32;                                                          ///< Of the weights and the input.
+  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< Initialises the kernel.
+  DType dtype = float32;  ///< The dtype of the weights and of the input.
 };
 
-/// `matmul(x, kernel) + bias`, from [..., inputs] to [..., units].
+/// A fully connected layer: `matmul(x, kernel) + bias`, from [..., inputs] to [..., units].
 class Dense : public Cloneable<Dense> {
  public:
-  /// Makes the kernel and the bias.
+  /// Creates a layer from `inputs` features to `units` features.
   Dense(int64_t inputs, int64_t units, const DenseOptions& options = {});
 
   /// The kernel, [inputs, units].
@@ -39,14 +42,15 @@ class Dense : public Cloneable<Dense> {
 
 /// The options of Embedding.
 struct EmbeddingOptions {
-  initializers::Initializer embeddings_initializer = initializers::uniform(-0.05, 0.05);  ///< For the table.
-  DType dtype = float32;                                                                  ///< Of the table.
+  initializers::Initializer embeddings_initializer = initializers::uniform(-0.05, 0.05);  ///< Initialises the table.
+  DType dtype = float32;                                                                  ///< The dtype of the table.
 };
 
-/// Looks up integer ids [...] in a table, and gives [..., width]. The table's gradient is sparse.
+/// A trainable lookup table, from integer ids [...] to vectors [..., width]. An id that is out of range throws. The
+/// table's gradient is sparse.
 class Embedding : public Cloneable<Embedding> {
  public:
-  /// Makes a table for the ids from 0 to `count` - 1.
+  /// Creates a table for the ids from 0 to `count` - 1.
   Embedding(int64_t count, int64_t width, const EmbeddingOptions& options = {});
 
   /// The table, [count, width].
@@ -61,7 +65,7 @@ class Embedding : public Cloneable<Embedding> {
   Variable embeddings_;
 };
 
-/// Applies `dropout` in training mode, and does nothing otherwise.
+/// Applies `dropout` in training mode, and returns its input unchanged in evaluation mode.
 class Dropout : public Cloneable<Dropout> {
  public:
   /// `rate` is the fraction of the elements that is dropped: at least 0, and below 1.
@@ -82,10 +86,10 @@ class Flatten : public Cloneable<Flatten> {
   Flatten rebuild() const override { return {}; }
 };
 
-/// A function without weights as a layer: `Lambda([](const Tensor& x) { return x / 255; })`.
+/// Wraps a function without weights as a layer, as in `Lambda([](const Tensor& x) { return x / 255; })`.
 class Lambda : public Cloneable<Lambda> {
  public:
-  /// Throws if the function is empty.
+  /// Stores the function. Throws if it is empty.
   explicit Lambda(std::function<Tensor(const Tensor&)> function);
 
  protected:

@@ -1,4 +1,6 @@
-// The base of every layer and model.
+// Module, the base class of every layer and model, and Sequential, which chains layers.
+//
+// See docs/guide/modules.md for examples.
 #pragma once
 
 #include <concepts>
@@ -22,8 +24,9 @@ struct NamedVariable {
   Variable variable;  ///< A handle to the module's variable, not a copy of its value.
 };
 
-/// The list in which `Module::list_parts` names a module's variables and sub-modules. Names must differ from each
-/// other, and have no "/". It is an error to leave out a variable or a sub-module that the module owns.
+/// The list to which `Module::list_parts` adds a module's variables and sub-modules. Names must differ from each other,
+/// and must not contain "/". A module that leaves out a variable or a sub-module of its own throws when it is first
+/// used.
 class Parts {
  public:
   /// Adds a weight. An empty handle is skipped, so an optional weight needs no `if`.
@@ -62,8 +65,9 @@ class Parts {
   std::vector<Part> omitted_;
 };
 
-/// A layer or a model. A derived class holds its variables and sub-modules as plain members, and names them in
-/// `list_parts`. A module can be moved but not copied, so two modules never share weights by accident.
+/// The base class of layers and models. A derived class holds its variables and sub-modules as plain members, names
+/// them in `list_parts`, and computes in `forward`. A module can be moved but not copied, so two modules never share
+/// weights by accident.
 ///
 ///     struct Gated : tf::nn::Module {
 ///       tf::nn::Dense value{8, 8}, gate{8, 8};
@@ -80,33 +84,40 @@ class Module {
   /// Applies the module to an input, by calling `forward`.
   Tensor operator()(const Tensor& x) const;
 
-  /// Its variables and those of its sub-modules, in the order listed. A shared variable comes only once.
+  /// Its variables and those of its sub-modules with their paths, in the order of `list_parts`. A shared variable
+  /// appears only once.
   std::vector<NamedVariable> named_variables() const;
   /// The variables of `named_variables()`, without their names.
   Variables variables() const;
-  /// The weights that are trainable now. State and frozen weights are left out.
+  /// The weights that are trainable now, to pass to an optimizer. Frozen weights are left out, and so is state from
+  /// `Parts::add_state`.
   Variables trainable_variables() const;
   /// Freezes or unfreezes all its weights and those of its sub-modules.
   void set_trainable(bool trainable) const;
 
-  /// Snapshots of its `variables()`, state included. Later training does not change them.
+  /// Returns a snapshot of each of its `variables()`, state included. Later training does not change them.
   Tensors get_weights() const;
-  /// Assigns one tensor to each of its `variables()`, or throws and changes none. Checkpoints, optimizers and traces
-  /// go on with the new values. Inside a traced function, `get_weights` and `set_weights` act on each call. Anywhere
-  /// else, even under a Graph, they act at once.
+  /// Assigns one tensor to each of its `variables()`, in order. If their number, a dtype or a shape is wrong, it throws
+  /// and changes nothing.
+  ///
+  /// Inside a traced function, `get_weights` and `set_weights` act on each call. Anywhere else, even under a Graph,
+  /// they act at once.
   void set_weights(const Tensors& weights) const;
 
-  /// Whether it is in training mode, in which Dropout drops and BatchNorm learns its statistics.
+  /// Whether it is in training mode, in which Dropout drops elements and BatchNorm updates its statistics. Otherwise it
+  /// is in evaluation mode. A new module is in training mode.
   bool training() const;
-  /// Sets the mode here and in all sub-modules. Traced functions follow it; a Graph keeps the mode it was built in.
+  /// Sets the mode of this module and of all its sub-modules. Traced functions follow the change. A Graph keeps the
+  /// mode that it was built in.
   void set_training(bool training) const;
-  /// The same while the guard lives. Each sub-module then gets its own mode back.
+  /// Like `set_training`, but only while the guard lives. Each sub-module then gets its own mode back.
   ScopeGuard with_training(bool training) const;
 
   /// A table of its sub-modules and variables, with their shapes and sizes.
   std::string summary() const;
 
-  /// A deep copy, with new variables and the same values and modes. Throws unless the module derives from Cloneable.
+  /// Returns a deep copy, with new variables and the same values and modes. Throws unless the module derives from
+  /// Cloneable.
   std::unique_ptr<Module> clone() const;
 
  protected:
@@ -119,7 +130,8 @@ class Module {
 
   /// Override it to add each of the module's variables and sub-modules to `parts`.
   virtual void list_parts(Parts& /*parts*/) const {}
-  /// What `operator()` computes. A module with other arguments or results defines functions of its own instead.
+  /// Override it with what `operator()` computes. The default throws. A module with other arguments or results defines
+  /// functions of its own instead.
   virtual Tensor forward(const Tensor& x) const;
 
  private:
@@ -139,15 +151,17 @@ class Module {
   Tensor identity_;  // Traced functions watch this handle, to notice when the module's contents are replaced.
 };
 
-/// The base of a module that can be cloned, as in `struct Block : Cloneable<Block>`.
+/// The base class of a module that can be cloned, as in `struct Block : Cloneable<Block>`. All built-in layers derive
+/// from it, and so have the functions of Module.
 template <class Derived>
 class Cloneable : public Module {
  public:
-  /// A deep copy, with new variables and the same values and modes.
+  /// Returns a deep copy, with new variables and the same values and modes.
   Derived clone() const { return std::move(static_cast<Derived&>(*Module::clone())); }
 
  protected:
-  /// A new module with the same settings, as in `return Block(width);`. `clone` then fills in its variables.
+  /// Override it to return a new module with the same settings, as in `return Block(width);`. `clone` then copies the
+  /// values into its variables.
   virtual Derived rebuild() const = 0;
 
  private:
@@ -156,8 +170,8 @@ class Cloneable : public Module {
   size_t known_size() const final { return sizeof(Derived); }
 };
 
-/// Applies modules one after another: `Sequential model{Dense(2, 16), Tanh(), Dense(16, 1)}`.
-/// They are named by their positions, from "0".
+/// Applies modules one after another, as in `Sequential model{Dense(2, 16), Tanh(), Dense(16, 1)}`. They are named by
+/// their positions, from "0".
 class Sequential : public Cloneable<Sequential> {
  public:
   /// Takes ownership of the layers. Pass a named layer with `std::move`.
@@ -172,7 +186,7 @@ class Sequential : public Cloneable<Sequential> {
     if constexpr (kAreLayers) (add(std::forward<Layers>(layers)), ...);
   }
 
-  /// Appends a layer, which keeps its training mode. Gives a reference to the layer in its new place.
+  /// Appends a layer, which keeps its training mode. Returns a reference to the layer in its new place.
   template <class Layer>
     requires(!std::is_convertible_v<Layer, std::unique_ptr<Module>>)
   Layer& add(Layer&& layer) {

@@ -1,4 +1,7 @@
-// Layer, group, RMS and batch normalisation. Channels are the last axis, and each parameter is a vector of that length.
+// Layer, group, RMS and batch normalisation, as functions.
+//
+// Channels are the last axis. Each scale, offset, mean and variance is a vector with an element for each channel.
+// nn/normalization_layers.hpp has the layers.
 #pragma once
 
 #include "tapeflow/tensor.hpp"
@@ -11,11 +14,12 @@ struct NormalizationOptions {
   double epsilon = 1e-3;  ///< Added to the variance before its square root is taken.
 };
 
-/// Gives each vector along the last axis mean 0 and variance 1, then multiplies by `scale` and adds `offset`.
+/// Normalises each vector along the last axis to mean 0 and variance 1. Then it multiplies by `scale` and adds
+/// `offset`.
 Tensor layer_norm(const Tensor& x, const Tensor& scale, const Tensor& offset, const NormalizationOptions& options = {});
 
-/// Cuts the channels of [batch, ..., channels] into `groups` equal runs, and gives each run of each example mean 0 and
-/// variance 1 over all its positions. Then it multiplies by `scale` and adds `offset`.
+/// Splits the channels of [batch, ..., channels] into `groups` equal groups, and normalises each group of each example
+/// to mean 0 and variance 1 over all its positions. Then it multiplies by `scale` and adds `offset`.
 Tensor group_norm(const Tensor& x, int64_t groups, const Tensor& scale, const Tensor& offset,
                   const NormalizationOptions& options = {});
 
@@ -27,17 +31,20 @@ struct RmsNormalizationOptions {
 /// x / sqrt(mean(square(x)) + epsilon) * scale, where the mean is along the last axis.
 Tensor rms_norm(const Tensor& x, const Tensor& scale, const RmsNormalizationOptions& options = {});
 
-/// (x - mean) / sqrt(variance + epsilon) * scale + offset, as at inference. All five tensors get gradients.
+/// (x - mean) / sqrt(variance + epsilon) * scale + offset, as at inference. All five tensors get gradients. As in
+/// TensorFlow, `offset` comes before `scale` here, unlike in the other functions of this header.
 Tensor batch_normalization(const Tensor& x, const Tensor& mean, const Tensor& variance, const Tensor& offset,
                            const Tensor& scale, const NormalizationOptions& options = {});
 
 /// The options of `fused_batch_norm`.
 struct FusedBatchNormOptions {
-  Tensor mean = {};         ///< The running mean. Optional only in training, if `exponential_avg_factor` is 1.
-  Tensor variance = {};     ///< The running variance, which is needed whenever the mean is.
-  double epsilon = 1e-3;    ///< Added to the variance before its square root is taken.
-  bool is_training = true;  ///< Whether to normalise by the batch's own moments, rather than the running ones.
-  double exponential_avg_factor = 1;  ///< In training, the batch's share of the new running moments, in [0, 1].
+  Tensor mean = {};       ///< The running mean. It may be left out only in training, if `exponential_avg_factor` is 1.
+  Tensor variance = {};   ///< The running variance, which is needed whenever the mean is.
+  double epsilon = 1e-3;  ///< Added to the variance before its square root is taken.
+  /// Whether to normalise with the batch's own mean and variance, rather than the running ones.
+  bool is_training = true;
+  /// In training, the weight of the batch in the new running mean and variance, from 0 to 1.
+  double exponential_avg_factor = 1;
 };
 
 /// The result of `fused_batch_norm`.
@@ -47,8 +54,8 @@ struct BatchNormResult {
   Tensor variance;  ///< The new running variance, to which a batch contributes its unbiased variance.
 };
 
-/// Normalises each channel over all the other axes, and updates the running moments, for any rank from 2. An
-/// empty batch leaves the running moments unchanged.
+/// Batch normalisation of [batch, ..., channels]: normalises each channel over all the other axes. It also returns the
+/// new running mean and variance, for the caller to store. An empty batch leaves them unchanged.
 BatchNormResult fused_batch_norm(const Tensor& x, const Tensor& scale, const Tensor& offset,
                                  const FusedBatchNormOptions& options = {});
 

@@ -1,4 +1,6 @@
-// Normalisation as layers. Channels are the last axis. Epsilon and momentum default to Keras's values, not PyTorch's.
+// Layer, group, RMS and batch normalisation, as layers.
+//
+// Channels are the last axis. Epsilon and momentum default to Keras's values, not PyTorch's.
 #pragma once
 
 #include "tapeflow/nn/module.hpp"
@@ -9,17 +11,18 @@ namespace tapeflow::nn {
 /// The options of LayerNorm.
 struct LayerNormOptions {
   double epsilon = 1e-3;  ///< Added to the variance before its square root is taken.
-  DType dtype = float32;  ///< Of the weights and the input.
+  DType dtype = float32;  ///< The dtype of the weights and of the input.
 };
 
 /// Applies `layer_norm` to [..., channels].
 class LayerNorm : public Cloneable<LayerNorm> {
  public:
-  /// Makes the weights.
+  /// Creates a layer for inputs whose last axis has the size `channels`.
   explicit LayerNorm(int64_t channels, const LayerNormOptions& options = {});
 
-  /// The scale, which starts at one, and the offset, which starts at zero.
+  /// The scale, [channels], which starts at one.
   Variable gamma() const { return gamma_; }
+  /// The offset, [channels], which starts at zero.
   Variable beta() const { return beta_; }
 
  protected:
@@ -39,11 +42,12 @@ using GroupNormOptions = LayerNormOptions;
 /// Applies `group_norm` to [batch, ..., channels]. With a group for each channel, that is instance normalisation.
 class GroupNorm : public Cloneable<GroupNorm> {
  public:
-  /// Makes the weights. `groups` must divide `channels`.
+  /// Creates a layer for inputs whose last axis has the size `channels`. Throws unless `groups` divides it.
   GroupNorm(int64_t channels, int64_t groups, const GroupNormOptions& options = {});
 
-  /// The scale, which starts at one, and the offset, which starts at zero. Both are [channels].
+  /// The scale, [channels], which starts at one.
   Variable gamma() const { return gamma_; }
+  /// The offset, [channels], which starts at zero.
   Variable beta() const { return beta_; }
 
  protected:
@@ -61,16 +65,16 @@ class GroupNorm : public Cloneable<GroupNorm> {
 /// The options of RMSNorm.
 struct RMSNormOptions {
   double epsilon = 1e-6;  ///< Added to the mean square before its square root is taken.
-  DType dtype = float32;  ///< Of the weights and the input.
+  DType dtype = float32;  ///< The dtype of the weights and of the input.
 };
 
 /// Applies `rms_norm` to [..., channels].
 class RMSNorm : public Cloneable<RMSNorm> {
  public:
-  /// Makes the scale.
+  /// Creates a layer for inputs whose last axis has the size `channels`.
   explicit RMSNorm(int64_t channels, const RMSNormOptions& options = {});
 
-  /// The scale, which starts at one.
+  /// The scale, [channels], which starts at one.
   Variable scale() const { return scale_; }
 
  protected:
@@ -87,21 +91,24 @@ class RMSNorm : public Cloneable<RMSNorm> {
 struct BatchNormOptions {
   double momentum = 0.99;  ///< From 0 to 1: `moving = momentum * moving + (1 - momentum) * batch_statistic`.
   double epsilon = 1e-3;   ///< Added to the variance before its square root is taken.
-  DType dtype = float32;   ///< Of the weights and the input.
+  DType dtype = float32;   ///< The dtype of the weights and of the input.
 };
 
-/// Normalises each channel of [batch, ..., channels]. In training mode it uses the batch's mean and variance, and moves
-/// its statistics toward them; in evaluation mode, or when it is frozen, it uses the statistics and leaves them alone.
+/// Batch normalisation of [batch, ..., channels]. In training mode it normalises each channel with the batch's mean and
+/// variance, and updates its moving statistics. In evaluation mode, or when it is frozen, it normalises with the moving
+/// statistics and does not update them.
 class BatchNorm : public Cloneable<BatchNorm> {
  public:
-  /// Makes the weights and the statistics.
+  /// Creates a layer for inputs whose last axis has the size `channels`.
   explicit BatchNorm(int64_t channels, const BatchNormOptions& options = {});
 
-  /// The scale, which starts at one, and the offset, which starts at zero.
+  /// The scale, [channels], which starts at one.
   Variable gamma() const { return gamma_; }
+  /// The offset, [channels], which starts at zero.
   Variable beta() const { return beta_; }
-  /// The moving mean, which starts at zero, and the moving unbiased variance, which starts at one.
+  /// The moving mean, [channels], which starts at zero.
   Variable moving_mean() const { return moving_mean_; }
+  /// The moving unbiased variance, [channels], which starts at one.
   Variable moving_variance() const { return moving_variance_; }
 
  protected:

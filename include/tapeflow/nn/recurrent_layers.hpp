@@ -1,12 +1,15 @@
-// Layers that go through sequences, [batch, time, inputs], step by step. The weights are laid out as in Keras.
+// The recurrent layers LSTM and GRU.
 //
-// The steps are unrolled if there are fewer than 128, and in a Graph that knows their number, so that it can be
-// exported. Otherwise they run as a `scan`, so a trace may leave both the batch and the time unknown. A time of 0 is an
-// error if it is known; if it only turns out so, the state stays as it was.
+// Their input is [batch, time, inputs], and their weights are laid out as in Keras. See docs/guide/sequences.md for
+// examples.
 //
-// Each layer of a stack has its own weights and state for each direction. They are listed layer by layer, forward
-// before reverse. The weights of the first are "kernel", "recurrent_kernel" and "bias". The others add to those names
-// the layer's number, if it is not 0, and the direction: "kernel_reverse", "kernel_1", "kernel_1_reverse".
+// A stacked or bidirectional layer has weights and a state for each layer and direction. These are listed layer by
+// layer, forward before reverse. The weights of the first are named "kernel", "recurrent_kernel" and "bias". The others
+// add the layer's number, if it is not 0, and the direction: "kernel_reverse", "kernel_1", "kernel_1_reverse".
+//
+// The time steps are unrolled if there are fewer than 128, or in a Graph that knows their number. Otherwise they run as
+// a `scan`, so a trace may leave both the batch size and the time unknown. An input with no time steps throws, unless
+// that shows only when a graph runs. The state then stays as it was.
 #pragma once
 
 #include <string>
@@ -20,19 +23,21 @@ namespace tapeflow::nn {
 
 /// The options of LSTM and GRU.
 struct RecurrentOptions {
-  bool return_sequences = false;  ///< Whether the output is [batch, time, units], or just the one after the last step.
-  initializers::Initializer kernel_initializer = initializers::glorot_uniform();  ///< For the weights of the input.
-  initializers::Initializer recurrent_initializer = initializers::orthogonal();   ///< For the weights of the state.
-  DType dtype = float32;                                                          ///< Of the weights and the input.
-  int64_t layers = 1;  ///< How many are stacked. Each after the first reads the outputs of the one before it.
-  /// Whether each layer also goes from the last step to the first. Its output is then 2 * units wide, forward first.
+  /// Whether the output has every step, [batch, time, units], or only the last, [batch, units].
+  bool return_sequences = false;
+  /// Initialises the weights that multiply the input.
+  initializers::Initializer kernel_initializer = initializers::glorot_uniform();
+  /// Initialises the weights that multiply the state.
+  initializers::Initializer recurrent_initializer = initializers::orthogonal();
+  DType dtype = float32;  ///< The dtype of the weights and of the input.
+  int64_t layers = 1;     ///< How many layers are stacked. Each after the first reads the outputs of the one before it.
+  /// Whether each layer also runs from the last step to the first. Its output is then 2 * units wide, forward first.
   bool bidirectional = false;
 };
 
 /// The result of `LSTM::run` and `GRU::run`.
 struct RecurrentResult {
-  /// The result that `operator()` gives too. Without `return_sequences` it is the top layer's final h in each
-  /// direction.
+  /// What calling the layer returns. Without `return_sequences` it is the top layer's final h in each direction.
   Tensor output;
   /// The final state of each layer and direction. Pass it to the next `run` to continue the same sequences forward.
   Tensors state;
@@ -75,25 +80,29 @@ class Recurrence {
 
 }  // namespace detail
 
-/// Long short-term memory. Its state is {h, c}, each [batch, units]. The gates of "kernel", "recurrent_kernel" and
-/// "bias" are in the order input, forget, candidate, output; the forget gate's bias starts at one.
+/// A long short-term memory layer. Its state is {h, c}, each [batch, units]. Within each weight the gates are in the
+/// order input, forget, candidate, output. The forget gate's bias starts at one.
 class LSTM : public Cloneable<LSTM> {
  public:
-  /// Makes the weights.
+  /// Creates a layer with `inputs` features in each time step, and a state of `units` features.
   LSTM(int64_t inputs, int64_t units, const RecurrentOptions& options = {});
 
-  /// Applies the layer from an initial state, by default zeros. Gives the output and the final state.
-  /// `mask` is bool [batch, time], and false at padding. Such a step keeps the state, outputs zeros, and may hold NaN.
+  /// Applies the layer to `x`, [batch, time, inputs], and returns the output and the final state. The initial `state`
+  /// has the form of the final one, and is zeros if it is empty.
+  ///
+  /// `mask` is boolean [batch, time], and false at padding. At such a step the state stays as it is and the output is
+  /// zeros. The input there may hold NaN.
   RecurrentResult run(const Tensor& x, const Tensors& state = {}, const Tensor& mask = {}) const;
 
-  /// Assigns the weights of a PyTorch layer with the same options, which are named PREFIXweight_ih_l0 and so on.
+  /// Assigns the weights of a PyTorch layer with the same sizes and options. With the prefix "encoder.", they are read
+  /// from "encoder.weight_ih_l0" and so on. Throws if they do not fit this layer.
   void set_pytorch_weights(const io::NamedTensors& tensors, const std::string& prefix = "") const;
 
-  /// The first layer's forward weights of the input, [inputs, 4 * units].
+  /// The weights that multiply the input, [inputs, 4 * units], of the first layer's forward direction.
   Variable kernel() const { return recurrence_.kernel(); }
-  /// Its weights of the state, [units, 4 * units].
+  /// The weights that multiply the state, [units, 4 * units], of the first layer's forward direction.
   Variable recurrent_kernel() const { return recurrence_.recurrent_kernel(); }
-  /// Its bias, [4 * units].
+  /// The bias, [4 * units], of the first layer's forward direction.
   Variable bias() const { return recurrence_.bias(); }
 
  protected:
@@ -105,25 +114,30 @@ class LSTM : public Cloneable<LSTM> {
   detail::Recurrence recurrence_;
 };
 
-/// A gated recurrent unit. Its state is {h}, [batch, units]. The gates are in the order update, reset, candidate. The
-/// reset gate acts after the recurrent product, so "bias" has a row for the input and one for the state.
+/// A gated recurrent unit layer. Its state is {h}, [batch, units]. Within each weight the gates are in the order
+/// update, reset, candidate. The reset gate acts after the recurrent product, so the bias has a row for the input and
+/// one for the state.
 class GRU : public Cloneable<GRU> {
  public:
-  /// Makes the weights.
+  /// Creates a layer with `inputs` features in each time step, and a state of `units` features.
   GRU(int64_t inputs, int64_t units, const RecurrentOptions& options = {});
 
-  /// Applies the layer from an initial state, by default zeros. Gives the output and the final state.
-  /// `mask` is bool [batch, time], and false at padding. Such a step keeps the state, outputs zeros, and may hold NaN.
+  /// Applies the layer to `x`, [batch, time, inputs], and returns the output and the final state. The initial `state`
+  /// has the form of the final one, and is zeros if it is empty.
+  ///
+  /// `mask` is boolean [batch, time], and false at padding. At such a step the state stays as it is and the output is
+  /// zeros. The input there may hold NaN.
   RecurrentResult run(const Tensor& x, const Tensors& state = {}, const Tensor& mask = {}) const;
 
-  /// Assigns the weights of a PyTorch layer with the same options, which are named PREFIXweight_ih_l0 and so on.
+  /// Assigns the weights of a PyTorch layer with the same sizes and options. With the prefix "encoder.", they are read
+  /// from "encoder.weight_ih_l0" and so on. Throws if they do not fit this layer.
   void set_pytorch_weights(const io::NamedTensors& tensors, const std::string& prefix = "") const;
 
-  /// The first layer's forward weights of the input, [inputs, 3 * units].
+  /// The weights that multiply the input, [inputs, 3 * units], of the first layer's forward direction.
   Variable kernel() const { return recurrence_.kernel(); }
-  /// Its weights of the state, [units, 3 * units].
+  /// The weights that multiply the state, [units, 3 * units], of the first layer's forward direction.
   Variable recurrent_kernel() const { return recurrence_.recurrent_kernel(); }
-  /// Its biases of the input and of the state, [2, 3 * units].
+  /// The biases of the input and of the state, [2, 3 * units], of the first layer's forward direction.
   Variable bias() const { return recurrence_.bias(); }
 
  protected:

@@ -1,4 +1,6 @@
-// Softmax, and the cross-entropies built on it. A logit of minus infinity masks its class.
+// Softmax, and the cross-entropy losses for classification.
+//
+// They take logits, which are scores before the softmax. A logit of minus infinity masks its class.
 #pragma once
 
 #include "tapeflow/nn/cross_entropy.hpp"
@@ -13,12 +15,22 @@ Tensor softmax(const Tensor& logits, int64_t axis = -1);
 /// The logarithm of the softmax, which stays finite where the softmax underflows.
 Tensor log_softmax(const Tensor& logits, int64_t axis = -1);
 
-/// Called as `(labels, logits, options = {})`, with CrossEntropyOptions. Gives -sum(labels * log_softmax(logits)) along
-/// the last axis, for labels of the same shape: one loss for each example.
+/// The cross-entropy for labels that are probabilities, such as one-hot rows: -sum(labels * log_softmax(logits)) along
+/// the last axis. `labels` and `logits` are both [..., classes]. Returns one loss for each example, [...].
+///
+/// It is a function object, which takes CrossEntropyOptions and is called like this:
+///
+///     Tensor softmax_cross_entropy_with_logits(const Tensor& labels, const Tensor& logits,
+///                                              const CrossEntropyOptions& options = {});
 inline constexpr auto softmax_cross_entropy_with_logits = detail::CrossEntropy::of<detail::dense_cross_entropy>();
 
-/// Called as `(labels, logits, options = {})`, with CrossEntropyOptions. Gives the cross-entropy of logits
-/// [..., classes] and integer labels [...], each of which must be in [0, classes) or be the `ignore_label`.
+/// The cross-entropy for labels that are class indices. `logits` is [..., classes], and `labels` is integers [...].
+/// Returns one loss for each example, [...]. Throws unless each label is in [0, classes) or is the `ignore_label`.
+///
+/// It is a function object, which takes CrossEntropyOptions and is called like this:
+///
+///     Tensor sparse_softmax_cross_entropy_with_logits(const Tensor& labels, const Tensor& logits,
+///                                                     const CrossEntropyOptions& options = {});
 inline constexpr auto sparse_softmax_cross_entropy_with_logits =
     detail::CrossEntropy::of<detail::sparse_cross_entropy>();
 

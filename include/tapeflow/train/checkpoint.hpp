@@ -1,4 +1,6 @@
-// Saving a training run, and resuming it. docs/checkpoints.md has the format.
+// Saving a training run to a file, and resuming it.
+//
+// See docs/guide/checkpoints.md for examples, and docs/reference/checkpoint_format.md for the file's contents.
 #pragma once
 
 #include <memory>
@@ -28,33 +30,39 @@ constexpr bool kIsCheckpointPart = kConvertsToOneOf<T, Variable, Variables, nn::
 
 /// The options of `Checkpoint::restore`.
 struct RestoreOptions {
-  bool partial = false;      ///< Whether to restore the names that both sides have, and skip the others.
-  bool random_state = true;  ///< Whether random draws go on from where the saved run was.
+  /// Whether to restore only the names that are both in the file and in the checkpoint, and skip the others. It still
+  /// throws if there is no such name.
+  bool partial = false;
+  bool random_state = true;  ///< Whether to restore the random number generator too.
 };
 
 /// The names that a partial restore skipped.
 struct Unrestored {
-  std::vector<std::string> missing;  ///< The names that the file lacks. Their parts keep their values.
+  std::vector<std::string> missing;  ///< The names that the file lacks. Their values stay as they were.
   std::vector<std::string> extra;    ///< The names that only the file has.
 };
 
-/// Saves the named parts of a training run to a safetensors file, along with the random state, and restores them.
-/// It follows the objects that were added: `save` and `restore` use what those objects hold at the time of the call,
+/// Saves models, optimizers and other parts of a training run to a safetensors file, along with the random state, and
+/// restores them. Add each part under a name of its own, and then call `save` or `restore`.
+///
+/// It refers to the objects that were added: `save` and `restore` use what those objects hold at the time of the call,
 /// even after an assignment, a swap or a move. It keeps a part alive if the program drops it. If it can no longer tell
-/// which object a name stands for, `save` and `restore` throw.
+/// which object a name stands for, `save` and `restore` throw. They also throw inside a traced function.
 class Checkpoint {
  public:
   /// Adds a variable.
   void add(const std::string& name, const Variable& variable);
   /// Adds a list of variables, as `name/0`, `name/1` and so on. The list's length must not change afterwards.
   void add(const std::string& name, const Variables& variables);
-  /// Adds a module's variables, as `name/PATH`, and those of any layer that it gets later.
+  /// Adds a module's variables, each as `name/` followed by its path. That includes the layers that the module gets
+  /// later.
   void add(const std::string& name, const nn::Module& module);
-  /// Adds an optimizer's step count, learning rate, other state and slots. The variables it trains must be added too.
+  /// Adds an optimizer's step count, learning rate, slots and other state. The variables that it trains must be added
+  /// too.
   void add(const std::string& name, const train::Optimizer& optimizer);
   /// Adds the position of the next batch.
   void add(const std::string& name, const data::Batches& batches);
-  /// Adds the metrics so far.
+  /// Adds the metrics that a History has recorded.
   void add(const std::string& name, const train::History& history);
   /// Adds what an encoder has learned.
   void add(const std::string& name, const data::TableEncoder& encoder);
@@ -74,9 +82,12 @@ class Checkpoint {
   /// Writes the file. After a failure, a kill or a power cut, the path holds its previous file or the whole new one.
   void save(const std::string& path) const;
 
-  /// Reads a checkpoint, or any safetensors file with the right names. It checks everything first; if it refuses, it
-  /// lists every name that is missing, extra or of another dtype or shape, and has changed nothing. The values
-  /// go straight into the variables, so it needs no memory for a copy of the file.
+  /// Reads a checkpoint, or any safetensors file with the right names, into the parts. Returns the names that a partial
+  /// restore skipped.
+  ///
+  /// It checks the whole file first. If names are missing, extra, or of another dtype or shape, it throws an Error that
+  /// lists them all, and changes nothing. The values go straight into the variables, so it needs no memory for a copy
+  /// of the file.
   Unrestored restore(const std::string& path, const RestoreOptions& options = {}) const;
 
  private:

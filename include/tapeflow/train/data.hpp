@@ -1,6 +1,8 @@
-// Shuffling, batching and splitting examples. Row `i` of each tensor belongs to example `i`. All results are concrete
-// copies, also under a Graph, so they can be fed to a Session and no gradient passes through them. A traced function
-// must be given its batch as arguments: asking for a batch inside the function is an error.
+// Shuffling, batching and splitting examples that are in memory.
+//
+// Row `i` of each tensor belongs to example `i`. All results are concrete copies, also under a Graph, so they can be
+// fed to a Session, and no gradient passes through them. Taking a batch inside a traced function throws, so pass the
+// batch as an argument. See docs/guide/data.md for examples.
 #pragma once
 
 #include <cstdint>
@@ -17,23 +19,24 @@ namespace tapeflow::data {
 /// The options of Batches.
 struct BatchOptions {
   int64_t batch_size = 32;            ///< The number of examples in a batch. The last batch may have fewer.
-  bool shuffle = true;                ///< Whether each epoch has a random order of its own.
-  std::optional<uint64_t> seed = {};  ///< The shuffle's seed; by default the one given to `random::set_seed`.
+  bool shuffle = true;                ///< Whether each epoch goes through the examples in a new random order.
+  std::optional<uint64_t> seed = {};  ///< The seed for `shuffle`. By default, the one given to `random::set_seed`.
   bool drop_remainder = false;        ///< Whether to leave out a short last batch.
-  bool shard = true;                  ///< Whether replicas split each batch. If not, each replica has its own data.
+  /// Whether `distribute::Replicas` split each batch among them. Set it to false if each replica has its own data.
+  bool shard = true;
 };
 
-/// Everything that the next batch depends on.
+/// How far a Batches has got, which decides its next batch.
 struct Position {
-  uint64_t seed = 0;   ///< The shuffle's seed.
+  uint64_t seed = 0;   ///< The seed for `shuffle`. By default, the one given to `random::set_seed`.
   int64_t epoch = 0;   ///< How many epochs are finished.
-  int64_t offset = 0;  ///< How many examples of the current epoch were handed out.
+  int64_t offset = 0;  ///< How many examples of the current epoch have been returned.
 
   /// Whether all three are equal.
   friend bool operator==(const Position&, const Position&) = default;
 };
 
-/// Hands out examples in batches, epoch after epoch. Copies share the position.
+/// Iterates over examples in batches, epoch after epoch. Copies share their position.
 ///
 ///     tf::data::Batches batches({images, labels}, {.batch_size = 128});
 ///     while (batches.epoch() < 10) {
@@ -43,7 +46,7 @@ class Batches {
  public:
   class Iterator;
 
-  /// Keeps the tensors without a copy. They must have the same number of rows.
+  /// Keeps the tensors without a copy. Throws unless they have the same number of rows.
   explicit Batches(const TensorList& tensors, const BatchOptions& options = {});
 
   /// The number of examples.
@@ -55,16 +58,17 @@ class Batches {
   /// How many epochs are finished.
   int64_t epoch() const { return position().epoch; }
 
-  /// The next batch: some rows of each tensor that the constructor took. The call after an epoch's last batch gives
-  /// nothing, and moves on to the next epoch.
+  /// Returns the next batch: the same rows of each tensor. The call after an epoch's last batch returns `std::nullopt`,
+  /// and moves on to the next epoch.
   std::optional<Tensors> next();
-  /// A loop goes through what is left of the epoch. After a `break`, the next loop goes on from there.
+  /// Starts a loop over what is left of the current epoch. After a `break`, the next loop goes on from there.
   Iterator begin();
+  /// Stands for the end of the epoch.
   std::default_sentinel_t end() const { return {}; }
 
-  /// The position just past the last batch that was handed out.
+  /// The position just past the last batch that was returned.
   Position position() const;
-  /// Goes to a position, such as one that `position` gave. Throws if it is out of range.
+  /// Goes to a position, such as one that was read earlier. Throws if it is out of range.
   void set_position(const Position& position);
 
  private:
@@ -77,12 +81,14 @@ class Batches {
 /// The iterator for a range-based `for` over a Batches.
 class Batches::Iterator {
  public:
+  /// The current batch.
   const Tensors& operator*() const { return *batch_; }
-  /// Takes the next batch, until the epoch has none.
+  /// Takes the next batch.
   Iterator& operator++() {
     batch_ = source_.next();
     return *this;
   }
+  /// Whether the epoch has ended.
   bool operator==(std::default_sentinel_t /*end*/) const { return !batch_.has_value(); }
 
  private:
@@ -96,7 +102,7 @@ class Batches::Iterator {
 /// The options of `train_validation_split`.
 struct SplitOptions {
   bool shuffle = true;                ///< Whether to hold out random examples, rather than the last ones.
-  std::optional<uint64_t> seed = {};  ///< The shuffle's seed; by default the one given to `random::set_seed`.
+  std::optional<uint64_t> seed = {};  ///< The seed for `shuffle`. By default, the one given to `random::set_seed`.
 };
 
 /// The two parts of a data set, each with some rows of every tensor that was given.
@@ -105,7 +111,8 @@ struct Split {
   Tensors validation;  ///< The examples that were held out.
 };
 
-/// Holds out a fraction of the examples, rounded to the nearest count. Neither part may be left empty.
+/// Holds out a fraction of the examples for validation, rounded to the nearest count. Throws if either part would be
+/// empty.
 Split train_validation_split(const TensorList& tensors, double validation_fraction, const SplitOptions& options = {});
 
 }  // namespace tapeflow::data

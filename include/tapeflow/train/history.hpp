@@ -13,11 +13,11 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::train {
 
-/// The values that metrics took as training went on. A metric need not have one at every step. A Checkpoint can hold
-/// it.
+/// The values that metrics took during training, by step or epoch. A metric need not have a value at every step. A
+/// Checkpoint can save it.
 class History {
  public:
-  /// `step_name` heads the first column of the table, and labels the x axis of the plot.
+  /// Makes an empty history. `step_name` heads the first column of its table, and labels the x axis of its plot.
   explicit History(std::string step_name = "epoch");
   /// A copy has its own values. A History that was moved from is empty.
   History(const History& other);
@@ -32,10 +32,11 @@ class History {
 
   /// The names of the metrics, in the order in which they were first added.
   std::vector<std::string> names() const;
-  /// One metric's steps, as int64, and its values at those steps, as float64.
+  /// Returns one metric. `x` holds its steps as int64, and `y` its values as float64. Throws for an unknown name.
   Series series(const std::string& name) const;
 
-  /// Writes a row for each step and a column for each metric, as `io::save_csv` does. A missing value is NaN.
+  /// Writes a CSV file with a row for each step and a column for each metric, as `io::save_csv` does. A missing value
+  /// is NaN.
   void save_csv(const std::string& path) const;
   /// Plots every metric in an SVG file. To plot only some, pass their `series` to `train::save_plot`.
   void save_plot(const std::string& path, PlotOptions options = {}) const;

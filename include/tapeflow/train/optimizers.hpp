@@ -1,4 +1,6 @@
-// The built-in optimizers. docs/optimizers.md has their formulas.
+// The built-in optimizers: GradientDescent, Momentum, Adagrad, RMSProp, Adam and AdamW.
+//
+// Each derives from Optimizer, which has the functions for training. docs/reference/optimizers.md has their formulas.
 #pragma once
 
 #include <string>
@@ -33,17 +35,17 @@ class FusedOptimizer : public Optimizer {
 
 }  // namespace detail
 
-/// The options of GradientDescent. Every optimizer here updates atomically, and so always does what `use_locking` asks.
+/// The options of GradientDescent.
 struct GradientDescentOptions {
   Schedule learning_rate = 0.01;         ///< A number or a schedule.
-  std::string name = "GradientDescent";  ///< For errors and for nodes.
-  bool use_locking = false;              ///< Asks for atomic updates.
+  std::string name = "GradientDescent";  ///< The name in error messages and of graph nodes.
+  bool use_locking = false;              ///< Asks for atomic updates. A built-in optimizer's updates always are.
 };
 
-/// Steps against the gradient.
+/// Plain gradient descent, or SGD: subtracts the learning rate times the gradient. It is an Optimizer with no slots.
 class GradientDescent final : public detail::FusedOptimizer {
  public:
-  /// Throws for an option that is out of range.
+  /// Creates the optimizer. Throws if an option is out of range.
   explicit GradientDescent(const GradientDescentOptions& options = {});
 };
 
@@ -51,15 +53,16 @@ class GradientDescent final : public detail::FusedOptimizer {
 struct MomentumOptions {
   Schedule learning_rate = 0.01;  ///< A number or a schedule.
   double momentum = 0.9;          ///< The velocity's decay factor for each step, from 0 to 1.
-  bool use_nesterov = false;      ///< Whether the step looks ahead along the velocity.
-  std::string name = "Momentum";  ///< For errors and for nodes.
-  bool use_locking = false;       ///< Asks for atomic updates.
+  bool use_nesterov = false;      ///< Whether to use Nesterov's momentum.
+  std::string name = "Momentum";  ///< The name in error messages and of graph nodes.
+  bool use_locking = false;       ///< Asks for atomic updates. A built-in optimizer's updates always are.
 };
 
-/// Steps against a decaying sum of gradients, the slot "momentum".
+/// Gradient descent with momentum: steps against the velocity, a decaying sum of the gradients. It is an Optimizer with
+/// the slot "momentum".
 class Momentum final : public detail::FusedOptimizer {
  public:
-  /// Throws for an option that is out of range.
+  /// Creates the optimizer. Throws if an option is out of range.
   explicit Momentum(const MomentumOptions& options = {});
 };
 
@@ -67,14 +70,15 @@ class Momentum final : public detail::FusedOptimizer {
 struct AdagradOptions {
   Schedule learning_rate = 0.01;           ///< A number or a schedule.
   double initial_accumulator_value = 0.1;  ///< The accumulator's starting value, above 0.
-  std::string name = "Adagrad";            ///< For errors and for nodes.
-  bool use_locking = false;                ///< Asks for atomic updates.
+  std::string name = "Adagrad";            ///< The name in error messages and of graph nodes.
+  bool use_locking = false;                ///< Asks for atomic updates. A built-in optimizer's updates always are.
 };
 
-/// Divides each step by the root of the sum of all squared gradients, the slot "accumulator".
+/// Divides each step by the square root of the sum of all squared gradients so far. It is an Optimizer with the slot
+/// "accumulator".
 class Adagrad final : public detail::FusedOptimizer {
  public:
-  /// Throws for an option that is out of range.
+  /// Creates the optimizer. Throws if an option is out of range.
   explicit Adagrad(const AdagradOptions& options = {});
 };
 
@@ -84,16 +88,16 @@ struct RMSPropOptions {
   double decay = 0.9;              ///< The decay factor of the mean squared gradient, from 0 to 1.
   double momentum = 0;             ///< The velocity's decay factor for each step, from 0 to 1.
   double epsilon = 1e-10;          ///< Added to the mean square, under the square root.
-  bool centered = false;           ///< Whether to divide by the standard deviation instead.
-  std::string name = "RMSProp";    ///< For errors and for nodes.
-  bool use_locking = false;        ///< Asks for atomic updates.
+  bool centered = false;  ///< Whether to divide by the gradient's standard deviation instead of its root mean square.
+  std::string name = "RMSProp";  ///< The name in error messages and of graph nodes.
+  bool use_locking = false;      ///< Asks for atomic updates. A built-in optimizer's updates always are.
 };
 
-/// Divides each step by the root mean square of recent gradients. Its slots are "rms", "momentum" and, if centered,
-/// "mg".
+/// Divides each step by the root mean square of recent gradients. It is an Optimizer with the slots "rms", "momentum"
+/// and, if centered, "mg".
 class RMSProp final : public detail::FusedOptimizer {
  public:
-  /// Throws for an option that is out of range.
+  /// Creates the optimizer. Throws if an option is out of range.
   explicit RMSProp(const RMSPropOptions& options = {});
 };
 
@@ -103,19 +107,19 @@ struct AdamOptions {
   double beta1 = 0.9;              ///< The decay factor of the mean gradient: at least 0, and below 1.
   double beta2 = 0.999;            ///< The decay factor of the mean squared gradient, in the same range.
   double epsilon = 1e-8;           ///< Added to the root of the mean square, before its bias correction.
-  std::string name = "Adam";       ///< For errors and for nodes.
-  bool use_locking = false;        ///< Asks for atomic updates.
+  std::string name = "Adam";       ///< The name in error messages and of graph nodes.
+  bool use_locking = false;        ///< Asks for atomic updates. A built-in optimizer's updates always are.
 };
 
-/// The options of AdamW, which are Adam's and one more.
+/// The options of AdamW: those of Adam, and the weight decay.
 struct AdamWOptions {
   Schedule learning_rate = 0.001;  ///< A number or a schedule.
   double weight_decay = 0.004;     ///< Each step first scales a variable by `1 - learning_rate * weight_decay`.
   double beta1 = 0.9;              ///< The decay factor of the mean gradient: at least 0, and below 1.
   double beta2 = 0.999;            ///< The decay factor of the mean squared gradient, in the same range.
   double epsilon = 1e-8;           ///< Added to the root of the mean square, before its bias correction.
-  std::string name = "AdamW";      ///< For errors and for nodes.
-  bool use_locking = false;        ///< Asks for atomic updates.
+  std::string name = "AdamW";      ///< The name in error messages and of graph nodes.
+  bool use_locking = false;        ///< Asks for atomic updates. A built-in optimizer's updates always are.
 };
 
 namespace detail {
@@ -133,17 +137,19 @@ class AdaptiveMoments : public FusedOptimizer {
 
 }  // namespace detail
 
-/// Steps against the mean of recent gradients over their root mean square. Its slots are "m" and "v".
+/// Steps against the mean of recent gradients, divided by their root mean square. It is an Optimizer with the slots "m"
+/// and "v".
 class Adam final : public detail::AdaptiveMoments {
  public:
-  /// Throws for an option that is out of range.
+  /// Creates the optimizer. Throws if an option is out of range.
   explicit Adam(const AdamOptions& options = {});
 };
 
-/// Adam with weight decay that bypasses the moments.
+/// Adam with decoupled weight decay, which shrinks the variables directly and not through the gradient. It is an
+/// Optimizer with the slots "m" and "v".
 class AdamW final : public detail::AdaptiveMoments {
  public:
-  /// Throws for an option that is out of range.
+  /// Creates the optimizer. Throws if an option is out of range.
   explicit AdamW(const AdamWOptions& options = {});
 };
 

@@ -1,4 +1,4 @@
-// Learning rates that change with the step.
+// Learning rate schedules: decay and warm-up.
 #pragma once
 
 #include <array>
@@ -7,13 +7,14 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::train {
 
-/// A learning rate for each step. A number converts to a constant schedule; the functions below make the others.
+/// A learning rate for each step, to pass as an optimizer's `learning_rate`. A number converts to a constant schedule,
+/// and the functions below make the others.
 class Schedule {
  public:
-  /// A constant rate. Throws unless it is finite and not negative.
+  /// Makes a constant schedule. Throws unless the rate is finite and not negative.
   Schedule(double rate);
 
-  /// The rate of a step, counted from 0.
+  /// The learning rate of a step, counted from 0.
   double operator()(int64_t step) const;
 
  private:
@@ -21,7 +22,7 @@ class Schedule {
   std::array<double, 5> numbers_;
 };
 
-/// Starts at `initial`, and is multiplied by `factor` after each `steps` steps.
+/// Starts at `initial`, and is multiplied by `factor` after every `steps` steps.
 Schedule step_decay(double initial, int64_t steps, double factor);
 
 /// Like `step_decay`, but smooth: `initial * pow(factor, step / steps)`.
@@ -30,7 +31,8 @@ Schedule exponential_decay(double initial, int64_t steps, double factor);
 /// Goes from `initial` to `final_rate` along half a cosine in `steps` steps, and stays there.
 Schedule cosine_decay(double initial, int64_t steps, double final_rate = 0);
 
-/// Rises linearly over `steps` steps to the first rate of `then`. After that, `then` runs from its own step 0.
+/// Rises linearly over `steps` steps to the first rate of `then`. After that, `then` runs from its own step 0. Throws
+/// if `then` has a warm-up already.
 Schedule warm_up(int64_t steps, const Schedule& then);
 
 }  // namespace tapeflow::train
