@@ -36,3 +36,6 @@ op_reference = executable('op_reference', 'op_reference.cpp', dependencies: tape
 op_page = meson.project_source_root() / 'docs/reference/ops.md'
 test('op_reference', op_reference, args: ['check', op_page])
 run_target('op-reference', command: [op_reference, 'write', op_page])
+
+test('api_reference', python, args: files('api_reference_test.py'), env: settings)
+run_target('api-reference', command: [python, files('api_reference.py')], env: settings)
