@@ -120,6 +120,7 @@ class Pages(unittest.TestCase):
     def test_only_the_public_api_is_read(self):
         declarations = header("""
             class Later;
+            enum class Opaque : int;
             namespace detail {
             int hidden();
             }
@@ -131,6 +132,10 @@ class Pages(unittest.TestCase):
               A(const A&) = default;
               void gone() = delete;
               static const A zero;
+              template <class T>
+                requires(sizeof(T) < 2) ||
+                        Small<T>
+              A(T x) {}
 
              protected:
               int inherited() const override { return 1; }
@@ -148,7 +153,7 @@ class Pages(unittest.TestCase):
         """).declarations
         self.assertEqual(
             [declaration.text for declaration in with_members(declarations)],
-            ["class A : public Base", "A(int x);", "static const A zero;", "virtual int hook() const = 0;"],
+            ["class A : public Base", "A(int x);", "static const A zero;", "template <class T>\nA(T x);", "virtual int hook() const = 0;"],
         )
 
     def test_a_function_is_followed_by_a_table_of_its_options(self):

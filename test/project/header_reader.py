@@ -13,7 +13,7 @@ from project.cpp_tokens import Cursor, Token
 
 SPECIFIERS = {"constexpr", "explicit", "friend", "inline", "static", "virtual"}
 ACCESS = ("public", "protected", "private")
-HARMLESS_DIRECTIVE = re.compile(r"#(include|pragma|if|else|endif)\b")
+HARMLESS_DIRECTIVE = re.compile(r"#(include|pragma|if|ifdef|ifndef|else|endif)\b")
 INCLUDED_HEADER = re.compile(r'^#include "tapeflow/(.*)"', re.MULTILINE)
 
 
@@ -137,8 +137,9 @@ class Reader:
 
     def read_declaration(self, scope: tuple[str, ...], in_class: bool) -> Declaration | None:
         cursor = self.cursor
+        opening = cursor.next
+        template_head = self.take_template_head()
         first = cursor.next
-        self.skip_template_head()
         declaration = None
         if cursor.at("class", "struct"):
             declaration = self.read_class(first, scope)
@@ -155,28 +156,34 @@ class Reader:
             declaration = self.read_function_or_variable(first, scope[-1] if in_class else None)
 
         if declaration is None:
-            if first.comment_above:
-                raise cursor.error("the /// comment above belongs to no public declaration", first.line)
+            if opening.comment_above:
+                raise cursor.error("the /// comment above belongs to no public declaration", opening.line)
             return None
+        declaration.text = template_head + declaration.text
         declaration.scope = (*scope, *declaration.scope)
-        declaration.line = first.line
-        declaration.comment = first.comment_above + cursor.previous.comment_after
+        declaration.line = opening.line
+        declaration.comment = opening.comment_above + cursor.previous.comment_after
         return declaration
 
     def at_friend_class(self) -> bool:
         cursor = self.cursor
         return cursor.at("friend") and cursor.tokens[cursor.position + 1].text in ("class", "struct")
 
-    def skip_template_head(self) -> None:
-        """clang-format starts a new line after a `requires` clause, and breaks one only beside an operator."""
+    def take_template_head(self) -> str:
+        """Its text, without any `requires` clause. Those guide overload resolution, and tell a user little."""
         cursor = self.cursor
-        if cursor.take_if("template"):
-            if not cursor.at("<"):
-                raise cursor.error("the reference cannot describe an explicit instantiation")
-            cursor.skip()
+        keyword = cursor.next
+        if not cursor.take_if("template"):
+            return ""
+        if not cursor.at("<"):
+            raise cursor.error("the reference cannot describe an explicit instantiation")
+        cursor.skip()
+        head = cursor.text_from(keyword) + "\n"
         if cursor.take_if("requires"):
-            while cursor.next.line == cursor.previous.line or cursor.previous.text in ("&&", "|"):
+            # clang-format starts a new line after the clause, and breaks the clause only after an operator.
+            while cursor.next.line == cursor.previous.line or cursor.previous.text in ("&&", "||"):
                 cursor.skip()
+        return head
 
     def read_class(self, first: Token, scope: tuple[str, ...]) -> Declaration | None:
         cursor = self.cursor
@@ -196,13 +203,15 @@ class Reader:
         cursor.expect(";")
         return Declaration(kind, name, text, tuple(outer), members=members)
 
-    def read_enum(self, first: Token, scope: tuple[str, ...]) -> Declaration:
+    def read_enum(self, first: Token, scope: tuple[str, ...]) -> Declaration | None:
         cursor = self.cursor
         cursor.expect("enum")
         cursor.expect("class")
         name = cursor.take_name()
         if cursor.take_if(":"):
             cursor.take_name()
+        if cursor.take_if(";"):
+            return None
         enum = Declaration(Kind.ENUM, name, cursor.text_from(first))
         cursor.expect("{")
         while not cursor.take_if("}"):

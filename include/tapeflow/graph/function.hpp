@@ -178,7 +178,7 @@ class Function {
     }
   }
 #ifndef __clang__
-  /// Other arguments are a compile error. This overload only makes GCC's message short.
+  // Other arguments are a compile error. This overload only makes GCC's message short.
   template <class... Args>
   void operator()(const Args&...) const = delete;  // The function must take these arguments, by value or by const&.
 #endif

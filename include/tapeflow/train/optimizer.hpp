@@ -164,11 +164,12 @@ class Optimizer {
     return pair_gradients(detail::as_loss(loss), variables, grad_loss);
   }
 
-  /// A loss that is already computed is a compile error here, since no tape has recorded it. Pass a function.
+  /// Does not compile. A loss that is already computed has not been recorded by a tape, so pass a function.
   template <std::same_as<Tensor> Computed>
   Tensor minimize(const Computed& loss, const Variables& variables, const StepOptions& options = {}) const {
     return take_step(detail::as_loss(loss), variables, options);
   }
+  /// Does not compile. A loss that is already computed has not been recorded by a tape, so pass a function.
   template <std::same_as<Tensor> Computed>
   GradientsAndVariables compute_gradients(const Computed& loss, const Variables& variables) const {
     return pair_gradients(detail::as_loss(loss), variables, {});
