@@ -1,4 +1,6 @@
-// fmt formatters for the types that have a `to_string`. A program that includes this links fmt.
+// Formatters for the fmt library, so that `fmt::format("{}", tensor)` works.
+//
+// There is one for each type that has a `to_string`. A program that includes this header must link fmt.
 #pragma once
 
 #include <fmt/core.h>

@@ -33,6 +33,7 @@ struct OnnxPort {
 
 /// Formats the dtype and the shape, as in "float32['batch', 3, 224, 224]".
 std::string to_string(const OnnxPort& port);
+/// Writes `to_string(port)`.
 std::ostream& operator<<(std::ostream& out, const OnnxPort& port);
 
 /// The options of `load_onnx`.

@@ -1,4 +1,4 @@
-// Printing tensors, also from a graph as it runs.
+// Printing tensors and other values, in traced code too.
 #pragma once
 
 #include <iosfwd>

@@ -1,4 +1,6 @@
-// Comparing a function's gradients with finite differences.
+// Checking a function's gradients against finite differences.
+//
+// See docs/guide/debugging.md for examples.
 #pragma once
 
 #include <cstdint>
@@ -12,25 +14,26 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// The options of `check_gradients`. The step and the tolerances each have two defaults: one for float64, and one, in
-/// parentheses, that applies if any argument or result is float32.
+/// The options of `check_gradients`. The float32 defaults apply if any argument or result is float32.
 struct CheckGradientsOptions {
-  int order = 1;                    ///< The highest order of derivative to check, from 1 to 4.
-  std::optional<double> step = {};  ///< How far an element x is moved, in units of max(1, |x|): 1e-6 (2e-3).
-  std::optional<double> rtol = {};  ///< The error allowed relative to the derivative: 1e-5 (1e-2).
-  std::optional<double> atol = {};  ///< The absolute error allowed in addition: 1e-7 (1e-3).
+  int order = 1;  ///< The highest order of derivative to check, from 1 to 4.
+  /// How far an element x is moved, in units of max(1, |x|). By default 1e-6, or 2e-3 for float32.
+  std::optional<double> step = {};
+  /// The error allowed relative to the derivative. By default 1e-5, or 1e-2 for float32.
+  std::optional<double> rtol = {};
+  std::optional<double> atol = {};  ///< The absolute error allowed in addition. By default 1e-7, or 1e-3 for float32.
 };
 
 /// A derivative on which the tape and finite differences disagree.
 struct GradientMismatch {
   int order;                   ///< 1 for the gradient, 2 for the gradient's gradient, and so on.
-  int argument;                ///< The position of the tensor among all those of the arguments.
-  std::vector<int64_t> index;  ///< The element of that tensor.
-  double recorded;             ///< What the tape gave.
-  double numeric;              ///< What central differences gave.
+  int argument;                ///< The position of the tensor among all the tensors of the arguments.
+  std::vector<int64_t> index;  ///< The position of the element in that tensor.
+  double recorded;             ///< The derivative according to the tape.
+  double numeric;              ///< The derivative according to central differences.
 };
 
-/// What `check_gradients` found.
+/// The result of `check_gradients`. Pass it to `tf::print` to see the mismatches.
 struct GradientReport {
   int64_t checked = 0;                            ///< How many derivatives were compared.
   double largest_error = 0;                       ///< The largest absolute difference among them.
@@ -41,7 +44,7 @@ struct GradientReport {
   bool ok() const { return mismatches.empty(); }
 };
 
-/// A summary line, followed by a line for each of the ten worst mismatches.
+/// Formats the report as a summary line, followed by a line for each of the ten worst mismatches.
 std::string to_string(const GradientReport& report);
 /// Writes `to_string(report)`.
 std::ostream& operator<<(std::ostream& out, const GradientReport& report);
@@ -50,9 +53,12 @@ namespace detail {
 GradientReport check_flat_gradients(const FlatFunction& f, const Tensors& point, const CheckGradientsOptions& options);
 }
 
-/// Compares the gradient of `f` at `x` with central differences. `x` takes the same forms as for `vjp`, and must have
-/// known values. `f` runs eagerly, twice for each element of `x`, and with the same random draws each time. If its
-/// results have several elements, they are summed with fixed, unequal weights.
+/// Compares the gradient of `f` at `x` with central differences. It does not throw for a mismatch, so check the
+/// report's `ok()`. Use float64 if you can.
+///
+/// `x` takes the same forms as for `vjp`, and must be concrete. `f` runs eagerly, twice for each element of `x`, and
+/// with the same random draws each time. If its results have several elements, they are summed with fixed, unequal
+/// weights.
 template <class F, class X = Tensors>
 GradientReport check_gradients(F f, const X& x, const CheckGradientsOptions& options = {}) {
   if constexpr (detail::check_differentiable<F, X>()) {

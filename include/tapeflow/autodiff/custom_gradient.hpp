@@ -1,4 +1,6 @@
-// Changing how a function is differentiated: by a rule of one's own, or by running it again.
+// Defining a function's gradient yourself, and recomputing a function to save memory.
+//
+// See docs/guide/custom_gradients.md for examples.
 #pragma once
 
 #include <functional>
@@ -53,10 +55,17 @@ constexpr bool has_backward_function() {
 
 }  // namespace detail
 
-/// Gives a function a gradient of your own. `f` takes tensors, or vectors of them, and returns a pair: its result, and
-/// a backward function from the result's gradient to the arguments' gradients. The backward function runs later, so it
-/// must capture by value. Several results or gradients go in a tuple or a vector. It is an error to ask for the
-/// gradient of a tensor or variable that `f` uses but does not take as an argument.
+/// Returns a function that computes what `f` does, with a gradient that you define. `f` takes tensors, or vectors of
+/// them, and returns a pair: its result, and a backward function. That takes the gradient of the result, and returns
+/// the gradient of each argument. Several results or gradients go in a tuple or a vector.
+///
+///     auto softplus = tf::custom_gradient([](const tf::Tensor& x) {
+///       auto backward = [x](const tf::Tensor& upstream) { return upstream * tf::sigmoid(x); };
+///       return std::pair(tf::log1p(tf::exp(x)), backward);
+///     });
+///
+/// The backward function runs later, so it must capture by value. Asking for the gradient of a tensor or variable that
+/// `f` uses but does not take as an argument throws.
 template <class F>
 auto custom_gradient(F f) {
   return [f = std::move(f)]<class... Args>(const Args&... args) {
@@ -93,10 +102,12 @@ auto custom_gradient(F f) {
   };
 }
 
-/// Saves memory by keeping only a function's arguments for the backward pass, which runs the function again. The second
-/// run gets the same random draws and variable reads as the first, and repeats no assignment. Captured tensors and
-/// variables get gradients as usual. Whatever the function captures by reference must stay alive until the backward
-/// pass, and it is an error if it has changed by then.
+/// Returns a function that computes what `f` does, with gradient checkpointing. A tape keeps only the arguments, and
+/// the backward pass runs `f` again, which saves memory.
+///
+/// The second run gets the same random draws and variable reads as the first, and repeats no assignment. Captured
+/// tensors and variables get gradients as usual. Whatever `f` captures by reference must stay alive until the backward
+/// pass, which throws if it has changed.
 template <class F>
 auto recompute_grad(F f) {
   return [f = std::make_shared<F>(std::move(f))]<class... Args>(const Args&... args) {

@@ -1,6 +1,8 @@
-// Derivatives of functions. A derivative is taken with respect to the arguments alone, even if the function also
-// captures one of those tensors, and is zero for an argument on which no result depends. These functions can be applied
-// to each other's results, and work under tapes and in traced functions.
+// Derivatives of functions: gradients, Jacobians, Hessians, and their products with vectors.
+//
+// A derivative is taken with respect to the arguments alone, even if the function also captures one of those tensors.
+// It is zero for an argument on which no result depends. These functions can be applied to each other's results, and
+// work under tapes and in traced functions. See docs/guide/gradients.md for examples.
 #pragma once
 
 #include <functional>
@@ -177,9 +179,12 @@ auto value_and_gradient(std::string_view caller, F& f, const Args&... args) {
 
 }  // namespace detail
 
-/// Makes a function that computes the gradient of `f`, or of the sum of its results. That function takes the arguments
-/// of `f`, each of which is a tensor, a variable or a vector of them. For a single argument it gives a Tensor or
-/// Tensors, and for several arguments a tuple of those.
+/// Returns a function that computes the gradient of `f`, or of the sum of its results. It takes the arguments of `f`,
+/// each of which is a tensor, a variable or a vector of them. For one argument it returns a Tensor or Tensors, and for
+/// several a tuple of those.
+///
+///     auto slope = tf::grad([](const tf::Tensor& x) { return x * x; });
+///     tf::print(slope(tf::constant(3.0)));
 template <class F>
 auto grad(F f) {
   return [f = std::move(f)]<class... Args>(const Args&... args) {
@@ -191,7 +196,7 @@ auto grad(F f) {
   };
 }
 
-/// Like `grad`, but the function gives a pair: the result of `f`, and the gradient.
+/// Like `grad`, but the function returns a pair: the result of `f`, and the gradient.
 template <class F>
 auto value_and_grad(F f) {
   return [f = std::move(f)]<class... Args>(const Args&... args) {
@@ -203,8 +208,10 @@ auto value_and_grad(F f) {
   };
 }
 
-/// Gives a pair: `f(x)`, and the product of `cotangent` with the Jacobian of `f`. `cotangent` is shaped like the
-/// result. Here and below `x` is a tensor, a vector of tensors, or a tuple with one of those for each argument of `f`.
+/// The vector-Jacobian product. Returns a pair: `f(x)`, and `cotangent` times the Jacobian of `f` at `x`. `cotangent`
+/// is shaped like `f(x)`, and the product like `x`.
+///
+/// `x` is a tensor, a vector of tensors, or a tuple with one of those for each argument of `f`.
 template <class F, class X = Tensors, class V = Tensors>
 auto vjp(F f, const X& x, const V& cotangent) {
   constexpr bool kFits = detail::check_differentiable<F, X>();
@@ -222,8 +229,9 @@ auto vjp(F f, const X& x, const V& cotangent) {
   }
 }
 
-/// Gives a pair: `f(x)`, and the product of the Jacobian of `f` with `tangent`. `tangent` is shaped like `x`.
-/// It costs two backward passes.
+/// The Jacobian-vector product. Returns a pair: `f(x)`, and the Jacobian of `f` at `x` times `tangent`. `tangent` is
+/// shaped like `x`, and the product like `f(x)`. `x` takes the same forms as for `vjp`. In eager mode it costs two
+/// backward passes.
 template <class F, class X = Tensors, class V = Tensors>
 auto jvp(F f, const X& x, const V& tangent) {
   constexpr bool kFits = detail::check_differentiable<F, X>();
@@ -245,8 +253,8 @@ auto jvp(F f, const X& x, const V& tangent) {
   }
 }
 
-/// The Hessian of `f` at `x` times `vector`, computed without forming the Hessian.
-/// `vector` and the result are shaped like `x`.
+/// Returns the Hessian of `f` at `x` times `vector`, without forming the Hessian. `x` takes the same forms as for
+/// `vjp`, and `vector` and the result are shaped like it.
 template <class F, class X = Tensors, class V = Tensors>
 auto hvp(F f, const X& x, const V& vector) {
   constexpr bool kFits = detail::check_differentiable<F, X>();
@@ -263,8 +271,8 @@ auto hvp(F f, const X& x, const V& vector) {
   }
 }
 
-/// Makes a function that computes the Jacobian of `f`, where `f` takes one tensor and gives one. The Jacobian has the
-/// shape of the result followed by that of the argument. It is computed as `GradientTape::jacobian` computes it.
+/// Returns a function that computes the Jacobian of `f`, where `f` takes one tensor and returns one. The Jacobian has
+/// the shape of the result followed by that of the argument. It is computed as by `GradientTape::jacobian`.
 template <class F>
 auto jacobian(F f) {
   constexpr bool kFits = detail::kReturns<Tensor, const F, const Tensor&>;
@@ -278,8 +286,8 @@ auto jacobian(F f) {
   }
 }
 
-/// Makes a function that computes the Hessian of `f`, or of the sum of its results. The Hessian's shape is that of the
-/// argument, followed by the same again.
+/// Returns a function that computes the Hessian of `f`, or of the sum of its results. `f` takes one tensor. The
+/// Hessian's shape is that of the argument, followed by the same again.
 template <class F>
 auto hessian(F f) {
   if constexpr (detail::check_differentiable<const F, Tensor>()) {

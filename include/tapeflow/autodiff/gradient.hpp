@@ -60,8 +60,9 @@ class Gradient {
 /// A list of gradients.
 using Gradients = std::vector<Gradient>;
 
-/// The text of the gradient as a dense tensor, or "<unconnected>". `operator<<` writes the same.
+/// Formats the gradient as a dense tensor, or returns "<unconnected>".
 std::string to_string(const Gradient& gradient);
+/// Writes `to_string(gradient)`.
 std::ostream& operator<<(std::ostream& out, const Gradient& gradient);
 
 namespace detail {

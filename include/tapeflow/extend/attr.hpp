@@ -42,6 +42,7 @@ enum class AttrKind : uint8_t {
 
 /// TensorFlow's name for the kind, such as "list(int)".
 std::string to_string(AttrKind kind);
+/// Writes `to_string(kind)`.
 std::ostream& operator<<(std::ostream& out, AttrKind kind);
 
 namespace detail {

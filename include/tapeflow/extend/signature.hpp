@@ -125,6 +125,7 @@ struct Signature {
 /// Formats the signature, as in "MatMul(a: T, b: T, transpose_a: bool = false) -> (product: T) where T in {float32,
 /// float64}".
 std::string to_string(const Signature& signature);
+/// Writes `to_string(signature)`.
 std::ostream& operator<<(std::ostream& out, const Signature& signature);
 
 }  // namespace tapeflow

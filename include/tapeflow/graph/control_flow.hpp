@@ -1,4 +1,7 @@
-// Branches and loops that depend on a tensor's values. They work eagerly, in a traced function and in a Graph.
+// Branches and loops that depend on a tensor's values.
+//
+// They work eagerly, in a traced function and in a Graph. transform/scan.hpp has loops with a known number of
+// iterations. See docs/guide/control_flow.md for examples.
 #pragma once
 
 #include <cstdint>
@@ -48,9 +51,9 @@ auto cond_of_nests(const Tensor& predicate, IfTrue& if_true, IfFalse& if_false) 
 
 }  // namespace detail
 
-/// Gives `if_true()` or `if_false()`, according to the one bool in `predicate`. Only the chosen branch has its side
-/// effects. A branch returns nothing, a tensor, or a vector, pair or tuple of tensors. In a graph both branches are
-/// traced, and their results must agree in dtypes and ranks.
+/// Returns `if_true()` or `if_false()`, according to `predicate`, a boolean tensor with one element. Only the chosen
+/// branch has its side effects. A branch returns nothing, a tensor, or a vector, pair or tuple of tensors. In a traced
+/// function or a Graph both branches are traced, and their results must agree in dtypes and ranks.
 template <class IfTrue, class IfFalse>
 auto cond(const Tensor& predicate, IfTrue&& if_true, IfFalse&& if_false) {
   constexpr bool kCallable = detail::kIsCallable<IfTrue> && detail::kIsCallable<IfFalse>;
@@ -76,12 +79,15 @@ auto cond(const Tensor& predicate, IfTrue&& if_true, IfFalse&& if_false) {
 
 /// The options of `while_loop`.
 struct WhileOptions {
-  Shapes shape_invariants = {};  ///< Each loop variable's shape, with -1 where it may change. By default none may.
-  std::optional<int64_t> maximum_iterations = {};  ///< Ends the loop even if the condition holds.
+  /// The shape of each loop variable, with -1 for a size that may change between iterations. By default none may.
+  Shapes shape_invariants = {};
+  /// Ends the loop after this many iterations, even if the condition still holds.
+  std::optional<int64_t> maximum_iterations = {};
 };
 
-/// Replaces the loop variables by `body(variables)` for as long as `condition(variables)` holds, and gives their final
-/// values. In a graph each of the two functions is traced once. The loop is differentiable to any order.
+/// Replaces the loop variables by `body(variables)` for as long as `condition(variables)` is true, and returns their
+/// final values. `condition` returns a boolean tensor with one element. In a traced function or a Graph, each of the
+/// two functions is traced once. The loop is differentiable to any order.
 Tensors while_loop(const std::function<Tensor(const Tensors&)>& condition,
                    const std::function<Tensors(const Tensors&)>& body, const Tensors& variables,
                    const WhileOptions& options = {});

@@ -1,4 +1,6 @@
-// Tracing a C++ function once, and running it from then on as a plan.
+// `tf::function`, which traces a C++ function once and then runs it as an optimised graph.
+//
+// See docs/guide/tracing.md for examples, and docs/reference/tracing_rules.md for the exact rules.
 #pragma once
 
 #include <memory>
@@ -17,7 +19,7 @@ namespace tapeflow {
 
 /// The caller's memory for one result of `Function::call_into`. Its element type and size must be those of the result.
 struct OutputBuffer {
-  /// From a span, a vector of the right size, or one number.
+  /// Refers to a span, a vector of the right size, or one number.
   template <Element T>
   OutputBuffer(std::span<T> elements) : dtype(dtype_of<T>()), data(elements.data()), size(elements.size()) {}
   template <Element T>
@@ -32,11 +34,13 @@ struct OutputBuffer {
 
 /// The options of `tf::function`.
 struct FunctionOptions {
-  /// The shape of each tensor among the arguments, in order, with -1 for an extent that may differ between calls. One
-  /// trace then serves all such calls, and a call with any other shape is an error. By default each shape has a trace.
+  /// The shape of each tensor among the arguments, in order, with -1 for a size that may differ between calls. One
+  /// trace then serves all such calls, and a call with any other shape throws. By default each new shape causes a new
+  /// trace.
   Shapes input_shapes = {};
-  /// Whether to compile the function's small programs and elementwise chains for this CPU, with the system's C
-  /// compiler. That changes only the speed and the order of some sums. The machine code is cached on disk.
+  /// Whether to compile the function's elementwise ops and its code on very small tensors to machine code, with the
+  /// system's C compiler. That changes only the speed and the order of some sums. The code is cached on disk. See
+  /// docs/guide/compiling.md.
   bool jit_compile = false;
 };
 
@@ -141,7 +145,7 @@ class TypedCallSite final : public CallSite {
 
 }  // namespace detail
 
-/// The traced function that `tf::function` gives. Copies share their traces, and any number of threads may call it at
+/// The traced function that `tf::function` returns. Copies share their traces, and any number of threads may call it at
 /// once.
 template <class F>
 class Function {
@@ -150,9 +154,9 @@ class Function {
   explicit Function(F function, const FunctionOptions& options = {})
       : function_(std::make_shared<F>(std::move(function))), cache_(detail::make_trace_cache(options)) {}
 
-  /// Gives what the C++ function would return. It reuses one of its 64 most recently used traces if the tensor
-  /// arguments have the same dtypes and shapes, all other arguments are equal, and nothing that the function captured
-  /// has been replaced since. Otherwise it traces the function first.
+  /// Returns what the C++ function would. It reuses one of its 64 most recently used traces if the tensor arguments
+  /// have the same dtypes and shapes, all other arguments are equal, and nothing that the function captured has been
+  /// replaced since. Otherwise it traces the function first.
   ///
   /// The function gets copies of the arguments, so it cannot take one by non-const reference, except for a Variable.
   template <class... Args>
@@ -183,7 +187,7 @@ class Function {
   void operator()(const Args&...) const = delete;  // The function must take these arguments, by value or by const&.
 #endif
 
-  /// The same, with the tensors of the result copied to the caller's memory, in order. After the first two calls it
+  /// Calls the function, and copies the tensors of its result into `outputs`, in order. After the first two calls it
   /// allocates nothing, unless the function has control flow or shapes that depend on data.
   template <class... Args>
   void call_into(ListOf<OutputBuffer> outputs, const Args&... args) const {
@@ -207,9 +211,14 @@ class Function {
   std::shared_ptr<detail::TraceCache> cache_;
 };
 
-/// Wraps a function so that its ops are traced into a graph, which is optimised and then run on each call. The C++ code
-/// runs only during tracing. The function is traced again when a tensor, variable, layer, metric or optimizer that it
-/// captured is replaced. Captured plain numbers keep the values that they had during tracing.
+/// Wraps `f` so that its ops are traced into a graph, which is optimised and then run on each call. The C++ code of `f`
+/// runs only during tracing, on symbolic tensors, so it cannot read their values.
+///
+/// Arguments and results may be tensors, variables, gradients, numbers, strings and shapes, or vectors, arrays, maps,
+/// optionals, pairs and tuples of them. `f` may also return nothing.
+///
+/// The function is traced again when a tensor, variable, layer, metric or optimizer that it captured is replaced.
+/// Captured plain numbers keep the values that they had during tracing, so pass those that change as arguments.
 template <class F>
 Function<F> function(F f, const FunctionOptions& options = {}) {
   return Function<F>(std::move(f), options);

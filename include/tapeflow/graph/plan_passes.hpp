@@ -10,7 +10,7 @@
 #pragma GCC visibility push(default)
 namespace tapeflow {
 
-/// The names of the passes, in the order in which they run. docs/internals/architecture.md describes the optimiser.
+/// The names of the passes, in the order in which they run. docs/internals/plans.md describes them.
 std::vector<std::string> plan_passes();
 
 /// Turns a pass on or off for the plans that the process makes from now on. Throws if there is none of that name.

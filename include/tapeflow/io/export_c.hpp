@@ -1,6 +1,6 @@
 // Exporting a function as plain C, to run without the library.
 //
-// See docs/guide/exporting_c.md for an example and the files that it writes.
+// See docs/guide/exporting_c.md for an example, and docs/reference/exported_c.md for the files that it writes.
 #pragma once
 
 #include <concepts>

@@ -34,6 +34,7 @@ BenchmarkResult benchmark(const std::function<void()>& body, const BenchmarkOpti
 
 /// Formats the result, as in "12.3 us (quartiles 12.1 us to 12.6 us, least 12 us; 4000 samples)".
 std::string to_string(const BenchmarkResult& result);
+/// Writes `to_string(result)`.
 std::ostream& operator<<(std::ostream& out, const BenchmarkResult& result);
 
 }  // namespace tapeflow

@@ -1,4 +1,6 @@
 // Fitting parameters to data by nonlinear least squares.
+//
+// See docs/guide/least_squares.md for examples, and docs/reference/solvers.md for the method.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +14,8 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::solvers {
 
-/// What a residual `r` adds to the sum, in units of `loss_scale`. All but the first limit the pull of outliers.
+/// What a residual `r` adds to the sum that is minimised, with `r` in units of `loss_scale`. All but the first are
+/// robust: they limit the influence of outliers.
 enum class Loss {
   squared,  ///< r^2.
   huber,    ///< r^2 up to |r| = 1, and 2 |r| - 1 beyond.
@@ -22,12 +25,13 @@ enum class Loss {
 
 /// The options of `least_squares`.
 struct LeastSquaresOptions {
-  PerElement lower = {};                  ///< The least value of each parameter. Minus infinity leaves it free.
-  PerElement upper = {};                  ///< The greatest. A parameter whose two bounds are equal is fixed.
-  Loss loss = Loss::squared;              ///< A robust loss needs `loss_scale`.
-  std::optional<double> loss_scale = {};  ///< The size of residual at which outliers begin.
-  /// It has converged when a further step could change the residuals by at most this fraction of their norm, or when
-  /// only rounding errors are left.
+  PerElement lower = {};      ///< The lower bound of each parameter. Minus infinity means none.
+  PerElement upper = {};      ///< The upper bound of each parameter. A parameter whose two bounds are equal is fixed.
+  Loss loss = Loss::squared;  ///< What each residual adds to the sum. A robust loss needs `loss_scale`.
+  /// The size of residual at which outliers begin. Give it only with a robust loss.
+  std::optional<double> loss_scale = {};
+  /// The fit has converged when a further step could change the residuals by at most this fraction of their norm, or
+  /// when only rounding errors are left.
   double tolerance = 1e-10;
   int64_t max_iterations = 2000;  ///< The limit on the number of steps.
 };
@@ -45,29 +49,32 @@ std::string to_string(LeastSquaresStop stop);
 /// Writes `to_string(stop)`.
 std::ostream& operator<<(std::ostream& out, LeastSquaresStop stop);
 
-/// What `least_squares` reached. The tensors have the dtype of the start.
+/// The result of `least_squares`. The tensors have the dtype of `start`.
 struct LeastSquaresResult {
-  Tensor x;                 ///< The parameters, shaped like the start.
+  Tensor x;                 ///< The fitted parameters, shaped like `start`.
   Tensor residuals;         ///< The residuals at `x`.
   double residual_sum = 0;  ///< The sum of their squares, or of the robust loss.
-  /// The covariance of the parameters in row-major order, with the noise estimated from the residuals. It is infinite
-  /// for a parameter that the data do not determine, and for all if no degree of freedom is left.
+  /// The covariance matrix [n, n] of the flattened parameters, with the noise estimated from the residuals. It is
+  /// infinite for a parameter that the data do not determine, and for all if no degree of freedom is left.
   Tensor covariance;
-  Tensor standard_errors;          ///< The square roots of its diagonal, shaped like `x`.
+  Tensor standard_errors;          ///< The square roots of the covariance's diagonal, shaped like `x`.
   int64_t degrees_of_freedom = 0;  ///< The number of residuals, less the rank of their Jacobian.
   bool converged = false;          ///< Whether `x` is a local minimum. Check it.
-  LeastSquaresStop stop = LeastSquaresStop::max_iterations;  ///< Why it ended.
+  LeastSquaresStop stop = LeastSquaresStop::max_iterations;  ///< Why the search ended.
   std::string reason;                                        ///< The same as a sentence, with what to try.
   int64_t iterations = 0;                                    ///< The number of steps that were accepted.
   int64_t evaluations = 0;  ///< How often the residuals were computed, apart from their derivatives.
 };
 
-/// Finds the parameters near `start` that minimise the sum of the squared `residuals(parameters)`, by a trust-region
-/// method that does not depend on the units of either. Both may have any shape. Throws if the residuals or their
-/// derivatives are not finite at the start. Call it outside any trace.
+/// Finds the parameters near `start` that minimise the sum of the squares of `residuals(parameters)`. The parameters
+/// and the residuals may have any shapes. The method is Levenberg-Marquardt with a trust region, and does not depend on
+/// the units of either.
 ///
-/// Under a tape, `x` and `residuals` have derivatives by the bounds and by what the function captures, such as the
-/// data.
+/// It does not throw if it fails to converge, so check the result's `converged`. It throws if the residuals or their
+/// derivatives are not finite at `start`. Call it outside any trace.
+///
+/// Under a tape, the result's `x` and `residuals` have derivatives with respect to the bounds and to what the function
+/// captures, such as the data.
 LeastSquaresResult least_squares(const std::function<Tensor(const Tensor& parameters)>& residuals, const Tensor& start,
                                  const LeastSquaresOptions& options = {});
 

@@ -1,4 +1,4 @@
-// An option of a solver that may differ between the elements of its unknowns.
+// PerElement, the type of a solver's bounds and absolute tolerances.
 #pragma once
 
 #include "tapeflow/constant.hpp"
@@ -6,10 +6,11 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::solvers {
 
-/// One number for all elements, or a tensor that broadcasts to their shape. It is converted to their dtype.
+/// An option that may differ between the elements of a solver's unknowns. It is one number for all elements, or a
+/// tensor that broadcasts to their shape. It is converted to their dtype.
 class PerElement {
  public:
-  /// Not given, a number, or a Tensor or Variable.
+  /// Makes an unset option, or converts from a number, a Tensor or a Variable.
   PerElement() = default;
   template <Number T>
   PerElement(T number) : tensor_(Operand(number).tensor(float64)) {}

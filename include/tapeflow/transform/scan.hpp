@@ -1,5 +1,8 @@
-// Loops whose body is traced once and then runs as a plan, in eager mode too. They give what the plain C++ loop would:
-// the same values, derivatives of any order, and the same order of random draws and side effects.
+// `scan` and `for_loop`: loops whose body is traced once.
+//
+// The body is traced in eager mode too, so it cannot read a tensor's values. The loops compute what a plain C++ loop
+// would: the same values, derivatives of any order, and the same order of random draws and side effects. See
+// docs/guide/control_flow.md for examples, and docs/reference/transforms.md for the exact rules.
 #pragma once
 
 #include <cstdint>
@@ -18,15 +21,15 @@ namespace tapeflow {
 struct ScanOptions {
   bool reverse = false;  ///< Whether to go from the last slice to the first. Each output stays at its slice's position.
   std::optional<int64_t> length = {};  ///< The number of iterations. It is needed only if `xs` holds no tensors.
-  /// Whether a gradient keeps the carry only at the start of each of about sqrt(length) segments, and computes the rest
-  /// again. That costs one more forward pass. The body may not assign, print, or draw inside a branch or an inner
-  /// loop of unknown length.
+  /// Whether to save memory in the gradient, at the cost of one more forward pass. The carry is then kept only at the
+  /// start of each of about sqrt(length) segments. The body may not assign or print. It may draw random numbers only
+  /// outside branches, and outside inner loops of unknown length.
   bool recompute = false;
 };
 
 /// The options of `for_loop`.
 struct ForLoopOptions {
-  bool recompute = false;  ///< As for `scan`.
+  bool recompute = false;  ///< Whether to save memory in the gradient, as in ScanOptions.
 };
 
 namespace detail {
@@ -66,10 +69,15 @@ constexpr bool is_carry_and_output() {
 
 }  // namespace detail
 
-/// Calls `body(carry, x)` for each slice `x` of `xs` along the first axis. The body returns a pair: the next carry,
-/// which keeps the dtypes and shapes of the first, and an output. `scan` gives a pair too: the last carry, and the
-/// outputs stacked along a new first axis. The carry, `xs` and the output are each a tensor, or one of the containers
-/// of tensors that `tf::function` takes. `tf::Tensors{}` stands for none.
+/// Calls `body(carry, x)` for each slice `x` of `xs` along the first axis. The carry is the loop's state, and starts as
+/// `carry`. The body returns a pair: the next carry, with the same dtypes and shapes, and an output. `scan` returns a
+/// pair too: the last carry, and the outputs stacked along a new first axis.
+///
+///     auto add = [](const tf::Tensor& sum, const tf::Tensor& x) { return std::pair(sum + x, sum + x); };
+///     auto [total, running_sums] = tf::scan(add, tf::constant(0), tf::range(5));
+///
+/// The carry, `xs` and the output are each a tensor, or one of the containers of tensors that `tf::function` takes.
+/// `tf::Tensors{}` stands for none.
 template <class Body, class Carry = Tensors, class Xs = Tensors>
 auto scan(Body&& body, const Carry& carry, const Xs& xs, const ScanOptions& options = {}) {
   using CarryValue = detail::ValueOf<Carry>;
@@ -110,8 +118,8 @@ auto scan(Body&& body, const Carry& carry, const Xs& xs, const ScanOptions& opti
   }
 }
 
-/// Replaces the carry by `body(i, carry)` for each `i` from 0 up to `count`, and gives the last carry. `count` is an
-/// int32 or int64 number or scalar, and `i` is a scalar of the same dtype. The carry is as for `scan`.
+/// Replaces the carry by `body(i, carry)` for each `i` from 0 to `count` - 1, and returns the last carry. `count` is an
+/// int32 or int64 number or scalar tensor, and `i` is a scalar tensor of the same dtype. The carry is as for `scan`.
 template <class Body, class Carry = Tensors>
 auto for_loop(const Operand& count, Body&& body, const Carry& carry, const ForLoopOptions& options = {}) {
   using CarryValue = detail::ValueOf<Carry>;

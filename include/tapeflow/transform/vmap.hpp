@@ -1,4 +1,6 @@
 // Applying a function that is written for one example to a whole batch at once.
+//
+// See docs/guide/batching.md for examples, and docs/reference/transforms.md for the exact rules.
 #pragma once
 
 #include <functional>
@@ -67,10 +69,12 @@ auto call_mapped_on(const F& f, const VmapOptions& options, const Args&... args)
 
 }  // namespace detail
 
-/// Makes a function that gives what calling `f` on each example of a batch and stacking the results would give. Its
-/// arguments and results are tensors, or the containers of them that `tf::function` takes. Each call traces `f` for one
-/// example, and then runs each op on the whole batch. Every example has its own random draws, branches and numbers of
-/// iterations. Assigning a batched value to a variable is an error, and so is a shape that depends on batched values.
+/// Returns a batched version of `f`. Its result is that of calling `f` on each example of a batch and stacking the
+/// results. Arguments and results are tensors, or the containers of them that `tf::function` takes.
+///
+/// Each call traces `f` for one example, and then runs each op on the whole batch. Every example has its own random
+/// draws, branches and numbers of iterations. It throws if `f` assigns a batched value to a variable, or if a shape
+/// depends on batched values.
 template <class F>
 auto vmap(F f, VmapOptions options = {}) {
   return [f = std::move(f), options = std::move(options)]<class... Args>(const Args&... args) {
