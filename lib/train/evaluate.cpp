@@ -22,8 +22,8 @@ int64_t count_rows(const Tensors& inputs, int64_t batch_size) {
 
 }  // namespace
 
-BatchMetric accuracy(std::optional<int64_t> ignore_label) {
-  const auto hits = [ignore_label](const Tensor& labels, const Tensor& outputs) {
+BatchMetric accuracy(const AccuracyOptions& options) {
+  const auto hits = [ignore_label = options.ignore_label](const Tensor& labels, const Tensor& outputs) {
     const Tensor is_hit = is_correct(labels, outputs);
     return ignore_label ? boolean_mask(is_hit, cast(labels, int64) != *ignore_label) : is_hit;
   };

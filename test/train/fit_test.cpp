@@ -93,8 +93,9 @@ TEST_CASE("accuracy counts the labels that are not ignored, and a model may have
   const Tensor scores = tf::one_hot(tf::constant({{0, 0}, {1, 0}, {1, 1}}), 2);
   const auto no_loss = [](const Tensor& /*labels*/, const Tensor& outputs) { return 0 * outputs; };
   const auto product = [&](const Tensors& inputs) { return identity(inputs[0] * inputs[1]); };
-  const auto results = tf::train::evaluate(identity, no_loss, {-scores, -tf::ones_like(scores), labels},
-                                           {.batch_size = 1, .metrics = {tf::train::accuracy(-1)}, .forward = product});
+  const auto results = tf::train::evaluate(
+      identity, no_loss, {-scores, -tf::ones_like(scores), labels},
+      {.batch_size = 1, .metrics = {tf::train::accuracy({.ignore_label = -1})}, .forward = product});
   CHECK(results.at("accuracy") == 2.0 / 3);
   expect_close(tf::train::predict(identity, {scores, 2 * scores}, {.forward = product}), 2 * scores);
 }

@@ -13,6 +13,7 @@
 #include "tapeflow/nn/cross_entropy.hpp"
 #include "tapeflow/nn/module.hpp"
 #include "tapeflow/train/history.hpp"
+#include "tapeflow/train/metrics.hpp"
 #include "tapeflow/train/optimizer.hpp"
 
 #pragma GCC visibility push(default)
@@ -28,9 +29,8 @@ struct BatchMetric {
   BatchFunction function;  ///< Computes the metric. It is traced, so it must use tensor ops.
 };
 
-/// Returns the metric "accuracy", for labels and outputs as `is_correct` takes them. Labels equal to `ignore_label` do
-/// not count.
-BatchMetric accuracy(std::optional<int64_t> ignore_label = {});
+/// Returns the metric "accuracy", for labels and outputs as `is_correct` takes them.
+BatchMetric accuracy(const AccuracyOptions& options = {});
 
 /// Returns `nn::sparse_softmax_cross_entropy_with_logits` with the given options, as a loss for `fit`. Examples with
 /// the ignored label do not count toward the mean.

@@ -54,7 +54,7 @@ class Mean {
 /// either floating-point scores [..., classes], of which the largest counts, or integer classes [...].
 Tensor is_correct(const Tensor& labels, const Tensor& predictions);
 
-/// The options of `Accuracy`.
+/// The options of Accuracy and of `accuracy`.
 struct AccuracyOptions {
   std::optional<int64_t> ignore_label = {};  ///< Examples with this label count as neither right nor wrong.
 };
