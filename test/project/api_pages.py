@@ -7,12 +7,22 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatch
 
-from project.header_reader import Declaration, Header, Kind, file_name, with_members
+from .header_reader import Declaration, Header, Kind, file_name, with_members
 
 FOLDER = "docs/reference/api"
 INDEX = "README.md"
 UMBRELLA = "tapeflow.hpp"
 COMMAND = "ninja -C build api-reference"
+
+INTRODUCTION = """\
+Each public header has a page, made from its comments. If you know the name that you want, look it up in the
+[index of names](#index-of-names).
+
+- `tf` stands for the namespace `tapeflow`, as after `namespace tf = tapeflow;`.
+- Options are passed as a struct with designated initialisers, as in `{.keepdims = true}`. Name them in the order of
+  their table. A default of `{}` means empty or unset.
+- A shape is written as \\[batch, ..., channels\\], where the dots stand for any number of axes.
+- "Throws" means that a function throws a `tf::Error`."""
 
 # The sections of the index, with patterns for their headers. A header that matches none is among the operations.
 OPERATIONS = "Operations on tensors"
@@ -133,25 +143,32 @@ def notice(source: str) -> str:
     return f"<!-- `{COMMAND}` writes this page from {source}. Do not edit it here. -->"
 
 
+@dataclass
+class Target:
+    """A heading that can be linked to."""
+
+    header: Header
+    declaration: Declaration
+
+
 class Library:
-    """All public headers, and the place where each name is described."""
+    """All public headers, and where each name is described. Overloads may lie in several headers."""
 
     def __init__(self, headers: list[Header]) -> None:
         self.headers = {header.path: header for header in headers}
-        self.targets: dict[str, tuple[Header, Declaration]] = {}
+        self.targets: dict[str, list[Target]] = {}
         for header in headers:
-            for declaration in filter(has_own_anchor, with_members(header.declarations)):
-                self.targets.setdefault(qualified_name(declaration), (header, declaration))
+            named = {qualified_name(item): item for item in with_members(header.declarations) if has_own_anchor(item)}
+            for name, declaration in named.items():
+                self.targets.setdefault(name, []).append(Target(header, declaration))
 
-    def look_up(self, name: str, scope: tuple[str, ...]) -> str | None:
-        """What `name` stands for in `scope`. A type or a qualified name may lie anywhere, if it is unique."""
-        for depth in range(len(scope), -1, -1):
-            candidate = as_users_write(*scope[:depth], name)
-            if candidate in self.targets:
-                return candidate
-        matches = [target for target in self.targets if target.endswith("::" + name)]
-        is_distinctive = "::" in name or name[:1].isupper()
-        return matches[0] if is_distinctive and len(matches) == 1 else None
+    def look_up(self, name: str, scope: tuple[str, ...]) -> Target | None:
+        """What `name` stands for in `scope`, if that is one place. A type or a qualified name may lie in any scope."""
+        candidates = [as_users_write(*scope[:depth], name) for depth in range(len(scope), -1, -1)]
+        found = next((self.targets[candidate] for candidate in candidates if candidate in self.targets), [])
+        if not found and ("::" in name or name[0].isupper()):
+            found = [target for full in self.targets if full.endswith("::" + name) for target in self.targets[full]]
+        return found[0] if len(found) == 1 else None
 
     def included_by(self, path: str) -> set[str]:
         includes = self.headers[path].includes if path in self.headers else []
@@ -172,11 +189,10 @@ class Page:
     def link_to_page(self, text: str, page: str) -> str:
         return f"[{text}]({self.relative(f'{FOLDER}/{page}')})"
 
-    def link_to_name(self, text: str, name: str) -> str:
-        header, declaration = self.library.targets[name]
-        page = page_of(header.path)
+    def link_to_name(self, text: str, target: Target) -> str:
+        page = page_of(target.header.path)
         place = "" if page == self.path else self.relative(f"{FOLDER}/{page}")
-        return f"[{text}]({place}#{anchor_of(declaration)})"
+        return f"[{text}]({place}#{anchor_of(target.declaration)})"
 
     def inline(self, text: str, about: Declaration | None = None) -> str:
         """A paragraph of the comment `about` a declaration. The first mention of a page or a name becomes a link."""
@@ -239,14 +255,14 @@ class HeaderPage(Page):
 
         named = [section.first for section in sections if has_own_anchor(section.first)]
         if len(named) > 2:
-            links = [self.link_to_name(f"`{item.name}`", qualified_name(item)) for item in named]
+            links = [self.link_to_name(f"`{item.name}`", Target(self.header, item)) for item in named]
             blocks.append("On this page: " + ", ".join(links) + ".")
 
         types = {word: self.library.look_up(word, ("tapeflow",)) for word in sorted(self.words) if word[0].isupper()}
         links = [
-            self.link_to_name(f"`{word}`", name)
-            for word, name in types.items()
-            if name and self.library.targets[name][0] is not self.header
+            self.link_to_name(f"`{word}`", target)
+            for word, target in types.items()
+            if target and target.header is not self.header
         ]
         if links:
             blocks.append("Types from other pages: " + ", ".join(links) + ".")
@@ -289,32 +305,28 @@ class HeaderPage(Page):
 
 
 class IndexPage(Page):
-    INTRODUCTION = (
-        "There is a page for each public header, made from the header's comments. `tf` stands for the namespace "
-        "`tapeflow`, as after `namespace tf = tapeflow;`. If you know a name, see the "
-        "[index of names](#index-of-names)."
-    )
-
     def text(self) -> str:
-        blocks = [notice("the public headers"), "# API reference", self.INTRODUCTION]
-        if UMBRELLA in self.library.headers:
-            blocks += self.blocks(self.library.headers[UMBRELLA].comment)
+        blocks = [notice("the public headers"), "# API reference", INTRODUCTION]
         for topic in TOPICS:
             if headers := [header for header in self.library.headers.values() if topic_of(header) == topic]:
                 blocks += [f"## {topic}", table(["Header", "Contents"], [self.row(header) for header in headers])]
-        return "\n\n".join([*blocks, "## Index of names", *self.names()]) + "\n"
+        blocks += ["## Index of names", "A name's namespace or class follows it, unless that is `tf` itself."]
+        return "\n\n".join(blocks + self.names()) + "\n"
 
     def row(self, header: Header) -> list[str]:
         first_sentence = re.split(r"(?<=[^.]\.) ", " ".join(header.comment), maxsplit=1)[0]
         return [self.link_to_page(header.path, page_of(header.path)), self.inline(first_sentence)]
 
     def names(self) -> list[str]:
-        """A paragraph for each letter. The namespace or class follows a name in parentheses, unless it is `tf`."""
+        """A paragraph for each letter."""
         entries = []
-        for name, (_, declaration) in self.library.targets.items():
-            scope = name.rpartition("::")[0].removeprefix("tf::")
-            link = self.link_to_name(f"`{declaration.name}`", name)
-            entries.append((declaration.name.lower(), name, link if scope == "tf" else f"{link} ({scope})"))
+        for name, targets in self.library.targets.items():
+            scope = name.rpartition("::")[0].removeprefix("tf").removeprefix("::")
+            for target in targets:
+                short_name = target.declaration.name
+                link = self.link_to_name(f"`{short_name}`", target)
+                where = scope if len(targets) == 1 else f"{scope} in {target.header.path}".lstrip()
+                entries.append((short_name.lower(), scope, f"{link} ({where})" if where else link))
         letters = itertools.groupby(sorted(entries), key=lambda entry: entry[0][0].upper())
         return [f"**{letter}**\n" + ",\n".join(link for _, _, link in group) for letter, group in letters]
 

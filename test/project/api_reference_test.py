@@ -153,7 +153,13 @@ class Pages(unittest.TestCase):
         """).declarations
         self.assertEqual(
             [declaration.text for declaration in with_members(declarations)],
-            ["class A : public Base", "A(int x);", "static const A zero;", "template <class T>\nA(T x);", "virtual int hook() const = 0;"],
+            [
+                "class A : public Base",
+                "A(int x);",
+                "static const A zero;",
+                "template <class T>\nA(T x);",
+                "virtual int hook() const = 0;",
+            ],
         )
 
     def test_a_function_is_followed_by_a_table_of_its_options(self):
@@ -207,6 +213,10 @@ class Pages(unittest.TestCase):
         self.assertIn(links, pages["nn/b.md"])
         self.assertIn("| [nn/b.hpp](nn/b.md) | Summary. |", pages["README.md"])
         self.assertIn("[`f`](nn/b.md#tff)", pages["README.md"])
+
+    def test_the_index_leads_to_each_header_that_overloads_a_name(self):
+        index = make_pages([header("/// F.\nint f();"), header("/// F.\nint f(int);", "b.hpp")])["README.md"]
+        self.assertIn("[`f`](a.md#tff) (in a.hpp),\n[`f`](b.md#tff) (in b.hpp)", index)
 
 
 if __name__ == "__main__":

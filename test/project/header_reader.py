@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
-from project.cpp_tokens import Cursor, Token
+from .cpp_tokens import Cursor, Token
 
 SPECIFIERS = {"constexpr", "explicit", "friend", "inline", "static", "virtual"}
 ACCESS = ("public", "protected", "private")
