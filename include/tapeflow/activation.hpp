@@ -29,7 +29,8 @@ Tensor leaky_relu(const Tensor& x, const LeakyReluOptions& options = {});
 
 /// exp(x) - 1 where `x` is negative, and x elsewhere.
 Tensor elu(Tensor x);
-/// The scaled exponential linear unit: 1.7581 * (exp(x) - 1) where `x` is negative, and 1.0507 * x elsewhere.
+/// The scaled exponential linear unit: 1.7581 * (exp(x) - 1) where `x` is negative, and 1.0507 * x elsewhere. It keeps
+/// a mean of 0 and a variance of 1.
 Tensor selu(Tensor x);
 /// log(1 + exp(x)), without overflow.
 Tensor softplus(Tensor x);

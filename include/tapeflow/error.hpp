@@ -21,7 +21,7 @@ class Error : public std::runtime_error {
   Error(const std::string& message, const Error& cause);
 
   /// The message, followed by the layer and the source line where the error arose, if they are known. Lines need a
-  /// program that was compiled with debug information.
+  /// program that was compiled with debug information. The first call reads that information.
   const char* what() const noexcept override;
   /// The message without the location.
   const char* message() const noexcept { return std::runtime_error::what(); }

@@ -1,7 +1,7 @@
 // Special functions for statistics: the normal, gamma and beta distribution functions, and Bessel functions.
 //
 // They are elementwise, take floating-point tensors, and broadcast as in NumPy. Outside its domain a function returns
-// NaN. See docs/guide/statistics.md for examples.
+// NaN. See docs/guide/statistics.md for examples, and docs/reference/numerics.md for their accuracy.
 #pragma once
 
 #include "tapeflow/operand.hpp"

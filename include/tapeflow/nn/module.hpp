@@ -98,7 +98,7 @@ class Module {
   /// Returns a snapshot of each of its `variables()`, state included. Later training does not change them.
   Tensors get_weights() const;
   /// Assigns one tensor to each of its `variables()`, in order. If their number, a dtype or a shape is wrong, it throws
-  /// and changes nothing.
+  /// and changes nothing. Checkpoints, optimizers and traced functions go on with the new values.
   ///
   /// Inside a traced function, `get_weights` and `set_weights` act on each call. Anywhere else, even under a Graph,
   /// they act at once.

@@ -55,8 +55,8 @@ LbfgsResult run_lbfgs(const std::function<Tensor()>& loss, const Variables& vari
 /// Minimises the scalar `loss()` over `variables`, by L-BFGS with a strong Wolfe line search. It works best in float64.
 /// The variables end at the last accepted point, even if the loss throws. Frozen variables stay as they are.
 ///
-/// It does not throw if it fails to converge, so check the result's `stop`. Call it outside any trace. The loss may
-/// call traced functions.
+/// It does not throw if it fails to converge, so check the result's `stop`. The search runs eagerly, so call it outside
+/// any trace. The loss may call traced functions, which is faster.
 template <class F>
 LbfgsResult lbfgs_minimize(F&& loss, const Variables& variables, const LbfgsOptions& options = {}) {
   return detail::run_lbfgs(detail::as_loss(loss), variables, options);

@@ -19,7 +19,8 @@
 #pragma GCC visibility push(default)
 namespace tapeflow::train {
 
-/// A function with no arguments that returns a loss as a Tensor.
+/// A function with no arguments that returns a loss as a Tensor. A Tensor itself does not count, although it can be
+/// called to index it.
 template <class F>
 concept LossFunction = std::convertible_to<std::invoke_result_t<F&>, Tensor> && !std::convertible_to<F, Tensor>;
 
