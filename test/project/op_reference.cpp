@@ -20,21 +20,27 @@ constexpr const char* kCommand = "ninja -C build op-reference";
 
 constexpr const char* kIntroduction = R"(# Op reference
 
-These are the {} ops that `tf::execute_op` runs by name and that a graph's nodes are made of. Programs mostly call the
-typed functions in `include/tapeflow/`. `{}` makes this page from the registry.
+This page lists tapeflow's {} low-level ops. A graph's nodes are made of them, and `tf::execute_op` runs them by name.
+Most programs call functions such as `tf::matmul` instead, and [the API reference](api/README.md) describes those. Use
+this page to read a profile or a graph, or to see which ops of a [TensorFlow graph](graph_def.md) import as they are.
 
-A signature lists inputs, then the attributes that a caller gives. `N * T` is a list of `N` tensors of one dtype, and
-`T...` a list of any dtypes. An op with a gradient has one of every order. A stateful op keeps its place in a traced
-function and is never merged or folded.
+A signature lists the inputs, and then the attributes. `N * T` is a list of `N` tensors of one dtype, and `T...` is a
+list of tensors of any dtypes. An op with a gradient also has higher derivatives, up to [a few limits](limits.md). A
+stateful op keeps its place in a traced function, and is never merged with another or computed in advance.
 
-The column `vmap` says how the op runs on a batch:
+The column `vmap` says how the op runs on a batch under [`tf::vmap`](../guide/batching.md):
 
-| `vmap` | Meaning |
+| `vmap` | The op runs |
 |---|---|
-| yes | On the whole batch at once. If an input that holds an axis or a shape differs between examples, the op runs in a loop, or is refused where the shape of its result could differ too. |
-| loop | Once for each example. |
-| no | Only on inputs that all examples share, since their values decide the shape of the result. |
+| yes | On the whole batch at once |
+| loop | Once for each example |
+| no | Only on inputs that all examples share, because their values decide the shape of the result |
 | once | Once for the whole batch. A value that differs between examples cannot be assigned to a variable. |
+
+An op marked "yes" runs once for each example if an input that holds an axis or a shape differs between examples. It
+throws if the shape of its result could then differ too.
+
+`{}` generates this page from the registry of ops.
 
 | Op | Signature | Gradient | `vmap` | Notes |
 |---|---|---|---|---|
