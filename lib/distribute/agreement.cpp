@@ -14,7 +14,7 @@ struct Announcement {
   StepReport report;
   char what[152] = {};  // For errors only, and cut short if need be.
 };
-static_assert(sizeof(Announcement) == 192, "docs/replicas.md gives this size");
+static_assert(sizeof(Announcement) == 192, "docs/reference/replicas.md gives this size");
 
 [[noreturn]] void fail_out_of_step(Communicator& ranks, const std::string& message) {
   ranks.fail_job();
@@ -38,8 +38,9 @@ std::vector<StepReport> agree(Communicator& ranks, std::string_view what, Finger
     const Announcement& theirs = everyone[rank];
     if (theirs.what_hash != first.what_hash) {
       fail_out_of_step(
-          ranks, fmt::format("Replicas: rank 0 is {}, but rank {} is {}; all ranks must build the same model and do "
-                             "the same things in the same order",
+          ranks, fmt::format("Replicas: rank 0 is {}, but rank {} is {}; all ranks must build the same model, see the "
+                             "same files (such as a checkpoint to resume from), and do the same things in the same "
+                             "order",
                              std::string_view(first.what), rank, std::string_view(theirs.what)));
     }
     if (theirs.details != first.details) {
