@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times tapeflow beside libtorch and JAX, taking turns in one run, and exits with 1 if it misses a target.
 
-The peers are installed from conda-forge and PyPI on first use. docs/guide/benchmarking.md has the method.
+The peers are installed from conda-forge and PyPI on first use. docs/reference/performance.md has the method.
 """
 
 import argparse

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times published ONNX models beside onnxruntime on one core, and exits with 1 if tapeflow is slower on any.
 
-It needs `pip install onnx==1.22.0 onnxruntime huggingface_hub`. docs/guide/benchmarking.md has the method.
+It needs `pip install onnx==1.22.0 onnxruntime huggingface_hub`. docs/reference/performance.md has the method.
 """
 
 import argparse

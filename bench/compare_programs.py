@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times loops, Jacobians and small programs beside JAX on one core, and exits with 1 if tapeflow misses a target.
 
-Two versions of JAX are installed with micromamba and pip on first use. docs/guide/benchmarking.md has the method.
+Two versions of JAX are installed with micromamba and pip on first use. docs/reference/performance.md has the method.
 """
 
 import argparse
