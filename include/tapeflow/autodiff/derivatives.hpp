@@ -119,7 +119,7 @@ template <class Returned>
 constexpr bool kIsDifferentiable = (leaves_of<ReturnedValue<Returned>>() & ~kPlainLeaves) == kTensorLeaves;
 
 template <class... Args>
-constexpr bool kArePoints = sizeof...(Args) > 0 && (is_point<std::decay_t<const Args&>>() && ...);
+constexpr bool kArePoints = sizeof...(Args) > 0 && is_point<std::tuple<const Args&...>>();
 
 // What `f` returns for arguments of these types. It is not called with any that are not points.
 template <class F, class... Args>

@@ -96,7 +96,7 @@ template <class F, class... Args>
 constexpr bool kFitsParameters = kIsCallable<F, Passed<Args>...>;
 
 template <class... Args>
-constexpr bool kAreNests = (kIsNest<std::decay_t<const Args&>> && ...);
+constexpr bool kAreNests = ((leaves_of<std::decay_t<const Args&>>() | ... | 0U) & kUnsupportedLeaves) == 0;
 
 template <class F, class... Args>
 class TypedCallSite final : public CallSite {
