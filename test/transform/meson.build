@@ -5,6 +5,7 @@ suites += {'transform': {'dependencies': [tapeflow_dep], 'sources': files(
   'like_eager_test.cpp',
   'modes.cpp',
   'nests_test.cpp',
+  'rounding_test.cpp',
   'scan_test.cpp',
   'unit_vectors_test.cpp',
   'vmap_test.cpp',

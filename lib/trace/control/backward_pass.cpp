@@ -38,7 +38,8 @@ class ForwardReplay final : public Recorder {
 
   Tensors run_node(const NodeReplay& replay) {
     const Node& node = replay.node;
-    const bool is_saved = forward_.saved.contains({replay.index, 0});
+    const auto first_saved = forward_.saved.lower_bound({replay.index, 0});
+    const bool is_saved = first_saved != forward_.saved.end() && first_saved->first.node == replay.index;
     const auto is_phantom = [&](const Tensor& input) { return phantoms_.contains(impl(input).id); };
     if (!is_saved && !node.has_effects && std::ranges::none_of(replay.inputs, is_phantom)) return replay.run_op();
 
@@ -46,9 +47,10 @@ class ForwardReplay final : public Recorder {
     for (int output = 0; output < std::ssize(node.outputs); ++output) {
       if (node.outputs[output].role != Role::value) {
         outputs.push_back(replay.inputs[0]);  // An assignment to a RefVariable gives the variable again.
+      } else if (forward_.saved.contains({replay.index, output})) {
+        outputs.push_back(forward_.saved.at({replay.index, output}));
       } else {
-        outputs.push_back(is_saved ? forward_.saved.at({replay.index, output})
-                                   : new_phantom(node.outputs[output].spec));
+        outputs.push_back(new_phantom(node.outputs[output].spec));
       }
     }
     if (!node.hidden) recording.record(*node.op, inputs_of(replay.inputs), node.attrs, outputs);

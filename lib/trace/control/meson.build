@@ -5,6 +5,7 @@ library_sources += files(
   'gradient_paths.cpp',
   'hoisted_reads.cpp',
   'picked_feed.cpp',
+  'rounding.cpp',
   'rows.cpp',
   'saved_values.cpp',
 )

@@ -5,6 +5,8 @@
 #include "kernels/elementwise/loop.hpp"
 #include "lib/dispatch/forwarding.hpp"
 #include "lib/graph/liveness.hpp"
+#include "lib/trace/control/control.hpp"
+#include "lib/trace/control/rounding.hpp"
 
 namespace tapeflow {
 namespace {
@@ -58,6 +60,31 @@ class Chooser {
     }
   }
 
+  /// Picks what the backward pass needs in order to take the path of the forward pass. Call it after `pick_costly`,
+  /// since a saved value cannot differ.
+  void pick_decisions() {
+    EndpointSet steering;
+    for (const int index : nodes_) {
+      if (const Endpoint* at = steering_input(graph_.node(index))) steering.insert(*at);
+    }
+    if (steering.empty()) return;
+
+    EndpointSet may_differ;
+    for (const int index : nodes_) {
+      if (picked_.contains(index)) continue;
+      const Node& node = graph_.node(index);
+      Flags inputs;
+      for (const Endpoint at : node.inputs) inputs.push_back(may_differ.contains(at));
+      const Rerun rerun = rerun_of(node, inputs);
+      const std::vector<Endpoint> differing = selected(outputs_of(graph_, index), rerun.outputs_may_differ);
+      if (rerun.path_may_differ || any_in(steering, differing)) {
+        picked_.insert(index);
+      } else {
+        may_differ.insert(differing.begin(), differing.end());
+      }
+    }
+  }
+
   /// Follows what the backward pass computes again back to its inputs, and gives the outputs to save.
   std::vector<Endpoint> finish() {
     EndpointSet saved;
@@ -67,6 +94,11 @@ class Chooser {
       if (!any_in(needed_, outputs)) continue;
       if (!node.has_effects && !picked_.contains(*index)) {
         needed_.insert(node.inputs.begin(), node.inputs.end());
+      } else if (!node.has_effects && control_function_of(node.attrs) != nullptr) {
+        // If no gradient passes through a loop, only its results are needed, and not what it saves in its turn.
+        for (const Endpoint at : outputs) {
+          if (needed_.contains(at)) saved.insert(at);
+        }
       } else if (node.outputs[0].role == Role::value) {
         saved.insert(outputs.begin(), outputs.end());
       }
@@ -140,13 +172,14 @@ struct Variation {
 std::vector<Endpoint> values_to_save(const GraphImpl& graph, const GraphCut& cut, Saving saving) {
   Chooser chooser(graph, cut);
   if (saving == Saving::costly_too) chooser.pick_costly([](int) { return true; }, [](int) { return false; });
+  if (saving != Saving::effects_only) chooser.pick_decisions();
   return chooser.finish();
 }
 
 LoopValuesToSave loop_values_to_save(const GraphImpl& graph, const GraphCut& cut, const LoopFeeds& feeds) {
   const Variation variation(graph, cut, feeds);
   const auto may_save = [&](int index) {
-    // Saving what an inner loop saves would multiply the memory by its length, and undo any recomputation.
+    // Saving what an inner loop saves would multiply the memory by its length.
     if (control_function_of(graph.node(index).attrs) != nullptr) return false;
     return std::ranges::all_of(outputs_of(graph, index), [&](Endpoint at) {
       return !variation.shapes.contains(at) && graph.output(at).spec.shape.rank() <= kHighestRankToStack;
@@ -156,6 +189,7 @@ LoopValuesToSave loop_values_to_save(const GraphImpl& graph, const GraphCut& cut
 
   Chooser chooser(graph, cut);
   chooser.pick_costly(may_save, is_invariant);
+  chooser.pick_decisions();
   const std::vector<Endpoint> outputs = chooser.finish();
 
   LoopValuesToSave to_save{.values = {}, .changing_shape = variation.shapes};

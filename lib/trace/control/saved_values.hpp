@@ -1,7 +1,8 @@
 // Choosing the values of a traced function that its forward pass saves for its backward pass.
 //
 // The backward pass computes every other value again. It cannot repeat a stateful op, so it needs the results of those
-// whatever they cost. Apart from them, saving is a trade of memory for time.
+// whatever they cost. It must also take the path that the forward pass took, so it needs the decisions that rounding
+// could change (rounding.hpp). Apart from these two, saving is a trade of memory for time.
 #pragma once
 
 #include <set>
@@ -13,11 +14,12 @@
 namespace tapeflow {
 
 enum class Saving {
-  effects_only,  // The results of stateful ops that the backward pass needs.
-  costly_too,    // Also the results that gradient rules read, unless cheap ops can make them again.
+  effects_only,   // The results of stateful ops that the backward pass needs.
+  decisions_too,  // Also the predicates that rounding could change, and the loops and branches that contain any.
+  costly_too,     // Also the results that gradient rules read, unless cheap ops can make them again.
 };
 
-/// The outputs to save, in order. A node has all its outputs saved, or none.
+/// The outputs to save, in order. A node has all its outputs saved or none, unless it is a loop or a branch.
 std::vector<Endpoint> values_to_save(const GraphImpl& graph, const GraphCut& cut, Saving saving);
 
 /// A loop stacks what it saves, and outer loops and `vmap` add further axes to that stack.

@@ -126,7 +126,7 @@ Tensors run_branch(const Tensor& predicate, const Alternative& if_true, const Al
     arms.push_back(std::move(arm));
   }
   // Saving more would make each run write zeros for the branch that did not run.
-  return std::make_shared<Branch>(std::move(arms), std::move(specs), Saving::effects_only)->results(inputs, "cond");
+  return std::make_shared<Branch>(std::move(arms), std::move(specs), Saving::decisions_too)->results(inputs, "cond");
 }
 
 }  // namespace tapeflow

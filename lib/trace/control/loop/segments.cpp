@@ -6,6 +6,8 @@
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "lib/ops/support/folding.hpp"
+#include "lib/trace/control/branch/branch.hpp"
+#include "lib/trace/control/rounding.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/math.hpp"
@@ -54,8 +56,13 @@ LoopResult run_whole_segments(const LoopCall& call, const Segments& segments, co
     inner.count = segments.length;
     inner.carries.assign(parameters.begin(), parameters.begin() + std::ssize(carries));
     inner.sequences.assign(parameters.begin() + std::ssize(carries), parameters.end());
-    const LoopResult result = run_plain_loop(inner);
-    return joined(result.carries, result.stacks);
+    const TraceResult segment = trace_body({}, [&](const Tensors&) {
+      const LoopResult result = run_plain_loop(inner);
+      return joined(result.carries, result.stacks);
+    });
+    // The outer loop would save all of a segment whose path rounding can change, which would undo the recomputation.
+    if (!path_depends_on_rounding(*segment.function)) return segment.function->call(segment.captures);
+    return Branch::calling(segment.function, Saving::effects_only)->results(segment.captures, "recompute");
   };
 
   LoopResult result = run_plain_loop(outer);
