@@ -306,7 +306,7 @@ TEST_CASE("export_c refuses bad paths and shapes, and input past its limits", "[
   expect_error([&] { export_to("model.h"); }, {".c"});
   expect_error([&] { export_to("a\"b.c"); }, {"named after the file"});
   expect_error([&] { export_to("2d.c"); }, {"start with a letter"});
-  for (const char* taken : {"tanh.c", "main.c", "signal.c", "conj.c", "math.c", "M_PI.c", "INT32_MAX.c"}) {
+  for (const char* taken : {"tanh.c", "main.c", "signal.c", "sem.c", "conj.c", "math.c", "M_PI.c", "INT32_MAX.c"}) {
     expect_error([&] { export_to(taken); }, {"reserved"});
   }
   expect_error([&] { export_to("missing/model.c"); }, {"missing"});
@@ -322,4 +322,11 @@ TEST_CASE("export_c refuses bad paths and shapes, and input past its limits", "[
   std::filesystem::create_symlink("PID.c", folder.path("linked.c"));
   std::filesystem::create_symlink("PID.c", folder.path("linked.h"));
   expect_error([&] { export_to("linked.c"); }, {"links to one file"});
+}
+
+TEST_CASE("A constant may be named after a function of the C library", "[export_c]") {
+  const tf::Variable scales(tf::constant({2.0F, 3.0F}), {.name = "abs"});
+  const Tensor x = tf::constant({1.0F, -1.0F});
+  const ExportedFunction exported([&](const tf::Tensors& inputs) { return tf::Tensors{inputs[0] * scales}; }, {x});
+  expect_values(exported({x})[0], {2, -3});
 }

@@ -121,7 +121,7 @@ class FilePrinter final : public scalars::StatementPrinter {
     int locals = 0;
     for (const int number : layout_.used) {
       const Buffer& buffer = code_.buffers[number];
-      if (buffer.kind == Buffer::Kind::constant) names_[number] = names.claim(buffer.name, "constant");
+      if (buffer.kind == Buffer::Kind::constant) names_[number] = names.claim_global(buffer.name, "constant");
       if (buffer.kind == Buffer::Kind::local) names_[number] = fmt::format("w{}", ++locals);
     }
   }
@@ -222,7 +222,8 @@ class FilePrinter final : public scalars::StatementPrinter {
       text += fmt::format(" *\n * Its arrays take {} bytes of the stack.\n", working_bytes_);
     }
     if (!has_checks_) return text + " * It returns 0. */\n";
-    text += " * It returns 0, or 1 if an index is out of range or a matrix is singular. It then writes no output.";
+    text += " * It returns 0, or 1 if an index is out of range, a matrix is singular or a tf::ensure fails.\n";
+    text += " * It then writes no output.";
     if (has_state()) text += "\n * What it had assigned to the state by then stays assigned.";
     return text + " */\n";
   }

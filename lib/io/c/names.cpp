@@ -19,13 +19,13 @@ constexpr size_t kLongestName = 63;
 
 // Each word has a space on both sides. The header must compile as C++ too.
 constexpr std::string_view kKeywordsAndMacros =
-    " I alignas alignof and and_eq asm assert auto bitand bitor bool break case catch char class co_await co_return"
-    " co_yield compl complex concept const const_cast consteval constexpr constinit continue decltype default delete do"
-    " double dynamic_cast else enum errno explicit export extern false float for friend goto i386 if imaginary inline"
-    " int linux long main math_errhandling mutable namespace new noexcept noreturn not not_eq nullptr operator or or_eq"
-    " private protected public register reinterpret_cast requires restrict return short signed sizeof static"
-    " static_assert static_cast std stderr stdin stdout struct switch template this thread_local throw true try typedef"
-    " typeid typename typeof union unix unsigned using virtual void volatile while xor xor_eq ";
+    " I alignas alignof alloca and and_eq asm assert auto bitand bitor bool break case catch char class co_await"
+    " co_return co_yield compl complex concept const const_cast consteval constexpr constinit continue decltype"
+    " default delete do double dynamic_cast else enum errno explicit export extern false float for friend goto i386 if"
+    " imaginary inline int linux long main math_errhandling mutable namespace new noexcept noreturn not not_eq nullptr"
+    " operator or or_eq private protected public register reinterpret_cast requires restrict return short signed"
+    " sizeof static static_assert static_cast std stderr stdin stdout struct switch template this thread_local throw"
+    " true try typedef typeid typename typeof union unix unsigned using virtual void volatile while xor xor_eq ";
 
 // What <math.h> declares, in ISO C or in POSIX. Each also comes with the suffixes f and l.
 constexpr std::string_view kMathFunctions =
@@ -111,9 +111,16 @@ std::string function_name_for(std::string_view stem) {
   }
   std::string name(stem);
   std::ranges::replace_if(name, std::not_fn(is_alphanumeric), '_');
-  if (is_reserved(name) || is_listed(kHeaders, name) || may_be_macro(name) || is_in_c_library(name)) {
+  const bool replaces_c_function = is_in_c_library(name) || is_in_c_library(name + "_init");
+  if (is_reserved(name) || is_listed(kHeaders, name) || may_be_macro(name) || replaces_c_function) {
     fail("the C function is named after the file, but the name {} is reserved; choose another", name);
   }
+  return name;
+}
+
+std::string CNames::claim_global(std::string_view wanted, std::string_view fallback) {
+  std::string name = claim(wanted, fallback);
+  while (is_in_c_library(name)) name = claim(wanted, fallback);  // Each claim has a new suffix.
   return name;
 }
 

@@ -21,6 +21,8 @@ class CNames {
   /// An identifier like `wanted`, or like `fallback` if that has no letters. It differs from all earlier ones, from the
   /// keywords of C and C++, from the macros of the standard headers, and from the names that the printer makes up.
   std::string claim(std::string_view wanted, std::string_view fallback);
+  /// The same for a name at file scope, which also differs from those of the C library.
+  std::string claim_global(std::string_view wanted, std::string_view fallback);
 
  private:
   std::set<std::string> taken_;
