@@ -24,17 +24,21 @@ class ExportedFunction {
   using Function = std::function<tf::Tensors(const tf::Tensors&)>;
 
   /// For inputs with the dtypes and shapes of the examples. Throws a tf::Error if the function cannot be exported.
-  ExportedFunction(const Function& function, const tf::Tensors& examples) {
-    std::vector<tf::io::InputSpec> inputs;
-    for (const tf::Tensor& example : examples) inputs.push_back({"x", example.dtype(), example.shape()});
+  ExportedFunction(const Function& function, const tf::Tensors& examples)
+      : ExportedFunction(function, inputs_like(examples), "model", "") {}
+
+  /// Exports to the file `stem`.c, and gives the compiler `further_flags`.
+  ExportedFunction(const Function& function, const std::vector<tf::io::InputSpec>& inputs, const std::string& stem,
+                   const std::string& further_flags)
+      : stem_(stem) {
     const auto noting_outputs = [&](const tf::Tensors& arguments) {
       tf::Tensors results = function(arguments);
       outputs_.clear();
       for (const tf::Tensor& result : results) outputs_.push_back({result.dtype(), result.shape()});
       return results;
     };
-    tf::io::export_c(folder_.path("model.c"), noting_outputs, inputs);
-    load(inputs.size() + outputs_.size());
+    tf::io::export_c(folder_.path(stem + ".c"), noting_outputs, inputs);
+    load(inputs.size() + outputs_.size(), further_flags);
   }
   ExportedFunction(const ExportedFunction&) = delete;
   ~ExportedFunction() { dlclose(library_); }
@@ -71,31 +75,49 @@ class ExportedFunction {
 
   tf::Tensors operator()(const tf::Tensors& inputs) const { return try_call(inputs).value(); }
 
-  std::string header() const { return folder_.read("model.h"); }
-  std::string source() const { return folder_.read("model.c"); }
+  std::string header() const { return folder_.read(stem_ + ".h"); }
+  std::string source() const { return folder_.read(stem_ + ".c"); }
 
  private:
-  void load(size_t num_arrays) {
-    const bool has_state = header().find("model_init") != std::string::npos;
-    std::string arguments = has_state ? "&state" : "";
-    for (size_t i = 0; i < num_arrays; ++i) {
-      arguments += (arguments.empty() ? "arrays[" : ", arrays[") + std::to_string(i) + "]";
-    }
-    const std::string start =
-        has_state ? "static model_state state; static int calls; if (calls++ == 0) model_init(&state);" : "";
-    folder_.write("call.c", "#include \"model.c\"\nint call(void **arrays) { " + start +
-                                " (void)arrays; return model(" + arguments + "); }\n");
+  static std::vector<tf::io::InputSpec> inputs_like(const tf::Tensors& examples) {
+    std::vector<tf::io::InputSpec> inputs;
+    for (const tf::Tensor& example : examples) inputs.push_back({"x", example.dtype(), example.shape()});
+    return inputs;
+  }
 
+  // The caller's own names look like macros, so no name in the exported code can clash with them.
+  std::string caller_source(size_t num_arrays) const {
+    std::string name = stem_;
+    std::ranges::replace_if(
+        name, [](char letter) { return letter == '-' || letter == '.' || letter == ' '; }, '_');
+    const bool has_state = header().find("typedef struct") != std::string::npos;
+    std::string arguments = has_state ? "&THE_STATE" : "";
+    for (size_t i = 0; i < num_arrays; ++i) {
+      arguments += (arguments.empty() ? "ALL_ARRAYS[" : ", ALL_ARRAYS[") + std::to_string(i) + "]";
+    }
+
+    std::string text = "#include \"" + stem_ + ".c\"\nint CALL_MODEL(void **ALL_ARRAYS) {\n";
+    if (has_state) {
+      text += "static " + name + "_state THE_STATE; static int NUM_CALLS;\n";
+      text += "if (NUM_CALLS++ == 0) " + name + "_init(&THE_STATE);\n";
+    }
+    return text + "(void)ALL_ARRAYS; return " + name + "(" + arguments + "); }\n";
+  }
+
+  void load(size_t num_arrays, const std::string& further_flags) {
+    folder_.write("_call.c", caller_source(num_arrays));
     const std::string command = "cd '" + folder_.path("") +
                                 "' && cc -std=c99 -pedantic -Wall -Wextra -Wshadow -Werror -O1 -fPIC -shared -nostdlib "
-                                "-pipe call.c -lm -o model.so";
+                                "-pipe _call.c -lm -o model.so " +
+                                further_flags;
     if (std::system(command.c_str()) != 0) throw std::runtime_error("the exported C does not compile:\n" + source());
     library_ = dlopen(folder_.path("model.so").c_str(), RTLD_NOW);
     if (library_ == nullptr) throw std::runtime_error(dlerror());
-    call_ = reinterpret_cast<int (*)(void**)>(dlsym(library_, "call"));
+    call_ = reinterpret_cast<int (*)(void**)>(dlsym(library_, "CALL_MODEL"));
   }
 
   ScratchFolder folder_;
+  std::string stem_;
   std::vector<tf::TensorSpec> outputs_;
   void* library_ = nullptr;
   int (*call_)(void**) = nullptr;
