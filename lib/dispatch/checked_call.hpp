@@ -25,6 +25,9 @@ struct CheckedCall {
   /// may leave its last output an empty handle.
   void run(std::span<Tensor> results, bool last_output_used = true) const;
 
+  /// The tensor behind an input of any call. The public OpCall does not show it.
+  static const Tensor& input_of(const OpCall& call, int input) { return *call.inputs_[input]; }
+
   OpCall call;
   pool::Vector<TensorSpec> outputs;
 };

@@ -1,6 +1,7 @@
 library_sources += files(
   'attr.cpp',
   'checked_call.cpp',
+  'computed_shape.cpp',
   'context.cpp',
   'elementwise.cpp',
   'execute.cpp',

@@ -9,6 +9,7 @@
 #include "lib/graph/first_generation/deprecated_ops.hpp"
 #include "lib/graph/first_generation/ref_variable.hpp"
 #include "lib/graph/known_values.hpp"
+#include "lib/graph/partly_known.hpp"
 #include "lib/graph/replay.hpp"
 #include "lib/ops/array/constant.hpp"
 #include "lib/ops/state/variable_state.hpp"
@@ -16,9 +17,6 @@
 
 namespace tapeflow {
 namespace {
-
-// Enough for any shape, list of axes or table of paddings.
-constexpr int64_t kMostKnownElements = 2 * Shape::kMaxRank;
 
 bool is_small_integer(const NodeOutput& output) {
   const Shape& shape = output.spec.shape;
@@ -66,6 +64,12 @@ std::vector<int> shaping_inputs_of(const OpCall& call) {
   return inputs;
 }
 
+// A variable's name may be empty, but a node's may not.
+std::string name_of_variable(const Tensor& handle) {
+  const std::string& name = state_of(handle).name;
+  return name.empty() ? VariableOptions().name : name;
+}
+
 OriginPointer origin_of_new_node(const std::string& name) {
   Origin origin = origin_of_op();
   origin.node = name;
@@ -74,7 +78,7 @@ OriginPointer origin_of_new_node(const std::string& name) {
 
 // Folds small integer tensors, such as shapes and axes, as their nodes are added, so that the shape rules of later
 // nodes can use their values.
-void propagate_values(Node& node, ListOf<Input> inputs) {
+void propagate_values(const GraphImpl& graph, Node& node, ListOf<Input> inputs) {
   if (node.op == &kConst) node.outputs[0].known = node.attrs[0].get<Tensor>();
   if (node.has_effects || behaviour(*node.op).evaluate != nullptr) return;
   if (node.outputs.empty() || !std::all_of(node.outputs.begin(), node.outputs.end(), is_small_integer)) return;
@@ -83,7 +87,7 @@ void propagate_values(Node& node, ListOf<Input> inputs) {
   for (const Input& input : inputs) {
     const bool shape_suffices = node.op->has(Trait::shape_only) && impl(*input).size >= 0;
     const Tensor* known = shape_suffices ? &*input : known_value(*input);
-    if (known == nullptr) return;
+    if (known == nullptr) return fold_picked_elements(graph, node);
     known_inputs.emplace_back(*known);
   }
 
@@ -142,7 +146,7 @@ Tensors GraphImpl::add_node(const OpCall& call, ListOf<Input> inputs, std::strin
   node.shaping_inputs = shaping_inputs_of(call);
   node.origin = origin_of_new_node(node.name);
   pass_reference_through(*this, node);
-  propagate_values(node, inputs);
+  propagate_values(*this, node, inputs);
 
   const int index = append(std::move(node));
   Tensors outputs;
@@ -187,8 +191,7 @@ std::optional<int> GraphImpl::find_node(std::string_view name) const {
 
 Tensor GraphImpl::tensor(Endpoint at) {
   const NodeOutput& out = output(at);
-  auto symbol = std::make_unique<Symbol>(shared_from_this(), at.node, at.output, out.known);
-  Tensor handle = bare_tensor(out.spec.dtype, out.spec.shape, std::move(symbol));
+  Tensor handle = bare_tensor(out.spec.dtype, out.spec.shape, make_symbol(*this, at));
   impl(handle).id = out.id;
   impl(handle).role = out.role;
   impl(handle).symbolic = true;
@@ -232,11 +235,11 @@ Endpoint GraphImpl::import(const Tensor& tensor, std::string_view scope, std::st
   }
   const TensorSpec spec{tensor.dtype(), tensor.shape()};
   if (impl(tensor).role == Role::value) return add_source(kConst, names.claim(scope, name), spec, Role::value, tensor);
-  return add_source(kVarHandle, names.claim({}, state_of(tensor).name), spec, Role::variable, tensor);
+  return add_source(kVarHandle, names.claim({}, name_of_variable(tensor)), spec, Role::variable, tensor);
 }
 
 Endpoint GraphImpl::add_variable(const OpDef& op, const Tensor& handle, Role role) {
-  std::string name = names.claim(settings.scope, state_of(handle).name);
+  std::string name = names.claim(settings.scope, name_of_variable(handle));
   const Endpoint at = add_source(op, std::move(name), {handle.dtype(), handle.shape()}, role, handle);
   captured_.emplace(impl(handle).id, at);
   variables_.push_back(at);
@@ -272,7 +275,9 @@ Tensor GraphImpl::specialize(const Tensor& symbolic) {
     pending.pop_back();
     const bool is_new = specialized_nodes_.insert(index).second;
     if (!is_new || nodes_[index].op->has(Trait::shape_only)) continue;
-    for (const Endpoint at : nodes_[index].inputs) pending.push_back(at.node);
+    for (const Endpoint at : nodes_[index].inputs) {
+      if (has_known_elements(*this, at)) pending.push_back(at.node);
+    }
   }
   return *known;
 }

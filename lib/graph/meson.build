@@ -6,6 +6,7 @@ library_sources += files(
   'graph_impl.cpp',
   'liveness.cpp',
   'node.cpp',
+  'partly_known.cpp',
   'replay.cpp',
   'scopes.cpp',
   'unique_names.cpp',

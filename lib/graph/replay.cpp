@@ -160,8 +160,8 @@ Tensors NodeReplay::run_op() const {
   Tensors outputs = control != nullptr ? control->apply(inputs, used_outputs(), node.name)
                                        : execute_all(*node.op, inputs_of(inputs), node.attrs, node.name);
 
-  // The shape rule of a copy in another graph may infer less than the traced code told the original, as for a reshape
-  // to a computed shape. So the known extents are carried over.
+  // The shape rule of a copy in another graph may infer less than the traced code told the original with `narrow`. So
+  // the known extents are carried over.
   for (size_t i = 0; i < outputs.size(); ++i) {
     const bool has_unknown_extent = outputs[i].defined() && impl(outputs[i]).size < 0;
     if (has_unknown_extent) outputs[i] = graph_of(outputs[i]).narrow(outputs[i], node.outputs[i].spec.shape);

@@ -10,7 +10,6 @@
 
 #include "lib/graphdef/branches.hpp"
 #include "lib/graphdef/functions.hpp"
-#include "lib/graphdef/partial_shapes.hpp"
 #include "lib/graphdef/selection.hpp"
 #include "lib/graphdef/stored_call.hpp"
 #include "lib/graphdef/values.hpp"
@@ -260,15 +259,7 @@ class Importer {
       if (!shape) fail("the placeholder has no rank; give its shape in .input_shapes");
       attrs["shape"] = *shape;
     }
-    Imported imported = add_operation(pending, op.name(), call.inputs(), attrs);
-
-    // A convolution must know its channels to know its groups, and a reshape with an unknown batch size hides them.
-    if (call.op() == "Reshape" && equivalents_.contains("Conv2D")) {
-      Tensor& result = imported.outputs[0].tensor;
-      const Shape known = with_known_entries(result.shape(), call.input(1));
-      if (known != result.shape()) result = as_parts_of(pending.node, [&] { return ensure_shape(result, known); });
-    }
-    return imported;
+    return add_operation(pending, op.name(), call.inputs(), attrs);
   }
 
   // The shape that the options give, or else the one in the file, unless that has no rank.

@@ -14,7 +14,6 @@ graphdef_sources = files(
   'functions.cpp',
   'import.cpp',
   'kernel_workarounds.cpp',
-  'partial_shapes.cpp',
   'selection.cpp',
   'stored_call.cpp',
   'tensorflow_ops.cpp',

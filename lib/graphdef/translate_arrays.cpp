@@ -130,7 +130,7 @@ Tensor crop_axis(const Tensor& x, int axis, const Extent& before, const Extent& 
   Extents size = extents_of(x);
   begin[axis] = before;
   size[axis] = at_least(size[axis] - before - after, 0, "BatchToSpace: a cropped extent");
-  return with_shape(slice(x, as_tensor(begin), as_tensor(size)), known_shape(size));
+  return slice(x, as_tensor(begin), as_tensor(size));
 }
 
 TensorList batch_to_space(const StoredCall& call) {
@@ -253,7 +253,7 @@ TensorList matrices_from_diagonals(const StoredCall& call) {
   const Extent columns = max(given_columns, columns_are_free * max(least_columns, rows_are_free * least_rows));
 
   const Extents extents = extents_without(packed, packed_rank, {rows, columns});
-  return with_diagonals(with_shape(fill(as_tensor(extents), call.input(4)), known_shape(extents)), packed, band);
+  return with_diagonals(fill(as_tensor(extents), call.input(4)), packed, band);
 }
 
 // Diag and DiagPart pair each axis of the diagonal with one of a second set of axes.

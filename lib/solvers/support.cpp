@@ -75,7 +75,7 @@ Tensor widened(const Tensor& x) { return cast(flat(x), float64); }
 
 Tensor shaped_like(const Tensor& x, const Tensor& like) {
   if (like.shape().is_fully_defined()) return reshape(x, like.shape());
-  return ensure_shape(reshape(x, shape(like)), like.shape());
+  return reshape(x, shape(like));
 }
 
 Tensor largest_magnitude(const Tensor& x) { return maximum(reduce_max(abs(x)), 0); }

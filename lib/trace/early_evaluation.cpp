@@ -17,25 +17,6 @@ Tensor stand_in(DType dtype, const Shape& shape, Role role = Role::value) {
   return tensor;
 }
 
-/// The result of a node like `tf::shape(x)(1)`, if it picks only extents that are known although others are not.
-Tensor picked_extents(const GraphImpl& graph, const Node& node) {
-  if (!node.op->has(Trait::selects)) return {};
-  const Node& measuring = graph.node(node.inputs[0].node);
-  if (measuring.op->name() != "Shape") return {};
-
-  const Shape& extents = graph.output(measuring.inputs[0]).spec.shape;
-  Tensors inputs{copy_tensor(int64, {extents.rank()}, extents.begin())};
-  for (const Endpoint at : std::span(node.inputs).subspan(1)) {
-    const NodeOutput& index = graph.output(at);
-    if (index.role != Role::value || !index.known.defined()) return {};
-    inputs.push_back(index.known);
-  }
-
-  const Tensor picked = execute(*node.op, inputs_of(inputs), node.attrs);
-  if (std::ranges::count(picked.to_vector<int64_t>(), Shape::kUnknown) > 0) return {};
-  return convert_tensor(picked, node.outputs[0].spec.dtype);
-}
-
 /// An output's values if they are the same in every run, and otherwise an empty handle.
 Tensor static_values(const GraphImpl& graph, Endpoint at) {
   const NodeOutput& output = graph.output(at);
@@ -44,7 +25,7 @@ Tensor static_values(const GraphImpl& graph, Endpoint at) {
 
   const Node& node = graph.node(at.node);
   if (node.op->name() == "Rank") return scalar(graph.output(node.inputs[0]).spec.shape.rank(), output.spec.dtype);
-  return picked_extents(graph, node);
+  return {};
 }
 
 /// An op that runs a function, such as a loop, may learn its shapes only by running. That can be done early on

@@ -322,3 +322,8 @@ TEST_CASE("the locals that a function inside a trace captures cause no new trace
   for (int call = 0; call < 3; ++call) expect_values(outer(), {4});
   CHECK(outer.trace_count() == 1);
 }
+
+TEST_CASE("a variable with an empty name can be traced") {
+  const tf::Variable unnamed(2.0F, {.name = ""});
+  expect_values(tf::function([&](const tf::Tensor& x) { return x * unnamed; })(tf::constant(3.0F)), {6});
+}

@@ -135,13 +135,13 @@ Tensor with_shape(const Tensor& x, const Shape& shape) {
 Tensor reshape_to(const Tensor& x, const Extents& extents) {
   const Shape shape = known_shape(extents);
   if (shape.is_fully_defined() && shape == x.shape()) return x;
-  return with_shape(reshape(x, as_tensor(extents)), shape);
+  return reshape(x, as_tensor(extents));
 }
 
 Tensor expand_to(const Tensor& x, const Extents& extents) {
   const Shape shape = known_shape(extents);
   if (shape.is_fully_defined() && shape == x.shape()) return x;
-  return with_shape(broadcast_to(x, as_tensor(extents)), shape);
+  return broadcast_to(x, as_tensor(extents));
 }
 
 }  // namespace tapeflow

@@ -60,7 +60,7 @@ Shape known_shape(const Extents& extents);
 /// Gives `x`, and tells a trace those of its extents that are known in `shape`.
 Tensor with_shape(const Tensor& x, const Shape& shape);
 
-/// Like `reshape` and `broadcast_to`, but a trace knows the result's known extents even if it does not know all.
+/// Like `reshape` and `broadcast_to`, but they add no node if `x` is known to have that shape already.
 Tensor reshape_to(const Tensor& x, const Extents& extents);
 Tensor expand_to(const Tensor& x, const Extents& extents);
 

@@ -4,7 +4,6 @@
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/core/tracking/constructions.hpp"
-#include "lib/dispatch/tracer.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
@@ -77,11 +76,7 @@ void check_input(std::string_view layer, const Tensor& x, DType dtype, int64_t f
 Tensor reshape_like(const Tensor& x, const Tensor& model, int count, std::initializer_list<Integer> rest) {
   const Shape known = joined({sub_shape(model.shape(), 0, count), rest});
   if (known.is_fully_defined()) return reshape(x, known);
-
-  // A reshape to a computed shape has no static extents. The known ones are put back, since the next layer needs them.
-  const Tensor extents = concat({dims_between(model, 0, count), IntList(rest).tensor()}, 0);
-  const Tensor result = reshape(x, extents);
-  return result.is_symbolic() ? symbol_of(result)->graph->narrow(result, known) : result;
+  return reshape(x, concat({dims_between(model, 0, count), IntList(rest).tensor()}, 0));
 }
 
 Tensor project(const Tensor& x, const Tensor& kernel, const Tensor& bias) {

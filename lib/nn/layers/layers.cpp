@@ -42,7 +42,7 @@ Tensor Flatten::forward(const Tensor& x) const {
 
   // A reshape could not infer the number of features from an empty batch.
   const Tensor features = reduce_prod(dims_between(x, 1), 0, {.keepdims = true});
-  return ensure_shape(reshape(x, concat({dims_between(x, 0, 1), features}, 0)), {x.shape().dim(0), kUnknown});
+  return reshape(x, concat({dims_between(x, 0, 1), features}, 0));
 }
 
 Lambda::Lambda(std::function<Tensor(const Tensor&)> function) : function_(std::move(function)) {

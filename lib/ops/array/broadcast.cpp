@@ -4,7 +4,6 @@
 #include "kernels/elementwise/broadcast.hpp"
 #include "kernels/reduce/reduce.hpp"
 #include "lib/core/loops.hpp"
-#include "lib/dispatch/tracer.hpp"
 #include "lib/ops/reduce/reduction_forms.hpp"
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/batching.hpp"
@@ -135,9 +134,7 @@ Tensor broadcast_to(const Tensor& x, const IntList& shape) { return execute(kBro
 
 Tensor require_shape_at_run_time(const Tensor& x, const Tensor& dims) {
   if (x.shape().is_fully_defined() && !dims.is_symbolic()) return x;
-  const Tensor checked = require_shape_by_broadcasting(x, dims);
-  // If `x` has any unknown extent, BroadcastTo's result has only unknown ones. Restore those that `x` knows.
-  return symbol_of(checked)->graph->narrow(checked, x.shape());
+  return require_shape_by_broadcasting(x, dims);
 }
 
 Tensor sum_to_shape(const Tensor& x, const Tensor& dims) { return execute(kSumToShape, {x, dims}); }

@@ -1,5 +1,8 @@
 // Ops that drop, reorder, reverse, repeat or pad whole axes.
+#include <algorithm>
+
 #include "lib/core/tensor_impl.hpp"
+#include "lib/dispatch/computed_shape.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "lib/ops/support/patterns.hpp"
@@ -150,13 +153,12 @@ Shape tile_shape(const OpCall& call) {
   const Shape& input = call.shape(0);
   require_entry_per_axis(call, 1, input, "multiples");
   const auto multiples = call.ints(1);
-  if (!multiples) return unknown_shape(input.rank());
-  Shape result;
-  for (int axis = 0; axis < input.rank(); ++axis) {
-    const int64_t multiple = (*multiples)[axis];
-    if (multiple < 0) fail("the multiples {} include a negative one", list_to_string(*multiples));
-    result.push_back(multiply_extents(input.dim(axis), multiple));
+  if (multiples && std::ranges::any_of(*multiples, [](int64_t multiple) { return multiple < 0; })) {
+    fail("the multiples {} include a negative one", list_to_string(*multiples));
   }
+  const std::vector<int64_t> known = multiples ? *multiples : known_extents(call, 1, input.rank()).to_vector();
+  Shape result;
+  for (int axis = 0; axis < input.rank(); ++axis) result.push_back(multiply_extents(input.dim(axis), known[axis]));
   return result;
 }
 

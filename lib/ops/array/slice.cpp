@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "lib/dispatch/computed_shape.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "lib/ops/support/slicing.hpp"
@@ -256,9 +257,9 @@ Shape slice_shape(const OpCall& call) {
   require_entry_per_axis(call, 2, input, "size");
   const auto begin = call.ints(1);
   const auto size = call.ints(2);
-  Shape result = unknown_shape(input.rank());
-  if (!size) return result;
+  if (!size) return known_extents(call, 2, input.rank());
 
+  Shape result = unknown_shape(input.rank());
   for (int axis = 0; axis < input.rank(); ++axis) {
     const int64_t extent = input.dim(axis);
     const int64_t start = begin ? (*begin)[axis] : 0;

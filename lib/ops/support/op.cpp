@@ -1,5 +1,7 @@
 #include "lib/ops/support/op.hpp"
 
+#include "lib/dispatch/computed_shape.hpp"
+
 namespace tapeflow {
 namespace {
 
@@ -76,7 +78,7 @@ Shape shape_input(const OpCall& call, int input) {
   if (rank > Shape::kMaxRank) fail("a shape cannot have {} axes: the highest rank is {}", rank, Shape::kMaxRank);
 
   const auto dims = call.ints(input);
-  if (!dims) return std::vector<int64_t>(rank, Shape::kUnknown);
+  if (!dims) return known_extents(call, input, rank);
   for (const int64_t extent : *dims) {
     if (extent < 0) fail("the shape {} has a negative extent", list_to_string(*dims));
   }

@@ -35,13 +35,11 @@ template <Draw (*kDistribution)(Attributes&)>
 Translation like_input(Attributes& attributes) {
   return [dtype = attributes.dtype("dtype"), draw = kDistribution(attributes)](const Call& call) {
     const Tensor& x = call[0].stored();
-    return call[0].with_stored(with_shape(draw(as_tensor(extents_of(x)), dtype.value_or(x.dtype())), x.shape()));
+    return call[0].with_stored(draw(as_tensor(extents_of(x)), dtype.value_or(x.dtype())));
   };
 }
 
-Tensor uniform_like(const Tensor& x) {
-  return with_shape(random::uniform(as_tensor(extents_of(x)), {.dtype = x.dtype()}), x.shape());
-}
+Tensor uniform_like(const Tensor& x) { return random::uniform(as_tensor(extents_of(x)), {.dtype = x.dtype()}); }
 
 Translation bernoulli(Attributes& attributes) {
   return [dtype = attributes.dtype("dtype")](const Call& call) {

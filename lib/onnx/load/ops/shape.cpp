@@ -26,10 +26,7 @@ Extents shape_in(const Value& value) {
 
 Translation constant_of_shape(Attributes& attributes) {
   const Tensor value = reshape(attributes.find<Tensor>("value").value_or(zeros({})), {});
-  return [=](const Call& call) {
-    const Extents extents = shape_in(call[0]);
-    return with_shape(fill(as_tensor(extents), value), known_shape(extents));
-  };
+  return [=](const Call& call) { return fill(as_tensor(shape_in(call[0])), value); };
 }
 
 Translation eye_like(Attributes& attributes) {
@@ -144,13 +141,8 @@ Values tile_input(const Call& call) {
   const Extents repeats = shape_in(call[1]);
   if (std::ssize(repeats) != x.rank()) fail("{} cannot have {} repeats", x.shape(), repeats.size());
   Extents stored_repeats;
-  Extents result;
-  for (const int64_t axis : x.order()) {
-    stored_repeats.push_back(repeats[axis]);
-    result.push_back(repeats[axis] * x.extent(axis));
-  }
-  const Tensor tiled = tile(x.stored(), as_tensor(stored_repeats));
-  return x.with_stored(with_shape(tiled, known_shape(result)));
+  for (const int64_t axis : x.order()) stored_repeats.push_back(repeats[axis]);
+  return x.with_stored(tile(x.stored(), as_tensor(stored_repeats)));
 }
 
 Translation concat_inputs(Attributes& attributes) {

@@ -68,7 +68,7 @@ Tensor cropped(const Tensor& x, const Margins& margins) {
   }
   const auto adds = [](const Extent& amount) { return amount.is_known() && amount.number() >= 0; };
   if (std::ranges::all_of(margins.before, adds) && std::ranges::all_of(margins.after, adds)) return x;
-  return with_shape(slice(x, as_tensor(begin), as_tensor(size)), known_shape(size));
+  return slice(x, as_tensor(begin), as_tensor(size));
 }
 
 Tensor padded_with(const Tensor& whole, const Margins& margins, const Tensor& filling) {

@@ -47,7 +47,7 @@ Translation suppress(Attributes& attributes) {
     const Tensor order = argsort(scores, -1, Direction::descending);
     const Tensor sorted = gather(numbers, order, {.axis = 1, .batch_dims = 1});
     const Boxes boxes = read_boxes(sorted, has_centers);
-    const Tensor none = with_shape(fill(shape(scores), false), scores.shape());
+    const Tensor none = fill(shape(scores), false);
     const Tensor candidates =
         call.has(4) ? gather(scores, order, {.batch_dims = 2}) > scalar(4, scores.dtype()) : ~none;
 
