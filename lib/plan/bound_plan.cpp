@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "lib/ops/support/patterns.hpp"
+#include "lib/plan/offset_allocator.hpp"
 #include "lib/plan/passes/passes.hpp"
 
 namespace tapeflow {
@@ -88,11 +89,7 @@ BoundPlan::BoundPlan(Program lowered) : num_arguments_(lowered.arguments.size())
   }
 }
 
-size_t BoundPlan::reserve(size_t bytes) {
-  const size_t offset = runner_bytes_;
-  runner_bytes_ += (bytes + pool::kAlignment - 1) / pool::kAlignment * pool::kAlignment;
-  return offset;
-}
+size_t BoundPlan::reserve(size_t bytes) { return append_aligned(runner_bytes_, bytes); }
 
 BoundPlan::Runner::Runner(const BoundPlan& plan, std::byte* memory)
     : plan_(plan),

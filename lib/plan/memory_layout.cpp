@@ -67,10 +67,7 @@ class LayoutBuilder {
 
   /// A buffer gets one cache line more than it needs, so that buffers of equal size do not lie a power of two apart
   /// and compete for the same cache sets.
-  size_t arena_bytes_for(ValueId value) const {
-    const size_t lines = (program_.bytes(value) + pool::kAlignment - 1) / pool::kAlignment;
-    return (lines + 1) * pool::kAlignment;
-  }
+  size_t arena_bytes_for(ValueId value) const { return aligned_size(program_.bytes(value)) + pool::kAlignment; }
 
   void place_in_new_box(ValueId value) {
     layout_.places[value] = {.kind = Place::Kind::box, .box = layout_.num_boxes};

@@ -6,7 +6,21 @@
 #include <set>
 #include <utility>
 
+#include "lib/core/pool.hpp"
+
 namespace tapeflow {
+
+/// `bytes`, rounded up to a multiple of `alignment`. The default is the size of a cache line.
+constexpr size_t aligned_size(size_t bytes, size_t alignment = pool::kAlignment) {
+  return (bytes + alignment - 1) / alignment * alignment;
+}
+
+/// Appends a buffer of `bytes` to a block whose size so far is `total`, and returns the buffer's offset.
+inline size_t append_aligned(size_t& total, size_t bytes, size_t alignment = pool::kAlignment) {
+  const size_t offset = total;
+  total += aligned_size(bytes, alignment);
+  return offset;
+}
 
 /// A best-fit allocator that merges adjacent free ranges, and grows the arena when none is large enough.
 class OffsetAllocator {

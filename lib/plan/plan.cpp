@@ -8,6 +8,7 @@
 #include "lib/dispatch/context.hpp"
 #include "lib/dispatch/observer.hpp"
 #include "lib/ops/state/variable_state.hpp"
+#include "lib/plan/offset_allocator.hpp"
 
 namespace tapeflow {
 namespace {
@@ -47,7 +48,7 @@ Plan::Plan(Program program, PlanOptions options)
   prepare_steps();
 
   const size_t table_bytes = num_bases() * sizeof(uintptr_t) + most_buffers_ * sizeof(void*);
-  arena_start_ = (table_bytes + pool::kAlignment - 1) / pool::kAlignment * pool::kAlignment;
+  arena_start_ = aligned_size(table_bytes);
 }
 
 void Plan::prepare_steps() {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 #include <map>
+#include <numeric>
 
 #include "lib/dispatch/checked_call.hpp"
 #include "lib/plan/scalar/program_writer.hpp"
@@ -129,6 +130,15 @@ void Program::remove_dead_steps() {
     }
   }
   std::erase_if(steps, [](const Step& step) { return step.op == nullptr; });
+}
+
+std::vector<ValueId> find_alias_owners(const Program& program) {
+  std::vector<ValueId> owners(program.values.size());
+  std::iota(owners.begin(), owners.end(), 0);
+  for (const Step& step : program.steps) {
+    if (step.kind == Step::Kind::alias) owners[step.outputs[0]] = owners[step.inputs[0]];
+  }
+  return owners;
 }
 
 ValueUses::ValueUses(const Program& program) : count(program.values.size()), last_user(program.values.size(), kNoStep) {

@@ -136,6 +136,9 @@ struct Program {
   void remove_dead_steps();
 };
 
+/// For the output of an alias, the value whose memory it shares. For any other value, the value itself.
+std::vector<ValueId> find_alias_owners(const Program& program);
+
 /// Which steps use each value. It does not follow later changes to the program.
 struct ValueUses {
   explicit ValueUses(const Program& program);

@@ -4,18 +4,11 @@
 
 #include "lib/dispatch/checked_call.hpp"
 #include "lib/ops/support/op.hpp"
+#include "lib/plan/program.hpp"
 #include "tapeflow/extend/execute.hpp"
 
 namespace tapeflow {
 namespace {
-
-/// A tensor without values, which is enough for a shape rule.
-Tensor stand_in(DType dtype, const Shape& shape, Role role = Role::value) {
-  Tensor tensor = bare_tensor(dtype, shape);
-  impl(tensor).symbolic = true;
-  impl(tensor).role = role;
-  return tensor;
-}
 
 /// An output's values if they are the same in every run, and otherwise an empty handle.
 Tensor static_values(const GraphImpl& graph, Endpoint at) {
@@ -81,7 +74,7 @@ std::vector<EarlyEvaluation::NeededFeed> EarlyEvaluation::needed_feeds() const {
 }
 
 void EarlyEvaluation::feed_shape(Endpoint at, const Shape& shape) {
-  results_[at] = stand_in(graph_.output(at).spec.dtype, shape);
+  results_[at] = program_value(graph_.output(at).spec.dtype, shape);
 }
 
 Tensor EarlyEvaluation::run() {
@@ -94,7 +87,8 @@ Tensor EarlyEvaluation::run() {
 Tensor EarlyEvaluation::tensor_at(Endpoint at) const {
   if (const auto found = results_.find(at); found != results_.end()) return found->second;
   const NodeOutput& output = graph_.output(at);
-  return stand_in(output.spec.dtype, output.spec.shape, output.role == Role::value ? Role::value : Role::reference);
+  return program_value(output.spec.dtype, output.spec.shape,
+                       output.role == Role::value ? Role::value : Role::reference);
 }
 
 /// Returns false if the shape of an output stays unknown.
@@ -113,7 +107,7 @@ bool EarlyEvaluation::run_node(int index, Need need) {
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Shape shape = merge_shapes(checked.outputs[i].shape, node.outputs[i].spec.shape);
       if (!shape.is_fully_defined()) return false;
-      outputs[i] = stand_in(checked.outputs[i].dtype, shape);
+      outputs[i] = program_value(checked.outputs[i].dtype, shape);
     }
   }
   for (int i = 0; i < std::ssize(outputs); ++i) results_.try_emplace({index, i}, outputs[i]);

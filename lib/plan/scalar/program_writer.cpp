@@ -1,7 +1,6 @@
 #include "lib/plan/scalar/program_writer.hpp"
 
 #include <algorithm>
-#include <numeric>
 #include <optional>
 #include <string>
 
@@ -72,12 +71,7 @@ void write_step(scalars::Builder& builder, const Program& program, const Step& s
 }
 
 ProgramWriter::ProgramWriter(scalars::Builder& builder, const Program& program)
-    : builder_(builder), program_(program), arrays_(program.values.size()), owners_(program.values.size()) {
-  std::iota(owners_.begin(), owners_.end(), 0);
-  for (const Step& step : program.steps) {
-    if (step.kind == Step::Kind::alias) owners_[step.outputs[0]] = owners_[step.inputs[0]];
-  }
-}
+    : builder_(builder), program_(program), arrays_(program.values.size()), owners_(find_alias_owners(program)) {}
 
 void ProgramWriter::set_arguments(Arrays arrays, size_t first) {
   for (size_t i = 0; i < arrays.size(); ++i) arrays_[program_.arguments[first + i]] = arrays[i];

@@ -7,6 +7,7 @@
 #include "kernels/runtime/parallel.hpp"
 #include "kernels/runtime/scratch.hpp"
 #include "lib/dispatch/context.hpp"
+#include "lib/plan/offset_allocator.hpp"
 #include "lib/plan/slices/slice_program.hpp"
 
 namespace tapeflow {
@@ -15,13 +16,6 @@ namespace {
 // The rounding error of a sum grows with the number of terms that are added in a row. So after this many slices, a
 // thread sets its sums aside and starts new ones.
 constexpr int64_t kSlicesPerSum = 64;
-
-/// Appends room of whole cache lines to a block of `total` bytes, and gives its offset.
-size_t reserve(size_t& total, size_t bytes) {
-  const size_t offset = total;
-  total += (bytes + pool::kAlignment - 1) / pool::kAlignment * pool::kAlignment;
-  return offset;
-}
 
 void copy_runs(std::byte* to, size_t to_stride, const std::byte* from, size_t from_stride, int64_t runs, size_t bytes) {
   for (int64_t run = 0; run < runs; ++run) std::memcpy(to + run * to_stride, from + run * from_stride, bytes);
@@ -78,8 +72,8 @@ ScheduledRegion::ScheduledRegion(const Region& region, Schedule schedule, const 
   }
   for (const ValueId result : region.body.program.results) {
     Port& output = outputs_.emplace_back(port_for(region, result, tallest_slice));
-    if (output.axis == Slicing::kSummed) output.offset = reserve(sum_bytes_, output.bytes);
-    if (output.axis == Slicing::kWhole) output.offset = reserve(staging_bytes_, output.bytes);
+    if (output.axis == Slicing::kSummed) output.offset = append_aligned(sum_bytes_, output.bytes);
+    if (output.axis == Slicing::kWhole) output.offset = append_aligned(staging_bytes_, output.bytes);
   }
 }
 
@@ -90,7 +84,7 @@ ScheduledRegion::Port ScheduledRegion::port_for(const Region& region, ValueId va
 
   port.runs = runs_in_slice(body.shape(value), port.axis);
   port.unit_bytes = port.bytes / port.runs / region.units;
-  if (port.runs > 1) port.offset = reserve(staging_bytes_, port.runs * port.unit_bytes * tallest_slice);
+  if (port.runs > 1) port.offset = append_aligned(staging_bytes_, port.runs * port.unit_bytes * tallest_slice);
   return port;
 }
 

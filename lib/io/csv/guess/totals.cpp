@@ -18,6 +18,9 @@ constexpr double kExactTolerance = 1e-9;
 constexpr size_t kLeastTerms = 3;
 constexpr double kLeastTellingSum = 100;  // Of whole numbers.
 
+// Lower-cases an ASCII letter without a call. It turns no other byte into a letter.
+constexpr auto lower = [](char letter) { return letter | ('a' - 'A'); };
+
 struct Sum {
   double value = 0;
   double magnitude = 0;  // The sum of the absolute values.
@@ -62,7 +65,6 @@ Sum sum_without(const Values<double>& cells, size_t width, size_t column, size_t
 bool has_word_of_subtotals(std::string_view cell) {
   if (cell.ends_with(':')) cell.remove_suffix(1);
   if (cell.empty()) return false;
-  const auto lower = [](char letter) { return letter | ('a' - 'A'); };
   const auto is_word = [&](std::string_view part, std::string_view word) {
     return std::ranges::equal(part, word, {}, lower);
   };
@@ -85,7 +87,6 @@ bool has_word_of_subtotals(std::string_view cell) {
 bool is_label_of_totals(std::string_view cell) {
   // This runs for every row, and two letters rule out nearly all.
   if (cell.size() < 2) return false;
-  const auto lower = [](char letter) { return letter | ('a' - 'A'); };
   const auto starts_alike = [&](std::string_view label) {
     return lower(cell[0]) == label[0] && lower(cell[1]) == label[1];
   };

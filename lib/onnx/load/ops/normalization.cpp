@@ -132,11 +132,19 @@ class Precision {
   DType dtype_;
 };
 
+// The attributes that LayerNormalization and RMSNormalization share.
+struct LayerNormAttributes {
+  explicit LayerNormAttributes(Attributes& attributes)
+      : first_axis(attributes.integer("axis", -1)), epsilon(epsilon_of(attributes)), precision(attributes) {}
+
+  int64_t first_axis;
+  double epsilon;
+  Precision precision;
+};
+
 Translation layer_normalization(Attributes& attributes) {
-  const int64_t first_axis = attributes.integer("axis", -1);
-  const double epsilon = epsilon_of(attributes);
-  const Precision precision(attributes);
-  return [=](const Call& call) {
+  return [norm = LayerNormAttributes(attributes)](const Call& call) {
+    const auto& [first_axis, epsilon, precision] = norm;
     const Value x = precision.widened(call[0]);
     const Integers axes = axes_from(x, first_axis);
     const Value y = layer_normalized(x, axes, epsilon, precision.widened(call[1]), precision.widened(call[2]));
@@ -153,10 +161,8 @@ Translation layer_normalization(Attributes& attributes) {
 }
 
 Translation rms_normalization(Attributes& attributes) {
-  const int64_t first_axis = attributes.integer("axis", -1);
-  const double epsilon = epsilon_of(attributes);
-  const Precision precision(attributes);
-  return [=](const Call& call) {
+  return [norm = LayerNormAttributes(attributes)](const Call& call) {
+    const auto& [first_axis, epsilon, precision] = norm;
     const Value x = precision.widened(call[0]);
     const Value scale = call[1].in_dtype(x.dtype());
     return rms_normalized(x, axes_from(x, first_axis), epsilon, scale).in_dtype(call[1].dtype());

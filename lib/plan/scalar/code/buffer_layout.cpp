@@ -10,8 +10,6 @@
 namespace tapeflow::scalars {
 namespace {
 
-size_t rounded_up(size_t bytes, size_t alignment) { return (bytes + alignment - 1) / alignment * alignment; }
-
 /// Numbers the instructions in order, and finds the first and the last that need each buffer.
 class Lifetimes {
  public:
@@ -69,7 +67,7 @@ BufferLayout::BufferLayout(const Code& code, size_t alignment) : offsets(code.bu
   std::map<DType, OffsetAllocator> arenas;
   for (const auto& [instruction, dies, buffer] : events) {
     const Buffer& local = code.buffers[buffer];
-    const size_t bytes = rounded_up(std::max<int64_t>(local.size, 1) * size_of(local.dtype), alignment);
+    const size_t bytes = aligned_size(std::max<int64_t>(local.size, 1) * size_of(local.dtype), alignment);
     if (dies) {
       arenas[local.dtype].release(offsets[buffer], bytes);
     } else {
@@ -83,7 +81,7 @@ FrameLayout::FrameLayout(const Code& code) : buffers_(code, pool::kAlignment) {
   for (const int buffer : buffers_.used) {
     if (code.buffers[buffer].kind != Buffer::Kind::local) buffers_.offsets[buffer] = reserve(sizeof(void*));
   }
-  bytes_ = rounded_up(bytes_, pool::kAlignment);
+  bytes_ = aligned_size(bytes_);
 
   std::map<DType, size_t> arena_starts;
   for (const auto& [dtype, bytes] : buffers_.arena_bytes) arena_starts[dtype] = reserve(bytes);
@@ -93,8 +91,6 @@ FrameLayout::FrameLayout(const Code& code) : buffers_(code, pool::kAlignment) {
   }
 }
 
-size_t FrameLayout::reserve(size_t bytes) {
-  return std::exchange(bytes_, bytes_ + rounded_up(bytes, sizeof(uint64_t)));
-}
+size_t FrameLayout::reserve(size_t bytes) { return append_aligned(bytes_, bytes, sizeof(uint64_t)); }
 
 }  // namespace tapeflow::scalars

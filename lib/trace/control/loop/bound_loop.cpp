@@ -2,20 +2,9 @@
 
 #include <algorithm>
 #include <cstring>
-#include <numeric>
 
 namespace tapeflow {
 namespace {
-
-/// For each value, the earliest one that has the same bytes.
-std::vector<ValueId> origins_of_values(const Program& program) {
-  std::vector<ValueId> origins(program.values.size());
-  std::iota(origins.begin(), origins.end(), 0);
-  for (const Step& step : program.steps) {
-    if (step.kind == Step::Kind::alias) origins[step.outputs[0]] = origins[step.inputs[0]];
-  }
-  return origins;
-}
 
 void copy_bytes(void* to, const void* from, size_t bytes) {
   if (bytes > 0) std::memcpy(to, from, bytes);
@@ -53,7 +42,7 @@ BoundLoop::BoundLoop(const Loop& loop, const Flags& used_outputs, Program body, 
 }
 
 void BoundLoop::choose_homes(Program& body) {
-  const std::vector<ValueId> origins = origins_of_values(body);
+  const std::vector<ValueId> owners = find_alias_owners(body);
   const std::vector<ValueId> results = std::exchange(body.results, {});
   const auto keep_result = [&](size_t position) {
     body.results.push_back(results[position]);
@@ -64,7 +53,7 @@ void BoundLoop::choose_homes(Program& body) {
   Flags can_be_home(stacks_.size(), loop_.form().condition == nullptr);
   const auto move_to_stack_of = [&](ValueId value, Home home, Carry& carry) {
     for (size_t stack = 0; stack < stacks_.size() && carry.home == Home::own_memory; ++stack) {
-      if (!can_be_home[stack] || origins[results[carries_.size() + stack]] != value) continue;
+      if (!can_be_home[stack] || owners[results[carries_.size() + stack]] != value) continue;
       carry.home = home;
       carry.host = stack;
       can_be_home[stack] = false;
@@ -74,7 +63,7 @@ void BoundLoop::choose_homes(Program& body) {
   Flags is_home(stacks_.size());
   for (size_t i = 0; i < carries_.size(); ++i) {
     Carry& carry = carries_[i];
-    const ValueId next = origins[results[i]];
+    const ValueId next = owners[results[i]];
     const auto slice = std::ranges::find(sequences_, next, [&](const Sequence& s) { return body.arguments[s.feed]; });
     if (slice != sequences_.end()) {
       carry.home = Home::slice;
