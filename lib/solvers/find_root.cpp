@@ -20,7 +20,7 @@ constexpr double kRoundingErrors = 2;
 constexpr double kRoundingErrorsWhenStuck = 16;
 
 // A value that has not fallen to this fraction needs the function to be linear over so many rounding errors.
-constexpr double kClearFall = 1e-3;
+constexpr double kClearDecrease = 1e-3;
 constexpr double kRoundingErrorsOfLinearity = 1024;
 
 // From a nearly flat start, a full step would land where one rounding error spans a whole period of a sine. The
@@ -56,15 +56,15 @@ struct Trial {
 };
 
 /// The function near an iterate.
-struct Tangent {
+struct Linearization {
   Tensor jacobian;
-  Tensor slopes;  // The magnitudes of its finite elements.
+  Tensor abs_jacobian;  // The magnitudes of its finite elements.
   FactoredMatrix factors;
 
   /// An unknown that stays near zero takes its scale from those that it is coupled to. Otherwise its rounding errors
   /// would count as much as their progress.
   Tensor with_coupling(const Tensor& scales) const {
-    const Tensor coupled = abs(factors.solve(generic_weights(scales, 0) * linalg::matvec(slopes, scales)));
+    const Tensor coupled = abs(factors.solve(generic_weights(scales, 0) * linalg::matvec(abs_jacobian, scales)));
     return maximum(scales, kShareOfCoupledScale * finite_or_zero(coupled));
   }
 };
@@ -90,25 +90,25 @@ class Newton {
                         .is_root = reduce_all(value == 0),
                         .is_stuck = no,
                         .is_singular = no};
-    const auto goes_on = [&](const Iterate& now) {
+    const auto should_continue = [&](const Iterate& now) {
       return ~now.is_root & ~now.is_stuck & (now.iterations < max_iterations);
     };
     return repeat_while(
-        goes_on, [&](const Iterate& now) { return advance(now); }, first);
+        should_continue, [&](const Iterate& now) { return advance(now); }, first);
   }
 
  private:
   Iterate advance(const Iterate& now) const {
     const Tensor jacobian = jacobian_matrix(f_, now.y);
-    const Tangent tangent{jacobian, abs(finite_or_zero(jacobian)), FactoredMatrix(jacobian)};
-    const Tensor newton_step = -tangent.factors.solve(now.value);
+    const Linearization linearization{jacobian, abs(finite_or_zero(jacobian)), FactoredMatrix(jacobian)};
+    const Tensor newton_step = -linearization.factors.solve(now.value);
     const Tensor has_step = all_finite(newton_step);
     const Tensor step = where(has_step, newton_step, 0);
 
     const Tensor is_within_atol = has_step & reduce_all(abs(step) <= atol_) & reduce_any(step != 0);
-    const Closeness closeness = closeness_of(now, tangent, step);
+    const Closeness closeness = closeness_of(now, linearization, step);
     const Tensor is_close = closeness.within_rounding | is_within_atol;
-    const Trial trial = damped(now, tangent, step, /*may_halve=*/~is_close);
+    const Trial trial = damped(now, linearization, step, /*may_halve=*/~is_close);
     // A function that only tends to zero, such as exp(-y), would otherwise seem to have a root where it underflows.
     const Tensor underflows = largest_magnitude(now.value) < smallest_normal_of(now.y.dtype());
     const Tensor is_stuck = ~trial.is_better | underflows;
@@ -126,37 +126,38 @@ class Newton {
     return next;
   }
 
-  Closeness closeness_of(const Iterate& now, const Tangent& tangent, const Tensor& step) const {
+  Closeness closeness_of(const Iterate& now, const Linearization& linearization, const Tensor& step) const {
     // Near a root at zero the rounding errors vanish too, so there the values so far must give a scale.
     const double half_the_digits = std::sqrt(epsilon_);
     const double most_digits = std::pow(epsilon_, 3.0 / 4);
     const Tensor sizes = where(abs(now.y) <= most_digits * now.largest_y, now.largest_y, abs(now.y));
-    const Tensor typical_value = minimum(now.largest_value, linalg::matvec(tangent.slopes, sizes));
-    const Tensor rounding = epsilon_ * linalg::matvec(tangent.slopes, abs(now.y));
+    const Tensor typical_value = minimum(now.largest_value, linalg::matvec(linearization.abs_jacobian, sizes));
+    const Tensor rounding = epsilon_ * linalg::matvec(linearization.abs_jacobian, abs(now.y));
     const Tensor negligible = kRoundingErrors * rounding + epsilon_ * epsilon_ * typical_value;
     const Tensor noise = kRoundingErrorsWhenStuck * rounding + half_the_digits * typical_value;
 
     // Near a minimum of |f| that is no root, the value may be small but the step is long.
-    const Tensor scales = minimum(tangent.with_coupling(sizes), largest_magnitude(sizes));
+    const Tensor scales = minimum(linearization.with_coupling(sizes), largest_magnitude(sizes));
     const Tensor is_near = reduce_all(abs(step) <= std::sqrt(half_the_digits) * scales);
     const Tensor is_credible =
-        is_near & (reduce_all(abs(now.value) <= kClearFall * now.largest_value) | is_linear(now, tangent));
+        is_near & (reduce_all(abs(now.value) <= kClearDecrease * now.largest_value) | is_linear(now, linearization));
     const Tensor step_is_tiny = reduce_all(abs(step) <= most_digits * abs(now.y));
     return {.within_rounding = is_credible & reduce_all(abs(now.value) <= negligible),
             .within_noise = is_credible & (step_is_tiny | reduce_all(abs(now.value) <= noise))};
   }
 
   /// At a pole, one rounding error of the unknowns accounts for any value. This tells such a start from one at a root.
-  Tensor is_linear(const Iterate& now, const Tangent& tangent) const {
+  Tensor is_linear(const Iterate& now, const Linearization& linearization) const {
     const Tensor change = kRoundingErrorsOfLinearity * epsilon_ * generic_weights(now.y, 1) * now.y;
-    const Tensor mismatch = f_(now.y + change) - now.value - linalg::matvec(tangent.jacobian, change);
-    return reduce_all(abs(mismatch) <= linalg::matvec(tangent.slopes, abs(change)) / 2);
+    const Tensor mismatch = f_(now.y + change) - now.value - linalg::matvec(linearization.jacobian, change);
+    return reduce_all(abs(mismatch) <= linalg::matvec(linearization.abs_jacobian, abs(change)) / 2);
   }
 
   /// Halves the step until it leads closer to the root. Distance is measured by the next step that the same Jacobian
   /// would give, which is Deuflhard's natural monotonicity test, and needs no weights for the equations.
-  Trial damped(const Iterate& now, const Tangent& tangent, const Tensor& step, const Tensor& may_halve) const {
-    const Tensor scale = tangent.with_coupling(maximum(now.largest_y, abs(step)));
+  Trial damped(const Iterate& now, const Linearization& linearization, const Tensor& step,
+               const Tensor& may_halve) const {
+    const Tensor scale = linearization.with_coupling(maximum(now.largest_y, abs(step)));
     const auto distance = [&](const Tensor& correction) { return reduce_sum(abs(divide_no_nan(correction, scale))); };
     const Tensor distance_now = distance(step);
     const Tensor allowed =
@@ -171,14 +172,14 @@ class Newton {
       const Tensor is_long = reduce_any(fraction * abs(step) > kLongStep * now.largest_y);
       const Tensor crosses_flat = is_long & (fraction < 1) & reduce_all(value == now.value);
       const Tensor is_closer =
-          crosses_flat | (distance(tangent.factors.solve(value)) < (1 - fraction / 4) * distance_now);
+          crosses_flat | (distance(linearization.factors.solve(value)) < (1 - fraction / 4) * distance_now);
       return Trial{.fraction = fraction, .y = y, .value = value, .is_better = is_closer & all_finite(value)};
     };
-    const auto goes_on = [&](const Trial& last) {
+    const auto should_continue = [&](const Trial& last) {
       const Tensor still_moves = reduce_any(last.fraction * abs(step) > epsilon_ * abs(now.y));
       return ~last.is_better & ((last.fraction == before_first) | (may_halve & still_moves));
     };
-    return repeat_while(goes_on, halve, Trial{before_first, now.y, now.value, constant(false)});
+    return repeat_while(should_continue, halve, Trial{before_first, now.y, now.value, constant(false)});
   }
 
   Equations f_;

@@ -34,11 +34,11 @@ Variables without(Variables variables, const Variables& others) {
 }
 
 void require_parts_of(const nn::Module& model, const Variables& used) {
-  const Variables strays = without(used, model.variables());
-  if (strays.empty()) return;
-  throw Error("the trainable variable " + strays[0].name() +
-              " is used, but is no part of the model, and would not be " +
-              "trained; make it one, or freeze its module and put that in evaluation mode");
+  const Variables outside_model = without(used, model.variables());
+  if (outside_model.empty()) return;
+  throw Error("the trainable variable " + outside_model[0].name() +
+              " is used, but is no part of the model, and would not be trained; "
+              "make it one, or freeze its module and put that in evaluation mode");
 }
 
 /// Counting the optimizer's steps gives a further call of `fit` another order.
@@ -69,8 +69,10 @@ class Run {
     if (!options.validation.empty()) {
       validation_ = data::Batches(options.validation, {.batch_size = options.batch_size, .shuffle = false});
     }
-    for (const Variable& variable : options.patience ? model.variables() : Variables()) {
-      best_.emplace_back(variable.value(), VariableOptions{.trainable = false});
+    if (options.patience) {
+      for (const Variable& variable : model.variables()) {
+        best_.emplace_back(variable.value(), VariableOptions{.trainable = false});
+      }
     }
     if (options.checkpoint.empty()) return;
 
@@ -86,7 +88,7 @@ class Run {
       print("resuming from", options_.checkpoint, "after epoch", batches_.epoch());
     }
     try {
-      while (batches_.epoch() < options_.epochs && !has_lost_patience()) {
+      while (batches_.epoch() < options_.epochs && !should_stop_early()) {
         train_one_epoch();
         if (options_.patience && epochs_since_best(history_) == 0) assign_all(best_, model_.get_weights());
         if (options_.on_epoch) options_.on_epoch(batches_.epoch(), history_);
@@ -101,7 +103,7 @@ class Run {
   }
 
  private:
-  bool has_lost_patience() const { return options_.patience && epochs_since_best(history_) >= *options_.patience; }
+  bool should_stop_early() const { return options_.patience && epochs_since_best(history_) >= *options_.patience; }
 
   void restore_best_weights() const {
     if (options_.patience && !history_.names().empty()) model_.set_weights({best_.begin(), best_.end()});
@@ -153,14 +155,14 @@ class Run {
       // Most optimizers square the gradient.
       norm = ensure(norm, is_finite(norm * norm),
                     "the gradient is NaN or too large, with the norm {}; check the data, or clip it", {norm});
-      gradient_norm_.assign(
-          cast(norm, float64));  // Assignments keep their order in a trace, so the checks precede every update.
+      // Assignments keep their order in a trace, so this one makes the checks run before any weight is updated.
+      gradient_norm_.assign(cast(norm, float64));
       return transformed;
     };
     const auto loss = [&] {
-      const GradientTape readers;
+      const GradientTape tape;  // It is only there to list the trainable variables that the loss reads.
       Tensor value = scorer_.score(batch);
-      require_parts_of(model_, readers.watched_variables());
+      require_parts_of(model_, tape.watched_variables());
       return value;
     };
     optimizer_.minimize(loss, model_.trainable_variables(), {.transform = checked});

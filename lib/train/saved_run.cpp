@@ -13,6 +13,9 @@ namespace tapeflow::train {
 namespace {
 
 constexpr const char* kSettingsName = "fit/settings";
+// The positions of the hashes in that variable. Its last element says whether the run stops early.
+constexpr int kExamplesHash = 0;
+constexpr int kValidationHash = 1;
 
 Variable state_of(const Tensor& value) { return Variable(value, {.trainable = false}); }
 
@@ -108,9 +111,12 @@ void SavedRun::require_same_examples() const {
 
   const Tensor differs = saved != settings_;
   if (!reduce_any(differs)) return;
-  const std::string cause = differs(0)   ? "on other examples"
-                            : differs(1) ? "with other examples for validation"
-                                         : "that differs in whether it has patience";
+  std::string cause = "that differs in whether it has patience";
+  if (differs(kExamplesHash)) {
+    cause = "on other examples";
+  } else if (differs(kValidationHash)) {
+    cause = "with other examples for validation";
+  }
   throw Error("fit: " + path_ + " is the checkpoint of a run " + cause + "; delete it, or name another file");
 }
 

@@ -67,7 +67,8 @@ BatchedList call_on_batch(const UsedArm& arm, const Batch& batch) {
   return with_flags(branch->results(call.traced.captures, "recompute"), call.is_batched);
 }
 
-BatchedList branch_together(const Tensor& predicate, const UsedArm& first, const UsedArm& second, const Batch& batch) {
+BatchedList branch_on_shared_predicate(const Tensor& predicate, const UsedArm& first, const UsedArm& second,
+                                       const Batch& batch) {
   const TracedOnBatch if_true([&] { return replay_batched(*first.function, first.inputs, batch); });
   const TracedOnBatch if_false([&] { return replay_batched(*second.function, second.inputs, batch); });
 
@@ -106,7 +107,7 @@ BatchedList run_for_some(const Tensor& takes, const UsedArm& arm, const Batch& b
   return results;
 }
 
-Alternative giving(const Tensors& results) {
+Alternative arm_returning(const Tensors& results) {
   return {.traced = trace_body({}, [&](const Tensors&) { return results; })};
 }
 
@@ -124,12 +125,13 @@ Tensors select_results(const Tensor& takes_first, const Tensors& first, const Te
   return results;
 }
 
-BatchedList branch_apart(const Tensor& takes_first, const UsedArm& first, const UsedArm& second, const Batch& batch) {
+BatchedList branch_on_batched_predicate(const Tensor& takes_first, const UsedArm& first, const UsedArm& second,
+                                        const Batch& batch) {
   const auto num_shared = static_cast<int>(first.num_shared());
   const Tensor some_take_first = reduce_any(takes_first);
   const TracedOnBatch first_arm([&] { return run_for_some(takes_first, first, batch); });
   const Tensors from_first =
-      run_branch(some_take_first, {.traced = first_arm.traced, .num_own = first.outputs.size()}, giving({}));
+      run_branch(some_take_first, {.traced = first_arm.traced, .num_own = first.outputs.size()}, arm_returning({}));
   const Tensors shared_from_first(from_first.begin(), from_first.begin() + num_shared);
 
   const Tensor takes_second = logical_not(takes_first);
@@ -137,12 +139,13 @@ BatchedList branch_apart(const Tensor& takes_first, const UsedArm& first, const 
     BatchedList results = run_for_some(takes_second, second, batch);
     const Tensors shared = tensors_of(std::span(results).first(num_shared));
     const auto select = [&](const Tensors&) { return select_results(takes_first, shared_from_first, shared); };
-    const Tensors merged = run_branch(some_take_first, {.traced = trace_body({}, select)}, giving(shared));
+    const Tensors merged = run_branch(some_take_first, {.traced = trace_body({}, select)}, arm_returning(shared));
     for (int i = 0; i < num_shared; ++i) results[i].tensor = merged[i];
     return results;
   });
-  const Tensors from_second = run_branch(
-      reduce_any(takes_second), {.traced = second_arm.traced, .num_own = second.num_own}, giving(shared_from_first));
+  const Tensors from_second =
+      run_branch(reduce_any(takes_second), {.traced = second_arm.traced, .num_own = second.num_own},
+                 arm_returning(shared_from_first));
 
   BatchedList results = with_flags(from_first, first_arm.is_batched);
   const BatchedList later = with_flags(from_second, second_arm.is_batched);
@@ -190,8 +193,9 @@ BatchedList batch_branch(const Branch& branch, const BatchedList& inputs, const 
   const UsedArm second(branch, 1, inputs, used_outputs);
   const Batched& predicate = inputs[0];
   const BatchedList results =
-      predicate.is_batched ? branch_apart(as_flag_for_each_example(predicate.tensor, batch), first, second, batch)
-                           : branch_together(predicate.tensor, first, second, batch);
+      predicate.is_batched
+          ? branch_on_batched_predicate(as_flag_for_each_example(predicate.tensor, batch), first, second, batch)
+          : branch_on_shared_predicate(predicate.tensor, first, second, batch);
   return as_outputs(results, first, second, used_outputs.size());
 }
 

@@ -52,9 +52,9 @@ class BatchedLoop {
   }
 
   BatchedList run() {
-    if (count_.is_batched) return run_counted_apart();
+    if (count_.is_batched) return run_with_batched_count();
     find_batched_carries();
-    return condition_is_batched() ? run_while_apart() : run_together();
+    return condition_is_batched() ? run_with_batched_condition() : run_in_lockstep();
   }
 
  private:
@@ -128,7 +128,7 @@ class BatchedLoop {
     return outputs;
   }
 
-  BatchedList run_together() {
+  BatchedList run_in_lockstep() {
     LoopCall call = loop_call();
     call.body = [&](const Tensors& parameters) {
       const BatchedList results = replay_batched(*body_, body_feeds(parameters), batch_);
@@ -147,7 +147,7 @@ class BatchedLoop {
   }
 
   /// The loop for examples that differ in their iterations, with all its carries batched.
-  LoopCall loop_call_apart() {
+  LoopCall fully_batched_loop_call() {
     if (form_.carries_change_shape) {
       fail("vmap: the examples differ in the iterations of a {} whose shapes may change, so they cannot be stacked",
            form_.caller);
@@ -177,8 +177,8 @@ class BatchedLoop {
   }
 
   /// Each example takes the iterations at the positions below its own count. The position is a further carry.
-  BatchedList run_counted_apart() {
-    LoopCall call = loop_call_apart();
+  BatchedList run_with_batched_count() {
+    LoopCall call = fully_batched_loop_call();
     const Tensor counts = maximum(count_.tensor, 0);
     call.count = maximum(reduce_max(counts), 0);
     call.carries.push_back(form_.reverse ? call.count - 1 : scalar(0, int64));
@@ -203,8 +203,8 @@ class BatchedLoop {
   }
 
   /// Three further carries hold which examples go on, how many iterations each has taken, and the most of those.
-  BatchedList run_while_apart() {
-    LoopCall call = loop_call_apart();
+  BatchedList run_with_batched_condition() {
+    LoopCall call = fully_batched_loop_call();
     const Tensor zero = scalar(0, int64);
     const Tensor first_flags = holds_before(zero, with_flags(call.carries, carry_is_batched_), condition_captures_);
     call.carries.insert(call.carries.end(), {first_flags, batch_.stacked({.tensor = zero}), zero});

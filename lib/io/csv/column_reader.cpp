@@ -48,7 +48,8 @@ double ColumnReader::read_any(const Record& record) {
 
   if (kind_ == Kind::undecided) {
     if (is_nan_mark(cell) && (converts_text() || !context_->date_format.empty())) {
-      keep_if_blank_ = starts_with_nan_ = true;
+      keep_if_blank_ = true;
+      starts_with_nan_ = true;
       starts_with_nat_ = starts_with_nat_ || cell == "NaT";
       return NAN;
     }
@@ -63,7 +64,8 @@ double ColumnReader::read_any(const Record& record) {
 
   if (context_->options.text_columns == TextColumns::refuse) fail_not_value(record.cell_at(index_));
   if (kind_ == Kind::truth_values) mixture_.values = 0;  // They are words as well.
-  kind_of_values_ = std::exchange(kind_, Kind::text);
+  kind_of_values_ = kind_;
+  kind_ = Kind::text;
   mixture_.first_text = record.cell_at(index_);
   must_read_again_ = true;
   takes_shortcut_ = false;
@@ -164,7 +166,8 @@ double ColumnReader::read_text(const Record& record) {
       if (converts_text() && has_form_of_date(cell, context_->date_format)) ++mixture_.values;
     }
     if (has_letter(cell)) {
-      if (mixture_.words++ == 0) mixture_.first_word = cell;
+      if (mixture_.words == 0) mixture_.first_word = cell;
+      ++mixture_.words;
       mixture_.has_two_words = mixture_.has_two_words || cell != mixture_.first_word;
     }
   }

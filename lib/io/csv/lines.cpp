@@ -115,7 +115,8 @@ std::optional<std::string_view> LineReader::next() {
   if (position_ < end_ && lines[position_] == '\r') ++position_;
   if (position_ < end_ && lines[position_] == '\n') ++position_;
 
-  if (++number_ == 1) consume_prefix(line, kByteOrderMark);
+  ++number_;
+  if (number_ == 1) consume_prefix(line, kByteOrderMark);
   return line;
 }
 

@@ -56,7 +56,8 @@ double read_short_decimal(std::string_view cell, char decimal_mark) {
   };
   if (take_digits() == 0) return NAN;
   if (position == cell.size()) return kSigns[sign_bytes] * static_cast<double>(digits);
-  if (cell[position++] != decimal_mark) return NAN;
+  if (cell[position] != decimal_mark) return NAN;
+  ++position;
   const size_t decimals = take_digits();
   if (position != cell.size()) return NAN;
   return kSigns[sign_bytes] * static_cast<double>(digits) / kPowersOfTen[decimals];

@@ -42,7 +42,10 @@ std::vector<Part> split_among_threads(std::string_view lines) {
 
 size_t count_rows(std::string_view lines) {
   size_t rows = 0;
-  for (; !lines.empty(); ++rows) take_until(lines, '\n');
+  while (!lines.empty()) {
+    take_until(lines, '\n');
+    ++rows;
+  }
   return rows;
 }
 

@@ -65,7 +65,7 @@ class RegionFinder {
       return join(step, *leading);
     }
     if (step.kind != Step::Kind::alias && !step.has_effects) hold(step.outputs);
-    advanced_.push_back(&step);
+    moved_before_.push_back(&step);
   }
 
   bool depends_on_region(const Step& step) const {
@@ -120,7 +120,7 @@ class RegionFinder {
   }
 
   std::vector<Step*> in_old_order() const {
-    std::vector<Step*> steps = advanced_;
+    std::vector<Step*> steps = moved_before_;
     steps.insert(steps.end(), postponed_.begin(), postponed_.end());
     for (const RegionMember& member : members_) steps.push_back(member.step);
     std::ranges::sort(steps);
@@ -135,14 +135,14 @@ class RegionFinder {
     std::optional<Step> region;
     if (has_several_heavy_steps()) region = region_step(program_, members_, units_, use_counts_);
     if (region) {
-      emit(advanced_);
+      emit(moved_before_);
       program_.steps.push_back(std::move(*region));
       emit(postponed_);
     } else {
       emit(in_old_order());
     }
 
-    advanced_.clear();
+    moved_before_.clear();
     members_.clear();
     postponed_.clear();
     axes_.clear();
@@ -156,7 +156,7 @@ class RegionFinder {
 
   // The open region, and the steps that go before and after it. All point into the old list of steps.
   std::vector<RegionMember> members_;
-  std::vector<Step*> advanced_;
+  std::vector<Step*> moved_before_;
   std::vector<Step*> postponed_;
   std::map<ValueId, int> axes_;  // For the outputs of members and of postponed steps.
   int64_t units_ = 0;

@@ -47,7 +47,10 @@ void run_pass(PassFunction function, Program& program) {
 }
 
 Program simplified(Program program) {
-  for (const Pass* pass = passes; pass->function != block_rows; ++pass) run_if_enabled(*pass, program);
+  for (const Pass& pass : passes) {
+    if (pass.function == block_rows) break;
+    run_if_enabled(pass, program);
+  }
   return program;
 }
 

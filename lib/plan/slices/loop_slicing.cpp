@@ -84,9 +84,14 @@ class BodySlicer {
     if (slicing.way.op_at_position != nullptr) return false;  // A body is not told where its slice is.
     body_.steps[position] = slicing;
     const Step& step = program_.steps[position];
-    const auto set = [&](ValueId value, int axis) { return axis == Slicing::kOutputShape || decide(value, axis); };
-    return std::ranges::equal(step.inputs, slicing.way.inputs, set) &&
-           std::ranges::equal(step.outputs, slicing.way.outputs, set);
+    return decide_all(step.inputs, slicing.way.inputs) && decide_all(step.outputs, slicing.way.outputs);
+  }
+
+  bool decide_all(std::span<const ValueId> values, std::span<const int> axes) {
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (axes[i] != Slicing::kOutputShape && !decide(values[i], axes[i])) return false;
+    }
+    return true;
   }
 
   bool decide(ValueId value, int axis) {

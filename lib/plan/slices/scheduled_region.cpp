@@ -132,7 +132,12 @@ class ScheduledRegion::ShareRun {
       ++argument;
     }
     runner.bind_argument(argument, first_unit);
-    if (region_.repeats_) for_each_sum([&](const Port&, std::byte* sum) { runner.bind_argument(++argument, sum); });
+    if (!region_.repeats_) return;
+    // Each sum is also an argument, to which a slice adds its own term.
+    for_each_sum([&](const Port& /*port*/, std::byte* sum) {
+      ++argument;
+      runner.bind_argument(argument, sum);
+    });
   }
 
   void bind_inputs(BoundPlan::Runner& runner, int64_t first_unit, int64_t height) const {

@@ -22,7 +22,7 @@ constexpr double kValuesForZero[] = {1, -1, 1e-3, -1e-3, 1e3, -1e3, 1e-6, -1e-6}
 
 Verdict at_minimum() { return {LeastSquaresStop::converged, "it is at a minimum of the sum"}; }
 
-Verdict leave_for(const FitPoint& lower) {
+Verdict continue_from(const FitPoint& lower) {
   return {LeastSquaresStop::no_progress, "the sum is lower nearby, where its derivatives are not finite", lower};
 }
 
@@ -38,20 +38,21 @@ bool changes_norm(Problem& problem, const FitPoint& point, int64_t parameter, do
 std::optional<Verdict> find_hidden_effect(Problem& problem, const FitPoint& point, const LinearModel& model,
                                           const std::optional<Curvature>& curvature) {
   const Values<double> x = point.x.values<double>();
-  const Values<double> slopes = model.column_norms().values<double>();
+  const Values<double> derivatives = model.column_norms().values<double>();
   for (int64_t i = 0; i < std::ssize(x); ++i) {
-    if (x[i] == 0 || slopes[i] * std::abs(x[i]) > kNegligibleEffect * problem.epsilon() * point.norm) continue;
+    if (x[i] == 0 || derivatives[i] * std::abs(x[i]) > kNegligibleEffect * problem.epsilon() * point.norm) continue;
 
     const auto has_effect = [&](double multiple) { return changes_norm(problem, point, i, multiple); };
     if (std::ranges::all_of(kNearbyMultiples, has_effect)) {
-      if (slopes[i] > 0 || (curvature && curvature->scales(i) > 0)) continue;  // It is flat because it is a minimum.
+      if (derivatives[i] > 0 || (curvature && curvature->scales(i) > 0))
+        continue;  // It is flat because it is a minimum.
       return Verdict{LeastSquaresStop::no_progress,
                      fmt::format("parameter {} changes the residuals, but their derivative by it is zero; use it in "
                                  "smooth tensor ops, not through item() or a comparison",
                                  i)};
     }
     if (std::ranges::any_of(kSmallerMultiples, has_effect) ||
-        (slopes[i] == 0 && std::ranges::any_of(kLargerMultiples, has_effect))) {
+        (derivatives[i] == 0 && std::ranges::any_of(kLargerMultiples, has_effect))) {
       return Verdict{LeastSquaresStop::plateau,
                      fmt::format("parameter {} is {:.6g}, where it has no effect on the residuals; try a better "
                                  "start, or bound it",
@@ -79,7 +80,7 @@ std::optional<Verdict> look_further(Problem& problem, const FitPoint& point, con
   std::optional<FitPoint> lower =
       curvature ? way_down_by_hessian(problem, point, *curvature) : way_down_by_differences(problem, point, model);
   if (!lower) lower = way_down_from_zeros(problem, point, model);
-  return lower ? std::optional(leave_for(*lower)) : std::nullopt;
+  return lower ? std::optional(continue_from(*lower)) : std::nullopt;
 }
 
 }  // namespace
@@ -89,8 +90,8 @@ Verdict diagnose_stationary_point(Problem& problem, const FitPoint& point, const
       lacks_rank ? curvature_at(problem, point, model.free_parameters(problem.bounds())) : std::nullopt;
   if (std::optional<Verdict> verdict = look_further(problem, point, model, curvature)) return *verdict;
 
-  const bool has_slope = reduce_any(model.column_norms() > 0).item<bool>();
-  if (!lacks_rank || has_slope || (curvature && reduce_any(curvature->scales > 0))) return at_minimum();
+  const bool has_derivative = reduce_any(model.column_norms() > 0).item<bool>();
+  if (!lacks_rank || has_derivative || (curvature && reduce_any(curvature->scales > 0))) return at_minimum();
   return {LeastSquaresStop::plateau,
           "the derivatives of the residuals are all zero; try another start, and compute them with tensor ops"};
 }
@@ -103,9 +104,9 @@ Verdict diagnose_stall(Problem& problem, const FitPoint& point, const LinearMode
   const Tensor gradient = where(is_free, model.relative_gradient(), 0);
   const bool is_convex = curvature && curvature->least() >= -negligible_curvature(problem);
   if (is_convex && !reduce_any((curvature->scales == 0) & (gradient != 0))) {
-    const Tensor slopes =
+    const Tensor derivatives =
         linalg::matvec(curvature->spectrum.v, divide_no_nan(gradient, curvature->scales), {.transpose_a = true});
-    const Tensor reduction = reduce_sum(square(slopes) / maximum(curvature->spectrum.e, problem.epsilon()));
+    const Tensor reduction = reduce_sum(square(derivatives) / maximum(curvature->spectrum.e, problem.epsilon()));
     if (reduction <= std::sqrt(problem.epsilon())) return at_minimum();
   }
   return {

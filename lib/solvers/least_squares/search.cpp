@@ -87,14 +87,15 @@ class Search {
       if (!is_stationary_now && iterations_ >= options_.max_iterations) return out_of_iterations();
       if (!is_stationary_now && take_step()) continue;
 
-      const bool has_arrived = is_stationary_now || polish();
-      if (!has_arrived && now_.point.norm < (1 - kProgressForRestart) * norm_at_restart_) {
+      const bool has_converged = is_stationary_now || polish();
+      if (!has_converged && now_.point.norm < (1 - kProgressForRestart) * norm_at_restart_) {
         restart();
         continue;
       }
-      if (!has_arrived) problem_.rethrow_last_failure();
+      if (!has_converged) problem_.rethrow_last_failure();
 
-      Verdict verdict = has_arrived ? judge_arrival() : diagnose_stall(problem_, now_.point, now_.model, now_.is_free);
+      Verdict verdict =
+          has_converged ? diagnose_convergence() : diagnose_stall(problem_, now_.point, now_.model, now_.is_free);
       const std::optional<Linearized> lower = verdict.way_down ? try_to_linearize(*verdict.way_down) : std::nullopt;
       if (!lower) return verdict;
       if (iterations_ >= options_.max_iterations) return out_of_iterations();
@@ -113,10 +114,11 @@ class Search {
     const int64_t strong_directions = count_true(jacobian.factors.s > kWeakDirection * jacobian.cutoff);
     const Tensor weak = jacobian.factors.v(all, Slice{strong_directions, {}});
     const Tensor scaled = scales * now_.point.x;
-    const Tensor idle = linalg::matvec(weak, linalg::matvec(weak, scaled, {.transpose_a = true}));
-    if (length_of(idle) <= kCancellingShare * length_of(scaled)) return std::nullopt;
+    const Tensor weak_part = linalg::matvec(weak, linalg::matvec(weak, scaled, {.transpose_a = true}));
+    if (length_of(weak_part) <= kCancellingShare * length_of(scaled)) return std::nullopt;
 
-    const std::optional<FitPoint> point = problem_.probe(now_.point.x - kRemovedShare * divide_no_nan(idle, scales));
+    const std::optional<FitPoint> point =
+        problem_.probe(now_.point.x - kRemovedShare * divide_no_nan(weak_part, scales));
     const std::optional<Linearized> start = point ? try_to_linearize(*point) : std::nullopt;
     if (!start) return std::nullopt;
 
@@ -145,13 +147,13 @@ class Search {
     radius_ = now_.point.norm;
   }
 
-  Verdict judge_arrival() {
+  Verdict diagnose_convergence() {
     if (is_exact_fit()) return {LeastSquaresStop::converged, "the residuals are zero, apart from rounding errors"};
 
     // Far enough out, any model has simpler forms, with minima of their own.
-    const Tensor has_run_off = (start_ != 0) & (abs(now_.point.x) * problem_.epsilon() > abs(start_));
-    if (now_.missing_rank() > missing_rank_at_start_ && reduce_any(has_run_off)) {
-      const int64_t parameter = first_where(has_run_off)[0];
+    const Tensor has_diverged = (start_ != 0) & (abs(now_.point.x) * problem_.epsilon() > abs(start_));
+    if (now_.missing_rank() > missing_rank_at_start_ && reduce_any(has_diverged)) {
+      const int64_t parameter = first_where(has_diverged)[0];
       return {LeastSquaresStop::plateau,
               fmt::format("parameter {} has run off to {:.6g}, where the data no longer determine it; try a better "
                           "start, or bound it",
@@ -182,7 +184,7 @@ class Search {
         return (1 - shrinkage) * (1 + shrinkage) / predicted;
       };
       std::optional<FitPoint> trial = problem_.try_to_evaluate(x);
-      if (trial && ratio_at(trial) < kGoodRatio) trial = around_the_bend(*trial, length);
+      if (trial && ratio_at(trial) < kGoodRatio) trial = with_second_order_correction(*trial, length);
       const double ratio = ratio_at(trial);
       const std::optional<Linearized> next =
           trial && ratio > kAcceptableRatio ? try_to_linearize(*trial) : std::nullopt;
@@ -202,7 +204,7 @@ class Search {
 
   /// The better of a trial and its second-order correction. In a narrow curved valley a straight step climbs the wall,
   /// and without the correction the region stays so small that the search takes thousands of steps.
-  FitPoint around_the_bend(const FitPoint& trial, double length) {
+  FitPoint with_second_order_correction(const FitPoint& trial, double length) {
     const Tensor x = now_.model.corrected_by(trial).best_within(problem_.bounds(), scales_, radius_);
     if (!(scaled_distance(x, trial.x) <= kLongestCorrection * length)) return trial;
     const std::optional<FitPoint> corrected = problem_.try_to_evaluate(x);

@@ -36,8 +36,8 @@ Tensor is_undetermined(const ScaledJacobian& jacobian) {
   if (jacobian.rank == 0) return part_in_null_space > 0;
 
   // Rounding turns the null space toward the weakest of the other directions.
-  const double turning = jacobian.cutoff / jacobian.factors.s(jacobian.rank - 1).item<double>();
-  return part_in_null_space > std::min(turning, kMostRoundingOfNullSpace);
+  const double rounding_angle = jacobian.cutoff / jacobian.factors.s(jacobian.rank - 1).item<double>();
+  return part_in_null_space > std::min(rounding_angle, kMostRoundingOfNullSpace);
 }
 
 }  // namespace

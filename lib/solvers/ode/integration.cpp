@@ -151,9 +151,10 @@ class Integration {
     const OdePoint start{inputs_.start, slope_(zero, inputs_.start)};
     const Tensor largest = largest_magnitude(stop_gradient(start.y));
     const Tensor fastest = largest_magnitude(stop_gradient(start.slope));
-    const Tensor brief = kFirstChange * cast(divide_no_nan(largest, fastest), float64);
+    const Tensor size_for_first_change = kFirstChange * cast(divide_no_nan(largest, fastest), float64);
     const Tensor longest = kLongestFirstStep * duration_;
-    const Tensor size = maximum(where(brief > 0, minimum(brief, longest), longest), 2 * resolution_at(zero));
+    const Tensor size = maximum(where(size_for_first_change > 0, minimum(size_for_first_change, longest), longest),
+                                2 * resolution_at(zero));
 
     Progress first{.time = zero,
                    .point = start,
@@ -234,8 +235,9 @@ class Integration {
     const Tensor size = sign_ * length;
 
     Progress next = now;
-    const Tensor excess = direction_ == nullptr ? step_solution(now, size, next) : step_with_tangent(now, size, next);
-    const Tensor is_accepted = excess <= 1;
+    const Tensor error_ratio =
+        direction_ == nullptr ? step_solution(now, size, next) : step_with_tangent(now, size, next);
+    const Tensor is_accepted = error_ratio <= 1;
 
     const Tensor end_time = where(length < remaining, now.time + size, stop);
     next.time = where(is_accepted, end_time, now.time);
@@ -247,7 +249,7 @@ class Integration {
     next.last_size = size;
     if (jumps_ != nullptr) look_for_jump(now, next);
 
-    const Tensor ideal_factor = kSafety * pow(maximum(excess, kTimeEpsilon), -1 / kErrorOrder);
+    const Tensor ideal_factor = kSafety * pow(maximum(error_ratio, kTimeEpsilon), -1 / kErrorOrder);
     const Tensor most_factor = where(now.was_rejected, constant(1.0), kMostFactor);
     next.next_size = length * where(ideal_factor > kLeastFactor, minimum(ideal_factor, most_factor), kLeastFactor);
     // A step that was cut short says nothing against a longer one.
@@ -276,10 +278,10 @@ class Integration {
 
   Tensor step_solution(const Progress& now, const Tensor& size, Progress& next) const {
     const OdeStep step = method_.step(slope_, now.time, now.point, size);
-    Tensor excess = excess_of_solution(now, size, step);
-    next.point = chosen(excess <= 1, step.end, now.point);
+    Tensor error_ratio = error_ratio_of_solution(now, size, step);
+    next.point = chosen(error_ratio <= 1, step.end, now.point);
     next.last_curve = step.curve;
-    return excess;
+    return error_ratio;
   }
 
   Tensor step_with_tangent(const Progress& now, const Tensor& size, Progress& next) const {
@@ -301,24 +303,24 @@ class Integration {
     const Tensor tangent_atol =
         settings_.rtol * kNegligibleDerivative * largest_tangent +
         (settings_.has_atol ? where(inputs_.atol > 0, minimum(noise, inputs_.atol), noise) : noise);
-    Tensor excess =
-        maximum(excess_of_solution(now, size, step), excess_of(now.time, now.tangent, tangent_step, tangent_atol));
-    const Tensor is_accepted = excess <= 1;
+    Tensor error_ratio = maximum(error_ratio_of_solution(now, size, step),
+                                 error_ratio_of(now.time, now.tangent, tangent_step, tangent_atol));
+    const Tensor is_accepted = error_ratio <= 1;
     next.tangent = chosen(is_accepted, tangent_step.end, now.tangent);
     next.largest_tangent = where(is_accepted, largest_tangent, now.largest_tangent);
     if (jumps_ != nullptr) {
       next.point = chosen(is_accepted, step.end, now.point);  // A search is not differentiated.
-      return excess;
+      return error_ratio;
     }
 
     // Only this step is differentiated. A rejected one may hold NaN, which would spoil the gradient.
     next.point = method_.step(slope_, now.time, now.point, where(is_accepted, size, 0)).end;
-    return excess;
+    return error_ratio;
   }
 
-  Tensor excess_of_solution(const Progress& now, const Tensor& size, const OdeStep& step) const {
+  Tensor error_ratio_of_solution(const Progress& now, const Tensor& size, const OdeStep& step) const {
     const OdePoint start{stop_gradient(now.point.y), stop_gradient(now.point.slope)};
-    return excess_of(now.time, start, step, settings_.has_atol ? inputs_.atol : default_atol(now, size, step.end));
+    return error_ratio_of(now.time, start, step, settings_.has_atol ? inputs_.atol : default_atol(now, size, step.end));
   }
 
   /// An element may be nothing but the rounding errors of larger ones, and then has no relative accuracy at any step
@@ -339,7 +341,7 @@ class Integration {
   }
 
   /// The largest ratio of an element's error to its tolerance, as a float64. It is NaN if the step is not finite.
-  Tensor excess_of(const Tensor& time, const OdePoint& start, const OdeStep& step, const Tensor& atol) const {
+  Tensor error_ratio_of(const Tensor& time, const OdePoint& start, const OdeStep& step, const Tensor& atol) const {
     const Tensor y = abs(start.y);
     const Tensor next_y = abs(step.end.y);
     const Tensor next_slope = abs(step.end.slope);
@@ -351,8 +353,8 @@ class Integration {
     const Tensor timing_error = where(slows_down, cast(resolution_at(time), dtype_) * next_slope, 0);
 
     const Tensor tolerance = atol + settings_.rtol * maximum(y, next_y) + timing_error + smallest_normal_of(dtype_);
-    const Tensor excess = cast(largest_magnitude(step.error / tolerance), float64);
-    return where(all_finite(next_y + next_slope), excess, std::numeric_limits<double>::quiet_NaN());
+    const Tensor error_ratio = cast(largest_magnitude(step.error / tolerance), float64);
+    return where(all_finite(next_y + next_slope), error_ratio, std::numeric_limits<double>::quiet_NaN());
   }
 
   Tensor checked(const Tensor& states, const Progress& last) const {

@@ -28,7 +28,7 @@ constexpr double kLeastChangeOfStart = 1e-6;
 // The positions of the inputs in one list.
 enum Position : uint8_t { kStart, kTimes, kAtol, kFirstCapture };
 
-OdeInputs named(const Tensors& inputs) {
+OdeInputs unpack_inputs(const Tensors& inputs) {
   return {
       .start = inputs[kStart], .times = inputs[kTimes], .atol = inputs[kAtol], .captures = tail(inputs, kFirstCapture)};
 }
@@ -59,7 +59,7 @@ Tensor guard_against_jumps(const OdeSettings& settings, const Tensors& inputs) {
   const auto rule = [settings](const GradientRequest& request) {
     // A change of the first time amounts to one of the start.
     const OdeDirection direction = direction_of(request, needs(request, kStart) || needs(request, kTimes) ? 1 : 0);
-    const MovingJump jump = find_moving_jump(settings, named(without_gradients(request.inputs)), direction);
+    const MovingJump jump = find_moving_jump(settings, unpack_inputs(without_gradients(request.inputs)), direction);
     const Tensor checked = ensure(request.upstream, ~jump.is_crossed,
                                   "odeint: the slope jumps between t = {} and {}, at a time that depends on what the "
                                   "gradient is taken by; smooth the jump, or integrate each side of it with a slope of "
@@ -92,7 +92,7 @@ GradientRule gradient_rule(OdeSettings settings) {
   return [settings = std::move(settings)](const GradientRequest& request) {
     DerivativeTolerance::report(settings.rtol);
     const OdeDirection direction = direction_of(request, needs(request, kStart) ? 1 : kLeastChangeOfStart);
-    const OdeInputs given = named(request.inputs);
+    const OdeInputs given = unpack_inputs(request.inputs);
     const bool time_switches = settings.uses_time && !Switches(settings.slope, given, {true}).empty();
     std::vector<bool> all_but_time(2 + given.captures.size(), true);
     all_but_time[0] = false;
@@ -100,8 +100,8 @@ GradientRule gradient_rule(OdeSettings settings) {
 
     const auto solution = [&](const Tensors& needed) {
       const Tensors inputs = request.inputs_with(needed);
-      const Tensor states = time_switches ? integrate_from_fixed_time(settings, named(inputs), direction)
-                                          : integrate_for_gradient(settings, named(inputs), direction);
+      const Tensor states = time_switches ? integrate_from_fixed_time(settings, unpack_inputs(inputs), direction)
+                                          : integrate_for_gradient(settings, unpack_inputs(inputs), direction);
       return others_switch ? states * guard_against_jumps(settings, inputs) : states;
     };
     return vjp(solution, request.needed_inputs(), request.upstream).second;
@@ -180,7 +180,8 @@ Tensor odeint(const std::function<Tensor(const Tensor&, const Tensor&)>& slope, 
   const Tensors inputs = concatenated(
       {start, settings.uses_time ? with_checked_precision(wide_times, start.dtype(), rtol) : wide_times, atol},
       closure.captures);
-  return attach_gradient(integrate(settings, named(without_gradients(inputs))), inputs, gradient_rule(settings));
+  return attach_gradient(integrate(settings, unpack_inputs(without_gradients(inputs))), inputs,
+                         gradient_rule(settings));
 }
 
 }  // namespace tapeflow::solvers

@@ -53,7 +53,11 @@ bool find_slicing_nodes(const GraphFunction& body, size_t first_capture, PickedF
     const bool passes_no_gradient = node.op->has(Trait::shape_only) || node.op->has(Trait::no_derivative);
     if (std::ranges::none_of(node.inputs, is_view) || passes_no_gradient) continue;
     if (!node.op->has(Trait::selects) || (node.inputs[0] == picked.at && may_gather_rows(graph, node))) return false;
-    (varying.contains(index) ? picked.picks : picked.views).insert(index);
+    if (varying.contains(index)) {
+      picked.picks.insert(index);
+    } else {
+      picked.views.insert(index);
+    }
   }
   return std::ranges::none_of(cut.fetches, is_view);
 }

@@ -34,9 +34,9 @@ bool is_cheap(const Node& node) {
   return node.inputs.empty() || op.has(Trait::aliases_input) || op.has(Trait::shape_only) || op.has(Trait::selects);
 }
 
-class Chooser {
+class SavedValueChooser {
  public:
-  Chooser(const GraphImpl& graph, const GraphCut& cut) : graph_(graph), nodes_(needed_nodes(graph, cut)) {
+  SavedValueChooser(const GraphImpl& graph, const GraphCut& cut) : graph_(graph), nodes_(needed_nodes(graph, cut)) {
     const EndpointSet active = differentiable_from(graph, cut, Flags(cut.feeds.size(), true));
     for (const int index : nodes_) {
       if (any_in(active, outputs_of(graph, index))) note_reads_of_rules(index, active);
@@ -137,8 +137,8 @@ class Chooser {
 };
 
 /// What may differ between the iterations of a loop.
-struct Variation {
-  Variation(const GraphImpl& graph, const GraphCut& cut, const LoopFeeds& feeds) {
+struct VaryingValues {
+  VaryingValues(const GraphImpl& graph, const GraphCut& cut, const LoopFeeds& feeds) {
     for (size_t i = 0; i < feeds.num_carries + feeds.num_slices; ++i) {
       const Endpoint at = cut.feeds[i];
       values.insert(at);
@@ -170,29 +170,29 @@ struct Variation {
 }  // namespace
 
 std::vector<Endpoint> values_to_save(const GraphImpl& graph, const GraphCut& cut, Saving saving) {
-  Chooser chooser(graph, cut);
+  SavedValueChooser chooser(graph, cut);
   if (saving == Saving::costly_too) chooser.pick_costly([](int) { return true; }, [](int) { return false; });
   if (saving != Saving::effects_only) chooser.pick_decisions();
   return chooser.finish();
 }
 
 LoopValuesToSave loop_values_to_save(const GraphImpl& graph, const GraphCut& cut, const LoopFeeds& feeds) {
-  const Variation variation(graph, cut, feeds);
+  const VaryingValues varying(graph, cut, feeds);
   const auto may_save = [&](int index) {
     // Saving what an inner loop saves would multiply the memory by its length.
     if (control_function_of(graph.node(index).attrs) != nullptr) return false;
     return std::ranges::all_of(outputs_of(graph, index), [&](Endpoint at) {
-      return !variation.shapes.contains(at) && graph.output(at).spec.shape.rank() <= kHighestRankToStack;
+      return !varying.shapes.contains(at) && graph.output(at).spec.shape.rank() <= kHighestRankToStack;
     });
   };
-  const auto is_invariant = [&](int index) { return !variation.values.contains({index, 0}); };
+  const auto is_invariant = [&](int index) { return !varying.values.contains({index, 0}); };
 
-  Chooser chooser(graph, cut);
+  SavedValueChooser chooser(graph, cut);
   chooser.pick_costly(may_save, is_invariant);
   chooser.pick_decisions();
   const std::vector<Endpoint> outputs = chooser.finish();
 
-  LoopValuesToSave to_save{.values = {}, .changing_shape = variation.shapes};
+  LoopValuesToSave to_save{.values = {}, .changing_shape = varying.shapes};
   for (const Endpoint carry : std::span(cut.feeds).first(feeds.num_carries)) {
     if (chooser.is_needed(carry) || !graph.output(carry).spec.shape.is_fully_defined()) to_save.values.push_back(carry);
   }

@@ -53,8 +53,12 @@ std::optional<size_t> find_column_of_values(Records rows, size_t width, const Cs
     int texts = 0;
     for (const Record& row : rows) {
       if (column >= row.cells.size() || is_missing(row.cells[column], options)) continue;
-      const bool has_one = converts_text ? is_value(row.cells[column]) : may_be_number(row.cells[column]);
-      ++(has_one ? values : texts);
+      const bool holds_value = converts_text ? is_value(row.cells[column]) : may_be_number(row.cells[column]);
+      if (holds_value) {
+        ++values;
+      } else {
+        ++texts;
+      }
     }
     if (values > 0 && values >= texts) return column;
   }

@@ -78,14 +78,14 @@ bool has_number_or_truth(const Record& record) {
 }
 
 // A file as it is when split at runs of spaces.
-struct Words {
+struct SplitAtSpaces {
   Records rows = {};  // From the first that has numbers and the commonest width.
   bool are_even = false;
   bool has_name_for_each = false;   // Or there is no line above the rows.
   bool has_fitting_header = false;  // That may also lack a name for the first column.
 };
 
-Words study_words(Records sample) {
+SplitAtSpaces split_at_spaces(Records sample) {
   std::vector<size_t> widths;
   for (const Record& record : sample) {
     if (has_number_or_truth(record)) widths.push_back(record.cells.size());
@@ -97,21 +97,21 @@ Words study_words(Records sample) {
   const auto first_row = std::find_if(sample.begin(), sample.end(), [&](const Record& record) {
     return has_width(record) && has_number_or_truth(record);
   });
-  Words words{.rows = {first_row, sample.end()}, .are_even = std::all_of(first_row, sample.end(), has_width)};
-  words.has_name_for_each = first_row == sample.begin() || has_width(first_row[-1]);
-  words.has_fitting_header = words.has_name_for_each || (first_row[-1].cells.size() + 1 == width &&
-                                                         (first_row[-1].indent > 0 || first_row->starts_with_quote));
-  return words;
+  SplitAtSpaces spaced{.rows = {first_row, sample.end()}, .are_even = std::all_of(first_row, sample.end(), has_width)};
+  spaced.has_name_for_each = first_row == sample.begin() || has_width(first_row[-1]);
+  spaced.has_fitting_header = spaced.has_name_for_each || (first_row[-1].cells.size() + 1 == width &&
+                                                           (first_row[-1].indent > 0 || first_row->starts_with_quote));
+  return spaced;
 }
 
 // Whether spaces fit better than another separator, which splits the file into `others`.
-bool words_beat_cells(const Words& words, Records others, const CsvOptions& options) {
-  const Records cells = from_line_of(words.rows[0], others);
+bool spaces_fit_better_than_separator(const SplitAtSpaces& spaced, Records others, const CsvOptions& options) {
+  const Records cells = from_line_of(spaced.rows[0], others);
   // Tabs that only align columns leave rows of different widths.
   const auto differ = [](const Record& a, const Record& b) { return a.cells.size() != b.cells.size(); };
   const bool has_ragged_tabs =
       cells[0].separator == '\t' && std::adjacent_find(cells.begin(), cells.end(), differ) != cells.end();
-  if (has_ragged_tabs && words.has_fitting_header && words.are_even) return true;
+  if (has_ragged_tabs && spaced.has_fitting_header && spaced.are_even) return true;
   // A separator that also splits the header is no decimal mark and no padding.
   const size_t lines_above = others.size() - cells.size();
   if (lines_above > 0 && others[lines_above - 1].cells.size() == cells[0].cells.size()) return false;
@@ -119,41 +119,41 @@ bool words_beat_cells(const Words& words, Records others, const CsvOptions& opti
   const auto is_row_of_values = [&](const Record& row) {
     return row.cells.size() > 1 && has_only_values(row, options);
   };
-  return words.has_name_for_each && holds_for_most(words.rows, is_row_of_values) &&
+  return spaced.has_name_for_each && holds_for_most(spaced.rows, is_row_of_values) &&
          !holds_for_most(cells, is_row_of_values);
 }
 
 // Whether spaces fit better than one column of text, such as "Room 12". That takes more if the options allow for text.
-bool words_beat_text(const Words& words, Records lines, const CsvOptions& options) {
+bool spaces_fit_better_than_text(const SplitAtSpaces& spaced, Records lines, const CsvOptions& options) {
   const bool may_be_text =
       options.text_columns == TextColumns::categorical || options.categorical == std::vector<std::string>{"column1"};
-  const bool has_fractions = std::any_of(words.rows.begin(), words.rows.end(), has_fractional_cell);
+  const bool has_fractions = std::any_of(spaced.rows.begin(), spaced.rows.end(), has_fractional_cell);
   const auto is_mostly_numbers = [](const Record& row) {
     return count_numbers(row) >= 2 && 2 * count_numbers(row) >= row.cells.size();
   };
-  if (holds_for_most(words.rows, is_mostly_numbers)) return !may_be_text || words.has_fitting_header || has_fractions;
-  if (!words.has_fitting_header || !words.are_even) return false;
+  if (holds_for_most(spaced.rows, is_mostly_numbers)) return !may_be_text || spaced.has_fitting_header || has_fractions;
+  if (!spaced.has_fitting_header || !spaced.are_even) return false;
   // Two words with one space between them, such as "GPT 3.5", are an everyday text.
   const auto is_padded = [](const Record& line) {
     return line.indent > 0 || line.cells[0].find("  ") != std::string::npos;
   };
-  const bool are_pairs = words.rows[0].cells.size() == 2 && std::none_of(lines.begin(), lines.end(), is_padded);
-  return !may_be_text || (has_fractions && !are_pairs) || words.rows[0].starts_with_quote;
+  const bool are_pairs = spaced.rows[0].cells.size() == 2 && std::none_of(lines.begin(), lines.end(), is_padded);
+  return !may_be_text || (has_fractions && !are_pairs) || spaced.rows[0].starts_with_quote;
 }
 
 // `others` is the file as the best of the other separators splits it.
-bool words_are_cells(const Words& words, Records others, const CsvOptions& options) {
-  if (words.rows.empty()) return false;
+bool spaces_separate_cells(const SplitAtSpaces& spaced, Records others, const CsvOptions& options) {
+  if (spaced.rows.empty()) return false;
   const auto is_named = [&](const Record& record) { return has_names_in_options(record, options); };
   if (std::any_of(others.begin(), others.end(), is_named)) return false;
 
-  const Records cells = from_line_of(words.rows[0], others);
+  const Records cells = from_line_of(spaced.rows[0], others);
   const auto is_split = [](const Record& row) { return row.cells.size() > 1; };
-  if (holds_for_most(cells, is_split)) return words_beat_cells(words, others, options);
+  if (holds_for_most(cells, is_split)) return spaces_fit_better_than_separator(spaced, others, options);
   // Lines like "1 200" and "3 May 2024" are values as they stand.
   const auto is_one_value = [&](const Record& row) { return has_only_values(row, options); };
   if (!cells.empty() && std::all_of(cells.begin(), cells.end(), is_one_value)) return false;
-  return words_beat_text(words, others, options);
+  return spaces_fit_better_than_text(spaced, others, options);
 }
 
 struct Widths {
@@ -209,7 +209,7 @@ char guess_separator(CsvSource source, const CsvOptions& options) {
   source.separator = ' ';
   source.aligned = true;
   const std::vector<Record> sample = sample_without_hashes(source);
-  return words_are_cells(study_words(sample), others, options) ? ' ' : best;
+  return spaces_separate_cells(split_at_spaces(sample), others, options) ? ' ' : best;
 }
 
 void guess_alignment(CsvSource& source, const CsvOptions& options) {

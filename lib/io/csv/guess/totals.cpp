@@ -16,7 +16,7 @@ constexpr double kLabelledTolerance = 0.01;  // The rows may be rounded, and the
 constexpr double kExactTolerance = 1e-9;
 // With no label, fewer than these add up by chance too often.
 constexpr size_t kLeastTerms = 3;
-constexpr double kLeastTellingSum = 100;  // Of whole numbers.
+constexpr double kLeastConvincingSum = 100;  // Of whole numbers.
 
 // Lower-cases an ASCII letter without a call. It turns no other byte into a letter.
 constexpr auto lower = [](char letter) { return letter | ('a' - 'A'); };
@@ -167,8 +167,13 @@ std::vector<int64_t> TotalsGuess::subtotals_in(const Values<double>& cells, size
 
     const bool is_near = sum.is_near(cells[labels[i].row * width + column], kLabelledTolerance);
     if (is_near) lines.push_back(labels[i].line);
-    if (is_near && sum.magnitude >= kLeastTellingSum) has_large_sum = true;
-    if (sum.terms >= 2) ++(is_near ? matches : misses);  // One term may equal it by chance.
+    if (is_near && sum.magnitude >= kLeastConvincingSum) has_large_sum = true;
+    if (sum.terms < 2) continue;  // A single term may equal the labelled row by chance.
+    if (is_near) {
+      ++matches;
+    } else {
+      ++misses;
+    }
   }
   if (matches <= misses || 2 * lines.size() < labels.size()) return {};
   // Small counts often add up by chance, as the numbers of the rows 1, 2 and 3 do.
@@ -181,7 +186,7 @@ bool TotalsGuess::last_row_has_all_sums(const Values<double>& cells, std::span<c
   // An empty cell where every other row has its name is a label of sorts.
   const bool stands_out = last_lacks_first_cell_ && rows_without_first_cell_ == 1;
   const bool starts_with_text = !text_columns_.empty() && text_columns_[0] == 0;
-  bool is_telling = false;
+  bool is_convincing = false;
   std::optional<Sum> first_long_sum;
   for (const size_t column : columns) {
     const Sum sum = sum_without(cells, width, column, rows_ - 1);
@@ -189,17 +194,17 @@ bool TotalsGuess::last_row_has_all_sums(const Values<double>& cells, std::span<c
     if (std::isnan(last) || (last == 0 && sum.terms == 0)) continue;
     if (!sum.is_near(last, 0)) return false;
 
-    if (labelled_line_ == last_line_) is_telling = true;
+    if (labelled_line_ == last_line_) is_convincing = true;
     // Among numbers, that cell may just be a missing value, and small counts often add up by chance.
     if (stands_out && sum.terms >= 2 &&
-        (starts_with_text || std::abs(last) >= kLeastTellingSum || column_has_fraction(cells, width, column))) {
-      is_telling = true;
+        (starts_with_text || std::abs(last) >= kLeastConvincingSum || column_has_fraction(cells, width, column))) {
+      is_convincing = true;
     }
     if (sum.terms < kLeastTerms) continue;
     if (!first_long_sum) first_long_sum = sum;
-    if (!sum.is_multiple_of(*first_long_sum)) is_telling = true;
+    if (!sum.is_multiple_of(*first_long_sum)) is_convincing = true;
   }
-  return is_telling;
+  return is_convincing;
 }
 
 }  // namespace tapeflow::io

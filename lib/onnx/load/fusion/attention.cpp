@@ -79,11 +79,11 @@ Tensor with_leading_extents(const Value& operand, Extents extents) {
 }
 
 // True for the queries that see no key, or an empty handle if it is known that there are none.
-Tensor find_blind_queries(const Tensor& is_hidden) {
-  const Tensor is_blind = compute_extent(
+Tensor find_fully_masked_queries(const Tensor& is_hidden) {
+  const Tensor is_fully_masked = compute_extent(
       {is_hidden}, [&] { return is_hidden.rank() == 0 ? is_hidden : reduce_all(is_hidden, -1, {.keepdims = true}); });
-  const Tensor has_any = compute_extent({is_blind}, [&] { return reduce_any(is_blind); });
-  return has_any.is_symbolic() || has_any.item<bool>() ? is_blind : Tensor();
+  const Tensor has_any = compute_extent({is_fully_masked}, [&] { return reduce_any(is_fully_masked); });
+  return has_any.is_symbolic() || has_any.item<bool>() ? is_fully_masked : Tensor();
 }
 
 Values attend(const Call& call, const AttentionForm& form) {
@@ -100,30 +100,30 @@ Values attend(const Call& call, const AttentionForm& form) {
   Tensor query = with_leading_extents(call[kQuery], *leading);
   if (call.has(kFactor)) query = form.factor_divides ? query / call.tensor(kFactor) : query * call.tensor(kFactor);
   nn::AttentionOptions options{.scale = form.scale};
-  Tensor is_blind;
+  Tensor is_fully_masked;
   const bool minds_blind_queries = form.fill_is_finite || !form.gives_zeros;
   if (call.has(kBias)) {
     options.bias = call.tensor(kBias);
     const auto is_hidden = [&] { return options.bias == -kInfinity; };
-    if (minds_blind_queries) is_blind = find_blind_queries(compute_extent({options.bias}, is_hidden));
+    if (minds_blind_queries) is_fully_masked = find_fully_masked_queries(compute_extent({options.bias}, is_hidden));
   } else if (call.has(kCondition)) {
     const Tensor condition = call.tensor(kCondition);
     const Tensor opposite = compute_extent({condition}, [&] { return ~condition; });
     options.mask = form.condition_hides ? opposite : condition;
-    if (minds_blind_queries) is_blind = find_blind_queries(form.condition_hides ? condition : opposite);
+    if (minds_blind_queries) is_fully_masked = find_fully_masked_queries(form.condition_hides ? condition : opposite);
   }
 
   // The fused op gives zeros for a query that sees no key. A softmax weighs all keys equally if the fill is finite,
   // and otherwise gives NaN.
-  if (is_blind.defined() && form.fill_is_finite) {
-    query = where(is_blind, 0, query);
-    options.mask = options.mask | is_blind;
+  if (is_fully_masked.defined() && form.fill_is_finite) {
+    query = where(is_fully_masked, 0, query);
+    options.mask = options.mask | is_fully_masked;
   }
   const Tensor keys = with_leading_extents(with_last_axes_swapped(call[kKeys]), *leading);
   Tensor result = nn::scaled_dot_product_attention(query, keys, with_leading_extents(call[kValues], *leading), options);
-  if (!is_blind.defined() || form.fill_is_finite) return result;
+  if (!is_fully_masked.defined() || form.fill_is_finite) return result;
   const Tensor nan = Operand(std::numeric_limits<double>::quiet_NaN()).tensor(result.dtype());
-  return result + where(is_blind, nan, 0);
+  return result + where(is_fully_masked, nan, 0);
 }
 
 // Takes the positive constant factors of a value into `scale`, and gives the rest.

@@ -209,7 +209,7 @@ std::optional<image::ResizeOptions> image_options(const Change& change, const Me
 }
 
 // Whether a trace can tell that the axis stays as it is.
-bool is_void(const Change& change) {
+bool changes_nothing(const Change& change) {
   const auto is = [](const Tensor& real, double number) {
     return !real.defined() || (!real.is_symbolic() && real.item<double>() == number);
   };
@@ -227,7 +227,7 @@ Value with_batch_kept(const Value& x, const Change& change) {
 
 Value resized(Value x, std::vector<Change> changes, const Method& method) {
   if (method.mode != "nearest" && !is_floating(x.dtype())) fail("it cannot interpolate {}", x.dtype());
-  std::erase_if(changes, is_void);
+  std::erase_if(changes, changes_nothing);
   std::ranges::sort(changes, {}, &Change::axis);
   if (!changes.empty() && changes[0].axis == 0 && x.rank() > 2 && !changes[0].output.is_known() && !method.crops()) {
     x = with_batch_kept(x, changes[0]);

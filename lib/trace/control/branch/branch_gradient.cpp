@@ -193,10 +193,13 @@ void Branch::differentiate_arm(RuleCall& call, size_t position) const {
     }
   }
 
-  const Cotangents gradients =
-      backward == nullptr
-          ? gradient.run(gradient.operands())
-          : backward->gradients(backward->call->results(backward->inputs(gradient.operands()), "pullback"));
+  Cotangents gradients;
+  if (backward == nullptr) {
+    gradients = gradient.run(gradient.operands());
+  } else {
+    const Tensors results = backward->call->results(backward->inputs(gradient.operands()), "pullback");
+    gradients = backward->gradients(results);
+  }
   for (size_t feed = 0; feed < gradients.size(); ++feed) set_gradient(call, arm.inputs[feed], gradients[feed]);
 }
 

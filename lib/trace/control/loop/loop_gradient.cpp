@@ -229,9 +229,10 @@ class BackwardIteration {
 
 /// Gathers the gradients that the iterations give for a sequence or a capture. A dense gradient of a capture is summed
 /// in a carry. The gradients of slices, and the rows of sparse ones, are stacked. Flags are joined by OR in carries.
-class Total {
+class GradientAccumulator {
  public:
-  Total(const Tensor& input, const CotangentForm& form, bool is_sequence, bool rows_vary, const PickedFeed* picked)
+  GradientAccumulator(const Tensor& input, const CotangentForm& form, bool is_sequence, bool rows_vary,
+                      const PickedFeed* picked)
       : input_(input),
         form_(form),
         is_sequence_(is_sequence),
@@ -333,8 +334,8 @@ class LoopGradient {
  public:
   LoopGradient(const Loop& loop, RuleCall& call) : form_(loop.form()), call_(call), iteration_(loop, call) {
     for (size_t feed = form_.num_carries; feed < iteration_.forms.size(); ++feed) {
-      totals_.emplace_back(call.input(Loop::input_of_feed(feed)), iteration_.forms[feed], feed < loop.first_capture(),
-                           iteration_.rows_vary[feed], iteration_.picked(feed));
+      accumulators_.emplace_back(call.input(Loop::input_of_feed(feed)), iteration_.forms[feed],
+                                 feed < loop.first_capture(), iteration_.rows_vary[feed], iteration_.picked(feed));
     }
   }
 
@@ -347,8 +348,8 @@ class LoopGradient {
       set_gradient(call_, Loop::input_of_feed(carry), without_certain_flags(gradient, iteration_.forms[carry]));
     }
     next_carry += form_.saved_as_carries.size();
-    for (size_t i = 0; i < totals_.size(); ++i) {
-      const Cotangent gradient = totals_[i].result(next_carry, next_stack);
+    for (size_t i = 0; i < accumulators_.size(); ++i) {
+      const Cotangent gradient = accumulators_[i].result(next_carry, next_stack);
       set_gradient(call_, Loop::input_of_feed(form_.num_carries + i), connected_if_it_iterates(gradient));
     }
   }
@@ -371,9 +372,9 @@ class LoopGradient {
     for (const SavedAsCarry& saved : form_.saved_as_carries) {
       loop.carries.push_back(call_.output(Loop::output_of_fetch(saved.carry)));
     }
-    for (const Total& total : totals_) {
-      total.append_first_carries(loop.carries);
-      total.append_padding(loop.is_padded);
+    for (const GradientAccumulator& accumulator : accumulators_) {
+      accumulator.append_first_carries(loop.carries);
+      accumulator.append_padding(loop.is_padded);
     }
 
     if (form_.carries_change_shape) {
@@ -397,8 +398,8 @@ class LoopGradient {
     Tensors outputs;
     for (size_t carry = 0; carry < form_.num_carries; ++carry) gradients[carry].append_to(carries);
     carries = joined(std::move(carries), earlier_carries);
-    for (size_t i = 0; i < totals_.size(); ++i)
-      totals_[i].add(gradients[form_.num_carries + i], next, carries, outputs);
+    for (size_t i = 0; i < accumulators_.size(); ++i)
+      accumulators_[i].add(gradients[form_.num_carries + i], next, carries, outputs);
     return joined(std::move(carries), outputs);
   }
 
@@ -424,7 +425,7 @@ class LoopGradient {
   const LoopForm& form_;
   RuleCall& call_;
   BackwardIteration iteration_;
-  std::vector<Total> totals_;  // For each sequence and each capture of the body.
+  std::vector<GradientAccumulator> accumulators_;  // For each sequence and each capture of the body.
 };
 
 }  // namespace
