@@ -27,8 +27,9 @@ DerivativeTolerance::DerivativeTolerance() : outer_(std::exchange(innermost_tole
 DerivativeTolerance::~DerivativeTolerance() { innermost_tolerance = outer_; }
 
 void DerivativeTolerance::report(double tolerance) {
-  if (innermost_tolerance != nullptr)
+  if (innermost_tolerance != nullptr) {
     innermost_tolerance->loosest_ = std::max(innermost_tolerance->loosest_, tolerance);
+  }
 }
 
 double epsilon_of(DType dtype) {

@@ -34,8 +34,9 @@ Descriptor capture_file() {
   const Descriptor file(memfd_create("tapeflow", MFD_CLOEXEC));
   // If this process has closed a standard stream, the file has its number, which the child needs for another.
   const int number = file.number() < 0 ? -1 : fcntl(file.number(), F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-  if (number < 0)
+  if (number < 0) {
     throw std::runtime_error("cannot capture a program's output: " + std::generic_category().message(errno));
+  }
   return Descriptor(number);
 }
 
@@ -64,8 +65,9 @@ pid_t spawn(const Words& command, int standard_output, int standard_error, const
   const int error = posix_spawn(&id, argv[0], &streams, &attributes, argv.data(), envp.data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&streams);
-  if (error != 0)
+  if (error != 0) {
     throw std::runtime_error("cannot start " + command[0] + ": " + std::generic_category().message(error));
+  }
   return id;
 }
 

@@ -31,8 +31,9 @@ void* compile_and_load(const std::string& source) {
   void* handle = dlopen(entry.path().c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle != nullptr) return handle;
   std::string reason = dlerror();
-  if (is_mounted_noexec(entry.path()))
+  if (is_mounted_noexec(entry.path())) {
     reason += std::string("; its disk is mounted noexec, so ") + kChooseAnotherFolder;
+  }
   throw std::runtime_error("cannot load the compiled code: " + reason);
 }
 

@@ -87,8 +87,9 @@ class Flattener {
     if (forwards_last_inputs(*node.op)) return {inputs.end() - std::ssize(node.outputs), inputs.end()};
     const Control* control = control_of(node.attrs);
     if (const auto* loop = dynamic_cast<const Loop*>(control)) return add_loop(block, node, *loop, inputs, used);
-    if (const auto* branch = dynamic_cast<const Branch*>(control))
+    if (const auto* branch = dynamic_cast<const Branch*>(control)) {
       return add_branch(block, node, *branch, inputs, used);
+    }
 
     if (const std::optional<Tensors> constants = folded(node, inputs)) {
       Ids outputs;

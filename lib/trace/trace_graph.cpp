@@ -88,8 +88,9 @@ Endpoint TraceGraph::import(const Tensor& tensor, std::string_view scope, std::s
     embedded.push_back(tensor);
     return GraphImpl::import(tensor, scope, name);
   }
-  if (!head.symbolic && kind_ == Kind::derived && head.role == Role::value)
+  if (!head.symbolic && kind_ == Kind::derived && head.role == Role::value) {
     return GraphImpl::import(tensor, scope, name);
+  }
   captures.push_back(tensor);
   return add_feed("captured", {head.dtype, head.shape}, head.role, tensor);
 }

@@ -132,8 +132,9 @@ class Run {
     }
 
     for (const Tensor& weights : model_.get_weights()) {
-      if (is_floating(weights.dtype()) && reduce_any(is_nan(weights)))
+      if (is_floating(weights.dtype()) && reduce_any(is_nan(weights))) {
         throw Error("fit: " + label + " left NaN in the weights");
+      }
     }
 
     Metrics results = scorer_.results();

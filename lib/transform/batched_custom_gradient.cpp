@@ -39,8 +39,9 @@ BatchedList batch_custom_gradient(const Node& node, const BatchedList& inputs, c
     const auto for_one_example = [&](const Tensors& example) { return backward->call(example); };
     Tensors gradients = map_over_batch(for_one_example, with_flags(given, is_batched), Batch(extent_of(given[0], 0)));
     for (size_t i = 0; i < std::min(gradients.size(), argument_is_batched.size()); ++i) {
-      if (!argument_is_batched[i] && is_differentiable(gradients[i].dtype()))
+      if (!argument_is_batched[i] && is_differentiable(gradients[i].dtype())) {
         gradients[i] = reduce_sum(gradients[i], 0);
+      }
     }
     return gradients;
   };

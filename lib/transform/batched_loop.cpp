@@ -101,8 +101,9 @@ class BatchedLoop {
   BatchedList body_feeds(const Tensors& parameters) const {
     BatchedList feeds = with_flags(parameters, carry_is_batched_);
     const std::span slices = std::span(parameters).last(sequences_.size());
-    for (size_t i = 0; i < slices.size(); ++i)
+    for (size_t i = 0; i < slices.size(); ++i) {
       feeds.push_back({.tensor = slices[i], .is_batched = sequences_[i].is_batched});
+    }
     feeds.insert(feeds.end(), body_captures_.begin(), body_captures_.end());
     return feeds;
   }
@@ -121,8 +122,9 @@ class BatchedLoop {
 
   BatchedList outputs_of(const Batched& iterations, const LoopResult& result) const {
     BatchedList fetched = with_flags(result.carries, carry_is_batched_);
-    for (size_t i = 0; i < result.stacks.size(); ++i)
+    for (size_t i = 0; i < result.stacks.size(); ++i) {
       fetched.push_back(from_stack(result.stacks[i], output_is_batched_[i]));
+    }
     BatchedList outputs = spread(fetched, fetches_);
     outputs.insert(outputs.begin(), iterations);
     return outputs;
@@ -133,8 +135,9 @@ class BatchedLoop {
     call.body = [&](const Tensors& parameters) {
       const BatchedList results = replay_batched(*body_, body_feeds(parameters), batch_);
       Tensors carries;
-      for (int i = 0; i < num_carries_; ++i)
+      for (int i = 0; i < num_carries_; ++i) {
         carries.push_back(carry_is_batched_[i] ? batch_.stacked(results[i]) : results[i].tensor);
+      }
       return with_outputs(carries, std::span(results).subspan(num_carries_));
     };
     if (form_.condition != nullptr) {

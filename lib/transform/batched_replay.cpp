@@ -153,8 +153,9 @@ bool can_be_shared(const Node& node, const BatchedList& inputs) {
 BatchedList run_on_batch(const NodeReplay& replay, const BatchedList& inputs, const Batch& batch) {
   const Node& node = replay.node;
   const Control* control = control_of(node.attrs);
-  if (const auto* loop = dynamic_cast<const Loop*>(control))
+  if (const auto* loop = dynamic_cast<const Loop*>(control)) {
     return batch_loop(*loop, inputs, replay.used_outputs(), batch);
+  }
   if (const auto* branch = dynamic_cast<const Branch*>(control)) {
     return batch_branch(*branch, inputs, replay.used_outputs(), batch);
   }
@@ -179,8 +180,9 @@ BatchedList replay_batched(const GraphFunction& function, const BatchedList& inp
 
   const auto run_node = [&](const NodeReplay& replay) {
     BatchedList values;
-    for (size_t i = 0; i < replay.inputs.size(); ++i)
+    for (size_t i = 0; i < replay.inputs.size(); ++i) {
       values.push_back(value_at(replay.node.inputs[i], replay.inputs[i]));
+    }
     if (can_be_shared(replay.node, values)) return replay.run_op();
 
     const BatchedList outputs = run_on_batch(replay, values, batch);

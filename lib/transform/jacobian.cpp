@@ -260,8 +260,9 @@ class Jacobians {
   /// `elements` is an empty handle for a source that is not connected.
   Tensor in_final_shape(const Tensor& elements, const Tensor& source) const {
     const bool has_rows = known_size(target_) != 0;
-    if (!elements.defined() && has_rows && unconnected_ == Unconnected::none)
+    if (!elements.defined() && has_rows && unconnected_ == Unconnected::none) {
       detail::Tape::fail_no_path(caller_, source);
+    }
     const Tensor dims = dims_from_extents(joined(extents_between(target_, 0), extents_between(source, batch_axes_)));
     const Shape shape = joined({target_.shape(), sub_shape(source.shape(), batch_axes_)});
     return with_known_shape(elements.defined() ? reshape(elements, dims) : zeros(dims, source.dtype()), shape);

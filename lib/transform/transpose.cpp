@@ -45,8 +45,9 @@ TraceResult trace_derivative(const TraceResult& function, const std::vector<Tens
     const Tensors values = function.function->call(joined(point, function.captures));
 
     Tensors dense;
-    for (const Gradient& gradient : tape.gradient(values, point, {upstream, Unconnected::zero}))
+    for (const Gradient& gradient : tape.gradient(values, point, {upstream, Unconnected::zero})) {
       dense.push_back(gradient.dense());
+    }
     return dense;
   });
 }

@@ -96,8 +96,9 @@ class ZeroTracker {
     const auto is_small = [](const NodeOutput& output) {
       return output.spec.shape.is_fully_defined() && output.spec.shape.num_elements() <= kMostElementsToEvaluate;
     };
-    if (node.has_effects || behaviour(*node.op).evaluate != nullptr || !std::ranges::all_of(node.outputs, is_small))
+    if (node.has_effects || behaviour(*node.op).evaluate != nullptr || !std::ranges::all_of(node.outputs, is_small)) {
       return false;
+    }
 
     // Any other floating tensor may be watched by a tape, which must see its uses.
     bool has_constant = false;

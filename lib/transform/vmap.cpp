@@ -70,8 +70,9 @@ Tensors detail::call_mapped(const TensorFunction& f, const std::vector<MappedArg
   BatchedList inputs = mapped_inputs(arguments, options);
   const Batch batch = batch_of(inputs);
   Tensors results;
-  for (const Tensor& result : map_over_batch(f, inputs, batch))
+  for (const Tensor& result : map_over_batch(f, inputs, batch)) {
     results.push_back(with_batch_at(result, options.out_axis));
+  }
   return results;
 }
 

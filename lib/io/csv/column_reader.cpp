@@ -125,8 +125,9 @@ double ColumnReader::choose_reading(const Readings& readings, const Record& reco
   if (!decimal.mark()) decimal.observe(readings, record, index_);
   const std::optional<double>& value = decimal.mark() == ',' ? readings.with_comma : readings.with_point;
   if (value) return *value;
-  if (context_->decimal_conflict.empty())
+  if (context_->decimal_conflict.empty()) {
     context_->decimal_conflict = describe_decimal_conflict(record.cell_at(index_));
+  }
   return NAN;
 }
 

@@ -293,8 +293,9 @@ class TableReader {
     } else if (rows_.size() == 0) {
       more_advice = fmt::format(", or, if the table starts here, {{.first_line = {}}}", record.line);
     }
-    if (record.separator == ' ')
+    if (record.separator == ' ') {
       more_advice += "; between spaces, a missing value needs a mark such as NA, and a name with a space needs quotes";
+    }
     fail(
         "line {}, column {}: the row from {} has a width of {}, and line {} of {}; mend it, or pass {{.skip_lines = "
         "{{{}}}}}{}",

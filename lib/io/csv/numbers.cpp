@@ -50,8 +50,9 @@ double read_short_decimal(std::string_view cell, char decimal_mark) {
   int64_t digits = 0;
   const auto take_digits = [&] {
     const size_t start = position;
-    for (; position < cell.size() && is_digit(cell[position]); ++position)
+    for (; position < cell.size() && is_digit(cell[position]); ++position) {
       digits = 10 * digits + (cell[position] - '0');
+    }
     return position - start;
   };
   if (take_digits() == 0) return NAN;

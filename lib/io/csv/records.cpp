@@ -111,8 +111,9 @@ class Splitter {
   }
 
   void skip_padding() {
-    while (!rest_.empty() && is_blank(rest_[0]) && (record_.is_aligned || rest_[0] != source_.separator))
+    while (!rest_.empty() && is_blank(rest_[0]) && (record_.is_aligned || rest_[0] != source_.separator)) {
       rest_.remove_prefix(1);
+    }
   }
 
   void add_cell(std::string_view text) {

@@ -99,8 +99,9 @@ struct Scope {
   // Follows a reference to an attribute of the function's caller, who may have left it out.
   std::optional<BoundAttribute> resolve(const schema::Attribute& attribute) const {
     if (attribute.reference().empty()) return BoundAttribute{&attribute, this};
-    if (arguments == nullptr)
+    if (arguments == nullptr) {
       fail("the attribute {} refers to a function, but is in none", io::quote(attribute.name()));
+    }
     const auto found = arguments->find(attribute.reference());
     return found == arguments->end() ? std::nullopt : std::optional(found->second);
   }

@@ -139,8 +139,9 @@ Tensors attention_gradients(const Operands& x) {
   const Tensor rows = list_of({extents(x[kQuery], 0, x[kQuery].rank() - 1)});
   const bool gives_dscores = last.is_v2 && x.attr<bool>("compute_dscores");
   Tensors inputs = x.all;
-  if (gives_dscores)
+  if (gives_dscores) {
     inputs[last.bias] = broadcast_to(x[last.bias], concat({rows, list_of({{extent(x[kKey], -2)}})}, 0));
+  }
 
   Layout differentiated = {kQuery, kKey, kValue};
   if (gives_dscores) differentiated.push_back(last.bias);

@@ -21,8 +21,9 @@ Value product(const Call& call, bool transposes_a, bool transposes_b) {
   Writer& out = call.out();
   const Value a = with_last_two_swapped(call.input(0), transposes_a);
   const Value b = with_last_two_swapped(call.input(1), transposes_b);
-  if (call.output().rank() > 2 || !is_floating(a.dtype))
+  if (call.output().rank() > 2 || !is_floating(a.dtype)) {
     return call.result(out.add("MatMul", {out.plain(a), out.plain(b)}));
+  }
 
   const Layout a_layout = a.full_layout();
   const Layout b_layout = b.full_layout();
@@ -94,8 +95,9 @@ Value contraction(const Call& call) {
   for (size_t start = 0; terms.size() < call.inputs().size(); start += terms.back().size() + 1) {
     const std::string_view rest = std::string_view(equation).substr(start);
     terms.push_back(rest.substr(0, rest.find_first_of(",-")));
-    if (terms.back().find(kEllipsis) != std::string::npos)
+    if (terms.back().find(kEllipsis) != std::string::npos) {
       widest = std::max<int>(widest, ellipsis_axes(terms.size() - 1));
+    }
   }
 
   Names names;

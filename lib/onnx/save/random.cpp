@@ -52,8 +52,9 @@ class KeyFollower {
     std::set<Id> carried;
     for (size_t carry = 0; carry < loop.num_carries; ++carry) {
       const Id key = body.parameters[carry];
-      if (keys.contains(loop.inputs[FlatTrace::kFirstCarry + carry]) && is_only_advanced(key, body))
+      if (keys.contains(loop.inputs[FlatTrace::kFirstCarry + carry]) && is_only_advanced(key, body)) {
         carried.insert(key);
+      }
     }
     follow(body, carried);
   }

@@ -127,8 +127,9 @@ Tensor norm_along(const Tensor& x, const Layout& axes) { return execute_op("Norm
 Tensor global_norm(const Operands& x) {
   const int batch_rank = static_cast<int>(x.attr<int64_t>("batch_dims"));
   Tensors norms;
-  for (const Tensor& part : x.all)
+  for (const Tensor& part : x.all) {
     norms.push_back(norm_along(cast(part, float64), axis_range(batch_rank, part.rank())));
+  }
   return norm_along(stack(norms), {0});
 }
 
@@ -231,8 +232,9 @@ Tensor insertion_points(const Operands& x) {
     return Tensors{now[0] - half, where(is_before, now[1] + half, now[1])};
   };
   Ints powers_of_two = {1};
-  while (powers_of_two.back() <= std::numeric_limits<int64_t>::max() / 2)
+  while (powers_of_two.back() <= std::numeric_limits<int64_t>::max() / 2) {
     powers_of_two.push_back(powers_of_two.back() * 2);
+  }
   const Tensor bits = reduce_sum(cast(length >= constant(powers_of_two), int64));
   const Tensor counts = for_loop(bits, halve, Tensors{length, zeros(shape(values, int64), int64)})[1];
   return ensure(cast(counts, x.call.output().dtype), x[2] == length, "the table is out of order");

@@ -180,8 +180,9 @@ void write_files(const std::string& path, const Request& request) {
 
 void write_module(const std::string& path, const nn::Module& module, Request request) {
   const auto require_inputs = [&](size_t count) {
-    if (request.inputs.size() != count)
+    if (request.inputs.size() != count) {
       fail("{} inputs are listed, but the module takes {}", request.inputs.size(), count);
+    }
   };
   if (const auto* loaded = dynamic_cast<const io::OnnxModel*>(&module)) {
     require_inputs(loaded->inputs().size());
@@ -200,8 +201,9 @@ void write_module(const std::string& path, const nn::Module& module, Request req
 std::vector<io::InputSpec> declared_inputs(const io::OnnxModel& model) {
   std::vector<io::InputSpec> inputs;
   for (const io::OnnxPort& port : model.inputs()) {
-    if (!port.shape)
+    if (!port.shape) {
       fail("save_onnx: the model does not say the rank of its input {}; list the inputs", io::quote(port.name));
+    }
     inputs.push_back({.name = port.name, .dtype = port.dtype.value(), .shape = *port.shape});
   }
   return inputs;

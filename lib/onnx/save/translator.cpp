@@ -79,8 +79,9 @@ void Translator::Frame::set(const std::vector<FlatTrace::Id>& ids, const Values&
 
 Values Translator::Frame::specs(const std::vector<FlatTrace::Id>& ids) const {
   Values found;
-  for (const FlatTrace::Id id : ids)
+  for (const FlatTrace::Id id : ids) {
     found.push_back({.dtype = trace.values[id].dtype, .shape = trace.values[id].shape});
+  }
   return found;
 }
 

@@ -241,8 +241,9 @@ std::string Writer::write_copy(const Stored& stored, const Layout& sources) {
   Scope& scope = scope_of(stored.graph);
   std::string name = stored.name;
   const auto add_with_axes = [&](std::string_view op, const Ints& axes) {
-    if (!axes.empty())
+    if (!axes.empty()) {
       name = add_node(scope, op, {name, constant_in(scope, tapeflow::constant(axes))}, 1, {}).outputs(0);
+    }
   };
   add_with_axes("Squeeze", steps.dropped);
   if (!std::ranges::is_sorted(steps.permutation)) {

@@ -67,8 +67,9 @@ Tensor guard_against_jumps(const OdeSettings& settings, const Tensors& inputs) {
                                   {jump.from, jump.to});
 
     Tensors zeros;
-    for (const Tensor& input : request.needed_inputs())
+    for (const Tensor& input : request.needed_inputs()) {
       zeros.push_back(cast(checked, input.dtype()) * zeros_like(input));
+    }
     return zeros;
   };
   return attach_gradient(constant(1, inputs[kStart].dtype()), inputs, rule);
@@ -111,15 +112,17 @@ GradientRule gradient_rule(OdeSettings settings) {
 double checked_rtol(const OdeOptions& options, DType dtype) {
   const double rtol = options.rtol.value_or(dtype == float32 ? kDefaultRtolOfFloat32 : kDefaultRtolOfFloat64);
   const double least = kLeastRtolInEpsilons * epsilon_of(dtype);
-  if (!(rtol >= least && rtol < 1))
+  if (!(rtol >= least && rtol < 1)) {
     fail("odeint: rtol is {}, but in {} it must be from {:.1e} to below 1", rtol, dtype, least);
+  }
   return rtol;
 }
 
 void check_options(const OdeOptions& options) {
   if (options.max_steps < 1) fail("odeint: max_steps must be positive, not {}", options.max_steps);
-  if (options.max_step && !(*options.max_step > 0))
+  if (options.max_step && !(*options.max_step > 0)) {
     fail("odeint: max_step must be positive, not {}", *options.max_step);
+  }
 }
 
 /// As float64.

@@ -56,8 +56,9 @@ HoistedReads::HoistedReads(const std::vector<TraceResult>& bodies) {
     for (size_t i = 0; i < body.captures.size(); ++i) {
       if (!is_variable(body.captures[i])) continue;
       const uint64_t variable = variable_at(body.function->graph(), capture_feeds(body)[i]);
-      if (!uses.read.contains(variable) || uses.not_only_read.contains(variable) || values_.contains(variable))
+      if (!uses.read.contains(variable) || uses.not_only_read.contains(variable) || values_.contains(variable)) {
         continue;
+      }
       values_[variable] = execute(kReadVariable, {body.captures[i]});
     }
   }

@@ -76,8 +76,9 @@ bool has_word_of_subtotals(std::string_view cell) {
 #pragma GCC unroll 4
   for (const std::string_view word : kWordsOfSubtotals) {
     if (first == word.front() && is_word(cell.substr(0, word.size()), word) && !has_letter_at(word.size())) return true;
-    if (last == word.back() && cell.size() > word.size() && is_word(cell.substr(cell.size() - word.size()), word))
+    if (last == word.back() && cell.size() > word.size() && is_word(cell.substr(cell.size() - word.size()), word)) {
       return true;
+    }
   }
   return false;
 }

@@ -135,8 +135,9 @@ class LoopCall {
     for (size_t i = 0; i < found.carries.size(); ++i) {
       Shape& kept = found.carries[i];
       const Shape next = iteration.carries[i].shape();
-      if (next.rank() != kept.rank())
+      if (next.rank() != kept.rank()) {
         fail("a traced loop cannot change the rank of a carry, from {} to {}", kept, next);
+      }
       for (int axis = 0; axis < kept.rank(); ++axis) {
         if (kept.dim(axis) == Shape::kUnknown || kept.dim(axis) == next.dim(axis)) continue;
         kept.set(axis, Shape::kUnknown);

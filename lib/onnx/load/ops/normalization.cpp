@@ -217,8 +217,9 @@ Translation mean_variance_normalization(Attributes& attributes) {
   return [given = attributes.find<Integers>("axes").value_or(Integers{0, 2, 3})](const Call& call) {
     constexpr double kEpsilon = 1e-9;  // The op's definition adds it to the deviation, and not to the variance.
     Integers axes;
-    for (const int64_t axis : given.empty() ? plain_order(call[0].rank()) : given)
+    for (const int64_t axis : given.empty() ? plain_order(call[0].rank()) : given) {
       axes.push_back(call[0].stored_axis(axis));
+    }
     const Tensor centred = call[0].stored() - reduce_mean(call[0].stored(), axes, {.keepdims = true});
     return call[0].with_stored(centred / (sqrt(reduce_mean(square(centred), axes, {.keepdims = true})) + kEpsilon));
   };

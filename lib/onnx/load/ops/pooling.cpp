@@ -223,8 +223,9 @@ Translation max_unpool(Attributes& attributes) {
   const Integers taps = read_sizes(attributes, "kernel_shape", 1);
   return [=](const Call& call) {
     const Value& x = call[0];
-    if (!call[1].shape().is_compatible_with(x.shape()))
+    if (!call[1].shape().is_compatible_with(x.shape())) {
       fail("{} cannot have indices of {}", x.shape(), call[1].shape());
+    }
     Extents extents = {x.extent(0), x.extent(1)};
     for (const WindowAxis& axis : windows.declared(spatial_extents(x), taps)) {
       extents.push_back((axis.input - 1) * axis.stride + axis.span() - axis.before - axis.after);

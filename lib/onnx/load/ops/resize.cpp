@@ -83,8 +83,9 @@ Change change_by_scale(int64_t axis, const Extent& input, const Tensor& scale) {
   return at_once_if_known({input.tensor(), scale}, [&] {
     const Tensor exact = as_real(input) * scale;
     Change change{axis, input, whole_extent(without_error_of_scale(exact))};
-    if (exact.is_symbolic() || exact.item<double>() != static_cast<double>(change.output.number()))
+    if (exact.is_symbolic() || exact.item<double>() != static_cast<double>(change.output.number())) {
       change.scale = scale;
+    }
     return change;
   });
 }
@@ -159,8 +160,9 @@ AxisTaps find_taps(const Change& change, const Method& method, DType dtype) {
   const Tensor last = as_real(change.input - 1);
   const auto inside = [&](const Tensor& pixels) { return cast(minimum(maximum(pixels, 0), last), int64); };
   const Tensor is_cut = method.crops() ? (positions < 0) | (positions > last) : Tensor();
-  if (method.mode == "nearest")
+  if (method.mode == "nearest") {
     return {.pixels = inside(rounded(positions, change, method.rounding)), .is_cut = is_cut};
+  }
 
   // Antialiasing widens the filter by as much as the axis shrinks.
   const int64_t radius = method.mode == "linear" ? 1 : 2;

@@ -311,8 +311,9 @@ Translation move_blocks(Attributes& attributes) {
   const int64_t size = read_size(attributes, "blocksize", std::nullopt);
   const image::BlockOptions options{.channel_major = attributes.choice("mode", {"DCR", "CRD"}) == "CRD"};
   return [=](const Call& call) {
-    if (call[0].rank() != 4)
+    if (call[0].rank() != 4) {
       fail("the input must be [batch, channels, height, width], but has shape {}", call[0].shape());
+    }
     return Value::from_channels_last(kMove(call[0].channels_last(), size, options));
   };
 }

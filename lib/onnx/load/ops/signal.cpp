@@ -135,8 +135,9 @@ Complex real_inverse_transform(const Complex& x, int64_t n) {
 
 int64_t checked_length(const Extent& length) {
   const int64_t n = length.number();
-  if (n < 1 || n > kLongestTransform)
+  if (n < 1 || n > kLongestTransform) {
     fail("the length of a transform must be from 1 to {}, not {}", kLongestTransform, n);
+  }
   return n;
 }
 

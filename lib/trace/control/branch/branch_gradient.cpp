@@ -112,8 +112,9 @@ class ArmGradient {
     if (!upstream.exists()) return;
     add_operand(upstream.values, {upstream.values.dtype(), shape});
     for (int flag = 0; flag < kNumFlags; ++flag) {
-      if (upstream.flags[flag].defined())
+      if (upstream.flags[flag].defined()) {
         add_operand(upstream.flags[flag], {boolean, flag == kElements ? shape : Shape()});
+      }
     }
   }
 

@@ -95,8 +95,9 @@ class BoundLoop::Run {
     carries_.reserve(loop.carries_.size());
     for (const Carry& carry : loop.carries_) {
       carries_.push_back(buffers.in<void>(Loop::input_of_feed(carry.feed)));
-      if (carry.home == Home::next_output && count_ > 0)
+      if (carry.home == Home::next_output && count_ > 0) {
         copy_bytes(output_at(carry.host, 0), carries_.back(), carry.bytes);
+      }
     }
   }
 

@@ -82,15 +82,17 @@ void check_carry(std::string_view caller, size_t position, const TensorSpec& kep
   if (given.dtype == kept.dtype && given.shape.is_compatible_with(kept.shape)) return;
   const std::string before = describe(kept.dtype, kept.shape);
   const std::string after = describe(given.dtype, given.shape);
-  if (caller != "while_loop")
+  if (caller != "while_loop") {
     fail("{}: tensor {} of the carry must stay {}, but is {}", caller, position, before, after);
+  }
   fail("while_loop: loop variable {} must stay {}, but is {}; an extent may change where shape_invariants has -1",
        position, before, after);
 }
 
 void check_carries(std::string_view caller, std::span<const TensorSpec> kept, std::span<const TensorSpec> given) {
-  if (given.size() != kept.size())
+  if (given.size() != kept.size()) {
     fail("{}: the body gave {} loop variables, not {}", caller, given.size(), kept.size());
+  }
   for (size_t i = 0; i < kept.size(); ++i) check_carry(caller, i, kept[i], given[i]);
 }
 

@@ -47,8 +47,9 @@ void add_saved_results(const Tensors& parameters, Tensors& results, LoopForm& fo
   for (size_t carry = 0; carry < form.num_carries; ++carry) {
     const bool is_saved = std::ranges::count(to_save.values, cut.feeds[carry]) > 0;
     const bool is_computed = !position_of_feed(cut.feeds, cut.fetches[carry]);
-    if (is_saved && is_computed && is_stacked_as_it_is(cut.feeds[carry]))
+    if (is_saved && is_computed && is_stacked_as_it_is(cut.feeds[carry])) {
       next_saved_carries[cut.fetches[carry]] = carry;
+    }
   }
 
   for (const Endpoint at : to_save.values) {

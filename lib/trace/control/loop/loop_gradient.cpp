@@ -136,8 +136,9 @@ class BackwardIteration {
     for (size_t carry = 0; carry < form_.num_carries; ++carry) {
       if (carried_forms[carry].exists) specs.push_back(feeds[carry]);
       for (int flag = 0; flag < kNumFlags; ++flag) {
-        if (carried_forms[carry].has_flag[flag])
+        if (carried_forms[carry].has_flag[flag]) {
           specs.push_back({boolean, flag == kElements ? feeds[carry].shape : Shape()});
+        }
       }
     }
     for (const SavedAsCarry& saved : form_.saved_as_carries) specs.push_back(feeds[saved.carry]);
@@ -263,8 +264,9 @@ class GradientAccumulator {
       FlaggedRows::of(term).append_to(outputs);
     } else if (is_stacked()) {
       outputs.push_back(term.values);
-      if (stacks_mask())
+      if (stacks_mask()) {
         outputs.push_back(form_.has_flag[kElements] ? term.flags[kElements] : term.finest_scalar_flag());
+      }
     }
   }
 
@@ -398,8 +400,9 @@ class LoopGradient {
     Tensors outputs;
     for (size_t carry = 0; carry < form_.num_carries; ++carry) gradients[carry].append_to(carries);
     carries = joined(std::move(carries), earlier_carries);
-    for (size_t i = 0; i < accumulators_.size(); ++i)
+    for (size_t i = 0; i < accumulators_.size(); ++i) {
       accumulators_[i].add(gradients[form_.num_carries + i], next, carries, outputs);
+    }
     return joined(std::move(carries), outputs);
   }
 

@@ -57,8 +57,9 @@ std::optional<int64_t> length_of_sequences(const Loop& loop, const Tensors& inpu
   for (size_t feed = loop.form().num_carries; feed < loop.first_capture(); ++feed) {
     if (!needed[Loop::input_of_feed(feed)]) continue;
     const int64_t next = inputs[Loop::input_of_feed(feed)].shape()[0];
-    if (length && *length != next)
+    if (length && *length != next) {
       fail("{}: the sequences have the lengths {} and {}", loop.form().caller, *length, next);
+    }
     length = next;
   }
   return length;
