@@ -1,5 +1,5 @@
-// The plan for the body of a loop or a branch, or for a slice of a batch. It runs on its caller's memory, and allocates
-// nothing between runs.
+// The plan for the body of a loop or a branch, or for a slice of a batch. It is "bound" because the caller binds its
+// arguments and results to addresses instead of passing tensors. So it can run many times without allocating.
 #pragma once
 
 #include <deque>
@@ -36,8 +36,8 @@ class BoundPlan {
   size_t runner_bytes_ = 0;
 };
 
-/// The working memory for any number of runs on one thread. A binding lasts until it is replaced. No result may overlap
-/// an argument or another result.
+/// The working memory for any number of runs on one thread. A binding stays in force until it is replaced. No result
+/// may overlap an argument or another result.
 class BoundPlan::Runner {
  public:
   /// `memory` has `plan.runner_bytes()` bytes and is aligned to pool::kAlignment. If it is null, the pool gives it.

@@ -9,7 +9,7 @@
 namespace tapeflow {
 namespace {
 
-// That covers literals and axes, which each trace makes anew.
+// A tensor up to this size is compared by value. That covers literals and axes, of which each trace has its own copies.
 constexpr int64_t kMostComparedElements = 16;
 
 // Each item of a key starts with its kind, so that no two sequences of items have the same bytes.

@@ -45,7 +45,8 @@ class ConstantRecipe {
 
   /// Null unless some plan holds that result.
   std::shared_ptr<const Tensor> result(int output) const;
-  /// Makes `computed` the result for as long as the returned pointer is held. If there is one already, gives that.
+  /// Makes `computed` the shared result for as long as the returned pointer is held. If another plan has already
+  /// published that result, returns the existing one instead.
   std::shared_ptr<const Tensor> publish(int output, const Tensor& computed);
 
  private:

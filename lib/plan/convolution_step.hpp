@@ -31,8 +31,8 @@ void set_convolution(const Program& program, Step& step, const FusedConvolution&
 /// Whether the step is a convolution by a constant filter, and no pass has given it a kernel yet.
 bool has_constant_filter(const Program& program, const Step& step);
 
-/// Whether that filter may also take in a scale, which rounds its weights. A stencil of whole numbers or short binary
-/// fractions may not, since its terms would no longer cancel exactly.
+/// Whether a per-channel scale may also be multiplied into that filter, which rounds its weights. That is not allowed
+/// for a stencil (a filter of whole numbers or short binary fractions), whose terms would no longer cancel exactly.
 bool can_scale_filter(const Program& program, const Step& step);
 
 /// Whether `term` is a scalar or has a value for each channel of `images`, which has that many channels, and an

@@ -13,7 +13,8 @@
 
 namespace tapeflow {
 
-/// Lowers and optimises the graph, and passes the batch weights of a run's inputs on to its results.
+/// Lowers and optimises the graph. For data-parallel training, it also copies the batch weights of a run's inputs
+/// (lib/ops/train/batch_weight.hpp) to its results.
 class GraphPlan {
  public:
   /// For arguments with the dtypes and shapes of `fed`. The graph must outlive the plan.

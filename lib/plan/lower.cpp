@@ -140,7 +140,7 @@ class Lowering {
     for (const Endpoint at : std::span(node.inputs).last(node.outputs.size())) {
       outputs.push_back(read_if_variable(value_at(at), node));
     }
-    keep_constants(outputs);  // Each now has two endpoints, whose uses are counted apart.
+    keep_constants(outputs);  // Two nodes now output each of these values, and their uses are counted separately.
     return outputs;
   }
 
@@ -184,7 +184,7 @@ class Lowering {
     return inputs;
   }
 
-  /// Gives the values of the node's outputs.
+  /// Returns the values of the node's outputs.
   std::vector<ValueId> fold_or_emit(const Node& node) {
     Step step{.op = node.op,
               .inputs = lower_inputs(node),

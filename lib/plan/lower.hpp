@@ -1,4 +1,4 @@
-// From a graph to a program.
+// Lowering: turning the nodes of a graph into a Program for particular argument shapes.
 #pragma once
 
 #include <map>

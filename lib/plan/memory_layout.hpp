@@ -9,9 +9,9 @@
 
 namespace tapeflow {
 
-/// Most values are offsets into one arena. The others each have a box: a numbered place that a run fills with a Tensor,
-/// or with a pointer to its caller's memory. These are the arguments, the results, and the inputs and outputs of steps
-/// that work on whole tensors. The box of an argument has the number of its position.
+/// Most values are offsets into one arena. The arguments, the results, and the inputs and outputs of steps that work on
+/// whole tensors cannot be. Each of those has a "box": a numbered slot that a run fills with a Tensor, or with a
+/// pointer to its caller's memory. Argument i is in box i.
 struct MemoryLayout {
   struct Place {
     enum class Kind { constant, arena, box };

@@ -1,4 +1,4 @@
-// Assigning offsets in an arena whose size is not fixed until all have been assigned.
+// Placing buffers in one block of memory, whose size is not fixed until all of them have been placed.
 #pragma once
 
 #include <cstddef>
@@ -36,7 +36,7 @@ class OffsetAllocator {
   /// The start of the free range that ends at `offset`, or `offset` itself if there is none.
   size_t start_of_free_range_before(size_t offset) const;
   void insert_free_range(size_t offset, size_t bytes);
-  /// Gives the size of the range.
+  /// Returns the size of the range.
   size_t remove_free_range(size_t offset);
 
   std::map<size_t, size_t> free_by_offset_;           // From offset to size.

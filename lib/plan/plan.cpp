@@ -189,7 +189,8 @@ void Plan::run_on_tensors(const PreparedStep& prepared, Frame& frame) const {
     return;
   }
 
-  // A small training step would spend a tenth of its time on checking these again, and a variable's shape is fixed.
+  // Reads of variables skip the checks below. A variable's shape is fixed, and checking it again would take a tenth of
+  // a small training step.
   if (step.op == &kReadVariable) {
     frame.store(box_of(step.outputs[0]), state_of(tensor_of(step.inputs[0], frame)).snapshot());
     return;

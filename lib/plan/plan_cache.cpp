@@ -9,7 +9,7 @@ namespace {
 
 // One write is likely the loading of other weights. A variable that is written again will probably go on changing.
 constexpr int kMostWritesOfConstant = 1;
-// This bounds the planning if many variables take turns to change.
+// This bounds the time spent on planning if many variables change one after another.
 constexpr int kMostDrops = 8;
 // With fewer frozen values in all there is little to gain, and planning again could cost as much as thousands of calls.
 constexpr int64_t kLeastFrozenValues = 256;
@@ -32,7 +32,7 @@ bool may_assign_anything(const GraphImpl& graph, const Node& node) {
   return !node.op->has(Trait::stateful) || std::ranges::none_of(node.inputs, is_variable);
 }
 
-/// Gives none if a variable is fed, since that could be any of the others.
+/// Returns none if a variable is fed, since that could be any of the others.
 VariableUses find_variable_uses(const GraphImpl& graph, const GraphCut& cut) {
   const auto is_variable = [&](Endpoint at) { return graph.output(at).role != Role::value; };
   if (std::ranges::any_of(cut.feeds, is_variable)) return {};
@@ -84,7 +84,8 @@ std::shared_ptr<const GraphPlan> PlanCache::plan_for(const CacheKey& key, const 
 
   plan = std::make_shared<GraphPlan>(graph, cut, fed, take_frozen_weights(graph, cut, history));
 
-  // If another thread has changed a weight meanwhile, the plan is right only for this call, which began before that.
+  // If another thread has changed a weight meanwhile, the plan is not cached. It is still valid for this call, which
+  // began before the change.
   lock.lock();
   if (history_.drops == history.drops) plans_.add(key, plan);
   return plan;

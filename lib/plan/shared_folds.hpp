@@ -1,4 +1,5 @@
-// Lets lowering take from other plans the large constants that it would fold from constants alone, and offer its own.
+// Sharing the results of constant folding between plans. Lowering reuses the large constants that another plan has
+// already folded, and publishes the ones that it folds itself.
 #pragma once
 
 #include <functional>

@@ -10,7 +10,7 @@ namespace {
 
 bool is_sum(const Step& step) { return step.op != nullptr && is_sum_over_replicas(*step.op); }
 
-/// Gives nothing if the result depends on no sum.
+/// Returns nothing if the result depends on no sum.
 std::optional<UnsummedSources> unsummed_sources(const Program& program, ValueId result) {
   std::vector<bool> reached(program.values.size());
   reached[result] = true;

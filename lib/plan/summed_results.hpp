@@ -1,5 +1,6 @@
-// Finding the results of a program that depend on a sum over the replicas. Such a sum has no batch weight, so these
-// results take their weight only from the sources that reach them without passing through a sum.
+// Finding the results of a program that depend on a sum over the replicas. Such a sum has no batch weight
+// (lib/ops/train/batch_weight.hpp), so these results take their weight only from the sources that reach them without
+// passing through a sum.
 #pragma once
 
 #include <map>

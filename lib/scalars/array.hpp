@@ -20,7 +20,8 @@ class Array {
     complete,   // It does not change any more, so its reads can be merged and moved out of loops.
   };
 
-  /// The lane stride if the accesses disagree about it, or if it does not divide the array evenly among the lanes.
+  /// The value of `lane_stride` if two accesses used different strides, or if the stride does not divide the array
+  /// evenly among the lanes.
   static constexpr int64_t kIrregular = -1;
 
   /// Use the functions of Builder to make one.

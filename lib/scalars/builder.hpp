@@ -78,10 +78,11 @@ class Builder {
   int64_t lane_count() const { return lane_count_; }
   Register lane() const { return lane_; }
 
-  /// Notes that something could not be written, which makes the code worthless.
+  /// Notes that something cannot be expressed as a small program. The code must then be discarded, and the op runs as a
+  /// kernel.
   void decline() { has_declined_ = true; }
   bool has_declined() const { return has_declined_; }
-  /// Gives `has_declined`, and clears it.
+  /// Returns `has_declined`, and clears it.
   bool take_declined() { return std::exchange(has_declined_, false); }
 
  private:
@@ -91,7 +92,8 @@ class Builder {
   struct OpenBlock {
     Block instructions;
     int id;
-    int least_depth;  // How far out its instructions may be hoisted. None leaves a branch, which might not run.
+    // The outermost depth to which its instructions may be hoisted. They never leave a branch, which might not run.
+    int least_depth;
   };
 
   /// What is known of a register beyond its RegisterInfo.

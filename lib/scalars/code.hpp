@@ -91,7 +91,8 @@ struct Address {
   bool operator==(const Address&) const = default;
 };
 
-/// Throws the error of a check that failed. It gets the values of the check's two details.
+/// Throws the error of a check that failed. Its arguments are two integers for the message, such as an index and a
+/// size.
 using Refusal = std::function<void(int64_t, int64_t)>;
 
 struct Instruction;

@@ -111,7 +111,8 @@ void ScalarCall::repeat(const Position& count, const std::function<void(const Po
 
 void ScalarCall::for_each(std::span<const int64_t> extents, const std::function<void(const Indices&)>& body) {
   if (std::ranges::count(extents, 0) > 0) return;
-  // Array declines any access that would make one lane depend on another, so any axis of the right extent can be tried.
+  // In a loop over lanes, any axis whose extent equals the number of lanes can be tried as the lane axis. That is safe,
+  // because Array declines an access that would make one lane depend on another.
   int lane_axis = kNoAxis;
   for (int axis = 0; axis < std::ssize(extents); ++axis) {
     if (builder_.is_in_lanes() && !is_inside_lane_ && extents[axis] == builder_.lane_count()) lane_axis = axis;

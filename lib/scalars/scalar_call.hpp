@@ -91,7 +91,7 @@ class detail::ScalarCall : public OpCall {
   /// Runs `body` only if the condition holds.
   void when(Scalar condition, const std::function<void()>& body);
 
-  /// Gives `update(...update(update(initial, 0), 1)..., count - 1)`, for one number or several.
+  /// Returns `update(...update(update(initial, 0), 1)..., count - 1)`, for one number or several.
   Scalar fold(const Position& count, Scalar initial, const std::function<Scalar(Scalar, const Position&)>& update);
   Scalars fold(const Position& count, const Scalars& initial,
                const std::function<Scalars(const Scalars&, const Position&)>& update);

@@ -1,4 +1,5 @@
-// The builder's algebra. Every rule holds for all operands, including NaN, infinity and both zeros.
+// The builder's constant folding and algebraic simplifications. Every rule holds for all operands, including NaN,
+// infinity and both zeros.
 #include <algorithm>
 #include <cmath>
 #include <optional>

@@ -14,17 +14,19 @@ namespace {
 
 constexpr std::string_view kName = "find_root";
 
-// How many rounding errors of the unknowns a value of the function may amount to, and count as zero: at any time, and
-// once no step makes progress.
+// A function value counts as zero if this many rounding errors in the unknowns could account for it. The second limit
+// applies once no step makes progress.
 constexpr double kRoundingErrors = 2;
 constexpr double kRoundingErrorsWhenStuck = 16;
 
-// A value that has not fallen to this fraction needs the function to be linear over so many rounding errors.
+// Unless the function value has fallen to this fraction of its largest, a root is accepted only if the function is
+// linear over that many rounding errors of the unknowns.
 constexpr double kClearDecrease = 1e-3;
 constexpr double kRoundingErrorsOfLinearity = 1024;
 
-// From a nearly flat start, a full step would land where one rounding error spans a whole period of a sine. The
-// limit is no whole number, which from a start such as pi would lead to just as flat a place.
+// The longest step, as a multiple of the largest unknown so far. From a nearly flat start, a full step would land where
+// one rounding error spans a whole period of a sine. The limit is not a whole number, since a multiple of a start such
+// as pi would be just as flat.
 constexpr double kLongestStepInSizes = 20.3;
 constexpr double kLongStep = 0.1;
 
@@ -55,14 +57,14 @@ struct Trial {
   auto tensors() { return std::tie(fraction, y, value, is_better); }
 };
 
-/// The function near an iterate.
+/// The linear approximation of the function at an iterate.
 struct Linearization {
   Tensor jacobian;
-  Tensor abs_jacobian;  // The magnitudes of its finite elements.
+  Tensor abs_jacobian;  // With zeros for the elements that are not finite.
   FactoredMatrix factors;
 
-  /// An unknown that stays near zero takes its scale from those that it is coupled to. Otherwise its rounding errors
-  /// would count as much as their progress.
+  /// Scales for the unknowns. One that stays near zero takes its scale from those that it is coupled to. Otherwise its
+  /// rounding errors would weigh as much as real progress in the others.
   Tensor with_coupling(const Tensor& scales) const {
     const Tensor coupled = abs(factors.solve(generic_weights(scales, 0) * linalg::matvec(abs_jacobian, scales)));
     return maximum(scales, kShareOfCoupledScale * finite_or_zero(coupled));
@@ -146,7 +148,8 @@ class Newton {
             .within_noise = is_credible & (step_is_tiny | reduce_all(abs(now.value) <= noise))};
   }
 
-  /// At a pole, one rounding error of the unknowns accounts for any value. This tells such a start from one at a root.
+  /// Whether the function is linear around the iterate. That tells a root from a pole, where one rounding error in the
+  /// unknowns could account for any function value.
   Tensor is_linear(const Iterate& now, const Linearization& linearization) const {
     const Tensor change = kRoundingErrorsOfLinearity * epsilon_ * generic_weights(now.y, 1) * now.y;
     const Tensor mismatch = f_(now.y + change) - now.value - linalg::matvec(linearization.jacobian, change);

@@ -18,8 +18,9 @@ namespace tapeflow::solvers {
 /// The most unknowns for which a solver forms a dense square matrix, which then takes 800 MB.
 inline constexpr int64_t kMostUnknowns = 10'000;
 
-/// While it lives, it collects the tolerances of the gradient rules that run or are traced on its thread. A solver's
-/// derivatives may be far less accurate than their dtype, and nothing in their values shows that.
+/// A scope that collects the tolerances of the gradient rules that run or are traced on its thread. The derivatives of
+/// a solver such as `odeint` may be far less accurate than their dtype, which `least_squares` cannot tell from their
+/// values.
 class DerivativeTolerance {
  public:
   DerivativeTolerance();
@@ -59,7 +60,7 @@ Tensor shaped_like(const Tensor& x, const Tensor& like);
 Tensor largest_magnitude(const Tensor& x);
 Tensor all_finite(const Tensor& x);
 Tensor finite_or_zero(const Tensor& x);
-/// Fixed numbers near 1 in the shape of `like`, which follow no pattern, so that terms with these weights do not
+/// Fixed pseudo-random numbers between 0.5 and 1.5, in the shape of `like`. Terms with these weights are unlikely to
 /// cancel.
 Tensor generic_weights(const Tensor& like, int seed);
 Tensors without_gradients(Tensors tensors);

@@ -11,8 +11,8 @@ namespace tapeflow::toolchain {
 /// std::runtime_error if there is none.
 Words c_compiler();
 
-/// All but the source that decides what `compile_c` makes: the compiler, its variables, the flags and the CPU. It
-/// starts no process.
+/// Everything other than the source that affects the output of `compile_c`: the compiler, its environment variables,
+/// the flags and the CPU. It starts no process.
 Words c_recipe(const Words& compiler);
 
 /// Compiles `source` in the empty `folder`, and returns the shared object's path. Throws std::runtime_error with the

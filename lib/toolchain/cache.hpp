@@ -1,5 +1,5 @@
 // The cache of compiled scripts, precompiled headers and compiled functions. Its size is bounded, threads and processes
-// may share it, and it gives no file that another user could have written.
+// may share it, and it never returns a file that another user could have written.
 #pragma once
 
 #include <functional>

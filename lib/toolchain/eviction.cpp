@@ -29,8 +29,8 @@ constexpr const char* kTallyName = "tapeflow-tally";
 // A full cache is cut to this part of its limit, so that the next builds need not measure it again.
 constexpr uintmax_t kPercentKept = 90;
 
-// The total misses what a killed build leaves behind. A check is due after one build for this many entries, which
-// keeps its average cost for a build constant.
+// The running total misses what a killed build leaves behind. So the n entries are measured again after n divided by
+// this many builds, which keeps the average cost of a build constant.
 constexpr uint64_t kEntriesMeasuredPerBuild = 4;
 
 struct Tally {

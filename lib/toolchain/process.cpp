@@ -28,8 +28,8 @@ std::vector<char*> null_terminated(const Words& words) {
   return pointers;
 }
 
-// A file in memory for a child to write to. A pipe would not do: its end never comes while a process that another
-// thread forked holds a copy of it.
+// An in-memory file for a child to write to. A pipe would not do: the reader would never see its end while a process
+// that another thread forked holds a copy of it.
 Descriptor capture_file() {
   const Descriptor file(memfd_create("tapeflow", MFD_CLOEXEC));
   // If this process has closed a standard stream, the file has its number, which the child needs for another.

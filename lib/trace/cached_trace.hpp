@@ -19,7 +19,8 @@ struct CachedTrace {
   /// Whether tracing the C++ code again would give the same graph, as far as the library can tell.
   bool is_valid_for(std::span<const Tensor> arguments) const;
 
-  /// Whether a recorder or an effect log must be told of an eager call, which rules out just running the plan.
+  /// Whether a tape, another recorder or an effect log must see the ops of an eager call. If not, the call simply runs
+  /// the plan.
   bool is_observed(std::span<const Tensor> arguments) const;
 
   /// Runs an observed call: as plans if only tapes observe it, and otherwise op by op.
@@ -31,10 +32,11 @@ struct CachedTrace {
   TraceResult traced;
   std::shared_ptr<const void> returned;  // What the C++ code returned. A call returns a copy with other tensors in it.
   std::vector<int64_t> returned_words;   // Everything about `returned` but its tensors, for comparing two traces.
-  pool::Vector<int64_t> alias_pattern;   // That of the traced arguments, if the graph depends on it.
+  // Which of the traced arguments were the same tensor, if the graph depends on that.
+  pool::Vector<int64_t> alias_pattern;
   HandleWatch captures;
   CapturedPointers pointers;
-  uint64_t function_id = 0;  // A tensor id that was drawn when the Function was made, and so tells its age.
+  uint64_t function_id = 0;  // A tensor id from when the Function was made. Ids increase, so it serves as a timestamp.
   mutable LruCache<TapedFunction> taped;  // By which of the embedded tensors are tracked.
 };
 

@@ -1,4 +1,5 @@
-// Call, the op that runs C++ code: a function to recompute, its gradient, or work that is no op, such as taking a lock.
+// Call, the op that runs C++ code which a graph cannot see into: a function to recompute, its gradient, or a side
+// effect such as taking a lock.
 //
 // Its last output is its history: an empty tensor that carries the EffectLog of the run to the op's gradient rule.
 #pragma once

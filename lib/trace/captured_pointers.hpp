@@ -18,7 +18,8 @@ namespace tapeflow {
 class CapturedPointers {
  public:
   CapturedPointers() = default;
-  /// Takes each word of a function object for the address of a captured object. Call it before the function is traced.
+  /// Treats each word of a function object as if it were the address of a captured object. Call it before the function
+  /// is traced.
   explicit CapturedPointers(std::span<const std::byte> function_object);
 
   /// After tracing, forgets the objects among whose contents the trace read no tensor.

@@ -21,8 +21,8 @@ Tensor static_values(const GraphImpl& graph, Endpoint at) {
   return {};
 }
 
-/// An op that runs a function, such as a loop, may learn its shapes only by running. That can be done early on
-/// integers.
+/// Whether the shapes of a node's outputs can be found only by running it, as for a loop. That is done only if no input
+/// is floating, since a trace must not be specialised to floating values.
 bool must_run_for_shapes(const GraphImpl& graph, const Node& node) {
   if (behaviour(*node.op).evaluate == nullptr || node.has_effects) return false;
   const auto is_function = [](const Attr& attr) { return attr.kind() == AttrKind::function; };

@@ -29,8 +29,8 @@ class EarlyEvaluation {
   void feed(Endpoint at, const Tensor& values) { results_[at] = values; }
   void feed_shape(Endpoint at, const Shape& shape);
 
-  /// Gives the goal's values, or for Need::shape any tensor with its shape. Gives an empty handle if some shape rule
-  /// could not tell an extent.
+  /// Returns the goal's values, or for Need::shape any tensor with its shape. Returns an empty handle if some shape
+  /// rule could not tell an extent.
   Tensor run();
 
  private:

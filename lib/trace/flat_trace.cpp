@@ -137,7 +137,7 @@ class Flattener {
     }
   }
 
-  /// Gives each used output of the Branch.
+  /// Returns each used output of the Branch.
   Ids add_arm(Block& block, const Node& node, const Arm& arm, const Ids& inputs, const Flags& used) {
     const Ids results = add_call(block, *arm.function, used_part(arm, used), picked(inputs, arm.inputs));
     Ids outputs(used.size(), kUnused);

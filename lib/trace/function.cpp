@@ -193,7 +193,7 @@ class detail::TraceCache {
   uint64_t id_ = fresh_tensor_id();
   LruCache<CachedTrace> traces_;
   std::atomic<int> trace_count_{0};
-  std::atomic<int> traces_in_a_row_{0};  // Since a call last found its trace in the cache.
+  std::atomic<int> traces_in_a_row_{0};  // Calls that traced, since one last found its trace in the cache.
 
   // It guards the members below. It is recursive because a function may call itself with another signature.
   std::recursive_mutex tracing_mutex_;

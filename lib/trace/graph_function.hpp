@@ -70,8 +70,8 @@ TraceResult trace(TraceGraph::Kind kind, const std::vector<TensorSpec>& specs, s
 /// The same for a branch, a loop body or a backward function, whose arguments are not known while it is traced.
 TraceResult trace_body(const std::vector<TensorSpec>& specs, const TensorFunction& body);
 
-/// The same for a body that stands for many calls of the C++ code. As in a traced function, only the first of those may
-/// make variables. `caller` is for the error.
+/// The same for a body whose one trace replaces many calls of the C++ code, as in a loop or `vmap`. As in a traced
+/// function, only the first call may create variables. `caller` is for the error.
 TraceResult trace_repeated_body(std::string_view caller, const std::vector<TensorSpec>& specs,
                                 const TensorFunction& body);
 

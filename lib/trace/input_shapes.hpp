@@ -1,4 +1,4 @@
-// Holding the arguments of a traced function to its `FunctionOptions::input_shapes`.
+// Checking the arguments of a traced function against its `FunctionOptions::input_shapes`.
 #pragma once
 
 #include <span>
@@ -14,8 +14,8 @@ void check_input_shapes(const Shapes& shapes, std::span<const Tensor> arguments)
 /// The parameters to trace with: the dtypes of the arguments, with the declared shapes.
 std::vector<TensorSpec> specs_with_shapes(const Shapes& shapes, std::span<const Tensor> arguments);
 
-/// Calls `function` on the arguments. A symbolic argument may leave open an extent that `shapes` fixes. The results
-/// and effects of the call then wait for a node that checks the extent when the graph runs.
+/// Calls `function` on the arguments. An extent that `shapes` fixes may be unknown in a symbolic argument. A node then
+/// checks it when the graph runs, and the call's results and effects depend on that node.
 Tensors call_with_shapes_ensured(const Shapes& shapes, std::span<const Tensor> arguments,
                                  const TensorFunction& function);
 

@@ -30,7 +30,7 @@ using CallablePointer = std::shared_ptr<const Callable>;
 
 class Routine : public LibraryCallable {
  public:
-  /// Gives the same results as `call`, perhaps faster, for when no recorder needs to see the ops.
+  /// Returns the same results as `call`, perhaps faster, for when no recorder needs to see the ops.
   virtual Tensors run(const Tensors& inputs) const { return call(inputs); }
   /// Like `call`, for a backward pass whose tapes watch the inputs at the positions `watched`.
   virtual Tensors call_watched(const Tensors& inputs, const std::vector<int>& /*watched*/) const {

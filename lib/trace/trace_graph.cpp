@@ -77,7 +77,8 @@ Endpoint TraceGraph::import(const Tensor& tensor, std::string_view scope, std::s
 
   // Axes and shapes must stay constants, for the sake of the shape rules.
   if (known_value(tensor) != nullptr && !is_differentiable(head.dtype)) {
-    // The op that runs a body gets the batch weight of its inputs, so a batch of integers is an unused input too.
+    // The op that runs a body takes its batch weight from its inputs. So a batch of integers also becomes an input,
+    // although the body uses it as a constant.
     if (kind_ == Kind::body && batch_weight_of(*known_value(tensor)).is_set()) {
       captures.push_back(tensor);
       add_feed("captured", {head.dtype, head.shape}, head.role, tensor);
@@ -108,8 +109,9 @@ Tensor TraceGraph::outer_source_of(const Tensor& tensor) const {
   return is_captured_value ? examples_[*feed] : Tensor();
 }
 
-// A body leaves the check of a captured table to the code around it. A plan would hoist the check out of one loop only,
-// not out of a branch, and would not make a small program of a loop that has so large a step.
+// A lookup first checks that its table is sorted, which takes linear time. If a body has captured the table, that check
+// is added to the graph around the body instead. A plan could hoist it out of only one loop and not out of a branch,
+// and so large a step would keep the loop from becoming a small program.
 Tensors TraceGraph::add_node(const OpCall& call, ListOf<Input> inputs, std::string_view name) {
   require_open();
   const bool may_move_out = kind_ == Kind::body && checks_order_of_table(call.op());

@@ -31,7 +31,8 @@ class TraceGraph final : public GraphImpl {
   /// `example` is the argument for which the code is traced, or an empty handle if none is known, as in a loop body.
   Tensor add_parameter(const TensorSpec& spec, const Tensor& example = {});
 
-  /// The cut that computes `returned` from the feeds, and that has every effect so far as a target.
+  /// The cut (the feeds, fetches and targets of a run) that computes `returned`. Every node so far that changes state
+  /// is a target.
   GraphCut cut_for(const Tensors& returned);
   /// The same, for the results of the trace.
   GraphCut finish(const Tensors& returned);

@@ -105,8 +105,9 @@ Tensor TraceGraph::specialize(const Tensor& symbolic) {
   return computed;
 }
 
-// Ties the trace to the present values or shapes of the feeds that the tensor depends on. Gives an empty handle if it
-// depends on what changes from run to run: a stateful op, a variable, a loop variable or floating values that are fed.
+// Computes the tensor, and makes the trace valid only for the current values or shapes of the feeds that it depends on.
+// Returns an empty handle if it depends on something that changes from run to run: a stateful op, a variable, a loop
+// variable or a floating argument.
 Tensor TraceGraph::compute_and_specialize(const Tensor& symbolic, Need need) {
   const IsolatedScope isolated;  // Otherwise an inner trace would take the examples of this one for its captures.
   EarlyEvaluation evaluation(*this, endpoint_of(symbolic), need);
@@ -140,7 +141,7 @@ Tensor TraceGraph::specialize_values_of_feed(int position) {
 std::optional<Shape> TraceGraph::specialize_shape_of_feed(int position) {
   Tensor example = examples_[position];
   if (!example.shape().is_fully_defined()) {
-    // A Graph is built once for all shapes. A trace around this one can be tied to the shape in its turn.
+    // A Graph is built once for all shapes. An enclosing trace can itself be specialised to the shape.
     GraphImpl& outer = graph_of(example);
     if (outer.is_user_graph()) return std::nullopt;
     example = static_cast<TraceGraph&>(outer).compute_and_specialize(example, Need::shape);

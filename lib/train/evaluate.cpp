@@ -1,4 +1,4 @@
-// `evaluate` and `predict`, and the loss and the metric that leave out padding.
+// `evaluate` and `predict`, and `accuracy` and `cross_entropy`, which can ignore a padding label.
 #include "lib/train/scorer.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"

@@ -1,4 +1,4 @@
-// A whole training run, written with the public API alone.
+// `fit`: a whole training run, written with the public API alone.
 #include "tapeflow/train/fit.hpp"
 
 #include <cmath>
@@ -41,7 +41,7 @@ void require_parts_of(const nn::Module& model, const Variables& used) {
               "make it one, or freeze its module and put that in evaluation mode");
 }
 
-/// Counting the optimizer's steps gives a further call of `fit` another order.
+/// The seed includes the optimizer's step count, so that a second call of `fit` shuffles differently.
 data::BatchOptions batch_options(const Optimizer& optimizer, const FitOptions& options) {
   data::BatchOptions batching{
       .batch_size = options.batch_size, .shuffle = options.shuffle, .drop_remainder = options.drop_remainder};
@@ -143,7 +143,7 @@ class Run {
       if (!std::isfinite(held_out[0].value)) throw Error("fit: " + label + ": the validation loss is NaN or infinite");
       results.insert(results.end(), held_out.begin(), held_out.end());
     }
-    if (progress) progress->step(results);  // The last line waits for the validation's figures.
+    if (progress) progress->step(results);  // The final update of the bar includes the validation results.
     history_.add(epoch, results);
   }
 

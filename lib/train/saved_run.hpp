@@ -15,8 +15,9 @@ class SavedRun {
   /// For the other parts of the run.
   Checkpoint& checkpoint() { return checkpoint_; }
 
-  /// Gives whether there was a file. If the program now starts with another rate, or freezes other weights, than when
-  /// the run began, that is meant for the epochs to come. Otherwise both go on from where the run had got to.
+  /// Restores the checkpoint if it exists, and returns whether it did. If the program now sets another learning rate,
+  /// or freezes other weights, than it did when the run began, the new setting applies to the remaining epochs.
+  /// Otherwise both continue from their saved state.
   bool resume() const;
   void save() const;
 

@@ -37,7 +37,8 @@ class Batch {
   /// The value with the batch as its first axis. A shared one is repeated.
   Tensor stacked(const Batched& value) const;
 
-  /// The same batch inside a branch or an iteration that only some examples take. `takes` is a bool vector.
+  /// The same batch inside a branch or an iteration that only some examples run. `takes` is a bool vector that is true
+  /// for those examples.
   Batch restricted_to(const Tensor& takes) const;
   /// Which examples really run the code at hand, or an empty handle if all do.
   const Tensor& takes() const { return takes_; }

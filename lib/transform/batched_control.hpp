@@ -16,15 +16,15 @@ BatchedList batch_custom_gradient(const Node& node, const BatchedList& inputs, c
 // Where only some examples take a branch or an iteration, the whole batch runs it anyway. The next three functions keep
 // the other examples from mattering. `takes` is a bool vector that says which examples take part.
 
-/// The values with those of the other examples replaced by copies from an example that takes part, of which there must
-/// be one. So the code meets no value that the plain loop would not have given it: it cannot fail or loop for ever on
-/// one, nor put a NaN into a gradient.
+/// The values, with those of each example that does not take part replaced by copies from one that does. At least one
+/// must. The code then sees no value that a plain loop over the examples would not have passed to it. So it cannot
+/// throw or loop for ever on such a value, or put a NaN into a gradient.
 BatchedList with_stand_ins(const Tensor& takes, BatchedList values);
 
 /// `chosen` for the examples that take part, and `other` for the rest. Both have the batch as their first axis.
 Tensor select_examples(const Tensor& takes, const Tensor& chosen, const Tensor& other);
 
-/// For a value that the other examples do not give: zeros for them if it is floating, since it may be a term of a
+/// For a result that only some examples compute. If it is floating, the others get zeros, since it may be a term of a
 /// gradient. Any other value stays as it is, because it may be a shape, which the examples must share.
 Batched zeros_for_others(const Tensor& takes, const Batched& value, const Batch& batch);
 

@@ -26,8 +26,8 @@ BatchedList batch_custom_gradient(const Node& node, const BatchedList& inputs, c
   for (int i = groups.first_capture(); i < groups.first_result; ++i) is_batched.push_back(inputs[i].is_batched);
   Flags argument_is_batched;
   for (int i = 0; i < groups.num_arguments; ++i) {
-    // The op takes its arguments only to give them gradients. An example that does not take part must give none, even
-    // if the backward function makes something of an upstream gradient of zero.
+    // The op takes its arguments only in order to pass gradients to them. An example that does not take part must
+    // contribute none, even if the backward function returns a nonzero value for an upstream gradient of zero.
     const Batched argument = batch.takes().defined() ? zeros_for_others(batch.takes(), inputs[i], batch) : inputs[i];
     tensors[i] = argument.tensor;
     argument_is_batched.push_back(argument.is_batched);

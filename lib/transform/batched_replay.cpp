@@ -108,7 +108,8 @@ class BatchedNode final : public BatchedCall {
     return op().can_decompose(attrs()) ? decomposed() : in_loop();
   }
 
-  // If an input has an unknown extent, that may be all that the outputs lack. The loop then compares their shapes.
+  // Throws if a batched input decides the shape of an output. If some input has an unknown extent, that may be the only
+  // reason why an output's shape is unknown, so the check is left to the loop that runs the op.
   void refuse_batched_shape() const {
     const auto input_is_known = [](const Batched& input) { return input.example_spec().shape.is_fully_defined(); };
     const auto output_is_known = [](const NodeOutput& output) { return output.spec.shape.is_fully_defined(); };

@@ -16,7 +16,7 @@ BatchedList replay_batched(const GraphFunction& function, const BatchedList& inp
 /// for each example, in order.
 bool has_ordered_effects(const GraphFunction& function);
 
-/// Gives the stacked results of calling `function` on each example. The shared inputs are passed to it as they are.
+/// Returns the stacked results of calling `function` on each example. The shared inputs are passed to it as they are.
 Tensors map_over_batch(const TensorFunction& function, const BatchedList& inputs, const Batch& batch);
 
 }  // namespace tapeflow

@@ -55,8 +55,9 @@ bool may_have_nonlinear_backward(const Record& record) {
   return control != nullptr && std::ranges::any_of(control->functions(), has_custom);
 }
 
-/// Whether a backward pass may leave out some elements of a value, and so be finite although that value is not. For
-/// sqrt(relu(x)) it leaves out the infinite slopes at zero. Its transpose multiplies them by zero, which gives NaN.
+/// Whether a backward pass may skip some elements of a value, and so be finite although that value is not. For
+/// sqrt(relu(x)) it skips the infinite derivatives at zero. Its transpose multiplies them by zero instead, which gives
+/// NaN.
 bool may_drop_elements(const GraphFunction& backward) {
   return any_node(backward, [](const Node& node) {
     if (control_of(node.attrs) != nullptr) return true;
@@ -67,7 +68,8 @@ bool may_drop_elements(const GraphFunction& backward) {
   });
 }
 
-/// A bool scalar. A sum is the fastest way to find out, and does no harm where it takes opposite infinities for NaN.
+/// Whether any element is NaN, as a bool scalar. Summing is the fastest test. It also reports opposite infinities,
+/// which only costs a needless reverse pass.
 Tensor has_nan(const Tensors& tensors) {
   Tensor found = is_nan(reduce_sum(stop_gradient(tensors[0])));
   for (const Tensor& tensor : std::span(tensors).subspan(1)) found = found | is_nan(reduce_sum(stop_gradient(tensor)));
@@ -144,7 +146,7 @@ class Jacobians {
     return false;
   }
 
-  /// A few eager sweeps over small tensors are done sooner than one is traced.
+  /// A few eager sweeps over small tensors take less time than tracing one.
   bool is_worth_tracing() const {
     const int64_t rows = known_size(target_);
     if (rows == kUnknown) return true;
@@ -172,7 +174,7 @@ class Jacobians {
     return connected;
   }
 
-  /// Gives nothing if a gradient rule reads the values of its tensors, as a custom gradient may in eager mode.
+  /// Returns nothing if a gradient rule reads the values of its tensors, as a custom gradient may in eager mode.
   std::optional<TraceResult> trace_sweep() {
     try {
       return trace_body(specs_of({&target_, 1}), [&](const Tensors& seed) { return sweep_with(seed[0]); });

@@ -26,7 +26,8 @@ class LinearMap {
   Tensors in_batches(int64_t most) const;
   Tensors on_batch(const Tensor& positions, int64_t count) const;
   Tensors in_chunks(const Tensor& chunks, int64_t count) const;
-  /// Gives nothing unless that is clearly less work than a batch.
+  /// A trace for each column that skips the ops whose results are zero. The list is empty unless that is clearly less
+  /// work than a batch.
   std::vector<TraceResult> sparse_columns() const;
 
   Tensor size_;

@@ -52,8 +52,9 @@ TraceResult trace_derivative(const TraceResult& function, const std::vector<Tens
   });
 }
 
-/// The transpose of a norm's gradient looks in its seeds for the NaN that marks a lost second derivative. The rule that
-/// leaves that NaN `hides_dependence`, so here there is none to find, and this drops the search.
+/// The transpose of a norm's gradient searches its seeds for the NaN that marks a second derivative which does not
+/// exist. A pass that produces such a NaN has already been rejected by `hides_dependence`, so the search could find
+/// nothing here, and this removes it.
 TraceResult without_search_for_marks(const TraceResult& derivative) {
   const GraphFunction& function = *derivative.function;
   const auto is_mark = [](const Node& node) { return node.op == &patterns::mark_lost_derivative; };

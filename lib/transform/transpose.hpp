@@ -9,7 +9,7 @@
 namespace tapeflow {
 
 /// The transpose of a traced backward pass whose seeds have these specs. It takes a tensor like each result of the
-/// pass, and gives one like each seed. Gives nothing if a gradient rule is not linear, as those for repeated
+/// pass, and gives one like each seed. Returns nothing if a gradient rule is not linear, as those for repeated
 /// eigenvalues are not. The caller must check custom gradients itself (linear_backward.hpp).
 std::optional<TraceResult> transpose_if_linear(const TraceResult& function, const std::vector<TensorSpec>& arguments);
 

@@ -22,7 +22,7 @@ bool keeps_elements(const Node& node) {
          op == &patterns::identity;
 }
 
-/// The product of two matrices, of which the one at `unit_input` is a unit vector. Gives an empty handle unless the
+/// The product of two matrices, of which the one at `unit_input` is a unit vector. Returns an empty handle unless the
 /// product sums along that vector.
 Tensor select_from_product(const NodeReplay& product, int unit_input, const Tensor& position) {
   const Tensor& vector = product.inputs[unit_input];

@@ -24,7 +24,7 @@ class Categories {
  private:
   static constexpr uint32_t kFree = UINT32_MAX;
 
-  // It has the hash and the text's place, so that finding a text misses the cache twice at most.
+  // A slot holds both the hash and the text's offset, so that a lookup has at most two cache misses.
   struct Slot {
     size_t start = 0;  // In `letters_`.
     uint32_t hash = 0;

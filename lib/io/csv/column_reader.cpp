@@ -63,7 +63,7 @@ double ColumnReader::read_any(const Record& record) {
   }
 
   if (context_->options.text_columns == TextColumns::refuse) fail_not_value(record.cell_at(index_));
-  if (kind_ == Kind::truth_values) mixture_.values = 0;  // They are words as well.
+  if (kind_ == Kind::truth_values) mixture_.values = 0;  // "true" and "false" count as words once the column is text.
   kind_of_values_ = kind_;
   kind_ = Kind::text;
   mixture_.first_text = record.cell_at(index_);

@@ -20,8 +20,8 @@ struct TableContext {
   DecimalMarkGuess decimal;
   std::vector<std::string> names;  // Of every column in the file, with "column1" and so on for unnamed ones.
   Record first_row = {};           // The first row of data.
-  // The error for the first number with the other decimal mark. It waits for the last row, since that number or the one
-  // that settled the mark may turn out to be in a column of text.
+  // The error message for the first number that has the other decimal mark. It is thrown only after the last row, since
+  // that number, or the one that settled the mark, may turn out to be in a column of text.
   std::string decimal_conflict = {};
 
   /// Such as "line 2, column 3 ('mass')".
@@ -67,7 +67,7 @@ class ColumnReader {
     return read_any(record);
   }
 
-  /// Whether `read_simple_number` may read its cells.
+  /// Whether the fast path, `read_simple_number`, may read its cells.
   bool takes_shortcut() const { return takes_shortcut_; }
   /// Takes note of numbers that were read by that shortcut, but not through `read`.
   void count_values(size_t count) { mixture_.values += count; }
@@ -85,7 +85,7 @@ class ColumnReader {
   // The counts that tell text with a few numbers in it from numbers with a few mistakes.
   struct Mixture {
     size_t values = 0;
-    size_t words = 0;  // Cells with a letter. Others, such as "-" or "<0.1", are at home among numbers.
+    size_t words = 0;  // Cells with a letter. Others, such as "-" or "<0.1", are common in columns of numbers.
     std::string first_word = {};
     bool has_two_words = false;  // One word alone, however often, may be a mark for a missing value.
     std::optional<Cell> first_text = {};

@@ -17,7 +17,8 @@ inline constexpr size_t kMaxRecordBytes = 32 << 20;
 /// that seems to be UTF-8 already.
 std::string read_as_utf8(InputFile& file, const std::string& encoding, bool is_forced);
 
-/// Is offered whole lines, with their endings. It takes them all and returns their number, or else returns 0.
+/// A callback that is offered several whole lines, with their endings. It either consumes them all and returns their
+/// number, or returns 0.
 using TakeLines = std::function<int64_t(std::string_view lines, int64_t lines_above)>;
 
 /// Holds one piece of the text at a time, so that a file is never in memory beside its table. It skips a byte-order
@@ -32,7 +33,8 @@ class LineReader {
   /// The number of the line that `next` gave, counted from 1.
   int64_t number() const { return number_; }
 
-  /// If the piece in hand is used up, offers the next ones to `take`, until it declines one.
+  /// If the current piece of the file has been read to its end, offers the next pieces to `take`, until it declines
+  /// one.
   void offer_pieces(const TakeLines& take);
 
  private:

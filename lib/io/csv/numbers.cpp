@@ -38,8 +38,8 @@ std::optional<double> read_plain(std::string_view text) {
   return value;
 }
 
-// Reads digits with at most one mark among them. So few digits are an integer that float64 holds exactly, as it does
-// the power of ten, and so their quotient is rounded correctly.
+// Reads a short run of digits with at most one decimal mark. The digits form an integer that float64 holds exactly, and
+// so does the power of ten, so their quotient is correctly rounded.
 double read_short_decimal(std::string_view cell, char decimal_mark) {
   static constexpr double kPowersOfTen[] = {1, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12};
   static constexpr double kSigns[] = {1, -1};  // A branch on the sign would often be mispredicted.

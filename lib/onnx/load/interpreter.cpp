@@ -17,7 +17,7 @@ bool is_list_of_integers(const Value& value) {
   return value.is_partly_known() || (value.is_constant() && value.dtype() == int64 && value.rank() <= 1);
 }
 
-// How many of the node's first inputs have elements that it only moves.
+// The number of leading inputs whose elements the node only rearranges, as Gather and Concat do.
 ptrdiff_t num_moved_inputs(const Node& node) {
   if (node.kind == Kind::moves_all) return std::ssize(node.inputs);
   return node.kind == Kind::moves_first ? 1 : 0;
@@ -119,8 +119,8 @@ Values Interpreter::translate(const Node& node, Values inputs) {
   return node.translation(Call(*this, node, std::move(inputs)));
 }
 
-// Runs the node on the positions of the elements, to see where each goes. So if a shape has unknown extents, a known
-// one that is picked from it is still known. Gives nothing if the result is not a list.
+// Runs the node on the positions of the elements, to see where each one goes. So a known extent that is picked from a
+// partly unknown shape stays known. Returns nothing if the result is not a list.
 Values Interpreter::move_integers(const Node& node, Values inputs) {
   Extents elements;
   Values positions;

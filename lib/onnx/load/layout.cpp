@@ -96,7 +96,7 @@ Tensor aligned(const Value& value, const Order& order) {
   const int64_t missing_axes = std::ssize(order) - value.rank();
   if (missing_axes == 0) return value.in_order(order);
 
-  // NumPy's rule adds the missing axes in front. That is enough if they are stored in front too.
+  // NumPy's broadcasting adds the missing axes in front. That suffices if those axes are also stored first.
   Order present;
   Extents extents;
   for (const int64_t axis : order) {

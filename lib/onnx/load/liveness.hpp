@@ -8,7 +8,7 @@
 namespace tapeflow::onnx {
 
 /// Drops the nodes that no output needs, in nested graphs too, and sets the `captures` of nodes with bodies and the
-/// `last_uses` of all. Gives the slots that the graph reads and does not compute, among them the inputs that it uses.
+/// `last_uses` of all. Returns the slots that the graph reads and does not compute, among them the inputs that it uses.
 std::set<Slot> keep_needed_nodes(Graph& graph);
 
 }  // namespace tapeflow::onnx

@@ -26,7 +26,7 @@ schema::Model parse(const std::string& path) {
   fail("it is no ONNX model, or it is truncated or damaged");
 }
 
-// Collects all that tapeflow lacks, for one error.
+// Collects the unsupported ops and attributes, so that one error can list them all.
 class Unsupported {
  public:
   void add(std::string what, const std::string& user) { first_users_.emplace(std::move(what), io::quote(user)); }

@@ -1,4 +1,4 @@
-// The Module that a loaded model is.
+// The Module that `load_onnx` returns.
 #include <fmt/ranges.h>
 
 #include <algorithm>

@@ -135,7 +135,7 @@ class Reader {
     return static_cast<Slot>(constants.size() - 1);
   }
 
-  // Gives the declarations of the inputs that are not initializers.
+  // Returns the declarations of the inputs that are not initializers.
   std::vector<const schema::Declaration*> read_graph(const schema::Graph& stored, Scope& scope, Graph& graph) {
     if (!stored.sparse_initializers().empty()) fail("it has sparse initializers, which tapeflow does not read");
     for (const schema::Tensor& tensor : stored.initializers()) {
@@ -196,7 +196,8 @@ class Reader {
     if (function != functions_.end()) {
       inline_function(*function->second, stored, node.inputs, scope, graph);
     } else if (is_own && is_plain_identity(stored)) {
-      // It leaves no node, so a weight is found by the layer that uses it under any name.
+      // An Identity only adds a name for its input. So a weight is found by the layer that uses it, under any of its
+      // names.
       const std::string& name = stored.outputs(0);
       scope.bind(name, names_merged_parameter(stored, graph) ? own_copy(node.inputs[0], name) : node.inputs[0]);
     } else {
@@ -239,8 +240,9 @@ class Reader {
     return copy->second;
   }
 
-  // The older exporter starts a graph with an Identity for each parameter that it merged, which gives the parameter's
-  // path. A name such as "onnx::Conv_12" is of a tensor that it computed, once for each call of what may be one layer.
+  // PyTorch's older exporter starts a graph with an Identity for each parameter that it merged, whose output has the
+  // parameter's path as its name. A name such as "onnx::Conv_12" is different: it belongs to a tensor that the exporter
+  // computed, once for each call of what may be a single layer.
   bool names_merged_parameter(const schema::Node& identity, const Graph& graph) const {
     const bool is_at_start = nesting_ == 0 && graph.nodes.empty();
     return stored_.producer() == "pytorch" && is_at_start && identity.name().starts_with("Identity_") &&
@@ -258,7 +260,8 @@ class Reader {
     return was_merged && own_name != vector->name ? own_copy(input, own_name) : input;
   }
 
-  // No layer means its offset to be its mean, or its scale to be its variance.
+  // An exporter may store equal tensors once, but a batch norm's offset and mean, or its scale and variance, must be
+  // separate variables.
   void separate_statistics(Node& batch_norm, const std::string& path) {
     constexpr const char* kSuffixes[] = {".weight", ".bias", ".running_mean", ".running_var"};
     Slots& inputs = batch_norm.inputs;

@@ -20,7 +20,7 @@ class TensorReader {
  public:
   explicit TensorReader(std::string model_path) : model_path_(std::move(model_path)) {}
 
-  /// Gives a concrete tensor. It allocates only once it has seen that the file holds all of the elements.
+  /// Returns a concrete tensor. It allocates only once it has seen that the file holds all of the elements.
   Tensor read(const schema::Tensor& stored);
 
  private:

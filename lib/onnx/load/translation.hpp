@@ -36,7 +36,7 @@ class Call {
   bool training() const;
   /// Whether all of the node's weights are frozen, or all of the model's if the node has none.
   bool is_frozen() const;
-  /// Assigns to the state variable that is this input. Gives the new value, and does nothing else if the input is no
+  /// Assigns to the state variable that is this input. Returns the new value, and does nothing else if the input is no
   /// state.
   Tensor update_state(size_t input, const Tensor& tensor) const;
 
@@ -49,7 +49,7 @@ class Call {
   Values inputs_;
 };
 
-/// Gives a node's outputs. It may leave out, or leave undefined, those that the call does not want.
+/// Returns a node's outputs. It may leave out, or leave undefined, those that the call does not want.
 using Translation = std::function<Values(const Call&)>;
 
 /// How many inputs an op takes. The first `least` may not be left out.

@@ -74,7 +74,7 @@ constexpr InputUse kInputUses[] = {
     {"Upsample", 1, 1, Use::setting},
 };
 
-// The inputs of these ops are used for what their result is.
+// An input of one of these ops has the same use as the op's result.
 constexpr std::string_view kOpsThatPassOn[] = {"Cast", "Concat", "Expand", "Reshape", "Squeeze", "Tile", "Unsqueeze"};
 
 // `uses` must be complete for the node's outputs.
@@ -129,7 +129,7 @@ bool is_marked_as_state(const schema::Tensor& stored) {
   return std::ranges::any_of(stored.metadata(), [](const schema::Entry& entry) { return entry.key() == kStateKey; });
 }
 
-// Such names give away a batch norm that is written out as arithmetic.
+// Such names identify the statistics of a batch norm that is written out as arithmetic.
 bool is_named_as_statistic(const std::string& name) {
   constexpr std::string_view kNames[] = {"running_mean", "running_var", "moving_mean", "moving_variance"};
   return std::ranges::any_of(kNames, [&](std::string_view part) { return name.find(part) != std::string::npos; });

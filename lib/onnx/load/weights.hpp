@@ -12,8 +12,8 @@ struct WeightRules {
   Texts forced_weights;    ///< The names of initializers that are weights whatever they look like.
 };
 
-/// Reads the initializers that are among the `used` slots, and adds each to the model's weights or constants. Gives the
-/// values of the weights, with their axes in the order in which their variables store them.
+/// Reads the initializers that are among the `used` slots, and adds each to the model's weights or constants. Returns
+/// the values of the weights, with their axes in the order in which their variables store them.
 Tensors read_initializers(ReadModel& read, const std::set<Slot>& used, TensorReader& reader, const WeightRules& rules);
 
 }  // namespace tapeflow::onnx

@@ -84,7 +84,8 @@ Value with_ones_moved(const Call& call) {
 
 // Without allowzero, an extent of 0 would stand for that of the input.
 Value reshaped(const Call& call) {
-  // A trace knows none of the extents if one is computed. Knowing the others saves the nodes that would check them.
+  // If one extent is computed, a trace treats them all as unknown. Recovering the others saves the nodes that would
+  // check them.
   Ints dims = call.output().shape.to_vector();
   const Ints& entries = call.input(1).stored->known_entries;
   for (size_t axis = 0; entries.size() == dims.size() && axis < dims.size(); ++axis) {

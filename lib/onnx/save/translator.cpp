@@ -235,7 +235,7 @@ Values Translator::write_loop_body(Frame& frame, const Step& step, bool counts_i
     results[i] = stacking(stacked.size(), results[i]);
     stacked.push_back(results[i]);
   }
-  // Readers know a loop that only counts by its passing the condition on.
+  // Runtimes recognise a plain counted loop by a body that passes its condition through unchanged.
   results[0] = is_true(results[0].known()) ? condition : as_scalar(results[0]);
   if (counts_iterations) {
     const auto next = [](const Tensors& x) { return Tensors{x[0] + 1}; };

@@ -35,7 +35,7 @@ class Translator {
     Values specs(const std::vector<FlatTrace::Id>& ids) const;
   };
 
-  /// Gives what a loop stacks in place of the output at a position among its stacks.
+  /// Returns what a loop stacks in place of the output at a position among its stacks.
   using Stacking = std::function<Value(size_t position, const Value& output)>;
 
   Value variable_value(const FlatTrace::Value& source);

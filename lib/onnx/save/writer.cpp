@@ -266,7 +266,7 @@ std::string Writer::arranged(const Value& value, const Layout& layout) {
 }
 
 std::string Writer::arranged_as_filter(Value value, const Layout& layout) {
-  // An axis of extent 1 that a reshape has dropped can serve for one that it has added.
+  // If a reshape has dropped one axis of extent 1 and added another, the stored axis can serve as the new one.
   for (const int axis : layout) {
     const int spare = position_in(value.layout, kNoAxis);
     if (!value.stores(axis) && spare != kNoAxis) value.layout[spare] = axis;

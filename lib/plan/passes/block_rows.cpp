@@ -15,21 +15,22 @@
 namespace tapeflow {
 namespace {
 
-// A step that is moved before or after a region keeps values alive meanwhile. A region ends once those take more than
-// this, and several times its own largest value.
+// Moving a step before or after a region extends the lifetimes of its values. A region ends once those values take more
+// than kMostHeldBytes, and also several times as much as the region's largest value.
 constexpr size_t kMostHeldBytes = 32 << 20;
 constexpr size_t kMostHeldPerLargestValue = 4;
 
-// Each thread has its own copy of a sum over the batch. A larger one is better split among the threads after the
-// region, unless the values that it would need there are larger still.
+// Inside a region, each thread has its own copy of a sum over the batch, such as a weight's gradient. A sum larger than
+// this is computed after the region instead, unless the inputs that it would need there are larger still.
 constexpr size_t kMostBytesOfSmallSum = 100 << 10;
 
-// A step that does not depend on the open region may be on another batch. It joins only if that leaves enough units.
+// A step that does not depend on the open region may have another batch size. It joins only if the two sizes can still
+// be divided into this many equal units (see sliced_program.hpp).
 constexpr int64_t kEnoughUnits = 16;
 
-/// Goes through the steps in order. A heavy step opens a region, and a step that depends on the region joins it if it
-/// can follow the cuts of its inputs. Any other step is postponed until after the region if it depends on it, and
-/// otherwise goes before it.
+/// Goes through the steps in order. A heavy step (a product, a convolution or the like) opens a region. A step that
+/// depends on the region joins it if it can be sliced along the same axes as its inputs are. Any other step is
+/// postponed until after the region if it depends on it, and otherwise is moved before it.
 class RegionFinder {
  public:
   explicit RegionFinder(Program& program) : program_(program), use_counts_(ValueUses(program).count) {}
@@ -48,7 +49,8 @@ class RegionFinder {
   static constexpr int kPostponed = -100;  // In place of an axis, for the output of a postponed step.
 
   void place(Step& step) {
-    // No step of a region can tell when a key was taken. Without this exception, each dropout would end the region.
+    // Taking a random key changes state, but no step of a region can observe that. Without this exception, each dropout
+    // would end the region.
     if (step.changes_state() && !hands_out_random_keys(*step.op)) finish_region();
 
     const std::vector<StepSlicing> ways = slicings_of(program_, step);
@@ -112,7 +114,7 @@ class RegionFinder {
     }
   }
 
-  /// One product and the steps around it fork about as often without a region.
+  /// A region with a single product would start the threads about as often as its separate steps do.
   bool has_several_heavy_steps() const {
     const auto is_heavy = [](const RegionMember& member) { return member.slicing.is_heavy(); };
     const auto is_loop = [](const RegionMember& member) { return member.slicing.loop_body != nullptr; };

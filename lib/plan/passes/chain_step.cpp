@@ -64,7 +64,8 @@ void write_in_windows(const Program& program, const Partition& partition, const 
   }
 }
 
-/// A link for each member, except that a product which only the next member adds to something shares that one's link.
+/// A link for each member, except that a multiplication whose only use is the addition after it shares one link with
+/// that addition.
 std::vector<Link> links_of(const Program& program, std::span<const Step* const> members,
                            const std::vector<int>& use_counts) {
   std::vector<Link> links;

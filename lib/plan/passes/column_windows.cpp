@@ -14,7 +14,7 @@ constexpr int kUnstackAxisAttr = 1;
 constexpr int kSplitAxisInput = 0;
 constexpr int kSplitValueInput = 1;
 
-// A loop takes a window one row at a time, which for shorter rows costs more than the copy.
+// A loop is called once for each row of a window. For shorter rows those calls cost more than copying the piece.
 constexpr int64_t kLeastColumns = 32;
 constexpr size_t kMostWrittenPieces = 8;
 
@@ -87,7 +87,7 @@ ReadWindows find_read_windows(const Program& program) {
     }
   }
 
-  // A split that must run for one reader serves them all.
+  // If one reader needs the split to run, the other readers may as well use its outputs.
   const auto give_up = [&](ValueId piece) {
     for (const ValueId sibling : splits.at(piece)->outputs) windows.erase(sibling);
   };

@@ -1,6 +1,6 @@
-// After a convolution whose filter can take in a scale, merges batch normalisation at inference and other arithmetic
-// with a constant for each channel into one multiplication and one addition. `pack_filters` then moves the first into
-// the filter, and `fuse_epilogues` makes the second the bias.
+// After a convolution with a constant filter, merges inference-mode batch normalisation and other arithmetic with
+// per-channel constants into one multiplication and one addition. `pack_filters` then moves the multiplication into the
+// filter, and `fuse_epilogues` turns the addition into the convolution's bias.
 #include <algorithm>
 #include <cmath>
 #include <map>
@@ -69,7 +69,7 @@ class BatchNormFolder {
   }
 
  private:
-  /// How a value follows from a convolution, if it does and has no second use.
+  /// The value as an affine function of a convolution's result, if it is one and has no second use.
   std::optional<Affine> affine_of(ValueId value) const {
     if (use_counts_[value] != 1) return std::nullopt;
     if (const auto found = affine_of_.find(value); found != affine_of_.end()) return found->second;

@@ -28,7 +28,7 @@ bool can_join(const Program& program, const ChainGroup& group, const Step& step,
   return *group.shape == program.shape(step.outputs[0]);
 }
 
-/// Gives a group for each position.
+/// Returns a group for each position.
 std::vector<ChainGroup> find_groups(const Program& program, const ReadWindows& windows) {
   const auto num_steps = static_cast<int>(program.steps.size());
   std::vector<ChainGroup> groups(num_steps);

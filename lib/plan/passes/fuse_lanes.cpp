@@ -1,8 +1,8 @@
 // Joins steps on a batch of small tensors, such as `vmap` makes, into a small program with a lane for each example.
 //
-// A kernel runs along the last axis, and so has only a few elements for each vector. Here the batch is the vector axis,
-// and slices, stacks and transposes only rename registers. Steps that are all elementwise are left to
-// `fuse_elementwise`.
+// A kernel vectorises along the last axis, which in such a batch has only a few elements. Here the SIMD lanes run along
+// the batch instead, and slices, stacks and transposes only rename registers. Runs of steps that are all elementwise
+// are left to `fuse_elementwise`.
 #include <algorithm>
 #include <map>
 

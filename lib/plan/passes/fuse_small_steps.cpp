@@ -18,7 +18,8 @@ bool is_worthwhile(const Program& program, std::span<const RunMember> members, c
 
   int64_t time_saved = -kCostOfStart;
   for (const auto& [step, trial] : members) time_saved += cost_as_kernel(*step) - trial.computations;
-  // Each element is loaded or stored once. Only a few elements are selected from a large input, so its cost is capped.
+  // Each element is loaded or stored once. A large input can only be one that a step selects a few elements from, so
+  // its cost is capped.
   for (const ValueId input : joined.inputs) time_saved -= std::min(program.size(input), kCostOfStart);
   for (const ValueId output : joined.outputs) time_saved -= program.size(output);
   return time_saved > 0;

@@ -17,7 +17,7 @@ class IndexSet {
  public:
   explicit IndexSet(size_t most_entries) : slots_(std::bit_ceil(2 * most_entries + 1)) {}
 
-  /// Gives the index with that hash for which `is_equal` holds. If there is none, adds `index` and gives that.
+  /// Returns the index with that hash for which `is_equal` holds. If there is none, adds `index` and gives that.
   template <class IsEqual>
   int find_or_add(uint64_t hash, int index, const IsEqual& is_equal) {
     const size_t mask = slots_.size() - 1;

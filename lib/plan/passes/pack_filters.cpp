@@ -13,7 +13,7 @@
 namespace tapeflow {
 namespace {
 
-/// Multiplies the weights of each output channel by its scale. It gives an empty handle if a product is not finite or
+/// Multiplies the weights of each output channel by its scale. It returns an empty handle if a product is not finite or
 /// underflows, since the convolution would then differ from the scaled one by more than rounding.
 template <class T>
 Tensor scaled_filter(const Tensor& filter, const std::vector<double>& scales) {

@@ -10,7 +10,7 @@
 
 namespace tapeflow {
 
-/// Rebuilding the list moves every step, so a pass that seldom applies first asks this.
+/// Whether any step has that op. A Rewriter moves every step, so a pass that seldom applies checks this first.
 inline bool has_step(const Program& program, const OpDef& op) {
   return std::ranges::any_of(program.steps, [&](const Step& step) { return step.op == &op; });
 }

@@ -121,7 +121,7 @@ class Simplifier {
     }
   }
 
-  /// The value of which a BroadcastTo or a Fill made this one, or else the value itself.
+  /// If a BroadcastTo or a Fill produced the value, its input. Otherwise the value itself.
   ValueId before_broadcast(ValueId value) const {
     const Step* producer = rewriter_.producer(value);
     if (producer != nullptr && producer->is(patterns::broadcast_to)) return producer->inputs[0];

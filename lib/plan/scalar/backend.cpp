@@ -50,7 +50,7 @@ class SmallKernel {
     }
   }
 
-  /// Gives whether it added itself. If not, it is ready to be interpreted.
+  /// Returns whether it added itself. If not, it is ready to be interpreted.
   bool add_to(scalars::NativeSource& source) {
     const scalars::Code code = *std::exchange(code_, std::nullopt);
     scalars::Code for_compiler = code;

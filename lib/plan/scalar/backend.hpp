@@ -1,4 +1,7 @@
-// What becomes of the small programs of one plan, and of the plans inside it.
+// How the small programs of one plan, and of the plans nested in it, are run: interpreted, compiled, or exported as C.
+//
+// A "small program" is a sequence of steps on tiny tensors, rewritten as instructions on single numbers
+// (lib/scalars/code.hpp). It runs as one kernel.
 #pragma once
 
 #include <memory>

@@ -15,7 +15,7 @@ namespace {
 // What a bound plan costs for each run, in the unit of `cost_as_kernel`.
 constexpr int64_t kCostOfBoundRun = 60;
 
-// What an inner loop stacks up lies in the program's frame, which the interpreter addresses with 32 bits.
+// The stacked outputs of an inner loop live in the program's frame, which the interpreter addresses with 32 bits.
 constexpr int64_t kMostElementsInStack = 1 << 20;
 
 /// A quick test that rejects most large bodies before any pass runs on them.
@@ -45,7 +45,8 @@ int64_t least_lanes_for(const Program& program) {
   return std::ranges::all_of(program.steps, has_lanes) ? kLeastIfAllHaveLanes : kLeastLanes;
 }
 
-/// For a step without lanes. Gives nothing if it needs its kernel.
+/// Chooses between unrolling a step that cannot run in lanes and keeping its loops. Returns nothing if the step needs
+/// its kernel.
 std::optional<StepTrial> choose_style(const Program& program, Step& step) {
   if (step.inline_code != nullptr) return StepTrial{.may_fail = step.inline_code->may_fail};
   if (std::optional<StepTrial> unrolled = try_unrolled(program, step)) return unrolled;

@@ -11,11 +11,11 @@ namespace tapeflow {
 
 class InlinedBody {
  public:
-  /// Gives nothing if a step needs its kernel, or if kernels would be faster. The exporter takes any program whose
+  /// Returns nothing if a step needs its kernel, or if kernels would be faster. The exporter takes any program whose
   /// results have known shapes.
   static std::optional<InlinedBody> of(Program lowered);
 
-  /// Writes the steps that depend only on the `invariant_arguments`. The other arguments may be null. Gives the
+  /// Writes the steps that depend only on the `invariant_arguments`. The other arguments may be null. Returns the
   /// hoisted values, which are the last arguments of `program`.
   std::vector<scalars::Array*> write_hoisted(scalars::Builder& builder, Arrays arguments) const;
 

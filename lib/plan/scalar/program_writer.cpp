@@ -21,7 +21,7 @@ FormStyle style_of(const Program& program, const Step& step) {
   return step.is_rolled ? FormStyle::rolled : FormStyle::unrolled;
 }
 
-/// Gives whether the op has a form that covers the call.
+/// Returns whether the op has a form that covers the call.
 bool write_form(scalars::Builder& builder, const Program& program, const Step& step, Arrays inputs, Arrays outputs) {
   const ScalarForm form = step.is_plain_kernel() ? scalar_form_of(*step.op) : nullptr;
   if (form == nullptr) return false;

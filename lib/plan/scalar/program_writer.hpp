@@ -1,4 +1,4 @@
-// Writing the steps of a Program into a small program.
+// Translating the steps of a Program into the instructions of a small program, by calling each op's scalar form.
 #pragma once
 
 #include <functional>
@@ -29,7 +29,7 @@ class ProgramWriter {
   /// The program must outlive the writer.
   ProgramWriter(scalars::Builder& builder, const Program& program);
 
-  /// Gives the arrays of the arguments, from `first` on. One that the program does not read may be null.
+  /// Sets the arrays of the arguments, from `first` on. One that the program does not read may be null.
   void set_arguments(Arrays arrays, size_t first = 0);
   /// Asks for a result to be computed in `home` itself. That is not always possible, so `deliver` must follow.
   void suggest_home(size_t result, scalars::Array& home);

@@ -17,12 +17,12 @@ using scalars::Array;
 using scalars::Builder;
 using scalars::Scalar;
 
-// The steps that are postponed until after a run keep their inputs alive meanwhile.
+// The longest run. Steps that are postponed until after a run keep their inputs alive, so it must be bounded.
 constexpr size_t kMostSteps = 4096;
 // `split_long_blocks` cannot split a loop over lanes, and a longer one would compile slowly.
 constexpr int64_t kMostComputationsInLane = 2500;
 
-// A step whose tensors are no larger than this may overtake the steps that wait for a run.
+// A step whose tensors are no larger than this may be moved ahead of the steps that were postponed.
 constexpr int64_t kMostElementsToOvertake = 64;
 
 constexpr size_t kMostNamesInLabel = 8;

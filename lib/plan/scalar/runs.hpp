@@ -16,7 +16,7 @@ struct RunMember {
 };
 
 struct RunRules {
-  /// Gives nothing for a step that cannot be in a run.
+  /// Returns nothing for a step that cannot be in a run.
   std::function<std::optional<StepTrial>(const Step&)> try_step;
   /// `joined` is the step that would replace the members.
   std::function<bool(std::span<const RunMember> members, const Step& joined)> is_worthwhile;

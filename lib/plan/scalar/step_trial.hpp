@@ -1,4 +1,4 @@
-// Finding out whether a step suits a small program, by writing it into one of its own.
+// Finding out whether a step suits a small program. The step is translated alone, and the instructions are counted.
 #pragma once
 
 #include <optional>

@@ -18,8 +18,9 @@ bool has_equal_elements(const Tensor& constant) {
   return head.bytes() <= item_bytes || std::memcmp(bytes, bytes + item_bytes, head.bytes() - item_bytes) == 0;
 }
 
-/// Spreads the way of one step through a body: forwards, backwards, and from each carry to its next value. Unlike the
-/// steps of a region, none can be left for later, so one that cannot follow spoils the whole loop.
+/// Propagates the sliced axis of one step through a loop's body: forwards, backwards, and from each carry to its next
+/// value. A region can postpone a step that cannot be sliced, but a loop cannot, so one such step rules out the whole
+/// loop.
 class BodySlicer {
  public:
   explicit BodySlicer(const LoopBody& loop)
@@ -81,7 +82,8 @@ class BodySlicer {
   }
 
   bool take(size_t position, const StepSlicing& slicing) {
-    if (slicing.way.op_at_position != nullptr) return false;  // A body is not told where its slice is.
+    // A body does not know the position of its slice in the batch.
+    if (slicing.way.op_at_position != nullptr) return false;
     body_.steps[position] = slicing;
     const Step& step = program_.steps[position];
     return decide_all(step.inputs, slicing.way.inputs) && decide_all(step.outputs, slicing.way.outputs);
@@ -100,7 +102,8 @@ class BodySlicer {
     if (axis != Slicing::kWhole) {
       // All slices run one program, so they must have the same part of a constant.
       if (program_.is_constant(value) && !(is_cut(axis) && has_equal_elements(program_.values[value]))) return false;
-      // A cut axis leaves a step one way, whereas a sum may be one along any axis, so those come last.
+      // A cut axis determines how the neighbouring steps are sliced. A sum may be over any axis, so the neighbours of
+      // sums are decided last.
       const std::vector<size_t>& steps = steps_touching_[value];
       pending_.insert(is_cut(axis) ? pending_.begin() : pending_.end(), steps.begin(), steps.end());
     }

@@ -7,7 +7,8 @@
 
 namespace tapeflow {
 
-/// For a step with a `loop_body`. There is at most one way: that of the body's first heavy step.
+/// The ways to slice a step that has a `loop_body`. There is at most one, which follows from the body's first heavy
+/// step.
 std::vector<StepSlicing> slicings_of_loop(const Step& loop);
 
 }  // namespace tapeflow

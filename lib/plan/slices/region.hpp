@@ -10,8 +10,8 @@ namespace tapeflow {
 struct Region {
   /// Its arguments are the inputs of the step that stands for the region, and its results are that step's outputs.
   ///
-  /// An argument that is Slicing::kSummed is a term from outside, which only the first slice adds. A result that is
-  /// whole comes from a loop, and is the same for every slice.
+  /// An argument that is Slicing::kSummed is added to a sum over the slices, so only the first slice gets its value,
+  /// and the others get zeros. A result that is Slicing::kWhole comes from a loop, and is the same for every slice.
   SlicedProgram body;
   int64_t units = 0;
   /// The argument that is no input of the step, but holds the number of a slice's first unit. It is the last one.

@@ -32,7 +32,7 @@ class RegionBuilder {
     region_.body.steps.push_back(member.slicing);
   }
 
-  /// Gives the region, and sets the inputs and outputs of the step that stands for it.
+  /// Returns the region, and sets the inputs and outputs of the step that stands for it.
   Region finish(const std::vector<int>& use_counts, Step& step) && {
     step.inputs = outer_inputs_;
     for (const auto& [outer, inner_value] : outputs_of_members_) {

@@ -29,7 +29,7 @@ constexpr double kLeastWorkOfShare = 100'000;
 constexpr double kBytesOfCachedValue = 64 << 10;
 constexpr double kMostOverhead = 0.015;
 
-// Slices are a multiple of this if they are many times as high, so that they fill the tiles of products.
+// The height of a tall slice is rounded up to a multiple of this, so that it fills the register tiles of products.
 constexpr int64_t kTileRows = 12;
 
 /// For the whole batch, and for one iteration if the step is in a loop.
@@ -137,7 +137,8 @@ class RegionCost {
     };
     std::ranges::for_each(step.inputs, count);
     std::ranges::for_each(step.outputs, count);
-    // The sum of two sums is part of the product that gives one of them, and a loop hoists a step on weights alone.
+    // A step with no sliced value costs a slice nothing. An addition of two sums is fused into the product before it,
+    // and a step on weights alone is hoisted.
     if (cost.cut_elements == 0) return;
 
     cost.work = work_of(program, step, slicing, cost.cut_elements);

@@ -8,14 +8,14 @@
 
 namespace tapeflow {
 
-/// Consecutive slices of equal height.
+/// Consecutive slices of equal height. A slice's height is its number of units (see sliced_program.hpp).
 struct SliceRun {
   int64_t first_unit;
   int64_t height;
   int64_t count;
 };
 
-/// What one thread does.
+/// The slices that one thread runs.
 using Share = std::vector<SliceRun>;
 
 /// One share for each thread that is worth using. A single share runs on the caller, and its kernels are then free to

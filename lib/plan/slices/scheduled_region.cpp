@@ -21,8 +21,8 @@ void copy_runs(std::byte* to, size_t to_stride, const std::byte* from, size_t fr
   for (int64_t run = 0; run < runs; ++run) std::memcpy(to + run * to_stride, from + run * from_stride, bytes);
 }
 
-/// Hides steps from the thread's profiler. The caller does the first share, and a later one only if no worker has begun
-/// it. A profile should not depend on that.
+/// Hides steps from the thread's profiler. The calling thread always runs the first share, but runs a later one only if
+/// no worker has started it, and a profile should not depend on that race.
 class Unobserved {
  public:
   Unobserved() : observer_(std::exchange(this_context.observer, nullptr)) {}

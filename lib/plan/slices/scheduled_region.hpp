@@ -26,10 +26,10 @@ class ScheduledRegion {
     int axis;
     DType dtype;
     size_t bytes;
-    // A slice of a value that is cut is that many runs, each of `unit_bytes` for each unit.
+    // A slice of a value that is cut consists of `runs` contiguous pieces, each with `unit_bytes` bytes for each unit.
     int64_t runs = 1;
     size_t unit_bytes = 0;
-    // Where a thread keeps a slice that is not contiguous, among its staged slices, or a sum, among its sums.
+    // The offset in a thread's staging memory of a slice that is not contiguous, or the offset of a sum in its sums.
     size_t offset = 0;
   };
 
@@ -43,7 +43,7 @@ class ScheduledRegion {
   std::vector<Port> outputs_;
   size_t staging_bytes_ = 0;
   size_t sum_bytes_ = 0;
-  std::vector<std::byte> zeros_;  // What the slices after the first get for a term from outside.
+  std::vector<std::byte> zeros_;  // The value of a Slicing::kSummed input for all slices but the first.
 };
 
 }  // namespace tapeflow

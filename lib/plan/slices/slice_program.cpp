@@ -82,7 +82,7 @@ class Accumulation {
   }
 
  private:
-  /// Looks back from a sum through additions and reshapes. Gives null if it meets a value that has another use.
+  /// Looks back from a sum through additions and reshapes. Returns null if it meets a value that has another use.
   Step* first_step_of_sum(ValueId sum) const {
     while (use_counts_[sum] == 1 && producers_[sum] != kNoStep) {
       Step& step = slice_.steps[producers_[sum]];

@@ -25,7 +25,8 @@ class SlicedKernel {
     try {
       scheduled.run(buffers);
     } catch (const Error&) {
-      // The message has a slice's shapes and positions. The whole batch fails too, and gives those that the user knows.
+      // The message has the shapes and positions of one slice. Running the whole batch throws the same error with the
+      // shapes and positions that the user knows.
       if (!scheduled.is_one_slice()) scheduled_later(kUnsliced).run(buffers);
       throw;
     }

@@ -43,7 +43,7 @@ Slicings slice_kernel(const Program& program, const Step& step) {
   return slicings;
 }
 
-/// Gives 0 if the way cuts nothing, and 1 if it cannot be used.
+/// Returns 0 if the way cuts nothing, and 1 if it cannot be used.
 int64_t most_units_of(const Program& program, const Step& step, const Slicing& way) {
   int64_t units = 0;
   const auto note = [&](ValueId value, int axis) {

@@ -42,8 +42,8 @@ int64_t runs_in_slice(const Shape& shape, int axis);
 /// All the ways to divide a step into at least two units.
 std::vector<StepSlicing> slicings_of(const Program& program, const Step& step);
 
-/// The way to take for a step that nothing else constrains. Only a heavy step has one: the other steps do not show
-/// which axis is the batch.
+/// How to slice a step that opens a region. Only a heavy step can open one, since the other steps do not show which
+/// axis is the batch.
 std::optional<StepSlicing> leading_slicing(const Program& program, const Step& step, std::span<const StepSlicing> ways);
 
 }  // namespace tapeflow

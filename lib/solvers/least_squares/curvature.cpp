@@ -44,13 +44,13 @@ std::optional<Curvature> curvature_at(const Problem& problem, const FitPoint& po
 
 double negligible_curvature(const Problem& problem) { return std::cbrt(problem.epsilon()); }
 
-std::optional<FitPoint> way_down_by_hessian(Problem& problem, const FitPoint& point, const Curvature& curvature) {
+std::optional<FitPoint> descend_by_hessian(Problem& problem, const FitPoint& point, const Curvature& curvature) {
   return search_along(problem, point, divide_no_nan(curvature.spectrum.v(all, 0), curvature.scales), curvature.least());
 }
 
 // It works in coordinates in which J^T J is the identity. The rest of the Hessian is the change of J, times the
 // residuals.
-std::optional<FitPoint> way_down_by_differences(Problem& problem, const FitPoint& point, const LinearModel& model) {
+std::optional<FitPoint> descend_by_differences(Problem& problem, const FitPoint& point, const LinearModel& model) {
   const Bounds& bounds = problem.bounds();
   const Tensor scales = where((point.x > bounds.lower) & (point.x < bounds.upper), model.column_norms(), 0);
   const ScaledJacobian scaled = model.scaled_by(scales);

@@ -13,17 +13,18 @@ struct Curvature {
   double least() const { return spectrum.e(0).item<double>(); }
 };
 
-/// Among the parameters for which `counts` is true. Gives nothing if the residuals have no finite second derivatives.
+/// Among the parameters for which `counts` is true. Returns nothing if the residuals have no finite second derivatives.
 std::optional<Curvature> curvature_at(const Problem& problem, const FitPoint& point, const Tensor& counts);
 
 /// Curvatures up to this are rounding errors, or what is left of the gradient along a curved valley.
 double negligible_curvature(const Problem& problem);
 
-// These give a clearly lower point along the direction of the most negative curvature, if there is one. A symmetric
-// start, such as equal rates for two decays, leads to a saddle point from which no gradient points away.
+// These return a clearly lower point along the direction of the most negative curvature, if there is one. They are
+// needed because a symmetric start, such as equal rates for two decays, leads to a saddle point, where the gradient is
+// zero.
 
-std::optional<FitPoint> way_down_by_hessian(Problem& problem, const FitPoint& point, const Curvature& curvature);
+std::optional<FitPoint> descend_by_hessian(Problem& problem, const FitPoint& point, const Curvature& curvature);
 /// For a Jacobian of full rank. Every fit ends with this, so it takes a few Jacobians in place of the whole Hessian.
-std::optional<FitPoint> way_down_by_differences(Problem& problem, const FitPoint& point, const LinearModel& model);
+std::optional<FitPoint> descend_by_differences(Problem& problem, const FitPoint& point, const LinearModel& model);
 
 }  // namespace tapeflow::solvers

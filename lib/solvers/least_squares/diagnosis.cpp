@@ -9,15 +9,15 @@
 namespace tapeflow::solvers {
 namespace {
 
-// A parameter has no slope if changing it by all of its value would change the norm by this many epsilons.
+// A derivative counts as zero if changing the parameter by 100% would change the norm by at most this many epsilons.
 constexpr double kNegligibleEffect = 1000;
 
-// The multiples of such a parameter at which to look for an effect. The larger ones are only for a slope of exactly
-// zero: a parameter that is merely very small has an effect there too.
+// Such a parameter is multiplied by these, to see whether it affects the residuals after all. The larger multiples are
+// tried only if the derivative is exactly zero, since a parameter that is merely tiny would have an effect there too.
 constexpr double kNearbyMultiples[] = {0.95, 1.05};
 constexpr double kSmallerMultiples[] = {0.5, 0.0625, 1e-3, 0};
 constexpr double kLargerMultiples[] = {16, 1e3};
-// A parameter that is zero has no size to go by.
+// The values to try for a parameter that is zero, and so has no scale.
 constexpr double kValuesForZero[] = {1, -1, 1e-3, -1e-3, 1e3, -1e3, 1e-6, -1e-6};
 
 Verdict at_minimum() { return {LeastSquaresStop::converged, "it is at a minimum of the sum"}; }
@@ -33,8 +33,8 @@ bool changes_norm(Problem& problem, const FitPoint& point, int64_t parameter, do
   return moved && std::abs(moved->norm / point.norm - 1) > std::cbrt(problem.epsilon());
 }
 
-/// Finds a parameter that has an effect although it has no slope: further off, as the rate of a decay that is over
-/// before the first sample does, or in jumps that no derivative shows.
+/// Finds a parameter that affects the residuals although their derivative with respect to it is zero. It may do so
+/// farther away, like the rate of a decay that is over before the first sample, or through jumps.
 std::optional<Verdict> find_hidden_effect(Problem& problem, const FitPoint& point, const LinearModel& model,
                                           const std::optional<Curvature>& curvature) {
   const Values<double> x = point.x.values<double>();
@@ -63,7 +63,7 @@ std::optional<Verdict> find_hidden_effect(Problem& problem, const FitPoint& poin
 }
 
 /// Parameters that start at zero may have no effect to any low order, as in a * (1 - cos(b * x)).
-std::optional<FitPoint> way_down_from_zeros(Problem& problem, const FitPoint& point, const LinearModel& model) {
+std::optional<FitPoint> descend_from_zeros(Problem& problem, const FitPoint& point, const LinearModel& model) {
   const Tensor is_stuck = (point.x == 0) & (model.column_norms() == 0);
   if (!reduce_any(is_stuck)) return std::nullopt;
   for (const double value : kValuesForZero) {
@@ -73,13 +73,14 @@ std::optional<FitPoint> way_down_from_zeros(Problem& problem, const FitPoint& po
   return std::nullopt;
 }
 
-/// What the first derivatives cannot see. Gives nothing if all is well.
+/// Looks for plateaus and saddle points, which first derivatives cannot tell from a minimum. Returns nothing if it
+/// finds none.
 std::optional<Verdict> look_further(Problem& problem, const FitPoint& point, const LinearModel& model,
                                     const std::optional<Curvature>& curvature) {
   if (std::optional<Verdict> hidden = find_hidden_effect(problem, point, model, curvature)) return hidden;
   std::optional<FitPoint> lower =
-      curvature ? way_down_by_hessian(problem, point, *curvature) : way_down_by_differences(problem, point, model);
-  if (!lower) lower = way_down_from_zeros(problem, point, model);
+      curvature ? descend_by_hessian(problem, point, *curvature) : descend_by_differences(problem, point, model);
+  if (!lower) lower = descend_from_zeros(problem, point, model);
   return lower ? std::optional(continue_from(*lower)) : std::nullopt;
 }
 
@@ -100,7 +101,7 @@ Verdict diagnose_stall(Problem& problem, const FitPoint& point, const LinearMode
   const std::optional<Curvature> curvature = curvature_at(problem, point, is_free);
   if (std::optional<Verdict> verdict = look_further(problem, point, model, curvature)) return *verdict;
 
-  // It is a minimum if Newton's method, with the true Hessian, promises no gain either.
+  // It is a minimum if Newton's method, with the true Hessian, predicts no reduction either.
   const Tensor gradient = where(is_free, model.relative_gradient(), 0);
   const bool is_convex = curvature && curvature->least() >= -negligible_curvature(problem);
   if (is_convex && !reduce_any((curvature->scales == 0) & (gradient != 0))) {

@@ -16,7 +16,7 @@ namespace {
 
 constexpr std::string_view kName = "least_squares";
 
-// The positions of the tensors by which the result has derivatives.
+// The positions of the tensors with respect to which the result can be differentiated.
 enum Position : uint8_t { kLower, kUpper, kFirstCapture };
 
 void check_arguments(const Tensor& start, const LeastSquaresOptions& options) {
@@ -65,12 +65,12 @@ Bounds checked_bounds(const Tensor& start, const LeastSquaresOptions& options) {
   return bounds;
 }
 
-/// Gives nothing for a function that reads its argument's values, or that cannot be traced for another reason.
+/// Returns nothing for a function that reads its argument's values, or that cannot be traced for another reason.
 std::optional<Closure> try_to_trace(const VectorFunction& residuals, const Tensor& start) {
   try {
     return closure_convert(kName, [&](const Tensors& arguments) { return residuals(arguments[0]); }, {start});
   } catch (const Error&) {
-    return std::nullopt;  // If it is at fault, the eager call throws too.
+    return std::nullopt;  // If the function itself is faulty, the eager call throws too.
   }
 }
 

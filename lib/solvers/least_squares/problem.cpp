@@ -102,8 +102,8 @@ Tensor Problem::jacobian(const Tensor& x) {
   return jacobian_with_repairs(x);
 }
 
-// A loose tolerance counts as no worse than float32. The true error is often far below it, and a fit would stop early
-// if it took the directions that are merely weak for noise.
+// A loose solver tolerance is capped at float32's epsilon. The true error is often far below the tolerance, and a fit
+// would stop early if it mistook weakly determined directions for noise.
 double Problem::jacobian_error() const {
   return std::max(epsilon(), std::min(derivative_tolerance_, epsilon_of(float32)));
 }

@@ -36,7 +36,7 @@ class Problem {
   /// At the nearest `x` that the user's dtype can hold.
   FitPoint evaluate(const Tensor& x);
   Tensor jacobian(const Tensor& x);
-  /// These give nothing where the model is not finite, or where it throws, as when its ODE blows up.
+  /// These return nothing where the model is not finite, or where it throws, as when its ODE blows up.
   std::optional<FitPoint> try_to_evaluate(const Tensor& x);
   std::optional<Tensor> try_jacobian(const Tensor& x);
   /// `try_to_evaluate` at the nearest point within the bounds.

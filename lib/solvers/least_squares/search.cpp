@@ -22,14 +22,16 @@ constexpr double kLongestCorrection = 0.5;
 constexpr double kLeastFirstRadius = 1e-3;
 // A stalled search starts afresh only if it has lowered the norm by this fraction since it last did.
 constexpr double kProgressForRestart = 1e-6;
-// Noise in the sum can hide a gain up to this. A step must then reduce the remaining gain to that fraction.
+// Rounding noise in the sum of squares can hide a GaussNewtonStep::gain up to the first limit. In `polish`, each step
+// must multiply the remaining gain by at most the second.
 constexpr double kMostGainForPolishing = 0.03;
 constexpr double kGainAfterPolishing = 0.9;
 
 constexpr double kRoundingErrorsOfExactFit = 8;
 
-// Terms cancel if that share of the scaled parameters lies in directions whose singular values are within this factor
-// of the rounding errors. A second search starts without most of it.
+// Large terms are taken to cancel if over kCancellingShare of the scaled parameters lies in directions whose singular
+// values are within a factor of kWeakDirection of the rounding errors. A second search then starts with kRemovedShare
+// of that part removed.
 constexpr double kWeakDirection = 16;
 constexpr double kCancellingShare = 0.5;
 constexpr double kRemovedShare = 0.9;
@@ -96,7 +98,8 @@ class Search {
 
       Verdict verdict =
           has_converged ? diagnose_convergence() : diagnose_stall(problem_, now_.point, now_.model, now_.is_free);
-      const std::optional<Linearized> lower = verdict.way_down ? try_to_linearize(*verdict.way_down) : std::nullopt;
+      const std::optional<Linearized> lower =
+          verdict.lower_point ? try_to_linearize(*verdict.lower_point) : std::nullopt;
       if (!lower) return verdict;
       if (iterations_ >= options_.max_iterations) return out_of_iterations();
       accept(*lower);
@@ -104,9 +107,9 @@ class Search {
     }
   }
 
-  /// Large terms that cancel, as in 100 exp(-a x) - 100 exp(-b x) with a near b, can hide a valley's slope in their
-  /// rounding errors. So this searches again from a point with smaller terms. It stays, and gives nothing, unless that
-  /// ends lower.
+  /// Large terms that cancel, as in 100 exp(-a x) - 100 exp(-b x) with a near b, can hide the gradient along a valley
+  /// in their rounding errors. So this searches again from a point with smaller terms. Unless that search ends lower,
+  /// it keeps the current point and returns nothing.
   std::optional<Verdict> search_without_cancellation() {
     if (is_exact_fit()) return std::nullopt;
     const Tensor scales = where(now_.is_free, now_.model.column_norms(), 0);
@@ -140,7 +143,8 @@ class Search {
         fmt::format("it has not converged in {} iterations; try a better start, or raise max_iterations", iterations_)};
   }
 
-  /// The scales may remember derivatives that have long since shrunk.
+  /// Resets the scales and the trust region. The scales are running maxima, and may reflect derivatives that have long
+  /// since shrunk.
   void restart() {
     norm_at_restart_ = now_.point.norm;
     scales_ = now_.model.column_norms();
@@ -150,7 +154,8 @@ class Search {
   Verdict diagnose_convergence() {
     if (is_exact_fit()) return {LeastSquaresStop::converged, "the residuals are zero, apart from rounding errors"};
 
-    // Far enough out, any model has simpler forms, with minima of their own.
+    // When a parameter diverges, the model degenerates into a simpler one, whose minimum is not a minimum of the real
+    // problem.
     const Tensor has_diverged = (start_ != 0) & (abs(now_.point.x) * problem_.epsilon() > abs(start_));
     if (now_.missing_rank() > missing_rank_at_start_ && reduce_any(has_diverged)) {
       const int64_t parameter = first_where(has_diverged)[0];
@@ -170,7 +175,7 @@ class Search {
     return now_.newton.gain <= fraction_of_norm || now_.relative_step <= change_of_parameters;
   }
 
-  /// Shrinks the region until a step succeeds. Gives false if no step is left that could.
+  /// Shrinks the region until a step succeeds. Returns false if no step is left that could.
   bool take_step() {
     scales_ = maximum(scales_, now_.model.column_norms());
     while (true) {
@@ -213,8 +218,9 @@ class Search {
 
   double scaled_distance(const Tensor& a, const Tensor& b) const { return length_of(scales_ * (a - b)); }
 
-  /// For a search that has stalled. Full steps, judged by the gradient, give the digits that the noise in the sum of
-  /// squares hides. Gives whether the point is then as good as that noise allows, which may be well above epsilon.
+  /// For a search that has stalled. Takes full Gauss-Newton steps and judges them by the gradient, which gains the
+  /// digits that noise in the sum of squares hides. Returns whether the point is then as accurate as that noise allows,
+  /// which may be well above epsilon.
   bool polish() {
     const double epsilon = problem_.epsilon();
     const double highest_norm = (1 + now_.newton.gain) * now_.point.norm;

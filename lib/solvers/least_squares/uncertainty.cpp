@@ -10,10 +10,10 @@
 namespace tapeflow::solvers {
 namespace {
 
-// A larger part in the Jacobian's null space is never put down to rounding.
+// A larger component in the Jacobian's null space is never attributed to rounding.
 constexpr double kMostRoundingOfNullSpace = 0.01;
 
-/// The standard deviation of the noise. For a robust loss with slope psi, it is that of Gaussian noise that would
+/// The standard deviation of the noise. For a robust loss with derivative psi, it is that of Gaussian noise that would
 /// leave the parameters equally uncertain: the variance is mean(psi^2) / mean(psi')^2 (Huber, Robust Statistics, 1981).
 double noise_level(const Tensor& residuals, int64_t degrees_of_freedom, Loss loss, double loss_scale) {
   if (degrees_of_freedom <= 0) return kInfinity;
@@ -35,7 +35,7 @@ Tensor is_undetermined(const ScaledJacobian& jacobian) {
   const Tensor part_in_null_space = norm(jacobian.factors.v(all, Slice{jacobian.rank, {}}), {.axis = 1});
   if (jacobian.rank == 0) return part_in_null_space > 0;
 
-  // Rounding turns the null space toward the weakest of the other directions.
+  // Rounding errors rotate the computed null space toward the weakest of the other directions, by about this angle.
   const double rounding_angle = jacobian.cutoff / jacobian.factors.s(jacobian.rank - 1).item<double>();
   return part_in_null_space > std::min(rounding_angle, kMostRoundingOfNullSpace);
 }

@@ -28,9 +28,11 @@ constexpr double kFirstChange = 0.01;
 constexpr double kRoundingErrorsOfTime = 16;
 constexpr double kTimeEpsilon = std::numeric_limits<double>::epsilon();
 
-// Small elements are multiplied by this. It is no simple fraction, so that it changes how they are rounded.
+// `default_atol` multiplies the small elements of the state by this. It is not a simple fraction, so that it changes
+// how they are rounded.
 constexpr double kTestFactor = 0.7390851332;
-// The others change by about so many rounding errors, so that a slope that is made of their noise shows it.
+// It perturbs the other elements by about this many rounding errors, which reveals a slope that consists of their
+// noise.
 constexpr double kRoundingErrorsOfJitter = 32;
 constexpr double kMostDisproportion = 0.01;
 
@@ -120,14 +122,14 @@ class Integration {
     return {from_tensors(first, last), states};
   }
 
-  /// Whether a step ends at each of the times. The gradient of the scan takes the steps between two times again, in a
-  /// plan that may round differently and so choose other steps. Those must end where the first ones did.
+  /// Whether a step ends exactly at each of the times. The gradient of the scan repeats the steps between two times, in
+  /// a plan that may round differently and so choose other steps. Those must end where the original ones did.
   bool stops_at_times() const { return direction_ != nullptr; }
 
   /// For a target that the last step has reached.
   Tensor state_at(const Tensor& target, const Progress& now) const {
     const auto offset_from = [&](const Tensor& time) { return where(now.has_failed, 0, target - time); };
-    // This step has size zero. It is there for the derivatives by the time.
+    // This step has size zero. It only provides the derivatives with respect to the time.
     if (stops_at_times()) return method_.step(slope_, now.time, now.point, offset_from(now.time)).end.y;
     return method_.interpolate(slope_, now.last_time, now.last_point, now.last_size, now.last_curve,
                                offset_from(now.last_time));
@@ -252,7 +254,7 @@ class Integration {
     const Tensor ideal_factor = kSafety * pow(maximum(error_ratio, kTimeEpsilon), -1 / kErrorOrder);
     const Tensor most_factor = where(now.was_rejected, constant(1.0), kMostFactor);
     next.next_size = length * where(ideal_factor > kLeastFactor, minimum(ideal_factor, most_factor), kLeastFactor);
-    // A step that was cut short says nothing against a longer one.
+    // A step that was shortened to hit a limit is no reason to shrink the next one.
     const Tensor was_cut = is_accepted & (length < now.next_size);
     next.next_size = where(was_cut, maximum(next.next_size, now.next_size), next.next_size);
     return next;
@@ -269,7 +271,7 @@ class Integration {
 
   Tensor longest_step(const Tensor& gap) const {
     if (settings_.max_step) return constant(*settings_.max_step);
-    // Nothing in the solution announces an input that starts later, and a long step would leap over it.
+    // If the slope depends on the time, an input may switch on without warning, and a long step would skip over it.
     Tensor usual = kDefaultMaxStep * duration_;
     return settings_.uses_time ? where(gap > 0, minimum(gap, usual), usual) : usual;
   }
@@ -323,9 +325,10 @@ class Integration {
     return error_ratio_of(now.time, start, step, settings_.has_atol ? inputs_.atol : default_atol(now, size, step.end));
   }
 
-  /// An element may be nothing but the rounding errors of larger ones, and then has no relative accuracy at any step
-  /// size. But one that has merely decayed must keep it, since it may grow again. The two differ in that the slope of
-  /// the second is in proportion to the small elements.
+  /// The absolute tolerance when the user gives none. A small element may consist only of the rounding errors of larger
+  /// ones, and then no step size gives it relative accuracy. But an element that has merely decayed must keep its
+  /// relative accuracy, since it may grow again. The two differ in that the slope of the second is proportional to the
+  /// small elements.
   Tensor default_atol(const Progress& now, const Tensor& size, const OdePoint& end) const {
     const Tensor y = stop_gradient(now.point.y);
     const Tensor slope = stop_gradient(now.point.slope);
@@ -346,9 +349,9 @@ class Integration {
     const Tensor next_y = abs(step.end.y);
     const Tensor next_slope = abs(step.end.slope);
 
-    // An element that leaves zero when an input is switched on has no relative accuracy at any step size, so it may be
-    // off by what a rounding error of the time does to it. That is denied while its rate of growth rises, or a step
-    // could leap over a pole.
+    // An element that leaves zero when an input switches on has no relative accuracy at any step size. So it may be off
+    // by the effect of one rounding error in the time. That allowance is withheld while its relative growth rate rises,
+    // or a step could jump over a pole.
     const Tensor slows_down = next_slope * y <= abs(start.slope) * next_y;
     const Tensor timing_error = where(slows_down, cast(resolution_at(time), dtype_) * next_slope, 0);
 

@@ -1,4 +1,5 @@
-// Stepping through an ODE with error control, as loops over tensors that can be traced, batched and differentiated.
+// Integrating dy/dt = f(t, y) with adaptive steps. The function f is called the "slope" throughout. The loops are
+// written with tensor ops, so they can be traced, batched and differentiated.
 #pragma once
 
 #include "lib/solvers/ode/methods.hpp"

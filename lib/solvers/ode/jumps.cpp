@@ -8,7 +8,7 @@
 namespace tapeflow::solvers {
 namespace {
 
-// This many leave no float64 between the two ends.
+// After this many bisections, no float64 lies between the two ends.
 constexpr int kMostHalvings = 60;
 // Two formulas that meet at a kink may disagree there by so many rounding errors of their inputs or results.
 constexpr double kRoundingErrorsAtKink = 64;
@@ -90,8 +90,9 @@ Tensor JumpSearch::effect_of_rounding(const TimedPoint& point) const {
   return abs(finite_or_zero(jvp(slope, Tensors{point.t, point.y}, errors).second));
 }
 
-/// Of the slope along the direction, beside a jump. If the jump moves, it passes the point on one side, and the result
-/// is about its size. Otherwise only the slope's curvature is left, which is negligible over this distance.
+/// The second difference of the slope along the direction, at a point next to a jump. If the jump moves, it passes the
+/// point on one side, and the result is about the size of the jump. Otherwise only the slope's curvature is left, which
+/// is negligible over this distance.
 Tensor JumpSearch::second_difference(const TimedPoint& point, const Tensor& tangent) const {
   const auto slope_at = [&](double distance) {
     Tensors captures = captures_;

@@ -1,5 +1,5 @@
-// Jumps of the slope that move when an input changes. The derivatives of the steps take each to stay where it is, so
-// they would leave out its saltation term: the size of the jump times the derivative of its time.
+// Detecting discontinuities of the slope whose position depends on an input. Differentiating the steps treats that
+// position as fixed, and so would miss the saltation term: the size of the jump times the derivative of its time.
 #pragma once
 
 #include "lib/solvers/ode/integration.hpp"

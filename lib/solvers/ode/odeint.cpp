@@ -53,8 +53,8 @@ OdeDirection direction_of(const GradientRequest& request, double multiple_for_st
           .captures = tail(changes, kFirstCapture)};
 }
 
-/// A factor of 1, whose gradient is an error if the needed inputs move a jump of the slope. Every derivative of a
-/// product has the factor in it, so each order is checked for its own inputs.
+/// A factor of 1, whose gradient rule throws if the inputs being differentiated move a jump of the slope. Every
+/// derivative of a product contains the factor, so each order of derivative is checked for its own inputs.
 Tensor guard_against_jumps(const OdeSettings& settings, const Tensors& inputs) {
   const auto rule = [settings](const GradientRequest& request) {
     // A change of the first time amounts to one of the start.
@@ -75,8 +75,9 @@ Tensor guard_against_jumps(const OdeSettings& settings, const Tensors& inputs) {
   return attach_gradient(constant(1, inputs[kStart].dtype()), inputs, rule);
 }
 
-/// The steps count from the first time, so a change of that time would take a jump at a fixed time along. Here they
-/// count from its present value, which a step of size zero reaches first. That step has the derivatives by the time.
+/// Steps normally measure time from the first time, so perturbing that time would also move a jump that is at a fixed
+/// time. Here they measure it from a constant copy of the first time, which an extra step of size zero reaches first.
+/// That step provides the derivatives with respect to the first time.
 Tensor integrate_from_fixed_time(const OdeSettings& settings, OdeInputs inputs, const OdeDirection& direction) {
   const Slope slope = [&](const Tensor& t, const Tensor& y) {
     return settings.slope({cast(t, y.dtype()), y}, inputs.captures);

@@ -9,8 +9,9 @@
 
 namespace tapeflow::solvers {
 
-/// The ops of a slope that choose between smooth pieces, by an input that has a derivative. Whether the pieces meet,
-/// as those of `where(x > 0, x, 0)` do, only the slope's values can tell.
+/// A "switch" is an op of the slope that chooses between smooth pieces, depending on an input that is being
+/// differentiated. Only the slope's values can tell whether the pieces join continuously, as those of `where(x > 0, x,
+/// 0)` do.
 class Switches {
  public:
   /// `varies` says for the time, the state and each capture whether it counts as such an input. Those past its end do

@@ -29,7 +29,8 @@ class ForwardReplay final : public Recorder {
     if (!given.defined()) return watched_phantom(spec, want);
     if (want == Want::nothing) return given;
 
-    // One tensor may be fed at two positions, so each gets a copy. A mask reaches only a tensor that an op has made.
+    // One tensor may be fed at two positions, so each gets a copy. The sweep keeps a mask only for the output of a
+    // recorded op, so if a mask is wanted the original is watched, which makes the tape record the copy.
     if (want == Want::gradient_with_mask) recording.watch(given);
     Tensor source = impl(given).role == Role::value ? identity(given) : given;
     recording.watch(source);

@@ -1,8 +1,8 @@
 // The backward pass of a traced function, as ordinary ops.
 //
-// The function is replayed under a tape, and then swept. A node whose outputs the forward pass saved is recorded
-// without being run, so no draw, read or assignment happens twice. Inside a trace, the nodes that were replayed but
-// that no gradient rule reads are dead code.
+// The function is replayed under a tape, and the tape is then swept backwards. A node whose outputs the forward pass
+// saved is recorded without being run, so no random draw, read or assignment happens twice. Inside a trace, the
+// replayed nodes that no gradient rule reads are dead code, and cost nothing.
 #pragma once
 
 #include <map>
@@ -14,7 +14,7 @@
 
 namespace tapeflow {
 
-/// What is asked for at one feed.
+/// Which gradient is wanted for one feed. tape/mask.hpp explains masks.
 enum class Want : uint8_t { nothing, gradient, gradient_with_mask };
 
 /// What the sweep asks of an op for one of its inputs.
@@ -32,7 +32,8 @@ Cotangents backward_pass(const GraphFunction& function, const ForwardValues& for
                          const std::vector<Want>& wanted, const Flags& is_padded = {},
                          std::span<const PickedFeed> picked = {});
 
-/// Stands for a tensor of which only the dtype and shape may be used. In a graph, any other use is an error.
+/// A placeholder for a value that was not saved. Only its dtype and shape may be used. In a graph, any other use is an
+/// error.
 Tensor phantom_tensor(const TensorSpec& spec);
 
 }  // namespace tapeflow

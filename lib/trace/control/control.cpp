@@ -33,7 +33,8 @@ void evaluate_control(const Evaluation& e) {
   const Flags used = part != nullptr ? part->used : Flags(e.outputs.size(), true);
 
   const IsolatedScope isolated;
-  const PlanWeightScope weight(BatchWeight(), inputs);  // Slices and carries lose the marks of their batch.
+  // A loop's slices and carries would otherwise lose their batch weight.
+  const PlanWeightScope weight(BatchWeight(), inputs);
   const Tensors outputs = values_are_checked() ? control.run_op_by_op(inputs, used) : control.run(inputs, used);
   std::ranges::copy(outputs, e.outputs.begin());
 }

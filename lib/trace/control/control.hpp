@@ -1,4 +1,5 @@
-// The base of the two ops that run traced functions: Loop (loop/loop.hpp) and Branch (branch/branch.hpp).
+// The base of the two ops that run traced functions: Loop (loop/loop.hpp) and Branch (branch/branch.hpp). The "feeds"
+// of such a function are its parameters and captures, and its "fetches" are its results.
 //
 // Both are differentiated in the same way. The forward op also gives the values that its backward pass will read
 // (saved_values.hpp). The gradient rule traces that backward pass (backward_pass.hpp) and runs it as another such op,

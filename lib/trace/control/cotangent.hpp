@@ -1,8 +1,9 @@
-// A gradient as it crosses the edge of a loop, a branch or a function: plain tensors, and flags for what the sweep
-// knows of it (tape/mask.hpp).
+// A gradient in the form in which it enters or leaves a loop, a branch or a function: plain tensors, with bool tensors
+// in place of the masks that the sweep keeps beside it (tape/mask.hpp).
 //
-// The flags make the result that of eager code. Without them a variable that no iteration used would get zeros rather
-// than no gradient, and a zero that comes from a `where` would meet an infinite derivative and become NaN.
+// The flags make the gradient equal to that of eager code. Without them, a variable that no iteration used would get
+// zeros rather than no gradient, and a zero from a `where` would be multiplied by an infinite derivative and become
+// NaN.
 #pragma once
 
 #include <array>
@@ -14,7 +15,7 @@ namespace tapeflow {
 /// The bool tensors that say where a gradient may differ from zero. Each is true only where the one before it is.
 enum CotangentFlag {
   kConnected,  // A scalar: whether a path leads to the target in this run.
-  kLive,       // A scalar: whether a `where` with one condition chose such a path.
+  kLive,       // A scalar: whether a `where` with a scalar condition chose such a path.
   kElements,   // Of the gradient's shape: the elements that a `where` chose.
   kNumFlags,
 };
@@ -34,7 +35,7 @@ CotangentForm either(const CotangentForm& a, const CotangentForm& b);
 struct Cotangent {
   Tensor values = {};   // An empty handle if it is never connected. It holds zeros wherever a flag is false.
   Tensor indices = {};  // The position of each row, if it is sparse.
-  std::array<Tensor, kNumFlags> flags = {};  // An empty handle adds nothing to the flag before it.
+  std::array<Tensor, kNumFlags> flags = {};  // An empty handle means the same as the flag before it.
 
   bool exists() const { return values.defined(); }
   CotangentForm form() const;
@@ -45,7 +46,7 @@ struct Cotangent {
   void append_to(Tensors& tensors) const;
   static Cotangent take(const Tensor*& next, const CotangentForm& form);
 
-  /// From and to the sweep's terms.
+  /// Conversions from and to the types that the sweep uses.
   static Cotangent from(const Gradient& gradient, const Support& support);
   Support support() const;
 };

@@ -1,4 +1,4 @@
-// Looking into a loop or a branch for the inputs to which the gradient of an output may pass. It passes to none that
+// Finding the inputs of a loop or a branch that the gradient of one output can reach. It does not reach an input that
 // is used only in a condition, under `stop_gradient`, or for another output.
 #pragma once
 

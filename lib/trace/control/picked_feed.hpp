@@ -1,8 +1,9 @@
 // Feeds of a loop body that each iteration only picks a few elements from, as in `x(i, 1)`.
 //
 // The gradient of a slice is as large as the whole tensor, so summing one for each iteration would take quadratic time.
-// Instead an iteration gives the gradients of the elements that it picked, with their positions in the flattened feed,
-// and those of all iterations are scattered once. The positions come from slicing a tensor that holds its own.
+// Instead an iteration returns the gradients of the elements that it picked, with their positions in the flattened
+// feed, and those of all iterations are scattered once. The positions are found by applying the same slicing ops to a
+// tensor in which each element is its own position.
 #pragma once
 
 #include <map>
@@ -16,8 +17,8 @@
 namespace tapeflow {
 
 struct PickedFeed {
-  /// Gives nothing unless the body only picks from that feed, and that is worth the positions. The feeds from
-  /// `first_capture` on are the same in every iteration.
+  /// Returns nothing unless the body only picks from that feed, and the feed is large enough for that to pay. The feeds
+  /// from `first_capture` on are the same in every iteration.
   static std::optional<PickedFeed> find(const GraphFunction& body, size_t first_capture, size_t feed,
                                         const Tensor& value);
 

@@ -1,8 +1,8 @@
 // Sparse gradients on their way out of a loop or a branch.
 //
-// Some optimizers leave alone the rows that a sparse gradient lacks, so it must stay sparse, and must not gain rows.
-// But every iteration and every branch gives tensors of a fixed form. So each row comes with a flag, and the rows that
-// are only padding are dropped afterwards.
+// Some optimizers update only the rows that a sparse gradient has, so it must stay sparse, and must not gain rows. But
+// every iteration and every branch must return the same list of tensors. So each row comes with a flag, and the rows
+// that are only padding are dropped afterwards.
 #pragma once
 
 #include "lib/trace/control/cotangent.hpp"

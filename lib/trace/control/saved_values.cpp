@@ -26,8 +26,8 @@ std::vector<Endpoint> outputs_of(const GraphImpl& graph, int node) {
   return outputs;
 }
 
-// A CustomGradient does not count, though it is free. At higher orders a second copy would get a part of the upstream
-// gradient, and the user's backward function need not be additive.
+// Whether a node is cheaper to run again than to save. CustomGradient is free to run, but is excluded: at higher orders
+// each copy would get a part of the upstream gradient, and the user's backward function need not be additive.
 bool is_cheap(const Node& node) {
   const OpDef& op = *node.op;
   if (is_elementwise(op)) return behaviour(op).loops().cost <= kMostCostToRecompute;
@@ -85,7 +85,8 @@ class SavedValueChooser {
     }
   }
 
-  /// Follows what the backward pass computes again back to its inputs, and gives the outputs to save.
+  /// Walks from the values that the backward pass recomputes back to their inputs, and returns the outputs that must be
+  /// saved.
   std::vector<Endpoint> finish() {
     EndpointSet saved;
     for (auto index = nodes_.rbegin(); index != nodes_.rend(); ++index) {

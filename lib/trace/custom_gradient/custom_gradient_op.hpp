@@ -10,7 +10,8 @@ namespace tapeflow {
 struct CustomGradientInputs {
   CustomGradientInputs(const OpAttributes& call, int num_inputs);
 
-  /// The attributes may be huge when the op is run by name, so this does not add them.
+  /// Whether the groups fit in the op's inputs. It avoids adding the counts, which could overflow if the op is run by
+  /// name.
   bool fit() const { return num_arguments <= first_result && num_outside <= first_result - num_arguments; }
   int first_capture() const { return static_cast<int>(num_arguments + num_outside); }
 

@@ -1,9 +1,9 @@
 // Higher derivatives of a custom gradient whose backward function uses the function's results.
 //
-// The backward function captures a result as the forward function made it, which is before the op CustomGradient, and
-// perhaps from plain C++ numbers. When the backward function is itself differentiated, the derivative of that captured
-// result has to be the custom one. The same goes for any captured tensor that was computed from a result. So such
-// tensors are linked to the op's outputs instead.
+// The backward function captures a result as the forward function computed it, perhaps from plain C++ numbers, and so
+// before it has passed through the op CustomGradient. When the backward function is itself differentiated, the
+// derivative of that captured result has to be the custom one. The same goes for any captured tensor that was computed
+// from a result. So such tensors are linked to the op's outputs instead.
 #pragma once
 
 #include <deque>
@@ -25,7 +25,7 @@ class ResultUses final : public Recorder {
   /// again the logged ops that depend on the results.
   void reroute(const Tensors& results, const Tensors& outputs) const;
 
-  /// For a graph. Gives the `captures`, with those that depend on the `results` computed again from the `outputs`.
+  /// For a graph. Returns the `captures`, with those that depend on the `results` computed again from the `outputs`.
   Tensors recompute(Tensors captures, const Tensors& results, std::span<const Tensor> outputs) const;
 
  private:

@@ -132,7 +132,8 @@ bool CommentGuess::may_be_row(const Record& record) const {
   if (is_missing(first, *options_)) return true;
   if (is_spreadsheet_error(first)) return true;
   if (first_column_allows_text_ && has_only_digits(first.substr(1)) && record.cells.size() >= width_) return true;
-  // Among texts, a line with a value or like other rows with a '#' is a ragged row, which must not vanish.
+  // If the first column is text, a line of another width is a ragged row if it has a value, or if other rows start with
+  // '#' too. Such a row must be reported, and not dropped as a comment.
   if (record.cells.size() != width_) {
     return !first_column_has_values_ && !is_like_comment && (first_column_has_hashes_ || record.has_value());
   }
@@ -145,8 +146,8 @@ bool CommentGuess::may_be_row(const Record& record) const {
   }
   if (!is_like_comment || !column_of_values_ || has_value_or_mark(record, *options_)) return true;
 
-  // It has no value, in a table that has some. Text in place of one makes it a comment. But an empty cell may be a
-  // missing value, or what a spreadsheet pads a comment with.
+  // The line has no value, although the table's rows do. Text in place of a value makes it a comment. But an empty cell
+  // may be a missing value, or the padding that a spreadsheet adds to a comment.
   if (std::none_of(record.cells.begin(), record.cells.end(), std::mem_fn(&std::string_view::empty))) return false;
   if (options_->padded_comments) return !*options_->padded_comments;
   if (first_column_has_hashes_) return true;
@@ -175,8 +176,8 @@ std::optional<Record> CommentGuess::as_header(const Record& comment) const {
   return header;
 }
 
-// Whether a line like "#id,mass" is the header, although the line `below` it looks like one too. If the guess is wrong,
-// the names below are an error among the values. The other wrong guess would lose a row in silence.
+// Whether a line like "#id,mass" is the header, although the line `below` it looks like one too. A wrong "yes" causes
+// an error, because the names below are then read as values. A wrong "no" would silently lose a row.
 bool CommentGuess::is_hashed_header(const Record& line, const Record& below) const {
   if (!line.starts_with_hash() || line.starts_like_comment() || has_names_in_options(below, *options_)) return false;
   return width_ > 1 && line.filled_width() == below.filled_width() && !line.has_number();

@@ -20,7 +20,8 @@ class CommentGuess {
   /// The sample without its comments, except for one that is the header, as numpy.savetxt writes it. Throws if either a
   /// comment or the line below it may be the header.
   std::vector<Record> without_comments(std::span<const Record> sample) const;
-  /// Says whether text in the first column could go without an error. If so, "#12" may be a rank or an order's number.
+  /// Sets whether the options tolerate text in the first column. If so, "#12" may be a cell, such as a rank or an order
+  /// number.
   void allow_text_in_first_column(bool allow) { first_column_allows_text_ = allow; }
   /// Says that the first column is text, whatever it looks like.
   void expect_text_in_first_column() { first_column_has_values_ = false; }
@@ -36,11 +37,11 @@ class CommentGuess {
 
   const CsvOptions* options_;
   size_t filled_width_ = 0;                 // Of most rows.
-  size_t width_ = 0;                        // Of most rows, with the empty cells at their ends.
-  std::optional<size_t> column_of_values_;  // One that has them, if any does.
-  bool first_column_has_values_ = false;    // And nothing else, leaving aside the lines that start with '#'.
+  size_t width_ = 0;                        // The most common number of cells in a row, counting empty ones at the end.
+  std::optional<size_t> column_of_values_;  // A column that mostly holds values, if there is one.
+  bool first_column_has_values_ = false;    // It holds only values, apart from the lines that start with '#'.
   bool first_column_allows_text_ = false;
-  bool first_column_counts_ = true;       // It goes up by 1, so "#" may be its name.
+  bool first_column_counts_ = true;       // It counts the rows, so "#" may be its name.
   bool first_column_has_hashes_ = false;  // A line that starts with '#' has the width and the values of a row.
 };
 

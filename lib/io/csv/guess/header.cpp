@@ -100,8 +100,8 @@ bool counts_rows(Records rows) {
   return true;
 }
 
-// Whether a quoted line of one cell may be a title. R makes no names with spaces, and a program that asks for all text
-// would miss the first column.
+// Whether a quoted line of one cell may be a title, rather than R's header for one column. R's names have no spaces.
+// And a program that reads all text as categories would not expect the first column to be dropped as row names.
 bool may_be_quoted_title(const Record& line, Records rows, const CsvOptions& options) {
   if (line.cells.size() > 1 || has_names_in_options(line, options)) return false;
   return line.cells[0].find(' ') != std::string_view::npos ||
@@ -128,7 +128,8 @@ const Record* header_above_row_names(Records sample, size_t width, const CsvOpti
     const auto is_row_number = [](const Record& row) { return has_only_digits(row.cells[0]); };
     return has_row_names(rows) || std::all_of(rows.begin(), rows.end(), is_row_number) ? &header : nullptr;
   }
-  // Without quotes the line may be a title, unless it has tabs, is indented past the names, or is vouched for.
+  // Without quotes the line may be a title, unless it has tabs, is indented past the names, or the options identify it
+  // as the header.
   const bool is_no_title = header.separator == '\t' || (header.is_aligned && header.indent > 0) ||
                            has_names_in_options(header, options) || is_header_given(options);
   if (!is_no_title || header.filled_width() < 2 || header.starts_with_hash()) return nullptr;

@@ -123,7 +123,8 @@ bool spaces_fit_better_than_separator(const SplitAtSpaces& spaced, Records other
          !holds_for_most(cells, is_row_of_values);
 }
 
-// Whether spaces fit better than one column of text, such as "Room 12". That takes more if the options allow for text.
+// Whether splitting at spaces fits better than one column of text, such as "Room 12". It needs more evidence if the
+// options allow for text.
 bool spaces_fit_better_than_text(const SplitAtSpaces& spaced, Records lines, const CsvOptions& options) {
   const bool may_be_text =
       options.text_columns == TextColumns::categorical || options.categorical == std::vector<std::string>{"column1"};
@@ -133,7 +134,7 @@ bool spaces_fit_better_than_text(const SplitAtSpaces& spaced, Records lines, con
   };
   if (holds_for_most(spaced.rows, is_mostly_numbers)) return !may_be_text || spaced.has_fitting_header || has_fractions;
   if (!spaced.has_fitting_header || !spaced.are_even) return false;
-  // Two words with one space between them, such as "GPT 3.5", are an everyday text.
+  // Two words with one space between them, such as "GPT 3.5", are common in ordinary text.
   const auto is_padded = [](const Record& line) {
     return line.indent > 0 || line.cells[0].find("  ") != std::string::npos;
   };

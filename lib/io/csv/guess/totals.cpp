@@ -16,7 +16,7 @@ constexpr double kLabelledTolerance = 0.01;  // The rows may be rounded, and the
 constexpr double kExactTolerance = 1e-9;
 // With no label, fewer than these add up by chance too often.
 constexpr size_t kLeastTerms = 3;
-constexpr double kLeastConvincingSum = 100;  // Of whole numbers.
+constexpr double kLeastConvincingSum = 100;  // A smaller sum of whole numbers often matches by chance.
 
 // Lower-cases an ASCII letter without a call. It turns no other byte into a letter.
 constexpr auto lower = [](char letter) { return letter | ('a' - 'A'); };
@@ -184,7 +184,7 @@ std::vector<int64_t> TotalsGuess::subtotals_in(const Values<double>& cells, size
 
 bool TotalsGuess::last_row_has_all_sums(const Values<double>& cells, std::span<const size_t> columns) const {
   const size_t width = cells.size() / rows_;
-  // An empty cell where every other row has its name is a label of sorts.
+  // An empty cell where every other row has its name counts as a label.
   const bool stands_out = last_lacks_first_cell_ && rows_without_first_cell_ == 1;
   const bool starts_with_text = !text_columns_.empty() && text_columns_[0] == 0;
   bool is_convincing = false;

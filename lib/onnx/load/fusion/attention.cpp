@@ -39,8 +39,8 @@ Extent broadcast(const Extent& a, const Extent& b) {
   return Extent(where(a.tensor() == 1, b.tensor(), a.tensor()));
 }
 
-// The extents before the last two, to which the products broadcast. The fused op needs all three operands to have them,
-// so there are none if one is known not to: copying it could cost more than the scores do.
+// The batch extents (all but the last two) to which the products broadcast. The fused op needs all three operands to
+// have them. Returns nothing if one is known not to, since broadcasting it could cost more than computing the scores.
 std::optional<Extents> leading_extents(const Call& call) {
   const int rank = call[kQuery].rank();
   if (rank < 2 || call[kKeys].rank() != rank || call[kValues].rank() != rank) return std::nullopt;
@@ -126,7 +126,7 @@ Values attend(const Call& call, const AttentionForm& form) {
   return result + where(is_fully_masked, nan, 0);
 }
 
-// Takes the positive constant factors of a value into `scale`, and gives the rest.
+// Multiplies the positive constant factors of a value into `scale`, and returns the remaining factor.
 Slot take_scale(Match& match, Slot value, double& scale) {
   if (!match.is_read_once(value)) return value;
   Match attempt = match;

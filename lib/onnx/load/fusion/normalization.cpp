@@ -51,7 +51,7 @@ std::optional<Mean> take_centred(Match& match, Slot value) {
   return mean && mean->of == difference->inputs[0] ? mean : std::nullopt;
 }
 
-// What the value is the reciprocal of.
+// The x for which the value is 1 / x.
 std::optional<Slot> take_reciprocal(Match& match, Slot value) {
   if (const Node* node = match.take(value, "Reciprocal")) return node->inputs[0];
   const Node* quotient = match.peek(value, "Div");

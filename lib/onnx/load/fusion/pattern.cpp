@@ -84,7 +84,7 @@ void Match::add_factor(Slot value, Product& product, int depth) {
 }
 
 Slot Match::take_casts(Slot value) {
-  constexpr int kMostCasts = 2;  // There and back.
+  constexpr int kMostCasts = 2;  // One to a wider dtype, and one back.
   for (int i = 0; i < kMostCasts; ++i) {
     Node* cast = peek(value, "Cast");
     if (cast == nullptr) break;

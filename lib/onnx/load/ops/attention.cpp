@@ -28,7 +28,7 @@ std::optional<int64_t> count_of_heads(Attributes& attributes, const std::string&
   return heads == 0 ? std::nullopt : heads;
 }
 
-// Gives [batch, heads, length, depth], for that or for [batch, length, heads * depth].
+// Returns [batch, heads, length, depth], for that or for [batch, length, heads * depth].
 Value with_heads(const Value& x, std::optional<int64_t> heads, std::string_view name) {
   if (x.rank() != 3) {
     require_rank(x, 4, name);
@@ -169,7 +169,7 @@ class Attention {
 
 Translation attention(Attributes& attributes) { return Attention(attributes); }
 
-// Turns the pairs of features along the last axis of `x`.
+// Rotates the pairs of features along the last axis of `x`.
 Tensor rotated(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool is_interleaved) {
   const Tensors pair =
       is_interleaved ? Tensors{x(ellipsis, Slice{0, {}, 2}), x(ellipsis, Slice{1, {}, 2})} : split(x, 2, -1);
@@ -224,7 +224,7 @@ class LinearAttention {
     require_rank(call[kQuery], 3, "query");
     const Extent batch = call[kQuery].extent(0);
     const Extent steps = call[kQuery].extent(1);
-    // Gives [time, batch, heads, rows, the rest].
+    // Returns [time, batch, heads, rows, the rest].
     const auto by_step = [&](Input input, std::string_view name, const Extent& heads, int64_t rows = 1) {
       const Extent width = call[input].extent(-1);
       const Tensor x = with_extents(call[input], {batch, steps, width}, name).in_order({1, 0, 2});

@@ -13,7 +13,8 @@ inline void require_rank(const Value& value, int rank, std::string_view name) {
   if (value.rank() != rank) fail("{} must have {} axes, but has the shape {}", name, rank, value.shape());
 }
 
-/// Gives `value`, and throws unless it has these extents: at once if they are known, and otherwise when the trace runs.
+/// Returns `value`, and throws unless it has these extents: at once if they are known, and otherwise when the trace
+/// runs.
 inline Value with_extents(const Value& value, const Extents& extents, std::string_view name) {
   const Shape wanted = known_shape(extents);
   if (!value.shape().is_compatible_with(wanted)) fail("{} must have the shape {}, not {}", name, wanted, value.shape());

@@ -217,7 +217,7 @@ Translation hardmax(Attributes& attributes) {
   };
 }
 
-// Gives the distinct elements, where each first appears, each element's place among them, and how often each appears.
+// Returns the distinct elements, where each first appears, each element's place among them, and how often each appears.
 Translation distinct_elements(Attributes& attributes) {
   return [is_sorted = attributes.flag("sorted", true)](const Call& call) {
     const Tensor x = reshape(call.tensor(0), {-1});

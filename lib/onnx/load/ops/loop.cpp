@@ -23,7 +23,7 @@ struct Iteration {
   Values outputs;
 };
 
-// What a traced iteration is like, whichever it is.
+// The properties that all iterations of the traced body share.
 struct Invariants {
   Shapes carries;              // With -1 where an extent changes.
   Tensors empty_stacks;        // Of the outputs, with 0 for an unknown extent.
@@ -66,15 +66,16 @@ class LoopCall {
   }
 
  private:
-  // A trace has no sequences, so it must know the length of one and each position in it.
+  // ONNX's sequences do not exist in a trace, so a loop that uses them is unrolled, which makes their lengths and
+  // positions known.
   bool should_unroll() const {
     if (std::ranges::any_of(first_, &Value::is_sequence)) return true;
     if (!count_.is_known() || !starts_.is_constant()) return false;
     return executing_eagerly() || (!count_.is(kNoCount) && picks_from_sequence(body_));
   }
 
-  // A scan refuses a carry whose shape changes, and an unknown extent may. So for such a carry it is chosen only if
-  // there are outputs to stack, which it does in linear time.
+  // A scan throws if a carry changes its shape, which a carry with an unknown extent may do. So with such a carry a
+  // scan is used only if there are outputs to stack, which it does in linear time.
   bool suits_scan(const Invariants& invariants) const {
     if (!call_.has(0) || !invariants.always_goes_on || !invariants.keeps_shapes) return false;
     return !invariants.stacks.empty() || std::ranges::all_of(invariants.carries, &Shape::is_fully_defined);

@@ -6,7 +6,7 @@
 
 namespace tapeflow::onnx {
 
-/// Gives the last carries and then the stacks. In a trace it becomes a `scan` or a `while_loop`.
+/// Returns the last carries and then the stacks. In a trace it becomes a `scan` or a `while_loop`.
 Values run_loop(const Call& call, const Graph& body);
 
 }  // namespace tapeflow::onnx

@@ -41,7 +41,8 @@ class AsRows {
     return {rows.rank() == std::ssize(order_) ? rows : reshape_to(rows, extents_), order_};
   }
 
-  // A value that broadcasts against `x` as one row. It is an empty handle unless it has an element for each of a row's.
+  // A value that broadcasts against `x`, as a vector with one element for each column of `rows()`. Returns an empty
+  // handle if it does not have that form.
   Tensor as_row(const Value& value) const {
     if (!value.defined() || value.rank() > std::ssize(order_)) return {};
     const Tensor arranged = aligned(value, order_);
@@ -49,7 +50,8 @@ class AsRows {
     for (size_t axis = 0; axis < order_.size(); ++axis) {
       const int64_t own_axis = static_cast<int64_t>(axis) - missing_axes;
       const int64_t own = own_axis < 0 ? 1 : arranged.shape().dim(own_axis);
-      // An unknown extent of `x` could be 1 or anything, unless the value says that it must be its own.
+      // An unknown extent of `x` fits if the value's own extent is above 1, since broadcasting then requires them to be
+      // equal.
       const bool fits = axis < num_kept_ ? own == 1 : extents_[axis].is(own) || (own > 1 && !extents_[axis].is_known());
       if (!fits) return {};
     }
@@ -77,7 +79,7 @@ Value along_channels(const Value& vector, const Value& x) {
   return reshape_to(vector.tensor(), extents);
 }
 
-// The reverse. It is an empty handle unless the value varies along the channels alone.
+// The inverse of `along_channels`. Returns an empty handle unless the value varies along the channels alone.
 Tensor as_channels(const Value& value, const Value& x) {
   const int64_t channels = x.shape().dim(1);
   if (!value.defined() || value.rank() > x.rank() || value.rank() < x.rank() - 1 || channels < 0) return {};
@@ -194,7 +196,7 @@ Translation instance_normalization(Attributes& attributes) {
     if (x.rank() < 3) fail("it takes a batch, channels and positions, not {}", x.shape());
     const Value scale = along_channels(with_extents(call[1], {x.extent(1)}, "scale"), x);
     const Value offset = along_channels(with_extents(call[2], {x.extent(1)}, "B"), x);
-    // Either way, the input stays as it is stored.
+    // Choose the function that needs no transpose of the stored input.
     const int64_t channels = scale.shape().dim(0);
     if (x.order().back() == 1 && channels > 0) return group_normalized(x, channels, epsilon, scale, offset);
     return layer_normalized(x, axes_from(x, 2), epsilon, scale, offset);

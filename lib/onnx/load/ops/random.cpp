@@ -54,7 +54,7 @@ Translation multinomial(Attributes& attributes) {
   return [=](const Call& call) { return random::categorical(call.tensor(0), count, dtype); };
 }
 
-// It drops if the node says so, and also in training mode.
+// Elements are dropped if the node's training_mode input is true, and also if the module is in training mode.
 Translation dropout(Attributes& attributes) {
   const bool has_seed = attributes.find<int64_t>("seed").has_value();
   const double default_rate = attributes.opset() < 12 ? attributes.real("ratio", 0.5) : 0.5;

@@ -18,7 +18,8 @@
 namespace tapeflow::onnx {
 namespace {
 
-// A scan is traced on every eager call, which a model that is fed a few steps at a time would notice.
+// A shorter sequence runs as a plain loop. A scan is traced on every eager call, which would slow a model that is fed a
+// few steps at a time.
 constexpr int64_t kShortestScan = 16;
 
 enum Input : uint8_t { kX, kKernel, kRecurrentKernel, kBias, kLengths, kFirstOutput, kFirstMemory, kPeepholes };
@@ -93,8 +94,8 @@ struct Weights {
   Tensor peepholes;
 };
 
-// Takes the state and the input's share of the gates, [batch, gates * units]. Gives the next state, whose first tensor
-// is the output.
+// Takes the state and the input's share of the gates, [batch, gates * units]. Returns the next state, whose first
+// tensor is the output.
 using Step = std::function<Tensors(const Tensors& state, const Tensor& from_input)>;
 
 struct Cell {
@@ -208,7 +209,7 @@ Tensor checked_lengths(const Value& given, const Extent& steps, const Extent& ba
   return expand_dims(ensure(lengths, are_in_range, "sequence_lens must be from 0 to {}", {steps.tensor()}), 1);
 }
 
-// What tells one of the ops from another.
+// What differs between LSTM, GRU and RNN.
 struct Design {
   int64_t gates;
   size_t state_size;

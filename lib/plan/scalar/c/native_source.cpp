@@ -209,7 +209,7 @@ class NativeSource::Printer final : public StatementPrinter {
     return {fmt::format("({}_pack){{{}}}", c_type(code_.dtype(pack[0])), fmt::join(elements, ", "))};
   }
 
-  /// Gives whether it printed them.
+  /// Returns whether it printed them.
   bool print_pack(std::span<const Instruction> members) {
     const Pack results = results_of(members);
     if (members[0].kind == Kind::move) {

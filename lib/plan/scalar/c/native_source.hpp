@@ -1,5 +1,5 @@
-// Printing small programs as the C that `jit_compile` compiles. It includes no header, and holds nothing that a user
-// wrote but numbers.
+// Printing small programs as the C that `jit_compile` compiles. The source includes no header, and contains no text
+// from the user, only numbers.
 #pragma once
 
 #include <cstddef>
@@ -38,7 +38,7 @@ class NativeSource {
  private:
   class Printer;
 
-  /// Gives the name of the function with that body. Only an entry is visible outside the file.
+  /// Returns the name of the function with that body. Only an entry is visible outside the file.
   const std::string& define(const std::string& body, bool is_entry);
 
   ExpressionPrinter expressions_{"__builtin_"};

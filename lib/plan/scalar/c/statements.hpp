@@ -28,7 +28,7 @@ class StatementPrinter {
   virtual std::string buffer_name(int buffer) = 0;
   /// What to do when a check fails.
   virtual void print_refusal(const Instruction& check) = 0;
-  /// Lets a subclass print the first few instructions itself. Gives how many it printed.
+  /// Lets a subclass print the first few instructions itself. Returns how many it printed.
   virtual size_t print_specially(std::span<const Instruction> /*instructions*/) { return 0; }
   virtual std::string_view counter_type() const { return "int64_t"; }
 

@@ -40,7 +40,8 @@ class Lifetimes {
     }
   }
 
-  // A use in an inner loop repeats, so the buffer stays alive throughout the enclosing instruction at its own depth.
+  // A use inside a nested loop happens in every iteration, so the buffer stays alive until the end of the enclosing
+  // instruction at the depth where the buffer was declared.
   void note_use(int buffer) {
     Enclosing& user = enclosing_[std::min<size_t>(code_.buffers[buffer].depth, enclosing_.size() - 1)];
     of_buffers.try_emplace(buffer, Interval{.first = user.number, .last = user.number});

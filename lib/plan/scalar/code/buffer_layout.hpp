@@ -28,7 +28,7 @@ class FrameLayout {
   const std::vector<int>& used_buffers() const { return buffers_.used; }
   /// The offset in the frame of a local buffer's elements, or of any other buffer's address.
   size_t offset_of(int buffer) const { return buffers_.offsets[buffer]; }
-  /// Gives the offset of room for that many bytes, aligned for any number.
+  /// Returns the offset of room for that many bytes, aligned for any number.
   size_t reserve(size_t bytes);
   size_t bytes() const { return bytes_; }
 

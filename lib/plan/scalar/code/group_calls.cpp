@@ -1,4 +1,6 @@
-// An instruction's round is the number of costly calls that must finish, one after another, before it can run. Each
+// Reordering instructions so that independent calls of one costly function, such as `exp`, are adjacent.
+//
+// An instruction's "round" is the number of costly calls that must finish, one after another, before it can run. Each
 // round runs its other instructions first, and then its costly calls, sorted by function.
 #include <algorithm>
 #include <map>

@@ -1,7 +1,8 @@
-// Superword-level parallelism: four like computations become one on a short vector.
+// Superword-level parallelism: four computations of the same kind become one operation on a short vector, a "pack".
 //
-// A C compiler can find these too, but has to guess which numbers belong together. Here the elements of each tensor are
-// the seeds, and a pack grows from there through its operands. A pack runs where its last member stood.
+// A C compiler can find these too, but has to guess which numbers belong together. Here consecutive elements of a
+// tensor are tried first (the "seed"), and further packs are formed from their operands. A pack runs at the position of
+// its last member.
 #include <algorithm>
 #include <map>
 #include <numeric>

@@ -1,6 +1,7 @@
-// What a loop computes from its sequences alone does not wait for the iteration before. So it is computed ahead, for a
-// block of iterations at once, with an iteration in each lane. That pays most in a backward pass, which recomputes
-// cheap values from the saved carries.
+// Vectorising the part of a loop that does not depend on earlier iterations.
+//
+// A value that depends only on the loop's sequences is computed ahead, for a block of iterations at once, with an
+// iteration in each lane. That pays most in a backward pass, which recomputes cheap values from the saved carries.
 #include <cstdlib>
 #include <map>
 #include <set>

@@ -1,3 +1,4 @@
+// Dead code elimination for small programs: marks the instructions that an output or a check needs, and drops the rest.
 #include <vector>
 
 #include "lib/plan/scalar/code/rewrites.hpp"
@@ -38,7 +39,7 @@ class Liveness {
     return is_needed;
   }
 
-  /// Gives whether any instruction of the block is needed.
+  /// Returns whether any instruction of the block is needed.
   bool mark(const Block& block) {
     bool any_is_needed = false;
     for (auto instruction = block.rbegin(); instruction != block.rend(); ++instruction) {

@@ -1,6 +1,8 @@
-// Each value of a block of lanes has a home in memory: where it was loaded from, where it will be stored, or a local
-// buffer. A `map` works on homes. A loop between two maps loads what it needs and stores all that it computes, and
-// `remove_dead_code` then drops the stores that nothing reads.
+// Rewriting a loop over lanes so that its computations call the kernels' vector loops, a block of lanes at a time.
+//
+// Each value of a block has a "home" in memory: where it was loaded from, where it will be stored, or a local buffer. A
+// `map` instruction reads and writes homes. A loop between two maps loads what it needs and stores all that it
+// computes, and `remove_dead_code` then drops the stores that nothing reads.
 #include <algorithm>
 #include <map>
 #include <utility>

@@ -1,4 +1,4 @@
-// A compiler's time grows faster than the length of a function, so a long one compiles faster in pieces.
+// Splitting a long small program into several C functions. Compile time grows faster than the length of a function.
 #include <utility>
 
 #include "lib/plan/scalar/code/rewrites.hpp"

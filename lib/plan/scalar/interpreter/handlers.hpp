@@ -16,7 +16,7 @@
 namespace tapeflow::scalars {
 
 using Word = uint32_t;
-/// Gets the place of its operands. Gives the place of the next instruction to run, or null at the end.
+/// Gets the place of its operands. Returns the place of the next instruction to run, or null at the end.
 using Handler = const Word* (*)(const Word* operands, std::byte* frame);
 
 /// Runs the stream from its start.

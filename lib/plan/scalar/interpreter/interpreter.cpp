@@ -173,7 +173,7 @@ class Interpreter::Encoder {
     return slots_[number];
   }
 
-  /// Appends an instruction, or extends the last one if that does the same. Gives the position of the operands.
+  /// Appends an instruction, or extends the last one if that does the same. Returns the position of the operands.
   size_t emit(const Handlers& handlers, const Words& operands) {
     const bool repeats_last =
         handlers[0] == last_handler_ && repeats_ < handlers.size() && handlers[repeats_] != nullptr;

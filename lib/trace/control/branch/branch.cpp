@@ -125,7 +125,7 @@ Tensors run_branch(const Tensor& predicate, const Alternative& if_true, const Al
     }
     arms.push_back(std::move(arm));
   }
-  // Saving more would make each run write zeros for the branch that did not run.
+  // Each further saved value would have to be zero-filled whenever the other branch runs.
   return std::make_shared<Branch>(std::move(arms), std::move(specs), Saving::decisions_too)->results(inputs, "cond");
 }
 

@@ -62,7 +62,7 @@ class BoundArm {
   std::vector<Zeroed> zeroed_;
 };
 
-/// Gives nothing if the arm is invalid for these inputs. That is an error only in a run that takes the arm.
+/// Returns nothing if the arm is invalid for these inputs. That is an error only in a run that takes the arm.
 std::optional<Program> try_lower(const Arm& arm, const Tensors& inputs, const Flags& used_outputs,
                                  const BackendPointer& backend) {
   try {

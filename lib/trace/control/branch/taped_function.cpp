@@ -47,8 +47,8 @@ std::set<int> ends_of_stages(const GraphFunction& function, const Ancestry& ance
   return ends;
 }
 
-/// The cut of each stage, by its last node. `given` are the values that exist before the first stage. Gives nothing if
-/// the function cannot be cut at those nodes.
+/// The cut of each stage, by its last node. `given` are the values that exist before the first stage. Returns nothing
+/// if the function cannot be cut at those nodes.
 std::optional<std::map<int, GraphCut>> cuts_of_stages(const GraphFunction& function, const std::set<int>& ends,
                                                       const std::map<Endpoint, int>& given) {
   const GraphImpl& graph = function.graph();

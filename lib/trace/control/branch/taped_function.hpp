@@ -20,8 +20,8 @@ class TapedFunction {
   Tensors call(std::span<const Tensor> arguments) const;
 
  private:
-  /// A tape may be asked for the gradient of one result with respect to another, and cannot look into an op for that.
-  /// So the function is cut into stages after each result on which another depends. Most functions have one stage.
+  /// A tape may be asked for the gradient of one result with respect to another, which it cannot find inside a single
+  /// op. So the function is cut into stages, after each result on which another depends. Most functions have one stage.
   struct Stage {
     std::shared_ptr<const Branch> branch;
     std::vector<int> inputs;  // These are positions among the values of a call. The outputs are appended to those.

@@ -25,7 +25,7 @@ class BoundLoop {
   /// `body` gives the loop's needed fetches, and keeps the shapes of the carries.
   BoundLoop(const Loop& loop, const Flags& used_outputs, Program body, std::optional<Program> condition);
 
-  /// The outputs of `buffers` are those used among the iterations and the last carries. Gives the iterations.
+  /// The outputs of `buffers` are those used among the iterations and the last carries. Returns the iterations.
   int64_t run(Buffers buffers, Stacks& stacks) const;
   /// The same if the stacks have been allocated, and are the further outputs of `buffers`.
   void run(Buffers buffers) const;
@@ -35,7 +35,7 @@ class BoundLoop {
 
   static constexpr int kNone = -1;
 
-  /// Where a carry lies between two iterations. Each home but `own_memory` spares the body a copy.
+  /// Where a carry is stored between two iterations. Every home but `own_memory` saves the body a copy.
   enum class Home {
     own_memory,   // In one of two blocks, which alternate.
     slice,        // In a sequence, because the body gives its slice as the next carry.
@@ -61,7 +61,7 @@ class BoundLoop {
     int result = kNone;  // Among the body's. It has none if it is the home of a carry.
   };
 
-  /// Chooses the homes, and drops the results of `body` that they make needless.
+  /// Chooses the homes, and drops the results of `body` that are no longer needed as a consequence.
   void choose_homes(Program& body);
 
   const Loop& loop_;

@@ -5,8 +5,9 @@
 //   the body gives:                carries, outputs
 //   outputs:           iterations, carries, stacks
 //
-// The loop runs `count` times, or until its condition fails. Each sequence has a slice for each iteration along its
-// first axis, and each stack gets the body's outputs in the same way.
+// The loop runs `count` times, or until its condition fails. A "carry" is a value that one iteration passes to the
+// next. A "sequence" is an input with one "slice" for each iteration along its first axis. A "stack" collects one of
+// the body's outputs in the same way. "Captures" are the same in every iteration.
 #pragma once
 
 #include <memory>

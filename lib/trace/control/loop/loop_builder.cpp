@@ -74,7 +74,7 @@ struct KeyOffsets {
   int64_t keys_per_iteration = 0;
 };
 
-/// Gives no offsets unless every iteration is known to take the same number of keys.
+/// Returns no offsets unless every iteration is known to take the same number of keys.
 KeyOffsets key_offsets_of(const GraphFunction& body) {
   KeyOffsets offsets;
   for (const int index : needed_nodes(body.graph(), body.cut())) {
@@ -91,7 +91,7 @@ KeyOffsets key_offsets_of(const GraphFunction& body) {
   return offsets;
 }
 
-/// A loop whose functions have been traced, and an equal loop with all that does not change taken out of them:
+/// A loop whose functions have been traced, and an equivalent loop with all that does not change taken out of them:
 ///
 ///  - A variable that is only read is read before the loop.
 ///  - A carry that the body gives back as it got it becomes a capture, and a sequence that it ignores is dropped.

@@ -109,7 +109,8 @@ class BackwardIteration {
       carried_forms.push_back(last_carries.back().form());
     }
 
-    // Each trace may find that a carry's gradient needs a wider form than it was given.
+    // Tracing may show that a carry's gradient needs more flags than it was given, so trace until the forms stop
+    // changing.
     Forms forms_before;
     while (traced_.function == nullptr || carried_forms != forms_before) {
       forms_before = carried_forms;
@@ -388,7 +389,7 @@ class LoopGradient {
     return loop;
   }
 
-  /// The parameters are the carries of the backward iteration, then those of the totals, then the slices.
+  /// The parameters are the carries of the backward iteration, then those of the accumulators, then the slices.
   Tensors run_body(const Tensors& parameters) const {
     const Tensor* next = parameters.data() + iteration_.carried_specs().size();
     const Tensors carried(parameters.data(), next);
@@ -406,7 +407,8 @@ class LoopGradient {
     return joined(std::move(carries), outputs);
   }
 
-  /// If the loop is known to iterate, a first carry's gradient is what an iteration gives, and has no other flags.
+  /// If the loop is known to run at least once, the gradient of an initial carry comes from an iteration, so it needs
+  /// only the flags that an iteration produces.
   Cotangent without_certain_flags(Cotangent gradient, const CotangentForm& from_iteration) const {
     if (form_.length <= 0) return gradient;
     if (!from_iteration.exists) return {};
@@ -416,7 +418,7 @@ class LoopGradient {
     return gradient;
   }
 
-  /// What only the body uses has no gradient from a loop that does not iterate.
+  /// If the loop runs zero times, its sequences and captures get no gradient, as in eager code.
   Cotangent connected_if_it_iterates(Cotangent gradient) const {
     if (form_.length == 0) return {};
     if (gradient.exists() && form_.length == kUnknown && !gradient.flags[kConnected].defined()) {

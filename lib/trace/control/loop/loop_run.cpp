@@ -42,7 +42,7 @@ Tensors body_feeds(const Loop& loop, const Tensors& inputs, const Flags& needed)
   return feeds;
 }
 
-/// Gives nothing if the function is invalid for these feeds. That is an error only in a run that reaches it.
+/// Returns nothing if the function is invalid for these feeds. That is an error only in a run that reaches it.
 std::optional<Program> try_lower(const GraphFunction& function, const Tensors& feeds, const BackendPointer& backend) {
   try {
     return lower_with_constants(function.graph(), function.cut(), feeds, backend);

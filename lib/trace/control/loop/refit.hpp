@@ -5,9 +5,9 @@
 
 namespace tapeflow {
 
-/// The elements of `x` in order, cut short or followed by zeros, as a tensor of `dims`. `shape` has the extents that
-/// are known. Unlike a reshape and a slice, this hands on the mask of its gradient (tape/mask.hpp), so that a NaN that
-/// a `where` left out of a saved value stays out of higher derivatives.
+/// The elements of `x` in order, truncated or padded with zeros, as a tensor of shape `dims`. `shape` has the extents
+/// that are known. Unlike a reshape and a slice, this op passes on the mask of its gradient (tape/mask.hpp). So a NaN
+/// that a `where` excluded from a saved value stays out of higher derivatives.
 Tensor refit(const Tensor& x, const Tensor& dims, const Shape& shape);
 
 /// `refit` to a vector of all the elements.

@@ -1,5 +1,6 @@
-// A loop of n iterations as about sqrt(n) segments of as many. An outer loop never saves what an inner one does, so a
-// gradient keeps the carries at the start of each segment, and the values of one segment at a time.
+// Gradient checkpointing for loops: n iterations become an outer loop over about sqrt(n) segments, each an inner loop
+// of about sqrt(n) iterations. An outer loop never saves the values of an inner loop. So a gradient keeps only the
+// carries at the start of each segment, and the values of one segment at a time.
 #pragma once
 
 #include "lib/trace/control/loop/loop_builder.hpp"

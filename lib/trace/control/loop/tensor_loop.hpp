@@ -13,7 +13,7 @@ struct TensorLoop {
   TensorFunction condition;             // Empty if the loop has none.
   std::vector<TensorSpec> fetch_specs;  // Of all fetches. They give the shapes of the stacks of no iterations.
 
-  /// Gives the used outputs.
+  /// Returns the used outputs.
   Tensors run(const Tensors& inputs, const Flags& used_outputs) const;
 };
 
