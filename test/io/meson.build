@@ -1,7 +1,10 @@
 suites += {'io': {'dependencies': [tapeflow_dep, zlib_dep], 'sources': files(
   'binary_test.cpp',
-  'csv/csv_test.cpp',
+  'csv/cells_test.cpp',
   'csv/large_files_test.cpp',
+  'csv/layout_test.cpp',
+  'csv/lines_test.cpp',
+  'csv/save_test.cpp',
   'export_c_test.cpp',
   'saving_test.cpp',
   'xtensor_test.cpp',

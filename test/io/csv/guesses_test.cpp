@@ -1,4 +1,4 @@
-// Each guess of the CSV reader on its own. csv_test.cpp tests them together, through load_csv.
+// Each guess of the CSV reader on its own. The other files here test them together, through load_csv.
 #include "lib/io/csv/dates.hpp"
 #include "lib/io/csv/guess/comments.hpp"
 #include "lib/io/csv/guess/decimal_mark.hpp"
