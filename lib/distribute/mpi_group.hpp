@@ -18,6 +18,7 @@ class MpiGroup final : public ReplicaGroup {
   void sum(const Tensor& value) override;
   Gradients reduce(const ReplicaStep& step) override;
   std::optional<Tensor> loss_for_empty_shard(const Tensor& loss) override;
+  bool sums_losses() const override { return reduction_ == LossReduction::sum; }
 
  private:
   /// Throws in all ranks unless they take the same step from the same state. Gives each rank's report.

@@ -1,9 +1,10 @@
-// `fit`: a whole training run, written with the public API alone.
+// `fit`: a whole training run, written with the public API, apart from `mean_loss_for_step`.
 #include "tapeflow/train/fit.hpp"
 
 #include <cmath>
 #include <set>
 
+#include "lib/optimize/replicas/replica_loss.hpp"
 #include "lib/train/saved_run.hpp"
 #include "lib/train/scorer.hpp"
 #include "tapeflow/arithmetic.hpp"
@@ -162,7 +163,7 @@ class Run {
     };
     const auto loss = [&] {
       const GradientTape tape;  // It is only there to list the trainable variables that the loss reads.
-      Tensor value = scorer_.score(batch);
+      Tensor value = mean_loss_for_step(scorer_.score(batch), batch.back().shape()[0]);
       require_parts_of(model_, tape.watched_variables());
       return value;
     };

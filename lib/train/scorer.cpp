@@ -44,10 +44,10 @@ Tensor Scorer::score(const Tensors& batch) const {
     return values;
   };
 
-  Tensor loss = reduce_mean(add(0));
+  Tensor losses = add(0);
   const ScopeGuard unrecorded = stop_recording();
   for (size_t metric = 1; metric < metrics_.size(); ++metric) add(metric);
-  return loss;
+  return losses;
 }
 
 Tensor Scorer::has_finite_loss() const { return reduce_all(is_finite(means_[0].state())); }

@@ -18,7 +18,7 @@ class Scorer {
   Scorer(const std::string& caller, ForwardFunction forward, BatchFunction loss, std::vector<BatchMetric> metrics);
   Scorer(const Scorer&) = delete;
 
-  /// Returns a batch's mean loss, and adds to the means. It can be traced.
+  /// Returns a batch's losses, and adds to the means. It can be traced.
   Tensor score(const Tensors& batch) const;
   /// Whether every loss since the last `reset` was finite, on all replicas, as a bool scalar.
   Tensor has_finite_loss() const;

@@ -70,9 +70,52 @@ void fit_equals_one_process() {
   require_refusal("the loss is NaN", [&] { tf::train::fit(model, sgd, loss, one_is_nan, {.progress = false}); });
 }
 
+/// The weights, the history and the evaluation of a short run. Ignored labels leave the shards with uneven numbers of
+/// losses, and some with none.
+Tensors fit_tagger(const tf::train::BatchFunction& loss, int64_t batch_size) {
+  const tf::Tensor tags = tf::constant({{0, 0, 0}, {1, -1, -1}, {-1, -1, -1}, {1, 1, -1}, {0, -1, -1}});
+  const Tensors data = {sample({5, 3, 2}, 1), tags};
+  const nn::Dense model(2, 2, {.kernel_initializer = tf::initializers::zeros(), .dtype = tf::float64});
+  const std::vector<tf::train::BatchMetric> metrics = {tf::train::accuracy(-1)};
+  const tf::train::History history =
+      tf::train::fit(model, tf::train::GradientDescent({.learning_rate = 0.5}), loss, data,
+                     {.epochs = 2, .batch_size = batch_size, .metrics = metrics, .shuffle = false, .progress = false});
+  const auto scores = tf::train::evaluate(model, loss, data, {.batch_size = batch_size, .metrics = metrics});
+
+  Tensors results = model.get_weights();
+  results.push_back(tf::cast(history.series("loss").y, tf::float64));
+  results.push_back(tf::cast(history.series("accuracy").y, tf::float64));
+  results.push_back(tf::constant({scores.at("loss"), scores.at("accuracy")}));
+  return results;
+}
+
+void fit_weights_shards_by_their_losses() {
+  const auto errors = [](const tf::Tensor& tags, const tf::Tensor& logits) {
+    return tf::square(logits(tf::all, tf::all, 0) - tf::cast(tags, tf::float64));
+  };
+  const auto mean_error = [&](const tf::Tensor& tags, const tf::Tensor& logits) {
+    return tf::reduce_mean(errors(tags, logits));
+  };
+  const tf::train::BatchFunction losses[] = {tf::train::cross_entropy({.ignore_label = -1}), errors, mean_error};
+  for (const tf::train::BatchFunction& loss : losses) {
+    for (const int64_t batch_size : {2, 5}) {
+      const Tensors alone = fit_tagger(loss, batch_size);
+      for (const LossReduction reduction : {LossReduction::mean, LossReduction::sum}) {
+        const Replicas replicas({.loss_reduction = reduction});
+        const Tensors together = fit_tagger(loss, batch_size);
+        for (size_t i = 0; i < alone.size(); ++i) {
+          require(tf::norm(together[i] - alone[i]).item<double>() < 1e-12,
+                  "fit gives " + to_string(together[i]) + " and not " + to_string(alone[i]));
+        }
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void everyday(const Arguments& /*arguments*/) {
+  fit_weights_shards_by_their_losses();
   const Replicas replicas;
   empty_shard_under_batch_norm(replicas);
   batches_that_were_read_ahead();

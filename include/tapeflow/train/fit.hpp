@@ -2,8 +2,6 @@
 //
 // The examples are a list of tensors with a row for each example: first the inputs, and last the labels. These
 // functions trace their own steps, and throw inside a trace or a Graph. See docs/guide/training.md for examples.
-//
-// Their source in lib/train/ uses only the public API, so you can copy it to write a loop of your own.
 #pragma once
 
 #include <functional>

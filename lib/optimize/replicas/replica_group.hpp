@@ -56,6 +56,8 @@ class ReplicaGroup {
   /// Takes this replica's scalar loss of the latest step. Gives the loss of the whole batch if this replica had no
   /// examples, and nothing otherwise.
   virtual std::optional<Tensor> loss_for_empty_shard(const Tensor& loss) = 0;
+  /// Whether `reduce` adds the gradients as they are. Otherwise it weights each by its shard's share of the batch.
+  virtual bool sums_losses() const = 0;
 
   /// This replica's part of a batch of `count` examples. The lowest ranks take the remainder, one example each.
   Shard shard_of(int64_t count) const;
