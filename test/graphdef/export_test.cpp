@@ -304,6 +304,10 @@ TEST_CASE("an op is refused unless its decomposition ends in TensorFlow's ops") 
   const tf::Tensor ones = tf::ones({2});
   const auto in_training = [&](const tf::Tensor& x) { return tf::nn::fused_batch_norm(x, ones, ones).y; };
   refuse(in_training, {"no place", "'BatchNorm'", "training mode"});
+  const tf::nn::Dropout dropout(0.5);
+  const tf::nn::BatchNorm batch_norm(2);
+  refuse([&](const tf::Tensor& x) { return dropout(x); }, {"set_training(false)"});
+  refuse([&](const tf::Tensor& x) { return batch_norm(x); }, {"set_training(false)"});
   CHECK(folder.file_count() == 0);
 }
 

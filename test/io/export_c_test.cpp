@@ -298,6 +298,20 @@ TEST_CASE("one error lists all the ops that cannot be written, and no file chang
   CHECK(folder.file_count() == 1);
 }
 
+TEST_CASE("export_c says how to leave training mode", "[export_c]") {
+  const ScratchFolder folder;
+  const auto expect_advice = [&](const nn::Module& model) {
+    const auto forward = [&](const Tensor& x) { return model(x); };
+    expect_error(
+        [&] {
+          tf::io::export_c(folder.path("model.c"), forward, {{"x", tf::float32, {3, 2}}});
+        },
+        {"set_training(false)"});
+  };
+  expect_advice(nn::Dropout(0.5));
+  expect_advice(nn::BatchNorm(2));
+}
+
 TEST_CASE("export_c refuses bad paths and shapes, and input past its limits", "[export_c]") {
   const ScratchFolder folder;
   const auto export_to = [&](const std::string& name, const tf::Shape& shape = {2}) {

@@ -104,6 +104,16 @@ struct Gate : nn::Module {
 
 }  // namespace
 
+TEST_CASE("save_onnx says how to leave training mode", "[onnx]") {
+  const SavedFile file;
+  const auto expect_advice = [&](const nn::Module& model) {
+    const auto forward = [&](const Tensor& x) { return model(x); };
+    expect_error([&] { tf::io::save_onnx(file.path, forward, {{"x", tf::float32, {3, 2}}}); }, {"set_training(false)"});
+  };
+  expect_advice(nn::Dropout(0.5));
+  expect_advice(nn::BatchNorm(2));
+}
+
 TEST_CASE("A perceptron trains on after it is saved and loaded", "[onnx]") {
   const SavedFile file;
   const nn::Sequential model{nn::Dense(13, 32), nn::GELU(), nn::Dropout(0.5), nn::Dense(32, 3)};

@@ -74,7 +74,11 @@ class CodeWriter {
 
     const std::set<std::string>& unexportable = program_.backend->unexportable;
     if (!unexportable.empty()) {
-      fail("these ops cannot be written as C: {}", fmt::to_string(fmt::join(unexportable, ", ")));
+      const bool may_be_training = unexportable.contains("DrawUniform") || unexportable.contains("BatchNorm");
+      fail("these ops cannot be written as C: {}{}", fmt::to_string(fmt::join(unexportable, ", ")),
+           may_be_training
+               ? "; if a model has dropout or batch norm, take it out of training mode with set_training(false)"
+               : "");
     }
     write_outputs();
     exported_.code = builder_.finish();

@@ -92,8 +92,8 @@ Values Translator::write_model(const FlatTrace& trace, const Values& arguments) 
   Values results = write_trace(trace, arguments);
   if (refused_.empty()) return results;
   fail(
-      "these ops cannot be written as ONNX: {}; a model has no assignments, dropout or printing, so its modules "
-      "must be out of training mode",
+      "these ops cannot be written as ONNX: {}; a model has no assignments, dropout or printing, so take its modules "
+      "out of training mode with set_training(false)",
       fmt::to_string(fmt::join(refused_, ", ")));
 }
 
