@@ -9,6 +9,7 @@
 #include "lib/trace/control/loop/loop_builder.hpp"
 #include "lib/trace/custom_gradient/custom_gradient_op.hpp"
 #include "lib/transform/batched_control.hpp"
+#include "lib/transform/unchosen_examples.hpp"
 
 namespace tapeflow {
 namespace {
@@ -151,14 +152,11 @@ bool can_be_shared(const Node& node, const BatchedList& inputs) {
   return control == nullptr || std::ranges::none_of(control->functions(), differs_inside);
 }
 
-BatchedList run_on_batch(const NodeReplay& replay, const BatchedList& inputs, const Batch& batch) {
-  const Node& node = replay.node;
+BatchedList run_on_batch(const Node& node, const Flags& used_outputs, const BatchedList& inputs, const Batch& batch) {
   const Control* control = control_of(node.attrs);
-  if (const auto* loop = dynamic_cast<const Loop*>(control)) {
-    return batch_loop(*loop, inputs, replay.used_outputs(), batch);
-  }
+  if (const auto* loop = dynamic_cast<const Loop*>(control)) return batch_loop(*loop, inputs, used_outputs, batch);
   if (const auto* branch = dynamic_cast<const Branch*>(control)) {
-    return batch_branch(*branch, inputs, replay.used_outputs(), batch);
+    return batch_branch(*branch, inputs, used_outputs, batch);
   }
   if (is_custom_gradient(*node.op)) return batch_custom_gradient(node, inputs, batch);
   return BatchedNode(node, inputs, batch).run();
@@ -179,14 +177,20 @@ BatchedList replay_batched(const GraphFunction& function, const BatchedList& inp
   };
   for (size_t i = 0; i < inputs.size(); ++i) note(function.cut().feeds[i], inputs[i]);
 
+  const bool may_need_twins = may_leave_examples_unchosen(function);
+  std::vector<ReplayedNode> replayed;
   const auto run_node = [&](const NodeReplay& replay) {
     BatchedList values;
     for (size_t i = 0; i < replay.inputs.size(); ++i) {
       values.push_back(value_at(replay.node.inputs[i], replay.inputs[i]));
     }
-    if (can_be_shared(replay.node, values)) return replay.run_op();
-
-    const BatchedList outputs = run_on_batch(replay, values, batch);
+    const auto run = [&node = replay.node, used = replay.used_outputs()](const BatchedList& on, const Batch& of) {
+      return run_on_batch(node, used, on, of);
+    };
+    const BatchedList outputs = can_be_shared(replay.node, values)
+                                    ? with_flags(replay.run_op(), Flags(replay.node.outputs.size(), false))
+                                    : run(values, batch);
+    if (may_need_twins) replayed.push_back({.index = replay.index, .inputs = values, .outputs = outputs, .run = run});
     for (int i = 0; i < std::ssize(outputs); ++i) note({replay.index, i}, outputs[i]);
     return tensors_of(outputs);
   };
@@ -194,7 +198,7 @@ BatchedList replay_batched(const GraphFunction& function, const BatchedList& inp
 
   BatchedList results;
   for (size_t i = 0; i < tensors.size(); ++i) results.push_back(value_at(function.cut().fetches[i], tensors[i]));
-  return results;
+  return may_need_twins ? mask_unchosen_examples(function, replayed, std::move(results), batch) : results;
 }
 
 bool has_ordered_effects(const GraphFunction& function) {

@@ -10,6 +10,7 @@ library_sources += files(
   'linear_map.cpp',
   'scan.cpp',
   'transpose.cpp',
+  'unchosen_examples.cpp',
   'unit_vectors.cpp',
   'vmap.cpp',
 )

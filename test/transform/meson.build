@@ -7,6 +7,7 @@ suites += {'transform': {'dependencies': [tapeflow_dep], 'sources': files(
   'nests_test.cpp',
   'rounding_test.cpp',
   'scan_test.cpp',
+  'unchosen_examples_test.cpp',
   'unit_vectors_test.cpp',
   'vmap_test.cpp',
 )}}
