@@ -41,8 +41,9 @@ int64_t bytes_of(const KernelRun& run) {
   return bytes;
 }
 
+/// What is no part of a gradient is not called "forward", since it includes an optimizer's updates and the metrics.
 std::string phase_of(const ProfileEntry& entry) {
-  return fmt::format("{} {}", entry.traced ? "traced" : "eager", entry.backward ? "backward" : "forward");
+  return fmt::format("{}{}", entry.traced ? "traced" : "eager", entry.backward ? " backward" : "");
 }
 
 /// Invalid UTF-8, as in the name of a user's op, is replaced instead of being an error.

@@ -206,7 +206,7 @@ Tensor checked_root(const Iterate& last) {
                 "so try another start, or give atol if the function is noisy",
                 figures);
   return ensure(root, ~(has_failed & ~last.is_stuck),
-                "find_root: no root was found in {} iterations, and |f| is still {}; try another start, or raise "
+                "find_root: no root was found by iteration {}, where |f| is still {}; try another start, or raise "
                 "max_iterations",
                 figures);
 }

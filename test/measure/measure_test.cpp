@@ -56,6 +56,8 @@ TEST_CASE("the profiler counts calls and bytes by op, shape, direction and mode"
   CHECK(calls({.backward = false, .traced = true}) == 0);  // The plan drops the product, whose value is not used.
   CHECK(calls({.backward = true, .traced = true}) == 2);
   CHECK(profiler.table().find("float32[4, 4] float32[4, 4]") != std::string::npos);
+  CHECK(profiler.table().find("eager backward") != std::string::npos);
+  CHECK(profiler.table().find("forward") == std::string::npos);  // The other ops may be an optimizer's, too.
 
   const ScratchFolder folder;
   profiler.save_chrome_trace(folder.path("trace.json"));

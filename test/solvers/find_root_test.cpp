@@ -69,7 +69,7 @@ TEST_CASE("find_root takes nothing else for a root", "[find_root]") {
   expect_no_root([](const Tensor& y) { return y * y + 1; }, constant(0.5), "no step");
   expect_no_root([](const Tensor& y) { return y + tf::sign(y) / 2 + 0.1; }, constant(1.0), "no step");
   expect_no_root([](const Tensor& y) { return tf::exp(-y); }, constant(0.F), "no step");
-  expect_no_root([](const Tensor& y) { return 1 / y; }, constant(1.0), "200 iterations");
+  expect_no_root([](const Tensor& y) { return 1 / y; }, constant(1.0), "by iteration 200,");
   expect_no_root([](const Tensor& y) { return y * y - 2; }, constant(0.0), "singular");
   expect_no_root([](const Tensor& y) { return y * y - 2; }, constant({1.0, 0.0}), "singular");
   expect_no_root([](const Tensor& y) { return tf::log(y); }, constant(-1.0), "NaN");
@@ -88,7 +88,7 @@ TEST_CASE("find_root heeds its options, and refuses bad input", "[find_root]") {
   const auto f = [](const Tensor& y) { return y * y - 2; };
   const Tensor start = constant(1.0);
   expect_values(find_root(f, start, {.atol = 0.1}), {17.0 / 12}, 1e-15);
-  expect_error([&] { find_root(f, start, {.max_iterations = 2}); }, {"2 iterations"});
+  expect_error([&] { find_root(f, start, {.max_iterations = 2}); }, {"by iteration 2,"});
   expect_error([&] { find_root(f, start, {.max_iterations = 0}); }, {"max_iterations"});
   expect_error([&] { find_root(f, start, {.atol = -1}); }, {"atol"});
   expect_error([&] { find_root(f, start, {.atol = tf::ones({2})}); }, {"atol", "[2]"});

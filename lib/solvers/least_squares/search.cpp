@@ -138,9 +138,9 @@ class Search {
   }
 
   Verdict out_of_iterations() const {
-    return {
-        LeastSquaresStop::max_iterations,
-        fmt::format("it has not converged in {} iterations; try a better start, or raise max_iterations", iterations_)};
+    return {LeastSquaresStop::max_iterations,
+            fmt::format("it has not converged in {} {}; try a better start, or raise max_iterations", iterations_,
+                        iterations_ == 1 ? "iteration" : "iterations")};
   }
 
   /// Resets the scales and the trust region. The scales are running maxima, and may reflect derivatives that have long
