@@ -4,6 +4,7 @@ library_sources += files(
   'least_squares/diagnosis.cpp',
   'least_squares/least_squares.cpp',
   'least_squares/linear_model.cpp',
+  'least_squares/lists.cpp',
   'least_squares/problem.cpp',
   'least_squares/search.cpp',
   'least_squares/uncertainty.cpp',

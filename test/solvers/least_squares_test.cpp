@@ -158,6 +158,7 @@ TEST_CASE("A point that is no minimum is not called converged", "[least_squares]
   };
   const Tensor start = constant({1.0, 1.0});
   expect_stop(least_squares(decay, start, {.max_iterations = 2}), LeastSquaresStop::max_iterations, "2 iterations");
+  expect_stop(least_squares(decay, start, {.max_iterations = 1}), LeastSquaresStop::max_iterations, "1 iteration;");
   expect_stop(least_squares(decay, constant({1.0, 200.0})), LeastSquaresStop::plateau, "parameter 1");
   expect_stop(least_squares(decay, constant({1.0, 1e4})), LeastSquaresStop::plateau, "parameter 1");
 
@@ -328,4 +329,40 @@ TEST_CASE("least_squares refuses bad input", "[least_squares]") {
   expect_error([&] { least_squares(decay, start, {.tolerance = -1}); }, {"tolerance"});
   expect_error([&] { least_squares(decay, start, {.max_iterations = -1}); }, {"max_iterations"});
   expect_error([&] { tf::function([&](const Tensor& x) { return least_squares(decay, x).x; })(start); }, {"outside"});
+}
+
+TEST_CASE("least_squares fits a list of tensors as it does their concatenation") {
+  const Decay decay;
+  const auto of_list = [&](const tf::Tensors& p) { return decay(tf::stack({p[0], p[1](0, 0)})); };
+  const tf::Tensors start = {constant(1.0), constant({{1.0}})};
+  const auto expect_same = [&](const tf::solvers::LeastSquaresOptions& for_list,
+                               const tf::solvers::LeastSquaresOptions& for_vector) {
+    const auto fit = least_squares(of_list, start, for_list);
+    const LeastSquaresResult expected = least_squares(decay, constant({1.0, 1.0}), for_vector);
+    REQUIRE(fit.converged);
+    expect_close(fit.x[0], expected.x(0));
+    expect_close(fit.x[1], tf::reshape(expected.x(1), {1, 1}));
+    expect_close(fit.standard_errors[1], tf::reshape(expected.standard_errors(1), {1, 1}));
+    expect_close(fit.covariance, expected.covariance);
+    CHECK(fit.degrees_of_freedom == expected.degrees_of_freedom);
+  };
+  expect_same({}, {});
+  expect_same({.lower = 0.9}, {.lower = 0.9});
+  expect_same({.lower = {{}, constant({0.9})}, .upper = {2, kInfinity}},
+              {.lower = constant({-kInfinity, 0.9}), .upper = constant({2.0, kInfinity})});
+  expect_same({.upper = start}, {.upper = 1});
+
+  expect_error([&] { least_squares(of_list, start, {.lower = {0, 0, 0}}); }, {"list of 3", "list of 2"});
+  expect_error([&] { least_squares(of_list, start, {.lower = {0, constant({0, 0})}}); }, {"lower for tensor 1"});
+  expect_error([&] { least_squares(of_list, {constant(1.0), constant({{1.0F}})}); }, {"one dtype"});
+  expect_error([&] { least_squares(of_list, tf::Tensors{}); }, {"empty list"});
+  CHECK(least_squares([&](const auto& p) { return p(0) - 2; }, constant({1.0})).converged);
+}
+
+TEST_CASE("a fitted list of tensors has derivatives with respect to the data") {
+  const auto fitted_slope = [](const Tensor& y) {
+    const auto line = [&](const tf::Tensors& p) { return p[0] * constant({-1.0, 0.0, 1.0}) + p[1] - y; };
+    return least_squares(line, {constant(0.0), constant(0.0)}).x[0];
+  };
+  expect_close(tf::grad(fitted_slope)(constant({1.0, 2.5, 3.0})), constant({-0.5, 0.0, 0.5}));
 }

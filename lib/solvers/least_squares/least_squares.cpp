@@ -45,8 +45,8 @@ void check_arguments(const Tensor& start, const LeastSquaresOptions& options) {
 }
 
 Bounds checked_bounds(const Tensor& start, const LeastSquaresOptions& options) {
-  const auto as_vector = [&](std::string_view name, const PerElement& bound, double fallback) {
-    return widened(broadcast_to(option_like(kName, name, bound, start, fallback), start.shape()));
+  const auto as_vector = [&](std::string_view name, const Bound& bound, double fallback) {
+    return widened(broadcast_to(option_like(kName, name, bound.entries(1)[0], start, fallback), start.shape()));
   };
   Bounds bounds{.lower = as_vector("lower", options.lower, -kInfinity),
                 .upper = as_vector("upper", options.upper, kInfinity)};
