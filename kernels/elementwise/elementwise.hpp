@@ -2,7 +2,7 @@
 //
 // A boolean is one byte, 0 or 1. Integer arithmetic wraps. Loops throw std::domain_error for an integer division by
 // zero, an integer to a negative power and an invalid order of polygamma.
-// docs/numerics.md gives each function's accuracy.
+// docs/reference/numerics.md gives each function's accuracy.
 #pragma once
 
 #include "kernels/elementwise/loop.hpp"

@@ -1,4 +1,5 @@
-// The parts whose size is not known until they are restored. Each is stored as JSON text (docs/checkpoints.md).
+// The parts whose size is not known until they are restored. Each is stored as JSON text
+// (docs/reference/checkpoint_format.md).
 #pragma once
 
 #include <functional>

@@ -1,5 +1,5 @@
 // The tensors that a checkpoint's contents become in its file. Their names, dtypes and shapes are the file format
-// (docs/checkpoints.md), and must never change.
+// (docs/reference/checkpoint_format.md), and must never change.
 #pragma once
 
 #include <functional>

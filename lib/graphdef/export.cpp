@@ -68,8 +68,9 @@ void require_exportable(const Operations& nodes, const std::string& name_prefix 
   }
   if (refused.empty()) return;
   fail(
-      "these ops have no place in a frozen TensorFlow graph: {}; export a forward pass with no random draws, "
-      "assignments or control flow, and take its modules out of training mode with set_training(false)",
+      "these ops cannot be written to a frozen TensorFlow graph: {}; it has no random draws, assignments or control "
+      "flow, "
+      "so if a model has dropout or batch norm, take it out of training mode with set_training(false)",
       list_ops_and_users(refused));
 }
 

@@ -116,7 +116,7 @@ Tensors polygamma_with_edges(const Operation& node, const Tensors& inputs) {
   return {where(inputs[1] == -kInfinity, kNan, run_like(node, inputs)[0])};
 }
 
-// docs/special_functions.md has the values at the edges, for this function and the next.
+// docs/reference/numerics.md has the values at the edges, for this function and the next.
 Tensors incomplete_gamma_with_edges(const Operation& node, const Tensors& inputs) {
   const Tensor& a = inputs[0];
   const Tensor& x = inputs[1];

@@ -1,7 +1,8 @@
 // IDX, the format of MNIST: two zero bytes, a type code, the rank, a 32-bit extent for each axis, then the elements.
 // All numbers are big-endian.
 //
-// This is the smallest reader, and the model for a new format. docs/contributing.md lists the other files to change.
+// This is the smallest reader, and the model for a new format. docs/internals/contributing.md lists the other files to
+// change.
 //  1. Do the work inside `with_context(path, ...)`, which starts every error with the path.
 //  2. Parse the header into a StoredArray. If the format names its element types, add those to the StoredType table.
 //  3. Check the declared size against the real one before anything is allocated, then call `StoredArray::read`.

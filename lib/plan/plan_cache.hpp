@@ -1,5 +1,5 @@
 // The plans of one trace or Session. They take frozen weights for constants, and are dropped when one of those changes.
-// docs/architecture.md gives the rules and their reasons.
+// docs/internals/plans.md gives the rules and their reasons.
 #pragma once
 
 #include <map>

@@ -10,7 +10,8 @@ foreach name, parts : optional_libraries
   sources_by_library += {name: parts['sources']}
 endforeach
 
-units = {}
+units = {}  # By library.
+units_by_folder = {}  # Without the helpers that optional libraries compile again.
 foreach name, sources : sources_by_library
   library_units = []
   includes_by_folder = {}
@@ -26,8 +27,12 @@ foreach name, sources : sources_by_library
   endforeach
 
   foreach folder, includes : includes_by_folder
-    library_units += configure_file(input: 'unit.cpp.in', output: '@0@-@1@.cpp'.format(name, folder.underscorify()),
+    unit = configure_file(input: 'unit.cpp.in', output: '@0@-@1@.cpp'.format(name, folder.underscorify()),
       configuration: {'folder': folder, 'includes': '\n'.join(includes)})
+    library_units += unit
+    if name == 'tapeflow' or not folder.startswith('lib/io/')
+      units_by_folder += {folder: unit}
+    endif
   endforeach
   units += {name: library_units}
 endforeach

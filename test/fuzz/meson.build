@@ -22,28 +22,18 @@ if cpp.get_id() != 'clang' or not get_option('b_sanitize').contains('address')
   subdir_done()
 endif
 
-# libFuzzer gets coverage only from code that is compiled for it. So the readers are compiled again here, and the rest
-# comes from the library.
-readers = [graphdef_schema, onnx_schema] + graphdef_sources + onnx_sources + io_sources + files(
-# libFuzzer gets coverage only from code that is compiled for it. So the readers and the C printer are compiled again
-# here, and the rest comes from the library.
-guiding_sources = graphdef_sources + onnx_sources + io_sources + files(
-  '../../lib/checkpoint/checkpoint.cpp',
-  '../../lib/checkpoint/documents.cpp',
-  '../../lib/checkpoint/entries.cpp',
-  '../../lib/data/table_encoder.cpp',
-  '../../lib/io/c/c_files.cpp',
-  '../../lib/io/c/exported_code.cpp',
-  '../../lib/io/c/names.cpp',
-  '../../lib/io/support/extent.cpp',
-  '../../lib/nn/layers/recurrent_layers.cpp',
-  '../../lib/ops/linalg/einsum.cpp',
-  '../../lib/ops/linalg/equation.cpp',
-  '../../lib/plan/scalar/c/expressions.cpp',
-  '../../lib/plan/scalar/c/statements.cpp',
-  '../../lib/scalars/builder.cpp',
-  '../../lib/scalars/simplify.cpp',
-)
+# libFuzzer gets coverage only from code that is compiled for it. So the folders with the readers and the C printer are
+# compiled again here, and the rest comes from the library.
+guiding_folders = ['lib/checkpoint', 'lib/data', 'lib/graphdef', 'lib/io', 'lib/nn/layers', 'lib/onnx', 'lib/ops/linalg',
+                   'lib/plan/scalar/c', 'lib/scalars']
+guiding_sources = [graphdef_schema, onnx_schema]
+foreach folder, unit : units_by_folder
+  foreach guiding : guiding_folders
+    if (folder + '/').startswith(guiding + '/')
+      guiding_sources += unit
+    endif
+  endforeach
+endforeach
 fuzzed = static_library('fuzzed', guiding_sources, dependencies: fuzz_deps, cpp_args: '-fsanitize=fuzzer',
   build_by_default: false)
 fuzzer = executable('fuzz', fuzz_sources, objects: fuzzed.extract_all_objects(recursive: false),

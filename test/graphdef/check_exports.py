@@ -19,7 +19,7 @@ UP_TO_SIGNS = {"Qr", "SelfAdjointEigV2", "Svd"}
 # Outputs that mean nothing are empty in tapeflow and scalars in TensorFlow.
 HAS_SPARE_OUTPUTS = {"FusedBatchNormV3", "SelfAdjointEigV2", "Svd"}
 
-# The cases that may differ, as docs/guide/tensorflow_graphs.md says. They are counted, and are no faults.
+# The cases that may differ, as docs/reference/graph_def.md says. They are counted, and are no faults.
 MAY_DIFFER = re.compile(
     # A product of zero and a value that is not finite is in one of the two computations.
     r"(AttentionV2|CholeskyGrad|Conv2D|Conv2DBackpropInput|DepthwiseConv2dNative)-\d+-float\d+_(nan|infinite|long)"

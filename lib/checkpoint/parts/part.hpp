@@ -7,7 +7,7 @@
 //
 // So a part follows the program's own object through assignments and moves (lib/core/tracking/follower.hpp). It also
 // keeps what the object held when it was added, to fall back on if the object is destroyed. Where that fallback may be
-// stale, `save` and `restore` throw. docs/checkpoints.md has the rules, under "Parts that change".
+// stale, `save` and `restore` throw. docs/reference/checkpoint_format.md has the rules, under "Objects that change".
 #pragma once
 
 #include <memory>

@@ -91,10 +91,12 @@ Translator::Translator(Writer& out, std::map<uint64_t, std::string> variable_nam
 Values Translator::write_model(const FlatTrace& trace, const Values& arguments) {
   Values results = write_trace(trace, arguments);
   if (refused_.empty()) return results;
-  fail(
-      "these ops cannot be written as ONNX: {}; a model has no assignments, dropout or printing, so take its modules "
-      "out of training mode with set_training(false)",
-      fmt::to_string(fmt::join(refused_, ", ")));
+  const bool may_be_training = std::ranges::any_of(refused_, [](const std::string& op) {
+    return op.starts_with("Assign") || op.starts_with("Dropout") || op.ends_with("dropout");
+  });
+  fail("these ops cannot be written as ONNX: {}{}", fmt::to_string(fmt::join(refused_, ", ")),
+       may_be_training ? "; if a model has dropout or batch norm, take it out of training mode with set_training(false)"
+                       : "");
 }
 
 Values Translator::write_formula(const Values& arguments, const Formula& formula) {

@@ -44,7 +44,7 @@ Shape without_axis(const Shape& shape, int64_t axis) {
 
 void require_room_for_positions(int64_t extent, DType index_type) {
   if (index_type == int32 && extent > std::numeric_limits<int32_t>::max()) {
-    fail("positions among {} elements do not fit in int32; ask for int64", extent);
+    fail("positions among {} elements do not fit in int32; ask for int64, if the function has such an option", extent);
   }
 }
 

@@ -9,7 +9,7 @@
 //  1. Define it in a file of its own name, and list that in meson.build. Most passes use a Rewriter (rewriter.hpp);
 //     fold_transposes.cpp is the shortest example.
 //  2. Declare it below, and give it a row in the table in passes.cpp.
-//  3. Add a case to test/plan/passes/passes_test.cpp, and a row to the table in docs/architecture.md. The tests on
+//  3. Add a case to test/plan/passes/passes_test.cpp, and a row to the table in docs/internals/plans.md. The tests on
 //     random programs find the pass by themselves, and run with it on and off.
 #pragma once
 
