@@ -152,6 +152,8 @@ bool can_be_shared(const Node& node, const BatchedList& inputs) {
   return control == nullptr || std::ranges::none_of(control->functions(), differs_inside);
 }
 
+BatchedList all_shared(const Tensors& tensors) { return with_flags(tensors, Flags(tensors.size(), false)); }
+
 BatchedList run_on_batch(const Node& node, const Flags& used_outputs, const BatchedList& inputs, const Batch& batch) {
   const Control* control = control_of(node.attrs);
   if (const auto* loop = dynamic_cast<const Loop*>(control)) return batch_loop(*loop, inputs, used_outputs, batch);
@@ -187,9 +189,7 @@ BatchedList replay_batched(const GraphFunction& function, const BatchedList& inp
     const auto run = [&node = replay.node, used = replay.used_outputs()](const BatchedList& on, const Batch& of) {
       return run_on_batch(node, used, on, of);
     };
-    const BatchedList outputs = can_be_shared(replay.node, values)
-                                    ? with_flags(replay.run_op(), Flags(replay.node.outputs.size(), false))
-                                    : run(values, batch);
+    const BatchedList outputs = can_be_shared(replay.node, values) ? all_shared(replay.run_op()) : run(values, batch);
     if (may_need_twins) replayed.push_back({.index = replay.index, .inputs = values, .outputs = outputs, .run = run});
     for (int i = 0; i < std::ssize(outputs); ++i) note({replay.index, i}, outputs[i]);
     return tensors_of(outputs);

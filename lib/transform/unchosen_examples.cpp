@@ -153,7 +153,8 @@ class TwinWriter {
     const bool has_weights = std::ranges::any_of(inputs, is_weight);
     const bool needs_stand_ins = has_weights && std::ranges::any_of(inputs, is_data);
     for (size_t i = 0; i < inputs.size(); ++i) {
-      if (!inputs[i].is_batched) continue;
+      const bool must_change = needs_stand_ins ? inputs[i].is_batched : is_data(inputs[i]);
+      if (!must_change) continue;
       inputs[i] = {.tensor = masked(node.inputs[i], inputs[i], chosen, needs_stand_ins), .is_batched = true};
     }
     const BatchedList twins = replayed.run(inputs, batch_.restricted_to(chosen.true_inside()));
