@@ -76,7 +76,7 @@ Tensors fit_tagger(const tf::train::BatchFunction& loss, int64_t batch_size) {
   const tf::Tensor tags = tf::constant({{0, 0, 0}, {1, -1, -1}, {-1, -1, -1}, {1, 1, -1}, {0, -1, -1}});
   const Tensors data = {sample({5, 3, 2}, 1), tags};
   const nn::Dense model(2, 2, {.kernel_initializer = tf::initializers::zeros(), .dtype = tf::float64});
-  const std::vector<tf::train::BatchMetric> metrics = {tf::train::accuracy(-1)};
+  const std::vector<tf::train::BatchMetric> metrics = {tf::train::accuracy({.ignore_label = -1})};
   const tf::train::History history =
       tf::train::fit(model, tf::train::GradientDescent({.learning_rate = 0.5}), loss, data,
                      {.epochs = 2, .batch_size = batch_size, .metrics = metrics, .shuffle = false, .progress = false});

@@ -95,7 +95,7 @@ TEST_CASE("the masks of unchosen examples keep a table's gradient sparse, and al
   expect_close(gradients[1].dense(), tf::constant({{1.0, 2.0}}));
 
   tf::GradientTape again;
-  expect_close(again.gradient(tf::vmap(f)(tf::zeros({0}, tf::int32)), w).dense(), tf::zeros({1, 2}, tf::float64));
+  expect_close(again.gradient(tf::vmap(f)(tf::zeros({0}, tf::int32)), w), tf::zeros({1, 2}, tf::float64));
 }
 
 TEST_CASE("without a gradient, no op runs twice for unchosen examples", "[unchosen]") {
