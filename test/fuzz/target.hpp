@@ -1,5 +1,5 @@
 // What the fuzz targets share. To add a target, define it in a file of its own, declare it here, and list it in
-// fuzz.cpp. Then add the file, and the sources that should guide the fuzzer, to meson.build.
+// fuzz.cpp. Then add the file, and the folders that should guide the fuzzer, to meson.build.
 #pragma once
 
 #include <cstdint>
