@@ -27,6 +27,7 @@ endif
 guiding_folders = ['lib/checkpoint', 'lib/data', 'lib/graphdef', 'lib/io', 'lib/nn/layers', 'lib/onnx', 'lib/ops/linalg',
                    'lib/plan/scalar/c', 'lib/scalars']
 guiding_sources = [graphdef_schema, onnx_schema]
+guiding_sources += files('../../lib/io/support/extent.cpp')  # The importers need it, and the library does not have it.
 foreach folder, unit : units_by_folder
   foreach guiding : guiding_folders
     if (folder + '/').startswith(guiding + '/')
