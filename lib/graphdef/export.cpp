@@ -41,6 +41,9 @@ Tensors decompose(const Operation& node, const Tensors& inputs) {
   return op.decompose(inputs, attrs_in_order(op, node));
 }
 
+// Whether the node gives its first input, and has a second one only for gradients. `vmap` makes such nodes.
+bool has_gradient_twin(const Operation& node) { return node.type() == "WithGradientOf"; }
+
 // The nodes that `roots` need, each after its inputs.
 Operations needed_nodes(const Operations& roots) {
   std::set<std::string> needed;
@@ -51,7 +54,8 @@ Operations needed_nodes(const Operations& roots) {
   for (auto node = all_nodes.rbegin(); node != all_nodes.rend(); ++node) {
     if (!needed.contains(node->name())) continue;
     nodes.push_back(*node);
-    for (const Tensor& input : node->inputs()) needed.insert(input.op().name());
+    const Tensors inputs = has_gradient_twin(*node) ? Tensors{node->input(0)} : node->inputs();
+    for (const Tensor& input : inputs) needed.insert(input.op().name());
     for (const Operation& control : node->control_inputs()) needed.insert(control.name());
   }
   std::reverse(nodes.begin(), nodes.end());
@@ -63,14 +67,14 @@ void require_exportable(const Operations& nodes, const std::string& name_prefix 
   FirstUsers refused;
   for (const Operation& node : nodes) {
     const bool gets_frozen = is_variable(node) || node.type() == "ReadVariableOp";
-    if (gets_frozen || node.type() == "Ensure" || is_tensorflow_op(node.type()) || can_decompose(node)) continue;
+    const bool has_own_form = node.type() == "Ensure" || has_gradient_twin(node);
+    if (gets_frozen || has_own_form || is_tensorflow_op(node.type()) || can_decompose(node)) continue;
     refused.emplace(node.type(), name_prefix + node.name());
   }
   if (refused.empty()) return;
   fail(
       "these ops cannot be written to a frozen TensorFlow graph: {}; it has no random draws, assignments or control "
-      "flow, "
-      "so if a model has dropout or batch norm, take it out of training mode with set_training(false)",
+      "flow, so if a model has dropout or batch norm, take it out of training mode with set_training(false)",
       list_ops_and_users(refused));
 }
 
@@ -176,6 +180,7 @@ class Exporter {
       return append(name, origin, "Const", {{"dtype", value.dtype()}, {"value", value}}, /*inputs=*/{}, source);
     }
     if (node.type() == "ReadVariableOp") return append_identity(name, origin, node.inputs(), source);
+    if (has_gradient_twin(node)) return append_identity(name, origin, {node.input(0)}, source);
     if (node.type() == "Ensure") return append_assertion(node, source);
     if (const Rewrite rewrite = source.find_rewrite(node)) return append_rewritten(node, rewrite, source);
     return append(name, origin, node.type(), node.attrs(), node.inputs(), source);

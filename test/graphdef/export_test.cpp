@@ -1,6 +1,8 @@
 // Exporting frozen GraphDefs. check_exports.py runs exports in TensorFlow itself.
 #include "tapeflow/graph_def.hpp"
 
+#include <algorithm>
+
 #include "tapeflow/activation.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
@@ -28,6 +30,7 @@
 #include "tapeflow/reduction.hpp"
 #include "tapeflow/special.hpp"
 #include "tapeflow/statistics.hpp"
+#include "tapeflow/transform/vmap.hpp"
 #include "test/graphdef/run_graph.hpp"
 #include "test/support/expect.hpp"
 #include "test/support/json_tensor.hpp"
@@ -292,6 +295,14 @@ TEST_CASE("a user's op is exported through its decomposition, whose parts may ha
   const tf::Tensor x = tf::constant({{1.0F, -2.0F}, {0.5F, 3.0F}});
   expect_round_trip(registered(kCube), x);
   expect_round_trip(registered(kNestedCube), x);
+}
+
+TEST_CASE("what vmap adds for the gradient of a where is left out of the file") {
+  const ScratchFolder folder;
+  const auto guarded = [](const tf::Tensor& x) { return tf::where(x(0) > 0, tf::reduce_sum(tf::sqrt(x)), 0); };
+  tf::io::export_graph_def(folder.path("a.pb"), tf::vmap(guarded), tf::float32, {-1, 2});
+  const tf::Operations nodes = tf::io::import_graph_def(folder.path("a.pb")).operations();
+  CHECK(std::ranges::count(nodes, "Sum", &tf::Operation::type) == 1);
 }
 
 TEST_CASE("an op is refused unless its decomposition ends in TensorFlow's ops") {

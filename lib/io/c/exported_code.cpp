@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <set>
@@ -74,7 +75,9 @@ class CodeWriter {
 
     const std::set<std::string>& unexportable = program_.backend->unexportable;
     if (!unexportable.empty()) {
-      const bool may_be_training = unexportable.contains("DrawUniform") || unexportable.contains("BatchNorm");
+      const bool may_be_training = std::ranges::any_of(unexportable, [](const std::string& description) {
+        return description.starts_with("Dropout") || description.starts_with("BatchNorm");
+      });
       fail("these ops cannot be written as C: {}{}", fmt::to_string(fmt::join(unexportable, ", ")),
            may_be_training
                ? "; if a model has dropout or batch norm, take it out of training mode with set_training(false)"
