@@ -310,13 +310,13 @@ TEST_CASE("an op is refused unless its decomposition ends in TensorFlow's ops") 
   const auto refuse = [&](const Forward& forward, std::initializer_list<const char*> mentions) {
     expect_error([&] { tf::io::export_graph_def(folder.path("a.pb"), forward, tf::float32, {-1, 2}); }, mentions);
   };
-  refuse(registered(kOpaqueCube), {"no place", "'OpaqueCube' (in 'forward/OpaqueCube')"});
-  refuse(registered(kHalfOpaqueCube), {"no place", "'OpaqueCube' (in 'forward/HalfOpaqueCube/OpaqueCube')"});
+  refuse(registered(kOpaqueCube), {"cannot be written", "'OpaqueCube' (in 'forward/OpaqueCube')"});
+  refuse(registered(kHalfOpaqueCube), {"cannot be written", "'OpaqueCube' (in 'forward/HalfOpaqueCube/OpaqueCube')"});
   refuse(registered(kEndlessCube), {"'forward/EndlessCube'", "lead back"});
 
   const tf::Tensor ones = tf::ones({2});
   const auto in_training = [&](const tf::Tensor& x) { return tf::nn::fused_batch_norm(x, ones, ones).y; };
-  refuse(in_training, {"no place", "'BatchNorm'", "training mode"});
+  refuse(in_training, {"cannot be written", "'BatchNorm'", "training mode"});
   const tf::nn::Dropout dropout(0.5);
   const tf::nn::BatchNorm batch_norm(2);
   refuse([&](const tf::Tensor& x) { return dropout(x); }, {"set_training(false)"});
