@@ -9,10 +9,12 @@
 #include "lib/ops/state/variable_state.hpp"
 #include "lib/ops/support/op.hpp"
 #include "lib/ops/train/replicas.hpp"
+#include "lib/report/checked_hits.hpp"
 #include "tapeflow/arithmetic.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
+#include "tapeflow/ensure.hpp"
 #include "tapeflow/identity.hpp"
 #include "tapeflow/order.hpp"
 #include "tapeflow/reduction.hpp"
@@ -48,6 +50,21 @@ Tensor predicted_classes(const Tensor& labels, const Tensor& predictions) {
 
 Tensor is_correct(const Tensor& labels, const Tensor& predictions) {
   return equal(predicted_classes(labels, predictions), cast(labels, int64));
+}
+
+Tensor checked_hits(const Tensor& labels, const Tensor& predictions, const AccuracyOptions& options) {
+  Tensor hits = is_correct(labels, predictions);
+  if (!is_floating(predictions.dtype())) return hits;
+
+  const Tensor classes = cast(labels, int64);
+  const Tensor num_classes = dims_of(predictions)(-1);
+  Tensor is_stray = (classes < 0) | (classes >= num_classes);
+  if (options.ignore_label) is_stray = is_stray & (classes != *options.ignore_label);
+  const Tensor num_strays = reduce_sum(cast(is_stray, int64));
+  return ensure(hits, num_strays == 0,
+                "Accuracy: the labels must be in [0, {}), the number of classes, and this fails for {} of them; if "
+                "they mark padding, set the accuracy's option ignore_label",
+                {num_classes, num_strays});
 }
 
 Mean::Mean() {
@@ -89,7 +106,7 @@ Tensor Mean::reset() const { return state_.assign(zeros({2}, float64)); }
 
 Tensor Accuracy::add(const Tensor& labels, const Tensor& predictions) const {
   const HiddenScope unrecorded;
-  const Tensor hits = is_correct(labels, predictions);
+  const Tensor hits = checked_hits(labels, predictions, options_);
   if (!options_.ignore_label) return Mean::add(hits);
   return Mean::add(hits, /*weight=*/cast(labels, int64) != *options_.ignore_label);
 }

@@ -1,4 +1,5 @@
 // `evaluate` and `predict`, and `accuracy` and `cross_entropy`, which can ignore a padding label.
+#include "lib/report/checked_hits.hpp"
 #include "lib/train/scorer.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
@@ -23,9 +24,9 @@ int64_t count_rows(const Tensors& inputs, int64_t batch_size) {
 }  // namespace
 
 BatchMetric accuracy(const AccuracyOptions& options) {
-  const auto hits = [ignore_label = options.ignore_label](const Tensor& labels, const Tensor& outputs) {
-    const Tensor is_hit = is_correct(labels, outputs);
-    return ignore_label ? boolean_mask(is_hit, cast(labels, int64) != *ignore_label) : is_hit;
+  const auto hits = [options](const Tensor& labels, const Tensor& outputs) {
+    const Tensor is_hit = checked_hits(labels, outputs, options);
+    return options.ignore_label ? boolean_mask(is_hit, cast(labels, int64) != *options.ignore_label) : is_hit;
   };
   return {"accuracy", hits};
 }

@@ -9,6 +9,7 @@
 #include "tapeflow/constant.hpp"
 #include "tapeflow/graph/function.hpp"
 #include "tapeflow/graph/session.hpp"
+#include "tapeflow/train/fit.hpp"
 #include "test/support/expect.hpp"
 
 TEST_CASE("a mean weighs its values") {
@@ -45,6 +46,21 @@ TEST_CASE("an accuracy leaves out the examples with an ignored label") {
   const auto add = [&](const tf::Tensor& labels, const tf::Tensor& predictions) { accuracy.add(labels, predictions); };
   tf::function(add, {.input_shapes = {{-1}, {-1, 2}}})(tf::constant({1, -100, 0}), scores);
   expect_values(accuracy.state(), {1, 2});
+}
+
+TEST_CASE("an accuracy throws for a label that has no score, unless it is ignored") {
+  const tf::Tensor scores = tf::one_hot(tf::constant({0, 1, 1}), 2);
+  const tf::Tensor padded = tf::constant({0, -100, -100});
+  const tf::train::Accuracy accuracy;
+  const auto add = [&](const tf::Tensor& labels, const tf::Tensor& predictions) { accuracy.add(labels, predictions); };
+  expect_error([&] { add(padded, scores); }, {"[0, 2)", "2 of them", "ignore_label"});
+  expect_error([&] { add(tf::constant({0, 1, 2}), scores); }, {"1 of them"});
+  expect_error([&] { tf::function(add, {.input_shapes = {{-1}, {-1, -1}}})(padded, scores); }, {"[0, 2)"});
+  expect_values(accuracy.state(), {0, 0});
+
+  expect_error([&] { tf::train::accuracy().function(padded, scores); }, {"ignore_label"});
+  expect_error([&] { tf::train::accuracy({.ignore_label = -1}).function(padded, scores); }, {"2 of them"});
+  expect_error([&] { tf::train::cross_entropy()(padded, scores); }, {"-100", "ignore_label"});
 }
 
 TEST_CASE("a traced function and a Session add to a metric on every run") {

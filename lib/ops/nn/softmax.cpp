@@ -214,7 +214,9 @@ Shapes sparse_shapes(const OpCall& call) {
 }
 
 [[noreturn]] void refuse_label(int64_t example, int64_t label, int64_t classes) {
-  fail("the label of example {} is {}, but must be in [0, {}), the number of classes", example, label, classes);
+  const std::string_view advice = label < 0 ? "; if it marks padding, set the option ignore_label" : "";
+  fail("the label of example {} is {}, but must be in [0, {}), the number of classes{}", example, label, classes,
+       advice);
 }
 
 template <class Label>
