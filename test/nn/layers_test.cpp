@@ -257,6 +257,15 @@ TEST_CASE("MultiHeadAttention gives each head its share of the width, and obeys 
   expect_close(causal(key)(tf::all, tf::Slice{0, 2}), causal(key(tf::all, tf::Slice{0, 2})));
 }
 
+TEST_CASE("MultiHeadAttention says how to give a padding mask its axis for the queries") {
+  const nn::MultiHeadAttention attention(4, 2);
+  const tf::Tensor x = tf::random::normal({2, 3, 4});
+  const tf::Tensor by_example = tf::ones({2, 3});
+  expect_error([&] { attention.attend(x, x, x, by_example > 0); }, {"[queries, keys]", "expand_dims(mask, 1)"});
+  expect_error([&] { attention.attend(x, x, x, {.bias = by_example}); }, {"[2, 3]", "expand_dims(bias, 1)"});
+  for (const int rows : {1, 3}) expect_close(attention.attend(x, x, x, tf::ones({rows, 3}) > 0), attention(x));
+}
+
 TEST_CASE("MultiHeadAttention with shared keys and a bias gives the values of PyTorch") {
   const auto wave = [](const tf::Shape& shape, double phase) {
     return tf::reshape(tf::sin(1.3 * tf::range(shape.num_elements(), tf::float64) + phase), shape);

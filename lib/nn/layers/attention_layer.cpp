@@ -47,6 +47,17 @@ Tensor swap_heads_and_positions(const Tensor& x) { return transpose(x, {0, 2, 1,
 // A mask or a bias of three axes is [batch, queries, keys], and serves all heads. It may be an empty handle.
 Tensor with_head_axis(const Tensor& x) { return x.defined() && x.rank() == 3 ? expand_dims(x, 1) : x; }
 
+// A mask or a bias of two axes is [queries, keys]. The usual mistake is to pass a recurrent layer's [batch, time].
+void check_rows_are_queries(std::string_view name, const Tensor& x, const Tensor& query) {
+  if (!x.defined() || x.rank() != 2 || x.shape().dim(0) == 1) return;
+  if (query.rank() != kSequenceAxes + 1) return;  // `check_input` reports that.
+  if (Shape{x.shape().dim(0)}.is_compatible_with({query.shape().dim(1)})) return;
+  fail(
+      "{}: a {} with two axes is [queries, keys], but this one is {} and the query is {}; for padding, make it "
+      "[batch, 1, keys] with tf::expand_dims({}, 1)",
+      kAttentionName, name, x.shape(), query.shape(), name);
+}
+
 // Applies a projection to sequences whose masked positions may hold NaN or infinity. The kernel's gradient sums the
 // input times the upstream gradient over all positions, and NaN times zero is NaN. So a position that is not finite
 // goes through the product as zeros, and its result is set to NaN afterwards.
@@ -96,6 +107,8 @@ Tensor MultiHeadAttention::attend_with(const Tensor& query, const Tensor& key, c
     return swap_heads_and_positions(split);
   };
 
+  check_rows_are_queries("mask", options.mask, query);
+  check_rows_are_queries("bias", options.bias, query);
   const Tensor attended = scaled_dot_product_attention(
       into_heads(query_, query, heads_), into_heads(key_, key, key_heads_), into_heads(value_, value, key_heads_),
       {.mask = with_head_axis(options.mask),
