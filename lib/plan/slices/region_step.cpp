@@ -87,7 +87,9 @@ std::optional<Step> region_step(const Program& program, std::span<const RegionMe
   for (const RegionMember& member : members) builder.add(member);
 
   const Step& first = *members.front().step;
-  Step step{.op = first.op, .provenance = first.provenance, .label = "Slices", .runs_own_steps = true};
+  // The members keep their own origins. One for the whole region would be added to the error of any other member.
+  Step step{
+      .op = first.op, .provenance = {.backward = first.provenance.backward}, .label = "Slices", .runs_own_steps = true};
   Region region = std::move(builder).finish(use_counts, step);
   const bool is_in_loop = !program.invariant_arguments.empty();
   if (!is_worth_slicing(region, is_in_loop)) return std::nullopt;

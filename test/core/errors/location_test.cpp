@@ -236,6 +236,18 @@ TEST_CASE("the path follows layers that are added or moved") {
   CHECK(mentions(error_of([&] { model(table()); }), "in the layer 2/1 of Sequential"));
 }
 
+TEST_CASE("an error in a step that is sliced along the batch names no layer from another op") {
+  const nn::Sequential model{nn::Dense(256, 256), nn::Tanh(), nn::Dense(256, 256)};
+  Line line;
+  const auto loss = tf::function([&](const Tensor& x, const Tensor& labels) {
+    const Tensor logits = model(x);
+    return line.mark(nn::sparse_softmax_cross_entropy_with_logits(labels, logits));
+  });
+  const std::string message = error_of([&] { loss(tf::ones({256, 256}), tf::fill({256}, -1)); });
+  CHECK(mentions(message, line.text()));
+  CHECK(!mentions(message, "in the layer"));
+}
+
 TEST_CASE("a traced function that two layers share names the one that called it") {
   const auto shared = tf::function([](const Tensor& index) { return tf::gather(table(), index); });
   const auto call = [&](const Tensor& index) { return tf::cast(tf::reduce_sum(shared(index)), tf::int32) * 9; };
