@@ -17,6 +17,7 @@ examples += {'fashion_mnist': {'arguments': ['--epochs', '1']}}
 examples += {'fine_tune_onnx': {'arguments': ['--help'], 'library': 'onnx'}}  # The test 'results' runs it.
 examples += {'fit_curve': {'arguments': ['--data', files('oscillation.csv')]}}
 examples += {'tabular': {'arguments': ['--train', files('seedlings_train.csv'), '--test', files('seedlings_test.csv')]}}
+examples += {'sequence_tagger': {'arguments': ['--epochs', '1'], 'library': 'onnx'}}
 examples += {'resnet18': {'arguments': ['--examples', '16']}}
 if get_option('b_sanitize') == 'none'  # Open MPI leaks.
   examples += {'fashion_replicas': {'arguments': ['--epochs', '1'], 'library': 'mpi'}}

@@ -125,6 +125,20 @@ class FineTuneOnnx(unittest.TestCase):
         self.assertIn("[batch, 3, height, width]", result.stderr)
 
 
+@unittest.skipUnless((BUILD / "libtapeflow-onnx.so").exists(), "it is built without protobuf")
+class SequenceTagger(unittest.TestCase):
+    def test_it_stops_early_and_the_saved_model_tags_longer_sentences_whatever_their_padding(self):
+        printed = output(EXAMPLES / "sequence_tagger", cwd=temporary_folder())
+        *_, with_object, without_object, saving, padding, accuracy = printed.splitlines()
+        self.assertIn("epoch 3 ", printed)
+        self.assertNotIn("epoch 100 ", printed)
+        self.assertIn("police/noun train/verb the/article guard/modifier duck/noun", with_object)
+        self.assertIn("police/modifier train/noun guard/verb", without_object)
+        self.assertLess(last_number(saving), 1e-4)
+        self.assertLess(last_number(padding), 1e-4)
+        self.assertGreater(last_number(accuracy), 0.97)
+
+
 class Examples(unittest.TestCase):
     def setUp(self):
         self.folder = temporary_folder()
