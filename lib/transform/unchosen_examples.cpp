@@ -56,6 +56,32 @@ bool chooses_by_one_bool(const GraphImpl& graph, const Node& node) {
   return branch_with_predicate(node) != nullptr;
 }
 
+bool is_loop(const Node& node) { return dynamic_cast<const Loop*>(control_of(node.attrs)) != nullptr; }
+
+/// Whether the node may take or give the stack of a loop whose examples differ in their iterations. Such a stack is as
+/// long as the longest example needs, so replacing examples would change its shape.
+bool may_have_padded_stacks(const GraphImpl& graph, const ReplayedNode& replayed) {
+  const Node& node = graph.node(replayed.index);
+  const Control* control = control_of(node.attrs);
+  if (control == nullptr) return false;
+  const auto* loop = dynamic_cast<const Loop*>(control);
+  const bool is_uneven =
+      loop != nullptr && (loop->form().condition != nullptr || replayed.inputs[Loop::kCountInput].is_batched);
+  const auto has_loop = [](const FunctionPointer& function) { return any_node(*function, is_loop); };
+  if (!is_uneven && std::ranges::none_of(control->functions(), has_loop)) return false;
+
+  const auto has_open_shape = [&](const Batched& value, Endpoint at) {
+    return value.is_batched && can_have_gradient(value) && !graph.output(at).spec.shape.is_fully_defined();
+  };
+  for (size_t input = 0; input < node.inputs.size(); ++input) {
+    if (has_open_shape(replayed.inputs[input], node.inputs[input])) return true;
+  }
+  for (int output = 0; output < std::ssize(node.outputs); ++output) {
+    if (has_open_shape(replayed.outputs[output], {replayed.index, output})) return true;
+  }
+  return false;
+}
+
 /// Finds the examples for which a gradient reaches each node, as masks whose flags are a vector or a scalar.
 class ChosenExamples {
  public:
@@ -151,7 +177,8 @@ class TwinWriter {
     const auto is_weight = [](const Batched& input) { return !input.is_batched && can_have_gradient(input); };
     const auto is_data = [](const Batched& input) { return input.is_batched && can_have_gradient(input); };
     const bool has_weights = std::ranges::any_of(inputs, is_weight);
-    const bool needs_stand_ins = has_weights && std::ranges::any_of(inputs, is_data);
+    const bool needs_stand_ins =
+        has_weights && std::ranges::any_of(inputs, is_data) && !may_have_padded_stacks(graph_, replayed);
     for (size_t i = 0; i < inputs.size(); ++i) {
       const bool must_change = needs_stand_ins ? inputs[i].is_batched : is_data(inputs[i]);
       if (!must_change) continue;

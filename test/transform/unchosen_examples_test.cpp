@@ -82,6 +82,23 @@ TEST_CASE("an example that is not chosen adds nothing to the gradient of a share
   });
 }
 
+TEST_CASE("an example that is not chosen may have the longest loop, inside a gradient", "[unchosen]") {
+  const auto f = [](const Tensor& x, const Tensor& w) {
+    const auto grown = [&](const Tensor& start) {
+      const auto is_small = [](const tf::Tensors& y) { return tf::reduce_sum(y[0] * y[0]) < 30; };
+      const auto grow = [&](const tf::Tensors& y) { return tf::Tensors{2 * y[0] + 0.1 * tf::sin(w * y[0])}; };
+      return tf::while_loop(is_small, grow, {start})[0];
+    };
+    return tf::where(x(0) > 0, tf::grad(grown)(x), x);
+  };
+  const Tensor x = tf::constant({{1.0, 2.0}, {-0.01, -0.04}});
+  const auto mapped = [&](const Tensor& w) { return tf::vmap([&](const Tensor& row) { return f(row, w); })(x); };
+  const auto plain = [&](const Tensor& w) { return looped([&](const Tensor& row) { return f(row, w); })(x); };
+  const Tensor w = tf::constant({0.5, 0.3});
+  expect_close(tf::grad(mapped)(w), tf::grad(plain)(w));
+  expect_close(tf::function(tf::grad(mapped))(w), tf::grad(plain)(w));
+}
+
 TEST_CASE("the masks of unchosen examples keep a table's gradient sparse, and allow an empty batch", "[unchosen]") {
   const tf::Variable table(tf::constant({{1.0, 4.0}, {-1.0, -4.0}, {9.0, 1.0}}));
   const tf::Variable w(tf::constant({{1.0, 2.0}}));
