@@ -180,6 +180,7 @@ BatchedList replay_batched(const GraphFunction& function, const BatchedList& inp
   for (size_t i = 0; i < inputs.size(); ++i) note(function.cut().feeds[i], inputs[i]);
 
   const bool may_need_twins = may_leave_examples_unchosen(function);
+  const UnusedTwins unused_twins(function);
   std::vector<ReplayedNode> replayed;
   const auto run_node = [&](const NodeReplay& replay) {
     BatchedList values;
@@ -189,7 +190,12 @@ BatchedList replay_batched(const GraphFunction& function, const BatchedList& inp
     const auto run = [&node = replay.node, used = replay.used_outputs()](const BatchedList& on, const Batch& of) {
       return run_on_batch(node, used, on, of);
     };
-    const BatchedList outputs = can_be_shared(replay.node, values) ? all_shared(replay.run_op()) : run(values, batch);
+    BatchedList outputs;
+    if (const std::optional<BatchedList> skipped = unused_twins.outputs_without_running(replay, values)) {
+      outputs = *skipped;
+    } else {
+      outputs = can_be_shared(replay.node, values) ? all_shared(replay.run_op()) : run(values, batch);
+    }
     if (may_need_twins) replayed.push_back({.index = replay.index, .inputs = values, .outputs = outputs, .run = run});
     for (int i = 0; i < std::ssize(outputs); ++i) note({replay.index, i}, outputs[i]);
     return tensors_of(outputs);

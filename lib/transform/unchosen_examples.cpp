@@ -222,10 +222,43 @@ class TwinWriter {
   std::map<Endpoint, std::vector<MaskedInput>> masked_;
 };
 
+bool may_take_gradient() { return this_context.recorders != nullptr || current_graph() != nullptr; }
+
 }  // namespace
 
+UnusedTwins::UnusedTwins(const GraphFunction& function) {
+  if (may_take_gradient()) return;
+  const GraphImpl& graph = function.graph();
+  const std::vector<int> nodes = needed_nodes(graph, function.cut());
+  for (const int index : nodes) {
+    if (graph.node(index).op == &kWithGradientOf) joins_.insert(index);
+  }
+  if (joins_.empty()) return;
+
+  std::set<int> for_values(function.cut().targets.begin(), function.cut().targets.end());
+  std::set<int> for_twins;
+  for (const Endpoint result : function.cut().fetches) for_values.insert(result.node);
+  for (auto index = nodes.rbegin(); index != nodes.rend(); ++index) {
+    const Node& node = graph.node(*index);
+    const bool is_unused = for_twins.contains(*index) && !for_values.contains(*index) && !node.has_effects;
+    if (is_unused) unused_.insert(*index);
+    for_values.insert(node.control_inputs.begin(), node.control_inputs.end());
+    for (int input = 0; input < std::ssize(node.inputs); ++input) {
+      const bool is_twin = joins_.contains(*index) && input == 1;
+      (is_unused || is_twin ? for_twins : for_values).insert(node.inputs[input].node);
+    }
+  }
+}
+
+std::optional<BatchedList> UnusedTwins::outputs_without_running(const NodeReplay& replay,
+                                                                const BatchedList& inputs) const {
+  if (unused_.contains(replay.index)) return BatchedList(replay.node.outputs.size());
+  if (joins_.contains(replay.index)) return BatchedList{inputs[0]};
+  return std::nullopt;
+}
+
 bool may_leave_examples_unchosen(const GraphFunction& function) {
-  if (this_context.recorders == nullptr && current_graph() == nullptr) return false;
+  if (!may_take_gradient()) return false;
   const GraphImpl& graph = function.graph();
   const auto chooses = [&](int index) { return chooses_by_one_bool(graph, graph.node(index)); };
   return std::ranges::any_of(needed_nodes(graph, function.cut()), chooses) && !has_ordered_effects(function);

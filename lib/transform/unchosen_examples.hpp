@@ -9,7 +9,10 @@
 #pragma once
 
 #include <functional>
+#include <optional>
+#include <set>
 
+#include "lib/graph/replay.hpp"
 #include "lib/trace/graph_function.hpp"
 #include "lib/transform/batch.hpp"
 
@@ -22,6 +25,19 @@ struct ReplayedNode {
   BatchedList outputs;
   /// Runs the node again on other inputs.
   std::function<BatchedList(const BatchedList&, const Batch&)> run;
+};
+
+/// The twins that an inner `vmap` left in a function. An eager replay that no tape sees skips them, as a plan does.
+class UnusedTwins {
+ public:
+  explicit UnusedTwins(const GraphFunction& function);
+
+  /// Nothing if the node must run. The outputs of a twin are empty handles.
+  std::optional<BatchedList> outputs_without_running(const NodeReplay& replay, const BatchedList& inputs) const;
+
+ private:
+  std::set<int> joins_;   // The nodes that give a value the gradient of its twin.
+  std::set<int> unused_;  // The nodes whose results reach only twins.
 };
 
 /// Whether the function chooses by one bool, and a gradient could be taken of what the thread computes now.

@@ -121,4 +121,8 @@ TEST_CASE("without a gradient, no op runs twice for unchosen examples", "[unchos
   const Tensor x = sample({3, 1000}, 1);
   CHECK(count_ops("Cumsum", [&] { mapped(x); }).eager == 1);
   CHECK(count_ops("Cumsum", [&] { tf::function(mapped)(x); }).traced == 1);
+
+  const Tensor batches = sample({2, 3, 1000}, 1);
+  CHECK(count_ops("Cumsum", [&] { tf::vmap(mapped)(batches); }).eager == 1);
+  expect_close(tf::vmap(mapped)(batches), looped(mapped)(batches));
 }
