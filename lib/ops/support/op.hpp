@@ -67,7 +67,7 @@ void require_rank(const OpCall& call, int input, int rank, std::string_view what
 /// The value of an integer input that must hold one element, or nothing if it is unknown until the graph runs.
 std::optional<int64_t> int_input(const OpCall& call, int input, std::string_view what);
 
-/// The shape that an integer vector input holds. If its values are unknown until the graph runs, so are the extents.
+/// The shape that an integer vector input holds. An extent is unknown if the graph cannot know that entry.
 Shape shape_input(const OpCall& call, int input);
 
 }  // namespace tapeflow
