@@ -39,7 +39,8 @@ class MultiHeadAttention : public Cloneable<MultiHeadAttention> {
   /// Attends from `query` to `key` and `value`, which may have another length. The result has the shape of `query`.
   ///
   /// `mask` is true where a query may attend to a key. It broadcasts to [batch, queries, keys] or, if it has four axes,
-  /// to [batch, heads, queries, keys]. Positions that the mask or causality hides may hold NaN or infinity.
+  /// to [batch, heads, queries, keys]. So a padding mask is [batch, 1, keys]. Positions that the mask or causality
+  /// hides may hold NaN or infinity.
   Tensor attend(const Tensor& query, const Tensor& key, const Tensor& value, const Tensor& mask = {}) const;
   // This is a template only so that a last argument of `{}` picks the overload above.
   /// The same with options.

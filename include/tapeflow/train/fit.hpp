@@ -29,7 +29,7 @@ struct BatchMetric {
   BatchFunction function;  ///< Computes the metric. It is traced, so it must use tensor ops.
 };
 
-/// Returns the metric "accuracy", for labels and outputs as `is_correct` takes them.
+/// Returns the metric "accuracy", for labels and outputs as `Accuracy::add` takes them.
 BatchMetric accuracy(const AccuracyOptions& options = {});
 
 /// Returns `nn::sparse_softmax_cross_entropy_with_logits` with the given options, as a loss for `fit`. Examples with

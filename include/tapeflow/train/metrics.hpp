@@ -67,7 +67,8 @@ class Accuracy : private Mean {
   explicit Accuracy(const AccuracyOptions& options) : options_(options) {}
 
   /// Adds a batch, whose labels and predictions are as for `is_correct`. Returns the new `state`. In a Graph, the batch
-  /// is added when that tensor is run.
+  /// is added when that tensor is run. With scores, throws for a label that is neither one of their classes nor
+  /// ignored.
   Tensor add(const Tensor& labels, const Tensor& predictions) const;
 
   /// Forgets what was added.

@@ -46,10 +46,11 @@ std::optional<Verdict> find_hidden_effect(Problem& problem, const FitPoint& poin
     if (std::ranges::all_of(kNearbyMultiples, has_effect)) {
       if (derivatives[i] > 0 || (curvature && curvature->scales(i) > 0))
         continue;  // It is flat because it is a minimum.
-      return Verdict{LeastSquaresStop::no_progress,
-                     fmt::format("parameter {} changes the residuals, but their derivative by it is zero; use it in "
-                                 "smooth tensor ops, not through item() or a comparison",
-                                 i)};
+      return Verdict{
+          LeastSquaresStop::no_progress,
+          fmt::format("parameter {} changes the residuals, but their derivative with respect to it is zero; use it in "
+                      "smooth tensor ops, not through item() or a comparison",
+                      i)};
     }
     if (std::ranges::any_of(kSmallerMultiples, has_effect) ||
         (derivatives[i] == 0 && std::ranges::any_of(kLargerMultiples, has_effect))) {
