@@ -10,6 +10,8 @@
 #include "lib/core/errors/fail.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/ops/state/host_state.hpp"
+#include "tapeflow/autodiff/tape.hpp"
+#include "tapeflow/identity.hpp"
 #include "tapeflow/random_state.hpp"
 
 namespace tapeflow {
@@ -177,6 +179,31 @@ bool is_float32(const Tensor& tensor) {
 
 bool has_float32(const Tensors& tensors) { return std::ranges::any_of(tensors, is_float32); }
 
+bool is_among(const Variable& variable, const Tensors& tensors) {
+  return std::ranges::any_of(tensors, [&](const Tensor& tensor) {
+    return tensor.shape() == variable.shape() && tensor.to_vector<double>() == variable.value().to_vector<double>();
+  });
+}
+
+/// Whether `f` reads a variable whose value is in the point, while no gradient leads to its arguments. That happens
+/// when a model's weights are passed as the point: `f` gets copies of them, and the model goes on reading the
+/// variables.
+bool reads_variables_instead_of_arguments(const FlatFunction& f, const Tensors& point) {
+  GradientTape tape;
+  Tensors copies;  // New ids tell an argument from a capture of the same tensor.
+  Sources arguments;
+  for (const Tensor& argument : point) {
+    copies.push_back(identity(argument));
+    if (is_differentiable(argument.dtype())) arguments.push_back(copies.back());
+  }
+  tape.watch(arguments);
+  Tensors results = f(copies);
+  std::erase_if(results, [](const Tensor& result) { return !is_differentiable(result.dtype()); });
+  const auto is_in_point = [&](const Variable& variable) { return is_among(variable, point); };
+  if (std::ranges::none_of(tape.watched_variables(), is_in_point)) return false;
+  return std::ranges::none_of(tape.gradient(results, arguments), &Gradient::connected);
+}
+
 }  // namespace
 
 GradientReport detail::check_flat_gradients(const FlatFunction& f, const Tensors& point,
@@ -186,10 +213,11 @@ GradientReport detail::check_flat_gradients(const FlatFunction& f, const Tensors
   refuse_while_tracing("check_gradients");
   const IsolatedScope isolated;
   // Every call of `f` must make the same random draws.
-  FlatFunction checked = [&f, draws = random::get_state()](const Tensors& at) {
+  const FlatFunction repeatable = [&f, draws = random::get_state()](const Tensors& at) {
     random::set_state(draws);
     return f(at);
   };
+  FlatFunction checked = repeatable;
 
   GradientReport report{.in_float32 = has_float32(values) || has_float32(values_of(checked(values)))};
   const Precision usual = report.in_float32 ? kFloat32 : kFloat64;
@@ -197,6 +225,11 @@ GradientReport detail::check_flat_gradients(const FlatFunction& f, const Tensors
                             .rtol = options.rtol.value_or(usual.rtol),
                             .atol = options.atol.value_or(usual.atol)};
   for (int order = 1; order <= options.order; ++order) checked = check_order(order, checked, values, precision, report);
+  if (report.ok() && report.largest_error == 0 && reads_variables_instead_of_arguments(repeatable, values)) {
+    fail(
+        "check_gradients: the function reads variables but does not depend on its arguments, so there is nothing to "
+        "check; only the arguments are varied, so compute with them in place of the variables");
+  }
 
   std::stable_sort(report.mismatches.begin(), report.mismatches.end(),
                    [](const GradientMismatch& a, const GradientMismatch& b) { return error_of(a) > error_of(b); });

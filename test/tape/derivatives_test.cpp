@@ -7,6 +7,7 @@
 #include "tapeflow/array.hpp"
 #include "tapeflow/autodiff/check_gradients.hpp"
 #include "tapeflow/autodiff/tape.hpp"
+#include "tapeflow/comparison.hpp"
 #include "tapeflow/constant.hpp"
 #include "tapeflow/cumulative.hpp"
 #include "tapeflow/graph/function.hpp"
@@ -216,4 +217,16 @@ TEST_CASE("check_gradients says where a gradient is wrong") {
   expect_error([&] { tf::check_gradients(half_seen, x, {.step = 0}); }, {"step is 0"});
   expect_error([&] { tf::check_gradients(half_seen, x, {.atol = -1}); }, {"tolerance is -1"});
   expect_error([&] { tf::function([&](const Tensor& t) { tf::check_gradients(half_seen, t); })(x); }, {"symbolic"});
+}
+
+TEST_CASE("check_gradients does not pass a function that reads a variable in place of its argument") {
+  const tf::Variable w(tf::constant({1.0, 2.0}));
+  const Unary ignores_argument = [&](const Tensor& /*values*/) { return w * w; };
+  expect_error([&] { tf::check_gradients(ignores_argument, w); }, {"does not depend on its arguments"});
+
+  // A derivative that is zero only at this point is still checked.
+  const Unary flat_here = [&](const Tensor& t) { return w * tf::maximum(t, 0); };
+  CHECK(tf::check_gradients(flat_here, tf::constant({-1.0, -2.0})).ok());
+  const Unary steps = [&](const Tensor& t) { return w * tf::floor(t); };
+  CHECK(tf::check_gradients(steps, tf::constant({0.5, 1.5})).ok());
 }
