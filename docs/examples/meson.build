@@ -2,6 +2,7 @@
 # and the optional library that it needs, if any:
 #   examples += {'train': {'arguments': ['--epochs', '1'], 'library': 'mpi'}}
 examples = {}
+examples += {'bundle_adjustment': {'arguments': ['--points', '20']}}
 examples += {'char_transformer': {'arguments': ['--steps', '20', '--text', files('../internals/contributing.md')]}}
 examples += {'custom_op': {}}
 examples += {'early_stopping': {}}
@@ -11,6 +12,7 @@ examples += {'gan': {'arguments': ['--steps', '10', '--eager']}}
 examples += {'gpt2': {'arguments': ['--help']}}  # It needs a model, which the test 'results' writes.
 examples += {'hamiltonian_monte_carlo': {'arguments': ['--samples', '300']}}
 examples += {'lotka_volterra': {}}
+examples += {'neural_ode': {'arguments': ['--epochs', '1']}}
 examples += {'pendulum_controller': {'arguments': ['--steps', '10']}}
 examples += {'pinn': {'arguments': ['--adam-steps', '50', '--lbfgs-steps', '10']}}
 examples += {'fashion_mnist': {'arguments': ['--epochs', '1']}}

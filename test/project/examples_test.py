@@ -180,6 +180,25 @@ class Examples(unittest.TestCase):
     def test_the_rates_of_the_equations_are_recovered(self):
         self.assertLess(last_number(output(EXAMPLES / "lotka_volterra")), 0.02)
 
+    def test_a_resumed_neural_ode_predicts_the_oscillator(self):
+        command = [EXAMPLES / "neural_ode", "--checkpoint", "run", "--epochs"]
+        self.assertIn("derivatives match", output(*command, "5", cwd=self.folder))
+        resumed = output(*command, "20", cwd=self.folder)
+        self.assertNotIn("epoch 5 ", resumed)
+        self.assertLess(last_number(resumed), 0.1)
+        texts = set(ElementTree.parse(self.folder / "neural_ode.svg").getroot().itertext())
+        self.assertLessEqual({"exact", "network"}, texts)
+
+    def test_the_cameras_and_points_are_recovered_despite_outliers(self):
+        _, *cameras, outliers, points = output(EXAMPLES / "bundle_adjustment").splitlines()
+        self.assertEqual(len(cameras), 6)
+        for camera in cameras:
+            _, _, fitted, _, error, _, truth = camera.replace(",", "").split()
+            self.assertLess(float(error), 10)
+            self.assertAlmostEqual(float(fitted), float(truth), delta=3 * float(error))
+        self.assertRegex(outliers, r"\[ *40 +81 122 163 204\]")
+        self.assertLess(last_number(points), 0.02)
+
     def test_a_curve_is_fitted_in_any_units_and_plotted_or_else_refused(self):
         def fit(curve, rows=200):
             lines = [f"{i / 20},{curve(i / 20)}" for i in range(rows)]
