@@ -8,6 +8,7 @@
 #include <ostream>
 
 #include "lib/core/errors/fail.hpp"
+#include "lib/core/scope_exit.hpp"
 #include "lib/dispatch/context.hpp"
 #include "lib/ops/state/host_state.hpp"
 #include "tapeflow/autodiff/tape.hpp"
@@ -113,13 +114,14 @@ void add_to_report(const GradientMismatch& pair, const Precision& precision, Gra
   if (std::isinf(error) || error > tolerance) report.mismatches.push_back(pair);
 }
 
-/// Checks the gradient of `f`, and gives the function that computes that gradient, for checking the next order.
-FlatFunction check_order(int order, const FlatFunction& f, const Tensors& point, const Precision& precision,
-                         GradientReport& report) {
+/// Returns the gradient, at a point, of the weighted sum of the results of `f`.
+using WeightedGradient = std::function<Tensors(const FlatFunction& f, const Tensors& at, const Tensors& weights)>;
+
+/// Checks the gradient of `f`, and returns the function that computes that gradient, for checking the next order.
+FlatFunction check_order(int order, const FlatFunction& f, const WeightedGradient& differentiate, const Tensors& point,
+                         const Precision& precision, GradientReport& report) {
   const Tensors weights = weights_for(f(point));
-  const auto gradient = [f, weights](const Tensors& at) {
-    return detail::pull_back("check_gradients", f, at, &weights).derivatives;
-  };
+  const auto gradient = [f, differentiate, weights](const Tensors& at) { return differentiate(f, at, weights); };
   const Tensors gradients = gradient(point);
   for (int argument = 0; argument < std::ssize(point); ++argument) {
     if (!is_differentiable(point[argument].dtype())) continue;
@@ -204,6 +206,29 @@ bool reads_variables_instead_of_arguments(const FlatFunction& f, const Tensors& 
   return std::ranges::none_of(tape.gradient(results, arguments), &Gradient::connected);
 }
 
+/// Makes every call of `f` start from the present state of the random numbers, and so make the same draws.
+FlatFunction with_repeated_draws(FlatFunction f) {
+  return [f = std::move(f), draws = random::get_state()](const Tensors& at) {
+    random::set_state(draws);
+    return f(at);
+  };
+}
+
+GradientReport check_all_orders(FlatFunction f, const WeightedGradient& differentiate, const Tensors& point,
+                                const CheckGradientsOptions& options) {
+  GradientReport report{.in_float32 = has_float32(point) || has_float32(values_of(f(point)))};
+  const Precision usual = report.in_float32 ? kFloat32 : kFloat64;
+  const Precision precision{.step = options.step.value_or(usual.step),
+                            .rtol = options.rtol.value_or(usual.rtol),
+                            .atol = options.atol.value_or(usual.atol)};
+  for (int order = 1; order <= options.order; ++order) {
+    f = check_order(order, f, differentiate, point, precision, report);
+  }
+  std::stable_sort(report.mismatches.begin(), report.mismatches.end(),
+                   [](const GradientMismatch& a, const GradientMismatch& b) { return error_of(a) > error_of(b); });
+  return report;
+}
+
 }  // namespace
 
 GradientReport detail::check_flat_gradients(const FlatFunction& f, const Tensors& point,
@@ -212,28 +237,48 @@ GradientReport detail::check_flat_gradients(const FlatFunction& f, const Tensors
   const Tensors values = values_of(point);
   refuse_while_tracing("check_gradients");
   const IsolatedScope isolated;
-  // Every call of `f` must make the same random draws.
-  const FlatFunction repeatable = [&f, draws = random::get_state()](const Tensors& at) {
-    random::set_state(draws);
-    return f(at);
-  };
-  FlatFunction checked = repeatable;
 
-  GradientReport report{.in_float32 = has_float32(values) || has_float32(values_of(checked(values)))};
-  const Precision usual = report.in_float32 ? kFloat32 : kFloat64;
-  const Precision precision{.step = options.step.value_or(usual.step),
-                            .rtol = options.rtol.value_or(usual.rtol),
-                            .atol = options.atol.value_or(usual.atol)};
-  for (int order = 1; order <= options.order; ++order) checked = check_order(order, checked, values, precision, report);
+  const FlatFunction repeatable = with_repeated_draws(f);
+  const auto differentiate = [](const FlatFunction& function, const Tensors& at, const Tensors& weights) {
+    return pull_back("check_gradients", function, at, &weights).derivatives;
+  };
+  GradientReport report = check_all_orders(repeatable, differentiate, values, options);
   if (report.ok() && report.largest_error == 0 && reads_variables_instead_of_arguments(repeatable, values)) {
     fail(
         "check_gradients: the function reads variables but does not depend on its arguments, so there is nothing to "
-        "check; only the arguments are varied, so compute with them in place of the variables");
+        "check; compute with the arguments, or use check_variable_gradients");
   }
-
-  std::stable_sort(report.mismatches.begin(), report.mismatches.end(),
-                   [](const GradientMismatch& a, const GradientMismatch& b) { return error_of(a) > error_of(b); });
   return report;
+}
+
+GradientReport check_variable_gradients(const std::function<Tensor()>& loss, const Variables& variables,
+                                        const CheckGradientsOptions& options) {
+  require_valid(options);
+  if (variables.empty()) fail("check_variable_gradients: the list of variables is empty");
+  refuse_while_tracing("check_variable_gradients");
+  const IsolatedScope isolated;
+
+  const Tensors original = values_of(Tensors(variables.begin(), variables.end()));
+  const auto assign = [&](const Tensors& values) {
+    for (size_t i = 0; i < variables.size(); ++i) variables[i].assign(values[i]);
+  };
+  const ScopeExit restore([&] { assign(original); });
+
+  const auto loss_at = [&](const Tensors& values) {
+    assign(values);
+    return Tensors{loss()};
+  };
+  const auto differentiate = [&](const FlatFunction& function, const Tensors& at, const Tensors& weights) {
+    GradientTape tape;
+    tape.watch(variables);
+    const GradientOptions seeded = {.output_gradients = weights, .unconnected = Unconnected::zero};
+    Tensors gradients;
+    for (const Gradient& gradient : tape.gradient(function(at), variables, seeded)) {
+      gradients.push_back(gradient.dense());
+    }
+    return gradients;
+  };
+  return check_all_orders(with_repeated_draws(loss_at), differentiate, original, options);
 }
 
 std::string to_string(const GradientReport& report) {
@@ -245,8 +290,9 @@ std::string to_string(const GradientReport& report) {
   std::string text = fmt::format("{} of {} derivatives differ from finite differences:", count, report.checked);
   for (size_t i = 0; i < std::min(count, kMismatchesShown); ++i) {
     const auto& [order, argument, index, recorded, numeric] = report.mismatches[i];
-    text += fmt::format("\n  order {}, argument {} at {}: the tape gives {:.7g}, differences give {:.7g}", order,
-                        argument, list_to_string(index), recorded, numeric);
+    const std::string place = index.empty() ? "" : " at " + list_to_string(index);
+    text += fmt::format("\n  order {}, argument {}{}: the tape gives {:.7g}, differences give {:.7g}", order, argument,
+                        place, recorded, numeric);
   }
   if (count > kMismatchesShown) text += fmt::format("\n  and {} more", count - kMismatchesShown);
   if (report.in_float32) text += "\nDifferences in float32 are coarse; check in float64 to be sure.";

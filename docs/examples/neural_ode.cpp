@@ -29,12 +29,10 @@ tf::Tensor prediction_error(const auto& slope, const tf::Tensor& observed, const
   return nn::mean_squared_error(observed, trajectories(slope, observed(tf::all, 0), times));
 }
 
-// `check_gradients` varies arguments, not variables. An offset to the network's output stands in for its last bias.
+// It checks only the last bias, since each number that is checked costs two solutions.
 void check_gradient(const nn::Module& network, const tf::Tensor& observed, const tf::Tensor& times) {
-  const auto error_with = [&](const tf::Tensor& offset) {
-    return prediction_error([&](const tf::Tensor& states) { return network(states) + offset; }, observed, times);
-  };
-  const tf::GradientReport report = tf::check_gradients(error_with, tf::zeros({2}, tf::float64));
+  const auto error = [&] { return prediction_error(network, observed, times); };
+  const tf::GradientReport report = tf::check_variable_gradients(error, {network.trainable_variables().back()});
   if (!report.ok()) throw tf::Error(tf::to_string(report));
   tf::print(report);
 }

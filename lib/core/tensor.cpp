@@ -174,7 +174,8 @@ int64_t Tensor::size() const {
 
 void Tensor::require_one_element() const {
   if (concrete(*this).size != 1) {
-    fail("the tensor {} is not a single value; reduce it, or read it with to_vector", describe(*this));
+    const char* for_masks = dtype() == boolean ? ". Masks are combined with &, | and ~, not with &&, || and !" : "";
+    fail("the tensor {} is not a single value; reduce it, or read it with to_vector{}", describe(*this), for_masks);
   }
 }
 

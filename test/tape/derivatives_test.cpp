@@ -230,3 +230,34 @@ TEST_CASE("check_gradients does not pass a function that reads a variable in pla
   const Unary steps = [&](const Tensor& t) { return w * tf::floor(t); };
   CHECK(tf::check_gradients(steps, tf::constant({0.5, 1.5})).ok());
 }
+
+TEST_CASE("check_variable_gradients varies variables, and restores them") {
+  const tf::Variable w(tf::constant({1.0, 2.0}));
+  const tf::Variable frozen(tf::constant(0.5), {.trainable = false});
+  const auto expect_restored = [&] {
+    CHECK(w.to_vector<double>() == std::vector{1.0, 2.0});
+    CHECK(frozen.item<double>() == 0.5);
+  };
+
+  const auto right = [&] { return tf::sin(w * frozen) * w; };
+  const tf::GradientReport passed = tf::check_variable_gradients(right, {w, frozen}, {.order = 3});
+  CHECK(passed.ok());
+  CHECK(passed.checked == 9);
+  expect_restored();
+
+  const auto wrong = [&] { return frozen * frozen + tf::reduce_sum(w * tf::stop_gradient(w)); };
+  const tf::GradientReport failed = tf::check_variable_gradients(wrong, {frozen, w});
+  REQUIRE(failed.mismatches.size() == 2);
+  CHECK(failed.mismatches[0].argument == 1);
+  CHECK(failed.mismatches[0].recorded == 2);
+  CHECK(std::abs(failed.mismatches[0].numeric - 4) < 1e-6);
+  expect_restored();
+
+  const auto throws_once_moved = [&] {
+    if (w.to_vector<double>()[0] != 1) throw tf::Error("moved");
+    return w * w;
+  };
+  expect_error([&] { tf::check_variable_gradients(throws_once_moved, {w}); }, {"moved"});
+  expect_restored();
+  expect_error([&] { tf::check_variable_gradients(right, {}); }, {"empty"});
+}

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <iosfwd>
 #include <optional>
 #include <string>
@@ -58,7 +59,7 @@ GradientReport check_flat_gradients(const FlatFunction& f, const Tensors& point,
 ///
 /// `x` takes the same forms as for `vjp`, and must be concrete. `f` runs eagerly, twice for each element of `x`, and
 /// with the same random draws each time. If its results have several elements, they are summed with fixed, unequal
-/// weights.
+/// weights. Only the arguments are varied. If `f` ignores them and reads a variable from `x` instead, this throws.
 template <class F, class X = Tensors>
 GradientReport check_gradients(F f, const X& x, const CheckGradientsOptions& options = {}) {
   if constexpr (detail::check_differentiable<F, X>()) {
@@ -68,6 +69,11 @@ GradientReport check_gradients(F f, const X& x, const CheckGradientsOptions& opt
     return {};
   }
 }
+
+/// Like `check_gradients`, for the gradient of `loss()` with respect to variables, such as a model's weights. It
+/// assigns to them while it runs, and then restores their values. A mismatch's `argument` is a position in `variables`.
+GradientReport check_variable_gradients(const std::function<Tensor()>& loss, const Variables& variables,
+                                        const CheckGradientsOptions& options = {});
 
 }  // namespace tapeflow
 #pragma GCC visibility pop
