@@ -33,7 +33,9 @@ std::string in_quotes(std::string_view cell) {
 std::string text_cell(std::string_view text, TablePart part) {
   if (!is_utf8_text(text)) fail("{} is not UTF-8 text", quote(text));
   std::string cell = mark_as_text(text, part);
-  if (needs_quotes(cell)) return in_quotes(cell);
+  // The reader refuses a file that starts like JSON or XML.
+  const bool may_pass_for_markup = part == TablePart::header && trim(cell).find_first_of("[{<") == 0;
+  if (needs_quotes(cell) || may_pass_for_markup) return in_quotes(cell);
   return cell;
 }
 

@@ -36,7 +36,7 @@ TEST_CASE("saved text that looks like a formula or a number reads back as text")
   CHECK(loaded.categories == table.categories);
   expect_close(loaded.values, table.values, 0);
 
-  for (const char* name : {"NA", "1 200", "sep=;", "# x", "\xef\xbb\xbfx"}) {
+  for (const char* name : {"NA", "1 200", "sep=;", "# x", "[", "[[1]]", "{", "<html>", "\xef\xbb\xbfx"}) {
     tf::io::save_csv(folder.path("b"), {{name}, tf::ones({1, 1})});
     expect_table(folder.read("b"), {name}, {1});
   }
