@@ -1,6 +1,7 @@
 #include "lib/io/c/c_files.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <map>

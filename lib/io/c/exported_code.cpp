@@ -1,6 +1,7 @@
 #include "lib/io/c/exported_code.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <memory>

@@ -1,6 +1,7 @@
 #include "lib/plan/scalar/c/expressions.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cctype>

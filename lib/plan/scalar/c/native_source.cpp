@@ -1,6 +1,7 @@
 #include "lib/plan/scalar/c/native_source.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <set>
