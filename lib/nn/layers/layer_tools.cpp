@@ -68,7 +68,7 @@ void check_input(std::string_view layer, const Tensor& x, DType dtype, int64_t f
   const bool rank_fits = takes_any_rank ? x.rank() >= 1 : x.rank() == std::ssize(leading_axes) + 1;
   if (rank_fits && x.dtype() == dtype && !differ(x.shape().dim(-1), features)) return;
 
-  const std::string axes = takes_any_rank ? "..." : fmt::format("{}", fmt::join(leading_axes, ", "));
+  const std::string axes = takes_any_rank ? "..." : fmt::format("{}", fmt::join(std::span(leading_axes), ", "));
   const std::string_view advice = x.dtype() == dtype ? "" : "; cast the input, or give the layer another dtype";
   fail("{}: it takes {}[{}, {}], not {}{}", layer, dtype, axes, features, describe(x), advice);
 }
