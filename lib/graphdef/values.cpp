@@ -113,11 +113,11 @@ schema::Tensor widened(const schema::Tensor& halves) {
   schema::Tensor stored;
   stored.set_type(write_type(float32));
   *stored.mutable_shape() = halves.shape();
-  stored.mutable_floats()->Resize(static_cast<int>(elements.size()), 0);
+  stored.mutable_floats()->Reserve(static_cast<int>(elements.size()));
+  float* const floats = stored.mutable_floats()->AddNAlreadyReserved(static_cast<int>(elements.size()));
   const std::string_view name = halves.type() == kFloat16Code ? "F16" : "BF16";
   io::find_stored_type(&io::StoredType::safetensors, name)
-      ->widen(reinterpret_cast<const char*>(elements.data()), stored.mutable_floats()->mutable_data(),
-              std::ssize(elements));
+      ->widen(reinterpret_cast<const char*>(elements.data()), floats, std::ssize(elements));
   return stored;
 }
 

@@ -1,6 +1,7 @@
 zlib_dep = dependency('zlib', include_type: 'system')
 json_dep = dependency('nlohmann_json', include_type: 'system')
 library_deps += [zlib_dep, json_dep, dependency('libzip', include_type: 'system')]
+library_deps += dependency('iconv')  # It is part of glibc, but conda-forge has a header and a library of its own.
 
 io_sources = files(
   'idx.cpp',
