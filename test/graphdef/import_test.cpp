@@ -332,5 +332,5 @@ TEST_CASE("an error in an old graph names the placeholder that was taken for a s
   const std::string old = nodes + field(kVersions, field(kProducer, 21));
   expect_error([&] { import_bytes(old); }, {"'y'", "MatMul", "the placeholder 'x'", ".input_shapes"});
   expect_values(run(import_bytes(old, {.input_shapes = {{"x", {1, 1}}}}), tf::constant({{3.0F}}), "y:0"), {9});
-  CHECK_THROWS_WITH(import_bytes(nodes + field(kVersions, field(kProducer, 22))), !Catch::Contains("old graph"));
+  CHECK_THROWS_WITH(import_bytes(nodes + field(kVersions, field(kProducer, 22))), !contains_text("old graph"));
 }
