@@ -6,7 +6,7 @@ using namespace std::string_literals;
 
 TEST_CASE("UTF-8 is not read in another encoding unless that is forced") {
   refuse("a\nL\u00e4nge\n", {"valid UTF-8", "line 2", "'latin1'", ".force_encoding"}, {.encoding = "latin1"});
-  expect_table("L\u00e4nge\n1\n", {"L\u00e4nge"}, {1}, {.encoding = "utf8"});
+  expect_table("L\u00e4nge\n1\n", {"L\u00e4nge"}, {1}, {.encoding = "utf-8"});
   expect_table("mass\n1\n", {"mass"}, {1}, {.encoding = "latin1"});
   refuse("\xd6\xb5\n1\n", {".force_encoding"}, {.encoding = "GBK"});
   expect_table("\xd6\xb5\n1\n", {"\u503c"}, {1}, {.encoding = "GBK", .force_encoding = true});
