@@ -1,4 +1,6 @@
 // The ops of ONNX that move, pick, reduce and multiply elements.
+#include <algorithm>
+
 #include "tapeflow/tapeflow.hpp"
 #include "test/onnx/load/model_file.hpp"
 

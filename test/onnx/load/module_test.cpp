@@ -1,4 +1,5 @@
 // A loaded ONNX model as a module: its weights, its modes, and the models of PyTorch's exporters.
+#include <algorithm>
 #include <sstream>
 
 #include "tapeflow/tapeflow.hpp"
