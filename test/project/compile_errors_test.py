@@ -14,10 +14,12 @@ SOURCE = Path(__file__).with_name("compile_errors.cpp")
 EXPECTATION = re.compile(r"\s*// error: (.*)")
 
 # Compilers quote two lines of source for each place that they name, and Clang names more places than GCC.
-MAX_LINES = {"gcc": 10, "clang": 13}
+# Newer versions of GCC also quote the calls that led to an error.
+MAX_LINES = {"gcc 12": 10, "newer gcc": 13, "clang": 13}
 
 # A line that leads up to an error or a note.
 CONTEXT = re.compile(r"In file included from |\s+from \S+[,:]$|\S+: (In|At) |\S+:   \w")
+QUOTED_SOURCE = re.compile(r" +\d* \|")  # Newer versions of GCC quote it in the context too.
 ERROR = re.compile(r"\S+: (fatal )?error: ")
 
 
@@ -28,7 +30,9 @@ def expected_texts():
 
 
 def family_of(compiler):
-    return "clang" if "clang" in attempt(compiler, "--version").stdout else "gcc"
+    if "clang" in attempt(compiler, "--version").stdout:
+        return "clang"
+    return "gcc 12" if attempt(compiler, "-dumpversion").stdout.startswith("12") else "newer gcc"
 
 
 def split_into_errors(diagnostics):
@@ -36,7 +40,7 @@ def split_into_errors(diagnostics):
     errors = []
     context = []
     for line in diagnostics.splitlines():
-        if CONTEXT.match(line):
+        if CONTEXT.match(line) or (context and QUOTED_SOURCE.match(line)):
             context.append(line)
         elif not line.endswith(" errors generated."):
             if ERROR.match(line) or not errors:
@@ -74,7 +78,7 @@ class CompileErrors(unittest.TestCase):
         self.check(COMPILER)
 
     def test_with_the_other_compiler(self):
-        names = ["clang++-16", "clang++"] if family_of(COMPILER) == "gcc" else ["g++"]
+        names = ["clang++-16", "clang++"] if family_of(COMPILER) != "clang" else ["g++"]
         installed = [name for name in names if shutil.which(name)]
         if not installed:
             self.skipTest(f"{names[-1]} is not installed")
