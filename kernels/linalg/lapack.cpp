@@ -233,6 +233,9 @@ void Lapack<T>::svd(const Matrices& shape, bool full, const T* a, T* s, T* u, T*
   }
 }
 
+// It computes in double. The error of every eigenvalue is relative to the largest, and the usual input is a covariance,
+// whose spectrum is wide. In float32 the gradient of whitening was off by 0.5% with OpenBLAS 0.3.21 and by 5% with
+// 0.3.34. Here it is off by 0.0005%, and takes up to 1.8 times as long.
 template <class T>
 void Lapack<T>::eigh(const Matrices& shape, const T* a, T* values, T* vectors) {
   const auto n = static_cast<Int>(shape.rows);
@@ -240,21 +243,25 @@ void Lapack<T>::eigh(const Matrices& shape, const T* a, T* values, T* vectors) {
   const char job = wants_vectors ? 'V' : 'N';
 
   for_each_matrix(shape, [&](int64_t index) {
-    Matrix<T> matrix = lower_triangle(load<T>(a, index, n, n));  // syevd overwrites it with the vectors.
-    T* const eigenvalues = values + index * n;
+    Matrix<double> matrix = lower_triangle(load<double>(a, index, n, n));  // syevd overwrites it with the vectors.
+    std::vector<double> eigenvalues(n, kNaN<double>);
     if (is_finite(matrix)) {
       std::vector<Int> integers(3 + size_t{5} * n);  // The size that syevd documents.
-      const int info = with_workspace<T>([&](T* work, Int size) {
-        return cxxlapack::syevd<Int>(job, 'L', n, matrix.data(), n, eigenvalues, work, size, integers.data(),
+      const int info = with_workspace<double>([&](double* work, Int size) {
+        return cxxlapack::syevd<Int>(job, 'L', n, matrix.data(), n, eigenvalues.data(), work, size, integers.data(),
                                      static_cast<Int>(integers.size()));
       });
       check_info(info, shape, index, kDiverged);
-      if (wants_vectors) mix_repeated_eigenvectors(eigenvalues, columns_as_vectors(matrix));
     } else {
-      matrix.fill(kNaN<T>);
-      std::fill_n(eigenvalues, n, kNaN<T>);
+      matrix.fill(kNaN<double>);
     }
-    if (wants_vectors) store(matrix, vectors, index);
+    std::copy(eigenvalues.begin(), eigenvalues.end(), values + index * n);
+    if (!wants_vectors) return;
+
+    store(matrix, vectors, index);
+    const Vectors<T> columns{
+        .data = vectors + index * n * n, .length = n, .count = n, .element_stride = n, .vector_stride = 1};
+    mix_repeated_eigenvectors(values + index * n, columns);
   });
 }
 

@@ -305,7 +305,7 @@ TEST_CASE("ordinary float32 matrices with a wide spectrum have gradients", "[lin
   };
   const Tensor scales = tf::concat({tf::constant({100.0}), tf::ones({63}, tf::float64)}, 0);
   const Tensor samples = values({256, 64}) * scales;
-  expect_single_precision_gradient(weighted(whitening, values({64, 64})), samples, 1e-2);
+  expect_single_precision_gradient(weighted(whitening, values({64, 64})), samples, 1e-4);
 }
 
 TEST_CASE("small values that differ only by the rounding of a large one are repeated", "[linalg]") {
