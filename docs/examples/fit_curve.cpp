@@ -31,8 +31,8 @@ void check_fit(const tf::solvers::LeastSquaresResult& fit, const tf::Tensor& pos
   if (!tf::reduce_all(tf::is_finite(fit.standard_errors))) {
     throw tf::Error("the fit failed: the data do not determine all the parameters");
   }
-  if (tf::reduce_variance(fit.residuals) > tf::reduce_variance(position) / 2) {
-    throw tf::Error("the fit failed: it explains less than half of the variance; guess another frequency");
+  if (tf::reduce_variance(fit.residuals) >= tf::reduce_variance(position) / 2) {
+    throw tf::Error("the fit failed: it explains at most half of the variance; guess another frequency");
   }
 }
 

@@ -194,7 +194,17 @@ TEST_CASE("Only what the data do not determine has infinite errors", "[least_squ
   expect_values(converged(least_squares(too_few, constant({0.0, 0.0}))).x, {0.5, 0.5});
 }
 
-TEST_CASE("So have the parameters of an ODE, whose derivatives hold only to its tolerance", "[least_squares]") {
+TEST_CASE("An exact fit claims no precision for a parameter whose effect is lost in rounding", "[least_squares]") {
+  const Tensor t = tf::linspace(0.0, 10.0, 50);
+  const auto flat_data = [&](const Tensor& p) { return p(0) * tf::exp(-p(1) * t) + p(2) - 1; };
+  const LeastSquaresResult fit = converged(least_squares(flat_data, constant({1e-18, 0.5, 1.0})));
+  REQUIRE(fit.residual_sum == 0);
+  CHECK(fit.standard_errors(1) > 10);
+  CHECK(fit.standard_errors(2) < 1e-15);
+}
+
+TEST_CASE("Undetermined parameters of an ODE have infinite errors, despite its inexact derivatives",
+          "[least_squares]") {
   const Decay decay;
   const auto solved = [&](const Tensor& p) {
     const auto slope = [&](const Tensor& /*t*/, const Tensor& y) { return -p(1) * y; };

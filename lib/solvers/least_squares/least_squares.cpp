@@ -146,8 +146,8 @@ LeastSquaresResult least_squares(const std::function<Tensor(const Tensor&)>& res
       is_plain ? found.model
                : LinearModel(last, Problem(plain, /*can_trace=*/false, dtype, precision, bounds).jacobian(last.x),
                              problem.jacobian_error());
-  const Uncertainty uncertainty =
-      estimate_uncertainty(last.residuals, model, bounds.lower == bounds.upper, options.loss, loss_scale);
+  const Uncertainty uncertainty = estimate_uncertainty(last.residuals, model, bounds.lower == bounds.upper,
+                                                       options.loss, loss_scale, found.hidden_noise);
   const bool is_determined = model.gauss_newton(found.is_free).rank == count_true(found.is_free);
   unrecorded.reset();
 

@@ -46,6 +46,7 @@ struct Linearized {
   // themselves. Each residual counts by itself, so that a heavily weighted one does not hide the others.
   double relative_step;
   double relative_residuals;
+  double rounding_error;  // How much rounding the free parameters changes a residual, as a root mean square.
 
   /// The number of directions in which the data do not determine the free parameters.
   int64_t missing_rank() const { return count_true(is_free) - newton.rank; }
@@ -79,6 +80,7 @@ class Search {
             .model = now_.model,
             .is_free = now_.is_free,
             .iterations = iterations_,
+            .hidden_noise = is_exact_fit() ? now_.rounding_error : 0,
             .verdict = std::move(verdict)};
   }
 
@@ -259,7 +261,8 @@ class Search {
             .is_free = is_free,
             .newton = newton,
             .relative_step = relative(linalg::matvec(jacobian, newton.step)),
-            .relative_residuals = relative(point.residuals)};
+            .relative_residuals = relative(point.residuals),
+            .rounding_error = problem_.epsilon() * length_of(leverage) / std::sqrt(leverage.size())};
   }
 
   Linearized checked_start(const Tensor& start) {

@@ -10,6 +10,7 @@ struct SearchResult {
   LinearModel model;
   Tensor is_free;  // Which parameters no bound holds.
   int64_t iterations;
+  double hidden_noise;  // For an exact fit, the noise that rounding could hide in its residuals. Otherwise 0.
   Verdict verdict;
 };
 

@@ -44,11 +44,12 @@ Tensor is_undetermined(const ScaledJacobian& jacobian) {
 
 // The covariance is noise^2 (J^T J)^-1. Taking it from the singular values avoids squaring the condition number.
 Uncertainty estimate_uncertainty(const Tensor& residuals, const LinearModel& model, const Tensor& is_fixed, Loss loss,
-                                 double loss_scale) {
+                                 double loss_scale, double least_noise) {
   const Tensor scales = where(is_fixed, 0, model.column_norms());
   const ScaledJacobian jacobian = model.scaled_by(scales);
   const int64_t degrees_of_freedom = residuals.size() - jacobian.rank;
-  const double noise = noise_level(residuals, degrees_of_freedom, loss, loss_scale);
+  // With a noise of 0 every error would be 0, even that of a parameter whose whole effect is lost in rounding.
+  const double noise = std::max(noise_level(residuals, degrees_of_freedom, loss, loss_scale), least_noise);
   const bool knows_noise = std::isfinite(noise);
 
   const Slice kept{0, jacobian.rank};

@@ -12,7 +12,8 @@ struct Uncertainty {
 };
 
 /// `residuals` and `model` are those of the plain residuals, without the loss. Fixed parameters have no uncertainty.
+/// The noise is taken to be at least `least_noise`.
 Uncertainty estimate_uncertainty(const Tensor& residuals, const LinearModel& model, const Tensor& is_fixed, Loss loss,
-                                 double loss_scale);
+                                 double loss_scale, double least_noise);
 
 }  // namespace tapeflow::solvers
