@@ -46,6 +46,7 @@ END
 chmod +x /run/login
 
 status=0
-/run/login node1 env OMPI_MCA_plm_rsh_agent=/run/login "${@@Q}" || status=$?
+# Open MPI 4 reads the first variable, and Open MPI 5 the second.
+/run/login node1 env OMPI_MCA_plm_rsh_agent=/run/login PRTE_MCA_plm_ssh_agent=/run/login "${@@Q}" || status=$?
 ip netns exec node1 cat /sys/class/net/eth0/statistics/{rx,tx}_bytes >"$folder/traffic"
 exit $status

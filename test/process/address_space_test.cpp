@@ -47,7 +47,25 @@ std::string failure_in_new_process(const char* test_case, const std::function<vo
   });
 }
 
+std::function<void()> limit_to(size_t bytes) {
+  return [bytes] {
+    const rlimit both{bytes, bytes};
+    setrlimit(RLIMIT_AS, &both);
+  };
+}
+
+/// The address space that OpenBLAS takes before tapeflow is loaded, apart from its code. It ends the process if it
+/// cannot have that much. It starts a worker with a stack for each core, and some builds map a buffer for each too.
+size_t startup_bytes_of_openblas() {
+  const size_t stacks = std::thread::hardware_concurrency() * 8 * kMiB;
+  const size_t buffers = std::thread::hardware_concurrency() * 129 * kMiB;
+  const std::string failure = failure_in_new_process("nothing but starting", limit_to(stacks + 150 * kMiB));
+  return failure == " (the child failed)" ? stacks + buffers : stacks;
+}
+
 }  // namespace
+
+TEST_CASE("nothing but starting", "[.]") { CHECK(tf::num_threads() > 0); }
 
 TEST_CASE("linear algebra with the room that the environment names", "[.]") {
   tf::set_num_threads(4);
@@ -75,13 +93,7 @@ TEST_CASE("a limit that is set while the program runs gives results or errors") 
 
 TEST_CASE("a limit that the program starts with gives results or errors") {
   if (kSanitized) return;
-  // OpenBLAS starts a worker with a stack for each core before tapeflow is loaded, and stops the process if it cannot.
-  const size_t stacks = std::thread::hardware_concurrency() * 8 * kMiB;
-  const size_t bytes = stacks + GENERATE(150, 250, 350, 500) * kMiB;
+  const size_t bytes = startup_bytes_of_openblas() + GENERATE(150, 250, 350, 500) * kMiB;
   INFO(bytes / kMiB << " MiB");
-  const auto limit = [&] {
-    const rlimit both{bytes, bytes};
-    setrlimit(RLIMIT_AS, &both);
-  };
-  CHECK(failure_in_new_process("linear algebra with the room*", limit) == "");
+  CHECK(failure_in_new_process("linear algebra with the room*", limit_to(bytes)) == "");
 }
