@@ -101,6 +101,8 @@ Tensors tail(const Tensors& tensors, size_t first) {
   return {tensors.begin() + static_cast<std::ptrdiff_t>(first), tensors.end()};
 }
 
+Tensors head(const Tensors& tensors, size_t count) { return {tensors.data(), tensors.data() + count}; }
+
 Tensors concatenated(Tensors first, const Tensors& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;

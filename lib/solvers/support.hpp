@@ -67,6 +67,7 @@ Tensors without_gradients(Tensors tensors);
 
 /// The tensors from position `first` on.
 Tensors tail(const Tensors& tensors, size_t first);
+Tensors head(const Tensors& tensors, size_t count);
 Tensors concatenated(Tensors first, const Tensors& second);
 
 }  // namespace tapeflow::solvers

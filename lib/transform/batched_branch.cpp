@@ -61,9 +61,9 @@ BatchedList as_outputs(const BatchedList& results, const UsedArm& first, const U
 }
 
 /// For an arm with no predicate, which must stay one op so that its gradient computes it again.
-BatchedList call_on_batch(const UsedArm& arm, const Batch& batch) {
+BatchedList call_on_batch(const Branch& original, const UsedArm& arm, const Batch& batch) {
   const TracedOnBatch call([&] { return replay_batched(*arm.function, arm.inputs, batch); });
-  const auto branch = Branch::calling(call.traced.function, Saving::effects_only);
+  const auto branch = Branch::calling(call.traced.function, original.saving(), original.rounding());
   return with_flags(branch->results(call.traced.captures, "recompute"), call.is_batched);
 }
 
@@ -187,8 +187,9 @@ Tensor as_flag_for_each_example(const Tensor& predicate, const Batch& batch) {
 
 BatchedList batch_branch(const Branch& branch, const BatchedList& inputs, const Flags& used_outputs,
                          const Batch& batch) {
-  const UsedArm first(branch, 0, inputs, used_outputs);
-  if (!branch.has_predicate()) return as_outputs(call_on_batch(first, batch), first, first, used_outputs.size());
+  const UsedArm first(branch, 0, inputs, branch.computed_outputs(used_outputs));
+  if (!branch.has_predicate())
+    return as_outputs(call_on_batch(branch, first, batch), first, first, used_outputs.size());
 
   const UsedArm second(branch, 1, inputs, used_outputs);
   const Batched& predicate = inputs[0];

@@ -63,6 +63,28 @@ Tensors in_branch_in_loop(const Leg& leg, const Tensors& from, const Tensor& spe
   return in_loop([&](const Tensors& now) { return in_branch(leg, now, speed); }, from, speed);
 }
 
+Tensors in_segments(const Leg& leg, const Tensors& from, const Tensor& /*speed*/) {
+  return tf::for_loop(5, [&](const Tensor& /*i*/, const Tensors& now) { return leg(now); }, from, {.recompute = true});
+}
+
+Tensors recomputed(const Leg& leg, const Tensors& from, const Tensor& /*speed*/) {
+  return tf::recompute_grad(leg)(from);
+}
+
+Tensors recomputed_in_loop(const Leg& leg, const Tensors& from, const Tensor& speed) {
+  return in_loop([&](const Tensors& now) { return recomputed(leg, now, speed); }, from, speed);
+}
+
+Tensors recomputed_twice_in_branch(const Leg& leg, const Tensors& from, const Tensor& speed) {
+  const Leg once = [leg, speed](const Tensors& now) { return recomputed(leg, now, speed); };
+  return in_branch([&](const Tensors& now) { return recomputed(once, now, speed); }, from, speed);
+}
+
+Tensors recomputed_with_a_draw(const Leg& leg, const Tensors& from, const Tensor& speed) {
+  const Leg noisy = [leg](const Tensors& now) { return leg({now[0] + tf::random::normal({}), now[1]}); };
+  return recomputed(noisy, from, speed);
+}
+
 Tensors value_and_derivative(const Unary& f, const Tensor& x) {
   tf::GradientTape tape;
   tape.watch(x);
@@ -75,11 +97,13 @@ Tensors value_and_derivative(const Unary& f, const Tensor& x) {
 // On any path the distance is proportional to the speed. So at a speed of 1 it equals its derivative, if and only if
 // both are of the same path.
 TEST_CASE("A gradient takes the steps that an inner loop took", "[rounding]") {
-  const Enclosure enclose = GENERATE(Enclosure(in_loop), Enclosure(in_branch), Enclosure(in_branch_in_loop));
+  const Enclosure enclose = GENERATE(Enclosure(in_loop), Enclosure(in_branch), Enclosure(in_branch_in_loop),
+                                     Enclosure(in_segments), Enclosure(recomputed), Enclosure(recomputed_in_loop),
+                                     Enclosure(recomputed_twice_in_branch), Enclosure(recomputed_with_a_draw));
   const auto steps = GENERATE(&Chaos::adaptive_steps, &Chaos::chosen_steps);
   const Chaos chaos(GENERATE(16, 24));
   const Unary distance = [&](const Tensor& speed) {
-    const Leg leg = [&](const Tensors& from) { return (chaos.*steps)(from, speed); };
+    const Leg leg = [&, speed](const Tensors& from) { return (chaos.*steps)(from, speed); };
     return enclose(leg, {chaos.start, constant(0.0F)}, speed)[1];
   };
   const auto both = [&](const Tensor& speed) { return value_and_derivative(distance, speed); };
@@ -92,20 +116,36 @@ TEST_CASE("A gradient takes the steps that an inner loop took", "[rounding]") {
 }
 
 TEST_CASE("So does a gradient under vmap, and one of second order", "[rounding]") {
+  const Enclosure enclose = GENERATE(Enclosure(in_loop), Enclosure(in_segments), Enclosure(recomputed_in_loop));
   const Chaos chaos(16);
   const auto distance = [&](const Tensor& speed) {
-    const Leg leg = [&](const Tensors& from) { return chaos.adaptive_steps(from, speed); };
-    return in_loop(leg, {chaos.start + speed, constant(0.0F)}, speed)[1];
+    const Leg leg = [&, speed](const Tensors& from) { return chaos.adaptive_steps(from, speed); };
+    return enclose(leg, {chaos.start + speed, constant(0.0F)}, speed)[1];
   };
   const Tensor speeds = constant({1.0F, 2.0F, 3.0F});
   const Tensors found = tf::vmap([&](const Tensor& speed) { return value_and_derivative(distance, speed); })(speeds);
   expect_close(found[1] * speeds, found[0]);
+  const Tensors of_batch = value_and_derivative(tf::vmap(distance), speeds);
+  expect_close(of_batch[1] * speeds, of_batch[0]);
 
   const auto slope_of_square = [&](const Tensor& speed) {
     return value_and_derivative([&](const Tensor& x) { return tf::square(distance(x)); }, speed)[1];
   };
   const Tensors second = value_and_derivative(slope_of_square, constant(1.0F));
   expect_close(second[1], second[0]);
+}
+
+TEST_CASE("The input of a recomputed function is saved if its rounding can change the path", "[rounding]") {
+  const Chaos chaos(GENERATE(16, 24));
+  const auto distance = [&](const Tensor& speed) {
+    const Leg steps = [&, speed](const Tensors& from) { return chaos.adaptive_steps(from, speed); };
+    const Leg leg = [&](const Tensors& from) {
+      return recomputed(steps, {chaos.next(from[0], from[1]), from[1]}, speed);
+    };
+    return in_branch_in_loop(leg, {chaos.start, constant(0.0F)}, speed)[1];
+  };
+  const auto [value, derivative] = tf::function(tf::value_and_grad(distance))(constant(1.0F));
+  expect_close(derivative, value);
 }
 
 TEST_CASE("An inner loop is saved only if rounding can change its path", "[rounding]") {

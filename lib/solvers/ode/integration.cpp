@@ -4,7 +4,7 @@
 
 #include "lib/solvers/loop.hpp"
 #include "lib/solvers/ode/jumps.hpp"
-#include "tapeflow/autodiff/custom_gradient.hpp"
+#include "lib/trace/custom_gradient/recompute.hpp"
 #include "tapeflow/autodiff/derivatives.hpp"
 #include "tapeflow/ensure.hpp"
 #include "tapeflow/transform/scan.hpp"
@@ -113,10 +113,17 @@ class Integration {
     const Tensor targets = inputs_.times - first_time_;
     const Tensor earlier_targets = concat({targets(Slice{0, 1}), targets(Slice{0, -1})}, 0);
     const Tensor gaps = stop_gradient(abs(targets - earlier_targets));
-    // Without recompute_grad, the scan would save the steps between all of the times at once.
+    // Unless they are recomputed, the scan would save the steps between all of the times at once.
     const auto reach_unsaved = [&](const Tensors& carry, const Tensors& target_and_gap) {
       const bool is_recomputed = stops_at_times() && carry[0].is_symbolic();
-      return is_recomputed ? recompute_grad(reach)(carry, target_and_gap) : reach(carry, target_and_gap);
+      if (!is_recomputed) return reach(carry, target_and_gap);
+
+      const auto reach_flat = [&](const Tensors& arguments) {
+        const auto [next, state] = reach(head(arguments, carry.size()), tail(arguments, carry.size()));
+        return concatenated(next, {state});
+      };
+      const Tensors results = recompute_on_any_path(reach_flat, concatenated(carry, target_and_gap));
+      return std::pair(head(results, carry.size()), results.back());
     };
     const auto [last, states] = scan(reach_unsaved, to_tensors(first), Tensors{targets, gaps});
     return {from_tensors(first, last), states};

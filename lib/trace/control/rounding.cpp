@@ -80,12 +80,16 @@ Rerun rerun_loop(const Loop& loop, Flags inputs) {
 }
 
 Rerun rerun_branch(const Branch& branch, const Flags& inputs) {
+  if (branch.rounding() == Rounding::is_pinned && !any_set(inputs)) {
+    return {.outputs_may_differ = Flags(branch.output_specs().size())};
+  }
+
   const bool arm_may_differ = branch.has_predicate() && inputs[0];
   Rerun whole{.outputs_may_differ = Flags(branch.output_specs().size(), arm_may_differ),
               .path_may_differ = arm_may_differ};
   for (const Arm& arm : branch.arms()) {
     const Rerun rerun = rerun_function(*arm.function, picked(inputs, arm.inputs));
-    if (rerun.path_may_differ && branch.has_predicate()) whole.path_may_differ = true;
+    if (rerun.path_may_differ && branch.rounding() != Rounding::is_tolerated) whole.path_may_differ = true;
     for (const int output : selected(arm.outputs, rerun.outputs_may_differ)) whole.outputs_may_differ[output] = true;
   }
   return whole;
@@ -106,17 +110,18 @@ Rerun rerun_of(const Node& node, const Flags& inputs_may_differ) {
   return {.outputs_may_differ = Flags(node.outputs.size(), rounds || any_set(inputs_may_differ))};
 }
 
-bool path_depends_on_rounding(const GraphFunction& function) {
-  Flags is_floating_feed;
-  for (const TensorSpec& spec : function.input_specs()) is_floating_feed.push_back(is_floating(spec.dtype));
-  return rerun_function(function, is_floating_feed).path_may_differ;
+bool path_depends_on_own_rounding(const GraphFunction& function) {
+  return rerun_function(function, Flags(function.num_inputs())).path_may_differ;
 }
 
-const Endpoint* steering_input(const Node& node) {
+std::vector<Endpoint> steering_inputs(const Node& node) {
   const Control* control = control_of(node.attrs);
+  if (control == nullptr) return {};
   const auto* branch = dynamic_cast<const Branch*>(control);
-  const bool is_steered = branch != nullptr ? branch->has_predicate() : control != nullptr;
-  return is_steered ? node.inputs.data() : nullptr;
+  if (branch == nullptr || branch->has_predicate()) return {node.inputs[0]};
+
+  const bool is_steered = rerun_branch(*branch, Flags(node.inputs.size(), true)).path_may_differ;
+  return is_steered ? node.inputs : std::vector<Endpoint>();
 }
 
 }  // namespace tapeflow

@@ -13,17 +13,16 @@ namespace tapeflow {
 /// What can change if a node is run again in another plan.
 struct Rerun {
   Flags outputs_may_differ;
-  /// Whether a count, a condition or a predicate in it may differ. Those inside a `recompute_grad` do not count, since
-  /// the user has asked for that to be run again.
-  bool path_may_differ = false;
+  bool path_may_differ = false;  // Whether a count, a condition or a predicate in it may differ.
 };
 
 Rerun rerun_of(const Node& node, const Flags& inputs_may_differ);
 
-/// Whether the path of the function may differ, for some inputs that differ by rounding.
-bool path_depends_on_rounding(const GraphFunction& function);
+/// Whether the path of the function may differ, even for the same inputs.
+bool path_depends_on_own_rounding(const GraphFunction& function);
 
-/// The count of a Loop or the predicate of a Branch, and null for any other node.
-const Endpoint* steering_input(const Node& node);
+/// The inputs that must be the same in the backward pass: the count of a Loop, the predicate of a Branch, or all those
+/// of a call whose path depends on them.
+std::vector<Endpoint> steering_inputs(const Node& node);
 
 }  // namespace tapeflow

@@ -65,7 +65,7 @@ class SavedValueChooser {
   void pick_decisions() {
     EndpointSet steering;
     for (const int index : nodes_) {
-      if (const Endpoint* at = steering_input(graph_.node(index))) steering.insert(*at);
+      for (const Endpoint at : steering_inputs(graph_.node(index))) steering.insert(at);
     }
     if (steering.empty()) return;
 

@@ -1,12 +1,14 @@
 // `recompute_grad`. The function becomes one op, whose gradient runs it again: a Call of the C++ code in eager mode,
 // and a Branch with one arm in a graph.
+#include "lib/trace/custom_gradient/recompute.hpp"
+
 #include <algorithm>
 #include <set>
 
 #include "lib/core/errors/fail.hpp"
 #include "lib/graph/first_generation/ref_variable.hpp"
 #include "lib/trace/call.hpp"
-#include "lib/trace/control/branch/branch.hpp"
+#include "lib/trace/control/branch/recomputed_call.hpp"
 #include "lib/trace/control/hoisted_reads.hpp"
 #include "lib/trace/custom_gradient/outside_uses.hpp"
 #include "lib/trace/fingerprint.hpp"
@@ -98,11 +100,14 @@ class RecomputedFunction final : public Routine {
   FirstRun first_;
 };
 
-Tensors add_node(const TensorFunction& body, const Tensors& arguments) {
+TraceResult trace_with_hoisted_reads(const TensorFunction& body, const Tensors& arguments) {
   const TraceResult as_written = trace(TraceGraph::Kind::body, specs_of(arguments), arguments, body);
-  const TraceResult traced = HoistedReads({as_written}).retrace(as_written, arguments);
-  return Branch::calling(traced.function, Saving::effects_only)
-      ->results(joined(arguments, traced.captures), "recompute");
+  return HoistedReads({as_written}).retrace(as_written, arguments);
+}
+
+Tensors add_node(const TensorFunction& body, const Tensors& arguments) {
+  const TraceResult traced = trace_with_hoisted_reads(body, arguments);
+  return call_to_recompute(traced.function, joined(arguments, traced.captures));
 }
 
 /// Runs the function eagerly, unseen by the open tapes, and logs its effects.
@@ -113,6 +118,11 @@ ObservedRun run_hidden(const TensorFunction& body, const Tensors& arguments, Eff
 }
 
 }  // namespace
+
+Tensors recompute_on_any_path(const TensorFunction& body, const Tensors& arguments) {
+  const TraceResult traced = trace_with_hoisted_reads(body, arguments);
+  return call_to_recompute_on_any_path(traced.function, joined(arguments, traced.captures));
+}
 
 Tensors detail::call_recomputed(const FlatFunction& now, FlatFunction again, const Tensors& arguments) {
   const ModeOfInputs mode(arguments);

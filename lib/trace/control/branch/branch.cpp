@@ -31,21 +31,22 @@ TensorSpec common_spec(size_t index, const TensorSpec& a, const TensorSpec& b) {
 
 }  // namespace
 
-Branch::Branch(std::vector<Arm> arms, std::vector<TensorSpec> specs, Saving saving)
+Branch::Branch(std::vector<Arm> arms, std::vector<TensorSpec> specs, Saving saving, Rounding rounding)
     : Control(Kind::branch),
       arms_(std::move(arms)),
       specs_(std::move(specs)),
       num_results_(specs_.size()),
-      saving_(saving) {
+      saving_(saving),
+      rounding_(rounding) {
   for (Arm& arm : arms_) add_saved_outputs(arm);
 }
 
-std::shared_ptr<const Branch> Branch::calling(const FunctionPointer& function, Saving saving) {
+std::shared_ptr<const Branch> Branch::calling(const FunctionPointer& function, Saving saving, Rounding rounding) {
   const std::vector<TensorSpec> specs = function->result_specs();
   const Arm arm{.function = function,
                 .inputs = first_positions(function->num_inputs()),
                 .outputs = first_positions(specs.size())};
-  return std::make_shared<Branch>(std::vector{arm}, specs, saving);
+  return std::make_shared<Branch>(std::vector{arm}, specs, saving, rounding);
 }
 
 void Branch::add_saved_outputs(Arm& arm) {
@@ -80,10 +81,14 @@ std::vector<FunctionPointer> Branch::functions() const {
   return functions;
 }
 
+Flags Branch::computed_outputs(const Flags& used_outputs) const {
+  return rounding_ == Rounding::is_pinned ? Flags(used_outputs.size(), true) : used_outputs;
+}
+
 Flags Branch::find_needed_inputs(const Flags& used_outputs) const {
   Flags needed(has_predicate() ? 1 : 0, true);
   for (const Arm& arm : arms_) {
-    const GraphCut cut = used_part(arm, used_outputs);
+    const GraphCut cut = used_part(arm, computed_outputs(used_outputs));
     const Liveness liveness(arm.function->graph(), cut);
     for (size_t feed = 0; feed < arm.inputs.size(); ++feed) {
       const size_t input = arm.inputs[feed];

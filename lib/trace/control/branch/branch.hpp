@@ -20,18 +20,30 @@ struct Arm {
 
 struct TracedBackward;
 
+/// How a Branch with one arm treats the rounding that may differ between two plans (rounding.hpp).
+enum class Rounding : uint8_t {
+  varies,        // As for any other op.
+  is_pinned,     // It always computes all its outputs, by a plan of its own, so that every run gives the same bits.
+  is_tolerated,  // It may vary, and the function gives the same results on any path, as far as its caller cares.
+};
+
 /// With two arms, the first input is the predicate, and the first arm runs if it is true. An output that the arm which
 /// runs does not give is zeros, of any shape.
 class Branch final : public Control {
  public:
   /// `specs` are those of the outputs that the arms give. Each arm is extended with the outputs that it saves.
-  Branch(std::vector<Arm> arms, std::vector<TensorSpec> specs, Saving saving);
+  Branch(std::vector<Arm> arms, std::vector<TensorSpec> specs, Saving saving, Rounding rounding = Rounding::varies);
 
   /// The Branch that just calls a function, and has an input for each of its feeds.
-  static std::shared_ptr<const Branch> calling(const FunctionPointer& function, Saving saving);
+  static std::shared_ptr<const Branch> calling(const FunctionPointer& function, Saving saving,
+                                               Rounding rounding = Rounding::varies);
 
   const std::vector<Arm>& arms() const { return arms_; }
   bool has_predicate() const { return arms_.size() > 1; }
+  Saving saving() const { return saving_; }
+  Rounding rounding() const { return rounding_; }
+  /// The outputs that a run computes in order to give the used ones.
+  Flags computed_outputs(const Flags& used_outputs) const;
   /// The position of the arm that runs, if the inputs tell.
   std::optional<size_t> known_arm(const Tensor& predicate) const;
 
@@ -63,6 +75,7 @@ class Branch final : public Control {
   std::vector<TensorSpec> specs_;
   size_t num_results_;
   Saving saving_;
+  Rounding rounding_;
   mutable LruCache<GraphPlan> plans_;
   mutable LruCache<TracedBackward> backward_passes_;  // For eager tapes, which differentiate one Branch many times.
 };

@@ -185,7 +185,8 @@ void Branch::differentiate_arm(RuleCall& call, size_t position) const {
   if (backward == nullptr) {
     try {
       TracedBackward traced = gradient.trace();
-      traced.call = Branch::calling(traced.function, saving_);
+      const Rounding rounding = rounding_ == Rounding::is_pinned ? Rounding::varies : rounding_;
+      traced.call = Branch::calling(traced.function, saving_, rounding);
       backward = std::make_shared<TracedBackward>(std::move(traced));
       if (is_eager && backward->serves_any_operands()) backward_passes_.add(key, backward);
     } catch (const Error&) {

@@ -11,11 +11,11 @@
 namespace tapeflow {
 namespace {
 
-/// The used outputs of the op, from the results of the arm that ran.
-Tensors outputs_from(std::span<const Tensor> results, const Arm& arm, const Flags& used_outputs,
+/// The used outputs of the op, from the results of the arm that ran, which are for the computed outputs.
+Tensors outputs_from(std::span<const Tensor> results, const Arm& arm, const Flags& computed, const Flags& used_outputs,
                      const std::vector<TensorSpec>& specs) {
   Tensors outputs(specs.size());
-  const std::vector<int> positions = used_outputs_of(arm, used_outputs);
+  const std::vector<int> positions = used_outputs_of(arm, computed);
   for (size_t i = 0; i < positions.size(); ++i) outputs[positions[i]] = results[i];
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (used_outputs[i] && !outputs[i].defined()) outputs[i] = empty_or_zeros(specs[i]);
@@ -121,17 +121,18 @@ Tensors Branch::run_as_plan(const Tensors& inputs, const Flags& used_outputs,
                             const std::vector<TensorSpec>& specs) const {
   const Arm& arm = arm_that_runs(inputs);
   const Tensors arguments = picked(inputs, arm.inputs);
-  CacheKey key = plan_key(arguments, used_outputs);
+  const Flags computed = computed_outputs(used_outputs);
+  CacheKey key = plan_key(arguments, computed);
   key.push_back(&arm - arms_.data());
   const auto plan = plans_.find_or_add(
-      key, [&] { return std::make_shared<GraphPlan>(arm.function->graph(), used_part(arm, used_outputs), arguments); });
-  return outputs_from(plan->run(arguments), arm, used_outputs, specs);
+      key, [&] { return std::make_shared<GraphPlan>(arm.function->graph(), used_part(arm, computed), arguments); });
+  return outputs_from(plan->run(arguments), arm, computed, used_outputs, specs);
 }
 
 Tensors Branch::run_op_by_op(const Tensors& inputs, const Flags& used_outputs) const {
   const Arm& arm = arm_that_runs(inputs);
   const Tensors results = replay(arm.function->graph(), used_part(arm, used_outputs), picked(inputs, arm.inputs));
-  return outputs_from(results, arm, used_outputs, specs_);
+  return outputs_from(results, arm, used_outputs, used_outputs, specs_);
 }
 
 PreparedControl Branch::prepare_for_shapes(const Tensors& inputs, const Flags& used_outputs,
@@ -151,7 +152,9 @@ PreparedControl Branch::prepare_for_shapes(const Tensors& inputs, const Flags& u
 
   PreparedControl prepared{.outputs = selected(specs, used_outputs)};
   const auto is_known = [](const TensorSpec& spec) { return spec.shape.is_fully_defined(); };
-  if (all_are_valid && std::ranges::all_of(prepared.outputs, is_known)) {
+  // Exported code has no fused kernels whose rounding could differ, and cannot hold a plan.
+  const bool needs_own_plan = rounding_ == Rounding::is_pinned && !backend->exports();
+  if (!needs_own_plan && all_are_valid && std::ranges::all_of(prepared.outputs, is_known)) {
     prepared.code = inline_branch(lowered, used_outputs, specs);
     if (prepared.code != nullptr) return prepared;
     if (std::ranges::all_of(lowered, BoundPlan::can_bind, &LoweredArm::program)) {

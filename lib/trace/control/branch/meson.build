@@ -3,5 +3,6 @@ library_sources += files(
   'branch_gradient.cpp',
   'branch_run.cpp',
   'inline_branch.cpp',
+  'recomputed_call.cpp',
   'taped_function.cpp',
 )

@@ -6,7 +6,7 @@
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
 #include "lib/ops/support/folding.hpp"
-#include "lib/trace/control/branch/branch.hpp"
+#include "lib/trace/control/branch/recomputed_call.hpp"
 #include "lib/trace/control/rounding.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
@@ -61,8 +61,8 @@ LoopResult run_whole_segments(const LoopCall& call, const Segments& segments, co
       return joined(result.carries, result.stacks);
     });
     // The outer loop would save all of a segment whose path rounding can change, which would undo the recomputation.
-    if (!path_depends_on_rounding(*segment.function)) return segment.function->call(segment.captures);
-    return Branch::calling(segment.function, Saving::effects_only)->results(segment.captures, "recompute");
+    if (!path_depends_on_own_rounding(*segment.function)) return segment.function->call(segment.captures);
+    return call_to_recompute(segment.function, segment.captures);
   };
 
   LoopResult result = run_plain_loop(outer);
