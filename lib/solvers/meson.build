@@ -2,6 +2,7 @@ library_sources += files(
   'find_root.cpp',
   'least_squares/curvature.cpp',
   'least_squares/diagnosis.cpp',
+  'least_squares/full_rank_solver.cpp',
   'least_squares/least_squares.cpp',
   'least_squares/linear_model.cpp',
   'least_squares/lists.cpp',

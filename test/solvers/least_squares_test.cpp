@@ -244,6 +244,21 @@ TEST_CASE("A bounded fit meets the optimality conditions, and never looks outsid
   CHECK(tf::reduce_any(fit.x == 0.1));
 }
 
+TEST_CASE("A fit of many parameters has the solution and rank of the pseudoinverse", "[least_squares]") {
+  const double overlap = GENERATE(0.0, 1 - 1e-6, 1.0);
+  const Tensor independent = sample({80, 40}, 2);
+  const Tensor last = overlap * independent(tf::all, tf::Slice{0, 1}) + (1 - overlap) * sample({80, 1}, 4);
+  const Tensor a = tf::concat({independent, last}, 1);
+  const Tensor b = sample({80}, 3);
+  const Tensor units = tf::pow(10.0, tf::linspace(-100.0, 100.0, 41));
+
+  const auto residuals = [&](const Tensor& p) { return tf::linalg::matvec(a, p / units) - b; };
+  const LeastSquaresResult fit = converged(least_squares(residuals, tf::zeros({41}, tf::float64)));
+  expect_close(fit.x / units, tf::linalg::matvec(tf::linalg::pinv(a), b), 1e-7);
+  CHECK(fit.degrees_of_freedom == (overlap == 1 ? 40 : 39));
+  CHECK(tf::is_inf(fit.standard_errors(0)).item<bool>() == (overlap == 1));
+}
+
 TEST_CASE("Equal bounds fix a parameter", "[least_squares]") {
   const Decay decay;
   const LeastSquaresResult fit = converged(

@@ -18,6 +18,9 @@ constexpr double kLeastErrorsOfFactoring = 100;
 constexpr double kRadiusSlack = 1.01;
 constexpr int kMostDampingIterations = 100;
 
+// With fewer parameters, an SVD takes less time than the ops that would avoid it.
+constexpr int64_t kLeastParametersToAvoidSvd = 24;
+
 double relative_cutoff(int64_t rows, double epsilon) {
   const double errors_of_factoring = std::max(std::sqrt(static_cast<double>(rows)), kLeastErrorsOfFactoring);
   return std::max(kErrorsOfElements * epsilon, errors_of_factoring * epsilon_of(float64));
@@ -68,10 +71,14 @@ LinearModel::LinearModel(const FitPoint& point, const Tensor& jacobian, double e
 }
 
 ScaledJacobian LinearModel::scaled_by(const Tensor& scales) const {
+  if (last_scales_.defined() && reduce_all(scales == last_scales_)) return last_scaled_;
+
   ScaledJacobian scaled{.factors = linalg::svd(divide_no_nan(triangle_, scales))};
   const Values<double> s = scaled.factors.s.values<double>();
   scaled.cutoff = relative_cutoff_ * s[0];
   scaled.rank = std::ranges::count_if(s, [&](double value) { return value > scaled.cutoff; });
+  last_scales_ = scales;
+  last_scaled_ = scaled;
   return scaled;
 }
 
@@ -87,14 +94,27 @@ Tensor LinearModel::free_parameters(const Bounds& bounds) const {
 
 GaussNewtonStep LinearModel::gauss_newton(const Tensor& is_free) const {
   const Tensor scales = where(is_free, column_norms_, 0);
+  const auto gain_of = [&](const Tensor& removable) { return norm_ > 0 ? length_of(removable) / norm_ : 0; };
+  if (x_.size() >= kLeastParametersToAvoidSvd) full_rank_ = FullRankSolver::of(triangle_, scales, relative_cutoff_);
+  if (full_rank_) {
+    return {.step = full_rank_->step(residuals_),
+            .gain = gain_of(full_rank_->removable(residuals_)),
+            .rank = full_rank_->rank()};
+  }
+
   const ScaledJacobian jacobian = scaled_by(scales);
   const Tensor removable = along_left_vectors(jacobian, residuals_);
   return {.step = from_right_vectors(jacobian, -removable / jacobian.factors.s(Slice{0, jacobian.rank}), scales),
-          .gain = norm_ > 0 ? length_of(removable) / norm_ : 0,
+          .gain = gain_of(removable),
           .rank = jacobian.rank};
 }
 
 Tensor LinearModel::damped_step(const Tensor& scales, const Tensor& residuals, double radius) const {
+  if (full_rank_ && full_rank_->uses(scales > 0)) {
+    Tensor undamped = full_rank_->step(residuals);
+    if (length_of(undamped * scales) <= radius) return undamped;
+  }
+
   const ScaledJacobian jacobian = scaled_by(scales);
   if (jacobian.rank == 0 || !(radius > 0)) return zeros_like(x_);
 

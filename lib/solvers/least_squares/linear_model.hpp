@@ -1,6 +1,9 @@
 // The residuals near a point, as a linear function of the step, and the steps that minimise it.
 #pragma once
 
+#include <optional>
+
+#include "lib/solvers/least_squares/full_rank_solver.hpp"
 #include "lib/solvers/least_squares/problem.hpp"
 #include "tapeflow/linalg.hpp"
 
@@ -52,6 +55,11 @@ class LinearModel {
   Tensor residuals_;
   Tensor column_norms_;
   double relative_cutoff_;
+
+  // The last factorisations. Successive trial steps mostly need the same ones.
+  mutable Tensor last_scales_;
+  mutable ScaledJacobian last_scaled_;
+  mutable std::optional<FullRankSolver> full_rank_;
 };
 
 }  // namespace tapeflow::solvers
