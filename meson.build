@@ -63,7 +63,7 @@ exports = meson.current_source_dir() / 'lib/package/exports.map'
 shared_options = {
   'link_args': ['-Wl,-Bsymbolic-functions', '-Wl,--version-script=' + exports],
   'link_depends': exports,
-  'soversion': 0,
+  'soversion': 1,
   'install': true,
 }
 shared_lib = shared_library('tapeflow', link_whole: static_lib, dependencies: library_deps, kwargs: shared_options)

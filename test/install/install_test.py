@@ -99,7 +99,7 @@ class Installed(Route):
     def setUpClass(cls):
         cls.staged = temporary_folder()
         output("meson", "install", "-C", BUILD, "--no-rebuild", "--destdir", cls.staged)
-        cls.library = find(cls.staged, "libtapeflow.so.0")
+        cls.library = find(cls.staged, "libtapeflow.so.1")
         cls.command = find(cls.staged, "tapeflow")
 
     def flags(self, module, libraries=True):
