@@ -11,7 +11,7 @@ import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from project.manual import FENCED_BLOCK, outputs_agree, run_page
+from project.manual import FENCED_BLOCK, outputs_agree, run_page, stale_pictures
 from support.harness import ROOT, temporary_folder
 
 ALL_PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -24,7 +24,7 @@ HEADING = re.compile(r"^#+ (.*)$", re.MULTILINE)
 
 def faults_of_page(page, parent_folder):
     folder = Path(tempfile.mkdtemp(prefix=f"{page.stem}-", dir=parent_folder))
-    return run_page(page.read_text(), str(page.relative_to(ROOT)), folder)
+    return run_page(page.read_text(), str(page.relative_to(ROOT)), folder) + stale_pictures(page, folder)
 
 
 def anchors(page):
@@ -105,6 +105,16 @@ class Checker(unittest.TestCase):
         ]:
             with self.subTest(shown):
                 self.assertFalse(outputs_agree(shown, printed))
+
+    def test_a_picture_has_to_match_what_the_code_draws(self):
+        folder = temporary_folder()
+        page = folder / "page.md"
+        page.write_text("![A plot](images/plot.svg)\n")
+        (folder / "images").mkdir()
+        (folder / "images/plot.svg").write_text('<text x="10.0">loss</text>')
+        for x, label, is_stale in [("10.4", "loss", False), ("15.0", "loss", True), ("10.0", "error", True)]:
+            (folder / "plot.svg").write_text(f'<text x="{x}">{label}</text>')
+            self.assertEqual(bool(stale_pictures(page, folder)), is_stale)
 
     def test_a_broken_link_is_found(self):
         page = temporary_folder() / "page.md"

@@ -16,10 +16,15 @@ from support.harness import BUILD, ROOT, attempt
 FENCED_BLOCK = re.compile(r"^(?P<indent> *)```(?P<words>.*)\n(?P<text>(?s:.*?))^(?P=indent)```$", re.MULTILINE)
 INCLUDE = re.compile(r"^#include .*$", re.MULTILINE)
 TOKEN = re.compile(r"\.\.\.|-?\d+(?:\.(?!\.\.)\d*)?(?:e[-+]?\d+)?|[^\W\d]+|\S")
+PICTURE = re.compile(r"\]\((images/[^)]+\.svg)\)")
+COORDINATE = re.compile(r"\d+\.\d+")
 NUMBER = re.compile(r"-?\d+(?P<fraction>\.\d*)?(?P<exponent>e[-+]?\d+)?")
 
 # Results differ in their last bits between CPUs, and between numbers of threads.
 DEFAULT_TOLERANCE = 1e-4
+
+# A plot may differ from the one on the page by this many pixels in each coordinate.
+PIXEL_TOLERANCE = 2
 
 # Printed between the blocks of one program, to tell which block printed what.
 BLOCK_END = "\x1e"
@@ -135,6 +140,25 @@ def outputs_agree(shown: str, printed: str, tolerance: float | None = None) -> b
             if candidate == token or numbers_agree(token, candidate, tolerance)
         }
     return len(printed_tokens) in positions
+
+
+def pictures_agree(shown: str, drawn: str) -> bool:
+    """Whether two SVG files are the same, apart from small shifts."""
+    if COORDINATE.sub("", shown) != COORDINATE.sub("", drawn):
+        return False
+    pairs = zip(COORDINATE.findall(shown), COORDINATE.findall(drawn), strict=True)
+    return all(abs(float(a) - float(b)) <= PIXEL_TOLERANCE for a, b in pairs)
+
+
+def stale_pictures(page: Path, folder: Path) -> list[str]:
+    """The pictures on a page that differ from the files of the same name that its examples wrote in `folder`."""
+    pictures = [page.parent / link for link in PICTURE.findall(page.read_text())]
+    return [
+        f"{picture}: the page's code draws another picture"
+        for picture in pictures
+        if (folder / picture.name).exists()
+        and not pictures_agree(picture.read_text(), (folder / picture.name).read_text())
+    ]
 
 
 def run_example(example: Example, page_name: str, folder: Path) -> list[str]:
