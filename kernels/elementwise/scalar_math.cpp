@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -81,7 +82,9 @@ double digamma(double x) {
 double polygamma(double order, double x) {
   if (order == 0) return digamma(x);
   if (!(order > 0 && order <= kHighestOrder) || order != std::floor(order)) {
-    throw std::domain_error("the order must be a whole number from 0 to 170, but is " + std::to_string(order));
+    std::array<char, 32> digits{};
+    std::to_chars(digits.data(), &digits.back(), order);
+    throw std::domain_error("the order must be a whole number from 0 to 170, but is " + std::string(digits.data()));
   }
 
   // polygamma(n, x) = (-1)^s n! zeta(s, x), where s = n + 1.
