@@ -61,7 +61,7 @@ class TwoHosts(unittest.TestCase):
 
         killed = self.start(SCENARIOS, "resumable", self.folder / "run", "kill")
         self.assertNotEqual(killed.returncode, 0)
-        self.assertRegex(killed.stderr, "rank 1 .* on node node2 exited on signal 9")
+        self.assertRegex(killed.stderr, r"rank 1 .* on node node2 exited on\ssignal 9")
 
         resumed_at, *weights = self.lines(SCENARIOS, "resumable", self.folder / "run")
         self.assertIn(resumed_at, ("4", "5"))  # Rank 0 may or may not have had time to save once more.

@@ -110,7 +110,7 @@ class Installed(Route):
         if shared and self.command.parent == self.staged / "usr/bin":
             self.env["LD_LIBRARY_PATH"] = self.library.parent  # An installation for /usr asks for no run path.
         self.assertEqual(self.call(program), TRAINED)
-        loaded = re.findall(r"libtapeflow\.so\.0 => (\S+)", self.call("ldd", program))
+        loaded = re.findall(r"libtapeflow\.so\.1 => (\S+)", self.call("ldd", program))
         self.assertEqual([os.path.realpath(path) for path in loaded], [str(self.library)] if shared else [])
 
     def test_pkg_config(self):
