@@ -79,6 +79,7 @@ void mix_null_vectors(const Vectors<T>& vectors, int64_t first, double seed) {
 // to the largest, since LAPACK can resolve the tiny values of a graded matrix.
 template <class T>
 int64_t end_of_repeats(const T* values, int64_t first, int64_t count) {
+  if (!std::isfinite(values[first])) return first + 1;
   const double tolerance = spectrum_rounding_error<T>(count) * std::abs(values[first]);
   int64_t end = first + 1;
   while (end < count && std::abs(values[end] - values[first]) <= tolerance) ++end;

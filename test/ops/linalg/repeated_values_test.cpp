@@ -288,6 +288,11 @@ TEST_CASE("small values are not repeated just because another is large", "[linal
   expect_right_or_nan(tf::grad(exponential)(la::diag(tf::constant({1e-8F, 2e-8F, 1.0F})))(0, 1), tf::constant(0.5F));
 }
 
+TEST_CASE("eigenvalues that overflow are not repeated", "[linalg]") {
+  const Tensor a = tf::constant({{1.0F, 1.0F}, {1.0F, -1.0F}});
+  expect_close(tf::abs(la::eigh(a * 3e38).v), tf::abs(la::eigh(a).v));
+}
+
 TEST_CASE("ordinary float32 matrices with a wide spectrum have gradients", "[linalg]") {
   for (const int size : {50, 200}) {
     const auto log_determinant = [size](const Tensor& length) {  // Of a Gaussian process's kernel matrix.
