@@ -201,6 +201,11 @@ TEST_CASE("An exact fit claims no precision for a parameter whose effect is lost
   REQUIRE(fit.residual_sum == 0);
   CHECK(fit.standard_errors(1) > 10);
   CHECK(fit.standard_errors(2) < 1e-15);
+
+  const auto faint_slope = [&](const Tensor& p) { return p(0) + p(1) * 1e-20 * t - 1; };
+  const tf::solvers::LeastSquaresOptions fixed_offset{.lower = constant({1.0, -kInfinity}),
+                                                      .upper = constant({1.0, kInfinity})};
+  CHECK(least_squares(faint_slope, constant({1.0, 3.0}), fixed_offset).standard_errors(1) > 10);
 }
 
 TEST_CASE("Undetermined parameters of an ODE have infinite errors, despite its inexact derivatives",

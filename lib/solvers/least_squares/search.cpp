@@ -6,6 +6,8 @@
 #include <limits>
 #include <utility>
 
+#include "tapeflow/order.hpp"
+
 namespace tapeflow::solvers {
 namespace {
 
@@ -46,7 +48,7 @@ struct Linearized {
   // themselves. Each residual counts by itself, so that a heavily weighted one does not hide the others.
   double relative_step;
   double relative_residuals;
-  double rounding_error;  // How much rounding the free parameters changes a residual, as a root mean square.
+  Tensor term_sizes;  // For each residual, the sum of the magnitudes of what the parameters add to it.
 
   /// The number of directions in which the data do not determine the free parameters.
   int64_t missing_rank() const { return count_true(is_free) - newton.rank; }
@@ -80,7 +82,7 @@ class Search {
             .model = now_.model,
             .is_free = now_.is_free,
             .iterations = iterations_,
-            .hidden_noise = is_exact_fit() ? now_.rounding_error : 0,
+            .hidden_noise = is_exact_fit() ? typical_rounding_error() : 0,
             .verdict = std::move(verdict)};
   }
 
@@ -137,6 +139,11 @@ class Search {
 
   bool is_exact_fit() const {
     return problem_.underflows(now_.point) || now_.relative_residuals <= kRoundingErrorsOfExactFit * problem_.epsilon();
+  }
+
+  /// That of the median residual, so that a heavily weighted one does not stand for the others.
+  double typical_rounding_error() const {
+    return problem_.epsilon() * sort(now_.term_sizes)(now_.term_sizes.size() / 2).item<double>();
   }
 
   Verdict out_of_iterations() const {
@@ -252,7 +259,8 @@ class Search {
     LinearModel model(point, jacobian, problem_.jacobian_error());
     const Tensor is_free = model.free_parameters(problem_.bounds());
     const GaussNewtonStep newton = model.gauss_newton(is_free);
-    const Tensor leverage = linalg::matvec(abs(jacobian), where(is_free, abs(point.x), 0));
+    const Tensor magnitudes = abs(jacobian);
+    const Tensor leverage = linalg::matvec(magnitudes, where(is_free, abs(point.x), 0));
     const auto relative = [&](const Tensor& change) {
       return largest_magnitude(where(change == 0, 0, change / leverage)).item<double>();
     };
@@ -262,7 +270,7 @@ class Search {
             .newton = newton,
             .relative_step = relative(linalg::matvec(jacobian, newton.step)),
             .relative_residuals = relative(point.residuals),
-            .rounding_error = problem_.epsilon() * length_of(leverage) / std::sqrt(leverage.size())};
+            .term_sizes = linalg::matvec(magnitudes, abs(point.x))};
   }
 
   Linearized checked_start(const Tensor& start) {
