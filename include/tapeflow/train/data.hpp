@@ -28,7 +28,7 @@ struct BatchOptions {
 
 /// How far a Batches has got, which decides its next batch.
 struct Position {
-  uint64_t seed = 0;   ///< The seed for `shuffle`. By default, the one given to `random::set_seed`.
+  uint64_t seed = 0;   ///< The seed from which the order of each epoch follows.
   int64_t epoch = 0;   ///< How many epochs are finished.
   int64_t offset = 0;  ///< How many examples of the current epoch have been returned.
 
