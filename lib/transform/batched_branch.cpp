@@ -6,6 +6,7 @@
 #include "lib/ops/support/axis.hpp"
 #include "lib/ops/support/batching.hpp"
 #include "lib/ops/support/extents.hpp"
+#include "lib/trace/control/branch/recomputed_call.hpp"
 #include "lib/transform/batched_control.hpp"
 #include "tapeflow/array.hpp"
 #include "tapeflow/comparison.hpp"
@@ -63,6 +64,9 @@ BatchedList as_outputs(const BatchedList& results, const UsedArm& first, const U
 /// For an arm with no predicate, which must stay one op so that its gradient computes it again.
 BatchedList call_on_batch(const Branch& original, const UsedArm& arm, const Batch& batch) {
   const TracedOnBatch call([&] { return replay_batched(*arm.function, arm.inputs, batch); });
+  if (original.has_variant()) {
+    return with_flags(call_to_recompute(call.traced.function, call.traced.captures), call.is_batched);
+  }
   const auto branch = Branch::calling(call.traced.function, original.saving(), original.rounding());
   return with_flags(branch->results(call.traced.captures, "recompute"), call.is_batched);
 }

@@ -158,7 +158,7 @@ BatchedList run_on_batch(const Node& node, const Flags& used_outputs, const Batc
   const Control* control = control_of(node.attrs);
   if (const auto* loop = dynamic_cast<const Loop*>(control)) return batch_loop(*loop, inputs, used_outputs, batch);
   if (const auto* branch = dynamic_cast<const Branch*>(control)) {
-    return batch_branch(*branch, inputs, used_outputs, batch);
+    return batch_branch(branch->variant_for(used_outputs), inputs, used_outputs, batch);
   }
   if (is_custom_gradient(*node.op)) return batch_custom_gradient(node, inputs, batch);
   return BatchedNode(node, inputs, batch).run();

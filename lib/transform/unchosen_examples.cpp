@@ -56,8 +56,6 @@ bool chooses_by_one_bool(const GraphImpl& graph, const Node& node) {
   return branch_with_predicate(node) != nullptr;
 }
 
-bool is_loop(const Node& node) { return dynamic_cast<const Loop*>(control_of(node.attrs)) != nullptr; }
-
 /// Whether the node may take or give the stack of a loop whose examples differ in their iterations. Such a stack is as
 /// long as the longest example needs, so replacing examples would change its shape.
 bool may_have_padded_stacks(const GraphImpl& graph, const ReplayedNode& replayed) {

@@ -164,3 +164,39 @@ TEST_CASE("An inner loop is saved only if rounding can change its path", "[round
   CHECK(peak_of_gradient(false, {}) < when_saved / 3);
   CHECK(peak_of_gradient(true, {.recompute = true}) < when_saved / 3);
 }
+
+TEST_CASE("A recomputed function repeats its path if only one pass is checked", "[rounding]") {
+  const Chaos chaos(GENERATE(16, 24));
+  const bool checks_forward = GENERATE(true, false);
+  const auto distance = tf::function([&](const Tensor& speed) {
+    const Leg leg = [&, speed](const Tensors& from) { return chaos.chosen_steps(from, speed); };
+    return recomputed(leg, {chaos.start, constant(0.0F)}, speed)[1];
+  });
+  const auto checked_if = [](bool is_checked, const std::function<Tensor()>& pass) {
+    if (!is_checked) return pass();
+    const auto checking = tf::check_numerics();
+    return pass();
+  };
+
+  const Tensor speed = constant(1.0F);
+  tf::GradientTape tape;
+  tape.watch(speed);
+  const Tensor value = checked_if(checks_forward, [&] { return distance(speed); });
+  expect_close(checked_if(!checks_forward, [&]() -> Tensor { return tape.gradient(value, speed); }), value);
+}
+
+TEST_CASE("Without a gradient, a recomputed function keeps no iterations and computes no unused result", "[rounding]") {
+  const Tensor weights = sample({64, 64}, 1, tf::float32) / 8;
+  const auto step = [&](const Tensors& now) {
+    const Tensor y = tf::tanh(tf::matmul(now[0], weights));
+    return Tensors{y, now[1] + 1 + tf::square(tf::reduce_mean(y))};
+  };
+  const auto adaptive = [&](const Tensor& start) {
+    const Tensor y = tf::while_loop([](const Tensors& now) { return now[1] < 500; }, step, {start, constant(0.0F)})[0];
+    return Tensors{y, tf::ensure(y, y > 2, "it was computed")};
+  };
+  const auto peak_of = [](const auto& f) {
+    return peak_bytes_of([&] { tf::function([&](const Tensor& x) { return f(x)[0]; })(tf::ones({512, 64})); });
+  };
+  CHECK(peak_of(tf::recompute_grad(adaptive)) < 2 * peak_of(adaptive));
+}

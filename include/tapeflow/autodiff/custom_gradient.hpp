@@ -108,6 +108,9 @@ auto custom_gradient(F f) {
 /// The second run gets the same random draws and variable reads as the first, and repeats no assignment. Captured
 /// tensors and variables get gradients as usual. Whatever `f` captures by reference must stay alive until the backward
 /// pass, which throws if it has changed.
+///
+/// The second run also takes the same path through loops and branches. In a trace, that may mean keeping more values:
+/// see docs/reference/transforms.md.
 template <class F>
 auto recompute_grad(F f) {
   return [f = std::make_shared<F>(std::move(f))]<class... Args>(const Args&... args) {

@@ -42,11 +42,20 @@ Branch::Branch(std::vector<Arm> arms, std::vector<TensorSpec> specs, Saving savi
 }
 
 std::shared_ptr<const Branch> Branch::calling(const FunctionPointer& function, Saving saving, Rounding rounding) {
-  const std::vector<TensorSpec> specs = function->result_specs();
-  const Arm arm{.function = function,
-                .inputs = first_positions(function->num_inputs()),
-                .outputs = first_positions(specs.size())};
-  return std::make_shared<Branch>(std::vector{arm}, specs, saving, rounding);
+  return std::make_shared<Branch>(std::vector{whole_arm(function)}, function->result_specs(), saving, rounding);
+}
+
+std::shared_ptr<const Branch> Branch::with_variant(const FunctionPointer& function,
+                                                   std::shared_ptr<const Branch> for_gradient) {
+  auto branch =
+      std::make_shared<Branch>(std::vector{whole_arm(function)}, function->result_specs(), Saving::effects_only);
+  branch->specs_ = for_gradient->specs_;
+  branch->for_gradient_ = std::move(for_gradient);
+  return branch;
+}
+
+const Branch& Branch::variant_for(const Flags& used_outputs) const {
+  return has_variant() && used_outputs.back() ? *for_gradient_ : *this;
 }
 
 void Branch::add_saved_outputs(Arm& arm) {
@@ -86,17 +95,25 @@ Flags Branch::computed_outputs(const Flags& used_outputs) const {
 }
 
 Flags Branch::find_needed_inputs(const Flags& used_outputs) const {
+  if (const Branch& variant = variant_for(used_outputs); &variant != this) return variant.needed_inputs(used_outputs);
+
   Flags needed(has_predicate() ? 1 : 0, true);
   for (const Arm& arm : arms_) {
-    const GraphCut cut = used_part(arm, computed_outputs(used_outputs));
+    const GraphCut cut = used_part(arm, used_outputs);
     const Liveness liveness(arm.function->graph(), cut);
     for (size_t feed = 0; feed < arm.inputs.size(); ++feed) {
       const size_t input = arm.inputs[feed];
       needed.resize(std::max(needed.size(), input + 1));
-      if (liveness.is_used(cut.feeds[feed])) needed[input] = true;
+      if (rounding_ == Rounding::is_pinned || liveness.is_used(cut.feeds[feed])) needed[input] = true;
     }
   }
   return needed;
+}
+
+Arm whole_arm(const FunctionPointer& function) {
+  return {.function = function,
+          .inputs = first_positions(function->num_inputs()),
+          .outputs = first_positions(function->cut().fetches.size())};
 }
 
 GraphCut used_part(const Arm& arm, const Flags& used_outputs) {

@@ -38,6 +38,14 @@ class Branch final : public Control {
   static std::shared_ptr<const Branch> calling(const FunctionPointer& function, Saving saving,
                                                Rounding rounding = Rounding::varies);
 
+  /// A call that saves only a last output, a token. If that is used, or the op is differentiated, then
+  /// `for_gradient` takes its place, which has the same inputs and outputs.
+  static std::shared_ptr<const Branch> with_variant(const FunctionPointer& function,
+                                                    std::shared_ptr<const Branch> for_gradient);
+
+  bool has_variant() const { return for_gradient_ != nullptr; }
+  /// This Branch, or the variant that takes its place.
+  const Branch& variant_for(const Flags& used_outputs) const;
   const std::vector<Arm>& arms() const { return arms_; }
   bool has_predicate() const { return arms_.size() > 1; }
   Saving saving() const { return saving_; }
@@ -76,10 +84,13 @@ class Branch final : public Control {
   size_t num_results_;
   Saving saving_;
   Rounding rounding_;
+  std::shared_ptr<const Branch> for_gradient_;
   mutable LruCache<GraphPlan> plans_;
   mutable LruCache<TracedBackward> backward_passes_;  // For eager tapes, which differentiate one Branch many times.
 };
 
+/// The arm of an op that has an input for each feed of the function, and an output for each fetch.
+Arm whole_arm(const FunctionPointer& function);
 /// The part of an arm's function that gives the used outputs of the op.
 GraphCut used_part(const Arm& arm, const Flags& used_outputs);
 /// The op's outputs that an arm gives, of those that are used.

@@ -166,7 +166,9 @@ FlaggedRows concatenated(const std::vector<FlaggedRows>& parts) {
 }  // namespace
 
 void Branch::differentiate(RuleCall& call) const {
-  if (const std::optional<size_t> position = known_arm(call.input(0))) {
+  if (has_variant()) {
+    for_gradient_->differentiate(call);
+  } else if (const std::optional<size_t> position = known_arm(call.input(0))) {
     differentiate_arm(call, *position);
   } else {
     differentiate_both_arms(call);

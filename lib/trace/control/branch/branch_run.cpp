@@ -114,7 +114,7 @@ const Arm& Branch::arm_that_runs(const Tensors& inputs) const {
 }
 
 Tensors Branch::run(const Tensors& inputs, const Flags& used_outputs) const {
-  return run_as_plan(inputs, used_outputs, specs_);
+  return variant_for(used_outputs).run_as_plan(inputs, used_outputs, specs_);
 }
 
 Tensors Branch::run_as_plan(const Tensors& inputs, const Flags& used_outputs,
@@ -130,13 +130,18 @@ Tensors Branch::run_as_plan(const Tensors& inputs, const Flags& used_outputs,
 }
 
 Tensors Branch::run_op_by_op(const Tensors& inputs, const Flags& used_outputs) const {
-  const Arm& arm = arm_that_runs(inputs);
+  const Arm& arm = variant_for(used_outputs).arm_that_runs(inputs);
   const Tensors results = replay(arm.function->graph(), used_part(arm, used_outputs), picked(inputs, arm.inputs));
+  if (rounding_ == Rounding::is_pinned) return run(inputs, used_outputs);  // The other run may not be checked.
   return outputs_from(results, arm, used_outputs, used_outputs, specs_);
 }
 
 PreparedControl Branch::prepare_for_shapes(const Tensors& inputs, const Flags& used_outputs,
                                            const BackendPointer& backend) const {
+  if (const Branch& variant = variant_for(used_outputs); &variant != this) {
+    return variant.prepare_for_shapes(inputs, used_outputs, backend);
+  }
+
   std::vector<const Arm*> possible_arms{&arms_.front()};
   if (has_predicate()) possible_arms.push_back(&arms_.back());
   const bool predicate_is_valid = !has_predicate() || inputs[0].size() == 1;

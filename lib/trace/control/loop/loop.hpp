@@ -96,4 +96,6 @@ void check_count_of_slices(std::string_view caller, int64_t count, int64_t slice
 void check_carry(std::string_view caller, size_t position, const TensorSpec& kept, const TensorSpec& given);
 void check_carries(std::string_view caller, std::span<const TensorSpec> kept, std::span<const TensorSpec> given);
 
+inline bool is_loop(const Node& node) { return dynamic_cast<const Loop*>(control_of(node.attrs)) != nullptr; }
+
 }  // namespace tapeflow

@@ -215,8 +215,9 @@ LoopResult run_loop(const LoopCall& call) {
 
   if (trace_body(body_specs(simpler), simpler.body).function->has_effects()) {
     fail(
-        "{}: with recompute, the body runs again in the backward pass, so it may not assign, print, or draw inside a "
-        "branch, a while_loop, or an inner loop whose length is not known while it is traced",
+        "{}: with recompute, the body runs again in the backward pass, so it may not assign, print, call "
+        "check_numerics, or draw inside a branch, a while_loop, or an inner loop whose length is not known while it is "
+        "traced",
         call.caller);
   }
   return hoisted.restored(run_in_segments(simpler));
