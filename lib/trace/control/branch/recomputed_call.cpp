@@ -54,8 +54,9 @@ std::shared_ptr<const Branch> pinned_for_gradient(const FunctionPointer& functio
 std::shared_ptr<const Branch> recomputing(const FunctionPointer& function) {
   if (!path_depends_on_own_rounding(*function)) return Branch::calling(function, Saving::effects_only);
   // A predicate is cheap to save. And a pinned call with effects could not run twice, so all of it would be saved.
-  if (function->has_effects() || !decides_inside_loop(*function))
+  if (function->has_effects() || !decides_inside_loop(*function)) {
     return Branch::calling(function, Saving::decisions_too);
+  }
   return Branch::with_variant(function, pinned_for_gradient(function));
 }
 
