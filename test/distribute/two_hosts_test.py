@@ -61,7 +61,8 @@ class TwoHosts(unittest.TestCase):
 
         killed = self.start(SCENARIOS, "resumable", self.folder / "run", "kill")
         self.assertNotEqual(killed.returncode, 0)
-        self.assertRegex(killed.stderr, r"rank 1 .* on node node2 exited on\ssignal 9")
+        # With Open MPI 5, rank 0 may notice the lost connection before mpirun notices the signal.
+        self.assertRegex(killed.stderr, r"rank 1 .* on node node2 exited on\ssignal 9|\[node1:.* Socket closed")
 
         resumed_at, *weights = self.lines(SCENARIOS, "resumable", self.folder / "run")
         self.assertIn(resumed_at, ("4", "5"))  # Rank 0 may or may not have had time to save once more.
